@@ -1,0 +1,43 @@
+"""AICc, Laplace evidence, model search and averaging for statsmodels fits.
+
+Importing the package gives every fitted result ``aicc``, ``bic_laplace``, ``log_evidence``,
+``evidence()`` and ``compare()``.
+"""
+
+from . import priors
+from .adapters.core.base import Adapter
+from .bayes.evidence import evidence
+from .bayes.record import Evidence
+from .errors import (
+    DegenerateFitError,
+    ICError,
+    ICWarning,
+    NotComparableError,
+    UnknownNameError,
+    UnsupportedModelError,
+)
+from .mixins import install, register, uninstall
+from .selection.compare import compare
+from .selection.comparison import Comparison
+from .selection.criteria import criteria
+
+__all__ = [
+    "Adapter",
+    "Comparison",
+    "DegenerateFitError",
+    "Evidence",
+    "ICError",
+    "ICWarning",
+    "NotComparableError",
+    "UnknownNameError",
+    "UnsupportedModelError",
+    "compare",
+    "criteria",
+    "evidence",
+    "install",
+    "priors",
+    "register",
+    "uninstall",
+]
+
+install()

@@ -1,0 +1,1 @@
+"""What adapters are made of: the protocol, likelihood building blocks, formulas and refits."""

@@ -1,0 +1,254 @@
+"""The likelihood of a generalised linear model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...errors import DegenerateFitError
+from ...numerics import Array, Expansion, blocks, maximise, newton_step, weighted_gram
+from .base import exact_fit, not_at_maximum
+from .basis import standardise
+from .families import Family
+from .likelihood import Block, Coefficients, Likelihood, NullModel, log_scale
+from .scale_families import ScaleFamily
+
+PLATEAU_MARGIN = 10.0
+"""How far a plateau of the log-likelihood must lie below its peak to be left out."""
+
+
+class SingleIndexLikelihood(Likelihood):
+    """A family, a link and one linear predictor, taken to its maximum from a stored estimate.
+
+    Parameters
+    ----------
+    family : Family
+    design, offset : ndarray
+    names : sequence of str
+    params : ndarray
+        The stored estimate.
+    covariance : ndarray or None
+        The stored inverse Hessian at scale 1; never a robust one.
+    known_scale : float or None
+        None if the scale is estimated.
+
+    Attributes
+    ----------
+    estimate : ndarray
+        The ML coefficients of `basis`; under separation, a point where the llf has levelled off.
+    scale, llf : float
+        At the maximum.
+    shortfall : float
+        How far the stored estimate is below `llf`.
+    """
+
+    def __init__(
+        self,
+        family: Family,
+        design: Array,
+        offset: Array,
+        names: Sequence[str],
+        params: Array,
+        covariance: Array | None = None,
+        known_scale: float | None = 1.0,
+    ) -> None:
+        self.family, self.offset, self.known_scale = family, offset, known_scale
+        self.basis = standardise(design)
+        self.coefficients = self.basis.coefficients(names)
+        self._floor = -np.inf
+
+        stored = self.basis.from_user @ params
+        first = self._stored_expansion(stored, covariance)
+        self.estimate, self._peak = self._climb(stored, first)
+        self.scale = known_scale or self._best_scale(self._peak.value)
+        self.llf = self._peak.value / self.scale + float(family.constant(np.array([self.scale]))[0])
+        self.shortfall = (self._peak.value - first.value) / self.scale
+        self._find_separation()
+
+        self.start = self._null_estimate if self.separation else self.estimate
+        if known_scale is None:
+            self.start = np.append(self.start, np.log(self.scale))
+        if not self.separation:
+            self.stored = self._with_scale(self._peak, self.start)
+
+    @cached_property
+    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
+        if self.known_scale is not None:
+            return ()
+        assert isinstance(self.family, ScaleFamily)
+        return [log_scale(unit_information=self.family.log_scale_information(self._null_scale))]
+
+    def predictor(self, coefficients: Array) -> Array:
+        """The linear predictor, with rows on the last axis."""
+        return coefficients @ self.basis.columns.T + self.offset
+
+    def loglike(self, points: Array) -> Array:
+        kernel = self._kernel(points[:, : self.basis.rank])
+        if self.known_scale is not None:
+            return (kernel - self._peak.value) / self.scale + self.llf
+        scale = np.exp(points[:, -1])
+        return np.where(kernel > self._floor, kernel / scale + self.family.constant(scale), -np.inf)
+
+    def expand(self, point: Array) -> Expansion:
+        return self._with_scale(self._expand_kernel(point[: self.basis.rank]), point)
+
+    def higher_derivatives(self, point: Array, steps: Array) -> tuple[Array, Array]:
+        """Each row's third and fourth derivative in its predictor, by differences of `steps`."""
+        moves = np.array([[-1.0], [0.0], [1.0]]) * steps
+        down, middle, up = self.family.derivatives(self.predictor(point) + moves)[1] / self.scale
+        return (down - up) / (2 * steps), (2 * middle - up - down) / steps**2
+
+    def null_model(self) -> NullModel:
+        family, intercepts = self.family, self.coefficients.intercepts
+        if intercepts and family.on_boundary().all() and np.ptp(family.response) == 0:
+            raise DegenerateFitError(
+                "The response never varies, so the null model behind the default prior does not "
+                "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
+            )
+        self._cut_off_plateau()
+        eta = self.predictor(self._null_estimate)
+        weights = family.information(eta)
+        if not np.isfinite(weights.sum() + family.kernel(eta)):
+            raise DegenerateFitError(
+                "With all slopes at zero the mean is outside its range, so the default prior does "
+                "not exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
+            )
+        if np.ptp(weights) == 0:
+            information = weights.sum() * np.eye(self.basis.rank)
+        else:
+            information = weighted_gram(self.basis.columns, weights)
+        if self.known_scale is not None:
+            return NullModel.from_information(information / self.scale, intercepts, family.size)
+        return NullModel.from_information(information, intercepts, family.size, self._null_scale)
+
+    def _kernel(self, coefficients: Array) -> Array:
+        parts = blocks(len(coefficients), len(self.offset))
+        return np.concatenate([self.family.kernel(self.predictor(coefficients[p])) for p in parts])
+
+    def _expand_kernel(self, coefficients: Array, curvature: Array | None = None) -> Expansion:
+        eta = self.predictor(coefficients)
+        score, observed = self.family.derivatives(eta)
+        if curvature is None:
+            curvature = weighted_gram(self.basis.columns, observed)
+        return Expansion(float(self.family.kernel(eta)), score @ self.basis.columns, curvature)
+
+    def _stored_expansion(self, stored: Array, covariance: Array | None) -> Expansion:
+        """Take the curvature from the fit, unless it is singular or missing."""
+        curvature = None
+        if covariance is not None and self.basis.rank == len(covariance):
+            working = self.basis.from_user @ covariance @ self.basis.from_user.T
+            if np.isfinite(working).all():
+                values, vectors = np.linalg.eigh(working)
+                if values[0] > 1e-6 * values[-1]:
+                    curvature = (vectors / values) @ vectors.T
+        return self._expand_kernel(stored, curvature)
+
+    def _climb(self, stored: Array, first: Expansion) -> tuple[Array, Expansion]:
+        """Finish the optimiser's work; start again from the null if that fails."""
+        scale = self.known_scale or -2 * first.value / self.family.size
+        tolerance = 1e-9 * (scale if 0 < scale < np.inf else 1.0)
+        if first.is_finite() and newton_step(first)[1] < tolerance:
+            return stored, first
+        peak = maximise(self._kernel, self._expand_kernel, stored, tolerance=tolerance)
+        if not peak.converged:
+            again = maximise(self._kernel, self._expand_kernel, self._null_estimate)
+            if again.expansion.value > peak.expansion.value:
+                peak = again
+        if not np.isfinite(peak.expansion.value):
+            raise not_at_maximum()
+        return peak.point, peak.expansion
+
+    def _best_scale(self, kernel: float) -> float:
+        family = self.family
+        assert isinstance(family, ScaleFamily)
+        magnitude = family.weights @ np.abs(family.response) ** (2 - family.power)
+        if -kernel <= (1e-22 if family.power in (0, 3) else 1e-14) * magnitude:
+            raise exact_fit()
+        return family.best_scale(kernel)
+
+    def _with_scale(self, kernel: Expansion, point: Array) -> Expansion:
+        """Turn an expansion of the kernel into one of the log-likelihood."""
+        if self.known_scale is not None:
+            value = (kernel.value - self._peak.value) / self.scale + self.llf
+            return Expansion(value, kernel.gradient / self.scale, kernel.curvature / self.scale)
+        scale, step = np.exp(point[-1]), 1e-3
+        down, middle, up = self.family.constant(scale * np.exp([-step, 0.0, step]))
+        fit, score = kernel.value / scale, kernel.gradient / scale
+        curvature = np.empty((len(point),) * 2)
+        curvature[:-1, :-1] = kernel.curvature / scale
+        curvature[-1] = curvature[:, -1] = np.append(
+            score, (2 * middle - up - down) / step**2 - fit
+        )
+        return Expansion(fit + middle, np.append(score, (up - down) / (2 * step) - fit), curvature)
+
+    @cached_property
+    def _null_estimate(self) -> Array:
+        family, estimate = self.family, np.zeros(self.basis.rank)
+        if not self.basis.has_constant:
+            return estimate
+        mean = family.weights @ family.response / family.weights.sum()
+        if family.on_boundary().all() and np.ptp(family.response) == 0:
+            mean = 0.5
+        estimate[0] = family.link(np.array([mean]))[0] - self.offset.mean()
+        if np.ptp(self.offset) > 0:
+
+            def expand(point: Array) -> Expansion:
+                score, observed = family.derivatives(point + self.offset)
+                value = float(family.kernel(point + self.offset))
+                return Expansion(value, score.sum()[None], observed.sum()[None, None])
+
+            def density(points: Array) -> Array:
+                return family.kernel(points + self.offset)
+
+            shifts = self.offset.mean() - np.array([self.offset.min(), self.offset.max()])
+            starts = (estimate[0] + np.append(shifts, 0.0))[:, None]
+            start = starts[np.argmax(density(starts))]
+            estimate[0] = maximise(density, expand, start, tolerance=1e-13).point[0]
+        return estimate
+
+    @cached_property
+    def _null_scale(self) -> float:
+        kernel = float(self._kernel(self._null_estimate[None])[0])
+        return self._best_scale(kernel) if np.isfinite(kernel) else self.scale
+
+    def _cut_off_plateau(self) -> None:
+        """A flat intercept has no integral over a plateau, so keep to the peak above it."""
+        plateau = self.family.plateau()
+        if plateau is None or not self.basis.has_constant:
+            return
+        if self.known_scale is None:
+            margin = self.family.size / 2 * np.log(plateau / self._peak.value)
+        else:
+            margin = (self._peak.value - plateau) / self.scale
+        if not margin >= PLATEAU_MARGIN:
+            raise DegenerateFitError(
+                f"The likelihood levels off in the intercept only {margin:.1f} below its peak, so "
+                "a flat intercept gives no evidence. Use another link, or a proper prior such as "
+                "prior=Normal(0, sd=10)."
+            )
+        self._floor = 0.999 * plateau
+
+    def _find_separation(self) -> None:
+        """The estimate is at infinity if the rows not fitted perfectly leave a direction free."""
+        family, columns = self.family, self.basis.columns
+        if not self._peak.is_finite() or self.basis.rank == 0:
+            return
+        if np.linalg.eigvalsh(self._peak.curvature)[0] > 1e-5 * family.weights.sum():
+            return
+        score = family.derivatives(self.predictor(self.estimate))[0]
+        open_rows = ~(family.on_boundary() & (np.abs(score) < 1e-7))
+        values, vectors = np.linalg.eigh(weighted_gram(columns, open_rows) / len(columns))
+        free = vectors[:, values < 1e-13]
+        if free.size:
+            self.separation = separating_terms(self.coefficients, free)
+            self.completely_separated = not open_rows.any()
+
+
+def separating_terms(coefficients: Coefficients, directions: Array) -> str:
+    """Name the columns that move along working `directions`, shape (coefficients, count)."""
+    spread = np.linalg.norm(coefficients.from_user[coefficients.intercepts :], axis=0)
+    movement = np.linalg.norm(coefficients.to_user @ directions, axis=1) * spread
+    moving = np.flatnonzero(movement > 1e-6 * movement.max()).tolist()
+    return ", ".join(coefficients.names[column] for column in moving) or "the intercept"

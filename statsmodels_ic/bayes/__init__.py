@@ -1,0 +1,1 @@
+"""Model evidence: closed forms, Laplace's method and importance sampling."""

@@ -1,0 +1,180 @@
+"""Posteriors under priors that the user states in the parameters' own units."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from scipy.linalg import qr, solve_triangular
+
+from ..adapters.core.gaussian import LinearLikelihood
+from ..adapters.core.likelihood import Likelihood
+from ..errors import DegenerateFitError, UnsupportedModelError
+from ..numerics import (
+    LOG_2PI,
+    Array,
+    Expansion,
+    difference_steps,
+    finite_expansion,
+    maximise,
+    positive_definite,
+)
+from ..priors import Normal, NormalGamma
+from .mixture import sum_exp
+from .posterior import Mode, Posterior, default_prior, log_volume
+
+
+class ExplicitPosterior(Posterior):
+    """A prior with no g in it. Subclasses give the coefficients' part."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        self.likelihood = likelihood
+        self.size = likelihood.coefficients.size
+        from_user = likelihood.coefficients.from_user
+        self.full_rank = from_user.shape[0] == from_user.shape[1]
+        if self.full_rank:
+            self.log_units = float(np.linalg.slogdet(from_user)[1])
+
+    def log_prior(self, points: Array) -> Array:
+        total = self._coefficient_prior(points)
+        for block, where in self.likelihood.block_slices:
+            total = total + default_prior(block)(points[:, where])
+        return total
+
+    def find_mode(self, start: Array) -> Mode:
+        steps = difference_steps(self.log_density, start)
+
+        def expand(point: Array) -> Expansion:
+            data, prior = (
+                self.likelihood.expand(point),
+                finite_expansion(self.log_prior, point, steps),
+            )
+            if not prior.is_finite():  # at a wall of the prior's support
+                return data._replace(value=data.value + prior.value)
+            return Expansion(*map(np.add, data, prior))
+
+        point, expansion, converged = maximise(self.log_density, expand, start)
+        if not expansion.is_finite():
+            raise DegenerateFitError(
+                "The posterior has no finite curvature near the estimate: the prior has no mass "
+                "there, or the estimate is on the edge of its range. Use a wider prior."
+            )
+        curvature = positive_definite(expansion.curvature)
+        log_prior = float(self.log_prior(point[None])[0])
+        log_integral = expansion.value + log_volume(curvature)
+        return Mode(
+            point,
+            curvature,
+            expansion.value - log_prior,
+            log_prior,
+            log_integral,
+            converged,
+            lambda: (point, np.linalg.inv(curvature)),
+        )
+
+    def _coefficient_prior(self, points: Array) -> Array:
+        raise NotImplementedError
+
+    def _require_full_rank(self, prior: str) -> None:
+        if not self.full_rank:
+            raise DegenerateFitError(
+                f"The design is rank-deficient, so {prior} does not say what prior its distinct "
+                "columns have. Drop the redundant column, or use Normal or the default prior."
+            )
+
+
+class FlatPosterior(ExplicitPosterior):
+    """Density 1 for each of the user's coefficients."""
+
+    def __init__(self, likelihood: Likelihood) -> None:
+        super().__init__(likelihood)
+        self._require_full_rank("Flat()")
+        if likelihood.separation:
+            raise DegenerateFitError(
+                f"The data are separated by {likelihood.separation}, so a flat prior has an "
+                "infinite evidence. Use a proper prior, such as priors.G()."
+            )
+
+    def exact(self) -> float | None:
+        likelihood = self.likelihood
+        if not isinstance(likelihood, LinearLikelihood):
+            return None
+        df, rss = likelihood.n - self.size, likelihood.solution.rss[0, 0]
+        height = float(self.log_prior(likelihood.start[None])[0])
+        volume = -0.5 * np.linalg.slogdet(likelihood.gram)[1]
+        scale = math.lgamma(df / 2) - df / 2 * math.log(math.pi * rss)
+        return float(height + volume + scale + likelihood.log_jacobian)
+
+    def _coefficient_prior(self, points: Array) -> Array:
+        return np.full(len(points), -self.log_units)
+
+
+class NormalPosterior(ExplicitPosterior):
+    """A normal prior on the user's coefficients, and so on the combinations that matter."""
+
+    def __init__(self, likelihood: Likelihood, prior: Normal | NormalGamma) -> None:
+        super().__init__(likelihood)
+        coefficients = likelihood.coefficients
+        mean, cov = prior.moments(list(coefficients.names))
+        self.mean = coefficients.from_user @ mean
+        self.root = qr((coefficients.from_user @ np.linalg.cholesky(cov)).T, mode="economic")[1].T
+        self.log_norm = -float(np.log(np.abs(self.root.diagonal())).sum()) - self.size / 2 * LOG_2PI
+
+    def exact(self) -> float | None:
+        """Given the variance the integral is Gaussian, which leaves one quadrature."""
+        likelihood = self.likelihood
+        if not isinstance(likelihood, LinearLikelihood):
+            return None
+        spread, gap = self._conflict(likelihood)
+        n, rss = likelihood.n, likelihood.solution.rss[0, 0]
+        df = n - self.size
+        step = 0.4 * math.sqrt(2 / n)
+        low = math.log(rss / n) - 10 * math.sqrt(2 / n)
+        high = math.log((rss + gap.sum()) / df) + 10 * math.sqrt(2 / df) + 50 / df
+        log_variance = np.arange(low, high, step)
+        total = np.exp(log_variance)[:, None] + spread
+        deviance = n * LOG_2PI + df * log_variance + rss * np.exp(-log_variance)
+        deviance += np.sum(np.log(total) + gap / total, axis=1)
+        height = default_prior(likelihood.blocks[0])(np.zeros((1, 1)))[0]
+        return float(sum_exp(-deviance / 2)[0] + math.log(step) + height + likelihood.log_jacobian)
+
+    def _conflict(self, likelihood: LinearLikelihood) -> tuple[Array, Array]:
+        """Along axes of unit sampling variance: the prior's variance and squared miss."""
+        design_root = np.linalg.cholesky(likelihood.gram).T
+        axes, singular, _ = np.linalg.svd(design_root @ self.root)
+        return singular**2, (axes.T @ design_root @ (likelihood.start[:-1] - self.mean)) ** 2
+
+    def _distance(self, points: Array) -> Array:
+        gap = (points[:, : self.size] - self.mean).T
+        return np.sum(solve_triangular(self.root, gap, lower=True, check_finite=False) ** 2, axis=0)
+
+    def _coefficient_prior(self, points: Array) -> Array:
+        return self.log_norm - self._distance(points) / 2
+
+
+class NormalGammaPosterior(NormalPosterior):
+    """The conjugate prior of a Gaussian linear model."""
+
+    likelihood: LinearLikelihood
+
+    def __init__(self, likelihood: Likelihood, prior: NormalGamma) -> None:
+        if not isinstance(likelihood, LinearLikelihood):
+            raise UnsupportedModelError(
+                "NormalGamma is a prior for Gaussian linear models only. Use Normal instead."
+            )
+        super().__init__(likelihood, prior)
+        self.shape, self.rate = prior.shape, prior.rate
+        self.gamma_norm = self.shape * math.log(self.rate) - math.lgamma(self.shape)
+
+    def log_prior(self, points: Array) -> Array:
+        log_variance = points[:, -1]
+        rate, shape = self.rate + self._distance(points) / 2, self.shape + self.size / 2
+        return self.log_norm + self.gamma_norm - shape * log_variance - rate * np.exp(-log_variance)
+
+    def exact(self) -> float:
+        likelihood = self.likelihood
+        spread, gap = self._conflict(likelihood)
+        shape = self.shape + likelihood.n / 2
+        rate = self.rate + (likelihood.solution.rss[0, 0] + np.sum(gap / (1 + spread))) / 2
+        gaussian = likelihood.log_jacobian - (likelihood.n * LOG_2PI + np.log1p(spread).sum()) / 2
+        return float(gaussian + self.gamma_norm + math.lgamma(shape) - shape * math.log(rate))

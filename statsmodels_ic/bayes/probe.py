@@ -1,0 +1,50 @@
+"""A cheap check of the Gaussian: compare it with the posterior at a few mirrored points."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+from scipy.stats import qmc
+
+from ..numerics import LOG_2PI, Array, LogDensity
+
+
+class Stage(NamedTuple):
+    """Accept after this many pairs if the error and the largest log ratio are this small."""
+
+    pairs: int
+    error: float
+    excess: float
+
+
+STAGES = (Stage(8, 0.004, 0.3), Stage(64, 0.015, 1.5), Stage(256, 0.025, 2.5))
+
+
+def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | None:
+    """The log integral of a nearly standard normal `density` and its error; None if it is not.
+
+    Mirrored points cancel the skew to first order, so their mean ratio to the Gaussian
+    estimates the next term of the expansion.
+    """
+    points = _normal_points(size, seed)
+    ratios = np.empty((2, 0))
+    for stage in STAGES:
+        new = points[ratios.shape[1] : stage.pairs]
+        gaussian = -0.5 * (size * LOG_2PI + np.sum(new**2, axis=1))
+        ratios = np.hstack([ratios, density(np.vstack([new, -new])).reshape(2, -1) - gaussian])
+        pairs = np.exp(ratios - ratios.max()).mean(axis=0)
+        error = float(pairs.std(ddof=1) / pairs.mean() / np.sqrt(stage.pairs))
+        excess = -float(np.log(pairs.mean()))
+        if error <= stage.error and excess <= stage.excess:
+            return float(ratios.max()) - excess, error
+        if stage.pairs > STAGES[0].pairs and not error <= 3 * STAGES[-1].error:
+            break
+    return None
+
+
+@lru_cache(maxsize=64)
+def _normal_points(size: int, seed: int) -> Array:
+    return special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1].pairs) + 2.0**-31)

@@ -1,0 +1,123 @@
+"""Zellner's g-priors: slopes are Normal(0, g * scale * J^-1), and g is fixed or has a prior."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from ..errors import ICError
+from ..numerics import Array, blocks
+from .checks import require_positive
+from .explicit import Prior
+
+
+class GPrior(Prior):
+    """Base of the unit-free priors. `size` is always N, and `slopes` their number."""
+
+    heavy_tailed = True
+
+    def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
+        """Evenly spaced nodes in log g and the log prior mass of each.
+
+        They cover any integrand whose slopes have a chi-square statistic up to `signal`.
+        """
+        step = min(0.4, math.sqrt(1.0 / (slopes + 1)))
+        low, centre, decay = self._extent(size, slopes)
+        high = math.log(centre + signal) + 2 + 40 / (slopes + decay)
+        log_g = low + step * np.arange(math.ceil((high - low) / step) + 1)
+        return log_g, self._log_density(log_g, size) + math.log(step)
+
+    def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
+        """``log E[g^(-slopes/2) exp(-distance / 2g)]``: the slopes' prior with g summed out."""
+        largest = np.max(distance, initial=0.0, where=np.isfinite(distance))
+        log_g, log_mass = self.grid(size, slopes, float(largest))
+        base, rate = log_mass - slopes / 2 * log_g, np.exp(-log_g) / 2
+        parts = blocks(len(distance), len(log_g))
+        return np.concatenate([logsumexp(base - distance[p, None] * rate, axis=1) for p in parts])
+
+    def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
+        """The lowest log g that matters, a typical g, and c in the tail ``g^(-c/2)``."""
+        raise NotImplementedError
+
+    def _log_density(self, log_g: Array, size: float) -> Array:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class ZellnerSiow(GPrior):
+    """The default prior: g is InvGamma(1/2, N r^2 / 2), so the slopes are jointly Cauchy.
+
+    Parameters
+    ----------
+    r : float
+        The scale of the standardised slopes.
+    """
+
+    r: float = 1.0
+
+    def __post_init__(self) -> None:
+        require_positive("ZellnerSiow", r=self.r)
+
+    def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
+        rate, shape = size * self.r**2 / 2, (slopes + 1) / 2
+        constant = 0.5 * math.log(rate / math.pi) + math.lgamma(shape)
+        return constant - shape * np.log(rate + distance / 2)
+
+    def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
+        rate = size * self.r**2 / 2
+        return math.log(rate / (2 * slopes + 30)), rate, 1.0
+
+    def _log_density(self, log_g: Array, size: float) -> Array:
+        rate = size * self.r**2 / 2
+        return 0.5 * (math.log(rate / math.pi) - log_g) - rate * np.exp(-log_g)
+
+
+@dataclass(frozen=True)
+class G(GPrior):
+    """Zellner's prior with a fixed g. On high-signal data it can reject real terms.
+
+    Parameters
+    ----------
+    g : float, optional
+        N, the number of observations, if left out.
+    """
+
+    g: float | None = None
+    heavy_tailed = False
+
+    def __post_init__(self) -> None:
+        if self.g is not None:
+            require_positive("G", g=self.g)
+
+    def __repr__(self) -> str:
+        return "G(g=N)" if self.g is None else f"G(g={self.g!r})"
+
+    def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
+        return np.array([math.log(self.g or size)]), np.zeros(1)
+
+
+@dataclass(frozen=True)
+class HyperG(GPrior):
+    """The hyper-g prior: g has the density ``(a - 2) / 2 * (1 + g)^(-a / 2)``.
+
+    Parameters
+    ----------
+    a : float
+        Above 2.
+    """
+
+    a: float = 3.0
+
+    def __post_init__(self) -> None:
+        require_positive("HyperG", a=self.a)
+        if self.a <= 2:
+            raise ICError(f"HyperG needs a above 2 to be a proper prior, not {self.a!r}.")
+
+    def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
+        return -20 - math.log(slopes + self.a), 1.0, min(self.a - 2, 2.0)
+
+    def _log_density(self, log_g: Array, size: float) -> Array:
+        return math.log(self.a / 2 - 1) + log_g - self.a / 2 * np.logaddexp(0, log_g)

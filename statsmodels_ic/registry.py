@@ -1,0 +1,68 @@
+"""Which adapter reads which results class."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from statsmodels.base.wrapper import ResultsWrapper
+
+from .errors import UnsupportedModelError
+
+if TYPE_CHECKING:
+    from .adapters.core.base import Adapter
+
+AdapterClass = TypeVar("AdapterClass", bound="type[Adapter]")
+
+# Keyed by exact class: inheriting from a results class does not mean sharing its likelihood.
+ADAPTERS: dict[type, list[type[Adapter]]] = {}
+# Keyed by dotted name, so that refusing a class does not import it.
+REFUSALS: dict[str, str] = {}
+
+
+def dotted_name(cls: type) -> str:
+    """The key of a class in `REFUSALS`."""
+    return f"{cls.__module__}.{cls.__qualname__}"
+
+
+def unwrap(fit: Any) -> Any:
+    """The results object behind statsmodels' pandas wrapper."""
+    while isinstance(fit, ResultsWrapper):
+        fit = fit._results
+    return fit
+
+
+def adapts(*results_classes: type) -> Callable[[AdapterClass], AdapterClass]:
+    """Class decorator that registers an adapter. The latest one that accepts a fit reads it."""
+
+    def add(adapter: AdapterClass) -> AdapterClass:
+        for results_class in results_classes:
+            others = [known for known in ADAPTERS.get(results_class, []) if known is not adapter]
+            ADAPTERS[results_class] = [adapter, *others]
+        return adapter
+
+    return add
+
+
+def adapter_for(fit: Any) -> Adapter:
+    """Make the adapter that reads `fit`, or raise `UnsupportedModelError`."""
+    results = unwrap(fit)
+    for adapter in ADAPTERS.get(type(results), []):
+        if adapter.accepts(results):
+            return adapter(fit)
+    raise UnsupportedModelError(_refusal(results))
+
+
+def _refusal(results: Any) -> str:
+    name = type(results).__name__
+    for cls in type(results).__mro__:
+        if dotted_name(cls) in REFUSALS:
+            return f"{name} is not supported: {REFUSALS[dotted_name(cls)]}"
+    if not hasattr(results, "model") and hasattr(results, "fit"):
+        return f"This {name} is a model, not a fitted result. Call .fit() on it first."
+    if type(results) in ADAPTERS:
+        name = f"{name} from a {type(results.model).__name__} model"
+    return (
+        f"No adapter knows the likelihood of this {name}. Pass a fitted result of a supported "
+        "class, or describe this one with statsmodels_ic.register(results_class, adapter)."
+    )

@@ -1,0 +1,1 @@
+"""Comparing a set of models: comparability, ranking and averaging."""

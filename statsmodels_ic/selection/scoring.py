@@ -1,0 +1,99 @@
+"""The choice of criterion and priors, shared by `compare` and `search`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from numbers import Real
+
+from ..bayes.evidence import check_options
+from ..errors import ICError
+from ..information import CRITERIA, QUASI_CRITERIA
+from ..priors import Flat, ModelPrior, Prior, Uniform, ZellnerSiow
+
+CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace")
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How models are scored. Options that the user left out are None.
+
+    Attributes
+    ----------
+    criterion : str
+    prior : Prior or None
+        On parameters.
+    model_prior : ModelPrior, mapping or None
+        On models.
+    c_hat : float or None
+    method : str or None
+    seed : int
+    """
+
+    criterion: str
+    prior: Prior | None = None
+    model_prior: ModelPrior | Mapping[str, float] | None = None
+    c_hat: float | None = None
+    method: str | None = None
+    seed: int = 0
+
+    @classmethod
+    def resolve(
+        cls,
+        criterion: str | None = None,
+        *,
+        prior: Prior | None = None,
+        model_prior: ModelPrior | Mapping[str, float] | None = None,
+        c_hat: float | None = None,
+        method: str | None = None,
+        seed: int = 0,
+        quasi: bool = False,
+    ) -> Scoring:
+        """Choose the criterion that the options imply, and refuse options that it would ignore."""
+        bayesian = {"prior": prior, "model_prior": model_prior, "method": method}
+        given = [name for name, value in bayesian.items() if value is not None]
+        if criterion is None:
+            overdispersed = quasi or c_hat is not None
+            criterion = "bic_laplace" if given else "qaicc" if overdispersed else "aicc"
+        if criterion not in CRITERION_NAMES:
+            close = difflib.get_close_matches(str(criterion).lower(), CRITERION_NAMES, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise ICError(
+                f"Unknown criterion {criterion!r}.{hint} Use one of {', '.join(CRITERION_NAMES)}."
+            )
+        if given and criterion != "bic_laplace":
+            raise ICError(
+                f"{criterion} would ignore {given[0]}=. Drop it, or use criterion='bic_laplace'."
+            )
+        if c_hat is not None and criterion not in QUASI_CRITERIA:
+            raise ICError(f"{criterion} would ignore c_hat=. Drop it, or use criterion='qaicc'.")
+        if c_hat is not None and not (isinstance(c_hat, Real) and 0 < c_hat < float("inf")):
+            raise ICError(f"c_hat must be a positive number, not {c_hat!r}.")
+        check_options(prior, method or "laplace")
+        if isinstance(prior, Flat):
+            raise ICError(
+                "Flat() gives no weights: its Bayes factors depend on the units of the "
+                "predictors. Use the default prior or another proper one."
+            )
+        if model_prior is not None and not isinstance(model_prior, ModelPrior | Mapping):
+            raise ICError(
+                "model_prior must be Uniform(), Bernoulli(p), BetaBinomial(a, b) or a dict of "
+                f"probabilities by name, not {model_prior!r}."
+            )
+        return cls(criterion, prior, model_prior, c_hat, method, seed)
+
+    @property
+    def is_bayesian(self) -> bool:
+        return self.criterion == "bic_laplace"
+
+    @property
+    def parameter_prior(self) -> Prior:
+        """The prior behind the ``bic_laplace`` column."""
+        return self.prior or ZellnerSiow()
+
+    def model_prior_or(self, default: ModelPrior) -> ModelPrior | Mapping[str, float]:
+        """The model prior in force: uniform unless the criterion is ``bic_laplace``."""
+        if not self.is_bayesian:
+            return Uniform()
+        return default if self.model_prior is None else self.model_prior
