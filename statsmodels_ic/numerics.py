@@ -25,6 +25,9 @@ class Expansion(NamedTuple):
     gradient: Array
     curvature: Array
 
+    def plus(self, other: Expansion) -> Expansion:
+        return Expansion(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
     def is_finite(self) -> bool:
         return bool(np.isfinite(self.value + self.gradient.sum() + self.curvature.sum()))
 

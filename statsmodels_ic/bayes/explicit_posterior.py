@@ -51,7 +51,7 @@ class ExplicitPosterior(Posterior):
             )
             if not prior.is_finite():  # at a wall of the prior's support
                 return data._replace(value=data.value + prior.value)
-            return Expansion(*map(np.add, data, prior))
+            return data.plus(prior)
 
         point, expansion, converged = maximise(self.log_density, expand, start)
         if not expansion.is_finite():

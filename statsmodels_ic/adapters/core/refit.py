@@ -92,7 +92,7 @@ def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
             values = stored[name]
             values = np.column_stack(values) if isinstance(values, tuple) else np.asarray(values)
             keywords[name] = values[rows]
-    if "adjust_df" in stored:
+    if "adjust_df" in stored and not cov_type.upper().startswith("HC"):
         keywords["df_correction"] = stored["adjust_df"]
     return {"cov_type": cov_type, "cov_kwds": keywords, "use_t": results.use_t}
 
