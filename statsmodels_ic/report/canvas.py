@@ -1,0 +1,71 @@
+"""Axes and labels that leave room for long names and never read them as mathematics."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..errors import ICError
+from .escape import one_line
+
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#999999"
+LITERAL = {"parse_math": False, "usetex": False}
+LABEL_WIDTH, LABEL_LINES = 48, 3
+
+
+def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
+    """`ax`, or new Axes in a figure of the given inches."""
+    try:
+        from matplotlib.axes import Axes
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib: pip install 'statsmodels_ic[plot]'.") from error
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise ICError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+    return ax
+
+
+def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float = 1.4) -> Any:
+    """Axes with a labelled row at 0, 1, ... from the top. `width` leaves out the labels."""
+    labels = fold_all([one_line(name) for name in names])
+    if not labels:
+        raise ICError("There is nothing to plot: the models have no terms but the intercept.")
+    lines = max(label.count("\n") + 1 for label in labels)
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    height = margin + max(len(labels) * (0.1 + 0.15 * lines), 1.2)
+    ax = make_axes(ax, width + 0.08 * longest, height)
+    ax.set_yticks(range(len(labels)), labels, fontsize=9, **LITERAL)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    return ax
+
+
+def finish(ax: Any, title: str, xlabel: str = "", ylabel: str = "") -> Any:
+    """Name the plot and its axes."""
+    lines = [part for line in title.split("\n") for part in _shorten(one_line(line), 56, 2)]
+    ax.set_title("\n".join(lines), loc="center", fontsize=10, **LITERAL)
+    ax.set_xlabel(xlabel, **LITERAL)
+    ax.set_ylabel(ylabel, **LITERAL)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def fold_all(names: Sequence[str]) -> list[str]:
+    """Wrap the names. If shortening makes two alike, all are numbered."""
+    labels = ["\n".join(_shorten(name, LABEL_WIDTH, LABEL_LINES)) for name in names]
+    if len(set(labels)) < len(set(names)):
+        return fold_all([f"{place}. {name}" for place, name in enumerate(names, 1)])
+    return labels
+
+
+def _shorten(text: str, width: int, most: int) -> list[str]:
+    """At most `most` lines: the start of `text`, and its end."""
+    lines = textwrap.wrap(text, width, break_on_hyphens=False)
+    if len(lines) <= most:
+        return lines
+    return [*lines[: most - 1], "... " + text[4 - width :]]

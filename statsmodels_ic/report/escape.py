@@ -1,0 +1,73 @@
+"""Users' text, made safe for each output format."""
+
+from __future__ import annotations
+
+import html
+import re
+import unicodedata
+
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\`{}",
+    # After the end of a row, these would be read as its options.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+}
+_SMALL_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi - pi rho "
+    "varsigma sigma tau upsilon varphi chi psi omega"
+)
+_CAPITAL_GREEK = "- - Gamma Delta - - - Theta - - Lambda - - Xi - Pi - - Sigma - - Phi - Psi Omega"
+_LATEX |= {
+    chr(first + place): rf"\ensuremath{{\{name}}}"
+    for first, names in ((0x3B1, _SMALL_GREEK), (0x391, _CAPITAL_GREEK))
+    for place, name in enumerate(names.split())
+    if name != "-"
+}
+_PDFLATEX_LETTERS = "ßæÆøØœŒłŁ°±²³µ£§"
+_OGONEK = "\u0328"
+
+
+def one_line(text: object) -> str:
+    """`text` with a space for each line break, tab or other control character."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(text))
+
+
+def to_html(text: str) -> str:
+    """Escape `text` for the content of an HTML element."""
+    return html.escape(text)
+
+
+def to_markdown(text: str) -> str:
+    """Escape `text` for CommonMark, with the tables and mathematics of GitHub and Jupyter."""
+    return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(text, quote=False))
+
+
+def to_latex(text: str, longest_word: int = 60) -> str:
+    """Escape `text` for LaTeX. A line may break inside a word longer than `longest_word`."""
+    words = []
+    for word in unicodedata.normalize("NFC", text).split(" "):
+        pieces = (
+            re.findall(r"[^_:.,(]{1,12}[_:.,(]*|.", word) if len(word) > longest_word else [word]
+        )
+        words.append(r"\allowbreak{}".join("".join(map(_latex_character, p)) for p in pieces))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(words))  # no dashes or quotes by ligature
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    letter, *accents = unicodedata.normalize("NFD", character)
+    accented = letter.isascii() and character <= "\u017f" and _OGONEK not in accents
+    if accented or character in _PDFLATEX_LETTERS:
+        return character
+    # pdfLaTeX stops at a character that it does not know; the Unicode engines take any.
+    return rf"\ifdefined\Umathcode {character}\else(U+{ord(character):04X})\fi{{}}"

@@ -1,0 +1,58 @@
+"""What a table or a plot says about how its models were weighed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..report.table import format_number
+from .ranking import Ranking
+
+_CRITERIA = {"aicc": "AICc", "qaicc": "QAICc", "bic_laplace": "bic_laplace"}
+_HOW = {"enumerated": " (all, enumerated)", "sampled": " (sampled)"}
+
+
+def criterion_name(ranking: Ranking) -> str:
+    """The criterion as it is written in prose."""
+    criterion = ranking.scoring.criterion
+    return _CRITERIA.get(criterion, criterion.upper())
+
+
+def weight_name(ranking: Ranking) -> str:
+    """What a model's weight is. Only under ``bic_laplace`` is it called a probability."""
+    if ranking.scoring.is_bayesian:
+        return "posterior probability"
+    return f"{criterion_name(ranking)} weight"
+
+
+def inclusion_name(ranking: Ranking) -> str:
+    """What the total weight of the models that hold a term is."""
+    if ranking.scoring.is_bayesian:
+        return "inclusion probability"
+    return f"summed {weight_name(ranking)}"
+
+
+def facts(ranking: Ranking, n: float) -> dict[str, str]:
+    """The criterion, its priors or c-hat, and the numbers of observations and of models."""
+    stated = {"Criterion": criterion_name(ranking)}
+    if ranking.c_hat is not None:
+        stated["Criterion"] += f", c-hat = {ranking.c_hat:.4g}"
+    if ranking.scoring.method == "importance":
+        stated["Criterion"] += ", by importance sampling"
+    if ranking.scoring.is_bayesian:
+        stated["Prior"] = _priors(ranking)
+    stated["Observations"] = f"n = {format_number(n, 'count', 0)}"
+    stated["Models weighed"] = f"{ranking.n_models:,}{_HOW.get(ranking.how, '')}"
+    return stated
+
+
+def subtitle(ranking: Ranking) -> str:
+    """The criterion and the priors, for a plot."""
+    models = f"{ranking.n_models:,} model{'s' * (ranking.n_models != 1)}"
+    priors = f"\n{_priors(ranking)}" if ranking.scoring.is_bayesian else ""
+    return f"{criterion_name(ranking)}, {models}{priors}"
+
+
+def _priors(ranking: Ranking) -> str:
+    given = isinstance(ranking.model_prior, Mapping)
+    on_models = "given probabilities" if given else ranking.model_prior
+    return f"{ranking.scoring.parameter_prior} on parameters, {on_models} on models"
