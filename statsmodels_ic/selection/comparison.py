@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from functools import cached_property
+from importlib import import_module
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from .ranking import Ranking
+from ..errors import DegenerateFitError, ICError
+from ..priors import ModelPrior, Prior
+from .ranking import Ranking, require_model_name
+from .sensitivity import sensitivity
 
 SCORE_COLUMNS = ["k", "n", "llf", "aic", "aicc", "bic", "bic_laplace"]
+PRINTED_ROWS = 20
 
 
 class Comparison:
-    """Models of the same observations, ranked and weighed."""
+    """Models of the same observations, ranked and weighed.
+
+    `statsmodels_ic.compare` and `statsmodels_ic.search` make one. Indexing by name gives a
+    model's statsmodels result; iterating gives the names in the table, best first.
+    """
 
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
@@ -24,8 +36,47 @@ class Comparison:
         return self._ranking.scoring.criterion
 
     @property
+    def prior(self) -> Prior:
+        """The prior on parameters behind ``bic_laplace``."""
+        return self._ranking.scoring.parameter_prior
+
+    @property
+    def model_prior(self) -> ModelPrior | Mapping[str, float]:
+        """The prior on models behind the weights."""
+        return self._ranking.model_prior
+
+    @property
+    def c_hat(self) -> float | None:
+        """The overdispersion behind QAIC and QAICc, given or estimated; otherwise None."""
+        return self._ranking.c_hat
+
+    @property
+    def n_models(self) -> int:
+        """How many models were weighed. After a search the table lists only the best."""
+        return self._ranking.n_models
+
+    @property
+    def how(self) -> str:
+        """How the models were weighed: ``"given"``, ``"enumerated"`` or ``"sampled"``."""
+        return self._ranking.how
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks on the whole set. Those on one model are in the table."""
+        return self._ranking.notes
+
+    @property
+    def weights(self) -> pd.Series:
+        """The table's ``weight`` column, without the cost of its other columns."""
+        return self._ranking.weights().rename("weight").copy()
+
+    @property
     def table(self) -> pd.DataFrame:
-        """One row a model, best first, at full precision."""
+        """One row a model, by falling weight, at full precision.
+
+        ``delta`` is the ranking criterion less its lowest value. It leaves out the model prior,
+        so under a prior that is not uniform the first row's need not be 0.
+        """
         return self._table.copy()
 
     @property
@@ -33,20 +84,153 @@ class Comparison:
         """The fitted result with the most weight."""
         return self[self._ranking.weights().index[0]]
 
+    @property
+    def inclusion(self) -> pd.Series:
+        """By term: the posterior inclusion probability, or the summed weight.
+
+        A summed AIC or AICc weight is not a probability: pure noise scores about 0.35.
+        """
+        return self._ranking.inclusion().copy()
+
+    @property
+    def inclusion_error(self) -> pd.Series:
+        """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
+        return self._ranking.inclusion_error().copy()
+
     def __getitem__(self, name: str) -> Any:
         return self._ranking.fit(name)
 
-    @property
-    def inclusion(self) -> pd.Series:
-        """By term: the posterior inclusion probability, or the summed weight."""
-        return self._ranking.inclusion().copy()
+    def __len__(self) -> int:
+        return len(self._ranking.weights())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ranking.weights().index)
+
+    def __contains__(self, name: object) -> bool:
+        return name in list(self)
+
+    def rank(self, criterion: str | None = None, **options: Any) -> Comparison:
+        """Rank the same models under another criterion.
+
+        Parameters
+        ----------
+        criterion : str, optional
+            If left out, the one that the options imply.
+        **options
+            ``prior``, ``model_prior``, ``c_hat``, ``method`` or ``seed``, as in
+            `statsmodels_ic.compare`. Those left out keep their values.
+
+        Returns
+        -------
+        Comparison
+        """
+        return Comparison(self._ranking.rescored(self._ranking.scoring.revised(criterion, options)))
+
+    def log_bayes_factor(self, a: str, b: str) -> float:
+        """The log Bayes factor of model `a` against model `b`.
+
+        It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic``. Neither
+        AICc nor the model prior enters it.
+        """
+        criterion = "bic" if self.criterion == "bic" else "bic_laplace"
+        scores = {name: self._ranking.score(name, criterion) for name in (a, b)}
+        for name, score in scores.items():
+            if np.isnan(score):
+                reason = self._table["note"].get(name, "it could not be scored")
+                raise DegenerateFitError(f"{name!r} has no {criterion}: {reason}")
+        return (scores[b] - scores[a]) / 2
+
+    def evidence_ratio(self, a: str, b: str) -> float:
+        """The weight of model `a` over that of model `b`, the model prior included."""
+        first, second = logs = self._ranking.log_weights([a, b])
+        for name, log_weight in zip((a, b), logs, strict=True):
+            if np.isnan(log_weight):
+                require_model_name(name, list(self))
+        if first == second == -np.inf:
+            raise ICError(f"Neither {a!r} nor {b!r} has any weight, so they have no ratio.")
+        with np.errstate(over="ignore"):
+            return float(np.exp(first - second))
+
+    def confidence_set(self, level: float = 0.95) -> pd.DataFrame:
+        """The rows of the fewest best models whose weights sum to at least `level`.
+
+        Returns
+        -------
+        DataFrame
+            The top of `table`.
+        """
+        if not (isinstance(level, Real) and 0 < level <= 1):
+            raise ICError(f"level must be a share above 0 and at most 1, not {level!r}.")
+        total = self._ranking.weights().sum()
+        if total < level - 1e-9:
+            raise ICError(
+                f"The {len(self)} listed models hold only {total:.4g} of the weight, less than "
+                f"{level:g}. Search again with a larger top=, or lower the level."
+            )
+        return self.table.iloc[: len(self._ranking.heaviest(level, len(self)))]
+
+    def sensitivity(self) -> pd.DataFrame:
+        """The weights under each criterion and over a range of prior scales.
+
+        Returns
+        -------
+        DataFrame
+            One row for each model in the table. The columns are the criteria, then the priors,
+            from a quarter to four times the present scale; ``attrs["scales"]`` maps those columns
+            to their factors. Under QAIC(c) the values of c-hat take the priors' place. A column
+            that cannot be had is NaN, with the reason in ``attrs["notes"]``.
+        """
+        return sensitivity(self._ranking)
+
+    def average(self, conditional: bool = False, **options: Any) -> Any:
+        """Average coefficients and predictions over the models, by their weights.
+
+        Parameters
+        ----------
+        conditional : bool
+            Average each coefficient over only the models that hold it, not as zero elsewhere.
+
+        Returns
+        -------
+        An object with ``params``, ``bse``, ``conf_int``, ``predict``, ``get_prediction``,
+        ``forecast`` and ``summary``.
+        """
+        return import_module(".averaging", __package__).average(
+            self._ranking, conditional, **options
+        )
+
+    def summary(self, **options: Any) -> Any:
+        """The table for print, with ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``."""
+        return import_module(".presentation", __package__).summarise(self, **options)
+
+    def plot(self, kind: str = "weights", ax: Any = None, **options: Any) -> Any:
+        """Draw the comparison.
+
+        Parameters
+        ----------
+        kind : str
+            Which plot. The manual's page on reporting lists them.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return import_module(".presentation", __package__).plot(self, kind, ax, **options)
+
+    def __repr__(self) -> str:
+        return str(self.summary(top=PRINTED_ROWS).as_text())
+
+    def _repr_html_(self) -> str:
+        return str(self.summary(top=PRINTED_ROWS).as_html())
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        scores, weights = self._ranking.scores(), self._ranking.weights()
-        table = scores[list(dict.fromkeys([*SCORE_COLUMNS, self.criterion]))].copy()
-        table["delta"] = scores[self.criterion] - scores[self.criterion].min()
-        table["weight"] = weights
-        table["cum_weight"] = weights.cumsum()
-        table["note"] = scores["note"]
-        return table
+        scores, weights = self._ranking.scores(), self._ranking.weights().to_numpy()
+        ranked = scores[self.criterion]
+        return scores[list(dict.fromkeys([*SCORE_COLUMNS, self.criterion]))].assign(
+            delta=ranked - ranked.min(),
+            weight=weights,
+            cum_weight=weights.cumsum(),
+            note=scores["note"],
+        )

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ..errors import UnknownNameError
+from ..numerics import Array
 from ..priors import ModelPrior
 from .scoring import Scoring
 
@@ -32,6 +35,30 @@ class CoefficientSums(NamedTuple):
     weight: pd.Series
     first: pd.Series
     second: pd.Series
+
+
+class ModelMoments(NamedTuple):
+    """Several models' estimates, over the columns of the searched design; zero where absent.
+
+    The conventions are those of `CoefficientSums`. The first axis runs over the models.
+
+    Attributes
+    ----------
+    mean, cov : ndarray
+        The coefficients and their covariance, times c-hat under QAIC(c).
+    held : ndarray
+        Which columns each model holds.
+    scale : ndarray
+        As in the covariance, or its posterior mean. 1 if the family has none.
+    df : ndarray
+        The residual degrees of freedom.
+    """
+
+    mean: Array
+    cov: Array
+    held: Array
+    scale: Array
+    df: Array
 
 
 class ResponseTransform(NamedTuple):
@@ -100,11 +127,22 @@ class Ranking(ABC):
     def rescored(self, scoring: Scoring) -> Ranking:
         """The same models under another scoring."""
 
-    def heaviest(self, share: float) -> pd.Series:
-        """The weights of the fewest best models that hold `share`, as far as they can be listed."""
+    def log_weights(self, names: Sequence[str]) -> Array:
+        """The log weights of these models. A search overrides this to reach unlisted ones."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.weights().reindex(names).to_numpy())
+
+    def score(self, name: str, criterion: str) -> float:
+        """A model's ``bic`` or ``bic_laplace``. A search overrides this to reach unlisted ones."""
+        scores = self.scores()
+        require_model_name(name, scores.index)
+        return float(scores.loc[name, criterion])
+
+    def heaviest(self, share: float, limit: int | None = None) -> pd.Series:
+        """The weights of the fewest best models that hold `share`, but of at most `limit`."""
         weights = self.weights()
         enough = int(np.searchsorted(weights.cumsum().to_numpy(), share - 1e-12)) + 1
-        return weights.iloc[:enough][lambda kept: kept > 0]
+        return weights.iloc[: enough if share < 1 else None].iloc[:limit][lambda kept: kept > 0]
 
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
@@ -118,6 +156,27 @@ class Ranking(ABC):
         """Like `coefficient_sums`, for the combinations of coefficients in the `rows`."""
         return None
 
+    def model_moments(self, names: Sequence[str]) -> ModelMoments | None:
+        """These models' estimates, if they can be had without fitting each one."""
+        return None
+
+    def full_fit(self) -> Any:
+        """The fit that was searched, if any."""
+        return None
+
+    def row_order(self, name: str) -> Array | None:
+        """Indices that line a model's rows up with those of the first. None if they already are."""
+        return None
+
     def transform(self, name: str) -> ResponseTransform:
         """How a model's response relates to the one on which the set is compared."""
         return ResponseTransform()
+
+
+def require_model_name(name: Any, names: Collection[Any]) -> None:
+    """Raise `UnknownNameError`, with the nearest names, unless `name` is among `names`."""
+    if name not in list(names):
+        nearest = difflib.get_close_matches(str(name), list(map(str, names)), n=5, cutoff=0)
+        raise UnknownNameError(
+            f"No model is named {name!r}. The nearest names are {nearest}; all are in .table.index."
+        )

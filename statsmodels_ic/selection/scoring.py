@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from numbers import Real
+from typing import Any
 
 from ..bayes.evidence import check_options
 from ..errors import ICError
@@ -18,6 +19,8 @@ CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace")
 @dataclass(frozen=True)
 class Scoring:
     """How models are scored. Options that the user left out are None.
+
+    After `revised` it may hold options that its criterion does not use.
 
     Attributes
     ----------
@@ -82,6 +85,15 @@ class Scoring:
                 f"probabilities by name, not {model_prior!r}."
             )
         return cls(criterion, prior, model_prior, c_hat, method, seed)
+
+    def revised(self, criterion: str | None, options: Mapping[str, Any]) -> Scoring:
+        """This scoring with another criterion or other options. The rest keep their values."""
+        known = [field.name for field in fields(self)[1:]]
+        if unknown := [name for name in options if name not in known]:
+            raise ICError(f"Unknown option {unknown[0]}=. The options are {', '.join(known)}.")
+        if criterion is None and all(options[name] is None for name in options.keys() - {"seed"}):
+            criterion = self.criterion
+        return replace(self, criterion=self.resolve(criterion, **options).criterion, **options)
 
     @property
     def is_bayesian(self) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -115,3 +116,11 @@ def eval_environment(namespace: Mapping[str, Any]) -> Any:
 
 def _factor_code(factor: Any) -> str:
     return str(factor.name() if isinstance(factor, patsy.EvalFactor) else factor.expr)
+
+
+def canonical(code: str) -> str:
+    """A factor's code without the spacing and quotes in which the engines differ."""
+    try:
+        return ast.unparse(ast.parse(code, mode="eval"))
+    except (SyntaxError, ValueError):  # a column's name need not be Python
+        return code

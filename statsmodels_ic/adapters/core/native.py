@@ -1,0 +1,54 @@
+"""What statsmodels itself says about a fit: its own AICc, and the options that tell it apart."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+
+OPTIONS = (
+    *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
+    *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
+    *("seasonal_periods", "damped_trend", "deterministic", "loglike_method", "parameterization"),
+    *("k_inflate", "inflation", "ties", "k_re", "k_vc"),
+)
+FAMILY_OPTIONS = ("alpha", "var_power")
+ROW_OPTIONS = ("weights", "freq_weights", "var_weights", "offset", "exposure", "sigma")
+TRAITS = ("class", "family", "link", *FAMILY_OPTIONS, *OPTIONS, "k_ar", *ROW_OPTIONS, "cov_type")
+"""The keys of `model_traits`, the most telling first."""
+
+
+def native_aicc(results: Any) -> float | None:
+    """The AICc that the results class defines for itself, if any. The fit is left as it is."""
+    member = inspect.getattr_static(results, "aicc", None)
+    if member is None or type(member).__module__.startswith(__name__.partition(".")[0]):
+        return None
+    twin = copy.copy(results)
+    twin._cache = dict(getattr(results, "_cache", {}))
+    with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it may divide by zero
+        return float(twin.aicc)
+    return None
+
+
+def model_traits(results: Any) -> dict[str, str]:
+    """Short phrases for the options of a fit."""
+    model = getattr(results, "model", results)
+    traits = {"class": type(model).__name__}
+    family = getattr(model, "family", None)
+    if family is not None:
+        traits["family"] = type(family).__name__
+    link = getattr(family or model, "link", None) or getattr(model, "distr", None)
+    if link is not None and (family is not None or "Model" in traits["class"]):
+        traits["link"] = str(getattr(link, "name", type(link).__name__))
+    for owner, names in ((family, FAMILY_OPTIONS), (model, OPTIONS), (results, ["k_ar"])):
+        for name in names:
+            value = getattr(owner, name, None)
+            if isinstance(value, str | int | float | tuple | list | dict):
+                traits[name] = f"{name}={value}"
+    for name in ROW_OPTIONS:
+        if np.ndim(values := getattr(model, name, None)) and np.ptp(np.asarray(values)) > 0:
+            traits[name] = name
+    return traits | {"cov_type": str(getattr(results, "cov_type", ""))}

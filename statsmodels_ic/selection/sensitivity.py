@@ -1,0 +1,56 @@
+"""The weights of one set of models under other criteria, priors and values of c-hat."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ICError, ICWarning
+from ..information import CRITERIA, QUASI_CRITERIA
+from ..priors import ZellnerSiow
+from .ranking import Ranking
+from .scoring import Scoring
+
+PRIOR_SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
+C_HAT_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
+
+
+def sensitivity(ranking: Ranking) -> pd.DataFrame:
+    """See `Comparison.sensitivity`."""
+    scoring, index = ranking.scoring, ranking.weights().index
+    criteria = [*CRITERIA, "bic_laplace"] if ranking.c_hat is None else list(QUASI_CRITERIA)
+    scaled = _scaled(ranking)
+    scorings = {name: replace(scoring, criterion=name) for name in criteria}
+    scorings |= {label: varied for label, (_, varied) in scaled.items()}
+    columns, notes, rankings = {}, {}, {repr(scoring): ranking}
+    for label, varied in scorings.items():
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ICWarning)  # said once, when the set was made
+                if repr(varied) not in rankings:
+                    rankings[repr(varied)] = ranking.rescored(varied)
+                columns[label] = np.exp(rankings[repr(varied)].log_weights(list(index)))
+        except ICError as error:
+            columns[label], notes[label] = np.full(len(index), np.nan), str(error)
+    table = pd.DataFrame(columns, index=index)
+    table.attrs = {"scales": {label: scale for label, (scale, _) in scaled.items()}, "notes": notes}
+    return table
+
+
+def _scaled(ranking: Ranking) -> dict[str, tuple[float, Scoring]]:
+    """By column label: the factor on the prior's scale or on c-hat, and its scoring."""
+    scoring, c_hat = ranking.scoring, ranking.c_hat
+    if c_hat is not None:
+        return {
+            f"c_hat={c_hat * scale:.4g}": (scale, replace(scoring, c_hat=c_hat * scale))
+            for scale in C_HAT_SCALES
+        }
+    base = scoring.prior if isinstance(scoring.prior, ZellnerSiow) else ZellnerSiow()
+    priors = {scale: ZellnerSiow(base.r * scale) for scale in PRIOR_SCALES}
+    return {
+        str(prior): (scale, replace(scoring, criterion="bic_laplace", prior=prior))
+        for scale, prior in priors.items()
+    }

@@ -1,0 +1,70 @@
+"""Which terms the given models hold, and the prior weights that follow."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.core.formula import canonical
+from ..errors import ICError
+from ..numerics import Array
+from .candidates import Candidate
+from .ranking import require_model_name
+
+
+def membership(candidates: Sequence[Candidate]) -> pd.DataFrame:
+    """Which terms (columns) each model (rows) holds. ``a:b`` and ``b:a`` are one term."""
+    held = [_terms(candidate) for candidate in candidates]
+    labels: dict[Hashable, str] = {}
+    for candidate, terms in zip(candidates, held, strict=True):
+        for key, name in terms.items():
+            if key not in labels:
+                labels[key] = f"{name} of {candidate.name}" if name in labels.values() else name
+    return pd.DataFrame(
+        np.array([[key in terms for key in labels] for terms in held], dtype=bool),
+        index=model_index(candidates),
+        columns=pd.Index(list(labels.values()), name="term"),
+    )
+
+
+def model_index(candidates: Sequence[Candidate]) -> pd.Index:
+    """The models' names as the index of a table."""
+    return pd.Index([c.name for c in candidates], name="model", tupleize_cols=False)
+
+
+def stated_log_prior(probabilities: Mapping[str, float], names: Sequence[Any]) -> Array:
+    """Check a dict of prior probabilities, and give their logs in the order of `names`."""
+    for name, value in probabilities.items():
+        require_model_name(name, names)
+        if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+            raise ICError(
+                f"model_prior gives {name!r} the probability {value!r}. Each must be a finite "
+                "number that is not negative."
+            )
+    if missing := [name for name in names if name not in probabilities]:
+        raise ICError(f"model_prior is missing {missing}. Give a probability for every model.")
+    if not any(probabilities.values()):
+        raise ICError("model_prior gives every model the probability 0. Make one positive.")
+    with np.errstate(divide="ignore"):
+        return np.log([float(probabilities[name]) for name in names])
+
+
+def _terms(candidate: Candidate) -> dict[Hashable, str]:
+    """A model's term names, by a key that is the same in every model."""
+    if candidate.fit is None:
+        return {}
+    design = candidate.adapter.design()
+    terms: dict[Hashable, str] = {}
+    for term in design.terms:
+        if design.formula is None and term.name == f"x{term.name[1:]}" and term.name[1:].isdigit():
+            # statsmodels numbers unnamed columns, so that only their values identify them.
+            key: Hashable = hash(design.matrix[:, term.columns].tobytes())
+        else:
+            key = frozenset(map(canonical, term.factors))
+        if term.factors:
+            terms[key] = term.name
+    return terms
