@@ -12,12 +12,12 @@ from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from ..errors import DegenerateFitError
-from ..numerics import Array
+from ..numerics import Array, blocks
 from ..registry import adapts
 from .core import families, scale_families
 from .core.base import SHORTFALL, Adapter, not_at_maximum, require_finite
 from .core.formula import column_names
-from .core.gaussian import LinearLikelihood
+from .core.gaussian import LinearLikelihood, Whitened
 from .core.links import LOGISTIC, latent_distribution, link_power
 from .core.refit import Recipe, covariance_options
 from .core.sample import Sample
@@ -71,7 +71,7 @@ class GLMAdapter(Adapter):
         family = self.family
         if family.has_scale:
             return None
-        if self.results.scale != 1 or isinstance(self._native_family, native.Tweedie):
+        if self._fitted_scale != 1 or isinstance(self._native_family, native.Tweedie):
             return "its scale is not fixed at 1"
         counts = family.response * family.precision
         if not (_whole(counts) and (self._power == 1 or _whole(family.precision))):
@@ -118,6 +118,20 @@ class GLMAdapter(Adapter):
 
     def likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
         return self._likelihood
+
+    def whitened(self) -> Whitened | None:
+        """The data as an ordinary regression, if this is a Gaussian linear model."""
+        family = self.family
+        if self._power != 0 or link_power(family.link) != 1 or self.known_scale is not None:
+            return None
+        root, design = np.sqrt(family.weights), self._design
+        return Whitened(
+            (family.response - self.offset) * root,
+            design if (root == 1).all() else design * root[:, None],
+            root,
+            family.size,
+            0.5 * float(family.frequency @ np.log(family.precision)),
+        )
 
     def recipe(self) -> Recipe:
         model, cls = self.model, type(self.model)
@@ -202,9 +216,21 @@ class GLMAdapter(Adapter):
             return family.var_power
         return VARIANCE_POWERS.get(type(family))
 
+    @property
+    def _fitted_scale(self) -> float:
+        return self.results.scale if isinstance(self.model, GLM) else 1.0
+
+    @property
+    def _design(self) -> Array:
+        return self.entering(np.asarray(self.model.exog, dtype=float))
+
     def _per_row(self, name: str) -> Array:
         values = getattr(self.model, name, None) if isinstance(self.model, GLM) else None
-        return np.ones(len(self.model.endog)) if values is None else np.asarray(values, dtype=float)
+        return self._ones if values is None else np.asarray(values, dtype=float)
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.ones(len(self.model.endog))
 
     @cached_property
     def _frequency(self) -> Array:
@@ -220,8 +246,8 @@ class GLMAdapter(Adapter):
 
     @cached_property
     def _rows(self) -> Array | None:
-        weights = self._frequency * self._variance_weights * self._trials
-        return None if weights.all() else np.flatnonzero(weights)
+        enters = (self._frequency != 0) & (self._variance_weights != 0) & (self._trials != 0)
+        return None if enters.all() else np.flatnonzero(enters)
 
     def _require_range(self, response: Array) -> None:
         lowest, power = response.min(), self._power
@@ -238,35 +264,21 @@ class GLMAdapter(Adapter):
     @cached_property
     def _likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
         family, names = self.family, column_names(self.model)
-        design = self.entering(np.asarray(self.model.exog, dtype=float))
         params = np.asarray(self.results.params, dtype=float)
         if not np.isfinite(params).all():
             raise not_at_maximum()
-        if self._power == 0 and link_power(family.link) == 1 and self.known_scale is None:
-            return self._linear_likelihood(design, names, params)
+        if whitened := self.whitened():
+            linear = whitened.likelihood(names)
+            if self.model.df_model + 1 >= linear.solution.rank:
+                self._require_maximum(linear.shortfall(params))
+            return linear
         covariance = self.results.normalized_cov_params
         with np.errstate(all="ignore"):
             likelihood = SingleIndexLikelihood(
-                family, design, self.offset, names, params, covariance, self.known_scale
+                family, self._design, self.offset, names, params, covariance, self.known_scale
             )
         if not likelihood.separation:
             self._require_maximum(likelihood.shortfall)
-        return likelihood
-
-    def _linear_likelihood(
-        self, design: Array, names: list[str], params: Array
-    ) -> LinearLikelihood:
-        family, root = self.family, np.sqrt(self.family.weights)
-        likelihood = LinearLikelihood(
-            (family.response - self.offset) * root,
-            design if (root == 1).all() else design * root[:, None],
-            names,
-            constant=root,
-            n=family.size,
-            log_jacobian=0.5 * float(family.frequency @ np.log(family.precision)),
-        )
-        if self.model.df_model + 1 >= likelihood.solution.rank:
-            self._require_maximum(likelihood.shortfall(params))
         return likelihood
 
     def _require_maximum(self, shortfall: float) -> None:
@@ -289,7 +301,7 @@ class GLMAdapter(Adapter):
             options["scale"] = self.known_scale
         elif isinstance(self.results.scale, np.ndarray):
             options["scale"] = float(self.results.scale)
-        elif self.results.scale != 1:
+        elif self._fitted_scale != 1:
             by_deviance = str(self.model.scaletype).lower() == "dev"
             options["scale"] = "dev" if by_deviance else None if self.family.has_scale else "X2"
         maxiter = 100 if self._method == "IRLS" else 1000
@@ -329,12 +341,13 @@ _TWINS = {
 
 def total_offset(model: Any) -> Array:
     """A model's offset plus its log exposure."""
-    total = np.zeros(len(model.endog))
+    total = np.broadcast_to(0.0, len(model.endog))
     for name in ("offset", "exposure"):
         if getattr(model, name, None) is not None:
-            total += np.asarray(getattr(model, name), dtype=float)
+            total = total + np.asarray(getattr(model, name), dtype=float)
     return total
 
 
 def _whole(values: Array) -> bool:
-    return bool(np.abs(values - np.round(values)).max() < 1e-6)
+    runs = (values[rows] for rows in blocks(len(values), 4))
+    return all(np.abs(run - np.rint(run)).max() < 1e-6 for run in runs)

@@ -13,7 +13,7 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.base import Adapter, not_at_maximum, require_finite
 from .core.formula import column_names
-from .core.gaussian import LinearLikelihood
+from .core.gaussian import LinearLikelihood, Whitened
 from .core.refit import Recipe, covariance_options
 from .core.sample import Sample
 
@@ -61,6 +61,13 @@ class LinearAdapter(Adapter):
     def likelihood(self) -> LinearLikelihood:
         return self._likelihood
 
+    def whitened(self) -> Whitened:
+        """The data as an ordinary regression, whether or not the full model can be solved."""
+        model = self.model
+        parts = (model.wendog, model.wexog, model.whiten(np.ones(len(model.endog))))
+        response, design, constant = (self._entering(np.asarray(p, dtype=float)) for p in parts)
+        return Whitened(response, design, constant, len(response), self._log_jacobian())
+
     def recipe(self) -> Recipe:
         cls = type(self.model)
         options: dict[str, Any] = {}
@@ -98,7 +105,6 @@ class LinearAdapter(Adapter):
     @cached_property
     def _likelihood(self) -> LinearLikelihood:
         model, params = self.model, np.asarray(self.results.params)
-        response, design = self._entering(model.wendog), self._entering(model.wexog)
         singular = getattr(model, "wexog_singular_values", None)
         inverse_gram = self.results.normalized_cov_params
         trusted = (
@@ -107,14 +113,8 @@ class LinearAdapter(Adapter):
             and len(singular) == len(params)
             and singular.min() > 1e-6 * singular.max()
         )
-        likelihood = LinearLikelihood(
-            response,
-            design,
-            column_names(model),
-            constant=self._entering(model.whiten(np.ones(len(model.endog)))),
-            log_jacobian=self._log_jacobian(),
-            stored=(params, np.asarray(inverse_gram)) if trusted else None,
-        )
+        stored = (params, np.asarray(inverse_gram)) if trusted else None
+        likelihood = self.whitened().likelihood(column_names(model), stored)
         if trusted and (shortfall := likelihood.shortfall(params)) > 1e-6:
             raise not_at_maximum(shortfall)
         return likelihood

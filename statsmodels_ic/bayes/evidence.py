@@ -110,9 +110,11 @@ def full_facts(adapter: Adapter) -> Facts:
 
 def _integrate(adapter: Adapter, prior: Prior, method: str, seed: int) -> Integral:
     full_facts(adapter)
-    adapter.check()
+    adapter.check_once()
     with np.errstate(all="ignore"):  # far-out points overflow, and then count as -inf
         likelihood = adapter.likelihood()
+        if isinstance(prior, GPrior):
+            likelihood = likelihood.under_g_prior()
         if isinstance(likelihood, LinearLikelihood):
             if isinstance(prior, GPrior) and (method == "laplace" or likelihood.responses > 1):
                 return linear.integrate(likelihood, prior)

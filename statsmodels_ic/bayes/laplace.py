@@ -94,6 +94,8 @@ class _Integrator:
             return None
         if not isinstance(likelihood, SingleIndexLikelihood) or likelihood.known_scale is None:
             return None
+        if not likelihood.family.unbounded:  # derivatives at the mode cannot see a wall
+            return None
         term, root = next_term_at(likelihood, mode.point, mode.curvature)
         if not term.size <= TRUSTED:
             return None

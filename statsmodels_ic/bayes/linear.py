@@ -92,11 +92,12 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior) -> Integral:
     log_likelihood = likelihood.log_jacobian - 0.5 * (
         n * (count * LOG_2PI + log_det) + (n + slopes) * count - penalty
     )
-    # Standardised slopes have J = n I, and each variance has unit information.
+    # Standardised slopes have J = n I, and a log variance has information 1/2.
+    variance_width = variances * LOG_2PI + count * math.log(2)
     slope_width = count * (LOG_2PI + math.log(g / n)) + log_det
-    log_prior = -0.5 * (slopes * slope_width + penalty + variances * LOG_2PI)
+    log_prior = -0.5 * (slopes * slope_width + penalty + variance_width)
     log_volume = 0.5 * slopes * (slope_width - count * math.log1p(g))
-    log_volume += 0.5 * variances * (LOG_2PI - math.log(n + slopes))
+    log_volume += 0.5 * (variance_width - variances * math.log(n + slopes))
     if intercept:
         null_log_det = float(np.linalg.slogdet(likelihood.tss / n)[1])
         log_prior -= 0.5 * (null_log_det + count * LOG_2PI)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -22,7 +23,8 @@ class NextTerm(NamedTuple):
     value : ndarray
         To the log evidence.
     size : ndarray
-        The sum of the magnitudes of its parts, which may cancel in `value`.
+        The sum of the magnitudes of its parts, which may cancel in `value`. It is raised for
+        small models, where the same sum means more skew in each direction.
     shift : ndarray
         To the posterior mean, in whitened coordinates.
     """
@@ -43,21 +45,8 @@ def next_term(rows: Array, third: Array, fourth: Array) -> NextTerm:
         Each observation's derivatives in its linear predictor, shape (..., n).
     """
     width, count = rows.shape[-2:]
-    variance = np.einsum("...kn,...kn->...n", rows, rows)
-    kurtosis = np.sum(fourth * variance**2, axis=-1) / 8
-    shift = (rows @ (third * variance)[..., None])[..., 0] / 2
-
-    # On large problems only the entries of the third-order tensor with a repeated index are kept.
-    complete = count * width**3 <= 1e8
-    first, second = _pairs(width) if complete else (np.arange(width),) * 2
-    tensor = sum(
-        (rows[..., first, part] * rows[..., second, part])
-        @ np.swapaxes(rows[..., part] * third[..., None, part], -1, -2)
-        for part in blocks(count, min(len(first), 256))
-    )
-    repeats = (2.0 - (first == second))[:, None] if complete else 3.0 - 2 * np.eye(width)
-    skew = np.sum(repeats * tensor**2, axis=(-1, -2)) / 12 + np.sum(shift**2, axis=-1) / 2
-    return NextTerm(kurtosis + skew, np.abs(kurtosis) + skew, shift)
+    pieces = [(rows[..., p], third[..., p], fourth[..., p]) for p in blocks(count, 64)]
+    return _contract(pieces, width, count)
 
 
 def next_term_at(
@@ -65,15 +54,45 @@ def next_term_at(
 ) -> tuple[NextTerm, Array]:
     """The next term at a mode, and the matrix that maps whitened coordinates to working ones."""
     values, vectors = np.linalg.eigh(curvature)
-    root, columns = vectors / np.sqrt(values), likelihood.basis.columns
-    if columns.size * len(point) > 1e7:
-        # No predictor's posterior variance exceeds this, and K times it bounds the term.
-        largest = np.einsum("nk,nk->n", columns, columns).max() / values[0]
-        if len(point) * largest < 0.1:
-            return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
-    rows = root.T @ columns.T
-    steps = 0.01 * np.sqrt(np.einsum("kn,kn->n", rows, rows)) + 1e-100
-    return next_term(rows, *likelihood.higher_derivatives(point, steps)), root
+    root, count = vectors / np.sqrt(values), len(likelihood.offset)
+    # No predictor's posterior variance exceeds reach^2 / values[0]; K times that bounds the term.
+    if count > 10_000 and len(point) * likelihood.reach**2 / values[0] < 0.05:
+        return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
+
+    def pieces() -> Iterator[tuple[Array, Array, Array]]:
+        for part in likelihood.parts:
+            rows = root.T @ part.columns.T
+            steps = 0.01 * np.sqrt(np.einsum("kn,kn->n", rows, rows)) + 1e-100
+            third, fourth = part.family.higher_derivatives(part.predictor(point), steps)
+            yield rows, third / likelihood.scale, fourth / likelihood.scale
+
+    return _contract(pieces(), len(point), count), root
+
+
+def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, count: int) -> NextTerm:
+    """Sum over runs of rows.
+
+    On large problems the third-order tensor keeps only its entries with a repeated index, and
+    each row's own square stands in for the rest.
+    """
+    complete = count * width**3 <= 2e7
+    first, second = _pairs(width)
+    kurtosis = shift = tensor = own = np.zeros(())
+    for rows, third, fourth in pieces:
+        squares, skewed = rows * rows, np.swapaxes(rows * third[..., None, :], -1, -2)
+        variance = squares.sum(axis=-2)
+        kurtosis = kurtosis + np.sum(fourth * variance * variance, axis=-1) / 8
+        shift = shift + (variance[..., None, :] @ skewed)[..., 0, :] / 2
+        if complete:
+            for part in blocks(rows.shape[-1], len(first) * 2):
+                products = rows[..., first, part] * rows[..., second, part]
+                tensor = tensor + products @ skewed[..., part, :]
+        else:
+            tensor = tensor + squares @ skewed
+            own = own + np.sum((third * variance) ** 2 * variance, axis=-1)
+    repeats = (2.0 - (first == second))[:, None] if complete else 3.0 - 2 * np.eye(width)
+    skew = (np.sum(repeats * tensor**2, axis=(-1, -2)) + own) / 12 + np.sum(shift**2, axis=-1) / 2
+    return NextTerm(kurtosis + skew, (np.abs(kurtosis) + skew) * (1 + 3 / width), shift)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,10 @@ from .checks import finite_array, require_positive, require_positive_definite
 
 class Prior:
     """Base of the priors on parameters."""
+
+    def scaled(self, factor: float) -> Prior | None:
+        """The same prior `factor` times as wide, or None if it has no scale."""
+        return None
 
 
 @dataclass(frozen=True)
@@ -72,6 +77,11 @@ class _Entries:
         elif not (self.values > 0).all():
             raise ICError(f"{self.prior} needs a positive {self.name}, not {self!r}.")
 
+    def times(self, factor: float) -> _Entries:
+        scaled = copy.copy(self)
+        scaled.values = np.asarray(self.values * factor)
+        return scaled
+
     def matrix(self, names: Sequence[str]) -> Array:
         values = self.select(names)
         return values if values.ndim == 2 else np.diag(values)
@@ -103,6 +113,11 @@ class Normal(Prior):
 
     def __repr__(self) -> str:
         return f"Normal(mean={self._mean!r}, {self._spread.name}={self._spread!r})"
+
+    def scaled(self, factor: float) -> Prior:
+        prior = copy.copy(self)
+        prior._spread = self._spread.times(factor if self._spread.name == "sd" else factor**2)
+        return prior
 
     @property
     def named(self) -> list[str]:
@@ -142,6 +157,11 @@ class NormalGamma(Prior):
             f"NormalGamma(mean={self._mean!r}, precision={self._precision!r}, "
             f"shape={self.shape!r}, rate={self.rate!r})"
         )
+
+    def scaled(self, factor: float) -> Prior:
+        prior = copy.copy(self)
+        prior._precision = self._precision.times(factor**-2)
+        return prior
 
     @property
     def named(self) -> list[str]:

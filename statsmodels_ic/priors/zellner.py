@@ -61,6 +61,9 @@ class ZellnerSiow(GPrior):
     def __post_init__(self) -> None:
         require_positive("ZellnerSiow", r=self.r)
 
+    def scaled(self, factor: float) -> Prior:
+        return ZellnerSiow(self.r * factor)
+
     def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
         rate, shape = size * self.r**2 / 2, (slopes + 1) / 2
         constant = 0.5 * math.log(rate / math.pi) + math.lgamma(shape)
@@ -83,20 +86,27 @@ class G(GPrior):
     ----------
     g : float, optional
         N, the number of observations, if left out.
+    times : float
+        Multiplies g, so that ``G(times=4)`` means ``g = 4 N``.
     """
 
     g: float | None = None
+    times: float = 1.0
     heavy_tailed = False
 
     def __post_init__(self) -> None:
-        if self.g is not None:
-            require_positive("G", g=self.g)
+        require_positive("G", g=1.0 if self.g is None else self.g, times=self.times)
 
     def __repr__(self) -> str:
-        return "G(g=N)" if self.g is None else f"G(g={self.g!r})"
+        if self.g is not None:
+            return f"G(g={self.g * self.times:g})"
+        return "G(g=N)" if self.times == 1 else f"G(g={self.times:g} N)"
+
+    def scaled(self, factor: float) -> Prior:
+        return G(self.g, self.times * factor**2)
 
     def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
-        return np.array([math.log(self.g or size)]), np.zeros(1)
+        return np.array([math.log((self.g or size) * self.times)]), np.zeros(1)
 
 
 @dataclass(frozen=True)

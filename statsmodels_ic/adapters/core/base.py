@@ -64,6 +64,7 @@ class Adapter:
     models: ClassVar[tuple[type, ...]] = ()
     measure: ClassVar[Measure] = "density"
     evidence_support: ClassVar[str] = "default prior"
+    _checked = False
 
     def __init__(self, fit: Any) -> None:
         self.fit = fit
@@ -120,6 +121,12 @@ class Adapter:
             values = getattr(self.model, name, None)
             if values is not None:
                 require_finite(values, name)
+
+    def check_once(self) -> None:
+        """Run `check`, unless it has already passed for this adapter."""
+        if not self._checked:
+            self.check()
+            self._checked = True
 
     def sample(self) -> Sample:
         """The observations that enter the likelihood."""
@@ -205,7 +212,7 @@ class Adapter:
         return UnsupportedModelError(f"No {what} is available for {name}. {way_out}")
 
     def _read_facts(self) -> Facts:
-        self.check()
+        self.check_once()
         with np.errstate(all="ignore"):
             facts = Facts(float(self.llf), float(self.k), float(self.n), self.notes, self.quasi)
         if not np.isfinite(facts.llf):

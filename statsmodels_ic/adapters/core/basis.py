@@ -54,8 +54,8 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
     # One buffer, a column wider than the design, becomes the basis in place.
     buffer = np.empty((rows, width + 1), order="F")
     work = buffer[:, 1:]
-    for part in blocks(rows, width):
-        work[part] = design[part] - constant[part, None] * means
+    for part in blocks(rows, min(width, 64)):
+        np.subtract(design[part].T, means[:, None] * constant[part], out=work[part].T)
     offsets = np.abs(means) * np.sqrt(norm)
     whiten, restore, null, sizes = _orthogonalise(work, offsets)
 
@@ -68,7 +68,7 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
         whiten, restore, _, _ = _orthogonalise(work, np.zeros(width))
     rank = whiten.shape[1]
     for part in blocks(rows, min(width, 64)):
-        work[part, :rank] = work[part] @ whiten
+        work[part, :rank] = (whiten.T @ work[part].T).T
     if not has_constant:
         return Basis(work[:, :rank], whiten, restore, False)
     buffer[:, 0] = constant

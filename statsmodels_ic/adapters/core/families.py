@@ -6,6 +6,7 @@ carry leading axes, for draws or for models.
 
 from __future__ import annotations
 
+import copy
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,7 @@ import numpy as np
 from scipy import special
 
 from ...numerics import Array
-from .links import Latent, mean_derivatives
+from .links import Latent, latent_distribution, link_power, mean_derivatives
 
 
 class Family:
@@ -31,11 +32,20 @@ class Family:
     """
 
     has_scale = False
+    canonical = False  # whether the scale is 1 and the expected information is the observed one
 
     def __init__(self, response: Array, link: Any, precision: Array, frequency: Array) -> None:
         self.response, self.link = response, link
         self.precision, self.frequency = precision, frequency
-        self.weights = precision * frequency
+        self.weights = precision if (frequency == 1).all() else precision * frequency
+
+    def part(self, rows: slice) -> Family:
+        """The same family on some of the rows, for `kernel` and the derivatives."""
+        part = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                setattr(part, name, value[rows])
+        return part
 
     def kernel(self, eta: Array) -> Array:
         """The part of the log-likelihood at scale 1 that depends on `eta`, summed over rows."""
@@ -49,6 +59,11 @@ class Family:
         ratio, residual = slope / variance, self.response - mean
         observed = ratio * slope - residual * (bend / variance - ratio**2 * variance_slope)
         return self.weights * residual * ratio, self.weights * observed
+
+    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+        """Each row's third and fourth derivative at scale 1, by differences of `steps`."""
+        down, middle, up = (self.derivatives(at)[1] for at in (eta - steps, eta, eta + steps))
+        return (down - up) / (2 * steps), (2 * middle - up - down) / steps**2
 
     def information(self, eta: Array) -> Array:
         """Each row's expected information, at scale 1."""
@@ -74,6 +89,11 @@ class Family:
         return None
 
     @property
+    def unbounded(self) -> bool:
+        """Whether every linear predictor gives a valid mean, so that the likelihood has no wall."""
+        return link_power(self.link) == 0
+
+    @property
     def size(self) -> float:
         """N of the default prior."""
         return float(self.frequency.sum())
@@ -94,6 +114,10 @@ class Binomial(Family):
 
     def on_boundary(self) -> Array:
         return (self.response == 0) | (self.response == 1)
+
+    @property
+    def unbounded(self) -> bool:
+        return latent_distribution(self.link) is not None
 
     @property
     def size(self) -> float:
@@ -148,22 +172,27 @@ class LatentBinomial(Binomial):
 class LogitBinomial(Binomial):
     """Binomial with the logit link, in few passes over the data."""
 
+    canonical = True
+
     def kernel(self, eta: Array) -> Array:
         size = np.abs(eta)
-        linear = eta @ self._excess - size @ self.weights / 2
+        linear = eta @ (self.weights * (self.response - 0.5)) - size @ self.weights / 2
         np.exp(np.negative(size, out=size), out=size)
         return linear - np.log(np.add(size, 1, out=size), out=size) @ self.weights
 
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         mean = 1 / (1 + np.exp(-eta))
-        return self.weights * (self.response - mean), self.weights * mean * (1 - mean)
+        expected = self.weights * mean
+        return self.weights * self.response - expected, expected - expected * mean
+
+    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+        mean = 1 / (1 + np.exp(-eta))
+        variance = mean * (1 - mean)
+        observed = self.weights * variance
+        return observed * (2 * mean - 1), observed * (6 * variance - 1)
 
     def information(self, eta: Array) -> Array:
         return self.derivatives(eta)[1]
-
-    @cached_property
-    def _excess(self) -> Array:
-        return self.weights * (self.response - 0.5)
 
 
 class Poisson(Family):
@@ -189,12 +218,17 @@ class Poisson(Family):
 class LogPoisson(Poisson):
     """Poisson with the log link."""
 
+    canonical = True
+
     def kernel(self, eta: Array) -> Array:
         return eta @ (self.weights * self.response) - np.exp(eta) @ self.weights
 
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         expected = self.information(eta)
         return self.weights * self.response - expected, expected
+
+    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+        return (-self.information(eta),) * 2
 
     def information(self, eta: Array) -> Array:
         return self.weights * np.exp(eta)

@@ -17,6 +17,31 @@ EXACT = 1e-13
 """Residuals below this fraction of the numbers that they come from are rounding error."""
 
 
+class Whitened(NamedTuple):
+    """The entering rows of a Gaussian linear model. See `LinearLikelihood` for the fields."""
+
+    response: Array
+    design: Array
+    constant: Array
+    n: float
+    log_jacobian: float
+
+    def likelihood(
+        self, names: Sequence[str], stored: tuple[Array, Array] | None = None
+    ) -> LinearLikelihood:
+        """Solve the model with all of the columns."""
+        response, design, constant, n, log_jacobian = self
+        return LinearLikelihood(
+            response,
+            design,
+            names,
+            constant=constant,
+            n=n,
+            log_jacobian=log_jacobian,
+            stored=stored,
+        )
+
+
 class LeastSquares(NamedTuple):
     """A least-squares solution in the user's coefficients.
 

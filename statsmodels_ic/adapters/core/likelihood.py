@@ -162,6 +162,13 @@ class Likelihood:
         """What the default prior needs, or None if this model has no default prior."""
         return None
 
+    def under_g_prior(self) -> Likelihood:
+        """The same likelihood in working parameters that suit a g-prior better, if it has any.
+
+        Its coefficients need not be a linear image of the user's, as long as `params` maps them.
+        """
+        return self
+
     def params(self, points: Array) -> Array:
         """Map working `points`, shape (draws, K), to the parameters in `names`."""
         coefficients = points[:, : self.coefficients.size] @ self.coefficients.to_user.T

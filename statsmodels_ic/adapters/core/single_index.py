@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,17 @@ from .scale_families import ScaleFamily
 
 PLATEAU_MARGIN = 10.0
 """How far a plateau of the log-likelihood must lie below its peak to be left out."""
+
+
+class Part(NamedTuple):
+    """A run of rows short enough for its temporaries to stay in the processor's cache."""
+
+    family: Family
+    columns: Array
+    offset: Array
+
+    def predictor(self, coefficients: Array) -> Array:
+        return coefficients @ self.columns.T + self.offset
 
 
 class SingleIndexLikelihood(Likelihood):
@@ -58,6 +70,11 @@ class SingleIndexLikelihood(Likelihood):
         self.basis = standardise(design)
         self.coefficients = self.basis.coefficients(names)
         self._floor = -np.inf
+        self._offset_varies = bool((offset != offset[0]).any())
+        self.parts = [
+            Part(family.part(rows), self.basis.columns[rows], offset[rows])
+            for rows in blocks(len(offset), min(self.basis.rank, 32))
+        ]
 
         stored = self.basis.from_user @ params
         first = self._stored_expansion(stored, covariance)
@@ -91,32 +108,40 @@ class SingleIndexLikelihood(Likelihood):
         scale = np.exp(points[:, -1])
         return np.where(kernel > self._floor, kernel / scale + self.family.constant(scale), -np.inf)
 
-    def expand(self, point: Array) -> Expansion:
-        return self._with_scale(self._expand_kernel(point[: self.basis.rank]), point)
+    @cached_property
+    def reach(self) -> float:
+        """The most that any predictor moves for a unit move of the coefficients."""
+        norms = (np.einsum("nk,nk->n", part.columns, part.columns).max() for part in self.parts)
+        return float(np.sqrt(max(norms)))
 
-    def higher_derivatives(self, point: Array, steps: Array) -> tuple[Array, Array]:
-        """Each row's third and fourth derivative in its predictor, by differences of `steps`."""
-        moves = np.array([[-1.0], [0.0], [1.0]]) * steps
-        down, middle, up = self.family.derivatives(self.predictor(point) + moves)[1] / self.scale
-        return (down - up) / (2 * steps), (2 * middle - up - down) / steps**2
+    def expand(self, point: Array) -> Expansion:
+        if self.family.canonical and not self.separation:
+            # On large data the prior barely moves the mode, and the stored Hessian still holds.
+            move, (value, gradient, curvature) = point - self.estimate, self._peak
+            if len(point) * np.linalg.norm(move) < 1e-3 / self.reach:
+                pull = curvature @ move
+                near = Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
+                return self._with_scale(near, point)
+        return self._with_scale(self._expand_kernel(point[: self.basis.rank]), point)
 
     def null_model(self) -> NullModel:
         family, intercepts = self.family, self.coefficients.intercepts
-        if intercepts and family.on_boundary().all() and np.ptp(family.response) == 0:
+        if intercepts and self._never_varies:
             raise DegenerateFitError(
                 "The response never varies, so the null model behind the default prior does not "
                 "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
             )
         self._cut_off_plateau()
-        eta = self.predictor(self._null_estimate)
-        weights = family.information(eta)
-        if not np.isfinite(weights.sum() + family.kernel(eta)):
+        uniform = not self._offset_varies and np.ptp(family.weights) == 0
+        rows = slice(1 if uniform else None)
+        weights = family.part(rows).information(self._null_level + self.offset[rows])
+        if not (np.isfinite(weights.sum()) and weights.min() >= 0 and weights.any()):
             raise DegenerateFitError(
                 "With all slopes at zero the mean is outside its range, so the default prior does "
                 "not exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
             )
-        if np.ptp(weights) == 0:
-            information = weights.sum() * np.eye(self.basis.rank)
+        if uniform:
+            information = weights[0] * len(self.offset) * np.eye(self.basis.rank)
         else:
             information = weighted_gram(self.basis.columns, weights)
         if self.known_scale is not None:
@@ -124,15 +149,22 @@ class SingleIndexLikelihood(Likelihood):
         return NullModel.from_information(information, intercepts, family.size, self._null_scale)
 
     def _kernel(self, coefficients: Array) -> Array:
-        parts = blocks(len(coefficients), len(self.offset))
-        return np.concatenate([self.family.kernel(self.predictor(coefficients[p])) for p in parts])
+        total = np.zeros(len(coefficients))
+        for part in self.parts:
+            for draws in blocks(len(coefficients), len(part.offset)):
+                total[draws] += part.family.kernel(part.predictor(coefficients[draws]))
+        return total
 
     def _expand_kernel(self, coefficients: Array, curvature: Array | None = None) -> Expansion:
-        eta = self.predictor(coefficients)
-        score, observed = self.family.derivatives(eta)
-        if curvature is None:
-            curvature = weighted_gram(self.basis.columns, observed)
-        return Expansion(float(self.family.kernel(eta)), score @ self.basis.columns, curvature)
+        value, gradient, gram = 0.0, np.zeros(self.basis.rank), np.zeros((self.basis.rank,) * 2)
+        for part in self.parts:
+            eta = part.predictor(coefficients)
+            score, observed = part.family.derivatives(eta)
+            value += float(part.family.kernel(eta))
+            gradient += score @ part.columns
+            if curvature is None:
+                gram += (part.columns.T * observed) @ part.columns
+        return Expansion(value, gradient, gram if curvature is None else curvature)
 
     def _stored_expansion(self, stored: Array, covariance: Array | None) -> Expansion:
         """Take the curvature from the fit, unless it is singular or missing."""
@@ -184,15 +216,20 @@ class SingleIndexLikelihood(Likelihood):
         return Expansion(fit + middle, np.append(score, (up - down) / (2 * step) - fit), curvature)
 
     @cached_property
+    def _never_varies(self) -> bool:
+        """Whether every response is at the same edge of its range."""
+        return bool(np.ptp(self.family.response) == 0 and self.family.on_boundary()[0])
+
+    @cached_property
     def _null_estimate(self) -> Array:
         family, estimate = self.family, np.zeros(self.basis.rank)
         if not self.basis.has_constant:
             return estimate
         mean = family.weights @ family.response / family.weights.sum()
-        if family.on_boundary().all() and np.ptp(family.response) == 0:
+        if self._never_varies:
             mean = 0.5
         estimate[0] = family.link(np.array([mean]))[0] - self.offset.mean()
-        if np.ptp(self.offset) > 0:
+        if self._offset_varies:
 
             def expand(point: Array) -> Expansion:
                 score, observed = family.derivatives(point + self.offset)
@@ -207,6 +244,10 @@ class SingleIndexLikelihood(Likelihood):
             start = starts[np.argmax(density(starts))]
             estimate[0] = maximise(density, expand, start, tolerance=1e-13).point[0]
         return estimate
+
+    @property
+    def _null_level(self) -> float:
+        return self._null_estimate[0] if self.basis.has_constant else 0.0
 
     @cached_property
     def _null_scale(self) -> float:
