@@ -1,0 +1,5 @@
+"""Linear mixed models."""
+
+from . import adapter
+
+__all__ = ["adapter"]

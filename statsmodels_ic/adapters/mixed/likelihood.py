@@ -1,0 +1,164 @@
+"""The likelihood of a linear mixed model, and its maximum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ...numerics import LOG_2PI, Array, Expansion, finite_expansion, maximise
+from ..core.base import exact_fit, not_at_maximum
+from ..core.gaussian import LinearLikelihood, gaussian_llf
+from ..core.likelihood import Block, Likelihood, NullModel, log_scale
+from .covariance import Covariance
+from .groups import Groups
+
+UNBOUNDED = 1e12
+"""A variance ratio above this means that the residual variance is rounding error."""
+
+
+class MixedLikelihood(Likelihood):
+    """Working parameters: fixed effects, each `Covariance`, and the log of the total variance.
+
+    The total is the residual variance plus the random effects' mean variance over the rows.
+
+    Parameters
+    ----------
+    independent : LinearLikelihood
+        The same fixed effects with no random ones.
+    groups : Groups
+        Its data are the basis of `independent`, then its residuals.
+    covariances : sequence of Covariance
+    stored : ndarray
+        The fit's own ratios.
+    """
+
+    def __init__(
+        self,
+        independent: LinearLikelihood,
+        groups: Groups,
+        covariances: Sequence[Covariance],
+        stored: Array,
+    ) -> None:
+        self.independent, self.groups, self.covariances = independent, groups, covariances
+        self.coefficients, self.n = independent.coefficients, independent.n
+        self.stored_ratios = stored
+        self._diagonal = np.concatenate([covariance.diagonal for covariance in covariances])
+        edges = np.cumsum([0, *(covariance.count for covariance in covariances)])
+        self._places = list(map(slice, edges[:-1], edges[1:]))
+
+    @cached_property
+    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
+        return [*(covariance.block() for covariance in self.covariances), log_scale()]
+
+    @cached_property
+    def maximum(self) -> tuple[Array, float]:
+        """The ML ratios and the llf there."""
+        candidates = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
+        candidates += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
+        values = self._profile_of_roots(np.array(candidates))
+        climbs = [self._climb(candidates[place]) for place in sorted({0, int(values.argmax())})]
+        ratios, llf, converged = max(climbs, key=lambda climb: climb[1])
+        if not ratios.max() < UNBOUNDED:
+            raise exact_fit()
+        if not converged:
+            raise not_at_maximum()
+        return ratios, llf
+
+    @cached_property
+    def start(self) -> Array:  # type: ignore[override]
+        working = self.each(Covariance.working, self.maximum[0], 0.02)
+        ratios = self.each(Covariance.ratios, working[None])
+        gram = self._cross_products(ratios)[1][0]
+        step = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
+        log_variance = np.log((gram[-1, -1] - step @ gram[:-1, -1]) / self.n)
+        total = log_variance + self._log_inflation(ratios)
+        return np.concatenate([self.independent.start[:-1] + step, working, total])
+
+    def each(self, method: Callable[..., Array], values: Array, *arguments: float) -> Array:
+        """Apply a `method` of each covariance to its share of the last axis of `values`."""
+        pairs = zip(self.covariances, self._places, strict=True)
+        parts = [method(covariance, values[..., place], *arguments) for covariance, place in pairs]
+        return np.concatenate(parts, axis=-1)
+
+    def user_ratios(self, ratios: Array, ridge: float) -> list[Array]:
+        """Each covariance as a matrix in the user's units, after adding `ridge` to its variances."""
+        pairs = zip(self.covariances, self._places, strict=True)
+        return [covariance.in_user_units(ratios[place], ridge) for covariance, place in pairs]
+
+    def profile(self, ratios: Array) -> Array:
+        """The llf at each row of `ratios`, with the fixed effects and the scale at their best."""
+        log_det, gram = self._cross_products(ratios)
+        log_rss = np.linalg.slogdet(gram)[1] - np.linalg.slogdet(gram[:, :-1, :-1])[1]
+        values = gaussian_llf(log_rss, self.n) - log_det / 2
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def loglike(self, points: Array) -> Array:
+        ratios, log_variance = self._variances(points)
+        log_det, rss = self.groups.products(ratios, self._residual(points)[:, :, None])
+        return self._value(log_det, rss[:, 0, 0], log_variance)
+
+    def expand(self, point: Array) -> Expansion:
+        """Exact in the fixed effects, and by differences in the few variance parameters."""
+        size, step, residual = self.coefficients.size, 1e-3, self._residual(point[None])[0]
+        moved = {}
+
+        def density(variances: Array) -> Array:
+            ratios, log_variance = self._variances(variances)
+            log_det, gram = self._cross_products(ratios)
+            moved["gram"] = gram * np.exp(-log_variance)[:, None, None]
+            return self._value(log_det, gram @ residual @ residual, log_variance)
+
+        count = len(point) - size
+        value, gradient, curvature = finite_expansion(density, point[size:], np.full(count, step))
+        scores = moved["gram"][:, :-1] @ residual
+        up, down = (half[:count] for half in np.split(scores[1:], 2))
+        cross = (down - up) / (2 * step)
+        curvature = np.block([[moved["gram"][0, :-1, :-1], cross.T], [cross, curvature]])
+        return Expansion(value, np.concatenate([scores[0], gradient]), curvature)
+
+    def null_model(self) -> NullModel:
+        return self.independent.null_model()
+
+    def params(self, points: Array) -> Array:
+        params = super().params(points)
+        params[:, -1] = np.exp(self._variances(points)[1])  # statsmodels' scale is the residual one
+        return params
+
+    def _variances(self, points: Array) -> tuple[Array, Array]:
+        """The ratios and the log residual variance, from the last columns of `points`."""
+        ratios = self.each(Covariance.ratios, points[:, -1 - len(self._diagonal) : -1])
+        return ratios, points[:, -1] - self._log_inflation(ratios)
+
+    def _log_inflation(self, ratios: Array) -> Array:
+        return np.log1p(ratios[:, self._diagonal].sum(axis=1))
+
+    def _residual(self, points: Array) -> Array:
+        """The combination of the data's columns that is the residual at each point."""
+        gap = self.independent.start[:-1] - points[:, : self.coefficients.size]
+        return np.column_stack([gap, np.ones(len(points))])
+
+    def _value(self, log_det: Array, rss: Array, log_variance: Array) -> Array:
+        values = -0.5 * (self.n * (LOG_2PI + log_variance) + log_det + rss * np.exp(-log_variance))
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def _cross_products(self, ratios: Array) -> tuple[Array, Array]:
+        identity = np.eye(self.coefficients.size + 1)
+        return self.groups.products(ratios, np.tile(identity, (len(ratios), 1, 1)))
+
+    def _profile_of_roots(self, roots: Array) -> Array:
+        return self.profile(self.each(Covariance.squared, roots))
+
+    def _climb(self, roots: Array) -> tuple[Array, float, bool]:
+        """Newton's method on Cholesky factors, where a zero variance is an ordinary point."""
+
+        def density(points: Array) -> Array:
+            return self._profile_of_roots(0.1 * np.sinh(points))
+
+        def expand(point: Array) -> Expansion:
+            return finite_expansion(density, point, np.full(len(point), 1e-3))
+
+        point, peak, converged = maximise(density, expand, np.arcsinh(10 * roots), tolerance=1e-8)
+        ratios = self.each(Covariance.squared, 0.1 * np.sinh(point[None]))[0]
+        return ratios, peak.value, converged
