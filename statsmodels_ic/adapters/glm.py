@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -22,6 +23,7 @@ from .core.links import LOGISTIC, latent_distribution, link_power
 from .core.refit import Recipe, covariance_options
 from .core.sample import Sample
 from .core.single_index import SingleIndexLikelihood
+from .core.tweedie import Tweedie
 
 VARIANCE_POWERS = {
     native.Gaussian: 0,
@@ -195,7 +197,7 @@ class GLMAdapter(Adapter):
         if power in SCALE_FAMILIES:
             return SCALE_FAMILIES[int(power)](*data)
         if power is not None and 1 < power < 2:
-            return scale_families.Tweedie(*data, power)
+            return Tweedie(*data, power)
         raise self.unsupported(
             f"density of this {type(source).__name__} family",
             "Use one of statsmodels' own families; Tweedie needs var_power 0, 3 or from 1 to 2.",
@@ -282,13 +284,25 @@ class GLMAdapter(Adapter):
         return likelihood
 
     def _require_maximum(self, shortfall: float) -> None:
-        """Loose optimisers may claim convergence a little early; Newton's method does not."""
-        if shortfall <= SHORTFALL:
+        """Refuse a fit that was cut short, or whose data no longer give its estimate.
+
+        An optimiser that claimed convergence too early has had its work finished. Newton's
+        method and IRLS do that only where a scale hides the gap; otherwise the data were edited.
+        """
+        if shortfall <= SHORTFALL / 100:
             return
         report = getattr(self.results, "mle_retvals", {})
-        converged = report.get("converged", getattr(self.results, "converged", False))
-        if not converged or self._method.lower() in ("irls", "newton"):
+        if not report.get("converged", getattr(self.results, "converged", False)):
+            if shortfall > SHORTFALL:
+                raise not_at_maximum(shortfall)
+        elif self._method.lower() in ("irls", "newton") and not self._data_give_stored_scale():
             raise not_at_maximum(shortfall)
+
+    def _data_give_stored_scale(self) -> bool:
+        if self.known_scale is not None:
+            return False
+        pearson = self.family.pearson_chi2(self._design @ self.results.params + self.offset)
+        return math.isclose(pearson / self.results.df_resid, self.results.scale, rel_tol=1e-7)
 
     @property
     def _method(self) -> str:

@@ -110,6 +110,7 @@ class LinearAdapter(Adapter):
         trusted = (
             singular is not None
             and inverse_gram is not None
+            and inverse_gram.dtype == np.float64
             and len(singular) == len(params)
             and singular.min() > 1e-6 * singular.max()
         )

@@ -6,9 +6,10 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import statsmodels_ic as ic
+from statsmodels_ic.adapters.core.tweedie import Tweedie
 from statsmodels_ic.registry import adapter_for
 from tests.datasets import load
 
@@ -65,6 +66,20 @@ def test_other_links_keep_the_native_llf_and_have_an_accurate_evidence(family):
     assert fit.log_evidence == pytest.approx(
         fit.evidence(method="importance").log_evidence, abs=0.03
     )
+
+
+@pytest.mark.parametrize("power", [1.05, 1.2, 1.5, 1.8, 1.97])
+def test_the_tweedie_constant_equals_a_sum_over_jumps(power):
+    y, precision = np.array([0, 0.003, 0.4, 1.3, 7.0, 45.0]), np.linspace(0.5, 2, 6)
+    family = Tweedie(y, links.Log(), precision, np.ones(6), power)
+    jumps, positive = np.arange(1, 40_000)[:, None], y[1:]
+    for scale in (0.02, 0.7, 30.0, 1e12):
+        spread = scale / precision[1:]
+        rate = positive ** (2 - power) / (spread * (2 - power))
+        size = spread * (power - 1) * positive ** (power - 1)
+        terms = stats.gamma.logpdf(positive, jumps * (2 - power) / (power - 1), scale=size)
+        expected = special.logsumexp(terms + stats.poisson.logpmf(jumps, rate), axis=0).sum()
+        assert family.constant(np.array([scale]))[0] == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_fixed_scale_is_not_a_parameter(mtcars):
@@ -171,6 +186,23 @@ def test_a_raw_polynomial_equals_an_orthogonal_one():
     y = np.sin(x / 3) + np.random.default_rng(0).normal(0, 0.05, 60)
     orthogonal = np.polynomial.legendre.legvander((x - 15) / 10, 8)
     assert_same_model(sm.OLS(y, np.vander(x, 9)).fit(), sm.OLS(y, orthogonal).fit())
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-4, 1e9])
+@pytest.mark.parametrize("name", ["gaussian_log", "gamma", "inverse_gaussian", "tweedie"])
+def test_the_responses_unit_only_adds_its_jacobian(name, unit):
+    data = EXAMPLES[name].data()
+    plain, scaled = (EXAMPLES[name].fit(data.assign(y=data["y"] * u), ["x1"]) for u in (1, unit))
+    jacobian = np.count_nonzero(data["y"]) * np.log(unit)
+    assert ic.criteria(scaled).llf + jacobian == pytest.approx(ic.criteria(plain).llf, abs=1e-5)
+    assert scaled.log_evidence + jacobian == pytest.approx(plain.log_evidence, abs=1e-3)
+
+
+@pytest.mark.parametrize("model", [sm.OLS, sm.GLM, sm.Poisson])
+@pytest.mark.parametrize("dtype", [np.float32, np.int16])
+def test_narrow_types_give_the_same_values(mtcars, model, dtype):
+    y, x = mtcars["carb"], sm.add_constant(mtcars[["cyl", "gear"]])
+    assert_same_model(model(y.astype(dtype), x.astype(dtype)).fit(), model(y, x).fit())
 
 
 def test_overrides(mtcars):

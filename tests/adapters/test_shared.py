@@ -124,7 +124,7 @@ def test_curvature_matches_numerical_derivatives(name):
         for point, found, tolerance in cases:
             expected = finite_expansion(likelihood.loglike, point, steps / 4)
             unit = np.sqrt(np.abs(expected.curvature.diagonal())) + 1
-            assert found.value == pytest.approx(expected.value, abs=1e-4)
+            assert found.value == pytest.approx(expected.value, abs=1e-6)
             assert_allclose(found.gradient / unit, expected.gradient / unit, atol=5e-3)
             scale = np.outer(unit, unit)
             assert_allclose(found.curvature / scale, expected.curvature / scale, atol=tolerance)

@@ -135,7 +135,8 @@ class LinearLikelihood(Likelihood):
     def shortfall(self, params: Array) -> float:
         """How far the log-likelihood at the user's `params` is below `llf`, beyond rounding."""
         gap = self.design @ (params - self.solution.params[:, 0])
-        excess = max(gap @ gap - 1e-18 * np.sum(self.response**2), 0.0)
+        rounding = 1e-18 if params.dtype == np.float64 else 1e-9
+        excess = max(gap @ gap - rounding * np.sum(self.response**2), 0.0)
         return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
 
     @cached_property

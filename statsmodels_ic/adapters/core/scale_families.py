@@ -111,53 +111,6 @@ class Gamma(NumericalScaleFamily):
         return np.log(ratio) - (ratio - 1)
 
 
-class Tweedie(NumericalScaleFamily):
-    """The compound Poisson-gamma distribution, with `power` between 1 and 2."""
-
-    def __init__(
-        self, response: Array, link: Any, precision: Array, frequency: Array, power: float
-    ) -> None:
-        super().__init__(response, link, precision, frequency)
-        self.power = power
-        self._interpolant: np.polynomial.Chebyshev | None = None
-
-    def constant(self, scale: Array) -> Array:
-        """The series is costly, so many scales at once are read off an interpolant."""
-        log_scale = np.log(scale)
-        if len(scale) <= 3:
-            return self._series(log_scale)
-        if self._interpolant is None:
-            reach = min(12 * np.sqrt(2 / self.size), 2.5)
-            domain = np.median(log_scale) + np.array([-reach, reach])
-            degree = 6 if reach < 0.5 else 12
-            self._interpolant = np.polynomial.Chebyshev.interpolate(self._series, degree, domain)
-        low, high = self._interpolant.domain
-        # Past the interpolant, which spans 12 standard errors, follow its tangent.
-        edge = np.clip(log_scale, low, high)
-        return self._interpolant(edge) + self._interpolant.deriv()(edge) * (log_scale - edge)
-
-    def on_boundary(self) -> Array:
-        return self.response == 0
-
-    def _series(self, log_scales: Array) -> Array:
-        power, positive = self.power, self.response > 0
-        response, precision = self.response[positive], self.precision[positive]
-        shape = (2 - power) / (power - 1)
-        saturated = response ** (2 - power) / ((1 - power) * (2 - power))
-        totals = []
-        for scale in np.exp(log_scales):
-            spread = scale / precision
-            argument = (response / ((power - 1) * spread)) ** shape / ((2 - power) * spread)
-            rows = special.log_wright_bessel(shape, 0, argument) + saturated / spread
-            totals.append(self.frequency[positive] @ (rows - np.log(response)))
-        return np.array(totals)
-
-    def _row_kernel(self, mean: Array) -> Array:
-        one, two = 1 - self.power, 2 - self.power
-        floor = np.where(mean >= 0, np.maximum(mean, 1e-300), np.nan)
-        return (self.response * floor**one - self.response**two / two) / one - floor**two / two
-
-
 def _stirling_error(shape: Array) -> Array:
     """The log gamma function less Stirling's formula."""
     direct = special.gammaln(shape) - (shape - 0.5) * np.log(shape) + shape - LOG_2PI / 2

@@ -103,10 +103,11 @@ class SingleIndexLikelihood(Likelihood):
 
     def loglike(self, points: Array) -> Array:
         kernel = self._kernel(points[:, : self.basis.rank])
+        kernel = np.where(kernel > self._floor, kernel, -np.inf)
         if self.known_scale is not None:
             return (kernel - self._peak.value) / self.scale + self.llf
         scale = np.exp(points[:, -1])
-        return np.where(kernel > self._floor, kernel / scale + self.family.constant(scale), -np.inf)
+        return kernel / scale + self.family.constant(scale)
 
     @cached_property
     def reach(self) -> float:

@@ -1,0 +1,85 @@
+"""The error of BIC, Laplace and sampling in the log Bayes factor of two slopes against none.
+
+The true value comes from a plain integrator that shares only the log density with the package:
+Sobol' points under a Student t, refitted to its own weighted draws. Name examples to run a few.
+"""
+
+from benchmarks.harness import show  # isort: skip
+
+import sys
+
+import numpy as np
+import pandas as pd
+from scipy import special, stats
+
+import statsmodels_ic as ic
+from statsmodels_ic.bayes.g_posterior import GPosterior
+from statsmodels_ic.registry import adapter_for
+from tests.adapters.examples import EXAMPLES
+
+FAMILIES = sys.argv[1:] or ["ols", "logit", "probit", "poisson", "gamma"]
+SIZES = {20: (10, 15), 100: (10, 15), 1_000: (5, 13), 10_000: (2, 12)}  # data sets, log2 draws
+
+
+def true_log_evidence(fit, log2_draws):
+    likelihood = adapter_for(fit).likelihood().under_g_prior()
+    if not len(likelihood.start):
+        return fit.log_evidence
+    posterior = GPosterior(likelihood, ic.priors.ZellnerSiow())
+    mean, cov = posterior.find_mode(likelihood.start).moments()
+    for power in (log2_draws - 3, log2_draws - 2, log2_draws):
+        uniforms = stats.qmc.Sobol(len(mean) + 1, seed=power).random_base2(power - 1) + 2.0**-31
+        half = special.ndtri(uniforms[:, 1:]) / np.sqrt(stats.chi2.ppf(uniforms[:, :1], 4) / 4)
+        standard, root = np.vstack([half, -half]), np.linalg.cholesky(cov)
+        points = mean + standard @ root.T
+        proposal = stats.multivariate_t(np.zeros(len(mean)), df=4).logpdf(standard)
+        log_weights = posterior.log_density(points) - proposal + np.log(root.diagonal()).sum()
+        weights = special.softmax(log_weights)
+        mean, cov = weights @ points, np.atleast_2d(np.cov(points.T, aweights=weights))
+    return special.logsumexp(log_weights) - np.log(len(points))
+
+
+def errors(example, n, seed, log2_draws):
+    """None if statsmodels cannot fit the data; NaN where the evidence is refused."""
+    data = example.data(n, seed)
+    try:
+        fits = [example.fit(data, terms) for terms in (["x1", "x2"], [])]
+        bic = [-ic.criteria(fit).bic / 2 for fit in fits]
+    except ValueError:
+        return None
+    try:
+        records = [fit.evidence() for fit in fits]
+        sampled = [fit.evidence(method="importance").log_evidence for fit in fits]
+    except ic.ICError:
+        return {"Laplace": np.nan}
+    with np.errstate(all="ignore"):
+        truth = [true_log_evidence(fit, log2_draws) for fit in fits]
+    values = {"BIC": bic, "Laplace": [r.log_evidence for r in records], "sampling": sampled}
+    return {name: abs(np.subtract(pair, truth) @ [1, -1]) for name, pair in values.items()}
+
+
+def summary(table):
+    median = table[["BIC", "Laplace", "sampling"]].median()
+    worst, refused = table["Laplace"].max(), table["Laplace"].isna().sum()
+    return {
+        **median,
+        "BIC / Laplace": median.BIC / median.Laplace,
+        "worst": worst,
+        "refused": refused,
+    }
+
+
+if __name__ == "__main__":
+    results = pd.DataFrame(
+        {"family": name, "n": n, **row}
+        for name in FAMILIES
+        for n, (count, log2_draws) in SIZES.items()
+        for seed in range(count)
+        if (row := errors(EXAMPLES[name], n, 1000 + seed, log2_draws))
+    )
+    print("Median absolute errors, by n")
+    show([{"n": n, "cases": len(part), **summary(part)} for n, part in results.groupby("n")])
+    for title, rows in (("n = 20", results["n"] < 100), ("n >= 100", results["n"] >= 100)):
+        print(f"\nBy family, {title}")
+        groups = results[rows].groupby("family", sort=False)
+        show([{"family": name, **summary(part)} for name, part in groups])
