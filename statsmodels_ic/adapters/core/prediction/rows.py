@@ -1,0 +1,212 @@
+"""The rows at which a set of models is asked to predict."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ....errors import ICError
+from ....numerics import Array
+from .base import Predictor
+from .fingerprint import find_column, same_values
+from .formula_rows import as_numbers, evaluate, require_columns
+
+OPTIONS = ("offset", "exposure", "weights", "exog_infl", "exog_smooth", "exog_re")
+ANCHORS = 5
+"""How many fitted rows are used to test that a term does not depend on the other rows."""
+
+
+class NewData:
+    """New regressors, from which each model takes its own. Shared columns are built once.
+
+    Parameters
+    ----------
+    new : DataFrame, mapping, ndarray or None
+        None stands for the rows that were fitted.
+    widest : Predictor
+        The model with the most columns: an array is laid out as its design is.
+    options : mapping
+        Any of `OPTIONS`, for the models that were fitted with them.
+    namespace : mapping
+        The caller's variables and functions.
+
+    Attributes
+    ----------
+    index : Index or None
+        The rows' pandas labels.
+    inestimable : int
+        How many rows a rank-deficient model could not predict.
+    """
+
+    def __init__(
+        self, new: Any, widest: Predictor, options: Mapping[str, Any], namespace: Mapping[str, Any]
+    ) -> None:
+        if unknown := [name for name in options if name not in OPTIONS]:
+            raise ICError(f"Unknown option {unknown[0]}=. Predictions take {', '.join(OPTIONS)}.")
+        self.options = {name: value for name, value in options.items() if value is not None}
+        self.widest, self.namespace = widest, namespace
+        self.new = None if new is None else _as_table(new, widest)
+        self.index = getattr(self.new, "index", None)
+        self.size = len(widest.matrix if self.new is None else self.new)
+        if self.new is None and (labels := widest.adapter.source().labels) is not None:
+            self.index = widest.aligned(labels) if len(labels) == len(widest.model.endog) else None
+        self.inestimable = 0
+        self._columns: dict[tuple[str, float], Array] = {}
+        self._fitted: dict[str, Array] = {}
+
+    def matrix(self, predictor: Predictor) -> Array:
+        """A model's design for these rows. A row with a missing cell holds NaN."""
+        if self.new is None:
+            if len(predictor.matrix) != self.size:
+                raise ICError("The models hold different rows of the data. Pass the rows wanted.")
+            return predictor.matrix
+        keys = list(zip(predictor.design.names, predictor.prints, strict=True))
+        if not all(key in self._columns for key in keys):
+            return self._build(predictor, keys)
+        return np.array([self._columns[key] for key in keys]).reshape(len(keys), self.size).T
+
+    def shift(self, predictor: Predictor) -> Array | float:
+        """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
+        shift: Any = 0.0
+        if predictor.offset is not None:
+            offset = self.row_option("offset", predictor.row_values("offset"))
+            logged = predictor.row_values("exposure")
+            exposure = self.row_option("exposure", None if logged is None else np.exp(logged))
+            shift = (0 if offset is None else offset) + np.log(1 if exposure is None else exposure)
+        if (null := predictor.unidentified) is not None:
+            matrix = self.matrix(predictor)
+            unknown = np.abs(matrix @ null) > 1e-7 * (np.abs(matrix) @ np.abs(null))
+            shift = np.where(unknown.any(axis=1), np.nan, shift)
+            self.inestimable = max(self.inestimable, int(unknown.any(axis=1).sum()))
+        return shift
+
+    def row_option(self, name: str, fitted: Array | None) -> Array | None:
+        """The option `name` for each row, for a model that was `fitted` with those values."""
+        if fitted is None or (self.new is None and name not in self.options):
+            return fitted
+        values = self._option(name, fitted)
+        if isinstance(values, str) and isinstance(self.new, pd.DataFrame):
+            require_columns([values], self.new, f"{name}=")
+            values = self.new[values]
+        values = as_numbers(values, name)
+        if values.shape not in ((), (self.size,)):
+            raise ICError(f"{name}= has shape {values.shape}, but there are {self.size} rows.")
+        if name != "offset" and (values <= 0).any():
+            raise ICError(f"{name}= must be positive.")
+        return np.broadcast_to(values, self.size)
+
+    def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
+        """A second design, from the option `name` or else from the columns with these `labels`."""
+        if self.new is None and name not in self.options:
+            return fitted
+        given = self.options.get(name, self.new)
+        varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
+        if set(varying) <= set(getattr(given, "columns", ())):
+            self._fitted.setdefault(name, fitted)
+            matrix = _by_name(given, labels, fitted, len(given) if varying else self.size)
+        else:
+            matrix = as_numbers(self._option(name, fitted), name)
+            matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+        if matrix.shape != (self.size, len(labels)):
+            raise ICError(
+                f"{name}= has shape {matrix.shape}, but needs {self.size} rows of {list(labels)}."
+            )
+        return matrix
+
+    def require_options_used(self) -> None:
+        """Raise `ICError` for an option that no model has asked for."""
+        if idle := [name for name in self.options if name not in (*self._fitted, "weights")]:
+            raise ICError(f"No model was fitted with {idle[0]}=, so it would be ignored. Drop it.")
+
+    def _option(self, name: str, fitted: Array) -> Any:
+        if name not in self.options:
+            neutral = {"offset": " (0 for none)", "exposure": " (1 for a rate)"}.get(name, "")
+            raise ICError(
+                f"A model was fitted with {name}=, so its predictions depend on it. Pass {name}= "
+                f"for the new rows{neutral}."
+            )
+        if not same_values(self._fitted.setdefault(name, fitted), fitted):
+            raise ICError(
+                f"The models were fitted with different values of {name}=, so that one cannot "
+                "serve them all. Predict from each fit, and combine the results with .weights."
+            )
+        return self.options[name]
+
+    def _build(self, predictor: Predictor, keys: list[tuple[str, float]]) -> Array:
+        design, new = predictor.design, self.new
+        if design.formula is not None and any(term.factors for term in design.terms):
+            if not isinstance(new, pd.DataFrame):
+                raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
+            source = predictor.adapter.source()
+            training = pd.DataFrame() if source.frame is None else source.frame
+            rows = source.positions[source.positions < len(training)]
+            anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
+            matrix = evaluate(predictor.model, design, anchors, new, self.namespace)
+        elif isinstance(new, pd.DataFrame) and (predictor.named or new.columns.empty):
+            matrix = _by_name(new, design.names, predictor.matrix, self.size)
+        else:
+            matrix = self._by_position(predictor)
+        self._columns.update(zip(keys, np.ascontiguousarray(matrix.T), strict=True))
+        return matrix
+
+    def _by_position(self, predictor: Predictor) -> Array:
+        values, layout = as_numbers(self.new, "new"), self.widest.design.names
+        if values.shape[1] != len(layout):
+            raise ICError(
+                f"The new data have {values.shape[1]} columns, but need those of the largest "
+                f"model, in order: {layout}."
+            )
+        places = _locate(predictor, self.widest)
+        constant = (predictor.matrix == predictor.matrix[0]).all(axis=0)
+        if any(place is None for place, flat in zip(places, constant, strict=True) if not flat):
+            raise ICError(
+                "No model holds all the columns, so an array cannot say which is which. Fit the "
+                "models from DataFrames, and pass one."
+            )
+        matrix = np.tile(predictor.matrix[0], (self.size, 1))
+        for column, place in enumerate(places):
+            matrix[:, column] = matrix[0, column] if place is None else values[:, place]
+        return matrix
+
+
+def _locate(predictor: Predictor, widest: Predictor) -> list[int | None]:
+    """For each column of one model, the column of another that has the same values."""
+    return [find_column(column, widest.matrix) for column in predictor.matrix.T]
+
+
+def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
+    """The columns of `new` with these `labels`. One that was constant may be left out."""
+    matrix = np.tile(fitted[0], (size, 1))
+    new = pd.DataFrame() if not isinstance(new, pd.DataFrame) else new.rename(columns=str)
+    for place, label in enumerate(labels):
+        if label in new.columns or np.ptp(fitted[:, place]):
+            require_columns([label], new, "one of the models")
+            matrix[:, place] = as_numbers(new[label], label)
+    return matrix
+
+
+def _as_table(new: Any, widest: Predictor) -> pd.DataFrame | Array:
+    if isinstance(new, pd.Series):  # a named column, or else one row
+        is_row = all(isinstance(label, str) for label in new.index) and not isinstance(
+            new.name, str
+        )
+        return new.to_frame().T.infer_objects() if is_row else new.to_frame()
+    if isinstance(new, pd.DataFrame):
+        return new
+    try:
+        if isinstance(new, Mapping):
+            scalars = all(np.ndim(value) == 0 for value in new.values())
+            return pd.DataFrame(dict(new), index=[0] if scalars else None)
+        if isinstance(new, list) and new and isinstance(new[0], Mapping):
+            return pd.DataFrame(new)
+        values = np.asarray(new, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ICError(f"The new data must be a DataFrame, a dict or an array: {error}.") from None
+    if values.ndim not in (1, 2):
+        raise ICError("The new data must be a table of rows. For time series, use forecast(steps).")
+    if values.ndim == 1:
+        return values[:, None] if len(widest.design.names) == 1 else values[None]
+    return values

@@ -1,0 +1,174 @@
+"""The models that an average draws on, each with its weight and its estimates."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...adapters.core.prediction import predictor_for
+from ...adapters.core.prediction.base import Moments, Predictor
+from ...bayes.evidence import posterior_moments
+from ...errors import NotComparableError, UnsupportedModelError
+from ...numerics import Array
+from ...registry import adapter_for
+from ..ranking import CoefficientSums, Ranking, ResponseTransform
+
+EVERY = 1024
+"""Up to this many searched models are all used, whatever the share."""
+FEW = 2048
+"""The most models of a search that are refitted, or on which a correction is estimated."""
+MANY = 200_000
+"""The most models of a search whose predictions are averaged one by one."""
+
+
+class Member(NamedTuple):
+    """One fitted model, or a batch of a search's models over the columns of its full design.
+
+    Attributes
+    ----------
+    held : ndarray or None
+        For a batch, the columns that each model holds.
+    """
+
+    name: Any
+    predictor: Predictor
+    log_weights: Array
+    moments: Moments
+    transform: ResponseTransform = ResponseTransform()  # noqa: RUF009
+    held: Array | None = None
+
+    @property
+    def weights(self) -> Array:
+        return np.exp(np.maximum(self.log_weights, -700.0))
+
+
+class Pool:
+    """The weighed models of a ranking. A large search gives those that hold `share`."""
+
+    def __init__(self, ranking: Ranking, share: float) -> None:
+        self.ranking, self.share = ranking, share
+
+    @cached_property
+    def full(self) -> Predictor | None:
+        """The searched fit, if its sub-models' estimates can be had without fitting them."""
+        fit = self.ranking.full_fit()
+        if fit is None or self.ranking.model_moments(self.ranking.weights().index[:1]) is None:
+            return None
+        return predictor_for(adapter_for(fit))
+
+    @cached_property
+    def sums(self) -> CoefficientSums | None:
+        """The sums of the coefficients over every model of a search, if it has them."""
+        return None if self.full is None else self.ranking.coefficient_sums()
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether there are so few models that all are taken one by one."""
+        return self.ranking.how == "given" or self.ranking.n_models <= EVERY
+
+    @cached_property
+    def widest(self) -> Predictor:
+        """The model with the most columns."""
+        if self.full is not None:
+            return self.full
+        if (fit := self.ranking.full_fit()) is not None:
+            return predictor_for(adapter_for(fit))
+        return max((member.predictor for member in self.fits), key=lambda p: len(p.design.names))
+
+    @cached_property
+    def robust(self) -> str | None:
+        """The robust covariance type of the fits, if they have one."""
+        if self.full is not None:
+            return self.full.robust
+        return next(filter(None, (member.predictor.robust for member in self.fits)), None)
+
+    @cached_property
+    def few(self) -> pd.Series:
+        """The log weights of the models that are taken one by one."""
+        if self.ranking.how != "given":
+            return self._heaviest(FEW)
+        names = self.ranking.weights().index
+        logs = pd.Series(self.ranking.log_weights(list(names)), index=names)
+        return logs[logs > -np.inf]
+
+    @cached_property
+    def many(self) -> pd.Series:
+        """The log weights of the models that are taken in batches."""
+        return self.few if self.full is None or self.is_whole else self._heaviest(MANY)
+
+    @cached_property
+    def fits(self) -> list[Member]:
+        """The `few` models as statsmodels fits, heaviest first."""
+        ranking, members = self.ranking, []
+        for name, log_weight in self.few.items():
+            predictor = predictor_for(adapter_for(ranking.fit(name)), ranking.row_order(name))
+            moments, transform = self._estimate(predictor), ranking.transform(name)
+            members.append(Member(name, predictor, np.array([log_weight]), moments, transform))
+        return members
+
+    def batches(self, log_weights: pd.Series, size: int = FEW) -> Iterator[Member]:
+        """These models of a search, with classical or posterior variances."""
+        assert self.full is not None
+        uses_t = self.full.df() < np.inf and not self.ranking.scoring.is_bayesian
+        for start in range(0, len(log_weights), size):
+            logs = log_weights.iloc[start : start + size]
+            batch = self.ranking.model_moments(logs.index)
+            assert batch is not None
+            df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(logs), np.inf)
+            moments = Moments(batch.mean, batch.cov, batch.scale, df)
+            yield Member(logs.index[0], self.full, logs.to_numpy(), moments, held=batch.held)
+
+    def require_variances(self) -> None:
+        """Raise unless every model has a covariance, and all are robust or none is."""
+        if self.full is not None:
+            return
+        for member in self.fits:
+            if self.robust and not member.predictor.robust:
+                raise NotComparableError(
+                    f"There are no averaged standard errors: {member.name!r} has classical ones, "
+                    f"but other models use cov_type={self.robust!r}. Fit all with that cov_type."
+                )
+            if member.moments.cov.size and np.isnan(member.moments.cov.diagonal(0, 1, 2)).all():
+                raise UnsupportedModelError(
+                    f"There are no averaged standard errors: {member.name!r} "
+                    f"({member.predictor.kind}) has no covariance of its estimates. The averaged "
+                    "values themselves are still available."
+                )
+
+    def _heaviest(self, limit: int) -> pd.Series:
+        return np.log(self.ranking.heaviest(1 if self.is_whole else self.share, limit))
+
+    def _estimate(self, predictor: Predictor) -> Moments:
+        scoring = self.ranking.scoring
+        if not scoring.is_bayesian:
+            return predictor.estimate(self.ranking.c_hat)
+        options = scoring.prior, scoring.method or "laplace", scoring.seed
+        moments = predictor.from_posterior(*posterior_moments(predictor.adapter, *options))
+        if predictor.robust:
+            sandwich = predictor.estimate()
+            return moments._replace(cov=sandwich.cov, df=sandwich.df)
+        return moments
+
+
+def held_share(log_weights: pd.Series) -> float:
+    """The total weight of some models, rounded to 1 if they are all."""
+    total = float(np.exp(log_weights.to_numpy()).sum())
+    return 1.0 if total > 1 - 1e-10 else total
+
+
+def outcome_order(member: Member, first: Member) -> Sequence[int] | None:
+    """For each outcome of the `first` model, its place among those of `member`."""
+    mine, theirs = member.predictor, first.predictor
+    if mine.outcomes is None and theirs.outcomes is None:
+        return None
+    order = mine.outcomes_like(theirs)
+    if order is None:
+        raise NotComparableError(
+            f"{member.name!r} and {first.name!r} do not predict the same set of categories or "
+            "series, so they cannot be averaged. Fit them with one class and one coding."
+        )
+    return order
