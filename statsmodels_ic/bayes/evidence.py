@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter, Facts
+from ..adapters.core.correlated import CorrelatedLikelihood
 from ..adapters.core.gaussian import LinearLikelihood
+from ..adapters.core.likelihood import Likelihood
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..priors import GPrior, Prior, ZellnerSiow
 from ..registry import adapter_for
-from . import laplace, linear
+from . import correlated, laplace, linear
 from .record import Evidence, Integral, Terms
 
 METHODS = ("laplace", "importance")
@@ -115,9 +117,20 @@ def _integrate(adapter: Adapter, prior: Prior, method: str, seed: int) -> Integr
         likelihood = adapter.likelihood()
         if isinstance(prior, GPrior):
             likelihood = likelihood.under_g_prior()
-        if isinstance(likelihood, LinearLikelihood):
-            if isinstance(prior, GPrior) and (method == "laplace" or likelihood.responses > 1):
-                return linear.integrate(likelihood, prior)
-            if likelihood.responses > 1:
-                raise adapter.unsupported(f"evidence under {prior}", "Use a g-prior, or none.")
-        return laplace.integrate(likelihood, prior, method, seed)
+        integral = _route(likelihood, prior, method, seed)
+    return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
+
+
+def _route(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> Integral:
+    several = isinstance(likelihood, LinearLikelihood) and likelihood.responses > 1
+    if isinstance(prior, GPrior):
+        if isinstance(likelihood, LinearLikelihood) and (method == "laplace" or several):
+            return linear.integrate(likelihood, prior)
+        if isinstance(likelihood, CorrelatedLikelihood):
+            return correlated.integrate(likelihood, prior, method, seed)
+    if several:
+        raise UnsupportedModelError(
+            f"A model of several series has no evidence under {prior}. Use the default prior, "
+            "G() or HyperG()."
+        )
+    return laplace.integrate(likelihood, prior, method, seed)

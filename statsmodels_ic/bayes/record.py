@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Facts
+from ..adapters.core.likelihood import Embedding
 from ..information import bic
 from ..numerics import Array
 from ..priors import Prior
@@ -34,6 +35,24 @@ class Integral(NamedTuple):
 
     terms: Terms
     moments: Callable[[], tuple[Array, Array]]
+
+    def embedded(self, embedding: Embedding) -> Integral:
+        """The same, with all the coefficients of a constrained fit in place of the free ones."""
+        matrix, free = embedding.matrix, embedding.matrix.shape[1]
+
+        def rows(values: Array) -> Array:
+            return np.concatenate([matrix @ values[:free], values[free:]])
+
+        shift = np.append(embedding.shift, np.zeros(len(self.terms.mode) - free))
+
+        def moments() -> tuple[Array, Array]:
+            mean, cov = self.moments()
+            return rows(mean) + shift, rows(rows(cov).T)
+
+        names = [*embedding.names, *self.terms.names[free:]]
+        return Integral(
+            self.terms._replace(mode=rows(self.terms.mode) + shift, names=names), moments
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

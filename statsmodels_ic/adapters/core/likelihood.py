@@ -87,6 +87,15 @@ class Coefficients:
 
 
 @dataclass(frozen=True)
+class Embedding:
+    """All the coefficients of a constrained fit, as ``matrix @ free + shift``."""
+
+    names: Sequence[str]
+    matrix: Array
+    shift: Array
+
+
+@dataclass(frozen=True)
 class Block:
     """A run of working parameters that are not coefficients, one for each name.
 
@@ -134,6 +143,8 @@ class Likelihood:
         The names of the separating terms, if the estimate is at infinity.
     completely_separated : bool
         Whether those terms predict every observation perfectly.
+    embedding : Embedding or None
+        For a constrained fit, whose `coefficients` are the free ones.
     """
 
     coefficients: Coefficients
@@ -143,6 +154,7 @@ class Likelihood:
     stored: Expansion | None = None
     separation: str | None = None
     completely_separated: bool = False
+    embedding: Embedding | None = None
     _steps: Array | None = None
 
     def loglike(self, points: Array) -> Array:
