@@ -9,8 +9,9 @@ import numpy as np
 
 from ...numerics import LOG_2PI, Array, Expansion, finite_expansion, maximise
 from ..core.base import exact_fit, not_at_maximum
+from ..core.correlated import CorrelatedLikelihood
 from ..core.gaussian import LinearLikelihood, gaussian_llf
-from ..core.likelihood import Block, Likelihood, NullModel, log_scale
+from ..core.likelihood import Block, NullModel, log_scale
 from .covariance import Covariance
 from .groups import Groups
 
@@ -18,7 +19,7 @@ UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
 
 
-class MixedLikelihood(Likelihood):
+class MixedLikelihood(CorrelatedLikelihood):
     """Working parameters: fixed effects, each `Covariance`, and the log of the total variance.
 
     The total is the residual variance plus the random effects' mean variance over the rows.
@@ -43,7 +44,7 @@ class MixedLikelihood(Likelihood):
     ) -> None:
         self.independent, self.groups, self.covariances = independent, groups, covariances
         self.coefficients, self.n = independent.coefficients, independent.n
-        self.stored_ratios = stored
+        self.centre, self.stored_ratios = independent.start[:-1], stored
         self._diagonal = np.concatenate([covariance.diagonal for covariance in covariances])
         edges = np.cumsum([0, *(covariance.count for covariance in covariances)])
         self._places = list(map(slice, edges[:-1], edges[1:]))
@@ -70,11 +71,11 @@ class MixedLikelihood(Likelihood):
     def start(self) -> Array:  # type: ignore[override]
         working = self.each(Covariance.working, self.maximum[0], 0.02)
         ratios = self.each(Covariance.ratios, working[None])
-        gram = self._cross_products(ratios)[1][0]
+        gram = self._products(ratios)[1][0]
         step = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
         log_variance = np.log((gram[-1, -1] - step @ gram[:-1, -1]) / self.n)
         total = log_variance + self._log_inflation(ratios)
-        return np.concatenate([self.independent.start[:-1] + step, working, total])
+        return np.concatenate([self.centre + step, working, total])
 
     def each(self, method: Callable[..., Array], values: Array, *arguments: float) -> Array:
         """Apply a `method` of each covariance to its share of the last axis of `values`."""
@@ -89,7 +90,7 @@ class MixedLikelihood(Likelihood):
 
     def profile(self, ratios: Array) -> Array:
         """The llf at each row of `ratios`, with the fixed effects and the scale at their best."""
-        log_det, gram = self._cross_products(ratios)
+        log_det, gram = self._products(ratios)
         log_rss = np.linalg.slogdet(gram)[1] - np.linalg.slogdet(gram[:, :-1, :-1])[1]
         values = gaussian_llf(log_rss, self.n) - log_det / 2
         return np.where(np.isfinite(values), values, -np.inf)
@@ -106,7 +107,7 @@ class MixedLikelihood(Likelihood):
 
         def density(variances: Array) -> Array:
             ratios, log_variance = self._variances(variances)
-            log_det, gram = self._cross_products(ratios)
+            log_det, gram = self._products(ratios)
             moved["gram"] = gram * np.exp(-log_variance)[:, None, None]
             return self._value(log_det, gram @ residual @ residual, log_variance)
 
@@ -117,6 +118,11 @@ class MixedLikelihood(Likelihood):
         cross = (down - up) / (2 * step)
         curvature = np.block([[moved["gram"][0, :-1, :-1], cross.T], [cross, curvature]])
         return Expansion(value, np.concatenate([scores[0], gradient]), curvature)
+
+    def cross_products(self, shapes: Array) -> tuple[Array, Array]:
+        ratios = self.each(Covariance.ratios, shapes)
+        (log_det, gram), inflation = self._products(ratios), self._log_inflation(ratios)
+        return log_det - self.n * inflation, gram * np.exp(inflation)[:, None, None]
 
     def null_model(self) -> NullModel:
         return self.independent.null_model()
@@ -136,14 +142,14 @@ class MixedLikelihood(Likelihood):
 
     def _residual(self, points: Array) -> Array:
         """The combination of the data's columns that is the residual at each point."""
-        gap = self.independent.start[:-1] - points[:, : self.coefficients.size]
+        gap = self.centre - points[:, : self.coefficients.size]
         return np.column_stack([gap, np.ones(len(points))])
 
     def _value(self, log_det: Array, rss: Array, log_variance: Array) -> Array:
         values = -0.5 * (self.n * (LOG_2PI + log_variance) + log_det + rss * np.exp(-log_variance))
         return np.where(np.isfinite(values), values, -np.inf)
 
-    def _cross_products(self, ratios: Array) -> tuple[Array, Array]:
+    def _products(self, ratios: Array) -> tuple[Array, Array]:
         identity = np.eye(self.coefficients.size + 1)
         return self.groups.products(ratios, np.tile(identity, (len(ratios), 1, 1)))
 
