@@ -1,0 +1,125 @@
+"""AutoReg, ARDL and UECM: least squares on lagged columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
+from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
+
+from ...numerics import Array
+from ...registry import adapts
+from ..core.gaussian import LinearLikelihood
+from .base import SeriesAdapter, take
+
+
+class LaggedAdapter(SeriesAdapter):
+    """A regression on the past, conditional on the first observations."""
+
+    _likelihood: LinearLikelihood
+
+    @property
+    def llf(self) -> float:
+        return self._likelihood.llf
+
+    @property
+    def k(self) -> float:
+        return self._likelihood.k
+
+    def likelihood(self) -> LinearLikelihood:
+        return self._likelihood
+
+
+@adapts(AutoRegResults)
+class AutoRegAdapter(LaggedAdapter):
+    """Autoregression with deterministic terms and regressors."""
+
+    models: tuple[type, ...] = (AutoReg,)  # type: ignore[misc]
+
+    @property
+    def held_back(self) -> int:
+        return int(self.model.hold_back)
+
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        model, kept = self.model, slice(self.window(rows).stop)
+        endog, exog = self.data(kept, columns)
+        deterministic = model.deterministic
+        if deterministic is not None and len(endog) < len(self.series):
+            deterministic = deterministic.apply(deterministic.index[kept])
+        options = {
+            "trend": model.trend,
+            "seasonal": model.seasonal,
+            "period": model.period,
+            "deterministic": deterministic,
+            "hold_back": int(rows[0]),
+        }
+        return self._build(endog, exog, columns, options).fit(use_t=self.results.use_t)
+
+    def _build(
+        self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]
+    ) -> Any:
+        return AutoReg(endog, self.model.ar_lags, exog=exog, **options)
+
+    @property
+    def _names(self) -> list[str]:
+        return [str(name) for name in self.model.exog_names or ()]
+
+    @cached_property
+    def _likelihood(self) -> LinearLikelihood:  # type: ignore[override]
+        return LinearLikelihood(self.series[self.held_back :], self.model._x, self._names)
+
+
+@adapts(ARDLResults)
+class ARDLAdapter(AutoRegAdapter):
+    """Autoregression with lags of the regressors, each of which is one term with all its lags."""
+
+    models: tuple[type, ...] = (ARDL,)  # type: ignore[misc]
+
+    @property
+    def regressors(self) -> Any:
+        exog, keys = self.model.data.orig_exog, list(self.model.dl_lags)
+        if not keys:
+            return None
+        if isinstance(exog, pd.DataFrame):
+            return exog[keys]
+        return np.asarray(exog).reshape(len(exog), -1)[:, keys]
+
+    def _build(
+        self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]
+    ) -> Any:
+        lags = list(self.model.dl_lags.values())
+        lags = lags if columns is None else [lags[column] for column in columns]
+        order = dict(zip(getattr(exog, "columns", range(len(lags))), lags, strict=True))
+        options["fixed"] = take(self.model.fixed, slice(len(endog)))
+        return self._with_order(endog, exog, order, options)
+
+    def _with_order(
+        self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
+    ) -> Any:
+        return ARDL(endog, self.model.ar_lags, exog, order or 0, **options)
+
+
+@adapts(UECMResults)
+class UECMAdapter(ARDLAdapter):
+    """An ARDL model written in differences. It is scored in levels, so that the two tie."""
+
+    models: tuple[type, ...] = (UECM,)  # type: ignore[misc]
+
+    @property
+    def _names(self) -> list[str]:
+        names, level = super()._names, self.model._deterministic_reg.shape[1]
+        names[level] = f"1 + {names[level]}"
+        return names
+
+    def _with_order(
+        self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
+    ) -> Any:
+        lags = max(self.model.ar_lags or [1])
+        if not order:  # UECM insists on a regressor
+            return ARDL(endog, lags, **options)
+        longest = {key: max(values) for key, values in order.items()}
+        return UECM(endog, lags, exog, longest, causal=self.model.causal, **options)

@@ -1,0 +1,202 @@
+"""What the time-series adapters share: rows in time order, refits and finished maxima."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ...errors import NotComparableError
+from ...numerics import Array, Expansion, LogDensity, maximise
+from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
+from ..core.formula import Design, column_terms
+from ..core.sample import Sample, Source
+
+
+class SeriesAdapter(Adapter):
+    """A model of one or several series. Its rows are those of the user's whole series."""
+
+    @cached_property
+    def series(self) -> Array:
+        """The whole series in levels: shape (rows,), or (rows, series) for several."""
+        values = as_floats(self.model.data.orig_endog)
+        return values[:, 0] if values.shape[1:] == (1,) else values
+
+    @property
+    def held_back(self) -> int:
+        """How many leading rows are only conditioned on."""
+        return 0
+
+    @property
+    def rows(self) -> Array:
+        """The rows that enter the likelihood."""
+        return np.arange(self.held_back, len(self.series))
+
+    @property
+    def n(self) -> float:
+        return len(self.rows)
+
+    @property
+    def regressors(self) -> Any:
+        """The exogenous regressors as the user gave them, or None."""
+        return self.model.data.orig_exog
+
+    def sample(self) -> Sample:
+        rows = self.rows
+        return Sample(self.series[rows], "density", rows, serial=True, held_back=self.held_back)
+
+    def source(self) -> Source:
+        data = self.model.data
+        dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
+        size = len(self.series) + len(dropped)
+        labels = data.orig_endog.index if _is_pandas(data.orig_endog) else None
+        return Source(np.delete(np.arange(size), dropped), size, labels, None)
+
+    def design(self) -> Design:
+        if self.regressors is None:
+            return Design(np.empty((len(self.series), 0)), [], [], None)
+        matrix = as_floats(self.regressors).reshape(len(self.series), -1)
+        if _is_pandas(self.regressors):
+            names = [str(name) for name in pd.DataFrame(self.regressors).columns]
+        else:
+            names = [f"x{column + 1}" for column in range(matrix.shape[1])]
+        return Design(matrix, names, column_terms(matrix, names), None)
+
+    def refit(
+        self,
+        rows: Array | None = None,
+        *,
+        columns: Sequence[int] | None = None,
+        formula: str | None = None,
+        namespace: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if formula is not None:
+            raise self.unsupported("refit from a formula", "Fit that model yourself, and pass it.")
+        rows = self.entering(rows)
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")  # whoever scores the refit reports what went wrong
+            try:
+                return self.refit_rows(rows, columns)
+            except ValueError as error:  # statsmodels' answer to a series that is too short
+                if type(error) is not ValueError:
+                    raise
+                raise self.cannot_cover(str(error).rstrip(".")) from error
+
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        """Fit a new model whose likelihood is of `rows`, with these `columns` of `design`."""
+        raise NotImplementedError
+
+    def entering(self, rows: Array | None) -> Array:
+        """The `rows` that a refit is asked for, checked; by default this fit's own."""
+        rows = self.rows if rows is None else np.asarray(rows)
+        if not len(rows) or not np.isin(rows, self.rows).all():
+            raise self.cannot_cover("it has no likelihood for some of them")
+        return rows
+
+    def window(self, rows: Array) -> slice:
+        """`rows` with the `held_back` before them, for a model that cannot skip a time point."""
+        if rows[-1] - rows[0] >= len(rows):
+            raise self.cannot_cover("they have gaps, and it cannot skip a time point")
+        return slice(int(rows[0]) - self.held_back, int(rows[-1]) + 1)
+
+    def data(self, rows: slice, columns: Sequence[int] | None = None) -> tuple[Any, Any]:
+        """Copies of the user's series and regressors."""
+        return take(self.model.data.orig_endog, rows), take(self.regressors, rows, columns)
+
+    def cannot_cover(self, reason: str) -> NotComparableError:
+        """The error for rows on which this model cannot be fitted."""
+        return NotComparableError(
+            f"{type(self.model).__name__} cannot be refitted on the shared rows: {reason}. Fit "
+            "every model to one unbroken stretch of the series, or leave this one out."
+        )
+
+
+class Maximum(NamedTuple):
+    """The top of a likelihood, and how far below it the stored estimate is."""
+
+    llf: float
+    params: Array
+    shortfall: float
+
+
+class IterativeAdapter(SeriesAdapter):
+    """A model whose estimate comes from an optimiser or a shortcut, and is finished here."""
+
+    def find_maximum(self) -> Maximum:
+        """Climb from the stored estimate."""
+        raise NotImplementedError
+
+    @property
+    def maximum(self) -> Maximum:
+        with np.errstate(all="ignore"):
+            return self.remember("maximum", self.find_maximum)
+
+    @property
+    def llf(self) -> float:
+        return self.maximum.llf
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        shortfall = self.maximum.shortfall
+        if shortfall <= SHORTFALL:
+            return ()
+        return (f"scored at the maximum likelihood, {shortfall:.3g} above the fit's estimate",)
+
+    @cached_property
+    def facts(self) -> Facts:
+        # Some versions keep the flag on the wrapper alone, so this verdict is not remembered.
+        facts = super().facts
+        report = getattr(self.fit, "mle_retvals", None) or {}
+        converged = report.get("converged", report.get("success", True))
+        if not converged and self.maximum.shortfall > SHORTFALL:
+            raise not_at_maximum(self.maximum.shortfall)
+        return facts
+
+    def check(self) -> None:
+        super().check()
+        self.require_variation()
+
+    def require_variation(self) -> None:
+        """Raise `DegenerateFitError` if a series never changes."""
+        if not (np.nanmax(self.series, axis=0) > np.nanmin(self.series, axis=0)).all():
+            raise exact_fit()
+
+
+def climb(
+    density: LogDensity, expand: Callable[[Array], Expansion], start: Array
+) -> tuple[Array, float]:
+    """The top of `density` above `start`, which may lie on a ridge or at infinity."""
+    if not len(start):
+        return start, float(density(start[None])[0])
+    peak = maximise(density, expand, start, tolerance=1e-6, max_steps=60)
+    if not peak.converged:
+        reached = peak.expansion.value
+        peak = maximise(density, expand, peak.point, tolerance=1e-6, max_steps=10)
+        if not peak.expansion.value - reached < SHORTFALL / 5:
+            raise not_at_maximum()
+    return peak.point, peak.expansion.value
+
+
+def take(values: Any, rows: slice, columns: Sequence[int] | None = None) -> Any:
+    """A copy of part of an array or a pandas object; None if no column is left."""
+    if values is None or (columns is not None and not len(columns)):
+        return None
+    part = values.iloc[rows] if _is_pandas(values) else np.asarray(values)[rows]
+    if columns is not None and part.ndim > 1:
+        part = getattr(part, "iloc", part)[:, list(columns)]
+    return part.copy()
+
+
+def as_floats(values: Any) -> Array:
+    """Any numeric container as floats, with NaN for what is missing."""
+    if _is_pandas(values):
+        return values.to_numpy(dtype=float, na_value=np.nan)
+    return np.asarray(values, dtype=float)
+
+
+def _is_pandas(values: Any) -> bool:
+    return isinstance(values, pd.Series | pd.DataFrame)

@@ -1,0 +1,145 @@
+"""An exponential smoothing recursion with its free parameters, and its least-squares maximum."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from ...numerics import Array
+from ..core.base import SHORTFALL, exact_fit, not_at_maximum
+from ..core.gaussian import gaussian_llf
+from .base import Maximum
+
+ALPHA, BETA, GAMMA, PHI, LEVEL, TREND, SEASONS = range(7)
+"""Places in a vector of parameters. The initial seasons run from the last place on."""
+
+
+@dataclass(frozen=True)
+class Smoother:
+    """A recursion whose one-step errors are independent and Gaussian.
+
+    Attributes
+    ----------
+    series : ndarray
+    forecast : callable
+        Maps vectors of parameters, shape (draws, places), to one-step forecasts of `series`.
+    relative : bool
+        Whether the errors are proportional to the forecasts.
+    estimate, free, ratio : ndarray
+        For each place: the stored value, whether it is estimated, and whether it is a ratio.
+    low, high : ndarray
+        Bounds.
+    capped : ndarray
+        For the four weights: whether beta must stay below alpha, and gamma below 1 - alpha.
+    margin : ndarray
+        For the four weights: the share of the range that is barred at each end.
+    """
+
+    series: Array
+    forecast: Callable[[Array], Array]
+    relative: bool
+    estimate: Array
+    free: Array
+    ratio: Array
+    low: Array
+    high: Array
+    capped: Array
+    margin: Array
+
+    @property
+    def weights(self) -> Array:
+        """The places of the free smoothing and damping weights."""
+        return np.flatnonzero(self.free[:LEVEL])
+
+    @property
+    def states(self) -> Array:
+        """The places of the free initial states."""
+        return LEVEL + np.flatnonzero(self.free[LEVEL:])
+
+    def params(self, shares: Array, states: Array) -> Array:
+        """Whole vectors, from the free states and each free weight's share of its range."""
+        params = np.tile(self.estimate, (len(shares), 1))
+        params[:, self.states] = states
+        for place, share in zip(self.weights, shares.T, strict=True):
+            low, width = self._range(place, params[:, ALPHA])
+            params[:, place] = low + share * width
+        return params
+
+    def shares(self, params: Array) -> Array:
+        """Where the free weights of one vector lie in their ranges."""
+        ranges = np.array([self._range(place, params[ALPHA]) for place in self.weights])
+        low, width = ranges.reshape(-1, 2).T
+        return np.clip((params[self.weights] - low) / np.maximum(width, 1e-300), 0, 1)
+
+    def errors(self, params: Array) -> tuple[Array, Array]:
+        """The one-step errors, and for each draw the mean log of what they were divided by."""
+        forecasts = self.forecast(params)
+        if not self.relative:
+            return self.series - forecasts, np.zeros(len(params))
+        return self.series / forecasts - 1, np.log(np.abs(forecasts)).mean(axis=1)
+
+    def maximum(self) -> Maximum:
+        """Climb from the stored estimate, by bounded least squares in unit-free parameters."""
+        n, count, states = len(self.series), len(self.weights), self.states
+        size = np.sqrt(np.mean(self.series**2))
+        stored = self._rss(self.estimate)
+        if not np.isfinite(stored):
+            raise not_at_maximum()
+        spread = max(np.sqrt(stored / n), 1e-13 * size)
+        units = np.where(self.ratio[states], spread / size, spread)
+
+        def params(points: Array) -> Array:
+            return self.params(points[:, :count], self.estimate[states] + units * points[:, count:])
+
+        def residuals(points: Array) -> Array:
+            return self._residuals(params(points)) / spread
+
+        def jacobian(point: Array) -> Array:
+            steps = np.where(point > 0.5, -1e-6, 1e-6)
+            values = residuals(np.vstack([point, point + np.diag(steps)]))
+            return np.nan_to_num((values[1:] - values[0]).T / steps)
+
+        point = np.append(self.shares(self.estimate), np.zeros(len(states)))
+        low, high = ((ends - self.estimate)[states] / units for ends in (self.low, self.high))
+        bounds = np.append(np.zeros(count), low), np.append(np.ones(count), high)
+        cost = np.inf
+        for _ in range(10 if len(point) else 0):
+            result = optimize.least_squares(
+                lambda x: residuals(x[None])[0],
+                np.clip(point, *bounds),
+                jacobian,
+                bounds,
+                method="dogbox",
+                ftol=1e-6 / n,
+                max_nfev=50,
+            )
+            gain, point, cost = n / 2 * np.log(cost / result.cost), result.x, result.cost
+            if not gain > SHORTFALL / 20 or 2 * cost < 1e-20 * n:
+                break
+        else:
+            if len(point):
+                raise not_at_maximum()
+        best = params(point[None])[0]
+        rss = self._rss(best)
+        if rss < max(1e-14 * n * self.series.var(), 1e-24 * n * size**2):
+            raise exact_fit()
+        llf = float(gaussian_llf(np.log(rss), n))
+        return Maximum(llf, best, n / 2 * float(np.log(stored / rss)))
+
+    def _range(self, place: int, alpha: Array) -> tuple[Array, Array]:
+        high = self.high[place]
+        if self.capped[place]:
+            high = np.minimum(high, alpha if place == BETA else 1 - alpha)
+        width = np.maximum(high - self.low[place], 0.0)
+        return self.low[place] + self.margin[place] * width, (1 - 2 * self.margin[place]) * width
+
+    def _residuals(self, params: Array) -> Array:
+        """Errors in the series' units, whose sum of squares gives the likelihood."""
+        errors, log_unit = self.errors(params)
+        return errors * np.exp(log_unit)[:, None]
+
+    def _rss(self, params: Array) -> float:
+        return float(np.sum(self._residuals(params[None]) ** 2))

@@ -1,0 +1,86 @@
+"""Markov switching regression and autoregression."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from statsmodels.tsa.regime_switching.markov_autoregression import (
+    MarkovAutoregression,
+    MarkovAutoregressionResults,
+)
+from statsmodels.tsa.regime_switching.markov_regression import (
+    MarkovRegression,
+    MarkovRegressionResults,
+)
+
+from ...numerics import Array
+from ...registry import adapts
+from ..core.base import exact_fit
+from ..core.likelihood import Likelihood
+from .base import IterativeAdapter, Maximum, as_floats, take
+from .transformed import TransformedLikelihood
+
+
+@adapts(MarkovRegressionResults, MarkovAutoregressionResults)
+class MarkovAdapter(IterativeAdapter):
+    """Scored at the peak that the fit found: the likelihood has several."""
+
+    models = (MarkovRegression, MarkovAutoregression)
+    evidence_support = "none"
+
+    @property
+    def held_back(self) -> int:
+        return len(self.series) - len(self.model.endog)
+
+    @property
+    def k(self) -> float:
+        return len(self.results.params)
+
+    @property
+    def regressors(self) -> Any:
+        model = self.model
+        if not model.k_exog:
+            return None
+        return take(model.data.orig_exog, slice(None), range(model.k_trend, model._k_exog))
+
+    def find_maximum(self) -> Maximum:
+        model, params = copy.deepcopy(self.model), as_floats(self.results.params)
+        free = np.ones(len(params), dtype=bool)
+        maximum = TransformedLikelihood(model, model.loglike, params, free).maximum()
+        if maximum.params[model.parameters["variance"]].min() < 1e-10 * self.series.var():
+            raise exact_fit()  # a regime has closed in on a few points
+        return maximum
+
+    def likelihood(self) -> Likelihood:
+        raise self.unsupported(
+            "evidence",
+            "Its regimes can be relabelled or left empty, so no one mode stands for the "
+            "posterior. Rank on AICc or BIC.",
+        )
+
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        old, window = self.model, self.window(rows)
+        if window.start and "t" in old.trend and old.switching_trend not in ([1, 1], [0, 0]):
+            raise self.cannot_cover("a later start would move its trend")
+        endog, exog = self.data(window, columns)
+        kept = range(old.k_exog) if columns is None else columns
+        names = ("k_regimes", "order", "trend", "switching_trend", "switching_variance")
+        options = {name: getattr(old, name) for name in names}
+        if type(old) is MarkovAutoregression:
+            options["switching_ar"] = old.switching_ar
+        model = type(old)(
+            endog,
+            exog=exog,
+            exog_tvtp=take(old.exog_tvtp, window),
+            switching_exog=[old.switching_exog[column] for column in kept],
+            **options,
+        )
+        if old._initialization == "known":
+            model.initialize_known(old._initial_probabilities)
+        if columns is not None:
+            return model.fit(maxiter=500, disp=False)
+        draft = MarkovAdapter(model.filter(self.maximum.params, cov_type="none"))
+        return model.smooth(draft.maximum.params, cov_type=self.results.cov_type)
