@@ -17,7 +17,7 @@ LAYERS = [
     {"selection"},
     {"subsets"},
     {"mixins"},
-    {"__init__", "__main__"},
+    {"__init__"},
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts}
 FILES = sorted(str(path.relative_to(ROOT)) for path in ROOT.rglob("*.py"))
@@ -41,7 +41,7 @@ def test_imports_point_down(file):
     package = ".".join([ROOT.name, *parts[:-1]])
     for name in imports(ast.parse((ROOT / file).read_text(encoding="utf-8")), package):
         top, part, *_ = [*name.split("."), ""]
-        if top == ROOT.name and part != parts[0] and parts[0] != "__main__":
+        if top == ROOT.name and part != parts[0]:
             assert LEVEL[part] < LEVEL[parts[0]], name
         if top in ("patsy", "formulaic") or (top == "statsmodels" and part != "formula"):
-            assert parts[0] in ("adapters", "registry", "mixins", "__main__"), name
+            assert parts[0] in ("adapters", "registry", "mixins"), name
