@@ -6,6 +6,10 @@ Importing the package gives every fitted result ``aicc``, ``bic_laplace``, ``log
 
 from . import priors
 from .adapters.core.base import Adapter
+from .adapters.core.function import FunctionLikelihood
+from .adapters.core.refit import Recipe
+from .adapters.core.sample import Sample
+from .adapters.generic.adapter import GenericAdapter
 from .bayes.evidence import evidence
 from .bayes.record import Evidence
 from .errors import (
@@ -26,9 +30,13 @@ __all__ = [
     "Comparison",
     "DegenerateFitError",
     "Evidence",
+    "FunctionLikelihood",
+    "GenericAdapter",
     "ICError",
     "ICWarning",
     "NotComparableError",
+    "Recipe",
+    "Sample",
     "UnknownNameError",
     "UnsupportedModelError",
     "compare",
