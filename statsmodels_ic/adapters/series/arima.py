@@ -54,7 +54,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         model = results.model
         if model.endog is None:  # `check` explains
             return True
-        diffuse = _diffuse_states(model)
+        diffuse = _settling_rows(model)
         if model.measurement_error or model.state_regression or diffuse is None:
             return False
         return not model.hamilton_representation or not (diffuse or len(model.polynomial_trend) > 1)
@@ -74,7 +74,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return arma_likelihood(self._regression, self.maximum.params[self.free])
 
     @property
-    def _entering(self) -> tuple[Array, int]:  # type: ignore[override]
+    def _entering(self) -> tuple[Array, int]:
         return self._process.rows, self._process.held_back
 
     @cached_property
@@ -86,7 +86,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
             polypow([1, -1], model._k_diff), polypow(season, model._k_seasonal_diff)
         )
         observed, burn = ~np.isnan(model.endog[:, 0]), self.results.loglikelihood_burn
-        return Process(observed, difference, _diffuse_states(model) or 0, burn)
+        return Process(observed, difference, _settling_rows(model) or 0, burn)
 
     @cached_property
     def _regression(self) -> ArmaRegression:
@@ -108,12 +108,14 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return ArmaRegression(model.endog[:, 0], mean, factors, self._process, known_scale)
 
 
-def _diffuse_states(model: Any) -> int | None:
-    """How many ARMA states start diffuse: none or all. None for any other kind of start."""
+def _settling_rows(model: Any) -> int | None:
+    """How many differences settle the ARMA states; None unless all are stationary or diffuse."""
     kinds = np.full(model.k_states, "", dtype=object)
     for part, first in start_blocks(model.ssm.initialization):
         kinds[first : first + part.k_states] = part.initialization_type.rpartition("_")[2]
     levels, arma = kinds[: model._k_states_diff], set(kinds[model._k_states_diff :])
     if (levels != "diffuse").any() or arma not in ({"stationary"}, {"diffuse"}):
         return None
-    return int(model._k_order) if arma == {"diffuse"} else 0
+    if arma == {"stationary"}:
+        return 0
+    return int(max(model._k_order - model._k_states_diff, model.k_ar + model.k_seasonal_ar))

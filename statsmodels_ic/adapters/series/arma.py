@@ -113,7 +113,7 @@ class ArmaRegression:
     def polynomials(self, coefficients: Array) -> tuple[Array, Array, Array]:
         """The whole AR and MA polynomials, and whether each row is within the support."""
         ar = ma = np.ones((len(coefficients), 1))
-        valid = (np.abs(coefficients) < 1e6).all(axis=1)
+        valid = np.abs(coefficients).sum(axis=1) < 1e6
         for factor, place in zip(self.factors, self.places, strict=True):
             if factor.is_ar and not self.process.diffuse:
                 valid &= factor.is_stable(coefficients[:, place])

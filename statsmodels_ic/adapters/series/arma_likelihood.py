@@ -82,7 +82,7 @@ class ArmaLikelihood(Likelihood):
 
     def loglike(self, points: Array) -> Array:
         regression = self.regression
-        usable = (np.abs(points) < 1e100).all(axis=1)
+        usable = np.abs(points).sum(axis=1) < 1e100
         points = np.where(usable[:, None], points, self.start)
         polynomials = regression.polynomials(self._to_user(points[:, self.shape]))
         mix = self._mix(points[:, : self.shape.start]) * self._stretch(*polynomials[:2])

@@ -97,10 +97,10 @@ class Process:
         # How each filtered value depends on each missing level.
         full = multiply(ar, self.difference[None])
         rows = missing[:, None] - self.lost + np.arange(full.shape[1])
-        gap, lag = np.nonzero((rows >= 0) & (rows < size))
-        rows = rows[gap, lag]
+        gap, lags = np.nonzero((rows >= 0) & (rows < size))
+        rows = rows[gap, lags]
         unfiltered = np.pad(self.difference, (0, ar.shape[1]))
-        weights = np.where(rows < head.shape[1], unfiltered[lag], full[:, lag])
+        weights = np.where(rows < head.shape[1], unfiltered[lags], full[:, lags])
         return _with_gaps(band, filtered, missing - self.lost, gap, rows, weights)
 
 
@@ -155,8 +155,8 @@ def _covariances(ar: Array, ma: Array) -> tuple[Array, Array, Array]:
             impulse[:, lag] -= np.sum(ar[:, reach:0:-1] * impulse[:, lag - reach : lag], axis=1)
         cross = _lagged_products(ma, impulse, max(p, q) + 1)
         system, lags = np.zeros((len(ar), p + 1, p + 1)), np.arange(p + 1)
-        for lag in np.flatnonzero(ar.any(axis=0)):
-            system[:, lags, np.abs(lags - lag)] += ar[:, lag, None]
+        for term in np.flatnonzero(ar.any(axis=0)):
+            system[:, lags, np.abs(lags - term)] += ar[:, term, None]
         usable &= np.linalg.det(system) > 0
         system[~usable] = np.eye(p + 1)
         auto = np.zeros_like(cross)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import NotComparableError
-from ...numerics import Array, Expansion, LogDensity, maximise
+from ...numerics import LOG_2PI, Array, Expansion, LogDensity, maximise
 from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
 from ..core.formula import Design, column_terms
 from ..core.sample import Sample, Source
@@ -179,6 +179,11 @@ def climb(
         if not peak.expansion.value - reached < SHORTFALL / 5:
             raise not_at_maximum()
     return peak.point, peak.expansion.value
+
+
+def standard_normal(working: Array) -> Array:
+    """The log prior of the normal scores of uniform parameters, whose tails are light."""
+    return -0.5 * np.sum(LOG_2PI + working**2, axis=1)
 
 
 def take(values: Any, rows: slice, columns: Sequence[int] | None = None) -> Any:

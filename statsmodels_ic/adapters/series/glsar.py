@@ -25,7 +25,7 @@ from .polynomial import Factor
 
 @adapts(RegressionResults)
 class GLSARAdapter(IterativeAdapter):
-    """`iterative_fit` estimates rho, and is scored at the maximum over it; `fit` takes it as known."""
+    """`iterative_fit` is scored at the maximum over rho; `fit` takes rho as known."""
 
     models = (GLSAR,)
 

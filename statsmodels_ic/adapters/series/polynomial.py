@@ -12,6 +12,7 @@ from scipy.stats import qmc
 from ...errors import DegenerateFitError
 from ...numerics import Array
 from ..core.likelihood import Block
+from .base import standard_normal
 
 STRETCH = 4.0
 """Working values of a factor with gaps are its coefficients times this."""
@@ -21,7 +22,7 @@ class Factor:
     """A lag polynomial, ``1 - sum(a B^lag)`` for AR and ``1 + sum(a B^lag)`` for MA.
 
     Where the free lags are ``s, 2s, ...`` and no other is in use, the working values are the
-    inverse tanh of the partial autocorrelations, which have a uniform prior. With gaps or fixed
+    normal scores of the partial autocorrelations, which have a uniform prior. With gaps or fixed
     terms they are the coefficients, with a prior that fades towards the same region's edge.
 
     Parameters
@@ -56,7 +57,7 @@ class Factor:
         """The user's coefficients."""
         if not self.complete:
             return working / STRETCH
-        coefficients = np.tanh(working)
+        coefficients = special.erf(working / np.sqrt(2))
         for order in range(1, self.size):  # Durbin and Levinson's recursion
             coefficients[:, :order] -= (
                 coefficients[:, order, None] * coefficients[:, order - 1 :: -1]
@@ -75,7 +76,7 @@ class Factor:
 
     def is_stable(self, coefficients: Array, limit: float = 1.0) -> Array:
         """Whether each row gives a stationary (or invertible) polynomial."""
-        return (np.abs(self.partials(coefficients)) < limit).all(axis=1)
+        return np.abs(self.partials(coefficients)).max(axis=1, initial=0) < limit
 
     def reflected(self, coefficients: Array) -> Array:
         """The same autocorrelations with no root inside the unit circle, if the lags allow."""
@@ -98,19 +99,19 @@ class Factor:
             inside = self.is_stable(path, limit)
             coefficients = path[np.argmax(inside) if inside.any() else -1]
         if self.complete:
-            return np.arctanh(self.partials(coefficients[None])[0])
+            return np.sqrt(2) * special.erfinv(self.partials(coefficients[None])[0])
         return coefficients * STRETCH
 
     def log_prior(self, working: Array) -> Array:
         """The default prior of the working values."""
         if self.complete:
-            return np.sum(np.log(2) - 2 * np.logaddexp(working, -working), axis=1)
+            return standard_normal(working)
         if not self.size:
             return np.zeros(len(working))
         return self._log_fade(working / STRETCH) - self._region[0] - self.size * np.log(STRETCH)
 
     def block(self) -> Block:
-        """This factor's place in a likelihood."""
+        """The factor's place in a likelihood."""
         return Block(self.names, self.to_user, self.log_prior)
 
     def _log_fade(self, coefficients: Array) -> Array:

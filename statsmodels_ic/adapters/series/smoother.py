@@ -81,6 +81,22 @@ class Smoother:
             return self.series - forecasts, np.zeros(len(params))
         return self.series / forecasts - 1, np.log(np.abs(forecasts)).mean(axis=1)
 
+    def with_best_states(self, shares: Array, near: Array) -> Array:
+        """Whole vectors, by one Gauss-Newton step from the states of `near`: exact if additive."""
+        states = self.states
+        vectors = self.params(shares, near[states])
+        steps = 1e-3 * self._units(np.sqrt(self._rss(near) / len(self.series)))
+        for vector in vectors if len(states) else ():
+            moved = np.tile(vector, (len(states) + 1, 1))
+            moved[1:, states] += np.diag(steps)
+            residuals = self._residuals(moved)
+            slopes = residuals[1:] - residuals[0]
+            gram = slopes @ slopes.T
+            if np.isfinite(gram).all():
+                gram += 1e-12 * np.trace(gram) * np.eye(len(states))
+                vector[states] -= steps * np.linalg.solve(gram, slopes @ residuals[0])
+        return vectors
+
     def maximum(self) -> Maximum:
         """Climb from the stored estimate, by bounded least squares in unit-free parameters."""
         n, count, states = len(self.series), len(self.weights), self.states
@@ -89,7 +105,7 @@ class Smoother:
         if not np.isfinite(stored):
             raise not_at_maximum()
         spread = max(np.sqrt(stored / n), 1e-13 * size)
-        units = np.where(self.ratio[states], spread / size, spread)
+        units = self._units(spread)
 
         def params(points: Array) -> Array:
             return self.params(points[:, :count], self.estimate[states] + units * points[:, count:])
@@ -128,6 +144,10 @@ class Smoother:
             raise exact_fit()
         llf = float(gaussian_llf(np.log(rss), n))
         return Maximum(llf, best, n / 2 * float(np.log(stored / rss)))
+
+    def _units(self, spread: float) -> Array:
+        """The change in each free state that moves a forecast by about `spread`."""
+        return np.where(self.ratio[self.states], spread / np.abs(self.series).mean(), spread)
 
     def _range(self, place: int, alpha: Array) -> tuple[Array, Array]:
         high = self.high[place]

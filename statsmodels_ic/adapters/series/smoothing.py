@@ -98,13 +98,27 @@ class ETSAdapter(SmoothingAdapter):
             options["initialization_method"] = "known"
         bounds = {name: list(ends) for name, ends in self._bounds.items()}
         model = ETSModel(endog, bounds=bounds, **options)
-        start = self.maximum.params.copy()
-        if rows[0]:
-            start[LEVEL:] = model._internal_params(np.asarray(model.start_params))[LEVEL:]
+        start = self._moved_on(self.maximum.params, int(rows[0]))
         fixed = {name: start[self._names.index(name)] for name in self.results.fixed_params}
         with model.fix_params(fixed) if fixed else nullcontext():
             best = ETSAdapter(model.smooth(model._model_params(start))).maximum.params
             return model.smooth(model._model_params(best))
+
+    def _moved_on(self, params: Array, steps: int) -> Array:
+        """`params` with the states that they lead to after some steps, the last season pinned."""
+        if not steps:
+            return params
+        model, params = self.model, params.copy()
+        states, fixed = np.empty((steps, len(params) - LEVEL)), np.zeros(len(params), np.int64)
+        model._smoothing_func(params, self.series.copy(), np.empty(steps), states, fixed, params)
+        params[LEVEL:], last = states[-1], states[-1, -1]
+        if model.seasonal == "mul":
+            params[SEASONS:] /= last
+            params[[LEVEL, TREND] if model.trend == "add" else LEVEL] *= last
+        else:
+            params[SEASONS:] -= last
+            params[LEVEL] += last
+        return params
 
     @property
     def _names(self) -> list[str]:
