@@ -1,0 +1,217 @@
+"""Negative binomial, generalised Poisson, zero-inflated, truncated and hurdle models."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from statsmodels.discrete import count_model, truncated_model
+from statsmodels.discrete import discrete_model as discrete
+from statsmodels.genmod import families
+
+from ..errors import DegenerateFitError
+from ..numerics import Array
+from ..registry import adapts
+from .core.base import require_finite
+from .core.formula import Design, column_terms
+from .core.refit import Recipe
+from .core.sample import Sample, Source
+from .glm import DiscreteAdapter
+from .multi_index.adapter import ProblemAdapter
+from .multi_index.count_problems import (
+    CountProblem,
+    HurdleProblem,
+    InflatedProblem,
+    TruncatedProblem,
+)
+from .multi_index.laws import NegativeBinomial, why_not_counts
+
+
+@adapts(discrete.CountResults)
+class GeometricAdapter(DiscreteAdapter):
+    """The geometric model, which is the negative binomial GLM with alpha fixed at 1."""
+
+    models = (discrete.NegativeBinomial,)
+
+    def recipe(self) -> Recipe:
+        return dataclasses.replace(super().recipe(), options={"loglike_method": "geometric"})
+
+    @cached_property
+    def _native_family(self) -> Any:
+        return families.NegativeBinomial(alpha=1.0)
+
+
+@adapts(
+    discrete.NegativeBinomialResults,
+    discrete.NegativeBinomialPResults,
+    discrete.GeneralizedPoissonResults,
+)
+class CountAdapter(ProblemAdapter):
+    """Counts with an estimated dispersion."""
+
+    models: ClassVar[tuple[type, ...]] = (
+        discrete.NegativeBinomial,
+        discrete.NegativeBinomialP,
+        discrete.GeneralizedPoisson,
+    )
+    measure = "probability"
+    describe = CountProblem
+    problem: CountProblem
+
+    @property
+    def quasi(self) -> str | None:
+        return why_not_counts(self.problem.response)
+
+    @property
+    def may_stop_short(self) -> bool:
+        # statsmodels' score for truncated counts assumes the default p, and so misleads it.
+        law = self.problem.law
+        default = 2 if isinstance(law, NegativeBinomial) else 1
+        return super().may_stop_short or (self.problem.limit >= 0 and law.power != default)
+
+    def pearson_chi2(self) -> float:
+        with np.errstate(all="ignore"):
+            mean, square = self.problem.moments(self.summit.point)
+        variance = np.maximum(square - mean**2, 1e-12 * square + 1e-300)
+        return float(np.sum((self.problem.response - mean) ** 2 / variance))
+
+    def options(self) -> Mapping[str, Any]:
+        if isinstance(self.model, discrete.NegativeBinomial):
+            return {"loglike_method": self.model.loglike_method}
+        return {"p": self.problem.law.power} if self.problem.dispersed else {}
+
+    def row_options(self) -> Mapping[str, Any]:
+        exposure = getattr(self.model, "exposure", None)
+        return {**super().row_options(), "exposure": None if exposure is None else np.exp(exposure)}
+
+
+@adapts(
+    count_model.ZeroInflatedPoissonResults,
+    count_model.ZeroInflatedNegativeBinomialResults,
+    count_model.ZeroInflatedGeneralizedPoissonResults,
+)
+class InflatedAdapter(CountAdapter):
+    """Zero-inflated counts. The terms are those of the count part; the inflation stays as it is."""
+
+    models = (
+        count_model.ZeroInflatedPoisson,
+        count_model.ZeroInflatedNegativeBinomialP,
+        count_model.ZeroInflatedGeneralizedPoisson,
+    )
+    describe = InflatedProblem
+
+    def check(self) -> None:
+        super().check()
+        require_finite(self.model.exog_infl, "exog_infl")
+
+    def design(self) -> Design:
+        return _renamed(super().design(), self)
+
+    def options(self) -> Mapping[str, Any]:
+        return {**super().options(), "inflation": self.model.inflation}
+
+    def row_options(self) -> Mapping[str, Any]:
+        model = self.model
+        names = [name.removeprefix("inflate_") for name in self.problem.names[: model.k_inflate]]
+        return {**super().row_options(), "exog_infl": pd.DataFrame(model.exog_infl, columns=names)}
+
+
+@adapts(truncated_model.TruncatedLFPoissonResults, truncated_model.TruncatedNegativeBinomialResults)
+class TruncatedAdapter(CountAdapter):
+    """Left-truncated counts. The model's rows include those that the truncation leaves out."""
+
+    models = (
+        truncated_model.TruncatedLFPoisson,
+        truncated_model.TruncatedLFNegativeBinomialP,
+        truncated_model.TruncatedLFGeneralizedPoisson,
+    )
+    describe = TruncatedProblem
+
+    def check(self) -> None:
+        super().check()
+        if getattr(self.model, "exposure", None) is not None:
+            raise DegenerateFitError(
+                "statsmodels takes the log of a truncated model's exposure twice, so this fit is "
+                "not at its maximum. Refit it with offset=np.log(exposure) instead."
+            )
+
+    def sample(self) -> Sample:
+        limit = self.problem.limit
+        # Zero-truncated and plain models of positive counts are likelihoods of the same data.
+        conditions = {} if limit <= 0 and self._kept.all() else {"truncation point": limit}
+        rows = None if self._kept.all() else np.flatnonzero(self._kept)
+        return Sample(self.problem.response, self.measure, rows, conditions=conditions)
+
+    def source(self) -> Source:
+        source, dropped = super().source(), getattr(self.model.data, "missing_row_idx", ())
+        size = len(self._kept) + len(dropped)
+        positions = np.delete(np.arange(size), np.asarray(dropped, dtype=int))
+        return dataclasses.replace(source, positions=positions, size=size)
+
+    def design(self) -> Design:
+        return dataclasses.replace(super().design(), matrix=np.asarray(self.model.data.exog))
+
+    def options(self) -> Mapping[str, Any]:
+        return {**super().options(), "truncation": self.model.trunc}
+
+    def row_options(self) -> Mapping[str, Any]:
+        if getattr(self.model, "offset", None) is None:
+            return {}
+        offset = np.zeros(len(self._kept))
+        offset[self._kept] = self.model.offset
+        return {"offset": offset}
+
+    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
+        places = np.cumsum(self._kept) - 1  # cluster labels cover only the kept rows
+        return super().fit_from(model, start, places[rows[self._kept[rows]]], **options)
+
+    @cached_property
+    def _kept(self) -> Array:
+        return np.asarray(self.model.data.endog) > self.model.trunc
+
+
+@adapts(truncated_model.HurdleCountResults)
+class HurdleAdapter(CountAdapter):
+    """Hurdle models, whose two parts share their regressors."""
+
+    models = (truncated_model.HurdleCountModel,)
+    describe = HurdleProblem
+
+    def design(self) -> Design:
+        return _renamed(super().design(), self)
+
+    def options(self) -> Mapping[str, Any]:
+        zero, count = self.model.model1.model_main, self.model.model2.model_main
+        return {
+            "dist": "negbin" if count.k_extra else "poisson",
+            "zerodist": "negbin" if zero.k_extra else "poisson",
+            **super().options(),
+        }
+
+    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
+        # statsmodels 0.14 would hand the same start to both parts.
+        parts = (model.model1, model.model2)
+        starts = np.split(start, [model.exog.shape[1] + model.model1.model_main.k_extra])
+        for part, own in zip(parts, starts, strict=True):
+            part.fit = partial(_fit_part, part, own)
+        try:
+            return model.fit(**options)
+        finally:
+            for part in parts:
+                del part.fit
+
+
+def _fit_part(part: Any, start: Array, **options: Any) -> Any:
+    return type(part).fit(part, **{**options, "start_params": start})
+
+
+def _renamed(design: Design, adapter: CountAdapter) -> Design:
+    """Name unlabelled columns after their own coefficients, which do not come first."""
+    if hasattr(adapter.model.data.orig_exog, "columns"):
+        return design
+    names = list(adapter.problem.coefficients.names)
+    return Design(design.matrix, names, column_terms(design.matrix, names), None)

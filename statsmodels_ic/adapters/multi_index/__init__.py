@@ -1,0 +1,1 @@
+"""Shared machinery for likelihoods with several linear predictors or extra parameters."""

@@ -1,0 +1,140 @@
+"""The adapter for models whose likelihood is described by a `Problem`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...numerics import Array
+from ..core.base import SHORTFALL, Adapter, not_at_maximum, require_finite
+from ..core.likelihood import Likelihood
+from ..core.refit import Recipe, covariance_options
+from ..glm import total_offset
+from .likelihood import ProblemLikelihood
+from .problem import Problem, Summit
+
+
+class ProblemAdapter(Adapter):
+    """Recomputes the likelihood from the data, and verifies or finishes the optimiser's work.
+
+    Attributes
+    ----------
+    describe : callable
+        Makes the `Problem` of a model, fitted or not.
+    """
+
+    describe: ClassVar[Callable[[Any], Problem]]
+
+    @property
+    def llf(self) -> float:
+        return self.summit.expansion.value
+
+    @property
+    def k(self) -> float:
+        return len(self.summit.point)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        problem, summit = self.problem, self.summit
+        causes = [extra.remark for extra, where in problem.located if summit.is_flat(where)]
+        if separation := problem.separation(summit):
+            causes.insert(0, f"separation by {separation}")
+        notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
+        if not summit.flat.size and self._shortfall(summit) > SHORTFALL:
+            notes.append(f"the optimiser stopped {self._shortfall(summit):.2g} short of this llf")
+        return (*notes, *problem.remarks(summit.point))
+
+    def check(self) -> None:
+        super().check()
+        require_finite(total_offset(self.model), "offset or exposure")
+
+    def likelihood(self) -> Likelihood:
+        return ProblemLikelihood(self.problem, self.summit)
+
+    def recipe(self) -> Recipe:
+        cls = type(self.model)
+        return Recipe(cls, cls.from_formula, self._fit, self.options(), self.row_options())
+
+    def options(self) -> Mapping[str, Any]:
+        """The model's options that do not depend on the rows."""
+        return {}
+
+    def row_options(self) -> Mapping[str, Any]:
+        """The model's options that hold a value for each row."""
+        return {"offset": getattr(self.model, "offset", None)}
+
+    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
+        """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
+        return model.fit(start_params=start, **options, **covariance_options(self.results, rows))
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The model's likelihood, whatever the estimate."""
+        self.check_once()
+        with np.errstate(all="ignore"):
+            return type(self).describe(self.model)
+
+    @cached_property
+    def summit(self) -> Summit:
+        """The verified maximum."""
+        problem, stored = self.problem, self._stored
+        if np.isnan(stored).any():
+            raise not_at_maximum()
+        with np.errstate(all="ignore"):
+            summit = problem.summit(stored)
+            if not summit.converged:
+                summit = _highest(summit, problem.summit(problem.guess))
+            problem.remarks(summit.point)
+            shortfall = self._shortfall(summit)
+        if not summit.converged:
+            raise not_at_maximum()
+        # No optimiser can converge to a maximum at infinity, and loose ones claim it early.
+        if not (shortfall <= SHORTFALL or summit.flat.size or self.may_stop_short):
+            raise not_at_maximum(shortfall)
+        return summit
+
+    @cached_property
+    def _stored(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.problem.point(np.asarray(self.results.params, dtype=float))
+
+    @cached_property
+    def _stored_value(self) -> float:
+        return float(self.problem.surface.values(self._stored[None])[0])
+
+    def _shortfall(self, summit: Summit) -> float:
+        return summit.expansion.value - self._stored_value
+
+    @property
+    def may_stop_short(self) -> bool:
+        """Whether a fit below the maximum is the best that its optimiser could do.
+
+        It is if one other than Newton's, which never stops early, reported success.
+        """
+        report = getattr(self.results, "mle_retvals", {})
+        optimiser = getattr(self.results, "mle_settings", {}).get("optimizer", "newton")
+        return optimiser != "newton" and bool(np.all(report.get("converged", False)))
+
+    def _fit(self, model: Any, rows: Array) -> Any:
+        """Find the maximum here, since statsmodels' optimisers often stop short of it."""
+        with np.errstate(all="ignore"):
+            problem = type(self).describe(model)
+            summit = problem.summit(problem.guess)
+            if problem.extras and (summit.flat.size or not summit.converged):
+                summit = _highest(summit, *map(problem.summit, self._inherited(problem)))
+            tolerance = np.inf if summit.converged else 1e-5
+            options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
+            return self.fit_from(model, problem.params(summit.point), rows, **options)
+
+    def _inherited(self, problem: Problem) -> list[Array]:
+        """The stored estimate as a start for `problem`, if that has the same parameters."""
+        params = np.asarray(self.results.params, dtype=float)
+        same = list(problem.coefficients.names) == list(self.problem.coefficients.names)
+        return [problem.point(params)] if same and np.isfinite(params).all() else []
+
+
+def _highest(*summits: Summit) -> Summit:
+    return max(summits, key=lambda summit: np.nan_to_num(summit.expansion.value, nan=-np.inf))
