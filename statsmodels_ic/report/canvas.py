@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from ..errors import ICError
@@ -32,14 +32,16 @@ def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
 
 def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float = 1.4) -> Any:
     """Axes with a labelled row at 0, 1, ... from the top. `width` leaves out the labels."""
-    labels = fold_all([one_line(name) for name in names])
+    labels = [_fold(one_line(name), place) for place, name in enumerate(names, 1)]
     if not labels:
         raise ICError("There is nothing to plot: the models have no terms but the intercept.")
     lines = max(label.count("\n") + 1 for label in labels)
     longest = max(len(line) for label in labels for line in label.split("\n"))
     height = margin + max(len(labels) * (0.1 + 0.15 * lines), 1.2)
-    ax = make_axes(ax, width + 0.08 * longest, height)
-    ax.set_yticks(range(len(labels)), labels, fontsize=9, **LITERAL)
+    given, ax = ax is not None, make_axes(ax, width + 0.08 * longest, height)
+    points = 72 * ax.bbox.height / ax.figure.dpi / len(labels)  # the user's Axes may be small
+    size = min(9, max(4, points / lines / 1.15)) if given else 9
+    ax.set_yticks(range(len(labels)), labels, fontsize=size, **LITERAL)
     ax.set_ylim(len(labels) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)
     return ax
@@ -55,12 +57,11 @@ def finish(ax: Any, title: str, xlabel: str = "", ylabel: str = "") -> Any:
     return ax
 
 
-def fold_all(names: Sequence[str]) -> list[str]:
-    """Wrap the names. If shortening makes two alike, all are numbered."""
-    labels = ["\n".join(_shorten(name, LABEL_WIDTH, LABEL_LINES)) for name in names]
-    if len(set(labels)) < len(set(names)):
-        return fold_all([f"{place}. {name}" for place, name in enumerate(names, 1)])
-    return labels
+def _fold(name: str, place: int) -> str:
+    """Wrap a name. One that must be shortened is numbered, so that no two read alike."""
+    if len(textwrap.wrap(name, LABEL_WIDTH, break_on_hyphens=False)) > LABEL_LINES:
+        name = f"{place}. {name}"
+    return "\n".join(_shorten(name, LABEL_WIDTH, LABEL_LINES))
 
 
 def _shorten(text: str, width: int, most: int) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import html
 import re
+import textwrap
 import unicodedata
 
 _LATEX = {
@@ -51,15 +52,17 @@ def to_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(text, quote=False))
 
 
-def to_latex(text: str, longest_word: int = 60) -> str:
-    """Escape `text` for LaTeX. A line may break inside a word longer than `longest_word`."""
-    words = []
-    for word in unicodedata.normalize("NFC", text).split(" "):
-        pieces = (
-            re.findall(r"[^_:.,(]{1,12}[_:.,(]*|.", word) if len(word) > longest_word else [word]
-        )
-        words.append(r"\allowbreak{}".join("".join(map(_latex_character, p)) for p in pieces))
+def to_latex(text: str) -> str:
+    """Escape `text` for LaTeX."""
+    words = map(_latex_word, unicodedata.normalize("NFC", text).split(" "))
     return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(words))  # no dashes or quotes by ligature
+
+
+def _latex_word(word: str) -> str:
+    if word == "~":  # a formula's, which LaTeX's own would set as high as an accent
+        return r"\ensuremath{\sim}"
+    pieces = textwrap.wrap(word, 10) if len(word) > 56 else [word]  # or it may not fit on a line
+    return r"\allowbreak{}".join("".join(map(_latex_character, piece)) for piece in pieces)
 
 
 def _latex_character(character: str) -> str:

@@ -80,7 +80,7 @@ def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
     ax = row_axes(ax, terms.index, width=5.6, margin=2.6)
     for bars in _pairs(ax.barh, np.arange(len(terms)), terms):
         ax.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
-    ax.axvline(0, color=GREY, linewidth=0.8)
+    ax.vlines(0, -0.5, len(terms) - 0.5, color=GREY, linewidth=0.8)
     ax.use_sticky_edges = False
     ax.margins(x=0.2)
     ax.locator_params(axis="x", nbins=6)

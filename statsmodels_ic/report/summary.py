@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from numbers import Integral
@@ -158,26 +159,34 @@ def _markdown_table(cells: Cells) -> str:
 
 def _latex_table(cells: Cells) -> Iterator[str]:
     longest, *widths = _widths(cells)
-    numbers = sum(widths) + 2 * len(widths)
-    room = max(LATEX_LINE - numbers, 16)
-    wraps = longest > 0.7 * room  # capitals are wider than digits
-    first = rf"p{{{room / LATEX_LINE:.2f}\linewidth}}" if wraps else "l"
+    room = max(LATEX_LINE - sum(widths) - 2 * len(widths), 12)
+    fitting = int(0.7 * room)  # capitals are wider than digits
+    first = rf"p{{{room / LATEX_LINE:.2f}\linewidth}}" if longest > fitting else "l"
 
-    def row(name: str, *values: str) -> str:
-        label = (r"\raggedright\hangindent=1em " if wraps else "") + to_latex(name, int(0.6 * room))
-        return " & ".join([label, *(to_latex(v).replace("-", "$-$") for v in values)]) + r" \\"
+    def row(name: str, *values: str) -> tuple[str, int]:
+        """The row, and about how many lines it takes. A long name stands above its numbers."""
+        numbers = " & ".join(map(_latex_number, values)) + r" \\"
+        if len(name) <= fitting:
+            return f"{to_latex(name)} & {numbers}", 1
+        label = rf"\raggedright\hangindent=1em {to_latex(name)}"
+        if len(name) <= 2 * fitting and max(map(len, name.split(" "))) <= fitting:
+            return f"{label} & {numbers}", 3
+        span = rf"\multicolumn{{{len(values) + 1}}}{{@{{}}p{{0.95\linewidth}}@{{}}}}{{{label}}}"
+        return rf"{span} \\ & {numbers}", 1 + math.ceil(len(name) / (0.6 * LATEX_LINE))
 
-    pages: list[Cells] = [[]]
+    pages: list[list[str]] = [[]]
     used = 0
-    for values in cells[1:]:
-        lines = math.ceil(len(values[0]) / (0.7 * room))
+    for text, lines in (row(*values) for values in cells[1:]):
         if used and used + lines > LATEX_PAGE:
             pages.append([])
             used = 0
-        pages[-1].append(values)
+        pages[-1].append(text)
         used += lines
     for page in pages:
         yield rf"\smallskip\begin{{tabular}}{{@{{}}{first}{'r' * len(widths)}@{{}}}}"
-        yield from (r"\toprule", row(*cells[0]), r"\midrule")
-        yield from (row(*values) for values in page)
+        yield from (r"\toprule", row(*cells[0])[0], r"\midrule", *page)
         yield from (r"\bottomrule", r"\end{tabular}\par")
+
+
+def _latex_number(text: str) -> str:
+    return f"${text}$" if re.fullmatch(r"-[\d.]+", text) else to_latex(text)

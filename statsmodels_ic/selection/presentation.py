@@ -111,7 +111,11 @@ def _size(comparison: Comparison, ax: Any) -> Any:
 
 def _sensitivity(comparison: Comparison, ax: Any, top: int | None = 10) -> Any:
     weights = _head(comparison.sensitivity(), top)
-    return plots.weight_grid(weights, "Model weights under each criterion and prior", ax)
+    title = "Model weights under each criterion and c-hat"
+    if comparison._ranking.c_hat is None:
+        prior = comparison._ranking.scoring.parameter_prior
+        title = f"Model weights under each criterion and prior\nbic_laplace is under {prior}"
+    return plots.weight_grid(weights, title, ax)
 
 
 KINDS: dict[str, Callable[..., Any]] = {

@@ -203,6 +203,11 @@ class Average:
                 raise ICError(f"steps must be a positive whole number, not {steps!r}.")
             if pool.full is not None or not any(member.predictor.serial for member in pool.fits):
                 raise UnsupportedModelError("No model is of a time series. Use predict(new).")
+            terms = [t for member in pool.fits for t in member.predictor.design.terms if t.factors]
+            if terms and exog is None:
+                raise ICError(f"A model uses {terms[0].name!r}: pass exog= with a row a step.")
+            if exog is not None and not terms:
+                raise ICError("No model has regressors, so exog= would be ignored. Drop it.")
             exog = pd.DataFrame(index=range(steps)) if exog is None else exog
         caller = sys._getframe(2)  # formulaic does not keep the names that a formula uses
         data = NewData(exog, pool.widest, options, ChainMap(caller.f_locals, caller.f_globals))

@@ -37,7 +37,7 @@ class Predictions:
         self.pool, self.data, self.ahead = pool, data, ahead
         self.index = None if ahead else data.index
         self.first = pool.fits[0].predictor if pool.full is None else pool.full
-        if data.new is not None:
+        if data.new is not None and not ahead:
             data.matrix(pool.widest)  # its columns serve most of the others
 
     def labelled_mean(self) -> Any:

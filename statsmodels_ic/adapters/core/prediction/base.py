@@ -11,6 +11,9 @@ import pandas as pd
 
 from ....errors import UnsupportedModelError
 from ....numerics import Array
+from ....registry import unwrap
+from ...multi_index.adapter import ProblemAdapter
+from ...penalised.base import DerivedAdapter, PenalisedAdapter
 from ..base import Adapter
 from ..basis import standardise
 from ..formula import Design, Term
@@ -124,6 +127,8 @@ class Predictor:
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
         self.adapter, self.order = adapter, order
         self.results, self.model = adapter.results, adapter.model
+        if isinstance(adapter, ProblemAdapter) and "stopped" in "".join(adapter.facts.notes):
+            self.results = unwrap(adapter.refit())  # at the maximum, where it was scored
         self.kind = type(self.results if self.model is None else self.model).__name__
 
     @property
@@ -149,6 +154,11 @@ class Predictor:
         return self.design.formula is not None or not isinstance(exog, np.ndarray | list)
 
     @cached_property
+    def formula_model(self) -> Any:
+        """The object that holds the formula of `design`."""
+        return self.model
+
+    @cached_property
     def design(self) -> Design:
         return self.adapter.design()
 
@@ -156,6 +166,11 @@ class Predictor:
     def names(self) -> list[str]:
         """The names of the parameters in `Moments`."""
         return self.design.names
+
+    @property
+    def posterior_names(self) -> list[str]:
+        """What the likelihood calls them."""
+        return self.names
 
     @cached_property
     def matrix(self) -> Array:
@@ -178,6 +193,8 @@ class Predictor:
     def unidentified(self) -> Array | None:
         """Columns that span the combinations of coefficients about which the data say nothing."""
         if self.adapter.facts.k - self.has_scale >= len(self.names) or not self.design.names:
+            return None
+        if isinstance(self.adapter, DerivedAdapter):  # a penalty or a constraint decides
             return None
         rows = self.adapter.sample().rows
         matrix = np.asarray(self.design.matrix, dtype=float)
@@ -248,21 +265,26 @@ class Predictor:
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         """Pick this model's parameters from the posterior moments of its likelihood's."""
-        if missing := [name for name in self.names if name not in mean.index]:
+        names, known = self.posterior_names, list(mean.index)
+        if known[: len(names)] == names:  # then they need not be unique
+            return self.pick(mean, cov, np.arange(len(names)))
+        if missing := [name for name in names if name not in known]:
             raise self.refuse(f"posterior average of {missing[0]!r}", "Rank on 'bic' or 'aicc'.")
-        leading = list(mean.index[: len(self.names)]) == self.names
-        places = np.arange(len(self.names)) if leading else mean.index.get_indexer(self.names)
+        return self.pick(mean, cov, np.array([known.index(name) for name in names], dtype=int))
+
+    def pick(self, mean: pd.Series, cov: pd.DataFrame, places: Array) -> Moments:
+        """The posterior moments at `places`."""
         scale = mean.iloc[-1] if self.has_scale and mean.index[-1] == "scale" else self.scale()
-        picked = cov.to_numpy()[np.ix_(places, places)]
-        return Moments(
-            mean.to_numpy()[None, places], picked[None], np.array([scale]), np.array([np.inf])
-        )
+        picked = mean.to_numpy()[None, places], cov.to_numpy()[np.ix_(places, places)][None]
+        return Moments(*picked, np.array([scale]), np.array([np.inf]))
 
     def covariance(self) -> Array | None:
         """The covariance of the estimate, or None if the fit has none."""
+        if isinstance(self.adapter, PenalisedAdapter):
+            return None
         try:
             return self.results.cov_params()
-        except (AttributeError, ValueError):  # a penalised fit, or one made with skip_hessian
+        except (AttributeError, ValueError):  # it was fitted with skip_hessian, or is singular
             return None
 
     def scale(self) -> float:
@@ -292,7 +314,7 @@ class Predictor:
         values = getattr(self.model, name, None)
         if values is None or not np.any((values := np.asarray(values, dtype=float)) != neutral):
             return None
-        return self.aligned(np.broadcast_to(values, len(self.model.endog)))
+        return self.aligned(np.broadcast_to(values, len(self.design.matrix)))
 
     def refuse(self, what: str, way_out: str) -> UnsupportedModelError:
         """The error for something that this class of model does not offer."""

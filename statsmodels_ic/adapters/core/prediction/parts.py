@@ -5,14 +5,16 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Sequence
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from ....errors import ICError
 from ....numerics import Array
-from ..formula import Design, column_terms
+from ..formula import Design, column_terms, read_design
 from .base import Group, Moments, Outlook, Predictor
 from .fingerprint import fingerprints
 from .regression import LOG, LOGIT, GLMPredictor, IndexPredictor, quadratic_forms
@@ -62,6 +64,7 @@ class InflatedPredictor(DeltaPredictor):
     models = ("ZeroInflatedPoisson", "ZeroInflatedNegativeBinomialP")
     models += ("ZeroInflatedGeneralizedPoisson",)
     link = LOG
+    adapter: Any
 
     @property
     def meaning(self) -> str:
@@ -77,6 +80,18 @@ class InflatedPredictor(DeltaPredictor):
             *(Group.single(n, last, f"dispersion ({power})") for n in self.names[last:]),
         ]
 
+    def covariance(self) -> Array | None:
+        if self.kind != "ZeroInflatedPoisson" or self.robust:
+            return super().covariance()
+        summit = getattr(self.adapter, "summit", None)
+        if summit is None or summit.flat.size:
+            return super().covariance()
+        # statsmodels leaves the cross terms of the two parts out of this model's Hessian.
+        params = self.adapter.problem.params
+        linear = np.array([params(summit.point + step) for step in np.eye(len(summit.point))])
+        linear -= params(summit.point)
+        return linear.T @ np.linalg.solve(summit.expansion.curvature, linear)
+
     def mean(self, params: Array, data: NewData) -> Array:
         first, matrix = self.model.k_inflate, data.matrix(self)
         labels = [name.removeprefix("inflate_") for name in self.names[:first]]
@@ -91,6 +106,19 @@ class TruncatedPredictor(DeltaPredictor):
 
     models = ("TruncatedLFPoisson", "TruncatedLFNegativeBinomialP", "TruncatedLFGeneralizedPoisson")
     link = LOG
+
+    def __init__(self, adapter: Any, order: Array | None = None) -> None:
+        """Keep only the rows above the truncation point, as statsmodels' model does."""
+        super().__init__(adapter, order)
+        self._kept = adapter.sample().rows
+        if self._kept is not None:
+            self.order = self._kept if order is None else order[np.isin(order, self._kept)]
+
+    def row_values(self, name: str, neutral: float = 0.0) -> Array | None:
+        values = getattr(self.model, name, None)
+        if self._kept is None or values is None:
+            return super().row_values(name, neutral)
+        return np.asarray(values, dtype=float)[np.searchsorted(self._kept, self.order)]
 
     @property
     def meaning(self) -> str:
@@ -115,6 +143,10 @@ class HurdlePredictor(TruncatedPredictor):
         zero = [*self.design.names, "alpha"][: len(self.design.names) + self.model.k_extra1]
         positive = [*self.design.names, "alpha"][: len(self.design.names) + self.model.k_extra2]
         return [*(f"zm_{name}" for name in zero), *positive]
+
+    @property
+    def posterior_names(self) -> list[str]:
+        return list(self.model.exog_names)
 
     @property
     def meaning(self) -> str:
@@ -145,6 +177,12 @@ class MultinomialPredictor(DeltaPredictor):
     @cached_property
     def names(self) -> list[str]:
         return [f"{outcome}: {name}" for outcome in self.outcomes[1:] for name in self.design.names]
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        if len(mean) != len(self.names):  # a category never occurs
+            return super().from_posterior(mean, cov)
+        places = np.arange(len(mean)).reshape(len(self.design.names), -1)
+        return self.pick(mean, cov, places.ravel(order="F"))
 
     @property
     def meaning(self) -> str:
@@ -195,21 +233,77 @@ class BetaPredictor(IndexPredictor):
         return self.model.link
 
 
+class StudentPredictor(IndexPredictor):
+    """Regression with t errors. Only the coefficients of the mean are averaged."""
+
+    models = ("TLinearModel",)
+
+    def predict(self, moments: Moments, data: NewData) -> Outlook:
+        if (self.model.fix_df or self.results.params[-2]) <= 1:
+            raise self.refuse("mean", "Its errors have at most one degree of freedom, and so none.")
+        return super().predict(moments, data)
+
+
 class SmoothPredictor(GLMPredictor):
-    """A GLM with penalised smooths. Only its linear coefficients are averaged."""
+    """A GLM with penalised smooths. Its `design` is the linear part, which alone is averaged."""
 
     models = ("GLMGam",)  # type: ignore[assignment]
-    unidentified = None  # the penalty identifies them
+
+    def covariance(self) -> Array:
+        return self.results.cov_params()
+
+    @cached_property
+    def formula_model(self) -> Any:
+        """The linear part as a model of its own. GLMGam keeps its formula under other names."""
+        model, size = self.model, self.model.k_exog_linear
+        spec = getattr(model, "model_spec_linear", getattr(model, "design_info_linear", None))
+        formula = getattr(model, "formula_linear", None)
+        return SimpleNamespace(
+            data=SimpleNamespace(model_spec=formula and spec, orig_exog=None),
+            endog=model.endog,
+            exog=model.exog[:, :size] if size else None,
+            exog_names=model.exog_names,
+            formula=formula,
+        )
 
     @cached_property
     def design(self) -> Design:
-        raise NotImplementedError
+        return read_design(self.formula_model)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.model.exog_names]
+
+    @property
+    def meaning(self) -> str:
+        return f"{super().meaning}, beside smooths of {', '.join(self._smoothed)}"
+
+    def regressors(self, data: NewData) -> Array:
+        smoother = self.model.smoother
+        fitted = self.aligned(np.asarray(smoother.x, dtype=float))
+        values = data.side_matrix("exog_smooth", self._smoothed, fitted)
+        complete = ~np.isnan(values).any(axis=1)
+        try:
+            basis = smoother.transform(np.where(complete[:, None], values, fitted[0]))
+        except NotImplementedError:
+            raise ICError("A smooth cannot be extended beyond the range that was fitted.") from None
+        return np.column_stack([data.matrix(self), np.where(complete[:, None], basis, np.nan)])
+
+    @property
+    def _smoothed(self) -> list[str]:
+        return [str(name) for name in self.model.smoother.variable_names]
 
 
 class MixedPredictor(IndexPredictor):
     """Fixed effects, and the mean over the population of groups."""
 
     models = ("MixedLM",)
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        likelihood: Any = self.adapter.likelihood()
+        mean, cov, scale = likelihood.ml_estimate()  # also of a REML fit
+        cov = cov * (c_hat or 1.0)
+        return Moments(mean[None], cov[None], np.array([scale]), np.array([np.inf]))
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
         model, results = self.model, self.results

@@ -57,8 +57,8 @@ class IndexPredictor(Predictor):
         return f"effects on the mean through the {name} link"
 
     def predict(self, moments: Moments, data: NewData) -> Outlook:
-        link, size = self.mean_link, len(self.design.names)
-        matrix = data.matrix(self)
+        link, matrix = self.mean_link, self.regressors(data)
+        size = matrix.shape[1]
         eta = moments.mean[:, :size] @ matrix.T + data.shift(self)
         identity = self.is_linear
         mean = eta if identity else link.inverse(eta)
@@ -81,6 +81,10 @@ class IndexPredictor(Predictor):
         spread: list[Array] = []
         law: Any = self.law(moments)
         return Outlook(mean, variance, self.noise(moments, data), law and cdf)
+
+    def regressors(self, data: NewData) -> Array:
+        """The columns that the leading parameters multiply."""
+        return data.matrix(self)
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
         """See `Outlook`."""

@@ -52,7 +52,9 @@ class NewData:
         self.index = getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
         if self.new is None and (labels := widest.adapter.source().labels) is not None:
-            self.index = widest.aligned(labels) if len(labels) == len(widest.model.endog) else None
+            self.index = (
+                widest.aligned(labels) if len(labels) == len(widest.design.matrix) else None
+            )
         self.inestimable = 0
         self._columns: dict[tuple[str, float], Array] = {}
         self._fitted: dict[str, Array] = {}
@@ -144,7 +146,7 @@ class NewData:
             training = pd.DataFrame() if source.frame is None else source.frame
             rows = source.positions[source.positions < len(training)]
             anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
-            matrix = evaluate(predictor.model, design, anchors, new, self.namespace)
+            matrix = evaluate(predictor.formula_model, design, anchors, new, self.namespace)
         elif isinstance(new, pd.DataFrame) and (predictor.named or new.columns.empty):
             matrix = _by_name(new, design.names, predictor.matrix, self.size)
         else:

@@ -1,1 +1,316 @@
 """Time series, which forecast."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ....numerics import Array
+from ..base import SHORTFALL
+from ..formula import Term
+from .base import Group, Moments, Outlook, Predictor
+from .regression import IndexPredictor
+from .rows import NewData
+
+PATHS = 10_000
+"""How many paths give the variance of a forecast that has no formula for it."""
+
+
+class SeriesPredictor(Predictor):
+    """A model that forecasts with its parameters taken as known, as statsmodels does.
+
+    Its `design` holds the user's regressors alone. The base class has no coefficients to average.
+    """
+
+    serial = True
+    adapter: Any
+
+    @cached_property
+    def names(self) -> list[str]:
+        names = getattr(self.model, "param_names", None)
+        return [] if names is None else [str(name) for name in names]
+
+    @cached_property
+    def named(self) -> bool:
+        return not isinstance(self.adapter.regressors, np.ndarray | list)
+
+    @property
+    def outcomes(self) -> Sequence[Hashable] | None:
+        several = np.ndim(self.model.endog) == 2 and self.model.endog.shape[1] > 1
+        return list(self.model.endog_names) if several else None
+
+    def outcomes_like(self, other: Predictor) -> list[int] | None:
+        if self.outcomes is None or other.outcomes is None or not other.serial:
+            return None
+        mine, theirs = (np.nan_to_num(p.model.endog[-10:]).T.tolist() for p in (self, other))
+        return [mine.index(series) for series in theirs] if sorted(mine) == sorted(theirs) else None
+
+    def groups(self) -> list[Group]:
+        raise self.refuse(
+            "average of coefficients",
+            "Its parameters change their meaning from model to model; use forecast(steps).",
+        )
+
+    def df(self) -> float:
+        return np.inf
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        if not self.names:
+            return Moments(np.empty((1, 0)), np.empty((1, 0, 0)), np.ones(1), np.full(1, np.inf))
+        moments, maximum = super().estimate(c_hat), getattr(self.adapter, "maximum", None)
+        if maximum is not None and maximum.shortfall > SHORTFALL:  # the fit was scored there
+            return moments._replace(mean=np.asarray(maximum.params, dtype=float)[None])
+        return moments
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        stored = pd.Series(np.ravel(self.results.params, order="F"), index=self.names)
+        fixed = stored[~stored.index.isin(mean.index)]
+        if len(fixed):
+            mean = pd.concat([mean, fixed])
+            cov = cov.reindex(index=mean.index, columns=mean.index, fill_value=0.0)
+        return super().from_posterior(mean, cov)
+
+    def predict(self, moments: Moments, data: NewData) -> Outlook:
+        raise self.refuse("prediction for given rows", "It is a time series: use forecast(steps).")
+
+    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+        exog = data.matrix(self) if self.design.names else None
+        if exog is not None and np.isnan(exog).any():
+            raise self.refuse("forecast through a missing cell of exog", "Fill it in.")
+        twin = copy.deepcopy(self.adapter.fit)  # forecasting writes to the model
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # statsmodels warned about the index at the fit
+            if self.names and not np.array_equal(
+                moments.mean[0], np.ravel(self.results.params, order="F")
+            ):
+                twin = self.at(twin, moments.mean[0])
+            mean, variance = self.ahead(twin, data.size, exog)
+        shape = (1, data.size, -1)[: 2 + (self.outcomes is not None)]
+        times, mean = getattr(mean, "index", None), np.reshape(np.asarray(mean), shape)
+        noise: Any = f"{self.kind} gives no variance for a forecast; ETSModel does"
+        if variance is not None:
+            noise = np.reshape(np.asarray(variance), shape)
+        return Outlook(mean, lambda: np.zeros_like(mean), noise, None, times)
+
+    def at(self, twin: Any, params: Array) -> Any:
+        """The results at other `params`. `twin` is a copy of the fit."""
+        return twin.model.smooth(params)
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        """The forecasts, and their variances or None."""
+        raise NotImplementedError
+
+    def regressor(self, label: str, place: int, column: int, lag: str = "") -> Group:
+        """The coefficient of one of the user's regressors."""
+        factors = frozenset(name + lag for name in self.design.terms[column].factors)
+        term = Term(label, factors, (column,))
+        return Group(term, (label,), (place,), "", self.matrix, self.prints)
+
+
+class SwitchingPredictor(SeriesPredictor):
+    """Markov switching, whose regimes have no fixed order."""
+
+    models = ("MarkovSwitching",)
+
+    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+        raise self.refuse("forecast", "statsmodels has none for it; leave it out of the set.")
+
+
+class StateSpacePredictor(SeriesPredictor):
+    """Any state-space model."""
+
+    models = ("MLEModel",)
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        forecast = twin.get_forecast(steps, exog=exog)
+        return forecast.predicted_mean, np.asarray(forecast.se_mean) ** 2
+
+
+class ARMAPredictor(StateSpacePredictor):
+    """Regression with ARIMA errors. A lag that a model lacks has the coefficient zero."""
+
+    models = ("ARIMA", "SARIMAX")  # type: ignore[assignment]
+
+    @property
+    def meaning(self) -> str:
+        if self.kind == "ARIMA":
+            return "effects on the mean through the identity link"
+        return f"parameters of {self.kind}, whose trend is inside the recursion"
+
+    def groups(self) -> list[Group]:
+        model = self.model
+        if model.state_regression:
+            return super().groups()
+        powers = list(model._spec_arima.trend_terms) if self.kind == "ARIMA" else []
+        first = len(powers) if self.kind == "ARIMA" else model._k_trend
+        groups = [
+            Group.single(f"trend.{power}", place) if power else _constant(place)
+            for place, power in enumerate(powers)
+        ]
+        for place, name in enumerate(self.names[len(powers) :], len(powers)):
+            if first <= place < first + len(self.design.names):
+                groups.append(self.regressor(name, place, place - first))
+            elif place < first or name.startswith(("ar.", "ma.")):
+                groups.append(Group.single(name, place))
+        return groups
+
+
+class ETSPredictor(SeriesPredictor):
+    """Exponential smoothing with a likelihood."""
+
+    models = ("ETSModel",)
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        if not self.model.use_pandas:  # get_prediction needs an index
+            options = self.model._get_init_kwds()
+            twin = type(self.model)(pd.Series(np.ravel(self.model.endog)), **options).smooth(
+                twin.params
+            )
+        start = len(self.model.endog)
+        errors = np.random.default_rng(0).normal(0, np.sqrt(twin.mse), (steps, PATHS))
+        options = {"simulate_repetitions": PATHS, "random_errors": errors}
+        forecast = twin.get_prediction(start, start + steps - 1, **options)
+        mean = forecast.predicted_mean
+        return mean if self.model.use_pandas else np.asarray(mean), forecast.forecast_variance
+
+
+class HoltWintersPredictor(SeriesPredictor):
+    """Exponential smoothing without one."""
+
+    models = ("ExponentialSmoothing",)
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        return twin.forecast(steps), None
+
+
+class LagPredictor(SeriesPredictor):
+    """Regression on earlier values of the response, and of regressors."""
+
+    models = ("AutoReg", "ARDL")
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [str(name) for name in self.model.exog_names]
+
+    @property
+    def meaning(self) -> str:
+        levels = self.model.seasonal and "const" not in self.names
+        season = " and a mean for each season" if levels else ""
+        return f"effects given the earlier values of the series{season}"
+
+    def groups(self) -> list[Group]:
+        if self.kind not in self.models:  # an error-correction form
+            return super().groups()
+        own, groups = f"{self.model.endog_names}.L", []
+        columns = self.design.names
+        if self.kind == "ARDL" and not self.named:
+            columns = [f"x{key}" for key in self.model.dl_lags]
+        for place, name in enumerate(self.names):
+            base, _, lag = name.rpartition(".L") if self.kind == "ARDL" else (name, "", "0")
+            if name.startswith(own):
+                term = Term(name, frozenset([name.replace(own, "own lag ")]), ())
+                groups.append(Group(term, (name,), (place,)))
+            elif base in columns:
+                groups.append(self.regressor(name, place, columns.index(base), f" at lag {lag}"))
+            else:
+                groups.append(_constant(place) if name == "const" else Group.single(name, place))
+        return groups
+
+    def at(self, twin: Any, params: Array) -> Any:
+        twin._results._params = params
+        return twin
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        if self.kind not in self.models or getattr(self.model, "_fixed_names", None):
+            raise self.refuse("averaged forecast", "Use ARDL, with every regressor in exog.")
+        if self.kind == "ARDL" and (given := self.model.data.orig_exog) is not None:
+            # It wants every column that it was given, even one that it has no lag of.
+            used = pd.DataFrame(exog, range(steps), list(self.model.dl_lags))
+            exog = used.reindex(columns=pd.DataFrame(given).columns, fill_value=0.0)
+        start = len(self.model.endog)
+        forecast = twin.get_prediction(start, start + steps - 1, exog_oos=exog)
+        return forecast.predicted_mean, np.asarray(forecast.se_mean) ** 2
+
+
+class VectorPredictor(SeriesPredictor):
+    """Vector autoregressions, equation by equation."""
+
+    models = ("VAR",)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [f"{y}: {x}" for y in self.results.names for x in self.results.exog_names]
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        return self.pick(mean, cov, np.arange(len(self.names)))
+
+    def covariance(self) -> Array:
+        order = np.arange(len(self.names)).reshape(self.results.params.shape).ravel(order="F")
+        return np.asarray(self.results.cov_params())[np.ix_(order, order)]
+
+    def groups(self) -> list[Group]:
+        return [Group.single(name, place) for place, name in enumerate(self.names)]
+
+    def at(self, twin: Any, params: Array) -> Any:
+        results = getattr(twin, "_results", twin)
+        table = params.reshape(results.params.shape, order="F")
+        fixed = len(table) - results.k_ar * results.neqs
+        results.coefs_exog = table[:fixed].T
+        results.coefs = table[fixed:].reshape(results.coefs.shape).swapaxes(1, 2)
+        return twin
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        mean = twin.forecast(self.model.endog[-max(twin.k_ar, 1) :], steps, exog)
+        return self.dated(mean, twin), twin.mse(steps).diagonal(0, 1, 2)
+
+    def dated(self, mean: Array, twin: Any) -> Any:
+        """Forecasts with the times that continue the data, if those were in pandas."""
+        if self.model.data.row_labels is None:
+            return mean
+        start = len(self.model.endog)
+        return pd.DataFrame(mean, twin.model._get_prediction_index(start, start + len(mean) - 1)[3])
+
+
+class CointegratedPredictor(VectorPredictor):
+    """Vector error-correction models."""
+
+    models = ("VECM",)
+    names: list[str] = []  # type: ignore[assignment]  # noqa: RUF012
+    groups = SeriesPredictor.groups
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        if twin.exog_coint is not None:
+            raise self.refuse("averaged forecast with exog_coint", "Forecast from each fit.")
+        mean, _, upper = twin.predict(steps, alpha=0.05, exog_fc=exog)
+        return self.dated(mean, twin), ((upper - mean) / 1.959963984540054) ** 2
+
+
+class GLSARPredictor(IndexPredictor):
+    """Regression with autoregressive errors, by feasible least squares."""
+
+    models = ("GLSAR",)
+    serial = True
+
+    def scale(self) -> float:
+        return float(self.results.scale)
+
+    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+        rho, regression = np.atleast_1d(self.model.rho), self.predict(moments, data)
+        errors = list((self.model.endog - self.model.exog @ moments.mean[0])[-len(rho) :])
+        response = [*np.zeros(len(rho) - 1), 1.0]
+        for _ in range(data.size):
+            for path in (errors, response):
+                path.append(rho @ path[: -len(rho) - 1 : -1])
+        noise = moments.scale[:, None] * np.cumsum(np.square(response[len(rho) - 1 : -1]))
+        mean = regression.mean + errors[len(rho) :]
+        return Outlook(mean, lambda: np.zeros_like(mean), noise)
+
+
+def _constant(place: int) -> Group:
+    return Group(Term("const", frozenset(), ()), ("const",), (place,))
