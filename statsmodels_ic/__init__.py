@@ -21,12 +21,15 @@ from .errors import (
     UnsupportedModelError,
 )
 from .mixins import install, register, uninstall
+from .report.summary import Summary
+from .selection.averaging import Average
 from .selection.compare import compare
 from .selection.comparison import Comparison
 from .selection.criteria import criteria
 
 __all__ = [
     "Adapter",
+    "Average",
     "Comparison",
     "DegenerateFitError",
     "Evidence",
@@ -37,6 +40,7 @@ __all__ = [
     "NotComparableError",
     "Recipe",
     "Sample",
+    "Summary",
     "UnknownNameError",
     "UnsupportedModelError",
     "compare",

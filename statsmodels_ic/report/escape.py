@@ -68,8 +68,8 @@ def _latex_word(word: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX:
         return _LATEX[character]
-    letter, *accents = unicodedata.normalize("NFD", character)
-    accented = letter.isascii() and character <= "\u017f" and _OGONEK not in accents
+    parts = unicodedata.normalize("NFD", character)
+    accented = parts[0].isascii() and character <= "\u017f" and _OGONEK not in parts
     if accented or character in _PDFLATEX_LETTERS:
         return character
     # pdfLaTeX stops at a character that it does not know; the Unicode engines take any.

@@ -6,8 +6,8 @@ import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Integral
 
+import numpy as np
 import pandas as pd
 
 from ..errors import ICError
@@ -50,7 +50,7 @@ class Summary:
         notes: Sequence[str] = (),
         digits: int = 3,
     ) -> None:
-        if not isinstance(digits, Integral) or not 0 <= digits <= 15:
+        if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
             raise ICError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
         row_notes = dict.fromkeys(note for table in tables for note in table.notes if note)
         marks = {note: f"({number})" for number, note in enumerate(row_notes, 1)}

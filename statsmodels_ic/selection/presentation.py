@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import ICError, UnknownNameError
@@ -144,7 +144,7 @@ def _known(names: Sequence[str], known: pd.Index, what: str) -> list[str]:
 
 
 def _head(rows: Any, top: int | None) -> Any:
-    if top is not None and not (isinstance(top, Integral) and top > 0):
+    if top is not None and not (isinstance(top, int | np.integer) and top > 0):
         raise ICError(f"top must be a positive whole number or None, not {top!r}.")
     return rows.iloc[:top]
 

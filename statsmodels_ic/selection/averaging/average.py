@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections import ChainMap
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -199,7 +199,7 @@ class Average:
     def _predictions(self, exog: Any, options: dict[str, Any], steps: Any = ...) -> Predictions:
         pool, ahead = self._pool, steps is not ...
         if ahead:
-            if not (isinstance(steps, Integral) and steps > 0):
+            if not (isinstance(steps, int | np.integer) and steps > 0):
                 raise ICError(f"steps must be a positive whole number, not {steps!r}.")
             if pool.full is not None or not any(member.predictor.serial for member in pool.fits):
                 raise UnsupportedModelError("No model is of a time series. Use predict(new).")

@@ -38,7 +38,7 @@ class Member(NamedTuple):
     predictor: Predictor
     log_weights: Array
     moments: Moments
-    transform: ResponseTransform = ResponseTransform()  # noqa: RUF009
+    transform: ResponseTransform = ResponseTransform()
     held: Array | None = None
 
     @property

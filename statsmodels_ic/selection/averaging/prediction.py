@@ -258,7 +258,7 @@ class Prediction:
         total = sum(weights.sum() for weights, _ in parts)
 
         def below(values: Array) -> Array:
-            return sum(np.tensordot(weights, cdf(values), 1) for weights, cdf in parts) / total
+            return np.sum([np.tensordot(w, cdf(values), 1) for w, cdf in parts], axis=0) / total
 
         counts = self._predictions.first.adapter.sample().measure == "probability"
         ends = [_solve(below, p, self.predicted_mean, counts) for p in (alpha / 2, 1 - alpha / 2)]

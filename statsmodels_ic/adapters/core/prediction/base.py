@@ -209,8 +209,8 @@ class Predictor:
     def inestimable(self) -> Array:
         """Which parameters the data do not determine."""
         unknown, null = np.zeros(len(self.names), dtype=bool), self.unidentified
-        for group in self.groups() if null is not None else ():
-            if group.matrix is self.matrix:
+        for group in self.groups():
+            if null is not None and group.matrix is self.matrix:
                 unknown[list(group.places)] = null[list(group.term.columns)].any(axis=1)
         return unknown
 
@@ -239,9 +239,10 @@ class Predictor:
         if self.design.formula is not None and group.matrix is self.matrix:
             frame = self.adapter.source().frame
             return frozenset(variables(factors, () if frame is None else frame.columns) or factors)
-        if group.matrix is not None and factors and not self.serial:
-            if np.isin(group.matrix[:, list(group.term.columns)], (-1, 0, 1)).all():
-                return frozenset(["dummies made by hand, which may all be of one factor"])
+        columns = list(group.term.columns)
+        by_hand = group.matrix is not None and np.isin(group.matrix[:, columns], (-1, 0, 1)).all()
+        if by_hand and factors and not self.serial:
+            return frozenset(["dummies, which may all be of one factor"])
         return factors
 
     def outcomes_like(self, other: Predictor) -> list[int] | None:

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from ....errors import ICError
@@ -61,8 +60,11 @@ class DeltaPredictor(Predictor):
 class InflatedPredictor(DeltaPredictor):
     """Zero-inflated counts. The inflation's parameters come first."""
 
-    models = ("ZeroInflatedPoisson", "ZeroInflatedNegativeBinomialP")
-    models += ("ZeroInflatedGeneralizedPoisson",)
+    models = (
+        "ZeroInflatedPoisson",
+        "ZeroInflatedNegativeBinomialP",
+        "ZeroInflatedGeneralizedPoisson",
+    )
     link = LOG
     adapter: Any
 
@@ -116,7 +118,7 @@ class TruncatedPredictor(DeltaPredictor):
 
     def row_values(self, name: str, neutral: float = 0.0) -> Array | None:
         values = getattr(self.model, name, None)
-        if self._kept is None or values is None:
+        if self._kept is None or self.order is None or values is None:
             return super().row_values(name, neutral)
         return np.asarray(values, dtype=float)[np.searchsorted(self._kept, self.order)]
 
@@ -178,11 +180,9 @@ class MultinomialPredictor(DeltaPredictor):
     def names(self) -> list[str]:
         return [f"{outcome}: {name}" for outcome in self.outcomes[1:] for name in self.design.names]
 
-    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
-        if len(mean) != len(self.names):  # a category never occurs
-            return super().from_posterior(mean, cov)
-        places = np.arange(len(mean)).reshape(len(self.design.names), -1)
-        return self.pick(mean, cov, places.ravel(order="F"))
+    @property
+    def posterior_names(self) -> list[str]:
+        return [f"{name}[{outcome}]" for outcome in self.outcomes[1:] for name in self.design.names]
 
     @property
     def meaning(self) -> str:
@@ -247,7 +247,7 @@ class StudentPredictor(IndexPredictor):
 class SmoothPredictor(GLMPredictor):
     """A GLM with penalised smooths. Its `design` is the linear part, which alone is averaged."""
 
-    models = ("GLMGam",)  # type: ignore[assignment]
+    models = ("GLMGam",)
 
     def covariance(self) -> Array:
         return self.results.cov_params()
@@ -282,12 +282,12 @@ class SmoothPredictor(GLMPredictor):
         smoother = self.model.smoother
         fitted = self.aligned(np.asarray(smoother.x, dtype=float))
         values = data.side_matrix("exog_smooth", self._smoothed, fitted)
-        complete = ~np.isnan(values).any(axis=1)
+        complete = ~np.isnan(values).any(axis=1, keepdims=True)
         try:
-            basis = smoother.transform(np.where(complete[:, None], values, fitted[0]))
+            basis = smoother.transform(np.where(complete, values, fitted[0]))
         except NotImplementedError:
             raise ICError("A smooth cannot be extended beyond the range that was fitted.") from None
-        return np.column_stack([data.matrix(self), np.where(complete[:, None], basis, np.nan)])
+        return np.column_stack([data.matrix(self), np.where(complete, basis, np.nan)])
 
     @property
     def _smoothed(self) -> list[str]:
@@ -328,7 +328,7 @@ class OwnPredictor(DeltaPredictor):
 
     @cached_property
     def names(self) -> list[str]:
-        params = getattr(self.adapter.fit, "params", None)
+        params: Any = getattr(self.adapter.fit, "params", None)
         if np.ndim(params) != 1:
             raise self.refuse("average", "Its results need a vector of params.")
         labels = getattr(params, "index", None)

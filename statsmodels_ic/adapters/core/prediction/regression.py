@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ from .base import Group, Moments, Outlook, Predictor
 from .rows import NewData
 
 LOG, LOGIT, IDENTITY = links.Log(), links.Logit(), links.Identity()
+NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
+MASSES = _WEIGHTS / _WEIGHTS.sum()
 Law = Callable[[Array, Array], Array]
 """The distribution function of an observation, at given values and means."""
 
@@ -69,16 +71,14 @@ class IndexPredictor(Predictor):
         def variance() -> Array:
             return index_variance() * (1.0 if identity else link.inverse_deriv(eta) ** 2)
 
-        def cdf(values: Array) -> Array:
-            if not spread:
-                spread.append(np.sqrt(index_variance()))
-            nodes, masses = np.polynomial.hermite_e.hermegauss(21)
-            means = (np.maximum(link.inverse(eta + node * spread[0]), 1e-300) for node in nodes)
-            return sum(m * law(values, mu) for m, mu in zip(masses, means, strict=True)) / sum(
-                masses
-            )
+        @cache
+        def likely_means() -> list[Array]:
+            spread = np.sqrt(index_variance())
+            return [np.maximum(link.inverse(eta + node * spread), 1e-300) for node in NODES]
 
-        spread: list[Array] = []
+        def cdf(values: Array) -> Array:
+            return np.tensordot(MASSES, [law(values, likely) for likely in likely_means()], 1)
+
         law: Any = self.law(moments)
         return Outlook(mean, variance, self.noise(moments, data), law and cdf)
 

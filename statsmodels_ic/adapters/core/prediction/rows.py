@@ -104,7 +104,7 @@ class NewData:
         """A second design, from the option `name` or else from the columns with these `labels`."""
         if self.new is None and name not in self.options:
             return fitted
-        given = self.options.get(name, self.new)
+        given: Any = self.options.get(name, self.new)
         varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
         if set(varying) <= set(getattr(given, "columns", ())):
             self._fitted.setdefault(name, fitted)

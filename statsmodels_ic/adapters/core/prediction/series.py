@@ -281,7 +281,7 @@ class CointegratedPredictor(VectorPredictor):
     """Vector error-correction models."""
 
     models = ("VECM",)
-    names: list[str] = []  # type: ignore[assignment]  # noqa: RUF012
+    names: list[str] = []  # noqa: RUF012
     groups = SeriesPredictor.groups
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
