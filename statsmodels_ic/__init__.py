@@ -26,6 +26,7 @@ from .selection.averaging import Average
 from .selection.compare import compare
 from .selection.comparison import Comparison
 from .selection.criteria import criteria
+from .subsets.search import search
 
 __all__ = [
     "Adapter",
@@ -49,6 +50,7 @@ __all__ = [
     "install",
     "priors",
     "register",
+    "search",
     "uninstall",
 ]
 

@@ -1,0 +1,1 @@
+"""The space of a fit's sub-models, and the engines that score it."""

@@ -1,0 +1,133 @@
+"""One search: the fit with its engines, the rule in force, and the workers."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
+
+from ..adapters.core.base import Adapter
+from ..adapters.glm import DiscreteAdapter, GLMAdapter
+from ..adapters.linear import LinearAdapter
+from ..errors import ICError
+from ..priors import GPrior
+from ..registry import adapter_for
+from ..selection.scoring import Scoring
+from .columns import find_coding
+from .engine import Engine, Rule
+from .glm import GLMEngine
+from .linear import LinearEngine
+from .refits import RefitEngine
+from .space import Space
+from .vocabulary import Vocabulary
+
+Result = TypeVar("Result")
+
+FAST_ADAPTERS = (LinearAdapter, GLMAdapter, DiscreteAdapter)
+QUIET_SECONDS = 3.0
+"""A run shows its progress once it has taken this long."""
+
+
+class Problem:
+    """A fit and its space of sub-models. The engines are rebuilt after unpickling."""
+
+    def __init__(self, adapter: Adapter, keep: Any, exclude: Any, max_terms: int | None) -> None:
+        self.fit, self.adapter, self.design = adapter.fit, adapter, adapter.design()
+        response = getattr(adapter.model, "endog_names", None)
+        self.vocabulary = Vocabulary(
+            self.design, response if isinstance(response, str) else "y", keep
+        )
+        # statsmodels cannot fit a regression with no columns.
+        self.space = self.vocabulary.space(exclude, max_terms, not self._is_fast)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("fit", "vocabulary", "space")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.adapter = adapter_for(self.fit)
+        self.design = self.adapter.design()
+
+    def engine(self, scoring: Scoring) -> Engine:
+        """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
+        known = isinstance(scoring.parameter_prior, GPrior) and scoring.method != "importance"
+        return (self._fast if known or not scoring.is_bayesian else None) or self._refits
+
+    @property
+    def quasi(self) -> str | None:
+        return self.adapter.quasi
+
+    @property
+    def _is_fast(self) -> bool:
+        return type(self.adapter) in FAST_ADAPTERS
+
+    @cached_property
+    def _fast(self) -> Engine | None:
+        adapter = self.adapter
+        if not self._is_fast or not (coding := find_coding(adapter, self.design, self.vocabulary)):
+            return None
+        assert isinstance(adapter, LinearAdapter | GLMAdapter)
+        if (data := adapter.whitened()) is not None:
+            return LinearEngine(data, coding, self.vocabulary)
+        assert isinstance(adapter, GLMAdapter)
+        return GLMEngine(adapter, self.design.matrix, coding, self.vocabulary)
+
+    @cached_property
+    def _refits(self) -> Engine:
+        if not self.adapter.refittable:
+            raise ICError(
+                f"A search must refit sub-models, and this {type(self.adapter.model).__name__} fit "
+                "does not record how it was made. Fit the models yourself, and use compare."
+            )
+        return RefitEngine(self.fit, self.vocabulary, (self._fast or self.adapter).n)
+
+
+@dataclass(frozen=True)
+class Effort:
+    """The options of `search` that say how the work is done."""
+
+    top: int
+    how: str
+    draws: int | None
+    n_jobs: int | None
+    progress: bool
+
+
+@dataclass(frozen=True)
+class Job:
+    """A problem under one rule."""
+
+    problem: Problem
+    rule: Rule
+    effort: Effort
+
+    @property
+    def engine(self) -> Engine:
+        return self.problem.engine(self.rule.scoring)
+
+    @property
+    def space(self) -> Space:
+        return self.problem.space
+
+    @property
+    def top(self) -> int:
+        return self.effort.top
+
+    def run(self, work: Callable[[Any], Result], tasks: Sequence[Any]) -> Iterator[Result]:
+        """The results in the order of the tasks, which never depend on the number of workers."""
+        results: Iterator[Result] = map(work, tasks)
+        if len(tasks) > 1 and self.effort.n_jobs != 1:
+            from joblib import Parallel, delayed
+
+            workers = Parallel(self.effort.n_jobs, return_as="generator", batch_size=1)
+            results = workers(map(delayed(work), tasks))
+        start = time.monotonic()
+        for done, result in enumerate(results, 1):
+            yield result
+            late = time.monotonic() - start > QUIET_SECONDS
+            if late and self.effort.progress and done < len(tasks):
+                from tqdm.auto import tqdm
+
+                yield from tqdm(results, "search", len(tasks), False, initial=done, unit="block")

@@ -1,0 +1,81 @@
+"""The engine for any supported class: one statsmodels fit for each model."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ..adapters.core.base import Adapter
+from ..bayes.evidence import evidence_terms
+from ..errors import DegenerateFitError, ICError
+from ..numerics import Array
+from ..registry import adapter_for
+from ..selection.scoring import Scoring
+from .engine import Engine, Limits, Scores, Trouble
+from .vocabulary import Vocabulary
+
+
+def fit_model(adapter: Adapter, vocabulary: Vocabulary, model: Array) -> Any:
+    """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
+    if vocabulary.has_formula:
+        return adapter.refit(formula=vocabulary.model_names(model[None])[0])
+    return adapter.refit(columns=vocabulary.columns(model))
+
+
+class RefitEngine(Engine):
+    """Refits through the adapter, and remembers the scores."""
+
+    limits = Limits(chosen=1 << 12, allowed=1 << 16, block=8, chains=8, steps=1000)
+
+    def __init__(self, fit: Any, vocabulary: Vocabulary, n: float) -> None:
+        self.fit, self.vocabulary, self.n = fit, vocabulary, n
+        self._known: dict[tuple[bytes, Any], Scores] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_known": {}}
+
+    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
+        adapter, scores = adapter_for(self.fit), Scores.blank(len(models))
+        wanted = (scoring.parameter_prior, scoring.method, scoring.seed)
+        for row, model in enumerate(models):
+            plain = model.tobytes(), None
+            key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
+            if key not in self._known:
+                self._known[key] = self._score(adapter, model, scoring)
+                if not self._known[key].has(Trouble.NO_EVIDENCE).any():
+                    self._known.setdefault(plain, self._known[key])
+            scores.put([row], self._known[key])
+        return scores
+
+    def _score(self, full: Adapter, model: Array, scoring: Scoring) -> Scores:
+        scores = Scores.blank(1)
+        try:
+            adapter = adapter_for(fit_model(full, self.vocabulary, model))
+            facts = adapter.facts
+        except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
+            if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
+                raise
+            scores.flag(0, Trouble.FAILED)
+            scores.note[0] = f"no weight: {error}"
+            return scores
+        if facts.n != self.n:
+            scores.flag(0, Trouble.FAILED)
+            scores.note[0] = f"no weight: it has {facts.n:g} observations, not {self.n:g}"
+            return scores
+        scores.llf[0], scores.k[0], notes = facts.llf, facts.k, list(facts.notes)
+        if any("separat" in note for note in notes):
+            scores.flag(0, Trouble.SEPARATED)
+        matrix = adapter.design().matrix
+        sizes = np.linalg.norm(matrix, axis=0) + 1e-300
+        if matrix.size and np.linalg.matrix_rank(matrix / sizes) < matrix.shape[1]:
+            scores.flag(0, Trouble.COLLINEAR)
+        if scoring.is_bayesian:
+            try:
+                options = scoring.prior, scoring.method or "laplace", scoring.seed
+                scores.log_evidence[0] = evidence_terms(adapter, *options).log_evidence
+            except DegenerateFitError as error:
+                scores.flag(0, Trouble.NO_EVIDENCE)
+                notes.append(f"no bic_laplace: {error}")
+        scores.note[0] = "; ".join(notes)
+        return scores

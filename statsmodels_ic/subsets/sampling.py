@@ -1,0 +1,118 @@
+"""The survey of a space too large to enumerate."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..errors import DegenerateFitError
+from ..numerics import Array
+from . import informed
+from .chains import Metropolis, Trace, burn_in
+from .engine import Scores
+from .job import Job
+from .ledger import Ledger
+from .linear import LinearEngine
+from .refits import RefitEngine
+from .space import keys, pack
+
+GROUPS = 2
+"""The tasks into which the chains are cut, for each `Limits.steps` that they take by default."""
+CLIMBS = 20
+
+
+class SampledSurvey(Ledger):
+    """The models that seeded chains recorded, each standing for its share of the visits."""
+
+    how = "sampled"
+
+    def __init__(self, job: Job) -> None:
+        traces = _run_chains(job)
+        states = np.concatenate([trace.states for trace in traces])
+        drawn_from = np.concatenate([trace.log_density for trace in traces])
+        _, first, which = np.unique(
+            keys(states.reshape(drawn_from.size, -1)), return_index=True, return_inverse=True
+        )
+        super().__init__(job, states.reshape(drawn_from.size, -1)[first])
+        which = which.reshape(drawn_from.shape)
+        # A record counts as its final weight over the density from which it was drawn.
+        log_factors = np.full(self.count, -np.inf)
+        seen = np.isfinite(drawn_from)
+        np.logaddexp.at(log_factors, which[seen], -drawn_from[seen])
+        self.settle(log_factors)
+        if self.log_total == -np.inf:
+            raise DegenerateFitError(
+                "The chains found no model that can be weighed. Limit the size with max_terms=."
+            )
+        logs = np.where(seen, self.log_weights[which] - np.where(seen, drawn_from, 0), -np.inf)
+        visits = np.exp(logs - self.log_total)
+        self.log_total = self._estimate_total(which, visits)
+        self._compare_chains(traces, states, visits)
+        self._add_neighbours()
+
+    def _estimate_total(self, which: Array, visits: Array) -> float:
+        """The known weight of the models that half the chains found, over the other half's share.
+
+        Models found by the same chains would make the share too large.
+        """
+        logs = self.log_weights
+        weights, known, share = np.exp(logs - logs.max()), 0.0, 0.0
+        for finders, others in (
+            (slice(0, None, 2), slice(1, None, 2)),
+            (slice(1, None, 2), slice(0, None, 2)),
+        ):
+            found = np.bincount(which[finders].ravel(), minlength=self.count) > 0
+            known += weights[found].sum()
+            share += visits[others][found[which[others]]].sum() / (visits[others].sum() + 1e-300)
+        return float(logs.max() + np.log(max(known / max(share, 1 / visits.size), weights.sum())))
+
+    def _compare_chains(self, traces: list[Trace], states: Array, visits: Array) -> None:
+        """Take the Monte Carlo error and R-hat from the spread between the chains."""
+        unpack, mass = self.job.space.unpack, visits.sum(axis=1)
+        if traces[0].inclusion is None:
+            sums = np.array([v @ unpack(own) for v, own in zip(visits, states, strict=True)])
+            by_chain = sums / (mass[:, None] + 1e-300)
+        else:
+            by_chain = np.concatenate([trace.inclusion for trace in traces])
+            mass = np.full(len(mass), 1 / len(mass))
+        self.inclusion = mass @ by_chain
+        gaps = (by_chain - self.inclusion) ** 2
+        self.inclusion_error = np.sqrt(mass**2 @ gaps * len(mass) / (len(mass) - 1))
+        between, within = mass @ gaps, mass @ (by_chain * (1 - by_chain))
+        self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
+
+    def _add_neighbours(self) -> None:
+        """Climb from the best models, so that the table misses none that lies next to them."""
+        job, expanded = self.job, np.zeros(self.count, dtype=bool)
+        leaders = (
+            1 if isinstance(job.engine, RefitEngine) else min(job.top, 1 + 8192 // job.space.width)
+        )
+        for _ in range(CLIMBS):
+            best = np.argsort(-self.log_weights, kind="stable")[:leaders]
+            near = pack(job.space.neighbours(job.space.unpack(self.packed[best[~expanded[best]]])))
+            names, first = np.unique(keys(near), return_index=True)
+            new = near[first[~np.isin(names, keys(self.packed))]]
+            if not len(new):
+                break
+            more, expanded[best] = Ledger(job, new), True
+            self.scores = Scores.joined([self.scores, more.scores])
+            for name in ("packed", "log_prior", "tiers"):
+                setattr(self, name, np.concatenate([getattr(self, name), getattr(more, name)]))
+            self.shares, expanded = (np.pad(old, (0, len(new))) for old in (self.shares, expanded))
+            self.count += len(new)
+        self.log_total = max(self.log_total, float(np.logaddexp.reduce(self.log_weights)))
+
+
+def _run_chains(job: Job) -> list[Trace]:
+    engine, space, draws = job.engine, job.space, job.effort.draws
+    chains, steps = engine.limits.chains, engine.limits.steps
+    kind: type[Metropolis | informed.Informed] = Metropolis
+    if informed.suits(engine, space) and job.rule.by_model is None:
+        assert isinstance(engine, LinearEngine)
+        kind, chains = informed.Informed, chains // 2
+    steps, groups = max(steps, 20 * space.width), GROUPS
+    if draws is not None:  # more draws make the chains longer and, for the workers, more
+        growth = draws / (chains * (steps - burn_in(steps)))
+        groups *= max(1, int(np.sqrt(growth)))
+        steps = max(8, int(steps * growth * GROUPS / groups))
+    group = kind(engine, space, job.rule, chains // GROUPS, steps)  # type: ignore[arg-type]
+    return list(job.run(group, np.random.SeedSequence(job.rule.scoring.seed).spawn(groups)))

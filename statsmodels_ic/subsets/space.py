@@ -1,0 +1,119 @@
+"""The admissible sub-models. A model is a row of booleans, one for each free term."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..numerics import Array
+from .counting import count_by_size
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """The rules that the free terms of a model obey.
+
+    Attributes
+    ----------
+    needs : ndarray
+        Entry (i, j) says whether term i needs term j, directly or not.
+    clashes : ndarray
+        Whether two terms must not meet. A term that can never enter clashes with itself.
+    smallest, largest : int
+        The bounds on the number of free terms.
+    """
+
+    needs: Array
+    clashes: Array
+    smallest: int
+    largest: int
+
+    @property
+    def width(self) -> int:
+        """The number of free terms."""
+        return len(self.needs)
+
+    @cached_property
+    def is_tied(self) -> bool:
+        """Whether any term depends on another."""
+        return bool(self.needs.any() or self.clashes.any())
+
+    @cached_property
+    def counts(self) -> list[int] | None:
+        """The number of models of each size, or None if they are too tangled to count."""
+        counts = count_by_size(self.needs, self.clashes, self.largest)
+        if counts is not None:
+            counts[: self.smallest] = [0] * self.smallest
+        return counts
+
+    @property
+    def count(self) -> int | None:
+        return None if self.counts is None else sum(self.counts)
+
+    def admits(self, models: Array) -> Array:
+        """Which of the `models` obey the rules."""
+        sizes = models.sum(axis=1)
+        fits = (self.smallest <= sizes) & (sizes <= self.largest)
+        return fits & ~(models & self._blocked(models)).any(axis=1) if self.is_tied else fits
+
+    def addable(self, models: Array) -> Array:
+        """For each model, the terms that may enter it singly."""
+        free = ~models & (models.sum(axis=1) < self.largest)[:, None]
+        return free & ~self._blocked(models) if self.is_tied else free
+
+    def droppable(self, models: Array) -> Array:
+        """For each model, the terms that no other of its terms needs."""
+        return models & ~_any_of(models, self.needs) if self.is_tied else models
+
+    def neighbours(self, models: Array) -> Array:
+        """The admissible models that differ from one of the `models` in one term."""
+        rows, terms = np.nonzero(self.addable(models) | self.droppable(models))
+        found = models[rows]
+        found[np.arange(len(rows)), terms] ^= True
+        return found[found.sum(axis=1) >= self.smallest]
+
+    def listing(self) -> Iterator[Array]:
+        """Every model, packed, one size after another."""
+        place = np.argsort(np.argsort(self.needs.sum(axis=1), kind="stable"))  # margins first
+        packed, last = pack(np.zeros((1, self.width), dtype=bool)), np.array([-1])
+        step = 1 + (1 << 20) // (self.width + 1)
+        for size in range(self.largest + 1):
+            if size >= self.smallest:
+                yield packed
+            grown, places = [], []
+            for start in range(0, len(packed) if size < self.largest else 0, step):
+                parents = packed[start : start + step]
+                later = place > last[start : start + step, None]
+                rows, terms = np.nonzero(self.addable(self.unpack(parents)) & later)
+                children = parents[rows]
+                children[np.arange(len(rows)), terms // 8] |= (128 >> terms % 8).astype(np.uint8)
+                grown.append(children)
+                places.append(place[terms])
+            if not grown:
+                return
+            packed, last = np.concatenate(grown), np.concatenate(places)
+
+    def unpack(self, packed: Array) -> Array:
+        """Undo `pack`."""
+        return np.unpackbits(packed, axis=1, count=self.width).view(bool)
+
+    def _blocked(self, models: Array) -> Array:
+        missing = _any_of(~models, self.needs.T)
+        return missing | _any_of(models, self.clashes) | self.clashes.diagonal()
+
+
+def pack(models: Array) -> Array:
+    """Models at one bit a term, in at least one byte."""
+    return np.packbits(models, axis=1) if models.shape[1] else np.zeros((len(models), 1), np.uint8)
+
+
+def keys(packed: Array) -> Array:
+    """One sortable value for each packed model."""
+    return np.ascontiguousarray(packed).view(f"V{packed.shape[1]}")[:, 0]
+
+
+def _any_of(models: Array, relation: Array) -> Array:
+    return models.astype(np.float32) @ relation.astype(np.float32) > 0

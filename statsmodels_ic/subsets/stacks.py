@@ -1,0 +1,99 @@
+"""Linear algebra on stacks of small matrices. The last axis runs over the models."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..numerics import Array
+
+CHUNK_CELLS = 1 << 18
+"""The most cells in a stack that is worked on at once."""
+
+
+def padded_index(held: Array) -> Array:
+    """Each model's columns, shape (most columns, models), filled up with one past the last."""
+    widths = held.sum(axis=1)
+    index = np.full((len(held), widths.max(initial=0)), held.shape[1])
+    index[np.arange(index.shape[1]) < widths[:, None]] = np.nonzero(held)[1]
+    return np.ascontiguousarray(index.T)
+
+
+def submatrices(matrix: Array, index: Array) -> Array:
+    """The stack of ``matrix[index, index]``, with the identity where `index` is filled up."""
+    size = len(matrix)
+    padded = np.zeros((size + 1, size + 1))
+    padded[:size, :size] = matrix
+    return fill_diagonal(padded.take(index[:, None] * (size + 1) + index), index == size)
+
+
+def fill_diagonal(stack: Array, where: Array) -> Array:
+    """Add 1 to these entries of the diagonals, in place."""
+    diagonals(stack)[...] += where
+    return stack
+
+
+def diagonals(stack: Array) -> Array:
+    """A writable view of the diagonals, shape (size, models)."""
+    return np.einsum("iib->ib", stack)
+
+
+def cholesky(stack: Array) -> Array:
+    """Factor in place into the lower triangles, and give each matrix's least relative pivot.
+
+    A pivot that is lost in rounding is raised, so that one bad matrix does not stop the rest.
+    """
+    sizes = np.abs(diagonals(stack)) + 1e-300
+    pivots = np.empty_like(sizes)
+    for j in range(len(stack)):
+        column = stack[j:, j]
+        if j:
+            column -= np.einsum("ikb,kb->ib", stack[j:, :j], stack[j, :j])
+        pivots[j] = column[0]
+        np.maximum(column[0], 1e-15 * sizes[j], out=column[0])
+        column /= np.sqrt(column[0])
+    return (pivots / sizes).min(axis=0, initial=1.0)
+
+
+def solve(factor: Array, right: Array) -> Array:
+    """Solve with the lower triangles that `cholesky` left."""
+    solution = right.copy()
+    for j in range(len(factor)):
+        solution[j] /= factor[j, j]
+        solution[j + 1 :] -= factor[j + 1 :, j] * solution[j]
+    for j in reversed(range(len(factor))):
+        solution[j] /= factor[j, j]
+        solution[:j] -= factor[j, :j] * solution[j]
+    return solution
+
+
+def orthogonal_lengths(root: Array, index: Array, tolerance: float) -> Array:
+    """The length of each indexed column of `root` beyond those before it, by Gram-Schmidt.
+
+    A column no longer than `tolerance` is dependent, and takes nothing from the later ones.
+    """
+    columns = np.vstack([root.T, np.zeros(len(root))])
+    lengths = np.empty(index.shape)
+    for part in chunks(index.shape[1], len(index) * len(root)):
+        stack = columns[index[:, part]]
+        for j, column in enumerate(stack):
+            lengths[j, part] = length = np.sqrt(np.einsum("br,br->b", column, column))
+            column /= np.where(length > tolerance, length, np.inf)[:, None]
+            stack[j + 1 :] -= np.einsum("kbr,br->kb", stack[j + 1 :], column)[..., None] * column
+    return lengths
+
+
+def chunks(count: int, cells: int) -> Iterator[slice]:
+    """Cut `count` models of `cells` cells each into runs of about `CHUNK_CELLS` cells."""
+    step = max(1, CHUNK_CELLS // max(cells, 1))
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def by_width(held: Array, rows: int) -> Iterator[tuple[Array, Array]]:
+    """Runs of models with equally many columns: their places, and their columns (models first)."""
+    widths = held.sum(axis=1)
+    for width in np.unique(widths):
+        places = np.flatnonzero(widths == width)
+        for part in chunks(len(places), width * rows):
+            yield places[part], padded_index(held[places[part]]).T

@@ -1,0 +1,298 @@
+"""Score every linear model by walking a binary tree of triangular factors.
+
+A node holds the factor of the undecided columns and the response, given the terms taken so far.
+Taking the next term is a slice; leaving it out folds its rows into the rest by reflections. No
+Gram matrix is formed, so the walk is as accurate as a QR fit. Nodes travel in stacks, last axis
+over nodes, that are halved whenever they would outgrow the cache. On the way back each node sums
+its children's weights, and on request the moments of their coefficients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..numerics import Array
+from .columns import triangle
+from .counting import bit_mask, set_bits
+from .engine import Rule, Trouble
+from .linear import LinearEngine
+from .space import Space
+from .summary import Summary
+
+MOST_TERMS = 62
+COLLINEAR_BIT = 1 << MOST_TERMS
+STACK_CELLS = 1 << 16
+TASK_MODELS = 1 << 23
+TABLE_FROM = 1 << 12
+EVERY = slice(None)
+
+
+class Level(NamedTuple):
+    """One decision. A term is decided before those that it needs, which it brings with it.
+
+    Attributes
+    ----------
+    term : int
+        -1 for the kept columns.
+    brings, clashes : int
+        Bit masks of terms.
+    is_free : bool
+        Whether both choices are open to every node.
+    """
+
+    term: int
+    width: int
+    brings: int
+    clashes: int
+    is_free: bool
+
+
+class Nodes(NamedTuple):
+    """The terms taken (as bits), and ``rank * stride + size``."""
+
+    code: Array
+    key: Array
+
+    def take(self, which: Any) -> Nodes:
+        return Nodes(self.code[which], self.key[which])
+
+
+class Tree:
+    """The walk for one engine, space and rule."""
+
+    def __init__(self, engine: LinearEngine, space: Space, rule: Rule) -> None:
+        self.engine, self.space, self.stride = engine, space, space.largest + 1
+        owner, self.dispersion = engine.columns.owner, rule.c_hat or 1.0
+        widths = np.bincount(owner + 1, minlength=space.width + 1)
+        terms = np.lexsort((-widths[1:], space.needs.sum(axis=0))).tolist()
+        bound = (space.needs.any(axis=0) | space.clashes.any(axis=0)) | (self.stride <= space.width)
+        self.levels = [Level(-1, int(widths[0]), 0, 0, False)] * bool(widths[0])
+        for t in terms:
+            brings, clashes = bit_mask(space.needs[t]) | 1 << t, bit_mask(space.clashes[t])
+            is_free = not bound[t] and brings == 1 << t
+            self.levels.append(Level(t, int(widths[t + 1]), brings, clashes, is_free))
+        place = np.argsort([-1, *terms])
+        self.order = np.argsort(place[owner + 1], kind="stable")
+        upper = triangle(engine.root[:, [*self.order, engine.width]])
+        self.factor = np.zeros((engine.width + 1, engine.width + 1, 1))
+        self.factor[: len(upper), :, 0] = upper
+        np.einsum("iib->ib", self.factor)[...] += 1e-100
+
+        self.ranks, sizes = np.divmod(np.arange((engine.width + 1) * self.stride), self.stride)
+        self.base, self.shrinkage = rule.by_size[sizes], None
+        if rule.scoring.is_bayesian:
+            self.base = self.base + engine.null_evidence
+            self.shrinkage = engine.shrinkage(rule.scoring)
+            if (space.count or 0) > TABLE_FROM:
+                most = widths[0] + np.sort(widths[1:])[::-1][: space.largest].sum()
+                most = int(min(most, engine.n - engine.intercepts - 1))
+                self.shrinkage = self.shrinkage.tabulated(most, engine.least_unexplained)
+        else:  # every criterion is linear in llf
+            k = self.ranks + engine.intercepts + 1
+            self.base = self.base + rule.log_fit(engine.llf(1.0), k)
+            self.slope = -engine.n / 2 / self.dispersion
+        self.may_be_exact = bool(
+            engine.is_exact(np.array(engine.least_unexplained), np.array(engine.width))
+        )
+
+    def tasks(self) -> Iterator[tuple[int, int]]:
+        """Subtrees, each as a depth and the terms taken above it."""
+        nodes, depth = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp)), 0
+        while len(nodes.code) * TASK_MODELS < (self.space.count or 0):
+            nodes = _children(nodes, *self.branch(self.levels[depth], nodes))
+            depth += 1
+        return ((depth, code) for code in nodes.code.tolist())
+
+    def branch(self, level: Level, nodes: Nodes) -> tuple[Any, Any, Nodes]:
+        """Which nodes may leave the term out, which may take it, and what those become."""
+        code, key = nodes
+        if level.is_free:
+            return EVERY, EVERY, Nodes(code + level.brings, key + (1 + level.width * self.stride))
+        added = sum(~code >> term & 1 for term in set_bits(level.brings))
+        fits = (key % self.stride + added < self.stride) & (code & level.clashes == 0)
+        taking = np.flatnonzero(fits & (level.brings & level.clashes == 0))
+        leaving = np.flatnonzero(~code >> level.term & 1) if level.term >= 0 else taking[:0]
+        taken = Nodes(code | level.brings, key + added + level.width * self.stride)
+        return leaving, taking, taken.take(taking)
+
+    def walk(self, task: tuple[int, int], top: int, wanted: str) -> Summary:
+        """Sum the ``"inclusion"``, the ``"sizes"`` or the ``"moments"`` of one subtree."""
+        walk = _Walk(self, task, Summary(top), wanted)
+        root = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp))
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            total, *moments = walk.visit(0, self.factor, root)
+        summary = walk.summary
+        summary.add("total", total[0])
+        if moments:
+            summary.add("first", moments[1][:, 0])
+            summary.add("second", moments[2][:, :, 0])
+        return summary
+
+
+class _Walk:
+    """One pass over a subtree. All sums are relative to the summary's running shift."""
+
+    def __init__(self, tree: Tree, task: tuple[int, int], summary: Summary, wanted: str) -> None:
+        self.tree, self.summary, self.wanted = tree, summary, wanted
+        self.depth, self.path = task
+        summary.add("inclusion", np.zeros(tree.space.width + 1))
+
+    def visit(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
+        """For each node the total weight below it, and any moments."""
+        if depth == len(self.tree.levels):
+            return self._leaves(np.square(factor[0, 0]), nodes)
+        level, count = self.tree.levels[depth], len(nodes.code)
+        size = len(factor) - level.width
+        if count > 1 and count * (size * size + 3) > STACK_CELLS:
+            return self._halves(depth, factor, nodes)
+        leaving, taking, taken = self.tree.branch(level, nodes)
+        if depth < self.depth and level.term >= 0:  # above the subtree, follow its path
+            if self.path >> level.term & 1:
+                leaving = slice(0)
+            else:
+                taking, taken = slice(0), taken.take(slice(0))
+        without, within = _select(factor, leaving), _select(factor, taking)
+        split = without.shape[2]
+        below = np.empty((size, size, split + within.shape[2]))
+        if split:
+            leave_out(without, level.width, below[:, :, :split])
+        below[:, :, split:] = self._take(within, level.width, taken)
+
+        sums = self.visit(depth + 1, below, _children(nodes, leaving, taking, taken))
+        self.summary.sums["inclusion"][level.term] += sums[0][split:].sum()
+        folded = [_fold(part, split, leaving, taking, count) for part in sums[:2]]
+        if self.wanted == "moments":
+            first, second = _extend(within, level.width, *(part[..., split:] for part in sums[1:]))
+            folded += [_spread(first, taking, count), _spread(second, taking, count)]
+            folded[2][level.width :, leaving] += sums[2][:, :split]
+            folded[3][level.width :, level.width :, leaving] += sums[3][:, :, :split]
+        return folded
+
+    def _halves(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
+        half = len(nodes.code) // 2
+        first = self.visit(depth, factor[:, :, :half], nodes.take(slice(half)))
+        shift = self.summary.shift
+        second = self.visit(depth, factor[:, :, half:], nodes.take(slice(half, None)))
+        if shift < self.summary.shift:
+            first = [part * np.exp(shift - self.summary.shift) for part in first]
+        return [np.concatenate(pair, axis=-1) for pair in zip(first, second, strict=True)]
+
+    def _take(self, factor: Array, width: int, taken: Nodes) -> Array:
+        """The factor given the term. A dependent column is left out, and noted in `taken`."""
+        tolerance = self.tree.engine.columns.tolerance
+        if not tolerance:
+            return factor[width:, width:]
+        for _ in range(width):
+            dependent = np.flatnonzero(factor[0, 0] <= tolerance)
+            rest = factor[1:, 1:].copy()
+            if len(dependent):
+                without = np.empty((*rest.shape[:2], len(dependent)))
+                rest[:, :, dependent] = leave_out(_select(factor, dependent), 1, without)
+                taken.code[dependent] |= COLLINEAR_BIT
+                taken.key[dependent] -= self.tree.stride
+            factor = rest
+        return factor
+
+    def _leaves(self, unexplained: Array, nodes: Nodes) -> list[Array]:
+        tree, summary, engine = self.tree, self.summary, self.tree.engine
+        logs = tree.base.take(nodes.key, mode="clip")
+        if tree.may_be_exact or tree.shrinkage or self.wanted == "moments":
+            slopes = tree.ranks.take(nodes.key, mode="clip")
+        if tree.may_be_exact:
+            exact = engine.is_exact(unexplained, slopes)
+            logs[exact], unexplained[exact], slopes[exact] = -np.inf, 1.0, 0
+            summary.troubles[Trouble.EXACT] += int(exact.sum())
+        if engine.columns.tolerance:
+            summary.troubles[Trouble.COLLINEAR] += np.count_nonzero(nodes.code & COLLINEAR_BIT)
+        if tree.shrinkage:
+            logs += tree.shrinkage.log_factor(slopes, unexplained)
+        else:
+            fit = np.log(unexplained)
+            logs += np.multiply(fit, tree.slope, out=fit)
+
+        best = logs.max()
+        summary.raise_shift(best)
+        if len(summary.codes) < summary.top or best > summary.log_weights.min(initial=np.inf):
+            summary.offer(nodes.code, logs)
+        logs -= summary.shift
+        weights = np.exp(np.maximum(logs, -300.0, out=logs), out=logs)  # underflow is slow
+        if self.wanted == "sizes":
+            summary.add("sizes", np.bincount(nodes.key % tree.stride, weights, tree.stride))
+        if self.wanted != "moments":
+            return [weights]
+        if tree.shrinkage:
+            heavy = np.flatnonzero(weights > 1e-16)
+            moments = np.zeros((4, len(weights)))
+            moments[:, heavy] = tree.shrinkage.moments(slopes[heavy], unexplained[heavy])
+        else:
+            moments = engine.multipliers(None, slopes, unexplained * tree.dispersion)
+        moments *= weights
+        summary.add("scale", moments[3].sum())
+        return [weights, moments[2], moments[None, 0], moments[None, None, 1]]
+
+
+def leave_out(factor: Array, width: int, out: Array) -> Array:
+    """Write to `out` the triangular factor without the first `width` columns."""
+    loose = factor[:width, width:]
+    for j in range(len(out)):
+        row, head, loose = factor[width + j, width + j :], loose[:, 0], loose[:, 1:]
+        squares = head[0] * head[0] if width == 1 else np.einsum("cb,cb->b", head, head)
+        squares += row[0] * row[0]
+        length = np.sqrt(squares, out=out[j, j])
+        if j + 1 == len(out):
+            break
+        cosine, sine = row[0] / length, head / length
+        new = np.multiply(cosine, row[1:], out=out[j, j + 1 :])
+        if width == 1:
+            new += sine * loose[0]
+            loose = cosine * loose
+            loose -= sine * row[1:]
+        else:
+            new += np.einsum("cb,ckb->kb", sine, loose)
+            loose = loose - (sine / (1 + cosine))[:, None] * (row[1:] + new)
+    return out
+
+
+def _extend(
+    factor: Array, width: int, noise: Array, first: Array, second: Array
+) -> tuple[Array, Array]:
+    """Add a term's coefficients to the sums, by back-substitution.
+
+    The sums are of vectors ``(-coefficients, 1)``, which each row of the factor sends to noise.
+    """
+    size, _, count = factor.shape
+    firsts, seconds = np.empty((size, count)), np.empty((size, size, count))
+    firsts[width:], seconds[width:, width:] = first, second
+    for j in reversed(range(width)):
+        inverse, rest = -1 / factor[j, j], slice(j + 1, None)
+        row = factor[j, rest] * inverse
+        np.einsum("kb,kb->b", row, firsts[rest], out=firsts[j])
+        seconds[rest, j] = np.einsum("ikb,kb->ib", seconds[rest, rest], row, out=seconds[j, rest])
+        np.einsum("kb,kb->b", row, seconds[j, rest], out=seconds[j, j])
+        inverse *= inverse
+        seconds[j, j] += np.multiply(inverse, noise, out=inverse)
+    return firsts, seconds
+
+
+def _select(stack: Array, which: Any) -> Array:
+    return stack[..., which] if isinstance(which, slice) else stack.take(which, axis=-1)
+
+
+def _children(nodes: Nodes, leaving: Any, _: Any, taken: Nodes) -> Nodes:
+    return Nodes(*map(np.concatenate, zip(nodes.take(leaving), taken, strict=True)))
+
+
+def _spread(values: Array, which: Any, count: int) -> Array:
+    """Place `values` among `count` nodes, with zeros for the others."""
+    if values.shape[-1] == count:
+        return values
+    spread = np.zeros((*values.shape[:-1], count))
+    spread[..., which] = values
+    return spread
+
+
+def _fold(values: Array, split: int, leaving: Any, taking: Any, count: int) -> Array:
+    return _spread(values[:split], leaving, count) + _spread(values[split:], taking, count)

@@ -1,0 +1,229 @@
+"""A fit's terms: which are kept and which are free, and the names of models."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..adapters.core.formula import Design, Term, canonical
+from ..errors import ICError, UnknownNameError
+from ..numerics import Array
+from .margins import needs_matrix
+from .space import Space
+
+_TOKENS = re.compile(r"""  "[^"]*" | '[^']*' | `[^`]*` | . """, re.VERBOSE | re.DOTALL)
+
+
+class Vocabulary:
+    """The terms of a design under the user's constraints.
+
+    Attributes
+    ----------
+    intercept : Term or None
+    terms : list of Term
+        All the others, in the design's order.
+    needs : ndarray
+        Which of `terms` needs which.
+    kept : ndarray
+        Which of `terms` are in every model. The others are `free`.
+    """
+
+    def __init__(self, design: Design, response: str, keep: Any) -> None:
+        self.has_formula = design.formula is not None
+        self.response = _split(design.formula, "~")[0] if design.formula else response
+        self.intercept = next((term for term in design.terms if not term.factors), None)
+        self.terms = _distinct([term for term in design.terms if term is not self.intercept])
+        self.names = [term.name for term in self.terms]
+        self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
+        if self.has_formula:
+            self.needs = needs_matrix(self.terms)
+        # Cox and ordered models drop the intercept of their formula, which still codes factors.
+        self.writes_zero = self.has_formula and not self.intercept and _has_zero(design.formula)
+        self.kept = np.zeros(len(self.terms), dtype=bool)
+        for name in _as_list("keep", keep):
+            if not self._is_intercept(name):
+                self.kept[self.find(name)] = True
+        self.kept |= self.needs[self.kept].any(axis=0)
+        self.free = np.flatnonzero(~self.kept)
+
+    def space(self, exclude: Any, max_terms: int | None, may_be_empty: bool) -> Space:
+        """The admissible models. One with no columns counts only if it `may_be_empty`."""
+        closure = self.needs | np.eye(len(self.terms), dtype=bool)
+        clashes = np.zeros_like(closure)
+        for pair in _pairs(exclude):
+            first, second = (closure[:, self.find(name)] for name in pair)
+            if (first & self.kept).any() and (second & self.kept).any():
+                raise ICError(
+                    f"No model is admissible (0 of them): keep= holds both {pair[0]!r} and "
+                    f"{pair[1]!r}, perhaps as margins, and exclude= parts them. Relax one of these."
+                )
+            clashes |= np.outer(first, second) | np.outer(second, first)
+        clashes[np.diag_indices_from(clashes)] |= clashes[self.kept].any(axis=0)
+
+        if max_terms is not None and not (isinstance(max_terms, Integral) and max_terms >= 0):
+            raise ICError(f"max_terms must be a whole number, 0 or more, not {max_terms!r}.")
+        kept = int(self.kept.sum())
+        room = len(self.free) if max_terms is None else int(max_terms) - kept
+        if room < 0:
+            raise ICError(
+                f"No model is admissible (0 of them): keep= holds {kept} terms with their margins "
+                f"({', '.join(compress(self.names, self.kept))}), but max_terms is {max_terms}. "
+                "Raise max_terms, or keep fewer terms."
+            )
+        free = np.ix_(self.free, self.free)
+        smallest = int(not (may_be_empty or self.intercept or kept))
+        space = Space(self.needs[free], clashes[free], smallest, min(room, len(self.free)))
+        if space.count == 0:
+            raise ICError(
+                "No model is admissible (0 of them): with no intercept a model needs a term. "
+                "Raise max_terms, or add an intercept."
+            )
+        return space
+
+    def find(self, name: Any) -> int:
+        """The place of a term among `terms`, however it is spaced or its factors are ordered."""
+        if str(name) in self._places:
+            return self._places[str(name)]
+        if self._key(str(name)) in self._places:
+            return self._places[self._key(str(name))]
+        close = difflib.get_close_matches(str(name), self.names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise UnknownNameError(f"Unknown term {name!r}.{hint} The terms are {self.names}.")
+
+    def held(self, models: Array) -> Array:
+        """Which of all the `terms` each model holds."""
+        held = np.ones((len(models), len(self.terms)), dtype=models.dtype)
+        held[:, self.free] = models
+        return held
+
+    def columns(self, model: Array) -> list[int]:
+        """The design's columns of one model."""
+        terms = compress(self.terms, self.held(model[None])[0])
+        own = [column for term in terms for column in term.columns]
+        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
+
+    def formula(self, held: Iterable[bool]) -> str:
+        """The name of the model that holds these of the `terms`."""
+        parts = ["0"] * self.writes_zero + list(compress(self.names, held))
+        empty = "1" if self.intercept or self.has_formula else "0"
+        return f"{self.response} ~ {' + '.join(parts) or empty}"
+
+    def model_names(self, models: Array) -> list[str]:
+        return [self.formula(held) for held in self.held(models).tolist()]
+
+    def parse(self, names: Sequence[Any], space: Space) -> Array:
+        """The models with these names, whose terms may come in any order."""
+        held = np.zeros((len(names), len(self.terms)), dtype=bool)
+        for row, name in enumerate(names):
+            try:
+                held[row, self._named_terms(str(name))] = True
+            except UnknownNameError as error:
+                raise UnknownNameError(f"No model is named {name!r}. {error}") from None
+        models = held[:, self.free]
+        for row in np.flatnonzero(~(space.admits(models) & held[:, self.kept].all(axis=1))):
+            raise UnknownNameError(
+                f"{names[row]!r} is not among the models searched: it lacks a margin, a lower "
+                "power or a kept term, or breaks exclude= or max_terms=. See .table.index."
+            )
+        return models
+
+    def _named_terms(self, name: str) -> list[int]:
+        start = f"{self.response} ~ "
+        sides = [self.response, name[len(start) :]] if name.startswith(start) else _split(name, "~")
+        if len(sides) != 2 or canonical(sides[0]) != canonical(self.response):
+            raise UnknownNameError(f"Names are formulas, such as {self.formula([True])!r}.")
+        right = sides[1]
+        if self.has_formula:
+            if _has_zero(right) != self.writes_zero:
+                raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
+            right = re.sub(r"-\s*1\s*(?=$|\+)", "", right)
+        pieces = right.split(" + ")
+        if not all(piece in self._places for piece in pieces):
+            pieces = _split(right, "+") if self.has_formula else self._column_pieces(pieces)
+        return [
+            self.find(piece)
+            for piece in pieces
+            if piece in self._places or not (piece in ("", "0") or self._is_intercept(piece))
+        ]
+
+    def _column_pieces(self, pieces: list[str]) -> list[str]:
+        """Join again the names of columns that hold a plus themselves."""
+        for stop in range(len(pieces), 0, -1):
+            if (name := " + ".join(pieces[:stop])) in self._places:
+                return [name, *self._column_pieces(pieces[stop:])]
+        if not pieces:
+            return []
+        return [*_split(pieces[0], "+"), *self._column_pieces(pieces[1:])]
+
+    def _is_intercept(self, name: Any) -> bool:
+        own = self.intercept.name if self.intercept else "1"
+        return str(name) in ("1", own) and str(name) not in self._places
+
+    def _key(self, name: str) -> frozenset[str]:
+        factors = _split(name, ":") if self.has_formula else [name]
+        return frozenset(canonical(factor.strip("`")) for factor in factors)
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        by_factors = {self._key(name): place for place, name in enumerate(self.names)}
+        return {**by_factors, **{name: place for place, name in enumerate(self.names)}}
+
+
+def _split(text: str, separator: str) -> list[str]:
+    """Split at each `separator` that is outside brackets and quotes."""
+    pieces, depth = [""], 0
+    for token in _TOKENS.findall(text):
+        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
+        if token == separator and not depth:
+            pieces.append("")
+        else:
+            pieces[-1] += token
+    return [piece.strip() for piece in pieces]
+
+
+def _has_zero(formula: str | None) -> bool:
+    """Whether a formula removes the intercept."""
+    sums = [_split(piece, "-") for piece in _split(_split(formula or "", "~")[-1], "+")]
+    return any(first == "0" or "1" in removed for first, *removed in sums)
+
+
+def _distinct(terms: list[Term]) -> list[Term]:
+    """Number the columns that share a name."""
+    taken: dict[str, Term] = {}
+    for term in terms:
+        name, number = term.name, 1
+        while name in taken:
+            number += 1
+            name = f"{term.name} #{number}"
+        taken[name] = term if number == 1 else replace(term, name=name)
+    return list(taken.values())
+
+
+def _as_list(option: str, given: Any) -> list[Any]:
+    if given is None or isinstance(given, str):
+        return [] if given is None else [given]
+    if not isinstance(given, Iterable):
+        raise ICError(f"{option}= takes a list of terms by name, not {given!r}.")
+    return list(given)
+
+
+def _pairs(exclude: Any) -> list[list[Any]]:
+    entries = _as_list("exclude", exclude)
+    if isinstance(exclude, tuple) and all(isinstance(entry, str) for entry in entries):
+        entries = [entries] if entries else []
+    pairs = [_as_list("exclude", entry) for entry in entries]
+    for pair in pairs:
+        if len(pair) != 2 or pair[0] == pair[1]:
+            raise ICError(
+                "exclude= takes pairs of terms that must not meet, such as [('a', 'b')], not "
+                f"{exclude!r}. To leave a term out of every model, drop it from the fit."
+            )
+    return pairs
