@@ -87,7 +87,7 @@ def _rotate(batch: Batch) -> tuple[Array, Array, Array]:
     """The terms and data of the leading rows, groups last, and the rows that no term reaches."""
     effects = [*batch.correlated, *batch.components]
     edges = np.cumsum([0, *(columns.shape[2] for columns in effects)])
-    triangle = np.linalg.qr(np.concatenate([*effects, batch.data], axis=2), mode="r")
+    triangle = np.asarray(np.linalg.qr(np.concatenate([*effects, batch.data], axis=2), mode="r"))
     *loadings, data = np.split(triangle[:, : edges[-1]], edges[1:], axis=2)
     terms = []
     for columns in loadings[: len(batch.correlated)]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from ...numerics import LOG_2PI, Array, Expansion, finite_expansion, maximise
+from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, finite_expansion, maximise
 from ..core.base import exact_fit, not_at_maximum
 from ..core.correlated import CorrelatedLikelihood
 from ..core.gaussian import LinearLikelihood, gaussian_llf
@@ -15,6 +15,8 @@ from ..core.likelihood import Block, NullModel, log_scale
 from .covariance import Covariance
 from .groups import Groups
 
+ROOT_UNIT = 0.1
+"""The search is linear in Cholesky factors below this size, and logarithmic above it."""
 UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
 
@@ -56,26 +58,38 @@ class MixedLikelihood(CorrelatedLikelihood):
     @cached_property
     def maximum(self) -> tuple[Array, float]:
         """The ML ratios and the llf there."""
-        candidates = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
-        candidates += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
-        values = self._profile_of_roots(np.array(candidates))
-        climbs = [self._climb(candidates[place]) for place in sorted({0, int(values.argmax())})]
-        ratios, llf, converged = max(climbs, key=lambda climb: climb[1])
+        return self.summit(reml=False)
+
+    def summit(self, reml: bool) -> tuple[Array, float]:
+        """Climb `profile` from the stored ratios, and from any better guess."""
+
+        def density(points: Array) -> Array:
+            return self.profile(self._from_roots(points), reml)
+
+        roots = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
+        roots += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
+        starts = np.arcsinh(np.array(roots) / ROOT_UNIT)
+        peaks = [_climb(density, starts[place]) for place in {0, int(density(starts).argmax())}]
+        point, peak, converged = max(peaks, key=lambda peak: peak.expansion.value)
+        ratios = self._from_roots(point[None])[0]
         if not ratios.max() < UNBOUNDED:
             raise exact_fit()
         if not converged:
             raise not_at_maximum()
-        return ratios, llf
+        return ratios, peak.value
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
         working = self.each(Covariance.working, self.maximum[0], 0.02)
         ratios = self.each(Covariance.ratios, working[None])
-        gram = self._products(ratios)[1][0]
-        step = np.linalg.solve(gram[:-1, :-1], gram[:-1, -1])
-        log_variance = np.log((gram[-1, -1] - step @ gram[:-1, -1]) / self.n)
-        total = log_variance + self._log_inflation(ratios)
-        return np.concatenate([self.centre + step, working, total])
+        estimate, _, scale = self._least_squares(ratios[0])
+        return np.concatenate([estimate, working, np.log(scale) + self._log_inflation(ratios)])
+
+    def ml_estimate(self) -> tuple[Array, Array, float]:
+        """The user's fixed effects at `maximum`, their covariance, and the residual variance."""
+        estimate, inverse, scale = self._least_squares(self.maximum[0])
+        to_user = self.coefficients.to_user
+        return to_user @ estimate, scale * to_user @ inverse @ to_user.T, scale
 
     def each(self, method: Callable[..., Array], values: Array, *arguments: float) -> Array:
         """Apply a `method` of each covariance to its share of the last axis of `values`."""
@@ -84,15 +98,16 @@ class MixedLikelihood(CorrelatedLikelihood):
         return np.concatenate(parts, axis=-1)
 
     def user_ratios(self, ratios: Array, ridge: float) -> list[Array]:
-        """Each covariance as a matrix in the user's units, after adding `ridge` to its variances."""
+        """Each covariance as a matrix in the user's units, with `ridge` added to its variances."""
         pairs = zip(self.covariances, self._places, strict=True)
         return [covariance.in_user_units(ratios[place], ridge) for covariance, place in pairs]
 
-    def profile(self, ratios: Array) -> Array:
+    def profile(self, ratios: Array, reml: bool = False) -> Array:
         """The llf at each row of `ratios`, with the fixed effects and the scale at their best."""
         log_det, gram = self._products(ratios)
-        log_rss = np.linalg.slogdet(gram)[1] - np.linalg.slogdet(gram[:, :-1, :-1])[1]
-        values = gaussian_llf(log_rss, self.n) - log_det / 2
+        fixed = np.linalg.slogdet(gram[:, :-1, :-1])[1]
+        log_rss, df = np.linalg.slogdet(gram)[1] - fixed, self.n - reml * len(self.centre)
+        values = gaussian_llf(log_rss, df) - (log_det + reml * fixed) / 2
         return np.where(np.isfinite(values), values, -np.inf)
 
     def loglike(self, points: Array) -> Array:
@@ -132,6 +147,13 @@ class MixedLikelihood(CorrelatedLikelihood):
         params[:, -1] = np.exp(self._variances(points)[1])  # statsmodels' scale is the residual one
         return params
 
+    def _least_squares(self, ratios: Array) -> tuple[Array, Array, float]:
+        """The working fixed effects, the inverse of their information at scale 1, and the scale."""
+        gram = self._products(ratios[None])[1][0]
+        inverse = np.linalg.inv(gram[:-1, :-1])
+        step = inverse @ gram[:-1, -1]
+        return self.centre + step, inverse, float(gram[-1, -1] - step @ gram[:-1, -1]) / self.n
+
     def _variances(self, points: Array) -> tuple[Array, Array]:
         """The ratios and the log residual variance, from the last columns of `points`."""
         ratios = self.each(Covariance.ratios, points[:, -1 - len(self._diagonal) : -1])
@@ -153,18 +175,11 @@ class MixedLikelihood(CorrelatedLikelihood):
         identity = np.eye(self.coefficients.size + 1)
         return self.groups.products(ratios, np.tile(identity, (len(ratios), 1, 1)))
 
-    def _profile_of_roots(self, roots: Array) -> Array:
-        return self.profile(self.each(Covariance.squared, roots))
+    def _from_roots(self, points: Array) -> Array:
+        """Ratios from stretched Cholesky factors, in which a zero variance is an ordinary point."""
+        return self.each(Covariance.squared, ROOT_UNIT * np.sinh(points))
 
-    def _climb(self, roots: Array) -> tuple[Array, float, bool]:
-        """Newton's method on Cholesky factors, where a zero variance is an ordinary point."""
 
-        def density(points: Array) -> Array:
-            return self._profile_of_roots(0.1 * np.sinh(points))
-
-        def expand(point: Array) -> Expansion:
-            return finite_expansion(density, point, np.full(len(point), 1e-3))
-
-        point, peak, converged = maximise(density, expand, np.arcsinh(10 * roots), tolerance=1e-8)
-        ratios = self.each(Covariance.squared, 0.1 * np.sinh(point[None]))[0]
-        return ratios, peak.value, converged
+def _climb(density: LogDensity, start: Array) -> Peak:
+    steps = np.full(len(start), 1e-3)
+    return maximise(density, partial(finite_expansion, density, steps=steps), start, tolerance=1e-8)

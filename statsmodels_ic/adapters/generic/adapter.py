@@ -1,0 +1,229 @@
+"""Models that users write themselves, as subclasses of GenericLikelihoodModel."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from functools import cached_property, partial
+from typing import Any, get_args
+
+import numpy as np
+from statsmodels.base._penalized import PenalizedMixin
+from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
+
+from ...errors import UnsupportedModelError
+from ...numerics import Array, Peak
+from ...registry import adapts
+from ..core.base import SHORTFALL, Adapter, not_at_maximum
+from ..core.basis import standardise
+from ..core.function import FunctionLikelihood
+from ..core.likelihood import Likelihood
+from ..core.refit import Recipe, covariance_options
+from ..core.sample import Measure, Sample
+from .measure import likely_measure, verified_measure
+
+NOT_OPTIONS = {"endog", "exog", "missing", "missing_idx", "formula", "design_info", "model_spec"}
+
+
+@adapts(GenericLikelihoodModelResults)
+class GenericAdapter(Adapter):
+    """Any model whose ``loglike`` is its full log-likelihood.
+
+    The model's class may state ``measure = "density"``, ``"probability"`` or ``"categories"``.
+    """
+
+    evidence_support = "your own prior"
+
+    @property
+    def llf(self) -> float:
+        return self._stored_llf + self._shortfall
+
+    @property
+    def k(self) -> float:
+        return len(self._params) - self._redundant
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        notes = []
+        if (gap := self._shortfall) > SHORTFALL:
+            notes.append(f"scored at the true maximum: the fit stopped {gap:.2g} short in llf")
+        if self._declared is None and not self._by_row:
+            kind = "density" if likely_measure(self.model.endog) == "density" else "probability"
+            notes.append(f"loglike is taken, unchecked, for a {kind} with all its constants")
+        return tuple(notes)
+
+    def check(self) -> None:
+        super().check()
+        if isinstance(self.model, PenalizedMixin) or self._settings.get("constraints"):
+            raise self.unsupported(
+                "count of parameters for a penalised or constrained fit",
+                "Fit without the penalty, or write the constraint into the likelihood.",
+            )
+        if not np.isfinite(self._params).all():
+            raise not_at_maximum()
+
+    def sample(self) -> Sample:
+        response = np.asarray(self.model.endog)
+        measure = self._declared or (None if self._by_row else likely_measure(response))
+        with np.errstate(all="ignore"):
+            measure = measure or self.remember(
+                "measure", lambda: verified_measure(self.model, self._params)
+            )
+        if measure is not None:
+            return Sample(response, measure)
+        # Fits of one class still compare: they leave out the same constants.
+        name = type(self.model).__name__
+        doubt = (
+            f"constants ({name}.loglikeobs does not sum or integrate to 1; if it is complete, "
+            f"set {name}.measure = 'density' or 'probability')"
+        )
+        return Sample(response, likely_measure(response), conditions={doubt: name})
+
+    def likelihood(self) -> Likelihood:
+        return self._function
+
+    @property
+    def refittable(self) -> bool:
+        return self._options is not None
+
+    def recipe(self) -> Recipe:
+        if self._options is None:
+            raise self.unsupported(
+                "refit",
+                "It cannot be rebuilt from its attributes, with one leading parameter for each "
+                "column of exog. Fit each model yourself, on the same rows.",
+            )
+        rows = (len(self.model.endog),)
+        by_row = {name: v for name, v in self._options.items() if np.shape(v)[:1] == rows}
+        options = {name: v for name, v in self._options.items() if name not in by_row}
+        cls = type(self.model)
+        build = partial(partial, self._build)
+        return Recipe(build(cls), build(cls.from_formula), self._fit, options, by_row)
+
+    def _build(self, make: Any, *args: Any, **options: Any) -> Any:
+        model = make(*args, **options)
+        if self._declared:
+            model.measure = self._declared
+        return model
+
+    def _fit(self, model: Any, rows: Array) -> Any:
+        width = self.model.exog.shape[1]
+        predictor = self.model.exog[rows] @ self._params[:width]
+        slopes = np.linalg.lstsq(model.exog, predictor, rcond=None)[0]
+        start = np.append(slopes, self._params[width:])
+        options = {"method": self._settings["optimizer"], "maxiter": 5000, "disp": 0}
+        options.update(covariance_options(self.results, rows))
+        accepted = inspect.signature(model.fit).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+            options = {name: value for name, value in options.items() if name in accepted}
+        return model.fit(start_params=start, **options)
+
+    @cached_property
+    def _params(self) -> Array:
+        return np.asarray(self.results.params, dtype=float)
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return getattr(self.results, "mle_settings", {})
+
+    @property
+    def _declared(self) -> Measure | None:
+        measure = getattr(self.model, "measure", None)
+        if isinstance(measure, str) and measure not in get_args(Measure):
+            raise UnsupportedModelError(
+                f"The model's measure is {measure!r}. Use one of {get_args(Measure)}."
+            )
+        return measure if isinstance(measure, str) else None  # type: ignore[return-value]
+
+    @cached_property
+    def _by_row(self) -> bool:
+        """Whether the model gives one log-likelihood for each single response."""
+        own = type(self.model).loglikeobs is not GenericLikelihoodModel.loglikeobs
+        if np.ndim(self.model.endog) > 1 or not (own or hasattr(self.model, "nloglikeobs")):
+            return False
+        values = copy.copy(self.model).loglikeobs(self._params.copy())
+        return np.size(values) == len(self.model.endog)
+
+    @cached_property
+    def _function(self) -> FunctionLikelihood:
+        loglike, size = copy.copy(self.model).loglike, len(self._params)
+        low, high = _limits(self._settings.get("bounds"))
+
+        def bounded(params: Array) -> float:
+            return -np.inf if ((params < low) | (params > high)).any() else loglike(params)
+
+        names = [str(name) for name in self.model.exog_names or ()]
+        if len(names) != size or len(set(names)) != size:
+            names = [f"par{place}" for place in range(size)]
+        cov = getattr(self.results, "normalized_cov_params", None)
+        function = bounded if self._settings.get("bounds") is not None else loglike
+        return FunctionLikelihood(function, self._params, names, cov)
+
+    @cached_property
+    def _stored_llf(self) -> float:
+        return float(self._function.evaluate(self._params[None])[0])
+
+    @property
+    def _peak(self) -> Peak:
+        return self._function.peak
+
+    @cached_property
+    def _shortfall(self) -> float:
+        """How far the optimiser stopped short. Nelder-Mead, the default, often does."""
+        if not np.isfinite(self._stored_llf):
+            return 0.0
+        peak = self._peak
+        gap = max(peak.expansion.value - self._stored_llf, 0.0)
+        claimed = getattr(self.results, "mle_retvals", {}).get("converged", False)
+        if not ((peak.converged or claimed) if gap <= SHORTFALL else (peak.converged and claimed)):
+            raise not_at_maximum(gap if gap > SHORTFALL else None)
+        return gap
+
+    @cached_property
+    def _redundant(self) -> int:
+        """How many collinear columns of exog the likelihood confirms to be without effect."""
+        exog = self.model.exog
+        if exog is None or exog.ndim != 2 or exog.shape[1] > len(self._params):
+            return 0
+        basis, width = standardise(np.asarray(exog, dtype=float)), exog.shape[1]
+        if basis.rank == width:
+            return 0
+        idle = np.eye(width) - basis.to_user @ basis.from_user
+        moved = self._params.copy()
+        moved[:width] += idle @ (np.sqrt(np.arange(2, width + 2)) / (np.abs(exog).max(0) + 1e-8))
+        return width - basis.rank if self._reproduces(self.model, moved) else 0
+
+    @cached_property
+    def _options(self) -> dict[str, Any] | None:
+        """The constructor's arguments, if they rebuild the model with its columns reversed."""
+        model = self.model
+        if model.exog is None or self._settings.get("bounds") is not None:
+            return None
+        names = {*inspect.signature(type(model)).parameters, *model._init_keys} - NOT_OPTIONS
+        options = {
+            name: value
+            for name in names & vars(model).keys()
+            if (value := getattr(model, name)) is not None
+        }
+        width = model.exog.shape[1]
+        params = np.append(self._params[:width][::-1], self._params[width:])
+        for attempt in (options, {name: v for name, v in options.items() if np.any(v != 0)}):
+            try:
+                twin = self._build(type(model), model.endog, model.exog[:, ::-1], **attempt)
+                if self._reproduces(twin, params):
+                    return attempt
+            except (TypeError, ValueError, LookupError, AttributeError):
+                continue
+        return None
+
+    def _reproduces(self, model: Any, params: Array) -> bool:
+        with np.errstate(all="ignore"):
+            return bool(abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < 1e-6)
+
+
+def _limits(bounds: Any) -> tuple[Array, Array]:
+    """The lower and upper limits in either of scipy's forms; NaN where there is none."""
+    if hasattr(bounds, "lb"):
+        return bounds.lb, bounds.ub
+    low, high = np.array([(None, None)] if bounds is None else bounds, dtype=float).T
+    return low, high

@@ -1,0 +1,113 @@
+"""TLinearModel: regression with Student t errors."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.special import poch
+from statsmodels.base.model import GenericLikelihoodModelResults
+from statsmodels.miscmodels.tmodel import TLinearModel
+
+from ...numerics import Array, Peak, blocks, maximise
+from ...registry import adapts
+from ..core.formula import column_names
+from ..core.gaussian import LinearLikelihood
+from ..core.likelihood import Block, Likelihood, NullModel, log_scale
+from .adapter import GenericAdapter
+
+
+class StudentLikelihood(Likelihood):
+    """Working parameters: coefficients, ``log(df - 1)`` if df is free, and the log squared scale.
+
+    Under the prior ``1 / df`` is uniform, from the Gaussian to the Cauchy.
+    """
+
+    def __init__(self, gaussian: LinearLikelihood, params: Array, fixed_df: float | None) -> None:
+        self.gaussian, self.fixed_df = gaussian, fixed_df
+        self.coefficients = gaussian.coefficients
+        self.blocks = [
+            *([] if fixed_df else [Block(["df"], lambda u: 1 + np.exp(u), _log_logistic)]),
+            Block(["scale"], lambda v: np.exp(v / 2), log_scale().log_prior, is_scale=True),
+        ]
+        coefficients = self.coefficients.from_user @ params[: len(self.coefficients.names)]
+        shape = [] if fixed_df else [np.log(np.clip(params[-2] - 1, 0.1, 20))]
+        self.start = np.concatenate([coefficients, shape, [np.log(params[-1] ** 2)]])
+
+    def loglike(self, points: Array) -> Array:
+        df = np.full(len(points), self.fixed_df) if self.fixed_df else 1 + np.exp(points[:, -2])
+        return self.at_df(points, df)
+
+    def at_df(self, points: Array, df: Array) -> Array:
+        """`loglike` with the given degrees of freedom in place of those in `points`."""
+        response, columns = self.gaussian.response[:, 0], self.gaussian.basis.columns
+        spread, kernel = df * np.exp(points[:, -1]), np.empty(len(points))
+        for part in blocks(len(points), len(response)):
+            residuals = points[part, : columns.shape[1]] @ columns.T - response
+            kernel[part] = np.log1p(residuals**2 / spread[part, None]).sum(axis=1)
+        constant = np.log(poch(df / 2, 0.5)) - np.log(np.pi * spread) / 2
+        values = len(response) * constant - (df + 1) / 2 * kernel
+        return np.where(np.isfinite(values), values, -np.inf)
+
+    def null_model(self) -> NullModel:
+        return self.gaussian.null_model()
+
+
+class _InverseRoot(Likelihood):
+    """The same likelihood in ``df ** -0.5``, where the Gaussian limit is an ordinary point."""
+
+    def __init__(self, inner: StudentLikelihood) -> None:
+        self.inner = inner
+
+    def loglike(self, points: Array) -> Array:
+        return self.inner.at_df(points, 1 / (points[:, -2] ** 2 + 1e-14))
+
+
+@adapts(GenericLikelihoodModelResults)
+class StudentAdapter(GenericAdapter):
+    """Student t regression, with the degrees of freedom estimated or fixed."""
+
+    models = (TLinearModel,)
+    evidence_support = "default prior"
+
+    def likelihood(self) -> StudentLikelihood:
+        return self._likelihood
+
+    @property
+    def _declared(self) -> Any:
+        return "density"
+
+    @cached_property
+    def _likelihood(self) -> StudentLikelihood:
+        model = self.model
+        gaussian = LinearLikelihood(model.endog, model.exog, column_names(model))
+        return StudentLikelihood(gaussian, self._params, float(model.fix_df) or None)
+
+    @cached_property
+    def _stored_llf(self) -> float:
+        """Recomputed, since statsmodels' formula is rounding noise once df is in the billions."""
+        likelihood = self.likelihood()
+        df = np.array([likelihood.fixed_df or self._params[-2]])
+        return float(likelihood.at_df(likelihood.start[None], df)[0])
+
+    @cached_property
+    def _peak(self) -> Peak:
+        likelihood: Likelihood = self._likelihood
+        start = likelihood.start.copy()
+        if not self._likelihood.fixed_df:
+            likelihood, start[-2] = (
+                _InverseRoot(self._likelihood),
+                max(self._params[-2] ** -0.5, 0.05),
+            )
+        return maximise(likelihood.loglike, likelihood.expand, start, tolerance=1e-6, max_steps=40)
+
+    def _build(self, make: Any, *args: Any, **options: Any) -> Any:
+        with contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
+            return make(*args, **options)
+
+
+def _log_logistic(values: Array) -> Array:
+    return values[:, 0] - 2 * np.logaddexp(0, values[:, 0])

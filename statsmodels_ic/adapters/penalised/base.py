@@ -1,0 +1,177 @@
+"""Fits that depart from maximum likelihood, read through the adapter of the ordinary fit."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import DegenerateFitError
+from ...numerics import Array, weighted_gram
+from ...registry import ADAPTERS
+from ..core.base import Adapter, exact_fit, not_at_maximum
+from ..core.formula import Design
+from ..core.gaussian import EXACT, gaussian_llf
+from ..core.likelihood import Likelihood
+from ..core.sample import Sample, Source
+from ..core.scale_families import ScaleFamily
+from ..counts import GeometricAdapter
+from ..glm import GLMAdapter
+from ..linear import LinearAdapter
+from ..multi_index.adapter import ProblemAdapter
+
+
+class Point(NamedTuple):
+    """A likelihood at a given estimate.
+
+    Attributes
+    ----------
+    llf : float
+        With any estimated scale at its best for this estimate.
+    score, information : ndarray
+        At scale 1. The information is the expected one.
+    scale : float or None
+        None if it is not estimated.
+    """
+
+    llf: float
+    score: Array
+    information: Array
+    scale: float | None = None
+
+
+class DerivedAdapter(Adapter):
+    """Takes the data from `plain`, the adapter that an ordinary fit of the same model has."""
+
+    @cached_property
+    def plain(self) -> Adapter:
+        return plain_adapter(self.results)
+
+    @property
+    def n(self) -> float:
+        if isinstance(self.plain, LinearAdapter):  # its own n would solve for every column
+            return len(self.sample().response)
+        return self.plain.n
+
+    @property
+    def quasi(self) -> str | None:
+        return self.plain.quasi
+
+    def check(self) -> None:
+        self.plain.check()
+
+    def sample(self) -> Sample:
+        return self.plain.sample()
+
+    def source(self) -> Source:
+        return self.plain.source()
+
+    def design(self) -> Design:
+        return self.plain.design()
+
+
+class PenalisedAdapter(DerivedAdapter):
+    """The llf is the unpenalised one at the shrunken estimate, and k its degrees of freedom."""
+
+    evidence_support = "none"
+
+    @property
+    def llf(self) -> float:
+        return self.point.llf
+
+    @cached_property
+    def params(self) -> Array:
+        params = np.asarray(self.results.params, dtype=float)
+        if not np.isfinite(params).all():
+            raise not_at_maximum()
+        return params
+
+    @cached_property
+    def point(self) -> Point:
+        if isinstance(self.plain, LinearAdapter):
+            return _linear_point(self.plain, self.params)
+        if isinstance(self.plain, GLMAdapter):
+            return _glm_point(self.plain, self.params)
+        assert isinstance(self.plain, ProblemAdapter)
+        problem = self.plain.problem
+        llf, score, information = problem.surface.expand(problem.point(self.params))
+        from_user = problem.coefficients.from_user
+        return Point(llf, score @ from_user, from_user.T @ information @ from_user)
+
+    def pearson_chi2(self) -> float:
+        plain = self.plain
+        if not isinstance(plain, GLMAdapter) or plain.family.has_scale:
+            return super().pearson_chi2()
+        with np.errstate(all="ignore"):
+            predictor = plain.entering(self.model.exog) @ self.params + plain.offset
+            return plain.family.pearson_chi2(predictor)
+
+    def likelihood(self) -> Likelihood:
+        raise self.unsupported(
+            "evidence of a penalised fit",
+            "Rank on AICc or BIC, or fit without the penalty and state it as a prior=.",
+        )
+
+
+def plain_adapter(results: Any, **changes: Any) -> Adapter:
+    """The ordinary adapter of a model, on a copy of `results` with some attributes changed."""
+    twin = altered(results, **{"scale": vars(results).get("scale", 1.0), **changes})
+    if getattr(twin.model, "loglike_method", None) == "geometric":
+        return GeometricAdapter(twin)
+    return next(
+        adapter(twin)
+        for adapters in ADAPTERS.values()
+        for adapter in adapters
+        if type(twin.model) in adapter.models
+        and not issubclass(adapter, DerivedAdapter | GeometricAdapter)
+    )
+
+
+def altered(original: Any, **changes: Any) -> Any:
+    """A shallow copy with some attributes changed, made without running any pickling hook."""
+    twin = object.__new__(changes.pop("__class__", type(original)))
+    vars(twin).update(vars(original), _cache={}, **changes)
+    return twin
+
+
+def not_converged() -> DegenerateFitError:
+    """The error for a regularized fit that was cut short."""
+    return DegenerateFitError(
+        "The regularized fit did not converge. Standardise the predictors, or raise maxiter in "
+        "fit_regularized."
+    )
+
+
+def effective_df(information: Array, penalty: Array) -> float:
+    """The trace of the hat matrix under a quadratic penalty; with no penalty, the rank."""
+    total = information + penalty
+    unit = np.sqrt(total.diagonal()) + 1e-150
+    inverse = np.linalg.pinv(total / np.outer(unit, unit), 1e-13, hermitian=True)
+    return float(np.sum(inverse * information / np.outer(unit, unit)))
+
+
+def _linear_point(plain: LinearAdapter, params: Array) -> Point:
+    response, design, _, n, log_jacobian = plain.whitened()
+    residuals = response - design @ params
+    rss = residuals @ residuals
+    if rss <= EXACT**2 * (response @ response):
+        raise exact_fit()
+    llf = float(gaussian_llf(np.log(rss), n)) + log_jacobian
+    return Point(llf, residuals @ design, design.T @ design, rss / n)
+
+
+def _glm_point(plain: GLMAdapter, params: Array) -> Point:
+    family, design = plain.family, plain.entering(np.asarray(plain.model.exog, dtype=float))
+    predictor = design @ params + plain.offset
+    kernel, estimated = float(family.kernel(predictor)), None
+    if not np.isfinite(kernel):
+        raise not_at_maximum()
+    if isinstance(family, ScaleFamily) and plain.known_scale is None:
+        if -kernel <= 1e-22 * (family.weights @ np.abs(family.response) ** (2 - family.power)):
+            raise exact_fit()
+        estimated = family.best_scale(kernel)
+    scale = estimated or plain.known_scale or 1.0
+    llf = kernel / scale + float(family.constant(np.array([scale]))[0])
+    information = weighted_gram(design, family.information(predictor))
+    return Point(llf, family.derivatives(predictor)[0] @ design, information, estimated)
