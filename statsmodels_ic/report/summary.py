@@ -160,8 +160,8 @@ def _markdown_table(cells: Cells) -> str:
 def _latex_table(cells: Cells) -> Iterator[str]:
     longest, *widths = _widths(cells)
     room = max(LATEX_LINE - sum(widths) - 2 * len(widths), 12)
-    fitting = int(0.7 * room)  # capitals are wider than digits
-    first = rf"p{{{room / LATEX_LINE:.2f}\linewidth}}" if longest > fitting else "l"
+    fitting = int(0.65 * room)  # capitals are wider than digits
+    first = rf"p{{{room / LATEX_LINE - 0.03:.2f}\linewidth}}" if longest > fitting else "l"
 
     def row(name: str, *values: str) -> tuple[str, int]:
         """The row, and about how many lines it takes. A long name stands above its numbers."""

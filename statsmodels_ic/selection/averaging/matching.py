@@ -9,9 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...adapters.core.basis import standardise
-from ...adapters.core.formula import canonical
 from ...adapters.core.prediction.base import Group
-from ...adapters.core.prediction.fingerprint import find_column, same_values
+from ...adapters.core.prediction.fingerprint import find_column
+from ...adapters.core.scope import same_values
+from ...adapters.core.syntax import canonical
 from ...errors import NotComparableError
 from ...numerics import Array
 from .pool import Member, outcome_order
@@ -146,14 +147,14 @@ class Matching:
 def _require_one_meaning(member: Member, first: Member) -> None:
     mine, theirs, pair = member.predictor, first.predictor, f"{member.name!r} and {first.name!r}"
     order = outcome_order(member, first)
-    if member.transform != first.transform or (order and list(order) != sorted(order)):
+    if member.transform != first.transform or (order and order != sorted(order)):
         raise _refusal(f"{pair} model different transforms or codings of the response")
     if mine.meaning != theirs.meaning:
         raise _refusal(
             f"those of {member.name!r} are {mine.meaning}, but those of {first.name!r} are "
             f"{theirs.meaning}"
         )
-    if not same_values(mine.offset, theirs.offset):
+    if mine.offset is not theirs.offset and not same_values(mine.offset, theirs.offset):
         raise _refusal(f"{pair} have different offsets or exposures")
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -110,6 +111,13 @@ class Pool:
             members.append(Member(name, predictor, np.array([log_weight]), moments, transform))
         return members
 
+    @cached_property
+    def lead(self) -> Member:
+        """A fit whose response and rows are those of the set, and which so lends its labels."""
+        plain = [member for member in self.fits if member.transform == ResponseTransform()]
+        in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
+        return next(in_order, (plain or self.fits)[0])
+
     def batches(self, log_weights: pd.Series, size: int = FEW) -> Iterator[Member]:
         """These models of a search, with classical or posterior variances."""
         assert self.full is not None
@@ -160,15 +168,25 @@ def held_share(log_weights: pd.Series) -> float:
     return 1.0 if total > 1 - 1e-10 else total
 
 
-def outcome_order(member: Member, first: Member) -> Sequence[int] | None:
-    """For each outcome of the `first` model, its place among those of `member`."""
-    mine, theirs = member.predictor, first.predictor
-    if mine.outcomes is None and theirs.outcomes is None:
+def outcome_order(member: Member, lead: Member) -> list[int] | None:
+    """For each category or series of the `lead` model, its place among those of `member`.
+
+    Raises `NotComparableError` unless the two predict the same thing.
+    """
+    mine, theirs = member.predictor, lead.predictor
+    if mine is theirs:
         return None
-    order = mine.outcomes_like(theirs)
-    if order is None:
-        raise NotComparableError(
-            f"{member.name!r} and {first.name!r} do not predict the same set of categories or "
-            "series, so they cannot be averaged. Fit them with one class and one coding."
-        )
-    return order
+    if mine.outcomes is not None or theirs.outcomes is not None:
+        if (order := mine.outcomes_like(theirs)) is not None:
+            return order
+    elif (
+        member.transform != lead.transform
+        or mine.serial
+        or theirs.serial
+        or math.isclose(mine.response_total, theirs.response_total, rel_tol=1e-6)
+    ):
+        return None
+    raise NotComparableError(
+        f"{member.name!r} and {lead.name!r} cannot be averaged: they predict different things, "
+        "such as counts and proportions, or other categories. Fit them with one kind of response."
+    )

@@ -35,8 +35,8 @@ class Predictions:
 
     def __init__(self, pool: Pool, data: NewData, ahead: bool = False) -> None:
         self.pool, self.data, self.ahead = pool, data, ahead
-        self.index = None if ahead else data.index
-        self.first = pool.fits[0].predictor if pool.full is None else pool.full
+        self.first = pool.lead.predictor if pool.full is None else pool.full
+        self.index = None if ahead else self.first.labels if data.new is None else data.index
         if data.new is not None and not ahead:
             data.matrix(pool.widest)  # its columns serve most of the others
 
@@ -136,16 +136,14 @@ class Predictions:
         return mixture
 
     def _outlooks(self, members: Iterable[Member]) -> Iterator[tuple[Member, Outlook]]:
-        first = None
         for member in members:
-            first = first or member
-            order = outcome_order(member, first)
+            order = outcome_order(member, self.pool.lead) if self.pool.full is None else None
             predict = member.predictor.forecast if self.ahead else member.predictor.predict
             outlook = predict(member.moments, self.data)
             if self.index is None:
                 self.index = outlook.times
-            if order is not None and list(order) != sorted(order):
-                outlook = _reordered(outlook, list(order))
+            if order is not None and order != sorted(order):
+                outlook = _reordered(outlook, order)
             yield member, on_response_scale(outlook, member)
 
 
@@ -283,7 +281,7 @@ def _solve(cdf: Callable[[Array], Array], level: float, start: Array, whole: boo
 
 def _link(member: Member) -> Any:
     link, transform = member.predictor.link, member.transform
-    if transform == ResponseTransform():
+    if transform == ResponseTransform() or member.predictor.outcomes is not None:
         return link
     if transform.power != 1:
         return LOG if transform.shift == 0 else None

@@ -28,8 +28,14 @@ class _Expectation(NamedTuple):
 def on_response_scale(outlook: Outlook, member: Member) -> Outlook:
     """What a model predicts for the response itself, rather than for its transform."""
     power, shift, factor, offset = transform = member.transform
-    if transform == ResponseTransform():
+    categories = member.predictor.outcomes is not None and not member.predictor.serial
+    if transform == ResponseTransform() or categories:  # those are matched row by row
         return outlook
+    if np.isnan(factor):
+        raise UnsupportedModelError(
+            f"{member.name!r} recodes or transforms the response in a way that its predictions "
+            "cannot undo. Fit every model to the response in one form."
+        )
     noise, centre = outlook.noise, (outlook.mean - offset) / factor
     cdf = _through(transform, observation_cdf(outlook, member))
     if power == 1:

@@ -18,7 +18,7 @@ from ..base import Adapter
 from ..basis import standardise
 from ..formula import Design, Term
 from .fingerprint import fingerprints
-from .formula_rows import variables
+from .formula_rows import columns_used
 
 if TYPE_CHECKING:
     from .rows import NewData
@@ -125,7 +125,7 @@ class Predictor:
     link: Any = None
 
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
-        self.adapter, self.order = adapter, order
+        self.adapter, self._order = adapter, order
         self.results, self.model = adapter.results, adapter.model
         if isinstance(adapter, ProblemAdapter) and "stopped" in "".join(adapter.facts.notes):
             self.results = unwrap(adapter.refit())  # at the maximum, where it was scored
@@ -173,9 +173,24 @@ class Predictor:
         return self.names
 
     @cached_property
+    def order(self) -> Array | None:
+        """The rows that enter the likelihood, in the order of the set. None is all, as they are."""
+        whole = self.adapter.facts.n == len(self.design.matrix) or self.model is None
+        rows = None if whole else self.adapter.sample().rows
+        if rows is None or self._order is None:
+            return self._order if rows is None else rows
+        return rows[self._order]
+
+    @cached_property
     def matrix(self) -> Array:
-        """The design, with its rows in the order of the set."""
+        """The design, on the rows of `order`."""
         return self.aligned(np.asarray(self.design.matrix, dtype=float))
+
+    @property
+    def labels(self) -> pd.Index | None:
+        """The pandas labels of those rows."""
+        labels = self.adapter.source().labels
+        return None if labels is None else self.aligned(labels)
 
     @cached_property
     def prints(self) -> list[float]:
@@ -196,15 +211,18 @@ class Predictor:
             return None
         if isinstance(self.adapter, DerivedAdapter):  # a penalty or a constraint decides
             return None
-        rows = self.adapter.sample().rows
-        matrix = np.asarray(self.design.matrix, dtype=float)
-        matrix = matrix if rows is None else matrix[rows]
-        basis, units = standardise(matrix), np.linalg.norm(matrix, axis=0)
+        basis, units = standardise(self.matrix), np.linalg.norm(self.matrix, axis=0)
         if basis.rank == len(units):
             return None
         units[units == 0] = 1.0
         null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
         return np.where(np.abs(null) > 1e-7, null, 0.0) / units[:, None]
+
+    @cached_property
+    def response_total(self) -> float:
+        """The response's total size in the units of the prediction: counts, say, or shares."""
+        response = getattr(self.model, "endog", None)
+        return 0.0 if response is None else float(np.abs(self.aligned(np.asarray(response))).sum())
 
     def inestimable(self) -> Array:
         """Which parameters the data do not determine."""
@@ -238,7 +256,9 @@ class Predictor:
         factors = group.term.factors
         if self.design.formula is not None and group.matrix is self.matrix:
             frame = self.adapter.source().frame
-            return frozenset(variables(factors, () if frame is None else frame.columns) or factors)
+            return frozenset(
+                columns_used(factors, () if frame is None else frame.columns) or factors
+            )
         columns = list(group.term.columns)
         by_hand = group.matrix is not None and np.isin(group.matrix[:, columns], (-1, 0, 1)).all()
         if by_hand and factors and not self.serial:
@@ -307,7 +327,7 @@ class Predictor:
         return self.predict(moments, data)
 
     def aligned(self, values: Array) -> Array:
-        """`values`, one for each of the model's rows, in the order of the set."""
+        """`values`, one for each of the model's rows, on the rows of `order`."""
         return values if self.order is None else values[self.order]
 
     def row_values(self, name: str, neutral: float = 0.0) -> Array | None:
@@ -315,7 +335,7 @@ class Predictor:
         values = getattr(self.model, name, None)
         if values is None or not np.any((values := np.asarray(values, dtype=float)) != neutral):
             return None
-        return self.aligned(np.broadcast_to(values, len(self.design.matrix)))
+        return self.aligned(np.broadcast_to(values, len(self.model.endog)))
 
     def refuse(self, what: str, way_out: str) -> UnsupportedModelError:
         """The error for something that this class of model does not offer."""

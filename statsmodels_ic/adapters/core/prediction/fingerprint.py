@@ -7,6 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from ....numerics import Array
+from ..scope import same_values
 
 
 def fingerprints(matrix: Array) -> list[float]:
@@ -19,15 +20,6 @@ def fingerprints(matrix: Array) -> list[float]:
     first = matrix[0]  # taken out, so that a large mean does not drown the variation
     spread = (_probe(len(matrix)) @ (matrix - first)).astype(np.float32)
     return (spread + first * 0.6180339887).tolist()
-
-
-def same_values(first: Array | None, second: Array | None) -> bool:
-    """Whether two arrays are equal up to rounding, column by column, or both None."""
-    if first is None or second is None:
-        return first is second
-    if first.shape != second.shape:
-        return False
-    return bool((np.abs(first - second) <= 1e-12 * np.abs(first).max(axis=0, initial=0)).all())
 
 
 def find_column(column: Array, matrix: Array) -> int | None:

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import ast
 import warnings
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,30 +12,13 @@ import patsy
 
 from ....errors import ICError
 from ....numerics import Array
-from ..formula import Design, formula_namespace, formula_spec
+from ..formula import Design, formula_spec
+from ..syntax import variables
 
 
-@lru_cache(maxsize=1024)
-def mentioned(code: str) -> frozenset[str]:
-    """Every name and quoted string in a factor's code, any of which may be a column."""
-    try:
-        nodes = list(ast.walk(ast.parse(code.replace("`", "'"), mode="eval")))
-    except (SyntaxError, ValueError):  # a column's name need not be Python
-        return frozenset([code])
-    called = {id(node.func) for node in nodes if isinstance(node, ast.Call)}
-    names = {n.id for n in nodes if isinstance(n, ast.Name) and id(n) not in called}
-    strings = {n.value for n in nodes if isinstance(n, ast.Constant) and isinstance(n.value, str)}
-    return frozenset({code} | names | strings)
-
-
-def variables(factors: Iterable[str], columns: Collection[Any]) -> set[str]:
+def columns_used(factors: Iterable[str], columns: Collection[Any]) -> set[str]:
     """The data columns that `factors` use. A bare name is one even if it is not in `columns`."""
-    return {
-        name
-        for code in factors
-        for name in mentioned(code)
-        if name in columns or (name == code and code.isidentifier())
-    }
+    return {name for code in factors for name in variables(code) if name in columns or name == code}
 
 
 def evaluate(
@@ -50,28 +31,26 @@ def evaluate(
     factors = {code for term in design.terms for code in term.factors}
     if not factors:
         return np.ones((len(new), len(design.names)))
-    needed = sorted(variables(factors, training.columns))
+    needed = sorted(columns_used(factors, training.columns))
     require_columns(needed, new, f"the model {design.formula!r}")
     clean = pd.DataFrame({name: _like(training.get(name), new, name) for name in needed})
     clean = clean.dropna() if needed else pd.DataFrame(index=range(len(new)))
-    if clean.empty and needed:
-        return np.full((len(new), len(design.names)), np.nan)
-
-    def build(frame: pd.DataFrame) -> Array:
-        return _build(model, design, frame, names).reindex(range(len(new))).to_numpy(dtype=float)
-
-    matrix = build(clean)
+    matrix = np.full((len(new), len(design.names)), np.nan)
+    if not len(clean):
+        return matrix
+    built = _build(model, design, clean, names)
     if any("(" in code for code in factors) and set(needed) <= set(training.columns):
         # A term such as I(x - x.mean()) would silently be centred on the new rows instead.
         extra = pd.DataFrame({name: _like(training[name], training, name) for name in needed})
-        again = build(pd.concat([extra.set_axis(-1 - extra.index), clean]))
-        steady = np.isclose(matrix, again, rtol=1e-9, atol=0, equal_nan=True).all(axis=0)
+        again = _build(model, design, pd.concat([extra, clean]), names)[len(extra) :]
+        steady = np.isclose(built, again, rtol=1e-9, atol=1e-12, equal_nan=True).all(axis=0)
         if not steady.all():
             raise ICError(
                 f"{design.names[int(np.argmin(steady))]!r} depends on the other rows of the data, "
                 "so new rows would change its meaning. Use center() or standardize() in the "
                 "formula, or compute the column beforehand."
             )
+    matrix[clean.index] = built
     return matrix
 
 
@@ -117,19 +96,17 @@ def _like(old: pd.Series | None, new: pd.DataFrame, name: str) -> pd.Series:
     return values
 
 
-def _build(model: Any, design: Design, frame: pd.DataFrame, names: Mapping[str, Any]) -> Any:
+def _build(model: Any, design: Design, frame: pd.DataFrame, names: Mapping[str, Any]) -> Array:
     spec = formula_spec(model)
-    frame = frame.infer_objects()  # booleans, now that their missing cells are gone
+    # Booleans get their type back, now that their missing cells are gone.
+    frame = frame.reset_index(drop=True).infer_objects()
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.filterwarnings("error", ".*categories outside")  # formulaic would give zeros
             if isinstance(spec, patsy.DesignInfo):
-                built = patsy.build_design_matrices([spec], frame, return_type="dataframe")[0]
+                (built,) = patsy.build_design_matrices([spec], frame, patsy.NAAction(NA_types=[]))
             else:
-                context = {**names, **formula_namespace(model)}
-                built = spec.get_model_matrix(
-                    frame, context=context, output="pandas", na_action="drop"
-                )
+                built = spec.get_model_matrix(frame, context=dict(names), na_action="ignore")
     except Exception as error:  # the formula runs the user's own code
         reason = " ".join(str(getattr(error, "message", error)).split())
         if origin := getattr(error, "origin", None):
@@ -139,7 +116,7 @@ def _build(model: Any, design: Design, frame: pd.DataFrame, names: Mapping[str, 
         raise ICError(
             f"{design.formula!r} cannot be evaluated on the new data: {reason}"
         ) from error
-    return built[design.names]
+    return np.asarray(built, dtype=float)[:, list(map(spec.column_names.index, design.names))]
 
 
 def _unseen_level(detail: str) -> ICError:

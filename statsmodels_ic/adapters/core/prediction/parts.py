@@ -6,7 +6,7 @@ import copy
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -106,21 +106,18 @@ class InflatedPredictor(DeltaPredictor):
 class TruncatedPredictor(DeltaPredictor):
     """Counts above a truncation point."""
 
-    models = ("TruncatedLFPoisson", "TruncatedLFNegativeBinomialP", "TruncatedLFGeneralizedPoisson")
+    models: ClassVar[tuple[str, ...]] = (
+        "TruncatedLFPoisson",
+        "TruncatedLFNegativeBinomialP",
+        "TruncatedLFGeneralizedPoisson",
+    )
     link = LOG
 
-    def __init__(self, adapter: Any, order: Array | None = None) -> None:
-        """Keep only the rows above the truncation point, as statsmodels' model does."""
-        super().__init__(adapter, order)
-        self._kept = adapter.sample().rows
-        if self._kept is not None:
-            self.order = self._kept if order is None else order[np.isin(order, self._kept)]
-
-    def row_values(self, name: str, neutral: float = 0.0) -> Array | None:
-        values = getattr(self.model, name, None)
-        if self._kept is None or self.order is None or values is None:
-            return super().row_values(name, neutral)
-        return np.asarray(values, dtype=float)[np.searchsorted(self._kept, self.order)]
+    def aligned(self, values: Array) -> Array:
+        """The design has every row, but statsmodels' model only those above the truncation."""
+        if self.order is None or len(values) == len(self.design.matrix):
+            return super().aligned(values)
+        return values[np.searchsorted(np.sort(self.order), self.order)]
 
     @property
     def meaning(self) -> str:
@@ -138,7 +135,7 @@ class TruncatedPredictor(DeltaPredictor):
 class HurdlePredictor(TruncatedPredictor):
     """A model of whether a count is zero, then one of the positive counts."""
 
-    models = ("HurdleCountModel",)  # type: ignore[assignment]
+    models = ("HurdleCountModel",)
 
     @cached_property
     def names(self) -> list[str]:
@@ -229,7 +226,7 @@ class BetaPredictor(IndexPredictor):
     link = LOGIT
 
     @property
-    def mean_link(self) -> Any:  # type: ignore[override]
+    def mean_link(self) -> Any:
         return self.model.link
 
 

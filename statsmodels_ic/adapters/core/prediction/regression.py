@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special
@@ -28,7 +28,7 @@ Law = Callable[[Array, Array], Array]
 def quadratic_forms(cov: Array, matrix: Array) -> Array:
     """``x' V x`` for each of the models' covariances and each row, shape (models, rows)."""
     if len(cov) == 1:
-        return np.einsum("ij,ij->i", matrix @ cov[0], matrix)[None]
+        return np.einsum("ji,ji->i", cov[0] @ matrix.T, matrix.T)[None]
     first, second = np.triu_indices(matrix.shape[1])
     packed = cov[:, first, second] * np.where(first == second, 1.0, 2.0)
     forms = np.empty((len(cov), len(matrix)))
@@ -162,7 +162,7 @@ class LinearPredictor(IndexPredictor):
 class GLMPredictor(IndexPredictor):
     """Generalised linear models, and their discrete twins."""
 
-    models = ("GLM", "Logit", "Probit", "Poisson")
+    models: ClassVar[tuple[str, ...]] = ("GLM", "Logit", "Probit", "Poisson")
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)

@@ -10,8 +10,9 @@ import pandas as pd
 
 from ....errors import ICError
 from ....numerics import Array
+from ..scope import same_values
 from .base import Predictor
-from .fingerprint import find_column, same_values
+from .fingerprint import find_column
 from .formula_rows import as_numbers, evaluate, require_columns
 
 OPTIONS = ("offset", "exposure", "weights", "exog_infl", "exog_smooth", "exog_re")
@@ -36,7 +37,7 @@ class NewData:
     Attributes
     ----------
     index : Index or None
-        The rows' pandas labels.
+        The pandas labels of new rows.
     inestimable : int
         How many rows a rank-deficient model could not predict.
     """
@@ -51,10 +52,6 @@ class NewData:
         self.new = None if new is None else _as_table(new, widest)
         self.index = getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
-        if self.new is None and (labels := widest.adapter.source().labels) is not None:
-            self.index = (
-                widest.aligned(labels) if len(labels) == len(widest.design.matrix) else None
-            )
         self.inestimable = 0
         self._columns: dict[tuple[str, float], Array] = {}
         self._fitted: dict[str, Array] = {}

@@ -6,7 +6,7 @@ import copy
 import warnings
 from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -125,7 +125,7 @@ class SwitchingPredictor(SeriesPredictor):
 class StateSpacePredictor(SeriesPredictor):
     """Any state-space model."""
 
-    models = ("MLEModel",)
+    models: ClassVar[tuple[str, ...]] = ("MLEModel",)
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
         forecast = twin.get_forecast(steps, exog=exog)
@@ -135,7 +135,7 @@ class StateSpacePredictor(SeriesPredictor):
 class ARMAPredictor(StateSpacePredictor):
     """Regression with ARIMA errors. A lag that a model lacks has the coefficient zero."""
 
-    models = ("ARIMA", "SARIMAX")  # type: ignore[assignment]
+    models = ("ARIMA", "SARIMAX")
 
     @property
     def meaning(self) -> str:

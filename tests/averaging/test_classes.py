@@ -1,0 +1,241 @@
+"""Every class of model is averaged rightly, or refused by name."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from statsmodels.gam.api import BSplines, GLMGam
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.tools.numdiff import approx_hess
+
+import statsmodels_ic as ic
+from statsmodels_ic.registry import adapter_for
+from tests.adapters.examples import EXAMPLES
+
+from .helpers import compared, simulated, weighted
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+DATA, NEW = simulated(200), simulated(5, seed=1)
+NO_MEAN = {"PHReg", "ConditionalLogit", "ConditionalPoisson", "UECM", "OwnPoisson"}
+NO_MEAN |= {"MarkovRegression", "MarkovAutoregression"}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_example_predicts_as_statsmodels_does(name):
+    example = EXAMPLES[name]
+    data = example.data()
+    fit = example.fit(data, ["x1", "x2"])
+    kind, serial = type(fit.model).__name__, adapter_for(fit).sample().serial
+    average = ic.compare(fit).average()
+    exog = data[["x1", "x2"]][:3] if adapter_for(fit).design().names else None
+
+    def predict():
+        return average.forecast(3, exog) if serial else average.predict()
+
+    if kind in NO_MEAN:
+        with pytest.raises(ic.UnsupportedModelError, match=kind):
+            predict()
+    elif not serial:
+        own = fit.model.predict(np.asarray(fit.params))
+        assert_allclose(predict(), own, rtol=0.01 if kind == "MixedLM" else 1e-4)  # ML for REML
+    elif kind == "VAR":
+        assert_allclose(predict(), fit.forecast(fit.endog[-fit.k_ar :], 3, exog.to_numpy()))
+    elif kind == "VECM":
+        assert_allclose(predict(), fit.predict(3, exog_fc=exog.to_numpy()))
+    elif kind != "GLSAR":
+        assert_allclose(predict(), fit.forecast(3, **{} if exog is None else {"exog": exog}), 0.01)
+
+
+@pytest.mark.parametrize(
+    "name", ["multinomial", "ordered_logit", "hurdle", "inflated_negative_binomial", "var", "arima"]
+)
+def test_posterior_moments_line_up_with_the_estimates(name):
+    example = EXAMPLES[name]
+    comparison = ic.compare(example.fit(example.data(300), ["x1", "x2"]))
+    classical, posterior = comparison.average(), comparison.rank("bic_laplace").average()
+    assert (abs(posterior.params - classical.params) < 0.6 * classical.bse).all()
+    assert_allclose(posterior.bse, classical.bse, rtol=0.35)
+
+
+def test_count_models_of_several_classes():
+    data = DATA.assign(count=DATA["count"] * (DATA["c"] > -1))
+    options = {"disp": 0, "maxiter": 500}
+    inflated = sm.ZeroInflatedPoisson.from_formula("count ~ a", data, exog_infl=data[["t"]])
+    fits = [inflated.fit(**options), smf.negativebinomial("count ~ a + f", data).fit(**options)]
+    comparison = ic.compare(dict(enumerate(fits)))
+    own = [fits[0].get_prediction(NEW, exog_infl=NEW[["t"]]), fits[1].get_prediction(NEW)]
+    expected = sum(comparison.weights[i] * own[i].predicted for i in (0, 1))
+    assert_allclose(comparison.average().predict(NEW), expected, rtol=1e-4)
+    assert_allclose(ic.compare(fits[1]).average().get_prediction(NEW).se_mean, own[1].se, rtol=1e-4)
+    with pytest.raises(ic.NotComparableError, match="structural zeros"):
+        _ = comparison.average().params
+    # statsmodels' own standard errors for this model rest on an incomplete Hessian.
+    cov = np.linalg.inv(-approx_hess(fits[0].params.to_numpy(), inflated.loglike))
+    assert_allclose(ic.compare(fits[0]).average().bse, np.sqrt(cov.diagonal()), rtol=1e-3)
+
+
+def test_the_delta_method_agrees_with_a_simulation():
+    example = EXAMPLES["hurdle"]
+    data = example.data(1000)
+    fit = example.fit(data, ["x1"])
+    draws = np.random.default_rng(0).multivariate_normal(fit.params, fit.cov_params(), 1000)
+    spread = np.std([fit.model.predict(params, fit.model.exog[:4]) for params in draws], axis=0)
+    assert_allclose(ic.compare(fit).average().get_prediction(data[:4]).se_mean, spread, rtol=0.06)
+
+
+def test_categories_are_matched_whatever_their_codes():
+    data = DATA.assign(k=np.digitize(DATA["y"], [5.5, 6.5]))
+    data["other"] = (data["k"] + 1) % 3
+    found, expected = (
+        compared(["k ~ a", f"{left} ~ a + b"], data, smf.mnlogit, {"disp": 0})
+        for left in ("other", "k")
+    )
+    means = weighted(expected, lambda fit: fit.predict(NEW))
+    assert_allclose(expected.average().predict(NEW), means)
+    assert_allclose(found.average().predict(NEW), means)
+    assert expected.average().params["2: b"] == pytest.approx(
+        expected.weights["k ~ a + b"] * expected["k ~ a + b"].params.loc["b", 1]
+    )
+    with pytest.raises(ic.NotComparableError, match="codings"):
+        _ = found.average().params
+
+    ordered = OrderedModel.from_formula("k ~ a", data).fit(method="bfgs", disp=0)
+    both = ic.compare(ordered, expected["k ~ a"])
+    frame = both.average().get_prediction(NEW).summary_frame()
+    assert_allclose(frame["mean"], np.ravel(weighted(both, lambda f: np.asarray(f.predict(NEW)))))
+    assert frame["mean_ci_lower"].min() > 0
+
+
+def test_a_mixed_model_predicts_for_a_new_group():
+    data = DATA.assign(g=DATA.index // 10)
+    data["y"] += np.random.default_rng(0).normal(size=20)[data["g"]] * (1 + data["a"])
+    fit = smf.mixedlm("y ~ a", data, groups="g", re_formula="1 + a").fit(reml=False)
+    found = ic.compare(fit).average().get_prediction(NEW)
+    rows = sm.add_constant(NEW["a"]).to_numpy()
+    noise = fit.scale + np.diag(rows @ fit.cov_re.to_numpy() @ rows.T)
+    assert_allclose(found.se_obs**2 - found.se_mean**2, noise, rtol=1e-3)
+
+
+def test_smooths_are_evaluated_on_new_rows():
+    smoother = BSplines(DATA[["t"]], df=[6], degree=[3])
+    fit = GLMGam.from_formula("y ~ a + f", DATA, smoother=smoother, alpha=1.0).fit()
+    average, new = ic.compare(fit).average(), DATA[:5]
+    assert_allclose(average.predict(new), fit.fittedvalues[:5])
+    assert_allclose(average.params, fit.params[:4])
+    with pytest.raises(ic.ICError, match="beyond the range"):
+        average.predict(new.assign(t=9.0))
+
+
+def test_a_lasso_has_averages_but_no_standard_errors():
+    model = smf.ols("y ~ a + b + c", DATA)
+    comparison = ic.compare([model.fit_regularized(alpha=alpha) for alpha in (0.01, 0.1)])
+    average = comparison.average()
+    assert_allclose(average.params, weighted(comparison, lambda fit: fit.params))
+    assert_allclose(average.predict(NEW), weighted(comparison, lambda fit: fit.predict(NEW)))
+    with pytest.raises(ic.UnsupportedModelError, match="no covariance"):
+        _ = average.bse
+    assert "no covariance" in " ".join(str(average).split())
+
+
+def test_clustered_cox_errors_are_kept():
+    fit = smf.phreg("t ~ a + b", DATA).fit(groups=DATA.index.to_numpy() // 4)
+    for criterion in ("aicc", "bic_laplace"):
+        assert_allclose(ic.compare(fit, criterion=criterion).average().bse, fit.bse)
+
+
+def series(n=90):
+    rng = np.random.default_rng(2)
+    exog = pd.DataFrame(
+        rng.normal(size=(n + 4, 2)), pd.period_range("2001Q1", periods=n + 4, freq="Q"), ["u", "v"]
+    )
+    noise = sm.tsa.arma_generate_sample([1, -0.5], [1], n, distrvs=rng.standard_normal)
+    return (20 + 0.3 * exog["u"][:n] + noise).rename("y"), exog[:n], exog[n:]
+
+
+Y, EXOG, FUTURE = series()
+
+
+def test_forecasts_hold_the_variance_between_models():
+    fits = {
+        "ar": sm.tsa.ARIMA(Y, order=(1, 0, 0)).fit(),
+        "arma": sm.tsa.ARIMA(Y, EXOG[["u"]], order=(1, 0, 1)).fit(),
+        "ma": sm.tsa.ARIMA(Y, EXOG[["v", "u"]], order=(0, 0, 2)).fit(),
+    }
+    comparison = ic.compare(fits)
+    before = pickle.dumps(fits["ar"].model.data)
+    found = comparison.average().get_forecast(4, FUTURE)
+    assert pickle.dumps(fits["ar"].model.data) == before
+
+    def own(fit):
+        names = [name for name in fit.params.index if name in FUTURE]
+        return fit.get_forecast(4, exog=FUTURE[names] if names else None)
+
+    mean = weighted(comparison, lambda fit: own(fit).predicted_mean)
+    variance = weighted(
+        comparison, lambda f: own(f).var_pred_mean + (own(f).predicted_mean - mean) ** 2
+    )
+    assert_allclose(found.predicted_mean, mean)
+    assert_allclose(found.se_mean**2, variance)
+    assert comparison.average().forecast(4, FUTURE).index.equals(FUTURE.index)
+    names = comparison.average().params.index
+    assert set(names) == {"const", "u", "v", "ar.L1", "ma.L1", "ma.L2"}
+    expected = weighted(comparison, lambda fit: fit.params.reindex(names, fill_value=0))
+    assert_allclose(comparison.average().params, expected)
+    alone = ic.compare(fits["ar"]).average().get_forecast(4).summary_frame()
+    assert_frame_equal(alone, own(fits["ar"]).summary_frame(), check_names=False)
+
+
+def test_a_logged_series_is_forecast_by_its_mean():
+    plain, logged = (sm.tsa.ARIMA(y, order=(1, 0, 0)).fit() for y in (Y, np.log(Y)))
+    comparison = ic.compare({"plain": plain, "logged": logged})
+    weights, own = comparison.weights, logged.get_forecast(3)
+    expected = weights["logged"] * np.exp(own.predicted_mean + own.var_pred_mean / 2)
+    expected += weights["plain"] * plain.forecast(3)
+    assert_allclose(comparison.average().forecast(3), expected, rtol=1e-5)
+    ends = comparison.average().get_forecast(3).conf_int()
+    assert_allclose(ends, plain.get_forecast(3).conf_int(), rtol=0.01)
+
+
+def test_the_constants_of_autoreg_and_arima_are_not_one_coefficient():
+    fits = [sm.tsa.AutoReg(Y, 1).fit(), sm.tsa.ARIMA(Y, order=(1, 0, 0)).fit()]
+    comparison = ic.compare(fits, rows="common")
+    with pytest.raises(ic.NotComparableError, match="earlier values"):
+        _ = comparison.average().params
+    expected = weighted(comparison, lambda fit: fit.forecast(2))
+    assert_allclose(comparison.average().forecast(2), expected, rtol=1e-4)
+
+
+def test_a_posterior_forecast_uses_the_posterior_means():
+    average = ic.compare(sm.tsa.AutoReg(Y, 1).fit(), prior=ic.priors.G(2.0)).average()
+    assert average.forecast(1).iloc[0] == pytest.approx(average.params @ [1, Y.iloc[-1]])
+
+
+def test_regression_with_autoregressive_errors_forecasts_them():
+    fit = sm.GLSAR(Y, sm.add_constant(EXOG), rho=2).iterative_fit(20)
+    twin = sm.tsa.ARIMA(Y, EXOG, order=(2, 0, 0)).filter([*fit.params, *fit.model.rho, fit.scale])
+    found, expected = (
+        ic.compare(fit).average().get_forecast(4, FUTURE),
+        twin.get_forecast(4, exog=FUTURE),
+    )
+    assert_allclose(found.predicted_mean, expected.predicted_mean)
+    assert_allclose(found.se_mean, expected.se_mean)
+
+
+def test_bad_forecasts_are_named():
+    average = ic.compare(sm.tsa.ARIMA(Y, EXOG, order=(1, 0, 0)).fit()).average()
+    for call, message in [
+        (lambda: average.forecast(0, FUTURE), "steps"),
+        (lambda: average.forecast(4), "pass exog="),
+        (lambda: average.forecast(3, FUTURE), "4 rows"),
+        (lambda: average.forecast(4, FUTURE[["u"]]), "no column 'v'"),
+        (lambda: average.forecast(4, FUTURE.shift()), "missing cell"),
+        (lambda: average.predict(FUTURE), "forecast"),
+        (lambda: compared(["y ~ a"], DATA).average().forecast(2), "predict"),
+    ]:
+        with pytest.raises(ic.ICError, match=message):
+            call()

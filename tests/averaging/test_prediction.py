@@ -1,0 +1,237 @@
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_series_equal
+from scipy import integrate, special, stats
+
+import statsmodels_ic as ic
+
+from .helpers import compared, simulated, weighted
+
+DATA, NEW = simulated(), simulated(6, seed=1)
+LINKS = sm.families.links
+SET = compared(["y ~ a", "y ~ a + f + flag", "y ~ a + np.log(t) + C(h)"], DATA)
+
+
+def halve(values):
+    return values / 2
+
+
+@pytest.mark.parametrize(
+    ("fit", "options"),
+    [
+        (smf.ols("y ~ a + f", DATA).fit(), {}),
+        (smf.wls("y ~ a", DATA, weights=DATA["t"]).fit(), {"weights": NEW["t"].to_numpy()}),
+        (smf.glm("event ~ a", DATA, family=sm.families.Binomial(LINKS.CLogLog())).fit(), {}),
+        (smf.glm("y ~ a", DATA, family=sm.families.Gamma(LINKS.Log())).fit(cov_type="HC0"), {}),
+        (
+            smf.glm("count ~ a", DATA, family=sm.families.Poisson(), exposure=DATA["t"]).fit(),
+            {"exposure": NEW["t"].to_numpy()},
+        ),
+    ],
+)
+def test_one_model_keeps_its_own_intervals(fit, options):
+    found = ic.compare(fit).average().get_prediction(NEW, **options).summary_frame(0.1)
+    assert_frame_equal(found, fit.get_prediction(NEW, **options).summary_frame(0.1))
+
+
+def test_means_are_the_weighted_means():
+    assert_series_equal(SET.average().predict(NEW), weighted(SET, lambda fit: fit.predict(NEW)))
+    assert_series_equal(SET.average().predict(), weighted(SET, lambda fit: fit.fittedvalues))
+    assert_series_equal(SET.average(conditional=True).predict(NEW), SET.average().predict(NEW))
+
+
+def test_stateful_terms_and_the_callers_functions():
+    fits = [
+        smf.ols(f"y ~ {terms}", DATA).fit() for terms in ("bs(t, df=4)", "center(a) + halve(b)")
+    ]
+    comparison = ic.compare(fits)
+    expected = weighted(comparison, lambda fit: fit.fittedvalues[:3])
+    assert_series_equal(comparison.average().predict(DATA[:3]), expected)
+
+
+def test_a_term_that_depends_on_the_other_rows_is_refused():
+    average = compared(["y ~ I(a - a.mean())"], DATA).average()
+    with pytest.raises(ic.ICError, match="depends on the other rows"):
+        average.predict(NEW)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda new: new.convert_dtypes(),
+        lambda new: new.convert_dtypes(dtype_backend="pyarrow"),
+        lambda new: new.astype({"f": pd.CategoricalDtype(["z", "r", "q", "p"]), "h": "category"}),
+        lambda new: new.astype(object),
+        lambda new: new.astype({"flag": int}),
+        lambda new: new.set_axis([7] * len(new)),
+        lambda new: new.set_index(["f", "h"], drop=False),
+        lambda new: new.assign(y=np.nan)[new.columns[::-1]],
+        lambda new: new.to_dict("list"),
+        lambda new: new.to_dict("records"),
+    ],
+)
+def test_data_as_people_hold_it(change):
+    new = change(NEW.copy())
+    predicted = SET.average().predict(new)
+    assert_allclose(predicted, SET.average().predict(NEW))
+    assert predicted.index.equals(pd.DataFrame(new).index)
+
+
+def test_one_row_and_no_rows():
+    expected = SET.average().predict(NEW)[2]
+    for row in (NEW.iloc[2], NEW.iloc[2].to_dict(), NEW[2:3]):
+        assert_allclose(SET.average().predict(row), [expected])
+    assert SET.average().predict(NEW[:0]).empty
+
+
+def test_a_missing_cell_blanks_only_its_row():
+    new = NEW.convert_dtypes().set_axis([0] * 6)
+    for row, name in enumerate(["a", "f", "flag", "c"]):
+        new.iloc[row, new.columns.get_loc(name)] = pd.NA
+    new.iloc[5, new.columns.get_loc("t")] = -1  # its log is NaN
+    frame = SET.average().get_prediction(new).summary_frame()
+    assert frame.iloc[[0, 1, 2, 5]].isna().all(axis=None)
+    assert_allclose(frame[3:5], SET.average().get_prediction(NEW).summary_frame()[3:5])
+
+
+@pytest.mark.parametrize(
+    ("new", "message"),
+    [
+        (NEW.drop(columns="t"), "no column 't'"),
+        (pd.concat([NEW, NEW["a"]], axis=1), "several columns 'a'"),
+        (NEW.assign(f="z"), "unseen level.*z"),
+        (NEW.assign(h="z"), "unseen level.*z"),
+        (NEW.assign(flag=2), "unseen level.*2"),
+        (NEW.assign(a="text"), "'a' must hold numbers"),
+        (np.ones((2, 3)), "DataFrame"),
+        (5, "forecast"),
+    ],
+)
+def test_bad_new_data(new, message):
+    with pytest.raises(ic.ICError, match=message):
+        SET.average().predict(new)
+
+
+def test_a_level_that_was_declared_but_never_seen_has_no_prediction():
+    data = DATA.astype({"f": pd.CategoricalDtype(["p", "q", "r", "s"])})
+    average = compared(["y ~ f"], data).average()
+    with pytest.warns(ic.ICWarning, match="empty cell"):
+        predicted = average.predict({"f": ["p", "s"]})
+    assert_allclose(predicted, [data["y"][data["f"] == "p"].mean(), np.nan])
+
+
+def test_exposure_is_required_and_goes_only_to_the_models_that_had_it():
+    rate = smf.poisson("count ~ a", DATA, exposure=DATA["t"]).fit(disp=0)
+    comparison = ic.compare({"rate": rate, "free": smf.poisson("count ~ a + t", DATA).fit(disp=0)})
+    weights, average = comparison.weights, comparison.average()
+    expected = weights["rate"] * rate.predict(NEW, exposure=NEW["t"])
+    expected += weights["free"] * comparison["free"].predict(NEW)
+    assert_allclose(average.predict(NEW, exposure="t"), expected)
+    assert_allclose(average.predict(), weighted(comparison, lambda fit: fit.predict()))
+    for options, message in [
+        ({}, "Pass exposure="),
+        ({"exposure": [1, 2]}, "6 rows"),
+        ({"exposure": -1}, "positive"),
+        ({"exposure": 1, "offset": 1}, "offset=.*ignored"),
+        ({"exposur": 1}, "Unknown option"),
+    ]:
+        with pytest.raises(ic.ICError, match=message):
+            average.predict(NEW, **options)
+
+
+@pytest.mark.parametrize(
+    ("response", "inverse"),
+    [
+        ("np.log(y)", np.exp),
+        ("np.log10(y)", lambda z: 10**z),
+        ("np.log1p(y)", np.expm1),
+        ("np.sqrt(y)", np.square),
+        ("I(3 - 10 * y)", lambda z: (3 - z) / 10),
+        ("I((y**0.3 - 1) / 0.3)", lambda z: special.inv_boxcox(z, 0.3)),
+    ],
+)
+def test_a_transformed_response_gives_means_and_quantiles_of_the_response(response, inverse):
+    plain, moved = fits = [smf.ols(f"{left} ~ a", DATA).fit() for left in ("y", response)]
+    comparison = ic.compare({"plain": plain, "moved": moved})
+    weights, row = comparison.weights[["plain", "moved"]], NEW[:1]
+    law = stats.norm(moved.predict(row)[0], np.sqrt(moved.scale))
+    mean = integrate.quad(lambda z: inverse(z) * law.pdf(z), *law.interval(1 - 1e-12))[0]
+    prediction = comparison.average().get_prediction(row)
+    assert_allclose(prediction.predicted_mean, weights @ [plain.predict(row)[0], mean])
+
+    rng, draws = np.random.default_rng(0), []
+    for fit, weight, back in zip(fits, weights, (np.positive, inverse), strict=True):
+        own = fit.get_prediction(row)
+        errors = own.se_obs * rng.standard_t(fit.df_resid, int(4e5 * weight))
+        draws.append(back(own.predicted_mean + errors))
+    expected = np.quantile(np.concatenate(draws), [0.05, 0.95])
+    assert_allclose(prediction.conf_int(obs=True, alpha=0.1)[0], expected, atol=0.02)
+
+
+def test_the_error_of_a_lognormal_mean_includes_that_of_its_variance():
+    data = DATA.assign(y=np.exp(2 * DATA["y"]))
+    comparison = compared(["y ~ a", "np.log(y) ~ a"], data)
+    fit = comparison.best
+    own = fit.get_prediction(NEW)
+    mean = np.exp(own.predicted_mean + fit.scale / 2)
+    expected = mean * np.sqrt(own.se_mean**2 + fit.scale**2 / (2 * fit.df_resid))
+    assert_allclose(comparison.average().get_prediction(NEW).se_mean, expected, rtol=1e-6)
+
+
+def test_a_reciprocal_response_has_no_mean():
+    with pytest.raises(ic.UnsupportedModelError, match="none exists"):
+        compared(["y ~ a", "I(1 / y) ~ a"], DATA).average().predict(NEW)
+
+
+def test_counts_are_not_averaged_with_proportions():
+    data = DATA.assign(rest=30 - DATA["count"])
+    grouped = smf.glm("count + rest ~ a", data, family=sm.families.Binomial()).fit()
+    comparison = ic.compare(grouped, smf.poisson("count ~ a", data).fit(disp=0))
+    with pytest.raises(ic.NotComparableError, match="counts and proportions"):
+        comparison.average().predict(NEW)
+
+
+def test_swapped_labels_are_swapped_back():
+    found, expected = (
+        compared(["event ~ a", f"{left} ~ a + b"], DATA, smf.logit, {"disp": 0}).average()
+        for left in ("I(1 - event)", "event")
+    )
+    assert_frame_equal(*(a.get_prediction(NEW).summary_frame() for a in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    ("response", "family", "draw"),
+    [
+        ("count", sm.families.Poisson(), lambda rng, mean, _: rng.poisson(mean)),
+        (
+            "count",
+            sm.families.NegativeBinomial(alpha=0.5),
+            lambda rng, mean, _: rng.poisson(rng.gamma(2, mean / 2)),
+        ),
+        ("y", sm.families.Gamma(LINKS.Log()), lambda rng, mean, s: rng.gamma(1 / s, mean * s)),
+        ("y", sm.families.InverseGaussian(LINKS.Log()), lambda rng, mean, s: rng.wald(mean, 1 / s)),
+    ],
+)
+def test_new_observations_match_a_simulation(response, family, draw):
+    comparison = compared([f"{response} ~ a", f"{response} ~ a + b"], DATA, smf.glm, family=family)
+    rng, row, draws = np.random.default_rng(0), pd.DataFrame({"a": [2.0], "b": [3.0]}), []
+    for name, weight in comparison.weights.items():
+        fit = comparison[name]
+        params = rng.multivariate_normal(fit.params, fit.cov_params(), int(4e5 * weight))
+        draws.append(draw(rng, np.exp(params @ [1, 2, 3][: len(fit.params)]), fit.scale))
+    ends = comparison.average().get_prediction(row).conf_int(obs=True, alpha=0.2)
+    assert_allclose(ends[0], np.quantile(np.concatenate(draws), [0.1, 0.9]), atol=0.02)
+
+
+def test_intervals_for_observations_are_refused_where_they_would_be_guesses():
+    binary = compared(["event ~ a"], DATA, smf.logit, {"disp": 0})
+    unweighed = compared(["y ~ a"], DATA, smf.wls, weights=DATA["t"])
+    for comparison, message in ((binary, "0 or 1"), (unweighed, "Pass weights=")):
+        prediction = comparison.average().get_prediction(NEW)
+        assert "obs_ci_lower" not in prediction.summary_frame()
+        with pytest.raises(ic.UnsupportedModelError, match=message):
+            prediction.conf_int(obs=True)

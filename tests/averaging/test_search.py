@@ -1,0 +1,107 @@
+"""After a search an average covers every model, whatever the table's length."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal, assert_series_equal
+
+import statsmodels_ic as ic
+from statsmodels_ic.selection.averaging import pool
+
+from .helpers import compared, simulated, subsets
+
+DATA, NEW = simulated(), simulated(5, seed=1)
+TERMS = ["f", "a", "b"]
+POISSON = {"family": sm.families.Poisson(), "exposure": DATA["t"]}
+CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": DATA.index // 5}}
+
+
+def check_alike(found, expected, rtol=1e-6, **options):
+    for conditional in (False, True):
+        a, b = (comparison.average(conditional=conditional) for comparison in (found, expected))
+        assert_series_equal(a.bse, b.bse[a.bse.index], rtol=rtol)
+        assert_frame_equal(a.conf_int(), b.conf_int(), rtol=rtol, atol=rtol, check_like=True)
+    assert_series_equal(a.predict(NEW, **options), b.predict(NEW, **options), rtol=rtol)
+    frames = (average.get_prediction(NEW, **options).summary_frame() for average in (a, b))
+    assert_frame_equal(*frames, rtol=rtol)
+
+
+@pytest.mark.parametrize(
+    ("response", "model", "options", "fit", "criterion", "new"),
+    [
+        ("y", smf.ols, {}, {}, "bic", {}),
+        ("y", smf.ols, {}, {}, "bic_laplace", {}),
+        ("y", smf.ols, {}, {"cov_type": "HC3"}, "aicc", {}),
+        ("y", smf.ols, {}, CLUSTERS, "bic_laplace", {}),
+        ("y", smf.wls, {"weights": DATA["t"]}, {}, "aicc", {"weights": "t"}),
+        ("y", smf.glm, {"offset": DATA["c"]}, {}, "aicc", {"offset": "c"}),
+        ("y", smf.glm, {"family": sm.families.Gamma(sm.families.links.Log())}, {}, "aicc", {}),
+        ("count", smf.glm, POISSON, {}, "aicc", {"exposure": "t"}),
+        ("count", smf.glm, POISSON, CLUSTERS, "aicc", {"exposure": "t"}),
+        ("count", smf.glm, POISSON, {"scale": "X2"}, "qaicc", {"exposure": "t"}),
+        ("event", smf.probit, {}, {"disp": 0}, "aic", {}),
+        ("event", smf.logit, {}, {"disp": 0}, "bic_laplace", {}),
+    ],
+)
+def test_a_search_equals_its_models_compared(response, model, options, fit, criterion, new):
+    formulas = subsets(response, TERMS)
+    expected = compared(formulas, DATA, model, fit, criterion, **options)
+    uniform = {"model_prior": ic.priors.Uniform()} if criterion == "bic_laplace" else {}
+    found = ic.search(expected[formulas[-1]], top=1, criterion=criterion, **uniform)
+    check_alike(found, expected, 2e-2 if uniform and response == "event" else 1e-4, **new)
+
+
+@pytest.mark.parametrize("fit", [{}, {"cov_type": "HC1"}])
+def test_a_large_search_is_exact_but_for_small_corrections(monkeypatch, fit):
+    formulas = subsets("y", ["a", "b", "c", "t", "h"])
+    expected = compared(formulas, DATA, fit=fit)
+    found = ic.search(expected[formulas[-1]], top=1)
+    monkeypatch.setattr(pool, "EVERY", 4)
+    monkeypatch.setattr(pool, "FEW", 3)
+    check_alike(found, expected, rtol=0.1 if fit else 0.01)
+    average = found.average()
+    assert_allclose(average.params, expected.average().params[average.params.index])
+    assert_allclose(average.get_prediction(NEW).predicted_mean, expected.average().predict(NEW))
+    assert average.share == average.get_prediction(NEW).share == 1
+    assert ("refits that hold" in str(average)) == bool(fit)
+
+
+def test_a_nonlinear_prediction_reports_the_share_that_it_used(monkeypatch):
+    found = ic.search(smf.logit("event ~ a + b + c + t", DATA).fit(disp=0))
+    monkeypatch.setattr(pool, "EVERY", 4)
+    used = found.table["weight"][: np.searchsorted(found.table["cum_weight"], 0.8) + 1]
+    expected = sum(weight * found[name].predict(NEW) for name, weight in used.items()) / used.sum()
+    average = found.average(share=0.8)
+    assert_allclose(average.predict(NEW), expected, rtol=1e-5)
+    assert average.predict(NEW).attrs["share"] == pytest.approx(used.sum())
+    assert average.get_prediction(NEW).share == pytest.approx(used.sum())
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC1"])
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame])
+def test_a_search_over_columns(convert, cov_type):
+    design, new = (convert(sm.add_constant(data[["a", "b", "c"]])) for data in (DATA, NEW))
+    found = ic.search(sm.OLS(DATA["y"], design).fit(cov_type=cov_type), top=1).average()
+    expected = compared(subsets("y", ["a", "b", "c"]), DATA, fit={"cov_type": cov_type}).average()
+    assert_allclose(found.bse, expected.bse)
+    assert_allclose(found.get_prediction(new).se_mean, expected.get_prediction(NEW).se_mean)
+
+
+def test_sub_models_that_recode_a_factor_still_predict():
+    found = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())
+    with pytest.raises(ic.NotComparableError, match="cannot be averaged"):
+        _ = found.average().params
+    held = found.weights[found.weights > 1e-12]
+    expected = sum(weight * found[name].predict(NEW) for name, weight in held.items())
+    assert_allclose(found.average().predict(NEW), expected)
+
+
+def test_the_average_of_a_search_pickles():
+    average = ic.search(smf.ols("y ~ a + f", DATA).fit(), top=1).average()
+    before = average.conf_int()
+    assert_frame_equal(pickle.loads(pickle.dumps(average)).conf_int(), before)

@@ -1,0 +1,112 @@
+import itertools
+import sys
+
+import numpy as np
+import pytest
+import statsmodels.formula.api as smf
+from matplotlib import pyplot
+from matplotlib.text import Text
+from numpy.testing import assert_allclose
+
+import statsmodels_ic as ic
+from statsmodels_ic.selection.presentation import KINDS
+from tests import datasets
+
+from .conftest import ODD
+
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
+SEARCH = ic.search(smf.ols("y ~ X1 + X2 + X3 + X4", datasets.load("cement")).fit(), top=5)
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def labels(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def check_layout(ax):
+    figure = ax.figure
+    figure.draw_without_rendering()
+    whole = figure.get_tightbbox()
+    assert (whole.min > -0.01).all()
+    assert (whole.max < figure.get_size_inches() + 0.01).all()
+    low, high = sorted(ax.get_ylim())
+    ticks = [label for label in ax.get_yticklabels() if low <= label.get_position()[1] <= high]
+    texts = [*ticks, *ax.texts, ax.title, ax.xaxis.label]
+    boxes = [Text.get_window_extent(text) for text in texts if text.get_text()]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_nothing_overlaps_or_is_cut_off(odd, wide, kind):
+    for comparison in (odd, wide):
+        check_layout(comparison.plot(kind))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "size"])
+def test_names_stay_text_on_the_given_axes(odd, kind):
+    ax = pyplot.subplots()[1]
+    assert odd.plot(kind, ax=ax) is ax
+    assert set(ODD[:2]) <= set(labels(ax))
+    assert not any(label.get_parse_math() for label in ax.get_yticklabels())
+
+
+def test_weights_add_up_with_the_models_not_shown():
+    widths = [bar.get_width() for bar in SEARCH.plot("weights", top=3).patches]
+    assert_allclose(widths[:3], SEARCH.table["weight"][:3])
+    assert sum(widths) == pytest.approx(1)
+
+
+def test_inclusion_is_sorted_and_is_not_called_a_probability():
+    ax = SEARCH.plot("inclusion")
+    assert labels(ax) == ["X1", "X2", "X4", "X3"]
+    assert_allclose([bar.get_width() for bar in ax.patches], SEARCH.inclusion[labels(ax)])
+    assert ax.get_xlabel() == "summed AICc weight"
+
+
+def test_the_map_shades_the_terms_that_each_model_holds():
+    ax = SEARCH.plot("map")
+    held = [[term in name for name in SEARCH.table.index] for term in labels(ax)]
+    cells = ax.collections[0].get_array().filled(0)
+    assert_allclose(cells, np.array(held) * SEARCH.table["weight"].to_numpy())
+
+
+def test_coefficients_are_drawn_with_their_intervals():
+    ax = SEARCH.plot("coefficients", conditional=True, alpha=0.1)
+    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    assert labels(ax) == ["X1", "X2", "X3", "X4"]
+    assert_allclose(ends, SEARCH.average(conditional=True).conf_int(0.1)[1:])
+
+
+def test_sizes_set_the_prior_beside_the_posterior():
+    ax = SEARCH.rank("bic_laplace").plot("size")
+    prior, posterior = ([bar.get_height() for bar in bars] for bars in ax.containers)
+    assert_allclose(prior, 0.2)
+    assert np.arange(5) @ posterior == pytest.approx(SEARCH.rank("bic_laplace").inclusion.sum())
+
+
+def test_an_evidence_is_drawn_beside_bic():
+    evidence = SEARCH.best.evidence()
+    ax = evidence.plot()
+    check_layout(ax)
+    assert_allclose([[bar.get_width() for bar in bars] for bars in ax.containers], evidence.terms.T)
+    assert "ZellnerSiow" in ax.get_title()
+
+
+def test_bad_requests_are_named():
+    with pytest.raises(ic.ICError, match="weights, inclusion, models, coefficients, size, sens"):
+        SEARCH.plot("pie")
+    with pytest.raises(ic.ICError, match="no option colour="):
+        SEARCH.plot("weights", colour="red")
+    with pytest.raises(ic.ICError, match="one matplotlib Axes"):
+        SEARCH.plot("weights", ax=pyplot.figure())
+
+
+def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
+    with pytest.raises(ImportError, match=r"statsmodels_ic\[plot\]"):
+        SEARCH.plot("weights")

@@ -1,0 +1,131 @@
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import pytest
+import statsmodels.formula.api as smf
+from hypothesis import given
+from hypothesis import strategies as st
+
+import statsmodels_ic as ic
+from statsmodels_ic.report.escape import one_line, to_latex, to_markdown
+from statsmodels_ic.report.table import format_number
+from tests import datasets
+
+from .conftest import ODD
+
+FORMATS = ("as_text", "as_html", "as_latex", "as_markdown")
+CEMENT = smf.ols("y ~ X1 + X2 + X3 + X4", datasets.load("cement")).fit()
+TROUBLE = st.text("ab \\{}$&#%_^~<>|[]*`", max_size=20)
+
+
+def both(comparison):
+    return comparison.summary(), comparison.average().summary()
+
+
+@pytest.mark.parametrize("method", FORMATS)
+def test_every_format_states_how_the_models_were_weighed(method):
+    comparison = ic.search(CEMENT, top=3, prior=ic.priors.HyperG(3))
+    for summary in both(comparison):
+        text = getattr(summary, method)().replace("\\", "")
+        for fact in ("bic_laplace", "HyperG(a=3", "BetaBinomial(", "n = 13", "weighed: 16"):
+            assert fact in text
+        assert "inclusion probability" in text
+
+
+def test_summed_weights_are_not_called_probabilities():
+    for summary in both(ic.search(CEMENT, top=3)):
+        assert "summed AICc weight" in str(summary)
+        assert "probab" not in str(summary)
+
+
+def test_rounding_is_for_display_only():
+    comparison = ic.search(CEMENT)
+    summary = comparison.summary(top=2, digits=1, columns=["aicc", "weight"])
+    assert re.search(r"y ~ X1 \+ X2 +69\.3 +0\.6\n", str(summary))
+    assert "best 2, with 68.4%" in str(summary)
+    assert summary.tables[0]["aicc"].equals(comparison.table["aicc"][:2])
+
+
+@pytest.mark.parametrize(
+    ("value", "style", "text"),
+    [
+        (100.0, "count", "100"),
+        (4.281, "count", "4.28"),
+        (1e-9, "share", "<0.001"),
+        (0.0, "share", "0.000"),
+        (-0.001234, "estimate", "-0.00123"),
+        (2.5e-8, "estimate", "2.500e-08"),
+        (float("inf"), "fixed", "inf"),
+        (float("nan"), "fixed", "-"),
+    ],
+)
+def test_small_numbers_never_read_as_zero(value, style, text):
+    assert format_number(value, style, 3) == text
+
+
+def test_notes_become_footnotes():
+    data = datasets.load("cement").assign(copy=lambda frame: frame["y"])
+    with pytest.warns(ic.ICWarning):
+        comparison = ic.compare("y ~ X1", "y ~ copy", data=data)
+    assert re.search(r"y ~ copy .* \(1\)\n", str(comparison))
+    assert comparison.table.loc["y ~ copy", "note"] in " ".join(str(comparison).split())
+
+
+@pytest.mark.parametrize("width", [80, 100])
+def test_text_fits_the_terminal_and_loses_nothing(wide, width):
+    summary = wide.summary()
+    text = summary.as_text(width)
+    assert max(map(len, text.splitlines())) <= width
+    assert all(name.replace(" ", "") in "".join(text.split()) for name in wide.table.index)
+
+
+def test_names_stay_text_in_html(odd):
+    for summary in both(odd):
+        assert summary._repr_html_() == summary.as_html()
+        root = ElementTree.fromstring(summary.as_html().replace("<br>", "<br/>"))
+        assert set(map(one_line, ODD)) <= {cell.text for cell in root.iter("td")}
+        assert "tex2jax_ignore" in root.get("class")
+
+
+def test_names_stay_in_their_cells(odd):
+    for summary in both(odd):
+        rows = [line for line in summary.as_markdown().splitlines() if line.startswith("|")]
+        assert len({len(re.findall(r"(?<!\\)\|", row)) for row in rows}) == 1
+        rows = [line for line in summary.as_latex().splitlines() if line.endswith(r"\\")]
+        assert len({len(re.findall(r"(?<!\\)&", row)) for row in rows}) == 1
+        assert r"\_a \$b\$ \& 5\% \textless{}i\textgreater{}c" in summary.as_latex()
+
+
+@given(TROUBLE)
+def test_markdown_escapes_read_back(text):
+    escaped = to_markdown(text)
+    entities = {"&lt;": "<", "&gt;": ">", "&amp;": "&"}
+    token = r"\\(.)|&\w+;"
+    assert re.sub(token, lambda m: m[1] or entities[m[0]], escaped) == text
+    assert set(re.sub(token, "", escaped)) <= set("ab {}%^")
+
+
+@given(TROUBLE)
+def test_latex_leaves_no_special_character(text):
+    token = r"\\[{}$&#%_]|\\text[a-z]+\{\}|\{[][*]\}|\\`\{\}|\\ensuremath\{\\sim\}"
+    assert re.sub(token, "?", to_latex(text)) == re.sub("[^ab ]", "?", text)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles_within_the_page(odd, wide, tmp_path):
+    summaries = [*both(odd), *both(wide), *both(ic.search(CEMENT))]
+    body = "\n\n".join(summary.as_latex() for summary in summaries)
+    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "t.tex"]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0, run.stdout
+    assert "Overfull" not in run.stdout
+
+
+@pytest.mark.parametrize("options", [{"top": 0}, {"digits": -1}, {"columns": ["aiccc"]}])
+def test_bad_options_are_named(odd, options):
+    with pytest.raises(ic.ICError, match=next(iter(options)).removesuffix("s")):
+        odd.summary(**options)
