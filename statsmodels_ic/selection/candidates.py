@@ -13,11 +13,12 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.native import native_aicc
 from ..errors import DegenerateFitError, ICError
 from ..information import aicc
+from ..numerics import Array
 from ..registry import adapter_for
 from .ranking import ResponseTransform, require_model_name
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Candidate:
     """A named fit, or the reason why it gets no weight.
 
@@ -29,6 +30,8 @@ class Candidate:
         With any Jacobian and overrides. NaN if there is a `problem`.
     evidence_shift : float
         What the Jacobian and any further parameters add to the fit's own log evidence.
+    transform, row_order
+        See `Ranking`.
     """
 
     name: Any
@@ -40,7 +43,8 @@ class Candidate:
     quasi: str | None = None
     problem: str | None = None
     evidence_shift: float = 0.0
-    transform: ResponseTransform = ResponseTransform()  # noqa: RUF009
+    transform: ResponseTransform = ResponseTransform()
+    row_order: Array | None = None
 
     @classmethod
     def read(cls, name: Any, adapter: Adapter) -> Candidate:

@@ -2,14 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from statsmodels.regression.linear_model import OLS
 
-from ..errors import NotComparableError
+from ..adapters.core.formula import current_engine, formula_engine
+from ..adapters.core.formula_fits import fit_formulas
+from ..adapters.core.refit import needs_formula_fit
+from ..adapters.core.scope import Scope
+from ..adapters.core.syntax import expand_update, is_update
+from ..errors import ICError, ICWarning
+from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
-from .candidates import Candidate, override
+from .assembly import Entry, assemble
+from .candidates import override
 from .comparison import Comparison
 from .given import GivenRanking
 from .names import default_name, unique_names
@@ -17,16 +28,190 @@ from .scoring import Scoring
 
 
 def compare(
-    *models: Any, criterion: str | None = None, k: Any = None, n: Any = None, **options: Any
+    *models: Any,
+    criterion: str | None = None,
+    data: Any = None,
+    model: Any = None,
+    rows: str | None = None,
+    prior: Prior | None = None,
+    model_prior: ModelPrior | Mapping[str, float] | None = None,
+    c_hat: float | None = None,
+    method: str | None = None,
+    seed: int = 0,
+    k: float | Mapping[str, float] | None = None,
+    n: float | Mapping[str, float] | None = None,
+    fit_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Comparison:
-    """Rank models of the same observations."""
-    given = models[0] if len(models) == 1 and isinstance(models[0], Mapping | list) else models
-    fits = list(given.values() if isinstance(given, Mapping) else given)
-    names = list(given) if isinstance(given, Mapping) else list(map(default_name, fits))
-    adapters = list(map(adapter_for, fits))
-    responses = [adapter.sample().response for adapter in adapters]
-    if not all(np.array_equal(response, responses[0], equal_nan=True) for response in responses):
-        raise NotComparableError("The models were fitted to different rows or responses.")
-    candidates = override(list(map(Candidate.read, unique_names(names, fits), adapters)), k, n)
-    scoring = Scoring.resolve(criterion, quasi=any(c.quasi for c in candidates), **options)
-    return Comparison(GivenRanking(candidates, scoring))
+    """Rank and weigh models of the same observations.
+
+    Parameters
+    ----------
+    *models : results, str, list or dict
+        Fitted results, formulas, or updates such as ``". ~ . - x"``. A dict names them. Without
+        `data`, formulas take the rows and options of the first fit.
+    criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "bic_laplace"}, optional
+        ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`, and
+        ``"bic_laplace"`` with `prior`, `model_prior` or `method`.
+    data : DataFrame, optional
+        The data for the formulas. They are all fitted to the rows that none of them lacks.
+    model : callable or class, optional
+        Builds a model from a formula and `data`, as ``smf.glm`` does. The default is ``smf.ols``.
+    rows : {"common"}, optional
+        Refit the fits on the rows that they share. Otherwise different rows are refused.
+    prior : Prior, optional
+        The prior on parameters. The default is ``ZellnerSiow()``.
+    model_prior : ModelPrior or dict, optional
+        The prior on models, or probabilities by name. The default is ``Uniform()``.
+    c_hat : float, optional
+        The overdispersion for QAIC and QAICc. If left out, that of the largest model.
+    method : {"laplace", "importance"}, optional
+        How the evidence is computed. See `statsmodels_ic.evidence`.
+    seed : int
+        Seeds any sampling.
+    k, n : float or dict, optional
+        Override the number of parameters or observations, for every model or by name.
+    fit_options : dict, optional
+        Arguments of ``fit``, for the formulas.
+    **options
+        Arguments of `model`, such as ``family``, ``groups`` or ``weights``. Those with a value
+        for each row may be arrays, Series or names of columns.
+
+    Returns
+    -------
+    Comparison
+
+    Raises
+    ------
+    NotComparableError
+        If the models are not likelihoods of the same observations.
+
+    Warns
+    -----
+    ICWarning
+        If formulas lost rows, or a model gets no weight.
+    """
+    choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "c_hat": c_hat}
+    choices |= {"method": method, "seed": seed}
+    Scoring.resolve(criterion, **choices)  # before any fitting
+    if not (rows is None or (isinstance(rows, str) and rows == "common")):
+        raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
+    namespace, depth = caller()
+    given = _flatten(models)
+    entries = [_entry(key, item) for key, item in given]
+    base = next((entry for entry in entries if entry.adapter), None)
+    written = [entry for entry in entries if entry.formula is not None]
+    on_data = data is not None or model is not None
+    if stray := _stray(bool(written), on_data, data=data, model=model, **options):
+        raise ICError(stray)
+    if fit_options is not None and not (written and on_data):
+        raise ICError("fit_options= applies only to formulas that are given with data=.")
+
+    _expand_updates(entries, base, on_data)
+    dropped = None
+    if on_data:
+        scope = Scope(_frame(data, base), {"np": np, **namespace}, current_engine())
+        formulas = [str(entry.formula) for entry in written]
+        fits, dropped = fit_formulas(formulas, scope, model or OLS, options, fit_options or {})
+        for entry, fit in zip(written, fits, strict=True):
+            entry.hold(fit)
+    _name(entries, base)
+
+    candidates, refitted = assemble(entries, base, rows == "common", namespace)
+    candidates = override(candidates, k, n)
+    scoring = Scoring.resolve(criterion, quasi=any(c.quasi for c in candidates), **choices)
+    remarks = [remark for remark in (dropped, refitted) if remark]
+    ranking = GivenRanking(candidates, scoring, remarks)
+    if remarks and rows is None:
+        warnings.warn(" ".join(remarks), ICWarning, stacklevel=depth)
+    if failed := [f"{c.name!r} gets no weight. {c.problem}" for c in candidates if c.problem]:
+        warnings.warn(" ".join(failed), ICWarning, stacklevel=depth)
+    return Comparison(ranking)
+
+
+def caller() -> tuple[dict[str, Any], int]:
+    """The names that the user's code can see, and its ``stacklevel`` from the calling function."""
+    package = __name__.partition(".")[0]
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == package:
+        frame, depth = frame.f_back, depth + 1
+    return ({**frame.f_globals, **frame.f_locals} if frame else {}), depth
+
+
+def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
+    """The models with their names, which are None where none was given."""
+    given: list[tuple[Any, Any]] = []
+    for item in models:
+        if isinstance(item, Mapping):
+            given += item.items()
+        elif isinstance(item, Iterable) and not isinstance(item, str | pd.DataFrame):
+            given += [(None, member) for member in item]
+        else:
+            given.append((None, item))
+    if not given:
+        raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
+    return given
+
+
+def _entry(name: Any, item: Any) -> Entry:
+    if isinstance(item, pd.DataFrame):
+        raise ICError("A DataFrame is not a model. Pass it as data=.")
+    if not isinstance(item, str):
+        return Entry(name, adapter=adapter_for(item))
+    if "~" not in item:
+        raise ICError(
+            f"{item!r} is not a formula, such as 'y ~ x' or '. ~ . + x'. A criterion goes in "
+            "criterion=."
+        )
+    return Entry(name, formula=item)
+
+
+def _stray(has_formulas: bool, on_data: bool, **options: Any) -> str | None:
+    """The complaint about an option that nothing would use, if there is one."""
+    unused = [name for name, value in options.items() if value is not None]
+    if not unused or (has_formulas and on_data):
+        return None
+    own = [name for name in inspect.signature(compare).parameters if name not in options]
+    return (
+        f"compare would ignore {unused[0]}=: options of a model apply only to formulas given with "
+        f"data=, and fits keep their own. Its other options are {', '.join(own[1:-1])}."
+    )
+
+
+def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: bool) -> None:
+    """Write out the updates, from the first fit or else the first formula."""
+    origin, engine = entries[0].formula, current_engine()
+    if base is not None and base.adapter is not None and not (on_data and origin):
+        origin = getattr(base.adapter.model, "formula", None)
+        engine = engine if on_data else formula_engine(base.adapter.model)
+    for entry in entries:
+        if entry.formula is None:
+            continue
+        if base is None and not on_data:
+            raise needs_formula_fit(entry.formula)
+        if is_update(entry.formula):
+            if not isinstance(origin, str) or is_update(origin):
+                raise ICError(
+                    f"{entry.formula!r} is an update, but there is no formula for its dots to "
+                    "stand for. Give a full formula, or a fit made from one, first."
+                )
+            entry.formula = expand_update(entry.formula, origin, engine)
+
+
+def _frame(data: Any, base: Entry | None) -> pd.DataFrame:
+    if data is None and base is not None and base.adapter is not None:
+        data = base.adapter.source().frame
+    if not isinstance(data, pd.DataFrame | Mapping):
+        raise ICError(f"Formulas need a pandas DataFrame as data=, not {type(data).__name__}.")
+    return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+
+
+def _name(entries: Sequence[Entry], base: Entry | None) -> None:
+    adapters = [entry.adapter or (base.adapter if base else None) for entry in entries]
+    fits = [adapter and adapter.fit for adapter in adapters]
+    names = [
+        (entry.formula or default_name(fit)) if entry.name is None else entry.name
+        for entry, fit in zip(entries, fits, strict=True)
+    ]
+    for entry, name in zip(entries, unique_names(names, fits), strict=True):
+        entry.name = name

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from importlib import import_module
 from numbers import Real
 from typing import Any
 
@@ -13,6 +12,8 @@ import pandas as pd
 
 from ..errors import DegenerateFitError, ICError
 from ..priors import ModelPrior, Prior
+from ..report.summary import Summary
+from . import averaging, presentation
 from .ranking import Ranking, require_model_name
 from .sensitivity import sensitivity
 
@@ -182,26 +183,27 @@ class Comparison:
         """
         return sensitivity(self._ranking)
 
-    def average(self, conditional: bool = False, **options: Any) -> Any:
+    def average(self, conditional: bool = False, **options: Any) -> averaging.Average:
         """Average coefficients and predictions over the models, by their weights.
 
         Parameters
         ----------
         conditional : bool
             Average each coefficient over only the models that hold it, not as zero elsewhere.
+        **options
+            ``share=0.99``: the weight that refits must cover, where a search needs them.
 
         Returns
         -------
-        An object with ``params``, ``bse``, ``conf_int``, ``predict``, ``get_prediction``,
-        ``forecast`` and ``summary``.
+        Average
+            With ``params``, ``bse``, ``conf_int``, ``predict``, ``get_prediction``,
+            ``forecast`` and ``summary``.
         """
-        return import_module(".averaging", __package__).average(
-            self._ranking, conditional, **options
-        )
+        return averaging.average(self._ranking, conditional, **options)
 
-    def summary(self, **options: Any) -> Any:
+    def summary(self, **options: Any) -> Summary:
         """The table for print, with ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``."""
-        return import_module(".presentation", __package__).summarise(self, **options)
+        return presentation.summarise(self, **options)
 
     def plot(self, kind: str = "weights", ax: Any = None, **options: Any) -> Any:
         """Draw the comparison.
@@ -216,13 +218,13 @@ class Comparison:
         -------
         matplotlib.axes.Axes
         """
-        return import_module(".presentation", __package__).plot(self, kind, ax, **options)
+        return presentation.plot(self, kind, ax, **options)
 
     def __repr__(self) -> str:
-        return str(self.summary(top=PRINTED_ROWS).as_text())
+        return self.summary(top=PRINTED_ROWS).as_text()
 
     def _repr_html_(self) -> str:
-        return str(self.summary(top=PRINTED_ROWS).as_html())
+        return self.summary(top=PRINTED_ROWS).as_html()
 
     @cached_property
     def _table(self) -> pd.DataFrame:

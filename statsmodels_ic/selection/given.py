@@ -19,7 +19,7 @@ from .ranking import Ranking, ResponseTransform, require_model_name
 from .scoring import Scoring
 from .terms import membership, model_index, stated_log_prior
 
-NEGLIGIBLE = 1e-4
+NEGLIGIBLE = 1e-3
 """A model without an evidence may be left out if it could not get more weight than this."""
 
 
@@ -91,6 +91,9 @@ class GivenRanking(Ranking):
 
     def rescored(self, scoring: Scoring) -> Ranking:
         return GivenRanking(self.candidates, scoring, self._given_notes)
+
+    def row_order(self, name: str) -> Array | None:
+        return self.candidates[self._place(name)].row_order
 
     def transform(self, name: str) -> ResponseTransform:
         return self.candidates[self._place(name)].transform

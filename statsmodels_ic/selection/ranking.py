@@ -62,7 +62,10 @@ class ModelMoments(NamedTuple):
 
 
 class ResponseTransform(NamedTuple):
-    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``."""
+    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
+
+    `factor` is NaN where no such form holds: for recoded categories, or several series.
+    """
 
     power: float = 1.0
     shift: float = 0.0

@@ -25,14 +25,14 @@ def sensitivity(ranking: Ranking) -> pd.DataFrame:
     scaled = _scaled(ranking)
     scorings = {name: replace(scoring, criterion=name) for name in criteria}
     scorings |= {label: varied for label, (_, varied) in scaled.items()}
-    columns, notes, rankings = {}, {}, {repr(scoring): ranking}
+    columns, notes, rankings = {}, {}, [ranking]
     for label, varied in scorings.items():
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ICWarning)  # said once, when the set was made
-                if repr(varied) not in rankings:
-                    rankings[repr(varied)] = ranking.rescored(varied)
-                columns[label] = np.exp(rankings[repr(varied)].log_weights(list(index)))
+                known = next((r for r in rankings if r.scoring == varied), None)
+                rankings.append(known or ranking.rescored(varied))
+                columns[label] = np.exp(rankings[-1].log_weights(list(index)))
         except ICError as error:
             columns[label], notes[label] = np.full(len(index), np.nan), str(error)
     table = pd.DataFrame(columns, index=index)
@@ -48,9 +48,13 @@ def _scaled(ranking: Ranking) -> dict[str, tuple[float, Scoring]]:
             f"c_hat={c_hat * scale:.4g}": (scale, replace(scoring, c_hat=c_hat * scale))
             for scale in C_HAT_SCALES
         }
-    base = scoring.prior if isinstance(scoring.prior, ZellnerSiow) else ZellnerSiow()
-    priors = {scale: ZellnerSiow(base.r * scale) for scale in PRIOR_SCALES}
+    base = scoring.parameter_prior if scoring.parameter_prior.scaled(2.0) else ZellnerSiow()
+    priors = {scale: base.scaled(scale) for scale in PRIOR_SCALES}
+    distinct = len(set(map(str, priors.values()))) == len(priors)  # a matrix prints as its shape
     return {
-        str(prior): (scale, replace(scoring, criterion="bic_laplace", prior=prior))
+        str(prior) if distinct else f"{base} x {scale:g}": (
+            scale,
+            replace(scoring, criterion="bic_laplace", prior=prior),
+        )
         for scale, prior in priors.items()
     }

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.formula import canonical
+from ..adapters.core.native import is_numbered
 from ..errors import ICError
 from ..numerics import Array
 from .candidates import Candidate
@@ -60,7 +61,7 @@ def _terms(candidate: Candidate) -> dict[Hashable, str]:
     design = candidate.adapter.design()
     terms: dict[Hashable, str] = {}
     for term in design.terms:
-        if design.formula is None and term.name == f"x{term.name[1:]}" and term.name[1:].isdigit():
+        if design.formula is None and is_numbered(term.name):
             # statsmodels numbers unnamed columns, so that only their values identify them.
             key: Hashable = hash(design.matrix[:, term.columns].tobytes())
         else:

@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import patsy
+import statsmodels.formula
 
 from ...numerics import Array
+from .syntax import canonical as canonical
+from .syntax import factor_code
+
+HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
+_LAYOUTS: WeakKeyDictionary[Any, tuple[list[str], list[Term]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -64,7 +70,7 @@ def formula_spec(model: Any) -> Any:
 def column_names(model: Any) -> list[str]:
     """The names of the columns of ``model.exog``, without the extra parameters some models add."""
     labels = getattr(model.data.orig_exog, "columns", None)
-    names = model.exog_names if labels is None else labels
+    names = model.exog_names if labels is None else labels.tolist()
     return [str(name) for name in names[: model.exog.shape[1]]]
 
 
@@ -72,19 +78,27 @@ def read_design(model: Any) -> Design:
     """Group the columns of ``model.exog`` into terms."""
     if getattr(model, "exog", None) is None:
         return Design(np.empty((len(model.endog), 0)), [], [], None)
-    matrix, names = np.asarray(model.exog), column_names(model)
-    spec = formula_spec(model)
-    if spec is None:
+    matrix, spec = np.asarray(model.exog), formula_spec(model)
+    if spec is None or not isinstance(getattr(model, "formula", None), str):
+        names = column_names(model)
         return Design(matrix, names, column_terms(matrix, names), None)
+    if model not in _LAYOUTS:
+        _LAYOUTS[model] = _layout(spec, column_names(model))
+    names, terms = _LAYOUTS[model]
+    return Design(matrix, list(names), list(terms), model.formula)
+
+
+def _layout(spec: Any, names: list[str]) -> tuple[list[str], list[Term]]:
+    spec_names = list(spec.column_names)
     place = {name: column for column, name in enumerate(names)}
     terms = []
     for term, where in spec.term_slices.items():
-        factors = [_factor_code(factor) for factor in term.factors]
+        factors = [factor_code(factor) for factor in term.factors]
         factors = [code for code in factors if code != "1"]
-        columns = tuple(place[name] for name in spec.column_names[where] if name in place)
+        columns = tuple(place[name] for name in spec_names[where] if name in place)
         if columns:
             terms.append(Term(":".join(factors) or "Intercept", frozenset(factors), columns))
-    return Design(matrix, names, terms, str(model.formula))
+    return names, terms
 
 
 def column_terms(matrix: Array, names: list[str]) -> list[Term]:
@@ -107,20 +121,14 @@ def formula_namespace(model: Any) -> dict[str, Any]:
 
 def eval_environment(namespace: Mapping[str, Any]) -> Any:
     """`namespace` in the form that ``from_formula(eval_env=...)`` takes."""
-    import statsmodels.formula
-
-    if hasattr(statsmodels.formula, "options"):  # statsmodels 0.15
-        return dict(namespace)
-    return patsy.EvalEnvironment([dict(namespace)])
+    return dict(namespace) if HAS_ENGINES else patsy.EvalEnvironment([dict(namespace)])
 
 
-def _factor_code(factor: Any) -> str:
-    return str(factor.name() if isinstance(factor, patsy.EvalFactor) else factor.expr)
+def current_engine() -> str:
+    """The engine with which statsmodels now reads formulas."""
+    return str(statsmodels.formula.options.formula_engine) if HAS_ENGINES else "patsy"
 
 
-def canonical(code: str) -> str:
-    """A factor's code without the spacing and quotes in which the engines differ."""
-    try:
-        return ast.unparse(ast.parse(code, mode="eval"))
-    except (SyntaxError, ValueError):  # a column's name need not be Python
-        return code
+def formula_engine(model: Any) -> str:
+    """The engine that read a model's formula."""
+    return "patsy" if isinstance(formula_spec(model), patsy.DesignInfo) else "formulaic"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
+import re
 from typing import Any
 
 import numpy as np
@@ -52,3 +53,13 @@ def model_traits(results: Any) -> dict[str, str]:
         if np.ndim(values := getattr(model, name, None)) and np.ptp(np.asarray(values)) > 0:
             traits[name] = name
     return traits | {"cov_type": str(getattr(results, "cov_type", ""))}
+
+
+def response_name(model: Any) -> str:
+    """What statsmodels calls a model's response."""
+    return str(getattr(getattr(model, "data", None), "ynames", "y"))
+
+
+def is_numbered(name: str) -> bool:
+    """Whether a column's name is of the kind that statsmodels gives to unnamed ones."""
+    return re.fullmatch(r"x\d+", name) is not None

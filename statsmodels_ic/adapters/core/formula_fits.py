@@ -1,0 +1,198 @@
+"""Fit many formulas to the rows that they share, with one kind of model."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import Model
+from statsmodels.tools.sm_exceptions import PerfectSeparationError
+
+from ...errors import DegenerateFitError, ICError, NotComparableError
+from ...numerics import Array
+from ...registry import adapter_for
+from .formula import eval_environment
+from .matrices import build_matrices
+from .refit import quietly
+from .row_options import RowOptions
+from .scope import Scope, describe_gaps
+from .syntax import Parsed, parse
+
+FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp")
+"""Options that go to ``fit`` even if they are given beside the model's."""
+FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
+FIT_FAILURES = (np.linalg.LinAlgError, PerfectSeparationError, ArithmeticError)
+
+
+class FormulaFits(NamedTuple):
+    """The results, or for each the error that stopped it, and what was left out and why."""
+
+    fits: list[Any]
+    remark: str | None
+
+
+def fit_formulas(
+    formulas: Sequence[str],
+    scope: Scope,
+    model: Any,
+    options: Mapping[str, Any],
+    fit_options: Mapping[str, Any],
+) -> FormulaFits:
+    """Build and fit ``model(formula, frame, **options)`` on the rows that no formula lacks."""
+    fit_options = {name: options[name] for name in FIT_OPTIONS if name in options} | {**fit_options}
+    options = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
+    refuse_gaps, subset = options.pop("missing", None) == "raise", options.pop("subset", None)
+    parsed = [parse(formula, scope.engine) for formula in formulas]
+    sides = parsed + [parse(side, scope.engine) for side in _option_formulas(options)]
+    factors = list(dict.fromkeys(code for side in sides for code in side.factors))
+    scope = _numeric_responses(scope.prepared(factors), parsed)
+    per_row = RowOptions.find(options, scope.frame)
+    clusters = RowOptions.find(fit_options.get("cov_kwds") or {}, scope.frame)
+    if subset is not None:
+        chosen = pd.Series(range(len(scope.frame)), scope.frame.index).loc[subset].to_numpy()
+        scope = scope.on_rows(chosen, factors, drop_levels=False)
+        per_row, clusters = per_row.take(chosen), clusters.take(chosen)
+
+    with quietly():
+        lacking = scope.incomplete(factors) | per_row.incomplete() | clusters.incomplete()
+    size = len(scope.frame)
+    positions = np.flatnonzero(~np.any([np.zeros(size, bool), *lacking.values()], axis=0))
+    gaps = f"Missing values: {describe_gaps(lacking)}." if lacking else "The frame is empty."
+    if not len(positions):
+        raise NotComparableError(f"The formulas have no shared rows. {gaps} Use other columns.")
+    if lacking and refuse_gaps:
+        raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
+    if clusters.values:
+        fit_options["cov_kwds"] = clusters.take(positions).all()
+
+    with quietly():
+        builder = _Builder(getattr(model, "from_formula", model), scope, per_row, positions)
+        fits = builder.fit_all(formulas, parsed, factors, fit_options)
+    remark = f"All formulas use the {len(positions)} of {size} rows that they share. {gaps}"
+    return FormulaFits(fits, remark if lacking else None)
+
+
+def attempt(fit: Callable[[], Any]) -> Any:
+    """The result of `fit`, or a `DegenerateFitError` that says why the optimiser broke down."""
+    try:
+        return fit()
+    except (*FIT_FAILURES, ValueError) as error:
+        if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
+            raise
+        return DegenerateFitError(f"statsmodels could not fit it: {error}")
+
+
+class _Builder(NamedTuple):
+    make: Callable[..., Any]
+    scope: Scope
+    options: RowOptions
+    positions: Array
+
+    def fit_all(
+        self,
+        formulas: Sequence[str],
+        parsed: Sequence[Parsed],
+        factors: Sequence[str],
+        fit_options: Mapping[str, Any],
+    ) -> list[Any]:
+        """Formulas with lags are evaluated on the whole frame, the others on the shared rows."""
+        scope, positions = self.scope, self.positions
+        lags = set()
+        if len(positions) < len(scope.frame):
+            lags = set(filter(scope.follows_order, factors))
+        lagged = [f for f, side in zip(formulas, parsed, strict=True) if lags & {*side.factors}]
+        shared = self._replace(
+            scope=scope.on_rows(positions, factors, drop_levels=True),
+            options=self.options.take(positions),
+            positions=np.arange(len(positions)),
+        )
+        fits = {}
+        for builder, group in ((self, lagged), (shared, [f for f in formulas if f not in lagged])):
+            for formula, model in zip(group, builder._models(group), strict=True):
+                fits[formula] = builder._fit(model, fit_options)
+        return [fits[formula] for formula in formulas]
+
+    def _models(self, formulas: Sequence[str]) -> list[Any]:
+        plain = getattr(self.make, "__func__", None) is Model.from_formula.__func__
+        if not (formulas and plain) or "drop_cols" in self.options.others:
+            return [self._from_formula(formula) for formula in formulas]
+        cls, options = self.make.__self__, self.options.take(self.positions)  # type: ignore[attr-defined]
+        models = []
+        for built in build_matrices(formulas, self.scope, self.positions):
+            if built.endog.shape[1] > (cls._formula_max_endog or np.inf):
+                raise ICError(
+                    f"The response of {built.formula!r} gives {built.endog.shape[1]} columns, "
+                    f"which {cls.__name__} cannot fit. Make it one numeric column."
+                )
+            models.append(built.attach(_construct(built.formula, cls, built[1:3], options.all())))
+        return models
+
+    def _from_formula(self, formula: str) -> Any:
+        options, frame = self.options.all(keep_name="groups"), self.scope.frame
+        parameters = inspect.signature(self.make).parameters.values()
+        if any(p.name == "eval_env" or p.kind is p.VAR_KEYWORD for p in parameters):
+            options.setdefault("eval_env", eval_environment(self.scope.namespace))
+        if "vc_formula" in options and not frame.index.is_unique:  # MixedLM selects by label
+            frame = frame.reset_index(drop=True)
+        return _construct(formula, self.make, (formula,), {"data": frame, **options})
+
+    def _fit(self, model: Any, options: Mapping[str, Any]) -> Any:
+        result = _fit(model, options)
+        if isinstance(result, ICError) or len(model.endog) <= len(self.positions):
+            return result
+        adapter = adapter_for(result)  # a formula with lags, which kept rows that others lack
+        rows = np.flatnonzero(np.isin(adapter.source().positions, self.positions))
+        return attempt(lambda: adapter.refit(rows, namespace=self.scope.namespace))
+
+
+def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+    if "family" in options:  # a binomial family stores the trials of the last model to use it
+        options["family"] = copy.copy(options["family"])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "unknown kwargs|Weights are not supported")
+        try:
+            return make(*arguments, **options)
+        except Warning as error:
+            raise ICError(
+                f"The model would ignore an option ({error}). Check its spelling, or choose a "
+                "model= that takes it, such as smf.wls or smf.glm."
+            ) from None
+        except Exception as error:  # the model and its options are the user's
+            raise ICError(f"No model can be built from {formula!r}: {error}") from error
+
+
+def _fit(model: Any, options: Mapping[str, Any]) -> Any:
+    """Fit without chatter. Where the default optimiser gives up, try a patient one."""
+    if not hasattr(model, "fit"):
+        raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
+    parameters = inspect.signature(model.fit).parameters
+    options = {"disp": 0, **options} if "disp" in parameters else options
+    try:
+        result = attempt(lambda: model.fit(**options))
+    except (TypeError, KeyError) as error:
+        raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
+    free = "disp" in parameters and not {"method", "maxiter"} & options.keys()
+    report = getattr(result, "mle_retvals", {})
+    if free and (isinstance(result, ICError) or not np.all(report.get("converged", True))):
+        return attempt(lambda: model.fit(method="bfgs", maxiter=2000, **options))
+    return result
+
+
+def _option_formulas(options: Mapping[str, Any]) -> list[str]:
+    given = [options[name] for name in FORMULA_OPTIONS if options.get(name) is not None]
+    return [f for value in given for f in (value.values() if hasattr(value, "values") else [value])]
+
+
+def _numeric_responses(scope: Scope, parsed: Sequence[Parsed]) -> Scope:
+    """Code a boolean response as 0 and 1, which the engines would make two columns."""
+    frame = scope.frame.copy(deep=False)
+    for name in scope.columns({side.left[0][0] for side in parsed if len(side.left) == 1}):
+        if pd.api.types.infer_dtype(frame[name]) == "boolean":
+            frame[name] = frame[name].astype(float)
+    return replace(scope, frame=frame)

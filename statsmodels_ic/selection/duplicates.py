@@ -1,0 +1,43 @@
+"""Find a model that was given twice, or in two codings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from ..adapters.core.basis import standardise
+from .candidates import Candidate
+
+
+def note_duplicates(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Note on each model the others that are the same model."""
+    scored = sorted((c for c in candidates if not c.problem), key=lambda c: (c.k, c.llf))
+    groups = {candidate.name: [candidate.name] for candidate in candidates}
+    for first, second in pairwise(scored):
+        tied = first.k == second.k and second.llf - first.llf < 1e-6 + 1e-11 * abs(first.llf)
+        if tied and _same_span(first, second):
+            groups[first.name].append(second.name)
+            groups[second.name] = groups[first.name]
+    noted = []
+    for candidate in candidates:
+        twins = sorted(str(name) for name in groups[candidate.name] if name != candidate.name)
+        note = f"the same model as {', '.join(twins)} (a duplicate or recoded), so it counts again"
+        noted.append(candidate.changed(note) if twins else candidate)
+    return noted
+
+
+def _same_span(first: Candidate, second: Candidate) -> bool:
+    """False if equal likelihoods are an accident, as they can be with discrete data."""
+    designs = []
+    for candidate in (first, second):
+        matrix, order = candidate.adapter.design().matrix, candidate.row_order
+        entering = candidate.adapter.sample().rows
+        matrix = matrix if entering is None else matrix[entering]
+        matrix = matrix if order is None else matrix[order]
+        designs.append(np.column_stack([np.ones(len(matrix)), matrix]))
+    if len(designs[0]) != len(designs[1]) or not all(np.isfinite(d).all() for d in designs):
+        return True
+    a, b = sorted((standardise(design).columns for design in designs), key=np.shape)
+    return bool(np.allclose(np.sum((b.T @ a / len(a)) ** 2, axis=0), 1))
