@@ -7,12 +7,14 @@ coefficients, the scale and g exactly leaves a smooth density in a few dimension
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..adapters.core.correlated import CorrelatedLikelihood
-from ..numerics import Array, Expansion, blocks, finite_expansion, maximise, positive_definite
+from ..errors import DegenerateFitError
+from ..numerics import Array, Expansion, Peak, blocks, finite_expansion, maximise, positive_definite
 from ..priors import GPrior
 from . import importance
 from .g_posterior import GPosterior
@@ -44,8 +46,8 @@ class _Given(NamedTuple):
 def integrate(likelihood: CorrelatedLikelihood, prior: GPrior, method: str, seed: int) -> Integral:
     """Quadrature over one shape parameter, and importance sampling over several."""
     joint = GPosterior(likelihood, prior)
-    mode = joint.find_mode(likelihood.start)
-    marginal = _Marginal(likelihood, joint, mode.point[likelihood.coefficients.size : -1])
+    marginal = _Marginal(likelihood, joint)
+    mode = joint.find_mode(marginal.best_start)
     terms = Terms(
         math.nan,
         mode.log_likelihood,
@@ -54,7 +56,7 @@ def integrate(likelihood: CorrelatedLikelihood, prior: GPrior, method: str, seed
         likelihood.params(mode.point[None])[0],
         likelihood.names,
     )
-    if len(marginal.centre) == 1 and method != "importance":
+    if len(marginal.centre) == len(marginal.components) == 1 and method != "importance":
         shapes = marginal.shapes(np.sinh(STRETCH)[:, None])
         widths = np.cosh(STRETCH) * (STRETCH[1] - STRETCH[0]) * marginal.root[0, 0]
         value, weights = sum_exp(marginal.log_density(shapes) + np.log(widths))
@@ -77,16 +79,30 @@ def integrate(likelihood: CorrelatedLikelihood, prior: GPrior, method: str, seed
 
 
 class _Marginal:
-    """The unnormalised posterior of the shape, with the Gaussian at its mode."""
+    """The unnormalised posterior of the shape, whitened by the Gaussian at its highest mode."""
 
-    def __init__(self, likelihood: CorrelatedLikelihood, joint: GPosterior, start: Array) -> None:
+    def __init__(self, likelihood: CorrelatedLikelihood, joint: GPosterior) -> None:
         self.likelihood, self.joint = likelihood, joint
-
-        def expand(shape: Array) -> Expansion:
-            return finite_expansion(self.log_density, shape, np.full(len(shape), 1e-2))
-
-        self.centre, peak, _ = maximise(self.log_density, expand, start, tolerance=1e-3)
-        self.root = np.linalg.cholesky(np.linalg.inv(positive_definite(peak.curvature)))
+        climbs = [
+            (self._climb(start), start) for start in (likelihood.start, *likelihood.other_starts)
+        ]
+        climbs = [climb for climb in climbs if climb[0].expansion.is_finite()]
+        if not climbs:
+            raise DegenerateFitError(
+                "The posterior has no finite curvature near the estimate. Rank on AICc or BIC."
+            )
+        climbs.sort(key=lambda climb: -climb[0].expansion.value)
+        (self.centre, top, _), self.best_start = climbs[0]
+        self.root = _root(top)
+        self.components: list[Component] = []
+        for (point, peak, _), _ in climbs:
+            root = np.linalg.solve(self.root, _root(peak))
+            centre = np.linalg.solve(self.root, point - self.centre)
+            log_share = peak.value - top.value + np.linalg.slogdet(root)[1]
+            apart = all(known.log_radius(centre[None])[0] > -0.5 for known in self.components)
+            if apart and log_share > -6:
+                share = math.exp(np.clip(log_share, -2.3, 2.3))
+                self.components.append(Component.like_normal(share, centre, root))
 
     def shapes(self, whitened: Array) -> Array:
         return self.centre + whitened @ self.root.T
@@ -99,11 +115,10 @@ class _Marginal:
         return np.where(np.isfinite(values), values, -np.inf)
 
     def sample(self, precision: float, seed: int) -> importance.Sampled:
-        size, log_det = len(self.centre), np.log(self.root.diagonal()).sum()
-        proposal = Proposal([Component.like_normal(1.0, np.zeros(size), np.eye(size))])
+        log_det = np.log(self.root.diagonal()).sum()
         return importance.sample(
             lambda points: self.log_density(self.shapes(points)) + log_det,
-            proposal,
+            Proposal(self.components),
             precision,
             seed,
         )
@@ -136,6 +151,11 @@ class _Marginal:
         cov[named, named] += coefficients.to_user @ within @ coefficients.to_user.T
         cov[-1] = cov[:, -1] = np.nan
         return mean, cov
+
+    def _climb(self, start: Array) -> Peak:
+        shape = start[self.likelihood.coefficients.size : -1]
+        expand = partial(finite_expansion, self.log_density, steps=np.full(len(shape), 1e-2))
+        return maximise(self.log_density, expand, shape, tolerance=1e-3)
 
     def _points(self, shapes: Array) -> Array:
         points = np.zeros((len(shapes), len(self.likelihood.start)))
@@ -185,3 +205,8 @@ class _Marginal:
             centre[:count] + pull @ np.append(centre[count:], 1.0),
             level_cov,
         )
+
+
+def _root(peak: Expansion) -> Array:
+    """A Cholesky factor of the covariance of the Gaussian at a peak."""
+    return np.linalg.cholesky(np.linalg.inv(positive_definite(peak.curvature)))

@@ -72,8 +72,10 @@ class Covariance:
         """The lower triangle for a `matrix` of ratios in the user's units."""
         return (self.from_user @ matrix @ self.from_user.T)[self.triangle]
 
-    def in_user_units(self, ratios: Array, ridge: float) -> Array:
-        """The inverse of `standardised`, after adding `ridge` to the variances."""
+    def in_user_units(self, ratios: Array) -> Array:
+        """The inverse of `standardised`, moved just inside any boundary."""
+        # statsmodels takes an eigenvalue below 1e-10, in the user's units, for an infinite one.
+        ridge = np.clip(3e-10 * np.linalg.norm(self.from_user, 2) ** 2, 1e-8, 1e-3)
         factor = self.to_user @ self._factor(ratios, ridge)
         return factor @ factor.T
 

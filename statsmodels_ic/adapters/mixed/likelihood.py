@@ -97,10 +97,10 @@ class MixedLikelihood(CorrelatedLikelihood):
         parts = [method(covariance, values[..., place], *arguments) for covariance, place in pairs]
         return np.concatenate(parts, axis=-1)
 
-    def user_ratios(self, ratios: Array, ridge: float) -> list[Array]:
-        """Each covariance as a matrix in the user's units, with `ridge` added to its variances."""
+    def user_ratios(self, ratios: Array) -> list[Array]:
+        """Each covariance as a matrix in the user's units, just inside any boundary."""
         pairs = zip(self.covariances, self._places, strict=True)
-        return [covariance.in_user_units(ratios[place], ridge) for covariance, place in pairs]
+        return [covariance.in_user_units(ratios[place]) for covariance, place in pairs]
 
     def profile(self, ratios: Array, reml: bool = False) -> Array:
         """The llf at each row of `ratios`, with the fixed effects and the scale at their best."""

@@ -82,7 +82,7 @@ class Structure:
     def best(self, reml: bool) -> MixedLMParams:
         """The maximum in statsmodels' terms, just inside any boundary."""
         best = self.estimate.copy()
-        matrices = self.likelihood.user_ratios(self.likelihood.summit(reml)[0], 1e-8)
+        matrices = self.likelihood.user_ratios(self.likelihood.summit(reml)[0])
         for effects, matrix in zip(self.sets, matrices, strict=False):
             best.cov_re[np.ix_(effects, effects)] = matrix
         best.vcomp[self.components] = np.ravel(matrices[len(self.sets) :])

@@ -114,7 +114,8 @@ class ConstrainedAdapter(DerivedAdapter):
         matrix = matrix.reindex(columns=names, fill_value=0.0)
         inner = unwrap(self.results.results_constrained)
         options = covariance_options(inner, rows)
-        options.update(method=inner.mle_settings["optimizer"], disp=0, maxiter=200)
+        method = getattr(inner, "method", None) or inner.mle_settings["optimizer"]
+        options.update(method=method, disp=0, maxiter=200)
         if isinstance(model, GLM):
             fixed = isinstance(inner.scale, np.ndarray)
             options["scale"] = float(inner.scale) if fixed else inner.model.scaletype

@@ -44,8 +44,7 @@ class L1Adapter(PenalisedAdapter):
     def llf(self) -> float:
         if not isinstance(self.plain, ProblemAdapter):
             return super().llf
-        problem = self.plain.problem
-        return float(problem.surface.values(problem.point(self.params)[None])[0])
+        return self.plain.problem.loglike(self.params)
 
     @property
     def k(self) -> float:
