@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod.families import links
@@ -20,6 +22,7 @@ from .core.basis import standardise
 from .core.formula import column_names
 from .core.likelihood import Coefficients, Likelihood, NullModel
 from .core.links import LOGISTIC, NORMAL, Latent
+from .core.refit import Recipe
 from .core.single_index import SingleIndexLikelihood
 from .glm import total_offset
 from .multi_index import jets
@@ -247,3 +250,17 @@ class OrderedAdapter(CategoryAdapter):
 
     def options(self) -> Mapping[str, Any]:
         return {"distr": self.model.distr}
+
+    def recipe(self) -> Recipe:
+        return dataclasses.replace(super().recipe(), from_arrays=self._build)
+
+    def _build(self, endog: Any, exog: Any, **options: Any) -> Any:
+        """Build a model even from the indicator columns that a formula makes of a Categorical."""
+        if np.ndim(endog) == 1 or endog.shape[1] == 1:
+            return ordinal_model.OrderedModel(endog, exog, **options)
+        codes = np.asarray(endog).argmax(axis=1)
+        grades = pd.Categorical.from_codes(codes, self.model.labels, ordered=True)
+        response = pd.Series(grades, endog.index, name=self.model.endog_names)
+        model = ordinal_model.OrderedModel(response, exog, **options)
+        model.data.orig_endog, model.data.ynames = endog, response.name
+        return model

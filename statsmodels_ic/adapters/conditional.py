@@ -13,9 +13,9 @@ from statsmodels.discrete import conditional_models as conditional
 
 from ..errors import DegenerateFitError
 from ..numerics import Array, Expansion, blocks
-from ..registry import adapts
+from ..registry import REFUSALS, adapts, dotted_name
 from .core.formula import column_names
-from .core.sample import Sample
+from .core.sample import Measure, Sample
 from .glm import total_offset
 from .multi_index.adapter import ProblemAdapter
 from .multi_index.laws import why_not_counts
@@ -24,6 +24,11 @@ from .multi_index.surface import finite
 
 NEVER = -1e30
 """Stands for the log of zero, without the NaN of ``inf - inf``."""
+
+REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (
+    "its conditional likelihood sums over every permutation of each group, which is too costly to "
+    "verify or integrate. Use ConditionalLogit for two categories, or MNLogit."
+)
 
 
 class Bucket(NamedTuple):
@@ -123,7 +128,7 @@ def conditional_problem(model: Any) -> WithinProblem:
     data, totals = (outcomes, total_offset(model)[rows], groups), np.bincount(groups, outcomes)
     surface: Any
     if isinstance(model, conditional.ConditionalLogit):
-        size = np.minimum(totals, np.bincount(groups) - totals).sum()
+        size = int(np.minimum(totals, np.bincount(groups) - totals).sum())
         surface = partial(Subsets, *data)
     else:  # given its total, a group's counts are multinomial
         size = len(rows)
@@ -139,7 +144,7 @@ class ConditionalLogitAdapter(ProblemAdapter):
     """The conditional logit. n counts the cases, as for the stratified Cox model that it is."""
 
     models: ClassVar[tuple[type, ...]] = (conditional.ConditionalLogit,)
-    measure = "categories"
+    measure: ClassVar[Measure] = "categories"
     describe = conditional_problem
 
     @property
@@ -150,11 +155,16 @@ class ConditionalLogitAdapter(ProblemAdapter):
         response, partitions = np.asarray(self.model.endog), {"groups": _groups(self.model)}
         return Sample(response, self.measure, kind="conditional", partitions=partitions)
 
+    def options(self) -> Mapping[str, Any]:
+        return {"hasconst": False}  # the search for a constant fails if there are no regressors
+
     def row_options(self) -> Mapping[str, Any]:
         return {**super().row_options(), "groups": self.model.groups}
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        return model.fit(start_params=start, **options)
+        if len(start):
+            return model.fit(start_params=start, **options)
+        return conditional.ConditionalResults(model, start, np.empty((0, 0)), 1)
 
 
 @adapts(conditional.ConditionalResults)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -35,7 +35,7 @@ from .multi_index.laws import NegativeBinomial, why_not_counts
 class GeometricAdapter(DiscreteAdapter):
     """The geometric model, which is the negative binomial GLM with alpha fixed at 1."""
 
-    models = (discrete.NegativeBinomial,)
+    models = (discrete.NegativeBinomial,)  # type: ignore[assignment]
 
     def recipe(self) -> Recipe:
         return dataclasses.replace(super().recipe(), options={"loglike_method": "geometric"})
@@ -59,7 +59,7 @@ class CountAdapter(ProblemAdapter):
         discrete.GeneralizedPoisson,
     )
     measure = "probability"
-    describe = CountProblem
+    describe: ClassVar[Callable[..., CountProblem]] = CountProblem
     problem: CountProblem
 
     @property

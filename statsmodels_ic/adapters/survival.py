@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.base import require_finite
 from .core.formula import column_names
+from .core.refit import Recipe
 from .core.sample import Sample
 from .glm import total_offset
 from .multi_index.adapter import ProblemAdapter
@@ -52,7 +54,7 @@ def cox_problem(model: Any) -> WithinProblem:
     groups = np.unique(strata[rows], return_inverse=True)[1]
     surface = partial(RiskSets, status, total_offset(model)[rows], groups, outer, inner, repeats, 0)
     design = np.asarray(model.exog, dtype=float)[rows]
-    return WithinProblem(surface, design, column_names(model), groups, status.sum())
+    return WithinProblem(surface, design, column_names(model), groups, int(status.sum()))
 
 
 def _status(model: Any) -> Array:
@@ -69,6 +71,17 @@ def _strata(model: Any) -> Array:
     return np.unique(model.strata, return_inverse=True)[1]
 
 
+def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
+    """Build a Cox model, even one with no regressors, which statsmodels cannot do by itself."""
+    if np.size(exog):
+        return PHReg(endog, exog, **options)
+    model = PHReg(endog, np.zeros((len(endog), 1)), hasconst=False, **options)
+    model.exog = model.data.exog = model.exog[:, :0]
+    model.data.orig_exog, model.data.xnames = exog, []
+    model.surv.exog_s = [columns[:, :0] for columns in model.surv.exog_s]
+    return model
+
+
 @adapts(PHRegResults)
 class CoxAdapter(ProblemAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events."""
@@ -82,7 +95,7 @@ class CoxAdapter(ProblemAdapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        clustered = self.results.groups is not None
+        clustered = self._clusters is not None
         return super().notes + ("the criteria ignore the clustering by groups",) * clustered
 
     def check(self) -> None:
@@ -102,6 +115,9 @@ class CoxAdapter(ProblemAdapter):
         partitions = {"strata": strata}
         return Sample(times, "probability", None, None, "partial", conditions, partitions)
 
+    def recipe(self) -> Recipe:
+        return dataclasses.replace(super().recipe(), from_arrays=_build)
+
     def options(self) -> Mapping[str, Any]:
         return {"ties": self.model.ties}
 
@@ -109,5 +125,16 @@ class CoxAdapter(ProblemAdapter):
         return {name: getattr(self.model, name) for name in ("status", "entry", "strata", "offset")}
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        groups = self.results.groups
-        return model.fit(None if groups is None else groups[rows], start_params=start, **options)
+        """Assemble the result, since ``fit`` raises where the Hessian is singular or empty."""
+        model.groups = None if self._clusters is None else self._clusters[rows]
+        if not len(start):
+            return PHRegResults(model, start, np.empty((0, 0)))
+        if model.groups is not None:
+            return PHRegResults(model, start, model.robust_covariance(start))
+        information = -model.hessian(start)
+        units = np.sqrt(np.abs(np.outer(information.diagonal(), information.diagonal()))) + 1e-300
+        return PHRegResults(model, start, np.linalg.pinv(information / units) / units)
+
+    @property
+    def _clusters(self) -> Array | None:
+        return getattr(self.results, "groups", self.model.groups)  # 0.14 has only the model's

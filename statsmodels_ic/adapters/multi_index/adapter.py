@@ -26,7 +26,7 @@ class ProblemAdapter(Adapter):
         Makes the `Problem` of a model, fitted or not.
     """
 
-    describe: ClassVar[Callable[[Any], Problem]]
+    describe: ClassVar[Callable[..., Problem]]
 
     @property
     def llf(self) -> float:
@@ -43,8 +43,10 @@ class ProblemAdapter(Adapter):
         if separation := problem.separation(summit):
             causes.insert(0, f"separation by {separation}")
         notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
-        if not summit.flat.size and self._shortfall(summit) > SHORTFALL:
-            notes.append(f"the optimiser stopped {self._shortfall(summit):.2g} short of this llf")
+        if self._shortfall(summit) > SHORTFALL:
+            notes.append(
+                f"llf is the maximum, which its params miss by {self._shortfall(summit):.3g}"
+            )
         return (*notes, *problem.remarks(summit.point))
 
     def check(self) -> None:
@@ -85,13 +87,13 @@ class ProblemAdapter(Adapter):
             raise not_at_maximum()
         with np.errstate(all="ignore"):
             summit = problem.summit(stored)
-            if not summit.converged:
+            if not (problem.is_settled(summit) and self._shortfall(summit) < 1):
                 summit = _highest(summit, problem.summit(problem.guess))
             problem.remarks(summit.point)
             shortfall = self._shortfall(summit)
         if not summit.converged:
             raise not_at_maximum()
-        # No optimiser can converge to a maximum at infinity, and loose ones claim it early.
+        # No optimiser can converge to a maximum at infinity.
         if not (shortfall <= SHORTFALL or summit.flat.size or self.may_stop_short):
             raise not_at_maximum(shortfall)
         return summit
@@ -122,19 +124,21 @@ class ProblemAdapter(Adapter):
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
         with np.errstate(all="ignore"):
             problem = type(self).describe(model)
-            summit = problem.summit(problem.guess)
-            if problem.extras and (summit.flat.size or not summit.converged):
-                summit = _highest(summit, *map(problem.summit, self._inherited(problem)))
+            summit = _highest(*map(problem.summit, [problem.guess, *self._inherited(problem)]))
             tolerance = np.inf if summit.converged else 1e-5
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
             return self.fit_from(model, problem.params(summit.point), rows, **options)
 
     def _inherited(self, problem: Problem) -> list[Array]:
-        """The stored estimate as a start for `problem`, if that has the same parameters."""
+        """The stored estimate, as a second start where there may be several maxima."""
         params = np.asarray(self.results.params, dtype=float)
         same = list(problem.coefficients.names) == list(self.problem.coefficients.names)
-        return [problem.point(params)] if same and np.isfinite(params).all() else []
+        return (
+            [problem.point(params)] if same and problem.extras and np.isfinite(params).all() else []
+        )
 
 
 def _highest(*summits: Summit) -> Summit:
-    return max(summits, key=lambda summit: np.nan_to_num(summit.expansion.value, nan=-np.inf))
+    """The highest summit, preferring one that has converged if they are about level."""
+    heights = [summit.expansion.value + 1e-3 * summit.converged for summit in summits]
+    return summits[np.argmax(np.nan_to_num(heights, nan=-np.inf))]

@@ -110,7 +110,8 @@ class CountProblem(Problem):
         if np.abs(excess).mean() > 0.01:
             raise DegenerateFitError(
                 "These counts are so underdispersed that the generalised Poisson's probabilities "
-                "no longer sum to 1, so it has no likelihood. Use a binomial or an ordered model."
+                "no longer sum to 1, so it has no likelihood. Use Poisson, a binomial GLM or "
+                "OrderedModel."
             )
         total = excess.sum()
         remark = f"the probabilities do not quite sum to 1, which moves llf by {total:.2g}"

@@ -133,6 +133,11 @@ class GeneralizedPoisson(Law):
         log_spread = self._log_spread(eta, *shape)
         log_rate = eta - log_spread
         total = jets.exp(log_rate) + (1 - jets.exp(-log_spread)) * counts.values
+        if (jets.plain(total) < 0.01).any():
+            # statsmodels clips a single count at the edge of the support. Rounded off, the corner
+            # moves no value by more than 1e-4 and lets Newton's method converge.
+            clipped = jets.softplus(total * 1e4) * 1e-4 + 1e-20
+            total = jets.where(counts.values == 1, clipped, total)
         return log_rate + (counts.values - 1) * jets.log(total) - total - counts.log_factorials
 
     def log_zero(self, eta: Value, *shape: Value) -> Value:
@@ -145,9 +150,10 @@ class GeneralizedPoisson(Law):
         """The log of each row's total probability, which underdispersion moves away from 1."""
         spread = np.exp(self._log_spread(eta, *shape))
         short = np.exp(eta) < 30 * (1 - spread)  # the support ends below 30
+        excess = np.where(spread > 0.05, np.zeros(len(eta)), np.inf)  # a spike without bound
         if not short.any():
-            return np.zeros(len(eta))
-        return np.where(short, np.log(self._mass(range(30), eta, *shape)), 0.0)
+            return excess
+        return excess + np.where(short, np.log(self._mass(range(30), eta, *shape)), 0.0)
 
     def _log_spread(self, eta: Value, dispersion: Value) -> Value:
         if self.power == 1:

@@ -45,7 +45,7 @@ class Problem:
     coefficients : Coefficients
     extras : sequence of Extra
     coefficient_guess : ndarray
-    size : float
+    size : int
         How many observations carry information.
     order : ndarray or slice
         Where the parameters of `coefficients` and `extras` sit in statsmodels' ``params``.
@@ -57,7 +57,7 @@ class Problem:
     coefficients: Coefficients
     extras: Sequence[Extra] = ()
     coefficient_guess: Array
-    size: float
+    size: int
     order: Array | slice = slice(None)
     discrete = True
 
@@ -120,9 +120,20 @@ class Problem:
             if summit.converged and point is summit.point:
                 break
             previous, summit = summit, self._survey(climb(self.surface, point, max_steps=100))
-            if not summit.expansion.value > previous.expansion.value:
-                break
+            gain = summit.expansion.value - previous.expansion.value
+            if not gain > 1e-4:  # if it has not converged, it is creeping along a ridge or stuck
+                creeping = gain > 0 and summit.flat.size > 0
+                return summit._replace(converged=summit.converged or creeping)
         return summit
+
+    def is_settled(self, summit: Summit) -> bool:
+        """Whether `summit` is a true maximum rather than, perhaps, a plateau far below it."""
+        unsure = (
+            not (x.vanishes and len(x.guess) == 1) and summit.is_flat(where)
+            for x, where in self.located
+        )
+        flat = summit.is_flat(slice(self.coefficients.size)) or any(unsure)
+        return summit.converged and not flat
 
     def separation(self, summit: Summit) -> str | None:
         """The names of the slopes that run off to infinity, if any do."""

@@ -27,7 +27,7 @@ class WithinProblem(Problem):
     names : sequence of str
     groups : ndarray
         Codes from 0, in ascending order.
-    size : float
+    size : int
         N of the default prior.
     """
 
@@ -37,7 +37,7 @@ class WithinProblem(Problem):
         design: Array,
         names: Sequence[str],
         groups: Array,
-        size: float,
+        size: int,
     ) -> None:
         if not size:
             raise DegenerateFitError(

@@ -10,7 +10,7 @@ import numpy as np
 from ...numerics import Array, Expansion, Peak, blocks, maximise
 from .jets import Jet, Value
 
-RIDGE = 1e-6
+RIDGE = 1e-9
 """Added to the curvature while climbing, so that rounding cannot steer along flat directions."""
 
 
