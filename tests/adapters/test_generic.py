@@ -12,7 +12,6 @@ from statsmodels.miscmodels.count import PoissonGMLE, PoissonOffsetGMLE, Poisson
 from statsmodels.miscmodels.tmodel import TLinearModel
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.function import FunctionLikelihood
 from statsmodels_ic.registry import adapter_for
 
 from .examples.generic import OwnPoisson
@@ -201,8 +200,11 @@ def test_a_class_with_no_statsmodels_base_joins_through_register(data):
         k = 1
         n = property(lambda self: len(self.results.times))
 
+        def sample(self):
+            return ic.Sample(self.results.times, "density")
+
         def likelihood(self):
-            return FunctionLikelihood(self.results.loglike, [self.results.rate], ["rate"])
+            return ic.FunctionLikelihood(self.results.loglike, [self.results.rate], ["rate"])
 
     ic.register(Rate, RateAdapter)
     try:
@@ -210,6 +212,10 @@ def test_a_class_with_no_statsmodels_base_joins_through_register(data):
         assert fit.aicc == pytest.approx(200 * (np.log(total / 100) + 1) + 2 + 4 / 98)
         found = fit.evidence(ic.priors.Independent({"rate": stats.gamma(2)})).log_evidence
         assert found == pytest.approx(special.gammaln(102) - 102 * np.log(1 + total), abs=0.01)
+        gamma = smf.glm("positive ~ 1", data, family=sm.families.Gamma()).fit(scale=1.0)
+        assert_allclose(fit.compare(gamma).table["weight"], 0.5, atol=1e-6)
+        with pytest.raises(ic.NotComparableError):
+            fit.compare(Rate(data["share"].to_numpy()))
     finally:
         del ic.registry.ADAPTERS[Rate]
 

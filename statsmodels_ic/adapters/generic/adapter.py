@@ -22,7 +22,10 @@ from ..core.refit import Recipe, covariance_options
 from ..core.sample import Measure, Sample
 from .measure import likely_measure, verified_measure
 
-NOT_OPTIONS = {"endog", "exog", "missing", "missing_idx", "formula", "design_info", "model_spec"}
+NOT_OPTIONS = {
+    *("endog", "exog", "missing", "missing_idx", "formula", "design_info", "model_spec"),
+    *("loglike", "score", "hessian"),  # functions given to the constructor hold the old data
+}
 
 
 @adapts(GenericLikelihoodModelResults)
@@ -142,7 +145,8 @@ class GenericAdapter(Adapter):
         if np.ndim(self.model.endog) > 1 or not (own or hasattr(self.model, "nloglikeobs")):
             return False
         values = copy.copy(self.model).loglikeobs(self._params.copy())
-        return np.size(values) == len(self.model.endog)
+        complete = bool(np.isclose(np.sum(values), self._stored_llf, rtol=1e-9))
+        return complete and np.size(values) == len(self.model.endog)
 
     @cached_property
     def _function(self) -> FunctionLikelihood:

@@ -60,7 +60,7 @@ class Structure:
         fixed = independent.basis.columns
         data = np.column_stack([fixed, model.endog - fixed @ independent.start[:-1]])
         correlated = [self._correlated(effects) for effects in self.sets]
-        components = [self._component(place) for place in self.components]
+        components = [self._component(place) for place in self.components.tolist()]
         covariances = [covariance for covariance, _ in (*correlated, *components)]
 
         by_shape: dict[tuple[int, ...], list[int]] = {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -114,11 +116,12 @@ class ConstrainedAdapter(DerivedAdapter):
         matrix = matrix.reindex(columns=names, fill_value=0.0)
         inner = unwrap(self.results.results_constrained)
         options = covariance_options(inner, rows)
-        method = getattr(inner, "method", None) or inner.mle_settings["optimizer"]
+        method = inner.method if isinstance(model, GLM) else inner.mle_settings["optimizer"]
         options.update(method=method, disp=0, maxiter=200)
         if isinstance(model, GLM):
             fixed = isinstance(inner.scale, np.ndarray)
             options["scale"] = float(inner.scale) if fixed else inner.model.scaletype
             if names == column_names(self.model):
                 options["start_params"] = self.results.params
-        return model.fit_constrained((matrix.to_numpy(), constraints.constants), **options)
+        with contextlib.redirect_stdout(io.StringIO()):  # Logit prints whatever disp is
+            return model.fit_constrained((matrix.to_numpy(), constraints.constants), **options)
