@@ -36,10 +36,12 @@ class Trace(NamedTuple):
 
 
 def burn_in(steps: int) -> int:
+    """How many of a chain's first steps do not count."""
     return steps // 4
 
 
 def recorded_steps(steps: int) -> set[int]:
+    """The steps at which the states are recorded."""
     return set(np.linspace(burn_in(steps), steps - 1, RECORDS).astype(int).tolist())
 
 

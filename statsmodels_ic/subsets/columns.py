@@ -27,11 +27,14 @@ class Coding(NamedTuple):
     extra : ndarray
         Further columns, as combinations of the design's. There are none if every sub-model is
         a slice of the design.
+    overlaps : bool
+        Whether the design has full rank, so that only the `extra` columns repeat others.
     """
 
     terms: list[Term]
     names: list[str]
     extra: Array
+    overlaps: bool
 
 
 def find_coding(adapter: Adapter, design: Design, vocabulary: Vocabulary) -> Coding | None:
@@ -40,7 +43,7 @@ def find_coding(adapter: Adapter, design: Design, vocabulary: Vocabulary) -> Cod
     None if some sub-model reaches outside the span of the full one.
     """
     terms, names = list(vocabulary.terms), list(design.names)
-    extra = np.empty((len(names), 0))
+    extra, rank = np.empty((len(names), 0)), -1
     present = {term.factors for term in design.terms}
     wide = [term.factors for term in terms if len(term.columns) > 1]
     for place, term in enumerate(terms):
@@ -53,13 +56,14 @@ def find_coding(adapter: Adapter, design: Design, vocabulary: Vocabulary) -> Cod
             continue
         sizes = np.linalg.norm(design.matrix, axis=0) + 1e-300
         wanted = alone.matrix[:, own]
-        mixture = np.linalg.lstsq(design.matrix / sizes, wanted, rcond=None)[0] / sizes[:, None]
+        mixture, _, rank, _ = np.linalg.lstsq(design.matrix / sizes, wanted, rcond=None)
+        mixture /= sizes[:, None]
         if np.abs(design.matrix @ mixture - wanted).max() > 1e-10 * np.abs(wanted).max():
             return None
         terms[place] = replace(term, columns=tuple(range(len(names), len(names) + len(own))))
         names += [alone.names[column] for column in own]
         extra = np.hstack([extra, mixture])
-    return Coding(terms, names, extra)
+    return Coding(terms, names, extra, bool(rank == len(design.names)))
 
 
 class Columns:
@@ -99,6 +103,7 @@ class Columns:
     ) -> None:
         self.is_sliced, self.names = not coding.extra.size, coding.names
         self.design = design if self.is_sliced else np.hstack([design, design @ coding.extra])
+        self.may_be_collinear = not coding.overlaps
         self.intercept = list(words.intercept.columns) if words.intercept else []
         order = np.lexsort((words.needs.sum(axis=1), ~words.kept))
         term = np.array([t for t in order for _ in coding.terms[t].columns], dtype=int)

@@ -74,9 +74,13 @@ class GLMEngine(Engine):
         held, scores = self.columns.held(models), Scores.blank(len(models))
         with np.errstate(all="ignore"):
             if tier == 2:
-                return Scores.joined([scores.take([]), *(self._single(h, scoring) for h in held)])
-            for part in stacks.chunks(len(models), (held.sum(axis=1).max(initial=0) + 1) ** 2):
-                self._fill(scores.take(part), held[part], scoring, tier == 0)
+                for row, slopes in enumerate(held):
+                    scores.put([row], self._single(slopes, scoring))
+            else:
+                for part in stacks.chunks(len(held), (held.sum(axis=1).max(initial=0) + 1) ** 2):
+                    self._fill(scores.take(part), held[part], scoring, tier == 0)
+        unreduced = held.sum(axis=1) + self.intercepts + (self.known_scale is None)
+        scores.flag((scores.k < unreduced) & self.columns.may_be_collinear, Trouble.COLLINEAR)
         return scores
 
     def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
@@ -107,7 +111,6 @@ class GLMEngine(Engine):
     def _fill(self, scores: Scores, slopes: Array, scoring: Scoring, rough: bool) -> None:
         held, hard = self._independent(slopes)
         rank, index = held.sum(axis=1), stacks.padded_index(held)
-        scores.flag(rank < slopes.sum(axis=1) + self.intercepts, Trouble.COLLINEAR)
         rough = rough and self.reference is not None
         peaks = self._climb(index, rough)
         kernel, scale = peaks.value + peaks.gain, self._scale(peaks.value)
@@ -160,8 +163,6 @@ class GLMEngine(Engine):
             scores.note[0] = f"no weight: {error}"
             return scores
         scores.llf[0], scores.k[0] = likelihood.llf, len(likelihood.start)
-        if likelihood.basis.rank < slopes.sum() + self.intercepts:
-            scores.flag(0, Trouble.COLLINEAR)
         if likelihood.separation:
             scores.flag(0, Trouble.SEPARATED)
             notes.append(f"separation by {likelihood.separation}: llf is its supremum")

@@ -1,9 +1,9 @@
 """Chains for linear models that see every one-term flip at each step.
 
 Each chain keeps the Gram matrix swept on its terms, whose diagonal and last column give the
-residual sum of squares of all its neighbours. It moves to one of them with a chance that grows
-with the neighbour's weight, never stands still, and weighs each visit to undo the tilt (Zanella
-and Roberts' tempered Gibbs sampler). Inclusion averages the conditional probabilities.
+residual sum of squares of all its neighbours. It is a Gibbs sampler that skips the steps on
+which it would stand still, and weighs each visit by the time that it would have stayed. Inclusion
+averages the terms' conditional probabilities.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Informed:
                 swept -= columns.swapaxes(1, 2) @ scaled
             here, ratios = self._neighbours(models, diagonal, last)
             flip = ratios / (1 + ratios)
-            terms, rate = pick(self._tilt(ratios, flip), rng)
+            terms, rate = pick(flip, rng)
             if step >= burn_in(self.steps):
                 total += 1 / rate
                 inclusion += np.abs(models - flip) / rate[:, None]
@@ -87,9 +87,6 @@ class Informed:
             last -= column * share[:, -1:]
             models[rows, terms] ^= True
         return Trace(np.stack(states, 1), np.stack(densities, 1), inclusion / total[:, None])
-
-    def _tilt(self, ratios: Array, flip: Array) -> Array:
-        return np.sqrt(ratios)
 
     def _neighbours(self, models: Array, diagonal: Array, last: Array) -> tuple[Array, Array]:
         """Each chain's log weight, and its neighbours' weights over its own."""

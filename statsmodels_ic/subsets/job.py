@@ -5,8 +5,10 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..adapters.glm import DiscreteAdapter, GLMAdapter
@@ -117,6 +119,7 @@ class Job:
 
     def run(self, work: Callable[[Any], Result], tasks: Sequence[Any]) -> Iterator[Result]:
         """The results in the order of the tasks, which never depend on the number of workers."""
+        work = partial(_do, work)
         results: Iterator[Result] = map(work, tasks)
         if len(tasks) > 1 and self.effort.n_jobs != 1:
             from joblib import Parallel, delayed
@@ -131,3 +134,17 @@ class Job:
                 from tqdm.auto import tqdm
 
                 yield from tqdm(results, "search", len(tasks), False, initial=done, unit="block")
+
+
+def _do(work: Callable[[Any], Result], task: Any) -> Result:
+    _keep_heap()
+    return work(task)
+
+
+@cache
+def _keep_heap() -> None:
+    """Free one large array, after which glibc reuses smaller ones instead of mapping new pages.
+
+    Page faults on the temporaries would otherwise take longer than the arithmetic.
+    """
+    np.empty(1 << 24, dtype=np.uint8)

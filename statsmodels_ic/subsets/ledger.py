@@ -24,8 +24,6 @@ BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
 SMALL = 512
 """A space of up to this many models starts at tier 1."""
-UNCOUNTED = 1e-9
-"""The weight that the sums of coefficients may leave out."""
 
 
 class Ledger(Survey):
@@ -102,7 +100,7 @@ class Ledger(Survey):
 
     def moments(self) -> Moments:
         order = np.argsort(self.shares)
-        rows = np.sort(order[np.cumsum(self.shares[order]) > UNCOUNTED])
+        rows = np.sort(order[np.cumsum(self.shares[order]) > self.uncounted()])
         shares, job = softmax(np.log(self.shares[rows])), self.job
         tasks = [(self.packed[rows[run]], shares[run]) for run in self._runs(len(rows), 0)]
         work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)

@@ -72,7 +72,7 @@ class LinearEngine(Engine):
         held, scores = self.columns.held(models), Scores.blank(len(models))
         unexplained, slopes = self._residuals(held, self.width)
         exact = self.is_exact(unexplained, slopes)
-        scores.flag(slopes < held.sum(axis=1), Trouble.COLLINEAR)
+        scores.flag((slopes < held.sum(axis=1)) & self.columns.may_be_collinear, Trouble.COLLINEAR)
         scores.flag(exact, Trouble.EXACT)
         rows = np.flatnonzero(~exact)
         unexplained, slopes = unexplained[rows], slopes[rows]

@@ -72,7 +72,7 @@ def _is_whole(power: object) -> bool:
 
 
 def _is_number(node: ast.expr) -> bool:
-    """Whether `node` is a constant or a summary such as ``x.mean()``, which only shifts or scales."""
+    """Whether `node` is a constant, or a summary such as ``x.mean()``."""
     if isinstance(node, ast.Call):
         return _last_name(node.func) in ("mean", "median", "std", "min", "max")
     return isinstance(node, ast.Constant)

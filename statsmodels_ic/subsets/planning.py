@@ -16,7 +16,7 @@ from .engine import Rule
 from .job import Job, Problem
 from .ledger import Ledger
 from .linear import LinearEngine
-from .sampling import SampledSurvey
+from .sampling import sample
 from .space import keys, pack
 from .summary import Survey
 from .tree import MOST_TERMS
@@ -69,7 +69,7 @@ def survey(job: Job) -> Survey:
             "how='sample', or narrow the search with keep=, exclude= or max_terms=."
         )
     if count != 1 and (how == "sample" or (how == "auto" and (count or np.inf) > chosen)):
-        return SampledSurvey(job)
+        return sample(job)
     return WalkedSurvey(job) if walks else Ledger.of_all(job)
 
 

@@ -119,7 +119,7 @@ class SearchRanking(Ranking):
 
     def inclusion(self) -> pd.Series:
         shares = self._words.held(np.minimum(self._survey.inclusion, 1.0)[None])[0]
-        return pd.Series(np.where(shares > 1e-120, shares, 0.0), self._terms, name="inclusion")
+        return pd.Series(shares, self._terms, name="inclusion")
 
     def inclusion_error(self) -> pd.Series:
         errors = np.zeros(len(self._terms))
@@ -151,7 +151,7 @@ class SearchRanking(Ranking):
         names, columns = self._problem.design.names, self._job.engine.columns
         weight = np.ones(len(names))
         weight[columns.source] = np.append(self._survey.held_shares(), 1.0)[columns.owner]
-        sums = self._combine(np.eye(len(names)), pd.Index(names))
+        sums = self._combine(np.diag(weight > 0), pd.Index(names))
         return sums._replace(weight=pd.Series(np.minimum(weight, 1.0), index=names))
 
     def combination_sums(self, rows: pd.DataFrame) -> CoefficientSums | None:

@@ -6,10 +6,8 @@ import warnings
 
 from ..errors import ICWarning
 from .engine import Scores, Trouble
+from .sampling import AGREEMENT
 from .summary import Survey
-
-AGREEMENT = 1.1
-"""The largest R-hat at which chains count as agreeing."""
 
 ON_THE_SPACE = {
     Trouble.COLLINEAR: "collinear: k counts their rank, and each keeps its weight",

@@ -16,7 +16,10 @@ from .refits import RefitEngine
 from .space import keys, pack
 
 GROUPS = 2
-"""The tasks into which the chains are cut, for each `Limits.steps` that they take by default."""
+"""The tasks into which the default number of chains is cut."""
+STRETCHES = (1, 6)
+AGREEMENT = 1.1
+"""The largest R-hat at which chains count as agreeing."""
 CLIMBS = 20
 
 
@@ -25,8 +28,8 @@ class SampledSurvey(Ledger):
 
     how = "sampled"
 
-    def __init__(self, job: Job) -> None:
-        traces = _run_chains(job)
+    def __init__(self, job: Job, stretch: int = 1) -> None:
+        traces = _run_chains(job, stretch)
         states = np.concatenate([trace.states for trace in traces])
         drawn_from = np.concatenate([trace.log_density for trace in traces])
         _, first, which = np.unique(
@@ -47,7 +50,6 @@ class SampledSurvey(Ledger):
         visits = np.exp(logs - self.log_total)
         self.log_total = self._estimate_total(which, visits)
         self._compare_chains(traces, states, visits)
-        self._add_neighbours()
 
     def _estimate_total(self, which: Array, visits: Array) -> float:
         """The known weight of the models that half the chains found, over the other half's share.
@@ -80,7 +82,7 @@ class SampledSurvey(Ledger):
         between, within = mass @ gaps, mass @ (by_chain * (1 - by_chain))
         self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
 
-    def _add_neighbours(self) -> None:
+    def add_neighbours(self) -> None:
         """Climb from the best models, so that the table misses none that lies next to them."""
         job, expanded = self.job, np.zeros(self.count, dtype=bool)
         leaders = (
@@ -102,14 +104,25 @@ class SampledSurvey(Ledger):
         self.log_total = max(self.log_total, float(np.logaddexp.reduce(self.log_weights)))
 
 
-def _run_chains(job: Job) -> list[Trace]:
+def sample(job: Job) -> SampledSurvey:
+    """Run the chains. Unless their length was given, lengthen them while they disagree."""
+    fixed = job.effort.draws is not None or isinstance(job.engine, RefitEngine)
+    for stretch in STRETCHES[: 1 if fixed else None]:
+        survey = SampledSurvey(job, stretch)
+        if survey.disagreement <= AGREEMENT:
+            break
+    survey.add_neighbours()
+    return survey
+
+
+def _run_chains(job: Job, stretch: int) -> list[Trace]:
     engine, space, draws = job.engine, job.space, job.effort.draws
     chains, steps = engine.limits.chains, engine.limits.steps
     kind: type[Metropolis | informed.Informed] = Metropolis
     if informed.suits(engine, space) and job.rule.by_model is None:
         assert isinstance(engine, LinearEngine)
         kind, chains = informed.Informed, chains // 2
-    steps, groups = max(steps, 20 * space.width), GROUPS
+    steps, groups = stretch * max(steps, 20 * space.width), GROUPS
     if draws is not None:  # more draws make the chains longer and, for the workers, more
         growth = draws / (chains * (steps - burn_in(steps)))
         groups *= max(1, int(np.sqrt(growth)))

@@ -101,6 +101,11 @@ class Survey(ABC):
         """For each free term, the share behind `moments` of the models that hold it."""
         return self.inclusion
 
+    def uncounted(self) -> float:
+        """The share that `moments` may leave out: little even beside the rarest term's."""
+        shares = self.held_shares()
+        return 1e-8 * float(shares.min(initial=1.0, where=shares > 0))
+
     @abstractmethod
     def leaders(self, count: int) -> tuple[Array, Scores]:
         """The best models, in any order, with their final scores."""

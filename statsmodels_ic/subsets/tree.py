@@ -24,7 +24,7 @@ from .summary import Summary
 
 MOST_TERMS = 62
 COLLINEAR_BIT = 1 << MOST_TERMS
-STACK_CELLS = 1 << 16
+STACK_CELLS = 1 << 17
 TASK_MODELS = 1 << 23
 TABLE_FROM = 1 << 12
 EVERY = slice(None)
@@ -118,9 +118,12 @@ class Tree:
         taken = Nodes(code | level.brings, key + added + level.width * self.stride)
         return leaving, taking, taken.take(taking)
 
-    def walk(self, task: tuple[int, int], top: int, wanted: str) -> Summary:
-        """Sum the ``"inclusion"``, the ``"sizes"`` or the ``"moments"`` of one subtree."""
-        walk = _Walk(self, task, Summary(top), wanted)
+    def walk(self, task: tuple[int, int], top: int, wanted: str, floor: float) -> Summary:
+        """Sum the ``"inclusion"``, the ``"sizes"`` or the ``"moments"`` of one subtree.
+
+        Posterior moments may skip the models with a share below `floor`.
+        """
+        walk = _Walk(self, task, Summary(top), wanted, floor)
         root = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp))
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
             total, *moments = walk.visit(0, self.factor, root)
@@ -135,8 +138,10 @@ class Tree:
 class _Walk:
     """One pass over a subtree. All sums are relative to the summary's running shift."""
 
-    def __init__(self, tree: Tree, task: tuple[int, int], summary: Summary, wanted: str) -> None:
-        self.tree, self.summary, self.wanted = tree, summary, wanted
+    def __init__(
+        self, tree: Tree, task: tuple[int, int], summary: Summary, wanted: str, floor: float
+    ) -> None:
+        self.tree, self.summary, self.wanted, self.floor = tree, summary, wanted, floor
         self.depth, self.path = task
         summary.add("inclusion", np.zeros(tree.space.width + 1))
 
@@ -205,7 +210,7 @@ class _Walk:
             exact = engine.is_exact(unexplained, slopes)
             logs[exact], unexplained[exact], slopes[exact] = -np.inf, 1.0, 0
             summary.troubles[Trouble.EXACT] += int(exact.sum())
-        if engine.columns.tolerance:
+        if engine.columns.tolerance and engine.columns.may_be_collinear:
             summary.troubles[Trouble.COLLINEAR] += np.count_nonzero(nodes.code & COLLINEAR_BIT)
         if tree.shrinkage:
             logs += tree.shrinkage.log_factor(slopes, unexplained)
@@ -224,7 +229,7 @@ class _Walk:
         if self.wanted != "moments":
             return [weights]
         if tree.shrinkage:
-            heavy = np.flatnonzero(weights > 1e-16)
+            heavy = np.flatnonzero(weights > self.floor)
             moments = np.zeros((4, len(weights)))
             moments[:, heavy] = tree.shrinkage.moments(slopes[heavy], unexplained[heavy])
         else:

@@ -42,6 +42,8 @@ class Vocabulary:
         self.intercept = next((term for term in design.terms if not term.factors), None)
         self.terms = _distinct([term for term in design.terms if term is not self.intercept])
         self.names = [term.name for term in self.terms]
+        written = self.names if self.has_formula else map(_quoted, self.names)
+        self._written = {name: place for place, name in enumerate(written)}
         self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
         if self.has_formula:
             self.needs = needs_matrix(self.terms)
@@ -112,7 +114,7 @@ class Vocabulary:
 
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
-        parts = ["0"] * self.writes_zero + list(compress(self.names, held))
+        parts = ["0"] * self.writes_zero + list(compress(self._written, held))
         empty = "1" if self.intercept or self.has_formula else "0"
         return f"{self.response} ~ {' + '.join(parts) or empty}"
 
@@ -146,22 +148,10 @@ class Vocabulary:
                 raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
             right = re.sub(r"-\s*1\s*(?=$|\+)", "", right)
         pieces = right.split(" + ")
-        if not all(piece in self._places for piece in pieces):
-            pieces = _split(right, "+") if self.has_formula else self._column_pieces(pieces)
-        return [
-            self.find(piece)
-            for piece in pieces
-            if piece in self._places or not (piece in ("", "0") or self._is_intercept(piece))
-        ]
-
-    def _column_pieces(self, pieces: list[str]) -> list[str]:
-        """Join again the names of columns that hold a plus themselves."""
-        for stop in range(len(pieces), 0, -1):
-            if (name := " + ".join(pieces[:stop])) in self._places:
-                return [name, *self._column_pieces(pieces[stop:])]
-        if not pieces:
-            return []
-        return [*_split(pieces[0], "+"), *self._column_pieces(pieces[1:])]
+        if all(piece in self._written for piece in pieces):
+            return [self._written[piece] for piece in pieces]
+        pieces = [piece for piece in _split(right, "+") if piece not in ("", "0", "1")]
+        return [self.find(piece) for piece in pieces if not self._is_intercept(piece)]
 
     def _is_intercept(self, name: Any) -> bool:
         own = self.intercept.name if self.intercept else "1"
@@ -174,7 +164,11 @@ class Vocabulary:
     @cached_property
     def _places(self) -> dict[Any, int]:
         by_factors = {self._key(name): place for place, name in enumerate(self.names)}
-        return {**by_factors, **{name: place for place, name in enumerate(self.names)}}
+        return {
+            **by_factors,
+            **self._written,
+            **{name: place for place, name in enumerate(self.names)},
+        }
 
 
 def _split(text: str, separator: str) -> list[str]:
@@ -193,6 +187,12 @@ def _has_zero(formula: str | None) -> bool:
     """Whether a formula removes the intercept."""
     sums = [_split(piece, "-") for piece in _split(_split(formula or "", "~")[-1], "+")]
     return any(first == "0" or "1" in removed for first, *removed in sums)
+
+
+def _quoted(name: str) -> str:
+    """A column's name, in backticks if it could be taken for a part of a formula."""
+    plain = name not in ("", "0", "1") and not re.search(r"[+~]|^\s|\s$", name)
+    return name if plain else f"`{name}`"
 
 
 def _distinct(terms: list[Term]) -> list[Term]:

@@ -26,6 +26,7 @@ class WalkedSurvey(Survey):
         weighed = summary.log_weights.max() > -np.inf
         self.log_total = summary.shift + float(np.log(total)) if weighed else -np.inf
         self.inclusion = summary.sums["inclusion"][:-1] / total
+        self.inclusion[self.inclusion < 1e-100] = 0.0  # the walk rounds smaller weights up
         self.troubles = +summary.troubles
 
     def leaders(self, count: int) -> tuple[Array, Scores]:
@@ -50,7 +51,7 @@ class WalkedSurvey(Survey):
         tree, engine = self._tree, self._tree.engine
         if engine.columns.tolerance or not engine.has_estimates(self.job.rule.scoring):
             raise NoEstimatesError
-        sums = self._walk(0, "moments").sums
+        sums = self._walk(0, "moments", self.uncounted() / self.count).sums
         back, total, first = np.argsort(tree.order), sums["total"], engine.intercepts
         slopes = -sums["first"][back] * np.sqrt(engine.tss) / total
         mean = np.append([engine.level] * first, slopes)
@@ -59,6 +60,6 @@ class WalkedSurvey(Survey):
         second[:first, :first] += sums["scale"] / total * engine.tss / engine.constant_norm
         return Moments(mean, second)
 
-    def _walk(self, top: int, wanted: str) -> Summary:
-        walk = partial(self._tree.walk, top=top, wanted=wanted)
+    def _walk(self, top: int, wanted: str, floor: float = 0.0) -> Summary:
+        walk = partial(self._tree.walk, top=top, wanted=wanted, floor=floor)
         return reduce(Summary.merge, self.job.run(walk, list(self._tree.tasks())))

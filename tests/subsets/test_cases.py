@@ -1,0 +1,134 @@
+"""Published and frozen answers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import statsmodels_ic as ic
+from statsmodels_ic.priors import BetaBinomial, G, HyperG, Uniform
+from tests import datasets
+
+from .plain import assert_rows_are_plain_fits, quietly
+
+USCRIME = {
+    "default": ".8498 .2704 .9735 .6643 .4477 .1988 .2016 .3653 .6882 .2485 .6089 .3546 .9964"
+    " .8955 .3657",
+    "g": ".8504 .2307 .9776 .6655 .4216 .1567 .1603 .3302 .6793 .2083 .5996 .3125 .9975"
+    " .8963 .3333",
+    "hyper": ".8429 .2953 .9670 .6625 .4655 .2261 .2279 .3848 .6862 .2725 .6075 .3770 .9946"
+    " .8889 .3815",
+    "bic": ".9094 .2286 .9920 .6873 .4037 .1607 .1677 .3591 .7758 .2263 .6959 .3635 .9992"
+    " .9462 .4085",
+}
+
+
+@pytest.fixture(scope="module")
+def cement():
+    return smf.ols("y ~ X1 + X2 + X3 + X4", datasets.load("cement")).fit()
+
+
+def test_cement_agrees_with_mumin(cement):
+    result = ic.search(cement)
+    best = result.table.head(5)
+    assert (result.how, result.n_models, best.index[0]) == ("enumerated", 16, "y ~ X1 + X2")
+    aicc = [69.31239, 72.43771, 72.47503, 72.63411, 73.19138]
+    np.testing.assert_allclose(best.aicc, aicc, atol=1e-5)
+    np.testing.assert_allclose(
+        best.weight, [0.56571, 0.11856, 0.11637, 0.10747, 0.08134], atol=1e-5
+    )
+    np.testing.assert_allclose(result.inclusion, [0.99238, 0.81078, 0.20826, 0.31792], atol=1e-5)
+    assert list(result.best.params.index) == ["Intercept", "X1", "X2"]
+
+
+def test_the_model_prior_is_over_the_free_terms(cement):
+    result = ic.search(cement, "bic_laplace", keep=["X1", "X2"])
+    assert result.model_prior == BetaBinomial(1, 1)
+    table = result.table.sort_values("k")
+    prior = table.weight * np.exp((table.bic_laplace - table.bic_laplace.min()) / 2)
+    np.testing.assert_allclose(prior / prior.sum(), [1 / 3, 1 / 6, 1 / 6, 1 / 3])
+    np.testing.assert_allclose(result._ranking.sizes()["prior"], [1 / 3] * 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("default", {"model_prior": Uniform()}),
+        ("g", {"model_prior": Uniform(), "prior": G()}),
+        ("hyper", {"model_prior": Uniform(), "prior": HyperG(3)}),
+        ("bic", {"criterion": "bic"}),
+    ],
+)
+def test_uscrime_inclusion_covers_all_models(name, options):
+    data = datasets.uscrime()
+    result = ic.search(smf.ols("y ~ " + " + ".join(data.columns[:-1]), data).fit(), **options)
+    assert (result.n_models, len(result.table)) == (32768, 100)
+    np.testing.assert_allclose(result.inclusion, np.array(USCRIME[name].split(), float), atol=6e-5)
+
+
+def test_fls_is_sampled_and_agrees_with_bms():
+    data = datasets.load("fls")
+    fit = sm.OLS(data["y"], sm.add_constant(data.drop(columns="y"))).fit()
+    result = ic.search(fit, prior=G(1681), model_prior=Uniform())
+    expected = pd.Series(
+        {"GDP60": 0.999, "Confucian": 0.99, "LifeExp": 0.94, "EquipInv": 0.92, "SubSahara": 0.72}
+    )
+    assert result.how == "sampled"
+    assert "chains agree" in result.notes[0]
+    np.testing.assert_allclose(result.inclusion[expected.index], expected, atol=0.03)
+    assert 0 < result.inclusion_error.max() < 0.02
+
+
+def test_longley():
+    data = sm.datasets.longley.load_pandas().data
+    fit = smf.ols("TOTEMP ~ GNPDEFL + GNP + UNEMP + ARMED + POP + YEAR", data).fit()
+    result = ic.search(fit, model_prior=Uniform())
+    assert result.table.index[0] == "TOTEMP ~ UNEMP + ARMED + YEAR"
+    assert ic.search(fit, prior=G(), model_prior=Uniform()).table.index[0] == "TOTEMP ~ GNP"
+    assert_rows_are_plain_fits(result, lambda name: smf.ols(name, data).fit(), 1e-6, rows=20)
+    # NIST's certified residual sum of squares for the full model.
+    llf = -8 * (np.log(2 * np.pi * 836424.055505915 / 16) + 1)
+    assert result.table.llf.max() == pytest.approx(llf, abs=1e-9)
+
+
+def test_a_raw_polynomial_of_degree_8_ties_with_an_orthogonal_one():
+    rng = np.random.default_rng(1)
+    x = np.linspace(10, 30, 200)
+    data = pd.DataFrame({"x": x, "y": np.sin(x / 2) + rng.normal(0, 0.01, 200)})
+    formula = "y ~ x + " + " + ".join(f"I(x ** {power})" for power in range(2, 9))
+    result = ic.search(smf.ols(formula, data).fit())
+    basis = np.polynomial.legendre.legvander((x - 20) / 10, 8)
+    fits = [sm.OLS(data.y, basis[:, : degree + 1]).fit() for degree in range(9)]
+    table = result.table.sort_values("k")
+    np.testing.assert_allclose(table.llf, [fit.llf for fit in fits], atol=1e-5)
+    np.testing.assert_allclose(table.bic_laplace, [fit.bic_laplace for fit in fits], atol=1e-4)
+    assert result.inclusion.is_monotonic_decreasing
+
+
+def test_separated_models_keep_their_weight():
+    data = datasets.load("mtcars")
+    fit = quietly(smf.glm("am ~ wt + qsec + gear", data, family=sm.families.Binomial()).fit)
+    result = ic.search(fit)
+    np.testing.assert_allclose(result.inclusion[["qsec", "gear"]], 0.56, atol=0.005)
+    assert "5 of the 8 models are separated" in result.notes[0]
+    assert "separation by" in result.table.note.iloc[0]
+    with pytest.raises(ic.DegenerateFitError, match=r"real weight.*G\(\)"):
+        ic.search(fit, "bic_laplace")
+    assert_rows_are_plain_fits(
+        ic.search(fit, prior=G()),
+        lambda name: smf.glm(name, data, family=sm.families.Binomial()).fit(),
+    )
+
+
+def test_a_quasi_likelihood_takes_c_hat_from_the_full_model():
+    data, poisson = datasets.load("quine"), sm.families.Poisson()
+    fit = smf.glm("Days ~ Eth + Age + Sex + Lrn", data, family=poisson).fit(scale="X2")
+    result = ic.search(fit)
+    assert (result.criterion, result.c_hat) == ("qaicc", pytest.approx(13.167, abs=1e-3))
+    assert result.table[["aic", "aicc", "bic", "bic_laplace"]].isna().all(axis=None)
+    names = [f"Days ~ {right}" for right in ("1", "Eth", "Eth + Age", "Eth + Age + Sex + Lrn")]
+    qaic = result.rank("qaic").table.qaic[names]
+    np.testing.assert_allclose(qaic, [206.18, 194.39, 189.52, 189.56], atol=0.01)
+    with pytest.raises(ic.UnsupportedModelError, match="qaicc"):
+        ic.search(fit, "aicc")

@@ -1,0 +1,69 @@
+"""Sampling, against enumeration of the same space."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import statsmodels_ic as ic
+
+from .plain import simulate
+
+DATA = simulate(90, seed=2)
+PLAIN = "x + z + u + v + a + b + c + d + h"
+
+
+@pytest.mark.parametrize(
+    ("fit", "options"),
+    [
+        (smf.ols(f"y ~ {PLAIN}", DATA).fit(), {"keep": "z"}),
+        (smf.ols(f"y ~ {PLAIN}", DATA).fit(), {"criterion": "bic_laplace"}),
+        (smf.ols(f"y ~ {PLAIN}", DATA).fit(), {"max_terms": 3, "exclude": [("x", "z")]}),
+        (smf.ols("y ~ (x + z + f + h) ** 2 + x:z:h + u", DATA).fit(), {"criterion": "aic"}),
+        (smf.ols("y ~ 0 + u + v + f", DATA).fit(), {}),
+        (smf.logit(f"binary ~ {PLAIN} + f", DATA).fit(disp=0), {"criterion": "bic_laplace"}),
+    ],
+    ids=["informed", "informed evidence", "limits", "margins", "no intercept", "logit"],
+)
+def test_sampling_agrees_with_enumeration_within_its_stated_error(fit, options):
+    exact = ic.search(fit, top=5, **options)
+    sampled = ic.search(fit, top=5, how="sample", draws=60_000, **options)
+    assert (exact.how, sampled.how) == ("enumerated", "sampled")
+    assert (exact.inclusion_error == 0).all()
+    assert sampled.inclusion_error.max() < 0.02
+    assert (abs(sampled.inclusion - exact.inclusion) <= 4 * sampled.inclusion_error + 1e-4).all()
+    pd.testing.assert_series_equal(sampled.weights, exact.weights, rtol=0.03)
+    np.testing.assert_allclose(sampled._ranking.sizes(), exact._ranking.sizes(), atol=0.03)
+    if (sums := exact._ranking.coefficient_sums()) is not None:
+        np.testing.assert_allclose(sampled._ranking.coefficient_sums(), sums, atol=0.04)
+
+
+def test_the_seed_fixes_the_result():
+    fit = smf.ols(f"y ~ {PLAIN}", DATA).fit()
+    first, again, other = (
+        ic.search(fit, how="sample", draws=20_000, seed=seed).inclusion for seed in (1, 1, 2)
+    )
+    assert first.equals(again)
+    assert not first.equals(other)
+
+
+def test_more_terms_than_rows():
+    rng = np.random.default_rng(5)
+    exog = rng.normal(size=(40, 80))
+    endog = 2 * exog[:, 1] - 2 * exog[:, 75] + rng.normal(size=40)
+    result = ic.search(sm.OLS(endog, sm.add_constant(exog)).fit(), "bic_laplace", draws=100_000)
+    assert (result.how, result.table.index[0]) == ("sampled", "y ~ x2 + x76")
+    assert list(result.inclusion[result.inclusion > 0.5].index) == ["x2", "x76"]
+    assert result.table.bic_laplace.iloc[0] == pytest.approx(result.best.bic_laplace)
+
+
+def test_chains_that_are_stuck_apart_give_a_warning():
+    """Either pair explains the response, but no single term does, and only two may enter."""
+    data = DATA.assign(
+        z=DATA.x + DATA.y / 100 + DATA.a / 1000, v=DATA.u + DATA.y / 100 + DATA.b / 1000
+    )
+    fit = smf.ols("y ~ x + z + u + v", data).fit()
+    with pytest.warns(ic.ICWarning, match="do not agree"):
+        result = ic.search(fit, max_terms=2, how="sample", draws=20_000)
+    assert result.inclusion_error.max() > 0.02
