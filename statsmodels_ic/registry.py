@@ -55,6 +55,9 @@ def adapter_for(fit: Any) -> Adapter:
 
 def _refusal(results: Any) -> str:
     name = type(results).__name__
+    model_class = type(getattr(results, "model", None))
+    if dotted_name(model_class) in REFUSALS:
+        return f"{model_class.__name__} is not supported: {REFUSALS[dotted_name(model_class)]}"
     for cls in type(results).__mro__:
         if dotted_name(cls) in REFUSALS:
             return f"{name} is not supported: {REFUSALS[dotted_name(cls)]}"

@@ -172,6 +172,15 @@ def test_a_gamma_model_equals_quadrature():
     assert fit.evidence(method="importance").log_evidence == pytest.approx(expected, abs=0.01)
 
 
+def test_a_negative_binomial_glm_is_built_on_the_poisson_null():
+    y = np.random.default_rng(0).negative_binomial(2, 0.05, 40)
+    fit = sm.GLM(y, np.ones(40), family=families.NegativeBinomial(alpha=0.5)).fit()
+    levels = np.arange(2, 5, 0.01)
+    loglike = stats.nbinom.logpmf(y, 2, 2 / (2 + np.exp(levels)[:, None])).sum(axis=1)
+    expected = special.logsumexp(loglike) + np.log(0.01) + np.log(y.mean() / (2 * np.pi)) / 2
+    assert fit.log_evidence == pytest.approx(expected, abs=1e-3)
+
+
 def test_a_plateau_near_the_peak_is_refused():
     y = np.random.default_rng(0).normal(0.5, 1, 30)
     fit = sm.GLM(y, np.ones(30), family=families.Gaussian(links.Log())).fit(start_params=[0.0])

@@ -84,6 +84,10 @@ class Family:
         """Which responses are fitted best by a mean at the edge of its range."""
         return self.response == 0
 
+    def null_family(self) -> Family:
+        """The family of the null model behind the default prior."""
+        return self
+
     def plateau(self) -> float | None:
         """The kernel's finite limit as the intercept runs away, if it has one."""
         return None
@@ -242,6 +246,10 @@ class NegativeBinomial(Family):
     ) -> None:
         super().__init__(response, link, precision, frequency)
         self.alpha = alpha
+
+    def null_family(self) -> Family:
+        """All count models share the Poisson null, so that their flat priors cancel."""
+        return Poisson(self.response, self.link, self.precision, self.frequency)
 
     def constant(self, scale: Array) -> Array:
         counts, size = self.response, 1 / self.alpha

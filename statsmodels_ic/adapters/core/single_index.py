@@ -126,7 +126,7 @@ class SingleIndexLikelihood(Likelihood):
         return self._with_scale(self._expand_kernel(point[: self.basis.rank]), point)
 
     def null_model(self) -> NullModel:
-        family, intercepts = self.family, self.coefficients.intercepts
+        family, intercepts = self.family.null_family(), self.coefficients.intercepts
         if intercepts and self._never_varies:
             raise DegenerateFitError(
                 "The response never varies, so the null model behind the default prior does not "
@@ -223,7 +223,7 @@ class SingleIndexLikelihood(Likelihood):
 
     @cached_property
     def _null_estimate(self) -> Array:
-        family, estimate = self.family, np.zeros(self.basis.rank)
+        family, estimate = self.family.null_family(), np.zeros(self.basis.rank)
         if not self.basis.has_constant:
             return estimate
         mean = family.weights @ family.response / family.weights.sum()
@@ -292,5 +292,5 @@ def separating_terms(coefficients: Coefficients, directions: Array) -> str:
     """Name the columns that move along working `directions`, shape (coefficients, count)."""
     spread = np.linalg.norm(coefficients.from_user[coefficients.intercepts :], axis=0)
     movement = np.linalg.norm(coefficients.to_user @ directions, axis=1) * spread
-    moving = np.flatnonzero(movement > 1e-6 * movement.max()).tolist()
+    moving = np.flatnonzero(movement > 1e-3 * movement.max()).tolist()
     return ", ".join(coefficients.names[column] for column in moving) or "the intercept"
