@@ -13,6 +13,7 @@ import warnings  # noqa: E402
 from pathlib import Path  # noqa: E402
 
 import pandas as pd  # noqa: E402
+import statsmodels.tools.sm_exceptions  # noqa: E402, F401 (turns warnings on, so it goes first)
 
 warnings.simplefilter("ignore")
 

@@ -94,7 +94,7 @@ class Adapter:
     @property
     def n(self) -> float:
         """The number of observations that enter the likelihood."""
-        return len(self.model.endog)
+        return len(self._endog("n"))
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -130,13 +130,14 @@ class Adapter:
 
     def sample(self) -> Sample:
         """The observations that enter the likelihood."""
-        return Sample(np.asarray(self.model.endog), self.measure)
+        return Sample(np.asarray(self._endog("sample()")), self.measure)
 
     def source(self) -> Source:
         """Where the model's rows sit in the user's data."""
         data = getattr(self.model, "data", None)
         dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
-        size = len(self.model.endog) + len(dropped)
+        endog = getattr(self.model, "endog", None)
+        size = len(self.sample().response if endog is None else endog) + len(dropped)
         frame = getattr(data, "frame", None)
         return Source(
             np.delete(np.arange(size), dropped) if len(dropped) else np.arange(size),
@@ -151,6 +152,8 @@ class Adapter:
 
     def design(self) -> Design:
         """The regressors and the terms that they form."""
+        if not hasattr(self.model, "endog"):
+            return Design(np.empty((self.source().size, 0)), [], [], None)
         return read_design(self.model)
 
     @property
@@ -210,6 +213,11 @@ class Adapter:
         """The error for something that this kind of model does not offer."""
         name = type(self.results if self.model is None else self.model).__name__
         return UnsupportedModelError(f"No {what} is available for {name}. {way_out}")
+
+    def _endog(self, member: str) -> Any:
+        if not hasattr(self.model, "endog"):
+            raise self.unsupported("response", f"Define {member} on its adapter.")
+        return self.model.endog
 
     def _read_facts(self) -> Facts:
         self.check_once()
