@@ -31,7 +31,7 @@ def inclusion_name(ranking: Ranking) -> str:
     return f"summed {weight_name(ranking)}"
 
 
-def facts(ranking: Ranking, n: float) -> dict[str, str]:
+def facts(ranking: Ranking) -> dict[str, str]:
     """The criterion, its priors or c-hat, and the numbers of observations and of models."""
     stated = {"Criterion": criterion_name(ranking)}
     if ranking.c_hat is not None:
@@ -40,7 +40,7 @@ def facts(ranking: Ranking, n: float) -> dict[str, str]:
         stated["Criterion"] += ", by importance sampling"
     if ranking.scoring.is_bayesian:
         stated["Prior"] = _priors(ranking)
-    stated["Observations"] = f"n = {format_number(n, 'count', 0)}"
+    stated["Observations"] = f"n = {format_number(ranking.scores()['n'].max(), 'count', 0)}"
     stated["Models weighed"] = f"{ranking.n_models:,}{_HOW.get(ranking.how, '')}"
     return stated
 

@@ -30,7 +30,7 @@ def summarise(
     """The `top` rows and chosen `columns` of the table, and after a search the terms' weights."""
     ranking, table = comparison._ranking, comparison.table
     shown = _head(table, top)[_columns(comparison, table, columns)].rename_axis("model")
-    facts = captions.facts(ranking, table["n"].max())
+    facts = captions.facts(ranking)
     if "bic_laplace" in shown and not ranking.scoring.is_bayesian:
         facts["Prior"] = f"{ranking.scoring.parameter_prior}, for the bic_laplace column only"
     if len(shown) < ranking.n_models:

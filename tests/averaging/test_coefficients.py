@@ -103,6 +103,22 @@ def test_dummies_made_by_hand_with_other_reference_levels_are_refused():
         _ = ic.compare(fits).average().params
 
 
+def test_one_column_inside_two_terms_is_refused():
+    fit = smf.ols("y ~ f", DATA).fit()
+    design = pd.DataFrame(fit.model.exog, columns=fit.params.index).assign(a=DATA["a"])
+    with pytest.raises(ic.NotComparableError, match="two names"):
+        _ = ic.compare(fit, sm.OLS(DATA["y"], design).fit()).average().params
+
+
+def test_a_level_that_never_occurs_changes_nothing():
+    padded = DATA.astype({"f": pd.CategoricalDtype(["p", "q", "r", "s"])})
+    found, expected = (
+        ic.compare(smf.ols("y ~ f", data).fit(), smf.ols("y ~ f + a", DATA).fit()).average()
+        for data in (padded, DATA)
+    )
+    assert_frame_equal(found.conf_int(), expected.conf_int())
+
+
 def test_swapped_labels_and_other_offsets_are_refused():
     swapped = compared(["event ~ a", "I(1 - event) ~ a + b"], DATA, smf.logit, {"disp": 0})
     with pytest.raises(ic.NotComparableError, match="codings of the response"):

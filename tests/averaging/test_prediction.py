@@ -53,6 +53,21 @@ def test_stateful_terms_and_the_callers_functions():
     assert_series_equal(comparison.average().predict(DATA[:3]), expected)
 
 
+def test_a_vector_of_the_callers_is_not_reused_for_new_rows():
+    dose = DATA["t"].to_numpy()
+    average = ic.compare(smf.ols("y ~ np.log(dose)", DATA).fit()).average()
+    with pytest.raises(ic.ICError, match="no column 'dose'"):
+        average.predict(DATA)
+    assert_allclose(average.predict({"dose": dose[:2]}), average.predict()[:2])
+
+
+def test_a_separated_model_claims_no_certainty():
+    data = DATA.assign(event=(DATA["a"] > 0).astype(int))
+    average = compared(["event ~ a"], data, smf.glm, family=sm.families.Binomial()).average()
+    assert_allclose(average.get_prediction({"a": [2.0]}).conf_int(), [[0, 1]], atol=1e-9)
+    assert "arbitrarily large" in " ".join(str(average).split())
+
+
 def test_a_term_that_depends_on_the_other_rows_is_refused():
     average = compared(["y ~ I(a - a.mean())"], DATA).average()
     with pytest.raises(ic.ICError, match="depends on the other rows"):
@@ -230,7 +245,12 @@ def test_new_observations_match_a_simulation(response, family, draw):
 def test_intervals_for_observations_are_refused_where_they_would_be_guesses():
     binary = compared(["event ~ a"], DATA, smf.logit, {"disp": 0})
     unweighed = compared(["y ~ a"], DATA, smf.wls, weights=DATA["t"])
-    for comparison, message in ((binary, "0 or 1"), (unweighed, "Pass weights=")):
+    dispersed = compared(["count ~ a"], DATA, smf.poisson, {"disp": 0}, "qaic")
+    for comparison, message in (
+        (binary, "0 or 1"),
+        (unweighed, "Pass weights="),
+        (dispersed, "c-hat"),
+    ):
         prediction = comparison.average().get_prediction(NEW)
         assert "obs_ci_lower" not in prediction.summary_frame()
         with pytest.raises(ic.UnsupportedModelError, match=message):

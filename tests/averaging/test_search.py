@@ -92,6 +92,33 @@ def test_a_search_over_columns(convert, cov_type):
     assert_allclose(found.get_prediction(new).se_mean, expected.get_prediction(NEW).se_mean)
 
 
+def test_refits_of_a_bare_array_keep_its_names():
+    design = sm.add_constant(DATA[["c", "b", "a"]].to_numpy())
+    model = smf.negativebinomial("count ~ c + b + a", DATA)
+    found, expected = (
+        ic.search(model.fit(disp=0, maxiter=200), max_terms=1).average()
+        for model in (sm.NegativeBinomial(DATA["count"].to_numpy(), design), model)
+    )
+    assert list(found.params.index) == ["const", "x1", "x2", "x3", "alpha"]
+    assert_allclose(found.params, expected.params[model.exog_names], rtol=1e-5)
+    assert_allclose(found.predict(design), expected.predict(DATA), rtol=1e-5)
+
+
+def test_more_columns_than_rows():
+    data = DATA[:5]
+    found = ic.search(smf.ols("y ~ a + b + c + t + count", data).fit(), max_terms=1)
+    expected = compared(found.table.index, data)
+    assert_allclose(found.average().predict(NEW), expected.average().predict(NEW))
+    assert "n = 5" in str(found.average())
+
+
+def test_collinear_sub_models():
+    found = ic.search(smf.ols("y ~ a + b + I(a + b) + c", DATA).fit())
+    expected = sum(weight * found[name].predict(NEW) for name, weight in found.weights.items())
+    assert_allclose(found.average().predict(NEW), expected)
+    assert list(found.average().params.dropna().index) == ["Intercept", "c"]
+
+
 def test_sub_models_that_recode_a_factor_still_predict():
     found = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())
     with pytest.raises(ic.NotComparableError, match="cannot be averaged"):
@@ -99,6 +126,16 @@ def test_sub_models_that_recode_a_factor_still_predict():
     held = found.weights[found.weights > 1e-12]
     expected = sum(weight * found[name].predict(NEW) for name, weight in held.items())
     assert_allclose(found.average().predict(NEW), expected)
+
+
+def test_a_large_mean_does_not_drown_the_errors(monkeypatch):
+    monkeypatch.setattr(pool, "EVERY", 4)
+    found, expected = (
+        ic.search(smf.ols("y ~ a + b + c", DATA.assign(y=DATA["y"] + level)).fit()).average(share=1)
+        for level in (1e8, 0)
+    )
+    assert_allclose(found.bse, expected.bse, rtol=1e-5)
+    assert_allclose(*(a.get_prediction(NEW).se_mean for a in (found, expected)), rtol=1e-5)
 
 
 def test_the_average_of_a_search_pickles():

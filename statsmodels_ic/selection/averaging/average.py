@@ -171,7 +171,7 @@ class Average:
         frame[held := captions.inclusion_name(ranking)] = self.weight
         frame["note"] = [coefficients.marks.get(name, "") for name in frame.index]
         table = Table(frame, styles | {held: "share"})
-        facts = captions.facts(ranking, self._pool.widest.adapter.n) | self._methods()
+        facts = captions.facts(ranking) | self._methods()
         return Summary("Model-averaged coefficients", facts, [table], notes, digits)
 
     def __repr__(self) -> str:
@@ -239,5 +239,4 @@ class Average:
         try:
             return self.summary()
         except ICError as error:
-            facts = captions.facts(self._pool.ranking, self._pool.ranking.scores()["n"].max())
-            return Summary("Model average", facts, [], [str(error)])
+            return Summary("Model average", captions.facts(self._pool.ranking), [], [str(error)])

@@ -61,7 +61,9 @@ def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
     """Average over all the models of a search if it has the sums, else over the fits."""
     if pool.full is not None and pool.sums is not None:
         return _from_sums(pool, pool.full, pool.sums, conditional)
-    members, matching = pool.fits, Matching(pool.fits)
+    # Sub-models of a bare array number their columns afresh.
+    numbered = pool.ranking.full_fit() is not None and not pool.widest.named
+    members, matching = pool.fits, Matching(pool.fits, pool.widest if numbered else None)
     stack = _stack_fits(members, matching.places, matching.slots, len(matching.labels))
     weights = np.exp(stack.log_weights)
     weight = pd.Series(np.minimum(weights @ stack.held / weights.sum(), 1), index=matching.labels)
@@ -95,10 +97,17 @@ def _from_sums(
         variance = np.maximum(second / divisor - mean**2, 0)
 
     def heaviest() -> tuple[Mixture, Mixture]:
-        (batch,) = pool.batches(pool.few)
-        assert batch.held is not None
-        means, cov, _, df = batch.moments
-        classical = _Stack(batch.log_weights, means, cov.diagonal(0, 1, 2), batch.held, df)
+        parts = [
+            (
+                b.log_weights,
+                b.moments.mean,
+                b.moments.cov.diagonal(0, 1, 2).copy(),
+                b.held,
+                b.moments.df,
+            )
+            for b in pool.batches(pool.few)
+        ]
+        classical = _Stack(*map(np.concatenate, zip(*parts, strict=True)))
         wanted = classical
         if pool.robust:
             wanted, classical = _with_refits(pool, full, classical)
@@ -113,7 +122,6 @@ def _from_sums(
         and 0 < weight[other.columns[0]] < weight[term.columns[0]] * (1 - 1e-10)
         for column in term.columns
     }
-    marks |= dict.fromkeys(sums.first.index[np.isnan(first)], UNIDENTIFIED)
     moments = Anchored(mean, variance, heaviest, bool(pool.robust))
     return Coefficients(moments, sums.weight.clip(upper=1), 1.0, marks, [])
 
@@ -128,7 +136,7 @@ def _with_refits(pool: Pool, full: Predictor, classical: _Stack) -> tuple[_Stack
     ]
     robust = _stack_fits(pool.fits, places, slots, len(full.names))
     robust = robust._replace(mean=classical.mean)
-    if classical.held.any(axis=0).all():
+    if classical.held.any(axis=0).all() or full.results.df_resid < 1:
         return robust, classical
     # The full model, with next to no weight, speaks for coefficients that none of these holds.
     own = full.estimate()

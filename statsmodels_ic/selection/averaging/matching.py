@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...adapters.core.basis import standardise
-from ...adapters.core.prediction.base import Group
+from ...adapters.core.prediction.base import Group, Predictor
 from ...adapters.core.prediction.fingerprint import find_column
 from ...adapters.core.scope import same_values
 from ...adapters.core.syntax import canonical
@@ -24,6 +24,8 @@ class SharedTerm:
 
     Attributes
     ----------
+    named : bool
+        Whether its name is the user's, rather than the number of a column.
     values : ndarray or None
         Its columns in the design.
     variables : frozenset
@@ -37,6 +39,8 @@ class SharedTerm:
     name: str
     model: Hashable
     part: str
+    lag: str
+    named: bool
     factors: frozenset[str]
     variables: frozenset[str]
     values: Array | None
@@ -49,6 +53,12 @@ class Matching:
 
     Terms are matched by their columns' values, so that their spelling does not matter.
 
+    Parameters
+    ----------
+    members : sequence of Member
+    full : Predictor, optional
+        A model of which they are sub-models, and whose names they are to take.
+
     Attributes
     ----------
     labels : list of str
@@ -60,13 +70,12 @@ class Matching:
         The parameters of parts that some models lack, and which are not zero there.
     """
 
-    def __init__(self, members: Sequence[Member]) -> None:
+    def __init__(self, members: Sequence[Member], full: Predictor | None = None) -> None:
         for member in members[1:]:
             _require_one_meaning(member, members[0])
         self.labels: list[str] = []
         self.terms: list[SharedTerm] = []
         self._seen: dict[Hashable, tuple[SharedTerm, list[int]]] = {}
-        self._names = [member.name for member in members]
 
         groups = [member.predictor.groups() for member in members]
         parts = set.intersection(*({"", *(group.part for group in held)} for held in groups))
@@ -74,6 +83,8 @@ class Matching:
         self.left_out = list(dict.fromkeys(label for group in lacking for label in group.labels))
         self.places: list[list[int]] = [[] for _ in members]
         self.slots: list[list[int]] = [[] for _ in members]
+        if full is not None:
+            self._name_after(members[0]._replace(predictor=full), parts)
         # The largest model goes first, to give its order and its names to the slots.
         for i in sorted(range(len(members)), key=lambda i: -len(groups[i])):
             for group in groups[i]:
@@ -84,13 +95,26 @@ class Matching:
                     self.slots[i] += slots
         by_part = defaultdict(list)
         for term in self.terms:
-            if term.values is not None:
+            if term.values is not None and term.holders:
                 by_part[term.part].append(term)
         for terms in by_part.values():
-            self._require_one_coding(terms)
+            _require_one_coding(terms)
+            _require_distinct_columns(terms)
+
+    def _name_after(self, full: Member, parts: set[str]) -> None:
+        for group in full.predictor.groups():
+            if group.part in parts:
+                self._find(group, full, -1)[0].holders.add(-1)
+        for term in self.terms:
+            term.holders.clear()
 
     def _match(self, group: Group, member: Member, model: int) -> tuple[SharedTerm, list[int]]:
-        key = group.part, group.term.factors, *[group.prints[i] for i in group.term.columns]
+        key = (
+            group.part,
+            group.lag,
+            group.term.factors,
+            *[group.prints[i] for i in group.term.columns],
+        )
         if key not in self._seen or model in self._seen[key][0].holders:
             self._seen[key] = self._find(group, member, model)
         return self._seen[key]
@@ -99,12 +123,13 @@ class Matching:
         predictor, term = member.predictor, group.term
         values = None if group.matrix is None else group.matrix[:, list(term.columns)]
         factors, variables = frozenset(map(canonical, term.factors)), predictor.variables(group)
-        by_name = predictor.named or predictor.serial or values is None
+        named = predictor.named or values is None or not factors
         for known in self.terms:
-            if known.part != group.part or model in known.holders:
+            if (known.part, known.lag) != (group.part, group.lag) or model in known.holders:
                 continue
+            by_name = named and known.named
             alike = by_name and known.factors == factors
-            if alike or not by_name or (known.variables == variables and values is not None):
+            if alike or not by_name or known.variables == variables:
                 order = _column_order(values, known.values, alike)
                 if order is not None:
                     return known, [known.slots[place] for place in order]
@@ -116,31 +141,49 @@ class Matching:
                 )
         slots = list(range(len(self.labels), len(self.labels) + len(group.labels)))
         self.labels += [f"{n} of {member.name}" if n in self.labels else n for n in group.labels]
-        shared = SharedTerm(term.name, member.name, group.part, factors, variables, values, slots)
+        shared = SharedTerm(
+            term.name, member.name, group.part, group.lag, named, factors, variables, values, slots
+        )
         self.terms.append(shared)
         return shared, slots
 
-    def _require_one_coding(self, terms: list[SharedTerm]) -> None:
-        """Refuse terms that say the same thing in different ways: neither is zero in the other."""
-        levels = [term for term in terms if _sums_to_constant(term.values)]
-        if len(levels) > 1 and not _held_together(levels):
+
+def _require_one_coding(terms: list[SharedTerm]) -> None:
+    """Refuse terms that say the same thing in different ways: neither is zero in the other."""
+    levels = [term for term in terms if _sums_to_constant(term.values)]
+    if len(levels) > 1 and not _held_together(levels):
+        raise _refusal(
+            f"{levels[0].name!r} carries the overall level in {levels[0].model!r}, but "
+            f"{levels[-1].name!r} does in {levels[-1].model!r}",
+            "Give every model an intercept",
+        )
+    terms = [term for term in terms if term.factors]
+    for variables in dict.fromkeys(term.variables for term in terms):
+        related = [term for term in terms if term.variables <= variables]
+        if _held_together(related):
+            continue
+        separate = sum(_slopes([term]) for term in related)
+        if _slopes(related) < separate:
+            names = " and ".join(f"{term.name!r} in {term.model!r}" for term in related[:4])
             raise _refusal(
-                f"{levels[0].name!r} carries the overall level in {levels[0].model!r}, but "
-                f"{levels[-1].name!r} does in {levels[-1].model!r}",
-                "Give every model an intercept",
+                f"{names} code the same variation in different ways (other contrasts, "
+                "reference levels, centring or bases)",
+                "Code it alike in every model",
             )
-        terms = [term for term in terms if term.factors]
-        for variables in dict.fromkeys(term.variables for term in terms):
-            related = [term for term in terms if term.variables <= variables]
-            if _held_together(related):
-                continue
-            separate = sum(_slopes([term]) for term in related)
-            if _slopes(related) < separate:
-                names = " and ".join(f"{term.name!r} in {term.model!r}" for term in related[:4])
+
+
+def _require_distinct_columns(terms: list[SharedTerm]) -> None:
+    """Refuse a column that different models hold within different terms."""
+    owners: dict[Hashable, SharedTerm] = {}
+    for term in terms:
+        assert term.values is not None
+        for column in term.values.T:
+            owner = owners.setdefault((term.lag, hash(column.tobytes())), term)
+            if not owner.holders & term.holders:
                 raise _refusal(
-                    f"{names} code the same variation in different ways (other contrasts, "
-                    "reference levels, centring or bases)",
-                    "Code it alike in every model",
+                    f"{owner.name!r} in {owner.model!r} and {term.name!r} in {term.model!r} hold "
+                    "the same column under two names",
+                    "Name it alike in every model",
                 )
 
 

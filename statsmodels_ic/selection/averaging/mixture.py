@@ -53,7 +53,7 @@ class Mixture:
             if values is not None:
                 for degrees in (distinct := set(df.tolist())):
                     chosen = df == degrees if len(distinct) > 1 else slice(None)
-                    sums[degrees] += _total(weights[chosen], values[chosen])
+                    sums[degrees] = sums[degrees] + _total(weights[chosen], values[chosen])
         return self
 
     def variance(self, alpha: float | None = None) -> Array:
@@ -92,13 +92,15 @@ class Anchored:
 
     def variance(self, alpha: float | None = None) -> Array:
         """See `Mixture.variance`."""
-        if alpha is None and not self._robust:
+        # It came as a difference of squares, which a large mean turns into rounding error.
+        lost = self._variance < 1e-9 * self.mean**2
+        if alpha is None and not self._robust and not lost.any():
             return self._variance
         wanted, classical = self._few
-        base = classical.variance()
+        base, own = classical.variance(), wanted.variance(alpha)
         with np.errstate(all="ignore"):  # none of the few may hold a coefficient
-            ratio = np.where(base > 0, wanted.variance(alpha) / base, np.nan if self._robust else 1)
-        return np.where(self._variance > 0, self._variance * ratio, self._variance)
+            ratio = np.where(base > 0, own / base, np.nan if self._robust else 1)
+        return np.where(lost, own, self._variance * np.where(self._variance > 0, ratio, 1))
 
     def noise(self, alpha: float | None = None) -> Array:
         """See `Mixture.noise`."""

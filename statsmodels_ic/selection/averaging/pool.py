@@ -24,6 +24,8 @@ FEW = 2048
 """The most models of a search that are refitted, or on which a correction is estimated."""
 MANY = 200_000
 """The most models of a search whose predictions are averaged one by one."""
+BATCH_CELLS = 1 << 20
+"""About how many predictions, or covariances, of a batch of models are held at once."""
 
 
 class Member(NamedTuple):
@@ -54,17 +56,14 @@ class Pool:
         self.ranking, self.share = ranking, share
 
     @cached_property
-    def full(self) -> Predictor | None:
-        """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        fit = self.ranking.full_fit()
-        if fit is None or self.ranking.model_moments(self.ranking.weights().index[:1]) is None:
-            return None
-        return predictor_for(adapter_for(fit))
-
-    @cached_property
     def sums(self) -> CoefficientSums | None:
         """The sums of the coefficients over every model of a search, if it has them."""
-        return None if self.full is None else self.ranking.coefficient_sums()
+        return self.ranking.coefficient_sums()
+
+    @cached_property
+    def full(self) -> Predictor | None:
+        """The searched fit, if its sub-models' estimates can be had without fitting them."""
+        return None if self.sums is None else self.widest
 
     @property
     def is_whole(self) -> bool:
@@ -74,10 +73,10 @@ class Pool:
     @cached_property
     def widest(self) -> Predictor:
         """The model with the most columns."""
-        if self.full is not None:
-            return self.full
         if (fit := self.ranking.full_fit()) is not None:
-            return predictor_for(adapter_for(fit))
+            template = predictor_for(adapter_for(fit))
+            template.is_template = True
+            return template
         return max((member.predictor for member in self.fits), key=lambda p: len(p.design.names))
 
     @cached_property
@@ -118,9 +117,10 @@ class Pool:
         in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
         return next(in_order, (plain or self.fits)[0])
 
-    def batches(self, log_weights: pd.Series, size: int = FEW) -> Iterator[Member]:
-        """These models of a search, with classical or posterior variances."""
+    def batches(self, log_weights: pd.Series, rows: int = 0) -> Iterator[Member]:
+        """These models of a search, with classical or posterior variances, to predict `rows`."""
         assert self.full is not None
+        size = min(FEW, BATCH_CELLS // max(rows, len(self.full.names) ** 2, 1) + 1)
         uses_t = self.full.df() < np.inf and not self.ranking.scoring.is_bayesian
         for start in range(0, len(log_weights), size):
             logs = log_weights.iloc[start : start + size]
@@ -140,7 +140,8 @@ class Pool:
                     f"There are no averaged standard errors: {member.name!r} has classical ones, "
                     f"but other models use cov_type={self.robust!r}. Fit all with that cov_type."
                 )
-            if member.moments.cov.size and np.isnan(member.moments.cov.diagonal(0, 1, 2)).all():
+            cov = member.moments.cov
+            if cov.size and math.isnan(cov[0, 0, 0]) and np.isnan(cov).all():
                 raise UnsupportedModelError(
                     f"There are no averaged standard errors: {member.name!r} "
                     f"({member.predictor.kind}) has no covariance of its estimates. The averaged "

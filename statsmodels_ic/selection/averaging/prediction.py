@@ -17,11 +17,8 @@ from ...errors import ICWarning, UnsupportedModelError
 from ...numerics import Array
 from ..ranking import ResponseTransform
 from .mixture import Anchored, Mixture, normal_quantile
-from .pool import FEW, Member, Pool, held_share, outcome_order
+from .pool import Member, Pool, held_share, outcome_order
 from .response import observation_cdf, on_response_scale
-
-BATCH_CELLS = 1 << 20
-"""The most predictions, models times rows, that are held at once."""
 
 
 class Predictions:
@@ -43,7 +40,7 @@ class Predictions:
     def labelled_mean(self) -> Any:
         """The averaged means alone, in pandas if the rows have labels."""
         pool, data = self.pool, self.data
-        if self._is_linear and pool.sums is not None and pool.sums.first.notna().all():
+        if self._is_linear and pool.sums is not None:
             mean = data.matrix(self.first) @ pool.sums.first.to_numpy() + data.shift(self.first)
             share = 1.0
         else:
@@ -85,6 +82,15 @@ class Predictions:
             return links[0]
         return None if None in links else LOG if type(LOG) in kinds else LOGIT
 
+    @cached_property
+    def errors(self) -> list[tuple[Member, str | None, bool]]:
+        """For each kind of model: why its errors are not Gaussian, and if its cdf is special."""
+        members = self._members(self.pool.few.iloc[:1])
+        return [
+            (member, o.noise if isinstance(o.noise, str) else None, o.cdf is not None)
+            for member, o in self._outlooks(members)
+        ]
+
     def outlooks(self) -> Iterator[tuple[Member, Outlook]]:
         """The heaviest models' predictions, with the fits' own kind of variance."""
         pool = self.pool
@@ -107,7 +113,7 @@ class Predictions:
     def _members(self, log_weights: pd.Series) -> Iterable[Member]:
         if self.pool.full is None:
             return self.pool.fits
-        return self.pool.batches(log_weights, min(FEW, BATCH_CELLS // (self.data.size + 1) + 1))
+        return self.pool.batches(log_weights, self.data.size)
 
     def _exact(self) -> tuple[Array, Array] | None:
         """The mean and variance over every model of a large linear search."""
@@ -183,9 +189,9 @@ class Prediction:
     @cached_property
     def se_obs(self) -> Array:
         """The standard deviation of a new observation, for models with Gaussian errors."""
-        for member, outlook in self._outlooks:
-            if isinstance(outlook.noise, str):
-                raise _no_interval(member, outlook.noise)
+        for member, reason, _ in self._predictions.errors:
+            if reason:
+                raise _no_interval(member, reason)
         return np.sqrt(self._moments.variance() + self._moments.noise())
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
@@ -206,7 +212,7 @@ class Prediction:
         z, mean = normal_quantile(alpha), self.predicted_mean
         variance, link = self._moments.variance(alpha), self._predictions.link
         if obs or self._predictions.ahead:
-            if any(isinstance(o.noise, str) or o.cdf is not None for _, o in self._outlooks):
+            if any(reason or special for _, reason, special in self._predictions.errors):
                 return self._quantiles(alpha)
             variance, link = variance + self._moments.noise(alpha), None
         half = z * np.sqrt(variance)[..., None] * [-1, 1]
@@ -230,7 +236,7 @@ class Prediction:
             observations. There is one row for each row and outcome.
         """
         columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
-        gaussian = not any(isinstance(outlook.noise, str) for _, outlook in self._outlooks)
+        gaussian = not any(reason for _, reason, _ in self._predictions.errors)
         for kind in ("mean", "obs")[: 1 + (gaussian and not self._predictions.ahead)]:
             ends = self.conf_int(kind == "obs", alpha)
             columns |= {f"{kind}_ci_lower": ends[..., 0], f"{kind}_ci_upper": ends[..., 1]}
@@ -242,14 +248,15 @@ class Prediction:
     def __repr__(self) -> str:
         return f"{self.summary_frame()}\nAveraged over models with {self.share:.1%} of the weight"
 
-    @property
-    def _outlooks(self) -> Iterator[tuple[Member, Outlook]]:
-        return self._predictions.outlooks()
-
     def _quantiles(self, alpha: float) -> Array:
         """The ends of the central interval of the mixture of the models' distributions."""
         parts = []
-        for member, outlook in self._outlooks:
+        if self._predictions.pool.ranking.c_hat is not None:
+            raise UnsupportedModelError(
+                "There is no interval for a new observation under QAIC or QAICc: c-hat gives its "
+                "variance, but no distribution. Compare negative binomial models by AICc instead."
+            )
+        for member, outlook in self._predictions.outlooks():
             if (cdf := observation_cdf(outlook, member)) is None:
                 raise _no_interval(member, str(outlook.noise))
             parts.append((member.weights, cdf))

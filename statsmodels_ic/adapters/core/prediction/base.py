@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -23,7 +24,7 @@ from .formula_rows import columns_used
 if TYPE_CHECKING:
     from .rows import NewData
 
-CLASSICAL = ("nonrobust", "fixed scale", "fixed_scale", "opg", "oim", "approx", "none")
+CLASSICAL = ("nonrobust", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
 
 
@@ -63,6 +64,8 @@ class Group(NamedTuple):
     matrix : ndarray or None
     prints : sequence of float
         The `fingerprints` of all of `matrix`.
+    lag : str
+        By how many periods the columns are lagged.
     """
 
     term: Term
@@ -71,6 +74,7 @@ class Group(NamedTuple):
     part: str = ""
     matrix: Array | None = None
     prints: Sequence[float] = ()
+    lag: str = "0"
 
     @classmethod
     def single(cls, label: str, place: int, part: str = "") -> Group:
@@ -114,6 +118,8 @@ class Predictor:
         Whether k counts a scale that is not among the parameters.
     is_linear : bool
         Whether the mean is the linear predictor itself.
+    is_template : bool
+        Whether it only lends its columns to sub-models, and may itself be exact or collinear.
     link : link or None
         The scale on which intervals for the mean are symmetric. None is the response's own.
     """
@@ -122,13 +128,12 @@ class Predictor:
     serial: ClassVar[bool] = False
     has_scale = False
     is_linear = False
+    is_template = False
     link: Any = None
 
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
         self.adapter, self._order = adapter, order
         self.results, self.model = adapter.results, adapter.model
-        if isinstance(adapter, ProblemAdapter) and "stopped" in "".join(adapter.facts.notes):
-            self.results = unwrap(adapter.refit())  # at the maximum, where it was scored
         self.kind = type(self.results if self.model is None else self.model).__name__
 
     @property
@@ -175,7 +180,8 @@ class Predictor:
     @cached_property
     def order(self) -> Array | None:
         """The rows that enter the likelihood, in the order of the set. None is all, as they are."""
-        whole = self.adapter.facts.n == len(self.design.matrix) or self.model is None
+        whole = not self.is_template and self.adapter.facts.n == len(self.design.matrix)
+        whole = whole or self.model is None
         rows = None if whole else self.adapter.sample().rows
         if rows is None or self._order is None:
             return self._order if rows is None else rows
@@ -207,7 +213,9 @@ class Predictor:
     @cached_property
     def unidentified(self) -> Array | None:
         """Columns that span the combinations of coefficients about which the data say nothing."""
-        if self.adapter.facts.k - self.has_scale >= len(self.names) or not self.design.names:
+        if self.is_template or not self.design.names:
+            return None
+        if self.adapter.facts.k - self.has_scale >= len(self.names):
             return None
         if isinstance(self.adapter, DerivedAdapter):  # a penalty or a constraint decides
             return None
@@ -244,11 +252,13 @@ class Predictor:
 
     def term_groups(self, start: int, part: str = "") -> list[Group]:
         """One group for each term, if the design's coefficients begin at `start`."""
-        groups = []
+        groups, names, matrix, prints = [], self.names, self.matrix, self.prints
         for term in self.design.terms:
-            places = tuple([start + column for column in term.columns]) if start else term.columns
-            labels = tuple([self.names[place] for place in places])
-            groups.append(Group(term, labels, places, part, self.matrix, self.prints))
+            if 0.0 in prints:  # a level that never occurs has a column of zeros, and no estimate
+                term = replace(term, columns=tuple(i for i in term.columns if prints[i]))
+            if places := tuple([start + column for column in term.columns]):
+                labels = tuple([names[place] for place in places])
+                groups.append(Group(term, labels, places, part, matrix, prints))
         return groups
 
     def variables(self, group: Group) -> frozenset[str]:
@@ -276,6 +286,8 @@ class Predictor:
 
     def estimate(self, c_hat: float | None = None) -> Moments:
         """The ML estimate with the fit's own kind of covariance, inflated by any `c_hat`."""
+        if isinstance(self.adapter, ProblemAdapter) and "stopped" in str(self.adapter.facts.notes):
+            self.results = unwrap(self.adapter.refit())  # at the maximum, where it was scored
         size = len(self.names)
         mean = np.asarray(self.results.params, dtype=float).ravel(order="F")[:size]
         cov = self.covariance()

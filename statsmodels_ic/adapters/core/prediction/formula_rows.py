@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import patsy
 
 from ....errors import ICError
 from ....numerics import Array
-from ..formula import Design, formula_spec
+from ..formula import Design, formula_namespace, formula_spec
 from ..syntax import variables
 
 
@@ -22,16 +23,25 @@ def columns_used(factors: Iterable[str], columns: Collection[Any]) -> set[str]:
 
 
 def evaluate(
-    model: Any, design: Design, training: pd.DataFrame, new: pd.DataFrame, names: Mapping[str, Any]
+    model: Any,
+    design: Design,
+    training: pd.DataFrame,
+    new: pd.DataFrame,
+    names: Mapping[str, Any],
+    size: int,
 ) -> Array:
     """The columns of `design` for the rows of `new`; NaN in a row that has a missing cell.
 
-    `training` holds some of the rows that were fitted, and `names` the caller's variables.
+    `training` holds some of the `size` rows that were fitted, and `names` the caller's variables.
     """
     factors = {code for term in design.terms for code in term.factors}
     if not factors:
         return np.ones((len(new), len(design.names)))
-    needed = sorted(columns_used(factors, training.columns))
+    # A vector of the caller's that stood in for a column would keep its old values.
+    known = ChainMap(formula_namespace(model), dict(names))
+    used = {name for code in factors for name in variables(code)}
+    vectors = {name for name in used if getattr(known.get(name), "shape", ()) == (size,)}
+    needed = sorted(columns_used(factors, {*training.columns, *vectors}))
     require_columns(needed, new, f"the model {design.formula!r}")
     clean = pd.DataFrame({name: _like(training.get(name), new, name) for name in needed})
     clean = clean.dropna() if needed else pd.DataFrame(index=range(len(new)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, ClassVar
@@ -241,6 +242,17 @@ class StudentPredictor(IndexPredictor):
         return super().predict(moments, data)
 
 
+@dataclass(eq=False)
+class _LinearPart:
+    """What `read_design` needs of a model."""
+
+    data: Any
+    endog: Array
+    exog: Array | None
+    exog_names: list[str]
+    formula: str | None
+
+
 class SmoothPredictor(GLMPredictor):
     """A GLM with penalised smooths. Its `design` is the linear part, which alone is averaged."""
 
@@ -255,7 +267,7 @@ class SmoothPredictor(GLMPredictor):
         model, size = self.model, self.model.k_exog_linear
         spec = getattr(model, "model_spec_linear", getattr(model, "design_info_linear", None))
         formula = getattr(model, "formula_linear", None)
-        return SimpleNamespace(
+        return _LinearPart(
             data=SimpleNamespace(model_spec=formula and spec, orig_exog=None),
             endog=model.endog,
             exog=model.exog[:, :size] if size else None,

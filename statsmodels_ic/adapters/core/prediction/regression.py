@@ -69,7 +69,12 @@ class IndexPredictor(Predictor):
             return np.maximum(quadratic_forms(moments.cov[:, :size, :size], matrix), 0)
 
         def variance() -> Array:
-            return index_variance() * (1.0 if identity else link.inverse_deriv(eta) ** 2)
+            if identity:
+                return index_variance()
+            spread = index_variance()
+            delta = spread * link.inverse_deriv(eta) ** 2
+            # Under separation the slope underflows, though the probability could be anything.
+            return np.where(spread > 1e4, 0.25, delta) if latent_distribution(link) else delta
 
         @cache
         def likely_means() -> list[Array]:

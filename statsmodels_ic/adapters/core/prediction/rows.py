@@ -143,7 +143,9 @@ class NewData:
             training = pd.DataFrame() if source.frame is None else source.frame
             rows = source.positions[source.positions < len(training)]
             anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
-            matrix = evaluate(predictor.formula_model, design, anchors, new, self.namespace)
+            matrix = evaluate(
+                predictor.formula_model, design, anchors, new, self.namespace, source.size
+            )
         elif isinstance(new, pd.DataFrame) and (predictor.named or new.columns.empty):
             matrix = _by_name(new, design.names, predictor.matrix, self.size)
         else:

@@ -106,11 +106,13 @@ class SeriesPredictor(Predictor):
         """The forecasts, and their variances or None."""
         raise NotImplementedError
 
-    def regressor(self, label: str, place: int, column: int, lag: str = "") -> Group:
+    def regressor(self, label: str, place: int, column: int, lag: str = "0") -> Group:
         """The coefficient of one of the user's regressors."""
-        factors = frozenset(name + lag for name in self.design.terms[column].factors)
+        factors = self.design.terms[column].factors
+        if lag != "0":
+            factors = frozenset(f"{name} at lag {lag}" for name in factors)
         term = Term(label, factors, (column,))
-        return Group(term, (label,), (place,), "", self.matrix, self.prints)
+        return Group(term, (label,), (place,), "", self.matrix, self.prints, lag)
 
 
 class SwitchingPredictor(SeriesPredictor):
@@ -217,7 +219,7 @@ class LagPredictor(SeriesPredictor):
                 term = Term(name, frozenset([name.replace(own, "own lag ")]), ())
                 groups.append(Group(term, (name,), (place,)))
             elif base in columns:
-                groups.append(self.regressor(name, place, columns.index(base), f" at lag {lag}"))
+                groups.append(self.regressor(name, place, columns.index(base), lag))
             else:
                 groups.append(_constant(place) if name == "const" else Group.single(name, place))
         return groups
