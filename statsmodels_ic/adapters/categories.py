@@ -249,7 +249,7 @@ class OrderedAdapter(CategoryAdapter):
     describe = OrderedProblem
 
     def options(self) -> Mapping[str, Any]:
-        return {"distr": self.model.distr}
+        return {"distr": self.model.distr, "hasconst": False}
 
     def recipe(self) -> Recipe:
         return dataclasses.replace(super().recipe(), from_arrays=self._build)

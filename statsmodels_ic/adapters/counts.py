@@ -142,7 +142,7 @@ class TruncatedAdapter(CountAdapter):
     def sample(self) -> Sample:
         limit = self.problem.limit
         # Zero-truncated and plain models of positive counts are likelihoods of the same data.
-        conditions = {} if limit <= 0 and self._kept.all() else {"truncation point": limit}
+        conditions = {} if limit <= 0 else {"truncation point": limit}
         rows = None if self._kept.all() else np.flatnonzero(self._kept)
         return Sample(self.problem.response, self.measure, rows, conditions=conditions)
 

@@ -43,11 +43,14 @@ class ProblemAdapter(Adapter):
         if separation := problem.separation(summit):
             causes.insert(0, f"separation by {separation}")
         notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
-        if self._shortfall(summit) > SHORTFALL:
-            notes.append(
-                f"llf is the maximum, which its params miss by {self._shortfall(summit):.3g}"
-            )
+        if self.shortfall > SHORTFALL:
+            notes.append(f"llf is the maximum, which its params miss by {self.shortfall:.3g}")
         return (*notes, *problem.remarks(summit.point))
+
+    @property
+    def shortfall(self) -> float:
+        """How far the stored ``params`` are below `llf`. A `refit` gives the ones that reach it."""
+        return self.llf - self._stored_value
 
     def check(self) -> None:
         super().check()
@@ -87,10 +90,10 @@ class ProblemAdapter(Adapter):
             raise not_at_maximum()
         with np.errstate(all="ignore"):
             summit = problem.summit(stored)
-            if not (problem.is_settled(summit) and self._shortfall(summit) < 1):
+            if not (problem.is_settled(summit) and summit.expansion.value < self._stored_value + 1):
                 summit = _highest(summit, problem.summit(problem.guess))
             problem.remarks(summit.point)
-            shortfall = self._shortfall(summit)
+            shortfall = summit.expansion.value - self._stored_value
         if not summit.converged:
             raise not_at_maximum()
         # No optimiser can converge to a maximum at infinity.
@@ -106,9 +109,6 @@ class ProblemAdapter(Adapter):
     @cached_property
     def _stored_value(self) -> float:
         return float(self.problem.surface.values(self._stored[None])[0])
-
-    def _shortfall(self, summit: Summit) -> float:
-        return summit.expansion.value - self._stored_value
 
     @property
     def may_stop_short(self) -> bool:
@@ -132,10 +132,13 @@ class ProblemAdapter(Adapter):
     def _inherited(self, problem: Problem) -> list[Array]:
         """The stored estimate, as a second start where there may be several maxima."""
         params = np.asarray(self.results.params, dtype=float)
-        same = list(problem.coefficients.names) == list(self.problem.coefficients.names)
-        return (
-            [problem.point(params)] if same and problem.extras and np.isfinite(params).all() else []
-        )
+        if not (problem.extras and np.isfinite(params).all()):
+            return []
+        return [problem.point(params)] if _names(problem) == _names(self.problem) else []
+
+
+def _names(problem: Problem) -> list[str]:
+    return [*problem.coefficients.names, *(name for x in problem.extras for name in x.names)]
 
 
 def _highest(*summits: Summit) -> Summit:

@@ -212,7 +212,7 @@ class HurdleProblem(CountProblem):
         information = binary_information(MINIMUM, math.log(math.log(2)))
         basis = standardise(self.design)
         hurdle = Regression(self.names[:columns], basis, level, LOGISTIC.log_pdf, information)
-        hurdle.remark = "separation in the zero model"
+        hurdle.remark = "the zero model has no finite estimate"
         dispersion = law.extras(self.names[first - 1], 0.1, scale=1.0)
         self.extras = [*self.extras, hurdle, *dispersion]
         self.hurdle = [hurdle.index(self.width)]

@@ -4,47 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, special
+from scipy import linalg
 
 from ...numerics import LOG_2PI, Array, LogDensity
 from ..core.basis import Basis
-from ..core.links import LOGISTIC, NORMAL, Latent
+from ..core.links import LOGISTIC, Latent
 from .surface import Index
 
 BOUNDARY = -32.0
 """A log ratio at which a parameter that may vanish is zero for all purposes."""
-
-
-class Warp(NamedTuple):
-    """A change of one coordinate, after which the posterior is nearer to a Gaussian.
-
-    `forward` gives the surface's coordinate and its first two derivatives; `inverse` undoes it.
-    """
-
-    forward: Callable[[Array], tuple[Array, Array, Array]]
-    inverse: Callable[[Array], Array]
-
-
-LOGARITHM = Warp(lambda working: (np.exp(working),) * 3, np.log)
-
-
-def exponential_warp(log_mean: float) -> Warp:
-    """Make the log of an exponential variable standard normal.
-
-    The posterior of a parameter that may be zero is roughly exponential, so its log has a long
-    left tail.
-    """
-
-    def forward(working: Array) -> tuple[Array, Array, Array]:
-        size = -special.log_ndtr(-working)
-        hazard = np.exp(NORMAL.log_pdf(working) + size)
-        slope = hazard / size
-        return log_mean + np.log(size), slope, slope * (hazard - working - slope)
-
-    return Warp(forward, lambda value: -special.ndtri_exp(-np.exp(value - log_mean)))
 
 
 class Extra:
@@ -62,8 +32,8 @@ class Extra:
         What to tell the user if the maximum lies at infinity in these coordinates.
     vanishes : bool
         Whether the first coordinate is the log of something that may well be zero.
-    warp : Warp or None
-        What to apply to every coordinate before integrating.
+    positive : bool
+        Whether the coordinates must be above zero.
     """
 
     names: Sequence[str]
@@ -71,7 +41,7 @@ class Extra:
     log_prior: LogDensity | None
     remark = ""
     vanishes = False
-    warp: Warp | None = None
+    positive = False
 
     def to_user(self, values: Array) -> Array:
         """Map coordinates, on the last axis, to the user's parameters."""
@@ -130,7 +100,7 @@ class Dispersion(Extra):
 class Gaps(Extra):
     """The distances between ordinal thresholds. They are flat, like the thresholds themselves."""
 
-    warp = LOGARITHM
+    positive = True
 
     def __init__(self, names: Sequence[str], guess: Array) -> None:
         self.names, self.guess = names, guess

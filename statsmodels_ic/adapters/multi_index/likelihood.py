@@ -8,8 +8,9 @@ from ...errors import DegenerateFitError
 from ...numerics import Array, Expansion
 from ..core.likelihood import Block, Likelihood, NullModel
 from ..core.single_index import PLATEAU_MARGIN
-from .extras import Extra, Warp, exponential_warp
+from .extras import Extra
 from .problem import Problem, Summit
+from .warps import Warp, exponential_warp, gamma_warp, truncated_normal_warp
 
 SHARP = 0.25
 """Below this standard error, the log of a parameter is near Gaussian as it is."""
@@ -62,10 +63,11 @@ class ProblemLikelihood(Likelihood):
 
     def _block(self, extra: Extra, where: slice, point: Array) -> Block:
         """Describe `extra` in working parameters. This may move `point` off a boundary."""
-        warp, part, log_prior = extra.warp, slice(0, len(extra.guess)), extra.log_prior
+        part, log_prior = slice(0, len(extra.guess)), extra.log_prior
+        warp = gamma_warp(point[where]) if extra.positive else None
         if extra.vanishes and not self._is_sharp(where.start):
             point[where.start] = self._likeliest_level(extra, where, point)
-            warp, part = exponential_warp(point[where.start]), slice(0, 1)
+            warp, part = self._boundary_warp(point, where.start), slice(0, 1)
         if warp is not None:
             self._warps.append((slice(where.start, where.start + part.stop), warp))
 
@@ -101,6 +103,20 @@ class ProblemLikelihood(Likelihood):
         trials[:, where.start] = levels
         posterior = self.problem.surface.values(trials) + extra.log_prior(trials[:, where])
         return float(levels[np.argmax(posterior)])
+
+    def _boundary_warp(self, point: Array, position: int) -> Warp:
+        """Use the likelihood's parabola in the parameter itself, if it holds three widths on."""
+        surface, here = self.problem.surface, np.exp(point[position])
+        value, gradient, curvature = surface.expand(point)
+        slope = gradient[position] / here
+        bend = (curvature[position, position] + gradient[position]) / here**2
+        if bend > 0:
+            move, far = 3 / max(np.sqrt(bend), -slope), point.copy()
+            far[position] = np.log(here + move)
+            miss = surface.values(far[None])[0] - value - move * (slope - bend * move / 2)
+            if abs(miss) < 1.5:
+                return truncated_normal_warp(slope + bend * here, bend)
+        return exponential_warp(point[position])
 
     def _unwarp(self, points: Array) -> Array:
         moved = points.copy()
