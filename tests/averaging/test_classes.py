@@ -79,6 +79,16 @@ def test_count_models_of_several_classes():
     assert_allclose(ic.compare(fits[0]).average().bse, np.sqrt(cov.diagonal()), rtol=1e-3)
 
 
+@pytest.mark.parametrize("model", [smf.poisson, smf.negativebinomial])
+def test_a_fit_that_stopped_early_gives_the_maximum_at_which_it_was_weighed(model):
+    loose = model("count ~ a + b", DATA).fit(
+        [0.3, 0, 0, 0.5][: 3 + (model != smf.poisson)], method="bfgs", gtol=0.1, disp=0
+    )
+    tight = model("count ~ a + b", DATA).fit(method="bfgs", gtol=1e-9, maxiter=500, disp=0)
+    assert tight.llf - loose.llf > 0.05
+    assert_allclose(ic.compare(loose).average().params, tight.params, rtol=1e-3)
+
+
 def test_the_delta_method_agrees_with_a_simulation():
     example = EXAMPLES["hurdle"]
     data = example.data(1000)
@@ -224,6 +234,19 @@ def test_regression_with_autoregressive_errors_forecasts_them():
     )
     assert_allclose(found.predicted_mean, expected.predicted_mean)
     assert_allclose(found.se_mean, expected.se_mean)
+
+
+def test_a_series_that_was_differenced_beforehand_is_forecast_in_levels():
+    fit = sm.tsa.SARIMAX(Y, EXOG, order=(1, 1, 0), simple_differencing=True).fit(disp=0)
+    changes = fit.forecast(4, exog=pd.concat([EXOG, FUTURE]).diff()[-4:])
+    assert_allclose(ic.compare(fit).average().forecast(4, FUTURE), Y.iloc[-1] + changes.cumsum())
+
+
+def test_forecasts_from_different_origins_are_refused():
+    padded = Y.reindex(Y.index.append(FUTURE.index))
+    fits = [sm.tsa.ARIMA(y, order=(p, 0, 0)).fit() for y, p in ((Y, 1), (padded, 2))]
+    with pytest.raises(ic.NotComparableError, match="end at different times"):
+        ic.compare(fits).average().forecast(2)
 
 
 def test_bad_forecasts_are_named():

@@ -21,7 +21,8 @@ from ..ranking import Ranking
 from .coefficients import Coefficients, average_coefficients
 from .mixture import normal_quantile
 from .pool import Pool, held_share
-from .prediction import Prediction, Predictions
+from .predicting import Predictions
+from .prediction import Prediction
 
 
 def average(ranking: Ranking, conditional: bool = False, share: float = 0.99) -> Average:

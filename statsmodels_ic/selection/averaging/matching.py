@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...adapters.core.basis import standardise
-from ...adapters.core.prediction.base import Group, Predictor
+from ...adapters.core.prediction.base import Predictor
 from ...adapters.core.prediction.fingerprint import find_column
+from ...adapters.core.prediction.records import Group
 from ...adapters.core.scope import same_values
 from ...adapters.core.syntax import canonical
 from ...errors import NotComparableError

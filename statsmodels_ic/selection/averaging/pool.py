@@ -11,7 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ...adapters.core.prediction import predictor_for
-from ...adapters.core.prediction.base import Moments, Predictor
+from ...adapters.core.prediction.base import Predictor
+from ...adapters.core.prediction.records import Moments
 from ...bayes.evidence import posterior_moments
 from ...errors import NotComparableError, UnsupportedModelError
 from ...numerics import Array

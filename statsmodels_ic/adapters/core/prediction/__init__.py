@@ -6,13 +6,13 @@ from statsmodels.base.model import GenericLikelihoodModel
 
 from ....numerics import Array
 from ..base import Adapter
-from . import parts, regression, series
+from . import categories, counts, delta, extended, regression, series
 from .base import Predictor
 
 # Keyed by class name, so that no model's module is imported for the sake of this table.
 PREDICTORS: dict[str, type[Predictor]] = {
     name: predictor
-    for module in (regression, parts, series)
+    for module in (regression, extended, counts, categories, series)
     for predictor in vars(module).values()
     if isinstance(predictor, type) and issubclass(predictor, Predictor)
     for name in vars(predictor).get("models", ())
@@ -29,4 +29,4 @@ def predictor_for(adapter: Adapter, order: Array | None = None) -> Predictor:
             if cls is type(adapter.model) or PREDICTORS[cls.__name__].serial:
                 return PREDICTORS[cls.__name__](adapter, order)
             break
-    return parts.OwnPredictor(adapter, order)
+    return delta.OwnPredictor(adapter, order)

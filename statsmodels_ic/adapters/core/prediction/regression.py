@@ -13,9 +13,12 @@ from statsmodels.genmod.families import links
 
 from ....errors import ICError
 from ....numerics import Array, blocks
+from ...glm import GLMAdapter
+from ..base import SHORTFALL
 from ..gaussian import LinearLikelihood
 from ..links import latent_distribution, link_name, link_power
-from .base import Group, Moments, Outlook, Predictor
+from .base import Predictor
+from .records import Group, Moments, Outlook
 from .rows import NewData
 
 LOG, LOGIT, IDENTITY = links.Log(), links.Logit(), links.Identity()
@@ -184,6 +187,16 @@ class GLMPredictor(IndexPredictor):
 
     def scale(self) -> float:
         return float(getattr(self.results, "scale", np.nan))
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        moments = super().estimate(c_hat)
+        optimiser = getattr(self.results, "mle_settings", {}).get("optimizer", "newton")
+        if optimiser.lower() in ("newton", "irls") or not isinstance(self.adapter, GLMAdapter):
+            return moments
+        likelihood = self.adapter.likelihood()  # the others may claim convergence early
+        if isinstance(likelihood, LinearLikelihood) or likelihood.shortfall <= SHORTFALL:
+            return moments
+        return moments._replace(mean=(likelihood.coefficients.to_user @ likelihood.estimate)[None])
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
         if isinstance(self.family, families.Gaussian):

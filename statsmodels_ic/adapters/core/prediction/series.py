@@ -14,7 +14,8 @@ import pandas as pd
 from ....numerics import Array
 from ..base import SHORTFALL
 from ..formula import Term
-from .base import Group, Moments, Outlook, Predictor
+from .base import Predictor
+from .records import Group, Moments, Outlook
 from .regression import IndexPredictor
 from .rows import NewData
 
@@ -144,6 +145,13 @@ class ARMAPredictor(StateSpacePredictor):
         if self.kind == "ARIMA":
             return "effects on the mean through the identity link"
         return f"parameters of {self.kind}, whose trend is inside the recursion"
+
+    def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
+        model = twin.model
+        if model.simple_differencing:  # it would forecast the differences
+            levels = model.clone(model.orig_endog, exog=model.orig_exog, simple_differencing=False)
+            twin = levels.smooth(twin.params)
+        return super().ahead(twin, steps, exog)
 
     def groups(self) -> list[Group]:
         model = self.model

@@ -1,0 +1,88 @@
+"""What a model hands to an average."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from ....numerics import Array
+from ..formula import Term
+
+
+class Moments(NamedTuple):
+    """The estimates of one or more models with the same parameters; the first axis is theirs.
+
+    Attributes
+    ----------
+    mean, cov : ndarray
+        The covariance is NaN if the fit has none.
+    scale : ndarray
+        The error variance or dispersion; 1 if the model has none.
+    df : ndarray
+        The degrees of freedom of an interval; inf for a normal one.
+    """
+
+    mean: Array
+    cov: Array
+    scale: Array
+    df: Array
+
+
+class Group(NamedTuple):
+    """Parameters that belong together, as those of one term do.
+
+    Attributes
+    ----------
+    term : Term
+        Its columns are those of `matrix` that the parameters multiply, if they do.
+    labels : tuple of str
+        The parameters' names.
+    places : tuple of int
+        Their positions in `Moments`.
+    part : str
+        The side of the model that they describe, such as ``"inflation"``; empty for the mean.
+        An absent parameter counts as zero only in a model that has its part.
+    matrix : ndarray or None
+    prints : sequence of float
+        The `fingerprints` of all of `matrix`.
+    lag : str
+        By how many periods the columns are lagged.
+    """
+
+    term: Term
+    labels: tuple[str, ...]
+    places: tuple[int, ...]
+    part: str = ""
+    matrix: Array | None = None
+    prints: Sequence[float] = ()
+    lag: str = "0"
+
+    @classmethod
+    def single(cls, label: str, place: int, part: str = "") -> Group:
+        """One parameter that is known by its name alone."""
+        return cls(Term(label, frozenset([label]), ()), (label,), (place,), part)
+
+
+class Outlook(NamedTuple):
+    """What models predict. Arrays have shape (models, rows), or (models, rows, outcomes).
+
+    Attributes
+    ----------
+    mean : ndarray
+    variance : callable
+        Gives the variance of the estimated mean.
+    noise : ndarray or str
+        The variance of a Gaussian observation about the mean, or why there is none.
+    cdf : callable or None
+        The distribution function of a new observation that is not Gaussian.
+    times : Index or None
+        The times of a forecast.
+    """
+
+    mean: Array
+    variance: Callable[[], Array]
+    noise: Array | str
+    cdf: Callable[[Array], Array] | None = None
+    times: pd.Index | None = None
