@@ -204,6 +204,14 @@ def test_a_fit_stuck_at_zero_variance_is_scored_at_the_true_maximum():
     assert "short" in adapter_for(fit).facts.notes[0]
 
 
+def test_an_infinite_native_llf_is_replaced_and_the_bad_estimate_noted():
+    data = clustered(20, 6, 0, seed=22)
+    fit = smf.mixedlm("y ~ x", data, groups="g").fit(np.zeros(1), reml=False)
+    assert fit.llf == np.inf
+    assert ic.criteria(fit).llf == pytest.approx(smf.ols("y ~ x", data).fit().llf)
+    assert "short" in adapter_for(fit).facts.notes[0]
+
+
 def test_zero_group_variance_gives_the_llf_of_ols():
     data = clustered(12, 5, 0)
     data["y"] -= 0.9 * (data["y"] - data["x"]).groupby(data["g"]).transform("mean")

@@ -46,8 +46,10 @@ class StudentLikelihood(Likelihood):
         response, columns = self.gaussian.response[:, 0], self.gaussian.basis.columns
         spread, kernel = df * np.exp(points[:, -1]), np.empty(len(points))
         for part in blocks(len(points), len(response)):
-            residuals = points[part, : columns.shape[1]] @ columns.T - response
-            kernel[part] = np.log1p(residuals**2 / spread[part, None]).sum(axis=1)
+            work = points[part, : columns.shape[1]] @ columns.T
+            np.square(np.subtract(work, response, out=work), out=work)
+            work *= 1 / spread[part, None]
+            kernel[part] = np.log1p(work, out=work).sum(axis=1)
         constant = np.log(poch(df / 2, 0.5)) - np.log(np.pi * spread) / 2
         values = len(response) * constant - (df + 1) / 2 * kernel
         return np.where(np.isfinite(values), values, -np.inf)

@@ -41,7 +41,7 @@ class MixedAdapter(Adapter):
         likelihood, notes = self.likelihood(), []
         if self.results.reml:
             notes.append("REML fit rescored by ML")
-        elif (gap := self.llf - likelihood.profile(likelihood.stored_ratios[None])[0]) > SHORTFALL:
+        elif (gap := likelihood.shortfall(np.asarray(self.results.fe_params))) > SHORTFALL:
             notes.append(f"scored at the true maximum: the fit stopped {gap:.2g} short in llf")
         if spare := len(likelihood.stored_ratios) - self._identified:
             notes.append(f"k leaves out {spare} variance parameter(s) that the design confounds")

@@ -110,6 +110,12 @@ class MixedLikelihood(CorrelatedLikelihood):
         values = gaussian_llf(log_rss, df) - (log_det + reml * fixed) / 2
         return np.where(np.isfinite(values), values, -np.inf)
 
+    def shortfall(self, fe_params: Array) -> float:
+        """How far the llf at the user's `fe_params` and the stored ratios is below `maximum`."""
+        residual = self._residual((self.coefficients.from_user @ fe_params)[None])
+        log_det, rss = self.groups.products(self.stored_ratios[None], residual[:, :, None])
+        return self.maximum[1] - float(gaussian_llf(np.log(rss[0, 0, 0]), self.n) - log_det[0] / 2)
+
     def loglike(self, points: Array) -> Array:
         ratios, log_variance = self._variances(points)
         log_det, rss = self.groups.products(ratios, self._residual(points)[:, :, None])
