@@ -39,7 +39,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
     if ranking.scoring.method == "importance":
         stated["Criterion"] += ", by importance sampling"
     if ranking.scoring.is_bayesian:
-        stated["Prior"] = _priors(ranking)
+        stated["Prior"] = ", ".join(_priors(ranking))
     stated["Observations"] = f"n = {format_number(ranking.scores()['n'].max(), 'count', 0)}"
     stated["Models weighed"] = f"{ranking.n_models:,}{_HOW.get(ranking.how, '')}"
     return stated
@@ -48,11 +48,11 @@ def facts(ranking: Ranking) -> dict[str, str]:
 def subtitle(ranking: Ranking) -> str:
     """The criterion and the priors, for a plot."""
     models = f"{ranking.n_models:,} model{'s' * (ranking.n_models != 1)}"
-    priors = f"\n{_priors(ranking)}" if ranking.scoring.is_bayesian else ""
-    return f"{criterion_name(ranking)}, {models}{priors}"
+    priors = _priors(ranking) if ranking.scoring.is_bayesian else []
+    return "\n".join([f"{criterion_name(ranking)}, {models}", *priors])
 
 
-def _priors(ranking: Ranking) -> str:
+def _priors(ranking: Ranking) -> list[str]:
     given = isinstance(ranking.model_prior, Mapping)
     on_models = "given probabilities" if given else ranking.model_prior
-    return f"{ranking.scoring.parameter_prior} on parameters, {on_models} on models"
+    return [f"{ranking.scoring.parameter_prior} on parameters", f"{on_models} on models"]

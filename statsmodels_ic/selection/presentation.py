@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ICError, UnknownNameError
+from ..priors import Uniform
 from ..report import plots
 from ..report.summary import Summary
 from ..report.table import Style, Table
@@ -43,7 +44,10 @@ def summarise(
             terms["Monte Carlo error"] = ranking.inclusion_error()
         tables.append(Table(terms, dict.fromkeys(terms, "share")))
     title = f"Models ranked by {captions.criterion_name(ranking)}"
-    return Summary(title, facts, tables, ranking.notes, digits)
+    notes = list(ranking.notes)
+    if "delta" in shown and ranking.model_prior != Uniform():
+        notes.append("The weights and the order include the prior on models; delta does not.")
+    return Summary(title, facts, tables, notes, digits)
 
 
 def plot(comparison: Comparison, kind: str = "weights", ax: Any = None, **options: Any) -> Any:

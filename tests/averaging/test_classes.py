@@ -238,7 +238,9 @@ def test_regression_with_autoregressive_errors_forecasts_them():
 
 def test_a_series_that_was_differenced_beforehand_is_forecast_in_levels():
     fit = sm.tsa.SARIMAX(Y, EXOG, order=(1, 1, 0), simple_differencing=True).fit(disp=0)
-    changes = fit.forecast(4, exog=pd.concat([EXOG, FUTURE]).diff()[-4:])
+    explained = (pd.concat([EXOG, FUTURE]).diff() @ fit.params[["u", "v"]]).to_numpy()
+    error = Y.diff().iloc[-1] - explained[-5]
+    changes = explained[-4:] + error * fit.params["ar.L1"] ** np.arange(1, 5)
     assert_allclose(ic.compare(fit).average().forecast(4, FUTURE), Y.iloc[-1] + changes.cumsum())
 
 
