@@ -159,6 +159,11 @@ def test_pareto_k_recovers_a_known_tail(shape):
     assert importance.pareto_k(weights) == pytest.approx(shape, abs=0.12)
 
 
+def test_nearly_equal_weights_have_no_heavy_tail():
+    weights = 1 + 1e-7 * stats.genpareto(1.0).rvs(10_000, random_state=0)
+    assert importance.pareto_k(weights) < 0.01
+
+
 def test_sampling_refuses_what_its_diagnostics_reject():
     def improper(points):
         return -0.5 * np.log1p(np.sum(points**2, axis=1))

@@ -78,7 +78,11 @@ def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int)
 
 
 def pareto_k(weights: Array) -> float:
-    """The shape of a generalised Pareto fit to the largest weights (Zhang and Stephens, 2009)."""
+    """The shape of a generalised Pareto fit to the largest weights (Zhang and Stephens, 2009).
+
+    That fit ignores the weights' level, so it can find a heavy tail in tiny differences between
+    nearly equal weights. Where none is large, Hill's estimate, which does not, caps it.
+    """
     count = int(min(len(weights) / 5, 3 * math.sqrt(len(weights))))
     top = np.sort(np.partition(weights, -count - 1)[-count - 1 :])
     excess = top[1:] - top[0]
@@ -89,7 +93,10 @@ def pareto_k(weights: Array) -> float:
     rates = 1 / excess[-1] + (1 - np.sqrt(nodes / (np.arange(nodes) + 0.5))) / (3 * quartile)
     shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
     rate = sum_exp(count * (np.log(-rates / shapes) - shapes - 1))[1] @ rates
-    return float(np.log1p(-rate * excess).mean())
+    shape = float(np.log1p(-rate * excess).mean())
+    if top[-1] < 10 * weights.mean():
+        return min(shape, float(np.log(top[1:] / top[0]).mean()))
+    return shape
 
 
 class _Draws:
