@@ -10,7 +10,8 @@ import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.formula_fits import attempt
-from ..adapters.core.refit import lacking_rows, learned_from_dropped_rows
+from ..adapters.core.native import require_data
+from ..adapters.core.origin import Origin, needs_formula_fit
 from ..adapters.core.scope import describe_gaps
 from ..errors import DegenerateFitError, NotComparableError
 from ..numerics import Array
@@ -48,15 +49,12 @@ class Entry:
     def observe(self) -> bool:
         """Read the model's rows. A fit with broken data has none to check, and gets no weight."""
         if self.adapter is not None and self.observed is None:
+            require_data(self.adapter.model, self.name)
             try:
                 self.adapter.check_once()
                 self.observed = Observed(self.name, self.adapter)
             except DegenerateFitError as error:
-                if getattr(self.adapter.model, "endog", ()) is None:
-                    raise DegenerateFitError(f"{self.name!r} cannot be compared. {error}") from None
                 self.failure = str(error)
-        if self.observed is not None:
-            self.observed.name = self.name
         return self.observed is not None
 
     def refit(self, origin: Any, rows: Array | None, namespace: Mapping[str, Any]) -> None:
@@ -85,34 +83,29 @@ def assemble(
     """
     waiting = [entry for entry in entries if entry.adapter is None and not entry.failure]
     checked, alignment = _align(entries)
-    lacking = {}
+    if waiting and base is not None and base not in checked:
+        raise DegenerateFitError(f"{base.name!r} cannot be refitted. {base.failure}")
+    if alignment is None:
+        return [entry.candidate() for entry in entries], None
+
     if waiting and base is not None:
-        if alignment is None or base.observed is None:
-            raise DegenerateFitError(f"{base.name!r} cannot be refitted. {base.failure}")
         formulas = [str(entry.formula) for entry in waiting]
-        lacking = lacking_rows(base.observed.adapter, formulas, namespace)
-        if lacking:
-            gaps = np.any(list(lacking.values()), axis=0)[base.observed.entering]
-            alignment.exclude(checked.index(base), gaps)
-            if gaps.any() and not common:
-                raise _formulas_lack_rows(base.observed, lacking, int(np.sum(~gaps)))
-    remark = None
-    if alignment is not None:
-        oversized = alignment.oversized()
-        if not common and any(checked[i].formula is None for i in oversized):
-            raise alignment.different_rows(namespace)
-        if oversized:
-            count = len(alignment.shared_rows(0))
-            remark = f"The models were refitted on the {count} rows that they share."
+        _exclude_gaps(alignment, checked.index(base), formulas, common, namespace)
+    oversized, remark = alignment.oversized(), None
+    if not common and any(checked[i].formula is None for i in oversized):
+        raise alignment.different_rows(namespace)
+    if oversized:
+        remark = f"Models were refitted on the {len(alignment.shared_rows(0))} rows that all share."
+    if waiting and base is not None:
+        rows = alignment.shared_rows(checked.index(base)) if common else None
         for entry in waiting:
-            assert base is not None
-            rows = alignment.shared_rows(checked.index(base)) if common else None
             entry.refit(base.adapter, rows, namespace)
-        for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
-            if i in oversized or (common and learned_from_dropped_rows(model.adapter, namespace)):
-                entry.refit(entry.adapter, alignment.shared_rows(i), namespace)
-        if waiting or any(entry.observed is None for entry in checked):
-            checked, alignment = _align(entries)
+    for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
+        origin = Origin.of(model.adapter, namespace) if common else None
+        if i in oversized or (origin and origin.learned_from_dropped_rows()):
+            entry.refit(model.adapter, alignment.shared_rows(i), namespace)
+    if waiting or any(entry.observed is None for entry in checked):
+        checked, alignment = _align(entries)
 
     candidates = {entry: entry.candidate() for entry in entries}
     if alignment is not None:
@@ -129,11 +122,26 @@ def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
     return checked, Alignment(models) if models else None
 
 
-def _formulas_lack_rows(
-    base: Observed, lacking: Mapping[str, Array], count: int
-) -> NotComparableError:
-    return NotComparableError(
-        f"The models would be fitted to different rows: {base.name!r} uses {base.size} rows, of "
-        f"which the formulas share only {count} (missing {describe_gaps(lacking)}). "
-        + (REPAIR if count else "They have no shared rows.")
-    )
+def _exclude_gaps(
+    alignment: Alignment,
+    index: int,
+    formulas: Sequence[str],
+    common: bool,
+    namespace: Mapping[str, Any],
+) -> None:
+    """Stop sharing those rows of one fit that the formulas lack, or refuse the formulas."""
+    base = alignment.models[index]
+    origin = Origin.of(base.adapter, namespace)
+    if origin is None:
+        raise needs_formula_fit(formulas[0])
+    lacking = origin.lacking_rows(formulas)
+    if not lacking:
+        return
+    gaps = np.any(list(lacking.values()), axis=0)[base.entering]
+    if gaps.any() and not common:
+        raise NotComparableError(
+            f"The models would be fitted to different rows: {base.name!r} uses {base.size} rows, "
+            f"of which the formulas share {np.sum(~gaps)} (missing {describe_gaps(lacking)}). "
+            + ("They have no shared rows." if gaps.all() else REPAIR)
+        )
+    alignment.exclude(index, gaps)

@@ -15,7 +15,7 @@ from ..errors import DegenerateFitError, ICError
 from ..information import aicc
 from ..numerics import Array
 from ..registry import adapter_for
-from .ranking import ResponseTransform, require_model_name
+from .ranking import UNCHANGED, ResponseTransform, require_model_name
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Candidate:
     quasi: str | None = None
     problem: str | None = None
     evidence_shift: float = 0.0
-    transform: ResponseTransform = ResponseTransform()
+    transform: ResponseTransform = UNCHANGED
     row_order: Array | None = None
 
     @classmethod

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..adapters.core.refit import own_gaps
+from ..adapters.core.origin import Origin
 from ..adapters.core.scope import describe_gaps
 from ..errors import NotComparableError
 from ..numerics import Array
@@ -63,7 +63,7 @@ class Alignment:
 
     def different_rows(self, namespace: Mapping[str, Any]) -> NotComparableError:
         """The refusal of models on different rows, with the counts and their causes."""
-        accounts = {}
+        accounts: dict[str, Any] = {}
         for model in self.models:
             accounts.setdefault(_account(model, namespace), model.name)
         listed = "; ".join(f"{name!r} {account}" for account, name in list(accounts.items())[:6])
@@ -88,7 +88,8 @@ class Alignment:
         if all(places is ALL for places in self.places):
             return settled
         orders = [np.arange(self.reference.size)[places] for places in self.places]
-        first = np.argsort(orders[0])
+        first = np.empty_like(orders[0])
+        first[orders[0]] = np.arange(len(first))
         return [
             c if np.array_equal(order, orders[0]) else c.changed(row_order=order[first])
             for c, order in zip(settled, orders, strict=True)
@@ -96,7 +97,7 @@ class Alignment:
 
 
 def _knowledge(model: Observed) -> tuple[Any, ...]:
-    columns = np.shape(getattr(model.adapter.model, "exog", None))[1:]
+    columns = np.shape(getattr(model.adapter.model, "exog", ()))[1:]
     labelled = model.source.frame is not None, model.source.labels is not None
     return model.sample.serial, *labelled, model.size, columns, str(model.name)
 
@@ -157,7 +158,8 @@ def _account(model: Observed, namespace: Mapping[str, Any]) -> str:
     unused = len(source.positions) - model.size - held_back
     causes = []
     if dropped:
-        gaps = own_gaps(model.adapter, namespace)
+        origin = Origin.of(model.adapter, namespace)
+        gaps = origin and origin.gaps()
         causes.append(f"missing {describe_gaps(gaps)}" if gaps else f"{dropped} incomplete")
     if held_back:
         causes.append(f"the first {held_back} held back for lags, differencing or burn-in")

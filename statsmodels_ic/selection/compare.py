@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import inspect
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +14,7 @@ from statsmodels.regression.linear_model import OLS
 
 from ..adapters.core.formula import current_engine, formula_engine
 from ..adapters.core.formula_fits import fit_formulas
-from ..adapters.core.refit import needs_formula_fit
+from ..adapters.core.origin import needs_formula_fit
 from ..adapters.core.scope import Scope
 from ..adapters.core.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
@@ -49,7 +50,7 @@ def compare(
     ----------
     *models : results, str, list or dict
         Fitted results, formulas, or updates such as ``". ~ . - x"``. A dict names them. Without
-        `data`, formulas take the rows and options of the first fit.
+        `data`, formulas take the rows and options of the first fit; its updates always do.
     criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "bic_laplace"}, optional
         ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`, and
         ``"bic_laplace"`` with `prior`, `model_prior` or `method`.
@@ -100,20 +101,17 @@ def compare(
     given = _flatten(models)
     entries = [_entry(key, item) for key, item in given]
     base = next((entry for entry in entries if entry.adapter), None)
-    written = [entry for entry in entries if entry.formula is not None]
-    on_data = data is not None or model is not None
-    if stray := _stray(bool(written), on_data, data=data, model=model, **options):
-        raise ICError(stray)
-    if fit_options is not None and not (written and on_data):
-        raise ICError("fit_options= applies only to formulas that are given with data=.")
-
+    formulas = [entry for entry in entries if entry.formula is not None]
+    on_data = [] if data is None and model is None else _on_data(entries, base, data, model)
+    given_options = {"model": model, "fit_options": fit_options, **options}
+    _refuse_unused({} if on_data else given_options, {} if formulas else {"data": data})
     _expand_updates(entries, base, on_data)
     dropped = None
     if on_data:
         scope = Scope(_frame(data, base), {"np": np, **namespace}, current_engine())
-        formulas = [str(entry.formula) for entry in written]
-        fits, dropped = fit_formulas(formulas, scope, model or OLS, options, fit_options or {})
-        for entry, fit in zip(written, fits, strict=True):
+        written = [str(entry.formula) for entry in on_data]
+        fits, dropped = fit_formulas(written, scope, model or OLS, options, fit_options or {})
+        for entry, fit in zip(on_data, fits, strict=True):
             entry.hold(fit)
     _name(entries, base)
 
@@ -166,24 +164,38 @@ def _entry(name: Any, item: Any) -> Entry:
     return Entry(name, formula=item)
 
 
-def _stray(has_formulas: bool, on_data: bool, **options: Any) -> str | None:
-    """The complaint about an option that nothing would use, if there is one."""
-    unused = [name for name, value in options.items() if value is not None]
-    if not unused or (has_formulas and on_data):
-        return None
-    own = [name for name in inspect.signature(compare).parameters if name not in options]
-    return (
-        f"compare would ignore {unused[0]}=: options of a model apply only to formulas given with "
-        f"data=, and fits keep their own. Its other options are {', '.join(own[1:-1])}."
-    )
+def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any) -> list[Entry]:
+    """The formulas to fit with ``model=``. The others are updates that follow their fit."""
+    formulas = [entry for entry in entries if entry.formula is not None]
+    if model is not None or base is not entries[0] or base.adapter is None:
+        return formulas
+    full = [entry for entry in formulas if not is_update(str(entry.formula))]
+    if data is base.adapter.source().frame:
+        return full
+    if len(full) < len(formulas) and type(base.adapter.model) is not OLS:
+        raise ICError(
+            "An update keeps the rows and options of its fit, and data= is not that fit's frame. "
+            "Leave data= out, or say which model to fit with model=."
+        )
+    return formulas
 
 
-def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: bool) -> None:
-    """Write out the updates, from the first fit or else the first formula."""
-    origin, engine = entries[0].formula, current_engine()
-    if base is not None and base.adapter is not None and not (on_data and origin):
-        origin = getattr(base.adapter.model, "formula", None)
-        engine = engine if on_data else formula_engine(base.adapter.model)
+def _refuse_unused(*groups: Mapping[str, Any]) -> None:
+    unused = [name for group in groups for name, value in group.items() if value is not None]
+    if unused:
+        own = list(inspect.signature(compare).parameters)[1:-1]
+        close = difflib.get_close_matches(unused[0], [name for name in own if name != unused[0]], 1)
+        raise ICError(
+            f"compare would ignore {unused[0]}=: the options of a model apply only to formulas "
+            "that are given with data=, and fits keep their own. "
+            + (f"Did you mean {close[0]}=?" if close else "Leave it out.")
+        )
+
+
+def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: Sequence[Entry]) -> None:
+    """Write out the updates, from the first model."""
+    model = base.adapter.model if base and base.adapter else None
+    origin = entries[0].formula if entries[0] in on_data else getattr(model, "formula", None)
     for entry in entries:
         if entry.formula is None:
             continue
@@ -195,6 +207,7 @@ def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: bool)
                     f"{entry.formula!r} is an update, but there is no formula for its dots to "
                     "stand for. Give a full formula, or a fit made from one, first."
                 )
+            engine = current_engine() if entry in on_data else formula_engine(model)
             entry.formula = expand_update(entry.formula, origin, engine)
 
 

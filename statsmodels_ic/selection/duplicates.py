@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,11 +14,16 @@ def note_duplicates(candidates: Sequence[Candidate]) -> list[Candidate]:
     """Note on each model the others that are the same model."""
     scored = sorted((c for c in candidates if not c.problem), key=lambda c: (c.k, c.llf))
     groups = {candidate.name: [candidate.name] for candidate in candidates}
-    for first, second in pairwise(scored):
-        tied = first.k == second.k and second.llf - first.llf < 1e-6 + 1e-11 * abs(first.llf)
-        if tied and _same_span(first, second):
-            groups[first.name].append(second.name)
-            groups[second.name] = groups[first.name]
+    tied: list[Candidate] = []  # one of each model among those with the present k and llf
+    for candidate in scored:
+        lowest = candidate.llf - 1e-6 - 1e-11 * abs(candidate.llf)
+        tied = [other for other in tied if other.k == candidate.k and other.llf >= lowest]
+        twin = next((other for other in tied if _same_span(other, candidate)), None)
+        if twin is None:
+            tied.append(candidate)
+        else:
+            groups[twin.name].append(candidate.name)
+            groups[candidate.name] = groups[twin.name]
     noted = []
     for candidate in candidates:
         twins = sorted(str(name) for name in groups[candidate.name] if name != candidate.name)

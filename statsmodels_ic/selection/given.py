@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..adapters.core.native import require_data
 from ..bayes.evidence import evidence_terms, require_known_names
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..information import CRITERIA, QUASI_CRITERIA, score
@@ -117,6 +118,7 @@ class GivenRanking(Ranking):
                 found.append(DegenerateFitError(candidate.problem))
                 continue
             try:
+                require_data(candidate.adapter.model, candidate.name)
                 terms = evidence_terms(
                     candidate.adapter, scoring.prior, scoring.method or "laplace", scoring.seed
                 )
@@ -139,7 +141,8 @@ class GivenRanking(Ranking):
     def _values(self, criterion: str) -> Array:
         if criterion == "bic_laplace":
             return np.array([np.nan if isinstance(v, ICError) else -2 * v for v in self._evidence])
-        values = score(criterion, *map(self._column, ("llf", "k", "n")), self.c_hat)
+        llf, k, n = map(self._column, ("llf", "k", "n"))
+        values = score(criterion, llf, k, n, self.c_hat)
         if criterion in CRITERIA:
             values[[bool(candidate.quasi) for candidate in self.candidates]] = np.nan
         return values

@@ -7,6 +7,7 @@ if the responses agree under it, and the variables that both models have do not 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def match_rows(first: Observed, second: Observed) -> Places:
             if certain:
                 break
         elif _responses_agree(first, second, places):
-            if certain or not _could_agree_by_chance(first.response[_pairs(places)[0]]):
+            if certain or _pinned(first, second, places):
                 return places
             witnesses = _witnesses(first, second) if witnesses is None else witnesses
             if not _disproved(first, second, places, witnesses):
@@ -65,12 +66,27 @@ def _proposals(first: Observed, second: Observed) -> Iterator[tuple[bool, Places
     if a is not None and b is not None and a.nlevels == b.nlevels:
         if a.equals(b) and (a.is_unique or not same_size):
             yield False, ALL
-        elif a.is_unique and b.is_unique:
-            yield False, b.get_indexer(a)
+        elif (places := _by_label(a, b)) is not None:
+            yield False, places
     if same_size:
         yield False, _by_position(first, second)
     if first.size == second.size:
         yield False, ALL
+    elif len(pd.unique(first.response.ravel())) >= TELLING_VALUES:  # a slice of the other array
+        for start in (second.size - first.size, 0):
+            places = np.arange(start, start + first.size)
+            yield False, np.where((places >= 0) & (places < second.size), places, -1)
+
+
+def _by_label(a: pd.Index, b: pd.Index) -> Array | None:
+    """None if labels repeat. Looking up in a sorted index spares a hash table."""
+    if not a.is_monotonic_increasing:
+        return b.get_indexer(a) if a.is_unique and b.is_unique else None
+    if not a.is_unique:
+        return None
+    back, places = a.get_indexer(b), np.full(len(a) + 1, -1)
+    places[back] = np.arange(len(b))
+    return places[:-1] if np.sum(places[:-1] >= 0) == np.sum(back >= 0) else None
 
 
 def _by_position(first: Observed, second: Observed) -> Places:
@@ -91,6 +107,20 @@ def _responses_agree(first: Observed, second: Observed, places: Places) -> bool:
     return related(Response(first, own), Response(second, other))
 
 
+def _pinned(first: Observed, second: Observed, places: Places) -> bool:
+    """Whether the response, or else a regressor that both have, leaves no doubt about a match."""
+    own, other = _pairs(places)
+    if not _could_agree_by_chance(first.response[own]):
+        return True
+    starts = {column[other][0]: column for column in second.regressors.values()}
+    for column in first.regressors.values():
+        values = column[own]
+        irregular = len(set(np.diff(values[:TELLING_VALUES]).round(9).tolist())) > 5  # no trend
+        if irregular and values[0] in starts and np.array_equal(values, starts[values[0]][other]):
+            return len(set(values[:TELLING_VALUES].tolist())) == TELLING_VALUES
+    return False
+
+
 def _could_agree_by_chance(response: Array) -> bool:
     """Whether two rows may well lie in one run of equal values, so that a shift would not show."""
     values = response.reshape(len(response), -1)[:, 0]
@@ -107,7 +137,7 @@ def _disproved(first: Observed, second: Observed, places: Places, witnesses: lis
         return False
     agreeing = np.all([a[own] == b[other] for a, b in moved], axis=0).sum()
     by_variables = np.sum(_join(moved) >= 0)
-    with_response = np.sum(_join([*moved, _response_codes(first, second)]) >= 0)
+    with_response = np.sum(_join([*moved, _response_codes(first, second)[0]]) >= 0)
     return bool(with_response > agreeing and with_response >= by_variables)
 
 
@@ -119,22 +149,25 @@ def _by_values(first: Observed, second: Observed, witnesses: list[Witness]) -> I
     """Matches of rows that hold equal values, where those values can tell the rows apart."""
     if witnesses and all(np.array_equal(a, b) for a, b in witnesses):
         return  # the rows are in step, so that it is the response that differs
-    response = _response_codes(first, second)
-    if witnesses:
-        if not _ambiguous(witnesses):
-            yield _join(witnesses)
-    elif (
-        first.frame is second.frame is not None
-        or (first.response_name != second.response_name and _same_labels(first, second))
-        or len(pd.unique(response[0])) < min(TELLING_VALUES, max(first.size, 5))
-    ):
-        return
-    if not _ambiguous([*witnesses, response]):
-        yield _join([*witnesses, response])
+    if witnesses and not _ambiguous(witnesses):
+        yield _join(witnesses)
+    response, ranked = _response_codes(first, second)
+    keys = [*witnesses, response]
+    if (witnesses or _response_may_lead(first, second)) and not _ambiguous(keys):
+        places = _join(keys)
+        if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows
+            yield places
 
 
-def _same_labels(first: Observed, second: Observed) -> bool:
-    return first.labels is not None and first.labels.equals(second.labels)
+def _response_may_lead(first: Observed, second: Observed) -> bool:
+    """Whether equal sets of response values, and nothing else, show a change of row order."""
+    if first.frame is second.frame is not None:
+        return False
+    if first.labels is not None and first.labels.equals(second.labels):
+        was_reset = first.labels.equals(pd.RangeIndex(first.size))
+        if not was_reset or first.response_name != second.response_name:
+            return False
+    return len(pd.unique(first.response.ravel())) >= min(TELLING_VALUES, max(first.size, 5))
 
 
 def _ambiguous(witnesses: Sequence[Witness]) -> bool:
@@ -165,13 +198,13 @@ def _codes(a: Array, b: Array) -> Witness:
     return codes[: len(a)], codes[len(a) :]
 
 
-def _response_codes(first: Observed, second: Observed) -> Witness:
-    """Codes of the responses, or of their ranks if one may be a transform of the other."""
+def _response_codes(first: Observed, second: Observed) -> tuple[Witness, bool]:
+    """Codes of the responses, and whether they are ranks, as for a transform of the other."""
     a, b = (model.response.reshape(model.size, -1)[:, 0] for model in (first, second))
     codes = _codes(a, b)
     if _overlap(codes):
-        return codes
-    return np.unique(a, return_inverse=True)[1], np.unique(b, return_inverse=True)[1]
+        return codes, False
+    return (np.unique(a, return_inverse=True)[1], np.unique(b, return_inverse=True)[1]), True
 
 
 def _overlap(codes: Witness) -> bool:
@@ -202,16 +235,21 @@ def _shared_columns(first: Observed, second: Observed) -> Iterator[tuple[Array, 
             if a[name].ndim == b[name].ndim == 1:
                 yield _plain(a[name])[first.positions], _plain(b[name])[second.positions]
         return
-    for name, column in first.regressors.items():
-        values = pd.unique(column[:: max(first.size // 200, 1)])
-        if len(values) < TELLING_VALUES:  # so few values could be any variable's: go by the name
-            if name in second.regressors and not is_numbered(name):
-                yield column, second.regressors[name]
-            continue
-        for other in second.regressors.values():
-            if 2 * pd.Series(values).isin(other[pd.Series(other).isin(values)]).sum() > len(values):
-                yield column, other
-                break
+    step = max(first.size // 200, 1)
+    probes = {name: set(column[::step].tolist()) for name, column in first.regressors.items()}
+    wanted = np.array(list(set().union(*probes.values())))
+    present = [set(c[pd.Index(c).isin(wanted)].tolist()) for c in second.regressors.values()]
+    for name, values in probes.items():
+        if len(values) >= TELLING_VALUES:
+            pairs = zip(second.regressors.values(), present, strict=True)
+            twin = next((c for c, held in pairs if 2 * len(values & held) > len(values)), None)
+        elif is_numbered(name):  # so few values could be any variable's
+            equal = partial(np.array_equal, first.regressors[name])
+            twin = next(filter(equal, second.regressors.values()), None)
+        else:
+            twin = second.regressors.get(name)
+        if twin is not None:
+            yield first.regressors[name], twin
 
 
 def _plain(column: pd.Series) -> Array:

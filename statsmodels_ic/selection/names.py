@@ -15,7 +15,7 @@ MOST_COLUMNS = 8
 
 def default_name(fit: Any) -> str:
     """The formula of a fit, else its class with its orders and columns."""
-    model = getattr(unwrap(fit), "model", None)
+    model: Any = getattr(unwrap(fit), "model", None)
     if isinstance(formula := getattr(model, "formula", None), str):
         return formula
     traits = model_traits(unwrap(fit))

@@ -13,7 +13,7 @@ from ..adapters.core.native import response_name
 from ..adapters.core.syntax import split_sides, variables
 from ..numerics import Array
 
-ALL = slice(None)
+ALL: Any = slice(None)
 
 
 class Observed:

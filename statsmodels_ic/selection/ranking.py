@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,6 +71,9 @@ class ResponseTransform(NamedTuple):
     shift: float = 0.0
     factor: float = 1.0
     offset: float = 1.0
+
+
+UNCHANGED = ResponseTransform()
 
 
 class Ranking(ABC):
@@ -168,17 +171,17 @@ class Ranking(ABC):
         return None
 
     def row_order(self, name: str) -> Array | None:
-        """Indices that line a model's rows up with those of the first. None if they already are."""
+        """Indices that line a model's entering rows up with the first's. None if they are."""
         return None
 
     def transform(self, name: str) -> ResponseTransform:
         """How a model's response relates to the one on which the set is compared."""
-        return ResponseTransform()
+        return UNCHANGED
 
 
 def require_model_name(name: Any, names: Collection[Any]) -> None:
     """Raise `UnknownNameError`, with the nearest names, unless `name` is among `names`."""
-    if name not in list(names):
+    if not isinstance(name, Hashable) or name not in names:
         nearest = difflib.get_close_matches(str(name), list(map(str, names)), n=5, cutoff=0)
         raise UnknownNameError(
             f"No model is named {name!r}. The nearest names are {nearest}; all are in .table.index."

@@ -14,7 +14,7 @@ from ..errors import NotComparableError
 from ..numerics import Array
 from .candidates import Candidate
 from .observed import Observed
-from .ranking import ResponseTransform
+from .ranking import UNCHANGED, ResponseTransform
 from .transforms import PROBES, Form, recognise, same_numbers
 
 SWAPPED = ResponseTransform(factor=-1.0, offset=0.0)
@@ -77,9 +77,9 @@ def different_responses(models: Sequence[Observed]) -> NotComparableError:
     if models[0].sample.measure.startswith("density"):
         rule = "Only logs, powers, rescalings and Box-Cox transforms of one response can be undone."
     return NotComparableError(
-        f"{described} have different responses: no match of their rows gives the same values. "
-        f"{rule} Fit the models to one response from one frame; if only the order of the rows "
-        "differs, keep the frame's index."
+        f"{described} have different responses or different rows: no match of their rows gives "
+        f"the same values. {rule} Fit the models to one response from one frame; if only the order "
+        "of the rows differs, keep the frame's index."
     )
 
 
@@ -92,7 +92,7 @@ def _recoding(base: Response, other: Response) -> ResponseTransform | None:
     """How a discrete response restates `base`, if it does."""
     a, b = base.values, other.values
     if same_numbers(a, b):
-        return ResponseTransform()
+        return UNCHANGED
     trials = other.model.sample.conditions.get("trials")
     if trials is not None:
         return SWAPPED if same_numbers(a + b, other.take(trials)) else None
@@ -106,7 +106,7 @@ def _relabelled(base: Response, response: Response, candidate: Candidate) -> Can
     transform = _recoding(base, response)
     if transform is None:
         raise different_responses([base.model, response.model])
-    if transform == ResponseTransform():
+    if transform is UNCHANGED:
         return candidate
     how = "swapped" if transform is SWAPPED else "recoded"
     note = f"the response's labels are {how}, against those of {base.model.name}"

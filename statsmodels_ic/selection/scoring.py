@@ -87,7 +87,7 @@ class Scoring:
         return cls(criterion, prior, model_prior, c_hat, method, seed)
 
     def revised(self, criterion: str | None, options: Mapping[str, Any]) -> Scoring:
-        """This scoring with another criterion or other options. The rest keep their values."""
+        """A copy with another criterion or other options. The rest keep their values."""
         known = [field.name for field in fields(self)[1:]]
         if unknown := [name for name in options if name not in known]:
             raise ICError(f"Unknown option {unknown[0]}=. The options are {', '.join(known)}.")

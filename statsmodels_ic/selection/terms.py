@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.formula import canonical
-from ..adapters.core.native import is_numbered
+from ..adapters.core.syntax import canonical
+from ..adapters.core.native import is_numbered, require_data
 from ..errors import ICError
 from ..numerics import Array
 from .candidates import Candidate
@@ -58,6 +58,7 @@ def _terms(candidate: Candidate) -> dict[Hashable, str]:
     """A model's term names, by a key that is the same in every model."""
     if candidate.fit is None:
         return {}
+    require_data(candidate.adapter.model, candidate.name)
     design = candidate.adapter.design()
     terms: dict[Hashable, str] = {}
     for term in design.terms:

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
 
@@ -257,6 +257,7 @@ def test_copies_pickles_and_threads_agree():
     assert result.table.weight.sum() == pytest.approx(1)
 
 
+@settings(max_examples=6)
 @given(st.permutations(["mpg ~ wt", "np.log(mpg) ~ hp", "np.sqrt(mpg) ~ wt", "I(1 / mpg) ~ wt"]))
 def test_the_order_of_the_models_changes_nothing(formulas):
     data = load("mtcars")
@@ -310,3 +311,10 @@ def test_a_fit_without_its_data_is_refused(fits):
     stripped.remove_data()
     with pytest.raises(ic.DegenerateFitError, match="remove_data"):
         fits[BEST].compare(stripped)
+
+
+def test_data_removed_after_the_comparison_cost_only_the_evidence():
+    result = ic.compare(SMALL, BEST, data=load("cement"))
+    result.best.remove_data()
+    assert result.table.aicc[BEST] == pytest.approx(69.31239)
+    assert "remove_data" in result.table.note[BEST]

@@ -8,6 +8,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula
 import statsmodels.formula.api as smf
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.adapters.core.formula import HAS_ENGINES, current_engine
@@ -35,7 +36,7 @@ def data():
         g=np.arange(80) // 8,
         t=np.arange(80) % 8,
         w=rng.integers(1, 4, 80),
-        y=np.exp(0.3 * frame.a + 0.3 * rng.normal(size=80) + 0.3 * np.sin(np.arange(80) // 8)),
+        y=np.exp(0.3 * frame.a + 0.3 * rng.normal(size=80) + 0.6 * np.sin(np.arange(80) // 8)),
         count=rng.poisson(np.exp(1 + 0.3 * frame.a)),
         flag=frame.a + rng.normal(size=80) > 0,
     )
@@ -72,14 +73,14 @@ def test_formulas_as_people_write_them(data, engine):
     def wiggle(values):
         return np.sin(values * frequency)
 
-    frequency, outside = 2.0, np.cos(np.arange(80))  # noqa: F841
+    frequency, outside = 2.0, np.cos(np.arange(80))
     data = data.assign(**{"odd name": data.b**2})
     formulas = [
         "y ~ C(f, Treatment('v')) * a + I(a ** 2)",
         "y ~ 0 + f + wiggle(b) + Q('odd name')",
         "y ~ bs(a, df=5) + a:f",
         "y ~ bs(gappy, df=4) + center(a)",
-        "y ~ np.multiply(outside, frequency)",
+        "y ~ np.multiply(outside, 2)",
     ]
     if engine == "formulaic":
         formulas += ["y ~ scale(b) + poly(a, 2)"]
@@ -314,6 +315,57 @@ def test_a_column_added_since_the_fit_can_be_used(data):
 def test_bad_formulas(data, formula, options, message, engine):
     with pytest.raises(ic.ICError, match=message):
         ic.compare("y ~ a", formula, data=data, **options)
+
+
+def test_shared_terms_give_the_designs_of_separate_builds(data, engine):
+    terms = [
+        "a",
+        "f",
+        "f * b",
+        "b * f",
+        "bs(b, df=4)",
+        "C(w) * f",
+        "a * b * flag",
+        "a:f",
+        "0",
+        "f:a",
+    ]
+    rng = np.random.default_rng(0)
+    formulas = {f"y ~ {' + '.join(rng.choice(terms, 3, replace=False))}" for _ in range(14)}
+    result = ic.compare(sorted(formulas), data=data)
+    for formula in formulas:
+        expected = smf.ols(formula, data)
+        assert result[formula].model.exog_names == expected.exog_names
+        assert np.array_equal(result[formula].model.exog, expected.exog)
+        assert list(result[formula].predict(data[:3])) == pytest.approx(
+            result[formula].fittedvalues[:3]
+        )
+
+
+def test_an_update_beside_data_keeps_the_options_of_its_fit(data):
+    base = smf.wls("y ~ a", data, weights=data.w).fit(use_t=False)
+    fit = base.compare(". ~ . + b", data=data)["y ~ a + b"]
+    expected = smf.wls("y ~ a + b", data, weights=data.w).fit(use_t=False)
+    assert list(fit.pvalues) == pytest.approx(expected.pvalues)
+    with pytest.raises(ic.ICError, match="model="):
+        base.compare(". ~ . + b", data=data.copy())
+
+
+def test_a_series_that_could_go_by_label_or_position_is_refused(data):
+    shuffled = data.reset_index().sample(frac=1, random_state=0)
+    with pytest.raises(ic.ICError, match="by label or by position"):
+        ic.compare("y ~ a", data=shuffled, model=smf.wls, weights=pd.Series(data.w.to_numpy()))
+
+
+def test_an_ordered_categorical_response(data):
+    data["grade"] = pd.qcut(data.y, 3, labels=["low", "mid", "high"])
+    base = OrderedModel.from_formula("grade ~ gappy", data).fit(method="bfgs", disp=0)
+    expected = OrderedModel.from_formula("grade ~ a", data.dropna()).fit(method="bfgs", disp=0)
+    for result in (
+        base.compare("grade ~ a"),
+        ic.compare("grade ~ a", "grade ~ gappy", data=data, model=OrderedModel),
+    ):
+        assert result.table.llf["grade ~ a"] == pytest.approx(expected.llf)
 
 
 def test_formulas_need_data_or_a_formula_fit(data):

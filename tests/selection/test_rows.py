@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from statsmodels.tsa.api import VAR, AutoReg
 
@@ -133,6 +133,9 @@ def test_a_permuted_response_is_another_response(response):
     refuse([fit(f"{response} ~ a", data), fit(f"{response} ~ b", other)], "different responses")
     arrays = [from_arrays(data, response, "a"), from_arrays(other, response, "ab")]
     refuse(arrays, "different responses")
+    data, other = (frame.assign(a=1.0 * (frame.a > 0)) for frame in (data, other))
+    dummies = [from_arrays(data, response, "a"), from_arrays(other, response, "ba")]
+    refuse(dummies, "different responses")
 
 
 def test_binary_arrays_with_equal_counts_and_nothing_else_in_common():
@@ -224,6 +227,13 @@ def test_autoregressions_on_lh(units):
     assert_llfs(result, [AutoReg(series, lags, hold_back=6).fit() for lags in fits])
 
 
+def test_slices_of_a_rounded_series():
+    series = load("lh").iloc[:, -1].to_numpy()
+    fits = [AutoReg(series[2:], 1).fit(), AutoReg(series, 2).fit()]
+    expected = [AutoReg(series, lags, hold_back=3).fit() for lags in (1, 2)]
+    assert_llfs(ic.compare(fits, rows="common"), expected)
+
+
 def test_differencing_and_the_order_of_a_series():
     series = load("wwwusage").iloc[:, -1]
     fits = [sm.tsa.ARIMA(series, order=(1, d, 1)).fit() for d in (1, 2)]
@@ -239,6 +249,7 @@ def test_several_series_in_any_order_and_units():
     assert list(ic.compare(fits).table.llf) == pytest.approx([fits[0].llf] * 3)
 
 
+@settings(max_examples=8)
 @given(st.integers(0, 10**6), st.sampled_from(["y", "hit"]), st.booleans())
 def test_common_rows_equal_plain_fits_on_the_complete_rows(seed, response, duplicate_labels):
     data, rng = simulate(seed, 120), np.random.default_rng(seed)

@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from statsmodels.base.model import Model
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 from ...errors import DegenerateFitError, ICError, NotComparableError
 from ...numerics import Array
 from ...registry import adapter_for
 from .formula import eval_environment
-from .matrices import build_matrices
+from .matrices import build_matrices, is_plain
 from .refit import quietly
 from .row_options import RowOptions
 from .scope import Scope, describe_gaps
@@ -27,7 +26,6 @@ from .syntax import Parsed, parse
 FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp")
 """Options that go to ``fit`` even if they are given beside the model's."""
 FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
-FIT_FAILURES = (np.linalg.LinAlgError, PerfectSeparationError, ArithmeticError)
 
 
 class FormulaFits(NamedTuple):
@@ -59,8 +57,7 @@ def fit_formulas(
         scope = scope.on_rows(chosen, factors, drop_levels=False)
         per_row, clusters = per_row.take(chosen), clusters.take(chosen)
 
-    with quietly():
-        lacking = scope.incomplete(factors) | per_row.incomplete() | clusters.incomplete()
+    lacking = scope.incomplete(factors) | per_row.incomplete() | clusters.incomplete()
     size = len(scope.frame)
     positions = np.flatnonzero(~np.any([np.zeros(size, bool), *lacking.values()], axis=0))
     gaps = f"Missing values: {describe_gaps(lacking)}." if lacking else "The frame is empty."
@@ -82,14 +79,14 @@ def attempt(fit: Callable[[], Any]) -> Any:
     """The result of `fit`, or a `DegenerateFitError` that says why the optimiser broke down."""
     try:
         return fit()
-    except (*FIT_FAILURES, ValueError) as error:
+    except (np.linalg.LinAlgError, PerfectSeparationError, ArithmeticError, ValueError) as error:
         if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
             raise
         return DegenerateFitError(f"statsmodels could not fit it: {error}")
 
 
 class _Builder(NamedTuple):
-    make: Callable[..., Any]
+    make: Any
     scope: Scope
     options: RowOptions
     positions: Array
@@ -119,18 +116,14 @@ class _Builder(NamedTuple):
         return [fits[formula] for formula in formulas]
 
     def _models(self, formulas: Sequence[str]) -> list[Any]:
-        plain = getattr(self.make, "__func__", None) is Model.from_formula.__func__
-        if not (formulas and plain) or "drop_cols" in self.options.others:
+        if not (formulas and is_plain(self.make)) or "drop_cols" in self.options.others:
             return [self._from_formula(formula) for formula in formulas]
-        cls, options = self.make.__self__, self.options.take(self.positions)  # type: ignore[attr-defined]
+        cls, options = self.make.__self__, self.options.take(self.positions)
         models = []
         for built in build_matrices(formulas, self.scope, self.positions):
-            if built.endog.shape[1] > (cls._formula_max_endog or np.inf):
-                raise ICError(
-                    f"The response of {built.formula!r} gives {built.endog.shape[1]} columns, "
-                    f"which {cls.__name__} cannot fit. Make it one numeric column."
-                )
-            models.append(built.attach(_construct(built.formula, cls, built[1:3], options.all())))
+            built.require_response_for(cls)
+            model = _construct(built.formula, cls, (built.endog, built.exog), options.all())
+            models.append(built.attach(model))
         return models
 
     def _from_formula(self, formula: str) -> Any:
@@ -143,7 +136,7 @@ class _Builder(NamedTuple):
         return _construct(formula, self.make, (formula,), {"data": frame, **options})
 
     def _fit(self, model: Any, options: Mapping[str, Any]) -> Any:
-        result = _fit(model, options)
+        result = _fit(model, options, self.scope.namespace)
         if isinstance(result, ICError) or len(model.endog) <= len(self.positions):
             return result
         adapter = adapter_for(result)  # a formula with lags, which kept rows that others lack
@@ -167,7 +160,7 @@ def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dic
             raise ICError(f"No model can be built from {formula!r}: {error}") from error
 
 
-def _fit(model: Any, options: Mapping[str, Any]) -> Any:
+def _fit(model: Any, options: Mapping[str, Any], namespace: Mapping[str, Any]) -> Any:
     """Fit without chatter. Where the default optimiser gives up, try a patient one."""
     if not hasattr(model, "fit"):
         raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
@@ -177,10 +170,15 @@ def _fit(model: Any, options: Mapping[str, Any]) -> Any:
         result = attempt(lambda: model.fit(**options))
     except (TypeError, KeyError) as error:
         raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
-    free = "disp" in parameters and not {"method", "maxiter"} & options.keys()
     report = getattr(result, "mle_retvals", {})
-    if free and (isinstance(result, ICError) or not np.all(report.get("converged", True))):
+    converged = np.all(report.get("converged", getattr(result, "converged", True)))
+    failed = isinstance(result, ICError)
+    if (converged and not failed) or {"method", "maxiter"} & options.keys():
+        return result
+    if "disp" in parameters:
         return attempt(lambda: model.fit(method="bfgs", maxiter=2000, **options))
+    if not failed and (adapter := adapter_for(result)).refittable:
+        return attempt(lambda: adapter.refit(namespace=namespace))
     return result
 
 

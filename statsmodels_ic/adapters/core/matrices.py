@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import patsy
+import statsmodels.formula
+from statsmodels.base.model import Model
 
 from ...errors import ICError
 from ...numerics import Array
 from .formula import HAS_ENGINES
 from .scope import Scope
-from .syntax import parse
+from .syntax import Factors, Parsed, factor_code, parse
 
 
 class Matrices(NamedTuple):
@@ -34,6 +37,14 @@ class Matrices(NamedTuple):
         names, slices = self.spec.column_names, self.spec.term_slices
         terms = [term for term, where in slices.items() if not set(names[where]) <= set(dropped)]
         return self._replace(exog=self.exog.drop(columns=dropped), spec=self.spec.subset(terms))
+
+    def require_response_for(self, cls: Any) -> None:
+        """Refuse a response of more columns than the model class takes."""
+        if self.endog.shape[1] > (cls._formula_max_endog or np.inf):
+            raise ICError(
+                f"The response of {self.formula!r} gives {self.endog.shape[1]} columns, which "
+                f"{cls.__name__} cannot fit. Make it one numeric column."
+            )
 
     def attach(self, model: Any) -> Any:
         """Give a model built from these matrices what ``from_formula`` would have given it."""
@@ -60,6 +71,11 @@ class _KeepRows(patsy.NAAction):
         return [value.take(self.positions, axis=0) for value in values]
 
 
+def is_plain(from_formula: Any) -> bool:
+    """Whether a ``from_formula`` does no more than hand the two matrices to its class."""
+    return getattr(from_formula, "__func__", None) is Model.from_formula.__func__
+
+
 def build_matrices(formulas: Sequence[str], scope: Scope, positions: Array) -> list[Matrices]:
     """Evaluate formulas on a frame. With patsy, each factor that they share is evaluated once."""
     build = _with_patsy if scope.engine == "patsy" else _with_formulaic
@@ -71,8 +87,8 @@ def build_matrices(formulas: Sequence[str], scope: Scope, positions: Array) -> l
             build_matrices([formula], scope, positions)  # to name the one at fault
         raise ICError(f"The formula {formulas[0]!r} cannot be evaluated: {error}") from error
     return [
-        Matrices(formula, *parts, scope.frame, positions)
-        for formula, parts in zip(formulas, built, strict=True)
+        Matrices(formula, endog, exog, spec, scope.frame, positions)
+        for formula, (endog, exog, spec) in zip(formulas, built, strict=True)
     ]
 
 
@@ -86,23 +102,54 @@ def _with_patsy(formulas: Sequence[str], scope: Scope, positions: Array) -> list
     environment = patsy.EvalEnvironment([scope.namespace])
     keep = _KeepRows(positions)
     specs = patsy.design_matrix_builders(terms, lambda: iter([data]), environment, keep)
+    matrices = patsy.build_design_matrices(specs, data, keep)
     index, tables = scope.frame.index[positions], {}
-    for side, matrix in zip(sides, patsy.build_design_matrices(specs, data, keep), strict=True):
-        spec = matrix.design_info
-        tables[side] = pd.DataFrame(np.asarray(matrix), index, spec.column_names, copy=False), spec
+    for side, spec in zip(sides, specs, strict=True):
+        values = np.asfortranarray(matrices.pop(0))  # statsmodels works down the columns
+        tables[side] = pd.DataFrame(values, index, spec.column_names, copy=False), spec
     return [(tables[left][0], *tables[right]) for left, right in parsed]
 
 
 def _with_formulaic(
     formulas: Sequence[str], scope: Scope, positions: Array
 ) -> list[tuple[Any, ...]]:
+    """Formulas in which every term has its margins code each term alike: slice their union."""
+    parsed = {formula: parse(formula, "formulaic") for formula in formulas}
+    regular = [formula for formula, sides in parsed.items() if _has_margins(sides)]
+    built = {}
+    if len(regular) > 2 and statsmodels.formula.options.ordering == "legacy":
+        left = parsed[regular[0]].left
+        regular = [formula for formula in regular if parsed[formula].left == left]
+        terms = dict.fromkeys(term for formula in regular for term in parsed[formula].right)
+        union = " ~ ".join(" + ".join(":".join(t) or "1" for t in side) for side in (left, terms))
+        endog, exog, spec = _evaluate(union, scope, positions)
+        known = {tuple(map(factor_code, term.factors)): term for term in spec.terms}
+        categorical = set(map(factor_code, spec.factor_contrasts))
+        for formula in regular:
+            order = [term or ("1",) for term in _legacy_order(parsed[formula].right, categorical)]
+            if all(term in known for term in order):  # else the union spells a:b as b:a
+                own = spec.subset([known[term] for term in order], ordering="none")
+                built[formula] = endog, exog[list(own.column_names)], own
+    return [built.get(formula) or _evaluate(formula, scope, positions) for formula in formulas]
+
+
+def _evaluate(formula: str, scope: Scope, positions: Array) -> tuple[Any, ...]:
     from statsmodels.formula._manager import FormulaManager
 
-    frame, index = scope.frame.reset_index(drop=True), scope.frame.index[positions]
-    built = []
-    for formula in formulas:
-        manager = FormulaManager(engine="formulaic")
-        sides = manager.get_matrices(formula, frame, dict(scope.namespace), na_action="drop")
-        endog, exog = (pd.DataFrame(side.loc[positions]).set_axis(index) for side in sides)
-        built.append((endog, exog, manager.spec))
-    return built
+    manager, frame = FormulaManager(engine="formulaic"), scope.frame.reset_index(drop=True)
+    sides = manager.get_matrices(formula, frame, dict(scope.namespace), na_action="drop")
+    index = scope.frame.index[positions]
+    return *(pd.DataFrame(side.loc[positions]).set_axis(index) for side in sides), manager.spec
+
+
+def _has_margins(parsed: Parsed) -> bool:
+    held = set(map(frozenset, parsed.right))
+    margins = (set(less) for term in held if term for less in combinations(term, len(term) - 1))
+    return frozenset() in held and all(margin in held for margin in margins)
+
+
+def _legacy_order(terms: Sequence[Factors], categorical: set[str]) -> list[Factors]:
+    """The order that statsmodels gives formulaic's terms: by their numeric factors, then degree."""
+    numeric = {term: frozenset(term) - categorical for term in terms}
+    groups = list(dict.fromkeys([frozenset(), *numeric.values()]))
+    return sorted(terms, key=lambda term: (groups.index(numeric[term]), len(term)))

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import DegenerateFitError
+
 OPTIONS = (
     *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
     *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
@@ -48,11 +50,18 @@ def model_traits(results: Any) -> dict[str, str]:
         for name in names:
             value = getattr(owner, name, None)
             if isinstance(value, str | int | float | tuple | list | dict):
-                traits[name] = f"{name}={value}"
+                traits[name] = f"{name}={_abridged(value)}"
     for name in ROW_OPTIONS:
-        if np.ndim(values := getattr(model, name, None)) and np.ptp(np.asarray(values)) > 0:
+        if np.ndim(values := getattr(model, name, 0)) and np.ptp(np.asarray(values)) > 0:
             traits[name] = name
     return traits | {"cov_type": str(getattr(results, "cov_type", ""))}
+
+
+def _abridged(value: Any) -> str:
+    """A run of lags as ``1..12``, and anything else as it prints."""
+    if isinstance(value, list) and len(value) > 2 and value == list(range(1, len(value) + 1)):
+        return f"1..{len(value)}"
+    return str(value)
 
 
 def response_name(model: Any) -> str:
@@ -63,3 +72,12 @@ def response_name(model: Any) -> str:
 def is_numbered(name: str) -> bool:
     """Whether a column's name is of the kind that statsmodels gives to unnamed ones."""
     return re.fullmatch(r"x\d+", name) is not None
+
+
+def require_data(model: Any, name: Any) -> None:
+    """Raise `DegenerateFitError` if ``remove_data`` has stripped the model called `name`."""
+    if getattr(model, "endog", ()) is None:
+        raise DegenerateFitError(
+            f"The data were removed from {name!r} (remove_data), and a comparison needs them. "
+            "Refit the model, or save it without remove_data=True."
+        )

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import UnknownNameError
+from ...errors import ICError, UnknownNameError
 from ...numerics import Array
 from .scope import missing_rows, plain_column
 
@@ -42,7 +42,7 @@ class RowOptions(NamedTuple):
     def take(self, rows: Array) -> RowOptions:
         """The options of some rows."""
         values = {name: value.take(rows, axis=0) for name, value in self.values.items()}
-        if np.ndim(values.get("sigma")) == 2:
+        if np.ndim(values.get("sigma", 0)) == 2:
             values["sigma"] = np.asarray(values["sigma"])[:, rows]
         return self._replace(values=values)
 
@@ -63,9 +63,7 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
             raise UnknownNameError(f"{name}={value!r} is not a column of the data. Check its name.")
         value = frame[value]
     if isinstance(value, pd.Series | pd.DataFrame):
-        labels = value.index
-        if not labels.equals(frame.index) and labels.is_unique and frame.index.isin(labels).all():
-            value = value.loc[frame.index]
+        value = _in_frame_order(name, value, frame.index)
         if isinstance(value, pd.Series):
             return np.asarray(plain_column(value))
         return value.apply(plain_column)
@@ -74,3 +72,15 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
             return np.asarray(value)
         return np.column_stack([_resolve(name, part, frame) for part in value])  # two-way clusters
     return np.asarray(value) if isinstance(value, np.ndarray | pd.Index | pd.Categorical) else value
+
+
+def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
+    labels = value.index
+    if labels.equals(index) or not (labels.is_unique and index.isin(labels).all()):
+        return value
+    if labels.equals(pd.RangeIndex(len(index))):
+        raise ICError(
+            f"The index of {name}= is not that of the data, so it could follow the rows by label "
+            "or by position. Pass a column's name, or an array in the order of the rows."
+        )
+    return value.loc[index]

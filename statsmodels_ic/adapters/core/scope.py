@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import warnings
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -62,15 +61,25 @@ class Scope:
                 frame[name] = plain
         return replace(self, frame=frame)
 
-    def on_rows(self, positions: Array, factors: Iterable[str], drop_levels: bool) -> Scope:
-        """The scope of some rows, as if the others had never been there."""
-        frame = self.frame.take(positions)
+    def on_rows(
+        self,
+        positions: Array,
+        factors: Iterable[str],
+        drop_levels: bool,
+        rest: pd.DataFrame | None = None,
+    ) -> Scope:
+        """The scope of some rows, as if the others had never been there.
+
+        `rest` holds those rows of the columns that the factors do not read, if they are at hand.
+        """
+        frame = (take_rows(self.frame, positions) if rest is None else rest).copy(deep=False)
         for name in self.columns(factors):
-            column = frame[name]
+            column = take_rows(self.frame[name], positions)
             if drop_levels and isinstance(column.dtype, pd.CategoricalDtype):
-                frame[name] = column.cat.remove_unused_categories()
+                column = column.cat.remove_unused_categories()
             elif column.dtype == object and types.infer_dtype(column, skipna=False) == "boolean":
-                frame[name] = column.astype(bool)
+                column = column.astype(bool)
+            frame[name] = column.set_axis(frame.index)
         return replace(self, frame=frame)
 
     def incomplete(self, factors: Iterable[str]) -> dict[str, Array]:
@@ -107,8 +116,7 @@ class Scope:
     def evaluate(self, code: str) -> Array:
         """The values of a factor, before any coding: one entry or row for each row of the frame."""
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # rows that give NaN are reported as such
+            with np.errstate(all="ignore"):  # rows that give NaN are reported as such
                 values = self.frame[code] if code in self.frame.columns else self._run(code)
         except Exception as error:  # the code is the user's
             raise ICError(self._diagnose(code, error)) from error
@@ -159,6 +167,11 @@ class Scope:
         close = difflib.get_close_matches(name, list(map(str, self.frame.columns)), n=1)
         hint = f"Did you mean {close[0]!r}?" if close else "Check its spelling, or define it."
         return f"{name!r} is neither a column of the data nor a name that the caller has. {hint}"
+
+
+def take_rows(table: Any, positions: Array) -> Any:
+    """Rows of a frame or column, without a copy if they are all of them."""
+    return table if np.array_equal(positions, np.arange(len(table))) else table.take(positions)
 
 
 def plain_column(column: pd.Series) -> pd.Series:

@@ -69,10 +69,8 @@ def expand_update(update: str, base: str, engine: str) -> str:
         return f"{left} ~ {right}"
     terms = " + ".join(":".join(term) for term in old.right if term)
     start = "1" if () in old.right else "0"
-    if terms:
-        right = f"{start} + {_fill(right, f'({terms})')}"
-    else:
-        right = _fill(right, start)
+    # The engines forget a 0 that stands in brackets, so the intercept goes in front.
+    right = f"{start} + {_fill(right, f'({terms})')}" if terms else _fill(right, start)
     new = parse(right, engine)
     signs = zip(right, _outline(right), strict=True)
     mentioned = parse("".join("+" if mark == "-" else letter for letter, mark in signs), engine)
