@@ -15,6 +15,7 @@ from ...registry import adapts
 from ..core.likelihood import Likelihood
 from .arma import ArmaRegression, Mean
 from .arma_likelihood import arma_likelihood
+from .arma_maximum import arma_maximum
 from .banded import Process
 from .base import Maximum, as_floats
 from .polynomial import Factor
@@ -25,7 +26,7 @@ from .state_space import ComponentsAdapter, start_blocks
 class ExtendedSARIMAXAdapter(ComponentsAdapter):
     """SARIMAX with measurement error, coefficients in the state or a start of the user's own."""
 
-    models = (SARIMAX,)
+    models = (SARIMAX, ARIMA)
 
     @property
     def regressors(self) -> Any:
@@ -44,7 +45,6 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 class ARIMAAdapter(ExtendedSARIMAXAdapter):
     """Regression with seasonal ARIMA errors, by its exact likelihood."""
 
-    models = (SARIMAX, ARIMA)  # type: ignore[assignment]
     evidence_support = "default prior"
 
     @classmethod
@@ -66,12 +66,15 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     def find_maximum(self) -> Maximum:
         regression, concentrated = self._regression, self.model.concentrate_scale
         params = as_floats(self.results.params).copy()
-        maximum = regression.maximum(None if concentrated else params[-1])
+        maximum = arma_maximum(regression, None if concentrated else params[-1])
         params[self.free] = maximum.params[: self.free.sum()]
         return maximum._replace(params=params)
 
     def likelihood(self) -> Likelihood:
         return arma_likelihood(self._regression, self.maximum.params[self.free])
+
+    def _starts(self, model: Any) -> list[Array]:
+        return [self._carried_over(model)]  # `find_maximum` looks at the other peaks
 
     @property
     def _entering(self) -> tuple[Array, int]:

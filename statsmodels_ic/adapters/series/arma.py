@@ -1,4 +1,4 @@
-"""Regression with ARIMA errors: its sums of squares and its maximum."""
+"""Regression with ARIMA errors: its sums of squares for many draws at once."""
 
 from __future__ import annotations
 
@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics import LOG_2PI, Array, blocks, finite_expansion
+from ...numerics import LOG_2PI, Array, blocks
 from ..core.base import exact_fit
 from ..core.basis import standardise
 from ..core.gaussian import EXACT
 from ..core.likelihood import Coefficients, NullModel
 from .banded import Process, multiply
-from .base import Maximum, climb
 from .polynomial import Factor
 
 
@@ -69,7 +68,9 @@ class ArmaRegression:
         self.mean, self.factors, self.process = mean, factors, process
         self.known_scale, self.n = known_scale, len(process.rows)
         stops = np.cumsum([factor.size for factor in factors], dtype=int)
-        self.places = [slice(stop - f.size, stop) for f, stop in zip(factors, stops, strict=True)]
+        self.located = [
+            (f, slice(end - f.size, end)) for f, end in zip(factors, stops, strict=True)
+        ]
         self.estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
         self.driven = mean.free[: mean.drive.shape[1]]
         if self.n < 2:
@@ -114,7 +115,7 @@ class ArmaRegression:
         """The whole AR and MA polynomials, and whether each row is within the support."""
         ar = ma = np.ones((len(coefficients), 1))
         valid = np.abs(coefficients).sum(axis=1) < 1e6
-        for factor, place in zip(self.factors, self.places, strict=True):
+        for factor, place in self.located:
             if factor.is_ar and not self.process.diffuse:
                 valid &= factor.is_stable(coefficients[:, place])
             polynomial = factor.polynomial(np.where(valid[:, None], coefficients[:, place], 0.0))
@@ -174,41 +175,8 @@ class ArmaRegression:
         params[:, : self.driven.sum()] *= self.drive_gain(ar, by_mean)[:, self.driven]
         return params
 
-    def maximum(self, scale: float | None) -> Maximum:
-        """Climb from the stored estimate. The params are the free mean and ARMA terms and scale.
-
-        Raw MA coefficients make a unit root an ordinary peak, and not one at infinity.
-        """
-        mapped = [
-            (factor, place)
-            for factor, place in zip(self.factors, self.places, strict=True)
-            if factor.is_ar and not self.process.diffuse
-        ]
-
-        def to_user(points: Array) -> Array:
-            points = points.copy()
-            for factor, place in mapped:
-                points[:, place] = factor.to_user(points[:, place])
-            return points
-
-        def density(points: Array) -> Array:
-            return self.profile(to_user(points))[0]
-
-        start, steps = self.estimate.copy(), np.full(len(self.estimate), 2e-3 / np.sqrt(self.n))
-        for factor, place in mapped:
-            start[place] = factor.to_working(factor.estimate, 1 - 0.01 / self.n)
-        top = to_user(climb(density, lambda x: finite_expansion(density, x, steps), start)[0][None])
-        for factor, place in zip(self.factors, self.places, strict=True):
-            if not factor.is_ar and self.known_scale is None:
-                top[0, place] = factor.reflected(top[0, place])
-        llf, working, variance = self.profile(top)
-        if self.n * variance[0] < 1e-10 * self.null_rss:
-            raise exact_fit()
-        mean = self.mean_params(working, self.polynomials(top)[0], True)
-        params = np.concatenate([mean[0], top[0], variance])
-        return Maximum(float(llf[0]), params, float(llf[0]) - self._stored_llf(scale))
-
-    def _stored_llf(self, scale: float | None) -> float:
+    def stored_llf(self, scale: float | None) -> float:
+        """The log-likelihood at the stored estimate, with this scale or else the best one."""
         working = self.coefficients.from_user @ self.mean.estimate[self.mean.free]
         mix = np.append(1.0, self.centre - working)[None, None]
         log_det, gram = self.products(self.polynomials(self.estimate[None]), mix, False)

@@ -10,9 +10,7 @@ from ...numerics import Array, Expansion, finite_expansion
 from ..core.gaussian import LinearLikelihood
 from ..core.likelihood import Block, Likelihood, NullModel, log_scale
 from .arma import ArmaRegression
-
-SHARED_ROOTS = (-0.97, -0.7, 0.7, 0.97)
-"""Where to look for further modes, along the ridge on which an AR and an MA root cancel."""
+from .arma_maximum import rivals
 
 
 def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
@@ -43,7 +41,7 @@ class ArmaLikelihood(Likelihood):
         self.regression, self.estimate = regression, estimate
         self.coefficients = regression.coefficients
         self.shape = slice(self.coefficients.size, self.coefficients.size + len(estimate))
-        self.located = list(zip(regression.factors, regression.places, strict=True))
+        self.located = regression.located
         scale = [log_scale("sigma2")] if regression.known_scale is None else []
         self.blocks = [*self._arma_blocks(), *scale]
 
@@ -55,30 +53,12 @@ class ArmaLikelihood(Likelihood):
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        return self._completed(self._to_working(self.estimate)[None])[0][0]
+        return self._completed(self._to_working(self.estimate)[None])[0]
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        """Points that fit nearly as well, with the closest AR and MA roots moved together."""
-        guesses = []
-        for ar, ar_place in self.located:
-            for ma, ma_place in self.located:
-                paired = ar.is_ar and not ma.is_ar and ar.step == ma.step
-                if not (paired and ar.complete and ma.complete and ar.size and ma.size):
-                    continue
-                poles = np.roots(np.append(1.0, -self.estimate[ar_place]))
-                zeros = np.roots(np.append(1.0, self.estimate[ma_place]))
-                pole, zero = divmod(int(np.abs(poles[:, None] - zeros).argmin()), len(zeros))
-                for root in SHARED_ROOTS:
-                    poles[pole] = zeros[zero] = root
-                    guess = self.estimate.copy()
-                    guess[ar_place] = -np.poly(poles).real[1:]
-                    guess[ma_place] = np.poly(zeros).real[1:]
-                    guesses.append(self._to_working(guess))
-        if not guesses:
-            return []
-        points, values = self._completed(np.array([self.start[self.shape], *guesses]))
-        return list(points[1:][values[1:] > values[0] - 8])
+        others = [self._to_working(rival) for rival in rivals(self.regression, self.estimate)]
+        return list(self._completed(np.array(others))) if others else []
 
     def loglike(self, points: Array) -> Array:
         regression = self.regression
@@ -145,13 +125,13 @@ class ArmaLikelihood(Likelihood):
         parts = [factor.to_working(estimate[place], limit) for factor, place in self.located]
         return np.concatenate([estimate[:0], *parts])
 
-    def _completed(self, working: Array) -> tuple[Array, Array]:
-        """Whole points with the best mean and scale for these ARMA values, and their llf."""
+    def _completed(self, working: Array) -> Array:
+        """Whole points with the best mean and scale for these ARMA values."""
         regression, coefficients = self.regression, self._to_user(working)
-        values, mean, scale = regression.profile(coefficients, self.by_mean)
+        _, mean, scale = regression.profile(coefficients, self.by_mean)
         stretch = self._stretch(*regression.polynomials(coefficients)[:2])[:, 1:]
         mean = regression.centre + (mean - regression.centre) / stretch
-        return np.column_stack([mean, working, np.log(scale)])[:, : regression.k], values
+        return np.column_stack([mean, working, np.log(scale)])[:, : regression.k]
 
 
 class SteadyMeanLikelihood(ArmaLikelihood):

@@ -14,6 +14,7 @@ from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
 from ...numerics import Array
 from ...registry import adapts
 from ..core.gaussian import LinearLikelihood
+from ..core.likelihood import Embedding
 from .base import SeriesAdapter, take
 
 
@@ -103,17 +104,28 @@ class ARDLAdapter(AutoRegAdapter):
         return ARDL(endog, self.model.ar_lags, exog, order or 0, **options)
 
 
+class _Changes(LinearLikelihood):
+    """A regression of changes on the lagged level, whose null is that of the levels."""
+
+    levels: LinearLikelihood
+
+    def under_g_prior(self) -> LinearLikelihood:
+        return self.levels
+
+
 @adapts(UECMResults)
 class UECMAdapter(ARDLAdapter):
     """An ARDL model written in differences. It is scored in levels, so that the two tie."""
 
     models: tuple[type, ...] = (UECM,)  # type: ignore[misc]
 
-    @property
-    def _names(self) -> list[str]:
-        names, level = super()._names, self.model._deterministic_reg.shape[1]
-        names[level] = f"1 + {names[level]}"
-        return names
+    def likelihood(self) -> LinearLikelihood:
+        levels, names = self._likelihood, self._names
+        shift = -np.eye(len(names))[self.model._deterministic_reg.shape[1]]
+        levels.embedding = Embedding(names, np.eye(len(names)), shift)
+        changes = _Changes(levels.response[:, 0] + levels.design @ shift, levels.design, names)
+        changes.levels = levels
+        return changes
 
     def _with_order(
         self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ...errors import NotComparableError
-from ...numerics import LOG_2PI, Array, Expansion, LogDensity, maximise
+from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
 from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
 from ..core.formula import Design, column_terms
 from ..core.sample import Sample, Source
@@ -172,13 +172,37 @@ def climb(
     """The top of `density` above `start`, which may lie on a ridge or at infinity."""
     if not len(start):
         return start, float(density(start[None])[0])
-    peak = maximise(density, expand, start, tolerance=1e-6, max_steps=60)
-    if not peak.converged:
-        reached = peak.expansion.value
-        peak = maximise(density, expand, peak.point, tolerance=1e-6, max_steps=10)
-        if not peak.expansion.value - reached < SHORTFALL / 5:
-            raise not_at_maximum()
-    return peak.point, peak.expansion.value
+    point, expansion = start, expand(start)
+
+    def expand_once(at: Array) -> Expansion:
+        return expansion if at is point else expand(at)
+
+    for _ in range(30):
+        peak = maximise(density, expand_once, point, tolerance=1e-6, max_steps=4)
+        if peak.converged or not peak.expansion.value - expansion.value > SHORTFALL / 20:
+            higher = _off_saddle(density, peak)
+            if higher is None:
+                return peak.point, peak.expansion.value
+            peak = Peak(higher, expand(higher), False)
+        point, expansion = peak.point, peak.expansion
+    raise not_at_maximum()
+
+
+def _off_saddle(density: LogDensity, peak: Peak) -> Array | None:
+    """A higher point along the direction that curves up most, if there is one.
+
+    statsmodels squares its variances, so that zero is level ground even where it is no peak.
+    """
+    value, _, curvature = peak.expansion
+    if not peak.expansion.is_finite():
+        return None
+    unit = np.sqrt(np.abs(curvature.diagonal())) + 1e-150
+    values, vectors = np.linalg.eigh(curvature / np.outer(unit, unit))
+    if values[0] > -1e-3:
+        return None
+    trials = peak.point + np.outer([-1, -0.2, 0.2, 1], vectors[:, 0] / unit)
+    gains = density(trials) - value
+    return trials[gains.argmax()] if gains.max() > SHORTFALL / 20 else None
 
 
 def standard_normal(working: Array) -> Array:

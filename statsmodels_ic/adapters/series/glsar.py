@@ -18,6 +18,7 @@ from ..core.refit import Recipe, covariance_options
 from ..core.sample import Source
 from .arma import ArmaRegression, Mean
 from .arma_likelihood import arma_likelihood
+from .arma_maximum import arma_maximum
 from .banded import Process
 from .base import IterativeAdapter, Maximum, as_floats
 from .polynomial import Factor
@@ -44,7 +45,7 @@ class GLSARAdapter(IterativeAdapter):
         return ("rho is taken as known; iterative_fit() would estimate and count it",)
 
     def find_maximum(self) -> Maximum:
-        maximum = self._regression.maximum(None)
+        maximum = arma_maximum(self._regression, None)
         if not self._iterated and maximum.shortfall > SHORTFALL:  # the model's rho has moved on
             raise not_at_maximum(maximum.shortfall)
         return maximum

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
+from scipy import ndimage, optimize
 
 from ...numerics import Array
 from ..core.base import SHORTFALL, exact_fit, not_at_maximum
@@ -85,7 +85,7 @@ class Smoother:
         """Whole vectors, by one Gauss-Newton step from the states of `near`: exact if additive."""
         states = self.states
         vectors = self.params(shares, near[states])
-        steps = 1e-3 * self._units(np.sqrt(self._rss(near) / len(self.series)))
+        steps = 1e-3 * self._units(np.sqrt(self._rss(near[None])[0] / len(self.series)))
         for vector in vectors if len(states) else ():
             moved = np.tile(vector, (len(states) + 1, 1))
             moved[1:, states] += np.diag(steps)
@@ -97,53 +97,71 @@ class Smoother:
                 vector[states] -= steps * np.linalg.solve(gram, slopes @ residuals[0])
         return vectors
 
+    def peaks(self, near: Array) -> Array:
+        """Whole vectors at the peaks of a coarse grid of weights, best first.
+
+        A fixed and a wandering pattern may both fit, with a valley between them.
+        """
+        n = len(self.series)
+        edge = min(0.01, 1 / n)
+        levels = [[edge, 0.05, 0.15, 0.35, 0.65, 0.95], [edge, 0.1, 0.7], [edge, 0.3], [0.6]]
+        axes = [np.array(levels[place]) for place in self.weights]
+        if not axes:
+            return near[None]
+        shares = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
+        params = self.with_best_states(shares.reshape(-1, len(axes)), near)
+        values = np.nan_to_num(-n / 2 * np.log(self._rss(params)), nan=-np.inf)
+        grid = values.reshape(shares.shape[:-1])
+        found = np.flatnonzero((grid == ndimage.maximum_filter(grid, 3)) & (grid > grid.max() - 8))
+        return params[found[np.argsort(-values[found])][:3]]
+
     def maximum(self) -> Maximum:
-        """Climb from the stored estimate, by bounded least squares in unit-free parameters."""
-        n, count, states = len(self.series), len(self.weights), self.states
-        size = np.sqrt(np.mean(self.series**2))
-        stored = self._rss(self.estimate)
+        """The best of the climbs from the stored estimate and from the grid's peaks."""
+        n, stored = len(self.series), self._rss(self.estimate[None])[0]
         if not np.isfinite(stored):
             raise not_at_maximum()
-        spread = max(np.sqrt(stored / n), 1e-13 * size)
+        floor = max(1e-14 * n * self.series.var(), 1e-24 * (self.series @ self.series))
+        if stored < floor:
+            raise exact_fit()
+        tops = np.array([self._climb(self.estimate)])
+        tops = np.vstack([tops, *(self._climb(start) for start in self.peaks(tops[0]))])
+        rss = np.nan_to_num(self._rss(tops), nan=np.inf)
+        if rss.min() < floor:
+            raise exact_fit()
+        llf = float(gaussian_llf(np.log(rss.min()), n))
+        return Maximum(llf, tops[rss.argmin()], n / 2 * float(np.log(stored / rss.min())))
+
+    def _climb(self, start: Array) -> Array:
+        """Bounded least squares, in parameters that are free of units."""
+        n, count, states = len(self.series), len(self.weights), self.states
+        spread = np.sqrt(self._rss(start[None])[0] / n)
+        if not (self.free.any() and 0 < spread < np.inf):
+            return start
         units = self._units(spread)
 
         def params(points: Array) -> Array:
-            return self.params(points[:, :count], self.estimate[states] + units * points[:, count:])
+            return self.params(points[:, :count], start[states] + units * points[:, count:])
 
-        def residuals(points: Array) -> Array:
-            return self._residuals(params(points)) / spread
+        def residuals(point: Array) -> Array:
+            return self._residuals(params(point[None]))[0] / spread
 
         def jacobian(point: Array) -> Array:
             steps = np.where(point > 0.5, -1e-6, 1e-6)
-            values = residuals(np.vstack([point, point + np.diag(steps)]))
-            return np.nan_to_num((values[1:] - values[0]).T / steps)
+            values = self._residuals(params(np.vstack([point, point + np.diag(steps)])))
+            return np.nan_to_num((values[1:] - values[0]).T / (steps * spread))
 
-        point = np.append(self.shares(self.estimate), np.zeros(len(states)))
-        low, high = ((ends - self.estimate)[states] / units for ends in (self.low, self.high))
+        low, high = ((ends - start)[states] / units for ends in (self.low, self.high))
         bounds = np.append(np.zeros(count), low), np.append(np.ones(count), high)
-        cost = np.inf
-        for _ in range(10 if len(point) else 0):
+        point = np.clip(np.append(self.shares(start), np.zeros(len(states))), *bounds)
+        cost = n / 2
+        for _ in range(10):  # a fresh trust region gets past a stall at a bound
             result = optimize.least_squares(
-                lambda x: residuals(x[None])[0],
-                np.clip(point, *bounds),
-                jacobian,
-                bounds,
-                method="dogbox",
-                ftol=1e-6 / n,
-                max_nfev=50,
+                residuals, point, jacobian, bounds, method="dogbox", ftol=1e-5 / n, max_nfev=50
             )
             gain, point, cost = n / 2 * np.log(cost / result.cost), result.x, result.cost
-            if not gain > SHORTFALL / 20 or 2 * cost < 1e-20 * n:
-                break
-        else:
-            if len(point):
-                raise not_at_maximum()
-        best = params(point[None])[0]
-        rss = self._rss(best)
-        if rss < max(1e-14 * n * self.series.var(), 1e-24 * n * size**2):
-            raise exact_fit()
-        llf = float(gaussian_llf(np.log(rss), n))
-        return Maximum(llf, best, n / 2 * float(np.log(stored / rss)))
+            if not gain > SHORTFALL / 20 or cost < 1e-20 * n:
+                return params(point[None])[0]
+        raise not_at_maximum()
 
     def _units(self, spread: float) -> Array:
         """The change in each free state that moves a forecast by about `spread`."""
@@ -161,5 +179,5 @@ class Smoother:
         errors, log_unit = self.errors(params)
         return errors * np.exp(log_unit)[:, None]
 
-    def _rss(self, params: Array) -> float:
-        return float(np.sum(self._residuals(params[None]) ** 2))
+    def _rss(self, params: Array) -> Array:
+        return np.sum(self._residuals(params) ** 2, axis=1)

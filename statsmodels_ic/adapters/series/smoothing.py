@@ -64,11 +64,6 @@ class SmoothingAdapter(IterativeAdapter):
         ratio[TREND], ratio[SEASONS:] = self.model.trend == "mul", self.model.seasonal == "mul"
         return ratio
 
-    def _redundant_season(self, free: Array) -> bool:
-        """Whether the level can take over one of the seasons."""
-        mixed = self.model.trend == "mul" and self.model.seasonal == "add"
-        return bool(self.model.has_seasonal and free[LEVEL] and free[SEASONS:].all() and not mixed)
-
     @property
     def _has_spare_season(self) -> bool:
         free = self._smoother.free
@@ -105,16 +100,21 @@ class ETSAdapter(SmoothingAdapter):
             return model.smooth(model._model_params(best))
 
     def _moved_on(self, params: Array, steps: int) -> Array:
-        """`params` with the states that they lead to after some steps, the last season pinned."""
+        """`params` with the states that they lead to after some steps."""
         if not steps:
             return params
         model, params = self.model, params.copy()
         states, fixed = np.empty((steps, len(params) - LEVEL)), np.zeros(len(params), np.int64)
         model._smoothing_func(params, self.series.copy(), np.empty(steps), states, fixed, params)
-        params[LEVEL:], last = states[-1], states[-1, -1]
-        if model.seasonal == "mul":
+        params[LEVEL:] = states[-1]
+        return self._pinned(params)
+
+    def _pinned(self, params: Array) -> Array:
+        """`params` with the last season moved into the level, as statsmodels estimates them."""
+        params, last = params.copy(), params[-1]
+        if self.model.seasonal == "mul":
             params[SEASONS:] /= last
-            params[[LEVEL, TREND] if model.trend == "add" else LEVEL] *= last
+            params[[LEVEL, TREND] if self.model.trend == "add" else LEVEL] *= last
         else:
             params[SEASONS:] -= last
             params[LEVEL] += last
@@ -150,8 +150,8 @@ class ETSAdapter(SmoothingAdapter):
         free = self._used(size) & (low < high) & ~np.isin(names, self.results.fixed_params)
         if model.initialization_method == "known":
             free[LEVEL:] = False
-        elif model.initialization_method == "estimated" or self._redundant_season(free):
-            free[-1] &= names[-1] in self._bounds  # statsmodels pins one season
+        elif names[-1] not in self._bounds:
+            estimate, free[-1] = self._pinned(estimate), False
         series, recursion = np.array(self.series), model._smoothing_func
 
         def forecast(params: Array) -> Array:
@@ -243,7 +243,9 @@ class HoltWintersAdapter(SmoothingAdapter):
             level, trend, seasons = model.initial_values()
             guesses = np.r_[level, trend or 0.0, seasons if model.has_seasonal else []]
             free[LEVEL:] |= used[LEVEL:] & np.isclose(estimate[LEVEL:], guesses, 1e-9, 0)
-        free[-1] &= not self._redundant_season(free)
+        mixed = model.trend == "mul" and model.seasonal == "add"
+        if model.has_seasonal and free[LEVEL] and free[SEASONS:].all() and not mixed:
+            free[-1] = False  # the level can take over one season
 
         low, high = np.array(model._construct_bounds(), dtype=float)[order].T
         low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)

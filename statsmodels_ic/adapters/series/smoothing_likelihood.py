@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import ndimage, special
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
 
 from ...numerics import LOG_2PI, Array, blocks
 from ..core.basis import standardise
+from ..core.correlated import CorrelatedLikelihood
 from ..core.likelihood import Block, Coefficients, Likelihood, NullModel, log_scale
 from .base import standard_normal
-from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, Smoother
+from .smoother import LEVEL, SEASONS, TREND, Smoother
 
 
 class SmoothingLikelihood(Likelihood):
@@ -45,30 +47,19 @@ class SmoothingLikelihood(Likelihood):
     def start(self) -> Array:  # type: ignore[override]
         edge = min(0.05, 2 / self.n)
         shares = np.clip(self.smoother.shares(self.estimate), edge, 1 - edge)
-        return self._completed(shares[None])[0][0]
+        return self._working(self.smoother.with_best_states(shares[None], self.estimate)[0])
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        """The other peaks of a coarse grid: a fixed and a wandering pattern may both fit."""
-        smoother, edge = self.smoother, min(0.01, 1 / self.n)
-        levels = {
-            ALPHA: [edge, 0.05, 0.15, 0.35, 0.65, 0.95],
-            BETA: [edge, 0.1, 0.7],
-            GAMMA: [edge, 0.3],
-            PHI: [0.6],
-        }
-        axes = [np.array(levels[place]) for place in smoother.weights]
-        if not axes:
-            return []
-        shares = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-        points, values = self._completed(shares.reshape(-1, len(axes)))
-        grid = values.reshape(shares.shape[:-1])
-        peaks = np.flatnonzero((grid == ndimage.maximum_filter(grid, 3)) & (grid > grid.max() - 8))
-        nearest = np.abs(points[peaks, self.weights] - self.start[self.weights]).max(axis=1)
-        return list(points[peaks[nearest > 1]])
+        points = [self._working(params) for params in self.smoother.peaks(self.estimate)]
+        return [point for point in points if (np.abs(point - self.start)[self.weights] > 1).any()]
 
     def under_g_prior(self) -> Likelihood:
-        return LinearisedLikelihood(self.smoother, self.estimate, self.place_names)
+        smoother = self.smoother
+        additive = not (smoother.relative or smoother.ratio.any())
+        seasonal = smoother.free[SEASONS:].any() and len(smoother.weights)
+        kind = SeasonalLikelihood if additive and seasonal else LinearisedLikelihood
+        return kind(smoother, self.estimate, self.place_names)
 
     def loglike(self, points: Array) -> Array:
         values = np.empty(len(points))
@@ -85,13 +76,12 @@ class SmoothingLikelihood(Likelihood):
         params[:, : self.weights.start] = self._states(points)
         return params
 
-    def _completed(self, shares: Array) -> tuple[Array, Array]:
-        """Whole points with good states and variance for these shares, and their llf."""
-        params = self.smoother.with_best_states(shares, self.estimate)
-        linear = (params[:, self.smoother.states] - self.origin) / self.unit
-        log_variance = np.log(np.mean(self.smoother.errors(params)[0] ** 2, axis=1)) + self.log_unit
-        points = np.c_[linear @ self.coefficients.from_user.T, special.ndtri(shares), log_variance]
-        return points, self.loglike(points)
+    def _working(self, params: Array) -> Array:
+        smoother = self.smoother
+        states = self.coefficients.from_user @ ((params[smoother.states] - self.origin) / self.unit)
+        log_variance = np.log(np.mean(smoother.errors(params[None])[0] ** 2)) + self.log_unit
+        scores = special.ndtri(np.clip(smoother.shares(params), 1e-6, 1 - 1e-6))
+        return np.r_[states, scores, log_variance]
 
     def _set_coefficients(self, names: list[str]) -> None:
         self.coefficients = Coefficients.plain(names)
@@ -133,3 +123,33 @@ class LinearisedLikelihood(SmoothingLikelihood):
         self.coefficients = standardise(design[:, smoother.states - LEVEL]).coefficients(names)
         ratio = smoother.ratio[smoother.states]
         self.origin, self.unit = 1.0 * ratio, np.where(ratio, 1 / self.level, 1.0)
+
+
+class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):
+    """An additive model, linear in its many initial states, which are integrated out exactly."""
+
+    @cached_property
+    def centre(self) -> Array:  # type: ignore[override]
+        return self.start[: self.weights.start]
+
+    def cross_products(self, shapes: Array) -> tuple[Array, Array]:
+        smoother, n = self.smoother, self.n
+        params = smoother.params(special.ndtr(shapes), self._states(self.start[None]))
+        size = params.shape[1] - LEVEL
+        step = np.sqrt(self._variance(self.start[-1:]))[0]
+        # Each season acts as the one before it did, a step later: one impulse serves for all.
+        moves = step * np.eye(params.shape[1])[[LEVEL, TREND, -1]]
+        gram = np.empty((len(shapes), size + 1, size + 1))
+        for part in blocks(len(shapes), n * size // 4):
+            errors = smoother.errors(params[part])[0]
+            level, trend, season = (
+                (errors - smoother.errors(params[part] + move)[0]) / step for move in moves
+            )
+            delayed = sliding_window_view(np.pad(season, [(0, 0), (size - 3, 0)]), n, axis=1)
+            columns = np.hstack([level[:, None], trend[:, None], delayed, errors[:, None]])
+            gram[part] = columns @ columns.transpose(0, 2, 1)
+        # Where the recursion explodes, these sums cancel to rounding error, and hold no mass.
+        gram[gram[:, -1, -1] > 1e8 * n * step**2] = np.nan
+        working = np.zeros((size + 1, len(self.centre) + 1))
+        working[smoother.states - LEVEL, :-1], working[-1, -1] = self.coefficients.to_user, 1.0
+        return np.zeros(len(shapes)), working.T @ gram @ working

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -21,13 +21,20 @@ from statsmodels.tsa.statespace.varmax import VARMAX, VARMAXResults
 from ...errors import DegenerateFitError
 from ...numerics import Array
 from ...registry import adapts
-from ..core.base import Adapter, require_finite
+from ..core.base import SHORTFALL, Adapter, require_finite
 from ..core.basis import standardise
 from ..core.likelihood import Likelihood
 from ..core.sample import Sample
 from .base import IterativeAdapter, Maximum, as_floats
 from .transformed import LogVarianceLikelihood, TransformedLikelihood
 
+COMPILED = (
+    "_representations",
+    "_statespaces",
+    "_kalman_filters",
+    "_kalman_smoothers",
+    "_simulators",
+)
 SMALLEST_VARIANCE = 1e-9
 """statsmodels' filter passes over an observation whose forecast variance is a tenth of this."""
 
@@ -83,7 +90,13 @@ class StateSpaceAdapter(IterativeAdapter):
         return replace(sample, response=np.nan_to_num(sample.response), conditions=pattern)
 
     def find_maximum(self) -> Maximum:
-        maximum = self._transformed(TransformedLikelihood).maximum()
+        likelihood = self._transformed(TransformedLikelihood)
+        maximum = likelihood.maximum()
+        if maximum.shortfall > SHORTFALL and self.model.k_endog == 1:
+            # The optimiser went astray, so the nearest peak may be an accident of the units.
+            likelihood.move_start(as_floats(self._private.start_params))
+            with suppress(DegenerateFitError):
+                maximum = max(maximum, likelihood.maximum(), key=lambda top: top.llf)
         variances = self._filter(maximum.params).forecasts_error_cov.diagonal()
         variances = variances[self._entering[0]][~np.isnan(self.model.endog[self._entering[0]])]
         if not variances.min() > SMALLEST_VARIANCE:
@@ -107,7 +120,7 @@ class StateSpaceAdapter(IterativeAdapter):
             endog = endog.astype(float)
             getattr(endog, "iloc", endog)[unwanted] = np.nan
         whole = len(endog) == len(self.series) and not len(unwanted) and columns is None
-        model = copy.deepcopy(model) if whole else self._rebuild(endog, exog)
+        model = private_copy(model) if whole else self._rebuild(endog, exog)
         burn = first - self._trimmed if first > self.rows[0] else self.results.loglikelihood_burn
         model.loglikelihood_burn = burn
         fixed = self.results._fixed_params or {}
@@ -118,12 +131,24 @@ class StateSpaceAdapter(IterativeAdapter):
             raise self.cannot_cover("it would lose other rows to the gaps among them")
         return result
 
-    def _estimate(self, model: Any) -> Any:
-        """Start at this fit's estimate, and climb the likelihood that will be scored."""
+    def _starts(self, model: Any) -> list[Array]:
+        """This fit's estimate, and that of a plain fit, in case this one is at a poor peak."""
+        plain = model.fit(disp=False, maxiter=200, return_params=True)
+        return [self._carried_over(model), plain]
+
+    def _carried_over(self, model: Any) -> Array:
         stored = dict(zip(self.model.param_names, self.maximum.params, strict=True))
-        start = [stored.get(name, 0.0) for name in model.param_names]
-        draft = model.filter(start, includes_fixed=True, cov_type="none")
-        params = type(self)(draft).maximum.params
+        return np.array([stored.get(name, 0.0) for name in model.param_names])
+
+    def _estimate(self, model: Any) -> Any:
+        """Climb the likelihood that will be scored, which is not quite statsmodels' own."""
+        tops = []
+        for start in self._starts(model):
+            draft = model.filter(start, includes_fixed=True, cov_type="none")
+            with suppress(DegenerateFitError):
+                tops.append(type(self)(draft).maximum)
+        # With no peak to go to, whoever scores the result reports why.
+        params = max(tops, key=lambda top: top.llf).params if tops else start
         cov_type = self.results.cov_type
         return model.smooth(
             params, includes_fixed=True, cov_type=None if cov_type == "custom" else cov_type
@@ -133,12 +158,12 @@ class StateSpaceAdapter(IterativeAdapter):
         old = self.model
         if type(old).clone is MLEModel.clone:
             raise self.unsupported("refit on other data", "Fit each model on the same rows.")
-        options = {**old._get_init_kwds(), **self._lost_options}
-        if self.regressors is not None:
-            options["exog"] = exog
-        model = type(old)(endog, **options)
+        if exog is None and self.regressors is not None:  # `clone` would insist on them
+            model = type(old)(endog, **{**old._get_init_kwds(), **self._lost_options})
+        else:
+            model = old.clone(endog, exog=exog, **self._lost_options)
         if model.k_states == old.k_states and old.ssm.initialization is not None:
-            model.ssm.initialization = copy.deepcopy(old.ssm.initialization)
+            model.ssm.initialization = _fresh_start(copy.deepcopy(old.ssm.initialization))
         return model
 
     @property
@@ -153,7 +178,7 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @cached_property
     def _private(self) -> Any:
-        model = copy.deepcopy(self.model)
+        model = private_copy(self.model)
         model.loglikelihood_burn = self.results.loglikelihood_burn
         model.ssm.tolerance = 0.0  # the test for a steady state depends on the units
         for part, _ in start_blocks(model.ssm.initialization):
@@ -221,6 +246,21 @@ class MultivariateAdapter(StateSpaceAdapter):
     """Several series. A time point counts once, however many of its cells are observed."""
 
     models = (VARMAX, DynamicFactor)
+
+
+def private_copy(model: Any) -> Any:
+    """A state-space model that can be updated without touching the user's."""
+    # Copied, the compiled filters would no longer see the matrices that an update writes to.
+    memo: dict[int, Any] = {id(getattr(model.ssm, name)): {} for name in COMPILED}
+    twin = copy.deepcopy(model, memo)
+    _fresh_start(twin.ssm.initialization)
+    return twin
+
+
+def _fresh_start(initialization: Any) -> Any:
+    for part, _ in start_blocks(initialization):
+        part._representations, part._initializations = {}, {}
+    return initialization
 
 
 def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:
