@@ -232,8 +232,9 @@ class Average:
                 errors += f" in refits that hold {held_share(pool.few):.1%} of the weight"
         elif pool.ranking.c_hat is not None:
             errors += ", scaled by c-hat"
-        uses_t = pool.widest.df() < np.inf and (pool.robust or not pool.ranking.scoring.is_bayesian)
-        intervals = "normal" + (", with each model's variance widened to its t" if uses_t else "")
+        intervals = "normal" + (
+            ", with each model's variance widened to its t" if pool.uses_t else ""
+        )
         return methods | {"Standard errors": errors, "Intervals": intervals}
 
     def _display(self) -> Summary:

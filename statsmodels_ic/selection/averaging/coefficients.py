@@ -122,7 +122,7 @@ def _from_sums(
         and 0 < weight[other.columns[0]] < weight[term.columns[0]] * (1 - 1e-10)
         for column in term.columns
     }
-    moments = Anchored(mean, variance, heaviest, bool(pool.robust))
+    moments = Anchored(mean, variance, heaviest, bool(pool.robust), pool.uses_t)
     return Coefficients(moments, sums.weight.clip(upper=1), 1.0, marks, [])
 
 

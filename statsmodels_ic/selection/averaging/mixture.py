@@ -79,6 +79,8 @@ class Anchored:
         Gives two mixtures of the same few models: as wanted, and as in `variance`.
     robust : bool
         Whether the two differ.
+    uses_t : bool
+        Whether any model has finite degrees of freedom.
     """
 
     def __init__(
@@ -87,14 +89,16 @@ class Anchored:
         variance: Array,
         heaviest: Callable[[], tuple[Mixture, Mixture]],
         robust: bool,
+        uses_t: bool,
     ) -> None:
-        self.mean, self._variance, self._heaviest, self._robust = mean, variance, heaviest, robust
+        self.mean, self._variance, self._heaviest = mean, variance, heaviest
+        self._robust, self._uses_t = robust, uses_t
 
     def variance(self, alpha: float | None = None) -> Array:
         """See `Mixture.variance`."""
         # It came as a difference of squares, which a large mean turns into rounding error.
         lost = self._variance < 1e-9 * self.mean**2
-        if alpha is None and not self._robust and not lost.any():
+        if not (self._robust or (self._uses_t and alpha is not None) or lost.any()):
             return self._variance
         wanted, classical = self._few
         base, own = classical.variance(), wanted.variance(alpha)

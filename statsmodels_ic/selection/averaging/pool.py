@@ -87,6 +87,13 @@ class Pool:
             return self.full.robust
         return next(filter(None, (member.predictor.robust for member in self.fits)), None)
 
+    @property
+    def uses_t(self) -> bool:
+        """Whether the intervals allow for finite degrees of freedom."""
+        if self.full is None:
+            return any(member.moments.df[0] < np.inf for member in self.fits)
+        return self.full.df() < np.inf and bool(self.robust or not self.ranking.scoring.is_bayesian)
+
     @cached_property
     def few(self) -> pd.Series:
         """The log weights of the models that are taken one by one."""
@@ -122,7 +129,7 @@ class Pool:
         """These models of a search, with classical or posterior variances, to predict `rows`."""
         assert self.full is not None
         size = min(FEW, BATCH_CELLS // max(rows, len(self.full.names) ** 2, 1) + 1)
-        uses_t = self.full.df() < np.inf and not self.ranking.scoring.is_bayesian
+        uses_t = self.uses_t and not self.ranking.scoring.is_bayesian
         for start in range(0, len(log_weights), size):
             logs = log_weights.iloc[start : start + size]
             batch = self.ranking.model_moments(logs.index)

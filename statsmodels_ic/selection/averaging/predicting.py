@@ -68,11 +68,13 @@ class Predictions:
         pool = self.pool
         pool.require_variances()
         if (exact := self._exact()) is not None:
-            moments: Any = Anchored(*exact, self._heaviest, bool(pool.robust))
+            moments: Any = Anchored(*exact, self._heaviest, bool(pool.robust), pool.uses_t)
         else:
             moments = self._mixture(self._members(pool.many))
             if pool.robust and pool.full is not None:
-                moments = Anchored(moments.mean, moments.variance(), self._heaviest, True)
+                moments = Anchored(
+                    moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
+                )
         self._finish()
         return moments, 1.0 if exact else held_share(pool.many)
 
