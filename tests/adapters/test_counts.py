@@ -74,6 +74,27 @@ def test_negative_binomial_evidence_equals_an_independent_integral(power, data):
     assert fit.log_evidence == pytest.approx(expected, abs=0.15)
 
 
+@pytest.mark.parametrize("n", [8, 40, 3000])
+@pytest.mark.parametrize("mean", [1, 30])
+@pytest.mark.parametrize("cls", [sm.NegativeBinomial, sm.ZeroInflatedPoisson])
+def test_evidence_near_a_boundary_equals_quadrature(cls, mean, n):
+    counts = sample(mean, slope=0, n=n)[0]
+    values, repeats = np.unique(counts, return_counts=True)
+    etas = np.log(counts.mean()) + np.linspace(-12, 20, 120) / np.sqrt(min(counts.sum(), 3 * n))
+    logs = np.linspace(-17, 8, 100)
+    means, ratios = np.exp(etas)[:, None, None], np.exp(logs)[:, None]
+    if cls is sm.NegativeBinomial:
+        rows = stats.nbinom.logpmf(values, 1 / ratios, 1 / (1 + ratios * means))
+        prior = alpha_prior(logs, counts, 2)
+    else:
+        rows = np.log((ratios * (values == 0) + stats.poisson.pmf(values, means)) / (1 + ratios))
+        prior = stats.logistic.logpdf(logs)
+    cell = (etas[1] - etas[0]) * (logs[1] - logs[0])
+    expected = special.logsumexp(rows @ repeats + prior, b=cell) + flat(counts.mean())
+    fit = cls(counts, np.ones((n, 1))).fit(**OPTIONS)
+    assert fit.log_evidence == pytest.approx(expected, abs=0.08)
+
+
 @pytest.mark.parametrize("data", [sample(alpha=0.5), underdispersed()])
 def test_generalized_poisson_evidence_equals_an_independent_integral(data):
     fit = sm.GeneralizedPoisson(*data).fit(**OPTIONS)
