@@ -331,6 +331,32 @@ def test_a_refit_is_of_exactly_the_rows_asked_for(name):
         assert fewer.facts.llf < adapter.facts.llf
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda y: tsa.AutoReg(y[:, 0], 1).fit(),
+        lambda y: tsa.ARDL(y[:, 0], 1, y[:, 1:], 1).fit(),
+        lambda y: tsa.UECM(y[:, 0], 1, y[:, 1:], 1).fit(),
+        lambda y: tsa.SARIMAX(y[:, 1], y[:, 0], (0, 1, 0), simple_differencing=True).fit(disp=0),
+        lambda y: arima(y[:, 0], (1, 0, 0)),
+        lambda y: ets(y[:, 0], error="mul"),
+        lambda y: tsa.ExponentialSmoothing(y[:, 0]).fit(remove_bias=True),
+        lambda y: tsa.VAR(y).fit(1),
+        lambda y: tsa.VECM(y).fit(),
+    ],
+)
+def test_data_edited_since_the_fit_give_the_old_value_or_an_error(make):
+    series = np.array(weather, order="F")
+    expected, fit = ic.criteria(make(series)), make(series)
+    series[-1, 0] += 5
+    try:
+        found = ic.criteria(adapter_for(fit).refit()), ic.criteria(fit)
+    except ic.DegenerateFitError as error:
+        assert "changed after" in str(error)
+    else:
+        assert_allclose(found, [expected] * 2, atol=0.002)
+
+
 def test_a_refit_is_not_trapped_at_a_poor_peak_of_the_fit():
     series = EXAMPLES["dynamic_factor"].data(80)[["y", "y2"]]
     trapped = tsa.DynamicFactor(series, 1, 1).smooth([0.0, 0.0, *(series**2).mean(), -0.8])

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.polynomial.polynomial import polymul, polypow
 from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
+from statsmodels.tsa.statespace.tools import diff
 
 from ...numerics import Array
 from ...registry import adapts
@@ -33,6 +34,15 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
         if type(self.model) is not ARIMA:
             return self.model.data.orig_exog
         return self.model._input_exog if self.model.k_exog else None
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        model, given = self.model, np.column_stack([self.series, self.design().matrix])
+        if self._trimmed:
+            given = diff(given, model.k_diff, model.k_seasonal_diff, model.seasonal_periods)
+        traces = [(given[:, 0], model.endog)]
+        if count := given.shape[1] - 1:
+            traces.append((given[:, 1:], model.exog[:, -count:]))
+        return traces
 
     @property
     def _lost_options(self) -> dict[str, Any]:

@@ -65,6 +65,13 @@ class AutoRegAdapter(LaggedAdapter):
     ) -> Any:
         return AutoReg(endog, self.model.ar_lags, exog=exog, **options)
 
+    def traces(self) -> list[tuple[Array, Array]]:
+        model = self.model
+        traces = [(self.series[self.held_back :], model._y)]
+        if (exog := self.design().matrix[self.held_back :]).size:
+            traces.append((exog, model._x[:, -exog.shape[1] :]))
+        return traces
+
     @property
     def _names(self) -> list[str]:
         return [str(name) for name in self.model.exog_names or ()]
@@ -88,6 +95,9 @@ class ARDLAdapter(AutoRegAdapter):
         if isinstance(exog, pd.DataFrame):
             return exog[keys]
         return np.asarray(exog).reshape(len(exog), -1)[:, keys]
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        return [(self.series, self.model._endog)]
 
     def _build(
         self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]
@@ -118,6 +128,9 @@ class UECMAdapter(ARDLAdapter):
     """An ARDL model written in differences. It is scored in levels, so that the two tie."""
 
     models: tuple[type, ...] = (UECM,)  # type: ignore[misc]
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        return [(np.diff(self.series), self.model._endog[1:])]
 
     def likelihood(self) -> LinearLikelihood:
         levels, names = self._likelihood, self._names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,10 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import NotComparableError
+from ...errors import DegenerateFitError, NotComparableError
 from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
 from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
 from ..core.formula import Design, column_terms
+from ..core.refit import quietly
 from ..core.sample import Sample, Source
 
 
@@ -44,6 +44,23 @@ class SeriesAdapter(Adapter):
     def regressors(self) -> Any:
         """The exogenous regressors as the user gave them, or None."""
         return self.model.data.orig_exog
+
+    def check(self) -> None:
+        super().check()
+        self.require_unedited()
+
+    def require_unedited(self) -> None:
+        """Raise `DegenerateFitError` if the user's data, which the model shares, have changed."""
+        for now, then in self.traces():
+            now, then = as_floats(now), as_floats(then).reshape(np.shape(now))
+            if not np.allclose(now, then, 1e-9, 1e-6 * np.nanstd(then), equal_nan=True):
+                raise DegenerateFitError(
+                    "The data were changed after this model was fitted. Fit it again."
+                )
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        """Values that follow from the data as they are now, each with the fit's own record."""
+        return []
 
     def sample(self) -> Sample:
         rows = self.rows
@@ -76,9 +93,9 @@ class SeriesAdapter(Adapter):
     ) -> Any:
         if formula is not None:
             raise self.unsupported("refit from a formula", "Fit that model yourself, and pass it.")
+        self.check_once()
         rows = self.entering(rows)
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")  # whoever scores the refit reports what went wrong
+        with quietly(), np.errstate(all="ignore"):
             try:
                 return self.refit_rows(rows, columns)
             except ValueError as error:  # statsmodels' answer to a series that is too short

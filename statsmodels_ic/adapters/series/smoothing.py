@@ -44,7 +44,7 @@ class SmoothingAdapter(IterativeAdapter):
             "seasonal_periods": self.model.seasonal_periods if self.model.seasonal else None,
         }
 
-    def _endog(self, rows: Array) -> Any:
+    def _later_series(self, rows: Array) -> Any:
         """The series from the first of `rows` on; its initial states are estimated afresh."""
         used = self._used(len(self._smoother.free))
         given = (used & ~self._smoother.free)[LEVEL:].sum() - self._has_spare_season
@@ -76,6 +76,10 @@ class ETSAdapter(SmoothingAdapter):
 
     models = (ETSModel,)
 
+    def traces(self) -> list[tuple[Array, Array]]:
+        fitted, errors = as_floats(self.results.fittedvalues), as_floats(self.results.resid)
+        return [(self.series, fitted + errors * (fitted if self.model.error == "mul" else 1))]
+
     def likelihood(self) -> Likelihood:
         smoother = self._smoother
         if np.isfinite([smoother.low[smoother.states], smoother.high[smoother.states]]).any():
@@ -85,7 +89,7 @@ class ETSAdapter(SmoothingAdapter):
         return SmoothingLikelihood(smoother, self.maximum.params, self._names)
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        old, endog = self.model, self._endog(rows)
+        old, endog = self.model, self._later_series(rows)
         options = self._options() | {"error": old.error}
         if old.initialization_method == "known":
             states = ("initial_level", "initial_trend", "initial_seasonal")
@@ -194,6 +198,11 @@ class HoltWintersAdapter(SmoothingAdapter):
         counted = "" if self._power in USUAL_POWERS else ", which counts as a parameter"
         return (*super().notes, f"Jacobian added for Box-Cox power {self._power:.3g}{counted}")
 
+    def traces(self) -> list[tuple[Array, Array]]:
+        fitted, errors = as_floats(self.results.fittedvalues), as_floats(self.results.resid)
+        bias = errors.mean() * bool(self.results.params["remove_bias"])
+        return [(self.series, fitted + errors - bias)]
+
     def likelihood(self) -> Likelihood:
         raise self.unsupported("evidence", "Fit the same model with ETSModel, or rank on AICc.")
 
@@ -205,7 +214,9 @@ class HoltWintersAdapter(SmoothingAdapter):
             options |= {name: getattr(old, f"_{name}") for name in states}
             options["initialization_method"] = "known"
         power = False if self._power is None else self._power
-        model = holtwinters.ExponentialSmoothing(self._endog(rows), use_boxcox=power, **options)
+        model = holtwinters.ExponentialSmoothing(
+            self._later_series(rows), use_boxcox=power, **options
+        )
         names = np.array(old._ordered_names())[self._order]
         given = self._used(len(names)) & ~smoother.free
         given[-1] &= not self._has_spare_season

@@ -18,7 +18,7 @@ from .smoother import LEVEL, SEASONS, TREND, Smoother
 
 
 class SmoothingLikelihood(Likelihood):
-    """The initial states, the normal score of each weight's share of its range, then the log variance.
+    """The initial states, the normal score of each weight within its range, the log variance.
 
     Parameters
     ----------
@@ -125,7 +125,7 @@ class LinearisedLikelihood(SmoothingLikelihood):
         self.origin, self.unit = 1.0 * ratio, np.where(ratio, 1 / self.level, 1.0)
 
 
-class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):
+class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: ignore[misc]
     """An additive model, linear in its many initial states, which are integrated out exactly."""
 
     @cached_property

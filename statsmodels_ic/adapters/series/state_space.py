@@ -57,7 +57,11 @@ class StateSpaceAdapter(IterativeAdapter):
         if self.model.endog is None:
             Adapter.check(self)
         require_finite(self.series[~np.isnan(self.series)], "endog")
+        self.require_unedited()
         self.require_variation()
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        return [] if self._trimmed else [(self.series, self.model.endog)]
 
     @property
     def held_back(self) -> int:
@@ -99,7 +103,7 @@ class StateSpaceAdapter(IterativeAdapter):
                 maximum = max(maximum, likelihood.maximum(), key=lambda top: top.llf)
         variances = self._filter(maximum.params).forecasts_error_cov.diagonal()
         variances = variances[self._entering[0]][~np.isnan(self.model.endog[self._entering[0]])]
-        if not variances.min() > SMALLEST_VARIANCE:
+        if not variances.min() > max(SMALLEST_VARIANCE, 1e-14 * np.nanvar(self.series, 0).min()):
             raise DegenerateFitError(
                 "A forecast variance is too small for statsmodels' filter: the fit is exact, and "
                 "so degenerate, or the series is in tiny units and should be rescaled."
@@ -132,8 +136,8 @@ class StateSpaceAdapter(IterativeAdapter):
         return result
 
     def _starts(self, model: Any) -> list[Array]:
-        """This fit's estimate, and that of a plain fit, in case this one is at a poor peak."""
-        plain = model.fit(disp=False, maxiter=200, return_params=True)
+        """The stored estimate, and that of a plain fit, in case the first is at a poor peak."""
+        plain = MLEModel.fit(model, disp=False, maxiter=200, return_params=True)
         return [self._carried_over(model), plain]
 
     def _carried_over(self, model: Any) -> Array:

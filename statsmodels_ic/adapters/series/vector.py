@@ -30,6 +30,12 @@ class VARAdapter(LaggedAdapter):
     def held_back(self) -> int:
         return int(self.results.k_ar)
 
+    def traces(self) -> list[tuple[Array, Array]]:
+        results = self.results
+        residuals = self.series[self.held_back :] - results.endog_lagged @ results.params
+        spread = np.sqrt(results.sigma_u.diagonal() * results.df_resid)
+        return [(np.linalg.norm(residuals, axis=0), spread)] if results.df_resid else []
+
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         model = VAR(*self.data(self.window(rows), columns))
         return model.fit(self.held_back, trend=self.results.trend)
@@ -66,6 +72,9 @@ class VECMAdapter(SeriesAdapter):
         levels = full.solution.rank - short.solution.rank
         rank = min(self.results.coint_rank, levels, short.responses)
         return short.k + rank * (short.responses + levels - rank)
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        return [(np.diff(self.series.T)[:, self.held_back - 1 :], self.results._delta_y_1_T)]
 
     def likelihood(self) -> Likelihood:
         raise self.unsupported(
