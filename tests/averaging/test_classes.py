@@ -14,7 +14,8 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_hess
 
 import statsmodels_ic as ic
-from statsmodels_ic.registry import adapter_for
+from statsmodels_ic.adapters.core.sample import Source
+from statsmodels_ic.registry import ADAPTERS, adapter_for
 from tests.adapters.examples import EXAMPLES
 
 from .helpers import compared, simulated, weighted
@@ -150,6 +151,26 @@ def test_a_lasso_has_averages_but_no_standard_errors():
     with pytest.raises(ic.UnsupportedModelError, match="no covariance"):
         _ = average.bse
     assert "no covariance" in " ".join(str(average).split())
+
+
+def test_a_registered_class_without_a_model_is_refused_by_name(monkeypatch):
+    class Lifetimes:
+        params = np.ones(2)
+
+    class Adapter(ic.Adapter):
+        llf, k, n = -10.0, 2, 20
+
+        def sample(self):
+            return ic.Sample(np.arange(20.0), "density")
+
+        def source(self):
+            return Source(np.arange(20), 20, None, None)
+
+    monkeypatch.setitem(ADAPTERS, Lifetimes, [Adapter])
+    average = ic.compare({"one": Lifetimes()}).average()
+    for read in (lambda: average.params, average.predict):
+        with pytest.raises(ic.UnsupportedModelError, match="No average is available for Lifetimes"):
+            read()
 
 
 def test_clustered_cox_errors_are_kept():

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ....numerics import Array
-from ..formula import Design
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .regression import quadratic_forms
@@ -50,18 +49,13 @@ class OwnPredictor(DeltaPredictor):
     @cached_property
     def names(self) -> list[str]:
         params: Any = getattr(self.adapter.fit, "params", None)
-        if np.ndim(params) != 1:
-            raise self.refuse("average", "Its results need a vector of params.")
+        if np.ndim(params) != 1 or not hasattr(self.model, "endog"):
+            way_out = "What its parameters mean is not known; combine the fits with .weights."
+            raise self.refuse("average", way_out)
         labels = getattr(params, "index", None)
         labels = getattr(self.model, "exog_names", None) or [] if labels is None else labels
         size = np.size(params)
         return [*map(str, labels), *(f"par{i}" for i in range(len(labels), size))][:size]
-
-    @cached_property
-    def design(self) -> Design:
-        if hasattr(self.model, "endog"):
-            return self.adapter.design()
-        return Design(np.empty((int(self.adapter.facts.n), 0)), [], [], None)
 
     def groups(self) -> list[Group]:
         size = (

@@ -60,7 +60,6 @@ class FittedRows:
     def order(self) -> Array | None:
         """The rows that enter the likelihood, in the order of the set. None is all, as they are."""
         whole = not self.is_template and self.adapter.facts.n == len(self.design.matrix)
-        whole = whole or self.model is None
         rows = None if whole else self.adapter.sample().rows
         if rows is None or self._order is None:
             return self._order if rows is None else rows
@@ -97,8 +96,7 @@ class FittedRows:
     @cached_property
     def response_total(self) -> float:
         """The response's total size in the units of the prediction: counts, say, or shares."""
-        response = getattr(self.model, "endog", None)
-        return 0.0 if response is None else float(np.abs(self.aligned(np.asarray(response))).sum())
+        return float(np.abs(self.aligned(np.asarray(self.model.endog))).sum())
 
     def aligned(self, values: Array) -> Array:
         """`values`, one for each of the model's rows, on the rows of `order`."""
