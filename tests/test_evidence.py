@@ -147,6 +147,18 @@ def test_complete_separation_names_its_terms_and_a_prior_that_works():
     assert fit.evidence(G()).log_evidence == pytest.approx(sampled.log_evidence, abs=0.1)
 
 
+def test_many_separated_cells_equal_an_integral_cell_by_cell():
+    cells = np.repeat(np.arange(40), 5)
+    rng = np.random.default_rng(0)
+    y = rng.poisson(np.exp(rng.normal(-0.5, 1, 40))[cells])
+    fit = sm.GLM(y, np.eye(40)[cells], family=families.Poisson()).fit()
+    eta = np.arange(-12, 6, 0.02)
+    by_cell = stats.poisson.logpmf(y[:, None], np.exp(eta)).reshape(40, 5, -1).sum(axis=1)
+    expected = special.logsumexp(by_cell + stats.norm.logpdf(eta, 0, 1.5), axis=1) + np.log(0.02)
+    found = fit.evidence(ic.priors.Normal(0, sd=1.5))
+    assert found.log_evidence == pytest.approx(expected.sum(), abs=0.1)
+
+
 def test_a_gamma_model_equals_quadrature():
     data = EXAMPLES["gamma"].data(25)
     x, y = (data["x1"] - data["x1"].mean()).to_numpy(), data["y"].to_numpy()

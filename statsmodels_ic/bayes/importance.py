@@ -63,7 +63,8 @@ def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int)
         wanted = 0.6 if adaptations < 2 else 0.4 if adaptations < 5 else 0.1
         if adaptations < 9 and spent < MAX_DRAWS / 3 and not (sound and efficiency > wanted):
             adaptations += 1
-            split = adaptations >= 2 and len(proposal.main) < 6
+            room = min(6, efficiency * len(result.weights) / (4 * size))
+            split = adaptations >= 2 and len(proposal.main) < room
             proposal = proposal.adapted(result.points, draws.log_weights.ravel(), split)
             pairs = min(draws.pairs * (2 if adaptations % 2 == 0 else 1), 512)
             draws = _Draws(density, proposal, generator)

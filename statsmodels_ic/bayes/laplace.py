@@ -38,7 +38,9 @@ def integrate(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> I
         integrator.exact()
         or integrator.expanded()
         or integrator.probed()
-        or integrator.sampled(FALLBACK_PRECISION)
+        or integrator.sampled(
+            importance.PRECISION if likelihood.hidden_modes else FALLBACK_PRECISION
+        )
     )
 
 

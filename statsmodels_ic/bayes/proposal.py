@@ -139,10 +139,18 @@ def _refitted(old: Component, points: Array, shares: Array) -> Component:
     robust /= robust.sum()
     centre = old.centre + trust * (robust @ points - old.centre)
     whitened = (points - centre) @ np.linalg.inv(old.root).T
-    scatter = size * trust * (whitened.T * robust) @ whitened + (1 - trust) * np.eye(size)
-    shaped = Component(shares.sum(), centre, old.root @ np.linalg.cholesky(scatter), old.tail)
+    values, vectors = np.linalg.eigh(size * (whitened.T * robust) @ whitened)
+    stretch = vectors * np.sqrt(_without_noise(values, size / count))
+    shaped = Component(shares.sum(), centre, old.root @ stretch, old.tail)
     log_radius = shaped.log_radius(points)
     middle = weights @ log_radius
     tail = 1.5 / math.sqrt(weights @ (log_radius - middle) ** 2 + 1e-12)
     tail = float(np.clip(tail, 1.0, min(size, 2.2 * math.sqrt(size))))
     return shaped._replace(root=shaped.root * math.exp(trust * middle + 0.03), tail=tail)
+
+
+def _without_noise(values: Array, ratio: float) -> Array:
+    """Shrink to 1 the eigenvalues that noise explains, at this `ratio` of dimensions to draws."""
+    excess = values - 1 - ratio
+    signal = np.sign(excess) * np.sqrt(np.maximum(excess**2 - 4 * ratio, 0.0))
+    return np.maximum(1 + signal, 0.25)

@@ -145,6 +145,8 @@ class Likelihood:
         Whether those terms predict every observation perfectly.
     embedding : Embedding or None
         For a constrained fit, whose `coefficients` are the free ones.
+    hidden_modes : bool
+        Whether the likelihood may have far modes for which no start is known.
     """
 
     coefficients: Coefficients
@@ -155,6 +157,7 @@ class Likelihood:
     separation: str | None = None
     completely_separated: bool = False
     embedding: Embedding | None = None
+    hidden_modes: bool = False
     _steps: Array | None = None
 
     def loglike(self, points: Array) -> Array:

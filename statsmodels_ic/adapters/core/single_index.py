@@ -14,6 +14,7 @@ from .base import exact_fit, not_at_maximum
 from .basis import standardise
 from .families import Family
 from .likelihood import Block, Coefficients, Likelihood, NullModel, log_scale
+from .links import CAUCHY, latent_distribution
 from .scale_families import ScaleFamily
 
 PLATEAU_MARGIN = 10.0
@@ -69,6 +70,7 @@ class SingleIndexLikelihood(Likelihood):
         self.family, self.offset, self.known_scale = family, offset, known_scale
         self.basis = standardise(design)
         self.coefficients = self.basis.coefficients(names)
+        self.hidden_modes = latent_distribution(family.link) is CAUCHY  # it can discount any row
         self._floor = -np.inf
         self._offset_varies = bool((offset != offset[0]).any())
         self.parts = [
