@@ -35,8 +35,6 @@ def evaluate(
     `training` holds some of the `size` rows that were fitted, and `names` the caller's variables.
     """
     factors = {code for term in design.terms for code in term.factors}
-    if not factors:
-        return np.ones((len(new), len(design.names)))
     # A vector of the caller's that stood in for a column would keep its old values.
     known = ChainMap(formula_namespace(model), dict(names))
     used = {name for code in factors for name in variables(code)}
@@ -78,7 +76,8 @@ def require_columns(needed: Iterable[str], new: pd.DataFrame, user: str) -> None
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as floats, with NaN for a missing cell of any kind."""
     try:
-        if isinstance(values, pd.Series | pd.DataFrame):
+        plain = isinstance(values, pd.Series) and values.dtype == float
+        if isinstance(values, pd.Series | pd.DataFrame) and not plain:
             values = values.astype(object).where(values.notna(), np.nan)
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:

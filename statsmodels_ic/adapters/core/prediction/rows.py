@@ -136,9 +136,12 @@ class NewData:
 
     def _build(self, predictor: Predictor, keys: list[tuple[str, float]]) -> Array:
         design, new = predictor.design, self.new
-        if design.formula is not None and any(term.factors for term in design.terms):
-            if not isinstance(new, pd.DataFrame):
+        if design.formula is not None and not isinstance(new, pd.DataFrame):
+            if any(term.factors for term in design.terms):
                 raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
+            matrix = np.ones((self.size, len(design.names)))
+        elif design.formula is not None and not all(map(str.isidentifier, design.names)):
+            # Columns that are plain numeric variables need no formula engine.
             source = predictor.adapter.source()
             training = pd.DataFrame() if source.frame is None else source.frame
             rows = source.positions[source.positions < len(training)]
@@ -181,7 +184,11 @@ def _locate(predictor: Predictor, widest: Predictor) -> list[int | None]:
 def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
     """The columns of `new` with these `labels`. One that was constant may be left out."""
     matrix = np.tile(fitted[0], (size, 1))
-    new = pd.DataFrame() if not isinstance(new, pd.DataFrame) else new.rename(columns=str)
+    new = (
+        pd.DataFrame()
+        if not isinstance(new, pd.DataFrame)
+        else new.set_axis(list(map(str, new.columns)), axis=1)
+    )
     for place, label in enumerate(labels):
         if label in new.columns or np.ptp(fitted[:, place]):
             require_columns([label], new, "one of the models")
