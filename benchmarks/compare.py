@@ -49,6 +49,7 @@ def formulas_against_a_loop():
         (smf.ols, "y", MIXED, 20_000),
         (smf.logit, "hit", NUMERIC, 500),
         (smf.logit, "hit", MIXED, 500),
+        (smf.glm, "y", NUMERIC, 500),
     ]:
         data, formulas = simulate(n), fifty(response, terms)
 

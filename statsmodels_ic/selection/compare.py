@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.regression.linear_model import OLS
 
 from ..adapters.core.formula import current_engine, formula_engine
-from ..adapters.core.formula_fits import fit_formulas
+from ..adapters.core.formula_fits import DEFAULT_MODEL, fit_formulas
 from ..adapters.core.origin import needs_formula_fit
 from ..adapters.core.scope import Scope
 from ..adapters.core.syntax import expand_update, is_update
@@ -110,7 +109,7 @@ def compare(
     if on_data:
         scope = Scope(_frame(data, base), {"np": np, **namespace}, current_engine())
         written = [str(entry.formula) for entry in on_data]
-        fits, dropped = fit_formulas(written, scope, model or OLS, options, fit_options or {})
+        fits, dropped = fit_formulas(written, scope, model, options, fit_options or {})
         for entry, fit in zip(on_data, fits, strict=True):
             entry.hold(fit)
     _name(entries, base)
@@ -172,7 +171,7 @@ def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any
     full = [entry for entry in formulas if not is_update(str(entry.formula))]
     if data is base.adapter.source().frame:
         return full
-    if len(full) < len(formulas) and type(base.adapter.model) is not OLS:
+    if len(full) < len(formulas) and type(base.adapter.model) is not DEFAULT_MODEL:
         raise ICError(
             "An update keeps the rows and options of its fit, and data= is not that fit's frame. "
             "Leave data= out, or say which model to fit with model=."

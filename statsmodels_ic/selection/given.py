@@ -209,10 +209,10 @@ def _note(candidate: Candidate, evidence: float | ICError) -> str:
 
 
 def _no_weights(candidate: Candidate, error: Any) -> ICError:
-    way_out = "Rank on 'bic' or 'aicc'"
-    if isinstance(error, DegenerateFitError):
-        way_out += ", or use a prior with light tails, such as prior=priors.G()"
+    way_out = ""
+    if isinstance(error, DegenerateFitError) and "G()" not in str(error):
+        way_out = " Use a prior with light tails, such as prior=priors.G(), or rank on BIC."
     return type(error)(
         f"There are no weights under bic_laplace: {candidate.name!r} could hold real weight, "
-        f"and its evidence is refused. {error} {way_out}."
+        f"and its evidence is refused. {error}{way_out}"
     )

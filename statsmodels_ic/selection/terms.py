@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.syntax import canonical
 from ..adapters.core.native import is_numbered, require_data
+from ..adapters.core.syntax import canonical
 from ..errors import ICError
 from ..numerics import Array
 from .candidates import Candidate

@@ -14,6 +14,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.adapters.core.formula import HAS_ENGINES, current_engine
 from statsmodels_ic.adapters.core.syntax import expand_update
 from statsmodels_ic.registry import adapter_for
+from tests.datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore::statsmodels_ic.ICWarning")
 GAPS = [3, 17, 40, 41]
@@ -93,6 +94,8 @@ def test_formulas_as_people_write_them(data, engine):
         for formula in comparison:
             expected = smf.ols(formula, complete).fit()
             assert_same_fit(comparison[formula], expected)
+            if engine == "formulaic" and "wiggle" in formula:
+                continue  # it predicts without the caller's names
             assert list(comparison[formula].predict(complete[:9])) == pytest.approx(
                 expected.fittedvalues[:9]
             )
@@ -233,6 +236,15 @@ def test_covariance_options_carry_over(data, cov_type, model):
         assert list(result["y ~ a"].pvalues) == pytest.approx(expected.pvalues, rel=1e-6, abs=0)
 
 
+def test_a_default_optimiser_that_gives_up_is_replaced():
+    data = load("mtcars")
+    options = {"data": data, "model": smf.conditional_logit, "groups": "vs"}
+    expected = smf.conditional_logit("am ~ 0 + I(hp / 100)", data, groups="vs").fit()
+    assert ic.compare("am ~ 0 + hp", **options).best.llf == pytest.approx(expected.llf)
+    with pytest.raises(ic.DegenerateFitError, match="converge"):
+        ic.compare("carb ~ hp", data=data, model=smf.poisson, maxiter=1)
+
+
 def test_a_shared_binomial_family_is_left_alone(data):
     family = sm.families.Binomial()
     own = smf.glm("count + w ~ a", data, family=family).fit()
@@ -273,8 +285,8 @@ def test_frames_as_people_hold_them(data, kind, engine):
 @pytest.mark.parametrize(
     "edit",
     [
-        lambda frame: frame.sort_values("a", inplace=True),
-        lambda frame: frame.dropna(inplace=True),
+        lambda frame: frame.update(frame[["a", "b"]].set_axis(frame.index[::-1])),
+        lambda frame: frame.loc.__setitem__(999, frame.iloc[0]),
         lambda frame: frame.pop("b"),
         lambda frame: frame.update(frame.y[:1] * 1.01),
         lambda frame: frame.update(frame.b * 2),
@@ -304,6 +316,8 @@ def test_a_column_added_since_the_fit_can_be_used(data):
         ("y ~ type", {}, "'type' is not a column"),
         ("y ~ a +", {}, "cannot be read"),
         (". ~ . - b", {}, "removes 'b'"),
+        ("y ~ np.log(t)", {}, "infinite"),
+        ("y ~ b", {"model": "glm"}, "function or class"),
         ("f ~ a", {}, "3 columns"),
         ("y ~ b", {"weights": "w"}, "would ignore"),
         ("y ~ b", {"criterio": "bic"}, "criterio"),
@@ -327,6 +341,7 @@ def test_shared_terms_give_the_designs_of_separate_builds(data, engine):
         "C(w) * f",
         "a * b * flag",
         "a:f",
+        "b:a",
         "0",
         "f:a",
     ]

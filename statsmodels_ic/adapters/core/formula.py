@@ -12,7 +12,6 @@ import patsy
 import statsmodels.formula
 
 from ...numerics import Array
-from .syntax import canonical as canonical
 from .syntax import factor_code
 
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15

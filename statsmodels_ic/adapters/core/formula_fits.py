@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import inspect
 import warnings
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from statsmodels.regression.linear_model import OLS
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 from ...errors import DegenerateFitError, ICError, NotComparableError
@@ -23,6 +25,7 @@ from .row_options import RowOptions
 from .scope import Scope, describe_gaps
 from .syntax import Parsed, parse
 
+DEFAULT_MODEL = OLS
 FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp")
 """Options that go to ``fit`` even if they are given beside the model's."""
 FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
@@ -43,6 +46,9 @@ def fit_formulas(
     fit_options: Mapping[str, Any],
 ) -> FormulaFits:
     """Build and fit ``model(formula, frame, **options)`` on the rows that no formula lacks."""
+    model = DEFAULT_MODEL if model is None else model
+    if not callable(model):
+        raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
     fit_options = {name: options[name] for name in FIT_OPTIONS if name in options} | {**fit_options}
     options = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
     refuse_gaps, subset = options.pop("missing", None) == "raise", options.pop("subset", None)
@@ -121,7 +127,7 @@ class _Builder(NamedTuple):
         cls, options = self.make.__self__, self.options.take(self.positions)
         models = []
         for built in build_matrices(formulas, self.scope, self.positions):
-            built.require_response_for(cls)
+            built.require_fit_for(cls)
             model = _construct(built.formula, cls, (built.endog, built.exog), options.all())
             models.append(built.attach(model))
         return models
@@ -170,16 +176,28 @@ def _fit(model: Any, options: Mapping[str, Any], namespace: Mapping[str, Any]) -
         result = attempt(lambda: model.fit(**options))
     except (TypeError, KeyError) as error:
         raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
-    report = getattr(result, "mle_retvals", {})
-    converged = np.all(report.get("converged", getattr(result, "converged", True)))
-    failed = isinstance(result, ICError)
-    if (converged and not failed) or {"method", "maxiter"} & options.keys():
+    if "maxiter" not in parameters and not hasattr(result, "converged"):
+        return result  # a closed form
+    if {"method", "maxiter"} & options.keys() or _reached_maximum(result):
         return result
     if "disp" in parameters:
-        return attempt(lambda: model.fit(method="bfgs", maxiter=2000, **options))
-    if not failed and (adapter := adapter_for(result)).refittable:
-        return attempt(lambda: adapter.refit(namespace=namespace))
+        patient = attempt(lambda: model.fit(method="bfgs", maxiter=2000, **options))
+        result = result if isinstance(patient, ICError) else patient
+    if isinstance(result, ICError) or _reached_maximum(result):
+        return result
+    with contextlib.suppress(ValueError):  # a refit starts from the maximum that its adapter finds
+        result = adapter_for(result).refit(namespace=namespace)
     return result
+
+
+def _reached_maximum(result: Any) -> bool:
+    """As the optimiser reports it or, where it reports nothing, as the adapter finds."""
+    if isinstance(result, ICError):
+        return False
+    flag = getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", None))
+    with contextlib.suppress(DegenerateFitError):
+        return bool(adapter_for(result).facts if flag is None else np.all(flag))
+    return False
 
 
 def _option_formulas(options: Mapping[str, Any]) -> list[str]:

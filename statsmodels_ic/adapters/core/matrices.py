@@ -38,12 +38,18 @@ class Matrices(NamedTuple):
         terms = [term for term, where in slices.items() if not set(names[where]) <= set(dropped)]
         return self._replace(exog=self.exog.drop(columns=dropped), spec=self.spec.subset(terms))
 
-    def require_response_for(self, cls: Any) -> None:
-        """Refuse a response of more columns than the model class takes."""
+    def require_fit_for(self, cls: Any) -> None:
+        """Refuse infinite regressors, and a response of more columns than the class takes."""
         if self.endog.shape[1] > (cls._formula_max_endog or np.inf):
             raise ICError(
                 f"The response of {self.formula!r} gives {self.endog.shape[1]} columns, which "
                 f"{cls.__name__} cannot fit. Make it one numeric column."
+            )
+        infinite = np.isinf(self.exog.to_numpy(dtype=float)).any(axis=0)
+        if infinite.any():
+            raise ICError(
+                f"{self.exog.columns[infinite][0]!r} in {self.formula!r} has infinite values, as "
+                "the log of 0 is. Change the term, or drop those rows."
             )
 
     def attach(self, model: Any) -> Any:
@@ -99,6 +105,8 @@ def _with_patsy(formulas: Sequence[str], scope: Scope, positions: Array) -> list
     factors = {code: patsy.EvalFactor(code) for code in codes}
     terms = [[patsy.Term([factors[code] for code in term]) for term in side] for side in sides]
     data = {name: scope.frame[name] for name in scope.columns(codes)}
+    for name in _bare_numbers(codes, scope) - {*scope.columns(codes - data.keys())}:
+        data[name] = data[name].to_numpy()  # patsy takes several times as long over a Series
     environment = patsy.EvalEnvironment([scope.namespace])
     keep = _KeepRows(positions)
     specs = patsy.design_matrix_builders(terms, lambda: iter([data]), environment, keep)
@@ -113,9 +121,10 @@ def _with_patsy(formulas: Sequence[str], scope: Scope, positions: Array) -> list
 def _with_formulaic(
     formulas: Sequence[str], scope: Scope, positions: Array
 ) -> list[tuple[Any, ...]]:
-    """Formulas in which every term has its margins code each term alike: slice their union."""
+    """Formulas in which the terms have their margins code each term alike: slice their union."""
     parsed = {formula: parse(formula, "formulaic") for formula in formulas}
-    regular = [formula for formula, sides in parsed.items() if _has_margins(sides)]
+    numbers = _bare_numbers({code for sides in parsed.values() for code in sides.factors}, scope)
+    regular = [formula for formula, sides in parsed.items() if _has_margins(sides, numbers)]
     built = {}
     if len(regular) > 2 and statsmodels.formula.options.ordering == "legacy":
         left = parsed[regular[0]].left
@@ -142,9 +151,17 @@ def _evaluate(formula: str, scope: Scope, positions: Array) -> tuple[Any, ...]:
     return *(pd.DataFrame(side.loc[positions]).set_axis(index) for side in sides), manager.spec
 
 
-def _has_margins(parsed: Parsed) -> bool:
+def _bare_numbers(codes: set[str], scope: Scope) -> set[str]:
+    """The factors that are just a numeric column's name."""
+    names = (name for name in scope.columns(codes) if name in codes)
+    return {name for name in names if scope.frame[name].dtype.kind in "iuf"}
+
+
+def _has_margins(parsed: Parsed, numbers: set[str]) -> bool:
+    """Whether every term that may need coding has its margins, the intercept included."""
     held = set(map(frozenset, parsed.right))
-    margins = (set(less) for term in held if term for less in combinations(term, len(term) - 1))
+    coded = [term for term in held if not term <= numbers]
+    margins = (set(less) for term in coded for less in combinations(term, len(term) - 1))
     return frozenset() in held and all(margin in held for margin in margins)
 
 

@@ -15,7 +15,7 @@ from ...errors import ICError
 from ...numerics import Array
 from .formula import formula_engine, formula_namespace
 from .matrices import build_matrices
-from .scope import Scope, same_values, take_rows
+from .scope import Scope, same_values
 from .syntax import parse
 
 if TYPE_CHECKING:
@@ -68,10 +68,12 @@ class Origin:
 
     def shared_copy(self, positions: Array) -> pd.DataFrame:
         """Some rows of the verified frame. Refits on the same rows share one copy of them."""
+        if len(positions) == len(self.scope.frame):
+            return self.scope.frame
         known = _VERIFIED[self.adapter]
         taken = known.taken
         if taken is None or not np.array_equal(taken[0], positions):
-            taken = known.taken = positions, take_rows(self.scope.frame, positions)
+            taken = known.taken = positions, self.scope.frame.take(positions)
         return taken[1]
 
     def lacking_rows(self, formulas: Sequence[str]) -> dict[str, Array]:

@@ -112,7 +112,7 @@ def _from_formula(
             if not set(dropped) & set(column_names(model)):
                 return model
     matrices = build_matrices([formula], scope, positions)[0].without(dropped)
-    matrices.require_response_for(cls)
+    matrices.require_fit_for(cls)
     return matrices.attach(recipe.from_arrays(matrices.endog, matrices.exog, **options))
 
 

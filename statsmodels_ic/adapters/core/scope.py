@@ -72,13 +72,17 @@ class Scope:
 
         `rest` holds those rows of the columns that the factors do not read, if they are at hand.
         """
-        frame = (take_rows(self.frame, positions) if rest is None else rest).copy(deep=False)
+        whole = len(positions) == len(self.frame) and (np.diff(positions) == 1).all()
+        frame = self.frame if whole else self.frame.take(positions) if rest is None else rest
+        frame = frame.copy(deep=False)
         for name in self.columns(factors):
-            column = take_rows(self.frame[name], positions)
+            column = self.frame[name] if whole else self.frame[name].take(positions)
             if drop_levels and isinstance(column.dtype, pd.CategoricalDtype):
                 column = column.cat.remove_unused_categories()
             elif column.dtype == object and types.infer_dtype(column, skipna=False) == "boolean":
                 column = column.astype(bool)
+            elif whole:
+                continue
             frame[name] = column.set_axis(frame.index)
         return replace(self, frame=frame)
 
@@ -101,14 +105,14 @@ class Scope:
 
     def follows_order(self, code: str) -> bool:
         """Whether a factor reads other rows by their place, as a lag does."""
-        values = None if code in self.frame.columns else self._try(code)
+        values = None if self._is_column(code) else self._try(code)
         if values is None:
             return False
         return not self._agrees(code, values, np.random.default_rng(0).permutation(len(values)))
 
     def learns_from_others(self, code: str, positions: Array) -> bool:
         """Whether a factor would change on these rows without the others, as a spline does."""
-        values = None if code in self.frame.columns else self._try(code)
+        values = None if self._is_column(code) else self._try(code)
         if values is None or missing_rows(values[positions]).any():
             return False
         return not self._agrees(code, values, positions)
@@ -117,7 +121,7 @@ class Scope:
         """The values of a factor, before any coding: one entry or row for each row of the frame."""
         try:
             with np.errstate(all="ignore"):  # rows that give NaN are reported as such
-                values = self.frame[code] if code in self.frame.columns else self._run(code)
+                values = self.frame[code] if self._is_column(code) else self._run(code)
         except Exception as error:  # the code is the user's
             raise ICError(self._diagnose(code, error)) from error
         if np.shape(values)[:1] != (len(self.frame),):
@@ -126,6 +130,9 @@ class Scope:
                 f"its {len(self.frame)} rows. Check its name."
             )
         return np.asarray(values)
+
+    def _is_column(self, code: str) -> bool:
+        return code.isidentifier() and code in self.frame.columns
 
     def _run(self, code: str) -> Any:
         columns = {name: self.frame[name] for name in self.columns([code])}
@@ -159,6 +166,8 @@ class Scope:
         return others is not None and same_values(others, values[positions])
 
     def _diagnose(self, code: str, error: Exception) -> str:
+        if code in self.frame.columns:
+            return f"The column {code!r} has no Python name. Write it as Q({code!r})."
         known = ChainMap(dict.fromkeys(self.frame.columns), dict(self.namespace), PATSY_BUILTINS)
         unknown = [name for name in variables(code) if name not in known]
         if not (unknown and isinstance(error, NameError | KeyError | patsy.PatsyError)):
@@ -167,11 +176,6 @@ class Scope:
         close = difflib.get_close_matches(name, list(map(str, self.frame.columns)), n=1)
         hint = f"Did you mean {close[0]!r}?" if close else "Check its spelling, or define it."
         return f"{name!r} is neither a column of the data nor a name that the caller has. {hint}"
-
-
-def take_rows(table: Any, positions: Array) -> Any:
-    """Rows of a frame or column, without a copy if they are all of them."""
-    return table if np.array_equal(positions, np.arange(len(table))) else table.take(positions)
 
 
 def plain_column(column: pd.Series) -> pd.Series:
