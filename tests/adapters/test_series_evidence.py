@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import linalg, special, stats
 from scipy.signal import lfilter
+from statsmodels.datasets import sunspots
 from statsmodels.tsa import api as tsa
 from statsmodels.tsa.arima_process import arma_acovf
 
@@ -155,6 +156,15 @@ def test_a_stated_prior_is_on_sarimaxs_own_parameters():
 
     found = fit.evidence(ic.priors.Independent(prior)).log_evidence
     assert found == pytest.approx(over_unit_cube(log_value, 24, 30), abs=0.1)
+
+
+def test_evidence_finds_the_main_mode_when_the_fit_did_not():
+    model = tsa.ARIMA(sunspots.load_pandas().data["SUNACTIVITY"], order=(3, 0, 2))
+    options = {"method_kwargs": {"maxiter": 500}}
+    poor, best = model.fit(**options), model.fit([50, 2.56, -2.48, 0.9, -1.5, 0.65, 235], **options)
+    assert best.llf > poor.llf + 15
+    assert poor.log_evidence == pytest.approx(best.log_evidence, abs=0.1)
+    assert poor.evidence().log_likelihood > best.llf - 2
 
 
 def smoothing_covariance(alpha, beta=0.0, gamma=0.0):

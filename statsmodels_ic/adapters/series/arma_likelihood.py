@@ -10,7 +10,8 @@ from ...numerics import Array, Expansion, finite_expansion
 from ..core.gaussian import LinearLikelihood
 from ..core.likelihood import Block, Likelihood, NullModel, log_scale
 from .arma import ArmaRegression
-from .arma_maximum import rivals
+from .arma_maximum import cancelling_pairs, rivals
+from .scouting import scout
 
 
 def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
@@ -57,7 +58,18 @@ class ArmaLikelihood(Likelihood):
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        others = [self._to_working(rival) for rival in rivals(self.regression, self.estimate)]
+        """Along the ridge of one shared root, or from a search if there may be several."""
+        regression, size = self.regression, len(self.estimate)
+
+        def density(working: Array) -> Array:
+            priors = (factor.log_prior(working[:, place]) for factor, place in self.located)
+            return sum(priors, regression.profile(self._to_user(working))[0])
+
+        if any(ar.size + ma.size > 2 for (ar, _), (ma, _) in cancelling_pairs(regression)):
+            starts = 8 if size < 4 else 16 if size < 6 else 32
+            others = list(scout(density, size, starts, regression.n))
+        else:
+            others = [self._to_working(rival) for rival in rivals(regression, self.estimate)]
         return list(self._completed(np.array(others))) if others else []
 
     def loglike(self, points: Array) -> Array:

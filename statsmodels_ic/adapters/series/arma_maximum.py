@@ -10,6 +10,7 @@ from ...numerics import Array, finite_expansion
 from ..core.base import SHORTFALL, exact_fit
 from .arma import ArmaRegression
 from .base import Maximum, climb
+from .polynomial import Factor
 
 SHARED_ROOTS = (-0.97, -0.7, 0.7, 0.97)
 """Where to look for further peaks, along the ridge on which an AR and an MA root cancel."""
@@ -37,13 +38,20 @@ def arma_maximum(regression: ArmaRegression, scale: float | None) -> Maximum:
     return Maximum(float(llf[best]), params, float(llf[best]) - stored)
 
 
+def cancelling_pairs(regression: ArmaRegression) -> list[tuple[tuple[Factor, slice], ...]]:
+    """Each AR factor and MA factor, with their places, whose roots are free to cancel."""
+    whole = [(f, place) for f, place in regression.located if f.complete and f.size]
+    return [
+        (ar, ma)
+        for ar, ma in product(whole, whole)
+        if ar[0].is_ar and not ma[0].is_ar and ar[0].step == ma[0].step
+    ]
+
+
 def rivals(regression: ArmaRegression, estimate: Array) -> list[Array]:
     """ARMA coefficients that fit nearly as well, with the closest AR and MA roots put together."""
-    whole = [(f, place) for f, place in regression.located if f.complete and f.size]
     guesses = [estimate]
-    for (ar, ar_place), (ma, ma_place) in product(whole, whole):
-        if not ar.is_ar or ma.is_ar or ar.step != ma.step:
-            continue
+    for (_, ar_place), (_, ma_place) in cancelling_pairs(regression):
         poles = np.roots(np.append(1.0, -estimate[ar_place]))
         zeros = np.roots(np.append(1.0, estimate[ma_place]))
         pole, zero = divmod(int(np.abs(poles[:, None] - zeros).argmin()), len(zeros))
