@@ -160,8 +160,8 @@ def test_a_stated_prior_is_on_sarimaxs_own_parameters():
 
 def test_evidence_finds_the_main_mode_when_the_fit_did_not():
     model = tsa.ARIMA(sunspots.load_pandas().data["SUNACTIVITY"], order=(3, 0, 2))
-    options = {"method_kwargs": {"maxiter": 500}}
-    poor, best = model.fit(**options), model.fit([50, 2.56, -2.48, 0.9, -1.5, 0.65, 235], **options)
+    poor = model.fit(method_kwargs={"maxiter": 500})
+    best = model.fit([50, 2.56, -2.48, 0.9, -1.5, 0.65, 235], method_kwargs={"maxiter": 500})
     assert best.llf > poor.llf + 15
     assert poor.log_evidence == pytest.approx(best.log_evidence, abs=0.1)
     assert poor.evidence().log_likelihood > best.llf - 2
