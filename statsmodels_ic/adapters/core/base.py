@@ -102,6 +102,11 @@ class Adapter:
         return ()
 
     @property
+    def shortfall(self) -> float:
+        """How far the stored ``params`` are below `llf`, where a `refit` would reach it."""
+        return 0.0
+
+    @property
     def quasi(self) -> str | None:
         """Why the fit has only a quasi-likelihood, if so. `llf` is then at scale 1."""
         return None

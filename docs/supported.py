@@ -1,0 +1,65 @@
+"""Write supported.md from the registry: python docs/supported.py"""
+
+from collections import defaultdict
+from pathlib import Path
+
+import statsmodels_ic
+from statsmodels_ic.registry import ADAPTERS, REFUSALS
+
+PAGE = Path(__file__).with_suffix(".md")
+HEAD = """\
+<!-- Written by supported.py. -->
+# Supported models
+
+Every model in this table has all the information criteria. A subclass is not covered by its
+parent's row, since it may have another likelihood: [add it](extending.md).
+
+| Models | What is covered | Evidence |
+|---|---|---|
+"""
+FAMILIES = """
+These pages give each family's counts and priors, with the reasons.
+
+```{toctree}
+:glob:
+:maxdepth: 1
+
+models/*
+```
+
+## Refused
+
+These results raise `UnsupportedModelError`.
+
+| Results | Reason |
+|---|---|
+"""
+
+
+def page():
+    results = defaultdict(list)
+    for results_class, adapters in ADAPTERS.items():
+        for adapter in adapters:
+            if adapter.__module__.startswith(statsmodels_ic.__name__):
+                results[adapter].append(results_class)
+    rows = sorted(
+        (adapter.__module__, names(adapter.models or classes), adapter.__doc__, adapter)
+        for adapter, classes in results.items()
+    )
+    supported = "".join(
+        f"| {models} | {doc.splitlines()[0].replace('``', '`')} | {adapter.evidence_support} |\n"
+        for _, models, doc, adapter in rows
+    )
+    reasons = defaultdict(list)
+    for name, reason in REFUSALS.items():
+        reasons[reason].append(f"`{name.rpartition('.')[2]}`")
+    refused = "".join(f"| {', '.join(names)} | {reason} |\n" for reason, names in reasons.items())
+    return HEAD + supported + FAMILIES + refused
+
+
+def names(classes):
+    return ", ".join(f"`{cls.__name__}`" for cls in classes)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
