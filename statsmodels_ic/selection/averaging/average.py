@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...adapters.core.prediction.rows import NewData
+from ...adapters.prediction.rows import NewData
 from ...errors import ICError, UnsupportedModelError
 from ...numerics import Array
 from ...report.summary import Summary

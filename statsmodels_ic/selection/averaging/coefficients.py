@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...adapters.core.prediction.base import Predictor
+from ...adapters.prediction.base import Predictor
 from ...numerics import Array
 from ..ranking import CoefficientSums
 from .matching import Matching

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...adapters.core.basis import standardise
-from ...adapters.core.prediction.base import Predictor
-from ...adapters.core.prediction.fingerprint import find_column
-from ...adapters.core.prediction.records import Group
 from ...adapters.core.scope import same_values
 from ...adapters.core.syntax import canonical
+from ...adapters.prediction.base import Predictor
+from ...adapters.prediction.fingerprint import find_column
+from ...adapters.prediction.records import Group
 from ...errors import NotComparableError
 from ...numerics import Array
 from .pool import Member, outcome_order

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...adapters.core.prediction import predictor_for
-from ...adapters.core.prediction.base import Predictor
-from ...adapters.core.prediction.records import Moments
+from ...adapters.prediction import predictor_for
+from ...adapters.prediction.base import Predictor
+from ...adapters.prediction.records import Moments
 from ...bayes.evidence import posterior_moments
 from ...errors import NotComparableError, UnsupportedModelError
 from ...numerics import Array

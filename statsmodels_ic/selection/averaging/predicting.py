@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...adapters.core.prediction.records import Outlook
-from ...adapters.core.prediction.regression import LOG, LOGIT
-from ...adapters.core.prediction.rows import NewData
+from ...adapters.prediction.records import Outlook
+from ...adapters.prediction.regression import LOG, LOGIT
+from ...adapters.prediction.rows import NewData
 from ...errors import ICWarning, NotComparableError
 from ...numerics import Array
 from ..ranking import ResponseTransform

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ...adapters.core.prediction.records import Outlook
+from ...adapters.prediction.records import Outlook
 from ...errors import UnsupportedModelError
 from ...numerics import Array
 from ..ranking import ResponseTransform

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from statsmodels.base.model import GenericLikelihoodModel
 
-from ....numerics import Array
-from ..base import Adapter
+from ...numerics import Array
+from ..core.base import Adapter
 from . import categories, counts, delta, extended, regression, series
 from .base import Predictor
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ....errors import UnsupportedModelError
-from ....numerics import Array
-from ....registry import unwrap
-from ...multi_index.adapter import ProblemAdapter
-from ...penalised.base import DerivedAdapter, PenalisedAdapter
-from ..base import SHORTFALL
-from ..basis import standardise
+from ...errors import UnsupportedModelError
+from ...numerics import Array
+from ...registry import unwrap
+from ..core.base import SHORTFALL
+from ..core.basis import standardise
+from ..multi_index.adapter import ProblemAdapter
+from ..penalised.base import DerivedAdapter, PenalisedAdapter
 from .fitted import FittedRows
 from .records import Group, Moments, Outlook
 

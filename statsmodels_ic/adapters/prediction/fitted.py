@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ....numerics import Array
-from ..base import Adapter
-from ..formula import Design
+from ...numerics import Array
+from ..core.base import Adapter
+from ..core.formula import Design
 from .fingerprint import fingerprints
 from .formula_rows import columns_used
 from .records import Group

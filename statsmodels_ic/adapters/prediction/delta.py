@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ....numerics import Array
+from ...numerics import Array
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .regression import quadratic_forms

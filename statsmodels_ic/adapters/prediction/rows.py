@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ....errors import ICError
-from ....numerics import Array
-from ..scope import same_values
+from ...errors import ICError
+from ...numerics import Array
+from ..core.scope import same_values
 from .base import Predictor
 from .fingerprint import find_column
 from .formula_rows import as_numbers, evaluate, require_columns

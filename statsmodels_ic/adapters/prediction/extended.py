@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ....errors import ICError
-from ....numerics import Array
-from ..formula import Design, read_design
+from ...errors import ICError
+from ...numerics import Array
+from ..core.formula import Design, read_design
 from .records import Moments, Outlook
 from .regression import LOGIT, GLMPredictor, IndexPredictor, quadratic_forms
 from .rows import NewData

@@ -6,8 +6,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from ....numerics import Array
-from ..scope import same_values
+from ...numerics import Array
+from ..core.scope import same_values
 
 
 def fingerprints(matrix: Array) -> list[float]:

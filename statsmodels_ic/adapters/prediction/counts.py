@@ -9,8 +9,8 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from ....numerics import Array
-from ..formula import column_terms
+from ...numerics import Array
+from ..core.formula import column_terms
 from .delta import DeltaPredictor
 from .fingerprint import fingerprints
 from .records import Group

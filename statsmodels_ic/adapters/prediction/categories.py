@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from ....numerics import Array
+from ...numerics import Array
 from .delta import DeltaPredictor
 from .records import Group
 from .regression import LOGIT

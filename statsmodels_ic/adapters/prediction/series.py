@@ -11,9 +11,9 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from ....numerics import Array
-from ..base import SHORTFALL
-from ..formula import Term
+from ...numerics import Array
+from ..core.base import SHORTFALL
+from ..core.formula import Term
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .regression import IndexPredictor

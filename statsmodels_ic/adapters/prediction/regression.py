@@ -11,12 +11,12 @@ from scipy import special
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
-from ....errors import ICError
-from ....numerics import Array, blocks
-from ...glm import GLMAdapter
-from ..base import SHORTFALL
-from ..gaussian import LinearLikelihood
-from ..links import latent_distribution, link_name, link_power
+from ...errors import ICError
+from ...numerics import Array, blocks
+from ..core.base import SHORTFALL
+from ..core.gaussian import LinearLikelihood
+from ..core.links import latent_distribution, link_name, link_power
+from ..glm import GLMAdapter
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .rows import NewData

@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from ....errors import ICError
-from ....numerics import Array
-from ..formula import Design, formula_namespace, formula_spec
-from ..syntax import variables
+from ...errors import ICError
+from ...numerics import Array
+from ..core.formula import Design, formula_namespace, formula_spec
+from ..core.syntax import variables
 
 
 def columns_used(factors: Iterable[str], columns: Collection[Any]) -> set[str]:

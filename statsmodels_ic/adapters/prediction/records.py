@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from ....numerics import Array
-from ..formula import Term
+from ...numerics import Array
+from ..core.formula import Term
 
 
 class Moments(NamedTuple):
