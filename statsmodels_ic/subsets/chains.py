@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from .space import Space, keys, pack
 RECORDS = 200
 """How many of its states each chain records."""
 REMEMBERED = 200_000
-ROUGH = 4.0
+ROUGH = 10.0
 """The error in a log weight up to which a chain moves on it. Reweighting mends the rest."""
 
 
@@ -28,11 +29,19 @@ class Trace(NamedTuple):
         The log density, up to a constant, from which each record was drawn.
     inclusion : ndarray or None
         Each chain's own estimate, if it has a better one than the records give.
+    unweighed : list of bytes
+        The packed models that were proposed but could be given no weight.
     """
 
     states: Array
     log_density: Array
     inclusion: Array | None
+    unweighed: list[bytes]
+
+
+class _Memory(NamedTuple):
+    log_weights: dict[bytes, float]
+    unweighed: set[bytes]
 
 
 def burn_in(steps: int) -> int:
@@ -76,7 +85,7 @@ class Metropolis:
 
     def __call__(self, seed: np.random.SeedSequence) -> Trace:
         rng, space = np.random.default_rng(seed), self.space
-        known: dict[bytes, float] = {}
+        known = _Memory({}, set())
         models = scattered(space, self.engine.n, self.chains, rng)
         current = self._log_weights(models, known)
         share, recorded = np.full(space.width, 0.5), recorded_steps(self.steps)
@@ -99,7 +108,9 @@ class Metropolis:
             elif step in recorded:
                 states.append(pack(models))
                 densities.append(current.copy())
-        return Trace(np.stack(states, axis=1), np.stack(densities, axis=1), None)
+        return Trace(
+            np.stack(states, axis=1), np.stack(densities, axis=1), None, sorted(known.unweighed)
+        )
 
     def _exchange(
         self, models: Array, odds: Array, rng: np.random.Generator
@@ -129,7 +140,8 @@ class Metropolis:
         proposed[rows, terms] = ~leaves
         return proposed, np.where(leaves, 1, -1) * np.log(2) * margins.sum(axis=1)
 
-    def _log_weights(self, models: Array, known: dict[bytes, float]) -> Array:
+    def _log_weights(self, models: Array, memory: _Memory) -> Array:
+        known = memory.log_weights
         if len(known) > REMEMBERED:
             known.clear()
         names = keys(pack(models)).tolist()
@@ -138,4 +150,5 @@ class Metropolis:
             scores = self.engine.score_within(fresh, self.rule.scoring, ROUGH, 0)
             logs = self.rule.log_weights(self.rule.log_prior(fresh), scores)
             known.update(zip(new, logs.tolist(), strict=True))
+            memory.unweighed.update(compress(new, (scores.trouble > 0) & np.isinf(logs)))
         return np.array([known[name] for name in names], dtype=float)

@@ -78,12 +78,12 @@ class Estimates(NamedTuple):
     ----------
     places : ndarray
         Where the models are among those asked for.
-    index : ndarray
+    columns : ndarray
         Their columns of `Columns.to_user`.
     """
 
     places: Array
-    index: Array
+    columns: Array
     mean: Array
     cov: Array
     scale: Array

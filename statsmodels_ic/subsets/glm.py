@@ -12,9 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev
 
-from ..adapters.core.scale_families import NumericalScaleFamily, ScaleFamily
 from ..adapters.core.single_index import SingleIndexLikelihood
 from ..adapters.glm import GLMAdapter
 from ..bayes import laplace
@@ -27,18 +25,19 @@ from . import stacks
 from .columns import Coding, Columns
 from .engine import Engine, Estimates, Limits, NoEstimatesError, Scores, Trouble
 from .glm_evidence import BatchEvidence
-from .newton import Peaks, Start, climb
+from .newton import SETTLED, Peaks, Start, climb, fit_null
 from .passes import Passes
+from .profile import Profile
 from .vocabulary import Vocabulary
 
-SETTLED = 1e-10
-"""The gain in llf at which Newton's method stops."""
 FEW_TERMS = 5
 """Up to this many free terms, fitting the full model first does not pay."""
+MOST_SAMPLED = 256
+"""How many models' posterior moments one call may find by sampling."""
 
 
 class Reference(NamedTuple):
-    """The full model's quadratic approximation: its top, Hessian, and Hessian times estimate."""
+    """The full model's maximum, and its bordered Hessian and Hessian times estimate."""
 
     value: float
     curvature: Array
@@ -61,13 +60,14 @@ class GLMEngine(Engine):
         self.limits = Limits(
             chosen=min(1 << 20, (1 << 32) // rows),
             allowed=1 << 22,
-            block=int(np.clip((1 << 22) // rows, 64, 4096)),
+            block=int(np.clip((1 << 25) // rows, 64, 4096)),
             chains=64,
             steps=1500,
         )
+        self.profile = Profile(self.family, self.known_scale)
         self.hides_constant = columns.hides_constant
         with np.errstate(all="ignore"):
-            self.null, self.null_value = self._fit_null()
+            self.null, self.null_value = fit_null(self.passes, self.intercepts)
             self.reference = self._fit_full() if len(vocabulary.free) > FEW_TERMS else None
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
@@ -77,8 +77,8 @@ class GLMEngine(Engine):
                 for row, slopes in enumerate(held):
                     scores.put([row], self._single(slopes, scoring))
             else:
-                for part in stacks.chunks(len(held), (held.sum(axis=1).max(initial=0) + 1) ** 2):
-                    self._fill(scores.take(part), held[part], scoring, tier == 0)
+                for part in stacks.by_similar_width(held.sum(axis=1)):
+                    scores.put(part, self._batch(held[part], scoring, tier == 0))
         unreduced = held.sum(axis=1) + self.intercepts + (self.known_scale is None)
         scores.flag((scores.k < unreduced) & self.columns.may_be_collinear, Trouble.COLLINEAR)
         return scores
@@ -91,38 +91,47 @@ class GLMEngine(Engine):
         collinear = (held[:, self.intercepts :] != slopes).any()
         if collinear or doubtful.any() or not (known and self.columns.is_sliced):
             raise NoEstimatesError
-        for places, index in stacks.by_width(held, self.passes.width):
-            with np.errstate(all="ignore"):
-                peaks = self._climb(index.T)
-                mean, hard = peaks.point + peaks.step, self._separated(index.T, peaks)
-                hard |= np.isinf(peaks.gain)
-                if bayesian:
-                    mean[:, hard] = self._padded(self.null)[index.T[:, hard]]
-                    mean, cov, trusted = self._evidence.moments(_prior(scoring), index, mean.T)
-                    for row in np.flatnonzero(hard | ~trusted):
-                        mean[row], cov[row] = self._single_moments(slopes[places[row]], scoring)
-                elif hard.any():
-                    raise NoEstimatesError
-                else:
-                    curvature = self.passes.expand(index.T, mean).curvature
-                    mean, cov = mean.T, np.linalg.inv(curvature.transpose(2, 0, 1))
-            yield Estimates(places, index, mean, cov, np.ones(len(places)))
+        with np.errstate(all="ignore"):
+            widths = stacks.by_width(held, self.passes.width)
+            runs = [self._estimate(places, index, scoring) for places, index in widths]
+            if sum(hard.sum() for _, hard in runs) > bayesian * MOST_SAMPLED:
+                raise NoEstimatesError
+            for run, hard in runs:
+                for row in np.flatnonzero(hard):
+                    own = slopes[run.places[row]]
+                    run.mean[row], run.cov[row] = self._single_moments(own, scoring)
+        return (run for run, _ in runs)
 
-    def _fill(self, scores: Scores, slopes: Array, scoring: Scoring, rough: bool) -> None:
+    def _estimate(self, places: Array, index: Array, scoring: Scoring) -> tuple[Estimates, Array]:
+        """The estimates of equally wide models, and which of them cannot be used."""
+        peaks = self._climb(index.T)
+        mean = peaks.point + peaks.step
+        hard = self._separated(index.T, peaks) | np.isinf(peaks.gain)
+        mean[:, hard] = self.null[index.T[:, hard]]
+        if scoring.is_bayesian:
+            mean, cov, trusted = self._evidence.moments(_prior(scoring), index, mean.T)
+            hard |= ~trusted
+        else:
+            curvature = self.passes.expand(index.T, mean).curvature
+            mean, cov = mean.T, np.linalg.inv(curvature.transpose(2, 0, 1))
+        return Estimates(places, index, mean, cov, np.ones(len(places))), hard
+
+    def _batch(self, slopes: Array, scoring: Scoring, rough: bool) -> Scores:
+        scores = Scores.blank(len(slopes))
         held, hard = self._independent(slopes)
         rank, index = held.sum(axis=1), stacks.padded_index(held)
         rough = rough and self.reference is not None
         peaks = self._climb(index, rough)
-        kernel, scale = peaks.value + peaks.gain, self._scale(peaks.value)
+        kernel, scale = peaks.value + peaks.gain, self.profile.rough_scale(peaks.value)
         hard |= ~np.isfinite(kernel) | (scale <= self._exact_scale)
         separated = np.zeros_like(hard) if rough else self._separated(index, peaks)
         scores.flag(separated, Trouble.SEPARATED)
-        scores.llf[~hard] = self._llf(kernel[~hard])
+        scores.llf[~hard] = self.profile.llf(kernel[~hard])
         scores.k[:] = rank + (self.known_scale is None)
         scores.error[:] = (4 * peaks.gain / scale + 1e-9) if rough else 0.0
         if scoring.is_bayesian:
             point = peaks.point + peaks.step
-            point[:, separated] = self._padded(self.null)[index[:, separated]]
+            point[:, separated] = self.null[index[:, separated]]
             hard |= self.hides_constant or (self.family.has_scale and self.known_scale is not None)
             if len(easy := np.flatnonzero(~hard)):
                 part = scores.take(easy)
@@ -130,6 +139,7 @@ class GLMEngine(Engine):
                 scores.put(easy, part)
             hard |= np.isnan(scores.log_evidence + scores.error)
         scores.error[hard] = np.inf
+        return scores
 
     def _add_evidence(
         self,
@@ -145,13 +155,15 @@ class GLMEngine(Engine):
         if rough or self.family.has_scale:
             index = stacks.padded_index(held)
             gap, error = evidence.guess(prior, index, point[: len(index)], kernel / self.null_value)
-            null_llf = self._llf(np.array([self.null_value])) if self.family.has_scale else None
+            null_llf = (
+                self.profile.llf(np.array([self.null_value])) if self.family.has_scale else None
+            )
             scores.log_evidence[:] = gap + (scores.llf if null_llf is None else null_llf)
             scores.error[:] += error + 6 * separated
             return
         for places, index in stacks.by_width(held, self.passes.width):
             value, error = evidence.laplace(prior, index, point[: index.shape[1], places].T)
-            scores.log_evidence[places] = self._llf(value)
+            scores.log_evidence[places] = self.profile.llf(value)
             scores.error[places] = error + 5 * separated[places] + 0.5 * (not self._expands)
 
     def _single(self, slopes: Array, scoring: Scoring) -> Scores:
@@ -181,19 +193,22 @@ class GLMEngine(Engine):
         index = stacks.padded_index(self._independent(slopes[None])[0])
         peaks = self._climb(index)
         lost = self._separated(index, peaks)[0] or not np.isfinite(peaks.value[0])
-        start = self.null if lost else self.passes.dense(index, peaks.point)[0, :-1]
+        start = self.null if lost else self.passes.dense(index, peaks.point)[0]
         return SingleIndexLikelihood(
             self.family,
             columns.design[:, own],
             self.passes.offset,
             [columns.names[column] for column in own],
-            (columns.to_user @ start)[own],
+            (columns.to_user @ start[:-1])[own],
             known_scale=self.known_scale,
         )
 
     def _single_moments(self, slopes: Array, scoring: Scoring) -> tuple[Array, Array]:
         own = self.columns.user_columns(slopes[None])[0]
-        mean, cov = _integrate(self._likelihood(slopes), scoring).moments()
+        try:
+            mean, cov = _integrate(self._likelihood(slopes), scoring).moments()
+        except DegenerateFitError as error:
+            raise NoEstimatesError from error
         held = np.append([True] * self.intercepts, slopes).astype(bool)
         inverse = np.linalg.inv(self.columns.to_user[np.ix_(own, held)])
         return inverse @ mean, inverse @ cov @ inverse.T
@@ -206,22 +221,24 @@ class GLMEngine(Engine):
             lengths = stacks.orthogonal_lengths(columns.root, index, columns.tolerance)
             kept = lengths > columns.tolerance
             slopes = self.passes.dense(index, kept)[:, : slopes.shape[1]] > 0
-            doubtful = (kept & (lengths < 1e-5)).any(axis=0)
+            doubtful |= (kept & (lengths < 1e-5)).any(axis=0)
         return np.hstack([np.ones((len(slopes), self.intercepts), dtype=bool), slopes]), doubtful
 
     def _climb(self, index: Array, rough: bool = False) -> Peaks:
-        null = guess = self._padded(self.null)[index]
+        null = guess = self.null[index]
         if (reference := self.reference) is not None:
             factor = stacks.submatrices(reference.curvature, index)
             stacks.cholesky(factor)
-            guess = stacks.solve(factor, self._padded(reference.pull)[index])
+            guess = stacks.solve(factor, reference.pull[index])
         start = Start(null, self.null_value, guess)
         if reference is None or not rough:
-            return climb(self.passes, index, start, lambda value: SETTLED * self._scale(value))
+            return climb(
+                self.passes, index, start, lambda value: SETTLED * self.profile.rough_scale(value)
+            )
 
         def tolerance(value: Array) -> Array:
             """A model far below the full one can have little weight, and needs less care."""
-            scale = self._scale(value)
+            scale = self.profile.rough_scale(value)
             gap = np.abs(reference.value - value) / scale
             return scale * np.minimum(2e-6 * np.exp(gap / 2), 2e-6 + 0.02 * gap)
 
@@ -236,20 +253,6 @@ class GLMEngine(Engine):
         moved += len(self.passes.offset) * np.sum(peaks.step[: self.intercepts] ** 2, axis=0)
         return np.isfinite(peaks.gain) & (moved > 1e-4 * self._unit**2)
 
-    def _fit_null(self) -> tuple[Array, float]:
-        family, passes, null = self.family, self.passes, np.zeros(self.passes.width)
-        if self.intercepts:
-            mean = family.weights @ family.response / family.weights.sum()
-            constant = np.ptp(family.response) == 0 and family.on_boundary()[0]
-            null[0] = family.link(np.array([0.5 if constant else mean]))[0] - passes.offset.mean()
-        index, point = np.zeros((self.intercepts, 1), dtype=int), null[: self.intercepts, None]
-        value = float(np.nan_to_num(passes.expand(index, point, False).value[0], nan=-np.inf))
-        if self.intercepts and np.ptp(passes.offset) > 0 and not constant:
-            start = Start(point, value, point)
-            peaks = climb(passes, index, start, lambda value: SETTLED * self._scale(value))
-            null[0], value = peaks.point[0, 0] + peaks.step[0, 0], float(peaks.value[0])
-        return null, value
-
     def _fit_full(self) -> Reference | None:
         """None unless the full model has a finite maximum; then no sub-model is separated."""
         self.reference, width = None, self.passes.width
@@ -257,18 +260,13 @@ class GLMEngine(Engine):
             return None
         held, doubtful = self._independent(np.ones((1, width - self.intercepts), dtype=bool))
         peaks = self._climb(index := stacks.padded_index(held))
-        exact = self._scale(peaks.value)[0] <= self._exact_scale
+        exact = self.profile.rough_scale(peaks.value)[0] <= self._exact_scale
         if doubtful[0] or exact or np.isinf(peaks.gain[0]) or self._separated(index, peaks)[0]:
             return None
         estimate = self.passes.dense(index, peaks.point)[0, :-1]
         curvature = self.passes.expand(np.arange(width)[:, None], estimate[:, None]).curvature
-        return Reference(float(peaks.value[0]), curvature[..., 0], curvature[..., 0] @ estimate)
-
-    def _scale(self, kernel: Array) -> Array:
-        """The scale, or for an estimated one its rough value."""
-        if self.known_scale is None:
-            return -2 * kernel / self.family.size
-        return np.full(len(kernel), self.known_scale)
+        parts = curvature[..., 0], curvature[..., 0] @ estimate
+        return Reference(float(peaks.value[0]), *map(stacks.bordered, parts))
 
     @cached_property
     def _exact_scale(self) -> float:
@@ -279,35 +277,18 @@ class GLMEngine(Engine):
         """A large move of a predictor."""
         return 1.0 if self.family.unbounded else abs(self.null[0]) or 1.0
 
-    def _llf(self, kernel: Array) -> Array:
-        if self.known_scale is not None:
-            return kernel / self.known_scale + self._constant
-        if isinstance(self.family, NumericalScaleFamily) and len(kernel) > 32:
-            logs = np.log(-kernel)  # each scale takes a search, but llf is smooth in these
-            domain = logs.min() - 0.01, logs.max() + 0.01
-            degree = min(7 + 3 * int(domain[1] - domain[0] + 0.5), 31)
-            return Chebyshev.interpolate(lambda at: self._llf(-np.exp(at)), degree, domain)(logs)
-        assert isinstance(self.family, ScaleFamily)
-        scale = np.array([self.family.best_scale(value) for value in kernel])
-        parts = [self.family.constant(scale[i : i + 3]) for i in range(0, len(scale), 3)]
-        return kernel / scale + np.concatenate([[], *parts])
-
-    @cached_property
-    def _constant(self) -> float:
-        return float(self.family.constant(np.array([self.known_scale]))[0])
-
     @cached_property
     def _evidence(self) -> BatchEvidence:
-        return BatchEvidence(self.passes, self.null, self.intercepts)
+        passes, null = self.passes, self.null
+        if (family := self.family.null_family()) is not self.family:
+            null = fit_null(Passes(family, passes.columns, passes.offset), self.intercepts)[0]
+        information = family.information(null[:-1] @ passes.columns + passes.offset)
+        return BatchEvidence(passes, information, self.intercepts)
 
     @property
     def _expands(self) -> bool:
         """Whether the attributes use the next term of the expansion for this family."""
         return self.family.unbounded and not (self.family.has_scale or self.hides_constant)
-
-    @staticmethod
-    def _padded(values: Array) -> Array:
-        return np.append(values, 0.0)
 
 
 def _prior(scoring: Scoring) -> GPrior:

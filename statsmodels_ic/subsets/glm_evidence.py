@@ -40,12 +40,11 @@ class _Modes(NamedTuple):
 
 
 class BatchEvidence:
-    """Holds the information at the null, of which each model's J is a part."""
+    """Each model's J is a part of the information at the null, where the rows have `weights`."""
 
-    def __init__(self, passes: Passes, null: Array, intercepts: int) -> None:
+    def __init__(self, passes: Passes, weights: Array, intercepts: int) -> None:
         self.passes, self.first, self.size = passes, intercepts, passes.family.size
-        weights = passes.family.information(null @ passes.columns + passes.offset)
-        self.information = passes.columns * weights @ passes.columns.T
+        self.information = stacks.bordered(passes.columns * weights @ passes.columns.T)
         self.flat = float(self.information[0, 0]) if intercepts else 1.0
         cross = self.information[:intercepts]
         self.projected = self.information - cross.T @ cross / self.flat
@@ -59,7 +58,10 @@ class BatchEvidence:
         `ratio`. Here alone the models run along the last axis. Also returns the error.
         """
         slopes = (index < self.passes.width).sum(axis=0) - self.first
-        curvature, null = self.passes.expand(index, point).curvature, self._own(index)
+        curvature, null = (
+            self.passes.expand(index, point).curvature,
+            stacks.submatrices(self.information, index),
+        )
         logs = []
         for stack in (curvature, null):
             stacks.cholesky(stack)
@@ -72,7 +74,7 @@ class BatchEvidence:
             shrinkage = Shrinkage(prior, self.size, bool(self.first))
             factor = shrinkage.log_factor(slopes, np.clip(np.nan_to_num(ratio), 1e-30, 1.0))
             return gap + factor - (volume + np.log(self.size)) / 2, 1 + 3 * error + abs(volume) / 4
-        dense = self.passes.dense(index, point)[:, :-1]
+        dense = self.passes.dense(index, point)
         distance = np.sum(dense @ self.projected * dense, axis=1)
         for count in np.unique(slopes[slopes > 0]):
             rows = np.flatnonzero((slopes == count) & np.isfinite(volume + distance))
@@ -83,14 +85,18 @@ class BatchEvidence:
                     np.exp(volume[part] / count),
                 )
                 spectrum = Spectrum(*(values[:, None].repeat(count, axis=1) for values in parts))
-                gap[part] += sum_exp(spectrum.nodes(prior, self.size)[1])[0]
-        return gap, error + 0 * volume + abs(volume) / 10
+                log_g, integrand = spectrum.nodes(prior, self.size)
+                gap[part] += sum_exp(integrand)[0]
+                # Where the prior pulls hard, the mode is far from the estimate.
+                pull = distance[part] / np.exp(best_log_g(log_g, integrand))
+                error[part] += np.maximum(pull - 2 * count, 0) / 4
+        return gap, np.where(np.isfinite(distance), error, np.inf) + abs(volume) / 10
 
     def laplace(self, prior: GPrior, index: Array, start: Array) -> tuple[Array, Array]:
         """The log evidence less the likelihood's constant, and its error (0 if it is final)."""
         modes = self._modes(prior, index, start, False)
         if len(self.passes.offset) > MANY_ROWS:
-            value, error = 0.0, 2 * (index.shape[1] + 1) ** 2 / self.events + 1e-3
+            value, error = np.zeros(()), 2 * (index.shape[1] + 1) ** 2 / self.events + 1e-3
         else:
             value, size, _ = self._next_term(index, modes)
             error = np.where(size <= 0.999 * TRUSTED, 0.0, 0.1 + np.minimum(size, 6) / 2)
@@ -104,20 +110,17 @@ class BatchEvidence:
         mean = modes.mean + (modes.root @ shift[..., None])[..., 0]
         return mean, modes.cov, (size <= TRUSTED) & (modes.gain < SETTLED)
 
-    def _own(self, index: Array) -> Array:
-        return stacks.submatrices(self.information, index)
-
     def _modes(self, prior: GPrior, index: Array, start: Array, spread: bool) -> _Modes:
         slopes = index[:, self.first :]
         values, vectors = np.linalg.eigh(self.projected[slopes[:, :, None], slopes[:, None, :]])
         lengths = np.sqrt(np.maximum(values, 1e-300))[:, None, :]
-        frames = vectors * lengths, vectors / lengths
-        modes = self._expand(prior, index, start.copy(), *frames, spread)
+        root, inverse = vectors * lengths, vectors / lengths
+        modes = self._expand(prior, index, start.copy(), root, inverse, spread)
         for _ in range(30):
             if not len(active := np.flatnonzero(modes.gain >= SETTLED)):
                 break
             point = modes.point[active] + modes.step[active]
-            found = self._expand(prior, index[active], point, *(f[active] for f in frames), spread)
+            found = self._expand(prior, index[active], point, root[active], inverse[active], spread)
             for field, new in zip(modes, found, strict=True):
                 field[active] = new
         return modes

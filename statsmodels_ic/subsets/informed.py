@@ -12,6 +12,7 @@ import numpy as np
 
 from ..numerics import Array
 from .chains import Trace, burn_in, pick, recorded_steps, scattered
+from .columns import triangle
 from .engine import Engine, Rule
 from .linear import LinearEngine
 from .space import Space, pack
@@ -27,6 +28,7 @@ def suits(engine: Engine, space: Space) -> bool:
         isinstance(engine, LinearEngine)
         and not (space.is_tied or engine.hides_constant)
         and space.largest == space.width == np.sum(engine.columns.owner >= 0) <= MOST_TERMS
+        and engine.n > engine.width + 4
         and engine.columns.least**2 * engine.least_unexplained > 1e-13 * engine.n
     )
 
@@ -39,7 +41,7 @@ class Informed:
     ) -> None:
         self.engine, self.space, self.chains, self.steps = engine, space, chains, steps
         self.kept = kept = engine.width - space.width
-        rest = np.linalg.qr(engine.root[:, : engine.width + 1], mode="r")[kept:, kept:]
+        rest = triangle(engine.root[:, : engine.width + 1].copy())[kept:, kept:]
         self.gram = rest.T @ rest
         slopes = kept + np.arange(space.width + 1)
         self.shrinkage, self.slope = None, -engine.n / 2 / (rule.c_hat or 1.0)
@@ -86,7 +88,7 @@ class Informed:
             diagonal[rows, terms] += correction
             last -= column * share[:, -1:]
             models[rows, terms] ^= True
-        return Trace(np.stack(states, 1), np.stack(densities, 1), inclusion / total[:, None])
+        return Trace(np.stack(states, 1), np.stack(densities, 1), inclusion / total[:, None], [])
 
     def _neighbours(self, models: Array, diagonal: Array, last: Array) -> tuple[Array, Array]:
         """Each chain's log weight, and its neighbours' weights over its own."""

@@ -37,10 +37,7 @@ class Problem:
 
     def __init__(self, adapter: Adapter, keep: Any, exclude: Any, max_terms: int | None) -> None:
         self.fit, self.adapter, self.design = adapter.fit, adapter, adapter.design()
-        response = getattr(adapter.model, "endog_names", None)
-        self.vocabulary = Vocabulary(
-            self.design, response if isinstance(response, str) else "y", keep
-        )
+        self.vocabulary = Vocabulary(self.design, adapter.model, keep)
         # statsmodels cannot fit a regression with no columns.
         self.space = self.vocabulary.space(exclude, max_terms, not self._is_fast)
 

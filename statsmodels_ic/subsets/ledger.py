@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 from scipy.special import softmax
@@ -46,16 +46,16 @@ class Ledger(Survey):
     def of_all(cls, job: Job) -> Ledger:
         """Enumerate the space."""
         ledger = cls(job, np.concatenate(list(job.space.listing())))
-        ledger.settle(0.0)
+        ledger.settle(0.0, BUDGET * min(1.0, ledger.count / 4096) ** 2)
         return ledger
 
     @property
     def log_weights(self) -> Array:
         return self.job.rule.log_weights(self.log_prior, self.scores)
 
-    def settle(self, log_factors: Array | float) -> None:
+    def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
-        budget, most = BUDGET * min(1.0, self.count / 4096) ** 2, 256
+        most = 256
         while True:
             logs = self.log_weights + log_factors
             self._require_evidence()
@@ -104,7 +104,7 @@ class Ledger(Survey):
         shares, job = softmax(np.log(self.shares[rows])), self.job
         tasks = [(self.packed[rows[run]], shares[run]) for run in self._runs(len(rows), 0)]
         work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
-        return Moments(*map(sum, zip(*job.run(work, tasks), strict=True)))
+        return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
 
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
         """Take these models up a tier, and further if that gives no bound on the error."""

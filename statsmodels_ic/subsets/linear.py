@@ -43,8 +43,9 @@ class LinearEngine(Engine):
         lengths = np.linalg.norm(columns.targets, axis=0) + 1e-150
         self.tss = float(lengths[0] ** 2)
         self.root = np.hstack([columns.root, columns.targets / lengths])
-        self.gram = self.root.T @ self.root
+        self.gram = stacks.bordered(self.root.T @ self.root)
         self.floor = self._rounding(float(np.linalg.norm(data.response))) ** 2
+        self._tables: dict[GPrior, tuple[int, Shrinkage]] = {}
         self._data = data._replace(design=data.constant[:, None])
         columns.design = np.empty((0, 0))  # workers need only the factor
 
@@ -80,6 +81,9 @@ class LinearEngine(Engine):
         if not scoring.is_bayesian or not len(rows):
             return scores
         shrinkage = self.shrinkage(scoring)
+        if tier == 0:  # splines are near enough for all but the table
+            shrinkage = self._tabulated(shrinkage, 1 << int(slopes.max()).bit_length())
+            scores.error[rows] = 1e-12
         scores.log_evidence[rows] = self.null_evidence + shrinkage.log_factor(slopes, unexplained)
         if self.hides_constant:  # a model that spans the constant has the intercept's null
             spans = self._residuals(held[rows], self.width + 1)[0] < 1e-18
@@ -97,7 +101,7 @@ class LinearEngine(Engine):
         for places, index in stacks.by_width(self.columns.held(models), len(self.root)):
             count, width = index.shape
             wanted = np.column_stack([index, np.full(count, self.width)])
-            upper = np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r")
+            upper = np.asarray(np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r"))
             lengths = np.abs(upper.diagonal(axis1=1, axis2=2))
             if width >= len(self.root) or (lengths[:, :width] <= self.columns.tolerance).any():
                 raise NoEstimatesError
@@ -137,12 +141,19 @@ class LinearEngine(Engine):
         rest = self.root[self.width :, self.width]
         return max(float(rest @ rest), self.floor)
 
+    def _tabulated(self, exact: Shrinkage, most_slopes: int) -> Shrinkage:
+        most, table = self._tables.get(exact.prior, (-1, exact))
+        if most < most_slopes:
+            table = exact.tabulated(min(most_slopes, int(self.n) - 1), self.least_unexplained)
+            self._tables[exact.prior] = most_slopes, table
+        return table
+
     def _residuals(self, held: Array, target: int) -> tuple[Array, Array]:
         """What each model leaves of a column of `root`, and the model's rank."""
         left, rank = np.empty(len(held)), held.sum(axis=1)
-        for part in stacks.chunks(len(held), (rank.max(initial=0) + 1) ** 2):
+        for part in stacks.by_similar_width(rank):
             index = stacks.padded_index(held[part])
-            index[index == self.width] = len(self.gram)
+            index[index == self.width] = len(self.gram) - 1
             index = np.vstack([index, np.full(index.shape[1], target)])
             stack = stacks.submatrices(self.gram, index)
             with np.errstate(all="ignore"):
@@ -153,8 +164,8 @@ class LinearEngine(Engine):
             if not sound.all():
                 tolerance = self.columns.tolerance
                 lengths = stacks.orthogonal_lengths(self.root, index[:, ~sound], tolerance)
-                left[part][~sound] = lengths[-1] ** 2
-                rank[part][~sound] = (lengths[:-1] > tolerance).sum(axis=0)
+                left[part[~sound]] = lengths[-1] ** 2
+                rank[part[~sound]] = (lengths[:-1] > tolerance).sum(axis=0)
         return left, rank
 
     def _rounding(self, size: float) -> float:

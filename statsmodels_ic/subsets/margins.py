@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -29,10 +30,11 @@ def needs_matrix(terms: Sequence[Term]) -> Array:
 @lru_cache(maxsize=4096)
 def _monomial(code: str) -> Counter[str]:
     """The variables that a factor multiplies, with their powers."""
+    python = re.sub(r"`([^`]*)`", lambda quoted: f"Q({quoted[1]!r})", code)
     try:
-        return _powers(ast.parse(code, mode="eval").body) or Counter([code])
+        return _powers(ast.parse(python, mode="eval").body) or Counter([code])
     except (SyntaxError, ValueError):
-        return Counter([code.strip("`")])
+        return Counter([code])
 
 
 def _powers(node: ast.expr) -> Counter[str]:
@@ -41,6 +43,8 @@ def _powers(node: ast.expr) -> Counter[str]:
             return Counter()
         case ast.BinOp(left, ast.Pow(), ast.Constant(value=power)) if _is_whole(power):
             return _raised(left, power)
+        case ast.Set([inner]):  # formulaic's braces
+            return _powers(inner)
         case ast.BinOp(left, ast.Mult(), right):
             return _powers(left) + _powers(right)
         case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div(), right) if _is_number(right):

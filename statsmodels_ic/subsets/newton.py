@@ -12,6 +12,8 @@ from . import stacks
 from .passes import Passes
 
 MOST_STEPS = 60
+SETTLED = 1e-10
+"""The gain in llf at which a climb has reached the maximum."""
 
 
 class Peaks(NamedTuple):
@@ -43,7 +45,7 @@ def climb(
     passes: Passes,
     index: Array,
     start: Start,
-    tolerance: Callable[[Array], Array],
+    tolerance: Callable[[Array], Array | float],
     fixed: Array | None = None,
     fixed_steps: int = 0,
 ) -> Peaks:
@@ -78,3 +80,19 @@ def climb(
         if not len(active := active[~done]):
             break
     return Peaks(point, value, step, gain)
+
+
+def fit_null(passes: Passes, intercepts: int) -> tuple[Array, float]:
+    """The bordered coefficients with all slopes at zero, and the kernel there."""
+    family, null = passes.family, np.zeros(passes.width + 1)
+    never_varies = np.ptp(family.response) == 0 and family.on_boundary()[0]
+    if intercepts:
+        mean = 0.5 if never_varies else family.weights @ family.response / family.weights.sum()
+        null[0] = family.link(np.array([mean]))[0] - passes.offset.mean()
+    index, point = np.zeros((intercepts, 1), dtype=int), null[:intercepts, None]
+    value = float(np.fmax(passes.expand(index, point, False).value[0], -np.inf))
+    if intercepts and np.ptp(passes.offset) > 0 and not never_varies:
+        unit = abs(value) / family.size if family.has_scale else 1.0
+        peaks = climb(passes, index, Start(point, value, point), lambda _: SETTLED * unit)
+        null[0], value = peaks.point[0, 0] + peaks.step[0, 0], float(peaks.value[0])
+    return null, value

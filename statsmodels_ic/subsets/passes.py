@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -72,9 +73,16 @@ class Passes:
 
     def __init__(self, family: Family, columns: Array, offset: Array) -> None:
         self.family, self.columns, self.offset, self.width = family, columns, offset, len(columns)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "parts"}
+
+    @cached_property
+    def parts(self) -> list[Rows]:
+        family, offset = self.family, self.offset
         kind = CanonicalRows if isinstance(family, LogitBinomial | LogPoisson) else Rows
         runs = [slice(start, start + PART_ROWS) for start in range(0, len(offset), PART_ROWS)]
-        self.parts = [kind(family.part(rows), columns[:, rows], offset[rows]) for rows in runs]
+        return [kind(family.part(rows), self.columns[:, rows], offset[rows]) for rows in runs]
 
     def dense(self, index: Array, point: Array) -> Array:
         """Coefficients for all the columns, one row for each model."""
@@ -89,10 +97,10 @@ class Passes:
         value, gradient = np.zeros(count), np.zeros_like(coefficients)
         # One product with the columns' pairwise products gives every model's Hessian.
         paired = curved and count >= 24 and self.width <= min(4 * size, 64)
-        first, second = np.triu_indices(self.width) if paired else (None, None)
+        first, second = _pairs(self.width * paired)
         sums = np.zeros((count, len(first) + 1) if paired else (count * curved, size, size))
         for part in self.parts:
-            pairs = (part.columns[first] * part.columns[second]).T if paired else None
+            pairs = (part.columns[first] * part.columns[second]).T
             rows = part.columns.shape[1]
             for tile in blocks(count, rows * size if curved and not paired else rows * 2):
                 kernel, score, observed = part.expand(coefficients[tile], curved)
@@ -113,3 +121,8 @@ class Passes:
         if curved:
             stacks.fill_diagonal(curvature, index == self.width)
         return Expansions(value, gradient[np.arange(count), index], curvature)
+
+
+@cache
+def _pairs(width: int) -> tuple[Array, ...]:
+    return np.triu_indices(width)

@@ -61,7 +61,7 @@ def survey(job: Job) -> Survey:
         and job.rule.by_model is None
         and not (job.rule.scoring.is_bayesian and engine.hides_constant)
     )
-    chosen, allowed = (TREE_CHOSEN, TREE_ALLOWED) if walks else engine.limits[:2]
+    chosen, allowed = _tree_limits(job) if walks else engine.limits[:2]
     if how == "enumerate" and (count is None or count > allowed):
         amount = "too many models to count" if count is None else f"{_digits(count)} models"
         raise ICError(
@@ -71,6 +71,14 @@ def survey(job: Job) -> Survey:
     if count != 1 and (how == "sample" or (how == "auto" and (count or np.inf) > chosen)):
         return sample(job)
     return WalkedSurvey(job) if walks else Ledger.of_all(job)
+
+
+def _tree_limits(job: Job) -> tuple[int, int]:
+    """A model costs more where terms have several columns, or where few of them fit in."""
+    space, columns = job.space, int(np.sum(job.engine.columns.owner >= 0))
+    cost = max(1, round(columns / max(space.width, 1))) ** 2
+    cost *= 16 if 2 * space.largest < space.width else 1
+    return TREE_CHOSEN // min(cost, 64), TREE_ALLOWED
 
 
 def _digits(count: int) -> str:

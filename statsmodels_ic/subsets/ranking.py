@@ -30,7 +30,7 @@ MOST_LISTED = 1 << 20
 class Listed(NamedTuple):
     """The table's models, best first, with the logs of their shares."""
 
-    index: pd.Index
+    names: pd.Index
     models: Array
     scores: Scores
     log_shares: Array
@@ -59,7 +59,7 @@ class SearchRanking(Ranking):
         self._problem, self._words = problem, problem.vocabulary
 
     def weights(self) -> pd.Series:
-        return pd.Series(np.exp(self._listed.log_shares), index=self._listed.index)
+        return pd.Series(np.exp(self._listed.log_shares), index=self._listed.names)
 
     def log_weights(self, names: Sequence[str]) -> Array:
         models, rule = self._parse(names), self._job.rule
@@ -128,7 +128,7 @@ class SearchRanking(Ranking):
 
     def membership(self) -> pd.DataFrame:
         held = self._words.held(self._listed.models)
-        return pd.DataFrame(held, index=self._listed.index, columns=self._terms)
+        return pd.DataFrame(held, index=self._listed.names, columns=self._terms)
 
     def sizes(self) -> pd.DataFrame:
         rule, space = self._job.rule, self._problem.space
@@ -171,7 +171,7 @@ class SearchRanking(Ranking):
         mean, scale = np.zeros((len(models), len(to_user))), np.ones(len(models))
         cov = np.zeros((len(models), len(to_user), len(to_user)))
         for run in runs:
-            own = to_user.T[run.index]
+            own = to_user.T[run.columns]
             mean[run.places], scale[run.places] = (run.mean[:, None] @ own)[:, 0], run.scale
             cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (self.c_hat or 1.0)
         held = engine.columns.user_columns(engine.columns.held(models))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from ..errors import DegenerateFitError, ICError
 from ..numerics import Array
 from ..registry import adapter_for
 from ..selection.scoring import Scoring
+from .columns import find_coding
 from .engine import Engine, Limits, Scores, Trouble
 from .vocabulary import Vocabulary
 
 
-def fit_model(adapter: Adapter, vocabulary: Vocabulary, model: Array) -> Any:
+def fit_model(
+    adapter: Adapter, vocabulary: Vocabulary, model: Array, by_columns: bool = False
+) -> Any:
     """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
-    if vocabulary.has_formula:
+    if vocabulary.has_formula and not by_columns:
         return adapter.refit(formula=vocabulary.model_names(model[None])[0])
     return adapter.refit(columns=vocabulary.columns(model))
 
@@ -30,28 +34,43 @@ class RefitEngine(Engine):
 
     def __init__(self, fit: Any, vocabulary: Vocabulary, n: float) -> None:
         self.fit, self.vocabulary, self.n = fit, vocabulary, n
+        self.by_columns = not vocabulary.has_formula
         self._known: dict[tuple[bytes, Any], Scores] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_known": {}}
+        state = {name: vars(self)[name] for name in ("fit", "vocabulary", "n", "by_columns")}
+        return {**state, "_known": {}, **self._portable}
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        return adapter_for(self.fit)
+
+    @cached_property
+    def _portable(self) -> dict[str, Any]:
+        """The fit as arrays if they will do, since a worker may lack the formula's functions."""
+        adapter, design = self._adapter, self._adapter.design()
+        coding = None if self.by_columns else find_coding(adapter, design, self.vocabulary)
+        if coding is None or coding.extra.size:
+            return {}
+        return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
-        adapter, scores = adapter_for(self.fit), Scores.blank(len(models))
+        scores = Scores.blank(len(models))
         wanted = (scoring.parameter_prior, scoring.method, scoring.seed)
         for row, model in enumerate(models):
             plain = model.tobytes(), None
             key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
             if key not in self._known:
-                self._known[key] = self._score(adapter, model, scoring)
+                self._known[key] = self._score(model, scoring)
                 if not self._known[key].has(Trouble.NO_EVIDENCE).any():
                     self._known.setdefault(plain, self._known[key])
             scores.put([row], self._known[key])
         return scores
 
-    def _score(self, full: Adapter, model: Array, scoring: Scoring) -> Scores:
+    def _score(self, model: Array, scoring: Scoring) -> Scores:
         scores = Scores.blank(1)
         try:
-            adapter = adapter_for(fit_model(full, self.vocabulary, model))
+            adapter = adapter_for(fit_model(self._adapter, self.vocabulary, model, self.by_columns))
             facts = adapter.facts
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 
 from ..errors import ICWarning
+from ..selection.compare import caller
 from .engine import Scores, Trouble
 from .sampling import AGREEMENT
 from .summary import Survey
@@ -45,7 +46,7 @@ def space_notes(survey: Survey) -> tuple[str, ...]:
             if trouble in (Trouble.FAILED, Trouble.EXACT):
                 doubts.append(notes[-1])
     for doubt in doubts:
-        warnings.warn(doubt, ICWarning, stacklevel=4)
+        warnings.warn(doubt, ICWarning, stacklevel=caller()[1])
     return tuple(notes)
 
 

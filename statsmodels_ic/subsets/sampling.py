@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..errors import DegenerateFitError
@@ -11,7 +13,6 @@ from .chains import Metropolis, Trace, burn_in
 from .engine import Scores
 from .job import Job
 from .ledger import Ledger
-from .linear import LinearEngine
 from .refits import RefitEngine
 from .space import keys, pack
 
@@ -20,6 +21,8 @@ GROUPS = 2
 STRETCHES = (1, 6)
 AGREEMENT = 1.1
 """The largest R-hat at which chains count as agreeing."""
+BUDGET = 5e-3
+"""As for an enumeration, but beside a Monte Carlo error."""
 CLIMBS = 20
 
 
@@ -32,16 +35,16 @@ class SampledSurvey(Ledger):
         traces = _run_chains(job, stretch)
         states = np.concatenate([trace.states for trace in traces])
         drawn_from = np.concatenate([trace.log_density for trace in traces])
-        _, first, which = np.unique(
-            keys(states.reshape(drawn_from.size, -1)), return_index=True, return_inverse=True
-        )
-        super().__init__(job, states.reshape(drawn_from.size, -1)[first])
-        which = which.reshape(drawn_from.shape)
+        unweighed = b"".join(model for trace in traces for model in trace.unweighed)
+        met = np.append(states, np.frombuffer(unweighed, np.uint8)).reshape(-1, states.shape[2])
+        _, first, which = np.unique(keys(met), return_index=True, return_inverse=True)
+        super().__init__(job, met[first])
+        which = which[: drawn_from.size].reshape(drawn_from.shape)
         # A record counts as its final weight over the density from which it was drawn.
         log_factors = np.full(self.count, -np.inf)
         seen = np.isfinite(drawn_from)
         np.logaddexp.at(log_factors, which[seen], -drawn_from[seen])
-        self.settle(log_factors)
+        self.settle(log_factors, BUDGET)
         if self.log_total == -np.inf:
             raise DegenerateFitError(
                 "The chains found no model that can be weighed. Limit the size with max_terms=."
@@ -118,14 +121,14 @@ def sample(job: Job) -> SampledSurvey:
 def _run_chains(job: Job, stretch: int) -> list[Trace]:
     engine, space, draws = job.engine, job.space, job.effort.draws
     chains, steps = engine.limits.chains, engine.limits.steps
-    kind: type[Metropolis | informed.Informed] = Metropolis
-    if informed.suits(engine, space) and job.rule.by_model is None:
-        assert isinstance(engine, LinearEngine)
-        kind, chains = informed.Informed, chains // 2
+    is_informed = informed.suits(engine, space) and job.rule.by_model is None
+    kind: type[Any] = informed.Informed if is_informed else Metropolis
+    if is_informed or space.width > 150:  # each step then costs more, and the chains are longer
+        chains = max(chains // 2, 8)
     steps, groups = stretch * max(steps, 20 * space.width), GROUPS
     if draws is not None:  # more draws make the chains longer and, for the workers, more
         growth = draws / (chains * (steps - burn_in(steps)))
         groups *= max(1, int(np.sqrt(growth)))
         steps = max(8, int(steps * growth * GROUPS / groups))
-    group = kind(engine, space, job.rule, chains // GROUPS, steps)  # type: ignore[arg-type]
+    group = kind(engine, space, job.rule, chains // GROUPS, steps)
     return list(job.run(group, np.random.SeedSequence(job.rule.scoring.seed).spawn(groups)))

@@ -88,7 +88,9 @@ class _Tabulated(Shrinkage):
 
     def moments(self, slopes: Array, unexplained: Array) -> Array:
         where = self._locate(slopes, -np.log(unexplained))
-        moments = np.array([_read(table, *where) for table in self._moments])
+        moments = np.empty((4, len(slopes)))
+        for table, row in zip(self._moments, moments, strict=True):
+            _read(table, *where, row)
         moments[2:] *= unexplained
         return moments
 
@@ -119,8 +121,8 @@ class _Tabulated(Shrinkage):
         return interval, position
 
 
-def _read(table: Array, interval: Array, position: Array) -> Array:
-    values = table[0].take(interval, mode="clip")
+def _read(table: Array, interval: Array, position: Array, out: Array | None = None) -> Array:
+    values = table[0].take(interval, out=out, mode="clip")
     for coefficients in table[1:]:
         values *= position
         values += coefficients.take(interval, mode="clip")

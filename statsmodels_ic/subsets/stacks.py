@@ -20,12 +20,17 @@ def padded_index(held: Array) -> Array:
     return np.ascontiguousarray(index.T)
 
 
+def bordered(values: Array) -> Array:
+    """A vector or matrix with zeros for the place one past its last."""
+    result = np.zeros([size + 1 for size in values.shape])
+    result[(slice(-1),) * values.ndim] = values
+    return result
+
+
 def submatrices(matrix: Array, index: Array) -> Array:
-    """The stack of ``matrix[index, index]``, with the identity where `index` is filled up."""
+    """The stack of a `bordered` ``matrix[index, index]``, filled up with the identity."""
     size = len(matrix)
-    padded = np.zeros((size + 1, size + 1))
-    padded[:size, :size] = matrix
-    return fill_diagonal(padded.take(index[:, None] * (size + 1) + index), index == size)
+    return fill_diagonal(matrix.take(index[:, None] * size + index), index == size - 1)
 
 
 def fill_diagonal(stack: Array, where: Array) -> Array:
@@ -88,6 +93,15 @@ def chunks(count: int, cells: int) -> Iterator[slice]:
     """Cut `count` models of `cells` cells each into runs of about `CHUNK_CELLS` cells."""
     step = max(1, CHUNK_CELLS // max(cells, 1))
     return (slice(start, start + step) for start in range(0, count, step))
+
+
+def by_similar_width(widths: Array) -> Iterator[Array]:
+    """The places of runs of models that need little filling up to be equally wide."""
+    classes = np.log2(np.maximum(widths, 16) - 1).astype(int)
+    for power in np.unique(classes):
+        places = np.flatnonzero(classes == power)
+        for part in chunks(len(places), (widths[places].max() + 1) ** 2):
+            yield places[part]
 
 
 def by_width(held: Array, rows: int) -> Iterator[tuple[Array, Array]]:

@@ -67,12 +67,13 @@ class Tree:
         self.engine, self.space, self.stride = engine, space, space.largest + 1
         owner, self.dispersion = engine.columns.owner, rule.c_hat or 1.0
         widths = np.bincount(owner + 1, minlength=space.width + 1)
-        terms = np.lexsort((-widths[1:], space.needs.sum(axis=0))).tolist()
-        bound = (space.needs.any(axis=0) | space.clashes.any(axis=0)) | (self.stride <= space.width)
+        tied = (space.needs | space.needs.T | space.clashes).sum(axis=0) > 0
+        # Most nodes are near the leaves, so the cheap decisions come last.
+        terms = np.lexsort((-widths[1:], space.needs.sum(axis=0), ~tied)).tolist()
         self.levels = [Level(-1, int(widths[0]), 0, 0, False)] * bool(widths[0])
         for t in terms:
             brings, clashes = bit_mask(space.needs[t]) | 1 << t, bit_mask(space.clashes[t])
-            is_free = not bound[t] and brings == 1 << t
+            is_free = space.largest == space.width and not tied[t]
             self.levels.append(Level(t, int(widths[t + 1]), brings, clashes, is_free))
         place = np.argsort([-1, *terms])
         self.order = np.argsort(place[owner + 1], kind="stable")
@@ -211,7 +212,7 @@ class _Walk:
             logs[exact], unexplained[exact], slopes[exact] = -np.inf, 1.0, 0
             summary.troubles[Trouble.EXACT] += int(exact.sum())
         if engine.columns.tolerance and engine.columns.may_be_collinear:
-            summary.troubles[Trouble.COLLINEAR] += np.count_nonzero(nodes.code & COLLINEAR_BIT)
+            summary.troubles[Trouble.COLLINEAR] += int(np.count_nonzero(nodes.code & COLLINEAR_BIT))
         if tree.shrinkage:
             logs += tree.shrinkage.log_factor(slopes, unexplained)
         else:
@@ -228,12 +229,13 @@ class _Walk:
             summary.add("sizes", np.bincount(nodes.key % tree.stride, weights, tree.stride))
         if self.wanted != "moments":
             return [weights]
-        if tree.shrinkage:
-            heavy = np.flatnonzero(weights > self.floor)
-            moments = np.zeros((4, len(weights)))
-            moments[:, heavy] = tree.shrinkage.moments(slopes[heavy], unexplained[heavy])
-        else:
+        if not tree.shrinkage:
             moments = engine.multipliers(None, slopes, unexplained * tree.dispersion)
+        elif 2 * np.count_nonzero(heavy := weights > self.floor) > len(heavy):
+            moments = tree.shrinkage.moments(slopes, unexplained)
+        else:
+            moments, rows = np.zeros((4, len(weights))), np.flatnonzero(heavy)
+            moments[:, rows] = tree.shrinkage.moments(slopes[rows], unexplained[rows])
         moments *= weights
         summary.add("scale", moments[3].sum())
         return [weights, moments[2], moments[None, 0], moments[None, None, 1]]

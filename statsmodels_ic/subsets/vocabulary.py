@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
@@ -13,13 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from ..adapters.core.formula import Design, Term, canonical
+from ..adapters.core.formula import Design, Term, formula_engine
+from ..adapters.core.syntax import canonical, parse, split_sides
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
 from .margins import needs_matrix
 from .space import Space
-
-_TOKENS = re.compile(r"""  "[^"]*" | '[^']*' | `[^`]*` | . """, re.VERBOSE | re.DOTALL)
 
 
 class Vocabulary:
@@ -36,22 +36,24 @@ class Vocabulary:
         Which of `terms` are in every model. The others are `free`.
     """
 
-    def __init__(self, design: Design, response: str, keep: Any) -> None:
-        self.has_formula = design.formula is not None
-        self.response = _split(design.formula, "~")[0] if design.formula else response
+    def __init__(self, design: Design, model: Any, keep: Any) -> None:
+        self.has_formula, self.engine = design.formula is not None, formula_engine(model)
+        response = getattr(model, "endog_names", None)
+        self.response = _quoted(response) if isinstance(response, str) else "y"
         self.intercept = next((term for term in design.terms if not term.factors), None)
         self.terms = _distinct([term for term in design.terms if term is not self.intercept])
         self.names = [term.name for term in self.terms]
         written = self.names if self.has_formula else map(_quoted, self.names)
         self._written = {name: place for place, name in enumerate(written)}
         self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
-        if self.has_formula:
-            self.needs = needs_matrix(self.terms)
-        # Cox and ordered models drop the intercept of their formula, which still codes factors.
-        self.writes_zero = self.has_formula and not self.intercept and _has_zero(design.formula)
+        self.writes_zero = False
+        if design.formula is not None:
+            self.response, self.needs = split_sides(design.formula)[0], needs_matrix(self.terms)
+            # Cox and ordered models drop the intercept of their formula, which still codes factors.
+            self.writes_zero = not self.intercept and () not in self._read(design.formula)
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
-            if not self._is_intercept(name):
+            if str(name) in self.names or not self._is_intercept(name):
                 self.kept[self.find(name)] = True
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
@@ -92,10 +94,13 @@ class Vocabulary:
 
     def find(self, name: Any) -> int:
         """The place of a term among `terms`, however it is spaced or its factors are ordered."""
-        if str(name) in self._places:
-            return self._places[str(name)]
-        if self._key(str(name)) in self._places:
-            return self._places[self._key(str(name))]
+        for key in (str(name), _key([str(name)])):
+            if key in self._places:
+                return self._places[key]
+        with suppress(ICError):
+            terms = [_key(term) for term in self._read(str(name)) if term]
+            if len(terms) == 1 and terms[0] in self._places:
+                return self._places[terms[0]]
         close = difflib.get_close_matches(str(name), self.names, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise UnknownNameError(f"Unknown term {name!r}.{hint} The terms are {self.names}.")
@@ -115,8 +120,7 @@ class Vocabulary:
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
         parts = ["0"] * self.writes_zero + list(compress(self._written, held))
-        empty = "1" if self.intercept or self.has_formula else "0"
-        return f"{self.response} ~ {' + '.join(parts) or empty}"
+        return f"{self.response} ~ {' + '.join(parts) or '1'}"
 
     def model_names(self, models: Array) -> list[str]:
         return [self.formula(held) for held in self.held(models).tolist()]
@@ -127,43 +131,46 @@ class Vocabulary:
         for row, name in enumerate(names):
             try:
                 held[row, self._named_terms(str(name))] = True
-            except UnknownNameError as error:
+            except ICError as error:
                 raise UnknownNameError(f"No model is named {name!r}. {error}") from None
         models = held[:, self.free]
-        for row in np.flatnonzero(~(space.admits(models) & held[:, self.kept].all(axis=1))):
+        admitted = space.admits(models) & held[:, self.kept].all(axis=1)
+        if not admitted.all():
+            name = names[int(admitted.argmin())]
             raise UnknownNameError(
-                f"{names[row]!r} is not among the models searched: it lacks a margin, a lower "
+                f"{name!r} is not among the models searched: it lacks a margin, a lower "
                 "power or a kept term, or breaks exclude= or max_terms=. See .table.index."
             )
         return models
 
     def _named_terms(self, name: str) -> list[int]:
-        start = f"{self.response} ~ "
-        sides = [self.response, name[len(start) :]] if name.startswith(start) else _split(name, "~")
-        if len(sides) != 2 or canonical(sides[0]) != canonical(self.response):
+        start = f"{self.response} ~ " + "0 + " * self.writes_zero
+        if name.startswith(start):  # probably as `formula` writes it
+            places = [self._written.get(piece, -1) for piece in name[len(start) :].split(" + ")]
+            if -1 not in places:
+                return places
+        left, right = split_sides(name)
+        if canonical(left) != canonical(self.response):
             raise UnknownNameError(f"Names are formulas, such as {self.formula([True])!r}.")
-        right = sides[1]
+        terms = self._read(right)
+        if self.has_formula and (() in terms) == self.writes_zero:
+            raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
+        written = [":".join(term) for term in terms if term]
+        return [self.find(term) for term in written if not self._is_intercept(term)]
+
+    def _read(self, text: str) -> Sequence[tuple[str, ...]]:
+        """The terms of a right-hand side, each as its factors."""
         if self.has_formula:
-            if _has_zero(right) != self.writes_zero:
-                raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
-            right = re.sub(r"-\s*1\s*(?=$|\+)", "", right)
-        pieces = right.split(" + ")
-        if all(piece in self._written for piece in pieces):
-            return [self._written[piece] for piece in pieces]
-        pieces = [piece for piece in _split(right, "+") if piece not in ("", "0", "1")]
-        return [self.find(piece) for piece in pieces if not self._is_intercept(piece)]
+            return parse(text, self.engine).right
+        return [(piece.strip(),) for piece in re.findall(r"(?:`[^`]*`|[^+])+", text)]
 
     def _is_intercept(self, name: Any) -> bool:
         own = self.intercept.name if self.intercept else "1"
-        return str(name) in ("1", own) and str(name) not in self._places
-
-    def _key(self, name: str) -> frozenset[str]:
-        factors = _split(name, ":") if self.has_formula else [name]
-        return frozenset(canonical(factor.strip("`")) for factor in factors)
+        return str(name) in ("1", own) and str(name) not in self._written
 
     @cached_property
     def _places(self) -> dict[Any, int]:
-        by_factors = {self._key(name): place for place, name in enumerate(self.names)}
+        by_factors = {_key(term.factors): place for place, term in enumerate(self.terms)}
         return {
             **by_factors,
             **self._written,
@@ -171,22 +178,8 @@ class Vocabulary:
         }
 
 
-def _split(text: str, separator: str) -> list[str]:
-    """Split at each `separator` that is outside brackets and quotes."""
-    pieces, depth = [""], 0
-    for token in _TOKENS.findall(text):
-        depth += (token in ("(", "[", "{")) - (token in (")", "]", "}"))
-        if token == separator and not depth:
-            pieces.append("")
-        else:
-            pieces[-1] += token
-    return [piece.strip() for piece in pieces]
-
-
-def _has_zero(formula: str | None) -> bool:
-    """Whether a formula removes the intercept."""
-    sums = [_split(piece, "-") for piece in _split(_split(formula or "", "~")[-1], "+")]
-    return any(first == "0" or "1" in removed for first, *removed in sums)
+def _key(factors: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(canonical, factors))
 
 
 def _quoted(name: str) -> str:

@@ -31,7 +31,7 @@ class WalkedSurvey(Survey):
 
     def leaders(self, count: int) -> tuple[Array, Scores]:
         models = self.heaviest(count)[0]
-        return models, self.job.engine.score(models, self.job.rule.scoring, 0)
+        return models, self.job.engine.score(models, self.job.rule.scoring, 1)
 
     def heaviest(self, count: int) -> tuple[Array, Array]:
         if self._best.top <= min(count, self.count):  # one spare, for a model with no columns

@@ -56,6 +56,7 @@ def test_random_formulas(terms, intercept, response, criterion):
         ("f:h + f:g", 4),
         ("f / x + z", 6),
         ("x + z - 1", 3),
+        ("(x + z) ** 2 + 0", 4),
         ("x + I(x**2) + np.power(x, 3)", 4),
         ("x + f + I(x**2) + x:f + I(x**2):f", 9),
         ("bs(x, df=4) * h", 5),
@@ -91,7 +92,7 @@ def test_collinear_models_are_scored_by_their_rank_and_counted(response, make):
         ("y", lambda f: smf.glm(f, DATA).fit(scale=2.0)),
         ("count", glm(families.Poisson(), exposure=DATA.w, freq_weights=DATA.w - 1)),
         ("count", glm(families.Poisson(links.Sqrt()))),
-        ("count", glm(families.NegativeBinomial(alpha=0.3))),
+        ("count", glm(families.NegativeBinomial(alpha=0.3), exposure=DATA.w)),
         ("count", lambda f: smf.poisson(f, DATA, offset=DATA.u / 5).fit(disp=0)),
         ("binary", lambda f: smf.probit(f, DATA).fit(disp=0)),
         ("successes + failures", glm(families.Binomial(links.CLogLog()))),
@@ -136,7 +137,7 @@ def test_other_priors_are_refitted():
 
 
 def test_every_model_uses_the_rows_and_knots_of_the_full_fit():
-    data = DATA.assign(u=DATA.u.where(DATA.x < 1)).set_axis([0, 1] * 40)
+    data = DATA.assign(u=DATA.u.where(DATA.x < 1)).set_axis(range(80, 0, -1))
     fit = smf.ols("y ~ bs(x, df=5) + u", data).fit()
     result = ic.search(fit)
     assert (result.table.n == fit.nobs).all()

@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
 
-from .plain import simulate
+from .plain import quietly, simulate
 
 DATA = simulate(90, seed=2)
 PLAIN = "x + z + u + v + a + b + c + d + h"
@@ -67,3 +67,18 @@ def test_chains_that_are_stuck_apart_give_a_warning():
     with pytest.warns(ic.ICWarning, match="do not agree"):
         result = ic.search(fit, max_terms=2, how="sample", draws=20_000)
     assert result.inclusion_error.max() > 0.02
+
+
+def test_models_without_an_evidence_are_not_passed_over():
+    data = DATA.assign(binary=(DATA.x + DATA.u > 0).astype(int))
+    fit = quietly(smf.glm("binary ~ x + u + v", data, family=sm.families.Binomial()).fit)
+    with pytest.raises(ic.DegenerateFitError, match="could hold real weight"):
+        ic.search(fit, "bic_laplace", how="sample", draws=2000)
+
+
+def test_exact_models_that_the_chains_meet_are_counted():
+    fit = smf.ols("y ~ x + u + v", DATA.assign(y=DATA.x + DATA.u)).fit()
+    with pytest.warns(ic.ICWarning) as caught:
+        result = ic.search(fit, how="sample", draws=20_000)
+    assert any("fit exactly" in str(warning.message) for warning in caught)
+    assert (result.table.weight[result.table.note != ""] == 0).all()

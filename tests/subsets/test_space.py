@@ -76,6 +76,7 @@ def test_the_space_is_every_subset_that_obeys_the_rules(kind, keep, exclude, max
         ("I((x - x.mean()) ** 2)", "center(x)", True),
         ("I(np.log(x) ** 2)", "np.log(x)", True),
         ("I(x * z)", "z", True),
+        ("{`a b` ** 2}", "`a b`", True),
         ("I(np.log(x) ** 2)", "x", False),
         ("I(x ** 0.5)", "x", False),
         ("I(x / z ** 2)", "z", False),
@@ -92,6 +93,7 @@ def test_any_admissible_model_can_be_named():
     result = ic.search(FULL["linear"], top=1, keep="x", exclude=("u", "h"))
     fit = result["y~ z : x+z + x"]
     assert fit.llf == pytest.approx(smf.ols("y ~ x * z", DATA).fit().llf)
+    assert result["y ~ x * z"] is fit
     small = smf.ols("y ~ x", DATA).fit()
     assert result.evidence_ratio("y ~ x + z + x:z", "y ~ x") == pytest.approx(
         np.exp((small.aicc - fit.aicc) / 2)

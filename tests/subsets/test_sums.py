@@ -127,3 +127,14 @@ def test_a_result_survives_pickling(family, how):
     for twin in (pickle.loads(pickle.dumps(result)), copy.deepcopy(result)):
         pd.testing.assert_frame_equal(twin.table, result.table)
         pd.testing.assert_series_equal(twin.best.params, result.best.params)
+
+
+def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
+    data, poisson = DATA.assign(count=DATA["count"] * (DATA.h == "p")), sm.families.Poisson()
+    full = smf.glm("count ~ h + x", data, family=poisson).fit()
+    result = ic.search(full, prior=ic.priors.G())
+    moments = result._ranking.model_moments(["count ~ h + x"])
+    mean, cov = own_moments(full, result, list(full.params.index))
+    np.testing.assert_allclose(moments.mean[0], mean, rtol=1e-3)
+    np.testing.assert_allclose(moments.cov[0], cov, rtol=1e-2)
+    assert ic.search(full)._ranking.coefficient_sums() is None

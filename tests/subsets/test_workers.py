@@ -32,12 +32,16 @@ def assert_same(first, second):
 
 def test_processes_give_the_answer_of_one(monkeypatch):
     monkeypatch.setattr(tree, "TASK_MODELS", 1 << 10)
+
+    def bend(values):  # the workers cannot import it
+        return values**3
+
     many = "binary ~ x + z + u + v + a + b + c + d + f + h + g + w + positive"
     for fit, options in (
         (wide_fit(13), {"criterion": "bic_laplace"}),
         (wide_fit(13), {"how": "sample", "draws": 20_000}),
         (smf.probit(many, DATA).fit(disp=0), {}),
-        (smf.ols("y ~ x + np.exp(z) + u + f", DATA).fit(), {"prior": ic.priors.Normal(0, sd=3)}),
+        (smf.ols("y ~ x + bend(z) + u + f", DATA).fit(), {"prior": ic.priors.Normal(0, sd=3)}),
     ):
         assert_same(*(ic.search(fit, n_jobs=n_jobs, top=5, **options) for n_jobs in (1, 2)))
 
