@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import statsmodels_ic
-from statsmodels_ic.registry import ADAPTERS, REFUSALS
+from statsmodels_ic.registry import ADAPTERS, REFUSALS, load_adapters
 
 PAGE = Path(__file__).with_suffix(".md")
 HEAD = """\
@@ -37,6 +37,7 @@ These results raise `UnsupportedModelError`.
 
 
 def page():
+    load_adapters()
     results = defaultdict(list)
     for results_class, adapters in ADAPTERS.items():
         for adapter in adapters:

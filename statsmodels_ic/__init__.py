@@ -4,14 +4,10 @@ Importing the package gives every fitted result ``aicc``, ``bic_laplace``, ``log
 ``evidence()`` and ``compare()``.
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from . import priors
-from .adapters.core.base import Adapter
-from .adapters.core.function import FunctionLikelihood
-from .adapters.core.refit import Recipe
-from .adapters.core.sample import Sample
-from .adapters.generic.adapter import GenericAdapter
-from .bayes.evidence import evidence
-from .bayes.record import Evidence
 from .errors import (
     DegenerateFitError,
     ICError,
@@ -21,12 +17,48 @@ from .errors import (
     UnsupportedModelError,
 )
 from .mixins import install, register, uninstall
-from .report.summary import Summary
-from .selection.averaging import Average
-from .selection.compare import compare
-from .selection.comparison import Comparison
-from .selection.criteria import criteria
-from .subsets.search import search
+
+# The rest is imported on first use, which keeps the plugin's own import cheap.
+_MODULES = {
+    "Adapter": ".adapters.core.base",
+    "FunctionLikelihood": ".adapters.core.function",
+    "Recipe": ".adapters.core.refit",
+    "Sample": ".adapters.core.sample",
+    "GenericAdapter": ".adapters.generic.adapter",
+    "evidence": ".bayes.evidence",
+    "Evidence": ".bayes.record",
+    "Summary": ".report.summary",
+    "Average": ".selection.averaging",
+    "compare": ".selection.compare",
+    "Comparison": ".selection.comparison",
+    "criteria": ".selection.criteria",
+    "search": ".subsets.search",
+}
+
+if TYPE_CHECKING:
+    from .adapters.core.base import Adapter
+    from .adapters.core.function import FunctionLikelihood
+    from .adapters.core.refit import Recipe
+    from .adapters.core.sample import Sample
+    from .adapters.generic.adapter import GenericAdapter
+    from .bayes.evidence import evidence
+    from .bayes.record import Evidence
+    from .report.summary import Summary
+    from .selection.averaging import Average
+    from .selection.compare import compare
+    from .selection.comparison import Comparison
+    from .selection.criteria import criteria
+    from .subsets.search import search
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(_MODULES[name], __name__), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "Adapter",

@@ -1,22 +1,25 @@
-"""The attributes and methods that fitted results gain, and their installation."""
+"""The attributes and methods that fitted results gain, and their installation.
+
+The code behind them is imported on first use, so that importing the plugin costs almost nothing.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from statsmodels.base.model import Results
 from statsmodels.base.wrapper import ResultsWrapper
 
 from . import information, registry
-from .adapters.core.base import Adapter
-from .bayes.evidence import evidence, evidence_terms, full_facts
-from .bayes.record import Evidence
+from .adapters.roots import ROOTS
 from .errors import DegenerateFitError, ICError, UnsupportedModelError
-from .priors import Prior
 from .registry import adapter_for, unwrap
-from .selection.compare import compare
-from .selection.comparison import Comparison
+
+if TYPE_CHECKING:
+    from .adapters.core.base import Adapter
+    from .bayes.record import Evidence
+    from .priors import Prior
+    from .selection.comparison import Comparison
 
 
 class computed:
@@ -52,6 +55,8 @@ class CriteriaMixin:
 
         The scale counts as a parameter, as in R. The value is +inf where ``n <= k + 1``.
         """
+        from .bayes.evidence import full_facts
+
         facts = full_facts(adapter_for(self))
         return float(information.aicc(facts.llf, facts.k, facts.n))
 
@@ -62,17 +67,19 @@ class EvidenceMixin:
     @computed
     def log_evidence(self) -> float:
         """The log marginal likelihood under the default prior; higher is better."""
-        return float(evidence_terms(adapter_for(self)).log_evidence)
+        return _log_evidence(self)
 
     @computed
     def bic_laplace(self) -> float:
         """``-2 * log_evidence``, on the scale of BIC; lower is better."""
-        return -2 * float(evidence_terms(adapter_for(self)).log_evidence)
+        return -2 * _log_evidence(self)
 
     def evidence(
         self, prior: Prior | None = None, method: str = "laplace", seed: int = 0
     ) -> Evidence:
         """Compute the log marginal likelihood with its terms. See `statsmodels_ic.evidence`."""
+        from .bayes.evidence import evidence
+
         return evidence(self, prior, method, seed)
 
 
@@ -84,6 +91,8 @@ class CompareMixin:
 
         See `statsmodels_ic.compare` for the options.
         """
+        from .selection.compare import compare
+
         return compare(self, *others, **options)
 
 
@@ -115,7 +124,7 @@ def install() -> None:
 
     A class that has an attribute of the same name keeps its own. Calling twice is harmless.
     """
-    for cls in (Results, *registry.ADAPTERS):
+    for cls in (*ROOTS, *registry.ADAPTERS):
         for name, member in MEMBERS.items():
             _attach(cls, name, member)
     _attach(ResultsWrapper, "compare", _OnWrapper(CompareMixin.compare))
@@ -137,15 +146,24 @@ def register(results_class: type, adapter: type[Adapter]) -> None:
     adapter : type
         A subclass of `Adapter`. It is tried before any earlier adapter for the same class.
     """
+    from .adapters.core.base import Adapter
+
     if not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
         raise ICError(f"The adapter must be a subclass of statsmodels_ic.Adapter, not {adapter!r}.")
     if not isinstance(results_class, type) or issubclass(results_class, ResultsWrapper):
         raise ICError(
             f"{results_class!r} is not a results class. For a wrapped fit, pass type(fit._results)."
         )
+    registry.load_adapters()  # first, so that the new adapter is tried before them
     registry.adapts(results_class)(adapter)
     if _attached:
         install()
+
+
+def _log_evidence(fit: Any) -> float:
+    from .bayes.evidence import evidence_terms
+
+    return float(evidence_terms(adapter_for(fit)).log_evidence)
 
 
 def _attach(cls: type, name: str, member: Any) -> None:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import importlib
+import pkgutil
 from collections.abc import Callable
+from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from statsmodels.base.wrapper import ResultsWrapper
@@ -44,8 +47,17 @@ def adapts(*results_classes: type) -> Callable[[AdapterClass], AdapterClass]:
     return add
 
 
+@cache
+def load_adapters() -> None:
+    """Import the package's own adapters. That waits for the first use, to keep the import cheap."""
+    package = importlib.import_module(".adapters", __package__)
+    for module in pkgutil.iter_modules(package.__path__):
+        importlib.import_module(f"{package.__name__}.{module.name}")
+
+
 def adapter_for(fit: Any) -> Adapter:
     """Make the adapter that reads `fit`, or raise `UnsupportedModelError`."""
+    load_adapters()
     results = unwrap(fit)
     for adapter in ADAPTERS.get(type(results), []):
         if adapter.accepts(results):

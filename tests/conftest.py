@@ -6,6 +6,10 @@ os.environ.setdefault("MPLBACKEND", "Agg")
 
 from hypothesis import HealthCheck, settings
 
+from statsmodels_ic.registry import load_adapters
+
+load_adapters()  # some tests read the registry directly
+
 settings.register_profile(
     "quick",
     max_examples=15,

@@ -84,14 +84,31 @@ def test_reading_leaves_the_pickle_as_it_was(tmp_path):
     assert output.split() == [str(fit.llf), "False"]
 
 
-def test_the_import_loads_no_optional_package():
+def test_every_public_name_loads_and_needs_no_optional_package():
     script = (
-        "import sys, statsmodels.api; before = set(sys.modules); import statsmodels_ic;"
+        "import sys, statsmodels.api; before = set(sys.modules); from statsmodels_ic import *;"
         "print(*{name.split('.')[0] for name in set(sys.modules) - before})"
     )
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "statsmodels_ic" in loaded
     assert not {"matplotlib", "dask", "joblib", "tqdm"} & set(loaded)
+
+
+def test_first_reads_from_several_threads_agree():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import statsmodels.api as sm, statsmodels_ic as ic
+data = sm.datasets.nile.load_pandas().data
+fit = sm.OLS(data["volume"], sm.add_constant(data["year"])).fit()
+reads = [
+    lambda: fit.aicc,
+    lambda: fit.compare().table["aicc"].iloc[0],
+    lambda: ic.search(fit).table["aicc"].iloc[0],
+    lambda: ic.criteria(fit)["aicc"],
+]
+print(len({round(value, 6) for value in ThreadPoolExecutor(8).map(lambda read: read(), reads * 2)}))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"
 
 
 def test_a_fit_that_was_read_can_be_freed():

@@ -2,14 +2,7 @@
 
 from __future__ import annotations
 
-from statsmodels.genmod.bayes_mixed_glm import BayesMixedGLMResults
-from statsmodels.multivariate.factor import FactorResults
-from statsmodels.multivariate.multivariate_ols import _MultivariateOLSResults
-from statsmodels.regression.rolling import RollingRegressionResults
-from statsmodels.tsa.forecasting.stl import STLForecastResults
-from statsmodels.tsa.forecasting.theta import ThetaModelResults
-
-from ..registry import ADAPTERS, REFUSALS
+from ..registry import REFUSALS
 
 _IMPUTED = "it pools several fits. Compare the models within each imputed data set."
 _SEVERAL = "it keeps no likelihood. Compare an OLS fit for each response, or use VAR for series."
@@ -102,14 +95,3 @@ _REASONS = {
     ),
 }
 REFUSALS.update({f"statsmodels.{name}": reason for name, reason in _REASONS.items()})
-
-# These have no base class that carries the attributes. An entry with no adapter attaches them.
-for _results_class in (
-    BayesMixedGLMResults,
-    FactorResults,
-    RollingRegressionResults,
-    STLForecastResults,
-    ThetaModelResults,
-    _MultivariateOLSResults,
-):
-    ADAPTERS.setdefault(_results_class, [])
