@@ -140,7 +140,9 @@ def memory():
     for terms in (20, 25, 30):
         full, start = fit("linear", simulate("linear", terms)), time.process_time()
         peak = peak_bytes(lambda full=full: ic.search(full, progress=False).inclusion)
-        rows.append({"terms": terms, "peak MB": peak / 1e6, "seconds": time.process_time() - start})
+        rows.append(
+            {"terms": terms, "peak MB": peak / 1e6, "traced seconds": time.process_time() - start}
+        )
     show(rows)
 
 
@@ -194,7 +196,7 @@ def workers():
     rows = []
     for kind, terms in (("linear", 28), ("logit", 17)):
         full, row = fit(kind, simulate(kind, terms)), {"workers": kind, "terms": terms}
-        ic.search(fit("linear", simulate("linear", 24)), n_jobs=2)
+        ic.search(fit("linear", simulate("linear", 24)), n_jobs=2, progress=False)
         for n_jobs in (1, 2):
             start = time.perf_counter()
             ic.search(full, n_jobs=n_jobs, progress=False)

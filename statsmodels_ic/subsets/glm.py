@@ -13,12 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..adapters.core.base import SHORTFALL, not_at_maximum
 from ..adapters.core.single_index import SingleIndexLikelihood
 from ..adapters.glm import GLMAdapter
 from ..bayes import laplace
 from ..bayes.record import Integral
 from ..errors import DegenerateFitError
-from ..numerics import Array
+from ..numerics import Array, newton_step
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
@@ -28,6 +29,7 @@ from .glm_evidence import BatchEvidence
 from .newton import SETTLED, Peaks, Start, climb, fit_null
 from .passes import Passes
 from .profile import Profile
+from .refits import RefitEngine
 from .vocabulary import Vocabulary
 
 FEW_TERMS = 5
@@ -65,6 +67,10 @@ class GLMEngine(Engine):
             steps=1500,
         )
         self.profile = Profile(self.family, self.known_scale)
+        # Newton's method can jam at the edge of the mean's range; statsmodels then has its turn.
+        self.refits = (
+            None if self.family.unbounded else RefitEngine(adapter.fit, vocabulary, self.n)
+        )
         self.hides_constant = columns.hides_constant
         with np.errstate(all="ignore"):
             self.null, self.null_value = fit_null(self.passes, self.intercepts)
@@ -76,6 +82,8 @@ class GLMEngine(Engine):
             if tier == 2:
                 for row, slopes in enumerate(held):
                     scores.put([row], self._single(slopes, scoring))
+                if self.refits and (failed := scores.has(Trouble.FAILED)).any():
+                    scores.put(failed, self.refits.score(models[failed], scoring, 0))
             else:
                 for part in stacks.by_similar_width(held.sum(axis=1)):
                     scores.put(part, self._batch(held[part], scoring, tier == 0))
@@ -194,7 +202,7 @@ class GLMEngine(Engine):
         peaks = self._climb(index)
         lost = self._separated(index, peaks)[0] or not np.isfinite(peaks.value[0])
         start = self.null if lost else self.passes.dense(index, peaks.point)[0]
-        return SingleIndexLikelihood(
+        likelihood = SingleIndexLikelihood(
             self.family,
             columns.design[:, own],
             self.passes.offset,
@@ -202,6 +210,10 @@ class GLMEngine(Engine):
             (columns.to_user @ start[:-1])[own],
             known_scale=self.known_scale,
         )
+        top = likelihood.stored
+        if top is not None and not (top.is_finite() and newton_step(top)[1] < SHORTFALL):
+            raise not_at_maximum()
+        return likelihood
 
     def _single_moments(self, slopes: Array, scoring: Scoring) -> tuple[Array, Array]:
         own = self.columns.user_columns(slopes[None])[0]

@@ -107,6 +107,15 @@ def test_families_weights_and_offsets(response, make):
     assert_rows_are_plain_fits(result, make)
 
 
+def test_a_maximum_on_the_edge_of_the_range_is_reported_and_not_scored():
+    data = DATA.assign(count=np.random.default_rng(0).poisson(np.maximum(0.8 + DATA.x, 0)))
+    fit = quietly(smf.glm("count ~ x + h", data, family=families.Poisson(links.Identity())).fit)
+    with pytest.warns(ic.ICWarning, match="2 of the 4 models are given no weight"):
+        table = ic.search(fit).table
+    assert set(table.index[table.llf.isna()]) == {"count ~ x", "count ~ h + x"}
+    assert table.note.iloc[2:].str.startswith("no weight").all()
+
+
 def test_quasi_separation_is_counted_and_scored():
     make = glm(families.Poisson())
     result = ic.search(quietly(make, "sparse ~ g + x + z + u + v + a"), "bic_laplace", top=3)
