@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..adapters.core.base import Adapter
-from ..adapters.core.formula_fits import attempt
+from ..adapters.core.base import SHORTFALL, Adapter
+from ..adapters.core.formula_fits import attempt, refit_formulas
 from ..adapters.core.native import require_data
 from ..adapters.core.origin import Origin, needs_formula_fit
 from ..adapters.core.scope import describe_gaps
-from ..errors import DegenerateFitError, NotComparableError
+from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..numerics import Array
 from ..registry import adapter_for
 from .candidates import Candidate
@@ -40,11 +42,13 @@ class Entry:
     failure: str | None = None
     observed: Observed | None = field(default=None, repr=False)
 
-    def hold(self, result: Any) -> None:
-        """Take a fit, or the error that stands in its place."""
-        failed = isinstance(result, DegenerateFitError)
-        self.failure = str(result) if failed else None
-        self.adapter, self.observed = None if failed else adapter_for(result), None
+    def hold(self, result: Any, namespace: Mapping[str, Any]) -> None:
+        """Take a fit that was made here, or the error that stands in its place."""
+        self.adapter = self.failure = self.observed = None
+        if isinstance(result, DegenerateFitError):
+            self.failure = str(result)
+        else:
+            self.adapter = _at_its_maximum(adapter_for(result), namespace)
 
     def observe(self) -> bool:
         """Read the model's rows. A fit with broken data has none to check, and gets no weight."""
@@ -56,11 +60,6 @@ class Entry:
             except DegenerateFitError as error:
                 self.failure = str(error)
         return self.observed is not None
-
-    def refit(self, origin: Any, rows: Array | None, namespace: Mapping[str, Any]) -> None:
-        """Become a fit with the options of the adapter `origin`."""
-        formula = None if origin is self.adapter else self.formula
-        self.hold(attempt(lambda: origin.refit(rows, formula=formula, namespace=namespace)))
 
     def candidate(self) -> Candidate:
         if self.adapter is None or self.failure:
@@ -88,22 +87,27 @@ def assemble(
     if alignment is None:
         return [entry.candidate() for entry in entries], None
 
+    formulas = [str(entry.formula) for entry in waiting]
+    origin, place = None, 0
     if waiting and base is not None:
-        formulas = [str(entry.formula) for entry in waiting]
-        _exclude_gaps(alignment, checked.index(base), formulas, common, namespace)
+        place = checked.index(base)
+        origin = Origin.of(alignment.models[place].adapter, namespace)
+        if origin is None:
+            raise needs_formula_fit(formulas[0], alignment.models[place].adapter)
+        _exclude_gaps(alignment, place, origin.lacking_rows(formulas), common)
     oversized, remark = alignment.oversized(), None
     if not common and any(checked[i].formula is None for i in oversized):
         raise alignment.different_rows(namespace)
     if oversized:
         remark = f"Models were refitted on the {len(alignment.shared_rows(0))} rows that all share."
-    if waiting and base is not None:
-        rows = alignment.shared_rows(checked.index(base)) if common else None
-        for entry in waiting:
-            entry.refit(base.adapter, rows, namespace)
+    if origin is not None:
+        rows = alignment.shared_rows(place) if common else None
+        for entry, result in zip(waiting, refit_formulas(origin, formulas, rows), strict=True):
+            entry.hold(result, namespace)
     for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
-        origin = Origin.of(model.adapter, namespace) if common else None
-        if i in oversized or (origin and origin.learned_from_dropped_rows()):
-            entry.refit(model.adapter, alignment.shared_rows(i), namespace)
+        if i in oversized or (common and _learned_from_dropped_rows(model.adapter, namespace)):
+            refit = partial(model.adapter.refit, alignment.shared_rows(i), namespace=namespace)
+            entry.hold(attempt(refit), namespace)
     if waiting or any(entry.observed is None for entry in checked):
         checked, alignment = _align(entries)
 
@@ -116,6 +120,21 @@ def assemble(
     return note_duplicates(list(candidates.values())), remark
 
 
+def _learned_from_dropped_rows(adapter: Adapter, namespace: Mapping[str, Any]) -> bool:
+    origin = Origin.of(adapter, namespace)
+    return origin is not None and origin.learned_from_dropped_rows()
+
+
+def _at_its_maximum(adapter: Adapter, namespace: Mapping[str, Any]) -> Adapter:
+    """Replace a fit whose optimiser stopped short, so that its params are those that are scored."""
+    with suppress(ICError):  # the candidate will say why it cannot be scored
+        if adapter.facts and adapter.shortfall > SHORTFALL:
+            finished = adapter_for(attempt(lambda: adapter.refit(namespace=namespace)))
+            if finished.facts.llf > adapter.facts.llf - SHORTFALL:
+                return finished
+    return adapter
+
+
 def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
     checked = [entry for entry in entries if entry.observe()]
     models = [entry.observed for entry in checked if entry.observed]
@@ -123,18 +142,10 @@ def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
 
 
 def _exclude_gaps(
-    alignment: Alignment,
-    index: int,
-    formulas: Sequence[str],
-    common: bool,
-    namespace: Mapping[str, Any],
+    alignment: Alignment, index: int, lacking: Mapping[str, Array], common: bool
 ) -> None:
     """Stop sharing those rows of one fit that the formulas lack, or refuse the formulas."""
     base = alignment.models[index]
-    origin = Origin.of(base.adapter, namespace)
-    if origin is None:
-        raise needs_formula_fit(formulas[0])
-    lacking = origin.lacking_rows(formulas)
     if not lacking:
         return
     gaps = np.any(list(lacking.values()), axis=0)[base.entering]

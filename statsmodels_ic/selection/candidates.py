@@ -54,7 +54,7 @@ class Candidate:
         except DegenerateFitError as error:
             return cls(name, adapter.fit, problem=str(error))._reading(adapter)
         native = native_aicc(adapter.results)
-        if native is not None and abs(native - float(aicc(llf, k, n))) > 1e-3:
+        if native is not None and abs(native - float(aicc(llf, k, n))) > 0.01:
             notes = (*notes, f"statsmodels' own aicc is {native:.3f}, by another definition")
         return cls(name, adapter.fit, llf, k, n, notes, quasi)._reading(adapter)
 

@@ -111,7 +111,7 @@ def compare(
         written = [str(entry.formula) for entry in on_data]
         fits, dropped = fit_formulas(written, scope, model, options, fit_options or {})
         for entry, fit in zip(on_data, fits, strict=True):
-            entry.hold(fit)
+            entry.hold(fit, namespace)
     _name(entries, base)
 
     candidates, refitted = assemble(entries, base, rows == "common", namespace)
@@ -201,6 +201,8 @@ def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: Seque
         if base is None and not on_data:
             raise needs_formula_fit(entry.formula)
         if is_update(entry.formula):
+            if origin is None and base and base.adapter and not base.adapter.refittable:
+                raise needs_formula_fit(entry.formula, base.adapter)
             if not isinstance(origin, str) or is_update(origin):
                 raise ICError(
                     f"{entry.formula!r} is an update, but there is no formula for its dots to "

@@ -6,55 +6,54 @@ if the responses agree under it, and the variables that both models have do not 
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.native import is_numbered
 from ..errors import NotComparableError
 from ..numerics import Array
 from .observed import ALL, Observed
 from .responses import Response, different_responses, related, same_groups
+from .witnesses import (
+    TELLING_VALUES,
+    Witness,
+    count_pairs,
+    identify_rows,
+    pair_rows,
+    response_witness,
+    shared_variables,
+)
 
 Places = Any
 """For each row of one model its row in the other, or -1. `ALL` if they are in the same order."""
 
-Witness = tuple[Array, Array]
-"""One variable in each of two models, as integer codes that are equal where its values are."""
-
-MOST_WITNESSES = 12
-TELLING_VALUES = 10
-"""Two responses with this many distinct values do not have the same counts by accident."""
-
 
 def match_rows(first: Observed, second: Observed) -> Places:
     """Find the rows of `first` in `second`, or raise `NotComparableError`."""
-    witnesses, disjoint = None, False
+    witnesses = cache(lambda: shared_variables(first, second))
+    no_shared_rows = NotComparableError(
+        f"{first.name!r} and {second.name!r} have no shared rows. Fit them to the same data."
+    )
+    disjoint = False
     for certain, places in _proposals(first, second):
         if places is not ALL and places.max() < 0:
-            disjoint = True
             if certain:
-                break
-        elif _responses_agree(first, second, places):
-            if certain or _pinned(first, second, places):
-                return places
-            witnesses = _witnesses(first, second) if witnesses is None else witnesses
-            if not _disproved(first, second, places, witnesses):
-                return places
-    else:
-        witnesses = _witnesses(first, second) if witnesses is None else witnesses
-        for places in _by_values(first, second, witnesses):
-            enough = 2 * np.sum(places >= 0) >= min(first.size, second.size)
-            if enough and _responses_agree(first, second, places):
-                return places
-    if disjoint:
-        raise NotComparableError(
-            f"{first.name!r} and {second.name!r} have no shared rows. Fit them to the same data."
-        )
-    raise different_responses([first, second])
+                raise no_shared_rows
+            disjoint = True
+        elif _responses_agree(first, second, places) and (
+            certain
+            or _pinned(first, second, places)
+            or not _disproved(first, second, places, witnesses())
+        ):
+            return places
+    for places in _by_values(first, second, witnesses()):
+        enough = places is not None and 2 * np.sum(places >= 0) >= min(first.size, second.size)
+        if enough and _responses_agree(first, second, places):
+            return places
+    raise no_shared_rows if disjoint else different_responses([first, second])
 
 
 def _proposals(first: Observed, second: Observed) -> Iterator[tuple[bool, Places]]:
@@ -136,123 +135,52 @@ def _disproved(first: Observed, second: Observed, places: Places, witnesses: lis
     if not moved:
         return False
     agreeing = np.all([a[own] == b[other] for a, b in moved], axis=0).sum()
-    by_variables = np.sum(_join(moved) >= 0)
-    with_response = np.sum(_join([*moved, _response_codes(first, second)[0]]) >= 0)
-    return bool(with_response > agreeing and with_response >= by_variables)
+    with_response = count_pairs([*moved, response_witness(first, second)[0]])
+    return bool(with_response > agreeing and with_response >= count_pairs(moved))
 
 
 def _recoded(a: Array, b: Array) -> bool:
     return np.array_equal(a, b) or (4 * len(pd.unique(a)) <= len(a) and same_groups(a, b))
 
 
-def _by_values(first: Observed, second: Observed, witnesses: list[Witness]) -> Iterator[Array]:
-    """Matches of rows that hold equal values, where those values can tell the rows apart."""
-    if witnesses and all(np.array_equal(a, b) for a, b in witnesses):
-        return  # the rows are in step, so that it is the response that differs
-    if witnesses and not _ambiguous(witnesses):
-        yield _join(witnesses)
-    response, ranked = _response_codes(first, second)
-    keys = [*witnesses, response]
-    if (witnesses or _response_may_lead(first, second)) and not _ambiguous(keys):
-        places = _join(keys)
-        if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows
-            yield places
+def _by_values(
+    first: Observed, second: Observed, witnesses: list[Witness]
+) -> Iterator[Array | None]:
+    """Matches of rows that hold equal values. None where the values cannot tell the rows apart."""
+    response, ranked = response_witness(first, second)
+    if witnesses:
+        if all(np.array_equal(a, b) for a, b in witnesses):
+            return  # the rows are in step, so that it is the response that differs
+        yield pair_rows(witnesses)
+        if _response_differs(witnesses, response):
+            return
+    places = pair_rows([*witnesses, response])
+    if places is None:
+        return
+    reordered = (np.diff(places[places >= 0]) < 0).any()
+    if not witnesses and not _response_may_lead(first, second, reordered):
+        return
+    if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows
+        yield places
 
 
-def _response_may_lead(first: Observed, second: Observed) -> bool:
-    """Whether equal sets of response values, and nothing else, show a change of row order."""
-    if first.frame is second.frame is not None:
-        return False
-    if first.labels is not None and first.labels.equals(second.labels):
-        was_reset = first.labels.equals(pd.RangeIndex(first.size))
-        if not was_reset or first.response_name != second.response_name:
+def _response_differs(witnesses: list[Witness], response: Witness) -> bool:
+    """Whether the response parts more of the rows that look alike than lost rows can explain."""
+    alike = count_pairs(witnesses)
+    parted = alike - count_pairs([*witnesses, response])
+    if identify_rows(witnesses):
+        return parted > 0
+    return parted > alike / 10 and not identify_rows([response])
+
+
+def _response_may_lead(first: Observed, second: Observed, reordered: bool) -> bool:
+    """Whether the response's values alone may match the rows.
+
+    They cannot tell a change of row order from a permuted response. Labels could have shown the
+    former, so only bare arrays get the benefit of the doubt, and models without regressors.
+    """
+    if reordered and first.labels is not None and second.labels is not None:
+        blind = any(all(np.ptp(c) == 0 for c in m.regressors.values()) for m in (first, second))
+        if not blind or first.response_name != second.response_name:
             return False
     return len(pd.unique(first.response.ravel())) >= min(TELLING_VALUES, max(first.size, 5))
-
-
-def _ambiguous(witnesses: Sequence[Witness]) -> bool:
-    """Whether one model has only some of the other's rows that look alike."""
-    a, b = _keys(witnesses)
-    own, other = (np.bincount(keys, minlength=max(a.max(), b.max()) + 1) for keys in (a, b))
-    return bool(((own != other) & (own > 0) & (other > 0)).any())
-
-
-def _join(witnesses: Sequence[Witness]) -> Array:
-    """Pair rows with equal values. Ties are paired in their order."""
-    a, b = _keys(witnesses)
-    span = max(len(a), len(b))
-    a, b = (keys * span + pd.Series(keys).groupby(keys).cumcount().to_numpy() for keys in (a, b))
-    return pd.Index(b).get_indexer(a)
-
-
-def _keys(witnesses: Sequence[Witness]) -> Witness:
-    a, b = witnesses[0]
-    for more_a, more_b in witnesses[1:]:
-        span = max(more_a.max(), more_b.max()) + 1
-        a, b = _codes(a * span + more_a, b * span + more_b)
-    return a, b
-
-
-def _codes(a: Array, b: Array) -> Witness:
-    codes = pd.factorize(np.concatenate([a, b]), use_na_sentinel=False)[0].astype(np.int64)
-    return codes[: len(a)], codes[len(a) :]
-
-
-def _response_codes(first: Observed, second: Observed) -> tuple[Witness, bool]:
-    """Codes of the responses, and whether they are ranks, as for a transform of the other."""
-    a, b = (model.response.reshape(model.size, -1)[:, 0] for model in (first, second))
-    codes = _codes(a, b)
-    if _overlap(codes):
-        return codes, False
-    return (np.unique(a, return_inverse=True)[1], np.unique(b, return_inverse=True)[1]), True
-
-
-def _overlap(codes: Witness) -> bool:
-    """Whether two columns share most of their values, and so are one variable in one coding."""
-    a, b = codes
-    shared = np.sum(np.unique(b) <= a.max())  # codes are given in order of first appearance
-    return bool(2 * shared > min(a.max() + 1, len(pd.unique(b))))
-
-
-def _witnesses(first: Observed, second: Observed) -> list[Witness]:
-    """The variables that both models have, other than the response."""
-    found = []
-    for a, b in _shared_columns(first, second):
-        if np.array_equal(a, first.response) or np.array_equal(b, second.response):
-            continue
-        codes = _codes(a, b)
-        if codes[0].any() and _overlap(codes):
-            found.append(codes)
-        if len(found) == MOST_WITNESSES:
-            break
-    return found
-
-
-def _shared_columns(first: Observed, second: Observed) -> Iterator[tuple[Array, Array]]:
-    a, b = first.frame, second.frame
-    if a is not None and b is not None and a is not b:
-        for name in a.columns.intersection(b.columns):
-            if a[name].ndim == b[name].ndim == 1:
-                yield _plain(a[name])[first.positions], _plain(b[name])[second.positions]
-        return
-    step = max(first.size // 200, 1)
-    probes = {name: set(column[::step].tolist()) for name, column in first.regressors.items()}
-    wanted = np.array(list(set().union(*probes.values())))
-    present = [set(c[pd.Index(c).isin(wanted)].tolist()) for c in second.regressors.values()]
-    for name, values in probes.items():
-        if len(values) >= TELLING_VALUES:
-            pairs = zip(second.regressors.values(), present, strict=True)
-            twin = next((c for c, held in pairs if 2 * len(values & held) > len(values)), None)
-        elif is_numbered(name):  # so few values could be any variable's
-            equal = partial(np.array_equal, first.regressors[name])
-            twin = next(filter(equal, second.regressors.values()), None)
-        else:
-            twin = second.regressors.get(name)
-        if twin is not None:
-            yield first.regressors[name], twin
-
-
-def _plain(column: pd.Series) -> Array:
-    if column.dtype.kind in "biuf":
-        return column.to_numpy(dtype=float, na_value=np.nan)
-    return column.astype(object).astype(str).where(column.notna()).to_numpy(dtype=object)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ICError, ICWarning
+from ..adapters.core.quiet import filtered
+from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA
 from ..priors import ZellnerSiow
 from .ranking import Ranking
@@ -28,8 +28,7 @@ def sensitivity(ranking: Ranking) -> pd.DataFrame:
     columns, notes, rankings = {}, {}, [ranking]
     for label, varied in scorings.items():
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore", ICWarning)  # said once, when the set was made
+            with filtered("ignore"):  # a search warns once, when the set was made
                 known = next((r for r in rankings if r.scoring == varied), None)
                 rankings.append(known or ranking.rescored(varied))
                 columns[label] = np.exp(rankings[-1].log_weights(list(index)))

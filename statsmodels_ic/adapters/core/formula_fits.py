@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import inspect
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +18,12 @@ from statsmodels.tools.sm_exceptions import PerfectSeparationError
 from ...errors import DegenerateFitError, ICError, NotComparableError
 from ...numerics import Array
 from ...registry import adapter_for
+from .base import Adapter
 from .formula import eval_environment
 from .matrices import build_matrices, is_plain
-from .refit import quietly
+from .origin import Origin
+from .quiet import filtered, quietly
+from .refit import formula_refits
 from .row_options import RowOptions
 from .scope import Scope, describe_gaps
 from .syntax import Parsed, parse
@@ -81,6 +84,14 @@ def fit_formulas(
     return FormulaFits(fits, remark if lacking else None)
 
 
+def refit_formulas(origin: Origin, formulas: Sequence[str], rows: Array | None) -> list[Any]:
+    """Fit formulas with the options of a fit. Each gives a result, or the error that stopped it."""
+    adapter, names = origin.adapter, origin.scope.namespace
+    if type(adapter).refit is Adapter.refit:
+        return list(map(attempt, formula_refits(origin, formulas, rows)))
+    return [attempt(partial(adapter.refit, rows, formula=f, namespace=names)) for f in formulas]
+
+
 def attempt(fit: Callable[[], Any]) -> Any:
     """The result of `fit`, or a `DegenerateFitError` that says why the optimiser broke down."""
     try:
@@ -122,7 +133,7 @@ class _Builder(NamedTuple):
         return [fits[formula] for formula in formulas]
 
     def _models(self, formulas: Sequence[str]) -> list[Any]:
-        if not (formulas and is_plain(self.make)) or "drop_cols" in self.options.others:
+        if not is_plain(self.make) or "drop_cols" in self.options.others:
             return [self._from_formula(formula) for formula in formulas]
         cls, options = self.make.__self__, self.options.take(self.positions)
         models = []
@@ -153,8 +164,7 @@ class _Builder(NamedTuple):
 def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
     if "family" in options:  # a binomial family stores the trials of the last model to use it
         options["family"] = copy.copy(options["family"])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error", "unknown kwargs|Weights are not supported")
+    with filtered("error", "unknown kwargs|Weights are not supported"):
         try:
             return make(*arguments, **options)
         except Warning as error:

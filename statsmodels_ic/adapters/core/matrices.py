@@ -84,13 +84,16 @@ def is_plain(from_formula: Any) -> bool:
 
 def build_matrices(formulas: Sequence[str], scope: Scope, positions: Array) -> list[Matrices]:
     """Evaluate formulas on a frame. With patsy, each factor that they share is evaluated once."""
+    if not formulas:
+        return []
     build = _with_patsy if scope.engine == "patsy" else _with_formulaic
     try:
         with np.errstate(all="ignore"):
             built = build(formulas, scope, positions)
     except Exception as error:  # the formulas run the user's code
-        for formula in formulas[: len(formulas) * (len(formulas) > 1)]:
-            build_matrices([formula], scope, positions)  # to name the one at fault
+        if len(formulas) > 1:
+            for formula in formulas:
+                build_matrices([formula], scope, positions)  # to name the one at fault
         raise ICError(f"The formula {formulas[0]!r} cannot be evaluated: {error}") from error
     return [
         Matrices(formula, endog, exog, spec, scope.frame, positions)

@@ -122,8 +122,10 @@ class Origin:
         return dropped
 
 
-def needs_formula_fit(formula: str) -> ICError:
+def needs_formula_fit(formula: str, adapter: Adapter | None = None) -> ICError:
     """The error for a formula with nothing to evaluate it on."""
+    if adapter is not None and not adapter.refittable:
+        return adapter.unsupported("refit", f"Fit {formula!r} yourself, and pass the result.")
     return ICError(f"{formula!r} needs data=, or a fit that was made from a formula and a frame.")
 
 

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,15 +14,14 @@ import pandas as pd
 from ...numerics import Array
 from ...registry import unwrap
 from .formula import column_names, current_engine, eval_environment
-from .matrices import build_matrices, is_plain
+from .matrices import Matrices, build_matrices, is_plain
 from .origin import Origin, edited_since, needs_formula_fit
+from .quiet import quietly
 from .scope import same_values
 from .syntax import parse
 
 if TYPE_CHECKING:
     from .base import Adapter
-
-_WARNING_FILTERS = threading.RLock()  # they are global, so that two threads would garble them
 
 
 @dataclass(frozen=True)
@@ -52,6 +50,10 @@ class Recipe:
     row_options: Mapping[str, Any] = field(default_factory=dict)
 
 
+Builder = Callable[[Recipe, dict[str, Any]], Any]
+"""Makes the new model from the recipe and the model's options."""
+
+
 def refit(
     adapter: Adapter,
     rows: Array | None,
@@ -64,56 +66,82 @@ def refit(
     Given `rows`, splines and the like learn from those rows alone; otherwise they stay as they
     are in the fit. Lags always reach back into the rows that are left out.
     """
-    recipe, origin = adapter.recipe(), Origin.of(adapter, namespace) if columns is None else None
-    kept = np.arange(len(adapter.source().positions)) if rows is None else np.asarray(rows)
+    origin = Origin.of(adapter, namespace) if columns is None else None
+    if origin is not None:
+        return formula_refits(origin, [formula or origin.formula], rows)[0]()
+    if formula is not None:
+        raise needs_formula_fit(formula, adapter)
+
+    def build(recipe: Recipe, options: dict[str, Any]) -> Any:
+        arrays = _arrays(adapter.model.data, _kept(adapter, rows), columns)
+        return recipe.from_arrays(*arrays, **options)
+
+    return _follow_recipe(adapter, rows, build)
+
+
+def formula_refits(
+    origin: Origin, formulas: Sequence[str], rows: Array | None
+) -> list[Callable[[], Any]]:
+    """For each formula a call that refits it. The terms that they share are evaluated once."""
+    with quietly():
+        builders = _builders(origin, formulas, rows)
+    return [partial(_follow_recipe, origin.adapter, rows, builders[f]) for f in formulas]
+
+
+def _kept(adapter: Adapter, rows: Array | None) -> Array:
+    return np.arange(len(adapter.source().positions)) if rows is None else np.asarray(rows)
+
+
+def _follow_recipe(adapter: Adapter, rows: Array | None, build: Builder) -> Any:
+    recipe, kept = adapter.recipe(), _kept(adapter, rows)
     options = dict(recipe.options)
     for name, values in recipe.row_options.items():
         if values is not None:
             named = isinstance(values, pd.DataFrame)
             options[name] = _take(values if named else np.asarray(values), kept)
     with quietly():
-        if origin is not None:
-            model = _from_formula(recipe, options, origin, formula or origin.formula, rows)
-        elif formula is not None:
-            raise needs_formula_fit(formula)
-        else:
-            model = recipe.from_arrays(*_arrays(adapter.model.data, kept, columns), **options)
-        result = recipe.fit(model, kept)
+        result = recipe.fit(build(recipe, options), kept)
     if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
         unwrap(result).use_t = getattr(adapter.results, "use_t", False)
     return result
 
 
-@contextmanager
-def quietly() -> Iterator[None]:
-    """Silence statsmodels' warnings: whoever scores a fit reports what went wrong with it."""
-    with _WARNING_FILTERS, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        yield
-
-
-def _from_formula(
-    recipe: Recipe, options: dict[str, Any], origin: Origin, formula: str, rows: Array | None
-) -> Any:
+def _builders(origin: Origin, formulas: Sequence[str], rows: Array | None) -> dict[str, Builder]:
+    """Evaluate on the kept rows alone all the formulas that do not need the others."""
     dropped, relearn, cls = origin.verify(), rows is not None, type(origin.adapter.model)
     positions = origin.source.positions if rows is None else origin.source.positions[rows]
-    factors = parse(formula, origin.scope.engine).factors
-    scope = origin.scope.prepared(factors)
-    needs_others = len(positions) < len(scope.frame) and any(
-        scope.follows_order(code) if relearn else scope.learns_from_others(code, positions)
-        for code in factors
-    )
-    if not needs_others:
-        scope = scope.on_rows(positions, factors, relearn, origin.shared_copy(positions))
-        positions = np.arange(len(positions))
-        if not is_plain(cls.from_formula) and scope.engine == current_engine():
-            environment = eval_environment(scope.namespace)
-            model = recipe.from_formula(formula, scope.frame, eval_env=environment, **options)
-            if not set(dropped) & set(column_names(model)):
-                return model
-    matrices = build_matrices([formula], scope, positions)[0].without(dropped)
-    matrices.require_fit_for(cls)
-    return matrices.attach(recipe.from_arrays(matrices.endog, matrices.exog, **options))
+    factors = {formula: parse(formula, origin.scope.engine).factors for formula in formulas}
+    codes = list(dict.fromkeys(chain.from_iterable(factors.values())))
+    whole = origin.scope.prepared(codes)
+
+    def needs_others(code: str) -> bool:
+        return whole.follows_order(code) if relearn else whole.learns_from_others(code, positions)
+
+    reaching = set(filter(needs_others, codes)) if len(positions) < len(whole.frame) else set()
+    on_whole = [formula for formula in factors if reaching.intersection(factors[formula])]
+    on_cut = [formula for formula in factors if formula not in on_whole]
+    cut = whole.on_rows(positions, codes, relearn, origin.shared_copy(positions))
+    cut_rows = np.arange(len(positions))
+
+    def from_matrices(matrices: Matrices, recipe: Recipe, options: dict[str, Any]) -> Any:
+        matrices = matrices.without(dropped)
+        matrices.require_fit_for(cls)
+        return matrices.attach(recipe.from_arrays(matrices.endog, matrices.exog, **options))
+
+    def from_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
+        environment = eval_environment(cut.namespace)
+        model = recipe.from_formula(formula, cut.frame, eval_env=environment, **options)
+        if set(dropped) & set(column_names(model)):
+            return from_matrices(build_matrices([formula], cut, cut_rows)[0], recipe, options)
+        return model
+
+    builders: dict[str, Builder] = {}
+    built = build_matrices(on_whole, whole, positions)
+    if is_plain(cls.from_formula) or whole.engine != current_engine():
+        built += build_matrices(on_cut, cut, cut_rows)
+    else:
+        builders = {formula: partial(from_formula, formula) for formula in on_cut}
+    return builders | {matrices.formula: partial(from_matrices, matrices) for matrices in built}
 
 
 def _arrays(data: Any, rows: Array, columns: Sequence[int] | None) -> tuple[Any, Any]:
