@@ -168,6 +168,8 @@ class BatchEvidence:
 
     def _next_term(self, index: Array, modes: _Modes) -> tuple[Array, ...]:
         passes, terms = self.passes, []
+        if not index.size:
+            return np.zeros(len(index)), np.zeros(len(index)), modes.point
         for part in blocks(len(index), index.shape[1] * len(passes.offset)):
             own = passes.columns[index[part]]
             eta = (modes.point[part, None] @ own)[:, 0] + passes.offset

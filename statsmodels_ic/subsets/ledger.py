@@ -94,6 +94,9 @@ class Ledger(Survey):
         best = _best(logs := self.log_weights, count)
         return self.job.space.unpack(self.packed[best]), logs[best]
 
+    def population(self) -> tuple[Array, Array]:
+        return self.packed, self.shares
+
     def sizes(self) -> Array:
         sizes = np.concatenate([block.sum(axis=1) for _, block in self._blocks()])
         return np.bincount(sizes, self.shares, self.job.space.largest + 1)

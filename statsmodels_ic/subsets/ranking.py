@@ -17,12 +17,12 @@ from ..information import CRITERIA, score
 from ..numerics import Array
 from ..selection.ranking import CoefficientSums, ModelMoments, Ranking
 from ..selection.scoring import Scoring
-from .engine import NoEstimatesError, Scores
+from .engine import NoEstimatesError, Rule, Scores
 from .job import Effort, Job, Problem
 from .planning import make_rule, model_prior_of, survey
 from .refits import fit_model
 from .remarks import model_notes, space_notes
-from .summary import Moments
+from .summary import Moments, thinned
 
 MOST_LISTED = 1 << 20
 
@@ -62,9 +62,24 @@ class SearchRanking(Ranking):
         return pd.Series(np.exp(self._listed.log_shares), index=self._listed.names)
 
     def log_weights(self, names: Sequence[str]) -> Array:
-        models, rule = self._parse(names), self._job.rule
-        scores = self._final(models, self.scoring)
-        return rule.log_weights(rule.log_prior(models), scores) - self._survey.log_total
+        return self._log_odds(names, self._job.rule) - self._survey.log_total
+
+    def log_odds(self, names: Sequence[str], scoring: Scoring) -> Array:
+        """These models' log weights under any scoring, up to a constant, with no new survey."""
+        return self._log_odds(names, make_rule(self._problem, scoring))
+
+    def representatives(self, share: float, limit: int) -> pd.Series:
+        """At most `limit` models that stand for the space, and the weight each stands for.
+
+        They are the heaviest if those hold `share`, and a systematic sample if not.
+        """
+        if self.how != "sampled":
+            heaviest = self.heaviest(share, limit)
+            if heaviest.sum() >= share - 1e-9 or self.n_models <= limit:
+                return heaviest
+        packed, shares = self._survey.population()
+        rows, shares = thinned(shares, limit)
+        return pd.Series(shares, index=self._index(self._problem.space.unpack(packed[rows])))
 
     def heaviest(self, share: float, limit: int | None = None) -> pd.Series:
         limit, weights = min(limit or MOST_LISTED, MOST_LISTED, self.n_models), self.weights()
@@ -217,6 +232,10 @@ class SearchRanking(Ranking):
 
     def _parse(self, names: Sequence[str]) -> Array:
         return self._words.parse(list(names), self._problem.space)
+
+    def _log_odds(self, names: Sequence[str], rule: Rule) -> Array:
+        models = self._parse(names)
+        return rule.log_weights(rule.log_prior(models), self._final(models, rule.scoring))
 
     def _final(self, models: Array, scoring: Scoring) -> Scores:
         return self._problem.engine(scoring).score_within(models, scoring, 0.0)

@@ -89,19 +89,18 @@ class _Tabulated(Shrinkage):
     def moments(self, slopes: Array, unexplained: Array) -> Array:
         where = self._locate(slopes, -np.log(unexplained))
         moments = np.empty((4, len(slopes)))
-        for table, row in zip(self._moments, moments, strict=True):
+        for table, row in zip(self._moments, moments, strict=False):
             _read(table, *where, row)
-        moments[2:] *= unexplained
+        # Given g, the mean of v is linear in s, so these two moments give the others.
+        np.multiply(unexplained - 1, moments[1::-1], out=moments[2:])
+        moments[2] += moments[0]
+        moments[3] += 1
+        moments[2:] *= 1 / (self.df - 2) if self.df > 2 else np.nan
         return moments
 
     @cached_property
     def _moments(self) -> Array:
-        def relative(slopes: Array, z: Array) -> Array:
-            moments = self.exact.moments(slopes, np.exp(-z))
-            moments[2:] *= np.exp(z)
-            return np.nan_to_num(moments) if self.df > 2 else moments
-
-        return self._splines(relative)
+        return self._splines(lambda slopes, z: self.exact.moments(slopes, np.exp(-z))[:2])
 
     def _splines(self, functions: Callable[[Array, Array], Array]) -> Array:
         """Coefficients, shape (functions, 4, sizes times intervals)."""

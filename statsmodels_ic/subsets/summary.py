@@ -115,9 +115,30 @@ class Survey(ABC):
         """The best models, in any order, with the log weights that went into the sums."""
 
     @abstractmethod
+    def population(self) -> tuple[Array, Array]:
+        """Packed models, and the shares of the whole space for which they stand."""
+
+    @abstractmethod
     def sizes(self) -> Array:
         """The share of each number of free terms."""
 
     @abstractmethod
     def moments(self) -> Moments:
         """The sums over all the models, or `NoEstimatesError`."""
+
+
+def thinned(shares: Array, limit: int) -> tuple[Array, Array]:
+    """At most `limit` places and their new shares, largest first, with unbiased averages.
+
+    Large shares stay as they are. The rest are resampled systematically, in their given order.
+    """
+    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    if len(order) <= limit:
+        return order, shares[order]
+    steps = np.cumsum(shares[order][::-1])[::-1][:limit] / np.arange(limit, 0, -1)
+    large = int(np.argmax(shares[order[:limit]] <= steps))
+    small = np.sort(order[large:])
+    points = (np.arange(limit - large) + 0.5) * steps[large]
+    drawn, times = np.unique(np.searchsorted(np.cumsum(shares[small]), points), return_counts=True)
+    places = np.append(order[:large], small[drawn])
+    return places, np.append(shares[order[:large]], times * steps[large])

@@ -65,7 +65,7 @@ class Tree:
 
     def __init__(self, engine: LinearEngine, space: Space, rule: Rule) -> None:
         self.engine, self.space, self.stride = engine, space, space.largest + 1
-        owner, self.dispersion = engine.columns.owner, rule.c_hat or 1.0
+        owner, dispersion = engine.columns.owner, rule.c_hat or 1.0
         widths = np.bincount(owner + 1, minlength=space.width + 1)
         tied = (space.needs | space.needs.T | space.clashes).sum(axis=0) > 0
         # Most nodes are near the leaves, so the cheap decisions come last.
@@ -94,7 +94,8 @@ class Tree:
         else:  # every criterion is linear in llf
             k = self.ranks + engine.intercepts + 1
             self.base = self.base + rule.log_fit(engine.llf(1.0), k)
-            self.slope = -engine.n / 2 / self.dispersion
+            self.slope = -engine.n / 2 / dispersion
+            self.variances = engine.multipliers(None, self.ranks, np.array(dispersion))[2]
         self.may_be_exact = bool(
             engine.is_exact(np.array(engine.least_unexplained), np.array(engine.width))
         )
@@ -127,12 +128,13 @@ class Tree:
         walk = _Walk(self, task, Summary(top), wanted, floor)
         root = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp))
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            total, *moments = walk.visit(0, self.factor, root)
+            sums = walk.visit(0, self.factor, root)
         summary = walk.summary
-        summary.add("total", total[0])
-        if moments:
-            summary.add("first", moments[1][:, 0])
-            summary.add("second", moments[2][:, :, 0])
+        if wanted == "moments":
+            summary.add("second", sums[1][:, :, 0])
+            summary.add("first", sums[2][:, 0] if self.shrinkage else sums[1][-1, :, 0])
+        else:
+            summary.add("total", sums[0][0])
         return summary
 
 
@@ -147,7 +149,7 @@ class _Walk:
         summary.add("inclusion", np.zeros(tree.space.width + 1))
 
     def visit(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
-        """For each node the total weight below it, and any moments."""
+        """For each node the total weight below it, or else the sums that `_extend` takes."""
         if depth == len(self.tree.levels):
             return self._leaves(np.square(factor[0, 0]), nodes)
         level, count = self.tree.levels[depth], len(nodes.code)
@@ -168,13 +170,17 @@ class _Walk:
         below[:, :, split:] = self._take(within, level.width, taken)
 
         sums = self.visit(depth + 1, below, _children(nodes, leaving, taking, taken))
-        self.summary.sums["inclusion"][level.term] += sums[0][split:].sum()
-        folded = [_fold(part, split, leaving, taking, count) for part in sums[:2]]
-        if self.wanted == "moments":
-            first, second = _extend(within, level.width, *(part[..., split:] for part in sums[1:]))
-            folded += [_spread(first, taking, count), _spread(second, taking, count)]
-            folded[2][level.width :, leaving] += sums[2][:, :split]
-            folded[3][level.width :, level.width :, leaving] += sums[3][:, :, :split]
+        folded = [
+            _spread(sums[0][:split], leaving, count) + _spread(sums[0][split:], taking, count)
+        ]
+        if self.wanted != "moments":
+            self.summary.sums["inclusion"][level.term] += sums[0][split:].sum()
+            return folded
+        extended = _extend(within, level.width, *(part[..., split:] for part in sums))
+        for whole, part in zip(extended, sums[1:], strict=True):
+            folded.append(_spread(whole, taking, count))
+            rest = (slice(level.width, None),) * (part.ndim - 1)
+            folded[-1][(*rest, leaving)] += part[..., :split]
         return folded
 
     def _halves(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
@@ -205,7 +211,7 @@ class _Walk:
     def _leaves(self, unexplained: Array, nodes: Nodes) -> list[Array]:
         tree, summary, engine = self.tree, self.summary, self.tree.engine
         logs = tree.base.take(nodes.key, mode="clip")
-        if tree.may_be_exact or tree.shrinkage or self.wanted == "moments":
+        if tree.may_be_exact or tree.shrinkage:
             slopes = tree.ranks.take(nodes.key, mode="clip")
         if tree.may_be_exact:
             exact = engine.is_exact(unexplained, slopes)
@@ -229,16 +235,19 @@ class _Walk:
             summary.add("sizes", np.bincount(nodes.key % tree.stride, weights, tree.stride))
         if self.wanted != "moments":
             return [weights]
+        summary.add("total", weights.sum())
         if not tree.shrinkage:
-            moments = engine.multipliers(None, slopes, unexplained * tree.dispersion)
-        elif 2 * np.count_nonzero(heavy := weights > self.floor) > len(heavy):
+            noise = tree.variances.take(nodes.key, mode="clip") * unexplained * weights
+            summary.add("scale", noise.sum())
+            return [noise, weights[None, None]]
+        if 2 * np.count_nonzero(heavy := weights > self.floor) > len(heavy):
             moments = tree.shrinkage.moments(slopes, unexplained)
         else:
             moments, rows = np.zeros((4, len(weights))), np.flatnonzero(heavy)
             moments[:, rows] = tree.shrinkage.moments(slopes[rows], unexplained[rows])
-        moments *= weights
-        summary.add("scale", moments[3].sum())
-        return [weights, moments[2], moments[None, 0], moments[None, None, 1]]
+        summary.add("scale", moments[3] @ weights)
+        moments[:3] *= weights
+        return [moments[2], moments[None, None, 1], moments[None, 0]]
 
 
 def leave_out(factor: Array, width: int, out: Array) -> Array:
@@ -263,25 +272,27 @@ def leave_out(factor: Array, width: int, out: Array) -> Array:
     return out
 
 
-def _extend(
-    factor: Array, width: int, noise: Array, first: Array, second: Array
-) -> tuple[Array, Array]:
+def _extend(factor: Array, width: int, noise: Array, second: Array, *first: Array) -> list[Array]:
     """Add a term's coefficients to the sums, by back-substitution.
 
     The sums are of vectors ``(-coefficients, 1)``, which each row of the factor sends to noise.
+    Only shrunken coefficients need `first`: otherwise it is the last row of `second`.
     """
     size, _, count = factor.shape
-    firsts, seconds = np.empty((size, count)), np.empty((size, size, count))
-    firsts[width:], seconds[width:, width:] = first, second
+    seconds, firsts = np.empty((size, size, count)), np.empty((len(first), size, count))
+    seconds[width:, width:] = second
+    for whole, part in zip(firsts, first, strict=True):
+        whole[width:] = part
     for j in reversed(range(width)):
         inverse, rest = -1 / factor[j, j], slice(j + 1, None)
         row = factor[j, rest] * inverse
-        np.einsum("kb,kb->b", row, firsts[rest], out=firsts[j])
+        for whole in firsts:
+            np.einsum("kb,kb->b", row, whole[rest], out=whole[j])
         seconds[rest, j] = np.einsum("ikb,kb->ib", seconds[rest, rest], row, out=seconds[j, rest])
         np.einsum("kb,kb->b", row, seconds[j, rest], out=seconds[j, j])
         inverse *= inverse
         seconds[j, j] += np.multiply(inverse, noise, out=inverse)
-    return firsts, seconds
+    return [seconds, *firsts]
 
 
 def _select(stack: Array, which: Any) -> Array:
@@ -299,7 +310,3 @@ def _spread(values: Array, which: Any, count: int) -> Array:
     spread = np.zeros((*values.shape[:-1], count))
     spread[..., which] = values
     return spread
-
-
-def _fold(values: Array, split: int, leaving: Any, taking: Any, count: int) -> Array:
-    return _spread(values[:split], leaving, count) + _spread(values[split:], taking, count)

@@ -10,8 +10,13 @@ from ..numerics import Array
 from .engine import NoEstimatesError, Scores
 from .job import Job
 from .linear import LinearEngine
+from .sampling import sample
+from .space import pack
 from .summary import Moments, Summary, Survey
 from .tree import Tree
+
+POPULATION = 1 << 17
+"""If this many models do not hold nearly all of the weight, a sample stands for them."""
 
 
 class WalkedSurvey(Survey):
@@ -42,6 +47,11 @@ class WalkedSurvey(Survey):
         octets = codes[order].astype("<i8").view(np.uint8).reshape(-1, 8)
         models = np.unpackbits(octets, axis=1, count=space.width, bitorder="little").view(bool)
         return models, logs[order]
+
+    def population(self) -> tuple[Array, Array]:
+        models, logs = self.heaviest(min(self.count, POPULATION))
+        shares = np.exp(logs - self.log_total)
+        return (pack(models), shares) if shares.sum() > 0.999 else sample(self.job).population()
 
     def sizes(self) -> Array:
         sums = self._walk(0, "sizes").sums

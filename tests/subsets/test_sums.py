@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 import statsmodels_ic as ic
 from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.registry import adapter_for
-from statsmodels_ic.subsets import tree
+from statsmodels_ic.subsets import tree, walked
 
 from .plain import simulate
 
@@ -138,3 +138,32 @@ def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
     np.testing.assert_allclose(moments.mean[0], mean, rtol=1e-3)
     np.testing.assert_allclose(moments.cov[0], cov, rtol=1e-2)
     assert ic.search(full)._ranking.coefficient_sums() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "how", "population"),
+    [
+        ("linear", "enumerate", 4096),
+        ("linear", "enumerate", 100),
+        ("linear", "sample", 0),
+        ("poisson", "enumerate", 0),
+    ],
+)
+def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, population):
+    monkeypatch.setattr(walked, "POPULATION", population)
+    fit = MAKERS[kind]("count ~ x + z + u + v + a + b + c + d + f + h + g + binary")
+    result = ic.search(fit, top=1, how=how)
+    assert result._ranking.heaviest(0.99, 300).sum() < 0.95
+    chosen = result._ranking.representatives(0.99, 300)
+    assert len(chosen) <= 300
+    assert chosen.sum() == pytest.approx(1)
+    for term, share in result.inclusion.items():
+        held = [term in name.split() for name in chosen.index]
+        assert chosen[held].sum() == pytest.approx(share, abs=0.05)
+
+
+def test_log_odds_need_no_new_survey():
+    fit = MAKERS["poisson"]("count ~ x + z + u")
+    bayes = ic.search(fit, "bic_laplace")
+    odds = ic.search(fit, top=1)._ranking.log_odds(list(bayes), bayes._ranking.scoring)
+    np.testing.assert_allclose(np.diff(odds), np.diff(np.log(bayes.weights)))
