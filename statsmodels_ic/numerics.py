@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -29,7 +30,7 @@ class Expansion(NamedTuple):
         return Expansion(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
     def is_finite(self) -> bool:
-        return bool(np.isfinite(self.value + self.gradient.sum() + self.curvature.sum()))
+        return math.isfinite(self.value + self.gradient.sum() + self.curvature.sum())
 
 
 class Peak(NamedTuple):
@@ -54,6 +55,42 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
     return gram
 
 
+# On the small matrices of one fit, numpy.linalg spends longer on checks than LAPACK on the work.
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """The ascending eigenvalues of one symmetric matrix, and its eigenvectors."""
+    if not matrix.size:
+        return np.zeros(0), matrix
+    values, vectors, failed = lapack.dsyevd(matrix, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("Eigenvalues did not converge")
+    return values, vectors
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """``numpy.linalg.solve`` for one matrix."""
+    if not right.size:
+        return np.zeros(right.shape)
+    _, _, solution, failed = lapack.dgesv(matrix, right)
+    if failed:
+        raise np.linalg.LinAlgError("Singular matrix")
+    return solution
+
+
+def cholesky(matrix: Array) -> Array:
+    """``numpy.linalg.cholesky`` for one matrix."""
+    root, failed = lapack.dpotrf(matrix, lower=True) if matrix.size else (matrix, False)
+    if failed:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return root
+
+
+def log_determinant(matrix: Array) -> float:
+    """The log of the absolute determinant of one matrix."""
+    return float(np.log(abs(lapack.dgetrf(matrix)[0].diagonal())).sum()) if matrix.size else 0.0
+
+
 def positive_definite(matrix: Array) -> Array:
     """`matrix` if it is positive definite, else with its eigenvalues reflected and floored."""
     if matrix.size == 0:
@@ -70,7 +107,7 @@ def positive_definite(matrix: Array) -> Array:
 
 def newton_step(expansion: Expansion) -> tuple[Array, float]:
     """The step to the top of a quadratic, and the gain that it promises."""
-    step = np.linalg.solve(positive_definite(expansion.curvature), expansion.gradient)
+    step = solve(positive_definite(expansion.curvature), expansion.gradient)
     return step, 0.5 * float(expansion.gradient @ step)
 
 

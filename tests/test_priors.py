@@ -205,3 +205,28 @@ def test_other_bad_requests(line):
         line.evidence(method="mcmc")
     with pytest.raises(ic.UnsupportedModelError, match="Gaussian linear"):
         pima_fit().evidence(NormalGamma(0, 1, 1, 1))
+
+
+def test_a_predictor_named_scale_is_not_taken_for_the_variance():
+    data = load("mtcars").assign(scale=lambda d: d["wt"])
+    named, plain = (smf.ols(f"mpg ~ {name}", data).fit() for name in ("scale", "wt"))
+    assert list(named.evidence().mode.index) == ["Intercept", "scale", "scale_"]
+    found, expected = (
+        fit.evidence(ic.priors.Independent({"Intercept": stats.t(3, 30), name: stats.t(3)}))
+        for fit, name in ((named, "scale"), (plain, "wt"))
+    )
+    assert found.log_evidence == pytest.approx(expected.log_evidence)
+    with pytest.raises(ic.ICError, match="only the coefficients"):
+        plain.evidence(ic.priors.Normal({"Intercept": 0, "wt": 0, "scale": 1}, sd=1))
+
+
+def test_a_point_prior_gives_the_likelihood_there():
+    fit = smf.logit("am ~ wt", load("mtcars")).fit(disp=0)
+    found = fit.evidence(ic.priors.Normal([3, -1], sd=1e-10)).log_evidence
+    assert found == pytest.approx(fit.model.loglike(np.array([3.0, -1.0])), abs=1e-5)
+
+
+@pytest.mark.parametrize("seed", [-1, 1.5, "a", [1]])
+def test_a_bad_seed_is_named(seed):
+    with pytest.raises(ic.ICError, match="seed"):
+        smf.ols("mpg ~ wt", load("mtcars")).fit().evidence(seed=seed)

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults, RegressionResults
 
-from ..errors import DegenerateFitError
 from ..numerics import Array
 from ..registry import adapts
-from .core.base import Adapter, not_at_maximum, require_finite
+from .core.base import Adapter, not_at_maximum, require_weights
 from .core.formula import column_names
 from .core.gaussian import LinearLikelihood, Whitened
 from .core.refit import Recipe, covariance_options
@@ -51,9 +50,7 @@ class LinearAdapter(Adapter):
                 "Fit one numeric response; a text or boolean one becomes several columns.",
             )
         if self._weights is not None:
-            require_finite(self._weights, "weights")
-            if (self._weights < 0).any() or not self._weights.any():
-                raise DegenerateFitError("Weights must not be negative or all zero. Fix them.")
+            require_weights(self._weights)
 
     def sample(self) -> Sample:
         return Sample(self._entering(self.model.endog), "density", self._rows)

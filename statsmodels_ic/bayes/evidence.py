@@ -19,6 +19,8 @@ from . import correlated, laplace, linear
 from .record import Evidence, Integral, Terms
 
 METHODS = ("laplace", "importance")
+DEFAULT_PRIOR = ZellnerSiow()
+Integer = int | np.integer
 
 
 def evidence(
@@ -35,8 +37,8 @@ def evidence(
     method : {"laplace", "importance"}
         ``"laplace"`` expands the posterior at its mode and corrects for its skew; where that
         is not accurate enough it samples instead. ``"importance"`` always samples.
-    seed : int
-        Seeds any sampling.
+    seed : int, numpy.random.Generator or None
+        Seeds any sampling. None gives new draws on each call.
 
     Returns
     -------
@@ -52,16 +54,16 @@ def evidence(
     adapter = adapter_for(fit)
     terms = evidence_terms(adapter, prior, method, seed)
     require_known_names(prior, terms.names)
-    return Evidence.from_terms(terms, prior or ZellnerSiow(), adapter.facts)
+    return Evidence.from_terms(terms, prior or DEFAULT_PRIOR, adapter.facts)
 
 
 def evidence_terms(
     adapter: Adapter, prior: Prior | None = None, method: str = "laplace", seed: int = 0
 ) -> Terms:
     """The numbers behind `evidence`. The prior may name parameters that this model lacks."""
-    check_options(prior, method)
-    chosen = prior or ZellnerSiow()
-    if isinstance(chosen, GPrior) and isinstance(seed, int):  # equal g-priors hash alike
+    check_options(prior, method, seed)
+    chosen = prior or DEFAULT_PRIOR
+    if isinstance(chosen, GPrior) and isinstance(seed, Integer):  # equal g-priors hash alike
         key = ("evidence", chosen, method, seed)
         return adapter.remember(key, lambda: _integrate(adapter, chosen, method, seed).terms)
     return _integrate(adapter, chosen, method, seed).terms
@@ -71,15 +73,15 @@ def posterior_moments(
     adapter: Adapter, prior: Prior | None = None, method: str = "laplace", seed: int = 0
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The posterior mean and covariance of a model's parameters, by name."""
-    integral = _integrate(adapter, prior or ZellnerSiow(), method, seed)
+    integral = _integrate(adapter, prior or DEFAULT_PRIOR, method, seed)
     with np.errstate(all="ignore"):
         mean, cov = integral.moments()
     names = integral.terms.names
     return pd.Series(mean, index=names), pd.DataFrame(cov, index=names, columns=names)
 
 
-def check_options(prior: Prior | None, method: str) -> None:
-    """Raise `ICError` unless `prior` and `method` are of a kind that `evidence` takes."""
+def check_options(prior: Prior | None, method: str, seed: Any = 0) -> None:
+    """Raise `ICError` unless the options are of a kind that `evidence` takes."""
     if prior is not None and not isinstance(prior, Prior):
         raise ICError(
             "prior must be a prior on parameters from statsmodels_ic.priors, such as "
@@ -87,6 +89,10 @@ def check_options(prior: Prior | None, method: str) -> None:
         )
     if method not in METHODS:
         raise ICError(f"Unknown method {method!r}. Use 'laplace' or 'importance'.")
+    if not (
+        seed >= 0 if isinstance(seed, Integer) else isinstance(seed, np.random.Generator | None)
+    ):
+        raise ICError(f"seed must be a non-negative integer, a Generator or None, not {seed!r}.")
 
 
 def require_known_names(prior: Prior | None, names: Iterable[str]) -> None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
-from scipy.linalg import qr, solve_triangular
+from scipy.linalg import block_diag, qr
 
 from ..adapters.core.gaussian import LinearLikelihood
 from ..adapters.core.likelihood import Likelihood
-from ..errors import DegenerateFitError, UnsupportedModelError
+from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..numerics import (
     LOG_2PI,
     Array,
@@ -18,10 +19,11 @@ from ..numerics import (
     finite_expansion,
     maximise,
     positive_definite,
+    solve,
 )
 from ..priors import Normal, NormalGamma
 from .mixture import sum_exp
-from .posterior import Mode, Posterior, default_prior, log_volume
+from .posterior import Mode, Posterior, default_prior, expand_block_prior, log_volume
 
 
 class ExplicitPosterior(Posterior):
@@ -42,13 +44,10 @@ class ExplicitPosterior(Posterior):
         return total
 
     def find_mode(self, start: Array) -> Mode:
-        steps = difference_steps(self.log_density, start)
+        expand_prior = self._prior_expander(start)
 
         def expand(point: Array) -> Expansion:
-            data, prior = (
-                self.likelihood.expand(point),
-                finite_expansion(self.log_prior, point, steps),
-            )
+            data, prior = self.likelihood.expand(point), expand_prior(point)
             if not prior.is_finite():  # at a wall of the prior's support
                 return data._replace(value=data.value + prior.value)
             return data.plus(prior)
@@ -64,6 +63,7 @@ class ExplicitPosterior(Posterior):
         log_integral = expansion.value + log_volume(curvature)
         return Mode(
             point,
+            expansion.gradient,
             curvature,
             expansion.value - log_prior,
             log_prior,
@@ -71,6 +71,11 @@ class ExplicitPosterior(Posterior):
             converged,
             lambda: (point, np.linalg.inv(curvature)),
         )
+
+    def _prior_expander(self, start: Array) -> Callable[[Array], Expansion]:
+        """What expands the log prior at a point, on the way from `start`. Numerical by default."""
+        steps = difference_steps(self.log_density, start)
+        return lambda point: finite_expansion(self.log_prior, point, steps)
 
     def _coefficient_prior(self, points: Array) -> Array:
         raise NotImplementedError
@@ -115,9 +120,16 @@ class NormalPosterior(ExplicitPosterior):
     def __init__(self, likelihood: Likelihood, prior: Normal | NormalGamma) -> None:
         super().__init__(likelihood)
         coefficients = likelihood.coefficients
+        others = likelihood.names[len(coefficients.names) :]
+        if misplaced := [name for name in prior.named if name in others]:
+            raise ICError(
+                f"{type(prior).__name__} covers only the coefficients, not {misplaced}. Leave "
+                "them out, or use Independent."
+            )
         mean, cov = prior.moments(list(coefficients.names))
         self.mean = coefficients.from_user @ mean
         self.root = qr((coefficients.from_user @ np.linalg.cholesky(cov)).T, mode="economic")[1].T
+        self.inverse_root = solve(self.root, np.eye(self.size))
         self.log_norm = -float(np.log(np.abs(self.root.diagonal())).sum()) - self.size / 2 * LOG_2PI
 
     def exact(self) -> float | None:
@@ -144,9 +156,24 @@ class NormalPosterior(ExplicitPosterior):
         axes, singular, _ = np.linalg.svd(design_root @ self.root)
         return singular**2, (axes.T @ design_root @ (likelihood.start[:-1] - self.mean)) ** 2
 
+    def _prior_expander(self, start: Array) -> Callable[[Array], Expansion]:
+        def expand(point: Array) -> Expansion:
+            gradient, curvature = self._pull(point)
+            for block, where in self.likelihood.block_slices:
+                part = expand_block_prior(block, point[where])
+                gradient = np.append(gradient, part.gradient)
+                curvature = block_diag(curvature, part.curvature)
+            return Expansion(float(self.log_prior(point[None])[0]), gradient, curvature)
+
+        return expand
+
+    def _pull(self, point: Array) -> tuple[Array, Array]:
+        """The gradient and curvature of ``-distance / 2`` in the coefficients."""
+        precision = self.inverse_root.T @ self.inverse_root
+        return precision @ (self.mean - point[: self.size]), precision
+
     def _distance(self, points: Array) -> Array:
-        gap = (points[:, : self.size] - self.mean).T
-        return np.sum(solve_triangular(self.root, gap, lower=True, check_finite=False) ** 2, axis=0)
+        return np.square((points[:, : self.size] - self.mean) @ self.inverse_root.T).sum(axis=1)
 
     def _coefficient_prior(self, points: Array) -> Array:
         return self.log_norm - self._distance(points) / 2
@@ -170,6 +197,17 @@ class NormalGammaPosterior(NormalPosterior):
         log_variance = points[:, -1]
         rate, shape = self.rate + self._distance(points) / 2, self.shape + self.size / 2
         return self.log_norm + self.gamma_norm - shape * log_variance - rate * np.exp(-log_variance)
+
+    def _prior_expander(self, start: Array) -> Callable[[Array], Expansion]:
+        def expand(point: Array) -> Expansion:
+            unit = np.exp(-point[-1])
+            pull, precision = (unit * part for part in self._pull(point))
+            rate = unit * (self.rate + self._distance(point[None])[0] / 2)
+            gradient = np.append(pull, rate - self.shape - self.size / 2)
+            curvature = np.block([[precision, pull[:, None]], [pull, rate]])
+            return Expansion(float(self.log_prior(point[None])[0]), gradient, curvature)
+
+        return expand
 
     def exact(self) -> float:
         likelihood = self.likelihood

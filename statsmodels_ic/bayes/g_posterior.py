@@ -14,15 +14,24 @@ from ..numerics import (
     Array,
     Expansion,
     backtrack,
-    finite_expansion,
+    cholesky,
+    eigen,
     positive_definite,
+    solve,
 )
 from ..priors import GPrior
 from .mixture import Spectrum, best_log_g, sum_exp
-from .posterior import Mode, Posterior, default_prior, log_volume, no_default_prior
+from .posterior import (
+    Mode,
+    Posterior,
+    default_prior,
+    expand_block_prior,
+    log_volume,
+    no_default_prior,
+)
 
-SETTLED = 1e-7
-"""Stop when a Newton step promises less: the evidence is then settled to well within 0.001."""
+SETTLED = 1e-5
+"""Stop when a Newton step promises less. Each correction allows for the step that is left."""
 
 
 class _Quadratic(NamedTuple):
@@ -31,6 +40,7 @@ class _Quadratic(NamedTuple):
     spectrum: Spectrum
     axes: Array  # working moves for a unit move along each axis of the spectrum
     rest_step: Array
+    rest_cov: Array  # of the other parameters given the slopes, and zero for the slopes
     curvature: Array
     log_g: Array
     integrand: Array
@@ -54,37 +64,32 @@ class GPosterior(Posterior):
         coefficients = likelihood.coefficients
         self.slopes = slice(coefficients.intercepts, coefficients.size)
         self.count = coefficients.size - coefficients.intercepts
-        everything = np.arange(len(likelihood.start))
-        self.rest = np.concatenate(
-            [everything[: self.slopes.start], everything[self.slopes.stop :]]
-        )
+        self.root = cholesky(null.information)
+        self.inverse_root = solve(self.root, np.eye(self.count))
+        # Columns that move the other parameters one by one, and the slopes by whitened units.
+        axes, slopes = np.eye(len(likelihood.start)), self.slopes
+        self.rest_axes = np.concatenate([axes[:, : slopes.start], axes[:, slopes.stop :]], axis=1)
+        self.slope_axes = axes[:, slopes] @ self.inverse_root.T
         located = likelihood.block_slices
         self.block_priors = [(default_prior(block), where) for block, where in located]
         self.scale = next((where.start for block, where in located if block.is_scale), None)
-        self.root = np.linalg.cholesky(null.information)
-        self.inverse_root = np.linalg.inv(self.root)
         self.log_norm = float(np.log(self.root.diagonal()).sum()) - self.count / 2 * LOG_2PI
 
     def log_prior(self, points: Array) -> Array:
         distance, base = self._prior_parts(points)
         if not self.count:
-            return base
+            return base + np.zeros(len(points))
         return base + self.prior.log_kernel(distance, self.null.size, self.count)
 
     def frame(self, mode: Mode) -> Array:
         """Axes that no change of units, order or coding of the columns can turn."""
-        frame = np.zeros((len(mode.point),) * 2)
-        frame[self.rest, np.arange(len(self.rest))] = 1.0
-        if self.count:
-            curvature = mode.curvature[self.slopes, self.slopes]
-            shape = self.inverse_root @ curvature @ self.inverse_root.T
-            effect = mode.point[self.slopes] @ self.root
-            effect /= np.linalg.norm(effect) + 1e-300
-            # The estimate's direction splits tied eigenvalues, and fixes the signs.
-            axes = np.linalg.eigh(shape / np.trace(shape) + np.outer(effect, effect))[1]
-            axes *= np.where(effect @ axes < 0, -1.0, 1.0)
-            frame[self.slopes, len(self.rest) :] = self.inverse_root.T @ axes
-        return frame
+        curvature = self.slope_axes.T @ mode.curvature @ self.slope_axes
+        effect = mode.point[self.slopes] @ self.root
+        effect /= np.linalg.norm(effect) + 1e-300
+        # The estimate's direction splits tied eigenvalues, and fixes the signs.
+        axes = eigen(curvature / curvature.trace() + np.outer(effect, effect))[1]
+        axes *= np.where(effect @ axes < 0, -1.0, 1.0)
+        return np.hstack([self.rest_axes, self.slope_axes @ axes])
 
     def find_mode(self, start: Array) -> Mode:
         likelihood, point = self.likelihood, start
@@ -115,14 +120,14 @@ class GPosterior(Posterior):
                 converged = gain < 1e-4
                 break
             point, expansion = moved or (point, likelihood.expand(point))
-        return self._mode(point, expansion, quadratic, converged)
+        return self._mode(point, expansion, quadratic, step, converged)
 
-    def _prior_parts(self, points: Array) -> tuple[Array, Array]:
+    def _prior_parts(self, points: Array) -> tuple[Array, Array | float]:
         """The slopes' squared distance from zero, and the log prior less its factors in g."""
-        distance = np.sum((points[:, self.slopes] @ self.root) ** 2, axis=1)
-        base = np.full(len(points), self.null.log_height + self.log_norm)
+        distance = np.square(points[:, self.slopes] @ self.root).sum(axis=1)
+        base: Array | float = self.null.log_height + self.log_norm
         for log_prior, where in self.block_priors:
-            base += log_prior(points[:, where])
+            base = base + log_prior(points[:, where])
         if self.scale is None:
             return distance, base
         log_scale = points[:, self.scale]
@@ -154,10 +159,10 @@ class GPosterior(Posterior):
     def _reduce(self, point: Array, expansion: Expansion, g: float | None) -> _Quadratic:
         """Add the priors that do not involve g, and diagonalise the slopes against J."""
         gradient, curvature = expansion.gradient.copy(), expansion.curvature.copy()
-        slopes, rest, scale = self.slopes, self.rest, self.scale
-        for log_prior, where in self.block_priors:
+        slopes, rest, scale = self.slopes, self.rest_axes, self.scale
+        for block, where in self.likelihood.block_slices:
             if where.start != scale:
-                part = finite_expansion(log_prior, point[where], np.full(len(point[where]), 1e-3))
+                part = expand_block_prior(block, point[where])
                 gradient[where] += part.gradient
                 curvature[where, where] += part.curvature
         spread = 1.0 if scale is None else math.exp(point[scale] / 2)
@@ -169,14 +174,9 @@ class GPosterior(Posterior):
             curvature[slopes, scale] -= pull
         curvature = positive_definite(curvature)
 
-        axes, rest_step = np.zeros((len(point), self.count)), np.zeros(len(point))
-        axes[slopes] = self.inverse_root.T * spread
-        rest_rows = curvature[rest]
-        solved = np.linalg.solve(
-            rest_rows[:, rest], np.column_stack([gradient[rest], rest_rows @ axes])
-        )
-        rest_step[rest], axes[rest] = solved[:, 0], -solved[:, 1:]
-        values, vectors = np.linalg.eigh(axes.T @ curvature @ axes)
+        rest_cov = rest @ solve(rest.T @ curvature @ rest, rest.T)
+        axes = spread * (self.slope_axes - rest_cov @ curvature @ self.slope_axes)
+        values, vectors = eigen(axes.T @ curvature @ axes)
         axes = axes @ vectors
         position = point[slopes] @ self.root @ vectors / spread
         spectrum = Spectrum(position, gradient @ axes, np.maximum(values, 1e-30))
@@ -184,12 +184,19 @@ class GPosterior(Posterior):
         if self.count:
             log_g, integrand = spectrum.nodes(self.prior, self.null.size)
         best_g = math.exp(best_log_g(log_g, integrand))
-        return _Quadratic(spectrum, axes, rest_step, curvature, log_g, integrand, best_g)
+        return _Quadratic(
+            spectrum, axes, rest_cov @ gradient, rest_cov, curvature, log_g, integrand, best_g
+        )
 
     def _mode(
-        self, point: Array, expansion: Expansion, quadratic: _Quadratic, converged: bool
+        self,
+        point: Array,
+        expansion: Expansion,
+        quadratic: _Quadratic,
+        step: Array,
+        converged: bool,
     ) -> Mode:
-        g, spectrum, rest = quadratic.best_g, quadratic.spectrum, self.rest
+        g, spectrum, rest = quadratic.best_g, quadratic.spectrum, self.rest_axes
         scale = 1.0 if self.scale is None else math.exp(point[self.scale])
         curvature = quadratic.curvature.copy()
         curvature[self.slopes, self.slopes] += self.null.information / (g * scale)
@@ -197,12 +204,11 @@ class GPosterior(Posterior):
         slope_prior = self.log_norm - 0.5 * (
             self.count * math.log(g * scale) + spectrum.position @ spectrum.position / g
         )
-        rest_curvature = curvature[rest][:, rest]
         over_g, weights = sum_exp(quadratic.integrand)
         log_integral = (
             expansion.value
             + (log_prior - slope_prior)
-            + log_volume(rest_curvature)
+            + log_volume(rest.T @ curvature @ rest)
             + 0.5 * quadratic.rest_step @ curvature @ quadratic.rest_step
             + over_g
         )
@@ -213,9 +219,17 @@ class GPosterior(Posterior):
             spread = np.diag(weights @ (1 / precisions)) + (moves - move).T * weights @ (
                 moves - move
             )
-            cov = quadratic.axes @ spread @ quadratic.axes.T
-            cov[np.ix_(rest, rest)] += np.linalg.inv(rest_curvature)
+            cov = quadratic.axes @ spread @ quadratic.axes.T + quadratic.rest_cov
             return point + quadratic.rest_step + quadratic.axes @ move, cov
 
         value = expansion.value
-        return Mode(point, curvature, value, log_prior, float(log_integral), converged, moments)
+        return Mode(
+            point,
+            curvature @ step,
+            curvature,
+            value,
+            log_prior,
+            float(log_integral),
+            converged,
+            moments,
+        )

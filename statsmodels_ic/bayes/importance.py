@@ -127,7 +127,7 @@ class _Draws:
         return len(points)
 
     def estimate(self) -> Sampled:
-        if not np.isfinite(self.log_weights.max()):
+        if not abs(self.log_weights.max()) < 1e14:  # beyond this, rounding makes them all equal
             raise _rejection("no draw fell where the posterior has mass")
         total, weights = sum_exp(self.log_weights.ravel())
         replicates = weights.reshape(-1, REPLICATES).sum(axis=0)

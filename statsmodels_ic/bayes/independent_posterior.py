@@ -23,7 +23,7 @@ def independent_posterior(likelihood: Likelihood, prior: Independent) -> Posteri
     given, names = prior.distributions, list(likelihood.coefficients.names)
     required = names + [
         name
-        for block in likelihood.blocks
+        for block, _ in likelihood.block_slices
         if block.log_prior is None or given.keys() & set(block.names)
         for name in block.names
     ]

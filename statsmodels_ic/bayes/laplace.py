@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cached_property
 
@@ -107,7 +108,9 @@ class _Integrator:
             to_user = likelihood.coefficients.to_user
             return to_user @ (mean + root @ term.shift), to_user @ cov @ to_user.T
 
-        return self._integral(mode.log_integral + float(term.value), moments)
+        # The curvature changes, to first order, over the Newton step that was left untaken.
+        finish = mode.gradient @ root @ term.shift
+        return self._integral(mode.log_integral + float(term.value + finish), moments)
 
     def probed(self) -> Integral | None:
         if not self.regular or self.likelihood.separation:
@@ -131,11 +134,11 @@ class _Integrator:
         self, value: float, moments: Callable[[], tuple[Array, Array]], **how: str | float
     ) -> Integral:
         mode, units = self.mode, self.posterior.log_units
-        if not np.isfinite(value):
+        if not math.isfinite(value):
             raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
         terms = Terms(
-            value,
-            mode.log_likelihood,
+            float(value),
+            float(mode.log_likelihood),
             mode.log_prior + units,
             log_volume(mode.curvature) - units,
             self.likelihood.params(mode.point[None])[0],

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import multigammaln
 
 from ..adapters.core.gaussian import LinearLikelihood
+from ..adapters.core.likelihood import unused_name
 from ..errors import DegenerateFitError
 from ..numerics import LOG_2PI, Array, blocks
 from ..priors import GPrior
@@ -105,7 +106,8 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior) -> Integral:
 
     upper = np.triu_indices(count) if count > 1 else ([0], [0])
     scales = [f"cov({i},{j})" for i, j in zip(*upper, strict=True)] if count > 1 else ["scale"]
-    names = [*likelihood.coefficient_names, *scales]
+    coefficients = likelihood.coefficient_names
+    names = [*coefficients, *(unused_name(name, coefficients) for name in scales)]
     mode = np.append((null_params + effect * g / (1 + g)).ravel(order="F"), covariance[upper])
 
     def moments() -> tuple[Array, Array]:

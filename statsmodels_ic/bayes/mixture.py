@@ -29,7 +29,7 @@ class Spectrum(NamedTuple):
         The integral is relative to the likelihood at the point of expansion.
         """
         peak = self.position + self.gradient / self.curvature
-        signal = float(np.max(np.sum(peak**2 + 1 / self.curvature, axis=-1)))
+        signal = float((peak * peak + 1 / self.curvature).sum(axis=-1).max())
         log_g, log_mass = prior.grid(size, self.position.shape[-1], min(signal, 1e60))
         inverse = np.exp(-log_g)
         position, gradient, curvature = (part[..., None] for part in self)
@@ -55,8 +55,9 @@ def best_log_g(log_g: Array, integrand: Array) -> Array:
     """The mode in log g, from a parabola through the three highest nodes."""
     if len(log_g) == 1:
         return np.full(integrand.shape[:-1], log_g[0])
-    top = np.minimum(np.maximum(integrand.argmax(axis=-1), 1), len(log_g) - 2)
-    near = np.take_along_axis(integrand, top[..., None] + np.arange(-1, 2), axis=-1)
-    rise, fall = near[..., 1] - near[..., 0], near[..., 1] - near[..., 2]
-    shift = (rise - fall) / np.maximum(2 * (np.abs(rise) + np.abs(fall)), 1e-300)
+    top = integrand[..., 1:-1].argmax(axis=-1) + 1
+    values = integrand.ravel()
+    at = top + np.arange(0, len(values), len(log_g)).reshape(top.shape)
+    rise, fall = values[at] - values[at - 1], values[at] - values[at + 1]
+    shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + 1e-300)
     return log_g[top] + shift * (log_g[1] - log_g[0])

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.single_index import SingleIndexLikelihood
-from ..numerics import Array, blocks
+from ..adapters.core.single_index import LARGE, SingleIndexLikelihood
+from ..numerics import Array, blocks, eigen
 
 TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used; beyond it, sampling takes over."""
@@ -53,10 +53,10 @@ def next_term_at(
     likelihood: SingleIndexLikelihood, point: Array, curvature: Array
 ) -> tuple[NextTerm, Array]:
     """The next term at a mode, and the matrix that maps whitened coordinates to working ones."""
-    values, vectors = np.linalg.eigh(curvature)
+    values, vectors = eigen(curvature)
     root, count = vectors / np.sqrt(values), len(likelihood.offset)
     # No predictor's posterior variance exceeds reach^2 / values[0]; K times that bounds the term.
-    if count > 10_000 and len(point) * likelihood.reach**2 / values[0] < 0.05:
+    if count > LARGE and len(point) * likelihood.reach**2 / values[0] < 0.05:
         return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
 
     def pieces() -> Iterator[tuple[Array, Array, Array]]:
@@ -79,19 +79,19 @@ def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, count: i
     first, second = _pairs(width)
     kurtosis = shift = tensor = own = np.zeros(())
     for rows, third, fourth in pieces:
-        squares, skewed = rows * rows, np.swapaxes(rows * third[..., None, :], -1, -2)
+        squares, skewed = rows * rows, (rows * third[..., None, :]).swapaxes(-1, -2)
         variance = squares.sum(axis=-2)
-        kurtosis = kurtosis + np.sum(fourth * variance * variance, axis=-1) / 8
+        kurtosis = kurtosis + (fourth * variance * variance).sum(axis=-1) / 8
         shift = shift + (variance[..., None, :] @ skewed)[..., 0, :] / 2
         if complete:
             for part in blocks(rows.shape[-1], len(first) * 2):
-                products = rows[..., first, part] * rows[..., second, part]
+                products = rows[..., part].take(first, -2) * rows[..., part].take(second, -2)
                 tensor = tensor + products @ skewed[..., part, :]
         else:
             tensor = tensor + squares @ skewed
             own = own + np.sum((third * variance) ** 2 * variance, axis=-1)
     repeats = (2.0 - (first == second))[:, None] if complete else 3.0 - 2 * np.eye(width)
-    skew = (np.sum(repeats * tensor**2, axis=(-1, -2)) + own) / 12 + np.sum(shift**2, axis=-1) / 2
+    skew = ((repeats * tensor**2).sum(axis=(-1, -2)) + own) / 12 + (shift**2).sum(axis=-1) / 2
     return NextTerm(kurtosis + skew, (np.abs(kurtosis) + skew) * (1 + 3 / width), shift)
 
 

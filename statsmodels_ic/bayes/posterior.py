@@ -9,7 +9,7 @@ import numpy as np
 
 from ..adapters.core.likelihood import Block, Likelihood
 from ..errors import UnsupportedModelError
-from ..numerics import LOG_2PI, Array, LogDensity
+from ..numerics import LOG_2PI, Array, Expansion, LogDensity, finite_expansion, log_determinant
 
 
 class Mode(NamedTuple):
@@ -17,8 +17,8 @@ class Mode(NamedTuple):
 
     Attributes
     ----------
-    point, curvature : ndarray
-        The mode, and minus the Hessian of the log posterior there.
+    point, gradient, curvature : ndarray
+        The mode, what is left of the log posterior's slope there, and minus its Hessian.
     log_likelihood, log_prior : float
     log_integral : float
         The approximate evidence, after any integral over g.
@@ -28,6 +28,7 @@ class Mode(NamedTuple):
     """
 
     point: Array
+    gradient: Array
     curvature: Array
     log_likelihood: float
     log_prior: float
@@ -38,7 +39,7 @@ class Mode(NamedTuple):
 
 def log_volume(curvature: Array) -> float:
     """``(K/2) log 2 pi - (1/2) log |A|``."""
-    return 0.5 * float(len(curvature) * LOG_2PI - np.linalg.slogdet(curvature)[1])
+    return 0.5 * (len(curvature) * LOG_2PI - log_determinant(curvature))
 
 
 class Posterior:
@@ -84,6 +85,11 @@ def default_prior(block: Block) -> LogDensity:
     if block.log_prior is None:
         raise no_default_prior(list(block.names))
     return block.log_prior
+
+
+def expand_block_prior(block: Block, values: Array) -> Expansion:
+    """Expand a block's default prior at its working `values`, which are of order 1."""
+    return finite_expansion(default_prior(block), values, np.full(len(values), 1e-3))
 
 
 def no_default_prior(names: list[str]) -> UnsupportedModelError:

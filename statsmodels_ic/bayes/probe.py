@@ -29,7 +29,8 @@ def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | No
     Mirrored points cancel the skew to first order, so their mean ratio to the Gaussian
     estimates the next term of the expansion.
     """
-    points = _normal_points(size, seed)
+    draw = _seeded_points if isinstance(seed, int) else _normal_points
+    points = draw(size, seed)
     ratios = np.empty((2, 0))
     for stage in STAGES:
         new = points[ratios.shape[1] : stage.pairs]
@@ -45,6 +46,8 @@ def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | No
     return None
 
 
-@lru_cache(maxsize=64)
 def _normal_points(size: int, seed: int) -> Array:
     return special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1].pairs) + 2.0**-31)
+
+
+_seeded_points = lru_cache(maxsize=64)(_normal_points)

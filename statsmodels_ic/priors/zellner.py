@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import logsumexp
@@ -27,8 +28,7 @@ class GPrior(Prior):
         step = min(0.4, math.sqrt(1.0 / (slopes + 1)))
         low, centre, decay = self._extent(size, slopes)
         high = math.log(centre + signal) + 2 + 40 / (slopes + decay)
-        log_g = low + step * np.arange(math.ceil((high - low) / step) + 1)
-        return log_g, self._log_density(log_g, size) + math.log(step)
+        return _nodes(self, size, low, step, math.ceil((high - low) / step) + 1)
 
     def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
         """``log E[g^(-slopes/2) exp(-distance / 2g)]``: the slopes' prior with g summed out."""
@@ -44,6 +44,14 @@ class GPrior(Prior):
 
     def _log_density(self, log_g: Array, size: float) -> Array:
         raise NotImplementedError
+
+
+@lru_cache(maxsize=256)  # the models of one set share a few grids
+def _nodes(prior: GPrior, size: float, low: float, step: float, count: int) -> tuple[Array, Array]:
+    log_g = low + step * np.arange(count)
+    log_mass = prior._log_density(log_g, size) + math.log(step)
+    log_g.flags.writeable = log_mass.flags.writeable = False
+    return log_g, log_mass
 
 
 @dataclass(frozen=True)

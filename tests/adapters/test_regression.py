@@ -263,3 +263,49 @@ def test_bad_fits_are_refused_with_their_cause(cause):
         assert not hasattr(fit, name)
         with pytest.raises(ic.ICError, match=cause):
             getattr(fit, name)
+
+
+EARLY_STOPS = {
+    "bfgs": lambda d: smf.logit("am ~ wt + hp", d).fit(method="bfgs", gtol=0.5, disp=0),
+    "simplex": lambda d: smf.poisson("carb ~ wt + hp + qsec", d).fit(method="nm", disp=0),
+    "irls": lambda d: smf.glm("am ~ wt + hp", d, family=families.Binomial()).fit(tol=3),
+    "gamma": lambda d: smf.glm("hp ~ wt", d, family=families.Gamma()).fit(tol=1e9),
+    "gaussian": lambda d: smf.glm("mpg ~ wt + hp", d).fit([0, 0, 0], method="cg", gtol=9, disp=0),
+}
+
+
+@pytest.mark.parametrize("name", EARLY_STOPS)
+def test_an_early_stop_is_finished_noted_and_refitted_to_the_maximum(mtcars, name):
+    fit = EARLY_STOPS[name](mtcars)
+    best = fit.model.fit(disp=0)
+    assert_same_model(fit, best)
+    adapter = adapter_for(fit)
+    assert adapter.shortfall > 0.01
+    assert "params miss by" in adapter.facts.notes[0]
+    assert_allclose(adapter.refit().params, best.params, rtol=1e-3)
+
+
+@pytest.mark.parametrize("link", [links.CLogLog, links.Cauchy, links.Logit])
+def test_an_estimate_lost_in_a_tail_is_not_taken_for_the_maximum(mtcars, link):
+    model = smf.glm("am ~ wt", mtcars, family=families.Binomial(link()))
+    lost = model.fit([1e15, -1e14], method="bfgs", gtol=np.inf, disp=0)
+    assert ic.criteria(lost).llf == pytest.approx(model.fit().llf, abs=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 2000])
+def test_a_wrong_stored_hessian_hides_no_separation(copies):
+    x = np.tile([0.094, -0.063, 1.054, -0.687, -0.509, -0.8], copies)
+    fit = sm.GLM(x > 1, sm.add_constant(x), families.Binomial()).fit(method="bfgs", disp=0)
+    with pytest.raises(ic.DegenerateFitError, match="completely separated"):
+        fit.evidence()
+
+
+def test_means_outside_the_range_are_named(mtcars):
+    fit = smf.glm("am ~ wt", mtcars, family=families.Binomial(links.Identity())).fit()
+    with pytest.raises(ic.DegenerateFitError, match="outside the family's range"):
+        ic.criteria(fit)
+
+
+def test_a_design_of_rank_zero_has_its_likelihood_as_evidence(mtcars):
+    fit = smf.glm("am ~ 0 + I(0 * wt)", mtcars, family=families.Binomial()).fit(method="bfgs")
+    assert fit.log_evidence == pytest.approx(32 * np.log(0.5))

@@ -117,11 +117,7 @@ class Adapter:
 
     def check(self) -> None:
         """Raise `DegenerateFitError` if the data behind the fit are gone or not finite."""
-        if getattr(self.model, "endog", ()) is None:
-            raise DegenerateFitError(
-                "The data were removed from this fit (remove_data), and its likelihood needs "
-                "them. Refit the model, or save it without remove_data=True."
-            )
+        require_data(self.model)
         for name in ("endog", "exog"):
             values = getattr(self.model, name, None)
             if values is not None:
@@ -241,6 +237,15 @@ def is_restricted(results: Any) -> bool:
     return hasattr(results, "k_constr") or bool(getattr(results, "regularized", False))
 
 
+def require_data(model: Any) -> None:
+    """Raise `DegenerateFitError` if the model was stripped of its data."""
+    if getattr(model, "endog", ()) is None:
+        raise DegenerateFitError(
+            "The data were removed from this fit (remove_data), and its likelihood needs "
+            "them. Refit the model, or save it without remove_data=True."
+        )
+
+
 def require_finite(values: Array, name: str) -> None:
     """Raise `DegenerateFitError` if numeric `values` hold NaN or inf."""
     values = np.asarray(values)
@@ -249,6 +254,13 @@ def require_finite(values: Array, name: str) -> None:
             f"The model's {name} holds {np.sum(~np.isfinite(values))} missing (NaN) or infinite "
             "values. Drop those rows, or build the model with missing='drop'."
         )
+
+
+def require_weights(weights: Array) -> None:
+    """Raise `DegenerateFitError` unless `weights` are finite, none negative and some positive."""
+    require_finite(weights, "weights")
+    if weights.min() < 0 or not weights.any():
+        raise DegenerateFitError("Weights must not be negative or all zero. Fix them.")
 
 
 def not_at_maximum(shortfall: float | None = None) -> DegenerateFitError:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ...numerics import Array, blocks
+from ...numerics import Array, blocks, eigen
 from .likelihood import Coefficients
 
 ROUNDING = 1e-13
@@ -49,20 +49,20 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
     """
     rows, width = design.shape
     constant = np.ones(rows) if constant is None else constant
-    norm = constant @ constant / rows
+    norm = float(constant @ constant) / rows
     means = constant @ design / (rows * norm)
     # One buffer, a column wider than the design, becomes the basis in place.
     buffer = np.empty((rows, width + 1), order="F")
     work = buffer[:, 1:]
     for part in blocks(rows, min(width, 64)):
         np.subtract(design[part].T, means[:, None] * constant[part], out=work[part].T)
-    offsets = np.abs(means) * np.sqrt(norm)
+    offsets = np.abs(means) * norm**0.5
     whiten, restore, null, sizes = _orthogonalise(work, offsets)
 
     # A combination that centring sends to zero is either redundant or the constant.
     levels = means @ null
-    strength = np.abs(levels) * np.sqrt(norm) / np.maximum(sizes @ np.abs(null), 1e-300)
-    has_constant = bool(np.any(strength > 1e-8))
+    strength = np.abs(levels) * norm**0.5 / np.maximum(sizes @ np.abs(null), 1e-300)
+    has_constant = bool((strength > 1e-8).any())
     if not has_constant:
         work[:] = design
         whiten, restore, _, _ = _orthogonalise(work, np.zeros(width))
@@ -72,10 +72,10 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
     if not has_constant:
         return Basis(work[:, :rank], whiten, restore, False)
     buffer[:, 0] = constant
-    best = np.argmax(strength)
-    ones = null[:, best] / levels[best]
-    to_user = np.column_stack([ones, whiten - np.outer(ones, means @ whiten)])
-    return Basis(buffer[:, : rank + 1], to_user, np.vstack([means, restore]), True)
+    best = strength.argmax()
+    ones = null[:, best, None] / levels[best]
+    to_user = np.concatenate([ones, whiten - ones * (means @ whiten)], axis=1)
+    return Basis(buffer[:, : rank + 1], to_user, np.concatenate([means[None], restore]), True)
 
 
 def _orthogonalise(columns: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
@@ -85,8 +85,8 @@ def _orthogonalise(columns: Array, offsets: Array) -> tuple[Array, Array, Array,
     spread = np.sqrt(gram.diagonal())
     sizes = np.hypot(spread, offsets)
     varies = spread > ROUNDING * sizes
-    live, unit = np.flatnonzero(varies), spread[varies]
-    values, vectors = np.linalg.eigh(gram[live[:, None], live] / unit / unit[:, None])
+    live, unit = varies.nonzero()[0], spread[varies]
+    values, vectors = eigen(gram.take(live, 0).take(live, 1) / unit / unit[:, None])
     if len(live) and values[0] < 1e-5:  # a Gram matrix squares the condition number
         triangle = np.zeros((len(live), len(live)))
         for part in blocks(rows, min(width, 16)):
@@ -98,9 +98,8 @@ def _orthogonalise(columns: Array, offsets: Array) -> tuple[Array, Array, Array,
         singular = np.sqrt(values)
     kept = singular > ROUNDING * ((sizes[live] / unit) @ np.abs(vectors))
 
-    directions, loadings = np.zeros((2, width, len(live)))
-    directions[live] = vectors / unit[:, None]
-    loadings[live] = vectors * unit[:, None]
-    null = np.hstack([np.eye(width)[:, ~varies], directions[:, ~kept]])
-    singular = singular[kept]
-    return directions[:, kept] / singular, (loadings[:, kept] * singular).T, null, sizes
+    axes = np.eye(width)
+    moves, lengths = axes.take(live, 1), singular[kept]
+    directions, loadings = moves / unit @ vectors, moves * unit @ vectors.compress(kept, 1)
+    null = np.concatenate([axes.compress(~varies, 1), directions.compress(~kept, 1)], axis=1)
+    return directions.compress(kept, 1) / lengths, (loadings * lengths).T, null, sizes

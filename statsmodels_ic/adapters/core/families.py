@@ -41,6 +41,8 @@ class Family:
 
     def part(self, rows: slice) -> Family:
         """The same family on some of the rows, for `kernel` and the derivatives."""
+        if rows.start == 0 and rows.stop >= len(self.response):
+            return self
         part = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
@@ -130,6 +132,8 @@ class Binomial(Family):
     @cached_property
     def _log_choices(self) -> float:
         mixed = ~self.on_boundary()
+        if not mixed.any():
+            return 0.0
         trials, share = self.precision[mixed], self.response[mixed]
         log_choose = -np.log1p(trials) - special.betaln(
             trials * share + 1, trials * (1 - share) + 1

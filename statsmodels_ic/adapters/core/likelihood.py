@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -15,6 +15,8 @@ from ...numerics import (
     LogDensity,
     difference_steps,
     finite_expansion,
+    log_determinant,
+    solve,
 )
 
 
@@ -46,13 +48,13 @@ class NullModel:
         `scale` is the null model's own ML scale.
         """
         flat, cross = information[:intercepts, :intercepts], information[:intercepts, intercepts:]
-        slopes = information[intercepts:, intercepts:] - cross.T @ np.linalg.solve(flat, cross)
+        slopes = information[intercepts:, intercepts:] - cross.T @ solve(flat, cross)
         return cls(slopes, size, flat_height(flat / (size * scale)))
 
 
 def flat_height(unit_information: Array) -> float:
     """``log sqrt(det(i / 2 pi))`` for one observation's information ``i``."""
-    return 0.5 * float(np.linalg.slogdet(unit_information)[1] - len(unit_information) * LOG_2PI)
+    return 0.5 * (log_determinant(unit_information) - len(unit_information) * LOG_2PI)
 
 
 @dataclass(frozen=True)
@@ -188,18 +190,27 @@ class Likelihood:
         """Map working `points`, shape (draws, K), to the parameters in `names`."""
         coefficients = points[:, : self.coefficients.size] @ self.coefficients.to_user.T
         others = [block.to_user(points[:, where]) for block, where in self.block_slices]
-        return np.hstack([coefficients, *others])
+        return np.concatenate([coefficients, *others], axis=1)
 
     @property
     def names(self) -> list[str]:
         """The user's names for all parameters."""
-        return [*self.coefficients.names, *(name for b in self.blocks for name in b.names)]
+        others = (name for block, _ in self.block_slices for name in block.names)
+        return [*self.coefficients.names, *others]
 
     @cached_property
     def block_slices(self) -> list[tuple[Block, slice]]:
-        """Each block with its place among the working parameters."""
+        """Each block, under names that no coefficient has, with its place among the parameters."""
         located, stop = [], self.coefficients.size
         for block in self.blocks:
             start, stop = stop, stop + len(block.names)
-            located.append((block, slice(start, stop)))
+            names = [unused_name(name, self.coefficients.names) for name in block.names]
+            located.append((replace(block, names=names), slice(start, stop)))
         return located
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    """`name`, with underscores added if a predictor has it too."""
+    while name in taken:
+        name += "_"
+    return name

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import DegenerateFitError
-from ...numerics import Array, Expansion, blocks, maximise, newton_step, weighted_gram
+from ...numerics import (
+    Array,
+    Expansion,
+    Peak,
+    blocks,
+    eigen,
+    maximise,
+    newton_step,
+    weighted_gram,
+)
 from .base import exact_fit, not_at_maximum
 from .basis import standardise
 from .families import Family
@@ -19,6 +29,8 @@ from .scale_families import ScaleFamily
 
 PLATEAU_MARGIN = 10.0
 """How far a plateau of the log-likelihood must lie below its peak to be left out."""
+LARGE = 10_000
+"""From this many rows on, it pays to test whether a pass over them can be spared."""
 
 
 class Part(NamedTuple):
@@ -55,6 +67,8 @@ class SingleIndexLikelihood(Likelihood):
         At the maximum.
     shortfall : float
         How far the stored estimate is below `llf`.
+    settled : bool
+        Whether the score is zero there. It is not where a mean is at the edge of its range.
     """
 
     def __init__(
@@ -72,6 +86,7 @@ class SingleIndexLikelihood(Likelihood):
         self.coefficients = self.basis.coefficients(names)
         self.hidden_modes = latent_distribution(family.link) is CAUCHY  # it can discount any row
         self._floor = -np.inf
+        self._reuses_hessian = family.canonical and len(offset) > LARGE
         self._offset_varies = bool((offset != offset[0]).any())
         self.parts = [
             Part(family.part(rows), self.basis.columns[rows], offset[rows])
@@ -80,11 +95,12 @@ class SingleIndexLikelihood(Likelihood):
 
         stored = self.basis.from_user @ params
         first = self._stored_expansion(stored, covariance)
-        self.estimate, self._peak = self._climb(stored, first)
+        (self.estimate, self._peak, self.settled), flat = self._climb(stored, first)
         self.scale = known_scale or self._best_scale(self._peak.value)
         self.llf = self._peak.value / self.scale + float(family.constant(np.array([self.scale]))[0])
-        self.shortfall = (self._peak.value - first.value) / self.scale
-        self._find_separation()
+        self.shortfall = max(self._peak.value - first.value, 0.0) / self.scale
+        if flat:
+            self._find_separation()
 
         self.start = self._null_estimate if self.separation else self.estimate
         if known_scale is None:
@@ -115,10 +131,10 @@ class SingleIndexLikelihood(Likelihood):
     def reach(self) -> float:
         """The most that any predictor moves for a unit move of the coefficients."""
         norms = (np.einsum("nk,nk->n", part.columns, part.columns).max() for part in self.parts)
-        return float(np.sqrt(max(norms)))
+        return math.sqrt(max(norms))
 
     def expand(self, point: Array) -> Expansion:
-        if self.family.canonical and not self.separation:
+        if self._reuses_hessian and not self.separation:
             # On large data the prior barely moves the mode, and the stored Hessian still holds.
             move, (value, gradient, curvature) = point - self.estimate, self._peak
             if len(point) * np.linalg.norm(move) < 1e-3 / self.reach:
@@ -135,10 +151,10 @@ class SingleIndexLikelihood(Likelihood):
                 "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
             )
         self._cut_off_plateau()
-        uniform = not self._offset_varies and np.ptp(family.weights) == 0
-        rows = slice(1 if uniform else None)
+        uniform = not self._offset_varies and (family.weights == family.weights[0]).all()
+        rows = slice(0, 1 if uniform and len(self.offset) > LARGE else len(self.offset))
         weights = family.part(rows).information(self._null_level + self.offset[rows])
-        if not (np.isfinite(weights.sum()) and weights.min() >= 0 and weights.any()):
+        if not (0 < weights.sum() < np.inf and weights.min() >= 0):
             raise DegenerateFitError(
                 "With all slopes at zero the mean is outside its range, so the default prior does "
                 "not exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
@@ -158,42 +174,57 @@ class SingleIndexLikelihood(Likelihood):
                 total[draws] += part.family.kernel(part.predictor(coefficients[draws]))
         return total
 
-    def _expand_kernel(self, coefficients: Array, curvature: Array | None = None) -> Expansion:
-        value, gradient, gram = 0.0, np.zeros(self.basis.rank), np.zeros((self.basis.rank,) * 2)
+    def _expand_kernel(self, coefficients: Array, width: int | None = None) -> Expansion:
+        """Given `width`, the curvature is that of so many leading coefficients only."""
+        pieces = []
         for part in self.parts:
-            eta = part.predictor(coefficients)
+            eta, leading = part.predictor(coefficients), part.columns[:, :width]
             score, observed = part.family.derivatives(eta)
-            value += float(part.family.kernel(eta))
-            gradient += score @ part.columns
-            if curvature is None:
-                gram += (part.columns.T * observed) @ part.columns
-        return Expansion(value, gradient, gram if curvature is None else curvature)
+            value = float(part.family.kernel(eta))
+            pieces.append(Expansion(value, score @ part.columns, leading.T * observed @ leading))
+        return reduce(Expansion.plus, pieces)
 
     def _stored_expansion(self, stored: Array, covariance: Array | None) -> Expansion:
-        """Take the curvature from the fit, unless it is singular or missing."""
-        curvature = None
-        if covariance is not None and self.basis.rank == len(covariance):
+        """Take the curvature from the fit where that saves time, if one entry bears it out."""
+        if self._reuses_hessian and covariance is not None and len(covariance) == len(stored):
             working = self.basis.from_user @ covariance @ self.basis.from_user.T
-            if np.isfinite(working).all():
-                values, vectors = np.linalg.eigh(working)
-                if values[0] > 1e-6 * values[-1]:
-                    curvature = (vectors / values) @ vectors.T
-        return self._expand_kernel(stored, curvature)
+            values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
+            if values[0] > 1e-6 * values[-1]:
+                curvature, corner = vectors / values @ vectors.T, self._expand_kernel(stored, 1)
+                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=1e-3):
+                    return corner._replace(curvature=curvature)
+        return self._expand_kernel(stored)
 
-    def _climb(self, stored: Array, first: Expansion) -> tuple[Array, Expansion]:
-        """Finish the optimiser's work; start again from the null if that fails."""
+    def _climb(self, stored: Array, first: Expansion) -> tuple[Peak, bool]:
+        """Finish the optimiser's work, and say whether some direction is flat at the top.
+
+        Far out in a tail the likelihood is flat too, and Newton's method stalls. So wherever the
+        top is in doubt, a climb from the null model is preferred unless it ends lower.
+        """
         scale = self.known_scale or -2 * first.value / self.family.size
-        tolerance = 1e-9 * (scale if 0 < scale < np.inf else 1.0)
-        if first.is_finite() and newton_step(first)[1] < tolerance:
-            return stored, first
-        peak = maximise(self._kernel, self._expand_kernel, stored, tolerance=tolerance)
-        if not peak.converged:
-            again = maximise(self._kernel, self._expand_kernel, self._null_estimate)
-            if again.expansion.value > peak.expansion.value:
-                peak = again
+        scale = scale if 0 < scale < np.inf else 1.0
+        tolerance = 1e-9 * scale
+        peak = Peak(stored, first, True)
+        if not (first.is_finite() and newton_step(first)[1] < tolerance):
+            peak = maximise(self._kernel, self._expand_kernel, stored, tolerance=tolerance)
+        near = peak.expansion.value - first.value < scale
+        if peak.converged and near and self._is_curved(peak.expansion):
+            return peak, False
+        again = maximise(self._kernel, self._expand_kernel, self._null_estimate)
+        if again.expansion.value > peak.expansion.value - 1e3 * tolerance * again.converged:
+            peak = again
         if not np.isfinite(peak.expansion.value):
             raise not_at_maximum()
-        return peak.point, peak.expansion
+        return peak, peak.expansion.is_finite() and not self._is_curved(peak.expansion)
+
+    def _is_curved(self, peak: Expansion) -> bool:
+        """Whether the kernel bends clearly in every direction, as it does at a regular maximum."""
+        if not self.basis.rank:
+            return True
+        lowest, highest = eigen(peak.curvature)[0][[0, -1]]
+        if self.family.has_scale:
+            return bool(lowest > 1e-6 * highest)  # the kernel has the units of the response
+        return bool(lowest > 1e-5 * self.family.weights.sum() and lowest > 1e-12 * highest)
 
     def _best_scale(self, kernel: float) -> float:
         family = self.family
@@ -221,7 +252,8 @@ class SingleIndexLikelihood(Likelihood):
     @cached_property
     def _never_varies(self) -> bool:
         """Whether every response is at the same edge of its range."""
-        return bool(np.ptp(self.family.response) == 0 and self.family.on_boundary()[0])
+        response = self.family.response
+        return bool((response == response[0]).all() and self.family.on_boundary()[0])
 
     @cached_property
     def _null_estimate(self) -> Array:
@@ -231,7 +263,7 @@ class SingleIndexLikelihood(Likelihood):
         mean = family.weights @ family.response / family.weights.sum()
         if self._never_varies:
             mean = 0.5
-        estimate[0] = family.link(np.array([mean]))[0] - self.offset.mean()
+        estimate[0] = family.link(np.array([mean]))[0] - self.offset[0]
         if self._offset_varies:
 
             def expand(point: Array) -> Expansion:
@@ -242,8 +274,8 @@ class SingleIndexLikelihood(Likelihood):
             def density(points: Array) -> Array:
                 return family.kernel(points + self.offset)
 
-            shifts = self.offset.mean() - np.array([self.offset.min(), self.offset.max()])
-            starts = (estimate[0] + np.append(shifts, 0.0))[:, None]
+            levels = np.array([self.offset.min(), self.offset.mean(), self.offset.max()])
+            starts = (estimate[0] + self.offset[0] - levels)[:, None]
             start = starts[np.argmax(density(starts))]
             estimate[0] = maximise(density, expand, start, tolerance=1e-13).point[0]
         return estimate
@@ -277,13 +309,9 @@ class SingleIndexLikelihood(Likelihood):
     def _find_separation(self) -> None:
         """The estimate is at infinity if the rows not fitted perfectly leave a direction free."""
         family, columns = self.family, self.basis.columns
-        if not self._peak.is_finite() or self.basis.rank == 0:
-            return
-        if np.linalg.eigvalsh(self._peak.curvature)[0] > 1e-5 * family.weights.sum():
-            return
         score = family.derivatives(self.predictor(self.estimate))[0]
-        open_rows = ~(family.on_boundary() & (np.abs(score) < 1e-7))
-        values, vectors = np.linalg.eigh(weighted_gram(columns, open_rows) / len(columns))
+        open_rows = ~(family.on_boundary() & (np.abs(score) < 1e-7 * self.scale))
+        values, vectors = eigen(weighted_gram(columns, open_rows) / len(columns))
         free = vectors[:, values < 1e-13]
         if free.size:
             self.separation = separating_terms(self.coefficients, free)

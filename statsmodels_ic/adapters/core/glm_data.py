@@ -1,0 +1,211 @@
+"""The response, weights and offset of a generalised linear model, read from statsmodels."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from statsmodels.genmod import families as native
+from statsmodels.genmod.generalized_linear_model import GLM
+
+from ...errors import DegenerateFitError, UnsupportedModelError
+from ...numerics import Array, blocks
+from . import families, scale_families
+from .base import require_finite, require_weights
+from .formula import column_names
+from .gaussian import LinearLikelihood, Whitened
+from .links import LOGISTIC, latent_distribution, link_power
+from .sample import Sample
+from .single_index import SingleIndexLikelihood
+from .tweedie import Tweedie
+
+VARIANCE_POWERS = {
+    native.Gaussian: 0,
+    native.Poisson: 1,
+    native.Gamma: 2,
+    native.InverseGaussian: 3,
+}
+SCALE_FAMILIES = {
+    0: scale_families.Gaussian,
+    2: scale_families.Gamma,
+    3: scale_families.InverseGaussian,
+}
+
+
+class GLMData:
+    """A GLM, or a discrete model that is one, apart from any estimate.
+
+    Parameters
+    ----------
+    model : statsmodels model
+    source : statsmodels family
+
+    Attributes
+    ----------
+    power : float or None
+        The power of the mean in the variance function, if it is one.
+    """
+
+    def __init__(self, model: Any, source: Any) -> None:
+        self.model, self.source = model, source
+        self.is_binomial = type(source) is native.Binomial
+        tweedie = type(source) is native.Tweedie
+        self.power = source.var_power if tweedie else VARIANCE_POWERS.get(type(source))
+        # Discrete models keep a weights keyword as an attribute, and then ignore it.
+        names = ("freq_weights", "var_weights", "n_trials") if isinstance(model, GLM) else ()
+        given = {name: np.asarray(getattr(model, name), dtype=float) for name in names}
+        self._weights = {name: values for name, values in given.items() if (values != 1).any()}
+
+    def check(self) -> None:
+        """Raise `DegenerateFitError` unless all the numbers are usable."""
+        for name, values in self._weights.items():
+            if name == "n_trials":
+                require_finite(values, "endog")
+            else:
+                require_weights(values)
+        require_finite(self.entering(self.model.endog), "endog")  # no trials give a NaN share
+        require_finite(self.model.exog, "exog")
+        require_finite(self.offset, "offset or exposure")
+
+    def entering(self, values: Array) -> Array:
+        """The rows of `values` that enter the likelihood."""
+        return values if self.rows is None else values[self.rows]
+
+    @cached_property
+    def rows(self) -> Array | None:
+        """The rows with no weight of zero, or None if that is all of them."""
+        if all(values.all() for values in self._weights.values()):
+            return None
+        return np.flatnonzero(np.all(list(self._weights.values()), axis=0))
+
+    @property
+    def n(self) -> float:
+        return float(self._weight("freq_weights").sum())
+
+    @property
+    def design(self) -> Array:
+        return self.entering(np.asarray(self.model.exog, dtype=float))
+
+    @cached_property
+    def offset(self) -> Array:
+        """The offset plus the log exposure, for the entering rows."""
+        return self.entering(total_offset(self.model))
+
+    @cached_property
+    def family(self) -> families.Family:
+        """The response, link and weights of the entering rows."""
+        response = self.entering(np.asarray(self.model.endog, dtype=float))
+        self._require_range(response)
+        source, power = self.source, self.power
+        data = (response, source.link, *self._precision_and_frequency(response))
+        if self.is_binomial:
+            latent = latent_distribution(source.link)
+            if latent is LOGISTIC:
+                return families.LogitBinomial(*data)
+            return families.LatentBinomial(*data, latent) if latent else families.Binomial(*data)
+        if type(source) is native.NegativeBinomial:
+            return families.NegativeBinomial(*data, source.alpha)
+        if power == 1:
+            log_link = link_power(source.link) == 0
+            return families.LogPoisson(*data) if log_link else families.Poisson(*data)
+        if power in SCALE_FAMILIES:
+            return SCALE_FAMILIES[int(power)](*data)
+        if power is not None and 1 < power < 2:
+            return Tweedie(*data, power)
+        raise UnsupportedModelError(
+            f"No density of this {type(source).__name__} family is available. Use one of "
+            "statsmodels' own families; Tweedie needs var_power 0, 3 or from 1 to 2."
+        )
+
+    @property
+    def whole_counts(self) -> bool:
+        """Whether the response amounts to whole counts, out of whole trials if it is binomial."""
+        family = self.family
+        whole_trials = not (self.is_binomial and self._weights) or _whole(family.precision)
+        return whole_trials and _whole(family.response * family.precision)
+
+    def sample(self) -> Sample:
+        """The observations that enter the likelihood."""
+        family, rows = self.family, self.rows
+        weights = None if (family.frequency == 1).all() else family.frequency
+        if family.has_scale:
+            if family.on_boundary().any():
+                return Sample(family.response, "density with a mass at zero", rows, weights)
+            return Sample(family.response, "density", rows, weights)
+        counts = family.response * family.precision
+        counts = np.rint(counts) if _whole(counts) else counts
+        if not self.is_binomial:
+            return Sample(counts, "probability", rows, weights)
+        if (family.precision == 1).all() and family.on_boundary().all():
+            return Sample(counts, "categories", rows, weights)
+        return Sample(counts, "probability", rows, weights, conditions={"trials": family.precision})
+
+    def whitened(self) -> Whitened | None:
+        """The data as an ordinary regression, if the family is Gaussian with the identity link."""
+        family = self.family
+        if self.power != 0 or link_power(family.link) != 1:
+            return None
+        root = np.sqrt(family.weights)
+        return Whitened(
+            (family.response - self.offset) * root,
+            self.design * root[:, None] if self._weights else self.design,
+            root,
+            family.size,
+            0.5 * float(family.frequency @ np.log(family.precision)),
+        )
+
+    def likelihood(
+        self, params: Array, covariance: Array | None, known_scale: float | None
+    ) -> SingleIndexLikelihood | LinearLikelihood:
+        """The likelihood, taken to its maximum. See `SingleIndexLikelihood` for the arguments."""
+        names = column_names(self.model)
+        if known_scale is None and (whitened := self.whitened()):
+            return whitened.likelihood(names)
+        with np.errstate(all="ignore"):
+            return SingleIndexLikelihood(
+                self.family, self.design, self.offset, names, params, covariance, known_scale
+            )
+
+    @cached_property
+    def _ones(self) -> Array:
+        return np.ones(len(self.offset))
+
+    def _weight(self, name: str) -> Array:
+        return self.entering(self._weights[name]) if name in self._weights else self._ones
+
+    def _precision_and_frequency(self, response: Array) -> tuple[Array, Array]:
+        """Variance weights are trials, exposures or precisions; failing that, they repeat rows."""
+        weights, frequency = self._weight("var_weights"), self._weight("freq_weights")
+        if "n_trials" in self._weights:
+            return self._weight("n_trials"), frequency * weights
+        if "var_weights" not in self._weights or self.is_binomial or self.power not in (None, 1):
+            return weights, frequency
+        are_rates = self.power == 1 and not _whole(response) and _whole(response * weights)
+        return (weights, frequency) if are_rates else (self._ones, frequency * weights)
+
+    def _require_range(self, response: Array) -> None:
+        lowest, power = response.min(), self.power
+        if (
+            (power != 0 and lowest < 0)
+            or (power is not None and power >= 2 and lowest == 0)
+            or (self.is_binomial and response.max() > 1)
+        ):
+            raise DegenerateFitError(
+                f"The response runs from {lowest:g} to {response.max():g}, outside the range of "
+                f"the {type(self.source).__name__} family. Choose another family."
+            )
+
+
+def total_offset(model: Any) -> Array:
+    """A model's offset plus its log exposure."""
+    total = np.zeros(len(model.endog))
+    for name in ("offset", "exposure"):
+        if getattr(model, name, None) is not None:
+            total += np.asarray(getattr(model, name), dtype=float)
+    return total
+
+
+def _whole(values: Array) -> bool:
+    runs = (values[rows] for rows in blocks(len(values), 4))
+    return all(np.abs(run - np.rint(run)).max() < 1e-6 for run in runs)
