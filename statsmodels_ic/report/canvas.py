@@ -20,7 +20,9 @@ def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
     try:
         from matplotlib.axes import Axes
     except ImportError as error:
-        raise ImportError("Plots need matplotlib (the plot extra): pip install matplotlib.") from error
+        raise ImportError(
+            "Plots need matplotlib (the plot extra): pip install matplotlib."
+        ) from error
     if ax is None:
         from matplotlib import pyplot
 

@@ -13,15 +13,21 @@ from .table import format_number
 
 
 def shares(
-    values: pd.Series, title: str, xlabel: str, ax: Any = None, errors: pd.Series | None = None
+    values: pd.Series,
+    title: str,
+    xlabel: str,
+    ax: Any = None,
+    errors: pd.Series | None = None,
+    most: float = 1.0,
 ) -> Any:
-    """A labelled bar from 0 to 1 for each name, with error bars if there are `errors`."""
+    """A labelled bar from 0 to `most` for each name, with error bars if there are `errors`."""
     ax = row_axes(ax, values.index)
-    heights = values.fillna(0.0).to_numpy()
-    bars = ax.barh(range(len(values)), heights, 0.7, color=BLUE, xerr=errors)
-    ax.bar_label(bars, [format_number(v, "share", 3) for v in values], padding=3, fontsize=8)
-    ax.set_xticks(np.linspace(0, 1, 6))
-    ax.set_xlim(0, 1.15)
+    bars = ax.barh(range(len(values)), values.fillna(0.0).to_numpy(), 0.7, color=BLUE, xerr=errors)
+    labels = [format_number(value, "share", _digits(most, 3)) for value in values]
+    ax.bar_label(bars, labels, padding=3, fontsize=8)
+    ax.set_xlim(0, 1.18 * most)
+    ax.locator_params(axis="x", nbins=6)
+    ax.set_xticks([tick for tick in ax.get_xticks() if tick <= min(1.001, 1.18 * most)])
     return finish(ax, title, xlabel)
 
 
@@ -42,11 +48,17 @@ def weight_grid(weights: pd.DataFrame, title: str, ax: Any = None) -> Any:
     """Each model's weight (rows) under each setting (columns), shaded and written out."""
     settings = [one_line(name) for name in weights.columns]
     margin = 1.2 + 0.06 * max(map(len, settings))
-    ax = row_axes(ax, weights.index, max(5.0, 0.55 * len(settings) + 0.6), margin)
     cells = weights.to_numpy(dtype=float)
-    _grid(ax, cells, 1.0)
+    most = float(np.nanmax(cells, initial=1e-300))
+    digits = _digits(most, 2)
+    width = max(5.0, (0.39 + 0.08 * digits) * len(settings) + 0.6)
+    ax = row_axes(ax, weights.index, width, margin)
+    _grid(ax, cells, most)
     for (row, column), value in np.ndenumerate(cells):
-        text, colour = format_number(value, "fixed", 2), "white" if value > 0.45 else "black"
+        text, colour = (
+            format_number(value, "share", digits),
+            "white" if value > most / 3 else "black",
+        )
         ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
     slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(range(len(settings)), settings, fontsize=9, **slanted, **LITERAL)
@@ -54,12 +66,19 @@ def weight_grid(weights: pd.DataFrame, title: str, ax: Any = None) -> Any:
 
 
 def intervals(estimates: pd.DataFrame, title: str, xlabel: str, ax: Any = None) -> Any:
-    """A point and a line for each row of ``estimate``, ``lower`` and ``upper``."""
-    ax = row_axes(ax, estimates.index)
+    """A point and a line for each row of ``estimate``, ``lower`` and ``upper``.
+
+    The numbers stand at the right, since one axis cannot suit every coefficient's units.
+    """
+    ax = row_axes(ax, estimates.index, width=6.6)
     rows = np.arange(len(estimates))
     ax.axvline(0, color=GREY, linewidth=0.8)
     ax.hlines(rows, estimates["lower"], estimates["upper"], color=BLUE)
     ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
+    style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
+    for row, numbers in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
+        text = "{:#.3g} [{:#.3g}, {:#.3g}]".format(*numbers)
+        ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), **style)
     ax.locator_params(axis="x", nbins=6)
     ax.ticklabel_format(axis="x", scilimits=(-3, 4))
     return finish(ax, title, xlabel)
@@ -76,8 +95,16 @@ def sizes(weights: pd.DataFrame, title: str, ylabel: str, ax: Any = None) -> Any
 
 
 def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
-    """The terms of an evidence (rows) by Laplace's method and by BIC (columns)."""
-    ax = row_axes(ax, terms.index, width=5.6, margin=2.6)
+    """The terms of an evidence (rows) by Laplace's method and by BIC (columns).
+
+    The first, the log likelihood, would dwarf the rest. So it and the total, which is the last,
+    are measured from BIC's value of it: the maximum.
+    """
+    llf, totals = terms["BIC"].iloc[0], terms.iloc[-1]
+    ends = terms.index[[0, -1]]
+    terms = terms.sub(llf * terms.index.isin(ends), axis=0)
+    names = [f"{name} - llf" if name in ends else name for name in terms.index]
+    ax = row_axes(ax, names, width=5.6, margin=2.8)
     for bars in _pairs(ax.barh, np.arange(len(terms)), terms):
         ax.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
     ax.vlines(0, -0.5, len(terms) - 0.5, color=GREY, linewidth=0.8)
@@ -86,7 +113,13 @@ def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
     ax.locator_params(axis="x", nbins=6)
     ax.set_ylim(top=-1.1)  # the legend's room
     ax.legend(loc="upper right", ncols=2, frameon=False, borderaxespad=0.0)
-    return finish(ax, f"Terms of the log evidence\nprior {prior}", "contribution")
+    title = f"Log evidence {totals['Laplace']:.2f}, and {totals['BIC']:.2f} by BIC\nprior {prior}"
+    return finish(ax, title, f"contribution beyond the maximum log likelihood, llf = {llf:.2f}")
+
+
+def _digits(most: float, least: int) -> int:
+    """Enough decimals, up to 6, for two figures of the largest share."""
+    return int(np.clip(1 - np.floor(np.log10(most)), least, 6))
 
 
 def _pairs(draw: Any, places: Any, frame: pd.DataFrame) -> list[Any]:

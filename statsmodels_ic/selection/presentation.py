@@ -15,6 +15,7 @@ from ..report import plots
 from ..report.summary import Summary
 from ..report.table import Style, Table
 from . import captions
+from .sensitivity import sensitivity
 
 if TYPE_CHECKING:
     from .comparison import Comparison
@@ -37,12 +38,12 @@ def summarise(
     if len(shown) < ranking.n_models:
         held = table["weight"].iloc[: len(shown)].sum()
         facts["Shown"] = f"the best {len(shown):,}, with {held:.1%} of the weight"
-    tables = [Table(shown, _STYLES)]
+    tables = [Table(shown, _STYLES, table.index[~np.isfinite(table[comparison.criterion])])]
     if ranking.how != "given" and len(ranking.inclusion()):
         terms = ranking.inclusion().to_frame(captions.inclusion_name(ranking)).rename_axis("term")
         if ranking.how == "sampled":
             terms["Monte Carlo error"] = ranking.inclusion_error()
-        tables.append(Table(terms, dict.fromkeys(terms, "share")))
+        tables.append(Table(terms, {terms.columns[0]: "share"}))
     title = f"Models ranked by {captions.criterion_name(ranking)}"
     notes = list(ranking.notes)
     if "delta" in shown and ranking.model_prior != Uniform():
@@ -64,11 +65,10 @@ def plot(comparison: Comparison, kind: str = "weights", ax: Any = None, **option
 def _weights(comparison: Comparison, ax: Any, top: int | None = 20) -> Any:
     ranking = comparison._ranking
     weights = _head(ranking.weights(), top)
+    label = captions.weight_name(ranking)
     if (others := ranking.n_models - len(weights)) > 0:
-        rest = pd.Series({f"({others:,} more, together)": max(1 - weights.sum(), 0.0)})
-        weights = pd.concat([weights, rest])
-    title = _title(comparison, "Model weights")
-    return plots.shares(weights, title, captions.weight_name(ranking), ax)
+        label += f"\n(the other {others:,} hold {max(1 - weights.sum(), 0.0):.1%})"
+    return plots.shares(weights, _title(comparison, "Model weights"), label, ax, most=weights.max())
 
 
 def _inclusion(comparison: Comparison, ax: Any, top: int | None = None) -> Any:
@@ -114,11 +114,16 @@ def _size(comparison: Comparison, ax: Any) -> Any:
 
 
 def _sensitivity(comparison: Comparison, ax: Any, top: int | None = 10) -> Any:
-    weights = _head(comparison.sensitivity(), top)
-    title = "Model weights under each criterion and c-hat"
-    if comparison._ranking.c_hat is None:
-        prior = comparison._ranking.scoring.parameter_prior
-        title = f"Model weights under each criterion and prior\nbic_laplace is under {prior}"
+    ranking, what = comparison._ranking, "Model weights"
+    if ranking.how == "sampled":  # shares of the whole would take a new search for each column
+        weights = sensitivity(ranking, among=_head(ranking.weights(), top).index)
+        what = "Weights among these models"
+    else:
+        weights = _head(comparison.sensitivity(), top)
+    title = f"{what}, by criterion and c-hat"
+    if ranking.c_hat is None:
+        prior = ranking.scoring.parameter_prior
+        title = f"{what}, by criterion and prior\nbic_laplace is under {prior}"
     return plots.weight_grid(weights, title, ax)
 
 
@@ -134,9 +139,9 @@ KINDS: dict[str, Callable[..., Any]] = {
 
 def _columns(comparison: Comparison, table: pd.DataFrame, asked: Sequence[str] | None) -> list[str]:
     if asked is None:
-        other = "aicc" if comparison.criterion == "bic_laplace" else "bic_laplace"
-        asked = ["k", "llf", comparison.criterion, "delta", "weight", "cum_weight"]
-        asked += [other] if table[other].notna().any() else []
+        usual = ["aicc", "bic", "bic_laplace"] if comparison.c_hat is None else []
+        criteria = [name for name in usual if table[name].notna().any()]
+        asked = ["k", "llf", *criteria, comparison.criterion, "delta", "weight"]
     return list(dict.fromkeys([*_known(asked, table.columns, "column"), "note"]))
 
 

@@ -221,6 +221,13 @@ def test_forecasts_hold_the_variance_between_models():
     assert_frame_equal(alone, own(fits["ar"]).summary_frame(), check_names=False)
 
 
+def test_a_forecast_is_labelled_as_in_statsmodels():
+    for fit in (sm.tsa.ARIMA(Y, order=(1, 0, 0)).fit(), sm.tsa.VARMAX(EXOG).fit(disp=0)):
+        found, own = ic.compare(fit).average().get_forecast(3), fit.get_forecast(3)
+        assert_frame_equal(found.conf_int(0.2), own.conf_int(alpha=0.2), rtol=1e-3)
+        assert found.predicted_mean.index.equals(own.predicted_mean.index)
+
+
 def test_a_logged_series_is_forecast_by_its_mean():
     plain, logged = (sm.tsa.ARIMA(y, order=(1, 0, 0)).fit() for y in (Y, np.log(Y)))
     comparison = ic.compare({"plain": plain, "logged": logged})

@@ -239,3 +239,9 @@ def test_bad_options_are_named():
     }.items():
         with pytest.raises(ic.ICError, match=name):
             call()
+
+
+@pytest.mark.parametrize("model", [smf.ols, smf.glm])
+def test_c_hat_multiplies_an_estimated_scale(model):
+    fit = model("y ~ a", DATA).fit()
+    assert_allclose(ic.compare(fit, c_hat=4.0).average().bse, 2 * fit.bse)

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,6 +87,7 @@ def test_a_term_that_depends_on_the_other_rows_is_refused():
         lambda new: new.set_axis([7] * len(new)),
         lambda new: new.set_index(["f", "h"], drop=False),
         lambda new: new.assign(y=np.nan)[new.columns[::-1]],
+        lambda new: new.to_records(),
         lambda new: new.to_dict("list"),
         lambda new: new.to_dict("records"),
     ],
@@ -98,7 +101,7 @@ def test_data_as_people_hold_it(change):
 
 def test_one_row_and_no_rows():
     expected = SET.average().predict(NEW)[2]
-    for row in (NEW.iloc[2], NEW.iloc[2].to_dict(), NEW[2:3]):
+    for row in (NEW.iloc[2], NEW.iloc[2].rename("Ohio"), NEW.iloc[2].to_dict(), NEW[2:3]):
         assert_allclose(SET.average().predict(row), [expected])
     assert SET.average().predict(NEW[:0]).empty
 
@@ -139,7 +142,7 @@ def test_a_level_that_was_declared_but_never_seen_has_no_prediction():
     assert_allclose(predicted, [data["y"][data["f"] == "p"].mean(), np.nan])
 
 
-def test_exposure_is_required_and_goes_only_to_the_models_that_had_it():
+def test_exposure_goes_only_to_the_models_that_had_it():
     rate = smf.poisson("count ~ a", DATA, exposure=DATA["t"]).fit(disp=0)
     comparison = ic.compare({"rate": rate, "free": smf.poisson("count ~ a + t", DATA).fit(disp=0)})
     weights, average = comparison.weights, comparison.average()
@@ -148,7 +151,6 @@ def test_exposure_is_required_and_goes_only_to_the_models_that_had_it():
     assert_allclose(average.predict(NEW, exposure="t"), expected)
     assert_allclose(average.predict(), weighted(comparison, lambda fit: fit.predict()))
     for options, message in [
-        ({}, "Pass exposure="),
         ({"exposure": [1, 2]}, "6 rows"),
         ({"exposure": -1}, "positive"),
         ({"exposure": 1, "offset": 1}, "offset=.*ignored"),
@@ -156,6 +158,57 @@ def test_exposure_is_required_and_goes_only_to_the_models_that_had_it():
     ]:
         with pytest.raises(ic.ICError, match=message):
             average.predict(NEW, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("exposure", lambda data: data["t"]),
+        ("exposure", lambda data: data["t"].to_numpy() / 1000),
+        ("offset", lambda data: np.log(data["t"])),  # it is still named "t"
+        ("offset", lambda data: np.log(data["t"] / 1000)),
+        ("offset", lambda data: data["c"] / 10),
+    ],
+)
+def test_an_offset_is_read_from_the_column_that_gave_it(name, source):
+    data = DATA.assign(a=DATA["a"].mask(DATA.index == 3))
+    fit = smf.glm("count ~ a", data, family=sm.families.Poisson(), **{name: source(data)}).fit()
+    average = ic.search(fit, keep=["a"]).average()
+    assert_allclose(average.predict(NEW), fit.predict(NEW, **{name: source(NEW)}))
+    assert_allclose(average.predict(NEW, **{name: 1}), fit.predict(NEW, **{name: 1}))
+    with pytest.warns(ic.ICWarning, match=f"Pass {name}=") as caught:
+        assert_allclose(average.predict(NEW[["a"]]), fit.predict(NEW))
+    assert caught[0].filename == __file__
+
+
+def test_each_model_reads_its_own_exposure():
+    data, new = (frame.assign(u=np.exp(frame["c"] / 4)) for frame in (DATA, NEW))
+    fits = {c: smf.poisson("count ~ a", data, exposure=data[c]).fit(disp=0) for c in "tu"}
+    comparison = ic.compare(fits)
+    expected = sum(comparison.weights[c] * fits[c].predict(new, exposure=new[c]) for c in fits)
+    assert_allclose(comparison.average().predict(new), expected)
+
+
+def test_two_columns_that_could_give_the_offset_must_agree():
+    data = DATA.assign(logged=np.log(DATA["t"]))
+    fit = smf.poisson("count ~ a", data, offset=data["logged"]).fit(disp=0)
+    assert_allclose(ic.compare(fit).average().predict(data), fit.predict())
+    with pytest.raises(ic.ICError, match="disagree"):
+        ic.compare(fit).average().predict(data.assign(t=1.0))
+
+
+def test_a_column_that_left_the_fitted_frame_is_still_read_from_new_data():
+    data = DATA.copy()
+    fit = smf.ols("y ~ np.log(t) + f", data).fit()
+    average = ic.compare(fit).average()
+    del data["t"]
+    assert_allclose(average.predict(NEW), fit.predict(NEW))
+
+
+def test_a_prediction_pickles():
+    prediction = SET.average().get_prediction(NEW)
+    twin = pickle.loads(pickle.dumps(prediction))
+    assert_frame_equal(twin.summary_frame(), prediction.summary_frame())
 
 
 @pytest.mark.parametrize(
@@ -244,7 +297,7 @@ def test_new_observations_match_a_simulation(response, family, draw):
 
 def test_intervals_for_observations_are_refused_where_they_would_be_guesses():
     binary = compared(["event ~ a"], DATA, smf.logit, {"disp": 0})
-    unweighed = compared(["y ~ a"], DATA, smf.wls, weights=DATA["t"])
+    unweighed = compared(["y ~ a"], DATA, smf.wls, weights=DATA["t"] + 1)
     dispersed = compared(["count ~ a"], DATA, smf.poisson, {"disp": 0}, "qaic")
     for comparison, message in (
         (binary, "0 or 1"),

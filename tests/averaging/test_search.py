@@ -62,13 +62,13 @@ def test_a_large_search_is_exact_but_for_small_corrections(monkeypatch, fit):
     expected = compared(formulas, DATA, fit=fit)
     found = ic.search(expected[formulas[-1]], top=1)
     monkeypatch.setattr(pool, "EVERY", 4)
-    monkeypatch.setattr(pool, "FEW", 3)
-    check_alike(found, expected, rtol=0.1 if fit else 0.01)
+    monkeypatch.setattr(pool, "FEW", 8)
+    check_alike(found, expected, rtol=0.05 if fit else 0.01)
     average = found.average()
     assert_allclose(average.params, expected.average().params[average.params.index])
     assert_allclose(average.get_prediction(NEW).predicted_mean, expected.average().predict(NEW))
     assert average.share == average.get_prediction(NEW).share == 1
-    assert ("refits that hold" in str(average)) == bool(fit)
+    assert ("refits of 8 models" in " ".join(str(average).split())) == bool(fit)
 
 
 def test_a_nonlinear_prediction_reports_the_share_that_it_used(monkeypatch):
@@ -102,6 +102,28 @@ def test_refits_of_a_bare_array_keep_its_names():
     assert list(found.params.index) == ["const", "x1", "x2", "x3", "alpha"]
     assert_allclose(found.params, expected.params[model.exog_names], rtol=1e-5)
     assert_allclose(found.predict(design), expected.predict(DATA), rtol=1e-5)
+
+
+def test_a_term_that_no_refitted_model_holds_is_still_listed(monkeypatch):
+    monkeypatch.setattr(pool, "EVERY", 1)
+    fit = smf.negativebinomial("count ~ a + h", DATA).fit(disp=0)
+    average = ic.search(fit, criterion="bic").average(share=0.5)
+    assert list(average.params.index) == list(fit.params.index)
+    assert average.params["h[T.v]"] == average.weight["h[T.v]"] == 0
+
+
+@pytest.mark.parametrize("how", ["sample", "enumerate"])
+def test_a_few_models_stand_for_a_diffuse_search(monkeypatch, how):
+    rng = np.random.default_rng(0)
+    design = sm.add_constant(rng.normal(size=(150, 11)))
+    fit = sm.Poisson(rng.poisson(20, 150), design).fit(disp=0)
+    models = ic.search(fit, how=how, draws=3000 if how == "sample" else None, top=1)
+    exact = ic.search(fit).average(share=1).get_prediction(design)
+    monkeypatch.setattr(pool, "EVERY", 4)
+    monkeypatch.setattr(pool, "MANY", 150)
+    found = models.average().get_prediction(design)
+    assert np.std((found.predicted_mean - exact.predicted_mean) / exact.se_mean) < 0.06
+    assert np.mean(found.se_mean / exact.se_mean) == pytest.approx(1, abs=0.03)
 
 
 def test_more_columns_than_rows():

@@ -56,9 +56,9 @@ def test_names_stay_text_on_the_given_axes(odd, kind):
 
 
 def test_weights_add_up_with_the_models_not_shown():
-    widths = [bar.get_width() for bar in SEARCH.plot("weights", top=3).patches]
-    assert_allclose(widths[:3], SEARCH.table["weight"][:3])
-    assert sum(widths) == pytest.approx(1)
+    ax, table = SEARCH.plot("weights", top=3), SEARCH.table
+    assert_allclose([bar.get_width() for bar in ax.patches], table["weight"][:3])
+    assert f"other 13 hold {1 - table['cum_weight'].iloc[2]:.1%}" in ax.get_xlabel()
 
 
 def test_inclusion_is_sorted_and_is_not_called_a_probability():
@@ -89,11 +89,21 @@ def test_sizes_set_the_prior_beside_the_posterior():
     assert np.arange(5) @ posterior == pytest.approx(SEARCH.rank("bic_laplace").inclusion.sum())
 
 
+def test_sensitivity_after_sampling_is_among_the_models_shown():
+    sampled = ic.search(SEARCH["y ~ X1 + X2 + X3 + X4"], how="sample", draws=1000)
+    ax = sampled.plot("sensitivity", top=3)
+    exact = SEARCH.sensitivity()[:3]
+    assert_allclose(ax.collections[0].get_array(), exact / exact.sum())
+    assert "among these models" in ax.get_title()
+
+
 def test_an_evidence_is_drawn_beside_bic():
     evidence = SEARCH.best.evidence()
     ax = evidence.plot()
     check_layout(ax)
-    assert_allclose([[bar.get_width() for bar in bars] for bars in ax.containers], evidence.terms.T)
+    widths = [[bar.get_width() for bar in bars] for bars in ax.containers]
+    assert_allclose(widths + evidence.llf * np.array([1, 0, 0, 0, 1]), evidence.terms.T)
+    assert f"{evidence.log_evidence:.2f}" in ax.get_title()
     assert "ZellnerSiow" in ax.get_title()
 
 
@@ -108,5 +118,5 @@ def test_bad_requests_are_named():
 
 def test_without_matplotlib_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(ImportError, match=r"statsmodels_ic\[plot\]"):
+    with pytest.raises(ImportError, match="plot extra"):
         SEARCH.plot("weights")

@@ -3,6 +3,8 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from hypothesis import given
@@ -54,7 +56,7 @@ def test_rounding_is_for_display_only():
         (100.0, "count", "100"),
         (4.281, "count", "4.28"),
         (1e-9, "share", "<0.001"),
-        (0.0, "share", "0.000"),
+        (0.0, "share", "<0.001"),
         (-0.001234, "estimate", "-0.00123"),
         (2.5e-8, "estimate", "2.500e-08"),
         (float("inf"), "fixed", "inf"),
@@ -65,11 +67,23 @@ def test_small_numbers_never_read_as_zero(value, style, text):
     assert format_number(value, style, 3) == text
 
 
+def test_the_three_criteria_stand_side_by_side():
+    for criterion in ("aicc", "bic_laplace", "hqic"):
+        assert re.search("aicc +bic +bic_laplace", repr(ic.search(CEMENT, criterion=criterion)))
+
+
+def test_an_underflowed_weight_reads_as_small():
+    data = pd.DataFrame({"x": np.arange(400.0)}).eval("y = x + sin(x)")
+    comparison = ic.compare("y ~ x", "y ~ 1", data=data)
+    assert comparison.weights["y ~ 1"] == 0
+    assert str(comparison).endswith("<0.001")
+
+
 def test_notes_become_footnotes():
     data = datasets.load("cement").assign(copy=lambda frame: frame["y"])
     with pytest.warns(ic.ICWarning):
         comparison = ic.compare("y ~ X1", "y ~ copy", data=data)
-    assert re.search(r"y ~ copy .* \(1\)\n", str(comparison))
+    assert re.search(r"y ~ copy .* 0\.000 +\(1\)\n", str(comparison))
     assert comparison.table.loc["y ~ copy", "note"] in " ".join(str(comparison).split())
 
 

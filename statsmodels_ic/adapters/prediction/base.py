@@ -15,7 +15,6 @@ from ...numerics import Array
 from ...registry import unwrap
 from ..core.base import SHORTFALL
 from ..core.basis import standardise
-from ..multi_index.adapter import ProblemAdapter
 from ..penalised.base import DerivedAdapter, PenalisedAdapter
 from .fitted import FittedRows
 from .records import Group, Moments, Outlook
@@ -25,6 +24,8 @@ if TYPE_CHECKING:
 
 CLASSICAL = ("nonrobust", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
+# Keyed by the name of a model class, so that no model's module is imported for this table's sake.
+PREDICTORS: dict[str, type[Predictor]] = {}
 
 
 class Predictor(FittedRows):
@@ -46,6 +47,9 @@ class Predictor(FittedRows):
     has_scale = False
     is_linear = False
     link: Any = None
+
+    def __init_subclass__(cls) -> None:
+        PREDICTORS.update(dict.fromkeys(vars(cls).get("models", ()), cls))
 
     @property
     def meaning(self) -> str:
@@ -129,14 +133,15 @@ class Predictor(FittedRows):
 
     def estimate(self, c_hat: float | None = None) -> Moments:
         """The ML estimate with the fit's own kind of covariance, inflated by any `c_hat`."""
-        if isinstance(self.adapter, ProblemAdapter) and self.adapter.shortfall > SHORTFALL:
+        if not self.serial and self.adapter.shortfall > SHORTFALL and self.adapter.refittable:
             self.results = unwrap(self.adapter.refit())  # at the maximum, where it was scored
         size = len(self.names)
         mean = np.asarray(self.results.params, dtype=float).ravel(order="F")[:size]
         cov = self.covariance()
         cov = np.full((size, size), np.nan) if cov is None else np.asarray(cov)[:size, :size]
         if c_hat is not None and not self.robust:
-            cov = cov * (c_hat / float(getattr(self.results, "scale", 1.0)))
+            own = float(getattr(self.results, "scale", 1.0)) if self.adapter.facts.quasi else 1.0
+            cov = cov * (c_hat / own)  # c-hat takes the place of a quasi-likelihood's own scale
         return Moments(mean[None], cov[None], np.array([self.scale()]), np.array([self.df()]))
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:

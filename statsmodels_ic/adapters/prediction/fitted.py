@@ -98,6 +98,13 @@ class FittedRows:
         """The response's total size in the units of the prediction: counts, say, or shares."""
         return float(np.abs(self.aligned(np.asarray(self.model.endog))).sum())
 
+    def frame(self) -> pd.DataFrame:
+        """The user's data on the rows of `order`, if the model still has them."""
+        source = self.adapter.source()
+        if source.frame is None or len(source.frame) != source.size:
+            return pd.DataFrame()
+        return source.frame.iloc[self.aligned(source.positions)]
+
     def aligned(self, values: Array) -> Array:
         """`values`, one for each of the model's rows, on the rows of `order`."""
         return values if self.order is None else values[self.order]

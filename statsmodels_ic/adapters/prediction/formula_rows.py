@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
@@ -14,6 +13,8 @@ import patsy
 from ...errors import ICError
 from ...numerics import Array
 from ..core.formula import Design, formula_namespace, formula_spec
+from ..core.quiet import filtered
+from ..core.scope import PATSY_BUILTINS, plain_column
 from ..core.syntax import variables
 
 
@@ -39,7 +40,9 @@ def evaluate(
     known = ChainMap(formula_namespace(model), dict(names))
     used = {name for code in factors for name in variables(code)}
     vectors = {name for name in used if getattr(known.get(name), "shape", ()) == (size,)}
-    needed = sorted(columns_used(factors, {*training.columns, *vectors}))
+    # The fit holds the user's own frame, which may have lost a column since.
+    lost = {name for name in new.columns if name not in known and name not in PATSY_BUILTINS}
+    needed = sorted(columns_used(factors, {*training.columns, *vectors, *lost}))
     require_columns(needed, new, f"the model {design.formula!r}")
     clean = pd.DataFrame({name: _like(training.get(name), new, name) for name in needed})
     clean = clean.dropna() if needed else pd.DataFrame(index=range(len(new)))
@@ -76,10 +79,9 @@ def require_columns(needed: Iterable[str], new: pd.DataFrame, user: str) -> None
 def as_numbers(values: Any, name: str) -> Array:
     """`values` as floats, with NaN for a missing cell of any kind."""
     try:
-        plain = isinstance(values, pd.Series) and values.dtype == float
-        if isinstance(values, pd.Series | pd.DataFrame) and not plain:
-            values = values.astype(object).where(values.notna(), np.nan)
-        return np.asarray(values, dtype=float)
+        if isinstance(values, pd.DataFrame):
+            values = values.apply(plain_column)
+        return np.asarray(plain_column(values) if isinstance(values, pd.Series) else values, float)
     except (TypeError, ValueError) as error:
         raise ICError(f"{name!r} must hold numbers in the new data, but {error}.") from None
 
@@ -110,8 +112,8 @@ def _build(model: Any, design: Design, frame: pd.DataFrame, names: Mapping[str, 
     # Booleans get their type back, now that their missing cells are gone.
     frame = frame.reset_index(drop=True).infer_objects()
     try:
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.filterwarnings("error", ".*categories outside")  # formulaic would give zeros
+        # For an unseen level, formulaic would warn and give zeros.
+        with filtered("error", ".*categories outside"), np.errstate(all="ignore"):
             if isinstance(spec, patsy.DesignInfo):
                 (built,) = patsy.build_design_matrices([spec], frame, patsy.NAAction(NA_types=[]))
             else:

@@ -13,10 +13,8 @@ from statsmodels.genmod.families import links
 
 from ...errors import ICError
 from ...numerics import Array, blocks
-from ..core.base import SHORTFALL
 from ..core.gaussian import LinearLikelihood
 from ..core.links import latent_distribution, link_name, link_power
-from ..glm import GLMAdapter
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .rows import NewData
@@ -105,12 +103,12 @@ class IndexPredictor(Predictor):
     def weighted_noise(self, moments: Moments, data: NewData, fitted: Array | None) -> Array | str:
         """The scale over the new rows' weights, for a model that was `fitted` with weights."""
         try:
-            weights = data.row_option("weights", fitted)
+            weights = data.row_option(self, "weights", fitted)
         except ICError as error:
             if "weights" in data.options:
                 raise
             return str(error)
-        return moments.scale[:, None] / (1.0 if weights is None else weights)
+        return moments.scale[:, None] / weights
 
 
 class LinearPredictor(IndexPredictor):
@@ -187,16 +185,6 @@ class GLMPredictor(IndexPredictor):
 
     def scale(self) -> float:
         return float(getattr(self.results, "scale", np.nan))
-
-    def estimate(self, c_hat: float | None = None) -> Moments:
-        moments = super().estimate(c_hat)
-        optimiser = getattr(self.results, "mle_settings", {}).get("optimizer", "newton")
-        if optimiser.lower() in ("newton", "irls") or not isinstance(self.adapter, GLMAdapter):
-            return moments
-        likelihood = self.adapter.likelihood()  # the others may claim convergence early
-        if isinstance(likelihood, LinearLikelihood) or likelihood.shortfall <= SHORTFALL:
-            return moments
-        return moments._replace(mean=(likelihood.coefficients.to_user @ likelihood.estimate)[None])
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
         if isinstance(self.family, families.Gaussian):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...errors import ICError
+from ...errors import ICError, ICWarning
 from ...numerics import Array
 from ..core.scope import same_values
 from .base import Predictor
-from .fingerprint import find_column
-from .formula_rows import as_numbers, evaluate, require_columns
+from .fingerprint import find_column, fingerprints
+from .formula_rows import as_numbers, columns_used, evaluate, require_columns
+from .offsets import from_column
 
-OPTIONS = ("offset", "exposure", "weights", "exog_infl", "exog_smooth", "exog_re")
+NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
+OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
 ANCHORS = 5
 """How many fitted rows are used to test that a term does not depend on the other rows."""
 
@@ -38,8 +41,8 @@ class NewData:
     ----------
     index : Index or None
         The pandas labels of new rows.
-    inestimable : int
-        How many rows a rank-deficient model could not predict.
+    warnings : dict
+        What `finish` will warn of, by subject.
     """
 
     def __init__(
@@ -52,7 +55,8 @@ class NewData:
         self.new = None if new is None else _as_table(new, widest)
         self.index = getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
-        self.inestimable = 0
+        self.warnings: dict[str, str] = {}
+        self._row_options: dict[tuple[Any, ...], Array | None] = {}
         self._columns: dict[tuple[str, float], Array] = {}
         self._fitted: dict[str, Array] = {}
 
@@ -71,22 +75,36 @@ class NewData:
         """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
         shift: Any = 0.0
         if predictor.offset is not None:
-            offset = self.row_option("offset", predictor.row_values("offset"))
             logged = predictor.row_values("exposure")
-            exposure = self.row_option("exposure", None if logged is None else np.exp(logged))
-            shift = (0 if offset is None else offset) + np.log(1 if exposure is None else exposure)
+            exposure = None if logged is None else np.exp(logged)
+            shift = self.row_option(predictor, "offset", predictor.row_values("offset"))
+            shift = shift + np.log(self.row_option(predictor, "exposure", exposure))
         if (null := predictor.unidentified) is not None:
             matrix = self.matrix(predictor)
             unknown = np.abs(matrix @ null) > 1e-7 * (np.abs(matrix) @ np.abs(null))
             shift = np.where(unknown.any(axis=1), np.nan, shift)
-            self.inestimable = max(self.inestimable, int(unknown.any(axis=1).sum()))
+            if unknown.any():
+                self.warnings["inestimable"] = (
+                    "Some rows are predicted as NaN: a model has collinear columns or an empty "
+                    "cell, and the data say nothing about those rows."
+                )
         return shift
 
-    def row_option(self, name: str, fitted: Array | None) -> Array | None:
+    def row_option(self, predictor: Predictor, name: str, fitted: Array | None) -> Array | float:
         """The option `name` for each row, for a model that was `fitted` with those values."""
-        if fitted is None or (self.new is None and name not in self.options):
+        if fitted is None:
+            return NEUTRAL[name]
+        if self.new is None and name not in self.options:
             return fitted
-        values = self._option(name, fitted)
+        values = None if name in self.options else self._from_column(predictor, name, fitted)
+        if values is None and name != "weights" and name not in self.options:
+            self.warnings[name] = (
+                f"A model was fitted with {name}=, and the new data have no column that gives it. "
+                f"These predictions are at {name}={NEUTRAL[name]:g}, as statsmodels' own would "
+                f"be. Pass {name}= to choose its values."
+            )
+            return NEUTRAL[name]
+        values = self._option(name, fitted) if values is None else values
         if isinstance(values, str) and isinstance(self.new, pd.DataFrame):
             require_columns([values], self.new, f"{name}=")
             values = self.new[values]
@@ -115,17 +133,29 @@ class NewData:
             )
         return matrix
 
-    def require_options_used(self) -> None:
-        """Raise `ICError` for an option that no model has asked for."""
+    def finish(self, stacklevel: int) -> None:
+        """Refuse an option that no model has asked for, and issue the warnings."""
         if idle := [name for name in self.options if name not in (*self._fitted, "weights")]:
             raise ICError(f"No model was fitted with {idle[0]}=, so it would be ignored. Drop it.")
+        for message in self.warnings.values():
+            warnings.warn(message, ICWarning, stacklevel=stacklevel + 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"namespace": {}}
+
+    def _from_column(self, predictor: Predictor, name: str, fitted: Array) -> Array | None:
+        if not isinstance(self.new, pd.DataFrame):
+            return None
+        key = (name, *fingerprints(fitted[:, None]))
+        if key not in self._row_options:
+            self._row_options[key] = from_column(name, fitted, predictor.frame(), self.new)
+        return self._row_options[key]
 
     def _option(self, name: str, fitted: Array) -> Any:
         if name not in self.options:
-            neutral = {"offset": " (0 for none)", "exposure": " (1 for a rate)"}.get(name, "")
             raise ICError(
                 f"A model was fitted with {name}=, so its predictions depend on it. Pass {name}= "
-                f"for the new rows{neutral}."
+                "for the new rows."
             )
         if not same_values(self._fitted.setdefault(name, fitted), fitted):
             raise ICError(
@@ -184,11 +214,7 @@ def _locate(predictor: Predictor, widest: Predictor) -> list[int | None]:
 def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
     """The columns of `new` with these `labels`. One that was constant may be left out."""
     matrix = np.tile(fitted[0], (size, 1))
-    new = (
-        pd.DataFrame()
-        if not isinstance(new, pd.DataFrame)
-        else new.set_axis(list(map(str, new.columns)), axis=1)
-    )
+    new = new.rename(columns=str) if isinstance(new, pd.DataFrame) else pd.DataFrame()
     for place, label in enumerate(labels):
         if label in new.columns or np.ptp(fitted[:, place]):
             require_columns([label], new, "one of the models")
@@ -198,9 +224,9 @@ def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array
 
 def _as_table(new: Any, widest: Predictor) -> pd.DataFrame | Array:
     if isinstance(new, pd.Series):  # a named column, or else one row
-        is_row = all(isinstance(label, str) for label in new.index) and not isinstance(
-            new.name, str
-        )
+        factors = {code for term in widest.design.terms for code in term.factors}
+        is_column = new.name in factors or new.name in columns_used(factors, [new.name])
+        is_row = not is_column and all(isinstance(label, str) for label in new.index)
         return new.to_frame().T.infer_objects() if is_row else new.to_frame()
     if isinstance(new, pd.DataFrame):
         return new
@@ -208,7 +234,8 @@ def _as_table(new: Any, widest: Predictor) -> pd.DataFrame | Array:
         if isinstance(new, Mapping):
             scalars = all(np.ndim(value) == 0 for value in new.values())
             return pd.DataFrame(dict(new), index=[0] if scalars else None)
-        if isinstance(new, list) and new and isinstance(new[0], Mapping):
+        is_records = isinstance(new, list) and new and isinstance(new[0], Mapping)
+        if is_records or (isinstance(new, np.ndarray) and new.dtype.names):
             return pd.DataFrame(new)
         values = np.asarray(new, dtype=float)
     except (TypeError, ValueError) as error:

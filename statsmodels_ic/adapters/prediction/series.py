@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections.abc import Hashable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ...numerics import Array
 from ..core.base import SHORTFALL
 from ..core.formula import Term
+from ..core.quiet import quietly
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .regression import IndexPredictor
@@ -70,7 +71,7 @@ class SeriesPredictor(Predictor):
         return moments
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
-        stored = pd.Series(np.ravel(self.results.params, order="F"), index=self.names)
+        stored = pd.Series(self._stored, index=self.names)
         fixed = stored[~stored.index.isin(mean.index)]
         if len(fixed):
             mean = pd.concat([mean, fixed])
@@ -85,11 +86,8 @@ class SeriesPredictor(Predictor):
         if exog is not None and np.isnan(exog).any():
             raise self.refuse("forecast through a missing cell of exog", "Fill it in.")
         twin = copy.deepcopy(self.adapter.fit)  # forecasting writes to the model
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # statsmodels warned about the index at the fit
-            if self.names and not np.array_equal(
-                moments.mean[0], np.ravel(self.results.params, order="F")
-            ):
+        with quietly():  # statsmodels warned about the index at the fit
+            if self.names and not np.array_equal(moments.mean[0], self._stored):
                 twin = self.at(twin, moments.mean[0])
             mean, variance = self.ahead(twin, data.size, exog)
         shape = (1, data.size, -1)[: 2 + (self.outcomes is not None)]
@@ -114,6 +112,10 @@ class SeriesPredictor(Predictor):
             factors = frozenset(f"{name} at lag {lag}" for name in factors)
         term = Term(label, factors, (column,))
         return Group(term, (label,), (place,), "", self.matrix, self.prints, lag)
+
+    @property
+    def _stored(self) -> Array:
+        return np.ravel(self.results.params, order="F")
 
 
 class SwitchingPredictor(SeriesPredictor):
@@ -298,7 +300,7 @@ class CointegratedPredictor(VectorPredictor):
         if twin.exog_coint is not None:
             raise self.refuse("averaged forecast with exog_coint", "Forecast from each fit.")
         mean, _, upper = twin.predict(steps, alpha=0.05, exog_fc=exog)
-        return self.dated(mean, twin), ((upper - mean) / 1.959963984540054) ** 2
+        return self.dated(mean, twin), ((upper - mean) / special.ndtri(0.975)) ** 2
 
 
 class GLSARPredictor(IndexPredictor):

@@ -99,7 +99,9 @@ class Average:
             of the largest model is. A row with a missing cell gives NaN.
         **options
             ``offset``, ``exposure``, ``weights``, ``exog_infl``, ``exog_smooth`` or ``exog_re``
-            for the new rows, if models were fitted with them.
+            for the new rows, if models were fitted with them. One that came from a column of the
+            data is read from that column of `exog`. Failing both, there is no offset and the
+            exposure is 1, as in statsmodels, with a warning.
 
         Returns
         -------
@@ -223,19 +225,25 @@ class Average:
         methods = {
             "Average": f"{'conditional' if self.conditional else 'full'}, of {estimates} ({absent})"
         }
-        if self.share < 1:
-            methods["Averaged"] = f"the best {len(pool.few):,}, with {self.share:.1%} of the weight"
+        if pool.full is None and not pool.is_whole:
+            methods["Averaged"] = self._refits()
         errors = "within and between the models"
         if pool.robust:
             errors += f", from cov_type={pool.robust!r}"
-            if pool.full is not None and held_share(pool.few) < 1:
-                errors += f" in refits that hold {held_share(pool.few):.1%} of the weight"
+            if pool.full is not None and not pool.is_whole:
+                errors += f" in {self._refits()}"
         elif pool.ranking.c_hat is not None:
             errors += ", scaled by c-hat"
         intervals = "normal" + (
             ", with each model's variance widened to its t" if pool.uses_t else ""
         )
         return methods | {"Standard errors": errors, "Intervals": intervals}
+
+    def _refits(self) -> str:
+        count, share = len(self._pool.few), held_share(self._pool.few)
+        if share < 1:
+            return f"refits of the best {count:,} models, with {share:.1%} of the weight"
+        return f"refits of {count:,} models that stand for all"
 
     def _display(self) -> Summary:
         try:

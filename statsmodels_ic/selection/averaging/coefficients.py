@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -49,6 +49,16 @@ class _Stack(NamedTuple):
     held: Array
     df: Array
 
+    @classmethod
+    def of_batch(cls, batch: Member) -> _Stack:
+        mean, cov, _, df = batch.moments
+        assert batch.held is not None
+        return cls(batch.log_weights, mean, cov.diagonal(0, 1, 2).copy(), batch.held, df)
+
+    @classmethod
+    def joined(cls, stacks: Iterable[_Stack]) -> _Stack:
+        return cls(*map(np.concatenate, zip(*stacks, strict=True)))
+
     def mixture(self, conditional: bool) -> Mixture:
         counted = self.held if conditional else np.ones_like(self.held)
         logs = np.where(counted, self.log_weights[:, None], -np.inf)
@@ -61,9 +71,8 @@ def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
     """Average over all the models of a search if it has the sums, else over the fits."""
     if pool.full is not None and pool.sums is not None:
         return _from_sums(pool, pool.full, pool.sums, conditional)
-    # Sub-models of a bare array number their columns afresh.
-    numbered = pool.ranking.full_fit() is not None and not pool.widest.named
-    members, matching = pool.fits, Matching(pool.fits, pool.widest if numbered else None)
+    searched = None if pool.ranking.full_fit() is None else pool.widest
+    members, matching = pool.fits, Matching(pool.fits, searched)
     stack = _stack_fits(members, matching.places, matching.slots, len(matching.labels))
     weights = np.exp(stack.log_weights)
     weight = pd.Series(np.minimum(weights @ stack.held / weights.sum(), 1), index=matching.labels)
@@ -96,18 +105,9 @@ def _from_sums(
         mean = first / divisor
         variance = np.maximum(second / divisor - mean**2, 0)
 
-    def heaviest() -> tuple[Mixture, Mixture]:
-        parts = [
-            (
-                b.log_weights,
-                b.moments.mean,
-                b.moments.cov.diagonal(0, 1, 2).copy(),
-                b.held,
-                b.moments.df,
-            )
-            for b in pool.batches(pool.few)
-        ]
-        classical = _Stack(*map(np.concatenate, zip(*parts, strict=True)))
+    def heaviest(closely: bool) -> tuple[Mixture, Mixture]:
+        batches = pool.batches(pool.correctors(closely))
+        classical = _Stack.joined(map(_Stack.of_batch, batches))
         wanted = classical
         if pool.robust:
             wanted, classical = _with_refits(pool, full, classical)
@@ -140,11 +140,12 @@ def _with_refits(pool: Pool, full: Predictor, classical: _Stack) -> tuple[_Stack
         return robust, classical
     # The full model, with next to no weight, speaks for coefficients that none of these holds.
     own = full.estimate()
-    plain = np.diagonal(full.results.normalized_cov_params) * own.scale
+    scale = (pool.ranking.c_hat or 1.0) * (1.0 if full.adapter.facts.quasi else own.scale[0])
+    plain = np.diagonal(full.results.normalized_cov_params) * scale
     stacks = []
     for stack, variance in ((robust, own.cov[0].diagonal()), (classical, plain)):
         row = (-60.0, own.mean[0], np.nan_to_num(variance), np.ones(len(plain), bool), own.df[0])
-        stacks.append(_Stack(*(np.concatenate([a, [b]]) for a, b in zip(stack, row, strict=True))))
+        stacks.append(_Stack.joined([stack, _Stack(*(np.array([part]) for part in row))]))
     return stacks[0], stacks[1]
 
 

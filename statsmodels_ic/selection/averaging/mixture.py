@@ -76,7 +76,8 @@ class Anchored:
     mean, variance : ndarray
         Over all the models.
     heaviest : callable
-        Gives two mixtures of the same few models: as wanted, and as in `variance`.
+        Gives two mixtures of the same few models: as wanted, and as in `variance`. Its argument
+        says whether much depends on them.
     robust : bool
         Whether the two differ.
     uses_t : bool
@@ -87,17 +88,18 @@ class Anchored:
         self,
         mean: Array,
         variance: Array,
-        heaviest: Callable[[], tuple[Mixture, Mixture]],
+        heaviest: Callable[[bool], tuple[Mixture, Mixture]],
         robust: bool,
         uses_t: bool,
     ) -> None:
         self.mean, self._variance, self._heaviest = mean, variance, heaviest
         self._robust, self._uses_t = robust, uses_t
+        # It came as a difference of squares, which a large mean turns into rounding error.
+        self._lost = variance < 1e-9 * mean**2
 
     def variance(self, alpha: float | None = None) -> Array:
         """See `Mixture.variance`."""
-        # It came as a difference of squares, which a large mean turns into rounding error.
-        lost = self._variance < 1e-9 * self.mean**2
+        lost = self._lost
         if not (self._robust or (self._uses_t and alpha is not None) or lost.any()):
             return self._variance
         wanted, classical = self._few
@@ -112,7 +114,7 @@ class Anchored:
 
     @cached_property
     def _few(self) -> tuple[Mixture, Mixture]:
-        return self._heaviest()
+        return self._heaviest(self._robust or bool(self._lost.any()))
 
 
 def normal_quantile(alpha: float) -> float:

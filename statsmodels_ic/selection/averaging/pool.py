@@ -23,7 +23,9 @@ EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
 FEW = 2048
 """The most models of a search that are refitted, or on which a correction is estimated."""
-MANY = 200_000
+TYPICAL, LARGE_DF = 100, 250
+"""From `LARGE_DF` on, t is so near z that `TYPICAL` models suffice to widen an interval."""
+MANY = 65_536
 """The most models of a search whose predictions are averaged one by one."""
 BATCH_CELLS = 1 << 20
 """About how many predictions, or covariances, of a batch of models are held at once."""
@@ -51,7 +53,10 @@ class Member(NamedTuple):
 
 
 class Pool:
-    """The weighed models of a ranking. A large search gives those that hold `share`."""
+    """The weighed models of a ranking.
+
+    A large search gives the best that hold `share` or, if they are too many, a sample by weight.
+    """
 
     def __init__(self, ranking: Ranking, share: float) -> None:
         self.ranking, self.share = ranking, share
@@ -98,15 +103,22 @@ class Pool:
     def few(self) -> pd.Series:
         """The log weights of the models that are taken one by one."""
         if self.ranking.how != "given":
-            return self._heaviest(FEW)
+            return self._representatives(FEW)
         names = self.ranking.weights().index
         logs = pd.Series(self.ranking.log_weights(list(names)), index=names)
         return logs[logs > -np.inf]
 
+    def correctors(self, closely: bool) -> pd.Series:
+        """The log weights of the models from which `Anchored` takes its corrections."""
+        if closely or self.is_whole or self.ranking.how == "sampled":
+            return self.few
+        limit = FEW if self.widest.df() < LARGE_DF else TYPICAL
+        return np.log(self.ranking.heaviest(self.share, limit))
+
     @cached_property
     def many(self) -> pd.Series:
         """The log weights of the models that are taken in batches."""
-        return self.few if self.full is None or self.is_whole else self._heaviest(MANY)
+        return self.few if self.full is None or self.is_whole else self._representatives(MANY)
 
     @cached_property
     def fits(self) -> list[Member]:
@@ -156,8 +168,8 @@ class Pool:
                     "values themselves are still available."
                 )
 
-    def _heaviest(self, limit: int) -> pd.Series:
-        return np.log(self.ranking.heaviest(1 if self.is_whole else self.share, limit))
+    def _representatives(self, limit: int) -> pd.Series:
+        return np.log(self.ranking.representatives(1 if self.is_whole else self.share, limit))
 
     def _estimate(self, predictor: Predictor) -> Moments:
         scoring = self.ranking.scoring

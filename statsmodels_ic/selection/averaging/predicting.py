@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,7 @@ import pandas as pd
 from ...adapters.prediction.records import Outlook
 from ...adapters.prediction.regression import LOG, LOGIT
 from ...adapters.prediction.rows import NewData
-from ...errors import ICWarning, NotComparableError
+from ...errors import NotComparableError
 from ...numerics import Array
 from ..ranking import ResponseTransform
 from .mixture import Anchored, Mixture
@@ -51,17 +50,19 @@ class Predictions:
         else:
             mean = self._mixture(self._members(pool.many), variances=False).mean
             share = held_share(pool.many)
-        self._finish()
-        if self.index is None:
-            return mean
-        outcomes = self.first.outcomes
-        labelled = (
-            pd.Series(mean, self.index)
-            if outcomes is None
-            else pd.DataFrame(mean, self.index, outcomes)
-        )
-        labelled.attrs["share"] = share
+        data.finish(stacklevel=3)
+        labelled = self.labelled(mean)
+        if self.index is not None:
+            labelled.attrs["share"] = share
         return labelled
+
+    def labelled(self, values: Array) -> Any:
+        """`values` in pandas, if the rows have labels."""
+        if self.index is None:
+            return values
+        if self.first.outcomes is None:
+            return pd.Series(values, self.index)
+        return pd.DataFrame(values, self.index, self.first.outcomes)
 
     def moments(self) -> tuple[Mixture | Anchored, float]:
         """The averaged means with their variances, and the weight of the models behind them."""
@@ -75,7 +76,7 @@ class Predictions:
                 moments = Anchored(
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
-        self._finish()
+        self.data.finish(stacklevel=4)
         return moments, 1.0 if exact else held_share(pool.many)
 
     @cached_property
@@ -92,7 +93,7 @@ class Predictions:
     @cached_property
     def errors(self) -> list[tuple[Member, str | None, bool]]:
         """For each kind of model: why its errors are not Gaussian, and if its cdf is special."""
-        members = self._members(self.pool.few.iloc[:1])
+        members = self._members(np.log(self.pool.ranking.weights().iloc[:1]))
         return [
             (member, o.noise if isinstance(o.noise, str) else None, o.cdf is not None)
             for member, o in self._outlooks(members)
@@ -106,16 +107,6 @@ class Predictions:
     @property
     def _is_linear(self) -> bool:
         return self.pool.full is not None and self.pool.full.is_linear
-
-    def _finish(self) -> None:
-        self.data.require_options_used()
-        if self.data.inestimable:
-            warnings.warn(
-                f"{self.data.inestimable} rows are predicted as NaN: a model has collinear columns "
-                "or an empty cell, and the data say nothing about those rows.",
-                ICWarning,
-                stacklevel=4,
-            )
 
     def _members(self, log_weights: pd.Series) -> Iterable[Member]:
         if self.pool.full is None:
@@ -134,8 +125,8 @@ class Predictions:
         first, second = (np.where(complete, values, np.nan) for values in sums[1:])
         return first + self.data.shift(self.first), np.maximum(second - first**2, 0)
 
-    def _heaviest(self) -> tuple[Mixture, Mixture]:
-        classical = self._mixture(self._members(self.pool.few))
+    def _heaviest(self, closely: bool) -> tuple[Mixture, Mixture]:
+        classical = self._mixture(self._members(self.pool.correctors(closely)))
         return self._mixture(self.pool.fits) if self.pool.robust else classical, classical
 
     def _mixture(self, members: Iterable[Member], variances: bool = True) -> Mixture:
