@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ..adapters.core.base import SHORTFALL, Adapter
-from ..adapters.core.formula_fits import attempt, refit_formulas
+from ..adapters.core.base import Adapter
+from ..adapters.core.fitting import Outcome, refit_formulas, refit_rows
 from ..adapters.core.native import require_data
 from ..adapters.core.origin import Origin, needs_formula_fit
 from ..adapters.core.scope import describe_gaps
-from ..errors import DegenerateFitError, ICError, NotComparableError
+from ..errors import DegenerateFitError, NotComparableError
 from ..numerics import Array
-from ..registry import adapter_for
 from .candidates import Candidate
 from .comparability import REPAIR, Alignment
 from .duplicates import note_duplicates
@@ -42,13 +39,11 @@ class Entry:
     failure: str | None = None
     observed: Observed | None = field(default=None, repr=False)
 
-    def hold(self, result: Any, namespace: Mapping[str, Any]) -> None:
+    def hold(self, outcome: Outcome) -> None:
         """Take a fit that was made here, or the error that stands in its place."""
-        self.adapter = self.failure = self.observed = None
-        if isinstance(result, DegenerateFitError):
-            self.failure = str(result)
-        else:
-            self.adapter = _at_its_maximum(adapter_for(result), namespace)
+        self.adapter = outcome if isinstance(outcome, Adapter) else None
+        self.failure = None if isinstance(outcome, Adapter) else str(outcome)
+        self.observed = None
 
     def observe(self) -> bool:
         """Read the model's rows. A fit with broken data has none to check, and gets no weight."""
@@ -102,12 +97,11 @@ def assemble(
         remark = f"Models were refitted on the {len(alignment.shared_rows(0))} rows that all share."
     if origin is not None:
         rows = alignment.shared_rows(place) if common else None
-        for entry, result in zip(waiting, refit_formulas(origin, formulas, rows), strict=True):
-            entry.hold(result, namespace)
+        for entry, outcome in zip(waiting, refit_formulas(origin, formulas, rows), strict=True):
+            entry.hold(outcome)
     for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
         if i in oversized or (common and _learned_from_dropped_rows(model.adapter, namespace)):
-            refit = partial(model.adapter.refit, alignment.shared_rows(i), namespace=namespace)
-            entry.hold(attempt(refit), namespace)
+            entry.hold(refit_rows(model.adapter, alignment.shared_rows(i), namespace))
     if waiting or any(entry.observed is None for entry in checked):
         checked, alignment = _align(entries)
 
@@ -123,16 +117,6 @@ def assemble(
 def _learned_from_dropped_rows(adapter: Adapter, namespace: Mapping[str, Any]) -> bool:
     origin = Origin.of(adapter, namespace)
     return origin is not None and origin.learned_from_dropped_rows()
-
-
-def _at_its_maximum(adapter: Adapter, namespace: Mapping[str, Any]) -> Adapter:
-    """Replace a fit whose optimiser stopped short, so that its params are those that are scored."""
-    with suppress(ICError):  # the candidate will say why it cannot be scored
-        if adapter.facts and adapter.shortfall > SHORTFALL:
-            finished = adapter_for(attempt(lambda: adapter.refit(namespace=namespace)))
-            if finished.facts.llf > adapter.facts.llf - SHORTFALL:
-                return finished
-    return adapter
 
 
 def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:

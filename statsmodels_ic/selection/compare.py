@@ -26,6 +26,8 @@ from .given import GivenRanking
 from .names import default_name, unique_names
 from .scoring import Scoring
 
+OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")
+
 
 def compare(
     *models: Any,
@@ -93,6 +95,11 @@ def compare(
     """
     choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "c_hat": c_hat}
     choices |= {"method": method, "seed": seed}
+    if method in OPTIMISERS:
+        raise ICError(
+            "method= says how the evidence is computed: 'laplace' or 'importance'. Choose an "
+            f"optimiser with fit_options={{'method': {method!r}}}."
+        )
     Scoring.resolve(criterion, **choices)  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
@@ -109,9 +116,9 @@ def compare(
     if on_data:
         scope = Scope(_frame(data, base), {"np": np, **namespace}, current_engine())
         written = [str(entry.formula) for entry in on_data]
-        fits, dropped = fit_formulas(written, scope, model, options, fit_options or {})
-        for entry, fit in zip(on_data, fits, strict=True):
-            entry.hold(fit, namespace)
+        outcomes, dropped = fit_formulas(written, scope, model, options, fit_options or {})
+        for entry, outcome in zip(on_data, outcomes, strict=True):
+            entry.hold(outcome)
     _name(entries, base)
 
     candidates, refitted = assemble(entries, base, rows == "common", namespace)
@@ -139,7 +146,7 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
     """The models with their names, which are None where none was given."""
     given: list[tuple[Any, Any]] = []
     for item in models:
-        if isinstance(item, Mapping):
+        if isinstance(item, Mapping | pd.Series):
             given += item.items()
         elif isinstance(item, Iterable) and not isinstance(item, str | pd.DataFrame):
             given += [(None, member) for member in item]

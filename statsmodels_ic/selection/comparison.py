@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from numbers import Real
@@ -220,6 +221,12 @@ class Comparison:
         """
         return presentation.plot(self, kind, ax, **options)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Comparison:
+        try:
+            return Comparison(copy.deepcopy(self._ranking, memo))
+        except Exception:  # statsmodels cannot copy every fit, and a ranking never changes
+            return Comparison(self._ranking)
+
     def __repr__(self) -> str:
         return self.summary(top=PRINTED_ROWS).as_text()
 
@@ -229,10 +236,8 @@ class Comparison:
     @cached_property
     def _table(self) -> pd.DataFrame:
         scores, weights = self._ranking.scores(), self._ranking.weights().to_numpy()
-        ranked = scores[self.criterion]
-        return scores[list(dict.fromkeys([*SCORE_COLUMNS, self.criterion]))].assign(
-            delta=ranked - ranked.min(),
-            weight=weights,
-            cum_weight=weights.cumsum(),
-            note=scores["note"],
-        )
+        columns = {name: scores[name].to_numpy() for name in [*SCORE_COLUMNS, self.criterion]}
+        ranked = columns[self.criterion]
+        columns |= {"delta": ranked - np.nanmin(ranked), "weight": weights}
+        columns |= {"cum_weight": weights.cumsum(), "note": scores["note"].array}
+        return pd.DataFrame(columns, index=scores.index)

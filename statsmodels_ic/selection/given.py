@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,14 @@ from .terms import membership, model_index, stated_log_prior
 
 NEGLIGIBLE = 1e-3
 """A model without an evidence may be left out if it could not get more weight than this."""
+
+
+class _Evidence(NamedTuple):
+    """A log evidence on the set's scale, its parameters, and how far its mode lies above llf."""
+
+    value: float
+    names: list[str]
+    rise: float
 
 
 class GivenRanking(Ranking):
@@ -108,27 +116,12 @@ class GivenRanking(Ranking):
         return membership(self.candidates)
 
     @cached_property
-    def _evidence(self) -> list[float | ICError]:
-        """For each model its log evidence, or the refusal."""
-        scoring = self.scoring
-        found: list[float | ICError] = []
-        names: list[str] = []
-        for candidate in self.candidates:
-            if candidate.problem:
-                found.append(DegenerateFitError(candidate.problem))
-                continue
-            try:
-                require_data(candidate.adapter.model, candidate.name)
-                terms = evidence_terms(
-                    candidate.adapter, scoring.prior, scoring.method or "laplace", scoring.seed
-                )
-            except (UnsupportedModelError, DegenerateFitError) as error:
-                found.append(type(error)(str(error)))  # without its traceback's arrays
-            else:
-                found.append(terms.log_evidence + candidate.evidence_shift)
-                names += terms.names
-        if not any(isinstance(value, ICError) for value in found):
-            require_known_names(scoring.prior, names)
+    def _evidence(self) -> list[_Evidence | ICError]:
+        """For each model its evidence, or the refusal."""
+        found = [_evidence(candidate, self.scoring) for candidate in self.candidates]
+        known = [value for value in found if isinstance(value, _Evidence)]
+        if len(known) == len(found):
+            require_known_names(self.scoring.prior, [name for v in known for name in v.names])
         return found
 
     def _place(self, name: str) -> int:
@@ -140,7 +133,7 @@ class GivenRanking(Ranking):
 
     def _values(self, criterion: str) -> Array:
         if criterion == "bic_laplace":
-            return np.array([np.nan if isinstance(v, ICError) else -2 * v for v in self._evidence])
+            return -2 * np.array([getattr(found, "value", np.nan) for found in self._evidence])
         llf, k, n = map(self._column, ("llf", "k", "n"))
         values = score(criterion, llf, k, n, self.c_hat)
         if criterion in CRITERIA:
@@ -195,7 +188,20 @@ def _normalise(logs: Array) -> Array:
     return gaps - np.log(np.sort(np.exp(gaps)).sum())
 
 
-def _note(candidate: Candidate, evidence: float | ICError) -> str:
+def _evidence(candidate: Candidate, scoring: Scoring) -> _Evidence | ICError:
+    if candidate.problem:
+        return DegenerateFitError(candidate.problem)
+    adapter = candidate.adapter
+    try:
+        require_data(adapter.model, candidate.name)
+        terms = evidence_terms(adapter, scoring.prior, scoring.method or "laplace", scoring.seed)
+    except (UnsupportedModelError, DegenerateFitError) as error:
+        return type(error)(str(error))  # without its traceback's arrays
+    rise = terms.log_likelihood - adapter.facts.llf
+    return _Evidence(terms.log_evidence + candidate.evidence_shift, terms.names, rise)
+
+
+def _note(candidate: Candidate, evidence: _Evidence | ICError) -> str:
     notes = list(candidate.notes)
     if candidate.problem:
         notes.append(f"no weight: {candidate.problem}")
@@ -203,6 +209,11 @@ def _note(candidate: Candidate, evidence: float | ICError) -> str:
         notes.append("quasi-likelihood: no AIC, AICc, BIC or evidence")
     elif isinstance(evidence, ICError):
         notes.append(f"no bic_laplace: {evidence}")
+    elif evidence.rise > 0.5:
+        notes.append(
+            f"the likelihood has a peak at least {evidence.rise:.3g} above llf, which only "
+            "bic_laplace counts: refit with start_params=fit.evidence().mode"
+        )
     if candidate.n <= candidate.k + 1:
         notes.append("AICc is infinite, as n <= k + 1")
     return "; ".join(notes)

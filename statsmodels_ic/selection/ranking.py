@@ -150,6 +150,14 @@ class Ranking(ABC):
         enough = int(np.searchsorted(weights.cumsum().to_numpy(), share - 1e-12)) + 1
         return weights.iloc[: enough if share < 1 else None].iloc[:limit][lambda kept: kept > 0]
 
+    def representatives(self, share: float, limit: int) -> pd.Series:
+        """At most `limit` models that stand for the whole set, with the weight each stands for."""
+        return self.heaviest(share, limit)
+
+    def log_odds(self, names: Sequence[str], scoring: Scoring) -> Array:
+        """These models' log weights under another scoring, up to a constant."""
+        return self.rescored(scoring).log_weights(names)
+
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
         return self.inclusion() * 0.0

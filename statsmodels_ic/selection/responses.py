@@ -76,6 +76,8 @@ def different_responses(models: Sequence[Observed]) -> NotComparableError:
     rule = "Counts and categories must be equal, up to their labels."
     if models[0].sample.measure.startswith("density"):
         rule = "Only logs, powers, rescalings and Box-Cox transforms of one response can be undone."
+    elif models[0].sample.kind == "partial":
+        rule = "Survival times must be equal, and in the same units."
     return NotComparableError(
         f"{described} have different responses or different rows: no match of their rows gives "
         f"the same values. {rule} Fit the models to one response from one frame; if only the order "

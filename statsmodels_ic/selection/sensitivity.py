@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from ..adapters.core.quiet import filtered
 from ..errors import ICError
@@ -18,9 +19,9 @@ PRIOR_SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
 C_HAT_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
 
 
-def sensitivity(ranking: Ranking) -> pd.DataFrame:
-    """See `Comparison.sensitivity`."""
-    scoring, index = ranking.scoring, ranking.weights().index
+def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame:
+    """See `Comparison.sensitivity`. Weights `among` a few models alone need no new search."""
+    scoring, index = ranking.scoring, ranking.weights().index if among is None else among
     criteria = [*CRITERIA, "bic_laplace"] if ranking.c_hat is None else list(QUASI_CRITERIA)
     scaled = _scaled(ranking)
     scorings = {name: replace(scoring, criterion=name) for name in criteria}
@@ -29,6 +30,9 @@ def sensitivity(ranking: Ranking) -> pd.DataFrame:
     for label, varied in scorings.items():
         try:
             with filtered("ignore"):  # a search warns once, when the set was made
+                if among is not None:
+                    columns[label] = softmax(ranking.log_odds(list(among), varied))
+                    continue
                 known = next((r for r in rankings if r.scoring == varied), None)
                 rankings.append(known or ranking.rescored(varied))
                 columns[label] = np.exp(rankings[-1].log_weights(list(index)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -66,7 +67,16 @@ def _terms(candidate: Candidate) -> dict[Hashable, str]:
             # statsmodels numbers unnamed columns, so that only their values identify them.
             key: Hashable = hash(design.matrix[:, term.columns].tobytes())
         else:
-            key = frozenset(map(canonical, term.factors))
+            first_column = design.names[term.columns[0]]
+            key = frozenset(_factor_key(code, first_column) for code in term.factors)
         if term.factors:
             terms[key] = term.name
     return terms
+
+
+def _factor_key(code: str, column: str) -> Hashable:
+    """One key for a categorical variable, whether or not ``C`` names it and its contrasts."""
+    if coded := re.fullmatch(r"C\(\s*(\w+|Q\([^)]*\)|`[^`]*`)\s*(,.*)?\)", code):
+        return "levels", canonical(coded[1])
+    has_levels = any(part.startswith(f"{code.strip('`')}[") for part in column.split(":"))
+    return ("levels", canonical(code)) if has_levels else canonical(code)

@@ -47,16 +47,16 @@ def count_pairs(witnesses: Sequence[Witness]) -> int:
     return int(np.minimum(*_counts(_keys(witnesses))).sum())
 
 
-def identify_rows(witnesses: Sequence[Witness]) -> bool:
-    """Whether hardly any two rows of a model hold the same values."""
-    return all(np.sum(counts == 1) >= 0.9 * counts.sum() for counts in _counts(_keys(witnesses)))
+def identify_rows(witnesses: Sequence[Witness], share: float = 0.9) -> bool:
+    """Whether that share of each model's rows hold values that no other row of it holds."""
+    return all(np.sum(counts == 1) >= share * counts.sum() for counts in _counts(_keys(witnesses)))
 
 
 def pair_rows(witnesses: Sequence[Witness]) -> Array | None:
     """For each row of the first model, the row of the second with equal values, or -1.
 
     Rows that look alike are paired in their order. If one model has only some of them, their
-    neighbours must show which; if they do not, the result is None.
+    neighbours must show which. None means that the values cannot tell which rows were lost.
     """
     keys = _keys(witnesses)
     if _ambiguous(keys):
@@ -64,6 +64,8 @@ def pair_rows(witnesses: Sequence[Witness]) -> Array | None:
         if _ambiguous(keys) or count_pairs([keys]) < count_pairs(witnesses) - len(keys[0]) / 20:
             return None
     span = max(map(len, keys))
+    if count_pairs([keys]) < span and not identify_rows([keys], share=0.5):
+        return None  # each model may have lost another of two rows that look alike
     a, b = (key * span + pd.Series(key).groupby(key).cumcount().to_numpy() for key in keys)
     return pd.Index(b).get_indexer(a)
 

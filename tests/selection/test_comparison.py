@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -16,6 +17,7 @@ from scipy.special import softmax
 
 import statsmodels_ic as ic
 from statsmodels_ic import priors
+from statsmodels_ic.adapters.core.quiet import quietly
 from statsmodels_ic.selection import given as given_module
 from tests.datasets import load
 
@@ -242,6 +244,45 @@ def test_terms_are_matched_by_meaning():
     arrays = [sm.OLS(data.y.values, sm.add_constant(data[[c]].values)).fit() for c in ("X1", "X2")]
     result = ic.compare(arrays)
     assert sorted(result.inclusion) == pytest.approx(sorted(result.weights))
+
+
+def test_a_factor_is_one_term_in_any_coding():
+    data = load("mtcars").assign(kind=lambda cars: cars.gear.astype(str))
+    formulas = ["mpg ~ kind", "mpg ~ C(kind, Sum) + wt", "mpg ~ C(cyl) + wt", "mpg ~ cyl + wt"]
+    result = ic.compare(formulas, data=data)
+    weights = result.weights[formulas].to_numpy()
+    expected = {"kind": weights[:2].sum(), "C(cyl)": weights[2], "cyl": weights[3]}
+    assert result.inclusion.drop("wt").to_dict() == pytest.approx(expected)
+
+
+def test_fits_that_statsmodels_cannot_copy_are_shared():
+    def cube(x):
+        return x**3
+
+    result = ic.compare("mpg ~ wt", "mpg ~ cube(wt)", data=load("mtcars"))
+    pd.testing.assert_frame_equal(copy.deepcopy(result).table, result.table)
+
+
+def test_silencing_a_refit_leaves_other_threads_alone():
+    entered, done = threading.Event(), threading.Event()
+
+    def refit():
+        with quietly():
+            entered.set()
+            done.wait()
+            warnings.warn("unseen", stacklevel=1)
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        before, thread = list(warnings.filters), threading.Thread(target=refit)
+        thread.start()
+        entered.wait()
+        warnings.warn("seen", stacklevel=1)
+        with warnings.catch_warnings():  # it ends after the refit, and restores what it saved
+            done.set()
+            thread.join()
+        assert warnings.filters == before
+    assert [str(warning.message) for warning in caught] == ["seen"]
 
 
 def test_copies_pickles_and_threads_agree():

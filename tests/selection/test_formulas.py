@@ -1,6 +1,7 @@
 """Formulas, updates and refits, against plain statsmodels fits."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -364,6 +365,30 @@ def test_an_update_beside_data_keeps_the_options_of_its_fit(data):
     assert list(fit.pvalues) == pytest.approx(expected.pvalues)
     with pytest.raises(ic.ICError, match="model="):
         base.compare(". ~ . + b", data=data.copy())
+
+
+def test_options_of_another_length_go_by_label_or_are_refused(data):
+    weights = data.w.drop(data.index[:4])  # as many as the complete rows, but other ones
+    result = ic.compare("y ~ gappy", data=data, model=smf.wls, weights=weights)
+    rows = data.loc[weights.index].dropna()
+    assert result.best.llf == pytest.approx(smf.wls("y ~ gappy", rows, weights=rows.w).fit().llf)
+    with pytest.raises(ic.ICError, match="76 values.*80 rows"):
+        ic.compare("y ~ gappy", data=data, model=smf.wls, weights=weights.to_numpy())
+
+
+def test_a_model_may_be_a_partial_or_a_function(data):
+    expected = smf.wls("y ~ gappy", data.dropna(), weights=data.dropna().w).fit().llf
+    for model in (partial(smf.wls, weights=data.w), lambda f, df: smf.wls(f, df, weights=df.w)):
+        assert ic.compare("y ~ gappy", data=data, model=model).best.llf == pytest.approx(expected)
+
+
+def test_a_fit_that_stops_short_is_finished():
+    data = load("quine")
+    options = {"model": smf.negativebinomial, "fit_options": {"method": "bfgs", "gtol": 0.3}}
+    short = smf.negativebinomial("Days ~ Eth + Age", data).fit(disp=0, **options["fit_options"])
+    result = ic.compare("Days ~ Eth + Age", data=data, **options)
+    assert short.aic > 1108
+    assert result.best.aic == pytest.approx(1107.801, abs=1e-3)
 
 
 def test_a_series_that_could_go_by_label_or_position_is_refused(data):

@@ -139,6 +139,45 @@ def test_a_permuted_response_is_another_response(response):
     refuse(dummies, "different responses")
 
 
+def from_series(data, response, columns):
+    design = data[list(columns)].assign(const=1.0)
+    return sm.GLM(
+        data[response], design, sm.families.Binomial() if response == "hit" else None
+    ).fit()
+
+
+def test_labels_tell_a_shuffle_from_a_permuted_response():
+    data = simulate()
+    first, shuffled = from_series(data, "y", "a"), data.sample(frac=1, random_state=0)
+    assert len(ic.compare(first, from_series(shuffled, "y", "b"))) == 2
+    assert len(ic.compare(first, from_series(shuffled.reset_index(), "y", ""))) == 2
+    permuted = data.assign(y=shuffled.y.to_numpy())
+    refuse([first, from_series(permuted, "y", "b")], "different responses")
+
+
+def test_a_permuted_binary_response_is_not_repaired():
+    data = simulate()
+    other = data.sample(frac=1, random_state=0, ignore_index=True).assign(hit=data.hit)
+    with pytest.raises(ic.NotComparableError, match="different responses"):
+        ic.compare(fit("hit ~ a", data), fit("hit ~ b", other), rows="common")
+
+
+def test_an_unnamed_dummy_witnesses_a_shuffle():
+    data = simulate().eval("a = 1.0 * (a > 0.4)")
+    shuffled = data.sample(frac=1, random_state=0)
+    assert len(ic.compare(from_arrays(data, "hit", "a"), from_arrays(shuffled, "hit", "ba"))) == 2
+    permuted = shuffled.assign(y=data.y.to_numpy())
+    refuse([from_arrays(data, "y", "a"), from_arrays(permuted, "y", "ba")], "different responses")
+
+
+def test_neighbours_show_which_of_two_tied_rows_was_lost():
+    data = load("mtcars")
+    lost = {"wt": [0, 1], "hp": [18, 19]}  # rows 18 and 27 have the same mpg
+    fits = [from_arrays(data.drop(data.index[rows]), "mpg", [x]) for x, rows in lost.items()]
+    weights = ic.compare(fits, rows="common", criterion="aic").weights
+    assert weights.iloc[0] == pytest.approx(0.9982, abs=1e-4)
+
+
 def test_binary_arrays_with_equal_counts_and_nothing_else_in_common():
     data = simulate()
     other = data.assign(hit=data.hit.to_numpy()[::-1])

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,17 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
-from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
-from ...errors import DegenerateFitError, ICError, NotComparableError
+from ...errors import ICError, NotComparableError
 from ...numerics import Array
-from ...registry import adapter_for
-from .base import Adapter
+from .fitting import Outcome, fit_patiently, refit_rows
 from .formula import eval_environment
 from .matrices import build_matrices, is_plain
-from .origin import Origin
 from .quiet import filtered, quietly
-from .refit import formula_refits
 from .row_options import RowOptions
 from .scope import Scope, describe_gaps
 from .syntax import Parsed, parse
@@ -35,9 +30,9 @@ FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
 
 
 class FormulaFits(NamedTuple):
-    """The results, or for each the error that stopped it, and what was left out and why."""
+    """The outcome of each formula, and which rows were left out and why."""
 
-    fits: list[Any]
+    outcomes: list[Outcome]
     remark: str | None
 
 
@@ -50,6 +45,8 @@ def fit_formulas(
 ) -> FormulaFits:
     """Build and fit ``model(formula, frame, **options)`` on the rows that no formula lacks."""
     model = DEFAULT_MODEL if model is None else model
+    if isinstance(model, partial) and not model.args:  # its options may have a value for each row
+        model, options = model.func, {**model.keywords, **options}
     if not callable(model):
         raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
     fit_options = {name: options[name] for name in FIT_OPTIONS if name in options} | {**fit_options}
@@ -84,24 +81,6 @@ def fit_formulas(
     return FormulaFits(fits, remark if lacking else None)
 
 
-def refit_formulas(origin: Origin, formulas: Sequence[str], rows: Array | None) -> list[Any]:
-    """Fit formulas with the options of a fit. Each gives a result, or the error that stopped it."""
-    adapter, names = origin.adapter, origin.scope.namespace
-    if type(adapter).refit is Adapter.refit:
-        return list(map(attempt, formula_refits(origin, formulas, rows)))
-    return [attempt(partial(adapter.refit, rows, formula=f, namespace=names)) for f in formulas]
-
-
-def attempt(fit: Callable[[], Any]) -> Any:
-    """The result of `fit`, or a `DegenerateFitError` that says why the optimiser broke down."""
-    try:
-        return fit()
-    except (np.linalg.LinAlgError, PerfectSeparationError, ArithmeticError, ValueError) as error:
-        if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
-            raise
-        return DegenerateFitError(f"statsmodels could not fit it: {error}")
-
-
 class _Builder(NamedTuple):
     make: Any
     scope: Scope
@@ -114,7 +93,7 @@ class _Builder(NamedTuple):
         parsed: Sequence[Parsed],
         factors: Sequence[str],
         fit_options: Mapping[str, Any],
-    ) -> list[Any]:
+    ) -> list[Outcome]:
         """Formulas with lags are evaluated on the whole frame, the others on the shared rows."""
         scope, positions = self.scope, self.positions
         lags = set()
@@ -145,20 +124,22 @@ class _Builder(NamedTuple):
 
     def _from_formula(self, formula: str) -> Any:
         options, frame = self.options.all(keep_name="groups"), self.scope.frame
-        parameters = inspect.signature(self.make).parameters.values()
-        if any(p.name == "eval_env" or p.kind is p.VAR_KEYWORD for p in parameters):
+        parameters = inspect.signature(self.make).parameters
+        if "eval_env" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             options.setdefault("eval_env", eval_environment(self.scope.namespace))
         if "vc_formula" in options and not frame.index.is_unique:  # MixedLM selects by label
             frame = frame.reset_index(drop=True)
-        return _construct(formula, self.make, (formula,), {"data": frame, **options})
+        if "data" in parameters:
+            return _construct(formula, self.make, (formula,), {"data": frame, **options})
+        return _construct(formula, self.make, (formula, frame), options)
 
-    def _fit(self, model: Any, options: Mapping[str, Any]) -> Any:
-        result = _fit(model, options, self.scope.namespace)
-        if isinstance(result, ICError) or len(model.endog) <= len(self.positions):
-            return result
-        adapter = adapter_for(result)  # a formula with lags, which kept rows that others lack
-        rows = np.flatnonzero(np.isin(adapter.source().positions, self.positions))
-        return attempt(lambda: adapter.refit(rows, namespace=self.scope.namespace))
+    def _fit(self, model: Any, options: Mapping[str, Any]) -> Outcome:
+        outcome = fit_patiently(model, options, self.scope.namespace)
+        if isinstance(outcome, ICError) or len(model.endog) <= len(self.positions):
+            return outcome
+        # A formula with lags, which kept rows that others lack.
+        rows = np.flatnonzero(np.isin(outcome.source().positions, self.positions))
+        return refit_rows(outcome, rows, self.scope.namespace)
 
 
 def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -174,40 +155,6 @@ def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dic
             ) from None
         except Exception as error:  # the model and its options are the user's
             raise ICError(f"No model can be built from {formula!r}: {error}") from error
-
-
-def _fit(model: Any, options: Mapping[str, Any], namespace: Mapping[str, Any]) -> Any:
-    """Fit without chatter. Where the default optimiser gives up, try a patient one."""
-    if not hasattr(model, "fit"):
-        raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
-    parameters = inspect.signature(model.fit).parameters
-    options = {"disp": 0, **options} if "disp" in parameters else options
-    try:
-        result = attempt(lambda: model.fit(**options))
-    except (TypeError, KeyError) as error:
-        raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
-    if "maxiter" not in parameters and not hasattr(result, "converged"):
-        return result  # a closed form
-    if {"method", "maxiter"} & options.keys() or _reached_maximum(result):
-        return result
-    if "disp" in parameters:
-        patient = attempt(lambda: model.fit(method="bfgs", maxiter=2000, **options))
-        result = result if isinstance(patient, ICError) else patient
-    if isinstance(result, ICError) or _reached_maximum(result):
-        return result
-    with contextlib.suppress(ValueError):  # a refit starts from the maximum that its adapter finds
-        result = adapter_for(result).refit(namespace=namespace)
-    return result
-
-
-def _reached_maximum(result: Any) -> bool:
-    """As the optimiser reports it or, where it reports nothing, as the adapter finds."""
-    if isinstance(result, ICError):
-        return False
-    flag = getattr(result, "mle_retvals", {}).get("converged", getattr(result, "converged", None))
-    with contextlib.suppress(DegenerateFitError):
-        return bool(adapter_for(result).facts if flag is None else np.all(flag))
-    return False
 
 
 def _option_formulas(options: Mapping[str, Any]) -> list[str]:

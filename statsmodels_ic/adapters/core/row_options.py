@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,7 +28,7 @@ class RowOptions(NamedTuple):
 
     @classmethod
     def find(cls, options: Mapping[str, Any], frame: pd.DataFrame) -> RowOptions:
-        """Sort the options. A Series goes by its labels if it has all those of the frame."""
+        """Sort the options. A Series goes by its labels, if they are those of the frame."""
         found = cls({}, {}, {})
         for name, given in options.items():
             value = _resolve(name, given, frame)
@@ -35,6 +36,11 @@ class RowOptions(NamedTuple):
                 found.values[name] = value
                 if isinstance(given, str):
                     found.column_names[name] = given
+            elif name in NAMING_COLUMNS and np.size(value) > 1:
+                raise ICError(
+                    f"{name}= has {len(value)} values, but the data have {len(frame)} rows. Give "
+                    "one for each row, or the name of a column."
+                )
             else:
                 found.others[name] = given
         return found
@@ -68,7 +74,7 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
             return np.asarray(plain_column(value))
         return value.apply(plain_column)
     if isinstance(value, list | tuple) and name in NAMING_COLUMNS:
-        if len(value) == len(frame):
+        if len(value) == len(frame) or all(isinstance(part, Real) for part in value):
             return np.asarray(value)
         return np.column_stack([_resolve(name, part, frame) for part in value])  # two-way clusters
     return np.asarray(value) if isinstance(value, np.ndarray | pd.Index | pd.Categorical) else value
@@ -76,8 +82,11 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
 
 def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
     labels = value.index
-    if labels.equals(index) or not (labels.is_unique and index.isin(labels).all()):
+    if labels.equals(index) or not labels.is_unique:
         return value
+    if not index.isin(labels).all():  # the rows that it lacks are missing, unless it was reset
+        partial = labels.isin(index).all() and not labels.equals(pd.RangeIndex(len(labels)))
+        return value.reindex(index) if partial else value
     if labels.equals(pd.RangeIndex(len(index))):
         raise ICError(
             f"The index of {name}= is not that of the data, so it could follow the rows by label "

@@ -1,0 +1,90 @@
+"""Make fits on the user's behalf: each ends at its maximum, or with the reason why not."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+from statsmodels.tools.sm_exceptions import PerfectSeparationError
+
+from ...errors import DegenerateFitError, ICError
+from ...numerics import Array
+from ...registry import adapter_for
+from .base import SHORTFALL, Adapter
+from .origin import Origin
+from .refit import formula_refits
+
+Outcome = Adapter | DegenerateFitError
+"""A fit's adapter, or why statsmodels gave no fit."""
+
+
+def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str, Any]) -> Outcome:
+    """Fit without chatter. Where the default optimiser gives up, try a patient one."""
+    if not hasattr(model, "fit"):
+        raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
+    iterative = "disp" in inspect.signature(model.fit).parameters
+    options = {"disp": 0, **options} if iterative else options
+    try:
+        outcome = _attempt(partial(model.fit, **options))
+    except (TypeError, KeyError) as error:
+        raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
+    if {"method", "maxiter"} & options.keys():  # the user's choice, which may fail
+        return _finished(outcome, namespace) if _shortfall(outcome) < np.inf else outcome
+    if iterative and (_reports_failure(outcome) or _shortfall(outcome) == np.inf):
+        patient = _attempt(partial(model.fit, method="bfgs", maxiter=2000, **options))
+        outcome = patient if isinstance(patient, Adapter) else outcome
+    return _finished(outcome, namespace)
+
+
+def refit_rows(adapter: Adapter, rows: Array, namespace: Mapping[str, Any]) -> Outcome:
+    """Fit the same model to some of its rows."""
+    return _finished(_attempt(partial(adapter.refit, rows, namespace=namespace)), namespace)
+
+
+def refit_formulas(origin: Origin, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
+    """Fit other formulas with the options of a fit."""
+    adapter, namespace = origin.adapter, origin.scope.namespace
+    if type(adapter).refit is Adapter.refit:
+        refits = formula_refits(origin, formulas, rows)
+    else:
+        refits = [partial(adapter.refit, rows, formula=f, namespace=namespace) for f in formulas]
+    return [_finished(_attempt(refit), namespace) for refit in refits]
+
+
+def _attempt(fit: Callable[[], Any]) -> Outcome:
+    try:
+        result = fit()
+    except (np.linalg.LinAlgError, PerfectSeparationError, ArithmeticError, ValueError) as error:
+        if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
+            raise
+        return DegenerateFitError(f"statsmodels could not fit it: {error}")
+    return adapter_for(result)
+
+
+def _finished(outcome: Outcome, namespace: Mapping[str, Any]) -> Outcome:
+    """Replace a fit that stopped short by a refit, which starts where its adapter says."""
+    if isinstance(outcome, Adapter) and _shortfall(outcome) > SHORTFALL:
+        with suppress(ICError):
+            refitted = _attempt(partial(outcome.refit, namespace=namespace))
+            if _shortfall(refitted) < _shortfall(outcome):
+                return refitted
+    return outcome
+
+
+def _shortfall(outcome: Outcome) -> float:
+    """How far a fit is below its maximum: infinitely, if it cannot be scored."""
+    with suppress(DegenerateFitError):
+        if isinstance(outcome, Adapter) and outcome.facts:
+            return outcome.shortfall
+    return np.inf
+
+
+def _reports_failure(outcome: Outcome) -> bool:
+    if not isinstance(outcome, Adapter):
+        return True
+    report = getattr(outcome.fit, "mle_retvals", {})
+    return not np.all(report.get("converged", getattr(outcome.fit, "converged", True)))
