@@ -20,11 +20,11 @@ from ..registry import adapts
 from .core import families
 from .core.basis import standardise
 from .core.formula import column_names
+from .core.glm_data import total_offset
 from .core.likelihood import Coefficients, Likelihood, NullModel
 from .core.links import LOGISTIC, NORMAL, Latent
 from .core.refit import Recipe
 from .core.single_index import SingleIndexLikelihood
-from .glm import total_offset
 from .multi_index import jets
 from .multi_index.adapter import ProblemAdapter
 from .multi_index.extras import BOUNDARY, Gaps

@@ -15,8 +15,8 @@ from ..errors import DegenerateFitError
 from ..numerics import Array, Expansion, blocks
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.formula import column_names
+from .core.glm_data import total_offset
 from .core.sample import Measure, Sample
-from .glm import total_offset
 from .multi_index.adapter import ProblemAdapter
 from .multi_index.laws import why_not_counts
 from .multi_index.risk_sets import RiskSets, WithinProblem, marks

@@ -28,7 +28,7 @@ from .multi_index.count_problems import (
     InflatedProblem,
     TruncatedProblem,
 )
-from .multi_index.laws import NegativeBinomial, why_not_counts
+from .multi_index.laws import why_not_counts
 
 
 @adapts(discrete.CountResults)
@@ -65,13 +65,6 @@ class CountAdapter(ProblemAdapter):
     @property
     def quasi(self) -> str | None:
         return why_not_counts(self.problem.response)
-
-    @property
-    def may_stop_short(self) -> bool:
-        # statsmodels' score for truncated counts assumes the default p, and so misleads it.
-        law = self.problem.law
-        default = 2 if isinstance(law, NegativeBinomial) else 1
-        return super().may_stop_short or (self.problem.limit >= 0 and law.power != default)
 
     def pearson_chi2(self) -> float:
         with np.errstate(all="ignore"):
@@ -116,6 +109,8 @@ class InflatedAdapter(CountAdapter):
 
     def row_options(self) -> Mapping[str, Any]:
         model = self.model
+        if model._no_exog_infl:  # only then does predict() supply the constant for new rows
+            return super().row_options()
         names = [name.removeprefix("inflate_") for name in self.problem.names[: model.k_inflate]]
         return {**super().row_options(), "exog_infl": pd.DataFrame(model.exog_infl, columns=names)}
 

@@ -16,9 +16,9 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.base import require_finite
 from .core.formula import column_names
+from .core.glm_data import total_offset
 from .core.refit import Recipe
 from .core.sample import Sample
-from .glm import total_offset
 from .multi_index.adapter import ProblemAdapter
 from .multi_index.risk_sets import RiskSets, WithinProblem, interval_sums, marks
 

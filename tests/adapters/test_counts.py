@@ -138,6 +138,39 @@ def test_hurdle_evidence_equals_an_independent_integral():
     assert fit.log_evidence == pytest.approx(log_integral(loglike, log_prior, fit.params), abs=0.15)
 
 
+def test_a_negative_binomial_hurdle_has_the_evidence_of_its_two_parts():
+    counts, design = sample(mean=1.2, alpha=0.5, zeros=0.3, n=500, seed=3)
+    design, x = design[:, :2], stats.zscore(design[:, 1])
+
+    def zero_part(log_alpha):
+        """Given alpha, the coefficients have a regular posterior."""
+        alpha = np.exp(log_alpha)
+
+        def loglike(point):
+            log_zero = -np.logaddexp(0, log_alpha + point[0] + point[1] * x) / alpha
+            return np.where(counts, np.log(-np.expm1(log_zero)), log_zero).sum()
+
+        def log_prior(point):
+            return stats.logistic.logpdf(point[0]) + stats.norm.logpdf(point[1], 0, 1 / np.log(2))
+
+        return log_integral(loglike, log_prior, [0.0, 0.0], draws=256)
+
+    levels = np.arange(-6, 4.1, 0.75)
+    weights = 0.75 * stats.logistic.pdf(levels)
+    expected = special.logsumexp([zero_part(level) for level in levels], b=weights) - zero_part(-12)
+    free, poisson = (
+        truncated.HurdleCountModel(counts, design, zerodist=name).fit(disp=0)
+        for name in ("negbin", "poisson")
+    )
+    assert free.log_evidence - poisson.log_evidence == pytest.approx(expected, abs=0.12)
+
+
+def test_a_refit_with_the_default_inflation_predicts_new_rows():
+    counts, design = sample(zeros=0.3)
+    fit = sm.ZeroInflatedPoisson(counts, design).fit(**OPTIONS)
+    assert_allclose(adapter_for(fit).refit().predict(design[:5]), fit.predict()[:5], rtol=1e-3)
+
+
 def test_truncated_evidence_equals_an_independent_integral():
     counts, design = sample(mean=5, alpha=0.3)
     fit = truncated.TruncatedLFNegativeBinomialP(counts, design, truncation=1).fit(**OPTIONS)

@@ -201,7 +201,7 @@ def test_a_fit_stuck_at_zero_variance_is_scored_at_the_true_maximum():
     start = MixedLMParams.from_components(np.zeros(2), np.array([[1e-20]]))
     fit = sleep().fit(start, reml=False, method="lbfgs")
     assert ic.criteria(fit).llf == pytest.approx(-897.0393, abs=1e-4)
-    assert "short" in adapter_for(fit).facts.notes[0]
+    assert "params miss" in adapter_for(fit).facts.notes[0]
 
 
 def test_an_infinite_native_llf_is_replaced_and_the_bad_estimate_noted():
@@ -209,7 +209,7 @@ def test_an_infinite_native_llf_is_replaced_and_the_bad_estimate_noted():
     fit = smf.mixedlm("y ~ x", data, groups="g").fit(np.zeros(1), reml=False)
     assert fit.llf == np.inf
     assert ic.criteria(fit).llf == pytest.approx(smf.ols("y ~ x", data).fit().llf)
-    assert "short" in adapter_for(fit).facts.notes[0]
+    assert "params miss" in adapter_for(fit).facts.notes[0]
 
 
 def test_zero_group_variance_gives_the_llf_of_ols():

@@ -110,18 +110,41 @@ def test_glm_ridge(data):
     assert ic.criteria(fit).k == pytest.approx(trace, abs=1e-3)
 
 
-def test_a_penalty_that_cannot_be_told_is_refused(data):
-    ridge = smf.ols(f"y ~ {TERMS}", data).fit_regularized(alpha=np.arange(6.0), L1_wt=0)
-    two_left = smf.ols("y ~ a + d", data).fit_regularized(alpha=0.5, L1_wt=0.5)
-    for fit in (ridge, two_left):
-        with pytest.raises(ic.UnsupportedModelError, match="does not record its penalty"):
-            ic.criteria(fit)
+@pytest.mark.parametrize("alpha", [0.01, 0.1, 0.5, 5])
+@pytest.mark.parametrize(
+    ("name", "formula"),
+    [
+        ("mtcars", "mpg ~ wt + hp + qsec"),
+        ("mtcars", "mpg ~ wt + hp"),
+        ("cement", "y ~ X1+X2+X3+X4"),
+    ],
+)
+def test_a_default_lasso_of_raw_columns_is_scored_as_it_stands(name, formula, alpha):
+    model = smf.ols(formula, load(name))
+    fit = model.fit_regularized(alpha=alpha)
+    expected = [gaussian_llf(model.endog - fit.fittedvalues), np.count_nonzero(fit.params) + 1]
+    assert_allclose(ic.criteria(fit)[["llf", "k"]], expected)
 
 
-def test_a_lasso_that_did_not_converge_is_refused():
+def test_a_lasso_that_did_not_converge_says_so():
     fit = smf.ols("mpg ~ wt + hp + qsec", load("mtcars")).fit_regularized(alpha=0.1)
-    with pytest.raises(ic.DegenerateFitError, match="maxiter"):
-        ic.criteria(fit)
+    assert "did not converge" in ic.compare(fit).table["note"].item()
+
+
+@pytest.mark.parametrize(("make", "alpha"), [(smf.ols, np.arange(4) / 10), (smf.wls, 1e-3)])
+def test_an_uneven_or_slight_ridge_is_still_a_ridge(make, alpha):
+    model = make("mpg ~ wt + hp + qsec", load("mtcars"))
+    gram = model.exog.T @ model.exog
+    trace = np.trace(np.linalg.solve(gram + 32 * alpha * np.eye(4), gram))
+    assert ic.criteria(model.fit_regularized(alpha=alpha, L1_wt=0)).k == pytest.approx(trace + 1)
+
+
+def test_cox_ridge(data):
+    model = sm.PHReg(data["positive"].to_numpy(), data[list("abc")].to_numpy())
+    fit = model.fit_regularized(alpha=0.5, L1_wt=0)
+    information = -model.hessian(fit.params)
+    trace = np.trace(np.linalg.solve(information + 0.5 * len(data) * np.eye(3), information))
+    assert ic.criteria(fit).k == pytest.approx(trace, abs=1e-3)
 
 
 def test_lasso_of_partial_and_conditional_likelihoods(data):

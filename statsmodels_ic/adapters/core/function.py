@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
@@ -11,6 +10,7 @@ import numpy as np
 from ...errors import ICError
 from ...numerics import Array, Peak, maximise
 from .likelihood import Coefficients, Likelihood
+from .quiet import filtered
 
 
 class FunctionLikelihood(Likelihood):
@@ -52,8 +52,7 @@ class FunctionLikelihood(Likelihood):
     def evaluate(self, params: Array) -> Array:
         """The function at each row of the user's `params`; -inf wherever it fails."""
         values = np.full(len(params), -np.inf)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with filtered("ignore"):
             for draw, point in enumerate(params):
                 try:
                     values[draw] = np.sum(self.function(point.copy()))
@@ -64,7 +63,7 @@ class FunctionLikelihood(Likelihood):
     @cached_property
     def peak(self) -> Peak:
         """Where Newton's method goes from the estimate."""
-        return maximise(self.loglike, self.expand, self.start, tolerance=1e-6, max_steps=40)
+        return nearby_peak(self, self.start)
 
     @cached_property
     def other_starts(self) -> Sequence[Array]:  # type: ignore[override]
@@ -75,6 +74,11 @@ class FunctionLikelihood(Likelihood):
         for place in np.flatnonzero(np.abs(values[1:] - values[0]) < 1e-9)[:4]:
             images = np.vstack([images, images * (1 - 2 * np.eye(size)[place])])
         return list(images[1:] @ self.coefficients.from_user.T)
+
+
+def nearby_peak(likelihood: Likelihood, start: Array) -> Peak:
+    """Climb from an estimate, to the precision that numerical derivatives allow."""
+    return maximise(likelihood.loglike, likelihood.expand, start, tolerance=1e-6, max_steps=40)
 
 
 def _root(cov: Array | None, size: int) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import re
 from typing import Any
@@ -24,13 +23,19 @@ TRAITS = ("class", "family", "link", *FAMILY_OPTIONS, *OPTIONS, "k_ar", *ROW_OPT
 """The keys of `model_traits`, the most telling first."""
 
 
+def altered(original: Any, **changes: Any) -> Any:
+    """A shallow copy with some attributes changed, made without running any pickling hook."""
+    twin = object.__new__(changes.pop("__class__", type(original)))
+    vars(twin).update({**vars(original), "_cache": {}, **changes})
+    return twin
+
+
 def native_aicc(results: Any) -> float | None:
     """The AICc that the results class defines for itself, if any. The fit is left as it is."""
     member = inspect.getattr_static(results, "aicc", None)
     if member is None or type(member).__module__.startswith(__name__.partition(".")[0]):
         return None
-    twin = copy.copy(results)
-    twin._cache = dict(getattr(results, "_cache", {}))
+    twin = altered(results, _cache=dict(getattr(results, "_cache", {})))
     with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it may divide by zero
         return float(twin.aicc)
     return None

@@ -16,6 +16,7 @@ from ...numerics import Array, Peak
 from ...registry import adapts
 from ..core.base import SHORTFALL, Adapter, not_at_maximum
 from ..core.basis import standardise
+from ..core.convergence import claims_convergence, optimiser_is_to_blame, shortfall_notes
 from ..core.function import FunctionLikelihood
 from ..core.likelihood import Likelihood
 from ..core.refit import Recipe, covariance_options
@@ -39,7 +40,7 @@ class GenericAdapter(Adapter):
 
     @property
     def llf(self) -> float:
-        return self._stored_llf + self._shortfall
+        return self._stored_llf + self.shortfall
 
     @property
     def k(self) -> float:
@@ -47,13 +48,24 @@ class GenericAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = []
-        if (gap := self._shortfall) > SHORTFALL:
-            notes.append(f"scored at the true maximum: the fit stopped {gap:.2g} short in llf")
+        notes = list(shortfall_notes(self.shortfall))
         if self._declared is None and not self._by_row:
             kind = "density" if likely_measure(self.model.endog) == "density" else "probability"
             notes.append(f"loglike is taken, unchecked, for a {kind} with all its constants")
         return tuple(notes)
+
+    @cached_property
+    def shortfall(self) -> float:  # type: ignore[override]
+        """Nelder-Mead, the default, often stops short, whether or not it claims to converge."""
+        if not np.isfinite(self._stored_llf):
+            return 0.0
+        peak = self._peak
+        gap = max(peak.expansion.value - self._stored_llf, 0.0)
+        if gap > SHORTFALL and not (peak.converged and optimiser_is_to_blame(self.results)):
+            raise not_at_maximum(gap)
+        if not (peak.converged or claims_convergence(self.results)):
+            raise not_at_maximum()
+        return gap
 
     def check(self) -> None:
         super().check()
@@ -114,12 +126,15 @@ class GenericAdapter(Adapter):
         predictor = self.model.exog[rows] @ self._params[:width]
         slopes = np.linalg.lstsq(model.exog, predictor, rcond=None)[0]
         start = np.append(slopes, self._params[width:])
-        options = {"method": self._settings["optimizer"], "maxiter": 5000, "disp": 0}
-        options.update(covariance_options(self.results, rows))
-        accepted = inspect.signature(model.fit).parameters
-        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
-            options = {name: value for name, value in options.items() if name in accepted}
-        return model.fit(start_params=start, **options)
+        options = {"disp": 0, "maxiter": 5000, **covariance_options(self.results, rows)}
+        rough = _fit_with(model, start, method=self._settings["optimizer"], **options)
+        if not np.isfinite(np.asarray(rough.params)).all():
+            return rough
+        with np.errstate(all="ignore"):
+            best, _, converged = type(self)(rough)._peak
+        if not converged:
+            return rough
+        return _fit_with(model, best, method="bfgs", gtol=np.inf, **options)
 
     @cached_property
     def _params(self) -> Array:
@@ -169,19 +184,9 @@ class GenericAdapter(Adapter):
 
     @property
     def _peak(self) -> Peak:
-        return self._function.peak
-
-    @cached_property
-    def _shortfall(self) -> float:
-        """How far the optimiser stopped short. Nelder-Mead, the default, often does."""
-        if not np.isfinite(self._stored_llf):
-            return 0.0
-        peak = self._peak
-        gap = max(peak.expansion.value - self._stored_llf, 0.0)
-        claimed = getattr(self.results, "mle_retvals", {}).get("converged", False)
-        if not ((peak.converged or claimed) if gap <= SHORTFALL else (peak.converged and claimed)):
-            raise not_at_maximum(gap if gap > SHORTFALL else None)
-        return gap
+        """The maximum nearest to the estimate, with the user's parameters as its point."""
+        peak = self._function.peak
+        return peak._replace(point=self._function.coefficients.to_user @ peak.point)
 
     @cached_property
     def _redundant(self) -> int:
@@ -223,6 +228,14 @@ class GenericAdapter(Adapter):
     def _reproduces(self, model: Any, params: Array) -> bool:
         with np.errstate(all="ignore"):
             return bool(abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < 1e-6)
+
+
+def _fit_with(model: Any, start: Array, **options: Any) -> Any:
+    """Fit with those of the `options` that the model's own ``fit`` takes."""
+    accepted = inspect.signature(model.fit).parameters
+    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted.values()):
+        options = {name: value for name, value in options.items() if name in accepted}
+    return model.fit(start_params=start, **options)
 
 
 def _limits(bounds: Any) -> tuple[Array, Array]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy.special import expit, logit
 
 from ...numerics import Array
+from ..core.quiet import filtered
 from ..core.sample import Measure
 
 STRETCH = np.linspace(-11.0, 11.0, 251)
@@ -51,8 +51,7 @@ class _Probe:
     def values(self, responses: Array) -> Array:
         """The log-likelihoods, with the shape (values, rows); -inf wherever they fail."""
         found = np.full((len(responses), len(self.rows)), -np.inf)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with filtered("ignore"):
             for place, values in enumerate(responses):
                 endog = self.response.astype(np.result_type(self.response, values))
                 endog[self.rows] = values

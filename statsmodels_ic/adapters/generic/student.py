@@ -12,12 +12,17 @@ from scipy.special import poch
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
-from ...numerics import Array, Peak, blocks, maximise
+from ...numerics import Array, Peak, blocks
 from ...registry import adapts
 from ..core.formula import column_names
+from ..core.function import nearby_peak
 from ..core.gaussian import LinearLikelihood
 from ..core.likelihood import Block, Likelihood, NullModel, log_scale
+from ..core.links import LOGISTIC
 from .adapter import GenericAdapter
+
+NATIVE_DF = 1e6
+"""The most degrees of freedom at which statsmodels' own formula keeps its digits."""
 
 
 class StudentLikelihood(Likelihood):
@@ -29,10 +34,9 @@ class StudentLikelihood(Likelihood):
     def __init__(self, gaussian: LinearLikelihood, params: Array, fixed_df: float | None) -> None:
         self.gaussian, self.fixed_df = gaussian, fixed_df
         self.coefficients = gaussian.coefficients
-        self.blocks = [
-            *([] if fixed_df else [Block(["df"], lambda u: 1 + np.exp(u), _log_logistic)]),
-            Block(["scale"], lambda v: np.exp(v / 2), log_scale().log_prior, is_scale=True),
-        ]
+        df = Block(["df"], lambda u: 1 + np.exp(u), lambda u: LOGISTIC.log_pdf(u[:, 0]))
+        scale = Block(["scale"], lambda v: np.exp(v / 2), log_scale().log_prior, is_scale=True)
+        self.blocks = [scale] if fixed_df else [df, scale]
         coefficients = self.coefficients.from_user @ params[: len(self.coefficients.names)]
         shape = [] if fixed_df else [np.log(np.clip(params[-2] - 1, 0.1, 20))]
         self.start = np.concatenate([coefficients, shape, [np.log(params[-1] ** 2)]])
@@ -97,19 +101,17 @@ class StudentAdapter(GenericAdapter):
 
     @cached_property
     def _peak(self) -> Peak:
-        likelihood: Likelihood = self._likelihood
+        likelihood = self._likelihood
+        if likelihood.fixed_df:
+            peak = nearby_peak(likelihood, likelihood.start)
+            return peak._replace(point=likelihood.params(peak.point[None])[0])
         start = likelihood.start.copy()
-        if not self._likelihood.fixed_df:
-            likelihood, start[-2] = (
-                _InverseRoot(self._likelihood),
-                max(self._params[-2] ** -0.5, 0.05),
-            )
-        return maximise(likelihood.loglike, likelihood.expand, start, tolerance=1e-6, max_steps=40)
+        start[-2] = max(self._params[-2] ** -0.5, 0.05)
+        peak = nearby_peak(_InverseRoot(likelihood), start)
+        params = likelihood.params(peak.point[None])[0]
+        params[-2] = 1 / max(peak.point[-2] ** 2, 1 / NATIVE_DF)
+        return peak._replace(point=params)
 
     def _build(self, make: Any, *args: Any, **options: Any) -> Any:
         with contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
             return make(*args, **options)
-
-
-def _log_logistic(values: Array) -> Array:
-    return values[:, 0] - 2 * np.logaddexp(0, values[:, 0])

@@ -12,7 +12,8 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, Mi
 from ...errors import DegenerateFitError
 from ...numerics import Array
 from ...registry import adapts
-from ..core.base import SHORTFALL, Adapter, not_at_maximum, require_finite
+from ..core.base import Adapter, not_at_maximum, require_finite
+from ..core.convergence import shortfall_notes
 from ..core.refit import Recipe
 from .likelihood import MixedLikelihood
 from .structure import Structure
@@ -38,14 +39,16 @@ class MixedAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        likelihood, notes = self.likelihood(), []
-        if self.results.reml:
-            notes.append("REML fit rescored by ML")
-        elif (gap := likelihood.shortfall(np.asarray(self.results.fe_params))) > SHORTFALL:
-            notes.append(f"scored at the true maximum: the fit stopped {gap:.2g} short in llf")
-        if spare := len(likelihood.stored_ratios) - self._identified:
+        notes = ["REML fit rescored by ML"] if self.results.reml else []
+        if spare := len(self.likelihood().stored_ratios) - self._identified:
             notes.append(f"k leaves out {spare} variance parameter(s) that the design confounds")
-        return tuple(notes)
+        return (*shortfall_notes(self.shortfall), *notes)
+
+    @property
+    def shortfall(self) -> float:
+        if self.results.reml:  # its estimate, and that of its refit, maximise another criterion
+            return 0.0
+        return self.likelihood().shortfall(np.asarray(self.results.fe_params))
 
     def check(self) -> None:
         super().check()

@@ -10,6 +10,7 @@ from scipy.special import multigammaln
 
 from ...numerics import Array
 from ..core.likelihood import Block
+from ..core.links import LOGISTIC
 
 
 @lru_cache
@@ -103,7 +104,7 @@ class Covariance:
     def _log_prior(self, working: Array) -> Array:
         size = self.size
         if size == 1:
-            return working[:, 0] - 2 * np.logaddexp(0, working[:, 0])
+            return LOGISTIC.log_pdf(working[:, 0])
         log_det = np.linalg.slogdet(np.eye(size) + self._matrices(working))[1]
         jacobian = (size + 1) / 2 * working[:, :size].sum(axis=1)
         jacobian -= np.log(np.cosh(working[:, size:])) @ (size - lower(size, -1)[1])

@@ -10,11 +10,13 @@ import numpy as np
 
 from ...numerics import Array
 from ..core.base import SHORTFALL, Adapter, not_at_maximum, require_finite
+from ..core.convergence import optimiser_is_to_blame, shortfall_notes, was_cut_short
+from ..core.glm_data import total_offset
 from ..core.likelihood import Likelihood
 from ..core.refit import Recipe, covariance_options
-from ..glm import total_offset
 from .likelihood import ProblemLikelihood
 from .problem import Problem, Summit
+from .surface import finite
 
 
 class ProblemAdapter(Adapter):
@@ -43,13 +45,10 @@ class ProblemAdapter(Adapter):
         if separation := problem.separation(summit):
             causes.insert(0, f"separation by {separation}")
         notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
-        if self.shortfall > SHORTFALL:
-            notes.append(f"llf is the maximum, which its params miss by {self.shortfall:.3g}")
-        return (*notes, *problem.remarks(summit.point))
+        return (*notes, *shortfall_notes(self.shortfall), *problem.remarks(summit.point))
 
     @property
     def shortfall(self) -> float:
-        """How far the stored ``params`` are below `llf`. A `refit` gives the ones that reach it."""
         return self.llf - self._stored_value
 
     def check(self) -> None:
@@ -85,19 +84,24 @@ class ProblemAdapter(Adapter):
     @cached_property
     def summit(self) -> Summit:
         """The verified maximum."""
-        problem, stored = self.problem, self._stored
-        if np.isnan(stored).any():
+        problem, stored_value = self.problem, self._stored_value
+        if not np.isfinite(np.asarray(self.results.params)).all():
             raise not_at_maximum()
         with np.errstate(all="ignore"):
-            summit = problem.summit(stored)
-            if not (problem.is_settled(summit) and summit.expansion.value < self._stored_value + 1):
+            # statsmodels' optimisers can end outside the parameter space.
+            summit = problem.summit(self._stored if np.isfinite(stored_value) else problem.guess)
+            shortfall = summit.expansion.value - stored_value
+            if np.isfinite(stored_value) and not (problem.is_settled(summit) and shortfall < 1):
                 summit = _highest(summit, problem.summit(problem.guess))
             problem.remarks(summit.point)
-            shortfall = summit.expansion.value - self._stored_value
+            shortfall = summit.expansion.value - stored_value
         if not summit.converged:
             raise not_at_maximum()
-        # No optimiser can converge to a maximum at infinity.
-        if not (shortfall <= SHORTFALL or summit.flat.size or self.may_stop_short):
+        if shortfall <= SHORTFALL:
+            return summit
+        # Near a maximum at infinity, statsmodels' own llf is too rough to show an edit of the data.
+        unreachable = summit.flat.size and not was_cut_short(self.results)
+        if not (unreachable or optimiser_is_to_blame(self.results)):
             raise not_at_maximum(shortfall)
         return summit
 
@@ -108,17 +112,8 @@ class ProblemAdapter(Adapter):
 
     @cached_property
     def _stored_value(self) -> float:
-        return float(self.problem.surface.values(self._stored[None])[0])
-
-    @property
-    def may_stop_short(self) -> bool:
-        """Whether a fit below the maximum is the best that its optimiser could do.
-
-        It is if one other than Newton's, which never stops early, reported success.
-        """
-        report = getattr(self.results, "mle_retvals", {})
-        optimiser = getattr(self.results, "mle_settings", {}).get("optimizer", "newton")
-        return optimiser != "newton" and bool(np.all(report.get("converged", False)))
+        with np.errstate(all="ignore"):
+            return float(self.problem.surface.values(self._stored[None])[0])
 
     def _fit(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
@@ -144,4 +139,4 @@ def _names(problem: Problem) -> list[str]:
 def _highest(*summits: Summit) -> Summit:
     """The highest summit, preferring one that has converged if they are about level."""
     heights = [summit.expansion.value + 1e-3 * summit.converged for summit in summits]
-    return summits[np.argmax(np.nan_to_num(heights, nan=-np.inf))]
+    return summits[np.argmax(finite(np.array(heights)))]

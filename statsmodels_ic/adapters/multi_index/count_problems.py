@@ -14,10 +14,11 @@ from statsmodels.discrete import discrete_model as discrete
 from ...errors import DegenerateFitError
 from ...numerics import Array, weighted_gram
 from ..core.basis import standardise
+from ..core.glm_data import total_offset
 from ..core.likelihood import NullModel
 from ..core.links import LOGISTIC, MINIMUM, NORMAL
-from ..glm import total_offset
 from . import jets, laws
+from .coupling import Coupling, HurdleCoupling, InflationCoupling
 from .extras import BOUNDARY, Regression, binary_information
 from .jets import Value
 from .laws import Counts, Law
@@ -53,6 +54,7 @@ class CountProblem(Problem):
     """
 
     surface: RowSum
+    order: Array
 
     def __init__(self, model: Any, base: Any = None, first: int = 0, limit: int = -1) -> None:
         self.response = response = np.asarray(model.endog, dtype=float)
@@ -189,6 +191,12 @@ class InflatedProblem(CountProblem):
         mean, square = super().moments(point)
         return share * mean, share * square
 
+    def coupling(self) -> Coupling | None:
+        inflation = self.extras[-1]
+        if not (inflation.vanishes and len(inflation.guess) > 1):
+            return None
+        return InflationCoupling(inflation, 2.0 if self.latent is LOGISTIC else 1.0)
+
     def _zero(self, inflation: Value, *predictors: Value) -> Value:
         certain = jets.log_cdf(self.latent, inflation)
         by_chance = jets.log_sf(self.latent, inflation) + self.law.log_zero(*predictors)
@@ -214,9 +222,11 @@ class HurdleProblem(CountProblem):
         hurdle = Regression(self.names[:columns], basis, level, LOGISTIC.log_pdf, information)
         hurdle.remark = "the zero model has no finite estimate"
         dispersion = law.extras(self.names[first - 1], 0.1, scale=1.0)
-        self.extras = [*self.extras, hurdle, *dispersion]
-        self.hurdle = [hurdle.index(self.width)]
-        self.hurdle += [Index.scalar(self.width + basis.rank) for _ in dispersion]
+        self.extras = [*self.extras, *dispersion, hurdle]
+        self.order[-first:] = np.roll(self.order[-first:], len(dispersion))
+        self.hurdle = [hurdle.index(self.width + len(dispersion))]
+        self.hurdle += [Index.scalar(self.width) for _ in dispersion]
+        self._couples = basis.has_constant and bool(dispersion) and law.power == 2
         zero = np.flatnonzero(self.response == 0)
         self.surface = RowSum(
             self.counted,
@@ -229,6 +239,9 @@ class HurdleProblem(CountProblem):
         everywhere = self.indices[0]._replace(columns=self.design @ self.basis.to_user)
         mean, square = self._seen_moments([x.at(point) for x in (everywhere, *self.indices[1:])])
         return share * mean, share * square
+
+    def coupling(self) -> Coupling | None:
+        return HurdleCoupling(self.extras[-2:]) if self._couples else None
 
     def plateau(self) -> float:
         count_part = super().plateau()

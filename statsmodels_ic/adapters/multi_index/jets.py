@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from ...numerics import Array
-from ..core.links import Latent
+from ..core.links import LOGISTIC, Latent
 
 Value = Any
 """A number, an array or a `Jet`."""
@@ -163,12 +163,12 @@ log_complement = smooth(lambda x: np.log(-np.expm1(x)), _complement_slopes)
 
 def log_cdf(latent: Latent, x: Value) -> Value:
     """The log probability below `x`."""
-    return _log_tail(latent, latent.log_cdf, 1.0, x)
+    return -softplus(-x) if latent is LOGISTIC else _log_tail(latent, latent.log_cdf, 1.0, x)
 
 
 def log_sf(latent: Latent, x: Value) -> Value:
     """The log probability above `x`."""
-    return _log_tail(latent, latent.log_sf, -1.0, x)
+    return -softplus(x) if latent is LOGISTIC else _log_tail(latent, latent.log_sf, -1.0, x)
 
 
 def _log_tail(latent: Latent, tail: Callable[[Array], Array], sign: float, x: Value) -> Value:

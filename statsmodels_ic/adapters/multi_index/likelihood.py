@@ -8,6 +8,7 @@ from ...errors import DegenerateFitError
 from ...numerics import Array, Expansion
 from ..core.likelihood import Block, Likelihood, NullModel
 from ..core.single_index import PLATEAU_MARGIN
+from .coupling import CoupledSurface
 from .extras import Extra
 from .problem import Problem, Summit
 from .warps import Warp, exponential_warp, gamma_warp, truncated_normal_warp
@@ -20,7 +21,7 @@ class ProblemLikelihood(Likelihood):
     """The problem's surface, with some coordinates warped towards a Gaussian posterior."""
 
     def __init__(self, problem: Problem, summit: Summit) -> None:
-        self.problem, self.summit = problem, summit
+        self.problem, self.summit, self.surface = problem, summit, problem.surface
         self.coefficients = problem.coefficients
         self.separation = problem.separation(summit)
         perfect = problem.discrete and summit.expansion.value > -1e-4
@@ -34,19 +35,20 @@ class ProblemLikelihood(Likelihood):
         for extra, where in problem.located:
             if summit.is_flat(where):
                 point[where] = extra.guess
-        self.blocks = [self._block(extra, where, point) for extra, where in problem.located]
+        located = self._couple(point)
+        self.blocks = [self._block(extra, where, point) for extra, where in located]
         self.start = point.copy()
         for where, warp in self._warps:
             self.start[where] = warp.inverse(point[where])
-        if np.array_equal(point, summit.point):
+        if self.surface is problem.surface and np.array_equal(point, summit.point):
             self.stored = self._warped(summit.expansion, self.start)
 
     def loglike(self, points: Array) -> Array:
-        values = self.problem.surface.values(self._unwarp(points))
+        values = self.surface.values(self._unwarp(points))
         return np.where(values > self._floor, values, -np.inf)
 
     def expand(self, point: Array) -> Expansion:
-        return self._warped(self.problem.surface.expand(self._unwarp(point)), point)
+        return self._warped(self.surface.expand(self._unwarp(point)), point)
 
     def null_model(self) -> NullModel | None:
         null = self.problem.null_model()
@@ -60,6 +62,18 @@ class ProblemLikelihood(Likelihood):
             )
         self._floor = plateau + 0.1
         return null
+
+    def _couple(self, point: Array) -> list[tuple[Extra, slice]]:
+        """The extras and their places. If a coupling helps, `surface` and `point` move to it."""
+        located, coupling = self.problem.located, self.problem.coupling()
+        if coupling is None:
+            return located
+        where = slice(len(point) - len(coupling.guess), len(point))
+        if self._is_sharp(where.start):
+            return located
+        self.surface = CoupledSurface(self.surface, coupling)
+        point[where] = coupling.straighten(point[where])
+        return [*located[: -len(coupling.parts)], (coupling, where)]
 
     def _block(self, extra: Extra, where: slice, point: Array) -> Block:
         """Describe `extra` in working parameters. This may move `point` off a boundary."""
@@ -101,12 +115,12 @@ class ProblemLikelihood(Likelihood):
         levels = np.append(point[where.start], np.linspace(-np.log(self.problem.size) - 1, 1, 9))
         trials = np.tile(point, (len(levels), 1))
         trials[:, where.start] = levels
-        posterior = self.problem.surface.values(trials) + extra.log_prior(trials[:, where])
+        posterior = self.surface.values(trials) + extra.log_prior(trials[:, where])
         return float(levels[np.argmax(posterior)])
 
     def _boundary_warp(self, point: Array, position: int) -> Warp:
         """Use the likelihood's parabola in the parameter itself, if it holds three widths on."""
-        surface, here = self.problem.surface, np.exp(point[position])
+        surface, here = self.surface, np.exp(point[position])
         value, gradient, curvature = surface.expand(point)
         slope = gradient[position] / here
         bend = (curvature[position, position] + gradient[position]) / here**2

@@ -11,6 +11,7 @@ import numpy as np
 from ...numerics import Array, Expansion, Peak
 from ..core.likelihood import Coefficients, NullModel
 from ..core.single_index import separating_terms
+from .coupling import Coupling
 from .extras import BOUNDARY, Extra
 from .surface import Surface, climb
 
@@ -68,6 +69,10 @@ class Problem:
     def plateau(self) -> float:
         """The log-likelihood's limit as the intercept runs away, if that is finite."""
         return -np.inf
+
+    def coupling(self) -> Coupling | None:
+        """Better coordinates for the last extras, for use where the first of them is vague."""
+        return None
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""

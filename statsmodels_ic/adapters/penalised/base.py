@@ -14,6 +14,7 @@ from ..core.base import Adapter, exact_fit, not_at_maximum
 from ..core.formula import Design
 from ..core.gaussian import EXACT, gaussian_llf
 from ..core.likelihood import Likelihood
+from ..core.native import altered
 from ..core.sample import Sample, Source
 from ..core.scale_families import ScaleFamily
 from ..counts import GeometricAdapter
@@ -126,13 +127,6 @@ def plain_adapter(results: Any, **changes: Any) -> Adapter:
         if type(twin.model) in adapter.models
         and not issubclass(adapter, DerivedAdapter | GeometricAdapter)
     )
-
-
-def altered(original: Any, **changes: Any) -> Any:
-    """A shallow copy with some attributes changed, made without running any pickling hook."""
-    twin = object.__new__(changes.pop("__class__", type(original)))
-    vars(twin).update(vars(original), _cache={}, **changes)
-    return twin
 
 
 def not_converged() -> DegenerateFitError:

@@ -19,8 +19,9 @@ from ...registry import adapts, unwrap
 from ..core.base import Adapter
 from ..core.formula import column_names
 from ..core.likelihood import Embedding, Likelihood
+from ..core.native import altered
 from ..core.refit import Recipe, covariance_options
-from .base import DerivedAdapter, altered, plain_adapter
+from .base import DerivedAdapter, plain_adapter
 
 
 @adapts(GLMResults, discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
@@ -44,6 +45,10 @@ class ConstrainedAdapter(DerivedAdapter):
     @property
     def notes(self) -> tuple[str, ...]:
         return self._reduced.notes
+
+    @property
+    def shortfall(self) -> float:
+        return self._reduced.shortfall
 
     def pearson_chi2(self) -> float:
         return self._reduced.pearson_chi2()

@@ -18,8 +18,12 @@ from ..core.base import not_at_maximum
 from ..core.basis import standardise
 from .base import PenalisedAdapter, effective_df, not_converged
 
-SLACK = 1e-3
-"""How far a score may miss, relative to its own size and to its standard deviation."""
+SLACK, EXACT_SLACK = 1e-3, 1e-7
+"""How far a score may miss, relative to its own size and to its standard deviation.
+
+The second is for ridge in linear models, which has a closed form.
+"""
+RIDGE = "ridge: k is the effective degrees of freedom"
 
 
 class Penalty(NamedTuple):
@@ -27,6 +31,42 @@ class Penalty(NamedTuple):
 
     note: str
     ridge: Array | None = None
+
+
+class Pulls(NamedTuple):
+    """How hard the penalty pulls each non-zero coefficient towards zero.
+
+    Attributes
+    ----------
+    size, pull : ndarray
+        The coefficients' absolute values, and their scores away from zero.
+    slack : ndarray
+        How far each pull may miss.
+    felt : ndarray
+        Which pulls are more than rounding.
+    """
+
+    size: Array
+    pull: Array
+    slack: Array
+    felt: Array
+
+    def weights(self, *columns: Array) -> Array | None:
+        """The positive weights with which `columns` give the felt pulls, if there are any."""
+        design = (np.column_stack(columns) / self.slack[:, None])[self.felt]
+        target = (self.pull / self.slack)[self.felt]
+        weights = np.linalg.lstsq(design, target, rcond=None)[0]
+        fits = (weights > 0).all() and (np.abs(design @ weights - target) <= 1).all()
+        return weights if fits else None
+
+    def ridge(self, with_lasso: bool) -> Array | None:
+        """The curvature of the one penalty that gives these pulls, if there is such a penalty."""
+        columns = [self.size, np.ones_like(self.size)][: 1 + with_lasso]
+        weights = self.weights(*columns)
+        if weights is None:
+            return None
+        penalised = np.abs(self.pull - weights @ columns) <= np.abs(self.pull)
+        return weights[0] * penalised
 
 
 @adapts(RegularizedResults, OLSResults, GLMResults, PHRegResults)
@@ -46,12 +86,8 @@ class ElasticNetAdapter(PenalisedAdapter):
 
     @property
     def k(self) -> float:
-        active, point, ridge = self.params != 0, self.point, self._penalty.ridge
-        if ridge is None:
-            df: float = standardise(np.asarray(self.model.exog[:, active], dtype=float)).rank
-        else:
-            df = effective_df(point.information[np.ix_(active, active)], np.diag(ridge))
-        return df + (point.scale is not None)
+        ridge = self._penalty.ridge
+        return (self._rank if ridge is None else self._df(ridge)) + (self.point.scale is not None)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -67,52 +103,56 @@ class ElasticNetAdapter(PenalisedAdapter):
 
     @cached_property
     def _penalty(self) -> Penalty:
-        active, point = self.params != 0, self.point
-        size, pull = np.abs(self.params[active]), (point.score * np.sign(self.params))[active]
-        noise = SLACK * np.sqrt(point.information.diagonal()[active] * (point.scale or 1.0))
-        pulled, slack = np.abs(pull) > noise, noise + SLACK * np.abs(pull)
-        if not pulled.any():
+        pulls = self._pulls
+        if not pulls.felt.any():
             return Penalty("k counts the non-zero coefficients")
         if not isinstance(self.results, RegularizedResults):  # refit=True leaves no pull
             raise not_at_maximum()
 
-        def line(*columns: Array) -> Array | None:
-            """The non-negative weights with which `columns` give the pull, if there are any."""
-            design = np.column_stack(columns)[pulled] / slack[pulled, None]
-            target = (pull / slack)[pulled]
-            weights = np.linalg.lstsq(design, target, rcond=None)[0]
-            fits = (weights > 0).all() and (np.abs(design @ weights - target) <= 1).all()
-            return weights if fits else None
-
-        def shrunk(name: str, lasso: float, ridge: float) -> Penalty:
-            penalised = np.abs(pull - lasso - ridge * size) <= np.abs(pull)
-            return Penalty(f"{name}: k is the effective degrees of freedom", ridge * penalised)
-
-        # Only coordinate descent, which pure ridge does not use, reports its convergence.
-        converged, ones = getattr(self.results, "converged", None), np.ones_like(size)
-        sparse, points = converged is not None or not active.all(), pulled.sum()
-        assumed = Penalty("taken for a lasso: k counts the non-zero coefficients")
-        if line(ones) is not None and points > 1:
+        count = pulls.felt.sum()
+        if count > 1 and pulls.weights(np.ones_like(pulls.size)) is not None:
             return Penalty("lasso: k counts the non-zero coefficients")
-        if line(ones) is not None and sparse and converged is not False:
-            return assumed
-        ridge = line(size)
-        if ridge is not None and not sparse and (points > 1 or type(self.model) in (OLS, GLM)):
-            return shrunk("ridge", 0.0, ridge[0])
-        both = line(ones, size)
-        if both is not None and points > 2:
-            return shrunk("elastic net", *both)
-        if both is None and converged and (pull[pulled] > 0).all():  # one alpha for each column
-            return assumed
-        raise self._unknown(converged)
+        if self._may_be_direct and type(self.model) in (OLS, GLM):  # nothing else lacks the flag
+            if type(self.model) is GLM and (pulls.pull[pulls.felt] < 0).any():
+                raise not_converged()
+            ridge = pulls.ridge(with_lasso=False)
+            return Penalty(RIDGE, pulls.pull.clip(0) / pulls.size if ridge is None else ridge)
+        dense = self.params.all()
+        if count > 1 and dense and self._is_credible(ridge := pulls.ridge(with_lasso=False)):
+            return Penalty(RIDGE, ridge)
+        if count > 2 and self._is_credible(ridge := pulls.ridge(with_lasso=True)):
+            return Penalty("elastic net: k is the effective degrees of freedom", ridge)
+        unsettled = "; its optimiser did not converge" if self._converged is False else ""
+        return Penalty(f"taken for a lasso: k counts the non-zero coefficients{unsettled}")
 
-    def _unknown(self, converged: bool | None) -> Exception:
-        if converged is False:
-            return not_converged()
-        return self.unsupported(
-            "count of degrees of freedom for this regularized fit",
-            "The result does not record its penalty, and its estimate does not reveal one: it may "
-            "not have converged, or alpha differs between columns, or too few coefficients are "
-            "non-zero to tell a lasso from an elastic net. Raise maxiter, use one alpha with "
-            "L1_wt=1, or pass refit=True.",
-        )
+    @cached_property
+    def _pulls(self) -> Pulls:
+        active, point = self.params != 0, self.point
+        share = EXACT_SLACK if self._may_be_direct and isinstance(self.model, (WLS, GLS)) else SLACK
+        pull = (point.score * np.sign(self.params))[active]
+        noise = share * np.sqrt(point.information.diagonal()[active] * (point.scale or 1.0))
+        slack = noise + share * np.abs(pull)
+        return Pulls(np.abs(self.params[active]), pull, slack, np.abs(pull) > noise)
+
+    @property
+    def _converged(self) -> bool | None:
+        """Coordinate descent reports this, except through WLS and GLS."""
+        return getattr(self.results, "converged", None)
+
+    @property
+    def _may_be_direct(self) -> bool:
+        """Whether this may be a pure ridge, which statsmodels solves without coordinate descent."""
+        return self._converged is None and bool(self.params.all())
+
+    def _is_credible(self, ridge: Array | None) -> bool:
+        """A lasso that has not quite converged can seem to have a slight ridge."""
+        settled = self._converged or self._may_be_direct
+        return ridge is not None and (bool(settled) or self._df(ridge) < self._rank - 0.05)
+
+    @cached_property
+    def _rank(self) -> int:
+        return standardise(np.asarray(self.model.exog[:, self.params != 0], dtype=float)).rank
+
+    def _df(self, ridge: Array) -> float:
+        active = self.params != 0
+        return effective_df(self.point.information[np.ix_(active, active)], np.diag(ridge))

@@ -15,7 +15,8 @@ from ...errors import DegenerateFitError
 from ...numerics import Array, Expansion, newton_step
 from ...registry import adapts
 from ..core.base import SHORTFALL, Adapter
-from .base import PenalisedAdapter, altered, effective_df, plain_adapter
+from ..core.native import altered
+from .base import PenalisedAdapter, effective_df, plain_adapter
 
 ORDINARY = {GLMGam: GLM, LogitGam: discrete.Logit}
 

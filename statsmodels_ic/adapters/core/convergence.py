@@ -1,0 +1,50 @@
+"""Whether a fit below its maximum may be scored at the maximum, and how the table says so."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import numpy as np
+
+from .base import SHORTFALL
+from .native import altered
+
+LEAST_MAXITER = 35
+"""The smallest default of ``maxiter`` in statsmodels."""
+
+
+def shortfall_notes(shortfall: float) -> tuple[str, ...]:
+    """The note for a fit that is scored above its own ``params``, if the gap matters."""
+    if not shortfall > SHORTFALL:
+        return ()
+    gap = f"{shortfall:.3g}" if shortfall < 1e6 else "far"
+    return (f"llf is the maximum, which its params miss by {gap}",)
+
+
+def claims_convergence(results: Any) -> bool:
+    """Whether the optimiser reported success, in every part of the model."""
+    return bool(np.all(getattr(results, "mle_retvals", {}).get("converged", False)))
+
+
+def was_cut_short(results: Any) -> bool:
+    """Whether the fit failed to converge in fewer iterations than its class allows by default."""
+    own = inspect.signature(results.model.fit).parameters.get("maxiter")
+    default = own.default if own and isinstance(own.default, int) else LEAST_MAXITER
+    allowed = getattr(results, "mle_settings", {}).get("maxiter") or 0
+    return hasattr(results, "mle_retvals") and allowed < default and not claims_convergence(results)
+
+
+def optimiser_is_to_blame(results: Any) -> bool:
+    """Whether a fit is below its maximum through no act of the user's, so that it may be finished.
+
+    The user's acts are to cut the fit short and to edit its data afterwards.
+    """
+    if not hasattr(results, "mle_retvals") or was_cut_short(results):
+        return False
+    report, model = results.mle_retvals, results.model
+    if "fopt" not in report or np.ndim(report.get("converged")):  # a hurdle reports on one part
+        return True
+    with np.errstate(all="ignore"):
+        now = np.sum(altered(model).loglike(np.array(results.params)))
+    return not abs(now + report["fopt"] * len(model.endog)) > SHORTFALL
