@@ -157,7 +157,7 @@ def _by_values(
     places = pair_rows([*witnesses, response])
     if places is None:
         return
-    reordered = (np.diff(places[places >= 0]) < 0).any()
+    reordered = bool((np.diff(places[places >= 0]) < 0).any())
     if not witnesses and not _response_may_lead(first, second, reordered):
         return
     if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows

@@ -372,7 +372,7 @@ def test_options_of_another_length_go_by_label_or_are_refused(data):
     result = ic.compare("y ~ gappy", data=data, model=smf.wls, weights=weights)
     rows = data.loc[weights.index].dropna()
     assert result.best.llf == pytest.approx(smf.wls("y ~ gappy", rows, weights=rows.w).fit().llf)
-    with pytest.raises(ic.ICError, match="76 values.*80 rows"):
+    with pytest.raises(ic.ICError, match=r"76 values.*80 rows"):
         ic.compare("y ~ gappy", data=data, model=smf.wls, weights=weights.to_numpy())
 
 

@@ -157,7 +157,8 @@ def test_labels_tell_a_shuffle_from_a_permuted_response():
 
 def test_a_permuted_binary_response_is_not_repaired():
     data = simulate()
-    other = data.sample(frac=1, random_state=0, ignore_index=True).assign(hit=data.hit)
+    other = data.sample(frac=1, random_state=0, ignore_index=True)
+    other["hit"] = np.random.default_rng(1).permutation(other.hit)
     with pytest.raises(ic.NotComparableError, match="different responses"):
         ic.compare(fit("hit ~ a", data), fit("hit ~ b", other), rows="common")
 
@@ -166,7 +167,7 @@ def test_an_unnamed_dummy_witnesses_a_shuffle():
     data = simulate().eval("a = 1.0 * (a > 0.4)")
     shuffled = data.sample(frac=1, random_state=0)
     assert len(ic.compare(from_arrays(data, "hit", "a"), from_arrays(shuffled, "hit", "ba"))) == 2
-    permuted = shuffled.assign(y=data.y.to_numpy())
+    permuted = shuffled.assign(y=np.random.default_rng(1).permutation(data.y))
     refuse([from_arrays(data, "y", "a"), from_arrays(permuted, "y", "ba")], "different responses")
 
 

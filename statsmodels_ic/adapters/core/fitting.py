@@ -32,9 +32,11 @@ def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str
         outcome = _attempt(partial(model.fit, **options))
     except (TypeError, KeyError) as error:
         raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
-    if {"method", "maxiter"} & options.keys():  # the user's choice, which may fail
-        return _finished(outcome, namespace) if _shortfall(outcome) < np.inf else outcome
-    if iterative and (_reports_failure(outcome) or _shortfall(outcome) == np.inf):
+    unscored = _shortfall(outcome) == np.inf
+    if unscored and "maxiter" in options:  # the user's own limit
+        return outcome
+    by_default = iterative and not {"method", "maxiter"} & options.keys()
+    if by_default and (unscored or _reports_failure(outcome)):
         patient = _attempt(partial(model.fit, method="bfgs", maxiter=2000, **options))
         outcome = patient if isinstance(patient, Adapter) else outcome
     return _finished(outcome, namespace)

@@ -31,12 +31,13 @@ def filtered(action: Any, message: str = "") -> Iterator[None]:
     category: Any = _OneThread("ThreadWarning", (Warning,), {"thread": threading.get_ident()})
     with _EDITING:
         warnings.filterwarnings(action, message, category)
-        filters: Any = warnings.filters
+        filters = warnings.filters
     try:
         yield
     finally:
         with _EDITING:
-            for held in (filters, warnings.filters):
+            lists: list[Any] = [filters, warnings.filters]  # they differ if one was swapped in
+            for held in lists:
                 held[:] = [entry for entry in held if entry[2] is not category]
 
 
