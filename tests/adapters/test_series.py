@@ -11,12 +11,14 @@ import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 from scipy.signal import lfilter
 from statsmodels.tsa import api as tsa
+from statsmodels.tsa.arima_process import arma_acovf
 from statsmodels.tsa.deterministic import DeterministicProcess
 
 import statsmodels_ic as ic
+from statsmodels_ic.adapters.series.recursion import MANY, ets_forecasts
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -25,6 +27,7 @@ from .examples import EXAMPLES
 pytestmark = pytest.mark.filterwarnings("ignore")
 R = json.loads((Path(__file__).parents[1] / "reference" / "series.json").read_text())
 lh, www, presidents = (load(name)["y"].astype(float) for name in ("lh", "wwwusage", "presidents"))
+passengers = load("airpassengers")["y"].astype(float)
 cement, air = load("cement"), load("airquality")
 weather, temp = air[["Temp", "Wind"]].astype(float), air["Temp"].astype(float)
 
@@ -196,7 +199,7 @@ def test_estimates_that_are_not_ml_are_scored_at_the_maximum(method):
     else:
         fit = tsa.ARIMA(www, order=(3, 1, 0)).fit(method=method)
     assert ic.criteria(fit).llf == pytest.approx(R["www_310"]["llf"], abs=0.002)
-    assert "above the fit's estimate" in adapter_for(fit).facts.notes[0]
+    assert "its params miss by" in adapter_for(fit).facts.notes[0]
 
 
 def test_a_fit_that_says_it_did_not_converge_gets_no_value():
@@ -413,3 +416,121 @@ def test_classes_and_orders_of_differencing_line_up_in_any_units():
     assert (plain["n"] == 97).all()
     assert_allclose(scaled["delta"][plain.index], plain["delta"], atol=0.01)
     assert_allclose(scaled["bic_laplace"] - 194 * np.log(100), plain["bic_laplace"], atol=0.1)
+
+
+STOPPED = {
+    "arima": lambda: tsa.ARIMA(temp, order=(2, 0, 2)).fit(method_kwargs={"maxiter": 1}),
+    "sarimax": lambda: tsa.SARIMAX(temp, trend="c").fit([9, 0.5, 90], maxiter=1, disp=0),
+    "components": lambda: tsa.UnobservedComponents(temp, "llevel").fit(maxiter=1, disp=0),
+    "ets": lambda: tsa.ETSModel(temp, trend="add").fit(maxiter=1, disp=0),
+    "holt": lambda: tsa.ExponentialSmoothing(temp, "add").fit(
+        minimize_kwargs={"options": {"maxiter": 1}}
+    ),
+    "markov": lambda: tsa.MarkovRegression(temp, 2).fit(
+        [0.6, 0.4, 70, 85, 60], maxiter=1, em_iter=0
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STOPPED)
+@pytest.mark.parametrize("lags", [0, 2])
+def test_a_fit_that_was_cut_short_gets_no_weight_even_on_common_rows(name, lags):
+    fits = {"stopped": STOPPED[name](), "lags": tsa.AutoReg(temp, lags).fit()}
+    row = ic.compare(fits, rows="common").table.loc["stopped"]
+    assert row["weight"] == 0
+    assert "did not converge" in row["note"]
+
+
+def test_a_fit_that_runs_out_of_the_default_iterations_is_scored_at_the_maximum():
+    flow = sm.datasets.nile.load_pandas().data["volume"]
+    fit = tsa.SARIMAX(flow, order=(1, 0, 1), trend="c").fit(method="nm", disp=0)
+    assert not fit.mle_retvals["converged"]
+    assert ic.criteria(fit).llf == pytest.approx(arima(flow, (1, 0, 1)).llf, abs=0.002)
+    assert adapter_for(fit).shortfall == pytest.approx(ic.criteria(fit).llf - fit.llf)
+
+
+def test_a_holt_winters_refit_is_at_the_maximum():
+    fit = tsa.ExponentialSmoothing(passengers, "add", True, "mul", seasonal_periods=12).fit()
+    again = adapter_for(fit).refit()
+    own = stats.norm.logpdf(again.resid, scale=np.sqrt(again.sse / 144)).sum()
+    assert again.sse < 0.95 * fit.sse
+    assert_allclose(ic.criteria(fit)[["llf", "k"]], [own, ic.criteria(again).k], atol=0.01)
+
+
+@pytest.mark.parametrize("trend", [None, "add", "mul"])
+@pytest.mark.parametrize("seasonal", [None, "add", "mul"])
+def test_many_smoothing_recursions_at_once_are_those_of_statsmodels(trend, seasonal):
+    model = tsa.ETSModel(passengers, "mul", trend, bool(trend), seasonal, 12)
+    draws = model.start_params * np.random.default_rng(0).uniform(0.99, 1, (MANY, model.k_params))
+    params = np.array([model._internal_params(draw) for draw in draws])
+    found = ets_forecasts(model, passengers.to_numpy(), params)
+    assert_allclose(found[-1], model.smooth(draws[-1]).fittedvalues, rtol=1e-10)
+
+
+def test_smoothing_finds_a_maximum_with_fast_moving_seasons():
+    fit = ets(passengers, trend="add", damped_trend=True, seasonal="add", seasonal_periods=12)
+    best = adapter_for(fit).refit()
+    assert best.llf > -567.4
+    assert ic.criteria(fit).llf == pytest.approx(best.llf, abs=0.002)
+
+
+def test_without_a_stationary_start_the_likelihood_is_that_of_the_filtered_series():
+    """A tiny last AR term defeats statsmodels' stand-in for a diffuse start, but not ours."""
+    options = {"order": (1, 1, 1), "seasonal_order": (1, 0, 1, 4), "enforce_stationarity": False}
+    fit = tsa.SARIMAX(temp, **options).filter([0.3, -0.6, 0.001, -0.9, 40.0])
+    adapter = adapter_for(fit)
+    filtered = lfilter(fit.polynomial_reduced_ar, 1, temp.diff()[1:])[5:]
+    cov = linalg.toeplitz(arma_acovf([1], fit.polynomial_reduced_ma, len(filtered), 40.0))
+    burnt = stats.norm.logpdf(filtered[0], scale=np.sqrt(cov[0, 0]))  # statsmodels burns one more
+    expected = stats.multivariate_normal(cov=cov).logpdf(filtered) - burnt
+    assert adapter.llf - adapter.shortfall == pytest.approx(expected)
+    assert adapter.n == fit.nobs_effective
+
+
+@pytest.mark.parametrize("gaps", [[0], [1, 4, 50]])
+def test_without_a_stationary_start_the_series_begins_after_its_early_gaps(gaps):
+    y, first = temp.mask(temp.index.isin(gaps)), max(gap for gap in gaps if gap < 9) + 1
+    whole, later = (
+        tsa.SARIMAX(y[start:], air["Wind"][start:], (2, 1, 1), enforce_stationarity=False).fit(
+            disp=0
+        )
+        for start in (0, first)
+    )
+    assert_allclose(ic.criteria(whole), ic.criteria(later), atol=0.002)
+    table = ic.compare({"free": whole, "plain": arima(y, (0, 1, 1))}, rows="common").table
+    assert (table["n"] == ic.criteria(later).n).all()
+
+
+@pytest.mark.parametrize("build", [tsa.AutoReg, tsa.ARDL, tsa.UECM])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"use_t": True},
+        {"cov_type": "HC0"},
+        {"cov_type": "HC3"},
+        {"cov_type": "HAC", "cov_kwds": {"maxlags": 5}},
+        {"cov_type": "HAC", "cov_kwds": {"maxlags": 2, "kernel": "uniform", "use_correction": 1}},
+    ],
+)
+def test_a_refit_of_a_lag_model_keeps_its_covariance(build, options):
+    y, exog = simulated()
+    order = {} if build is tsa.AutoReg else {"order": 1}
+    fit = build(y, 2, exog=exog, **order).fit(**options)
+    expected = build(y, 2, exog=exog[["a"]], hold_back=6, **order).fit(**options)
+    assert_allclose(adapter_for(fit).refit(np.arange(6, 80), columns=[0]).bse, expected.bse)
+
+
+def test_a_covariance_that_cannot_be_repeated_is_not_replaced_by_the_classical_one():
+    y, exog = simulated()
+    fit = tsa.AutoReg(y, 1, exog=exog).fit("cluster", {"groups": np.arange(79) // 5})
+    ranked = ic.compare({"one": fit, "two": tsa.AutoReg(y, 2).fit()}, rows="common")
+    assert ranked["one"].bse.isna().all()
+    assert "no standard errors" in ranked.table.loc["one", "note"]
+
+
+def test_glsar_can_lose_all_its_columns():
+    y, exog = simulated()
+    table = ic.search(sm.GLSAR(y, exog, 1).iterative_fit()).table
+    expected = ic.criteria(tsa.AutoReg(y, 1, trend="n").fit())
+    assert_allclose(table.loc["y ~ 1", ["k", "llf"]].astype(float), expected[["k", "llf"]])

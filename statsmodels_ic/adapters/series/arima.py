@@ -11,6 +11,7 @@ from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff
 
+from ...errors import DegenerateFitError
 from ...numerics import Array
 from ...registry import adapts
 from ..core.likelihood import Likelihood
@@ -73,6 +74,12 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     def k(self) -> float:
         return self._regression.k
 
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if np.isnan(self.model.endog[: self._first]).all():
+            return super().notes
+        return (*super().notes, f"early gaps: the first {self._first} rows are left out")
+
     def find_maximum(self) -> Maximum:
         regression, concentrated = self._regression, self.model.concentrate_scale
         params = as_floats(self.results.params).copy()
@@ -88,7 +95,22 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
 
     @property
     def _entering(self) -> tuple[Array, int]:
-        return self._process.rows, self._process.held_back
+        return self._first + self._process.rows, self._first + self._process.held_back
+
+    @cached_property
+    def _first(self) -> int:
+        """Where the series counts from. A diffuse start needs an unbroken run to settle it."""
+        if not (settling := _settling_rows(self.model)):
+            return 0
+        run = settling + self.model._k_states_diff
+        seen = np.append(0, np.cumsum(~np.isnan(self.model.endog[:, 0])))
+        starts = np.flatnonzero(seen[run:] - seen[:-run] == run)
+        if not len(starts):
+            raise DegenerateFitError(
+                f"Without a stationary start, this model needs {run} values in a row to be "
+                "observed. Use enforce_stationarity=True, or fewer lags."
+            )
+        return int(starts[0])
 
     @cached_property
     def _process(self) -> Process:
@@ -98,7 +120,8 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         difference = polymul(
             polypow([1, -1], model._k_diff), polypow(season, model._k_seasonal_diff)
         )
-        observed, burn = ~np.isnan(model.endog[:, 0]), self.results.loglikelihood_burn
+        observed = ~np.isnan(model.endog[self._first :, 0])
+        burn = self.results.loglikelihood_burn - self._first
         return Process(observed, difference, _settling_rows(model) or 0, burn)
 
     @cached_property
@@ -110,7 +133,8 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         drive = model._trend_data.reshape(size, -1)[np.maximum(np.arange(size) - 1, 0)]
         exog = np.empty((size, 0)) if model.exog is None else as_floats(model.exog)
         stop = drive.shape[1] + exog.shape[1]
-        mean, factors = Mean(drive, exog, names[:stop], params[:stop], free[:stop]), []
+        kept = slice(self._first, None)
+        mean, factors = Mean(drive[kept], exog[kept], names[:stop], params[:stop], free[:stop]), []
         for kind in ("ar", "ma", "seasonal_ar", "seasonal_ma"):
             lags = np.flatnonzero(getattr(model, f"polynomial_{kind}"))[1:]
             part, stop = slice(stop, stop + len(lags)), stop + len(lags)
@@ -118,7 +142,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
                 is_ar = kind.endswith("ar")
                 factors.append(Factor(names[part], lags, params[part], free[part], is_ar))
         known_scale = None if model.concentrate_scale or free[-1] else params[-1]
-        return ArmaRegression(model.endog[:, 0], mean, factors, self._process, known_scale)
+        return ArmaRegression(model.endog[kept, 0], mean, factors, self._process, known_scale)
 
 
 def _settling_rows(model: Any) -> int | None:

@@ -12,10 +12,11 @@ from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
 from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
 
 from ...numerics import Array
-from ...registry import adapts
+from ...registry import adapts, unwrap
 from ..core.gaussian import LinearLikelihood
 from ..core.likelihood import Embedding
 from .base import SeriesAdapter, take
+from .sandwich import recognise_covariance
 
 
 class LaggedAdapter(SeriesAdapter):
@@ -58,7 +59,27 @@ class AutoRegAdapter(LaggedAdapter):
             "deterministic": deterministic,
             "hold_back": int(rows[0]),
         }
-        return self._build(endog, exog, columns, options).fit(use_t=self.results.use_t)
+        model, covariance = self._build(endog, exog, columns, options), self._covariance
+        result = model.fit(use_t=self.results.use_t, **covariance or {})
+        if covariance is None:  # classical errors must not pass for robust ones
+            unwrap(result).cov_params_default = unwrap(result).cov_params_default * np.nan
+        return result
+
+    @property
+    def cov_type(self) -> str:
+        """The kind of covariance, which these results do not record."""
+        return (self._covariance or {}).get("cov_type", "custom")
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if np.isnan(self.results.cov_params_default).any():
+            return ("no standard errors: a refit can repeat only HC and HAC covariances",)
+        return ()
+
+    @cached_property
+    def _covariance(self) -> dict[str, Any] | None:
+        model, cov = self.model, np.asarray(self.results.cov_params_default)
+        return recognise_covariance(model._y, model._x, cov)
 
     def _build(
         self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]

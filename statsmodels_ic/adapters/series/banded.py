@@ -27,6 +27,7 @@ class Process:
         The differencing polynomial. The levels that it needs have a flat prior.
     diffuse : int
         How many further rows settle an ARMA state of flat prior; 0 for a stationary start.
+        These rows and those before them must be observed.
     burn : int
         How many leading rows are conditioned on, if more than those.
 
@@ -43,11 +44,6 @@ class Process:
         self.order = len(difference) - 1
         self.lost = self.order + diffuse
         self.held_back = max(burn, self.lost)
-        if diffuse and not observed[: self.lost].all():
-            raise DegenerateFitError(
-                f"Without a stationary start, the first {self.lost} values must all be observed. "
-                "Use enforce_stationarity=True, or start the series after its early gaps."
-            )
         anchors = _anchors(observed, difference)
         given = observed & (np.arange(len(observed)) < self.held_back)
         given[anchors] = True

@@ -12,8 +12,9 @@ import pandas as pd
 from ...errors import DegenerateFitError, NotComparableError
 from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
 from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
+from ..core.convergence import LEAST_MAXITER, shortfall_notes, was_cut_short
 from ..core.formula import Design, column_terms
-from ..core.refit import quietly
+from ..core.quiet import quietly
 from ..core.sample import Sample, Source
 
 
@@ -157,21 +158,28 @@ class IterativeAdapter(SeriesAdapter):
         return self.maximum.llf
 
     @property
+    def shortfall(self) -> float:
+        return self.maximum.shortfall
+
+    @property
     def notes(self) -> tuple[str, ...]:
-        shortfall = self.maximum.shortfall
-        if shortfall <= SHORTFALL:
-            return ()
-        return (f"scored at the maximum likelihood, {shortfall:.3g} above the fit's estimate",)
+        return shortfall_notes(self.maximum.shortfall)
 
     @cached_property
     def facts(self) -> Facts:
-        # Some versions keep the flag on the wrapper alone, so this verdict is not remembered.
         facts = super().facts
-        report = getattr(self.fit, "mle_retvals", None) or {}
-        converged = report.get("converged", report.get("success", True))
-        if not converged and self.maximum.shortfall > SHORTFALL:
-            raise not_at_maximum(self.maximum.shortfall)
+        self.require_fair_budget()
         return facts
+
+    def require_fair_budget(self) -> None:
+        """Raise `DegenerateFitError` if the user stopped the optimiser below the maximum."""
+        # Some versions keep the report on the wrapper alone, so this verdict is not remembered.
+        if _was_stopped(self.fit) and self.maximum.shortfall > SHORTFALL:
+            raise not_at_maximum(self.maximum.shortfall)
+
+    def entering(self, rows: Array | None) -> Array:
+        self.require_fair_budget()  # a refit would be stopped in the same way
+        return super().entering(rows)
 
     def check(self) -> None:
         super().check()
@@ -181,6 +189,15 @@ class IterativeAdapter(SeriesAdapter):
         """Raise `DegenerateFitError` if a series never changes."""
         if not (np.nanmax(self.series, axis=0) > np.nanmin(self.series, axis=0)).all():
             raise exact_fit()
+
+
+def _was_stopped(fit: Any) -> bool:
+    """Whether the optimiser ran out of a smaller ``maxiter`` than the default."""
+    if hasattr(fit, "mle_settings"):
+        return was_cut_short(fit)
+    report = getattr(fit, "mle_retvals", None) or {}  # Holt-Winters keeps only scipy's report
+    ran_out = "iteration" in str(report.get("message")).lower() and not report.get("success")
+    return ran_out and report.get("nit", 0) < LEAST_MAXITER
 
 
 def climb(

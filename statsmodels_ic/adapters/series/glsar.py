@@ -39,6 +39,10 @@ class GLSARAdapter(IterativeAdapter):
         return self._regression.k
 
     @property
+    def shortfall(self) -> float:
+        return 0.0  # a refit is by feasible least squares too, and comes no nearer
+
+    @property
     def notes(self) -> tuple[str, ...]:
         if self._iterated:
             return super().notes
@@ -64,7 +68,7 @@ class GLSARAdapter(IterativeAdapter):
             options = covariance_options(self.results, rows[: len(rows) - self.held_back])
             return model.iterative_fit(20, **options) if self._iterated else model.fit(**options)
 
-        return Recipe(GLSAR, GLSAR.from_formula, fit, {"rho": self._rho.copy()})
+        return Recipe(_build, GLSAR.from_formula, fit, {"rho": self._rho.copy()})
 
     def refit(
         self,
@@ -97,3 +101,8 @@ class GLSARAdapter(IterativeAdapter):
         factors = [Factor([f"rho.L{lag}" for lag in lags], lags, self._rho, free, is_ar=True)]
         process = Process(np.ones(size, dtype=bool), np.ones(1), self.held_back, 0)
         return ArmaRegression(self.series, mean, factors, process)
+
+
+def _build(endog: Any, exog: Any, **options: Any) -> GLSAR:
+    """A model with no column gets one of zeros, as statsmodels needs one."""
+    return GLSAR(endog, exog if np.size(exog) else np.zeros((len(endog), 1)), **options)

@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import ndimage, optimize
 
-from ...numerics import Array
+from ...numerics import Array, blocks
 from ..core.base import SHORTFALL, exact_fit, not_at_maximum
 from ..core.gaussian import gaussian_llf
 from .base import Maximum
 
 ALPHA, BETA, GAMMA, PHI, LEVEL, TREND, SEASONS = range(7)
 """Places in a vector of parameters. The initial seasons run from the last place on."""
+GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
+"""Each weight's shares of its range at which to look for peaks, besides one near the edge."""
 
 
 @dataclass(frozen=True)
@@ -81,60 +84,66 @@ class Smoother:
             return self.series - forecasts, np.zeros(len(params))
         return self.series / forecasts - 1, np.log(np.abs(forecasts)).mean(axis=1)
 
-    def with_best_states(self, shares: Array, near: Array) -> Array:
-        """Whole vectors, by one Gauss-Newton step from the states of `near`: exact if additive."""
-        states = self.states
-        vectors = self.params(shares, near[states])
-        steps = 1e-3 * self._units(np.sqrt(self._rss(near[None])[0] / len(self.series)))
-        for vector in vectors if len(states) else ():
-            moved = np.tile(vector, (len(states) + 1, 1))
-            moved[1:, states] += np.diag(steps)
-            residuals = self._residuals(moved)
-            slopes = residuals[1:] - residuals[0]
-            gram = slopes @ slopes.T
-            if np.isfinite(gram).all():
-                gram += 1e-12 * np.trace(gram) * np.eye(len(states))
-                vector[states] -= steps * np.linalg.solve(gram, slopes @ residuals[0])
-        return vectors
+    def llf(self, params: Array) -> Array:
+        """The log-likelihood of each vector at its best variance; -inf if it overflows."""
+        llf = gaussian_llf(np.log(self._rss(params)), len(self.series))
+        return np.where(np.isnan(llf), -np.inf, llf)
 
-    def peaks(self, near: Array) -> Array:
-        """Whole vectors at the peaks of a coarse grid of weights, best first.
+    def with_best_states(self, shares: Array, near: Array) -> tuple[Array, Array]:
+        """Whole vectors, by one Gauss-Newton step from the states of `near`: exact if additive.
+
+        With each comes the log volume of its states' uncertainty, up to a constant.
+        """
+        states, steps = self.states, 1e-3 * self._units(self._spread(near))
+        vectors, log_volumes = self.params(shares, near[states]), np.zeros(len(shares))
+        count, identity = len(states), np.eye(len(states))
+        for part in blocks(len(shares), len(self.series) * count // 16) if count else ():
+            moved = np.repeat(vectors[part, None], count + 1, axis=1)
+            moved[:, 1:, states] += np.diag(steps)
+            residuals = self._residuals(np.concatenate(moved)).reshape(len(moved), count + 1, -1)
+            slopes = residuals[:, 1:] - residuals[:, :1]
+            gram = slopes @ slopes.transpose(0, 2, 1)
+            size = np.trace(gram, axis1=1, axis2=2)[:, None, None]
+            gram = np.where((size > 0) & (size < np.inf), gram + 1e-12 * size * identity, identity)
+            moves = np.linalg.solve(gram, slopes @ residuals[:, 0, :, None])[..., 0]
+            vectors[part, states] -= steps * moves
+            log_volumes[part] = -np.linalg.slogdet(gram)[1] / 2
+        return vectors, log_volumes
+
+    def grid(self, edge: float) -> Array:
+        """Coarse shares for the free weights, the smallest of which is `edge`.
 
         A fixed and a wandering pattern may both fit, with a valley between them.
         """
-        n = len(self.series)
-        edge = min(0.01, 1 / n)
-        levels = [[edge, 0.05, 0.15, 0.35, 0.65, 0.95], [edge, 0.1, 0.7], [edge, 0.3], [0.6]]
-        axes = [np.array(levels[place]) for place in self.weights]
-        if not axes:
-            return near[None]
-        shares = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1)
-        params = self.with_best_states(shares.reshape(-1, len(axes)), near)
-        values = np.nan_to_num(-n / 2 * np.log(self._rss(params)), nan=-np.inf)
-        grid = values.reshape(shares.shape[:-1])
+        edges = (edge, edge, edge, 0.6)
+        return np.array([*product(*((edges[place], *GRID[place]) for place in self.weights))])
+
+    def grid_peaks(self, values: Array) -> Array:
+        """The positions of the highest few peaks among `values` on the `grid`, best first."""
+        grid = values.reshape([len(GRID[place]) + 1 for place in self.weights] or 1)
         found = np.flatnonzero((grid == ndimage.maximum_filter(grid, 3)) & (grid > grid.max() - 8))
-        return params[found[np.argsort(-values[found])][:3]]
+        return found[np.argsort(-values[found])][:3]
 
     def maximum(self) -> Maximum:
         """The best of the climbs from the stored estimate and from the grid's peaks."""
-        n, stored = len(self.series), self._rss(self.estimate[None])[0]
-        if not np.isfinite(stored):
+        n, stored = len(self.series), self.llf(self.estimate[None])[0]
+        if stored == -np.inf:
             raise not_at_maximum()
         floor = max(1e-14 * n * self.series.var(), 1e-24 * (self.series @ self.series))
-        if stored < floor:
+        if self._rss(self.estimate[None])[0] < floor:
             raise exact_fit()
-        tops = np.array([self._climb(self.estimate)])
-        tops = np.vstack([tops, *(self._climb(start) for start in self.peaks(tops[0]))])
-        rss = np.nan_to_num(self._rss(tops), nan=np.inf)
-        if rss.min() < floor:
+        top = self._climb(self.estimate)
+        starts = self.with_best_states(self.grid(min(0.01, 1 / n)), top)[0]
+        tops = np.array([top, *map(self._climb, starts[self.grid_peaks(self.llf(starts))])])
+        if (self._rss(tops) < floor).any():
             raise exact_fit()
-        llf = float(gaussian_llf(np.log(rss.min()), n))
-        return Maximum(llf, tops[rss.argmin()], n / 2 * float(np.log(stored / rss.min())))
+        llf = self.llf(tops)
+        return Maximum(float(llf.max()), tops[llf.argmax()], float(llf.max() - stored))
 
     def _climb(self, start: Array) -> Array:
         """Bounded least squares, in parameters that are free of units."""
         n, count, states = len(self.series), len(self.weights), self.states
-        spread = np.sqrt(self._rss(start[None])[0] / n)
+        spread = self._spread(start)
         if not (self.free.any() and 0 < spread < np.inf):
             return start
         units = self._units(spread)
@@ -162,6 +171,9 @@ class Smoother:
             if not gain > SHORTFALL / 20 or cost < 1e-20 * n:
                 return params(point[None])[0]
         raise not_at_maximum()
+
+    def _spread(self, params: Array) -> float:
+        return float(np.sqrt(self._rss(params[None])[0] / len(self.series)))
 
     def _units(self, spread: float) -> Array:
         """The change in each free state that moves a forecast by about `spread`."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,10 @@ from statsmodels.tsa.holtwinters.results import HoltWintersResults
 
 from ...numerics import Array
 from ...registry import adapts
+from ..core.base import SHORTFALL
 from ..core.likelihood import Likelihood
 from .base import IterativeAdapter, Maximum, as_floats
+from .recursion import ets_forecasts, run
 from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Smoother
 from .smoothing_likelihood import SmoothingLikelihood
 
@@ -107,10 +109,8 @@ class ETSAdapter(SmoothingAdapter):
         """`params` with the states that they lead to after some steps."""
         if not steps:
             return params
-        model, params = self.model, params.copy()
-        states, fixed = np.empty((steps, len(params) - LEVEL)), np.zeros(len(params), np.int64)
-        model._smoothing_func(params, self.series.copy(), np.empty(steps), states, fixed, params)
-        params[LEVEL:] = states[-1]
+        params = params.copy()
+        params[LEVEL:] = run(self.model, self.series[:steps].copy(), params)[1][-1]
         return self._pinned(params)
 
     def _pinned(self, params: Array) -> Array:
@@ -156,18 +156,8 @@ class ETSAdapter(SmoothingAdapter):
             free[LEVEL:] = False
         elif names[-1] not in self._bounds:
             estimate, free[-1] = self._pinned(estimate), False
-        series, recursion = np.array(self.series), model._smoothing_func
-
-        def forecast(params: Array) -> Array:
-            forecasts, states = (
-                np.empty((len(params), len(series))),
-                np.empty((len(series), size - 4)),
-            )
-            fixed = np.zeros(size, dtype=np.int64)
-            for vector, output in zip(params, forecasts, strict=True):
-                recursion(vector, series, output, states, fixed, vector)
-            return forecasts
-
+        series = np.array(self.series)
+        forecast = partial(ets_forecasts, model, series)
         relative, ratio = model.error == "mul", self._ratios(size)
         return Smoother(
             series, forecast, relative, estimate, free, ratio, low, high, capped, margin
@@ -225,7 +215,16 @@ class HoltWintersAdapter(SmoothingAdapter):
         fixed = dict(zip(names[given].tolist(), smoother.estimate[given], strict=True))
         weights = {name: fixed.pop(name) for name in names[:LEVEL] if name in fixed}
         with model.fix_params(fixed):
-            return model.fit(**weights, remove_bias=self.results.params["remove_bias"])
+            fit = partial(model.fit, **weights, remove_bias=self.results.params["remove_bias"])
+            draft = HoltWintersAdapter(fit())
+            return draft.fit if draft.shortfall <= SHORTFALL else fit(start_params=draft._start)
+
+    @property
+    def _start(self) -> Array:
+        """The maximum, as the ``start_params`` of a fit."""
+        shown = np.argsort(self._order)
+        values = self.maximum.params[shown][self._used(len(shown))[shown]]
+        return values[self.results.params_formatted["optimized"]]
 
     @property
     def _power(self) -> float | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -38,7 +39,9 @@ class SmoothingLikelihood(Likelihood):
         scale = log_scale()
         # The variance of relative errors is put in the series' units, like that of plain ones.
         self.log_unit = 2 * np.log(self.level) if smoother.relative else 0.0
-        self.blocks = [Block(scale.names, self._variance, scale.log_prior, is_scale=True)]
+        self.blocks: list[Block] = [
+            Block(scale.names, self._variance, scale.log_prior, is_scale=True)
+        ]
         if len(smoother.weights):
             weights = [names[place] for place in smoother.weights]
             self.blocks.insert(0, Block(weights, self._user_weights, standard_normal))
@@ -47,11 +50,16 @@ class SmoothingLikelihood(Likelihood):
     def start(self) -> Array:  # type: ignore[override]
         edge = min(0.05, 2 / self.n)
         shares = np.clip(self.smoother.shares(self.estimate), edge, 1 - edge)
-        return self._working(self.smoother.with_best_states(shares[None], self.estimate)[0])
+        return self._working(self.smoother.with_best_states(shares[None], self.estimate)[0][0])
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        points = [self._working(params) for params in self.smoother.peaks(self.estimate)]
+        """The peaks of mass. A broad one may outweigh the maximum and be no likelihood peak."""
+        smoother = self.smoother
+        shares = smoother.grid(min(0.05, 2 / self.n))
+        params, log_volume = smoother.with_best_states(shares, self.estimate)
+        mass = smoother.llf(params) + log_volume + standard_normal(special.ndtri(shares))
+        points = [self._working(params[place]) for place in smoother.grid_peaks(mass)]
         return [point for point in points if (np.abs(point - self.start)[self.weights] > 1).any()]
 
     def under_g_prior(self) -> Likelihood:
@@ -65,7 +73,7 @@ class SmoothingLikelihood(Likelihood):
         values = np.empty(len(points))
         params = self.smoother.params(special.ndtr(points[:, self.weights]), self._states(points))
         log_variance = points[:, -1] - self.log_unit
-        for part in blocks(len(points), self.n // 8):
+        for part in blocks(len(points), self.n // 16):
             errors, log_unit = self.smoother.errors(params[part])
             squares = np.einsum("dn,dn->d", errors, errors) * np.exp(-log_variance[part])
             values[part] = -0.5 * (squares + self.n * (LOG_2PI + log_variance[part] + 2 * log_unit))
@@ -109,6 +117,21 @@ class LinearisedLikelihood(SmoothingLikelihood):
 
     def under_g_prior(self) -> Likelihood:
         return self
+
+    def guide(self) -> Likelihood | None:
+        """The more the seasons wander, the less their first values matter: a funnel."""
+        smoother = self.smoother
+        if not (smoother.free[SEASONS:].any() and len(smoother.weights)):
+            return None
+
+        def with_volume(scores: Array) -> Array:
+            log_volume = smoother.with_best_states(special.ndtr(scores), self.estimate)[1]
+            return standard_normal(scores) + log_volume
+
+        guide = LinearisedLikelihood(smoother, self.estimate, self.place_names)
+        guide.blocks[0] = replace(guide.blocks[0], log_prior=with_volume)
+        guide.other_starts = self.other_starts
+        return guide
 
     def null_model(self) -> NullModel:
         information = self.n * np.eye(self.coefficients.size)
