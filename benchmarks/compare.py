@@ -57,6 +57,7 @@ def formulas_against_a_loop():
             return ic.compare(formulas, data=data, model=model)
 
         peer = seconds(lambda m=model, f=formulas, d=data: [fit.aic for fit in loop(m, f, d)])
+        (base,) = loop(model, formulas[:1], data)
         yield {
             "model": model.__self__.__name__,
             "terms": "numeric" if terms is NUMERIC else "mixed",
@@ -64,6 +65,7 @@ def formulas_against_a_loop():
             "loop s": peer,
             "speed-up": peer / seconds(compare),
             "with the evidence": peer / seconds(lambda compare=compare: compare().table),
+            "from a fit": peer / seconds(lambda b=base, f=formulas: b.compare(f[1:])),
         }
 
 

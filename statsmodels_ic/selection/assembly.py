@@ -14,7 +14,6 @@ from ..adapters.core.native import require_data
 from ..adapters.core.origin import Origin, needs_formula_fit
 from ..adapters.core.scope import describe_gaps
 from ..errors import DegenerateFitError, NotComparableError
-from ..numerics import Array
 from .candidates import Candidate
 from .comparability import REPAIR, Alignment
 from .duplicates import note_duplicates
@@ -82,23 +81,17 @@ def assemble(
     if alignment is None:
         return [entry.candidate() for entry in entries], None
 
-    formulas = [str(entry.formula) for entry in waiting]
-    origin, place = None, 0
+    refits = None
     if waiting and base is not None:
-        place = checked.index(base)
-        origin = Origin.of(alignment.models[place].adapter, namespace)
-        if origin is None:
-            raise needs_formula_fit(formulas[0], alignment.models[place].adapter)
-        _exclude_gaps(alignment, place, origin.lacking_rows(formulas), common)
+        refits = _Refits(waiting, alignment, checked.index(base), namespace)
+        refits.exclude_gaps(common)
     oversized, remark = alignment.oversized(), None
     if not common and any(checked[i].formula is None for i in oversized):
         raise alignment.different_rows(namespace)
     if oversized:
         remark = f"Models were refitted on the {len(alignment.shared_rows(0))} rows that all share."
-    if origin is not None:
-        rows = alignment.shared_rows(place) if common else None
-        for entry, outcome in zip(waiting, refit_formulas(origin, formulas, rows), strict=True):
-            entry.hold(outcome)
+    if refits:
+        refits.fit(common)
     for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
         if i in oversized or (common and _learned_from_dropped_rows(model.adapter, namespace)):
             entry.hold(refit_rows(model.adapter, alignment.shared_rows(i), namespace))
@@ -125,18 +118,38 @@ def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
     return checked, Alignment(models) if models else None
 
 
-def _exclude_gaps(
-    alignment: Alignment, index: int, lacking: Mapping[str, Array], common: bool
-) -> None:
-    """Stop sharing those rows of one fit that the formulas lack, or refuse the formulas."""
-    base = alignment.models[index]
-    if not lacking:
-        return
-    gaps = np.any(list(lacking.values()), axis=0)[base.entering]
-    if gaps.any() and not common:
-        raise NotComparableError(
-            f"The models would be fitted to different rows: {base.name!r} uses {base.size} rows, "
-            f"of which the formulas share {np.sum(~gaps)} (missing {describe_gaps(lacking)}). "
-            + ("They have no shared rows." if gaps.all() else REPAIR)
-        )
-    alignment.exclude(index, gaps)
+class _Refits:
+    """Formulas that take the rows and options of the fit at `place` in an alignment."""
+
+    def __init__(
+        self, entries: list[Entry], alignment: Alignment, place: int, namespace: Mapping[str, Any]
+    ) -> None:
+        self.entries, self.alignment, self.place = entries, alignment, place
+        self.formulas = [str(entry.formula) for entry in entries]
+        self.base = alignment.models[place]
+        origin = Origin.of(self.base.adapter, namespace)
+        if origin is None:
+            raise needs_formula_fit(self.formulas[0], self.base.adapter)
+        self.origin = origin
+
+    def exclude_gaps(self, common: bool) -> None:
+        """Stop sharing those rows of the fit that the formulas lack, or refuse the formulas."""
+        base, lacking = self.base, self.origin.lacking_rows(self.formulas)
+        if not lacking:
+            return
+        gaps = np.any(list(lacking.values()), axis=0)[base.entering]
+        if gaps.any() and not common:
+            raise NotComparableError(
+                f"The models would be fitted to different rows: {base.name!r} uses {base.size} "
+                f"rows, of which the formulas share {np.sum(~gaps)} (missing "
+                f"{describe_gaps(lacking)}). "
+                + ("They have no shared rows." if gaps.all() else REPAIR)
+            )
+        self.alignment.exclude(self.place, gaps)
+
+    def fit(self, common: bool) -> None:
+        """Give each entry its fit."""
+        rows = self.alignment.shared_rows(self.place) if common else None
+        outcomes = refit_formulas(self.origin, self.formulas, rows)
+        for entry, outcome in zip(self.entries, outcomes, strict=True):
+            entry.hold(outcome)

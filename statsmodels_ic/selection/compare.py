@@ -104,13 +104,13 @@ def compare(
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
     namespace, depth = caller()
-    given = _flatten(models)
-    entries = [_entry(key, item) for key, item in given]
+    entries = [_entry(key, item) for key, item in _flatten(models)]
     base = next((entry for entry in entries if entry.adapter), None)
-    formulas = [entry for entry in entries if entry.formula is not None]
     on_data = [] if data is None and model is None else _on_data(entries, base, data, model)
-    given_options = {"model": model, "fit_options": fit_options, **options}
-    _refuse_unused({} if on_data else given_options, {} if formulas else {"data": data})
+    if not on_data:
+        _refuse_unused({"model": model, "fit_options": fit_options, **options})
+    if all(entry.formula is None for entry in entries):
+        _refuse_unused({"data": data})
     _expand_updates(entries, base, on_data)
     dropped = None
     if on_data:
@@ -186,8 +186,8 @@ def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any
     return formulas
 
 
-def _refuse_unused(*groups: Mapping[str, Any]) -> None:
-    unused = [name for group in groups for name, value in group.items() if value is not None]
+def _refuse_unused(options: Mapping[str, Any]) -> None:
+    unused = [name for name, value in options.items() if value is not None]
     if unused:
         own = list(inspect.signature(compare).parameters)[1:-1]
         close = difflib.get_close_matches(unused[0], [name for name in own if name != unused[0]], 1)

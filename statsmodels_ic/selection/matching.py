@@ -165,12 +165,12 @@ def _by_values(
 
 
 def _response_differs(witnesses: list[Witness], response: Witness) -> bool:
-    """Whether the response parts more of the rows that look alike than lost rows can explain."""
-    alike = count_pairs(witnesses)
-    parted = alike - count_pairs([*witnesses, response])
-    if identify_rows(witnesses):
-        return parted > 0
-    return parted > alike / 10 and not identify_rows([response])
+    """Whether the response and the variables contradict each other more than lost rows explain."""
+    together = count_pairs([*witnesses, response])
+    for part in (witnesses, [response]):
+        if identify_rows(part):
+            return together < count_pairs(part)
+    return together < 0.9 * count_pairs(witnesses)
 
 
 def _response_may_lead(first: Observed, second: Observed, reordered: bool) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -19,13 +20,14 @@ def default_name(fit: Any) -> str:
     if isinstance(formula := getattr(model, "formula", None), str):
         return formula
     traits = model_traits(unwrap(fit))
-    orders = [name for name in ORDERS if traits.get(name, "").strip("_=(), 0" + name)]
+    orders = [name for name in ORDERS if re.search("[1-9]", traits.get(name, ""))]
     parts = [traits[name] for name in orders if name != "k_ar" or len(orders) == 1]
     exog = getattr(getattr(model, "data", None), "orig_exog", None)
     if exog is not None:
         columns = list(getattr(exog, "columns", ())) or ([] if parts else model.exog_names or [])
-        more = len(columns) - MOST_COLUMNS
-        parts += [*map(str, columns[:MOST_COLUMNS]), *[f"{more} more"] * (more > 0)]
+        parts += map(str, columns[:MOST_COLUMNS])
+        if len(columns) > MOST_COLUMNS:
+            parts.append(f"{len(columns) - MOST_COLUMNS} more")
     return f"{traits['class']}({', '.join(parts)})" if parts else traits["class"]
 
 

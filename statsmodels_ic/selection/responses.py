@@ -126,7 +126,7 @@ def _matched_columns(values: Sequence[Array]) -> list[Array]:
     matched = [first]
     for other in others:
         order = list(range(other.shape[1]))
-        for i in range(len(order) * (len(order) > 1)):
+        for i in range(len(order)) if len(order) > 1 else ():
             twin = next((j for j in order if same_numbers(first[:, i], other[:, j])), order[i])
             order[order.index(twin)], order[i] = order[i], twin
         matched.append(other if order == sorted(order) else other[:, order])
@@ -140,9 +140,10 @@ def _explanations(
     distinct: list[Array] = []
     kinds = []
     for column in columns:
-        kind = next((i for i, known in enumerate(distinct) if same_numbers(known, column)), None)
-        kinds.append(len(distinct) if kind is None else kind)
-        distinct += [column] * (kind is None)
+        equal = (i for i, known in enumerate(distinct) if same_numbers(known, column))
+        kinds.append(next(equal, len(distinct)))
+        if kinds[-1] == len(distinct):
+            distinct.append(column)
     if len(distinct) == 1:
         yield (), columns[0], [Form()] * len(columns)
         return

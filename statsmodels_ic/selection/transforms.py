@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -79,9 +80,10 @@ def same_numbers(first: Array, second: Array) -> bool:
     if not numeric or first.shape != second.shape:
         return False
     first, second = first.astype(float, copy=False), second.astype(float, copy=False)
-    head = np.allclose(first[:PROBES], second[:PROBES], rtol=1e-3, atol=1e-3, equal_nan=True)
-    present = ~np.isnan(first) if head else None
-    if present is None or not np.array_equal(present, ~np.isnan(second)):
+    if not np.allclose(first[:PROBES], second[:PROBES], rtol=1e-3, atol=1e-3, equal_nan=True):
+        return False  # spares a pass over long vectors
+    present = ~np.isnan(first)
+    if not np.array_equal(present, ~np.isnan(second)):
         return False
     return _close(first[present], second[present], SINGLE_PRECISION)
 
@@ -127,16 +129,20 @@ def _shapes(x: Array, t: Array) -> Iterator[tuple[float, float]]:
     share, rise = (t[middle] - t[0]) / (t[-1] - t[0]), x[[middle, -1]] - x[0]
 
     def misfit(power: float, lowest: float) -> float:
+        """How far the middle point is off the curve whose shifted minimum is `lowest`."""
         part, whole = special.boxcox1p(rise / lowest, power)
         return float(part / whole - share)
 
+    def misfit_of_shift(power: float, log_size: float) -> float:
+        return misfit(power, rise[1] * math.exp(log_size))
+
     for shift in shifts:
         lowest = max(x[0] + shift, 1e-30 * rise[1])
-        for power in _roots(lambda power, lowest=lowest: misfit(power, lowest), -10, 10):  # type: ignore[misc]
+        for power in _roots(partial(misfit, lowest=lowest), -10, 10):
             if min(abs(power - named) for named in NAMED_POWERS) > 1e-7:
                 yield power, shift
     for power in (0.0, 0.5, -1.0):
-        for size in _roots(lambda size, p=power: misfit(p, rise[1] * math.exp(size)), -40, 8):  # type: ignore[misc]
+        for size in _roots(partial(misfit_of_shift, power), -40, 8):
             yield power, float(rise[1] * math.exp(size) - x[0])
 
 

@@ -85,8 +85,8 @@ def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
     if labels.equals(index) or not labels.is_unique:
         return value
     if not index.isin(labels).all():  # the rows that it lacks are missing, unless it was reset
-        partial = labels.isin(index).all() and not labels.equals(pd.RangeIndex(len(labels)))
-        return value.reindex(index) if partial else value
+        is_part = labels.isin(index).all() and not labels.equals(pd.RangeIndex(len(labels)))
+        return value.reindex(index) if is_part else value
     if labels.equals(pd.RangeIndex(len(index))):
         raise ICError(
             f"The index of {name}= is not that of the data, so it could follow the rows by label "

@@ -73,8 +73,9 @@ class Scope:
         `rest` holds those rows of the columns that the factors do not read, if they are at hand.
         """
         whole = len(positions) == len(self.frame) and (np.diff(positions) == 1).all()
-        frame = self.frame if whole else self.frame.take(positions) if rest is None else rest
-        frame = frame.copy(deep=False)
+        if whole or rest is None:
+            rest = self.frame if whole else self.frame.take(positions)
+        frame = rest.copy(deep=False)
         for name in self.columns(factors):
             column = self.frame[name] if whole else self.frame[name].take(positions)
             if drop_levels and isinstance(column.dtype, pd.CategoricalDtype):
@@ -98,7 +99,8 @@ class Scope:
             if missing is None or (holes and missing.all()):  # one gap spoils a spline or a mean
                 missing = empty
             blamed = {name: mask & missing for name, mask in holes.items()}
-            for name, mask in (blamed | {code: missing & ~empty | blamed.get(code, False)}).items():
+            blamed[code] = (missing & ~empty) | blamed.get(code, False)
+            for name, mask in blamed.items():
                 if mask.any():
                     lacking[name] = mask | lacking.get(name, False)
         return lacking

@@ -79,7 +79,9 @@ def expand_update(update: str, base: str, engine: str) -> str:
         raise ICError(
             f"{update!r} removes {absent[0]!r}, which is not in {base!r}. Check its name."
         )
-    written = ["0"] * (() not in new.right) + [":".join(term) for term in new.right if term]
+    written = [":".join(term) for term in new.right if term]
+    if () not in new.right:
+        written.insert(0, "0")
     return f"{left} ~ {' + '.join(written) or '1'}"
 
 
