@@ -212,18 +212,24 @@ def test_a_predictor_named_scale_is_not_taken_for_the_variance():
     named, plain = (smf.ols(f"mpg ~ {name}", data).fit() for name in ("scale", "wt"))
     assert list(named.evidence().mode.index) == ["Intercept", "scale", "scale_"]
     found, expected = (
-        fit.evidence(ic.priors.Independent({"Intercept": stats.t(3, 30), name: stats.t(3)}))
+        fit.evidence(Independent({"Intercept": stats.t(3, 30), name: stats.t(3)}))
         for fit, name in ((named, "scale"), (plain, "wt"))
     )
     assert found.log_evidence == pytest.approx(expected.log_evidence)
     with pytest.raises(ic.ICError, match="only the coefficients"):
-        plain.evidence(ic.priors.Normal({"Intercept": 0, "wt": 0, "scale": 1}, sd=1))
+        plain.evidence(Normal({"Intercept": 0, "wt": 0, "scale": 1}, sd=1))
 
 
 def test_a_point_prior_gives_the_likelihood_there():
     fit = smf.logit("am ~ wt", load("mtcars")).fit(disp=0)
-    found = fit.evidence(ic.priors.Normal([3, -1], sd=1e-10)).log_evidence
+    found = fit.evidence(Normal([3, -1], sd=1e-10)).log_evidence
     assert found == pytest.approx(fit.model.loglike(np.array([3.0, -1.0])), abs=1e-5)
+
+
+@pytest.mark.parametrize("make", [lambda: Normal(0, sd=1e200), lambda: ZellnerSiow(1e-200)])
+def test_a_scale_beyond_floating_point_is_named(make):
+    with pytest.raises(ic.ICError, match="between"):
+        make()
 
 
 @pytest.mark.parametrize("seed", [-1, 1.5, "a", [1]])

@@ -19,8 +19,7 @@ from .core.base import SHORTFALL, Adapter, not_at_maximum, require_data
 from .core.convergence import claims_convergence, optimiser_is_to_blame, shortfall_notes
 from .core.families import Family
 from .core.gaussian import LinearLikelihood, Whitened
-from .core.glm_data import GLMData
-from .core.glm_data import total_offset as total_offset
+from .core.glm_data import GLMData, total_offset
 from .core.refit import Recipe, covariance_options
 from .core.sample import Sample
 from .core.single_index import SingleIndexLikelihood
@@ -191,6 +190,7 @@ class GLMAdapter(Adapter):
             raise not_at_maximum(shortfall)
 
     def _optimiser_is_to_blame(self) -> bool:
+        """As `optimiser_is_to_blame`, from the records that a GLM keeps."""
         results, model = self.results, self.model
         if not _converged(results) and results.fit_history["iteration"] < IRLS_MAXITER:
             return False
@@ -215,7 +215,8 @@ class GLMAdapter(Adapter):
             result = model.fit(method=self._method, **options)
         except np.linalg.LinAlgError:  # Newton's method fails on separated or collinear data
             return model.fit(self._maximum(model), method="bfgs", **options)
-        if _converged(result) and (self._optimiser_is_reliable or type(self)(result)._is_finished):
+        reliable = self._method.lower() in SECOND_ORDER and self._is_finished
+        if _converged(result) and (reliable or type(self)(result)._is_finished):
             return result
         try:
             start = self._maximum(model)
@@ -231,10 +232,6 @@ class GLMAdapter(Adapter):
             by_deviance = str(self.model.scaletype).lower() == "dev"
             options["scale"] = "dev" if by_deviance else None if self.family.has_scale else "X2"
         return options
-
-    @property
-    def _optimiser_is_reliable(self) -> bool:
-        return self._method.lower() in SECOND_ORDER and self._is_finished
 
     @cached_property
     def _is_finished(self) -> bool:

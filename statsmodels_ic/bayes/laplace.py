@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -19,12 +19,14 @@ from .g_posterior import GPosterior
 from .independent_posterior import independent_posterior
 from .next_term import TRUSTED, next_term_at
 from .posterior import Mode, Posterior, log_volume
-from .probe import probe
+from .probe import mean_shift, probe
 from .proposal import Component, Proposal
 from .record import Integral, Terms
 
 FALLBACK_PRECISION = 0.03
 """The Monte Carlo error at which sampling stops when it stands in for a failed expansion."""
+MANY = 12
+"""With this many parameters, small skews add up to a mean that lies far from the mode."""
 
 
 def integrate(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> Integral:
@@ -32,7 +34,7 @@ def integrate(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> I
 
     In order: a closed form, the next term of the expansion, a few probes, and sampling.
     """
-    integrator = _Integrator(_posterior(likelihood, prior), seed)
+    integrator = _Integrator(_posterior(likelihood, prior), _guiding_modes(likelihood, prior), seed)
     if method == "importance" and len(likelihood.start):
         return integrator.sampled(importance.PRECISION)
     return (
@@ -78,14 +80,23 @@ def _distinct_modes(posterior: Posterior) -> list[Mode]:
     return modes
 
 
+def _guiding_modes(likelihood: Likelihood, prior: Prior) -> list[Mode]:
+    """Further places to draw from. They only help the sampler, so a failure leaves none."""
+    guide = likelihood.guide()
+    try:
+        return [] if guide is None else _distinct_modes(_posterior(guide, prior))
+    except DegenerateFitError:
+        return []
+
+
 class _Integrator:
     """The routes from a posterior's modes to its integral. Each gives None if it cannot be used."""
 
-    def __init__(self, posterior: Posterior, seed: int) -> None:
+    def __init__(self, posterior: Posterior, guides: list[Mode], seed: int) -> None:
         self.posterior, self.likelihood, self.seed = posterior, posterior.likelihood, seed
-        self.modes = _distinct_modes(posterior)
+        self.modes, self.guides = _distinct_modes(posterior), guides
         self.mode = self.modes[0]
-        self.regular = self.mode.converged and len(self.modes) == 1
+        self.regular = self.mode.converged and len(self.modes) == 1 and not guides
 
     def exact(self) -> Integral | None:
         value = self.posterior.exact() if len(self.mode.point) else self.mode.log_integral
@@ -159,15 +170,21 @@ class _Integrator:
         centre, root, log_det = self._whitening
         return self.posterior.log_density(centre + points @ root.T) + log_det
 
-    def _sample(self, precision: float) -> importance.Sampled:
+    def _components(self, modes: list[Mode]) -> Iterator[Component]:
+        """A whitened component for each mode, with a share relative to the heaviest."""
         centre, root, _ = self._whitening
-        inverse, top = np.linalg.inv(root), max(mode.log_integral for mode in self.modes)
-        components = []
-        for mode in self.modes:
+        inverse, top = np.linalg.inv(root), max((mode.log_integral for mode in modes), default=0)
+        for mode in modes:
             mean, cov = mode.moments()
             share = max(np.exp(mode.log_integral - top), 0.1)
             shape = np.linalg.cholesky(inverse @ cov @ inverse.T)
-            components.append(Component.like_normal(share, inverse @ (mean - centre), shape))
+            yield Component.like_normal(share, inverse @ (mean - centre), shape)
+
+    def _sample(self, precision: float) -> importance.Sampled:
+        components = [*self._components(self.modes), *self._components(self.guides)]
+        if self.regular and len(self.mode.point) >= MANY:
+            shift = mean_shift(self._whitened_density, len(self.mode.point))
+            components = [components[0]._replace(centre=shift)]
         try:
             return importance.sample(
                 self._whitened_density, Proposal(components), precision, self.seed

@@ -13,6 +13,8 @@ from ..numerics import Array, blocks, eigen
 
 TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used; beyond it, sampling takes over."""
+STEP = 1e-3
+"""For differences in the predictor, which has no units under a link that admits any value."""
 
 
 class NextTerm(NamedTuple):
@@ -61,10 +63,8 @@ def next_term_at(
 
     def pieces() -> Iterator[tuple[Array, Array, Array]]:
         for part in likelihood.parts:
-            rows = root.T @ part.columns.T
-            steps = 0.01 * np.sqrt(np.einsum("kn,kn->n", rows, rows)) + 1e-100
-            third, fourth = part.family.higher_derivatives(part.predictor(point), steps)
-            yield rows, third / likelihood.scale, fourth / likelihood.scale
+            third, fourth = part.family.higher_derivatives(part.predictor(point), STEP)
+            yield root.T @ part.columns.T, third / likelihood.scale, fourth / likelihood.scale
 
     return _contract(pieces(), len(point), count), root
 

@@ -46,6 +46,21 @@ def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | No
     return None
 
 
+def mean_shift(density: LogDensity, size: int) -> Array:
+    """Where the mean of a nearly standard normal `density` lies; zero if that is not clear.
+
+    To first order it is the slope of the log ratio to the Gaussian.
+    """
+    points = _seeded_points(size, 0)
+    up, down = density(np.vstack([points, -points])).reshape(2, -1)
+    odd = (up - down) / 2
+    if not np.isfinite(odd).all() or 2 * size > len(points):
+        return np.zeros(size)
+    slope = np.linalg.lstsq(points, odd, rcond=None)[0]
+    clear = np.sum((points @ slope) ** 2) > 0.6 * (odd @ odd) and slope @ slope < size / 2
+    return slope if clear else np.zeros(size)
+
+
 def _normal_points(size: int, seed: int) -> Array:
     return special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1].pairs) + 2.0**-31)
 

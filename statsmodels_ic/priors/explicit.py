@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
-from .checks import finite_array, require_positive, require_positive_definite
+from .checks import finite_array, require_moderate, require_positive, require_positive_definite
 
 
 class Prior:
@@ -76,6 +76,8 @@ class _Entries:
             require_positive_definite(self.prior, self.name, self.values)
         elif not (self.values > 0).all():
             raise ICError(f"{self.prior} needs a positive {self.name}, not {self!r}.")
+        else:
+            require_moderate(self.prior, self.name, self.values)
 
     def times(self, factor: float) -> _Entries:
         scaled = copy.copy(self)

@@ -62,7 +62,7 @@ class Family:
         observed = ratio * slope - residual * (bend / variance - ratio**2 * variance_slope)
         return self.weights * residual * ratio, self.weights * observed
 
-    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+    def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         """Each row's third and fourth derivative at scale 1, by differences of `steps`."""
         down, middle, up = (self.derivatives(at)[1] for at in (eta - steps, eta, eta + steps))
         return (down - up) / (2 * steps), (2 * middle - up - down) / steps**2
@@ -193,7 +193,7 @@ class LogitBinomial(Binomial):
         expected = self.weights * mean
         return self.weights * self.response - expected, expected - expected * mean
 
-    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+    def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         mean = 1 / (1 + np.exp(-eta))
         variance = mean * (1 - mean)
         observed = self.weights * variance
@@ -235,7 +235,7 @@ class LogPoisson(Poisson):
         expected = self.information(eta)
         return self.weights * self.response - expected, expected
 
-    def higher_derivatives(self, eta: Array, steps: Array) -> tuple[Array, Array]:
+    def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         return (-self.information(eta),) * 2
 
     def information(self, eta: Array) -> Array:

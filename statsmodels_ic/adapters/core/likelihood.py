@@ -186,6 +186,13 @@ class Likelihood:
         """
         return self
 
+    def guide(self) -> Likelihood | None:
+        """The same model, tilted to have modes where the posterior has mass but no mode, if any.
+
+        The sampler draws around those as well.
+        """
+        return None
+
     def params(self, points: Array) -> Array:
         """Map working `points`, shape (draws, K), to the parameters in `names`."""
         coefficients = points[:, : self.coefficients.size] @ self.coefficients.to_user.T

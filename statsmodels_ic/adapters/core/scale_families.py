@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from ...numerics import LOG_2PI, Array, blocks, finite_expansion, maximise
+from .base import exact_fit
 from .families import Family
 from .links import link_power
 
@@ -26,6 +27,12 @@ class ScaleFamily(Family):
     def best_scale(self, kernel: float) -> float:
         """The scale that maximises the likelihood at this value of the kernel."""
         return -2 * kernel / self.size
+
+    def require_residuals(self, kernel: float) -> None:
+        """Raise `DegenerateFitError` if the deviance at this value of the kernel is rounding."""
+        magnitude = self.weights @ np.abs(self.response) ** (2 - self.power)
+        if -kernel <= (1e-22 if self.power in (0, 3) else 1e-14) * magnitude:
+            raise exact_fit()
 
     def log_scale_information(self, scale: float) -> float:
         """One observation's information on the log scale, where `scale` is its ML value."""

@@ -20,12 +20,13 @@ from ...numerics import (
     newton_step,
     weighted_gram,
 )
-from .base import exact_fit, not_at_maximum
+from .base import not_at_maximum
 from .basis import standardise
 from .families import Family
-from .likelihood import Block, Coefficients, Likelihood, NullModel, log_scale
+from .likelihood import Block, Likelihood, NullModel, log_scale
 from .links import CAUCHY, latent_distribution
 from .scale_families import ScaleFamily
+from .separation import free_directions, informative_rows, separating_terms
 
 PLATEAU_MARGIN = 10.0
 """How far a plateau of the log-likelihood must lie below its peak to be left out."""
@@ -201,21 +202,28 @@ class SingleIndexLikelihood(Likelihood):
         Far out in a tail the likelihood is flat too, and Newton's method stalls. So wherever the
         top is in doubt, a climb from the null model is preferred unless it ends lower.
         """
-        scale = self.known_scale or -2 * first.value / self.family.size
-        scale = scale if 0 < scale < np.inf else 1.0
-        tolerance = 1e-9 * scale
-        peak = Peak(stored, first, True)
-        if not (first.is_finite() and newton_step(first)[1] < tolerance):
-            peak = maximise(self._kernel, self._expand_kernel, stored, tolerance=tolerance)
-        near = peak.expansion.value - first.value < scale
+        peak = self._ascend(stored, first)
+        unit = self._rough_scale(peak.expansion)
+        near = peak.expansion.value - first.value < unit
         if peak.converged and near and self._is_curved(peak.expansion):
             return peak, False
-        again = maximise(self._kernel, self._expand_kernel, self._null_estimate)
-        if again.expansion.value > peak.expansion.value - 1e3 * tolerance * again.converged:
+        again = self._ascend(self._null_estimate, self._expand_kernel(self._null_estimate))
+        if again.expansion.value > peak.expansion.value - 1e-6 * unit * again.converged:
             peak = again
         if not np.isfinite(peak.expansion.value):
             raise not_at_maximum()
         return peak, peak.expansion.is_finite() and not self._is_curved(peak.expansion)
+
+    def _ascend(self, start: Array, first: Expansion) -> Peak:
+        tolerance = 1e-9 * self._rough_scale(first)
+        if first.is_finite() and newton_step(first)[1] < tolerance:
+            return Peak(start, first, True)
+        return maximise(self._kernel, self._expand_kernel, start, tolerance=tolerance)
+
+    def _rough_scale(self, kernel: Expansion) -> float:
+        """About the change in the kernel that moves the log-likelihood by 1."""
+        scale = self.known_scale or -2 * kernel.value / self.family.size
+        return scale if 0 < scale < np.inf else 1.0
 
     def _is_curved(self, peak: Expansion) -> bool:
         """Whether the kernel bends clearly in every direction, as it does at a regular maximum."""
@@ -227,12 +235,9 @@ class SingleIndexLikelihood(Likelihood):
         return bool(lowest > 1e-5 * self.family.weights.sum() and lowest > 1e-12 * highest)
 
     def _best_scale(self, kernel: float) -> float:
-        family = self.family
-        assert isinstance(family, ScaleFamily)
-        magnitude = family.weights @ np.abs(family.response) ** (2 - family.power)
-        if -kernel <= (1e-22 if family.power in (0, 3) else 1e-14) * magnitude:
-            raise exact_fit()
-        return family.best_scale(kernel)
+        assert isinstance(self.family, ScaleFamily)
+        self.family.require_residuals(kernel)
+        return self.family.best_scale(kernel)
 
     def _with_scale(self, kernel: Expansion, point: Array) -> Expansion:
         """Turn an expansion of the kernel into one of the log-likelihood."""
@@ -308,19 +313,8 @@ class SingleIndexLikelihood(Likelihood):
 
     def _find_separation(self) -> None:
         """The estimate is at infinity if the rows not fitted perfectly leave a direction free."""
-        family, columns = self.family, self.basis.columns
-        score = family.derivatives(self.predictor(self.estimate))[0]
-        open_rows = ~(family.on_boundary() & (np.abs(score) < 1e-7 * self.scale))
-        values, vectors = eigen(weighted_gram(columns, open_rows) / len(columns))
-        free = vectors[:, values < 1e-13]
+        informative = informative_rows(self.family, self.predictor(self.estimate), self.scale)
+        free = free_directions(self.basis.columns, informative)
         if free.size:
             self.separation = separating_terms(self.coefficients, free)
-            self.completely_separated = not open_rows.any()
-
-
-def separating_terms(coefficients: Coefficients, directions: Array) -> str:
-    """Name the columns that move along working `directions`, shape (coefficients, count)."""
-    spread = np.linalg.norm(coefficients.from_user[coefficients.intercepts :], axis=0)
-    movement = np.linalg.norm(coefficients.to_user @ directions, axis=1) * spread
-    moving = np.flatnonzero(movement > 1e-3 * movement.max()).tolist()
-    return ", ".join(coefficients.names[column] for column in moving) or "the intercept"
+            self.completely_separated = not informative.any()

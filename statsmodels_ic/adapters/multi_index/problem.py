@@ -10,7 +10,7 @@ import numpy as np
 
 from ...numerics import Array, Expansion, Peak
 from ..core.likelihood import Coefficients, NullModel
-from ..core.single_index import separating_terms
+from ..core.separation import separating_terms
 from .coupling import Coupling
 from .extras import BOUNDARY, Extra
 from .surface import Surface, climb

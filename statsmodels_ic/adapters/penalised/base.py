@@ -162,8 +162,7 @@ def _glm_point(plain: GLMAdapter, params: Array) -> Point:
     if not np.isfinite(kernel):
         raise not_at_maximum()
     if isinstance(family, ScaleFamily) and plain.known_scale is None:
-        if -kernel <= 1e-22 * (family.weights @ np.abs(family.response) ** (2 - family.power)):
-            raise exact_fit()
+        family.require_residuals(kernel)
         estimated = family.best_scale(kernel)
     scale = estimated or plain.known_scale or 1.0
     llf = kernel / scale + float(family.constant(np.array([scale]))[0])
