@@ -47,6 +47,11 @@ def blocks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
+def finite(values: Array) -> Array:
+    """Log densities, with -inf wherever they overflowed or left the support."""
+    return np.where(np.isfinite(values), values, -np.inf)
+
+
 def weighted_gram(columns: Array, weights: Array) -> Array:
     """``columns.T @ diag(weights) @ columns``, without a full-size temporary."""
     gram = np.zeros((columns.shape[1],) * 2)
@@ -141,6 +146,14 @@ def maximise(
             return Peak(point, expansion, gain < 1e-4)
         point, expansion = better, expand(better)
     return Peak(point, expansion, False)
+
+
+def maximise_numerically(density: LogDensity, start: Array, step: float, tolerance: float) -> Peak:
+    """`maximise` by central differences of one `step`, for coordinates of order 1."""
+    steps = np.full(len(start), step)
+    return maximise(
+        density, lambda point: finite_expansion(density, point, steps), start, tolerance=tolerance
+    )
 
 
 def difference_steps(density: LogDensity, point: Array, guess: Array | None = None) -> Array:

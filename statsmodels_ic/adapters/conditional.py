@@ -12,7 +12,7 @@ from scipy import sparse, special
 from statsmodels.discrete import conditional_models as conditional
 
 from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, blocks
+from ..numerics import Array, Expansion, blocks, finite
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.formula import column_names
 from .core.glm_data import total_offset
@@ -20,7 +20,6 @@ from .core.sample import Measure, Sample
 from .multi_index.adapter import ProblemAdapter
 from .multi_index.laws import why_not_counts
 from .multi_index.risk_sets import RiskSets, WithinProblem, marks
-from .multi_index.surface import finite
 
 NEVER = -1e30
 """Stands for the log of zero, without the NaN of ``inf - inf``."""

@@ -7,14 +7,21 @@ coefficients, the scale and g exactly leaves a smooth density in a few dimension
 from __future__ import annotations
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ..adapters.core.correlated import CorrelatedLikelihood
 from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, Peak, blocks, finite_expansion, maximise, positive_definite
+from ..numerics import (
+    Array,
+    Expansion,
+    Peak,
+    blocks,
+    finite,
+    maximise_numerically,
+    positive_definite,
+)
 from ..priors import GPrior
 from . import importance
 from .g_posterior import GPosterior
@@ -112,7 +119,7 @@ class _Marginal:
         points = self._points(shapes)
         for log_prior, where in self.joint.block_priors:
             values += log_prior(points[:, where])
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(values)
 
     def sample(self, precision: float, seed: int) -> importance.Sampled:
         log_det = np.log(self.root.diagonal()).sum()
@@ -154,8 +161,7 @@ class _Marginal:
 
     def _climb(self, start: Array) -> Peak:
         shape = start[self.likelihood.coefficients.size : -1]
-        expand = partial(finite_expansion, self.log_density, steps=np.full(len(shape), 1e-2))
-        return maximise(self.log_density, expand, shape, tolerance=1e-3)
+        return maximise_numerically(self.log_density, shape, step=1e-2, tolerance=1e-3)
 
     def _points(self, shapes: Array) -> Array:
         points = np.zeros((len(shapes), len(self.likelihood.start)))

@@ -255,3 +255,18 @@ def test_student_evidence_against_quadrature(data):
     cell = np.prod([axis[1] - axis[0] for axis in axes])
     heights = -np.log(2 * np.pi * y.var()) / 2 - np.log(4 * np.pi) / 2
     assert fit.log_evidence == pytest.approx(special.logsumexp(values, b=cell) + heights, abs=0.08)
+
+
+def test_a_refit_calls_the_models_own_fit_once(data):
+    class Named(GenericLikelihoodModel):
+        def loglikeobs(self, params):
+            return normal(self.endog, self.exog @ params[:-1], params[-1])
+
+        def fit(self, start_params, **options):
+            self.exog_names.append("sd")
+            return super().fit(start_params, **options)
+
+    fit = Named.from_formula("count ~ x", data).fit([2, 0, 2], disp=0)
+    null = adapter_for(fit).refit(formula="count ~ 1")
+    assert null.model.exog_names == ["Intercept", "sd"]
+    assert_allclose(null.params, [data["count"].mean(), data["count"].std(ddof=0)], rtol=1e-3)

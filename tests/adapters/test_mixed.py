@@ -139,10 +139,15 @@ def test_evidence_of_a_random_slope_against_draws_from_its_prior():
 def test_exact_integration_agrees_with_sampling_every_parameter(name, prior):
     adapter = adapter_for(FITS[name]())
     with np.errstate(all="ignore"):
-        joint = laplace.integrate(adapter.likelihood(), prior, "laplace", 0)
-        mean, cov = joint.moments()
+        runs = [
+            laplace.integrate(adapter.likelihood(), prior, "laplace", seed) for seed in range(3)
+        ]
+        # One run's variances are themselves up to 10% off.
+        mean, cov = (
+            np.mean(each, axis=0) for each in zip(*(run.moments() for run in runs), strict=True)
+        )
     found = ic.evidence(adapter.fit, prior)
-    assert found.log_evidence == pytest.approx(joint.terms.log_evidence, abs=0.1)
+    assert found.log_evidence == pytest.approx(runs[0].terms.log_evidence, abs=0.1)
     ours, our_cov = posterior_moments(adapter, prior)
     assert_allclose((ours - mean) / np.sqrt(cov.diagonal()), 0, atol=0.1)
     assert_allclose(np.diag(our_cov)[:2], cov.diagonal()[:2], rtol=0.1)

@@ -47,4 +47,5 @@ def optimiser_is_to_blame(results: Any) -> bool:
         return True
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))
-    return not abs(now + report["fopt"] * len(model.endog)) > SHORTFALL
+    then = -report["fopt"] * len(model.endog)
+    return bool(np.isclose(now, then, rtol=1e-9, atol=SHORTFALL) or not np.isfinite(then))

@@ -303,12 +303,7 @@ class SingleIndexLikelihood(Likelihood):
             margin = self.family.size / 2 * np.log(plateau / self._peak.value)
         else:
             margin = (self._peak.value - plateau) / self.scale
-        if not margin >= PLATEAU_MARGIN:
-            raise DegenerateFitError(
-                f"The likelihood levels off in the intercept only {margin:.1f} below its peak, so "
-                "a flat intercept gives no evidence. Use another link, or a proper prior such as "
-                "prior=Normal(0, sd=10)."
-            )
+        require_peak_above_plateau(margin, "another link")
         self._floor = 0.999 * plateau
 
     def _find_separation(self) -> None:
@@ -318,3 +313,13 @@ class SingleIndexLikelihood(Likelihood):
         if free.size:
             self.separation = separating_terms(self.coefficients, free)
             self.completely_separated = not informative.any()
+
+
+def require_peak_above_plateau(margin: float, other_model: str) -> None:
+    """Refuse the default evidence if the llf levels off in the intercept too near its peak."""
+    if not margin >= PLATEAU_MARGIN:
+        raise DegenerateFitError(
+            f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its peak, "
+            f"so a flat intercept gives no evidence. Use {other_model}, or a proper prior such as "
+            "prior=Normal(0, sd=10)."
+        )

@@ -19,6 +19,7 @@ from ..core.basis import standardise
 from ..core.convergence import claims_convergence, optimiser_is_to_blame, shortfall_notes
 from ..core.function import FunctionLikelihood
 from ..core.likelihood import Likelihood
+from ..core.native import altered
 from ..core.refit import Recipe, covariance_options
 from ..core.sample import Measure, Sample
 from .measure import likely_measure, verified_measure
@@ -55,7 +56,7 @@ class GenericAdapter(Adapter):
         return tuple(notes)
 
     @cached_property
-    def shortfall(self) -> float:  # type: ignore[override]
+    def shortfall(self) -> float:
         """Nelder-Mead, the default, often stops short, whether or not it claims to converge."""
         if not np.isfinite(self._stored_llf):
             return 0.0
@@ -126,15 +127,14 @@ class GenericAdapter(Adapter):
         predictor = self.model.exog[rows] @ self._params[:width]
         slopes = np.linalg.lstsq(model.exog, predictor, rcond=None)[0]
         start = np.append(slopes, self._params[width:])
-        options = {"disp": 0, "maxiter": 5000, **covariance_options(self.results, rows)}
-        rough = _fit_with(model, start, method=self._settings["optimizer"], **options)
-        if not np.isfinite(np.asarray(rough.params)).all():
-            return rough
+        # Find the maximum first, and fit only once: users' own fit methods often add to the names.
+        unfitted = altered(self.results, model=model, params=start, normalized_cov_params=None)
         with np.errstate(all="ignore"):
-            best, _, converged = type(self)(rough)._peak
-        if not converged:
-            return rough
-        return _fit_with(model, best, method="bfgs", gtol=np.inf, **options)
+            best, _, converged = type(self)(unfitted)._peak
+        options = {"disp": 0, "maxiter": 5000, **covariance_options(self.results, rows)}
+        if converged:
+            return _fit_with(model, best, method="bfgs", gtol=np.inf, **options)
+        return _fit_with(model, start, method=self._settings["optimizer"], **options)
 
     @cached_property
     def _params(self) -> Array:

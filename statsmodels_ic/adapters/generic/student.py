@@ -12,13 +12,14 @@ from scipy.special import poch
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
-from ...numerics import Array, Peak, blocks
+from ...numerics import Array, Peak, blocks, finite
 from ...registry import adapts
 from ..core.formula import column_names
 from ..core.function import nearby_peak
 from ..core.gaussian import LinearLikelihood
 from ..core.likelihood import Block, Likelihood, NullModel, log_scale
 from ..core.links import LOGISTIC
+from ..core.quiet import quietly
 from .adapter import GenericAdapter
 
 NATIVE_DF = 1e6
@@ -55,8 +56,7 @@ class StudentLikelihood(Likelihood):
             work *= 1 / spread[part, None]
             kernel[part] = np.log1p(work, out=work).sum(axis=1)
         constant = np.log(poch(df / 2, 0.5)) - np.log(np.pi * spread) / 2
-        values = len(response) * constant - (df + 1) / 2 * kernel
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(len(response) * constant - (df + 1) / 2 * kernel)
 
     def null_model(self) -> NullModel:
         return self.gaussian.null_model()
@@ -113,5 +113,5 @@ class StudentAdapter(GenericAdapter):
         return peak._replace(point=params)
 
     def _build(self, make: Any, *args: Any, **options: Any) -> Any:
-        with contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
+        with quietly(), contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
             return make(*args, **options)

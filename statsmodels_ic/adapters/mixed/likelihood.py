@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
-from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, finite_expansion, maximise
+from ...numerics import LOG_2PI, Array, Expansion, finite, finite_expansion, maximise_numerically
 from ..core.base import exact_fit, not_at_maximum
 from ..core.correlated import CorrelatedLikelihood
 from ..core.gaussian import LinearLikelihood, gaussian_llf
@@ -69,7 +69,8 @@ class MixedLikelihood(CorrelatedLikelihood):
         roots = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
         roots += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
         starts = np.arcsinh(np.array(roots) / ROOT_UNIT)
-        peaks = [_climb(density, starts[place]) for place in {0, int(density(starts).argmax())}]
+        places = {0, int(density(starts).argmax())}
+        peaks = [maximise_numerically(density, starts[place], 1e-3, 1e-8) for place in places]
         point, peak, converged = max(peaks, key=lambda peak: peak.expansion.value)
         ratios = self._from_roots(point[None])[0]
         if not ratios.max() < UNBOUNDED:
@@ -107,8 +108,7 @@ class MixedLikelihood(CorrelatedLikelihood):
         log_det, gram = self._products(ratios)
         fixed = np.linalg.slogdet(gram[:, :-1, :-1])[1]
         log_rss, df = np.linalg.slogdet(gram)[1] - fixed, self.n - reml * len(self.centre)
-        values = gaussian_llf(log_rss, df) - (log_det + reml * fixed) / 2
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(gaussian_llf(log_rss, df) - (log_det + reml * fixed) / 2)
 
     def shortfall(self, fe_params: Array) -> float:
         """How far the llf at the user's `fe_params` and the stored ratios is below `maximum`."""
@@ -174,8 +174,8 @@ class MixedLikelihood(CorrelatedLikelihood):
         return np.column_stack([gap, np.ones(len(points))])
 
     def _value(self, log_det: Array, rss: Array, log_variance: Array) -> Array:
-        values = -0.5 * (self.n * (LOG_2PI + log_variance) + log_det + rss * np.exp(-log_variance))
-        return np.where(np.isfinite(values), values, -np.inf)
+        deviance = self.n * (LOG_2PI + log_variance) + log_det + rss * np.exp(-log_variance)
+        return finite(-deviance / 2)
 
     def _products(self, ratios: Array) -> tuple[Array, Array]:
         identity = np.eye(self.coefficients.size + 1)
@@ -184,8 +184,3 @@ class MixedLikelihood(CorrelatedLikelihood):
     def _from_roots(self, points: Array) -> Array:
         """Ratios from stretched Cholesky factors, in which a zero variance is an ordinary point."""
         return self.each(Covariance.squared, ROOT_UNIT * np.sinh(points))
-
-
-def _climb(density: LogDensity, start: Array) -> Peak:
-    steps = np.full(len(start), 1e-3)
-    return maximise(density, partial(finite_expansion, density, steps=steps), start, tolerance=1e-8)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ...numerics import Array
+from ...numerics import Array, finite
 from ..core.base import SHORTFALL, Adapter, not_at_maximum, require_finite
 from ..core.convergence import optimiser_is_to_blame, shortfall_notes, was_cut_short
 from ..core.glm_data import total_offset
@@ -16,7 +16,6 @@ from ..core.likelihood import Likelihood
 from ..core.refit import Recipe, covariance_options
 from .likelihood import ProblemLikelihood
 from .problem import Problem, Summit
-from .surface import finite
 
 
 class ProblemAdapter(Adapter):

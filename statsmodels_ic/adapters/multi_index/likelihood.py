@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from ...errors import DegenerateFitError
 from ...numerics import Array, Expansion
 from ..core.likelihood import Block, Likelihood, NullModel
-from ..core.single_index import PLATEAU_MARGIN
+from ..core.single_index import require_peak_above_plateau
 from .coupling import CoupledSurface
 from .extras import Extra
 from .problem import Problem, Summit
@@ -53,13 +52,7 @@ class ProblemLikelihood(Likelihood):
     def null_model(self) -> NullModel | None:
         null = self.problem.null_model()
         plateau = self.problem.plateau()
-        margin = self.summit.expansion.value - plateau
-        if not margin >= PLATEAU_MARGIN:
-            raise DegenerateFitError(
-                f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its "
-                "peak, so a flat intercept gives no evidence. Use p=2, or a proper prior such as "
-                "prior=Normal(0, sd=10)."
-            )
+        require_peak_above_plateau(self.summit.expansion.value - plateau, "p=2")
         self._floor = plateau + 0.1
         return null
 

@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from ...errors import DegenerateFitError
-from ...numerics import Array, Expansion, blocks, weighted_gram
+from ...numerics import Array, Expansion, blocks, finite, weighted_gram
 from ..core.basis import standardise
 from ..core.likelihood import Coefficients, NullModel
 from .problem import Problem
-from .surface import Surface, finite
+from .surface import Surface
 
 
 class WithinProblem(Problem):

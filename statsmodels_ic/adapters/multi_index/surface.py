@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from ...numerics import Array, Expansion, Peak, blocks, maximise
+from ...numerics import Array, Expansion, Peak, blocks, finite, maximise
 from .jets import Jet, Value
 
 RIDGE = 1e-9
@@ -89,11 +89,6 @@ class RowSum:
                 if i != j:
                     curvature[right[:, None], left] -= gram.T
         return Expansion(value, gradient, curvature)
-
-
-def finite(values: Array) -> Array:
-    """`values`, with -inf wherever they overflowed or left the support."""
-    return np.where(np.isfinite(values), values, -np.inf)
 
 
 def climb(surface: Surface, start: Array, max_steps: int = 200) -> Peak:
