@@ -77,7 +77,7 @@ def intervals(estimates: pd.DataFrame, title: str, xlabel: str, ax: Any = None) 
     ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
     style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
     for row, numbers in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
-        text = "{:#.3g} [{:#.3g}, {:#.3g}]".format(*numbers)
+        text = "{:.3g} [{:.3g}, {:.3g}]".format(*numbers)
         ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), **style)
     ax.locator_params(axis="x", nbins=6)
     ax.ticklabel_format(axis="x", scilimits=(-3, 4))

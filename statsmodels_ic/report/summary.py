@@ -189,4 +189,4 @@ def _latex_table(cells: Cells) -> Iterator[str]:
 
 
 def _latex_number(text: str) -> str:
-    return f"${text}$" if re.fullmatch(r"-[\d.]+", text) else to_latex(text)
+    return re.sub(r"^-[\d.]+", r"$\g<0>$", to_latex(text))  # a minus, not a hyphen

@@ -248,6 +248,28 @@ def test_the_constants_of_autoreg_and_arima_are_not_one_coefficient():
     assert_allclose(comparison.average().forecast(2), expected, rtol=1e-4)
 
 
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+def test_a_robust_autoregression_keeps_its_errors(criterion):
+    fit = sm.tsa.AutoReg(Y, 2).fit(cov_type="HC0")
+    average = ic.compare(fit, criterion=criterion).average()
+    assert_allclose(average.bse, fit.bse)
+    assert "HC0" in str(average)
+
+
+@pytest.mark.parametrize(
+    ("name", "left", "model"), [("scale", "y", smf.ols), ("alpha", "count", smf.negativebinomial)]
+)
+def test_a_predictor_may_be_named_like_another_parameter(name, left, model):
+    found, expected = (
+        ic.compare(
+            f"{left} ~ {x}", data=DATA.eval(f"{x} = a"), model=model, criterion="bic_laplace"
+        ).average()
+        for x in (name, "x")
+    )
+    assert_allclose(found.params, expected.params)
+    assert_allclose(*(a.get_prediction().conf_int(obs=True) for a in (found, expected)))
+
+
 def test_a_posterior_forecast_uses_the_posterior_means():
     average = ic.compare(sm.tsa.AutoReg(Y, 1).fit(), prior=ic.priors.G(2.0)).average()
     assert average.forecast(1).iloc[0] == pytest.approx(average.params @ [1, Y.iloc[-1]])

@@ -64,7 +64,8 @@ class Predictor(FittedRows):
     @property
     def robust(self) -> str | None:
         """The covariance type, unless it is the model's own."""
-        cov_type = str(getattr(self.results, "cov_type", "nonrobust"))
+        stated = getattr(self.results, "cov_type", "nonrobust")
+        cov_type = str(getattr(self.adapter, "cov_type", stated))  # AutoReg does not record its own
         return None if cov_type.lower() in CLASSICAL else cov_type
 
     @cached_property
@@ -133,21 +134,24 @@ class Predictor(FittedRows):
 
     def estimate(self, c_hat: float | None = None) -> Moments:
         """The ML estimate with the fit's own kind of covariance, inflated by any `c_hat`."""
-        if not self.serial and self.adapter.shortfall > SHORTFALL and self.adapter.refittable:
-            self.results = unwrap(self.adapter.refit())  # at the maximum, where it was scored
+        adapter, may_refit = self.adapter, self.adapter.refittable and not self.serial
+        # A shortfall is always noted, and the notes cost nothing to read again.
+        if may_refit and adapter.facts.notes and adapter.shortfall > SHORTFALL:
+            self.results = unwrap(adapter.refit())  # at the maximum, where it was scored
         size = len(self.names)
         mean = np.asarray(self.results.params, dtype=float).ravel(order="F")[:size]
         cov = self.covariance()
         cov = np.full((size, size), np.nan) if cov is None else np.asarray(cov)[:size, :size]
         if c_hat is not None and not self.robust:
-            own = float(getattr(self.results, "scale", 1.0)) if self.adapter.facts.quasi else 1.0
+            own = float(getattr(self.results, "scale", 1.0)) if adapter.facts.quasi else 1.0
             cov = cov * (c_hat / own)  # c-hat takes the place of a quasi-likelihood's own scale
         return Moments(mean[None], cov[None], np.array([self.scale()]), np.array([self.df()]))
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         """Pick this model's parameters from the posterior moments of its likelihood's."""
         names, known = self.posterior_names, list(mean.index)
-        if known[: len(names)] == names:  # then they need not be unique
+        # In the same order they need not be unique. A likelihood adds "_" to a name that is taken.
+        if [n.rstrip("_") for n in known[: len(names)]] == [n.rstrip("_") for n in names]:
             return self.pick(mean, cov, np.arange(len(names)))
         if missing := [name for name in names if name not in known]:
             raise self.refuse(f"posterior average of {missing[0]!r}", "Rank on 'bic' or 'aicc'.")
@@ -155,7 +159,8 @@ class Predictor(FittedRows):
 
     def pick(self, mean: pd.Series, cov: pd.DataFrame, places: Array) -> Moments:
         """The posterior moments at `places`."""
-        scale = mean.iloc[-1] if self.has_scale and mean.index[-1] == "scale" else self.scale()
+        has_scale = self.has_scale and mean.index[-1].rstrip("_") == "scale"
+        scale = mean.iloc[-1] if has_scale else self.scale()
         picked = mean.to_numpy()[None, places], cov.to_numpy()[np.ix_(places, places)][None]
         return Moments(*picked, np.array([scale]), np.array([np.inf]))
 
