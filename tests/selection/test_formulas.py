@@ -376,6 +376,22 @@ def test_options_of_another_length_go_by_label_or_are_refused(data):
         ic.compare("y ~ gappy", data=data, model=smf.wls, weights=weights.to_numpy())
 
 
+def test_an_inflation_regressor_by_name():
+    data, model = load("mtcars").eval("extra = carb - 1"), sm.ZeroInflatedPoisson
+    expected = model.from_formula("extra ~ wt", data, exog_infl=data[["drat"]]).fit(disp=0)
+    result = ic.compare("extra ~ wt", data=data, model=model, exog_infl="drat")
+    assert list(result.best.params.index) == list(expected.params.index)
+    assert result.best.llf == pytest.approx(expected.llf, abs=0.01)
+
+
+@pytest.mark.parametrize(("model", "response"), [(smf.negativebinomial, "t"), (smf.phreg, "y")])
+def test_an_empty_cell_gives_the_model_without_its_column(data, model, response):
+    data = data.assign(h=(data.f != "u") * (data.t % 2))
+    formulas = [f"{response} ~ f * h", f"{response} ~ f + h + I((f == 'v') * h)"]
+    table = ic.compare(formulas, data=data, model=model).table
+    assert list(table.weight) == pytest.approx([0.5, 0.5], abs=1e-3)
+
+
 def test_a_model_may_be_a_partial_or_a_function(data):
     expected = smf.wls("y ~ gappy", data.dropna(), weights=data.dropna().w).fit().llf
     for model in (partial(smf.wls, weights=data.w), lambda f, df: smf.wls(f, df, weights=df.w)):

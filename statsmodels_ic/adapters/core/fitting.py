@@ -35,10 +35,12 @@ def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str
     unscored = _shortfall(outcome) == np.inf
     if unscored and "maxiter" in options:  # the user's own limit
         return outcome
-    by_default = iterative and not {"method", "maxiter"} & options.keys()
-    if by_default and (unscored or _reports_failure(outcome)):
-        patient = _attempt(partial(model.fit, method="bfgs", maxiter=2000, **options))
-        outcome = patient if isinstance(patient, Adapter) else outcome
+    by_default = not {"method", "maxiter"} & options.keys()
+    gave_up = isinstance(outcome, ICError) or (
+        iterative and (unscored or _reports_failure(outcome))
+    )
+    if by_default and gave_up:
+        outcome = _fit_by_bfgs(model, options) or outcome
     return _finished(outcome, namespace)
 
 
@@ -55,6 +57,16 @@ def refit_formulas(origin: Origin, formulas: Sequence[str], rows: Array | None) 
     else:
         refits = [partial(adapter.refit, rows, formula=f, namespace=namespace) for f in formulas]
     return [_finished(_attempt(refit), namespace) for refit in refits]
+
+
+def _fit_by_bfgs(model: Any, options: Mapping[str, Any]) -> Adapter | None:
+    """A redundant column breaks Newton's method, from which some models also take their start."""
+    for start in ({}, {"start_params": np.full(len(model.exog_names or ()), 1e-3)}):
+        with suppress(TypeError):  # the model has no such options
+            patient = {"method": "bfgs", "maxiter": 2000, **start, **options}
+            if isinstance(outcome := _attempt(partial(model.fit, **patient)), Adapter):
+                return outcome
+    return None
 
 
 def _attempt(fit: Callable[[], Any]) -> Outcome:
@@ -85,8 +97,6 @@ def _shortfall(outcome: Outcome) -> float:
     return np.inf
 
 
-def _reports_failure(outcome: Outcome) -> bool:
-    if not isinstance(outcome, Adapter):
-        return True
-    report = getattr(outcome.fit, "mle_retvals", {})
-    return not np.all(report.get("converged", getattr(outcome.fit, "converged", True)))
+def _reports_failure(adapter: Adapter) -> bool:
+    report = getattr(adapter.fit, "mle_retvals", {})
+    return not np.all(report.get("converged", getattr(adapter.fit, "converged", True)))

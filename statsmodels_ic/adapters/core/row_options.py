@@ -67,7 +67,7 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
     if isinstance(value, str) and name in NAMING_COLUMNS:
         if value not in frame.columns:
             raise UnknownNameError(f"{name}={value!r} is not a column of the data. Check its name.")
-        value = frame[value]
+        value = frame[[value] if name.startswith("exog_") else value]
     if isinstance(value, pd.Series | pd.DataFrame):
         value = _in_frame_order(name, value, frame.index)
         if isinstance(value, pd.Series):
