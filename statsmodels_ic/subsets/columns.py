@@ -50,7 +50,7 @@ def find_coding(adapter: Adapter, design: Design, vocabulary: Vocabulary) -> Cod
         if all(term.factors & other in present for other in wide):
             continue
         least = vocabulary.needs[place] | vocabulary.kept | (np.arange(len(terms)) == place)
-        alone = adapter_for(adapter.refit(formula=vocabulary.formula(least))).design()
+        alone = adapter_for(vocabulary.refit(adapter, least)).design()
         own = next(list(t.columns) for t in alone.terms if t.factors == term.factors)
         if [alone.names[column] for column in own] == [names[c] for c in term.columns]:
             continue

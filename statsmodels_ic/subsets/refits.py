@@ -23,7 +23,7 @@ def fit_model(
 ) -> Any:
     """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
     if vocabulary.has_formula and not by_columns:
-        return adapter.refit(formula=vocabulary.model_names(model[None])[0])
+        return vocabulary.refit(adapter, vocabulary.held(model[None])[0])
     return adapter.refit(columns=vocabulary.columns(model))
 
 

@@ -14,10 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from ..adapters.core.base import Adapter
 from ..adapters.core.formula import Design, Term, formula_engine
 from ..adapters.core.syntax import canonical, parse, split_sides
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
+from ..selection.compare import caller
 from .margins import needs_matrix
 from .space import Space
 
@@ -34,6 +36,8 @@ class Vocabulary:
         Which of `terms` needs which.
     kept : ndarray
         Which of `terms` are in every model. The others are `free`.
+    namespace : dict
+        What the formula's names meant to the caller, since formulaic does not remember.
     """
 
     def __init__(self, design: Design, model: Any, keep: Any) -> None:
@@ -46,17 +50,26 @@ class Vocabulary:
         written = self.names if self.has_formula else map(_quoted, self.names)
         self._written = {name: place for place, name in enumerate(written)}
         self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
-        self.writes_zero = False
+        self.writes_zero, self.namespace = False, {}
         if design.formula is not None:
             self.response, self.needs = split_sides(design.formula)[0], needs_matrix(self.terms)
             # Cox and ordered models drop the intercept of their formula, which still codes factors.
             self.writes_zero = not self.intercept and () not in self._read(design.formula)
+            seen, words = caller()[0], re.findall(r"\w+", design.formula)
+            self.namespace = {word: seen[word] for word in words if word in seen}
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
             if str(name) in self.names or not self._is_intercept(name):
                 self.kept[self.find(name)] = True
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "namespace": {}}
+
+    def refit(self, adapter: Adapter, held: Iterable[bool]) -> Any:
+        """Fit the formula that holds these of the `terms`."""
+        return adapter.refit(formula=self.formula(held), namespace=self.namespace or caller()[0])
 
     def space(self, exclude: Any, max_terms: int | None, may_be_empty: bool) -> Space:
         """The admissible models. One with no columns counts only if it `may_be_empty`."""

@@ -174,6 +174,17 @@ def test_arrays_are_searched_by_column(constant, criterion):
         assert result[name].llf == pytest.approx(llf)
 
 
+def test_the_callers_functions_outlive_the_call():
+    def search():
+        def bend(values):
+            return values**3
+
+        return ic.search(smf.ols("y ~ 0 + f + h + bend(x)", DATA).fit())
+
+    result = search()
+    assert result["y ~ 0 + h + bend(x)"].llf == pytest.approx(ols("y ~ h + I(x**3)").llf)
+
+
 def test_columns_may_have_any_names():
     exog = sm.add_constant(DATA[["x", "z", "u", "v"]].set_axis(["a + b", "a", "1", "a"], axis=1))
     result = ic.search(sm.OLS(DATA.y, exog).fit())

@@ -1,6 +1,7 @@
 """The answer does not depend on the workers."""
 
 import _thread
+import gc
 import threading
 
 import joblib
@@ -43,7 +44,8 @@ def test_processes_give_the_answer_of_one(monkeypatch):
         (smf.probit(many, DATA).fit(disp=0), {}),
         (smf.ols("y ~ x + bend(z) + u + f", DATA).fit(), {"prior": ic.priors.Normal(0, sd=3)}),
     ):
-        assert_same(*(ic.search(fit, n_jobs=n_jobs, top=5, **options) for n_jobs in (1, 2)))
+        alone = ic.search(fit, top=5, **options)
+        assert_same(alone, ic.search(fit, n_jobs=2, top=5, **options))
 
 
 class Saboteur(SchedulerPlugin):
@@ -90,10 +92,16 @@ def test_a_long_run_shows_its_progress(monkeypatch, capsys, progress):
 
 
 def test_an_interrupt_stops_a_search():
-    fit, timer = wide_fit(33), threading.Timer(0.2, _thread.interrupt_main)
-    timer.start()
+    fit, stopped = wide_fit(31), threading.Event()
+
+    def press():  # again and again, as Python drops an interrupt that lands in a finaliser
+        while not stopped.wait(0.5):
+            _thread.interrupt_main()
+
+    gc.collect()
+    threading.Thread(target=press).start()
     try:
         with pytest.raises(KeyboardInterrupt):
             ic.search(fit, how="enumerate")
     finally:
-        timer.cancel()
+        stopped.set()
