@@ -463,8 +463,9 @@ def test_many_smoothing_recursions_at_once_are_those_of_statsmodels(trend, seaso
     model = tsa.ETSModel(passengers, "mul", trend, bool(trend), seasonal, 12)
     draws = model.start_params * np.random.default_rng(0).uniform(0.99, 1, (MANY, model.k_params))
     params = np.array([model._internal_params(draw) for draw in draws])
-    found = ets_forecasts(model, passengers.to_numpy(), params)
-    assert_allclose(found[-1], model.smooth(draws[-1]).fittedvalues, rtol=1e-10)
+    pieces = ets_forecasts(model, passengers.to_numpy(), np.tile(params, (5, 1)))
+    found = np.concatenate([piece.forecasts[-1] for piece in pieces])
+    assert_allclose(found, model.smooth(draws[-1]).fittedvalues, rtol=1e-10)
 
 
 def test_smoothing_finds_a_maximum_with_fast_moving_seasons():

@@ -12,6 +12,8 @@ from statsmodels.tsa.arima_process import arma_acovf
 
 import statsmodels_ic as ic
 
+from ..datasets import load
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 N = 100
 TIME = np.arange(1.0, N + 1)
@@ -244,3 +246,21 @@ def test_unobserved_components_under_a_stated_prior(y):
     assert fit.evidence(prior).log_evidence == pytest.approx(expected, abs=0.1)
     with pytest.raises(ic.UnsupportedModelError, match="Independent"):
         fit.evidence()
+
+
+def test_mass_in_the_wide_end_of_a_seasonal_funnel_is_found():
+    """The only mode has nearly fixed seasons, and almost none of the posterior is near it."""
+    y = load("airpassengers")["y"].astype(float)
+    fit = tsa.ETSModel(y, "mul", "add", True, "mul", 12).fit(disp=0)
+    found = fit.evidence()
+    assert found.log_evidence > found.log_likelihood + found.log_prior + found.log_volume + 5
+    assert fit.evidence(seed=1).log_evidence == pytest.approx(found.log_evidence, abs=0.15)
+
+
+def test_a_table_says_when_the_evidence_saw_a_higher_peak():
+    spots = sunspots.load_pandas().data["SUNACTIVITY"]
+    fits = {q: tsa.ARIMA(spots, order=(3, 0, q)).fit() for q in (0, 2)}
+    notes = ic.compare(fits).table["note"]
+    assert "peak" in notes[2]
+    assert not notes[0]
+    assert fits[2].model.fit(fits[2].evidence().mode).llf > fits[2].llf + 20

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
 
+from ...errors import DegenerateFitError
 from ...numerics import Array, finite_expansion
 from ..core.base import SHORTFALL, exact_fit
 from .arma import ArmaRegression
@@ -28,7 +30,9 @@ def arma_maximum(regression: ArmaRegression, scale: float | None) -> Maximum:
         starts = rivals(regression, tops[0])
         if any(not factor.is_ar for factor in regression.factors):
             starts.append(np.zeros_like(tops[0]))
-        tops += [_climb(regression, start) for start in starts]
+        for start in starts:
+            with suppress(DegenerateFitError):  # a rival may creep along a ridge without end
+                tops.append(_climb(regression, start))
     llf, working, variance = regression.profile(np.array(tops))
     best = int(llf.argmax())
     if regression.n * variance[best] < 1e-10 * regression.null_rss:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage, optimize
@@ -20,6 +21,14 @@ GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
 """Each weight's shares of its range at which to look for peaks, besides one near the edge."""
 
 
+class Piece(NamedTuple):
+    """The one-step forecasts of some draws (rows) at some times (columns)."""
+
+    draws: slice
+    times: slice
+    forecasts: Array
+
+
 @dataclass(frozen=True)
 class Smoother:
     """A recursion whose one-step errors are independent and Gaussian.
@@ -28,7 +37,7 @@ class Smoother:
     ----------
     series : ndarray
     forecast : callable
-        Maps vectors of parameters, shape (draws, places), to one-step forecasts of `series`.
+        Maps vectors of parameters, shape (draws, places), to forecasts of `series`, in pieces.
     relative : bool
         Whether the errors are proportional to the forecasts.
     estimate, free, ratio : ndarray
@@ -42,7 +51,7 @@ class Smoother:
     """
 
     series: Array
-    forecast: Callable[[Array], Array]
+    forecast: Callable[[Array], Iterable[Piece]]
     relative: bool
     estimate: Array
     free: Array
@@ -77,12 +86,22 @@ class Smoother:
         low, width = ranges.reshape(-1, 2).T
         return np.clip((params[self.weights] - low) / np.maximum(width, 1e-300), 0, 1)
 
-    def errors(self, params: Array) -> tuple[Array, Array]:
-        """The one-step errors, and for each draw the mean log of what they were divided by."""
-        forecasts = self.forecast(params)
-        if not self.relative:
-            return self.series - forecasts, np.zeros(len(params))
-        return self.series / forecasts - 1, np.log(np.abs(forecasts)).mean(axis=1)
+    def squares(self, params: Array) -> tuple[Array, Array]:
+        """The sum of squared one-step errors, and the mean log of what they were divided by."""
+        squares, log_unit = np.zeros((2, len(params)))
+        for piece in self.forecast(params):
+            errors, logs = self._errors(piece)
+            squares[piece.draws] += np.einsum("dn,dn->d", errors, errors)
+            log_unit[piece.draws] += logs
+        return squares, log_unit
+
+    def residuals(self, params: Array) -> Array:
+        """Errors in the series' units, whose sum of squares gives the likelihood."""
+        errors, log_unit = np.empty((len(params), len(self.series))), np.zeros(len(params))
+        for piece in self.forecast(params):
+            errors[piece.draws, piece.times], logs = self._errors(piece)
+            log_unit[piece.draws] += logs
+        return errors * np.exp(log_unit)[:, None] if self.relative else errors
 
     def llf(self, params: Array) -> Array:
         """The log-likelihood of each vector at its best variance; -inf if it overflows."""
@@ -100,7 +119,7 @@ class Smoother:
         for part in blocks(len(shares), len(self.series) * count // 16) if count else ():
             moved = np.repeat(vectors[part, None], count + 1, axis=1)
             moved[:, 1:, states] += np.diag(steps)
-            residuals = self._residuals(np.concatenate(moved)).reshape(len(moved), count + 1, -1)
+            residuals = self.residuals(np.concatenate(moved)).reshape(len(moved), count + 1, -1)
             slopes = residuals[:, 1:] - residuals[:, :1]
             gram = slopes @ slopes.transpose(0, 2, 1)
             size = np.trace(gram, axis1=1, axis2=2)[:, None, None]
@@ -152,11 +171,11 @@ class Smoother:
             return self.params(points[:, :count], start[states] + units * points[:, count:])
 
         def residuals(point: Array) -> Array:
-            return self._residuals(params(point[None]))[0] / spread
+            return self.residuals(params(point[None]))[0] / spread
 
         def jacobian(point: Array) -> Array:
             steps = np.where(point > 0.5, -1e-6, 1e-6)
-            values = self._residuals(params(np.vstack([point, point + np.diag(steps)])))
+            values = self.residuals(params(np.vstack([point, point + np.diag(steps)])))
             return np.nan_to_num((values[1:] - values[0]).T / (steps * spread))
 
         low, high = ((ends - start)[states] / units for ends in (self.low, self.high))
@@ -186,10 +205,12 @@ class Smoother:
         width = np.maximum(high - self.low[place], 0.0)
         return self.low[place] + self.margin[place] * width, (1 - 2 * self.margin[place]) * width
 
-    def _residuals(self, params: Array) -> Array:
-        """Errors in the series' units, whose sum of squares gives the likelihood."""
-        errors, log_unit = self.errors(params)
-        return errors * np.exp(log_unit)[:, None]
+    def _errors(self, piece: Piece) -> tuple[Array, Array | float]:
+        values, forecasts = self.series[piece.times], piece.forecasts
+        if not self.relative:
+            return values - forecasts, 0.0
+        return values / forecasts - 1, np.log(np.abs(forecasts)).sum(axis=1) / len(self.series)
 
     def _rss(self, params: Array) -> Array:
-        return np.sum(self._residuals(params) ** 2, axis=1)
+        squares, log_unit = self.squares(params)
+        return squares * np.exp(2 * log_unit)

@@ -19,7 +19,7 @@ from ..core.base import SHORTFALL
 from ..core.likelihood import Likelihood
 from .base import IterativeAdapter, Maximum, as_floats
 from .recursion import ets_forecasts, run
-from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Smoother
+from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Piece, Smoother
 from .smoothing_likelihood import SmoothingLikelihood
 
 USUAL_POWERS = (0, 0.5, -0.5, 1, -1, 2)
@@ -268,12 +268,13 @@ class HoltWintersAdapter(SmoothingAdapter):
         recursion = holtwinters.SMOOTHERS[model.seasonal, model.trend]
         everything, period = np.ones(size, dtype=np.int64), model.seasonal_periods
 
-        def forecast(params: Array) -> Array:
+        def forecast(params: Array) -> list[Piece]:
             work = holtwinters.HoltWintersArgs(
                 everything, np.empty(size), np.empty((3, 2)), series, period, len(series)
             )
             vectors = np.ascontiguousarray(params[:, np.argsort(order)])
-            return series - np.array([recursion(vector, work) for vector in vectors])
+            errors = np.array([recursion(vector, work) for vector in vectors])
+            return [Piece(slice(None), slice(None), series - errors)]
 
         capped, margin = np.array([False, True, True, False]), np.zeros(LEVEL)
         ratio = self._ratios(size)

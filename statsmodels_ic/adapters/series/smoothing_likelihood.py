@@ -70,13 +70,11 @@ class SmoothingLikelihood(Likelihood):
         return kind(smoother, self.estimate, self.place_names)
 
     def loglike(self, points: Array) -> Array:
-        values = np.empty(len(points))
         params = self.smoother.params(special.ndtr(points[:, self.weights]), self._states(points))
         log_variance = points[:, -1] - self.log_unit
-        for part in blocks(len(points), self.n // 16):
-            errors, log_unit = self.smoother.errors(params[part])
-            squares = np.einsum("dn,dn->d", errors, errors) * np.exp(-log_variance[part])
-            values[part] = -0.5 * (squares + self.n * (LOG_2PI + log_variance[part] + 2 * log_unit))
+        squares, log_unit = self.smoother.squares(params)
+        log_terms = self.n * (LOG_2PI + log_variance + 2 * log_unit)
+        values = -0.5 * (squares * np.exp(-log_variance) + log_terms)
         return np.where(np.isfinite(values), values, -np.inf)
 
     def params(self, points: Array) -> Array:
@@ -87,7 +85,7 @@ class SmoothingLikelihood(Likelihood):
     def _working(self, params: Array) -> Array:
         smoother = self.smoother
         states = self.coefficients.from_user @ ((params[smoother.states] - self.origin) / self.unit)
-        log_variance = np.log(np.mean(smoother.errors(params[None])[0] ** 2)) + self.log_unit
+        log_variance = np.log(smoother.squares(params[None])[0][0] / self.n) + self.log_unit
         scores = special.ndtri(np.clip(smoother.shares(params), 1e-6, 1 - 1e-6))
         return np.r_[states, scores, log_variance]
 
@@ -161,13 +159,13 @@ class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: i
         size = params.shape[1] - LEVEL
         step = np.sqrt(self._variance(self.start[-1:]))[0]
         # Each season acts as the one before it did, a step later: one impulse serves for all.
-        moves = step * np.eye(params.shape[1])[[LEVEL, TREND, -1]]
+        moves = np.zeros((4, params.shape[1]))
+        moves[[1, 2, 3], [LEVEL, TREND, -1]] = step
         gram = np.empty((len(shapes), size + 1, size + 1))
-        for part in blocks(len(shapes), n * size // 4):
-            errors = smoother.errors(params[part])[0]
-            level, trend, season = (
-                (errors - smoother.errors(params[part] + move)[0]) / step for move in moves
-            )
+        for part in blocks(len(shapes), n * size // 16):
+            moved = smoother.residuals(np.concatenate(params[part] + moves[:, None]))
+            errors, *others = moved.reshape(len(moves), -1, n)
+            level, trend, season = (errors - others) / step
             delayed = sliding_window_view(np.pad(season, [(0, 0), (size - 3, 0)]), n, axis=1)
             columns = np.hstack([level[:, None], trend[:, None], delayed, errors[:, None]])
             gram[part] = columns @ columns.transpose(0, 2, 1)
