@@ -73,7 +73,7 @@ class Scoring:
             raise ICError(f"{criterion} would ignore c_hat=. Drop it, or use criterion='qaicc'.")
         if c_hat is not None and not (isinstance(c_hat, Real) and 0 < c_hat < float("inf")):
             raise ICError(f"c_hat must be a positive number, not {c_hat!r}.")
-        check_options(prior, method or "laplace")
+        check_options(prior, method or "laplace", seed)
         if isinstance(prior, Flat):
             raise ICError(
                 "Flat() gives no weights: its Bayes factors depend on the units of the "
