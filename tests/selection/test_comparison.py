@@ -246,6 +246,12 @@ def test_terms_are_matched_by_meaning():
     assert sorted(result.inclusion) == pytest.approx(sorted(result.weights))
 
 
+def test_a_higher_peak_that_the_evidence_finds_is_noted():
+    series = sm.datasets.sunspots.load_pandas().data.SUNACTIVITY
+    table = ic.compare(sm.tsa.ARIMA(series, order=(3, 0, 2)).fit()).table
+    assert "a peak at least 20" in table.note.iloc[0]
+
+
 def test_a_factor_is_one_term_in_any_coding():
     data = load("mtcars").assign(kind=lambda cars: cars.gear.astype(str))
     formulas = ["mpg ~ kind", "mpg ~ C(kind, Sum) + wt", "mpg ~ C(cyl) + wt", "mpg ~ cyl + wt"]
