@@ -62,6 +62,11 @@ class GLMAdapter(Adapter):
         return self._shortfall(self.likelihood(), self._params)
 
     @property
+    def gave_up(self) -> bool:
+        reachable = not self.likelihood().separation
+        return reachable and not _converged(self.results) and self.shortfall > SHORTFALL
+
+    @property
     def quasi(self) -> str | None:
         if self.family.has_scale:
             return None

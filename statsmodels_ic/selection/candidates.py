@@ -9,7 +9,7 @@ from math import inf, log, nan
 from numbers import Real
 from typing import Any
 
-from ..adapters.core.base import Adapter
+from ..adapters.core.base import Adapter, not_at_maximum
 from ..adapters.core.native import native_aicc
 from ..errors import DegenerateFitError, ICError
 from ..information import aicc
@@ -51,6 +51,8 @@ class Candidate:
         """Score a fit. A degenerate one becomes a candidate with a `problem`."""
         try:
             llf, k, n, notes, quasi = adapter.facts
+            if adapter.gave_up:
+                raise not_at_maximum(adapter.shortfall)
         except DegenerateFitError as error:
             return cls(name, adapter.fit, problem=str(error))._reading(adapter)
         native = native_aicc(adapter.results)

@@ -30,20 +30,24 @@ def visits():
     )
 
 
-def require_finished(fit, best):
+def require_finished(fit, best, gave_up=False):
     adapter = adapter_for(fit)
     assert ic.criteria(fit).llf == pytest.approx(best, abs=1e-3)
     assert adapter.shortfall == pytest.approx(best - fit.llf, abs=1e-3)
-    assert f"its params miss by {adapter.shortfall:.3g}" in ic.compare(fit).table["note"].item()
-    assert adapter.refit().llf == pytest.approx(best, abs=1e-3)
+    refit = adapter.refit()
+    assert refit.llf == pytest.approx(best, abs=1e-3)
+    row = ic.compare({"fit": fit, "refit": refit}).table.loc["fit"]
+    assert row["weight"] == pytest.approx(0 if gave_up else 0.5, abs=1e-3)
+    assert ("did not converge" if gave_up else "its params miss by") in row["note"]
+    assert f"{adapter.shortfall:.3g}" in row["note"]
 
 
 def test_a_default_ordered_fit_is_finished():
-    require_finished(votes().fit(disp=0), votes().fit(method="bfgs", disp=0).llf)
+    require_finished(votes().fit(disp=0), votes().fit(method="bfgs", disp=0).llf, gave_up=True)
 
 
 def test_a_default_hurdle_fit_is_finished():
-    require_finished(visits().fit(disp=0), visits().fit(method="newton", disp=0).llf)
+    require_finished(visits().fit(disp=0), visits().fit(method="newton", disp=0).llf, gave_up=True)
 
 
 def test_a_default_fit_that_ran_out_of_the_parameter_space_is_finished():
@@ -84,7 +88,7 @@ def test_a_mixed_fit_is_always_finished():
     ],
 )
 def test_a_fit_that_was_cut_short_has_no_weight(make):
-    short, full = make().fit(maxiter=2, disp=0), make().fit(disp=0)
+    short, full = make().fit(maxiter=2, disp=0), adapter_for(make().fit(disp=0)).refit()
     with pytest.warns(UserWarning, match="short"):
         table = ic.compare({"short": short, "full": full}).table
     assert table.loc["full", "weight"] == 1

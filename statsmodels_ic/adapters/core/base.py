@@ -107,6 +107,15 @@ class Adapter:
         return 0.0
 
     @property
+    def gave_up(self) -> bool:
+        """Whether the optimiser reported failure, short of a maximum that it could have reached.
+
+        `llf` is still the maximum, but the fit itself is not fit to be chosen.
+        """
+        converged = (getattr(self.fit, "mle_retvals", None) or {}).get("converged", True)
+        return not np.all(converged) and self.shortfall > SHORTFALL
+
+    @property
     def quasi(self) -> str | None:
         """Why the fit has only a quasi-likelihood, if so. `llf` is then at scale 1."""
         return None

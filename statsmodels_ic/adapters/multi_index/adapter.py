@@ -50,6 +50,10 @@ class ProblemAdapter(Adapter):
     def shortfall(self) -> float:
         return self.llf - self._stored_value
 
+    @property
+    def gave_up(self) -> bool:
+        return super().gave_up and not self.summit.flat.size
+
     def check(self) -> None:
         super().check()
         require_finite(total_offset(self.model), "offset or exposure")
