@@ -45,7 +45,9 @@ def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int)
     """
     generator = np.random.default_rng(seed)
     size = len(proposal.main[0].centre)
-    pairs = 1 << math.ceil(math.log2(max(2 * size, 64 if precision < 0.01 else 16)))
+    # Adapting takes more draws than a rough value does, from a proposal that is already good.
+    enough = 1 << math.ceil(math.log2(max(2 * size, 64 if precision < 0.01 else 16)))
+    pairs = enough if precision < 0.01 else min(enough, max(32, enough // 4))
     spent = adaptations = 0
     draws = _Draws(density, proposal, generator)
     while True:
@@ -61,7 +63,8 @@ def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int)
         if spent >= MAX_DRAWS:
             break
         wanted = 0.6 if adaptations < 2 else 0.4 if adaptations < 5 else 0.1
-        if adaptations < 9 and spent < MAX_DRAWS / 3 and not (sound and efficiency > wanted):
+        may_adapt = enough <= spent / (2 * REPLICATES) and spent < MAX_DRAWS / 3 and adaptations < 9
+        if may_adapt and not (sound and efficiency > wanted):
             adaptations += 1
             room = min(6, efficiency * len(result.weights) / (4 * size))
             split = adaptations >= 2 and len(proposal.main) < room

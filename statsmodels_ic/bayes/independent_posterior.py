@@ -9,7 +9,7 @@ from scipy import special
 
 from ..adapters.core.likelihood import Coefficients, Likelihood
 from ..errors import ICError
-from ..numerics import Array, Expansion, positive_definite
+from ..numerics import Array, Expansion, finite, positive_definite
 from ..priors import Independent, Normal
 from .explicit_posterior import ExplicitPosterior, NormalPosterior
 from .posterior import Posterior, default_prior
@@ -130,7 +130,7 @@ class IndependentPosterior(ExplicitPosterior):
                 total += self._log_jacobian(points, where)
             else:
                 total += default_prior(block)(points[:, where])
-        return np.where(np.isfinite(total), total, -np.inf)
+        return finite(total)
 
     def _log_pdf(self, names: Any, values: Array) -> Array:
         columns = zip(names, values.T, strict=True)

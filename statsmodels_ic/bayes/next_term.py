@@ -62,7 +62,7 @@ def next_term_at(
         return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
 
     def pieces() -> Iterator[tuple[Array, Array, Array]]:
-        for part in likelihood.parts:
+        for part in likelihood.kernel.parts:
             third, fourth = part.family.higher_derivatives(part.predictor(point), STEP)
             yield root.T @ part.columns.T, third / likelihood.scale, fourth / likelihood.scale
 

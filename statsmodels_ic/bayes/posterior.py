@@ -9,7 +9,15 @@ import numpy as np
 
 from ..adapters.core.likelihood import Block, Likelihood
 from ..errors import UnsupportedModelError
-from ..numerics import LOG_2PI, Array, Expansion, LogDensity, finite_expansion, log_determinant
+from ..numerics import (
+    LOG_2PI,
+    Array,
+    Expansion,
+    LogDensity,
+    finite,
+    finite_expansion,
+    log_determinant,
+)
 
 
 class Mode(NamedTuple):
@@ -76,8 +84,7 @@ class Posterior:
 
     def log_density(self, points: Array) -> Array:
         """The log of likelihood times prior; -inf wherever either is not finite."""
-        values = self.likelihood.loglike(points) + self.log_prior(points)
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(self.likelihood.loglike(points) + self.log_prior(points))
 
 
 def default_prior(block: Block) -> LogDensity:

@@ -309,3 +309,12 @@ def test_means_outside_the_range_are_named(mtcars):
 def test_a_design_of_rank_zero_has_its_likelihood_as_evidence(mtcars):
     fit = smf.glm("am ~ 0 + I(0 * wt)", mtcars, family=families.Binomial()).fit(method="bfgs")
     assert fit.log_evidence == pytest.approx(32 * np.log(0.5))
+
+
+def test_a_maximum_with_a_mean_of_zero_is_reached():
+    x = np.linspace(0, 1, 40)
+    y = np.random.default_rng(0).poisson(8 * np.maximum(x - 0.3, 0))
+    model = sm.GLM(y, sm.add_constant(x), families.Poisson(links.Identity()))
+    early = model.fit([y.mean(), 0], method="bfgs", gtol=np.inf, disp=0)
+    through_zero = stats.poisson.logpmf(y, x * y.sum() / x.sum()).sum()
+    assert ic.criteria(early).llf == pytest.approx(through_zero, abs=1e-5)

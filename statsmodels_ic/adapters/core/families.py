@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ...numerics import Array
+from ...numerics import Array, finite
 from .links import Latent, latent_distribution, link_power, mean_derivatives
 
 
@@ -49,10 +49,15 @@ class Family:
                 setattr(part, name, value[rows])
         return part
 
+    def softened(self, share: float) -> Family:
+        """The same family with each response moved by this `share` of the way to their mean."""
+        softened = copy.copy(self)
+        softened.response = self.response + share * (self.response.mean() - self.response)
+        return softened
+
     def kernel(self, eta: Array) -> Array:
         """The part of the log-likelihood at scale 1 that depends on `eta`, summed over rows."""
-        total = self._row_kernel(self.link.inverse(eta)) @ self.weights
-        return np.where(np.isfinite(total), total, -np.inf)
+        return finite(self._row_kernel(self.link.inverse(eta)) @ self.weights)
 
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score and observed information, at scale 1."""

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property, reduce
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -13,16 +12,13 @@ from ...errors import DegenerateFitError
 from ...numerics import (
     Array,
     Expansion,
-    Peak,
-    blocks,
     eigen,
     maximise,
-    newton_step,
     weighted_gram,
 )
-from .base import not_at_maximum
 from .basis import standardise
 from .families import Family
+from .kernel import Kernel
 from .likelihood import Block, Likelihood, NullModel, log_scale
 from .links import CAUCHY, latent_distribution
 from .scale_families import ScaleFamily
@@ -32,17 +28,6 @@ PLATEAU_MARGIN = 10.0
 """How far a plateau of the log-likelihood must lie below its peak to be left out."""
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
-
-
-class Part(NamedTuple):
-    """A run of rows short enough for its temporaries to stay in the processor's cache."""
-
-    family: Family
-    columns: Array
-    offset: Array
-
-    def predictor(self, coefficients: Array) -> Array:
-        return coefficients @ self.columns.T + self.offset
 
 
 class SingleIndexLikelihood(Likelihood):
@@ -69,7 +54,7 @@ class SingleIndexLikelihood(Likelihood):
     shortfall : float
         How far the stored estimate is below `llf`.
     settled : bool
-        Whether the score is zero there. It is not where a mean is at the edge of its range.
+        Whether the climb is known to have reached the maximum.
     """
 
     def __init__(
@@ -89,14 +74,12 @@ class SingleIndexLikelihood(Likelihood):
         self._floor = -np.inf
         self._reuses_hessian = family.canonical and len(offset) > LARGE
         self._offset_varies = bool((offset != offset[0]).any())
-        self.parts = [
-            Part(family.part(rows), self.basis.columns[rows], offset[rows])
-            for rows in blocks(len(offset), min(self.basis.rank, 32))
-        ]
+        self.kernel = Kernel(family, self.basis.columns, offset, known_scale)
 
         stored = self.basis.from_user @ params
         first = self._stored_expansion(stored, covariance)
-        (self.estimate, self._peak, self.settled), flat = self._climb(stored, first)
+        peak, flat = self.kernel.climb(stored, first, lambda: self._null_estimate)
+        self.estimate, self._peak, self.settled = peak
         self.scale = known_scale or self._best_scale(self._peak.value)
         self.llf = self._peak.value / self.scale + float(family.constant(np.array([self.scale]))[0])
         self.shortfall = max(self._peak.value - first.value, 0.0) / self.scale
@@ -121,7 +104,7 @@ class SingleIndexLikelihood(Likelihood):
         return coefficients @ self.basis.columns.T + self.offset
 
     def loglike(self, points: Array) -> Array:
-        kernel = self._kernel(points[:, : self.basis.rank])
+        kernel = self.kernel.values(points[:, : self.basis.rank])
         kernel = np.where(kernel > self._floor, kernel, -np.inf)
         if self.known_scale is not None:
             return (kernel - self._peak.value) / self.scale + self.llf
@@ -131,7 +114,9 @@ class SingleIndexLikelihood(Likelihood):
     @cached_property
     def reach(self) -> float:
         """The most that any predictor moves for a unit move of the coefficients."""
-        norms = (np.einsum("nk,nk->n", part.columns, part.columns).max() for part in self.parts)
+        norms = (
+            np.einsum("nk,nk->n", part.columns, part.columns).max() for part in self.kernel.parts
+        )
         return math.sqrt(max(norms))
 
     def expand(self, point: Array) -> Expansion:
@@ -142,7 +127,7 @@ class SingleIndexLikelihood(Likelihood):
                 pull = curvature @ move
                 near = Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
                 return self._with_scale(near, point)
-        return self._with_scale(self._expand_kernel(point[: self.basis.rank]), point)
+        return self._with_scale(self.kernel.expand(point[: self.basis.rank]), point)
 
     def null_model(self) -> NullModel:
         family, intercepts = self.family.null_family(), self.coefficients.intercepts
@@ -168,71 +153,16 @@ class SingleIndexLikelihood(Likelihood):
             return NullModel.from_information(information / self.scale, intercepts, family.size)
         return NullModel.from_information(information, intercepts, family.size, self._null_scale)
 
-    def _kernel(self, coefficients: Array) -> Array:
-        total = np.zeros(len(coefficients))
-        for part in self.parts:
-            for draws in blocks(len(coefficients), len(part.offset)):
-                total[draws] += part.family.kernel(part.predictor(coefficients[draws]))
-        return total
-
-    def _expand_kernel(self, coefficients: Array, width: int | None = None) -> Expansion:
-        """Given `width`, the curvature is that of so many leading coefficients only."""
-        pieces = []
-        for part in self.parts:
-            eta, leading = part.predictor(coefficients), part.columns[:, :width]
-            score, observed = part.family.derivatives(eta)
-            value = float(part.family.kernel(eta))
-            pieces.append(Expansion(value, score @ part.columns, leading.T * observed @ leading))
-        return reduce(Expansion.plus, pieces)
-
     def _stored_expansion(self, stored: Array, covariance: Array | None) -> Expansion:
         """Take the curvature from the fit where that saves time, if one entry bears it out."""
         if self._reuses_hessian and covariance is not None and len(covariance) == len(stored):
             working = self.basis.from_user @ covariance @ self.basis.from_user.T
             values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
             if values[0] > 1e-6 * values[-1]:
-                curvature, corner = vectors / values @ vectors.T, self._expand_kernel(stored, 1)
+                curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
                 if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=1e-3):
                     return corner._replace(curvature=curvature)
-        return self._expand_kernel(stored)
-
-    def _climb(self, stored: Array, first: Expansion) -> tuple[Peak, bool]:
-        """Finish the optimiser's work, and say whether some direction is flat at the top.
-
-        Far out in a tail the likelihood is flat too, and Newton's method stalls. So wherever the
-        top is in doubt, a climb from the null model is preferred unless it ends lower.
-        """
-        peak = self._ascend(stored, first)
-        unit = self._rough_scale(peak.expansion)
-        near = peak.expansion.value - first.value < unit
-        if peak.converged and near and self._is_curved(peak.expansion):
-            return peak, False
-        again = self._ascend(self._null_estimate, self._expand_kernel(self._null_estimate))
-        if again.expansion.value > peak.expansion.value - 1e-6 * unit * again.converged:
-            peak = again
-        if not np.isfinite(peak.expansion.value):
-            raise not_at_maximum()
-        return peak, peak.expansion.is_finite() and not self._is_curved(peak.expansion)
-
-    def _ascend(self, start: Array, first: Expansion) -> Peak:
-        tolerance = 1e-9 * self._rough_scale(first)
-        if first.is_finite() and newton_step(first)[1] < tolerance:
-            return Peak(start, first, True)
-        return maximise(self._kernel, self._expand_kernel, start, tolerance=tolerance)
-
-    def _rough_scale(self, kernel: Expansion) -> float:
-        """About the change in the kernel that moves the log-likelihood by 1."""
-        scale = self.known_scale or -2 * kernel.value / self.family.size
-        return scale if 0 < scale < np.inf else 1.0
-
-    def _is_curved(self, peak: Expansion) -> bool:
-        """Whether the kernel bends clearly in every direction, as it does at a regular maximum."""
-        if not self.basis.rank:
-            return True
-        lowest, highest = eigen(peak.curvature)[0][[0, -1]]
-        if self.family.has_scale:
-            return bool(lowest > 1e-6 * highest)  # the kernel has the units of the response
-        return bool(lowest > 1e-5 * self.family.weights.sum() and lowest > 1e-12 * highest)
+        return self.kernel.expand(stored)
 
     def _best_scale(self, kernel: float) -> float:
         assert isinstance(self.family, ScaleFamily)
@@ -291,7 +221,7 @@ class SingleIndexLikelihood(Likelihood):
 
     @cached_property
     def _null_scale(self) -> float:
-        kernel = float(self._kernel(self._null_estimate[None])[0])
+        kernel = float(self.kernel.values(self._null_estimate[None])[0])
         return self._best_scale(kernel) if np.isfinite(kernel) else self.scale
 
     def _cut_off_plateau(self) -> None:
