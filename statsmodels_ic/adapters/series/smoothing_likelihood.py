@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ...numerics import LOG_2PI, Array, blocks
+from ...numerics import LOG_2PI, Array, blocks, finite
 from ..core.basis import standardise
 from ..core.correlated import CorrelatedLikelihood
 from ..core.likelihood import Block, Coefficients, Likelihood, NullModel, log_scale
@@ -74,8 +74,7 @@ class SmoothingLikelihood(Likelihood):
         log_variance = points[:, -1] - self.log_unit
         squares, log_unit = self.smoother.squares(params)
         log_terms = self.n * (LOG_2PI + log_variance + 2 * log_unit)
-        values = -0.5 * (squares * np.exp(-log_variance) + log_terms)
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(-0.5 * (squares * np.exp(-log_variance) + log_terms))
 
     def params(self, points: Array) -> Array:
         params = super().params(points)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...numerics import Array
+from ...numerics import Array, finite
 from ..core.likelihood import Block, Coefficients, Likelihood
 from .base import Maximum, climb
 
@@ -54,7 +54,7 @@ class TransformedLikelihood(Likelihood):
                 values[draw] = self.evaluate(self.all_params(point))
             except (np.linalg.LinAlgError, RuntimeError):  # no stationary start exists there
                 continue
-        return np.where(np.isfinite(values), values, -np.inf)
+        return finite(values)
 
     def maximum(self) -> Maximum:
         """Climb from the stored estimate."""
