@@ -182,6 +182,11 @@ class HoltWintersAdapter(SmoothingAdapter):
         return super().k + (self._power not in (None, *USUAL_POWERS))
 
     @property
+    def gave_up(self) -> bool:
+        succeeded = (self.results.mle_retvals or {}).get("success", True)
+        return not succeeded and self.shortfall > SHORTFALL
+
+    @property
     def notes(self) -> tuple[str, ...]:
         if self._power is None:
             return super().notes
