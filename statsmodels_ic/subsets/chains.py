@@ -14,6 +14,7 @@ from .space import Space, keys, pack
 RECORDS = 200
 """How many of its states each chain records."""
 REMEMBERED = 200_000
+TRIES = 8
 ROUGH = 10.0
 """The error in a log weight up to which a chain moves on it. Reweighting mends the rest."""
 
@@ -27,15 +28,16 @@ class Trace(NamedTuple):
         The recorded models, packed, shape (chains, records, bytes).
     log_density : ndarray
         The log density, up to a constant, from which each record was drawn.
-    inclusion : ndarray or None
-        Each chain's own estimate, if it has a better one than the records give.
+    tally : ndarray or None
+        The time that each chain spent with each term, then its whole time, if it knows these
+        better than the records do.
     unweighed : list of bytes
         The packed models that were proposed but could be given no weight.
     """
 
     states: Array
     log_density: Array
-    inclusion: Array | None
+    tally: Array | None
     unweighed: list[bytes]
 
 
@@ -59,6 +61,25 @@ def pick(weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     sums = np.cumsum(weights, axis=1)
     drawn = (sums <= rng.random((len(sums), 1)) * sums[:, -1:]).sum(axis=1)
     return np.minimum(drawn, sums.shape[1] - 1), sums[:, -1]
+
+
+def pick_of_few(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """As ``pick(allowed * weights, rng)[0]``, but quicker if few columns are allowed."""
+    rows, columns = np.divmod(np.flatnonzero(allowed), len(weights))
+    sums = np.append(0.0, np.cumsum(weights[columns]))
+    bounds = sums[np.searchsorted(rows, np.arange(len(allowed) + 1))]
+    points = bounds[:-1] + rng.random(len(allowed)) * np.diff(bounds)
+    return np.append(columns, 0)[np.searchsorted(sums, points, side="right") - 1]
+
+
+def pick_of_many(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
+    """The same if most columns are allowed: the first allowed one among a few tries."""
+    rows, sums = np.arange(len(allowed)), np.cumsum(weights)
+    tries = np.searchsorted(sums, rng.random((len(rows), TRIES)) * sums[-1])
+    drawn = tries[rows, allowed[rows[:, None], tries].argmax(axis=1)]
+    if (missed := ~allowed[rows, drawn]).any():
+        drawn[missed] = pick(allowed[missed] * weights, rng)[0]
+    return drawn
 
 
 def scattered(space: Space, n: float, count: int, rng: np.random.Generator) -> Array:
@@ -89,9 +110,9 @@ class Metropolis:
         models = scattered(space, self.engine.n, self.chains, rng)
         current = self._log_weights(models, known)
         share, recorded = np.full(space.width, 0.5), recorded_steps(self.steps)
-        states, densities = [], []
+        states, densities, has_margins = [], [], space.needs.any()
         for step in range(self.steps):
-            if step % 4 == 3 and space.needs.any():
+            if step % 4 == 3 and has_margins:
                 proposed, log_ratio = self._with_margins(models, rng)
             else:
                 odds = np.sqrt((share + 0.01) / (1.01 - share))
@@ -120,10 +141,13 @@ class Metropolis:
         kind = rng.integers(3, size=len(models))
         drops, adds = kind != 0, kind != 1
         proposed = models.copy()
-        leaving, out_total = pick(space.droppable(models) / odds, rng)
+        droppable = space.droppable(models)
+        leaving = pick_of_few(droppable, 1 / odds, rng)
         proposed[rows[drops], leaving[drops]] = False
-        entering, in_total = pick(space.addable(proposed) * odds, rng)
+        addable = space.addable(proposed)
+        entering = pick_of_many(addable, odds, rng)
         proposed[rows[adds], entering[adds]] = True
+        out_total, in_total = droppable @ (1 / odds), addable @ odds
         back_total = space.droppable(proposed) @ (1 / odds)
         with np.errstate(divide="ignore", invalid="ignore"):
             dropping = np.log(odds[leaving] ** 2 * out_total / in_total)

@@ -20,6 +20,8 @@ from .space import Space, pack
 MOST_TERMS = 200
 BATCH = 16
 """How many sweeps wait as outer products before they are added to the matrices."""
+LEAST_SINGULAR = 5e-3
+"""Rounding in repeated sweeps grows as the inverse sixth power of the least singular value."""
 
 
 def suits(engine: Engine, space: Space) -> bool:
@@ -29,6 +31,7 @@ def suits(engine: Engine, space: Space) -> bool:
         and not (space.is_tied or engine.hides_constant)
         and space.largest == space.width == np.sum(engine.columns.owner >= 0) <= MOST_TERMS
         and engine.n > engine.width + 4
+        and engine.columns.least > LEAST_SINGULAR
         and engine.columns.least**2 * engine.least_unexplained > 1e-13 * engine.n
     )
 
@@ -88,7 +91,8 @@ class Informed:
             diagonal[rows, terms] += correction
             last -= column * share[:, -1:]
             models[rows, terms] ^= True
-        return Trace(np.stack(states, 1), np.stack(densities, 1), inclusion / total[:, None], [])
+        tally = np.column_stack([inclusion, total])
+        return Trace(np.stack(states, axis=1), np.stack(densities, axis=1), tally, [])
 
     def _neighbours(self, models: Array, diagonal: Array, last: Array) -> tuple[Array, Array]:
         """Each chain's log weight, and its neighbours' weights over its own."""

@@ -155,10 +155,8 @@ class LinearEngine(Engine):
             index = stacks.padded_index(held[part])
             index[index == self.width] = len(self.gram) - 1
             index = np.vstack([index, np.full(index.shape[1], target)])
-            stack = stacks.submatrices(self.gram, index)
             with np.errstate(all="ignore"):
-                stacks.cholesky(stack)
-                pivots = stacks.diagonals(stack) ** 2
+                pivots = stacks.squared_pivots(stacks.submatrices(self.gram, index))
                 left[part] = pivots[-1]
                 sound = pivots[:-1].min(axis=0, initial=1.0) * pivots[-1] > 1e-7 + 1e-8 * self.n
             if not sound.all():

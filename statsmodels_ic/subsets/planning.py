@@ -19,11 +19,13 @@ from .linear import LinearEngine
 from .sampling import sample
 from .space import keys, pack
 from .summary import Survey
-from .tree import MOST_TERMS
+from .tree import MOST_TERMS, cost_of_a_model
 from .walked import WalkedSurvey
 
 TREE_CHOSEN, TREE_ALLOWED = 1 << 30, 1 << 36
 """The most linear models that are enumerated by default, and on request."""
+BATCH_COST = 40
+"""What a model costs in batches from the Gram matrix, in the units of `cost_of_a_model`."""
 
 
 def model_prior_of(scoring: Scoring) -> ModelPrior | Mapping[str, float]:
@@ -55,13 +57,8 @@ def make_rule(problem: Problem, scoring: Scoring) -> Rule:
 def survey(job: Job) -> Survey:
     """Weigh the space, or refuse at once if that is asked too much."""
     engine, count, how = job.engine, job.space.count, job.effort.how
-    walks = (
-        isinstance(engine, LinearEngine)
-        and job.space.width <= MOST_TERMS
-        and job.rule.by_model is None
-        and not (job.rule.scoring.is_bayesian and engine.hides_constant)
-    )
-    chosen, allowed = _tree_limits(job) if walks else engine.limits[:2]
+    walked = _tree_limits(job)
+    chosen, allowed = walked or engine.limits[:2]
     if how == "enumerate" and (count is None or count > allowed):
         amount = "too many models to count" if count is None else f"{_digits(count)} models"
         raise ICError(
@@ -70,14 +67,19 @@ def survey(job: Job) -> Survey:
         )
     if count != 1 and (how == "sample" or (how == "auto" and (count or np.inf) > chosen)):
         return sample(job)
-    return WalkedSurvey(job) if walks else Ledger.of_all(job)
+    return WalkedSurvey(job) if walked else Ledger.of_all(job)
 
 
-def _tree_limits(job: Job) -> tuple[int, int]:
-    """A model costs more where terms have several columns, or where few of them fit in."""
-    space, columns = job.space, int(np.sum(job.engine.columns.owner >= 0))
-    cost = max(1, round(columns / max(space.width, 1))) ** 2
-    cost *= 16 if 2 * space.largest < space.width else 1
+def _tree_limits(job: Job) -> tuple[int, int] | None:
+    """The most models that the tree takes by default and on request; None if it does not suit."""
+    engine, space, rule = job.engine, job.space, job.rule
+    if not isinstance(engine, LinearEngine) or space.width > MOST_TERMS or rule.by_model:
+        return None
+    if rule.scoring.is_bayesian and engine.hides_constant:
+        return None
+    cost = cost_of_a_model(engine, space)
+    if cost > BATCH_COST and (space.count or np.inf) <= engine.limits.chosen:
+        return None
     return TREE_CHOSEN // min(cost, 64), TREE_ALLOWED
 
 

@@ -18,11 +18,14 @@ from .space import keys, pack
 
 GROUPS = 2
 """The tasks into which the default number of chains is cut."""
-STRETCHES = (1, 6)
+STRETCH = 6
+"""How many times as long the chains are in a second try."""
 AGREEMENT = 1.1
 """The largest R-hat at which chains count as agreeing."""
 BUDGET = 5e-3
 """As for an enumeration, but beside a Monte Carlo error."""
+UNSEEN = 3
+"""Models worth this many records may be missed by every chain, which leaves no spread."""
 CLIMBS = 20
 
 
@@ -71,18 +74,19 @@ class SampledSurvey(Ledger):
         return float(logs.max() + np.log(max(known / max(share, 1 / visits.size), weights.sum())))
 
     def _compare_chains(self, traces: list[Trace], states: Array, visits: Array) -> None:
-        """Take the Monte Carlo error and R-hat from the spread between the chains."""
-        unpack, mass = self.job.space.unpack, visits.sum(axis=1)
-        if traces[0].inclusion is None:
+        """Pool the chains, and take the Monte Carlo error and R-hat from their spread."""
+        if traces[0].tally is None:
+            unpack, times = self.job.space.unpack, visits.sum(axis=1, keepdims=True) + 1e-300
             sums = np.array([v @ unpack(own) for v, own in zip(visits, states, strict=True)])
-            by_chain = sums / (mass[:, None] + 1e-300)
         else:
-            by_chain = np.concatenate([trace.inclusion for trace in traces])
-            mass = np.full(len(mass), 1 / len(mass))
-        self.inclusion = mass @ by_chain
-        gaps = (by_chain - self.inclusion) ** 2
-        self.inclusion_error = np.sqrt(mass**2 @ gaps * len(mass) / (len(mass) - 1))
-        between, within = mass @ gaps, mass @ (by_chain * (1 - by_chain))
+            sums, times = np.hsplit(np.concatenate([trace.tally for trace in traces]), [-1])
+        # A mean of the chains' own ratios would keep their bias, however many chains there are.
+        self.inclusion = sums.sum(axis=0) / times.sum()
+        others = 1 - np.eye(len(times))
+        jackknife = np.std(others @ sums / (others @ times), axis=0) * np.sqrt(len(times) - 1)
+        self.inclusion_error = np.hypot(jackknife, UNSEEN / visits.size)
+        by_chain = (sums / times)[times[:, 0] > 1e-300]
+        between, within = by_chain.var(axis=0), np.mean(by_chain * (1 - by_chain), axis=0)
         self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
 
     def add_neighbours(self) -> None:
@@ -108,12 +112,13 @@ class SampledSurvey(Ledger):
 
 
 def sample(job: Job) -> SampledSurvey:
-    """Run the chains. Unless their length was given, lengthen them while they disagree."""
+    """Run the chains. If they disagree, and longer ones could agree, run those."""
+    survey = SampledSurvey(job)
     fixed = job.effort.draws is not None or isinstance(job.engine, RefitEngine)
-    for stretch in STRETCHES[: 1 if fixed else None]:
-        survey = SampledSurvey(job, stretch)
-        if survey.disagreement <= AGREEMENT:
-            break
+    # At best, R-hat squared less 1 falls in proportion to the length.
+    excess = (survey.disagreement**2 - 1) / (AGREEMENT**2 - 1)
+    if not fixed and 1 < excess < 2 * STRETCH:
+        survey = SampledSurvey(job, STRETCH)
     survey.add_neighbours()
     return survey
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from ..numerics import Array
 
 CHUNK_CELLS = 1 << 18
 """The most cells in a stack that is worked on at once."""
+FEW_MODELS = 128
+"""Up to this many models, the number of NumPy calls matters more than the arithmetic."""
 
 
 def padded_index(held: Array) -> Array:
@@ -61,6 +64,15 @@ def cholesky(stack: Array) -> Array:
     return (pivots / sizes).min(axis=0, initial=1.0)
 
 
+def squared_pivots(stack: Array) -> Array:
+    """The squared diagonals of the Cholesky factors. The stack may be overwritten."""
+    if stack.shape[2] <= FEW_MODELS:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.cholesky(stack.T).diagonal(axis1=1, axis2=2).T ** 2
+    cholesky(stack)
+    return diagonals(stack) ** 2
+
+
 def solve(factor: Array, right: Array) -> Array:
     """Solve with the lower triangles that `cholesky` left."""
     solution = right.copy()
@@ -97,8 +109,8 @@ def chunks(count: int, cells: int) -> Iterator[slice]:
 
 def by_similar_width(widths: Array) -> Iterator[Array]:
     """The places of runs of models that need little filling up to be equally wide."""
-    classes = np.log2(np.maximum(widths, 16) - 1).astype(int)
-    for power in np.unique(classes):
+    classes = np.log2(np.maximum(widths, 16) - 1).astype(int) * (len(widths) > FEW_MODELS)
+    for power in np.flatnonzero(np.bincount(classes)):
         places = np.flatnonzero(classes == power)
         for part in chunks(len(places), (widths[places].max() + 1) ** 2):
             yield places[part]

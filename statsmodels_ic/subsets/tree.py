@@ -16,7 +16,7 @@ import numpy as np
 
 from ..numerics import Array
 from .columns import triangle
-from .counting import bit_mask, set_bits
+from .counting import bit_mask, count_by_size, set_bits
 from .engine import Rule, Trouble
 from .linear import LinearEngine
 from .space import Space
@@ -27,6 +27,7 @@ COLLINEAR_BIT = 1 << MOST_TERMS
 STACK_CELLS = 1 << 17
 TASK_MODELS = 1 << 23
 TABLE_FROM = 1 << 12
+SMALL_FACTOR = 3
 EVERY = slice(None)
 
 
@@ -39,6 +40,8 @@ class Level(NamedTuple):
         -1 for the kept columns.
     brings, clashes : int
         Bit masks of terms.
+    undecided : int
+        The bit mask of this term and the later ones.
     is_free : bool
         Whether both choices are open to every node.
     """
@@ -47,6 +50,7 @@ class Level(NamedTuple):
     width: int
     brings: int
     clashes: int
+    undecided: int
     is_free: bool
 
 
@@ -60,23 +64,36 @@ class Nodes(NamedTuple):
         return Nodes(self.code[which], self.key[which])
 
 
+ROOT = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp))
+Visit = tuple[int, Array, Nodes]
+
+
+def cost_of_a_model(engine: LinearEngine, space: Space) -> int:
+    """Roughly, as a multiple of the cost when every term is one column and any size is allowed."""
+    columns = int(np.sum(engine.columns.owner >= 0))
+    # The work goes with the square of the columns still undecided when a model takes its last term.
+    undecided = columns / max(min(space.width, space.largest + 3), 1)
+    return max(1, round(undecided)) ** 2
+
+
 class Tree:
     """The walk for one engine, space and rule."""
 
     def __init__(self, engine: LinearEngine, space: Space, rule: Rule) -> None:
         self.engine, self.space, self.stride = engine, space, space.largest + 1
+        self.task_models = max(1, TASK_MODELS // cost_of_a_model(engine, space))
         owner, dispersion = engine.columns.owner, rule.c_hat or 1.0
         widths = np.bincount(owner + 1, minlength=space.width + 1)
         tied = (space.needs | space.needs.T | space.clashes).sum(axis=0) > 0
         # Most nodes are near the leaves, so the cheap decisions come last.
         terms = np.lexsort((-widths[1:], space.needs.sum(axis=0), ~tied)).tolist()
-        self.levels = [Level(-1, int(widths[0]), 0, 0, False)] * bool(widths[0])
-        for t in terms:
+        self.levels = [Level(-1, int(widths[0]), 0, 0, 0, False)] * bool(widths[0])
+        for place, t in enumerate(terms):
             brings, clashes = bit_mask(space.needs[t]) | 1 << t, bit_mask(space.clashes[t])
             is_free = space.largest == space.width and not tied[t]
-            self.levels.append(Level(t, int(widths[t + 1]), brings, clashes, is_free))
-        place = np.argsort([-1, *terms])
-        self.order = np.argsort(place[owner + 1], kind="stable")
+            undecided = sum(1 << later for later in terms[place:])
+            self.levels.append(Level(t, int(widths[t + 1]), brings, clashes, undecided, is_free))
+        self.order = np.argsort(np.argsort([-1, *terms])[owner + 1], kind="stable")
         upper = triangle(engine.root[:, [*self.order, engine.width]])
         self.factor = np.zeros((engine.width + 1, engine.width + 1, 1))
         self.factor[: len(upper), :, 0] = upper
@@ -100,13 +117,26 @@ class Tree:
             engine.is_exact(np.array(engine.least_unexplained), np.array(engine.width))
         )
 
-    def tasks(self) -> Iterator[tuple[int, int]]:
-        """Subtrees, each as a depth and the terms taken above it."""
-        nodes, depth = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp)), 0
-        while len(nodes.code) * TASK_MODELS < (self.space.count or 0):
-            nodes = _children(nodes, *self.branch(self.levels[depth], nodes))
-            depth += 1
-        return ((depth, code) for code in nodes.code.tolist())
+    def tasks(self, depth: int = 0, node: Nodes = ROOT) -> Iterator[tuple[int, int]]:
+        """Subtrees of bounded work, each as a depth and the terms taken above it."""
+        count = self._count_below(depth, node) if depth else self.space.count
+        if count is not None and count <= self.task_models:
+            yield depth, int(node.code[0])
+            return
+        children = _children(node, *self.branch(self.levels[depth], node))
+        for child in range(len(children.code)):
+            yield from self.tasks(depth + 1, children.take([child]))
+
+    def _count_below(self, depth: int, node: Nodes) -> int | None:
+        space, code = self.space, int(node.code[0])
+        terms = [
+            level.term
+            for level in self.levels[depth:]
+            if not code & (1 << level.term | level.clashes)
+        ]
+        among, room = np.ix_(terms, terms), space.largest - code.bit_count()
+        counts = count_by_size(space.needs[among], space.clashes[among], room)
+        return None if counts is None else sum(counts)
 
     def branch(self, level: Level, nodes: Nodes) -> tuple[Any, Any, Nodes]:
         """Which nodes may leave the term out, which may take it, and what those become."""
@@ -126,9 +156,8 @@ class Tree:
         Posterior moments may skip the models with a share below `floor`.
         """
         walk = _Walk(self, task, Summary(top), wanted, floor)
-        root = Nodes(np.zeros(1, np.int64), np.zeros(1, np.intp))
         with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
-            sums = walk.visit(0, self.factor, root)
+            sums = walk.visit(0, self.factor, ROOT)
         summary = walk.summary
         if wanted == "moments":
             summary.add("second", sums[1][:, :, 0])
@@ -154,6 +183,11 @@ class _Walk:
             return self._leaves(np.square(factor[0, 0]), nodes)
         level, count = self.tree.levels[depth], len(nodes.code)
         size = len(factor) - level.width
+        if count > 1 and size > SMALL_FACTOR and not level.is_free:
+            is_full = nodes.key % self.tree.stride == self.tree.space.largest
+            finished = is_full & (nodes.code & level.undecided == 0)
+            if finished[1:].any():
+                return self._finish_early(depth, factor, nodes, finished)
         if count > 1 and count * (size * size + 3) > STACK_CELLS:
             return self._halves(depth, factor, nodes)
         leaving, taking, taken = self.tree.branch(level, nodes)
@@ -185,12 +219,33 @@ class _Walk:
 
     def _halves(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
         half = len(nodes.code) // 2
-        first = self.visit(depth, factor[:, :, :half], nodes.take(slice(half)))
-        shift = self.summary.shift
-        second = self.visit(depth, factor[:, :, half:], nodes.take(slice(half, None)))
+        parts = [(depth, factor[..., run], nodes.take(run)) for run in np.s_[:half, half:]]
+        return [np.concatenate(pair, axis=-1) for pair in self._visit_both(*parts)]
+
+    def _finish_early(
+        self, depth: int, factor: Array, nodes: Nodes, finished: Array
+    ) -> list[Array]:
+        """Send the nodes that can take no more terms straight to the leaves."""
+        finished[0] = False  # one node goes on, to give the sums their shape
+        done, rest = np.flatnonzero(finished), np.flatnonzero(~finished)
+        residual = np.linalg.norm(factor[:, -1, done], axis=0)[None, None]
+        sums = []
+        for leaves, below in self._visit_both(
+            (len(self.tree.levels), residual, nodes.take(done)),
+            (depth, _select(factor, rest), nodes.take(rest)),
+        ):
+            sums.append(_spread(below, rest, len(finished)))
+            response = (slice(-1, None),) * (below.ndim - 1)
+            sums[-1][(*response, done)] = leaves
+        return sums
+
+    def _visit_both(self, first: Visit, second: Visit) -> list[tuple[Array, Array]]:
+        """Each sum of two visits, on the same shift."""
+        earlier, shift = self.visit(*first), self.summary.shift
+        later = self.visit(*second)
         if shift < self.summary.shift:
-            first = [part * np.exp(shift - self.summary.shift) for part in first]
-        return [np.concatenate(pair, axis=-1) for pair in zip(first, second, strict=True)]
+            earlier = [part * np.exp(shift - self.summary.shift) for part in earlier]
+        return list(zip(earlier, later, strict=True))
 
     def _take(self, factor: Array, width: int, taken: Nodes) -> Array:
         """The factor given the term. A dependent column is left out, and noted in `taken`."""

@@ -82,3 +82,26 @@ def test_exact_models_that_the_chains_meet_are_counted():
         result = ic.search(fit, how="sample", draws=20_000)
     assert any("fit exactly" in str(warning.message) for warning in caught)
     assert (result.table.weight[result.table.note != ""] == 0).all()
+
+
+@pytest.mark.parametrize("gap", [1e-3, 1e-4])
+def test_near_copies_are_sampled_without_rounding_building_up(gap):
+    rng = np.random.default_rng(1)
+    base = rng.normal(size=(100, 4))
+    exog = np.tile(base, 2) + gap * rng.normal(size=(100, 8))
+    fit = sm.OLS(base @ [3, 1, 0.3, 0] + rng.normal(size=100), sm.add_constant(exog)).fit()
+    sampled = ic.search(fit, how="sample", draws=100_000)
+    assert (abs(sampled.inclusion - ic.search(fit).inclusion) < 4 * sampled.inclusion_error).all()
+    assert sampled.inclusion_error.max() < 0.01
+
+
+@pytest.mark.parametrize("effect", [28, 45])
+def test_a_pair_that_only_matters_together_is_sampled_without_bias(effect):
+    rng = np.random.default_rng(3)
+    exog = rng.normal(size=(200, 10))
+    exog[:, 1] = exog[:, 0] + 0.01 * rng.normal(size=200)
+    endog = effect * (exog[:, 0] - exog[:, 1]) + rng.normal(size=200)
+    fit = sm.OLS(endog, sm.add_constant(exog)).fit()
+    sampled = ic.search(fit, "bic_laplace", how="sample")
+    gaps = abs(sampled.inclusion - ic.search(fit, "bic_laplace").inclusion)
+    assert (gaps < 3 * sampled.inclusion_error).all()

@@ -12,7 +12,7 @@ import statsmodels.formula.api as smf
 import statsmodels_ic as ic
 from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.registry import adapter_for
-from statsmodels_ic.subsets import tree, walked
+from statsmodels_ic.subsets import planning, tree, walked
 
 from .plain import simulate
 
@@ -167,3 +167,20 @@ def test_log_odds_need_no_new_survey():
     bayes = ic.search(fit, "bic_laplace")
     odds = ic.search(fit, top=1)._ranking.log_odds(list(bayes), bayes._ranking.scoring)
     np.testing.assert_allclose(np.diff(odds), np.diff(np.log(bayes.weights)))
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+def test_a_size_limit_gives_the_same_sums_in_the_tree_as_in_batches(monkeypatch, criterion):
+    """The tree is cut into uneven tasks, and its nodes that are full finish early."""
+    fit = smf.ols("y ~ x * f + z + I(z ** 2) + u * h + v + a + b + c + g", DATA).fit()
+    options = {"keep": "v", "exclude": [("a", "u"), ("b", "c")], "max_terms": 5, "top": 3}
+    monkeypatch.setattr(tree, "TASK_MODELS", 1 << 8)
+    first = ic.search(fit, criterion, **options)
+    monkeypatch.setattr(planning, "BATCH_COST", 0)
+    second = ic.search(fit, criterion, **options)
+    assert type(first._ranking._survey) is not type(second._ranking._survey)
+    pd.testing.assert_frame_equal(first.table, second.table, rtol=1e-7)
+    pd.testing.assert_series_equal(first.inclusion, second.inclusion, rtol=1e-7)
+    for part in ("sizes", "coefficient_sums"):
+        found = (getattr(result._ranking, part)() for result in (first, second))
+        np.testing.assert_allclose(*found, rtol=1e-6, atol=1e-9)

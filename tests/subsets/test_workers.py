@@ -91,17 +91,14 @@ def test_a_long_run_shows_its_progress(monkeypatch, capsys, progress):
     assert ("1/4" in capsys.readouterr().err) == progress
 
 
-def test_an_interrupt_stops_a_search():
-    fit, stopped = wide_fit(31), threading.Event()
-
-    def press():  # again and again, as Python drops an interrupt that lands in a finaliser
-        while not stopped.wait(0.5):
-            _thread.interrupt_main()
-
-    gc.collect()
-    threading.Thread(target=press).start()
+def test_one_interrupt_stops_a_search():
+    fit, press = wide_fit(31), threading.Timer(0.2, _thread.interrupt_main)
+    # Python drops an interrupt that lands in the collector's callbacks, which hypothesis and
+    # distributed install, or in the finalisers of an earlier test's cluster.
+    gc.disable()
     try:
         with pytest.raises(KeyboardInterrupt):
+            press.start()
             ic.search(fit, how="enumerate")
     finally:
-        stopped.set()
+        gc.enable()
