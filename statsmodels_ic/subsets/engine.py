@@ -15,6 +15,9 @@ from ..selection.scoring import Scoring
 from .columns import Columns
 from .space import keys, pack
 
+NO_EVIDENCE = "no bic_laplace: "
+"""In a note, this comes before the reason."""
+
 
 class Trouble(IntFlag):
     """What can be amiss with a sub-model."""
@@ -66,6 +69,19 @@ class Scores(NamedTuple):
 
     def flag(self, rows: Any, trouble: Trouble) -> None:
         self.trouble[rows] |= trouble.value
+
+    def add_note(self, row: int, note: str) -> None:
+        self.note[row] = f"{self.note[row]}; {note}".removeprefix("; ")
+
+    def fail(self, row: int, reason: object) -> None:
+        """Record why a model has no score."""
+        self.flag(row, Trouble.FAILED)
+        self.add_note(row, f"no weight: {reason}")
+
+    def refuse_evidence(self, row: int, reason: object) -> None:
+        """Record why a model has no evidence."""
+        self.flag(row, Trouble.NO_EVIDENCE)
+        self.add_note(row, f"{NO_EVIDENCE}{reason}")
 
     def has(self, trouble: Trouble) -> Array:
         return self.trouble & trouble.value > 0

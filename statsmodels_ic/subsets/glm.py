@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.base import SHORTFALL, not_at_maximum
+from ..adapters.core.base import not_at_maximum
 from ..adapters.core.single_index import SingleIndexLikelihood
 from ..adapters.glm import GLMAdapter
 from ..bayes import laplace
 from ..bayes.record import Integral
 from ..errors import DegenerateFitError
-from ..numerics import Array, newton_step
+from ..numerics import Array
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
@@ -29,7 +29,6 @@ from .glm_evidence import BatchEvidence
 from .newton import SETTLED, Peaks, Start, climb, fit_null
 from .passes import Passes
 from .profile import Profile
-from .refits import RefitEngine
 from .vocabulary import Vocabulary
 
 FEW_TERMS = 5
@@ -67,10 +66,6 @@ class GLMEngine(Engine):
             steps=1500,
         )
         self.profile = Profile(self.family, self.known_scale)
-        # Newton's method can jam at the edge of the mean's range; statsmodels then has its turn.
-        self.refits = (
-            None if self.family.unbounded else RefitEngine(adapter.fit, vocabulary, self.n)
-        )
         self.hides_constant = columns.hides_constant
         with np.errstate(all="ignore"):
             self.null, self.null_value = fit_null(self.passes, self.intercepts)
@@ -82,8 +77,6 @@ class GLMEngine(Engine):
             if tier == 2:
                 for row, slopes in enumerate(held):
                     scores.put([row], self._single(slopes, scoring))
-                if self.refits and (failed := scores.has(Trouble.FAILED)).any():
-                    scores.put(failed, self.refits.score(models[failed], scoring, 0))
             else:
                 for part in stacks.by_similar_width(held.sum(axis=1)):
                     scores.put(part, self._batch(held[part], scoring, tier == 0))
@@ -175,24 +168,21 @@ class GLMEngine(Engine):
             scores.error[places] = error + 5 * separated[places] + 0.5 * (not self._expands)
 
     def _single(self, slopes: Array, scoring: Scoring) -> Scores:
-        scores, notes = Scores.blank(1), []
+        scores = Scores.blank(1)
         try:
             likelihood = self._likelihood(slopes)
         except DegenerateFitError as error:
-            scores.flag(0, Trouble.FAILED)
-            scores.note[0] = f"no weight: {error}"
+            scores.fail(0, error)
             return scores
         scores.llf[0], scores.k[0] = likelihood.llf, len(likelihood.start)
         if likelihood.separation:
             scores.flag(0, Trouble.SEPARATED)
-            notes.append(f"separation by {likelihood.separation}: llf is its supremum")
+            scores.add_note(0, f"separation by {likelihood.separation}: llf is its supremum")
         if scoring.is_bayesian:
             try:
                 scores.log_evidence[0] = _integrate(likelihood, scoring).terms.log_evidence
             except DegenerateFitError as error:
-                scores.flag(0, Trouble.NO_EVIDENCE)
-                notes.append(f"no bic_laplace: {error}")
-        scores.note[0] = "; ".join(notes)
+                scores.refuse_evidence(0, error)
         return scores
 
     def _likelihood(self, slopes: Array) -> SingleIndexLikelihood:
@@ -210,8 +200,7 @@ class GLMEngine(Engine):
             (columns.to_user @ start[:-1])[own],
             known_scale=self.known_scale,
         )
-        top = likelihood.stored
-        if top is not None and not (top.is_finite() and newton_step(top)[1] < SHORTFALL):
+        if not (likelihood.settled or likelihood.separation):
             raise not_at_maximum()
         return likelihood
 

@@ -15,7 +15,7 @@ from ..numerics import Array
 from ..selection.given import NEGLIGIBLE
 from ..selection.scoring import Scoring
 from . import stacks
-from .engine import Engine, Scores, Trouble
+from .engine import NO_EVIDENCE, Engine, Scores, Trouble
 from .job import Job
 from .space import Space
 from .summary import Moments, Survey
@@ -143,10 +143,10 @@ class Ledger(Survey):
             name = self.job.problem.vocabulary.model_names(
                 self.job.space.unpack(self.packed[[worst]])
             )
+            reason = self.scores.note[worst].rpartition(NO_EVIDENCE)[2]
             raise DegenerateFitError(
-                f"There are no weights under bic_laplace: {name[0]!r} could hold real weight, and "
-                f"its evidence is refused ({self.scores.note[worst]}) Rank on 'bic' or 'aicc', or "
-                "use a prior with light tails, such as prior=priors.G()."
+                f"There are no weights under bic_laplace: {name[0]!r} could hold real weight, but "
+                f"has no evidence. {reason}"
             )
 
 

@@ -247,8 +247,10 @@ class SearchRanking(Ranking):
         try:
             return self._final(models, replace(self.scoring, criterion="bic_laplace"))
         except UnsupportedModelError as error:
-            notes = [f"{note}; no bic_laplace: {error}".lstrip("; ") for note in scores.note]
-            return scores._replace(note=np.array(notes, dtype=object))
+            refused = scores.take(np.arange(len(models)))
+            for row in range(len(models)):
+                refused.refuse_evidence(row, error)
+            return refused
 
     def _combine(self, rows: Array, index: pd.Index) -> CoefficientSums:
         assert self._moments is not None

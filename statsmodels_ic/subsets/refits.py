@@ -75,15 +75,13 @@ class RefitEngine(Engine):
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
                 raise
-            scores.flag(0, Trouble.FAILED)
-            scores.note[0] = f"no weight: {error}"
+            scores.fail(0, error)
             return scores
         if facts.n != self.n:
-            scores.flag(0, Trouble.FAILED)
-            scores.note[0] = f"no weight: it has {facts.n:g} observations, not {self.n:g}"
+            scores.fail(0, f"it has {facts.n:g} observations, not {self.n:g}")
             return scores
-        scores.llf[0], scores.k[0], notes = facts.llf, facts.k, list(facts.notes)
-        if any("separat" in note for note in notes):
+        scores.llf[0], scores.k[0], scores.note[0] = facts.llf, facts.k, "; ".join(facts.notes)
+        if any("separat" in note for note in facts.notes):
             scores.flag(0, Trouble.SEPARATED)
         matrix = adapter.design().matrix
         sizes = np.linalg.norm(matrix, axis=0) + 1e-300
@@ -94,7 +92,5 @@ class RefitEngine(Engine):
                 options = scoring.prior, scoring.method or "laplace", scoring.seed
                 scores.log_evidence[0] = evidence_terms(adapter, *options).log_evidence
             except DegenerateFitError as error:
-                scores.flag(0, Trouble.NO_EVIDENCE)
-                notes.append(f"no bic_laplace: {error}")
-        scores.note[0] = "; ".join(notes)
+                scores.refuse_evidence(0, error)
         return scores

@@ -88,6 +88,8 @@ def search(
         raise ICError("An enumeration would ignore draws=. Drop it, or use how='sample'.")
     _require_whole("top", top, 1)
     _require_whole("seed", seed, 0)
+    if max_terms is not None:
+        _require_whole("max_terms", max_terms, 0)
     if draws is not None:
         _require_whole("draws", draws, 1000)
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):

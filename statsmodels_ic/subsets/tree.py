@@ -235,8 +235,8 @@ class _Walk:
             (depth, _select(factor, rest), nodes.take(rest)),
         ):
             sums.append(_spread(below, rest, len(finished)))
-            response = (slice(-1, None),) * (below.ndim - 1)
-            sums[-1][(*response, done)] = leaves
+            response = sums[-1][(-1,) * (below.ndim - 1)]  # they have no coefficients left to add
+            response[done] = leaves.ravel()
         return sums
 
     def _visit_both(self, first: Visit, second: Visit) -> list[tuple[Array, Array]]:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import compress
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -85,8 +84,6 @@ class Vocabulary:
             clashes |= np.outer(first, second) | np.outer(second, first)
         clashes[np.diag_indices_from(clashes)] |= clashes[self.kept].any(axis=0)
 
-        if max_terms is not None and not (isinstance(max_terms, Integral) and max_terms >= 0):
-            raise ICError(f"max_terms must be a whole number, 0 or more, not {max_terms!r}.")
         kept = int(self.kept.sum())
         room = len(self.free) if max_terms is None else int(max_terms) - kept
         if room < 0:

@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.special import softmax
+from scipy.stats import poisson
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
@@ -107,13 +108,15 @@ def test_families_weights_and_offsets(response, make):
     assert_rows_are_plain_fits(result, make)
 
 
-def test_a_maximum_on_the_edge_of_the_range_is_reported_and_not_scored():
+def test_a_maximum_on_the_edge_of_the_range_is_scored():
     data = DATA.assign(count=np.random.default_rng(0).poisson(np.maximum(0.8 + DATA.x, 0)))
-    fit = quietly(smf.glm("count ~ x + h", data, family=families.Poisson(links.Identity())).fit)
-    with pytest.warns(ic.ICWarning, match="2 of the 4 models are given no weight"):
-        table = ic.search(fit).table
-    assert set(table.index[table.llf.isna()]) == {"count ~ x", "count ~ h + x"}
-    assert table.note.iloc[2:].str.startswith("no weight").all()
+    family = families.Poisson(links.Identity())
+    result = ic.search(quietly(lambda: smf.glm("count ~ x", data, family=family).fit()))
+    # The best line is zero at the least x, and its means add up to the counts.
+    rise = data.x - data.x.min()
+    llf = poisson.logpmf(data["count"], rise * data["count"].sum() / rise.sum()).sum()
+    assert result.table.llf["count ~ x"] == pytest.approx(llf, abs=1e-5)
+    assert result.inclusion["x"] > 0.999
 
 
 def test_quasi_separation_is_counted_and_scored():
