@@ -314,3 +314,36 @@ def test_bad_forecasts_are_named():
     ]:
         with pytest.raises(ic.ICError, match=message):
             call()
+
+
+def test_a_state_space_model_forecasts_rightly_away_from_its_stored_params():
+    flow = sm.datasets.nile.load_pandas().data["volume"]
+
+    def model():
+        return sm.tsa.ARIMA(flow, order=(1, 0, 1))
+
+    finished = ic.compare([model().smooth([900, 0.3, 0.0, 2e4])]).average()
+    assert_allclose(finished.forecast(4), model().fit().forecast(4), atol=1)
+    bayesian = ic.compare([model().fit()], criterion="bic_laplace").average()
+    at_mean = model().smooth([*bayesian.params, 2e4])
+    assert_allclose(bayesian.forecast(4), at_mean.forecast(4))
+
+
+@pytest.mark.parametrize("index", [np.arange(1871, 1971), np.arange(100) ** 2])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda y: sm.tsa.ARIMA(y, order=(1, 0, 0)).fit(),
+        lambda y: sm.tsa.SARIMAX(y, order=(0, 1, 1), simple_differencing=True).fit(disp=0),
+        lambda y: sm.tsa.AutoReg(y, 2).fit(),
+        lambda y: sm.tsa.ETSModel(y).fit(disp=0),
+        lambda y: sm.tsa.ExponentialSmoothing(y).fit(),
+        lambda y: sm.tsa.VAR(y.to_frame().assign(other=y.to_numpy()[::-1])).fit(1),
+    ],
+)
+def test_labels_that_cannot_be_continued_do_not_stop_a_forecast(make, index):
+    flow = sm.datasets.nile.load_pandas().data["volume"]
+    found, expected = (
+        ic.compare([make(y)]).average().forecast(3) for y in (flow.set_axis(index), flow)
+    )
+    assert_allclose(found, expected)

@@ -15,6 +15,7 @@ from ...numerics import Array
 from ..core.base import SHORTFALL
 from ..core.formula import Term
 from ..core.quiet import quietly
+from ..series.state_space import private_copy
 from .base import Predictor
 from .records import Group, Moments, Outlook
 from .regression import IndexPredictor
@@ -89,6 +90,7 @@ class SeriesPredictor(Predictor):
         with quietly():  # statsmodels warned about the index at the fit
             if self.names and not np.array_equal(moments.mean[0], self._stored):
                 twin = self.at(twin, moments.mean[0])
+            _count_by_position(twin.model)
             mean, variance = self.ahead(twin, data.size, exog)
         shape = (1, data.size, -1)[: 2 + (self.outcomes is not None)]
         times, mean = getattr(mean, "index", None), np.reshape(np.asarray(mean), shape)
@@ -132,6 +134,9 @@ class StateSpacePredictor(SeriesPredictor):
 
     models: ClassVar[tuple[str, ...]] = ("MLEModel",)
 
+    def at(self, twin: Any, params: Array) -> Any:
+        return private_copy(self.model).smooth(params)  # a plain copy filters with stale matrices
+
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
         forecast = twin.get_forecast(steps, exog=exog)
         return forecast.predicted_mean, np.asarray(forecast.se_mean) ** 2
@@ -152,6 +157,7 @@ class ARMAPredictor(StateSpacePredictor):
         model = twin.model
         if model.simple_differencing:  # it would forecast the differences
             levels = model.clone(model.orig_endog, exog=model.orig_exog, simple_differencing=False)
+            _count_by_position(levels)
             twin = levels.smooth(twin.params)
         return super().ahead(twin, steps, exog)
 
@@ -322,6 +328,12 @@ class GLSARPredictor(IndexPredictor):
         noise = moments.scale[:, None] * np.cumsum(np.square(response[len(rho) - 1 : -1]))
         mean = regression.mean + errors[len(rho) :]
         return Outlook(mean, lambda: np.zeros_like(mean), noise)
+
+
+def _count_by_position(model: Any) -> None:
+    """Let a private model forecast without labels, if its own cannot be continued."""
+    if getattr(model, "_index_generated", False):
+        model._index_none = True
 
 
 def _constant(place: int) -> Group:
