@@ -20,6 +20,8 @@ RELAXED_AFTER, RELAXED_PRECISION = 1 << 14, 0.005
 MAX_DRAWS = 1 << 18
 MAX_ERROR, MAX_PARETO_K = 0.05, 0.7
 """A value with a larger error or heavier-tailed weights is refused."""
+RIDGE_PARETO_K = 1.0
+"""The limit under the default method for a likelihood with ridges, whose weights are known to be bounded."""
 
 REPLICATES = 16
 _BITS = 30
@@ -35,7 +37,13 @@ class Sampled(NamedTuple):
     weights: Array
 
 
-def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int) -> Sampled:
+def sample(
+    density: LogDensity,
+    proposal: Proposal,
+    precision: float,
+    seed: int,
+    max_k: float = MAX_PARETO_K,
+) -> Sampled:
     """Integrate `density`, adapting `proposal` and doubling the draws until `precision` is met.
 
     Raises
@@ -57,7 +65,7 @@ def sample(density: LogDensity, proposal: Proposal, precision: float, seed: int)
         goal = (
             precision if len(result.weights) < RELAXED_AFTER else max(precision, RELAXED_PRECISION)
         )
-        sound = result.pareto_k <= MAX_PARETO_K
+        sound = result.pareto_k <= max_k
         if sound and result.mc_error <= goal and (efficiency > 0.3 or adaptations >= 3):
             return result
         if spent >= MAX_DRAWS:

@@ -185,9 +185,11 @@ class _Integrator:
         if self.regular and len(self.mode.point) >= MANY:
             shift = mean_shift(self._whitened_density, len(self.mode.point))
             components = [components[0]._replace(centre=shift)]
+        lenient = self.likelihood.has_ridges and precision > importance.PRECISION
+        max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
         try:
             return importance.sample(
-                self._whitened_density, Proposal(components), precision, self.seed
+                self._whitened_density, Proposal(components), precision, self.seed, max_k
             )
         except DegenerateFitError as error:
             if not self.likelihood.separation:

@@ -149,6 +149,9 @@ class Likelihood:
         For a constrained fit, whose `coefficients` are the free ones.
     hidden_modes : bool
         Whether the likelihood may have far modes for which no start is known.
+    has_ridges : bool
+        Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
+        too, yet look heavy-tailed.
     """
 
     coefficients: Coefficients
@@ -160,6 +163,7 @@ class Likelihood:
     completely_separated: bool = False
     embedding: Embedding | None = None
     hidden_modes: bool = False
+    has_ridges: bool = False
     _steps: Array | None = None
 
     def loglike(self, points: Array) -> Array:

@@ -43,6 +43,9 @@ class ArmaLikelihood(Likelihood):
         self.coefficients = regression.coefficients
         self.shape = slice(self.coefficients.size, self.coefficients.size + len(estimate))
         self.located = regression.located
+        self.has_ridges = any(
+            ar.size + ma.size > 4 for (ar, _), (ma, _) in cancelling_pairs(regression)
+        )
         scale = [log_scale("sigma2")] if regression.known_scale is None else []
         self.blocks = [*self._arma_blocks(), *scale]
 
