@@ -177,6 +177,18 @@ def tall():
     show(rows)
 
 
+def many():
+    """Far more terms than any model holds."""
+    rows = []
+    for count, terms, most in ((300, 30, 7), (300, 60, 4), (300, 200, 3), (50, 100, None)):
+        full = fit("linear", simulate("linear", terms, rows=count))
+        start = time.process_time()
+        result = ic.search(full, "bic_laplace", max_terms=most, progress=False)
+        row = {"rows": count, "terms": terms, "max_terms": most, "how": result.how}
+        rows.append(row | {"models": result.n_models, "seconds": time.process_time() - start})
+    show(rows)
+
+
 def sums():
     rows = []
     for effect in (0.15, 0.0):
@@ -194,7 +206,7 @@ def sums():
 def workers():
     """Wall-clock time, once the workers have started."""
     rows = []
-    for kind, terms in (("linear", 28), ("logit", 17)):
+    for kind, terms in (("linear", 28), ("logit", 19), ("logit", 25)):  # the last is sampled
         full, row = fit(kind, simulate(kind, terms)), {"workers": kind, "terms": terms}
         ic.search(fit("linear", simulate("linear", 24)), n_jobs=2, progress=False)
         for n_jobs in (1, 2):
@@ -207,7 +219,7 @@ def workers():
 
 SECTIONS = {
     section.__name__: section
-    for section in (linear, glm, sampling, small, memory, factors, tall, sums, workers)
+    for section in (linear, glm, sampling, small, memory, factors, tall, many, sums, workers)
 }
 
 if __name__ == "__main__":

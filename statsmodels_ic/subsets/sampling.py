@@ -112,12 +112,12 @@ class SampledSurvey(Ledger):
 
 
 def sample(job: Job) -> SampledSurvey:
-    """Run the chains. If they disagree, and longer ones could agree, run those."""
+    """Run the chains. Unless their length was given, run longer ones if they disagree."""
     survey = SampledSurvey(job)
     fixed = job.effort.draws is not None or isinstance(job.engine, RefitEngine)
-    # At best, R-hat squared less 1 falls in proportion to the length.
-    excess = (survey.disagreement**2 - 1) / (AGREEMENT**2 - 1)
-    if not fixed and 1 < excess < 2 * STRETCH:
+    # Given as many terms as rows, AIC and its kin have countless peaks that no run would cover.
+    hopeless = job.space.largest >= job.engine.n and not job.rule.scoring.is_bayesian
+    if survey.disagreement > AGREEMENT and not (fixed or hopeless):
         survey = SampledSurvey(job, STRETCH)
     survey.add_neighbours()
     return survey

@@ -18,6 +18,7 @@ from ..numerics import Array
 from .columns import triangle
 from .counting import bit_mask, count_by_size, set_bits
 from .engine import Rule, Trouble
+from .factors import extend_sums, leave_out
 from .linear import LinearEngine
 from .space import Space
 from .summary import Summary
@@ -28,6 +29,7 @@ STACK_CELLS = 1 << 17
 TASK_MODELS = 1 << 23
 TABLE_FROM = 1 << 12
 SMALL_FACTOR = 3
+"""With no more columns than this left, a full node gains nothing by finishing early."""
 EVERY = slice(None)
 
 
@@ -178,7 +180,7 @@ class _Walk:
         summary.add("inclusion", np.zeros(tree.space.width + 1))
 
     def visit(self, depth: int, factor: Array, nodes: Nodes) -> list[Array]:
-        """For each node the total weight below it, or else the sums that `_extend` takes."""
+        """For each node the total weight below it, or else the sums that `extend_sums` takes."""
         if depth == len(self.tree.levels):
             return self._leaves(np.square(factor[0, 0]), nodes)
         level, count = self.tree.levels[depth], len(nodes.code)
@@ -210,7 +212,7 @@ class _Walk:
         if self.wanted != "moments":
             self.summary.sums["inclusion"][level.term] += sums[0][split:].sum()
             return folded
-        extended = _extend(within, level.width, *(part[..., split:] for part in sums))
+        extended = extend_sums(within, level.width, *(part[..., split:] for part in sums))
         for whole, part in zip(extended, sums[1:], strict=True):
             folded.append(_spread(whole, taking, count))
             rest = (slice(level.width, None),) * (part.ndim - 1)
@@ -303,51 +305,6 @@ class _Walk:
         summary.add("scale", moments[3] @ weights)
         moments[:3] *= weights
         return [moments[2], moments[None, None, 1], moments[None, 0]]
-
-
-def leave_out(factor: Array, width: int, out: Array) -> Array:
-    """Write to `out` the triangular factor without the first `width` columns."""
-    loose = factor[:width, width:]
-    for j in range(len(out)):
-        row, head, loose = factor[width + j, width + j :], loose[:, 0], loose[:, 1:]
-        squares = head[0] * head[0] if width == 1 else np.einsum("cb,cb->b", head, head)
-        squares += row[0] * row[0]
-        length = np.sqrt(squares, out=out[j, j])
-        if j + 1 == len(out):
-            break
-        cosine, sine = row[0] / length, head / length
-        new = np.multiply(cosine, row[1:], out=out[j, j + 1 :])
-        if width == 1:
-            new += sine * loose[0]
-            loose = cosine * loose
-            loose -= sine * row[1:]
-        else:
-            new += np.einsum("cb,ckb->kb", sine, loose)
-            loose = loose - (sine / (1 + cosine))[:, None] * (row[1:] + new)
-    return out
-
-
-def _extend(factor: Array, width: int, noise: Array, second: Array, *first: Array) -> list[Array]:
-    """Add a term's coefficients to the sums, by back-substitution.
-
-    The sums are of vectors ``(-coefficients, 1)``, which each row of the factor sends to noise.
-    Only shrunken coefficients need `first`: otherwise it is the last row of `second`.
-    """
-    size, _, count = factor.shape
-    seconds, firsts = np.empty((size, size, count)), np.empty((len(first), size, count))
-    seconds[width:, width:] = second
-    for whole, part in zip(firsts, first, strict=True):
-        whole[width:] = part
-    for j in reversed(range(width)):
-        inverse, rest = -1 / factor[j, j], slice(j + 1, None)
-        row = factor[j, rest] * inverse
-        for whole in firsts:
-            np.einsum("kb,kb->b", row, whole[rest], out=whole[j])
-        seconds[rest, j] = np.einsum("ikb,kb->ib", seconds[rest, rest], row, out=seconds[j, rest])
-        np.einsum("kb,kb->b", row, seconds[j, rest], out=seconds[j, j])
-        inverse *= inverse
-        seconds[j, j] += np.multiply(inverse, noise, out=inverse)
-    return [seconds, *firsts]
 
 
 def _select(stack: Array, which: Any) -> Array:
