@@ -180,7 +180,7 @@ def tall():
 def many():
     """Far more terms than any model holds."""
     rows = []
-    for count, terms, most in ((300, 30, 7), (300, 60, 4), (300, 200, 3), (50, 100, None)):
+    for count, terms, most in ((300, 30, 7), (300, 60, 4), (300, 200, 3)):
         full = fit("linear", simulate("linear", terms, rows=count))
         start = time.process_time()
         result = ic.search(full, "bic_laplace", max_terms=most, progress=False)
