@@ -17,7 +17,10 @@ from statsmodels_ic.bayes.g_posterior import GPosterior
 from statsmodels_ic.registry import adapter_for
 from tests.adapters.examples import EXAMPLES
 
-FAMILIES = sys.argv[1:] or ["ols", "logit", "probit", "poisson", "gamma"]
+FAMILIES = sys.argv[1:] or [
+    *("ols", "logit", "probit", "poisson", "gamma", "negative_binomial", "inflated_poisson"),
+    *("multinomial", "ordered_logit", "beta", "cox", "mixed_intercept", "arima", "ets"),
+]
 SIZES = {20: (10, 15), 100: (10, 15), 1_000: (5, 13), 10_000: (2, 12)}  # data sets, log2 draws
 
 

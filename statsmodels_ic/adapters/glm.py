@@ -216,10 +216,11 @@ class GLMAdapter(Adapter):
     def _fit(self, model: Any, rows: Array) -> Any:
         """Fit as the user did; where that falls short, fit again from the maximum."""
         options = {**self._fit_options(), **covariance_options(self.results, rows)}
+        stay = {"method": "bfgs", "gtol": np.inf}  # a step from an edge would leave the range
         try:
             result = model.fit(method=self._method, **options)
         except np.linalg.LinAlgError:  # Newton's method fails on separated or collinear data
-            return model.fit(self._maximum(model), method="bfgs", **options)
+            return model.fit(self._maximum(model), **stay, **options)
         reliable = self._method.lower() in SECOND_ORDER and self._is_finished
         if _converged(result) and (reliable or type(self)(result)._is_finished):
             return result
@@ -227,7 +228,7 @@ class GLMAdapter(Adapter):
             start = self._maximum(model)
         except DegenerateFitError:  # whoever scores the result reports why
             return result
-        return model.fit(start, method="bfgs", **options)
+        return model.fit(start, **stay, **options)
 
     def _fit_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self._method == "IRLS" else 1000}

@@ -116,6 +116,7 @@ def test_a_maximum_on_the_edge_of_the_range_is_scored():
     rise = data.x - data.x.min()
     llf = poisson.logpmf(data["count"], rise * data["count"].sum() / rise.sum()).sum()
     assert result.table.llf["count ~ x"] == pytest.approx(llf, abs=1e-5)
+    assert result.best.llf == pytest.approx(llf, abs=1e-4)
     assert result.inclusion["x"] > 0.999
 
 
