@@ -52,6 +52,11 @@ def finite(values: Array) -> Array:
     return np.where(np.isfinite(values), values, -np.inf)
 
 
+def row_runs(rows: int, width: int) -> Iterator[slice]:
+    """Like `blocks`, but short enough for several temporaries to be small beside the design."""
+    return blocks(rows, max(min(width, 32), BLOCK_CELLS // max(rows // 8, 1024)))
+
+
 def weighted_gram(columns: Array, weights: Array) -> Array:
     """``columns.T @ diag(weights) @ columns``, without a full-size temporary."""
     gram = np.zeros((columns.shape[1],) * 2)

@@ -21,7 +21,7 @@ MAX_DRAWS = 1 << 18
 MAX_ERROR, MAX_PARETO_K = 0.05, 0.7
 """A value with a larger error or heavier-tailed weights is refused."""
 RIDGE_PARETO_K = 1.0
-"""The limit under the default method for a likelihood with ridges, whose weights are known to be bounded."""
+"""The limit under the default method for a likelihood with ridges, whose weights are bounded."""
 
 REPLICATES = 16
 _BITS = 30

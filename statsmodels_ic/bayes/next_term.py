@@ -48,7 +48,7 @@ def next_term(rows: Array, third: Array, fourth: Array) -> NextTerm:
     """
     width, count = rows.shape[-2:]
     pieces = [(rows[..., p], third[..., p], fourth[..., p]) for p in blocks(count, 64)]
-    return _contract(pieces, width, count)
+    return _contract(pieces, width, _affordable(width, count))
 
 
 def next_term_at(
@@ -58,7 +58,8 @@ def next_term_at(
     values, vectors = eigen(curvature)
     root, count = vectors / np.sqrt(values), len(likelihood.offset)
     # No predictor's posterior variance exceeds reach^2 / values[0]; K times that bounds the term.
-    if count > LARGE and len(point) * likelihood.reach**2 / values[0] < 0.05:
+    bound = len(point) * likelihood.reach**2 / values[0] if count > LARGE / 4 else np.inf
+    if count > LARGE and bound < 0.05:
         return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
 
     def pieces() -> Iterator[tuple[Array, Array, Array]]:
@@ -66,16 +67,19 @@ def next_term_at(
             third, fourth = part.family.higher_derivatives(part.predictor(point), STEP)
             yield root.T @ part.columns.T, third / likelihood.scale, fourth / likelihood.scale
 
-    return _contract(pieces(), len(point), count), root
+    return _contract(pieces(), len(point), bound > 1 and _affordable(len(point), count)), root
 
 
-def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, count: int) -> NextTerm:
+def _affordable(width: int, count: int) -> bool:
+    return count * width**3 <= 2e7
+
+
+def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, complete: bool) -> NextTerm:
     """Sum over runs of rows.
 
-    On large problems the third-order tensor keeps only its entries with a repeated index, and
+    Unless `complete`, the third-order tensor keeps only its entries with a repeated index, and
     each row's own square stands in for the rest.
     """
-    complete = count * width**3 <= 2e7
     first, second = _pairs(width)
     kurtosis = shift = tensor = own = np.zeros(())
     for rows, third, fourth in pieces:
@@ -84,9 +88,8 @@ def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, count: i
         kurtosis = kurtosis + (fourth * variance * variance).sum(axis=-1) / 8
         shift = shift + (variance[..., None, :] @ skewed)[..., 0, :] / 2
         if complete:
-            for part in blocks(rows.shape[-1], len(first) * 2):
-                products = rows[..., part].take(first, -2) * rows[..., part].take(second, -2)
-                tensor = tensor + products @ skewed[..., part, :]
+            products = (rows[..., k:, :] * rows[..., k, None, :] for k in range(width))
+            tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=-2)
         else:
             tensor = tensor + squares @ skewed
             own = own + np.sum((third * variance) ** 2 * variance, axis=-1)

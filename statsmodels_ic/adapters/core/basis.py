@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ...numerics import Array, blocks, eigen
+from ...numerics import Array, blocks, eigen, row_runs
 from .likelihood import Coefficients
 
 ROUNDING = 1e-13
@@ -54,7 +54,7 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
     # One buffer, a column wider than the design, becomes the basis in place.
     buffer = np.empty((rows, width + 1), order="F")
     work = buffer[:, 1:]
-    for part in blocks(rows, min(width, 64)):
+    for part in row_runs(rows, width):
         np.subtract(design[part].T, means[:, None] * constant[part], out=work[part].T)
     offsets = np.abs(means) * norm**0.5
     whiten, restore, null, sizes = _orthogonalise(work, offsets)
@@ -67,7 +67,7 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
         work[:] = design
         whiten, restore, _, _ = _orthogonalise(work, np.zeros(width))
     rank = whiten.shape[1]
-    for part in blocks(rows, min(width, 64)):
+    for part in row_runs(rows, width):
         work[part, :rank] = (whiten.T @ work[part].T).T
     if not has_constant:
         return Basis(work[:, :rank], whiten, restore, False)

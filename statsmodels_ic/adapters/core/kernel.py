@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...numerics import Array, Expansion, Peak, blocks, eigen, maximise, newton_step
+from ...numerics import Array, Expansion, Peak, blocks, eigen, maximise, newton_step, row_runs
 from .base import not_at_maximum
 from .families import Family
 
@@ -37,7 +37,7 @@ class Kernel:
         self.known_scale = known_scale
         self.parts = [
             Part(family.part(rows), columns[rows], offset[rows])
-            for rows in blocks(len(offset), min(columns.shape[1], 32))
+            for rows in row_runs(len(offset), columns.shape[1])
         ]
 
     def values(self, coefficients: Array) -> Array:
