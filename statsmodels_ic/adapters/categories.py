@@ -257,10 +257,20 @@ class OrderedAdapter(CategoryAdapter):
     def _build(self, endog: Any, exog: Any, **options: Any) -> Any:
         """Build a model even from the indicator columns that a formula makes of a Categorical."""
         if np.ndim(endog) == 1 or endog.shape[1] == 1:
-            return ordinal_model.OrderedModel(endog, exog, **options)
+            return _ordered_model(endog, exog, **options)
         codes = np.asarray(endog).argmax(axis=1)
         grades = pd.Categorical.from_codes(codes, self.model.labels, ordered=True)
         response = pd.Series(grades, endog.index, name=self.model.endog_names)
-        model = ordinal_model.OrderedModel(response, exog, **options)
+        model = _ordered_model(response, exog, **options)
         model.data.orig_endog, model.data.ynames = endog, response.name
         return model
+
+
+def _ordered_model(endog: Any, exog: Any, **options: Any) -> Any:
+    """Build a model, even one with no columns, whose rank older NumPy cannot take."""
+    if np.size(exog):
+        return ordinal_model.OrderedModel(endog, exog, **options)
+    model = ordinal_model.OrderedModel(endog, None, **options)
+    model.exog = model.data.exog = np.empty((len(endog), 0))
+    model.data.orig_exog = exog
+    return model

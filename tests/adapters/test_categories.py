@@ -12,6 +12,7 @@ from statsmodels.tools.numdiff import approx_fprime
 
 import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
+from tests.adapters.examples import EXAMPLES
 
 from .integrals import cauchy, centred_gram, flat, log_integral
 
@@ -100,6 +101,15 @@ def test_the_base_category_does_not_matter(labels, intercept):
     expected = sm.MNLogit(GRADES, design).fit(disp=0)
     assert relabelled.aicc == pytest.approx(expected.aicc)
     assert relabelled.log_evidence == pytest.approx(expected.log_evidence, abs=1e-3)
+
+
+def test_a_search_of_an_ordered_model_holds_the_null():
+    data = EXAMPLES["ordered_logit"].data()
+    fit = OrderedModel.from_formula("y ~ x1", data).fit(method="bfgs", disp=0)
+    result = ic.search(fit)
+    null = result[result.table["k"].idxmin()]
+    assert result.n_models == 2
+    assert null.llf == pytest.approx(fit.llnull, abs=1e-5)
 
 
 def test_without_slopes_ordered_and_multinomial_models_are_one():

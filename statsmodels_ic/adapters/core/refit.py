@@ -129,11 +129,13 @@ def _builders(origin: Origin, formulas: Sequence[str], rows: Array | None) -> di
         return matrices.attach(recipe.from_arrays(matrices.endog, matrices.exog, **options))
 
     def from_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
-        environment = eval_environment(cut.namespace)
-        model = recipe.from_formula(formula, cut.frame, eval_env=environment, **options)
-        if set(dropped) & set(column_names(model)):
-            return from_matrices(build_matrices([formula], cut, cut_rows)[0], recipe, options)
-        return model
+        # With its intercept dropped, "y ~ 1" has no columns, which only the recipe can build.
+        if not (dropped and formula.partition("~")[2].strip() == "1"):
+            environment = eval_environment(cut.namespace)
+            model = recipe.from_formula(formula, cut.frame, eval_env=environment, **options)
+            if not set(dropped) & set(column_names(model)):
+                return model
+        return from_matrices(build_matrices([formula], cut, cut_rows)[0], recipe, options)
 
     builders: dict[str, Builder] = {}
     built = build_matrices(on_whole, whole, positions)
