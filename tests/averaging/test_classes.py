@@ -1,6 +1,7 @@
 """Every class of model is averaged rightly, or refused by name."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -129,6 +130,22 @@ def test_a_mixed_model_predicts_for_a_new_group():
     found = ic.compare(fit).average().get_prediction(NEW)
     rows = sm.add_constant(NEW["a"]).to_numpy()
     noise = fit.scale + np.diag(rows @ fit.cov_re.to_numpy() @ rows.T)
+    assert_allclose(found.se_obs**2 - found.se_mean**2, noise, rtol=1e-3)
+
+
+@pytest.mark.parametrize("reml", [False, True])
+def test_a_mixed_fit_that_stopped_short_predicts_from_its_maximum(reml):
+    data = DATA.assign(g=DATA.index // 10, half=DATA.index // 5)
+    effects = np.random.default_rng(0).normal(size=60)
+    data["y"] += effects[data["g"]] * (1 + data["a"]) + effects[20 + data["half"]]
+    options = {"groups": "g", "re_formula": "0 + a", "vc_formula": {"half": "0 + C(half)"}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        fit = smf.mixedlm("y ~ a", data, **options).fit(reml=reml, method="bfgs", gtol=1e-8)
+        short = smf.mixedlm("y ~ a", data, **options).fit(reml=reml, method="bfgs", gtol=np.inf)
+    assert short.llf < fit.llf - 0.1
+    found = ic.compare(short).average().get_prediction(NEW)
+    noise = fit.scale + fit.vcomp[0] + fit.cov_re.iloc[0, 0] * NEW["a"] ** 2
     assert_allclose(found.se_obs**2 - found.se_mean**2, noise, rtol=1e-3)
 
 
@@ -347,3 +364,12 @@ def test_labels_that_cannot_be_continued_do_not_stop_a_forecast(make, index):
         ic.compare([make(y)]).average().forecast(3) for y in (flow.set_axis(index), flow)
     )
     assert_allclose(found, expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mixed_model_on_a_boundary_is_averaged_without_warnings():
+    data = simulated(120, seed=9).assign(g=np.arange(120) // 8)
+    fit = smf.mixedlm("y ~ a", data, groups="g", re_formula="1 + a").fit()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert np.isfinite(ic.compare(fit).average().get_prediction(NEW).se_obs).all()

@@ -74,6 +74,12 @@ class MixedAdapter(Adapter):
     def likelihood(self) -> MixedLikelihood:
         return self._structure.likelihood
 
+    @cached_property
+    def variances(self) -> tuple[float, Array, Array]:
+        """The fit's scale, cov_re and vcomp as they are at its maximum, by ML or REML."""
+        ratios, scale = self._structure.best(self.results.reml)
+        return scale, scale * ratios.cov_re, scale * ratios.vcomp
+
     def recipe(self) -> Recipe:
         # re_formula and vc_formula are not stored, so their columns are handed on instead.
         makers = (MixedLM, partial(Model.from_formula.__func__, MixedLM))
@@ -95,5 +101,5 @@ class MixedAdapter(Adapter):
         if free is not None:
             free = MixedLMParams.from_components(np.ones(model.k_fe), free.cov_re, vcomp=free.vcomp)
         with np.errstate(all="ignore"):
-            best = Structure(model, free, self.results.params_object).best(reml)
+            best, _ = Structure(model, free, self.results.params_object).best(reml)
         return model.fit(best, reml=reml, free=free, method="bfgs", gtol=np.inf)

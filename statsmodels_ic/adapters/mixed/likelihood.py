@@ -69,8 +69,9 @@ class MixedLikelihood(CorrelatedLikelihood):
         roots = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
         roots += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
         starts = np.arcsinh(np.array(roots) / ROOT_UNIT)
-        places = {0, int(density(starts).argmax())}
-        peaks = [maximise_numerically(density, starts[place], 1e-3, 1e-8) for place in places]
+        with np.errstate(all="ignore"):  # a step too far has no likelihood, and is taken back
+            places = {0, int(density(starts).argmax())}
+            peaks = [maximise_numerically(density, starts[place], 1e-3, 1e-8) for place in places]
         point, peak, converged = max(peaks, key=lambda peak: peak.expansion.value)
         ratios = self._from_roots(point[None])[0]
         if not ratios.max() < UNBOUNDED:
@@ -91,6 +92,10 @@ class MixedLikelihood(CorrelatedLikelihood):
         estimate, inverse, scale = self._least_squares(self.maximum[0])
         to_user = self.coefficients.to_user
         return to_user @ estimate, scale * to_user @ inverse @ to_user.T, scale
+
+    def scale(self, ratios: Array, reml: bool) -> float:
+        """The best residual variance at `ratios`."""
+        return self._least_squares(ratios)[2] * self.n / (self.n - reml * len(self.centre))
 
     def each(self, method: Callable[..., Array], values: Array, *arguments: float) -> Array:
         """Apply a `method` of each covariance to its share of the last axis of `values`."""

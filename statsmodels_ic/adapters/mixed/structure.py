@@ -79,14 +79,15 @@ class Structure:
         ratios = np.nan_to_num(ratios, posinf=0.0, neginf=0.0)
         return MixedLikelihood(independent, Groups(batches), covariances, ratios)
 
-    def best(self, reml: bool) -> MixedLMParams:
-        """The maximum in statsmodels' terms, just inside any boundary."""
-        best = self.estimate.copy()
-        matrices = self.likelihood.user_ratios(self.likelihood.summit(reml)[0])
+    def best(self, reml: bool) -> tuple[MixedLMParams, float]:
+        """The best ratios in statsmodels' terms, just inside any boundary, and their scale."""
+        best, likelihood = self.estimate.copy(), self.likelihood
+        ratios, _ = likelihood.summit(reml) if reml else likelihood.maximum
+        matrices = likelihood.user_ratios(ratios)
         for effects, matrix in zip(self.sets, matrices, strict=False):
             best.cov_re[np.ix_(effects, effects)] = matrix
         best.vcomp[self.components] = np.ravel(matrices[len(self.sets) :])
-        return best
+        return best, likelihood.scale(ratios, reml)
 
     def rebuild(self, make: Callable[..., Any], *args: Any, kept: Array, **options: Any) -> Any:
         """A new model, from ``make(*args, **options)``, with these effects on the `kept` rows."""

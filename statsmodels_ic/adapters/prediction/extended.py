@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -112,16 +112,16 @@ class MixedPredictor(IndexPredictor):
         return Moments(mean[None], cov[None], np.array([scale]), np.array([np.inf]))
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
-        model, results = self.model, self.results
-        noise = np.full(data.size, float(results.scale))
+        model, (scale, cov_re, vcomp) = self.model, cast(Any, self.adapter).variances
+        noise = np.full(data.size, scale)
         if model.k_re:
             fitted, labels = self.aligned(model.exog_re), model.data.exog_re_names
             try:
                 slopes = data.side_matrix("exog_re", labels, fitted)
             except ICError as error:
                 return str(error)
-            noise += quadratic_forms(np.asarray(results.cov_re)[None], slopes)[0]
-        for variance, matrices in zip(results.vcomp, model.exog_vc.mats, strict=True):
+            noise += quadratic_forms(cov_re[None], slopes)[0]
+        for variance, matrices in zip(vcomp, model.exog_vc.mats, strict=True):
             loads = np.concatenate([np.ravel((_dense(m) ** 2).sum(axis=1)) for m in matrices])
             if np.ptp(loads) > 1e-9 * loads.max():
                 return "a variance component differs from row to row"
