@@ -217,6 +217,9 @@ class GLMAdapter(Adapter):
         """Fit as the user did; where that falls short, fit again from the maximum."""
         options = {**self._fit_options(), **covariance_options(self.results, rows)}
         stay = {"method": "bfgs", "gtol": np.inf}  # a step from an edge would leave the range
+        # IRLS reports the expected information. On an edge that is infinite, and of no use.
+        if self._method == "IRLS" and self.family.unbounded and "cov_type" not in options:
+            stay["cov_type"] = "eim"
         try:
             result = model.fit(method=self._method, **options)
         except np.linalg.LinAlgError:  # Newton's method fails on separated or collinear data

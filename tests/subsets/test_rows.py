@@ -120,6 +120,19 @@ def test_a_maximum_on_the_edge_of_the_range_is_scored():
     assert result.inclusion["x"] > 0.999
 
 
+@pytest.mark.parametrize("least", [0, 1])
+def test_a_glm_that_runs_out_of_iterations_keeps_its_kind_of_errors(monkeypatch, least):
+    weights = np.maximum(np.arange(len(DATA)) % 4, least)
+    options = {"family": families.Gamma(links.Log()), "freq_weights": weights}
+    plain = smf.glm("positive ~ x", DATA, **options).fit()
+    full = smf.glm("positive ~ x + z", DATA, **options).fit()
+    # Rounding error in the deviance can keep IRLS from ever reporting success.
+    stopping_rule = "statsmodels.genmod.generalized_linear_model._check_convergence"
+    monkeypatch.setattr(stopping_rule, lambda *args: False)
+    for result in ic.search(full), ic.compare("positive ~ x", data=DATA, model=smf.glm, **options):
+        np.testing.assert_allclose(result["positive ~ x"].bse, plain.bse, rtol=1e-4)
+
+
 def test_quasi_separation_is_counted_and_scored():
     make = glm(families.Poisson())
     result = ic.search(quietly(make, "sparse ~ g + x + z + u + v + a"), "bic_laplace", top=3)

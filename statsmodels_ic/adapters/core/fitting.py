@@ -98,5 +98,7 @@ def _shortfall(outcome: Outcome) -> float:
 
 
 def _reports_failure(adapter: Adapter) -> bool:
+    if getattr(adapter.fit, "method", None) == "IRLS":
+        return False  # its own refit finishes it, and keeps its kind of standard errors
     report = getattr(adapter.fit, "mle_retvals", {})
     return not np.all(report.get("converged", getattr(adapter.fit, "converged", True)))
