@@ -70,6 +70,17 @@ def test_a_separated_model_claims_no_certainty():
     assert "arbitrarily large" in " ".join(str(average).split())
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("link", [LINKS.Logit(), LINKS.CLogLog(), LINKS.LogLog()])
+def test_probabilities_far_in_the_tails_come_without_warnings(link):
+    a = np.linspace(-3, 3, 4000)
+    event = np.random.default_rng(0).random(len(a)) < special.expit(a)
+    fit = sm.GLM(event * 1.0, sm.add_constant(a), sm.families.Binomial(link)).fit()
+    prediction = ic.compare(fit).average().get_prediction([[1, -1500], [1, 1500]])
+    assert_allclose(prediction.predicted_mean, [0, 1], atol=1e-12)
+    assert_allclose(prediction.se_mean, 0, atol=1e-12)
+
+
 def test_a_term_that_depends_on_the_other_rows_is_refused():
     average = compared(["y ~ I(a - a.mean())"], DATA).average()
     with pytest.raises(ic.ICError, match="depends on the other rows"):

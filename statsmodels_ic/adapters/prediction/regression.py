@@ -63,8 +63,9 @@ class IndexPredictor(Predictor):
         link, matrix = self.mean_link, self.regressors(data)
         size = matrix.shape[1]
         eta = moments.mean[:, :size] @ matrix.T + data.shift(self)
-        identity = self.is_linear
-        mean = eta if identity else link.inverse(eta)
+        identity, latent = self.is_linear, latent_distribution(link)
+        with np.errstate(over="ignore" if latent else None):  # a probability is then 0 or 1
+            mean = eta if identity else link.inverse(eta)
 
         def index_variance() -> Array:
             return np.maximum(quadratic_forms(moments.cov[:, :size, :size], matrix), 0)
@@ -73,9 +74,10 @@ class IndexPredictor(Predictor):
             if identity:
                 return index_variance()
             spread = index_variance()
-            delta = spread * link.inverse_deriv(eta) ** 2
+            if latent is None:
+                return spread * link.inverse_deriv(eta) ** 2
             # Under separation the slope underflows, though the probability could be anything.
-            return np.where(spread > 1e4, 0.25, delta) if latent_distribution(link) else delta
+            return np.where(spread > 1e4, 0.25, spread * np.exp(2 * latent.log_pdf(eta)))
 
         @cache
         def likely_means() -> list[Array]:
