@@ -10,6 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.miscmodels.tmodel import TLinearModel
 
 import statsmodels_ic as ic
+from statsmodels_ic.adapters.core.base import not_at_maximum
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -102,3 +103,8 @@ def test_counts_that_were_edited_after_the_fit_are_refused():
     counts[:20] += 7
     with pytest.raises(ic.DegenerateFitError, match="changed afterwards"):
         ic.criteria(fit)
+
+
+@pytest.mark.parametrize(("shortfall", "stated"), [(2.5, True), (np.inf, False), (np.nan, False)])
+def test_only_a_finite_shortfall_is_stated(shortfall, stated):
+    assert ("too low" in str(not_at_maximum(shortfall))) is stated

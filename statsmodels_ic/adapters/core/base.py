@@ -274,7 +274,8 @@ def require_weights(weights: Array) -> None:
 
 def not_at_maximum(shortfall: float | None = None) -> DegenerateFitError:
     """The error for a fit that stopped short of its maximum."""
-    gap = "" if shortfall is None else f" (its log-likelihood is {shortfall:.3g} too low)"
+    known = shortfall is not None and np.isfinite(shortfall)
+    gap = f" (its log-likelihood is {shortfall:.3g} too low)" if known else ""
     return DegenerateFitError(
         f"The fit did not converge to its maximum{gap}, or its data were changed afterwards. "
         "Refit it, with a larger maxiter or another method if needed."
