@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
@@ -11,9 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.origin import edited_since
 from ..adapters.glm import DiscreteAdapter, GLMAdapter
 from ..adapters.linear import LinearAdapter
-from ..errors import ICError
+from ..errors import ICError, UnsupportedModelError
 from ..priors import GPrior
 from ..registry import adapter_for
 from ..selection.scoring import Scoring
@@ -40,14 +42,27 @@ class Problem:
         self.vocabulary = Vocabulary(self.design, adapter.model, keep)
         # statsmodels cannot fit a regression with no columns.
         self.space = self.vocabulary.space(exclude, max_terms, not self._is_fast)
+        self.checksums = self._row_checksums()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in ("fit", "vocabulary", "space")}
+        return {name: vars(self)[name] for name in ("fit", "vocabulary", "space", "checksums")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self.adapter = adapter_for(self.fit)
         self.design = self.adapter.design()
+
+    def require_unedited(self) -> None:
+        """Raise `ICError` if an offset or weight that shares the user's memory has changed."""
+        if self._row_checksums() != self.checksums:
+            raise edited_since()
+
+    def _row_checksums(self) -> list[int]:
+        try:
+            options = map(np.ascontiguousarray, self.adapter.recipe().row_options.values())
+        except UnsupportedModelError:  # a class that refits in its own way
+            return []
+        return [zlib.crc32(values.data) for values in options if values.dtype.kind in "fiu"]
 
     def engine(self, scoring: Scoring) -> Engine:
         """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""

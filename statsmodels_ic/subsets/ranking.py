@@ -124,6 +124,7 @@ class SearchRanking(Ranking):
     def fit(self, name: str) -> Any:
         model = self._parse([name])[0]
         if model.tobytes() not in self._fits:
+            self._problem.require_unedited()
             if len(self._fits) >= 16:
                 self._fits.pop(next(iter(self._fits)))
             self._fits[model.tobytes()] = fit_model(self._problem.adapter, self._words, model)

@@ -133,6 +133,15 @@ def test_a_glm_that_runs_out_of_iterations_keeps_its_kind_of_errors(monkeypatch,
         np.testing.assert_allclose(result["positive ~ x"].bse, plain.bse, rtol=1e-4)
 
 
+def test_an_offset_edited_after_the_search_is_refused():
+    offset = np.linspace(0, 1, len(DATA))
+    fit = smf.glm("count ~ x + z", DATA, family=families.Poisson(), offset=offset).fit()
+    result = ic.search(fit)
+    fit.model.offset[0] += 1  # as a write to the user's array does, where the two share memory
+    with pytest.raises(ic.ICError, match="edited"):
+        result["count ~ x"]
+
+
 def test_quasi_separation_is_counted_and_scored():
     make = glm(families.Poisson())
     result = ic.search(quietly(make, "sparse ~ g + x + z + u + v + a"), "bic_laplace", top=3)
