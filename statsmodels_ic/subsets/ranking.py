@@ -159,6 +159,7 @@ class SearchRanking(Ranking):
         return table if space.counts is None else table[[count > 0 for count in space.counts]]
 
     def rescored(self, scoring: Scoring) -> Ranking:
+        self._problem.require_unedited()
         return SearchRanking(self._problem, scoring, self._job.effort)
 
     def coefficient_sums(self) -> CoefficientSums | None:

@@ -140,6 +140,8 @@ def test_an_offset_edited_after_the_search_is_refused():
     fit.model.offset[0] += 1  # as a write to the user's array does, where the two share memory
     with pytest.raises(ic.ICError, match="edited"):
         result["count ~ x"]
+    with pytest.raises(ic.ICError, match="edited"):
+        result.rank("bic")
 
 
 def test_quasi_separation_is_counted_and_scored():
