@@ -8,9 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..adapters.core.base import Adapter
+from ..adapters.core.base import Adapter, require_data
 from ..adapters.core.fitting import Outcome, refit_formulas, refit_rows
-from ..adapters.core.native import require_data
 from ..adapters.core.origin import Origin, needs_formula_fit
 from ..adapters.core.scope import describe_gaps
 from ..errors import DegenerateFitError, NotComparableError

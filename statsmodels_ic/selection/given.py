@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.native import require_data
+from ..adapters.core.base import require_data
 from ..bayes.evidence import evidence_terms, require_known_names
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..information import CRITERIA, QUASI_CRITERIA, score

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.native import is_numbered, require_data
+from ..adapters.core.base import require_data
+from ..adapters.core.native import is_numbered
 from ..adapters.core.syntax import canonical
 from ..errors import ICError
 from ..numerics import Array

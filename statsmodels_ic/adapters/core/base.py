@@ -246,11 +246,12 @@ def is_restricted(results: Any) -> bool:
     return hasattr(results, "k_constr") or bool(getattr(results, "regularized", False))
 
 
-def require_data(model: Any) -> None:
-    """Raise `DegenerateFitError` if the model was stripped of its data."""
+def require_data(model: Any, name: Any = None) -> None:
+    """Raise `DegenerateFitError` if the model, called `name` in a set, has lost its data."""
     if getattr(model, "endog", ()) is None:
+        fit = "this fit" if name is None else repr(name)
         raise DegenerateFitError(
-            "The data were removed from this fit (remove_data), and its likelihood needs "
+            f"The data were removed from {fit} (remove_data), and its likelihood needs "
             "them. Refit the model, or save it without remove_data=True."
         )
 

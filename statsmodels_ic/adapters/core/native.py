@@ -9,8 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import DegenerateFitError
-
 OPTIONS = (
     *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
     *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
@@ -77,12 +75,3 @@ def response_name(model: Any) -> str:
 def is_numbered(name: str) -> bool:
     """Whether a column's name is of the kind that statsmodels gives to unnamed ones."""
     return re.fullmatch(r"x\d+", name) is not None
-
-
-def require_data(model: Any, name: Any) -> None:
-    """Raise `DegenerateFitError` if ``remove_data`` has stripped the model called `name`."""
-    if getattr(model, "endog", ()) is None:
-        raise DegenerateFitError(
-            f"The data were removed from {name!r} (remove_data), and a comparison needs them. "
-            "Refit the model, or save it without remove_data=True."
-        )
