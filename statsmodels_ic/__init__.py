@@ -21,34 +21,34 @@ from .mixins import install, register, uninstall
 # The rest is imported on first use, which keeps the plugin's own import cheap.
 _MODULES = {
     "Adapter": ".adapters.core.base",
-    "FunctionLikelihood": ".adapters.core.function",
+    "FunctionLikelihood": ".likelihoods.function",
     "Recipe": ".adapters.core.refit",
-    "Sample": ".adapters.core.sample",
+    "Sample": ".data.sample",
     "GenericAdapter": ".adapters.generic.adapter",
     "evidence": ".bayes.evidence",
     "Evidence": ".bayes.record",
     "Summary": ".report.summary",
-    "Average": ".selection.averaging",
+    "Average": ".averaging",
     "compare": ".selection.compare",
     "Comparison": ".selection.comparison",
     "criteria": ".selection.criteria",
-    "search": ".subsets.search",
+    "search": ".searching.search",
 }
 
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter
-    from .adapters.core.function import FunctionLikelihood
     from .adapters.core.refit import Recipe
-    from .adapters.core.sample import Sample
     from .adapters.generic.adapter import GenericAdapter
+    from .averaging import Average
     from .bayes.evidence import evidence
     from .bayes.record import Evidence
+    from .data.sample import Sample
+    from .likelihoods.function import FunctionLikelihood
     from .report.summary import Summary
-    from .selection.averaging import Average
+    from .searching.search import search
     from .selection.compare import compare
     from .selection.comparison import Comparison
     from .selection.criteria import criteria
-    from .subsets.search import search
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,5 +1,7 @@
 """The errors and the warning that this package raises."""
 
+import math
+
 
 class ICError(ValueError):
     """Base of every error raised here. The message names the cause and the way out."""
@@ -31,3 +33,21 @@ class UnknownNameError(ICError, KeyError):
 
 class ICWarning(UserWarning):
     """Rows were dropped, or a model was given no weight."""
+
+
+def not_at_maximum(llf_gap: float | None = None) -> DegenerateFitError:
+    """The error for a fit that stopped short of its maximum."""
+    known = llf_gap is not None and math.isfinite(llf_gap)
+    gap = f" (its log-likelihood is {llf_gap:.3g} too low)" if known else ""
+    return DegenerateFitError(
+        f"The fit did not converge to its maximum{gap}, or its data were changed afterwards. "
+        "Refit it, with a larger maxiter or another method if needed."
+    )
+
+
+def exact_fit() -> DegenerateFitError:
+    """The error for a fit that leaves no residual variance."""
+    return DegenerateFitError(
+        "The fit is exact: with no residual variance its likelihood is unbounded, so it is "
+        "degenerate. Remove any predictor that restates the response, or use fewer terms."
+    )

@@ -10,18 +10,18 @@ import numpy as np
 import pandas as pd
 from statsmodels.othermod import betareg
 
-from ..numerics import Array
+from ..errors import exact_fit
+from ..likelihoods.base import NullModel, flat_height
+from ..likelihoods.basis import Basis, standardise
+from ..likelihoods.extras import Regression
+from ..likelihoods.links import link_power, mean_derivatives
+from ..likelihoods.problem import Problem
+from ..likelihoods.surface import Index, Rows, RowSum, climb
+from ..numerics import Array, jets
+from ..numerics.checks import require_finite
+from ..numerics.jets import Value
 from ..registry import adapts
-from .core.base import exact_fit, require_finite
-from .core.basis import Basis, standardise
-from .core.likelihood import NullModel, flat_height
-from .core.links import link_power, mean_derivatives
-from .multi_index import jets
-from .multi_index.adapter import ProblemAdapter
-from .multi_index.extras import Regression
-from .multi_index.jets import Value
-from .multi_index.problem import Problem
-from .multi_index.surface import Index, Rows, RowSum, climb
+from .core.problem_adapter import ProblemAdapter
 
 EXACT = 1e11
 """A precision beyond which the residuals are mere rounding."""

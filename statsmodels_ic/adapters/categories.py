@@ -14,23 +14,22 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod.families import links
 from statsmodels.miscmodels import ordinal_model
 
+from ..data.formula import column_names
 from ..errors import DegenerateFitError
-from ..numerics import Array, weighted_gram
+from ..likelihoods import families
+from ..likelihoods.base import Coefficients, Likelihood, NullModel
+from ..likelihoods.basis import standardise
+from ..likelihoods.extras import BOUNDARY, Gaps
+from ..likelihoods.links import LOGISTIC, NORMAL, Latent
+from ..likelihoods.problem import Problem
+from ..likelihoods.single_index import SingleIndexLikelihood
+from ..likelihoods.surface import Index, Rows, RowSum, climb
+from ..numerics import Array, jets, weighted_gram
+from ..numerics.jets import Value
 from ..registry import adapts
-from .core import families
-from .core.basis import standardise
-from .core.formula import column_names
 from .core.glm_data import total_offset
-from .core.likelihood import Coefficients, Likelihood, NullModel
-from .core.links import LOGISTIC, NORMAL, Latent
+from .core.problem_adapter import ProblemAdapter
 from .core.refit import Recipe
-from .core.single_index import SingleIndexLikelihood
-from .multi_index import jets
-from .multi_index.adapter import ProblemAdapter
-from .multi_index.extras import BOUNDARY, Gaps
-from .multi_index.jets import Value
-from .multi_index.problem import Problem
-from .multi_index.surface import Index, Rows, RowSum, climb
 
 
 class CategoryProblem(Problem):

@@ -11,15 +11,15 @@ import pandas as pd
 from scipy import sparse, special
 from statsmodels.discrete import conditional_models as conditional
 
+from ..data.formula import column_names
+from ..data.sample import Measure, Sample
 from ..errors import DegenerateFitError
+from ..likelihoods.count_distributions import why_not_counts
+from ..likelihoods.risk_sets import RiskSets, WithinProblem, marks
 from ..numerics import Array, Expansion, blocks, finite
 from ..registry import REFUSALS, adapts, dotted_name
-from .core.formula import column_names
 from .core.glm_data import total_offset
-from .core.sample import Measure, Sample
-from .multi_index.adapter import ProblemAdapter
-from .multi_index.laws import why_not_counts
-from .multi_index.risk_sets import RiskSets, WithinProblem, marks
+from .core.problem_adapter import ProblemAdapter
 
 NEVER = -1e30
 """Stands for the log of zero, without the NaN of ``inf - inf``."""

@@ -13,22 +13,22 @@ from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families
 
+from ..data.formula import Design, column_terms
+from ..data.sample import Sample, Source
 from ..errors import DegenerateFitError
-from ..numerics import Array
-from ..registry import adapts
-from .core.base import require_finite
-from .core.formula import Design, column_terms
-from .core.refit import Recipe
-from .core.sample import Sample, Source
-from .glm import DiscreteAdapter
-from .multi_index.adapter import ProblemAdapter
-from .multi_index.count_problems import (
+from ..likelihoods.count_distributions import why_not_counts
+from ..likelihoods.count_problems import (
     CountProblem,
     HurdleProblem,
     InflatedProblem,
     TruncatedProblem,
 )
-from .multi_index.laws import why_not_counts
+from ..numerics import Array
+from ..numerics.checks import require_finite
+from ..registry import adapts
+from .core.problem_adapter import ProblemAdapter
+from .core.refit import Recipe
+from .glm import DiscreteAdapter
 
 
 @adapts(discrete.CountResults)

@@ -12,17 +12,18 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ..errors import DegenerateFitError
+from ..data.sample import Sample
+from ..errors import DegenerateFitError, not_at_maximum
+from ..likelihoods.families import Family
+from ..likelihoods.gaussian import LinearLikelihood, Whitened
+from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
+from ..numerics.tolerances import LLF_TOLERANCE
 from ..registry import adapts
-from .core.base import SHORTFALL, Adapter, not_at_maximum, require_data
-from .core.convergence import claims_convergence, optimiser_is_to_blame, shortfall_notes
-from .core.families import Family
-from .core.gaussian import LinearLikelihood, Whitened
+from .core.base import Adapter, require_data
+from .core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
 from .core.glm_data import GLMData, total_offset
 from .core.refit import Recipe, covariance_options
-from .core.sample import Sample
-from .core.single_index import SingleIndexLikelihood
 
 SECOND_ORDER = ("irls", "newton")
 """The optimisers whose claim of convergence can be believed."""
@@ -55,16 +56,16 @@ class GLMAdapter(Adapter):
             notes.append(f"separation by {separation}: llf is its supremum")
         if self.family.has_scale and self.known_scale is not None:
             notes.append(f"scale fixed at {self.known_scale:g}, not counted in k")
-        return (*notes, *shortfall_notes(self.shortfall))
+        return (*notes, *llf_gap_notes(self.llf_gap))
 
     @property
-    def shortfall(self) -> float:
-        return self._shortfall(self.likelihood(), self._params)
+    def llf_gap(self) -> float:
+        return self._llf_gap(self.likelihood(), self._params)
 
     @property
     def gave_up(self) -> bool:
         reachable = not self.likelihood().separation
-        return reachable and not _converged(self.results) and self.shortfall > SHORTFALL
+        return reachable and not _converged(self.results) and self.llf_gap > LLF_TOLERANCE
 
     @property
     def quasi(self) -> str | None:
@@ -166,33 +167,33 @@ class GLMAdapter(Adapter):
             )
         covariance = self.results.normalized_cov_params
         likelihood = self.data.likelihood(self._params, covariance, self.known_scale)
-        shortfall = self._shortfall(likelihood, self._params)
+        llf_gap = self._llf_gap(likelihood, self._params)
         if isinstance(likelihood, LinearLikelihood):
             if self.model.df_model + 1 >= likelihood.solution.rank:  # else it lost a column
-                self._require_maximum(shortfall)
+                self._require_maximum(llf_gap)
         elif not likelihood.separation:
-            if shortfall == np.inf and not self.family.unbounded:
+            if llf_gap == np.inf and not self.family.unbounded:
                 raise DegenerateFitError(
                     "The fit did not converge to a valid estimate: some of its means are outside "
                     "the family's range. Use a link that keeps them inside, or other start_params."
                 )
-            if shortfall > SHORTFALL and not likelihood.settled:
-                raise not_at_maximum(shortfall)
-            self._require_maximum(shortfall)
+            if llf_gap > LLF_TOLERANCE and not likelihood.settled:
+                raise not_at_maximum(llf_gap)
+            self._require_maximum(llf_gap)
         return likelihood
 
     @staticmethod
-    def _shortfall(likelihood: SingleIndexLikelihood | LinearLikelihood, params: Array) -> float:
+    def _llf_gap(likelihood: SingleIndexLikelihood | LinearLikelihood, params: Array) -> float:
         if isinstance(likelihood, LinearLikelihood):
-            return likelihood.shortfall(params)
-        return likelihood.shortfall
+            return likelihood.llf_gap(params)
+        return likelihood.llf_gap
 
-    def _require_maximum(self, shortfall: float) -> None:
+    def _require_maximum(self, llf_gap: float) -> None:
         """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
         # A small gap behind a claim of convergence may come from a small edit of the data.
-        allowed = SHORTFALL / 100 if _converged(self.results) else SHORTFALL
-        if shortfall > allowed and not self._optimiser_is_to_blame():
-            raise not_at_maximum(shortfall)
+        allowed = LLF_TOLERANCE / 100 if _converged(self.results) else LLF_TOLERANCE
+        if llf_gap > allowed and not self._optimiser_is_to_blame():
+            raise not_at_maximum(llf_gap)
 
     def _optimiser_is_to_blame(self) -> bool:
         """As `optimiser_is_to_blame`, from the records that a GLM keeps."""
@@ -245,7 +246,7 @@ class GLMAdapter(Adapter):
     @cached_property
     def _is_finished(self) -> bool:
         try:
-            return self.shortfall <= SHORTFALL
+            return self.llf_gap <= LLF_TOLERANCE
         except DegenerateFitError:
             return False
 

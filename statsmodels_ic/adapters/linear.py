@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults, RegressionResults
 
+from ..data.formula import column_names
+from ..data.sample import Sample
+from ..errors import not_at_maximum
+from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
+from ..numerics.checks import require_weights
 from ..registry import adapts
-from .core.base import Adapter, not_at_maximum, require_weights
-from .core.formula import column_names
-from .core.gaussian import LinearLikelihood, Whitened
+from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
-from .core.sample import Sample
 
 
 @adapts(OLSResults, RegressionResults)
@@ -113,8 +115,8 @@ class LinearAdapter(Adapter):
         )
         stored = (params, np.asarray(inverse_gram)) if trusted else None
         likelihood = self.whitened().likelihood(column_names(model), stored)
-        if trusted and (shortfall := likelihood.shortfall(params)) > 1e-6:
-            raise not_at_maximum(shortfall)
+        if trusted and (llf_gap := likelihood.llf_gap(params)) > 1e-6:
+            raise not_at_maximum(llf_gap)
         return likelihood
 
     def _log_jacobian(self) -> float:

@@ -11,16 +11,16 @@ import numpy as np
 from scipy import sparse
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
+from ..data.formula import column_names
+from ..data.sample import Sample
 from ..errors import DegenerateFitError
+from ..likelihoods.risk_sets import RiskSets, WithinProblem, interval_sums, marks
 from ..numerics import Array
+from ..numerics.checks import require_finite
 from ..registry import adapts
-from .core.base import require_finite
-from .core.formula import column_names
 from .core.glm_data import total_offset
+from .core.problem_adapter import ProblemAdapter
 from .core.refit import Recipe
-from .core.sample import Sample
-from .multi_index.adapter import ProblemAdapter
-from .multi_index.risk_sets import RiskSets, WithinProblem, interval_sums, marks
 
 
 def cox_problem(model: Any) -> WithinProblem:

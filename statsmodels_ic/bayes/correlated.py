@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.correlated import CorrelatedLikelihood
 from ..errors import DegenerateFitError
+from ..likelihoods.correlated import CorrelatedLikelihood
 from ..numerics import (
     Array,
     Expansion,

@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter, Facts
-from ..adapters.core.correlated import CorrelatedLikelihood
-from ..adapters.core.gaussian import LinearLikelihood
-from ..adapters.core.likelihood import Likelihood
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
+from ..likelihoods.base import Likelihood
+from ..likelihoods.correlated import CorrelatedLikelihood
+from ..likelihoods.gaussian import LinearLikelihood
 from ..priors import GPrior, Prior, ZellnerSiow
 from ..registry import adapter_for
 from . import correlated, laplace, linear

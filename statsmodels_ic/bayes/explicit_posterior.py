@@ -8,9 +8,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import block_diag, qr
 
-from ..adapters.core.gaussian import LinearLikelihood
-from ..adapters.core.likelihood import Likelihood
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..likelihoods.base import Likelihood
+from ..likelihoods.gaussian import LinearLikelihood
 from ..numerics import (
     LOG_2PI,
     Array,

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.likelihood import Likelihood
 from ..errors import DegenerateFitError
+from ..likelihoods.base import Likelihood
 from ..numerics import (
     LOG_2PI,
     Array,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..adapters.core.likelihood import Coefficients, Likelihood
 from ..errors import ICError
+from ..likelihoods.base import Coefficients, Likelihood
 from ..numerics import Array, Expansion, finite, positive_definite
 from ..priors import Independent, Normal
 from .explicit_posterior import ExplicitPosterior, NormalPosterior

@@ -8,9 +8,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..adapters.core.likelihood import Likelihood
-from ..adapters.core.single_index import SingleIndexLikelihood
 from ..errors import DegenerateFitError, ICError
+from ..likelihoods.base import Likelihood
+from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
 from ..priors import Flat, GPrior, Independent, Normal, NormalGamma, Prior
 from . import importance

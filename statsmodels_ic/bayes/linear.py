@@ -7,9 +7,9 @@ import math
 import numpy as np
 from scipy.special import multigammaln
 
-from ..adapters.core.gaussian import LinearLikelihood
-from ..adapters.core.likelihood import unused_name
 from ..errors import DegenerateFitError
+from ..likelihoods.base import unused_name
+from ..likelihoods.gaussian import LinearLikelihood
 from ..numerics import LOG_2PI, Array, blocks
 from ..priors import GPrior
 from .mixture import best_log_g, sum_exp

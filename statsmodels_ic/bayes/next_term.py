@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.single_index import LARGE, SingleIndexLikelihood
+from ..likelihoods.single_index import LARGE, SingleIndexLikelihood
 from ..numerics import Array, blocks, eigen
 
 TRUSTED = 0.6

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..adapters.core.likelihood import Block, Likelihood
 from ..errors import UnsupportedModelError
+from ..likelihoods.base import Block, Likelihood
 from ..numerics import (
     LOG_2PI,
     Array,

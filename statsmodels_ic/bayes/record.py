@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Facts
-from ..adapters.core.likelihood import Embedding
 from ..information import bic
+from ..likelihoods.base import Embedding
 from ..numerics import Array
 from ..priors import Prior
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..adapters.core.base import Adapter, require_data
 from ..adapters.core.fitting import Outcome, refit_formulas, refit_rows
-from ..adapters.core.origin import Origin, needs_formula_fit
-from ..adapters.core.scope import describe_gaps
+from ..data.origin import Origin, needs_formula_fit
+from ..data.scope import describe_gaps
 from ..errors import DegenerateFitError, NotComparableError
 from .candidates import Candidate
 from .comparability import REPAIR, Alignment

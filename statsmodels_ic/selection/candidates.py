@@ -9,9 +9,9 @@ from math import inf, log, nan
 from numbers import Real
 from typing import Any
 
-from ..adapters.core.base import Adapter, not_at_maximum
+from ..adapters.core.base import Adapter
 from ..adapters.core.native import native_aicc
-from ..errors import DegenerateFitError, ICError
+from ..errors import DegenerateFitError, ICError, not_at_maximum
 from ..information import aicc
 from ..numerics import Array
 from ..registry import adapter_for
@@ -52,7 +52,7 @@ class Candidate:
         try:
             llf, k, n, notes, quasi = adapter.facts
             if adapter.gave_up:
-                raise not_at_maximum(adapter.shortfall)
+                raise not_at_maximum(adapter.llf_gap)
         except DegenerateFitError as error:
             return cls(name, adapter.fit, problem=str(error))._reading(adapter)
         native = native_aicc(adapter.results)

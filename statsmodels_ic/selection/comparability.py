@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from ..adapters.core.origin import Origin
-from ..adapters.core.scope import describe_gaps
+from ..data.origin import Origin
+from ..data.scope import describe_gaps
 from ..errors import NotComparableError
 from ..numerics import Array
 from .candidates import Candidate

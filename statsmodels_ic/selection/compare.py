@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.formula import current_engine, formula_engine
 from ..adapters.core.formula_fits import DEFAULT_MODEL, fit_formulas
-from ..adapters.core.origin import needs_formula_fit
-from ..adapters.core.scope import Scope
-from ..adapters.core.syntax import expand_update, is_update
+from ..data.formula import current_engine, formula_engine
+from ..data.origin import needs_formula_fit
+from ..data.scope import Scope
+from ..data.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .. import averaging
 from ..errors import DegenerateFitError, ICError
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from . import averaging, presentation
+from . import presentation
 from .ranking import Ranking, require_model_name
 from .sensitivity import sensitivity
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..adapters.core.basis import standardise
+from ..likelihoods.basis import standardise
 from .candidates import Candidate
 
 

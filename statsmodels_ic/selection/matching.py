@@ -17,9 +17,9 @@ from ..errors import NotComparableError
 from ..numerics import Array
 from .observed import ALL, Observed
 from .responses import Response, different_responses, related, same_groups
-from .witnesses import (
+from .shared_columns import (
     TELLING_VALUES,
-    Witness,
+    SharedColumn,
     count_pairs,
     identify_rows,
     pair_rows,
@@ -128,7 +128,9 @@ def _could_agree_by_chance(response: Array) -> bool:
     return len(values) < 5 or runs @ (runs - 1) > 1e-4 * len(values) ** 2
 
 
-def _disproved(first: Observed, second: Observed, places: Places, witnesses: list[Witness]) -> bool:
+def _disproved(
+    first: Observed, second: Observed, places: Places, witnesses: list[SharedColumn]
+) -> bool:
     """Whether the shared variables pair more rows in another way, which the response bears out."""
     own, other = _pairs(places)
     moved = [(a, b) for a, b in witnesses if not _recoded(a[own], b[other])]
@@ -144,7 +146,7 @@ def _recoded(a: Array, b: Array) -> bool:
 
 
 def _by_values(
-    first: Observed, second: Observed, witnesses: list[Witness]
+    first: Observed, second: Observed, witnesses: list[SharedColumn]
 ) -> Iterator[Array | None]:
     """Matches of rows that hold equal values. None where the values cannot tell the rows apart."""
     response, ranked = response_witness(first, second)
@@ -164,7 +166,7 @@ def _by_values(
         yield places
 
 
-def _response_differs(witnesses: list[Witness], response: Witness) -> bool:
+def _response_differs(witnesses: list[SharedColumn], response: SharedColumn) -> bool:
     """Whether the response and the variables contradict each other more than lost rows explain."""
     together = count_pairs([*witnesses, response])
     for part in (witnesses, [response]):

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.native import response_name
-from ..adapters.core.syntax import split_sides, variables
+from ..data.syntax import split_sides, variables
 from ..numerics import Array
 
 ALL: Any = slice(None)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ..adapters.core.quiet import filtered
+from ..data.quiet import filtered
 from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA
 from ..priors import ZellnerSiow

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..adapters.core.base import require_data
 from ..adapters.core.native import is_numbered
-from ..adapters.core.syntax import canonical
+from ..data.syntax import canonical
 from ..errors import ICError
 from ..numerics import Array
 from .candidates import Candidate

@@ -10,7 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.miscmodels.tmodel import TLinearModel
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.base import not_at_maximum
+from statsmodels_ic.errors import not_at_maximum
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -34,13 +34,13 @@ def visits():
 def require_finished(fit, best, gave_up=False):
     adapter = adapter_for(fit)
     assert ic.criteria(fit).llf == pytest.approx(best, abs=1e-3)
-    assert adapter.shortfall == pytest.approx(best - fit.llf, abs=1e-3)
+    assert adapter.llf_gap == pytest.approx(best - fit.llf, abs=1e-3)
     refit = adapter.refit()
     assert refit.llf == pytest.approx(best, abs=1e-3)
     row = ic.compare({"fit": fit, "refit": refit}).table.loc["fit"]
     assert row["weight"] == pytest.approx(0 if gave_up else 0.5, abs=1e-3)
     assert ("did not converge" if gave_up else "its params miss by") in row["note"]
-    assert f"{adapter.shortfall:.3g}" in row["note"]
+    assert f"{adapter.llf_gap:.3g}" in row["note"]
 
 
 def test_a_default_ordered_fit_is_finished():
@@ -105,6 +105,6 @@ def test_counts_that_were_edited_after_the_fit_are_refused():
         ic.criteria(fit)
 
 
-@pytest.mark.parametrize(("shortfall", "stated"), [(2.5, True), (np.inf, False), (np.nan, False)])
-def test_only_a_finite_shortfall_is_stated(shortfall, stated):
-    assert ("too low" in str(not_at_maximum(shortfall))) is stated
+@pytest.mark.parametrize(("llf_gap", "stated"), [(2.5, True), (np.inf, False), (np.nan, False)])
+def test_only_a_finite_shortfall_is_stated(llf_gap, stated):
+    assert ("too low" in str(not_at_maximum(llf_gap))) is stated

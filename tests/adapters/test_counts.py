@@ -9,7 +9,7 @@ from scipy import special, stats
 from statsmodels.discrete import truncated_model as truncated
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.multi_index import laws
+from statsmodels_ic.likelihoods import count_distributions
 from statsmodels_ic.registry import adapter_for
 
 from .examples import EXAMPLES
@@ -226,8 +226,11 @@ def test_the_true_count_model_has_the_most_evidence(mean, slope, truth):
 
 @given(st.floats(-3, 8), st.floats(-30, 4), st.sampled_from([1, 1.5, 2]), st.integers(0, 6))
 def test_truncated_probabilities_sum_to_one(eta, dispersion, power, limit):
-    law, point = laws.NegativeBinomial(power, np.exp(eta)), np.array([[eta], [dispersion]])
-    counts = laws.Counts(np.arange(limit + 1.0, 20000))
+    law, point = (
+        count_distributions.NegativeBinomial(power, np.exp(eta)),
+        np.array([[eta], [dispersion]]),
+    )
+    counts = count_distributions.Counts(np.arange(limit + 1.0, 20000))
     total = special.logsumexp(law.log_pmf(counts, *point) - law.log_above(limit, *point))
     assert total == pytest.approx(0, abs=1e-6)
 

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.tweedie import Tweedie
+from statsmodels_ic.likelihoods.tweedie import Tweedie
 from statsmodels_ic.registry import adapter_for
 from tests.datasets import load
 
@@ -280,7 +280,7 @@ def test_an_early_stop_is_finished_noted_and_refitted_to_the_maximum(mtcars, nam
     best = fit.model.fit(disp=0)
     assert_same_model(fit, best)
     adapter = adapter_for(fit)
-    assert adapter.shortfall > 0.01
+    assert adapter.llf_gap > 0.01
     assert "params miss by" in adapter.facts.notes[0]
     assert_allclose(adapter.refit().params, best.params, rtol=1e-3)
 

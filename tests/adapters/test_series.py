@@ -18,7 +18,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 from statsmodels.tsa.deterministic import DeterministicProcess
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.series.recursion import MANY, ets_forecasts
+from statsmodels_ic.likelihoods.series.recursion import MANY, ets_forecasts
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -233,7 +233,7 @@ def test_holt_winters_parameters_are_read_as_statsmodels_uses_them(trend):
     fit = tsa.ExponentialSmoothing(temp, trend, True, "mul", seasonal_periods=7).fit()
     adapter = adapter_for(fit)
     stored = stats.norm.logpdf(fit.resid, scale=np.sqrt(fit.sse / 153)).sum()
-    assert adapter.llf - adapter.maximum.shortfall == pytest.approx(stored)
+    assert adapter.llf - adapter.maximum.llf_gap == pytest.approx(stored)
     assert adapter.k == 4 + 2 + 6 + 1
 
 
@@ -446,7 +446,7 @@ def test_a_fit_that_runs_out_of_the_default_iterations_is_scored_at_the_maximum(
     fit = tsa.SARIMAX(flow, order=(1, 0, 1), trend="c").fit(method="nm", disp=0)
     assert not fit.mle_retvals["converged"]
     assert ic.criteria(fit).llf == pytest.approx(arima(flow, (1, 0, 1)).llf, abs=0.002)
-    assert adapter_for(fit).shortfall == pytest.approx(ic.criteria(fit).llf - fit.llf)
+    assert adapter_for(fit).llf_gap == pytest.approx(ic.criteria(fit).llf - fit.llf)
 
 
 def test_a_holt_winters_refit_is_at_the_maximum():
@@ -484,7 +484,7 @@ def test_without_a_stationary_start_the_likelihood_is_that_of_the_filtered_serie
     cov = linalg.toeplitz(arma_acovf([1], fit.polynomial_reduced_ma, len(filtered), 40.0))
     burnt = stats.norm.logpdf(filtered[0], scale=np.sqrt(cov[0, 0]))  # statsmodels burns one more
     expected = stats.multivariate_normal(cov=cov).logpdf(filtered) - burnt
-    assert adapter.llf - adapter.shortfall == pytest.approx(expected)
+    assert adapter.llf - adapter.llf_gap == pytest.approx(expected)
     assert adapter.n == fit.nobs_effective
 
 

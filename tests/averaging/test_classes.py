@@ -15,7 +15,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_hess
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.sample import Source
+from statsmodels_ic.data.sample import Source
 from statsmodels_ic.registry import ADAPTERS, adapter_for
 from tests.adapters.examples import EXAMPLES
 

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 
 import statsmodels_ic as ic
-from statsmodels_ic.selection.averaging import pool
+from statsmodels_ic.averaging import pool
 
 from .helpers import compared, simulated, subsets
 

@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 import statsmodels_ic as ic
 from statsmodels_ic import priors
-from statsmodels_ic.adapters.core.quiet import quietly
+from statsmodels_ic.data.quiet import quietly
 from statsmodels_ic.selection import given as given_module
 from tests.datasets import load
 

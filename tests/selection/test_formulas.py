@@ -12,8 +12,8 @@ import statsmodels.formula.api as smf
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.formula import HAS_ENGINES, current_engine
-from statsmodels_ic.adapters.core.syntax import expand_update
+from statsmodels_ic.data.formula import HAS_ENGINES, current_engine
+from statsmodels_ic.data.syntax import expand_update
 from statsmodels_ic.registry import adapter_for
 from tests.datasets import load
 

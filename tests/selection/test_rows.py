@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from statsmodels.tsa.api import VAR, AutoReg
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.formula import current_engine
+from statsmodels_ic.data.formula import current_engine
 from tests.datasets import load
 
 

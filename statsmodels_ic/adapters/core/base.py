@@ -10,18 +10,18 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from ...data.formula import Design, read_design
+from ...data.sample import Measure, Sample, Source
 from ...errors import DegenerateFitError, UnsupportedModelError
+from ...likelihoods.base import Likelihood
 from ...numerics import Array
+from ...numerics.checks import require_finite
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import unwrap
-from .formula import Design, read_design
-from .likelihood import Likelihood
 from .refit import Recipe, refit
-from .sample import Measure, Sample, Source
 
 Value = TypeVar("Value")
 
-SHORTFALL = 0.01
-"""How far below its maximum a log-likelihood may be while the fit still counts as converged."""
 
 # Kept beside the results, not on them, so that their pickles never mention this package.
 _MEMOS: dict[int, dict[Any, Any]] = {}
@@ -102,7 +102,7 @@ class Adapter:
         return ()
 
     @property
-    def shortfall(self) -> float:
+    def llf_gap(self) -> float:
         """How far the stored ``params`` are below `llf`, where a `refit` would reach it."""
         return 0.0
 
@@ -113,7 +113,7 @@ class Adapter:
         `llf` is still the maximum, but the fit itself is not fit to be chosen.
         """
         converged = (getattr(self.fit, "mle_retvals", None) or {}).get("converged", True)
-        return not np.all(converged) and self.shortfall > SHORTFALL
+        return not np.all(converged) and self.llf_gap > LLF_TOLERANCE
 
     @property
     def quasi(self) -> str | None:
@@ -254,38 +254,3 @@ def require_data(model: Any, name: Any = None) -> None:
             f"The data were removed from {fit} (remove_data), and its likelihood needs "
             "them. Refit the model, or save it without remove_data=True."
         )
-
-
-def require_finite(values: Array, name: str) -> None:
-    """Raise `DegenerateFitError` if numeric `values` hold NaN or inf."""
-    values = np.asarray(values)
-    if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise DegenerateFitError(
-            f"The model's {name} holds {np.sum(~np.isfinite(values))} missing (NaN) or infinite "
-            "values. Drop those rows, or build the model with missing='drop'."
-        )
-
-
-def require_weights(weights: Array) -> None:
-    """Raise `DegenerateFitError` unless `weights` are finite, none negative and some positive."""
-    require_finite(weights, "weights")
-    if weights.min() < 0 or not weights.any():
-        raise DegenerateFitError("Weights must not be negative or all zero. Fix them.")
-
-
-def not_at_maximum(shortfall: float | None = None) -> DegenerateFitError:
-    """The error for a fit that stopped short of its maximum."""
-    known = shortfall is not None and np.isfinite(shortfall)
-    gap = f" (its log-likelihood is {shortfall:.3g} too low)" if known else ""
-    return DegenerateFitError(
-        f"The fit did not converge to its maximum{gap}, or its data were changed afterwards. "
-        "Refit it, with a larger maxiter or another method if needed."
-    )
-
-
-def exact_fit() -> DegenerateFitError:
-    """The error for a fit that leaves no residual variance."""
-    return DegenerateFitError(
-        "The fit is exact: with no residual variance its likelihood is unbounded, so it is "
-        "degenerate. Remove any predictor that restates the response, or use fewer terms."
-    )

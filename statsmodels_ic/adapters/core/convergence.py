@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from .base import SHORTFALL
+from ...numerics.tolerances import LLF_TOLERANCE
 from .native import altered
 
 LEAST_MAXITER = 35
 """The smallest default of ``maxiter`` in statsmodels."""
 
 
-def shortfall_notes(shortfall: float) -> tuple[str, ...]:
+def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:
     """The note for a fit that is scored above its own ``params``, if the gap matters."""
-    if not shortfall > SHORTFALL:
+    if not llf_gap > LLF_TOLERANCE:
         return ()
-    gap = f"{shortfall:.3g}" if shortfall < 1e6 else "far"
+    gap = f"{llf_gap:.3g}" if llf_gap < 1e6 else "far"
     return (f"llf is the maximum, which its params miss by {gap}",)
 
 
@@ -48,4 +48,4 @@ def optimiser_is_to_blame(results: Any) -> bool:
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))
     then = -report["fopt"] * len(model.endog)
-    return bool(np.isclose(now, then, rtol=1e-9, atol=SHORTFALL) or not np.isfinite(then))
+    return bool(np.isclose(now, then, rtol=1e-9, atol=LLF_TOLERANCE) or not np.isfinite(then))

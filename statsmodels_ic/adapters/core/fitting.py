@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
+from ...data.origin import Origin
 from ...errors import DegenerateFitError, ICError
 from ...numerics import Array
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
-from .base import SHORTFALL, Adapter
-from .origin import Origin
+from .base import Adapter
 from .refit import formula_refits
 
 Outcome = Adapter | DegenerateFitError
@@ -32,7 +33,7 @@ def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str
         outcome = _attempt(partial(model.fit, **options))
     except (TypeError, KeyError) as error:
         raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
-    unscored = _shortfall(outcome) == np.inf
+    unscored = _llf_gap(outcome) == np.inf
     if unscored and "maxiter" in options:  # the user's own limit
         return outcome
     by_default = not {"method", "maxiter"} & options.keys()
@@ -81,19 +82,19 @@ def _attempt(fit: Callable[[], Any]) -> Outcome:
 
 def _finished(outcome: Outcome, namespace: Mapping[str, Any]) -> Outcome:
     """Replace a fit that stopped short by a refit, which starts where its adapter says."""
-    if isinstance(outcome, Adapter) and _shortfall(outcome) > SHORTFALL:
+    if isinstance(outcome, Adapter) and _llf_gap(outcome) > LLF_TOLERANCE:
         with suppress(ICError):
             refitted = _attempt(partial(outcome.refit, namespace=namespace))
-            if _shortfall(refitted) < _shortfall(outcome):
+            if _llf_gap(refitted) < _llf_gap(outcome):
                 return refitted
     return outcome
 
 
-def _shortfall(outcome: Outcome) -> float:
+def _llf_gap(outcome: Outcome) -> float:
     """How far a fit is below its maximum: infinitely, if it cannot be scored."""
     with suppress(DegenerateFitError):
         if isinstance(outcome, Adapter) and outcome.facts:
-            return outcome.shortfall
+            return outcome.llf_gap
     return np.inf
 
 

@@ -13,15 +13,15 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
+from ...data.formula import eval_environment
+from ...data.matrices import build_matrices, is_plain
+from ...data.quiet import filtered, quietly
+from ...data.row_options import RowOptions
+from ...data.scope import Scope, describe_gaps
+from ...data.syntax import Parsed, parse
 from ...errors import ICError, NotComparableError
 from ...numerics import Array
 from .fitting import Outcome, fit_patiently, refit_rows
-from .formula import eval_environment
-from .matrices import build_matrices, is_plain
-from .quiet import filtered, quietly
-from .row_options import RowOptions
-from .scope import Scope, describe_gaps
-from .syntax import Parsed, parse
 
 DEFAULT_MODEL = OLS
 FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp")

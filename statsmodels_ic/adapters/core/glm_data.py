@@ -9,16 +9,16 @@ import numpy as np
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM
 
+from ...data.formula import column_names
+from ...data.sample import Sample
 from ...errors import DegenerateFitError, UnsupportedModelError
+from ...likelihoods import families, scale_families
+from ...likelihoods.gaussian import LinearLikelihood, Whitened
+from ...likelihoods.links import LOGISTIC, latent_distribution, link_power
+from ...likelihoods.single_index import SingleIndexLikelihood
+from ...likelihoods.tweedie import Tweedie
 from ...numerics import Array, blocks
-from . import families, scale_families
-from .base import require_finite, require_weights
-from .formula import column_names
-from .gaussian import LinearLikelihood, Whitened
-from .links import LOGISTIC, latent_distribution, link_power
-from .sample import Sample
-from .single_index import SingleIndexLikelihood
-from .tweedie import Tweedie
+from ...numerics.checks import require_finite, require_weights
 
 VARIANCE_POWERS = {
     native.Gaussian: 0,

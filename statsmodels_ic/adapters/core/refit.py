@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ...data.formula import column_names, current_engine, eval_environment
+from ...data.matrices import Matrices, build_matrices, is_plain
+from ...data.origin import Origin, edited_since, needs_formula_fit
+from ...data.quiet import quietly
+from ...data.scope import same_values
+from ...data.syntax import parse
 from ...numerics import Array
 from ...registry import unwrap
-from .formula import column_names, current_engine, eval_environment
-from .matrices import Matrices, build_matrices, is_plain
-from .origin import Origin, edited_since, needs_formula_fit
-from .quiet import quietly
-from .scope import same_values
-from .syntax import parse
 
 if TYPE_CHECKING:
     from .base import Adapter

@@ -11,17 +11,18 @@ import numpy as np
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
-from ...errors import UnsupportedModelError
+from ...data.sample import Measure, Sample
+from ...errors import UnsupportedModelError, not_at_maximum
+from ...likelihoods.base import Likelihood
+from ...likelihoods.basis import standardise
+from ...likelihoods.function import FunctionLikelihood
 from ...numerics import Array, Peak
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import SHORTFALL, Adapter, not_at_maximum
-from ..core.basis import standardise
-from ..core.convergence import claims_convergence, optimiser_is_to_blame, shortfall_notes
-from ..core.function import FunctionLikelihood
-from ..core.likelihood import Likelihood
+from ..core.base import Adapter
+from ..core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
 from ..core.native import altered
 from ..core.refit import Recipe, covariance_options
-from ..core.sample import Measure, Sample
 from .measure import likely_measure, verified_measure
 
 NOT_OPTIONS = {
@@ -41,7 +42,7 @@ class GenericAdapter(Adapter):
 
     @property
     def llf(self) -> float:
-        return self._stored_llf + self.shortfall
+        return self._stored_llf + self.llf_gap
 
     @property
     def k(self) -> float:
@@ -49,20 +50,20 @@ class GenericAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = list(shortfall_notes(self.shortfall))
+        notes = list(llf_gap_notes(self.llf_gap))
         if self._declared is None and not self._by_row:
             kind = "density" if likely_measure(self.model.endog) == "density" else "probability"
             notes.append(f"loglike is taken, unchecked, for a {kind} with all its constants")
         return tuple(notes)
 
     @cached_property
-    def shortfall(self) -> float:
+    def llf_gap(self) -> float:
         """Nelder-Mead, the default, often stops short, whether or not it claims to converge."""
         if not np.isfinite(self._stored_llf):
             return 0.0
         peak = self._peak
         gap = max(peak.expansion.value - self._stored_llf, 0.0)
-        if gap > SHORTFALL and not (peak.converged and optimiser_is_to_blame(self.results)):
+        if gap > LLF_TOLERANCE and not (peak.converged and optimiser_is_to_blame(self.results)):
             raise not_at_maximum(gap)
         if not (peak.converged or claims_convergence(self.results)):
             raise not_at_maximum()

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, logit
 
+from ...data.quiet import filtered
+from ...data.sample import Measure
 from ...numerics import Array
-from ..core.quiet import filtered
-from ..core.sample import Measure
 
 STRETCH = np.linspace(-11.0, 11.0, 251)
 """Their sinh gives nodes that are dense near zero and reach far, for a peak of any width."""

@@ -12,14 +12,14 @@ from scipy.special import poch
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
+from ...data.formula import column_names
+from ...data.quiet import quietly
+from ...likelihoods.base import Block, Likelihood, NullModel, log_scale
+from ...likelihoods.function import nearby_peak
+from ...likelihoods.gaussian import LinearLikelihood
+from ...likelihoods.links import LOGISTIC
 from ...numerics import Array, Peak, blocks, finite
 from ...registry import adapts
-from ..core.formula import column_names
-from ..core.function import nearby_peak
-from ..core.gaussian import LinearLikelihood
-from ..core.likelihood import Block, Likelihood, NullModel, log_scale
-from ..core.links import LOGISTIC
-from ..core.quiet import quietly
 from .adapter import GenericAdapter
 
 NATIVE_DF = 1e6

@@ -9,13 +9,14 @@ import numpy as np
 from statsmodels.base.model import Model
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, MixedLMResults
 
-from ...errors import DegenerateFitError
+from ...errors import DegenerateFitError, not_at_maximum
+from ...likelihoods.mixed.likelihood import MixedLikelihood
 from ...numerics import Array
+from ...numerics.checks import require_finite
 from ...registry import adapts
-from ..core.base import Adapter, not_at_maximum, require_finite
-from ..core.convergence import shortfall_notes
+from ..core.base import Adapter
+from ..core.convergence import llf_gap_notes
 from ..core.refit import Recipe
-from .likelihood import MixedLikelihood
 from .structure import Structure
 
 
@@ -42,13 +43,13 @@ class MixedAdapter(Adapter):
         notes = ["REML fit rescored by ML"] if self.results.reml else []
         if spare := len(self.likelihood().stored_ratios) - self._identified:
             notes.append(f"k leaves out {spare} variance parameter(s) that the design confounds")
-        return (*shortfall_notes(self.shortfall), *notes)
+        return (*llf_gap_notes(self.llf_gap), *notes)
 
     @property
-    def shortfall(self) -> float:
+    def llf_gap(self) -> float:
         if self.results.reml:  # its estimate, and that of its refit, maximise another criterion
             return 0.0
-        return self.likelihood().shortfall(np.asarray(self.results.fe_params))
+        return self.likelihood().llf_gap(np.asarray(self.results.fe_params))
 
     def check(self) -> None:
         super().check()

@@ -11,15 +11,15 @@ import pandas as pd
 from scipy import sparse
 from statsmodels.regression.mixed_linear_model import MixedLMParams, VCSpec
 
+from ...data.formula import column_names
 from ...errors import DegenerateFitError, UnsupportedModelError
+from ...likelihoods.basis import standardise
+from ...likelihoods.gaussian import LinearLikelihood
+from ...likelihoods.mixed.covariance import Covariance, lower
+from ...likelihoods.mixed.groups import Batch, Groups
+from ...likelihoods.mixed.likelihood import MixedLikelihood
 from ...numerics import Array
-from ..core.base import require_finite
-from ..core.basis import standardise
-from ..core.formula import column_names
-from ..core.gaussian import LinearLikelihood
-from .covariance import Covariance, lower
-from .groups import Batch, Groups
-from .likelihood import MixedLikelihood
+from ...numerics.checks import require_finite
 
 
 class Structure:

@@ -7,20 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ...errors import DegenerateFitError
+from ...data.formula import Design
+from ...data.sample import Sample, Source
+from ...errors import DegenerateFitError, exact_fit, not_at_maximum
+from ...likelihoods.base import Likelihood
+from ...likelihoods.gaussian import EXACT, gaussian_llf
+from ...likelihoods.scale_families import ScaleFamily
 from ...numerics import Array, weighted_gram
 from ...registry import ADAPTERS
-from ..core.base import Adapter, exact_fit, not_at_maximum
-from ..core.formula import Design
-from ..core.gaussian import EXACT, gaussian_llf
-from ..core.likelihood import Likelihood
+from ..core.base import Adapter
 from ..core.native import altered
-from ..core.sample import Sample, Source
-from ..core.scale_families import ScaleFamily
+from ..core.problem_adapter import ProblemAdapter
 from ..counts import GeometricAdapter
 from ..glm import GLMAdapter
 from ..linear import LinearAdapter
-from ..multi_index.adapter import ProblemAdapter
 
 
 class Point(NamedTuple):

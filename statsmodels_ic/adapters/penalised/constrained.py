@@ -13,12 +13,12 @@ import pandas as pd
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
+from ...data.formula import column_names
 from ...errors import ICError
+from ...likelihoods.base import Embedding, Likelihood
 from ...numerics import Array
 from ...registry import adapts, unwrap
 from ..core.base import Adapter
-from ..core.formula import column_names
-from ..core.likelihood import Embedding, Likelihood
 from ..core.native import altered
 from ..core.refit import Recipe, covariance_options
 from .base import DerivedAdapter, plain_adapter
@@ -47,8 +47,8 @@ class ConstrainedAdapter(DerivedAdapter):
         return self._reduced.notes
 
     @property
-    def shortfall(self) -> float:
-        return self._reduced.shortfall
+    def llf_gap(self) -> float:
+        return self._reduced.llf_gap
 
     def pearson_chi2(self) -> float:
         return self._reduced.pearson_chi2()

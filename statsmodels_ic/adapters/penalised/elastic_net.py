@@ -12,10 +12,10 @@ from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults
 
+from ...errors import not_at_maximum
+from ...likelihoods.basis import standardise
 from ...numerics import Array
 from ...registry import adapts
-from ..core.base import not_at_maximum
-from ..core.basis import standardise
 from .base import PenalisedAdapter, effective_df, not_converged
 
 SLACK, EXACT_SLACK = 1e-3, 1e-7

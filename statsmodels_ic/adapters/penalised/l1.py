@@ -9,14 +9,14 @@ import numpy as np
 from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 
+from ...data.formula import column_names
 from ...errors import ICError
 from ...numerics import Array
 from ...registry import adapts
-from ..core.formula import column_names
+from ..core.problem_adapter import ProblemAdapter
 from ..core.refit import Recipe
 from ..counts import CountAdapter, HurdleAdapter, InflatedAdapter, TruncatedAdapter
 from ..glm import DiscreteAdapter
-from ..multi_index.adapter import ProblemAdapter
 from .base import PenalisedAdapter, not_converged
 
 ORDINARY = (DiscreteAdapter, CountAdapter, InflatedAdapter, TruncatedAdapter, HurdleAdapter)

@@ -13,8 +13,9 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from ...errors import DegenerateFitError
 from ...numerics import Array, Expansion, newton_step
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import SHORTFALL, Adapter
+from ..core.base import Adapter
 from ..core.native import altered
 from .base import PenalisedAdapter, effective_df, plain_adapter
 
@@ -65,7 +66,7 @@ class SmoothAdapter(PenalisedAdapter):
         point = self.point
         penalty = self.model.pen_weight * self.model.penal.deriv2(self.params)
         penalised = Expansion(0.0, point.score - penalty @ self.params, point.information + penalty)
-        if not newton_step(penalised)[1] <= SHORTFALL * (point.scale or 1.0):
+        if not newton_step(penalised)[1] <= LLF_TOLERANCE * (point.scale or 1.0):
             raise DegenerateFitError(
                 "The estimate is not the penalised maximum: the fit did not converge, its alpha "
                 "or data were changed afterwards, or it has weights or binomial trials, which "

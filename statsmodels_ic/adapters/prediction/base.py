@@ -10,17 +10,17 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from ...data.fitted import FittedRows
 from ...errors import UnsupportedModelError
+from ...likelihoods.basis import standardise
 from ...numerics import Array
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import unwrap
-from ..core.base import SHORTFALL
-from ..core.basis import standardise
 from ..penalised.base import DerivedAdapter, PenalisedAdapter
-from .fitted import FittedRows
-from .records import Group, Moments, Outlook
+from .records import Group, ModelPrediction, Moments
 
 if TYPE_CHECKING:
-    from .rows import NewData
+    from ...data.new_data import NewData
 
 CLASSICAL = ("nonrobust", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
@@ -135,8 +135,8 @@ class Predictor(FittedRows):
     def estimate(self, c_hat: float | None = None) -> Moments:
         """The ML estimate with the fit's own kind of covariance, inflated by any `c_hat`."""
         adapter, may_refit = self.adapter, self.adapter.refittable and not self.serial
-        # A shortfall is always noted, and the notes cost nothing to read again.
-        if may_refit and adapter.facts.notes and adapter.shortfall > SHORTFALL:
+        # A llf_gap is always noted, and the notes cost nothing to read again.
+        if may_refit and adapter.facts.notes and adapter.llf_gap > LLF_TOLERANCE:
             self.results = unwrap(adapter.refit())  # at the maximum, where it was scored
         size = len(self.names)
         mean = np.asarray(self.results.params, dtype=float).ravel(order="F")[:size]
@@ -183,11 +183,11 @@ class Predictor(FittedRows):
             return np.inf
         return float(getattr(self.results, "df_resid_inference", None) or self.results.df_resid)
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         """The mean response in each row of `data`."""
         raise self.refuse("averaged prediction", "Predict from each fit, and use .weights.")
 
-    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
         """The mean response at the next times, one for each row of `data`."""
         return self.predict(moments, data)
 

@@ -8,11 +8,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from ...data.new_data import NewData
 from ...numerics import Array
 from .delta import DeltaPredictor
 from .records import Group
 from .regression import LOGIT
-from .rows import NewData
 
 
 class MultinomialPredictor(DeltaPredictor):

@@ -9,13 +9,13 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
+from ...data.fingerprint import fingerprints
+from ...data.formula import column_terms
+from ...data.new_data import NewData
 from ...numerics import Array
-from ..core.formula import column_terms
 from .delta import DeltaPredictor
-from .fingerprint import fingerprints
 from .records import Group
 from .regression import LOG
-from .rows import NewData
 
 
 class InflatedPredictor(DeltaPredictor):

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ...data.new_data import NewData
 from ...numerics import Array
 from .base import Predictor
-from .records import Group, Moments, Outlook
+from .records import Group, ModelPrediction, Moments
 from .regression import quadratic_forms
-from .rows import NewData
 
 
 class DeltaPredictor(Predictor):
@@ -26,7 +26,7 @@ class DeltaPredictor(Predictor):
         """The mean response, shape (rows,) or (rows, outcomes)."""
         raise NotImplementedError
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         (params,), (cov,) = moments.mean, moments.cov
         mean = self.mean(params, data)
 
@@ -40,7 +40,7 @@ class DeltaPredictor(Predictor):
             return np.maximum(quadratic_forms(cov[None], slopes), 0).reshape(1, *mean.shape)
 
         reason = f"the distribution of a new observation is not worked out for {self.kind}"
-        return Outlook(mean[None], variance, reason)
+        return ModelPrediction(mean[None], variance, reason)
 
 
 class OwnPredictor(DeltaPredictor):

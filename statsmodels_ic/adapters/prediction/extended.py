@@ -9,12 +9,12 @@ from typing import Any, cast
 
 import numpy as np
 
+from ...data.formula import Design, read_design
+from ...data.new_data import NewData
 from ...errors import ICError
 from ...numerics import Array
-from ..core.formula import Design, read_design
-from .records import Moments, Outlook
+from .records import ModelPrediction, Moments
 from .regression import LOGIT, GLMPredictor, IndexPredictor, quadratic_forms
-from .rows import NewData
 
 
 class BetaPredictor(IndexPredictor):
@@ -33,7 +33,7 @@ class StudentPredictor(IndexPredictor):
 
     models = ("TLinearModel",)
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         if (self.model.fix_df or self.results.params[-2]) <= 1:
             raise self.refuse("mean", "Its errors have at most one degree of freedom, and so none.")
         return super().predict(moments, data)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from ...data.formula import Term
 from ...numerics import Array
-from ..core.formula import Term
 
 
 class Moments(NamedTuple):
@@ -65,7 +65,7 @@ class Group(NamedTuple):
         return cls(Term(label, frozenset([label]), ()), (label,), (place,), part)
 
 
-class Outlook(NamedTuple):
+class ModelPrediction(NamedTuple):
     """What models predict. Arrays have shape (models, rows), or (models, rows, outcomes).
 
     Attributes

@@ -11,18 +11,18 @@ from scipy import special
 from statsmodels.genmod import families
 from statsmodels.genmod.families import links
 
+from ...data.new_data import NewData
 from ...errors import ICError
+from ...likelihoods.gaussian import LinearLikelihood
+from ...likelihoods.links import latent_distribution, link_name, link_power
 from ...numerics import Array, blocks
-from ..core.gaussian import LinearLikelihood
-from ..core.links import latent_distribution, link_name, link_power
 from .base import Predictor
-from .records import Group, Moments, Outlook
-from .rows import NewData
+from .records import Group, ModelPrediction, Moments
 
 LOG, LOGIT, IDENTITY = links.Log(), links.Logit(), links.Identity()
 NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
 MASSES = _WEIGHTS / _WEIGHTS.sum()
-Law = Callable[[Array, Array], Array]
+CountDistribution = Callable[[Array, Array], Array]
 """The distribution function of an observation, at given values and means."""
 
 
@@ -59,7 +59,7 @@ class IndexPredictor(Predictor):
             name += f" (alpha {link.alpha:g})"
         return f"effects on the mean through the {name} link"
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         link, matrix = self.mean_link, self.regressors(data)
         size = matrix.shape[1]
         eta = moments.mean[:, :size] @ matrix.T + data.shift(self)
@@ -88,17 +88,17 @@ class IndexPredictor(Predictor):
             return np.tensordot(MASSES, [law(values, likely) for likely in likely_means()], 1)
 
         law: Any = self.law(moments)
-        return Outlook(mean, variance, self.noise(moments, data), law and cdf)
+        return ModelPrediction(mean, variance, self.noise(moments, data), law and cdf)
 
     def regressors(self, data: NewData) -> Array:
         """The columns that the leading parameters multiply."""
         return data.matrix(self)
 
     def noise(self, moments: Moments, data: NewData) -> Array | str:
-        """See `Outlook`."""
+        """See `ModelPrediction`."""
         return f"the distribution of a new observation is not worked out for this {self.kind}"
 
-    def law(self, moments: Moments) -> Law | None:
+    def law(self, moments: Moments) -> CountDistribution | None:
         """The distribution of an observation that is not Gaussian, if it is known."""
         return None
 
@@ -195,7 +195,7 @@ class GLMPredictor(IndexPredictor):
             return "a new binary observation is 0 or 1, with the predicted probability"
         return super().noise(moments, data)
 
-    def law(self, moments: Moments) -> Law | None:
+    def law(self, moments: Moments) -> CountDistribution | None:
         family, scale = self.family, moments.scale[:, None]
         if self.adapter.facts.quasi or self.row_values("var_weights", 1.0) is not None:
             return None
@@ -233,7 +233,7 @@ class DispersedPredictor(IndexPredictor):
         size, part = len(self.design.names), f"dispersion ({family}, power {self._power})"
         return self.term_groups(0) + [Group.single(n, size, part) for n in self.names[size:]]
 
-    def law(self, moments: Moments) -> Law | None:
+    def law(self, moments: Moments) -> CountDistribution | None:
         if self.kind == "GeneralizedPoisson":
             return None
         alpha = 1.0 if self.names == self.design.names else np.maximum(moments.mean[:, -1:], 1e-9)
@@ -254,7 +254,7 @@ class HazardPredictor(Predictor):
         clustered = self.kind == "PHReg" and getattr(self.model, "groups", None) is not None
         return "cluster" if clustered else super().robust
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         raise self.refuse(
             "predicted mean",
             "Its likelihood estimates no level; exp(.params) gives the averaged ratios.",

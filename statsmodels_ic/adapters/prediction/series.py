@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ...data.formula import Term
+from ...data.new_data import NewData
+from ...data.quiet import quietly
 from ...numerics import Array
-from ..core.base import SHORTFALL
-from ..core.formula import Term
-from ..core.quiet import quietly
+from ...numerics.tolerances import LLF_TOLERANCE
 from ..series.state_space import private_copy
 from .base import Predictor
-from .records import Group, Moments, Outlook
+from .records import Group, ModelPrediction, Moments
 from .regression import IndexPredictor
-from .rows import NewData
 
 PATHS = 10_000
 """How many paths give the variance of a forecast that has no formula for it."""
@@ -67,7 +67,7 @@ class SeriesPredictor(Predictor):
         if not self.names:
             return Moments(np.empty((1, 0)), np.empty((1, 0, 0)), np.ones(1), np.full(1, np.inf))
         moments, maximum = super().estimate(c_hat), getattr(self.adapter, "maximum", None)
-        if maximum is not None and maximum.shortfall > SHORTFALL:  # the fit was scored there
+        if maximum is not None and maximum.llf_gap > LLF_TOLERANCE:  # the fit was scored there
             return moments._replace(mean=np.asarray(maximum.params, dtype=float)[None])
         return moments
 
@@ -79,10 +79,10 @@ class SeriesPredictor(Predictor):
             cov = cov.reindex(index=mean.index, columns=mean.index, fill_value=0.0)
         return super().from_posterior(mean, cov)
 
-    def predict(self, moments: Moments, data: NewData) -> Outlook:
+    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
         raise self.refuse("prediction for given rows", "It is a time series: use forecast(steps).")
 
-    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
         exog = data.matrix(self) if self.design.names else None
         if exog is not None and np.isnan(exog).any():
             raise self.refuse("forecast through a missing cell of exog", "Fill it in.")
@@ -97,7 +97,7 @@ class SeriesPredictor(Predictor):
         noise: Any = f"{self.kind} gives no variance for a forecast; ETSModel does"
         if variance is not None:
             noise = np.reshape(np.asarray(variance), shape)
-        return Outlook(mean, lambda: np.zeros_like(mean), noise, None, times)
+        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise, None, times)
 
     def at(self, twin: Any, params: Array) -> Any:
         """The results at other `params`. `twin` is a copy of the fit."""
@@ -125,7 +125,7 @@ class SwitchingPredictor(SeriesPredictor):
 
     models = ("MarkovSwitching",)
 
-    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
         raise self.refuse("forecast", "statsmodels has none for it; leave it out of the set.")
 
 
@@ -318,7 +318,7 @@ class GLSARPredictor(IndexPredictor):
     def scale(self) -> float:
         return float(self.results.scale)
 
-    def forecast(self, moments: Moments, data: NewData) -> Outlook:
+    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
         rho, regression = np.atleast_1d(self.model.rho), self.predict(moments, data)
         errors = list((self.model.endog - self.model.exog @ moments.mean[0])[-len(rho) :])
         response = [*np.zeros(len(rho) - 1), 1.0]
@@ -327,7 +327,7 @@ class GLSARPredictor(IndexPredictor):
                 path.append(rho @ path[: -len(rho) - 1 : -1])
         noise = moments.scale[:, None] * np.cumsum(np.square(response[len(rho) - 1 : -1]))
         mean = regression.mean + errors[len(rho) :]
-        return Outlook(mean, lambda: np.zeros_like(mean), noise)
+        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise)
 
 
 def _count_by_position(model: Any) -> None:

@@ -12,15 +12,15 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff
 
 from ...errors import DegenerateFitError
+from ...likelihoods.base import Likelihood
+from ...likelihoods.series.arma import ArmaRegression, Mean
+from ...likelihoods.series.arma_likelihood import arma_likelihood
+from ...likelihoods.series.arma_maximum import arma_maximum
+from ...likelihoods.series.banded import Process
+from ...likelihoods.series.polynomial import Factor
 from ...numerics import Array
 from ...registry import adapts
-from ..core.likelihood import Likelihood
-from .arma import ArmaRegression, Mean
-from .arma_likelihood import arma_likelihood
-from .arma_maximum import arma_maximum
-from .banded import Process
 from .base import Maximum, as_floats
-from .polynomial import Factor
 from .state_space import ComponentsAdapter, start_blocks
 
 

@@ -11,10 +11,10 @@ import pandas as pd
 from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
 from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
 
+from ...likelihoods.base import Embedding
+from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...registry import adapts, unwrap
-from ..core.gaussian import LinearLikelihood
-from ..core.likelihood import Embedding
 from .base import SeriesAdapter, take
 from .sandwich import recognise_covariance
 

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ...errors import DegenerateFitError, NotComparableError
+from ...data.formula import Design, column_terms
+from ...data.quiet import quietly
+from ...data.sample import Sample, Source
+from ...errors import DegenerateFitError, NotComparableError, exact_fit, not_at_maximum
 from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
-from ..core.base import SHORTFALL, Adapter, Facts, exact_fit, not_at_maximum
-from ..core.convergence import LEAST_MAXITER, shortfall_notes, was_cut_short
-from ..core.formula import Design, column_terms
-from ..core.quiet import quietly
-from ..core.sample import Sample, Source
+from ...numerics.tolerances import LLF_TOLERANCE
+from ..core.base import Adapter, Facts
+from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 
 
 class SeriesAdapter(Adapter):
@@ -138,7 +139,7 @@ class Maximum(NamedTuple):
 
     llf: float
     params: Array
-    shortfall: float
+    llf_gap: float
 
 
 class IterativeAdapter(SeriesAdapter):
@@ -158,12 +159,12 @@ class IterativeAdapter(SeriesAdapter):
         return self.maximum.llf
 
     @property
-    def shortfall(self) -> float:
-        return self.maximum.shortfall
+    def llf_gap(self) -> float:
+        return self.maximum.llf_gap
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return shortfall_notes(self.maximum.shortfall)
+        return llf_gap_notes(self.maximum.llf_gap)
 
     @cached_property
     def facts(self) -> Facts:
@@ -174,8 +175,8 @@ class IterativeAdapter(SeriesAdapter):
     def require_fair_budget(self) -> None:
         """Raise `DegenerateFitError` if the user stopped the optimiser below the maximum."""
         # Some versions keep the report on the wrapper alone, so this verdict is not remembered.
-        if _was_stopped(self.fit) and self.maximum.shortfall > SHORTFALL:
-            raise not_at_maximum(self.maximum.shortfall)
+        if _was_stopped(self.fit) and self.maximum.llf_gap > LLF_TOLERANCE:
+            raise not_at_maximum(self.maximum.llf_gap)
 
     def entering(self, rows: Array | None) -> Array:
         self.require_fair_budget()  # a refit would be stopped in the same way
@@ -213,7 +214,7 @@ def climb(
 
     for _ in range(30):
         peak = maximise(density, expand_once, point, tolerance=1e-6, max_steps=4)
-        if peak.converged or not peak.expansion.value - expansion.value > SHORTFALL / 20:
+        if peak.converged or not peak.expansion.value - expansion.value > LLF_TOLERANCE / 20:
             higher = _off_saddle(density, peak)
             if higher is None:
                 return peak.point, peak.expansion.value
@@ -236,7 +237,7 @@ def _off_saddle(density: LogDensity, peak: Peak) -> Array | None:
         return None
     trials = peak.point + np.outer([-1, -0.2, 0.2, 1], vectors[:, 0] / unit)
     gains = density(trials) - value
-    return trials[gains.argmax()] if gains.max() > SHORTFALL / 20 else None
+    return trials[gains.argmax()] if gains.max() > LLF_TOLERANCE / 20 else None
 
 
 def standard_normal(working: Array) -> Array:

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from statsmodels.regression.linear_model import GLSAR, RegressionResults
 
+from ...data.formula import Design
+from ...data.sample import Source
+from ...errors import not_at_maximum
+from ...likelihoods.base import Likelihood
+from ...likelihoods.series.arma import ArmaRegression, Mean
+from ...likelihoods.series.arma_likelihood import arma_likelihood
+from ...likelihoods.series.arma_maximum import arma_maximum
+from ...likelihoods.series.banded import Process
+from ...likelihoods.series.polynomial import Factor
 from ...numerics import Array
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import SHORTFALL, Adapter, not_at_maximum
-from ..core.formula import Design
-from ..core.likelihood import Likelihood
+from ..core.base import Adapter
 from ..core.refit import Recipe, covariance_options
-from ..core.sample import Source
-from .arma import ArmaRegression, Mean
-from .arma_likelihood import arma_likelihood
-from .arma_maximum import arma_maximum
-from .banded import Process
 from .base import IterativeAdapter, Maximum, as_floats
-from .polynomial import Factor
 
 
 @adapts(RegressionResults)
@@ -39,7 +41,7 @@ class GLSARAdapter(IterativeAdapter):
         return self._regression.k
 
     @property
-    def shortfall(self) -> float:
+    def llf_gap(self) -> float:
         return 0.0  # a refit is by feasible least squares too, and comes no nearer
 
     @property
@@ -50,8 +52,8 @@ class GLSARAdapter(IterativeAdapter):
 
     def find_maximum(self) -> Maximum:
         maximum = arma_maximum(self._regression, None)
-        if not self._iterated and maximum.shortfall > SHORTFALL:  # the model's rho has moved on
-            raise not_at_maximum(maximum.shortfall)
+        if not self._iterated and maximum.llf_gap > LLF_TOLERANCE:  # the model's rho has moved on
+            raise not_at_maximum(maximum.llf_gap)
         return maximum
 
     def likelihood(self) -> Likelihood:

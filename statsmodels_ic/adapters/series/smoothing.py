@@ -13,14 +13,24 @@ from statsmodels.tsa.exponential_smoothing.ets import ETSModel, ETSResults
 from statsmodels.tsa.holtwinters import model as holtwinters
 from statsmodels.tsa.holtwinters.results import HoltWintersResults
 
+from ...likelihoods.base import Likelihood
+from ...likelihoods.series.recursion import ets_forecasts, run
+from ...likelihoods.series.smoother import (
+    ALPHA,
+    BETA,
+    GAMMA,
+    LEVEL,
+    PHI,
+    SEASONS,
+    TREND,
+    Piece,
+    Smoother,
+)
+from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
 from ...numerics import Array
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import SHORTFALL
-from ..core.likelihood import Likelihood
 from .base import IterativeAdapter, Maximum, as_floats
-from .recursion import ets_forecasts, run
-from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Piece, Smoother
-from .smoothing_likelihood import SmoothingLikelihood
 
 USUAL_POWERS = (0, 0.5, -0.5, 1, -1, 2)
 """Any other Box-Cox power counts as estimated."""
@@ -184,7 +194,7 @@ class HoltWintersAdapter(SmoothingAdapter):
     @property
     def gave_up(self) -> bool:
         succeeded = (self.results.mle_retvals or {}).get("success", True)
-        return not succeeded and self.shortfall > SHORTFALL
+        return not succeeded and self.llf_gap > LLF_TOLERANCE
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -222,7 +232,7 @@ class HoltWintersAdapter(SmoothingAdapter):
         with model.fix_params(fixed):
             fit = partial(model.fit, **weights, remove_bias=self.results.params["remove_bias"])
             draft = HoltWintersAdapter(fit())
-            return draft.fit if draft.shortfall <= SHORTFALL else fit(start_params=draft._start)
+            return draft.fit if draft.llf_gap <= LLF_TOLERANCE else fit(start_params=draft._start)
 
     @property
     def _start(self) -> Array:

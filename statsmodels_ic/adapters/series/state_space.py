@@ -18,13 +18,15 @@ from statsmodels.tsa.statespace.structural import (
 )
 from statsmodels.tsa.statespace.varmax import VARMAX, VARMAXResults
 
+from ...data.sample import Sample
 from ...errors import DegenerateFitError
+from ...likelihoods.base import Likelihood
+from ...likelihoods.basis import standardise
 from ...numerics import Array
+from ...numerics.checks import require_finite
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import SHORTFALL, Adapter, require_finite
-from ..core.basis import standardise
-from ..core.likelihood import Likelihood
-from ..core.sample import Sample
+from ..core.base import Adapter
 from .base import IterativeAdapter, Maximum, as_floats
 from .transformed import LogVarianceLikelihood, TransformedLikelihood
 
@@ -96,7 +98,7 @@ class StateSpaceAdapter(IterativeAdapter):
     def find_maximum(self) -> Maximum:
         likelihood = self._transformed(TransformedLikelihood)
         maximum = likelihood.maximum()
-        if maximum.shortfall > SHORTFALL and self.model.k_endog == 1:
+        if maximum.llf_gap > LLF_TOLERANCE and self.model.k_endog == 1:
             # The optimiser went astray, so the nearest peak may be an accident of the units.
             likelihood.move_start(as_floats(self._private.start_params))
             with suppress(DegenerateFitError):

@@ -16,10 +16,10 @@ from statsmodels.tsa.regime_switching.markov_regression import (
     MarkovRegressionResults,
 )
 
+from ...errors import exact_fit
+from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...registry import adapts
-from ..core.base import exact_fit
-from ..core.likelihood import Likelihood
 from .base import IterativeAdapter, Maximum, as_floats, take
 from .transformed import TransformedLikelihood
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ...likelihoods.base import Block, Coefficients, Likelihood
 from ...numerics import Array, finite
-from ..core.likelihood import Block, Coefficients, Likelihood
 from .base import Maximum, climb
 
 

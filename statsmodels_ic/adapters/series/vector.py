@@ -10,11 +10,11 @@ import numpy as np
 from statsmodels.tsa.vector_ar.var_model import VAR, VARResults
 from statsmodels.tsa.vector_ar.vecm import VECM, VECMResults
 
+from ...likelihoods.base import Likelihood
+from ...likelihoods.basis import standardise
+from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...registry import adapts
-from ..core.basis import standardise
-from ..core.gaussian import LinearLikelihood
-from ..core.likelihood import Likelihood
 from .autoregression import LaggedAdapter
 from .base import SeriesAdapter, take
 

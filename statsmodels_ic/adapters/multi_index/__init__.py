@@ -1,1 +1,0 @@
-"""Shared machinery for likelihoods with several linear predictors or extra parameters."""

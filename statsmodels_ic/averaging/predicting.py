@@ -1,0 +1,169 @@
+"""Each model's predictions for some rows, and their running average."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.prediction.records import ModelPrediction
+from ..adapters.prediction.regression import LOG, LOGIT
+from ..data.new_data import NewData
+from ..errors import NotComparableError
+from ..numerics import Array
+from ..selection.ranking import ResponseTransform
+from .mixture import Anchored, Mixture
+from .pool import Member, Pool, held_share, outcome_order
+from .response import on_response_scale
+
+
+class Predictions:
+    """What the models of a pool predict for some rows, on the scale of the response.
+
+    Attributes
+    ----------
+    index : Index or None
+        The rows' labels, or the times of a forecast.
+    """
+
+    def __init__(self, pool: Pool, data: NewData, ahead: bool = False) -> None:
+        self.pool, self.data, self.ahead = pool, data, ahead
+        self.first = pool.lead.predictor if pool.full is None else pool.full
+        self.index = None if ahead else self.first.labels if data.new is None else data.index
+        if ahead and len({member.predictor.trailing for member in pool.fits}) > 1:
+            raise NotComparableError(
+                "The models' series end at different times, so their forecasts are not of the same "
+                "periods. Drop the missing values at the end, and fit them again."
+            )
+        if data.new is not None and not ahead:
+            data.matrix(pool.widest)  # its columns serve most of the others
+
+    def labelled_mean(self) -> Any:
+        """The averaged means alone, in pandas if the rows have labels."""
+        pool, data = self.pool, self.data
+        if self._is_linear and pool.sums is not None:
+            mean = data.matrix(self.first) @ pool.sums.first.to_numpy() + data.shift(self.first)
+            share = 1.0
+        else:
+            mean = self._mixture(self._members(pool.many), variances=False).mean
+            share = held_share(pool.many)
+        data.finish(stacklevel=3)
+        labelled = self.labelled(mean)
+        if self.index is not None:
+            labelled.attrs["share"] = share
+        return labelled
+
+    def labelled(self, values: Array) -> Any:
+        """`values` in pandas, if the rows have labels."""
+        if self.index is None:
+            return values
+        if self.first.outcomes is None:
+            return pd.Series(values, self.index)
+        return pd.DataFrame(values, self.index, self.first.outcomes)
+
+    def moments(self) -> tuple[Mixture | Anchored, float]:
+        """The averaged means with their variances, and the weight of the models behind them."""
+        pool = self.pool
+        pool.require_variances()
+        if (exact := self._exact()) is not None:
+            moments: Any = Anchored(*exact, self._heaviest, bool(pool.robust), pool.uses_t)
+        else:
+            moments = self._mixture(self._members(pool.many))
+            if pool.robust and pool.full is not None:
+                moments = Anchored(
+                    moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
+                )
+        self.data.finish(stacklevel=4)
+        return moments, 1.0 if exact else held_share(pool.many)
+
+    @cached_property
+    def link(self) -> Any:
+        """The scale on which an interval for the mean is symmetric; None for the response's own."""
+        if self.pool.full is not None:
+            return self.pool.full.link
+        links = [_link(member) for member in self.pool.fits]
+        kinds = {type(link) for link in links}
+        if len(kinds) == 1:
+            return links[0]
+        return None if None in links else LOG if type(LOG) in kinds else LOGIT
+
+    @cached_property
+    def errors(self) -> list[tuple[Member, str | None, bool]]:
+        """For each kind of model: why its errors are not Gaussian, and if its cdf is special."""
+        members = self._members(np.log(self.pool.ranking.weights().iloc[:1]))
+        return [
+            (member, o.noise if isinstance(o.noise, str) else None, o.cdf is not None)
+            for member, o in self._outlooks(members)
+        ]
+
+    def outlooks(self) -> Iterator[tuple[Member, ModelPrediction]]:
+        """The heaviest models' predictions, with the fits' own kind of variance."""
+        pool = self.pool
+        return self._outlooks(pool.fits if pool.robust else self._members(pool.few))
+
+    @property
+    def _is_linear(self) -> bool:
+        return self.pool.full is not None and self.pool.full.is_linear
+
+    def _members(self, log_weights: pd.Series) -> Iterable[Member]:
+        if self.pool.full is None:
+            return self.pool.fits
+        return self.pool.batches(log_weights, self.data.size)
+
+    def _exact(self) -> tuple[Array, Array] | None:
+        """The mean and variance over every model of a large linear search."""
+        if not self._is_linear or self.pool.is_whole:
+            return None
+        matrix = self.data.matrix(self.first)
+        complete = ~np.isnan(matrix).any(axis=1)
+        rows = pd.DataFrame(np.nan_to_num(matrix), columns=self.first.names)
+        if (sums := self.pool.ranking.combination_sums(rows)) is None:
+            return None
+        first, second = (np.where(complete, values, np.nan) for values in sums[1:])
+        return first + self.data.shift(self.first), np.maximum(second - first**2, 0)
+
+    def _heaviest(self, closely: bool) -> tuple[Mixture, Mixture]:
+        classical = self._mixture(self._members(self.pool.correctors(closely)))
+        return self._mixture(self.pool.fits) if self.pool.robust else classical, classical
+
+    def _mixture(self, members: Iterable[Member], variances: bool = True) -> Mixture:
+        mixture = Mixture()
+        for member, outlook in self._outlooks(members):
+            variance, noise = None, None
+            if variances:
+                variance, noise = outlook.variance(), outlook.noise
+            noise = None if isinstance(noise, str) else noise
+            mixture.add(member.weights, outlook.mean, member.moments.df, variance, noise)
+        return mixture
+
+    def _outlooks(self, members: Iterable[Member]) -> Iterator[tuple[Member, ModelPrediction]]:
+        for member in members:
+            order = outcome_order(member, self.pool.lead) if self.pool.full is None else None
+            predict = member.predictor.forecast if self.ahead else member.predictor.predict
+            outlook = predict(member.moments, self.data)
+            if self.index is None:
+                self.index = outlook.times
+            if order is not None and order != sorted(order):
+                outlook = _reordered(outlook, order)
+            yield member, on_response_scale(outlook, member)
+
+
+def _link(member: Member) -> Any:
+    link, transform = member.predictor.link, member.transform
+    if transform == ResponseTransform() or member.predictor.outcomes is not None:
+        return link
+    if transform.power != 1:
+        return LOG if transform.shift == 0 else None
+    if link is None or link is LOG:
+        return link if transform.offset == transform.factor * (1 - transform.shift) else None
+    return LOGIT  # swapped labels
+
+
+def _reordered(outlook: ModelPrediction, order: list[int]) -> ModelPrediction:
+    noise = outlook.noise if isinstance(outlook.noise, str) else outlook.noise[..., order]
+    return outlook._replace(
+        mean=outlook.mean[..., order], variance=lambda: outlook.variance()[..., order], noise=noise
+    )

@@ -1,0 +1,133 @@
+"""Terms and formulas, read alike from patsy and formulaic on either statsmodels version."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import patsy
+import statsmodels.formula
+
+from ..numerics import Array
+from .syntax import factor_code
+
+HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
+_LAYOUTS: WeakKeyDictionary[Any, tuple[list[str], list[Term]]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Term:
+    """A group of columns that enters or leaves a model whole.
+
+    Attributes
+    ----------
+    name : str
+        As written in a formula, or the column's name for a fit from arrays.
+    factors : frozenset of str
+        The expressions that it multiplies. Empty for the intercept.
+    columns : tuple of int
+        Its columns in the design.
+    """
+
+    name: str
+    factors: frozenset[str]
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Design:
+    """A model's regressors.
+
+    Attributes
+    ----------
+    matrix : ndarray
+        One row for each row of the model. Never write to it.
+    names : list of str
+        The columns' names.
+    terms : list of Term
+        The intercept included, if there is one.
+    formula : str or None
+        None for a fit from arrays.
+    """
+
+    matrix: Array
+    names: list[str]
+    terms: list[Term]
+    formula: str | None
+
+
+def formula_spec(model: Any) -> Any:
+    """The patsy ``DesignInfo`` or formulaic ``ModelSpec`` of a model, or None."""
+    data = getattr(model, "data", None)
+    spec = getattr(data, "model_spec", None)  # statsmodels 0.15
+    return getattr(data, "design_info", None) if spec is None else spec
+
+
+def column_names(model: Any) -> list[str]:
+    """The names of the columns of ``model.exog``, without the extra parameters some models add."""
+    labels = getattr(model.data.orig_exog, "columns", None)
+    names = model.exog_names if labels is None else labels.tolist()
+    return [str(name) for name in names[: model.exog.shape[1]]]
+
+
+def read_design(model: Any) -> Design:
+    """Group the columns of ``model.exog`` into terms."""
+    if getattr(model, "exog", None) is None:
+        return Design(np.empty((len(model.endog), 0)), [], [], None)
+    matrix, spec = np.asarray(model.exog), formula_spec(model)
+    if spec is None or not isinstance(getattr(model, "formula", None), str):
+        names = column_names(model)
+        return Design(matrix, names, column_terms(matrix, names), None)
+    if model not in _LAYOUTS:
+        _LAYOUTS[model] = _layout(spec, column_names(model))
+    names, terms = _LAYOUTS[model]
+    return Design(matrix, list(names), list(terms), model.formula)
+
+
+def _layout(spec: Any, names: list[str]) -> tuple[list[str], list[Term]]:
+    spec_names = list(spec.column_names)
+    place = {name: column for column, name in enumerate(names)}
+    terms = []
+    for term, where in spec.term_slices.items():
+        factors = [factor_code(factor) for factor in term.factors]
+        factors = [code for code in factors if code != "1"]
+        columns = tuple(place[name] for name in spec_names[where] if name in place)
+        if columns:
+            terms.append(Term(":".join(factors) or "Intercept", frozenset(factors), columns))
+    return names, terms
+
+
+def column_terms(matrix: Array, names: list[str]) -> list[Term]:
+    """One term for each column. A constant column is the intercept."""
+    constant = (matrix == matrix[0]).all(axis=0) & (matrix[0] != 0)
+    return [
+        Term(name, frozenset() if constant[column] else frozenset([name]), (column,))
+        for column, name in enumerate(names)
+    ]
+
+
+def formula_namespace(model: Any) -> dict[str, Any]:
+    """The variables and functions that patsy captured when the model was built."""
+    captured: dict[str, Any] = {}
+    for info in getattr(formula_spec(model), "factor_infos", {}).values():
+        for namespace in reversed(info.state["eval_env"]._namespaces):
+            captured.update(namespace)
+    return captured
+
+
+def eval_environment(namespace: Mapping[str, Any]) -> Any:
+    """`namespace` in the form that ``from_formula(eval_env=...)`` takes."""
+    return dict(namespace) if HAS_ENGINES else patsy.EvalEnvironment([dict(namespace)])
+
+
+def current_engine() -> str:
+    """The engine with which statsmodels now reads formulas."""
+    return str(statsmodels.formula.options.formula_engine) if HAS_ENGINES else "patsy"
+
+
+def formula_engine(model: Any) -> str:
+    """The engine that read a model's formula."""
+    return "patsy" if isinstance(formula_spec(model), patsy.DesignInfo) else "formulaic"

@@ -1,0 +1,247 @@
+"""The rows at which a set of models is asked to predict."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.prediction.base import Predictor
+from ..errors import ICError, ICWarning
+from ..numerics import Array
+from .fingerprint import find_column, fingerprints
+from .formula_rows import as_numbers, columns_used, evaluate, require_columns
+from .offsets import from_column
+from .scope import same_values
+
+NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
+OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
+ANCHORS = 5
+"""How many fitted rows are used to test that a term does not depend on the other rows."""
+
+
+class NewData:
+    """New regressors, from which each model takes its own. Shared columns are built once.
+
+    Parameters
+    ----------
+    new : DataFrame, mapping, ndarray or None
+        None stands for the rows that were fitted.
+    widest : Predictor
+        The model with the most columns: an array is laid out as its design is.
+    options : mapping
+        Any of `OPTIONS`, for the models that were fitted with them.
+    namespace : mapping
+        The caller's variables and functions.
+
+    Attributes
+    ----------
+    index : Index or None
+        The pandas labels of new rows.
+    warnings : dict
+        What `finish` will warn of, by subject.
+    """
+
+    def __init__(
+        self, new: Any, widest: Predictor, options: Mapping[str, Any], namespace: Mapping[str, Any]
+    ) -> None:
+        if unknown := [name for name in options if name not in OPTIONS]:
+            raise ICError(f"Unknown option {unknown[0]}=. Predictions take {', '.join(OPTIONS)}.")
+        self.options = {name: value for name, value in options.items() if value is not None}
+        self.widest, self.namespace = widest, namespace
+        self.new = None if new is None else _as_table(new, widest)
+        self.index = getattr(self.new, "index", None)
+        self.size = len(widest.matrix if self.new is None else self.new)
+        self.warnings: dict[str, str] = {}
+        self._row_options: dict[tuple[Any, ...], Array | None] = {}
+        self._columns: dict[tuple[str, float], Array] = {}
+        self._fitted: dict[str, Array] = {}
+
+    def matrix(self, predictor: Predictor) -> Array:
+        """A model's design for these rows. A row with a missing cell holds NaN."""
+        if self.new is None:
+            if len(predictor.matrix) != self.size:
+                raise ICError("The models hold different rows of the data. Pass the rows wanted.")
+            return predictor.matrix
+        keys = list(zip(predictor.design.names, predictor.prints, strict=True))
+        if not all(key in self._columns for key in keys):
+            return self._build(predictor, keys)
+        return np.array([self._columns[key] for key in keys]).reshape(len(keys), self.size).T
+
+    def shift(self, predictor: Predictor) -> Array | float:
+        """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
+        shift: Any = 0.0
+        if predictor.offset is not None:
+            logged = predictor.row_values("exposure")
+            exposure = None if logged is None else np.exp(logged)
+            shift = self.row_option(predictor, "offset", predictor.row_values("offset"))
+            shift = shift + np.log(self.row_option(predictor, "exposure", exposure))
+        if (null := predictor.unidentified) is not None:
+            matrix = self.matrix(predictor)
+            unknown = np.abs(matrix @ null) > 1e-7 * (np.abs(matrix) @ np.abs(null))
+            shift = np.where(unknown.any(axis=1), np.nan, shift)
+            if unknown.any():
+                self.warnings["inestimable"] = (
+                    "Some rows are predicted as NaN: a model has collinear columns or an empty "
+                    "cell, and the data say nothing about those rows."
+                )
+        return shift
+
+    def row_option(self, predictor: Predictor, name: str, fitted: Array | None) -> Array | float:
+        """The option `name` for each row, for a model that was `fitted` with those values."""
+        if fitted is None:
+            return NEUTRAL[name]
+        if self.new is None and name not in self.options:
+            return fitted
+        values = None if name in self.options else self._from_column(predictor, name, fitted)
+        if values is None and name != "weights" and name not in self.options:
+            self.warnings[name] = (
+                f"A model was fitted with {name}=, and the new data have no column that gives it. "
+                f"These predictions are at {name}={NEUTRAL[name]:g}, as statsmodels' own would "
+                f"be. Pass {name}= to choose its values."
+            )
+            return NEUTRAL[name]
+        values = self._option(name, fitted) if values is None else values
+        if isinstance(values, str) and isinstance(self.new, pd.DataFrame):
+            require_columns([values], self.new, f"{name}=")
+            values = self.new[values]
+        values = as_numbers(values, name)
+        if values.shape not in ((), (self.size,)):
+            raise ICError(f"{name}= has shape {values.shape}, but there are {self.size} rows.")
+        if name != "offset" and (values <= 0).any():
+            raise ICError(f"{name}= must be positive.")
+        return np.broadcast_to(values, self.size)
+
+    def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
+        """A second design, from the option `name` or else from the columns with these `labels`."""
+        if self.new is None and name not in self.options:
+            return fitted
+        given: Any = self.options.get(name, self.new)
+        varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
+        if set(varying) <= set(getattr(given, "columns", ())):
+            self._fitted.setdefault(name, fitted)
+            matrix = _by_name(given, labels, fitted, len(given) if varying else self.size)
+        else:
+            matrix = as_numbers(self._option(name, fitted), name)
+            matrix = matrix[:, None] if matrix.ndim == 1 else matrix
+        if matrix.shape != (self.size, len(labels)):
+            raise ICError(
+                f"{name}= has shape {matrix.shape}, but needs {self.size} rows of {list(labels)}."
+            )
+        return matrix
+
+    def finish(self, stacklevel: int) -> None:
+        """Refuse an option that no model has asked for, and issue the warnings."""
+        if idle := [name for name in self.options if name not in (*self._fitted, "weights")]:
+            raise ICError(f"No model was fitted with {idle[0]}=, so it would be ignored. Drop it.")
+        for message in self.warnings.values():
+            warnings.warn(message, ICWarning, stacklevel=stacklevel + 1)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"namespace": {}}
+
+    def _from_column(self, predictor: Predictor, name: str, fitted: Array) -> Array | None:
+        if not isinstance(self.new, pd.DataFrame):
+            return None
+        key = (name, *fingerprints(fitted[:, None]))
+        if key not in self._row_options:
+            self._row_options[key] = from_column(name, fitted, predictor.frame(), self.new)
+        return self._row_options[key]
+
+    def _option(self, name: str, fitted: Array) -> Any:
+        if name not in self.options:
+            raise ICError(
+                f"A model was fitted with {name}=, so its predictions depend on it. Pass {name}= "
+                "for the new rows."
+            )
+        if not same_values(self._fitted.setdefault(name, fitted), fitted):
+            raise ICError(
+                f"The models were fitted with different values of {name}=, so that one cannot "
+                "serve them all. Predict from each fit, and combine the results with .weights."
+            )
+        return self.options[name]
+
+    def _build(self, predictor: Predictor, keys: list[tuple[str, float]]) -> Array:
+        design, new = predictor.design, self.new
+        if design.formula is not None and not isinstance(new, pd.DataFrame):
+            if any(term.factors for term in design.terms):
+                raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
+            matrix = np.ones((self.size, len(design.names)))
+        elif design.formula is not None and not all(map(str.isidentifier, design.names)):
+            # Columns that are plain numeric variables need no formula engine.
+            source = predictor.adapter.source()
+            training = pd.DataFrame() if source.frame is None else source.frame
+            rows = source.positions[source.positions < len(training)]
+            anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
+            matrix = evaluate(
+                predictor.formula_model, design, anchors, new, self.namespace, source.size
+            )
+        elif isinstance(new, pd.DataFrame) and (predictor.named or new.columns.empty):
+            matrix = _by_name(new, design.names, predictor.matrix, self.size)
+        else:
+            matrix = self._by_position(predictor)
+        self._columns.update(zip(keys, np.ascontiguousarray(matrix.T), strict=True))
+        return matrix
+
+    def _by_position(self, predictor: Predictor) -> Array:
+        values, layout = as_numbers(self.new, "new"), self.widest.design.names
+        if values.shape[1] != len(layout):
+            raise ICError(
+                f"The new data have {values.shape[1]} columns, but need those of the largest "
+                f"model, in order: {layout}."
+            )
+        places = _locate(predictor, self.widest)
+        constant = (predictor.matrix == predictor.matrix[0]).all(axis=0)
+        if any(place is None for place, flat in zip(places, constant, strict=True) if not flat):
+            raise ICError(
+                "No model holds all the columns, so an array cannot say which is which. Fit the "
+                "models from DataFrames, and pass one."
+            )
+        matrix = np.tile(predictor.matrix[0], (self.size, 1))
+        for column, place in enumerate(places):
+            matrix[:, column] = matrix[0, column] if place is None else values[:, place]
+        return matrix
+
+
+def _locate(predictor: Predictor, widest: Predictor) -> list[int | None]:
+    """For each column of one model, the column of another that has the same values."""
+    return [find_column(column, widest.matrix) for column in predictor.matrix.T]
+
+
+def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
+    """The columns of `new` with these `labels`. One that was constant may be left out."""
+    matrix = np.tile(fitted[0], (size, 1))
+    new = new.rename(columns=str) if isinstance(new, pd.DataFrame) else pd.DataFrame()
+    for place, label in enumerate(labels):
+        if label in new.columns or np.ptp(fitted[:, place]):
+            require_columns([label], new, "one of the models")
+            matrix[:, place] = as_numbers(new[label], label)
+    return matrix
+
+
+def _as_table(new: Any, widest: Predictor) -> pd.DataFrame | Array:
+    if isinstance(new, pd.Series):  # a named column, or else one row
+        factors = {code for term in widest.design.terms for code in term.factors}
+        is_column = new.name in factors or new.name in columns_used(factors, [new.name])
+        is_row = not is_column and all(isinstance(label, str) for label in new.index)
+        return new.to_frame().T.infer_objects() if is_row else new.to_frame()
+    if isinstance(new, pd.DataFrame):
+        return new
+    try:
+        if isinstance(new, Mapping):
+            scalars = all(np.ndim(value) == 0 for value in new.values())
+            return pd.DataFrame(dict(new), index=[0] if scalars else None)
+        is_records = isinstance(new, list) and new and isinstance(new[0], Mapping)
+        if is_records or (isinstance(new, np.ndarray) and new.dtype.names):
+            return pd.DataFrame(new)
+        values = np.asarray(new, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ICError(f"The new data must be a DataFrame, a dict or an array: {error}.") from None
+    if values.ndim not in (1, 2):
+        raise ICError("The new data must be a table of rows. For time series, use forecast(steps).")
+    if values.ndim == 1:
+        return values[:, None] if len(widest.design.names) == 1 else values[None]
+    return values

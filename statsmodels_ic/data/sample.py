@@ -1,0 +1,75 @@
+"""Records that say which observations a likelihood is of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import pandas as pd
+
+from ..numerics import Array
+
+Measure = Literal["density", "probability", "categories", "density with a mass at zero"]
+"""``"categories"`` is a probability whose response values are mere labels (binary included)."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a model's rows sit in the data that the user passed.
+
+    Attributes
+    ----------
+    positions : ndarray
+        For each row of the model, its position before incomplete rows were dropped.
+    size : int
+        The number of rows before any were dropped.
+    labels : Index or None
+        For each row of the model, its pandas label.
+    frame : DataFrame or None
+        The user's own, live frame, for formula fits. Never write to it.
+    """
+
+    positions: Array
+    size: int
+    labels: pd.Index | None
+    frame: pd.DataFrame | None
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The observations that enter a likelihood.
+
+    Attributes
+    ----------
+    response : ndarray
+        One value (or one row, for several series) per entering row. Successes for grouped
+        binomial data, levels for a differenced series.
+    measure : str
+        What the likelihood is of: see `Measure`.
+    rows : ndarray or None
+        Which of the model's rows enter, in ascending order. None means all.
+    weights : ndarray or None
+        The power to which each entering row's likelihood is raised. None means 1.
+    kind : str
+        ``"full"``, ``"partial"`` or ``"conditional"``.
+    conditions : mapping
+        What else the likelihood takes as given, by a name fit for a message (``"trials"``,
+        ``"tie rule"``): a scalar, or one value per entering row.
+    partitions : mapping
+        Like `conditions`, for labels of which only the grouping matters (``"strata"``).
+    serial : bool
+        Whether each row is conditioned on the ones before it, so that their order matters.
+    held_back : int
+        How many leading rows are only conditioned on: lags, differencing, burn-in.
+    """
+
+    response: Array
+    measure: Measure
+    rows: Array | None = None
+    weights: Array | None = None
+    kind: Literal["full", "partial", "conditional"] = "full"
+    conditions: Mapping[str, Any] = field(default_factory=dict)
+    partitions: Mapping[str, Array] = field(default_factory=dict)
+    serial: bool = False
+    held_back: int = 0

@@ -1,0 +1,1 @@
+"""Log-likelihoods and their derivatives. Arrays go in, and arrays come out."""

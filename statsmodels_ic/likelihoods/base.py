@@ -1,0 +1,236 @@
+"""A likelihood as a function of unconstrained working parameters, and their roles."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ..numerics import (
+    LOG_2PI,
+    Array,
+    Expansion,
+    LogDensity,
+    difference_steps,
+    finite_expansion,
+    log_determinant,
+    solve,
+)
+
+
+@dataclass(frozen=True)
+class NullModel:
+    """What the default prior takes from the model with all slopes at zero.
+
+    Attributes
+    ----------
+    information : ndarray
+        J: the expected information for the working slopes, at scale 1, with the intercepts
+        projected out.
+    size : float
+        N: the number of observations (Bernoulli trials for binomial data).
+    log_height : float
+        The log density of the flat prior on all working intercepts together.
+    """
+
+    information: Array
+    size: float
+    log_height: float = 0.0
+
+    @classmethod
+    def from_information(
+        cls, information: Array, intercepts: int, size: float, scale: float = 1.0
+    ) -> NullModel:
+        """Build from the information of all coefficients at scale 1, intercepts first.
+
+        `scale` is the null model's own ML scale.
+        """
+        flat, cross = information[:intercepts, :intercepts], information[:intercepts, intercepts:]
+        slopes = information[intercepts:, intercepts:] - cross.T @ solve(flat, cross)
+        return cls(slopes, size, flat_height(flat / (size * scale)))
+
+
+def flat_height(unit_information: Array) -> float:
+    """``log sqrt(det(i / 2 pi))`` for one observation's information ``i``."""
+    return 0.5 * (log_determinant(unit_information) - len(unit_information) * LOG_2PI)
+
+
+@dataclass(frozen=True)
+class Coefficients:
+    """The leading working parameters: intercepts, then slopes.
+
+    They are a linear image of the user's coefficients, with redundant columns removed.
+
+    Attributes
+    ----------
+    names : sequence of str
+        The user's names.
+    to_user, from_user : ndarray
+        The matrices that map working values to the user's, and back.
+    intercepts : int
+        How many working coefficients are intercepts.
+    """
+
+    names: Sequence[str]
+    to_user: Array
+    from_user: Array
+    intercepts: int = 0
+
+    @classmethod
+    def plain(cls, names: Sequence[str], intercepts: int = 0) -> Coefficients:
+        """Working coefficients that are the user's own."""
+        return cls(names, np.eye(len(names)), np.eye(len(names)), intercepts)
+
+    @property
+    def size(self) -> int:
+        return self.to_user.shape[1]
+
+
+@dataclass(frozen=True)
+class Embedding:
+    """All the coefficients of a constrained fit, as ``matrix @ free + shift``."""
+
+    names: Sequence[str]
+    matrix: Array
+    shift: Array
+
+
+@dataclass(frozen=True)
+class Block:
+    """A run of working parameters that are not coefficients, one for each name.
+
+    Attributes
+    ----------
+    names : sequence of str
+        The user's names.
+    to_user : callable
+        Maps working values, shape (draws, len(names)), to the user's.
+    log_prior : callable or None
+        The default log prior of the working values, Jacobian included. None if there is no
+        default, so that the user must give one.
+    is_scale : bool
+        Whether this is the log of the scale that multiplies the slopes' prior variance.
+    """
+
+    names: Sequence[str]
+    to_user: Callable[[Array], Array]
+    log_prior: LogDensity | None
+    is_scale: bool = False
+
+
+def log_scale(name: str = "scale", unit_information: float = 0.5) -> Block:
+    """The log scale with its flat prior. A Gaussian observation carries information 1/2."""
+    height = flat_height(np.array([[unit_information]]))
+    return Block([name], np.exp, lambda values: np.full(len(values), height), is_scale=True)
+
+
+class Likelihood:
+    """A log-likelihood over working parameters: the `coefficients`, then each of the `blocks`.
+
+    A subclass sets the attributes and defines `loglike`. The rest is optional.
+
+    Attributes
+    ----------
+    coefficients : Coefficients
+    blocks : sequence of Block
+    start : ndarray
+        The stored estimate, moved inside the parameter space if it is on a boundary.
+    other_starts : sequence of ndarray
+        Where else to look for modes, if the posterior may have several.
+    stored : Expansion or None
+        The likelihood's expansion at `start`, if it comes cheaply from the fit.
+    separation : str or None
+        The names of the separating terms, if the estimate is at infinity.
+    completely_separated : bool
+        Whether those terms predict every observation perfectly.
+    embedding : Embedding or None
+        For a constrained fit, whose `coefficients` are the free ones.
+    hidden_modes : bool
+        Whether the likelihood may have far modes for which no start is known.
+    has_ridges : bool
+        Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
+        too, yet look heavy-tailed.
+    """
+
+    coefficients: Coefficients
+    blocks: Sequence[Block] = ()
+    start: Array
+    other_starts: Sequence[Array] = ()
+    stored: Expansion | None = None
+    separation: str | None = None
+    completely_separated: bool = False
+    embedding: Embedding | None = None
+    hidden_modes: bool = False
+    has_ridges: bool = False
+    _steps: Array | None = None
+
+    def loglike(self, points: Array) -> Array:
+        """The full log-likelihood at `points`, shape (draws, K); -inf outside the support.
+
+        Points may lie far out in the tails. Memory must not grow as draws times rows: see
+        `statsmodels_ic.numerics.blocks`.
+        """
+        raise NotImplementedError
+
+    def expand(self, point: Array) -> Expansion:
+        """The value, score and observed information at one point. Numerical by default."""
+        self._steps = difference_steps(self.loglike, point, self._steps)
+        return finite_expansion(self.loglike, point, self._steps)
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        """The values at `points` and their gradients, shape (draws, K). Numerical by default."""
+        size = points.shape[1]
+        self._steps = difference_steps(self.loglike, self.start, self._steps)
+        moves = np.vstack([np.zeros(size), np.diag(self._steps), -np.diag(self._steps)])
+        moved = (points[:, None] + moves).reshape(len(points) * len(moves), size)
+        values = self.loglike(moved).reshape(len(points), len(moves))
+        return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * self._steps)
+
+    def null_model(self) -> NullModel | None:
+        """What the default prior needs, or None if this model has no default prior."""
+        return None
+
+    def under_g_prior(self) -> Likelihood:
+        """The same likelihood in working parameters that suit a g-prior better, if it has any.
+
+        Its coefficients need not be a linear image of the user's, as long as `params` maps them.
+        """
+        return self
+
+    def guide(self) -> Likelihood | None:
+        """The same model, tilted to have modes where the posterior has mass but no mode, if any.
+
+        The sampler draws around those as well.
+        """
+        return None
+
+    def params(self, points: Array) -> Array:
+        """Map working `points`, shape (draws, K), to the parameters in `names`."""
+        coefficients = points[:, : self.coefficients.size] @ self.coefficients.to_user.T
+        others = [block.to_user(points[:, where]) for block, where in self.block_slices]
+        return np.concatenate([coefficients, *others], axis=1)
+
+    @property
+    def names(self) -> list[str]:
+        """The user's names for all parameters."""
+        others = (name for block, _ in self.block_slices for name in block.names)
+        return [*self.coefficients.names, *others]
+
+    @cached_property
+    def block_slices(self) -> list[tuple[Block, slice]]:
+        """Each block, under names that no coefficient has, with its place among the parameters."""
+        located, stop = [], self.coefficients.size
+        for block in self.blocks:
+            start, stop = stop, stop + len(block.names)
+            names = [unused_name(name, self.coefficients.names) for name in block.names]
+            located.append((replace(block, names=names), slice(start, stop)))
+        return located
+
+
+def unused_name(name: str, taken: Sequence[str]) -> str:
+    """`name`, with underscores added if a predictor has it too."""
+    while name in taken:
+        name += "_"
+    return name

@@ -1,0 +1,178 @@
+"""Distributions of counts, as functions of the log mean and at most one dispersion coordinate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from ..numerics import Array, jets
+from ..numerics.jets import Value
+from .extras import Dispersion, Extra, Overdispersion
+
+OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
+"""Gives the prior, at the Poisson end, the height ``sqrt(i / 2 pi)`` with information i = 1/2."""
+
+
+def why_not_counts(response: Array) -> str | None:
+    """Why a count model of `response` has only a quasi-likelihood, if so."""
+    whole = np.abs(response - np.round(response)).max() < 1e-6
+    return None if whole else "its response is not made of whole counts"
+
+
+class Counts:
+    """Observed counts, with what every evaluation needs of them."""
+
+    def __init__(self, values: Array) -> None:
+        self.values = values
+        self.log_factorials = special.gammaln(values + 1)
+
+    @cached_property
+    def distinct(self) -> tuple[Array, Array]:
+        """The distinct counts, and which one each row has."""
+        return np.unique(self.values, return_inverse=True)
+
+
+class CountDistribution:
+    """The Poisson distribution, and the base of those that add a dispersion.
+
+    Parameters
+    ----------
+    power : float
+        The p of statsmodels: the dispersion acts through ``alpha * mean ** (p - 1)``.
+    typical : float
+        The mean at which the dispersion coordinate is measured, which frees it of units.
+    """
+
+    def __init__(self, power: float = 1.0, typical: float = 1.0) -> None:
+        self.power, self.unit = power, typical ** (power - 1)
+
+    def extras(self, name: str, alpha: float, scale: float = OVERDISPERSION_SCALE) -> list[Extra]:
+        """The dispersion parameter, if there is one. `alpha` is a guess by moments."""
+        return []
+
+    def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
+        """The log probability of each count."""
+        return counts.values * eta - jets.exp(eta) - counts.log_factorials
+
+    def log_zero(self, eta: Value, *shape: Value) -> Value:
+        """The log probability of a zero."""
+        return -jets.exp(eta)
+
+    def variance(self, eta: Array, *shape: Array) -> Array:
+        """The variance of a count."""
+        return np.exp(eta)
+
+    def pmf(self, count: int, eta: Value, *shape: Value) -> Value:
+        """The probability of one `count`, which is 0 beyond the support."""
+        values = self.log_pmf(Counts(np.array([float(count)])), eta, *shape)
+        return jets.where(np.isfinite(jets.plain(values)), jets.exp(values), 0.0)
+
+    def log_above(self, limit: int, eta: Value, *shape: Value) -> Value:
+        """The log probability of a count above `limit`."""
+        if limit < 0:
+            return 0.0
+        log_positive = jets.log_complement(self.log_zero(eta, *shape))
+        if limit == 0:
+            return log_positive
+        positive = jets.exp(log_positive)
+        above = positive - self._mass(range(1, limit + 1), eta, *shape)
+        exact = jets.plain(above) > 1e-7 * jets.plain(positive)
+        if not exact.all():  # the difference has lost its digits, so sum the tail itself
+            tail = self._mass(range(limit + 1, 2 * limit + 20), eta, *shape)
+            above = jets.where(exact, above, tail)
+        return jets.log(above)
+
+    def _mass(self, counts: Sequence[int], eta: Value, *shape: Value) -> Value:
+        return sum(self.pmf(count, eta, *shape) for count in counts)
+
+
+class NegativeBinomial(CountDistribution):
+    """Variance ``mean + alpha * mean ** p``. Exact however near to the Poisson."""
+
+    def extras(self, name: str, alpha: float, scale: float = OVERDISPERSION_SCALE) -> list[Extra]:
+        return [Overdispersion(name, self.unit, scale, alpha)]
+
+    def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
+        log_size, log_excess = self._parts(eta, *shape)
+        if self.power == 2:  # all rows share one size
+            distinct, which = counts.distinct
+            rising = jets.take(_log_rising(distinct, log_size), which)
+        else:
+            rising = _log_rising(counts.values, log_size)
+        spread = (jets.exp(log_size) + counts.values) * jets.softplus(log_excess)
+        return rising + counts.values * eta - spread - counts.log_factorials
+
+    def log_zero(self, eta: Value, *shape: Value) -> Value:
+        log_size, log_excess = self._parts(eta, *shape)
+        return -jets.exp(log_size) * jets.softplus(log_excess)
+
+    def variance(self, eta: Array, *shape: Array) -> Array:
+        return np.exp(eta) * (1 + np.exp(self._parts(eta, *shape)[1]))
+
+    def _parts(self, eta: Value, dispersion: Value) -> tuple[Value, Value]:
+        """The logs of the size, and of the mean over the size."""
+        log_alpha = dispersion - math.log(self.unit)
+        if self.power == 2:
+            return -log_alpha, log_alpha + eta
+        log_excess = log_alpha if self.power == 1 else log_alpha + (self.power - 1) * eta
+        return eta - log_excess, log_excess
+
+
+class GeneralizedPoisson(CountDistribution):
+    """Variance ``mean * (1 + alpha * mean ** (p - 1)) ** 2``, where alpha may be negative."""
+
+    def extras(self, name: str, alpha: float, scale: float = OVERDISPERSION_SCALE) -> list[Extra]:
+        return [Dispersion(name, self.unit, alpha)]
+
+    def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
+        log_spread = self._log_spread(eta, *shape)
+        log_rate = eta - log_spread
+        total = jets.exp(log_rate) + (1 - jets.exp(-log_spread)) * counts.values
+        if (jets.plain(total) < 0.01).any():
+            # statsmodels clips a single count at the edge of the support. Rounded off, the corner
+            # moves no value by more than 1e-4 and lets Newton's method converge.
+            clipped = jets.softplus(total * 1e4) * 1e-4 + 1e-20
+            total = jets.where(counts.values == 1, clipped, total)
+        return log_rate + (counts.values - 1) * jets.log(total) - total - counts.log_factorials
+
+    def log_zero(self, eta: Value, *shape: Value) -> Value:
+        return -jets.exp(eta - self._log_spread(eta, *shape))
+
+    def variance(self, eta: Array, *shape: Array) -> Array:
+        return np.exp(eta + 2 * self._log_spread(eta, *shape))
+
+    def excess_mass(self, eta: Array, *shape: Array) -> Array:
+        """The log of each row's total probability, which underdispersion moves away from 1."""
+        spread = np.exp(self._log_spread(eta, *shape))
+        short = np.exp(eta) < 30 * (1 - spread)  # the support ends below 30
+        excess = np.where(spread > 0.05, np.zeros(len(eta)), np.inf)  # a spike without bound
+        if not short.any():
+            return excess
+        return excess + np.where(short, np.log(self._mass(range(30), eta, *shape)), 0.0)
+
+    def _log_spread(self, eta: Value, dispersion: Value) -> Value:
+        if self.power == 1:
+            return dispersion
+        alpha = (jets.exp(dispersion) - 1) * (1 / self.unit)
+        return jets.log1p(alpha * jets.exp((self.power - 1) * eta))
+
+
+def _log_rising(counts: Array, log_size: Value) -> Value:
+    """``log(gamma(size + count) / gamma(size) / size ** count)``."""
+    size = jets.exp(log_size)
+    small = jets.plain(size) < 1e5
+    direct = series = None
+    if small.any():
+        direct = jets.log_gamma(size + counts) - jets.log_gamma(size) - counts * log_size
+    if not small.all():  # the two log gammas would cancel, so take Stirling's series
+        inverse = jets.exp(-log_size)
+        growth = jets.log1p(counts * inverse)
+        remainder = inverse * (jets.exp(-growth) - 1) * (1 / 12)
+        series = (size + (counts - 0.5)) * growth - counts + remainder
+    if direct is None or series is None:
+        return series if direct is None else direct
+    return jets.where(small, direct, series)

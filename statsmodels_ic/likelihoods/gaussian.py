@@ -1,0 +1,218 @@
+"""The Gaussian linear model, which a few sums of squares describe completely."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import exact_fit
+from ..numerics import LOG_2PI, Array, Expansion
+from .base import Coefficients, Likelihood, NullModel, log_scale
+from .basis import Basis, standardise
+
+EXACT = 1e-13
+"""Residuals below this fraction of the numbers that they come from are rounding error."""
+
+
+class Whitened(NamedTuple):
+    """The entering rows of a Gaussian linear model. See `LinearLikelihood` for the fields."""
+
+    response: Array
+    design: Array
+    constant: Array
+    n: float
+    log_jacobian: float
+
+    def likelihood(
+        self, names: Sequence[str], stored: tuple[Array, Array] | None = None
+    ) -> LinearLikelihood:
+        """Solve the model with all of the columns."""
+        response, design, constant, n, log_jacobian = self
+        return LinearLikelihood(
+            response,
+            design,
+            names,
+            constant=constant,
+            n=n,
+            log_jacobian=log_jacobian,
+            stored=stored,
+        )
+
+
+class LeastSquares(NamedTuple):
+    """A least-squares solution in the user's coefficients.
+
+    Attributes
+    ----------
+    params : ndarray
+        Shape (columns, responses).
+    inverse_gram : ndarray
+        A generalised inverse of ``X'X``.
+    ones : ndarray or None
+        The coefficients that give the constant, if the design spans it.
+    rank : int
+    rss : ndarray
+        The residuals' sums of squares and products, shape (responses, responses).
+    """
+
+    params: Array
+    inverse_gram: Array
+    ones: Array | None
+    rank: int
+    rss: Array
+
+
+def gaussian_llf(log_det_rss: Array | float, n: float, responses: int = 1) -> Array | float:
+    """The log-likelihood of whitened Gaussian data at the ML (co)variance."""
+    return -0.5 * n * (log_det_rss + responses * (LOG_2PI + 1 - np.log(n)))
+
+
+class LinearLikelihood(Likelihood):
+    """Whitened regression with an unknown variance, or covariance for several responses.
+
+    Parameters
+    ----------
+    response : ndarray
+        Whitened, less any offset. Shape (rows,) or (rows, responses).
+    design : ndarray
+        Whitened.
+    names : sequence of str
+        The coefficients' names; for several responses, equation by equation.
+    constant : ndarray, optional
+        A whitened column of ones.
+    n : float, optional
+        The number of observations, if frequency weights make it differ from the rows.
+    log_jacobian : float
+        What whitening adds to the log-likelihood.
+    stored : tuple of ndarray, optional
+        The fit's coefficients and the inverse of ``X'X``, for a well-conditioned design. They
+        spare a decomposition if they still solve the normal equations.
+    """
+
+    def __init__(
+        self,
+        response: Array,
+        design: Array,
+        names: Sequence[str],
+        *,
+        constant: Array | None = None,
+        n: float | None = None,
+        log_jacobian: float = 0.0,
+        stored: tuple[Array, Array] | None = None,
+    ) -> None:
+        self.response = np.asarray(response, dtype=float).reshape(len(design), -1)
+        self.design = np.asarray(design, dtype=float)
+        self.coefficient_names = names
+        self.constant = np.ones(len(design)) if constant is None else constant
+        self.constant_norm = float(self.constant @ self.constant)
+        self.n = float(len(design) if n is None else n)
+        self.log_jacobian = log_jacobian
+        self.responses = self.response.shape[1]
+        self.blocks = [log_scale()]
+
+        self.level = self.constant @ self.response / self.constant_norm
+        self.centred = self.response - self.constant[:, None] * self.level
+        self.solution = (stored and self._confirm(*stored)) or self._solve()
+        self.has_constant = self.solution.ones is not None
+        null_residuals = self.centred if self.has_constant else self.response
+        self.tss = null_residuals.T @ null_residuals
+        self._require_residuals()
+
+    @property
+    def llf(self) -> float:
+        """The maximum of the log-likelihood."""
+        log_det = np.linalg.slogdet(self.solution.rss)[1]
+        return float(gaussian_llf(log_det, self.n, self.responses)) + self.log_jacobian
+
+    @property
+    def k(self) -> int:
+        """The number of coefficients and (co)variances."""
+        return self.responses * self.solution.rank + self.responses * (self.responses + 1) // 2
+
+    def llf_gap(self, params: Array) -> float:
+        """How far the log-likelihood at the user's `params` is below `llf`, beyond rounding."""
+        gap = self.design @ (params - self.solution.params[:, 0])
+        rounding = 1e-18 if params.dtype == np.float64 else 1e-9
+        excess = max(gap @ gap - rounding * np.sum(self.response**2), 0.0)
+        return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
+
+    @cached_property
+    def basis(self) -> Basis:
+        return standardise(self.design, self.constant)
+
+    @cached_property
+    def coefficients(self) -> Coefficients:  # type: ignore[override]
+        return self.basis.coefficients(self.coefficient_names)
+
+    @cached_property
+    def start(self) -> Array:  # type: ignore[override]
+        estimate = self.basis.from_user @ self.solution.params[:, 0]
+        return np.append(estimate, np.log(self.solution.rss[0, 0] / self.n))
+
+    def loglike(self, points: Array) -> Array:
+        gap = points[:, :-1] - self.start[:-1]
+        rss = self.solution.rss[0, 0] + np.sum(gap @ self.gram * gap, axis=1)
+        log_variance = points[:, -1]
+        deviance = self.n * (LOG_2PI + log_variance) + rss * np.exp(-log_variance)
+        return self.log_jacobian - 0.5 * deviance
+
+    def expand(self, point: Array) -> Expansion:
+        gap, precision = point[:-1] - self.start[:-1], np.exp(-point[-1])
+        pull = self.gram @ gap
+        half_rss = 0.5 * precision * (self.solution.rss[0, 0] + gap @ pull)
+        score = -precision * pull
+        curvature = np.block([[precision * self.gram, score[:, None]], [score, half_rss]])
+        value = float(self.loglike(point[None])[0])
+        return Expansion(value, np.append(score, half_rss - self.n / 2), curvature)
+
+    def null_model(self) -> NullModel:
+        scale = self.tss[0, 0] / self.n
+        return NullModel.from_information(self.gram, int(self.has_constant), self.n, scale)
+
+    @cached_property
+    def gram(self) -> Array:
+        """The Gram matrix of `basis`."""
+        return self.basis.columns.T @ self.basis.columns
+
+    def _confirm(self, params: Array, inverse_gram: Array) -> LeastSquares | None:
+        params = params.reshape(len(inverse_gram), -1)
+        residuals = self.response - self.design @ params
+        rss, score = residuals.T @ residuals, self.design.T @ residuals
+        if not (np.sum(inverse_gram @ score * score, axis=0) <= 1e-13 * rss.diagonal()).all():
+            return None
+        ones = inverse_gram @ (self.constant @ self.design)
+        miss = self.constant - self.design @ ones
+        distance = miss @ miss / self.constant_norm
+        if 1e-18 < distance < 1e-6:  # too near to tell whether the design spans the constant
+            return None
+        return LeastSquares(
+            params, inverse_gram, ones if distance <= 1e-18 else None, len(params), rss
+        )
+
+    def _solve(self) -> LeastSquares:
+        basis = self.basis
+        target = self.centred if basis.has_constant else self.response
+        inverse = np.linalg.inv(self.gram)
+        estimate = inverse @ (basis.columns.T @ target)
+        residuals = target - basis.columns @ estimate
+        ones = None
+        if basis.has_constant:
+            estimate[0] += self.level
+            ones = basis.to_user[:, 0]
+        inverse_gram = basis.to_user @ inverse @ basis.to_user.T
+        params = basis.to_user @ estimate
+        return LeastSquares(params, inverse_gram, ones, basis.rank, residuals.T @ residuals)
+
+    def _require_residuals(self) -> None:
+        size = np.sqrt(np.sum(self.response**2, axis=0))
+        rss = self.solution.rss
+        if (rss.diagonal() < 1e-12 * size**2).any():  # large terms may have cancelled
+            size = size + np.linalg.norm(self.design, axis=0) @ np.abs(self.solution.params) / 50
+        spread = np.sqrt(rss.diagonal())
+        if self.n <= self.solution.rank or (spread <= EXACT * size).any():
+            raise exact_fit()
+        if self.responses > 1 and np.linalg.eigvalsh(rss / np.outer(spread, spread))[0] < EXACT:
+            raise exact_fit()

@@ -1,0 +1,1 @@
+"""The likelihood of models with random effects."""

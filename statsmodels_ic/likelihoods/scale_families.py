@@ -1,0 +1,124 @@
+"""Exponential families with a scale. Their kernel is minus half the deviance."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from ..errors import exact_fit
+from ..numerics import LOG_2PI, Array, blocks, finite_expansion, maximise
+from .families import Family
+from .links import link_power
+
+
+class ScaleFamily(Family):
+    """A family whose variance is ``scale * mean**power / precision``."""
+
+    has_scale = True
+    power: float
+
+    def constant(self, scale: Array) -> Array:
+        """The saddlepoint form, which is exact for the Gaussian and the inverse Gaussian."""
+        return self._log_precisions - self.size / 2 * (LOG_2PI + np.log(scale))
+
+    def best_scale(self, kernel: float) -> float:
+        """The scale that maximises the likelihood at this value of the kernel."""
+        return -2 * kernel / self.size
+
+    def require_residuals(self, kernel: float) -> None:
+        """Raise `DegenerateFitError` if the deviance at this value of the kernel is rounding."""
+        magnitude = self.weights @ np.abs(self.response) ** (2 - self.power)
+        if -kernel <= (1e-22 if self.power in (0, 3) else 1e-14) * magnitude:
+            raise exact_fit()
+
+    def log_scale_information(self, scale: float) -> float:
+        """One observation's information on the log scale, where `scale` is its ML value."""
+        return 0.5
+
+    def on_boundary(self) -> Array:
+        return np.zeros(len(self.response), dtype=bool)
+
+    @cached_property
+    def _log_precisions(self) -> float:
+        shape = special.xlogy(self.power, np.abs(self.response))
+        return 0.5 * float(self.frequency @ (np.log(self.precision) - shape))
+
+    def _variance(self, mean: Array) -> tuple[Array, Any]:
+        return mean**self.power, self.power * mean ** (self.power - 1) if self.power else 0.0
+
+
+class Gaussian(ScaleFamily):
+    """Gaussian with any link."""
+
+    power = 0
+
+    def plateau(self) -> float | None:
+        if link_power(self.link) is None or link_power(self.link) > 0:  # type: ignore[operator]
+            return None
+        return float(self._row_kernel(np.zeros(1)) @ self.weights)
+
+    def _row_kernel(self, mean: Array) -> Array:
+        return -0.5 * (self.response - mean) ** 2
+
+
+class InverseGaussian(ScaleFamily):
+    """Inverse Gaussian with any link."""
+
+    power = 3
+
+    def plateau(self) -> float | None:
+        if link_power(self.link) is None or link_power(self.link) < 0:  # type: ignore[operator]
+            return None
+        return -0.5 * float(self.weights @ (1 / self.response))
+
+    def _row_kernel(self, mean: Array) -> Array:
+        return np.where(mean > 0, -0.5 * (self.response / mean - 1) ** 2 / self.response, -np.inf)
+
+
+class NumericalScaleFamily(ScaleFamily):
+    """A family whose ML scale has no closed form."""
+
+    def best_scale(self, kernel: float) -> float:
+        def density(points: Array) -> Array:
+            return kernel * np.exp(-points[:, 0]) + self.constant(np.exp(points[:, 0]))
+
+        step = np.array([1e-3])
+        start = np.log([super().best_scale(kernel)])
+        peak = maximise(density, lambda at: finite_expansion(density, at, step), start)
+        return float(np.exp(peak.point[0]))
+
+    def log_scale_information(self, scale: float) -> float:
+        step = 0.01
+        down, middle, up = self.constant(scale * np.exp([-step, 0.0, step]))
+        # At the ML scale, kernel / scale equals the slope of the constant.
+        return float((2 * middle - up - down) / step**2 - (up - down) / (2 * step)) / self.size
+
+
+class Gamma(NumericalScaleFamily):
+    """Gamma with any link; the shape is ``precision / scale``."""
+
+    power = 2
+
+    def constant(self, scale: Array) -> Array:
+        precisions, counts = self._distinct_precisions
+        parts = blocks(len(scale), len(counts))
+        errors = [_stirling_error(precisions / scale[part, None]) @ counts for part in parts]
+        return super().constant(scale) - np.concatenate(errors)
+
+    @cached_property
+    def _distinct_precisions(self) -> tuple[Array, Array]:
+        precisions, which = np.unique(self.precision, return_inverse=True)
+        return precisions, np.bincount(which, self.frequency)
+
+    def _row_kernel(self, mean: Array) -> Array:
+        ratio = self.response / mean
+        return np.log(ratio) - (ratio - 1)
+
+
+def _stirling_error(shape: Array) -> Array:
+    """The log gamma function less Stirling's formula."""
+    direct = special.gammaln(shape) - (shape - 0.5) * np.log(shape) + shape - LOG_2PI / 2
+    return np.where(shape > 1e3, 1 / (12 * shape), direct)

@@ -1,0 +1,175 @@
+"""The likelihood of an ETS model, in working parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import special
+
+from ...adapters.series.base import standard_normal
+from ...numerics import LOG_2PI, Array, blocks, finite
+from ..base import Block, Coefficients, Likelihood, NullModel, log_scale
+from ..basis import standardise
+from ..correlated import CorrelatedLikelihood
+from .smoother import LEVEL, SEASONS, TREND, Smoother
+
+
+class SmoothingLikelihood(Likelihood):
+    """The initial states, the normal score of each weight within its range, the log variance.
+
+    Parameters
+    ----------
+    smoother : Smoother
+    estimate : ndarray
+        The vector of parameters at the maximum.
+    names : sequence of str
+        One for each place in that vector.
+    """
+
+    def __init__(self, smoother: Smoother, estimate: Array, names: Sequence[str]) -> None:
+        self.smoother, self.estimate, self.place_names = smoother, estimate, names
+        self.n, count = len(smoother.series), len(smoother.states)
+        self.level = float(np.abs(smoother.series.mean()))
+        self.weights = slice(count, count + len(smoother.weights))
+        self._set_coefficients([names[place] for place in smoother.states])
+        scale = log_scale()
+        # The variance of relative errors is put in the series' units, like that of plain ones.
+        self.log_unit = 2 * np.log(self.level) if smoother.relative else 0.0
+        self.blocks: list[Block] = [
+            Block(scale.names, self._variance, scale.log_prior, is_scale=True)
+        ]
+        if len(smoother.weights):
+            weights = [names[place] for place in smoother.weights]
+            self.blocks.insert(0, Block(weights, self._user_weights, standard_normal))
+
+    @cached_property
+    def start(self) -> Array:  # type: ignore[override]
+        edge = min(0.05, 2 / self.n)
+        shares = np.clip(self.smoother.shares(self.estimate), edge, 1 - edge)
+        return self._working(self.smoother.with_best_states(shares[None], self.estimate)[0][0])
+
+    @cached_property
+    def other_starts(self) -> list[Array]:  # type: ignore[override]
+        """The peaks of mass. A broad one may outweigh the maximum and be no likelihood peak."""
+        smoother = self.smoother
+        shares = smoother.grid(min(0.05, 2 / self.n))
+        params, log_volume = smoother.with_best_states(shares, self.estimate)
+        mass = smoother.llf(params) + log_volume + standard_normal(special.ndtri(shares))
+        points = [self._working(params[place]) for place in smoother.grid_peaks(mass)]
+        return [point for point in points if (np.abs(point - self.start)[self.weights] > 1).any()]
+
+    def under_g_prior(self) -> Likelihood:
+        smoother = self.smoother
+        additive = not (smoother.relative or smoother.ratio.any())
+        seasonal = smoother.free[SEASONS:].any() and len(smoother.weights)
+        kind = SeasonalLikelihood if additive and seasonal else LinearisedLikelihood
+        return kind(smoother, self.estimate, self.place_names)
+
+    def loglike(self, points: Array) -> Array:
+        params = self.smoother.params(special.ndtr(points[:, self.weights]), self._states(points))
+        log_variance = points[:, -1] - self.log_unit
+        squares, log_unit = self.smoother.squares(params)
+        log_terms = self.n * (LOG_2PI + log_variance + 2 * log_unit)
+        return finite(-0.5 * (squares * np.exp(-log_variance) + log_terms))
+
+    def params(self, points: Array) -> Array:
+        params = super().params(points)
+        params[:, : self.weights.start] = self._states(points)
+        return params
+
+    def _working(self, params: Array) -> Array:
+        smoother = self.smoother
+        states = self.coefficients.from_user @ ((params[smoother.states] - self.origin) / self.unit)
+        log_variance = np.log(smoother.squares(params[None])[0][0] / self.n) + self.log_unit
+        scores = special.ndtri(np.clip(smoother.shares(params), 1e-6, 1 - 1e-6))
+        return np.r_[states, scores, log_variance]
+
+    def _set_coefficients(self, names: list[str]) -> None:
+        self.coefficients = Coefficients.plain(names)
+        self.origin, self.unit = np.zeros(len(names)), np.ones(len(names))
+
+    def _states(self, points: Array) -> Array:
+        linear = points[:, : self.weights.start] @ self.coefficients.to_user.T
+        return self.origin + self.unit * linear
+
+    def _user_weights(self, working: Array) -> Array:
+        smoother = self.smoother
+        params = smoother.params(special.ndtr(working), self.estimate[smoother.states])
+        return params[:, smoother.weights]
+
+    def _variance(self, working: Array) -> Array:
+        return np.exp(working - self.log_unit)
+
+
+class LinearisedLikelihood(SmoothingLikelihood):
+    """The form for g-priors: with no smoothing, the initial states are regression coefficients.
+
+    The level is the intercept, and the trend and seasons are slopes on time and on dummies. A
+    ratio r stands for the additive effect ``(r - 1) * mean``.
+    """
+
+    def under_g_prior(self) -> Likelihood:
+        return self
+
+    def guide(self) -> Likelihood | None:
+        """The more the seasons wander, the less their first values matter: a funnel."""
+        smoother = self.smoother
+        if not (smoother.free[SEASONS:].any() and len(smoother.weights)):
+            return None
+
+        def with_volume(scores: Array) -> Array:
+            log_volume = smoother.with_best_states(special.ndtr(scores), self.estimate)[1]
+            return standard_normal(scores) + log_volume
+
+        guide = LinearisedLikelihood(smoother, self.estimate, self.place_names)
+        guide.blocks[0] = replace(guide.blocks[0], log_prior=with_volume)
+        guide.other_starts = self.other_starts
+        return guide
+
+    def null_model(self) -> NullModel:
+        information = self.n * np.eye(self.coefficients.size)
+        scale = float(self.smoother.series.var())
+        return NullModel.from_information(information, self.coefficients.intercepts, self.n, scale)
+
+    def _set_coefficients(self, names: list[str]) -> None:
+        smoother, time = self.smoother, np.arange(self.n)
+        period = len(smoother.estimate) - SEASONS
+        seasons = time[:, None] % period == np.arange(period)[::-1]  # the last acts first
+        design = np.column_stack([np.ones(self.n), time + 1, seasons])
+        self.coefficients = standardise(design[:, smoother.states - LEVEL]).coefficients(names)
+        ratio = smoother.ratio[smoother.states]
+        self.origin, self.unit = 1.0 * ratio, np.where(ratio, 1 / self.level, 1.0)
+
+
+class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: ignore[misc]
+    """An additive model, linear in its many initial states, which are integrated out exactly."""
+
+    @cached_property
+    def centre(self) -> Array:  # type: ignore[override]
+        return self.start[: self.weights.start]
+
+    def cross_products(self, shapes: Array) -> tuple[Array, Array]:
+        smoother, n = self.smoother, self.n
+        params = smoother.params(special.ndtr(shapes), self._states(self.start[None]))
+        size = params.shape[1] - LEVEL
+        step = np.sqrt(self._variance(self.start[-1:]))[0]
+        # Each season acts as the one before it did, a step later: one impulse serves for all.
+        moves = np.zeros((4, params.shape[1]))
+        moves[[1, 2, 3], [LEVEL, TREND, -1]] = step
+        gram = np.empty((len(shapes), size + 1, size + 1))
+        for part in blocks(len(shapes), n * size // 16):
+            moved = smoother.residuals(np.concatenate(params[part] + moves[:, None]))
+            errors, *others = moved.reshape(len(moves), -1, n)
+            level, trend, season = (errors - others) / step
+            delayed = sliding_window_view(np.pad(season, [(0, 0), (size - 3, 0)]), n, axis=1)
+            columns = np.hstack([level[:, None], trend[:, None], delayed, errors[:, None]])
+            gram[part] = columns @ columns.transpose(0, 2, 1)
+        # Where the recursion explodes, these sums cancel to rounding error, and hold no mass.
+        gram[gram[:, -1, -1] > 1e8 * n * step**2] = np.nan
+        working = np.zeros((size + 1, len(self.centre) + 1))
+        working[smoother.states - LEVEL, :-1], working[-1, -1] = self.coefficients.to_user, 1.0
+        return np.zeros(len(shapes)), working.T @ gram @ working

@@ -1,0 +1,176 @@
+"""The engine for Gaussian linear models, which one triangular factor describes completely."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from ..bayes.linear import null_log_evidence
+from ..flags import FitFlag
+from ..likelihoods.gaussian import EXACT, LinearLikelihood, Whitened, gaussian_llf
+from ..numerics import Array
+from ..priors import GPrior
+from ..selection.scoring import Scoring
+from . import stacks
+from .columns import Coding, Columns
+from .engine import Engine, Estimates, Limits, NoEstimatesError, Scores
+from .shrinkage import Shrinkage
+from .term_set import TermSet
+
+
+class LinearEngine(Engine):
+    """Least squares from the Gram matrix, or by orthogonalisation where that loses digits.
+
+    Attributes
+    ----------
+    root : ndarray
+        The working columns, then the response, then the constant if there is no intercept; all
+        of length 1. The response's residual sum of squares is therefore ``1 - R^2``.
+    floor : float
+        A fit is exact if it leaves no more than this unexplained.
+    """
+
+    limits = Limits(chosen=1 << 21, allowed=1 << 22, block=1 << 14, chains=256, steps=1500)
+
+    def __init__(self, data: Whitened, coding: Coding, term_set: TermSet) -> None:
+        self.n, self.log_jacobian = data.n, data.log_jacobian
+        self.intercepts = int(term_set.intercept is not None)
+        targets = np.column_stack([data.response, data.constant][: 2 - self.intercepts])
+        self.columns = columns = Columns(data.design, data.constant, targets, coding, term_set)
+        self.width, self.hides_constant = len(columns.owner), columns.hides_constant
+        self.level, self.constant_norm = columns.means[self.width], data.constant @ data.constant
+        lengths = np.linalg.norm(columns.targets, axis=0) + 1e-150
+        self.tss = float(lengths[0] ** 2)
+        self.root = np.hstack([columns.root, columns.targets / lengths])
+        self.gram = stacks.bordered(self.root.T @ self.root)
+        self.floor = self._rounding(float(np.linalg.norm(data.response))) ** 2
+        self._tables: dict[GPrior, tuple[int, Shrinkage]] = {}
+        self._data = data._replace(design=data.constant[:, None])
+        columns.design = np.empty((0, 0))  # workers need only the factor
+
+    def llf(self, unexplained: Array | float) -> Array:
+        log_rss = np.log(unexplained) + np.log(self.tss)
+        return np.asarray(gaussian_llf(log_rss, self.n)) + self.log_jacobian
+
+    def is_exact(self, unexplained: Array, slopes: Array) -> Array:
+        return (unexplained <= self.floor) | (slopes + self.intercepts >= self.n)
+
+    def null(self, intercept: bool) -> LinearLikelihood:
+        """The model with no slopes."""
+        design = self._data.design[:, : int(intercept)]
+        return self._data._replace(design=design).likelihood(["Intercept"] * intercept)
+
+    @cached_property
+    def null_evidence(self) -> float:
+        return null_log_evidence(self.null(bool(self.intercepts)))
+
+    def shrinkage(self, scoring: Scoring) -> Shrinkage:
+        assert isinstance(scoring.parameter_prior, GPrior)
+        return Shrinkage(scoring.parameter_prior, self.n, bool(self.intercepts))
+
+    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
+        held, scores = self.columns.held(models), Scores.blank(len(models))
+        unexplained, slopes = self._residuals(held, self.width)
+        exact = self.is_exact(unexplained, slopes)
+        scores.flag((slopes < held.sum(axis=1)) & self.columns.may_be_collinear, FitFlag.COLLINEAR)
+        scores.flag(exact, FitFlag.EXACT)
+        rows = np.flatnonzero(~exact)
+        unexplained, slopes = unexplained[rows], slopes[rows]
+        scores.llf[rows], scores.k[rows] = self.llf(unexplained), slopes + self.intercepts + 1
+        if not scoring.is_bayesian or not len(rows):
+            return scores
+        shrinkage = self.shrinkage(scoring)
+        if tier == 0:  # splines are near enough for all but the table
+            shrinkage = self._tabulated(shrinkage, 1 << int(slopes.max()).bit_length())
+            scores.error[rows] = 1e-12
+        scores.log_evidence[rows] = self.null_evidence + shrinkage.log_factor(slopes, unexplained)
+        if self.hides_constant:  # a model that spans the constant has the intercept's null
+            spans = self._residuals(held[rows], self.width + 1)[0] < 1e-18
+            null = self.null(True)
+            factor = Shrinkage(shrinkage.prior, self.n, True).log_factor(
+                slopes[spans] - 1, unexplained[spans] * self.tss / null.tss[0, 0]
+            )
+            scores.log_evidence[rows[spans]] = null_log_evidence(null) + factor
+        return scores
+
+    def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
+        if not self.has_estimates(scoring):
+            raise NoEstimatesError
+        first, spread = self.intercepts, np.sqrt(self.tss)
+        for places, index in stacks.by_width(self.columns.held(models), len(self.root)):
+            count, width = index.shape
+            wanted = np.column_stack([index, np.full(count, self.width)])
+            upper = np.asarray(np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r"))
+            lengths = np.abs(upper.diagonal(axis1=1, axis2=2))
+            if width >= len(self.root) or (lengths[:, :width] <= self.columns.tolerance).any():
+                raise NoEstimatesError
+            inverse = np.linalg.inv(upper[:, :width, :width])
+            slopes = (inverse @ upper[:, :width, width:])[..., 0] * spread
+            share, square, noise, scale = self.multipliers(
+                None if not scoring.is_bayesian else self.shrinkage(scoring),
+                np.full(count, width),
+                lengths[:, width] ** 2,
+            )
+            mean = np.full((count, first + width), self.level)
+            mean[:, first:] = slopes * share[:, None]
+            cov = np.zeros((count, first + width, first + width))
+            cov[:, :first, :first] = (scale * self.tss / self.constant_norm)[:, None, None]
+            cov[:, first:, first:] = inverse @ inverse.swapaxes(1, 2) * noise[:, None, None]
+            cov[:, first:, first:] *= self.tss
+            doubt = slopes * (square - share**2)[:, None]
+            cov[:, first:, first:] += doubt[:, :, None] * slopes[:, None, :]
+            index = np.hstack([np.zeros((count, first), dtype=int), index + first])
+            yield Estimates(places, index, mean, cov, scale * self.tss)
+
+    def has_estimates(self, scoring: Scoring) -> bool:
+        """Whether the sub-models' coefficients are those of the full design's columns."""
+        return self.columns.is_sliced and not (scoring.is_bayesian and self.hides_constant)
+
+    def multipliers(self, shrinkage: Shrinkage | None, slopes: Array, unexplained: Array) -> Array:
+        """As `Shrinkage.moments`; without a prior, s is 1 and v the unbiased variance."""
+        if shrinkage is not None:
+            return shrinkage.moments(slopes, unexplained)
+        moments = np.ones((4, len(slopes)))
+        moments[2:] = unexplained / np.maximum(self.n - self.intercepts - slopes, 1e-9)
+        return moments
+
+    @cached_property
+    def least_unexplained(self) -> float:
+        """A lower bound on ``1 - R^2`` for the models that are not exact."""
+        rest = self.root[self.width :, self.width]
+        return max(float(rest @ rest), self.floor)
+
+    def _tabulated(self, exact: Shrinkage, most_slopes: int) -> Shrinkage:
+        most, table = self._tables.get(exact.prior, (-1, exact))
+        if most < most_slopes:
+            table = exact.tabulated(min(most_slopes, int(self.n) - 1), self.least_unexplained)
+            self._tables[exact.prior] = most_slopes, table
+        return table
+
+    def _residuals(self, held: Array, target: int) -> tuple[Array, Array]:
+        """What each model leaves of a column of `root`, and the model's rank."""
+        left, rank = np.empty(len(held)), held.sum(axis=1)
+        for part in stacks.by_similar_width(rank):
+            index = stacks.padded_index(held[part])
+            index[index == self.width] = len(self.gram) - 1
+            index = np.vstack([index, np.full(index.shape[1], target)])
+            with np.errstate(all="ignore"):
+                pivots = stacks.squared_pivots(stacks.submatrices(self.gram, index))
+                left[part] = pivots[-1]
+                sound = pivots[:-1].min(axis=0, initial=1.0) * pivots[-1] > 1e-7 + 1e-8 * self.n
+            if not sound.all():
+                tolerance = self.columns.tolerance
+                lengths = stacks.orthogonal_lengths(self.root, index[:, ~sound], tolerance)
+                left[part[~sound]] = lengths[-1] ** 2
+                rank[part[~sound]] = (lengths[:-1] > tolerance).sum(axis=0)
+        return left, rank
+
+    def _rounding(self, size: float) -> float:
+        """The residual length that rounding can leave, as a share of the response's spread."""
+        rounding, rest = EXACT * size / np.sqrt(self.tss), self.root[self.width :, self.width]
+        if self.width and rest @ rest < 1e-12 * size**2 / self.tss:  # large terms may cancel
+            slopes = np.linalg.lstsq(self.columns.root, self.root[:, self.width], rcond=1e-9)[0]
+            rounding += self.columns.noise @ np.abs(slopes) / 50
+        return max(rounding, EXACT)

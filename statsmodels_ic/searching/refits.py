@@ -1,0 +1,95 @@
+"""The engine for any supported class: one statsmodels fit for each model."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..adapters.core.base import Adapter
+from ..bayes.evidence import evidence_terms
+from ..errors import DegenerateFitError, ICError
+from ..flags import FitFlag
+from ..numerics import Array
+from ..registry import adapter_for
+from ..selection.scoring import Scoring
+from .columns import find_coding
+from .engine import Engine, Limits, Scores
+from .term_set import TermSet
+
+
+def fit_model(adapter: Adapter, term_set: TermSet, model: Array, by_columns: bool = False) -> Any:
+    """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
+    if term_set.has_formula and not by_columns:
+        return term_set.refit(adapter, term_set.held(model[None])[0])
+    return adapter.refit(columns=term_set.columns(model))
+
+
+class RefitEngine(Engine):
+    """Refits through the adapter, and remembers the scores."""
+
+    limits = Limits(chosen=1 << 12, allowed=1 << 16, block=8, chains=8, steps=1000)
+
+    def __init__(self, fit: Any, term_set: TermSet, n: float) -> None:
+        self.fit, self.term_set, self.n = fit, term_set, n
+        self.by_columns = not term_set.has_formula
+        self._known: dict[tuple[bytes, Any], Scores] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: vars(self)[name] for name in ("fit", "term_set", "n", "by_columns")}
+        return {**state, "_known": {}, **self._portable}
+
+    @cached_property
+    def _adapter(self) -> Adapter:
+        return adapter_for(self.fit)
+
+    @cached_property
+    def _portable(self) -> dict[str, Any]:
+        """The fit as arrays if they will do, since a worker may lack the formula's functions."""
+        adapter, design = self._adapter, self._adapter.design()
+        coding = None if self.by_columns else find_coding(adapter, design, self.term_set)
+        if coding is None or coding.extra.size:
+            return {}
+        return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
+
+    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
+        scores = Scores.blank(len(models))
+        wanted = (scoring.parameter_prior, scoring.method, scoring.seed)
+        for row, model in enumerate(models):
+            plain = model.tobytes(), None
+            key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
+            if key not in self._known:
+                self._known[key] = self._score(model, scoring)
+                if not self._known[key].has(FitFlag.NO_EVIDENCE).any():
+                    self._known.setdefault(plain, self._known[key])
+            scores.put([row], self._known[key])
+        return scores
+
+    def _score(self, model: Array, scoring: Scoring) -> Scores:
+        scores = Scores.blank(1)
+        try:
+            adapter = adapter_for(fit_model(self._adapter, self.term_set, model, self.by_columns))
+            facts = adapter.facts
+        except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
+            if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
+                raise
+            scores.fail(0, error)
+            return scores
+        if facts.n != self.n:
+            scores.fail(0, f"it has {facts.n:g} observations, not {self.n:g}")
+            return scores
+        scores.llf[0], scores.k[0], scores.note[0] = facts.llf, facts.k, "; ".join(facts.notes)
+        if any("separat" in note for note in facts.notes):
+            scores.flag(0, FitFlag.SEPARATED)
+        matrix = adapter.design().matrix
+        sizes = np.linalg.norm(matrix, axis=0) + 1e-300
+        if matrix.size and np.linalg.matrix_rank(matrix / sizes) < matrix.shape[1]:
+            scores.flag(0, FitFlag.COLLINEAR)
+        if scoring.is_bayesian:
+            try:
+                options = scoring.prior, scoring.method or "laplace", scoring.seed
+                scores.log_evidence[0] = evidence_terms(adapter, *options).log_evidence
+            except DegenerateFitError as error:
+                scores.refuse_evidence(0, error)
+        return scores

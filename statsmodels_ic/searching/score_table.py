@@ -1,0 +1,175 @@
+"""A survey that keeps every score, and spends care on the models that hold the weight."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import partial, reduce
+
+import numpy as np
+from scipy.special import softmax
+
+from ..bayes.mixture import sum_exp
+from ..errors import DegenerateFitError
+from ..flags import FitFlag
+from ..numerics import Array
+from ..selection.given import NEGLIGIBLE
+from ..selection.scoring import Scoring
+from . import stacks
+from .engine import NO_EVIDENCE, Engine, Scores
+from .job import Job
+from .space import Space
+from .summary import Moments, Weighing
+
+BUDGET = 5e-4
+"""How much weight the generous error bounds of the models not yet refined may add up to."""
+SMALL = 512
+"""A space of up to this many models starts at tier 1."""
+
+
+class ScoreTable(Weighing):
+    """Distinct models, packed, with their scores.
+
+    Attributes
+    ----------
+    shares : ndarray
+        The share of the whole space's weight for which each model stands.
+    """
+
+    def __init__(self, job: Job, packed: Array) -> None:
+        self.job, self.packed, self.count = job, packed, len(packed)
+        self.log_prior = np.concatenate([job.rule.log_prior(block) for _, block in self._blocks()])
+        self.tiers = np.full(self.count, int(self.count <= SMALL), dtype=np.int8)
+        self.scores = self._score(np.arange(self.count), int(self.tiers[0]))
+        self._advance(self.scores, self.tiers, np.flatnonzero(np.isinf(self.scores.error)))
+
+    @classmethod
+    def of_all(cls, job: Job) -> ScoreTable:
+        """Enumerate the space."""
+        ledger = cls(job, np.concatenate(list(job.space.listing())))
+        ledger.settle(0.0, BUDGET * min(1.0, ledger.count / 4096) ** 2)
+        return ledger
+
+    @property
+    def log_weights(self) -> Array:
+        return self.job.rule.log_weights(self.log_prior, self.scores)
+
+    def settle(self, log_factors: Array | float, budget: float) -> None:
+        """Refine until the errors no longer matter to the weights times these factors."""
+        most = 256
+        while True:
+            logs = self.log_weights + log_factors
+            self._require_evidence()
+            if logs.max() == -np.inf:
+                self.log_total = -np.inf
+                return
+            total, self.shares = sum_exp(logs)
+            rough = np.flatnonzero(self.scores.error)
+            error = self.scores.error[rough]
+            risk = np.exp(np.minimum(logs[rough] - total + error, 10)) * -np.expm1(-error)
+            order = np.argsort(risk)
+            if not len(needed := order[np.cumsum(risk[order]) > budget]):
+                break
+            self._advance(self.scores, self.tiers, np.sort(rough[needed[-most:]]))
+            most *= 8
+        self.log_total = float(total)
+        self.inclusion = self.held_shares()
+        counts = {kind: int(self.scores.has(kind).sum()) for kind in FitFlag}
+        self.troubles = +Counter(counts)
+
+    def held_shares(self) -> Array:
+        return np.sum([self.shares[rows] @ block for rows, block in self._blocks()], axis=0)
+
+    def leaders(self, count: int) -> tuple[Array, Scores]:
+        scores, tiers = self.scores.take(np.arange(self.count)), self.tiers.copy()
+        while True:
+            logs = self.job.rule.log_weights(self.log_prior, scores)
+            best = _best(logs, count)
+            if not scores.error[best].any():
+                best = _best(logs + scores.error, count)
+            if not len(rough := best[scores.error[best] > 0]):
+                return self.job.space.unpack(self.packed[best]), scores.take(best)
+            self._advance(scores, tiers, np.sort(rough))
+
+    def heaviest(self, count: int) -> tuple[Array, Array]:
+        best = _best(logs := self.log_weights, count)
+        return self.job.space.unpack(self.packed[best]), logs[best]
+
+    def population(self) -> tuple[Array, Array]:
+        return self.packed, self.shares
+
+    def sizes(self) -> Array:
+        sizes = np.concatenate([block.sum(axis=1) for _, block in self._blocks()])
+        return np.bincount(sizes, self.shares, self.job.space.largest + 1)
+
+    def moments(self) -> Moments:
+        order = np.argsort(self.shares)
+        rows = np.sort(order[np.cumsum(self.shares[order]) > self.uncounted()])
+        shares, job = softmax(np.log(self.shares[rows])), self.job
+        tasks = [(self.packed[rows[run]], shares[run]) for run in self._runs(len(rows), 0)]
+        work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
+        return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
+
+    def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
+        """Take these models up a tier, and further if that gives no bound on the error."""
+        while len(rows):
+            tiers[rows] += 1
+            for tier in np.unique(tiers[rows]).tolist():
+                group = rows[tiers[rows] == tier]
+                scores.put(group, self._score(group, tier))
+            rows = rows[np.isinf(scores.error[rows])]
+
+    def _score(self, rows: Array, tier: int) -> Scores:
+        job = self.job
+        tasks = [self.packed[rows[run]] for run in self._runs(len(rows), tier)]
+        work = partial(_score_packed, job.engine, job.space, job.rule.scoring, tier)
+        return Scores.joined(list(job.run(work, tasks)))
+
+    def _runs(self, count: int, tier: int) -> list[slice]:
+        step = max(8, self.job.engine.limits.block >> (0, 2, 6)[tier])
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _blocks(self) -> Iterator[tuple[slice, Array]]:
+        for rows in stacks.chunks(self.count, self.job.space.width):
+            yield rows, self.job.space.unpack(self.packed[rows])
+
+    def _require_evidence(self) -> None:
+        """An average of the likelihood over a prior cannot exceed its maximum."""
+        refused = np.flatnonzero(self.scores.has(FitFlag.NO_EVIDENCE))
+        if not len(refused):
+            return
+        ceilings = self.scores.llf[refused] + self.log_prior[refused]
+        if ceilings.max() > self.log_weights.max() + np.log(NEGLIGIBLE):
+            worst = refused[ceilings.argmax()]
+            name = self.job.problem.term_set.model_names(
+                self.job.space.unpack(self.packed[[worst]])
+            )
+            reason = self.scores.note[worst].rpartition(NO_EVIDENCE)[2]
+            raise DegenerateFitError(
+                f"There are no weights under bic_laplace: {name[0]!r} could hold real weight, but "
+                f"has no evidence. {reason}"
+            )
+
+
+def _best(logs: Array, count: int) -> Array:
+    return np.argpartition(logs, -count)[-count:] if count < len(logs) else np.arange(len(logs))
+
+
+def _score_packed(
+    engine: Engine, space: Space, scoring: Scoring, tier: int, packed: Array
+) -> Scores:
+    return engine.score(space.unpack(packed), scoring, tier)
+
+
+def _sum_moments(
+    engine: Engine, space: Space, scoring: Scoring, dispersion: float, task: tuple[Array, Array]
+) -> Moments:
+    packed, shares = task
+    first = second = np.zeros(())
+    for places, index, mean, cov, _ in engine.estimates(space.unpack(packed), scoring):
+        width, share = engine.columns.to_user.shape[1], shares[places, None]
+        cells = (index[:, :, None] * width + index[:, None, :]).ravel()
+        products = share[..., None] * (dispersion * cov + mean[:, :, None] * mean[:, None, :])
+        first = first + np.bincount(index.ravel(), (share * mean).ravel(), width)
+        second = second + np.bincount(cells, products.ravel(), width**2).reshape(width, width)
+    return Moments(first, second)

@@ -1,0 +1,232 @@
+"""A fit's terms: which are kept and which are free, and the names of models."""
+
+from __future__ import annotations
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from ..adapters.core.base import Adapter
+from ..data.formula import Design, Term, formula_engine
+from ..data.syntax import canonical, parse, split_sides
+from ..errors import ICError, UnknownNameError
+from ..numerics import Array
+from ..selection.compare import caller
+from .margins import needs_matrix
+from .space import Space
+
+
+class TermSet:
+    """The terms of a design under the user's constraints.
+
+    Attributes
+    ----------
+    intercept : Term or None
+    terms : list of Term
+        All the others, in the design's order.
+    needs : ndarray
+        Which of `terms` needs which.
+    kept : ndarray
+        Which of `terms` are in every model. The others are `free`.
+    namespace : dict
+        What the formula's names meant to the caller, since formulaic does not remember.
+    """
+
+    def __init__(self, design: Design, model: Any, keep: Any) -> None:
+        self.has_formula, self.engine = design.formula is not None, formula_engine(model)
+        response = getattr(model, "endog_names", None)
+        self.response = _quoted(response) if isinstance(response, str) else "y"
+        self.intercept = next((term for term in design.terms if not term.factors), None)
+        self.terms = _distinct([term for term in design.terms if term is not self.intercept])
+        self.names = [term.name for term in self.terms]
+        written = self.names if self.has_formula else map(_quoted, self.names)
+        self._written = {name: place for place, name in enumerate(written)}
+        self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
+        self.writes_zero, self.namespace = False, {}
+        if design.formula is not None:
+            self.response, self.needs = split_sides(design.formula)[0], needs_matrix(self.terms)
+            # Cox and ordered models drop the intercept of their formula, which still codes factors.
+            self.writes_zero = not self.intercept and () not in self._read(design.formula)
+            seen, words = caller()[0], re.findall(r"\w+", design.formula)
+            self.namespace = {word: seen[word] for word in words if word in seen}
+        self.kept = np.zeros(len(self.terms), dtype=bool)
+        for name in _as_list("keep", keep):
+            if str(name) in self.names or not self._is_intercept(name):
+                self.kept[self.find(name)] = True
+        self.kept |= self.needs[self.kept].any(axis=0)
+        self.free = np.flatnonzero(~self.kept)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "namespace": {}}
+
+    def refit(self, adapter: Adapter, held: Iterable[bool]) -> Any:
+        """Fit the formula that holds these of the `terms`."""
+        return adapter.refit(formula=self.formula(held), namespace=self.namespace or caller()[0])
+
+    def space(self, exclude: Any, max_terms: int | None, may_be_empty: bool) -> Space:
+        """The admissible models. One with no columns counts only if it `may_be_empty`."""
+        closure = self.needs | np.eye(len(self.terms), dtype=bool)
+        clashes = np.zeros_like(closure)
+        for pair in _pairs(exclude):
+            first, second = (closure[:, self.find(name)] for name in pair)
+            if (first & self.kept).any() and (second & self.kept).any():
+                raise ICError(
+                    f"No model is admissible (0 of them): keep= holds both {pair[0]!r} and "
+                    f"{pair[1]!r}, perhaps as margins, and exclude= parts them. Relax one of these."
+                )
+            clashes |= np.outer(first, second) | np.outer(second, first)
+        clashes[np.diag_indices_from(clashes)] |= clashes[self.kept].any(axis=0)
+
+        kept = int(self.kept.sum())
+        room = len(self.free) if max_terms is None else int(max_terms) - kept
+        if room < 0:
+            raise ICError(
+                f"No model is admissible (0 of them): keep= holds {kept} terms with their margins "
+                f"({', '.join(compress(self.names, self.kept))}), but max_terms is {max_terms}. "
+                "Raise max_terms, or keep fewer terms."
+            )
+        free = np.ix_(self.free, self.free)
+        smallest = int(not (may_be_empty or self.intercept or kept))
+        space = Space(self.needs[free], clashes[free], smallest, min(room, len(self.free)))
+        if space.count == 0:
+            raise ICError(
+                "No model is admissible (0 of them): with no intercept a model needs a term. "
+                "Raise max_terms, or add an intercept."
+            )
+        return space
+
+    def find(self, name: Any) -> int:
+        """The place of a term among `terms`, however it is spaced or its factors are ordered."""
+        for key in (str(name), _key([str(name)])):
+            if key in self._places:
+                return self._places[key]
+        with suppress(ICError):
+            terms = [_key(term) for term in self._read(str(name)) if term]
+            if len(terms) == 1 and terms[0] in self._places:
+                return self._places[terms[0]]
+        close = difflib.get_close_matches(str(name), self.names, n=1)
+        hint = f" Did you mean {close[0]!r}?" if close else ""
+        raise UnknownNameError(f"Unknown term {name!r}.{hint} The terms are {self.names}.")
+
+    def held(self, models: Array) -> Array:
+        """Which of all the `terms` each model holds."""
+        held = np.ones((len(models), len(self.terms)), dtype=models.dtype)
+        held[:, self.free] = models
+        return held
+
+    def columns(self, model: Array) -> list[int]:
+        """The design's columns of one model."""
+        terms = compress(self.terms, self.held(model[None])[0])
+        own = [column for term in terms for column in term.columns]
+        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
+
+    def formula(self, held: Iterable[bool]) -> str:
+        """The name of the model that holds these of the `terms`."""
+        parts = ["0"] * self.writes_zero + list(compress(self._written, held))
+        return f"{self.response} ~ {' + '.join(parts) or '1'}"
+
+    def model_names(self, models: Array) -> list[str]:
+        return [self.formula(held) for held in self.held(models).tolist()]
+
+    def parse(self, names: Sequence[Any], space: Space) -> Array:
+        """The models with these names, whose terms may come in any order."""
+        held = np.zeros((len(names), len(self.terms)), dtype=bool)
+        for row, name in enumerate(names):
+            try:
+                held[row, self._named_terms(str(name))] = True
+            except ICError as error:
+                raise UnknownNameError(f"No model is named {name!r}. {error}") from None
+        models = held[:, self.free]
+        admitted = space.admits(models) & held[:, self.kept].all(axis=1)
+        if not admitted.all():
+            name = names[int(admitted.argmin())]
+            raise UnknownNameError(
+                f"{name!r} is not among the models searched: it lacks a margin, a lower "
+                "power or a kept term, or breaks exclude= or max_terms=. See .table.index."
+            )
+        return models
+
+    def _named_terms(self, name: str) -> list[int]:
+        start = f"{self.response} ~ " + "0 + " * self.writes_zero
+        if name.startswith(start):  # probably as `formula` writes it
+            places = [self._written.get(piece, -1) for piece in name[len(start) :].split(" + ")]
+            if -1 not in places:
+                return places
+        left, right = split_sides(name)
+        if canonical(left) != canonical(self.response):
+            raise UnknownNameError(f"Names are formulas, such as {self.formula([True])!r}.")
+        terms = self._read(right)
+        if self.has_formula and (() in terms) == self.writes_zero:
+            raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
+        written = [":".join(term) for term in terms if term]
+        return [self.find(term) for term in written if not self._is_intercept(term)]
+
+    def _read(self, text: str) -> Sequence[tuple[str, ...]]:
+        """The terms of a right-hand side, each as its factors."""
+        if self.has_formula:
+            return parse(text, self.engine).right
+        return [(piece.strip(),) for piece in re.findall(r"(?:`[^`]*`|[^+])+", text)]
+
+    def _is_intercept(self, name: Any) -> bool:
+        own = self.intercept.name if self.intercept else "1"
+        return str(name) in ("1", own) and str(name) not in self._written
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        by_factors = {_key(term.factors): place for place, term in enumerate(self.terms)}
+        return {
+            **by_factors,
+            **self._written,
+            **{name: place for place, name in enumerate(self.names)},
+        }
+
+
+def _key(factors: Iterable[str]) -> frozenset[str]:
+    return frozenset(map(canonical, factors))
+
+
+def _quoted(name: str) -> str:
+    """A column's name, in backticks if it could be taken for a part of a formula."""
+    plain = name not in ("", "0", "1") and not re.search(r"[+~]|^\s|\s$", name)
+    return name if plain else f"`{name}`"
+
+
+def _distinct(terms: list[Term]) -> list[Term]:
+    """Number the columns that share a name."""
+    taken: dict[str, Term] = {}
+    for term in terms:
+        name, number = term.name, 1
+        while name in taken:
+            number += 1
+            name = f"{term.name} #{number}"
+        taken[name] = term if number == 1 else replace(term, name=name)
+    return list(taken.values())
+
+
+def _as_list(option: str, given: Any) -> list[Any]:
+    if given is None or isinstance(given, str):
+        return [] if given is None else [given]
+    if not isinstance(given, Iterable):
+        raise ICError(f"{option}= takes a list of terms by name, not {given!r}.")
+    return list(given)
+
+
+def _pairs(exclude: Any) -> list[list[Any]]:
+    entries = _as_list("exclude", exclude)
+    if isinstance(exclude, tuple) and all(isinstance(entry, str) for entry in entries):
+        entries = [entries] if entries else []
+    pairs = [_as_list("exclude", entry) for entry in entries]
+    for pair in pairs:
+        if len(pair) != 2 or pair[0] == pair[1]:
+            raise ICError(
+                "exclude= takes pairs of terms that must not meet, such as [('a', 'b')], not "
+                f"{exclude!r}. To leave a term out of every model, drop it from the fit."
+            )
+    return pairs

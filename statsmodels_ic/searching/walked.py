@@ -1,0 +1,75 @@
+"""The survey of a linear space by its tree, in constant memory."""
+
+from __future__ import annotations
+
+from functools import partial, reduce
+
+import numpy as np
+
+from ..numerics import Array
+from .engine import NoEstimatesError, Scores
+from .job import Job
+from .linear import LinearEngine
+from .sampling import sample
+from .space import pack
+from .summary import Moments, Weighing, WeightTotals
+from .tree import Tree
+
+POPULATION = 1 << 17
+"""If this many models do not hold nearly all of the weight, a sample stands for them."""
+
+
+class TreeWeighing(Weighing):
+    """Keeps only a summary. Sizes, moments and longer lists each take another walk."""
+
+    def __init__(self, job: Job) -> None:
+        self.job, self.count = job, job.space.count or 0
+        assert isinstance(job.engine, LinearEngine)
+        self._tree = Tree(job.engine, job.space, job.rule)
+        self._best = summary = self._walk(job.top + 1, "inclusion")
+        total = summary.sums["total"]
+        weighed = summary.log_weights.max() > -np.inf
+        self.log_total = summary.shift + float(np.log(total)) if weighed else -np.inf
+        self.inclusion = summary.sums["inclusion"][:-1] / total
+        self.inclusion[self.inclusion < 1e-100] = 0.0  # the walk rounds smaller weights up
+        self.troubles = +summary.troubles
+
+    def leaders(self, count: int) -> tuple[Array, Scores]:
+        models = self.heaviest(count)[0]
+        return models, self.job.engine.score(models, self.job.rule.scoring, 1)
+
+    def heaviest(self, count: int) -> tuple[Array, Array]:
+        if self._best.top <= min(count, self.count):  # one spare, for a model with no columns
+            self._best = self._walk(count + 1, "inclusion")
+        codes, logs, space = self._best.codes, self._best.log_weights, self.job.space
+        order = np.lexsort((codes, -logs))
+        order = order[codes[order] != 0][:count] if space.smallest else order[:count]
+        octets = codes[order].astype("<i8").view(np.uint8).reshape(-1, 8)
+        models = np.unpackbits(octets, axis=1, count=space.width, bitorder="little").view(bool)
+        return models, logs[order]
+
+    def population(self) -> tuple[Array, Array]:
+        models, logs = self.heaviest(min(self.count, POPULATION))
+        shares = np.exp(logs - self.log_total)
+        return (pack(models), shares) if shares.sum() > 0.999 else sample(self.job).population()
+
+    def sizes(self) -> Array:
+        sums = self._walk(0, "sizes").sums
+        return sums["sizes"] / sums["total"]
+
+    def moments(self) -> Moments:
+        tree, engine = self._tree, self._tree.engine
+        if engine.columns.tolerance or not engine.has_estimates(self.job.rule.scoring):
+            raise NoEstimatesError
+        sums = self._walk(0, "moments", self.uncounted() / self.count).sums
+        back, total, first = np.argsort(tree.order), sums["total"], engine.intercepts
+        slopes = -sums["first"][back] * np.sqrt(engine.tss) / total
+        mean = np.append([engine.level] * first, slopes)
+        second = np.outer(mean, mean)
+        second[first:, first:] = sums["second"][np.ix_(back, back)] * engine.tss / total
+        second[:first, :first] += sums["scale"] / total * engine.tss / engine.constant_norm
+        return Moments(mean, second)
+
+    def _walk(self, top: int, wanted: str, floor: float = 0.0) -> WeightTotals:
+        walk = partial(self._tree.walk, top=top, wanted=wanted, floor=floor)
+        return reduce(WeightTotals.merge, self.job.run(walk, list(self._tree.tasks())))
