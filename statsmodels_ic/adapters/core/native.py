@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._compat import altered, with_own_cache  # noqa: F401
+
 OPTIONS = (
     *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
     *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
@@ -21,19 +23,12 @@ TRAITS = ("class", "family", "link", *FAMILY_OPTIONS, *OPTIONS, "k_ar", *ROW_OPT
 """The keys of `model_traits`, the most telling first."""
 
 
-def altered(original: Any, **changes: Any) -> Any:
-    """A shallow copy with some attributes changed, made without running any pickling hook."""
-    twin = object.__new__(changes.pop("__class__", type(original)))
-    vars(twin).update({**vars(original), "_cache": {}, **changes})
-    return twin
-
-
 def native_aicc(results: Any) -> float | None:
     """The AICc that the results class defines for itself, if any. The fit is left as it is."""
     member = inspect.getattr_static(results, "aicc", None)
     if member is None or type(member).__module__.startswith(__name__.partition(".")[0]):
         return None
-    twin = altered(results, _cache=dict(getattr(results, "_cache", {})))
+    twin = with_own_cache(results)
     with contextlib.suppress(Exception), np.errstate(all="ignore"):  # it may divide by zero
         return float(twin.aicc)
     return None
