@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Adapter
-from ..adapters.prediction.records import Group
 from ..numerics import Array
 from .fingerprint import fingerprints
 from .formula import Design
 from .formula_rows import columns_used
+
+if TYPE_CHECKING:
+    from ..adapters.core.base import Adapter
+    from ..adapters.prediction.records import Group
 
 
 class FittedRows:

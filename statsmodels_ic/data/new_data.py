@@ -4,18 +4,20 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.prediction.base import Predictor
 from ..errors import ICError, ICWarning
 from ..numerics import Array
 from .fingerprint import find_column, fingerprints
 from .formula_rows import as_numbers, columns_used, evaluate, require_columns
 from .offsets import from_column
 from .scope import same_values
+
+if TYPE_CHECKING:
+    from ..adapters.prediction.base import Predictor
 
 NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
 OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
