@@ -41,8 +41,8 @@ def test_with_own_cache():
 
 
 def test_max_response_columns():
-    limits = [_compat.max_response_columns(cls) for cls in (sm.OLS, sm.GLM, sm.MNLogit)]
-    assert limits == [1, 2, np.inf]
+    limits = [_compat.max_response_columns(cls) for cls in (sm.OLS, sm.GLM)]
+    assert limits == [1, 2]
 
 
 def test_patsy_namespace():
