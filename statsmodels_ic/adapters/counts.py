@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any, ClassVar
 
@@ -17,16 +17,11 @@ from ..data.formula import Design, column_terms
 from ..data.sample import Sample, Source
 from ..errors import DegenerateFitError
 from ..likelihoods.count_distributions import why_not_counts
-from ..likelihoods.count_problems import (
-    CountProblem,
-    HurdleProblem,
-    InflatedProblem,
-    TruncatedProblem,
-)
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.problem_adapter import ProblemAdapter
+from .core.readers import read_counts, read_hurdle, read_inflated, read_truncated
 from .core.refit import Recipe
 from .glm import DiscreteAdapter
 
@@ -59,23 +54,22 @@ class CountAdapter(ProblemAdapter):
         discrete.GeneralizedPoisson,
     )
     measure = "probability"
-    describe: ClassVar[Callable[..., CountProblem]] = CountProblem
-    problem: CountProblem
+    describe = read_counts
 
     @property
     def quasi(self) -> str | None:
-        return why_not_counts(self.problem.response)
+        return why_not_counts(self.regression.response)
 
     def pearson_chi2(self) -> float:
         with np.errstate(all="ignore"):
-            mean, square = self.problem.moments(self.summit.point)
+            mean, square = self.regression.moments(self.optimum.point)
         variance = np.maximum(square - mean**2, 1e-12 * square + 1e-300)
-        return float(np.sum((self.problem.response - mean) ** 2 / variance))
+        return float(np.sum((self.regression.response - mean) ** 2 / variance))
 
     def options(self) -> Mapping[str, Any]:
         if isinstance(self.model, discrete.NegativeBinomial):
             return {"loglike_method": self.model.loglike_method}
-        return {"p": self.problem.law.power} if self.problem.dispersed else {}
+        return {"p": self.regression.distribution.power} if self.regression.dispersed else {}
 
     def row_options(self) -> Mapping[str, Any]:
         exposure = getattr(self.model, "exposure", None)
@@ -95,7 +89,7 @@ class InflatedAdapter(CountAdapter):
         count_model.ZeroInflatedNegativeBinomialP,
         count_model.ZeroInflatedGeneralizedPoisson,
     )
-    describe = InflatedProblem
+    describe = read_inflated
 
     def check(self) -> None:
         super().check()
@@ -111,7 +105,9 @@ class InflatedAdapter(CountAdapter):
         model = self.model
         if model._no_exog_infl:  # only then does predict() supply the constant for new rows
             return super().row_options()
-        names = [name.removeprefix("inflate_") for name in self.problem.names[: model.k_inflate]]
+        names = [
+            name.removeprefix("inflate_") for name in self.regression.param_names[: model.k_inflate]
+        ]
         return {**super().row_options(), "exog_infl": pd.DataFrame(model.exog_infl, columns=names)}
 
 
@@ -124,7 +120,7 @@ class TruncatedAdapter(CountAdapter):
         truncated_model.TruncatedLFNegativeBinomialP,
         truncated_model.TruncatedLFGeneralizedPoisson,
     )
-    describe = TruncatedProblem
+    describe = read_truncated
 
     def check(self) -> None:
         super().check()
@@ -135,11 +131,11 @@ class TruncatedAdapter(CountAdapter):
             )
 
     def sample(self) -> Sample:
-        limit = self.problem.limit
+        limit = self.regression.limit
         # Zero-truncated and plain models of positive counts are likelihoods of the same data.
         conditions = {} if limit <= 0 else {"truncation point": limit}
         rows = None if self._kept.all() else np.flatnonzero(self._kept)
-        return Sample(self.problem.response, self.measure, rows, conditions=conditions)
+        return Sample(self.regression.response, self.measure, rows, conditions=conditions)
 
     def source(self) -> Source:
         source, dropped = super().source(), getattr(self.model.data, "missing_row_idx", ())
@@ -174,7 +170,7 @@ class HurdleAdapter(CountAdapter):
     """Hurdle models, whose two parts share their regressors."""
 
     models = (truncated_model.HurdleCountModel,)
-    describe = HurdleProblem
+    describe = read_hurdle
 
     def design(self) -> Design:
         return _renamed(super().design(), self)
@@ -208,5 +204,5 @@ def _renamed(design: Design, adapter: CountAdapter) -> Design:
     """Name unlabelled columns after their own coefficients, which do not come first."""
     if hasattr(adapter.model.data.orig_exog, "columns"):
         return design
-    names = list(adapter.problem.coefficients.names)
+    names = list(adapter.regression.coefficients.names)
     return Design(design.matrix, names, column_terms(design.matrix, names), None)

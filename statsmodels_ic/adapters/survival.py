@@ -4,71 +4,18 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
-from ..data.formula import column_names
 from ..data.sample import Sample
-from ..errors import DegenerateFitError
-from ..likelihoods.risk_sets import RiskSets, WithinProblem, interval_sums, marks
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
-from .core.glm_data import total_offset
 from .core.problem_adapter import ProblemAdapter
+from .core.readers import entry_times, event_status, read_cox, stratum_codes
 from .core.refit import Recipe
-
-
-def cox_problem(model: Any) -> WithinProblem:
-    """The partial likelihood. A row is at risk from its entry time to its time, both included."""
-    status, strata, entry = _status(model), _strata(model), _entry(model)
-    if not (np.isin(status, (0, 1)).all() and status.any()):
-        raise DegenerateFitError(
-            "status must be 1 for an event and 0 for a censored time, with at least one event. "
-            "Recode it."
-        )
-    # One integer clock runs through the strata in turn.
-    moments, ranks = np.unique(np.concatenate([entry, model.endog]), return_inverse=True)
-    entered, left = ranks.reshape(2, -1) + strata * len(moments)
-    times, ties = np.unique(left[status == 1], return_counts=True)
-    first, stop = np.searchsorted(times, entered), np.searchsorted(times, left, side="right")
-    rows = np.flatnonzero(first < stop)
-    rows = rows[np.argsort(stop[rows], kind="stable")]
-    first, stop, status = first[rows], stop[rows], status[rows]
-
-    outer, inner = interval_sums(first, stop, len(times))
-    repeats = ties.astype(float)
-    if model.ties == "efron" and ties.max() > 1:
-        # The j-th of d tied events competes with the risk set less j/d of those events' risks.
-        events = np.flatnonzero(status)
-        time = stop[events] - 1
-        shares = (np.arange(len(events)) - (np.cumsum(ties) - ties)[time]) / ties[time]
-        discounts = marks(np.arange(len(events)), time, len(events), len(times), -shares)
-        outer = sparse.hstack([outer[time], discounts], format="csr")
-        inner = sparse.vstack([inner, marks(time, events, len(times), len(rows))], format="csr")
-        repeats = np.ones(len(events))
-    groups = np.unique(strata[rows], return_inverse=True)[1]
-    surface = partial(RiskSets, status, total_offset(model)[rows], groups, outer, inner, repeats, 0)
-    design = np.asarray(model.exog, dtype=float)[rows]
-    return WithinProblem(surface, design, column_names(model), groups, int(status.sum()))
-
-
-def _status(model: Any) -> Array:
-    return np.asarray(model.status, dtype=float)
-
-
-def _entry(model: Any) -> Array:
-    return np.zeros(len(model.endog)) if model.entry is None else np.asarray(model.entry, float)
-
-
-def _strata(model: Any) -> Array:
-    if model.strata is None:
-        return np.zeros(len(model.endog), dtype=int)
-    return np.unique(model.strata, return_inverse=True)[1]
 
 
 def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
@@ -87,11 +34,11 @@ class CoxAdapter(ProblemAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events."""
 
     models = (PHReg,)
-    describe = cox_problem
+    describe = read_cox
 
     @property
     def n(self) -> float:
-        return self.problem.size
+        return self.regression.size
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -100,16 +47,16 @@ class CoxAdapter(ProblemAdapter):
 
     def check(self) -> None:
         super().check()
-        require_finite(_entry(self.model), "entry")
+        require_finite(entry_times(self.model), "entry")
 
     def sample(self) -> Sample:
         model = self.model
-        times, status, strata = np.asarray(model.endog), _status(model), _strata(model)
+        times, status, strata = np.asarray(model.endog), event_status(model), stratum_codes(model)
         events = np.column_stack([strata, times])[status == 1]
         tied = len(np.unique(events, axis=0)) < len(events)
         conditions = {
             "event status": status,
-            "entry times": _entry(model),
+            "entry times": entry_times(model),
             "tie rule": model.ties if tied else "no ties",
         }
         partitions = {"strata": strata}

@@ -192,6 +192,10 @@ class Likelihood:
         """What the default prior needs, or None if this model has no default prior."""
         return None
 
+    def for_integration(self) -> Likelihood:
+        """The same likelihood in working parameters in which the posterior is nearer a Gaussian."""
+        return self
+
     def under_g_prior(self) -> Likelihood:
         """The same likelihood in working parameters that suit a g-prior better, if it has any.
 

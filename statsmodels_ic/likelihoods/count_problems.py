@@ -69,16 +69,16 @@ class CountProblem(Problem):
         self.size, self.limit, self.offset = len(response), limit, total_offset(model)
         # Under the Poisson, y (y - 1) estimates the squared mean whatever the regressors.
         typical = math.sqrt(max(np.mean(response * (response - 1)), response.mean() ** 2))
-        self.law = read_law(model if base is None else base, typical)
+        self.distribution = read_law(model if base is None else base, typical)
 
         design = np.asarray(model.exog, dtype=float)
-        self.names = self._read_names(model)
+        self.param_names = self._read_names(model)
         self.basis = basis = standardise(design if len(seen) == len(design) else design[seen])
-        self.coefficients = basis.coefficients(self.names[first : first + design.shape[1]])
+        self.coefficients = basis.coefficients(self.param_names[first : first + design.shape[1]])
         offset = self.offset[seen] if self.offset.any() else 0.0
         self.indices = [Index(basis.columns, np.arange(basis.rank), offset)]
         self.coefficient_guess, alpha = self._moment_estimates()
-        self.extras = self.law.extras(self.names[-1], alpha)
+        self.extras = self.distribution.extras(self.param_names[-1], alpha)
         self.indices += [Index.scalar(basis.rank) for _ in self.extras]
         self.dispersed, self.width = bool(self.extras), basis.rank + len(self.extras)
         self.order = np.roll(np.arange(first + design.shape[1] + len(self.extras)), -first)
@@ -100,7 +100,7 @@ class CountProblem(Problem):
 
     def plateau(self) -> float:
         """With p = 1, truncated counts keep a distribution of their own as the mean vanishes."""
-        levels_off = self.limit >= 0 and self.dispersed and self.law.power == 1
+        levels_off = self.limit >= 0 and self.dispersed and self.distribution.power == 1
         if not (levels_off and self.basis.has_constant):
             return -np.inf
         vanished = partial(self.counted.function, np.array([BOUNDARY]))
@@ -108,9 +108,9 @@ class CountProblem(Problem):
         return climb(surface, np.ones(1)).expansion.value
 
     def remarks(self, point: Array) -> tuple[str, ...]:
-        if not isinstance(self.law, count_distributions.GeneralizedPoisson):
+        if not isinstance(self.distribution, count_distributions.GeneralizedPoisson):
             return ()
-        excess = self.law.excess_mass(*(index.at(point) for index in self.indices))
+        excess = self.distribution.excess_mass(*(index.at(point) for index in self.indices))
         if np.abs(excess).mean() > 0.01:
             raise DegenerateFitError(
                 "These counts are so underdispersed that the generalised Poisson's probabilities "
@@ -121,12 +121,12 @@ class CountProblem(Problem):
         remark = f"the probabilities do not quite sum to 1, which moves llf by {total:.2g}"
         return (remark,) if abs(total) > 0.1 else ()
 
-    def params(self, point: Array) -> Array:
+    def to_params(self, point: Array) -> Array:
         inside = point.copy()
         for extra, where in self.located:
             if extra.vanishes and not isinstance(extra, Regression):
                 inside[where] = np.maximum(point[where], NATIVE_FLOOR)
-        return super().params(inside)
+        return super().to_params(inside)
 
     def moments(self, point: Array) -> tuple[Array, Array]:
         """Each row's expected count and expected squared count."""
@@ -137,16 +137,20 @@ class CountProblem(Problem):
 
     def _seen_moments(self, predictors: Sequence[Array]) -> tuple[Array, Array]:
         mean = np.exp(predictors[0])
-        square = self.law.variance(*predictors) + mean**2
+        square = self.distribution.variance(*predictors) + mean**2
         for count in range(1, self.limit + 1):
-            mass = self.law.pmf(count, *predictors)
+            mass = self.distribution.pmf(count, *predictors)
             mean, square = mean - count * mass, square - count**2 * mass
-        share = np.exp(self.law.log_above(self.limit, *predictors))
+        share = np.exp(self.distribution.log_above(self.limit, *predictors))
         return mean / share, square / share
 
     def _log_pmf(self, counts: Counts, *predictors: Value) -> Value:
-        values = self.law.log_pmf(counts, *predictors)
-        return values if self.limit < 0 else values - self.law.log_above(self.limit, *predictors)
+        values = self.distribution.log_pmf(counts, *predictors)
+        return (
+            values
+            if self.limit < 0
+            else values - self.distribution.log_above(self.limit, *predictors)
+        )
 
     def _moment_estimates(self) -> tuple[Array, float]:
         """Rough coefficients from least squares on the log counts, and the alpha they leave."""
@@ -157,7 +161,9 @@ class CountProblem(Problem):
         if self.basis.has_constant:
             factor = counts.sum() / means.sum()
             estimate[0], means = estimate[0] + np.log(factor), means * factor
-        return estimate, float(np.mean(((counts - means) ** 2 - counts) / means**self.law.power))
+        return estimate, float(
+            np.mean(((counts - means) ** 2 - counts) / means**self.distribution.power)
+        )
 
 
 class TruncatedProblem(CountProblem):
@@ -174,7 +180,7 @@ class InflatedProblem(CountProblem):
         super().__init__(model, model.model_main, first=model.k_inflate)
         self.latent = latent = LOGISTIC if model.inflation == "logit" else NORMAL
         basis = standardise(np.asarray(model.exog_infl, dtype=float))
-        names = self.names[: model.k_inflate]
+        names = self.param_names[: model.k_inflate]
         inflation = Regression(names, basis, -1.0, latent.log_pdf, binary_information(latent))
         inflation.vanishes = basis.has_constant
         inflation.remark = "the inflation is on its boundary"
@@ -201,11 +207,11 @@ class InflatedProblem(CountProblem):
 
     def _zero(self, inflation: Value, *predictors: Value) -> Value:
         certain = jets.log_cdf(self.latent, inflation)
-        by_chance = jets.log_sf(self.latent, inflation) + self.law.log_zero(*predictors)
+        by_chance = jets.log_sf(self.latent, inflation) + self.distribution.log_zero(*predictors)
         return certain + jets.softplus(by_chance - certain)
 
     def _positive(self, counts: Counts, inflation: Value, *predictors: Value) -> Value:
-        return jets.log_sf(self.latent, inflation) + self.law.log_pmf(counts, *predictors)
+        return jets.log_sf(self.latent, inflation) + self.distribution.log_pmf(counts, *predictors)
 
 
 class HurdleProblem(CountProblem):
@@ -221,9 +227,9 @@ class HurdleProblem(CountProblem):
         level = math.log(-math.log1p(-len(self.seen) / (self.size + 1)))
         information = binary_information(MINIMUM, math.log(math.log(2)))
         basis = standardise(self.design)
-        hurdle = Regression(self.names[:columns], basis, level, LOGISTIC.log_pdf, information)
+        hurdle = Regression(self.param_names[:columns], basis, level, LOGISTIC.log_pdf, information)
         hurdle.remark = "the zero model has no finite estimate"
-        dispersion = law.extras(self.names[first - 1], 0.1, scale=1.0)
+        dispersion = law.extras(self.param_names[first - 1], 0.1, scale=1.0)
         self.extras = [*self.extras, *dispersion, hurdle]
         self.order[-first:] = np.roll(self.order[-first:], len(dispersion))
         self.hurdle = [hurdle.index(self.width + len(dispersion))]

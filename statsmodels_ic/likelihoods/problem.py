@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import Array, Expansion, Peak
-from .base import Coefficients, NullModel
+from .base import Coefficients, Likelihood, NullModel
 from .coupling import Coupling
 from .extras import BOUNDARY, Extra
 from .separation import separating_terms
@@ -74,6 +74,10 @@ class Problem:
         """Better coordinates for the last extras, for use where the first of them is vague."""
         return None
 
+    def as_binary(self, point: Array) -> Likelihood | None:
+        """The same model as a binary GLM, if it is one."""
+        return None
+
     def remarks(self, point: Array) -> tuple[str, ...]:
         """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""
         return ()
@@ -89,14 +93,14 @@ class Problem:
         stops = np.cumsum([self.coefficients.size, *(len(extra.guess) for extra in self.extras)])
         return [(x, slice(stops[i], stops[i + 1])) for i, x in enumerate(self.extras)]
 
-    def point(self, params: Array) -> Array:
+    def to_point(self, params: Array) -> Array:
         """The coordinates of statsmodels' ``params``."""
         sizes = [len(self.coefficients.names), *(len(extra.names) for extra in self.extras)]
         main, *others = np.split(params[self.order], np.cumsum(sizes)[:-1])
         extras = (extra.from_user(part) for extra, part in zip(self.extras, others, strict=True))
         return np.concatenate([self.coefficients.from_user @ main, *extras])
 
-    def params(self, point: Array) -> Array:
+    def to_params(self, point: Array) -> Array:
         """The ``params`` that statsmodels would store for these coordinates."""
         main = self.coefficients.to_user @ point[: self.coefficients.size]
         ordered = np.concatenate([main, *(x.to_user(point[where]) for x, where in self.located)])
@@ -104,9 +108,9 @@ class Problem:
         params[self.order] = ordered
         return params
 
-    def loglike(self, params: Array) -> float:
+    def loglike_at(self, params: Array) -> float:
         """The log-likelihood at statsmodels' ``params``."""
-        return float(self.surface.values(self.point(params)[None])[0])
+        return float(self.surface.values(self.to_point(params)[None])[0])
 
     def summit(self, start: Array) -> Summit:
         """Climb from `start`.

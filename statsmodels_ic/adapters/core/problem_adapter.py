@@ -30,19 +30,19 @@ class ProblemAdapter(Adapter):
         Makes the `Problem` of a model, fitted or not.
     """
 
-    describe: ClassVar[Callable[..., Problem]]
+    describe: ClassVar[Callable[..., Any]]
 
     @property
     def llf(self) -> float:
-        return self.summit.expansion.value
+        return self.optimum.expansion.value
 
     @property
     def k(self) -> float:
-        return len(self.summit.point)
+        return len(self.optimum.point)
 
     @property
     def notes(self) -> tuple[str, ...]:
-        problem, summit = self.problem, self.summit
+        problem, summit = self.regression, self.optimum
         causes = [extra.remark for extra, where in problem.located if summit.is_flat(where)]
         if separation := problem.separation(summit):
             causes.insert(0, f"separation by {separation}")
@@ -55,14 +55,16 @@ class ProblemAdapter(Adapter):
 
     @property
     def gave_up(self) -> bool:
-        return super().gave_up and not self.summit.flat.size
+        return super().gave_up and not self.optimum.flat.size
 
     def check(self) -> None:
         super().check()
         require_finite(total_offset(self.model), "offset or exposure")
 
     def likelihood(self) -> Likelihood:
-        return ProblemLikelihood(self.problem, self.summit)
+        return self.regression.as_binary(self.optimum.point) or ProblemLikelihood(
+            self.regression, self.optimum
+        )
 
     def recipe(self) -> Recipe:
         cls = type(self.model)
@@ -81,16 +83,16 @@ class ProblemAdapter(Adapter):
         return model.fit(start_params=start, **options, **covariance_options(self.results, rows))
 
     @cached_property
-    def problem(self) -> Problem:
+    def regression(self) -> Any:
         """The model's likelihood, whatever the estimate."""
         self.check_once()
         with np.errstate(all="ignore"):
             return type(self).describe(self.model)
 
     @cached_property
-    def summit(self) -> Summit:
+    def optimum(self) -> Summit:
         """The verified maximum."""
-        problem, stored_value = self.problem, self._stored_value
+        problem, stored_value = self.regression, self._stored_value
         if not np.isfinite(np.asarray(self.results.params)).all():
             raise not_at_maximum()
         with np.errstate(all="ignore"):
@@ -114,12 +116,12 @@ class ProblemAdapter(Adapter):
     @cached_property
     def _stored(self) -> Array:
         with np.errstate(all="ignore"):
-            return self.problem.point(np.asarray(self.results.params, dtype=float))
+            return self.regression.to_point(np.asarray(self.results.params, dtype=float))
 
     @cached_property
     def _stored_value(self) -> float:
         with np.errstate(all="ignore"):
-            return float(self.problem.surface.values(self._stored[None])[0])
+            return float(self.regression.surface.values(self._stored[None])[0])
 
     def _fit(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
@@ -128,14 +130,14 @@ class ProblemAdapter(Adapter):
             summit = _highest(*map(problem.summit, [problem.guess, *self._inherited(problem)]))
             tolerance = np.inf if summit.converged else 1e-5
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
-            return self.fit_from(model, problem.params(summit.point), rows, **options)
+            return self.fit_from(model, problem.to_params(summit.point), rows, **options)
 
     def _inherited(self, problem: Problem) -> list[Array]:
         """The stored estimate, as a second start where there may be several maxima."""
         params = np.asarray(self.results.params, dtype=float)
         if not (problem.extras and np.isfinite(params).all()):
             return []
-        return [problem.point(params)] if _names(problem) == _names(self.problem) else []
+        return [problem.to_point(params)] if _names(problem) == _names(self.regression) else []
 
 
 def _names(problem: Problem) -> list[str]:

@@ -95,8 +95,8 @@ class PenalisedAdapter(DerivedAdapter):
         if isinstance(self.plain, GLMAdapter):
             return _glm_point(self.plain, self.params)
         assert isinstance(self.plain, ProblemAdapter)
-        problem = self.plain.problem
-        llf, score, information = problem.surface.expand(problem.point(self.params))
+        problem = self.plain.regression
+        llf, score, information = problem.surface.expand(problem.to_point(self.params))
         from_user = problem.coefficients.from_user
         return Point(llf, score @ from_user, from_user.T @ information @ from_user)
 

@@ -44,7 +44,7 @@ class L1Adapter(PenalisedAdapter):
     def llf(self) -> float:
         if not isinstance(self.plain, ProblemAdapter):
             return super().llf
-        return self.plain.problem.loglike(self.params)
+        return self.plain.regression.loglike_at(self.params)
 
     @property
     def k(self) -> float:

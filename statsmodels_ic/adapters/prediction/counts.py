@@ -46,11 +46,11 @@ class InflatedPredictor(DeltaPredictor):
     def covariance(self) -> Array | None:
         if self.kind != "ZeroInflatedPoisson" or self.robust:
             return super().covariance()
-        summit = getattr(self.adapter, "summit", None)
+        summit = getattr(self.adapter, "optimum", None)
         if summit is None or summit.flat.size:
             return super().covariance()
         # statsmodels leaves the cross terms of the two parts out of this model's Hessian.
-        params = self.adapter.problem.params
+        params = self.adapter.regression.to_params
         linear = np.array([params(summit.point + step) for step in np.eye(len(summit.point))])
         linear -= params(summit.point)
         return linear.T @ np.linalg.solve(summit.expansion.curvature, linear)
