@@ -8,73 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..flags import FitFlag
 from ..information import score
 from ..numerics import Array
+from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .columns import Columns
 from .space import keys, pack
-
-NO_EVIDENCE = "no bic_laplace: "
-"""In a note, this comes before the reason."""
-
-
-class Scores(NamedTuple):
-    """One entry for each model. What cannot be had, or was not asked for, is NaN.
-
-    Attributes
-    ----------
-    error : ndarray
-        A generous bound on the error of `log_evidence` if that was asked for, else of `llf`.
-        It is 0 once a higher tier has nothing to add.
-    flags : ndarray
-        Sums of `FitFlag` flags.
-    note : ndarray
-        A remark, or the empty string.
-    """
-
-    llf: Array
-    k: Array
-    log_evidence: Array
-    error: Array
-    flags: Array
-    note: Array
-
-    @classmethod
-    def blank(cls, count: int) -> Scores:
-        llf, k, log_evidence = np.full((3, count), np.nan)
-        flags, note = np.zeros(count, dtype=np.int16), np.full(count, "", dtype=object)
-        return cls(llf, k, log_evidence, np.zeros(count), flags, note)
-
-    @classmethod
-    def joined(cls, parts: list[Scores]) -> Scores:
-        return cls(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def take(self, rows: Any) -> Scores:
-        return Scores(*(field[rows] for field in self))
-
-    def put(self, rows: Any, other: Scores) -> None:
-        for field, values in zip(self, other, strict=True):
-            field[rows] = values
-
-    def flag(self, rows: Any, flags: FitFlag) -> None:
-        self.flags[rows] |= flags.value
-
-    def add_note(self, row: int, note: str) -> None:
-        self.note[row] = f"{self.note[row]}; {note}".removeprefix("; ")
-
-    def fail(self, row: int, reason: object) -> None:
-        """Record why a model has no score."""
-        self.flag(row, FitFlag.FAILED)
-        self.add_note(row, f"no weight: {reason}")
-
-    def refuse_evidence(self, row: int, reason: object) -> None:
-        """Record why a model has no evidence."""
-        self.flag(row, FitFlag.NO_EVIDENCE)
-        self.add_note(row, f"{NO_EVIDENCE}{reason}")
-
-    def has(self, flags: FitFlag) -> Array:
-        return self.flags & flags.value > 0
 
 
 class Estimates(NamedTuple):

@@ -6,30 +6,23 @@ import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from ..adapters.core.base import Adapter
-from ..adapters.glm import DiscreteAdapter, GLMAdapter
-from ..adapters.linear import LinearAdapter
 from ..data.origin import edited_since
-from ..errors import ICError, UnsupportedModelError
-from ..priors import GPrior
+from ..errors import UnsupportedModelError
 from ..registry import adapter_for
 from ..selection.scoring import Scoring
-from .columns import find_coding
+from .choice import Engines
 from .engine import Engine, Rule
-from .glm import GLMEngine
-from .linear import LinearEngine
-from .refits import RefitEngine
 from .space import Space
 from .term_set import TermSet
 
 Result = TypeVar("Result")
 
-FAST_ADAPTERS = (LinearAdapter, GLMAdapter, DiscreteAdapter)
 QUIET_SECONDS = 3.0
 """A run shows its progress once it has taken this long."""
 
@@ -40,8 +33,8 @@ class SearchProblem:
     def __init__(self, adapter: Adapter, keep: Any, exclude: Any, max_terms: int | None) -> None:
         self.fit, self.adapter, self.design = adapter.fit, adapter, adapter.design()
         self.term_set = TermSet(self.design, adapter.model, keep)
-        # statsmodels cannot fit a regression with no columns.
-        self.space = self.term_set.space(exclude, max_terms, not self._is_fast)
+        self.engines = Engines(adapter, self.design, self.term_set)
+        self.space = self.term_set.space(exclude, max_terms, self.engines.scores_empty_model)
         self.checksums = self._row_checksums()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -51,6 +44,7 @@ class SearchProblem:
         vars(self).update(state)
         self.adapter = adapter_for(self.fit)
         self.design = self.adapter.design()
+        self.engines = Engines(self.adapter, self.design, self.term_set)
 
     def require_unedited(self) -> None:
         """Raise `ICError` if an offset or weight that shares the user's memory has changed."""
@@ -65,37 +59,11 @@ class SearchProblem:
         return [zlib.crc32(values.data) for values in options if values.dtype.kind in "fiu"]
 
     def engine(self, scoring: Scoring) -> Engine:
-        """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
-        known = isinstance(scoring.parameter_prior, GPrior) and scoring.method != "importance"
-        return (self._fast if known or not scoring.is_bayesian else None) or self._refits
+        return self.engines.choose(scoring)
 
     @property
     def quasi(self) -> str | None:
         return self.adapter.quasi
-
-    @property
-    def _is_fast(self) -> bool:
-        return type(self.adapter) in FAST_ADAPTERS
-
-    @cached_property
-    def _fast(self) -> Engine | None:
-        adapter = self.adapter
-        if not self._is_fast or not (coding := find_coding(adapter, self.design, self.term_set)):
-            return None
-        assert isinstance(adapter, LinearAdapter | GLMAdapter)
-        if (data := adapter.whitened()) is not None:
-            return LinearEngine(data, coding, self.term_set)
-        assert isinstance(adapter, GLMAdapter)
-        return GLMEngine(adapter, self.design.matrix, coding, self.term_set)
-
-    @cached_property
-    def _refits(self) -> Engine:
-        if not self.adapter.refittable:
-            raise ICError(
-                f"A search must refit sub-models, and this {type(self.adapter.model).__name__} fit "
-                "does not record how it was made. Fit the models yourself, and use compare."
-            )
-        return RefitEngine(self.fit, self.term_set, (self._fast or self.adapter).n)
 
 
 @dataclass(frozen=True)

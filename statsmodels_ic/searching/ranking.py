@@ -43,7 +43,9 @@ class SearchRanking(Ranking):
         self._job = Job(problem, make_rule(problem, scoring), options)
         self._survey = survey(self._job)
         if self._survey.log_total == -np.inf:
-            reasons = " ".join(dict.fromkeys(filter(None, self._survey.leaders(3)[1].note)))
+            reasons = " ".join(
+                dict.fromkeys(map(str, filter(None, self._survey.leaders(3)[1].refusal)))
+            )
             raise DegenerateFitError(
                 f"No model can be weighed: each is exact, failed or has no finite "
                 f"{scoring.criterion}. AICc needs n > k + 1; keep fewer terms, or use another "

@@ -54,11 +54,14 @@ def space_notes(survey: Weighing) -> tuple[str, ...]:
 def model_notes(scores: Scores, n: float, quasi: bool) -> list[str]:
     """The ``note`` column."""
     column = []
-    for note, flags, k in zip(scores.note, scores.flags.tolist(), scores.k, strict=True):
+    for note, flags, k, why in zip(
+        scores.note, scores.flags.tolist(), scores.k, scores.refusal, strict=True
+    ):
         notes = [words for kind, words in ON_A_MODEL.items() if flags & kind.value]
         notes += [note] * bool(note)
         if flags & FitFlag.SEPARATED.value and not note:
             notes.append("separation: llf is its supremum")
+        notes += [f"no {'weight' if flags & FitFlag.FAILED else 'bic_laplace'}: {why}"] * bool(why)
         notes += ["quasi-likelihood: no AIC, AICc, BIC or evidence"] * quasi
         notes += ["AICc is infinite, as n <= k + 1"] * bool(n <= k + 1)
         column.append("; ".join(notes))

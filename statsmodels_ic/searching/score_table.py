@@ -16,7 +16,7 @@ from ..numerics import Array
 from ..selection.given import NEGLIGIBLE
 from ..selection.scoring import Scoring
 from . import stacks
-from .engine import NO_EVIDENCE, Engine, Scores
+from .engine import Engine, Scores
 from .job import Job
 from .space import Space
 from .summary import Moments, Weighing
@@ -144,7 +144,7 @@ class ScoreTable(Weighing):
             name = self.job.problem.term_set.model_names(
                 self.job.space.unpack(self.packed[[worst]])
             )
-            reason = self.scores.note[worst].rpartition(NO_EVIDENCE)[2]
+            reason = self.scores.refusal[worst]
             raise DegenerateFitError(
                 f"There are no weights under bic_laplace: {name[0]!r} could hold real weight, but "
                 f"has no evidence. {reason}"

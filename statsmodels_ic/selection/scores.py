@@ -1,0 +1,81 @@
+"""The scores of a batch of models, whatever made them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import DegenerateFitError, ICError
+from ..flags import FitFlag
+from ..numerics import Array
+
+
+class Scores(NamedTuple):
+    """One entry for each model. What cannot be had, or was not asked for, is NaN.
+
+    Attributes
+    ----------
+    quasi_llf : ndarray
+        llf adjusted for clustered or autocorrelated errors.
+    error : ndarray
+        A generous bound on the error of `log_evidence` if that was asked for, else of `llf`.
+        It is 0 once a higher tier has nothing to add.
+    flags : ndarray
+        Sums of `FitFlag` flags.
+    note : ndarray
+        A remark for the reader, or the empty string.
+    refusal : ndarray
+        The `ICError` that says why a model has no weight or no evidence, or None.
+    """
+
+    llf: Array
+    k: Array
+    log_evidence: Array
+    quasi_llf: Array
+    error: Array
+    flags: Array
+    note: Array
+    refusal: Array
+
+    @classmethod
+    def blank(cls, count: int) -> Scores:
+        """Scores of `count` models, of which nothing is known."""
+        llf, k, log_evidence, quasi_llf = np.full((4, count), np.nan)
+        flags, note = np.zeros(count, dtype=np.int32), np.empty(count, dtype=object)
+        note.fill("")
+        refusal = np.empty(count, dtype=object)
+        return cls(llf, k, log_evidence, quasi_llf, np.zeros(count), flags, note, refusal)
+
+    @classmethod
+    def joined(cls, parts: list[Scores]) -> Scores:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: Any) -> Scores:
+        return Scores(*(field[rows] for field in self))
+
+    def put(self, rows: Any, other: Scores) -> None:
+        for field, values in zip(self, other, strict=True):
+            field[rows] = values
+
+    def has(self, flags: FitFlag) -> Array:
+        return self.flags & flags.value > 0
+
+    def flag(self, rows: Any, flags: FitFlag) -> None:
+        self.flags[rows] |= flags.value
+
+    def add_note(self, row: int, note: str) -> None:
+        self.note[row] = f"{self.note[row]}; {note}".removeprefix("; ")
+
+    def fail(self, row: int, reason: object) -> None:
+        """Record why a model gets no weight."""
+        self._refuse(row, FitFlag.FAILED, reason)
+
+    def refuse_evidence(self, row: int, reason: object) -> None:
+        """Record why a model has no evidence."""
+        self._refuse(row, FitFlag.NO_EVIDENCE, reason)
+
+    def _refuse(self, row: int, flag: FitFlag, reason: object) -> None:
+        self.flag(row, flag)
+        kind = type(reason) if isinstance(reason, ICError) else DegenerateFitError
+        self.refusal[row] = kind(str(reason))  # a new error holds no traceback, and so no arrays
