@@ -15,10 +15,15 @@ def aic(llf: Values, k: Values, n: Values) -> Values:
     return 2 * k - 2 * llf
 
 
-def aicc(llf: Values, k: Values, n: Values) -> Values:
-    """AIC plus ``2k(k + 1) / (n - k - 1)``, and +inf where ``n <= k + 1``."""
-    spare = np.subtract(n, k) - 1.0
-    penalty = np.where(spare <= 0, np.inf, 2 * k * (k + 1) / np.where(spare <= 0, 1.0, spare))
+def aicc(llf: Values, k: Values, n: Values, responses: Values = 1) -> Values:
+    """AIC plus ``2k(k + 1) / (n - k - 1)``, and +inf where ``n <= k + 1``.
+
+    For K `responses` with m coefficients each, the whole penalty is ``2nk / (n - m - K - 1)``
+    (Bedrick and Tsai, 1994). That is the same at K = 1.
+    """
+    used = np.divide(k, responses) + np.add(responses, 1) / 2
+    spare = n - used
+    penalty = np.where(spare <= 0, np.inf, 2 * k * used / np.where(spare <= 0, 1.0, spare))
     return aic(llf, k, n) + penalty
 
 
@@ -42,8 +47,15 @@ CRITERIA: dict[str, Callable[[Values, Values, Values], Values]] = {
 QUASI_CRITERIA = {"qaic": aic, "qaicc": aicc}
 
 
-def score(criterion: str, llf: Values, k: Values, n: Values, c_hat: float | None = None) -> Values:
+def score(
+    criterion: str,
+    llf: Values,
+    k: Values,
+    n: Values,
+    c_hat: float | None = None,
+    responses: Values = 1,
+) -> Values:
     """Evaluate a criterion by name. QAIC and QAICc divide llf by `c_hat` and count it in k."""
     if criterion in QUASI_CRITERIA:
         return QUASI_CRITERIA[criterion](llf / c_hat, k + 1, n)
-    return CRITERIA[criterion](llf, k, n)
+    return aicc(llf, k, n, responses) if criterion == "aicc" else CRITERIA[criterion](llf, k, n)

@@ -17,3 +17,10 @@ def test_each_criterion_on_numbers_worked_by_hand():
 @pytest.mark.filterwarnings("error")
 def test_aicc_is_infinite_without_spare_observations():
     assert_allclose(information.aicc(0.0, 3, np.array([2, 3, 4, 5])), [np.inf] * 3 + [30])
+
+
+def test_aicc_of_several_series_has_the_multivariate_penalty():
+    series, coefficients, n = 4, 9, 58
+    k = series * coefficients + series * (series + 1) // 2
+    expected = 20 + 2 * n * k / (n - coefficients - series - 1)
+    assert information.score("aicc", -10.0, k, n, responses=series) == pytest.approx(expected)
