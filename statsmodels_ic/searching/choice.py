@@ -9,6 +9,7 @@ from ..adapters.glm import DiscreteAdapter, GLMAdapter
 from ..adapters.linear import LinearAdapter
 from ..data.formula import Design
 from ..errors import ICError
+from ..numerics import Array
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from .columns import find_coding
@@ -26,19 +27,27 @@ class Engines:
 
     def __init__(self, adapter: Adapter, design: Design, term_set: TermSet) -> None:
         self.adapter, self.design, self.term_set = adapter, design, term_set
+        self._built: dict[bytes, Engine | None] = {}
 
     def choose(self, scoring: Scoring) -> Engine:
         """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
         known = isinstance(scoring.parameter_prior, GPrior) and scoring.method != "importance"
-        return (self._fast if known or not scoring.is_bayesian else None) or self._refits
+        if scoring.is_bayesian and not known:
+            return self._refits
+        fast = self._fast(self.term_set.kept & (not scoring.is_bayesian))
+        return fast or self._refits
 
     @property
     def scores_empty_model(self) -> bool:
         """Whether the model with no columns can be scored."""
         return type(self.adapter) not in FAST_ADAPTERS
 
-    @cached_property
-    def _fast(self) -> Engine | None:
+    def _fast(self, projected: Array) -> Engine | None:
+        if (key := projected.tobytes()) not in self._built:
+            self._built[key] = self._build(projected)
+        return self._built[key]
+
+    def _build(self, projected: Array) -> Engine | None:
         adapter = self.adapter
         if type(adapter) not in FAST_ADAPTERS:
             return None
@@ -46,7 +55,7 @@ class Engines:
             return None
         assert isinstance(adapter, LinearAdapter | GLMAdapter)
         if (data := adapter.whitened()) is not None:
-            return LinearEngine(data, coding, self.term_set)
+            return LinearEngine(data, coding, self.term_set, projected)
         assert isinstance(adapter, GLMAdapter)
         return GLMEngine(adapter, self.design.matrix, coding, self.term_set)
 
@@ -57,4 +66,4 @@ class Engines:
                 f"A search must refit sub-models, and this {type(self.adapter.model).__name__} fit "
                 "does not record how it was made. Fit the models yourself, and use compare."
             )
-        return RefitEngine(self.adapter.fit, self.term_set, (self._fast or self.adapter).n)
+        return RefitEngine(self.adapter.fit, self.term_set, self.adapter.n)

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import linalg
 from scipy.linalg import lapack
 
 from ..adapters.core.base import Adapter
-from ..data.formula import Design, Term
+from ..data.formula import Design
 from ..likelihoods.basis import ROUNDING
 from ..numerics import Array
 from ..registry import adapter_for
 from .term_set import TermSet
+
+ALWAYS, NEVER = -1, -2
+"""In place of a term: the column is in every model, as the intercept is, or in none."""
 
 
 class Coding(NamedTuple):
@@ -21,9 +25,8 @@ class Coding(NamedTuple):
 
     Attributes
     ----------
-    terms : list of Term
-    names : list of str
-        Of the design's columns, then of the `extra` ones.
+    terms : ndarray
+        The term of each of the design's columns, then of the `extra` ones.
     extra : ndarray
         Further columns, as combinations of the design's. There are none if every sub-model is
         a slice of the design.
@@ -31,10 +34,13 @@ class Coding(NamedTuple):
         Whether the design has full rank, so that only the `extra` columns repeat others.
     """
 
-    terms: list[Term]
-    names: list[str]
+    terms: Array
     extra: Array
     overlaps: bool
+
+    def extended(self, matrix: Array) -> Array:
+        """A matrix with the design's columns, with the `extra` ones added."""
+        return np.hstack([matrix, matrix @ self.extra]) if self.extra.size else matrix
 
 
 def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding | None:
@@ -42,14 +48,17 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
 
     None if some sub-model reaches outside the span of the full one.
     """
-    terms, names = list(term_set.terms), list(design.names)
+    terms, names = np.full(len(design.names), ALWAYS), design.names
     extra, rank = np.empty((len(names), 0)), -1
     present = {term.factors for term in design.terms}
-    wide = [term.factors for term in terms if len(term.columns) > 1]
-    for place, term in enumerate(terms):
+    # A kept term is always there to lean on.
+    free = [term_set.terms[place] for place in term_set.free]
+    wide = [term.factors for term in free if len(term.columns) > 1]
+    for place, term in enumerate(term_set.terms):
+        terms[list(term.columns)] = place
         if all(term.factors & other in present for other in wide):
             continue
-        least = term_set.needs[place] | term_set.kept | (np.arange(len(terms)) == place)
+        least = term_set.needs[place] | term_set.kept | (np.arange(len(term_set.terms)) == place)
         alone = adapter_for(term_set.refit(adapter, least)).design()
         own = next(list(t.columns) for t in alone.terms if t.factors == term.factors)
         if [alone.names[column] for column in own] == [names[c] for c in term.columns]:
@@ -60,38 +69,44 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
         mixture /= sizes[:, None]
         if np.abs(design.matrix @ mixture - wanted).max() > 1e-10 * np.abs(wanted).max():
             return None
-        terms[place] = replace(term, columns=tuple(range(len(names), len(names) + len(own))))
-        names += [alone.names[column] for column in own]
+        terms = np.append(np.where(terms == place, NEVER, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])
-    return Coding(terms, names, extra, bool(rank == len(design.names)))
+    return Coding(terms, extra, bool(rank == len(names)))
 
 
 class Columns:
-    """The slopes' columns: centred, freed of the terms that they need, and of length 1.
+    """Working columns: orthonormal axes for what all models share, then the others.
 
-    Those of the kept terms come first. Taking out what is in the model anyway changes no span,
-    and keeps raw polynomials well conditioned.
+    The others are freed of the shared columns and of the terms that they need, and have length 1.
+    Taking out what is in the model anyway changes no span, and keeps raw polynomials well
+    conditioned. The shared columns are taken out once, so that they cost a model nothing.
 
     Parameters
     ----------
-    design : ndarray
-        The entering rows, whitened.
-    constant : ndarray
-        A whitened column of ones.
-    targets : ndarray
-        Further columns, which are only centred. The last is the constant if there is no intercept.
+    matrix : ndarray
+        The user's columns, in any orthonormal axes.
+    terms : ndarray
+        The term of each, as in `Coding`.
+    term_set : TermSet
+    projected : ndarray
+        Which terms count as shared. They must be kept ones.
+    targets : ndarray, optional
+        Further columns, which are only freed of the shared ones.
+    sizes : ndarray, optional
+        The size against which each column's rounding is judged, if it exceeds its length.
 
     Attributes
     ----------
+    shared : int
+        The rank of the shared columns.
     owner : ndarray
-        For each working column its free term, or -1.
+        For each other working column its free term, or -1 for a kept one. These come first.
     source : ndarray
-        For each working column the column of `design` that it stands for.
+        For each of them the column of `matrix` that it stands for.
     root, targets : ndarray
-        The working columns and the targets in orthonormal axes.
-    to_user : ndarray
-        Maps the coefficients of the constant (if there is an intercept) and of the working
-        columns to those of `design`.
+        The other working columns and the targets, in orthonormal axes.
+    levels : ndarray
+        The targets' coefficients on the shared axes.
     tolerance : float
         A column is dependent if no more than this is left of it; 0 if none ever is.
     least : float
@@ -99,66 +114,103 @@ class Columns:
     """
 
     def __init__(
-        self, design: Array, constant: Array, targets: Array, coding: Coding, words: TermSet
+        self,
+        matrix: Array,
+        terms: Array,
+        term_set: TermSet,
+        projected: Array,
+        targets: Array | None = None,
+        sizes: Array | None = None,
     ) -> None:
-        self.is_sliced, self.names = not coding.extra.size, coding.names
-        self.design = design if self.is_sliced else np.hstack([design, design @ coding.extra])
-        self.may_be_collinear = not coding.overlaps
-        self.intercept = list(words.intercept.columns) if words.intercept else []
-        order = np.lexsort((words.needs.sum(axis=1), ~words.kept))
-        term = np.array([t for t in order for _ in coding.terms[t].columns], dtype=int)
-        self.source = np.array([c for t in order for c in coding.terms[t].columns], dtype=int)
-        self.owner = np.where(words.kept, -1, np.cumsum(~words.kept) - 1)[term]
-        width = len(term)
+        targets = matrix[:, :0] if targets is None else targets
+        order = np.lexsort((term_set.needs.sum(axis=1), ~term_set.kept, ~projected))
+        rank = np.append(np.argsort(order), [len(order), -1])[terms]
+        used = np.argsort(rank, kind="stable")[: np.sum(terms != NEVER)]
+        count = int(np.append(projected, [False, True])[terms].sum())
+        self.common, self.source, self.count = used[:count], used[count:], len(terms)
+        term, width = terms[self.source], len(self.source)
+        self.owner = np.where(term_set.kept, -1, np.cumsum(~term_set.kept) - 1)[term]
 
-        work = np.empty((len(design), width + targets.shape[1]), order="F")
-        work[:, :width], work[:, width:] = self.design[:, self.source], targets
-        sizes = np.sqrt(np.einsum("nk,nk->k", work, work))[:width]
-        self.means = np.zeros(work.shape[1])
-        for _ in range(2 * len(self.intercept)):  # the second pass removes the first's rounding
-            shift = constant @ work / (constant @ constant)
-            work -= np.multiply.outer(shift, constant).T
-            self.means += shift
-        reduced = triangle(work)
-        self.root, self.targets = reduced[:, :width], reduced[:, width:]
+        work = np.empty((len(matrix), len(used) + targets.shape[1]), order="F")
+        work[:, : len(used)], work[:, len(used) :] = matrix[:, used], targets
+        lengths = np.sqrt(np.einsum("nk,nk->k", work, work))[: len(used)]
+        sizes = lengths if sizes is None else np.maximum(lengths, sizes[used])
+        reduced = self._take_out_shared(work, sizes[:count])
+        above, below = reduced[: self.shared, count:], reduced[self.shared :, count:]
+        self._loadings, self.levels = above[:, :width], above[:, width:]
+        self.root, self.targets = below[:, :width], below[:, width:]
 
-        related = (words.needs | words.kept)[np.ix_(term, term)] | (term == term[:, None])
-        self.transform = self._separate(np.tril(related, -1), sizes)
-        self.noise = ROUNDING * sizes @ np.abs(self.transform)
+        related = (term_set.needs | term_set.kept)[np.ix_(term, term)] | (term == term[:, None])
+        self.transform = self._separate(np.tril(related, -1), sizes[count:])
+        self.noise = ROUNDING * sizes[count:] @ np.abs(self.transform)
         self._find_rank()
-        self.to_user = np.zeros((len(self.names), len(self.intercept) + width))
-        self.to_user[self.source, len(self.intercept) :] = self.transform
-        for column in self.intercept:
-            level = self.design[:, column] @ constant / (constant @ constant)
-            self.to_user[column] = np.append(1.0, -self.means[:width] @ self.transform) / level
+
+    @cached_property
+    def to_user(self) -> Array:
+        """Maps the coefficients of all the working columns to those of the user's."""
+        to_user = np.zeros((self.count, self.shared + len(self.source)))
+        to_user[self.source, self.shared :] = self.transform
+        if self.shared:
+            right = np.hstack([np.eye(self.shared), -self._loadings @ self.transform])
+            to_user[self.common[self._pivots]] = linalg.solve_triangular(self._corner, right)
+        return to_user
+
+    @property
+    def redundant(self) -> int:
+        """How many of the shared columns depend on the others."""
+        return len(self.common) - self.shared
 
     def held(self, models: Array) -> Array:
-        """Which working columns each model holds."""
+        """Which working columns each model holds, beside the shared ones."""
         return np.column_stack([models, np.ones(len(models), dtype=bool)])[:, self.owner]
 
     def user_columns(self, held: Array) -> Array:
-        """Which columns of `design` stand behind the `held` working columns."""
-        user = np.zeros((len(held), len(self.names)), dtype=bool)
-        user[:, self.source], user[:, self.intercept] = held, True
+        """Which of the user's columns stand behind the `held` working columns."""
+        user = np.zeros((len(held), self.count), dtype=held.dtype)
+        user[:, self.source], user[:, self.common] = held, 1
         return user
 
-    @property
-    def hides_constant(self) -> bool:
-        """Whether there is no intercept, and yet some sub-model spans the constant."""
-        if self.intercept:
-            return False
-        constant = self.targets[:, -1]
-        miss = constant - self.root @ np.linalg.lstsq(self.root, constant, rcond=None)[0]
-        return bool(miss @ miss < 1e-18 * (constant @ constant))
+    def _take_out_shared(self, work: Array, sizes: Array) -> Array:
+        """The columns in axes of which the first span the shared ones."""
+        count = len(sizes)
+        if count and (length := np.linalg.norm(work[:, 0])):
+            # Subtracting a multiple of the intercept loses no digits, where a reflection would.
+            first, rest, shifts = work[:, 0], work[:, 1:], np.zeros(work.shape[1] - 1)
+            for _ in range(2):  # the second pass removes the first's rounding
+                shift = first @ rest / length**2
+                rest -= np.multiply.outer(shift, first).T
+                shifts += shift
+            reduced = np.pad(triangle(rest), ((1, 0), (1, 0)))
+            reduced[0] = length * np.append(1.0, shifts)
+        else:
+            reduced = triangle(work)
+        self._pivots, diagonal = np.arange(count), reduced.diagonal()[:count]
+        if len(diagonal) < count or (diagonal <= 1e-9 * sizes).any():
+            scaled = reduced[:count, :count] / (sizes + 1e-300)
+            axes, upper, pivots = linalg.qr(scaled, pivoting=True)
+            self._pivots = pivots[: np.sum(np.abs(upper.diagonal()) > 10 * ROUNDING)]
+            reduced[:count] = axes.T @ reduced[:count]
+        self.shared = len(self._pivots)
+        self._corner = reduced[: self.shared, self._pivots]
+        return reduced
 
     def _separate(self, earlier: Array, sizes: Array) -> Array:
+        """Orthogonalise each column against those that every model with it holds."""
         lengths = np.linalg.norm(self.root, axis=0)
         transform = np.diag(1 / np.where(lengths > ROUNDING * sizes, lengths, np.inf))
         root = self.root = self.root * transform.diagonal()
-        for j in np.flatnonzero(earlier.any(axis=1)):
+        # Whether a column and all those before it are orthonormal, as within a term with no needs.
+        orthonormal = ~earlier.any(axis=1)
+        for j in np.flatnonzero(~orthonormal):
             before = np.flatnonzero(earlier[j])
-            share = np.linalg.lstsq(root[:, before], root[:, j], rcond=1e-9)[0]
-            root[:, j] -= root[:, before] @ share
+            last, others = before[-1], root[:, before]
+            orthonormal[j] = orthonormal[last] and earlier[last, before[:-1]].all()
+            if orthonormal[j]:
+                share = root[:, j] @ others
+                share += (root[:, j] - others @ share) @ others
+            else:
+                share = np.linalg.lstsq(others, root[:, j], rcond=1e-9)[0]
+            root[:, j] -= others @ share
             transform[:, j] -= transform[:, before] @ share
             length = np.linalg.norm(root[:, j])
             factor = 1 / length if length > ROUNDING * sizes @ np.abs(transform[:, j]) else 0.0

@@ -53,10 +53,12 @@ class GLMEngine(Engine):
     ) -> None:
         self.family, self.known_scale, self.n = adapter.family, adapter.known_scale, adapter.n
         rows, self.intercepts = len(adapter.offset), int(term_set.intercept is not None)
-        design, ones = adapter.entering(np.asarray(design, dtype=float)), np.ones((rows, 1))
-        self.columns = columns = Columns(design, ones[:, 0], ones, coding, term_set)
-        centred = columns.design[:, columns.source] - columns.means[:-1]
-        working = np.vstack([ones.T[: self.intercepts], columns.transform.T @ centred.T])
+        self.design = design = coding.extended(adapter.entering(np.asarray(design, dtype=float)))
+        none, ones = np.zeros_like(term_set.kept), np.ones((rows, 1))
+        self.columns = columns = Columns(design, coding.terms, term_set, none, ones)
+        self.coding, self.names = coding, adapter.design().names + ["?"] * coding.extra.shape[1]
+        columns.to_user[:, : self.intercepts] *= np.sqrt(rows)
+        working = np.ascontiguousarray((design @ columns.to_user).T)
         self.passes = Passes(self.family, working, np.array(adapter.offset))
         self.limits = Limits(
             chosen=min(1 << 20, (1 << 32) // rows),
@@ -66,7 +68,8 @@ class GLMEngine(Engine):
             steps=1500,
         )
         self.profile = Profile(self.family, self.known_scale)
-        self.hides_constant = columns.hides_constant
+        miss = np.linalg.lstsq(design, ones, rcond=None)[0]
+        self.hides_constant = not self.intercepts and np.allclose(design @ miss, 1, 0, 1e-9)
         with np.errstate(all="ignore"):
             self.null, self.null_value = fit_null(self.passes, self.intercepts)
             self.reference = self._fit_full() if len(term_set.free) > FEW_TERMS else None
@@ -81,7 +84,7 @@ class GLMEngine(Engine):
                 for part in stacks.by_similar_width(held.sum(axis=1)):
                     scores.put(part, self._batch(held[part], scoring, tier == 0))
         unreduced = held.sum(axis=1) + self.intercepts + (self.known_scale is None)
-        scores.flag((scores.k < unreduced) & self.columns.may_be_collinear, FitFlag.COLLINEAR)
+        scores.flag((scores.k < unreduced) & (not self.coding.overlaps), FitFlag.COLLINEAR)
         return scores
 
     def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
@@ -90,7 +93,7 @@ class GLMEngine(Engine):
         slopes = self.columns.held(models)
         held, doubtful = self._independent(slopes)
         collinear = (held[:, self.intercepts :] != slopes).any()
-        if collinear or doubtful.any() or not (known and self.columns.is_sliced):
+        if collinear or doubtful.any() or not (known and not self.coding.extra.size):
             raise NoEstimatesError
         with np.errstate(all="ignore"):
             widths = stacks.by_width(held, self.passes.width)
@@ -194,9 +197,9 @@ class GLMEngine(Engine):
         start = self.null if lost else self.passes.dense(index, peaks.point)[0]
         likelihood = SingleIndexLikelihood(
             self.family,
-            columns.design[:, own],
+            self.design[:, own],
             self.passes.offset,
-            [columns.names[column] for column in own],
+            [self.names[column] for column in own],
             (columns.to_user @ start[:-1])[own],
             known_scale=self.known_scale,
         )

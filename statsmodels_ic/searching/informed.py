@@ -30,7 +30,7 @@ def suits(engine: Engine, space: Space) -> bool:
         isinstance(engine, LinearEngine)
         and not (space.is_tied or engine.hides_constant)
         and space.largest == space.width == np.sum(engine.columns.owner >= 0) <= MOST_TERMS
-        and engine.n > engine.width + 4
+        and engine.n > engine.shared + engine.width + 3
         and engine.columns.least > LEAST_SINGULAR
         and engine.columns.least**2 * engine.least_unexplained > 1e-13 * engine.n
     )
@@ -53,7 +53,7 @@ class Informed:
             exact = engine.shrinkage(rule.scoring)
             self.shrinkage = exact.tabulated(engine.width, engine.least_unexplained)
         else:
-            self.base = rule.by_size + rule.log_fit(engine.llf(1.0), slopes + engine.intercepts + 1)
+            self.base = rule.by_size + rule.log_fit(engine.llf(1.0), slopes + engine.shared + 1)
 
     def __call__(self, seed: np.random.SeedSequence) -> Trace:
         rng, width, rows = np.random.default_rng(seed), self.space.width, np.arange(self.chains)

@@ -28,34 +28,40 @@ class LinearEngine(Engine):
     root : ndarray
         The working columns, then the response, then the constant if there is no intercept; all
         of length 1. The response's residual sum of squares is therefore ``1 - R^2``.
+    shared : int
+        The rank of the columns that are projected out: the intercept and the `projected` terms.
+    hides_constant : bool
+        Whether those do not span the constant, and yet some sub-model does.
     floor : float
         A fit is exact if it leaves no more than this unexplained.
     """
 
     limits = Limits(chosen=1 << 21, allowed=1 << 22, block=1 << 14, chains=256, steps=1500)
 
-    def __init__(self, data: Whitened, coding: Coding, term_set: TermSet) -> None:
-        self.n, self.log_jacobian = data.n, data.log_jacobian
-        self.intercepts = int(term_set.intercept is not None)
-        targets = np.column_stack([data.response, data.constant][: 2 - self.intercepts])
-        self.columns = columns = Columns(data.design, data.constant, targets, coding, term_set)
-        self.width, self.hides_constant = len(columns.owner), columns.hides_constant
-        self.level, self.constant_norm = columns.means[self.width], data.constant @ data.constant
+    def __init__(self, data: Whitened, coding: Coding, term_set: TermSet, projected: Array) -> None:
+        self.n, self.log_jacobian, self.coding = data.n, data.log_jacobian, coding
+        targets = np.column_stack([data.response, data.constant][: 1 + (not term_set.intercept)])
+        design = coding.extended(data.design)
+        self.columns = columns = Columns(design, coding.terms, term_set, projected, targets)
+        self.shared, self.width = columns.shared, len(columns.owner)
         lengths = np.linalg.norm(columns.targets, axis=0) + 1e-150
         self.tss = float(lengths[0] ** 2)
         self.root = np.hstack([columns.root, columns.targets / lengths])
         self.gram = stacks.bordered(self.root.T @ self.root)
         self.floor = self._rounding(float(np.linalg.norm(data.response))) ** 2
+        self.hides_constant = False
+        if len(lengths) > 1 and lengths[1] > 1e-9 * np.linalg.norm(data.constant):
+            every = np.ones((1, self.width), dtype=bool)
+            self.hides_constant = bool(self._residuals(every, self.width + 1)[0][0] < 1e-18)
         self._tables: dict[GPrior, tuple[int, Shrinkage]] = {}
         self._data = data._replace(design=data.constant[:, None])
-        columns.design = np.empty((0, 0))  # workers need only the factor
 
     def llf(self, unexplained: Array | float) -> Array:
         log_rss = np.log(unexplained) + np.log(self.tss)
         return np.asarray(gaussian_llf(log_rss, self.n)) + self.log_jacobian
 
     def is_exact(self, unexplained: Array, slopes: Array) -> Array:
-        return (unexplained <= self.floor) | (slopes + self.intercepts >= self.n)
+        return (unexplained <= self.floor) | (slopes + self.shared >= self.n)
 
     def null(self, intercept: bool) -> LinearLikelihood:
         """The model with no slopes."""
@@ -64,21 +70,22 @@ class LinearEngine(Engine):
 
     @cached_property
     def null_evidence(self) -> float:
-        return null_log_evidence(self.null(bool(self.intercepts)))
+        return null_log_evidence(self.null(bool(self.shared)))
 
     def shrinkage(self, scoring: Scoring) -> Shrinkage:
         assert isinstance(scoring.parameter_prior, GPrior)
-        return Shrinkage(scoring.parameter_prior, self.n, bool(self.intercepts))
+        return Shrinkage(scoring.parameter_prior, self.n, bool(self.shared))
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         held, scores = self.columns.held(models), Scores.blank(len(models))
         unexplained, slopes = self._residuals(held, self.width)
         exact = self.is_exact(unexplained, slopes)
-        scores.flag((slopes < held.sum(axis=1)) & self.columns.may_be_collinear, FitFlag.COLLINEAR)
+        collinear = slopes < held.sum(axis=1) + self.columns.redundant
+        scores.flag(collinear & (not self.coding.overlaps), FitFlag.COLLINEAR)
         scores.flag(exact, FitFlag.EXACT)
         rows = np.flatnonzero(~exact)
         unexplained, slopes = unexplained[rows], slopes[rows]
-        scores.llf[rows], scores.k[rows] = self.llf(unexplained), slopes + self.intercepts + 1
+        scores.llf[rows], scores.k[rows] = self.llf(unexplained), slopes + self.shared + 1
         if not scoring.is_bayesian or not len(rows):
             return scores
         shrinkage = self.shrinkage(scoring)
@@ -98,8 +105,8 @@ class LinearEngine(Engine):
     def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
         if not self.has_estimates(scoring):
             raise NoEstimatesError
-        first, spread = self.intercepts, np.sqrt(self.tss)
-        for places, index in stacks.by_width(self.columns.held(models), len(self.root)):
+        first, spread = self.shared, np.sqrt(self.tss)
+        for places, index in stacks.by_width(self.columns.held(models), len(self.root) + first**2):
             count, width = index.shape
             wanted = np.column_stack([index, np.full(count, self.width)])
             upper = np.asarray(np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r"))
@@ -113,27 +120,28 @@ class LinearEngine(Engine):
                 np.full(count, width),
                 lengths[:, width] ** 2,
             )
-            mean = np.full((count, first + width), self.level)
-            mean[:, first:] = slopes * share[:, None]
+            mean = np.empty((count, first + width))
+            mean[:, :first], mean[:, first:] = self.columns.levels[:, 0], slopes * share[:, None]
             cov = np.zeros((count, first + width, first + width))
-            cov[:, :first, :first] = (scale * self.tss / self.constant_norm)[:, None, None]
+            cov[:, range(first), range(first)] = (scale * self.tss)[:, None]
             cov[:, first:, first:] = inverse @ inverse.swapaxes(1, 2) * noise[:, None, None]
             cov[:, first:, first:] *= self.tss
             doubt = slopes * (square - share**2)[:, None]
             cov[:, first:, first:] += doubt[:, :, None] * slopes[:, None, :]
-            index = np.hstack([np.zeros((count, first), dtype=int), index + first])
+            index = np.hstack([np.tile(np.arange(first), (count, 1)), index + first])
             yield Estimates(places, index, mean, cov, scale * self.tss)
 
     def has_estimates(self, scoring: Scoring) -> bool:
         """Whether the sub-models' coefficients are those of the full design's columns."""
-        return self.columns.is_sliced and not (scoring.is_bayesian and self.hides_constant)
+        is_sliced = not (self.coding.extra.size or self.columns.redundant)
+        return is_sliced and not (scoring.is_bayesian and self.hides_constant)
 
     def multipliers(self, shrinkage: Shrinkage | None, slopes: Array, unexplained: Array) -> Array:
         """As `Shrinkage.moments`; without a prior, s is 1 and v the unbiased variance."""
         if shrinkage is not None:
             return shrinkage.moments(slopes, unexplained)
         moments = np.ones((4, len(slopes)))
-        moments[2:] = unexplained / np.maximum(self.n - self.intercepts - slopes, 1e-9)
+        moments[2:] = unexplained / np.maximum(self.n - self.shared - slopes, 1e-9)
         return moments
 
     @cached_property

@@ -109,10 +109,10 @@ class Tree:
             self.shrinkage = engine.shrinkage(rule.scoring)
             if (space.count or 0) > TABLE_FROM:
                 most = widths[0] + np.sort(widths[1:])[::-1][: space.largest].sum()
-                most = int(min(most, engine.n - engine.intercepts - 1))
+                most = int(min(most, engine.n - engine.shared - 1))
                 self.shrinkage = self.shrinkage.tabulated(most, engine.least_unexplained)
         else:  # every criterion is linear in llf
-            k = self.ranks + engine.intercepts + 1
+            k = self.ranks + engine.shared + 1
             self.base = self.base + rule.log_fit(engine.llf(1.0), k)
             self.slope = -engine.n / 2 / dispersion
             self.variances = engine.multipliers(None, self.ranks, np.array(dispersion))[2]
@@ -275,7 +275,9 @@ class _Walk:
             exact = engine.is_exact(unexplained, slopes)
             logs[exact], unexplained[exact], slopes[exact] = -np.inf, 1.0, 0
             summary.troubles[FitFlag.EXACT] += int(exact.sum())
-        if engine.columns.tolerance and engine.columns.may_be_collinear:
+        if engine.columns.redundant:
+            summary.troubles[FitFlag.COLLINEAR] += len(logs)
+        elif engine.columns.tolerance and not engine.coding.overlaps:
             summary.troubles[FitFlag.COLLINEAR] += int(np.count_nonzero(nodes.code & COLLINEAR_BIT))
         if tree.shrinkage:
             logs += tree.shrinkage.log_factor(slopes, unexplained)

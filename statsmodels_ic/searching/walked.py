@@ -62,12 +62,12 @@ class TreeWeighing(Weighing):
         if engine.columns.tolerance or not engine.has_estimates(self.job.rule.scoring):
             raise NoEstimatesError
         sums = self._walk(0, "moments", self.uncounted() / self.count).sums
-        back, total, first = np.argsort(tree.order), sums["total"], engine.intercepts
+        back, total, first = np.argsort(tree.order), sums["total"], engine.shared
         slopes = -sums["first"][back] * np.sqrt(engine.tss) / total
-        mean = np.append([engine.level] * first, slopes)
+        mean = np.append(engine.columns.levels[:, 0], slopes)
         second = np.outer(mean, mean)
         second[first:, first:] = sums["second"][np.ix_(back, back)] * engine.tss / total
-        second[:first, :first] += sums["scale"] / total * engine.tss / engine.constant_norm
+        second[range(first), range(first)] += sums["scale"] / total * engine.tss
         return Moments(mean, second)
 
     def _walk(self, top: int, wanted: str, floor: float = 0.0) -> WeightTotals:
