@@ -1,0 +1,68 @@
+"""Log densities to second order, and how to expand one by finite differences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .arrays import Array, LogDensity
+
+
+class Expansion(NamedTuple):
+    """A log density to second order. `curvature` is minus the Hessian.
+
+    For a batch of points, each field has a leading axis that runs over them.
+    """
+
+    value: Any
+    gradient: Array
+    curvature: Array
+
+    @classmethod
+    def stack(cls, expansions: Iterable[Expansion]) -> Expansion:
+        """The batch of some single expansions."""
+        return cls(*map(np.array, zip(*expansions, strict=True)))
+
+    def take(self, members: Any) -> Expansion:
+        """Some members of a batch, or one."""
+        return Expansion(self.value[members], self.gradient[members], self.curvature[members])
+
+    def plus(self, other: Expansion) -> Expansion:
+        return Expansion(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def is_finite(self) -> Any:
+        """Whether all the numbers are finite, for each member of a batch."""
+        return np.isfinite(self.value + self.gradient.sum(-1) + self.curvature.sum((-1, -2)))
+
+
+def difference_steps(density: LogDensity, point: Array, guess: Array | None = None) -> Array:
+    """Steps of about a fiftieth of the density's width along each axis, whatever its units."""
+    steps = 1e-3 * np.where(point == 0, 1.0, np.abs(point)) if guess is None else guess
+    for _ in range(30):
+        values = density(np.vstack([point, point + np.diag(steps), point - np.diag(steps)]))
+        with np.errstate(invalid="ignore"):
+            drop = np.abs(2 * values[0] - values[1:].reshape(2, -1).sum(axis=0))
+        factor = np.sqrt(4e-4 / np.clip(np.nan_to_num(drop, nan=np.inf), 4e-8, 4.0))
+        steps = steps * factor
+        if (np.abs(np.log(factor)) < 2).all():
+            break
+    return steps
+
+
+def finite_expansion(density: LogDensity, point: Array, steps: Array) -> Expansion:
+    """Expand `density` by central differences, from one call on ``K^2 + K + 1`` points."""
+    size = len(point)
+    axes = np.diag(steps)
+    first, second = np.triu_indices(size, 1)
+    moves = np.vstack([axes, axes[first] + axes[second]])
+    values = density(np.vstack([point, point + moves, point - moves]))
+    up, down = values[1:].reshape(2, -1)
+    with np.errstate(invalid="ignore"):
+        drop = 2 * values[0] - up - down
+        curvature = np.diag(drop[:size])
+        curvature[first, second] = (drop[size:] - drop[first] - drop[second]) / 2
+        gradient = (up - down)[:size] / (2 * steps)
+    curvature[second, first] = curvature[first, second]
+    return Expansion(float(values[0]), gradient, curvature / np.outer(steps, steps))

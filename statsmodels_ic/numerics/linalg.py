@@ -1,0 +1,55 @@
+"""Linear algebra on one small matrix, where numpy.linalg spends longer on checks than on work."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.linalg import lapack
+
+from .arrays import Array
+
+
+def eigen(matrix: Array) -> tuple[Array, Array]:
+    """The ascending eigenvalues of one symmetric matrix, and its eigenvectors."""
+    if not matrix.size:
+        return np.zeros(0), matrix
+    values, vectors, failed = lapack.dsyevd(matrix, lower=True)
+    if failed:
+        raise np.linalg.LinAlgError("Eigenvalues did not converge")
+    return values, vectors
+
+
+def solve(matrix: Array, right: Array) -> Array:
+    """``numpy.linalg.solve`` for one matrix."""
+    if not right.size:
+        return np.zeros(right.shape)
+    _, _, solution, failed = lapack.dgesv(matrix, right)
+    if failed:
+        raise np.linalg.LinAlgError("Singular matrix")
+    return solution
+
+
+def cholesky(matrix: Array) -> Array:
+    """``numpy.linalg.cholesky`` for one matrix."""
+    root, failed = lapack.dpotrf(matrix, lower=True) if matrix.size else (matrix, False)
+    if failed:
+        raise np.linalg.LinAlgError("Matrix is not positive definite")
+    return root
+
+
+def log_determinant(matrix: Array) -> float:
+    """The log of the absolute determinant of one matrix."""
+    return float(np.log(abs(lapack.dgetrf(matrix)[0].diagonal())).sum()) if matrix.size else 0.0
+
+
+def positive_definite(matrix: Array) -> Array:
+    """`matrix` if it is positive definite, else with its eigenvalues reflected and floored."""
+    if matrix.size == 0:
+        return matrix
+    factor, failed = lapack.dpotrf(matrix)
+    if not failed and (factor.diagonal() ** 2 > 1e-13 * matrix.diagonal()).all():
+        return matrix
+    unit = np.sqrt(np.abs(matrix.diagonal()))
+    unit[unit == 0] = 1.0
+    scale = np.outer(unit, unit)
+    values, vectors = np.linalg.eigh(matrix / scale)
+    return (vectors * np.maximum(np.abs(values), 1e-12)) @ vectors.T * scale

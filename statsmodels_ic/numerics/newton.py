@@ -1,0 +1,241 @@
+"""Newton's method, for one problem or a batch of them, and the record of where it stopped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..flags import FitFlag
+from .arrays import Array, LogDensity
+from .expansions import Expansion, finite_expansion
+from .linalg import positive_definite, solve
+from .tolerances import EQUAL_MAXIMA, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
+
+LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
+"""The fractions of a step that are tried in turn."""
+
+BatchDensity = Callable[[Array, Array], Array]
+BatchExpand = Callable[[Array, Array], Expansion]
+
+
+class Optimum(NamedTuple):
+    """A maximum, or a point at which the function has levelled off towards its supremum.
+
+    For a batch, `point`, `expansion` and `flags` have a leading axis that runs over it.
+
+    Attributes
+    ----------
+    point : ndarray
+    expansion : Expansion
+        At `point`.
+    flags : FitFlag, or an array of their values
+    flat : ndarray
+        As columns, the directions in which the maximum lies at infinity. The solver leaves this
+        empty; `Likelihood.optimum` fills it in.
+    """
+
+    point: Array
+    expansion: Expansion
+    flags: Any = FitFlag(0)
+    flat: Array = np.empty((0, 0))
+
+    @property
+    def value(self) -> Any:
+        return self.expansion.value
+
+    @property
+    def curvature(self) -> Array:
+        return self.expansion.curvature
+
+    @property
+    def converged(self) -> Any:
+        return (self.flags & FitFlag.FAILED.value) == 0
+
+    def is_flat(self, where: slice) -> bool:
+        """Whether any of these coordinates runs off to infinity."""
+        return bool(self.flat.size and np.linalg.norm(self.flat[where]) > 0.05)
+
+
+def newton_step(expansion: Expansion) -> tuple[Array, Any]:
+    """The step to the maximum of a quadratic, or of each of a batch, and the gain it promises.
+
+    Where the quadratic is not concave, the step still leads upwards.
+    """
+    _, gradient, curvature = expansion
+    if gradient.ndim == 1:
+        step = solve(positive_definite(curvature), gradient)
+        return step, 0.5 * float(gradient @ step)
+    steps, irregular = np.empty_like(gradient), np.arange(len(gradient))
+    if len(gradient) > gradient.shape[1]:
+        steps, regular = _cholesky_solve(curvature, gradient)
+        irregular = irregular[~regular]
+    for member in irregular:
+        steps[member] = solve(positive_definite(curvature[member]), gradient[member])
+    return steps, 0.5 * np.einsum("bk,bk->b", gradient, steps)
+
+
+def maximise_batch(
+    density: BatchDensity | None,
+    expand: BatchExpand,
+    starts: Array,
+    *,
+    tolerance: float | Callable[[Array], Array] = NEWTON_GAIN,
+    max_steps: int = 200,
+    first: Expansion | None = None,
+) -> Optimum:
+    """Take damped Newton steps until each member's next step promises less than `tolerance`.
+
+    Parameters
+    ----------
+    density, expand : callable
+        Each takes points, shape (count, K), and the numbers of the members that they belong to.
+        `expand` may give any approximation to the curvature. Without a `density`, every trial
+        point is expanded, which is faster where full steps seldom fail.
+    starts : ndarray
+        Shape (members, K).
+    tolerance : float or callable
+        A function gives each member's tolerance from its value.
+    max_steps : int
+    first : Expansion, optional
+        The expansions at `starts`, if they are known.
+    """
+    points, members = np.array(starts, dtype=float), np.arange(len(starts))
+    state = Expansion(*map(np.array, first or expand(points, members)))
+    converged, active = np.zeros(len(points), dtype=bool), members[state.is_finite()]
+    for remaining in range(max_steps, -1, -1):
+        if not len(active):
+            break
+        here = state if len(active) == len(points) else state.take(active)
+        steps, gains = newton_step(here)
+        going = gains >= (tolerance(here.value) if callable(tolerance) else tolerance)
+        converged[active] = ~going & np.isfinite(gains)
+        active, steps, gains = active[going], steps[going], gains[going]
+        if not (remaining and len(active)):
+            break
+        stuck = _advance(density, expand, points, state, active, steps)
+        # At a wall of the support, or within rounding of the maximum.
+        converged[active[stuck]] = gains[stuck] < STALLED_GAIN
+        active = active[~stuck & state.is_finite()[active]]
+    return Optimum(points, state, np.where(converged, 0, FitFlag.FAILED.value))
+
+
+def maximise(
+    density: LogDensity | None,
+    expand: Callable[[Array], Expansion],
+    start: Array,
+    *,
+    tolerance: float = NEWTON_GAIN,
+    max_steps: int = 200,
+    first: Expansion | None = None,
+) -> Optimum:
+    """`maximise_batch` for one problem, whose `expand` takes one point."""
+    first = first or expand(start)
+    if first.is_finite() and newton_step(first)[1] < tolerance:  # as for most stored estimates
+        return Optimum(start, first)
+    points, expansions, flags, _ = maximise_batch(
+        density and (lambda points, _: density(points)),
+        lambda points, _: _batch_of_one(expand(points[0].copy())),
+        start[None],
+        tolerance=tolerance,
+        max_steps=max_steps,
+        first=_batch_of_one(first),
+    )
+    value, gradient, curvature = expansions.take(0)
+    return Optimum(points[0], Expansion(float(value), gradient, curvature), FitFlag(int(flags[0])))
+
+
+def maximise_numerically(
+    density: LogDensity, start: Array, step: float, tolerance: float
+) -> Optimum:
+    """`maximise` by central differences of one `step`, for coordinates of order 1."""
+    steps = np.full(len(start), step)
+    return maximise(
+        density, lambda point: finite_expansion(density, point, steps), start, tolerance=tolerance
+    )
+
+
+def best_optimum(
+    attempts: Iterable[Optimum], is_settled: Callable[[Optimum], bool], unit: float = 1.0
+) -> Optimum:
+    """The highest of `attempts`, which are made only until the best so far `is_settled`.
+
+    If two are about level, one that has converged is preferred, and then the later one: far out
+    in a tail Newton's method stalls. `unit` is the change in value that moves llf by 1.
+    """
+    best = None
+    for new in attempts:
+        if best is None or not best.value > -np.inf:
+            best = new
+        else:
+            favour = NEAR_MAXIMA * (int(new.converged) - int(best.converged))
+            if new.value + unit * (favour + EQUAL_MAXIMA * new.converged) > best.value:
+                best = new
+        if is_settled(best):
+            break
+    assert best is not None
+    return best
+
+
+def backtrack(density: LogDensity, point: Array, value: float, step: Array) -> Array | None:
+    """Shorten `step` until it raises `density` above `value`; None if no length does."""
+    trials = (point + length * step for length in LENGTHS)
+    return next((trial for trial in trials if density(trial[None])[0] > value), None)
+
+
+def _advance(
+    density: BatchDensity | None,
+    expand: BatchExpand,
+    points: Array,
+    state: Expansion,
+    active: Array,
+    steps: Array,
+) -> Array:
+    """Move the `active` members up along their steps, in place. Give those that cannot move."""
+    stuck = np.ones(len(active), dtype=bool)
+    for length in LENGTHS:
+        members = active[stuck]
+        trials = points[members] + length * steps[stuck]
+        if density is None:
+            there = expand(trials, members)
+            better = there.is_finite() & (there.value > state.value[members])
+            for field, new in zip(state, there, strict=True):
+                field[members[better]] = new[better]
+        else:
+            better = density(trials, members) > state.value[members]
+        points[members[better]] = trials[better]
+        stuck[stuck] = ~better
+        if not stuck.any():
+            break
+    if density is not None and len(moved := active[~stuck]):
+        for field, new in zip(state, expand(points[moved], moved), strict=True):
+            field[moved] = new
+    return stuck
+
+
+def _batch_of_one(expansion: Expansion) -> Expansion:
+    value, gradient, curvature = expansion
+    return Expansion(np.array([value], dtype=float), gradient[None], curvature[None])
+
+
+def _cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:
+    """Solve a stack of symmetric systems, and say which are clearly positive definite.
+
+    For a large stack of small matrices this is several times faster than one LAPACK call each.
+    """
+    factor, solution = np.array(matrices.T, order="C"), np.array(right.T, order="C")
+    size, floor = len(factor), 1e-13 * np.abs(np.einsum("iib->ib", factor))
+    regular = np.ones(len(right), dtype=bool)
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            column = factor[j:, j]
+            column -= np.einsum("ikb,kb->ib", factor[j:, :j], factor[j, :j])
+            regular &= column[0] > floor[j]
+            column /= np.sqrt(column[0])
+            solution[j] /= column[0]
+            solution[j + 1 :] -= column[1:] * solution[j]
+        for j in reversed(range(size)):
+            solution[j] /= factor[j, j]
+            solution[:j] -= factor[j, :j] * solution[j]
+    return solution.T, regular
