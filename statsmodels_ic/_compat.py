@@ -29,6 +29,23 @@ def with_own_cache(results: Any) -> Any:
     return altered(results, _cache=dict(getattr(results, "_cache", {})))
 
 
+def given_options(model: Any) -> list[str]:
+    """The names of the keyword arguments that a model keeps, apart from its formula's."""
+    internal = ("missing", "missing_idx", "hasconst", "formula", "design_info", "model_spec")
+    names = getattr(model, "_init_keys", ())
+    return [n for n in names if n not in internal and getattr(model, n, None) is not None]
+
+
+def category_labels(model: Any) -> list[Any]:
+    """The categories of a multinomial model, in the order of its equations."""
+    return [label for _, label in sorted(model._ynames_map.items())]
+
+
+def has_default_inflation(model: Any) -> bool:
+    """Whether a zero-inflated model was built without ``exog_infl``."""
+    return bool(model._no_exog_infl)
+
+
 # Formulas
 
 

@@ -11,3 +11,8 @@ class FitFlag(IntFlag):
     FAILED = 4
     EXACT = 8
     NO_EVIDENCE = 16
+    UNCONVERGED = 32
+    BOUNDARY = 64
+    """A parameter other than a slope is at the edge of its range."""
+    BELOW_MAXIMUM = 1024
+    """The stored ``params`` are not the maximum at which the fit is scored."""

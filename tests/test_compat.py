@@ -25,6 +25,21 @@ def test_inner_results():
     assert type(_compat.inner_results(fit)) is sm.regression.linear_model.OLSResults
 
 
+def test_given_options():
+    model = smf.poisson("y ~ f", FRAME, exposure=FRAME["y"])
+    assert _compat.given_options(model) == ["exposure"]
+
+
+def test_category_labels():
+    assert _compat.category_labels(sm.MNLogit(FRAME["f"], np.ones(5))) == ["a", "b"]
+
+
+def test_has_default_inflation():
+    y, ones = FRAME["y"], np.ones((5, 1))
+    assert _compat.has_default_inflation(sm.ZeroInflatedPoisson(y, ones))
+    assert not _compat.has_default_inflation(sm.ZeroInflatedPoisson(y, ones, exog_infl=ones))
+
+
 def test_altered():
     results = _compat.inner_results(smf.ols("y ~ x", FRAME).fit())
     before = results.fittedvalues

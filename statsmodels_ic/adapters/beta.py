@@ -12,6 +12,7 @@ from statsmodels.othermod import betareg
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
+from .core.prediction import LOGIT
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_beta
 
@@ -22,6 +23,12 @@ class BetaAdapter(ProblemAdapter):
 
     models = (betareg.BetaModel,)
     describe = read_beta
+    known_options = ("exog_precision", "link", "link_precision")
+    interval_link = LOGIT
+
+    @property
+    def mean_link(self) -> Any:
+        return self.model.link
 
     def check(self) -> None:
         super().check()

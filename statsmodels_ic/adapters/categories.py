@@ -4,14 +4,21 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.miscmodels import ordinal_model
 
+from .._compat import category_labels
+from ..data.new_data import NewRows
+from ..numerics import Array
 from ..registry import adapts
+from .core.estimates import Group, Moments
+from .core.prediction import LOGIT, describe_distribution
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_multinomial, read_ordered
 from .core.refit import Recipe
@@ -21,6 +28,7 @@ class CategoryAdapter(ProblemAdapter):
     """What multinomial and ordered models share."""
 
     measure = "categories"
+    interval_link = LOGIT
 
 
 @adapts(discrete.MultinomialResults)
@@ -29,9 +37,36 @@ class MultinomialAdapter(CategoryAdapter):
 
     models = (discrete.MNLogit,)
     describe = read_multinomial
+    known_options = ()
+    meaning = "log odds against the first category"
 
     def row_options(self) -> Mapping[str, Any]:
         return {}
+
+    @property
+    def outcomes(self) -> list[Any]:
+        return category_labels(self.model)
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return [
+            f"{label}: {name}" for label in self.outcomes[1:] for name in self.main_design.names
+        ]
+
+    @property
+    def posterior_names(self) -> list[str]:
+        return [
+            f"{name}[{label}]" for label in self.outcomes[1:] for name in self.main_design.names
+        ]
+
+    def param_groups(self) -> list[Group]:
+        size, equations = len(self.main_design.names), range(len(self.outcomes) - 1)
+        return [group for i in equations for group in self.term_groups(i * size, f"equation {i}")]
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        table = params.reshape(len(params), len(self.outcomes) - 1, -1)
+        scores = np.insert(rows.matrix @ table.swapaxes(1, 2), 0, 0.0, axis=2)
+        return special.softmax(scores + np.reshape(rows.shift, (-1, 1)), axis=2)
 
 
 @adapts(ordinal_model.OrderedResults)
@@ -40,12 +75,45 @@ class OrderedAdapter(CategoryAdapter):
 
     models = (ordinal_model.OrderedModel,)
     describe = read_ordered
+    known_options = ("offset",)
 
     def options(self) -> Mapping[str, Any]:
         return {"distr": self.model.distr, "hasconst": False}
 
     def recipe(self) -> Recipe:
         return dataclasses.replace(super().recipe(), from_arrays=self._build)
+
+    @property
+    def outcomes(self) -> list[Any]:
+        return list(self.model.labels)
+
+    @property
+    def meaning(self) -> str:
+        return (
+            f"effects on the latent variable of a {describe_distribution(self.model.distr)} model"
+        )
+
+    def param_groups(self) -> list[Group]:
+        names, first = self.param_names, self.model.k_vars
+        cuts = [Group.single(names[i], i, "thresholds") for i in range(first, len(names))]
+        return self.term_groups() + cuts
+
+    def from_params(self, moments: Moments) -> Moments:
+        """The thresholds themselves, where statsmodels has the logs of their increments."""
+        first, size = self.model.k_vars, moments.mean.shape[1]
+        sums = np.eye(size)
+        sums[first:, first:] = np.tri(size - first)
+        steps, slopes = moments.mean.copy(), np.ones_like(moments.mean)
+        steps[:, first + 1 :] = slopes[:, first + 1 :] = np.exp(steps[:, first + 1 :])
+        jacobian = sums * slopes[:, None]
+        cov = jacobian @ moments.cov @ jacobian.swapaxes(1, 2)
+        return moments._replace(mean=steps @ sums.T, cov=cov)
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        slopes, cuts = np.split(params, [self.model.k_vars], axis=1)
+        eta = slopes @ rows.matrix.T + rows.shift
+        below = self.model.distr.cdf(cuts[:, None] - eta[..., None])
+        return np.diff(below, axis=2, prepend=0.0, append=1.0)
 
     def _build(self, endog: Any, exog: Any, **options: Any) -> Any:
         """Build a model even from the indicator columns that a formula makes of a Categorical."""

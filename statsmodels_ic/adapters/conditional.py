@@ -8,10 +8,12 @@ from typing import Any, ClassVar
 import numpy as np
 from statsmodels.discrete import conditional_models as conditional
 
+from ..data.new_data import NewRows
 from ..data.sample import Measure, Sample
 from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
+from .core.estimates import ModelPrediction, Moments
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import group_codes, read_conditional
 
@@ -28,6 +30,7 @@ class ConditionalLogitAdapter(ProblemAdapter):
     models: ClassVar[tuple[type, ...]] = (conditional.ConditionalLogit,)
     measure: ClassVar[Measure] = "categories"
     describe = read_conditional
+    known_options = ("groups", "offset")
 
     @property
     def n(self) -> float:
@@ -42,6 +45,14 @@ class ConditionalLogitAdapter(ProblemAdapter):
 
     def row_options(self) -> Mapping[str, Any]:
         return {**super().row_options(), "groups": self.model.groups}
+
+    @property
+    def meaning(self) -> str:
+        return f"effects in a {self.kind}"
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        way_out = "Its likelihood estimates no level; summary(exp=True) gives the averaged ratios."
+        raise self.unsupported("predicted mean", way_out)
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         if len(start):

@@ -9,21 +9,26 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families
 
+from .._compat import has_default_inflation
 from ..data.formula import Design, column_terms
+from ..data.new_data import NewRows
 from ..data.sample import Sample, Source
 from ..errors import DegenerateFitError
 from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
+from .core.estimates import Group, Moments
+from .core.prediction import LOG, ResponseCdf
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_counts, read_hurdle, read_inflated, read_truncated
 from .core.refit import Recipe
-from .glm import DiscreteAdapter
+from .glm import DiscreteAdapter, negative_binomial_cdf
 
 
 @adapts(discrete.CountResults)
@@ -55,6 +60,9 @@ class CountAdapter(ProblemAdapter):
     )
     measure = "probability"
     describe = read_counts
+    known_options: ClassVar[tuple[str, ...]] = ("offset", "exposure", "loglike_method")
+    mean_link: Any = LOG
+    interval_link = LOG
 
     @property
     def quasi(self) -> str | None:
@@ -75,6 +83,27 @@ class CountAdapter(ProblemAdapter):
         exposure = getattr(self.model, "exposure", None)
         return {**super().row_options(), "exposure": None if exposure is None else np.exp(exposure)}
 
+    @cached_property
+    def param_names(self) -> list[str]:
+        return [str(name) for name in self.model.exog_names]
+
+    def param_groups(self) -> list[Group]:
+        return self._count_groups(0, getattr(self.model, "model_main", self.model))
+
+    def response_cdf(self, moments: Moments) -> ResponseCdf | None:
+        if isinstance(self.model, discrete.GeneralizedPoisson):
+            return None
+        alpha, power = np.maximum(moments.mean[:, -1:], 1e-9), _power(self.model)
+        return lambda y, mean: negative_binomial_cdf(y, mean, mean ** (2 - power) / alpha)
+
+    def _count_groups(self, start: int, counts: Any, part: str = "") -> list[Group]:
+        """The terms from `start` on, and any dispersion of the plain model `counts` after them."""
+        groups, last = self.term_groups(start, part), start + len(self.main_design.names)
+        if isinstance(counts, discrete.Poisson):
+            return groups
+        part = part or f"dispersion ({_describe(counts)})"
+        return [*groups, Group.single(self.param_names[last], last, part)]
+
 
 @adapts(
     count_model.ZeroInflatedPoissonResults,
@@ -90,6 +119,9 @@ class InflatedAdapter(CountAdapter):
         count_model.ZeroInflatedGeneralizedPoisson,
     )
     describe = read_inflated
+    known_options = ("offset", "exposure", "exog_infl", "inflation")
+    mean_link = None
+    meaning = "effects on the log mean of the counts that are not structural zeros"
 
     def check(self) -> None:
         super().check()
@@ -103,16 +135,54 @@ class InflatedAdapter(CountAdapter):
 
     def row_options(self) -> Mapping[str, Any]:
         model = self.model
-        if model._no_exog_infl:  # only then does predict() supply the constant for new rows
+        if has_default_inflation(
+            model
+        ):  # only then does predict() supply the constant for new rows
             return super().row_options()
-        names = [
-            name.removeprefix("inflate_") for name in self.regression.param_names[: model.k_inflate]
-        ]
-        return {**super().row_options(), "exog_infl": pd.DataFrame(model.exog_infl, columns=names)}
+        columns = pd.DataFrame(model.exog_infl, columns=self._inflation_names)
+        return {**super().row_options(), "exog_infl": columns}
+
+    def param_groups(self) -> list[Group]:
+        model, part = self.model, f"inflation ({self.model.inflation})"
+        matrix = np.asarray(model.exog_infl, dtype=float)
+        terms = column_terms(matrix, self.param_names[: model.k_inflate])
+        inflation = [Group(term, (term.name,), term.columns, part, matrix) for term in terms]
+        return inflation + self._count_groups(model.k_inflate, model.model_main)
+
+    def covariance(self) -> Array | None:
+        if self.regression.dispersed or self.robust or self.optimum.flat.size:
+            return super().covariance()
+        # statsmodels leaves the cross terms of the two parts out of the Poisson model's Hessian.
+        point, to_params = self.optimum.point, self.regression.to_params
+        linear = np.array([to_params(point + step) for step in np.eye(len(point))]) - to_params(
+            point
+        )
+        return linear.T @ np.linalg.solve(self.optimum.expansion.curvature, linear)
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        model, first = self.model, self.model.k_inflate
+        columns = rows.side_matrix("exog_infl", self._inflation_names, model.exog_infl)
+        cdf = special.expit if model.inflation == "logit" else special.ndtr
+        eta = params[:, first : first + rows.matrix.shape[1]] @ rows.matrix.T + rows.shift
+        return cdf(-params[:, :first] @ columns.T) * np.exp(eta)
+
+    @property
+    def _inflation_names(self) -> list[str]:
+        return [name.removeprefix("inflate_") for name in self.param_names[: self.model.k_inflate]]
+
+
+class PositiveCountAdapter(CountAdapter):
+    """What truncated and hurdle models share: the mean of the counts as they are observed."""
+
+    mean_link = None
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        options = {"offset": np.broadcast_to(rows.shift, rows.size), "which": "mean"}
+        return np.array([self.model.predict(one, rows.matrix, **options) for one in params])
 
 
 @adapts(truncated_model.TruncatedLFPoissonResults, truncated_model.TruncatedNegativeBinomialResults)
-class TruncatedAdapter(CountAdapter):
+class TruncatedAdapter(PositiveCountAdapter):
     """Left-truncated counts. The model's rows include those that the truncation leaves out."""
 
     models = (
@@ -121,6 +191,8 @@ class TruncatedAdapter(CountAdapter):
         truncated_model.TruncatedLFGeneralizedPoisson,
     )
     describe = read_truncated
+    known_options = ("offset", "exposure", "truncation")
+    meaning = "effects on the log mean of the counts before truncation"
 
     def check(self) -> None:
         super().check()
@@ -166,11 +238,28 @@ class TruncatedAdapter(CountAdapter):
 
 
 @adapts(truncated_model.HurdleCountResults)
-class HurdleAdapter(CountAdapter):
+class HurdleAdapter(PositiveCountAdapter):
     """Hurdle models, whose two parts share their regressors."""
 
     models = (truncated_model.HurdleCountModel,)
     describe = read_hurdle
+    known_options = ()
+    meaning = "effects in the two parts of a hurdle model"
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        columns, model = self.main_design.names, self.model
+        zero = [*columns, *["alpha"] * model.k_extra1]
+        return [*(f"zm_{name}" for name in zero), *columns, *["alpha"] * model.k_extra2]
+
+    @property
+    def posterior_names(self) -> list[str]:
+        return list(self.model.exog_names)
+
+    def param_groups(self) -> list[Group]:
+        zero, positive = self.model.model1.model_main, self.model.model2.model_main
+        hurdle = self._count_groups(0, zero, f"hurdle ({_describe(zero)})")
+        return hurdle + self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
 
     def design(self) -> Design:
         return _renamed(super().design(), self)
@@ -194,6 +283,22 @@ class HurdleAdapter(CountAdapter):
         finally:
             for part in parts:
                 del part.fit
+
+
+def _power(counts: Any) -> float:
+    """Statsmodels' p of a plain model with a dispersion."""
+    if isinstance(counts, discrete.NegativeBinomial):
+        return 1 if counts.loglike_method == "nb1" else 2
+    return counts.parameterization + isinstance(counts, discrete.GeneralizedPoisson)
+
+
+def _describe(counts: Any) -> str:
+    if isinstance(counts, discrete.Poisson):
+        return "Poisson"
+    generalised = isinstance(counts, discrete.GeneralizedPoisson)
+    return (
+        f"{'generalised Poisson' if generalised else 'negative binomial'}, p = {_power(counts):g}"
+    )
 
 
 def _fit_part(part: Any, start: Array, **options: Any) -> Any:

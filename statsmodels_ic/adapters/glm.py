@@ -8,21 +8,27 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import special
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
+from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
+from ..flags import FitFlag
 from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
+from ..likelihoods.links import latent_distribution, link_power
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..registry import adapts
 from .core.base import Adapter, require_data
 from .core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
+from .core.estimates import Moments
 from .core.glm_data import GLMData, total_offset
+from .core.prediction import LOG, LOGIT, ResponseCdf
 from .core.refit import Recipe, covariance_options
 
 SECOND_ORDER = ("irls", "newton")
@@ -36,6 +42,7 @@ class GLMAdapter(Adapter):
     """Generalised linear models. The likelihood is recomputed from the data and the estimate."""
 
     models: ClassVar[tuple[type, ...]] = (GLM,)
+    known_options: Any = ("family", "offset", "exposure", "freq_weights", "var_weights", "n_trials")
 
     @property
     def llf(self) -> float:
@@ -61,6 +68,10 @@ class GLMAdapter(Adapter):
     @property
     def llf_gap(self) -> float:
         return self._llf_gap(self.likelihood(), self._params)
+
+    @property
+    def flags(self) -> FitFlag:
+        return super().flags | (FitFlag.SEPARATED if self.likelihood().separation else 0)
 
     @property
     def gave_up(self) -> bool:
@@ -113,6 +124,46 @@ class GLMAdapter(Adapter):
         # A binomial family object stores the trials of whichever model last used it.
         options = {"family": copy.copy(model.family)}
         return Recipe(cls, cls.from_formula, self._fit, options, row_options)
+
+    @property
+    def mean_link(self) -> Any:
+        return self._native_family.link
+
+    @property
+    def interval_link(self) -> Any:
+        if self.data.is_binomial:
+            return self.mean_link if latent_distribution(self.mean_link) else LOGIT
+        return None if self.data.power == 0 and link_power(self.mean_link) != 0 else LOG
+
+    @property
+    def has_scale(self) -> bool:
+        return self.known_scale is None
+
+    def dispersion(self) -> float:
+        return float(self._fitted_scale)
+
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        if self.data.power == 0:
+            return rows.over_weights(moments.scale, self.model.var_weights)
+        if self.data.is_binomial:
+            return "a new binary observation is 0 or 1, with the predicted probability"
+        return super().noise(moments, rows)
+
+    def response_cdf(self, moments: Moments) -> ResponseCdf | None:
+        family, power, scale = self._native_family, self.data.power, moments.scale[:, None]
+        if self.quasi or np.any(getattr(self.model, "var_weights", 1) != 1):
+            return None
+        if isinstance(family, native.NegativeBinomial):
+            return lambda y, mean: negative_binomial_cdf(y, mean, 1 / family.alpha)
+        if power == 1:
+            return lambda y, mean: np.where(y < 0, 0.0, special.pdtr(np.floor(y), mean))
+        if power == 2:
+            return lambda y, mean: special.gammainc(1 / scale, np.maximum(y, 0) / (scale * mean))
+        if power == 3:
+            from scipy.stats import invgauss
+
+            return lambda y, mean: invgauss.cdf(y, mean * scale, scale=1 / scale)
+        return None
 
     def entering(self, values: Array) -> Array:
         """The rows of `values` that enter the likelihood."""
@@ -266,6 +317,10 @@ class DiscreteAdapter(GLMAdapter):
     models = (discrete.Logit, discrete.Probit, discrete.Poisson)
 
     @property
+    def known_options(self) -> tuple[str, ...]:
+        return ("offset",) if self.data.is_binomial else ("offset", "exposure", "loglike_method")
+
+    @property
     def _native_family(self) -> Any:
         return _TWINS[type(self.model)]
 
@@ -281,6 +336,12 @@ _TWINS = {
     discrete.Probit: native.Binomial(native.links.Probit()),
     discrete.Poisson: native.Poisson(),
 }
+
+
+def negative_binomial_cdf(y: Array, mean: Array, size: Any) -> Array:
+    """The probability of a count of at most `y`."""
+    below = special.betainc(size, np.floor(np.maximum(y, 0)) + 1, size / (size + mean))
+    return np.where(y < 0, 0.0, below)
 
 
 def _converged(results: Any) -> bool:

@@ -6,17 +6,32 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults, RegressionResults
+from statsmodels.regression.linear_model import (
+    GLS,
+    OLS,
+    WLS,
+    OLSResults,
+    RegressionResults,
+    RegressionResultsWrapper,
+)
 
 from ..data.formula import column_names
+from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import not_at_maximum
+from ..flags import FitFlag
+from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
 from ..numerics.checks import require_weights
 from ..registry import adapts
 from .core.base import Adapter
+from .core.estimates import Moments
+from .core.prediction import IDENTITY
 from .core.refit import Recipe, covariance_options
+
+WELL_CONDITIONED = 1e-6
+"""Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
 
 
 @adapts(OLSResults, RegressionResults)
@@ -24,6 +39,11 @@ class LinearAdapter(Adapter):
     """Least squares with known weights or a known error correlation."""
 
     models = (OLS, WLS, GLS)
+    mean_link, has_scale = IDENTITY, True
+
+    @property
+    def known_options(self) -> tuple[str, ...]:  # type: ignore[override]
+        return {WLS: ("weights",), GLS: ("sigma", "cholsigmainv")}.get(type(self.model), ())
 
     @property
     def llf(self) -> float:
@@ -39,10 +59,15 @@ class LinearAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        rank = self.likelihood().solution.rank
-        if rank > (self.model.rank or rank):
-            return ("scored at the true maximum: statsmodels lost a badly scaled column",)
-        return ()
+        return ("scored at the true maximum: statsmodels lost a badly scaled column",) * self._lost
+
+    @property
+    def llf_gap(self) -> float:
+        return self.likelihood().llf_gap(np.asarray(self.results.params)) if self._lost else 0.0
+
+    @property
+    def flags(self) -> FitFlag:
+        return FitFlag.BELOW_MAXIMUM if self._lost else FitFlag(0)
 
     def check(self) -> None:
         super().check()
@@ -70,7 +95,7 @@ class LinearAdapter(Adapter):
     def recipe(self) -> Recipe:
         cls = type(self.model)
         options: dict[str, Any] = {}
-        row_options = {"weights": self._weights, "offset": getattr(self.model, "offset", None)}
+        row_options = {"weights": self._weights}
         if cls is GLS and self.model.sigma is not None:
             row_options["sigma"] = np.arange(len(self.model.endog))
 
@@ -83,10 +108,52 @@ class LinearAdapter(Adapter):
 
             return with_sigma
 
-        def fit(model: Any, rows: Array) -> Any:
-            return model.fit(**covariance_options(self.results, rows))
+        return Recipe(build(cls), build(cls.from_formula), self._fit, options, row_options)
 
-        return Recipe(build(cls), build(cls.from_formula), fit, options, row_options)
+    def covariance(self) -> Array:
+        return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)
+
+    def dispersion(self) -> float:
+        return float(self.results.scale) * self._df_ratio
+
+    def interval_df(self) -> float:
+        return super().interval_df() / (1.0 if self.robust else self._df_ratio)
+
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        sigma, weights = getattr(self.model, "sigma", None), self._weights
+        if sigma is not None:
+            weights = 1 / (sigma if sigma.ndim == 1 else sigma.diagonal())
+        return rows.over_weights(moments.scale, weights)
+
+    def _fit(self, model: Any, rows: Array) -> Any:
+        """Where statsmodels' pseudo-inverse loses a column, put one that keeps it in its place."""
+        options = covariance_options(self.results, rows)
+        result = model.fit(**options)
+        if _is_well_conditioned(model):
+            return result
+        basis = standardise(model.wexog, model.whiten(np.ones(len(rows))))
+        if basis.rank <= model.rank and basis.rank < model.exog.shape[1]:
+            return result
+        model.pinv_wexog = basis.to_user @ (basis.columns / np.sum(basis.columns**2, axis=0)).T
+        model.normalized_cov_params = model.pinv_wexog @ model.pinv_wexog.T
+        model.rank, model.df_resid = basis.rank, model.nobs - basis.rank
+        model.df_model = float(basis.rank - model.k_constant)
+        params = basis.to_user @ np.linalg.lstsq(basis.columns, model.wendog, rcond=None)[0]
+        cls = OLSResults if isinstance(model, OLS) else RegressionResults
+        return RegressionResultsWrapper(cls(model, params, model.normalized_cov_params, **options))
+
+    @property
+    def _lost(self) -> bool:
+        """Whether statsmodels took a badly scaled column for a redundant one."""
+        rank = self.likelihood().solution.rank
+        return bool(rank > (self.model.rank or rank))
+
+    @property
+    def _df_ratio(self) -> float:
+        """Statsmodels counts rows of weight zero in its degrees of freedom."""
+        if self._rows is None:
+            return 1.0
+        return self.results.df_resid / (self.results.df_resid - np.sum(self._weights == 0))
 
     @cached_property
     def _weights(self) -> Array | None:
@@ -104,14 +171,11 @@ class LinearAdapter(Adapter):
     @cached_property
     def _likelihood(self) -> LinearLikelihood:
         model, params = self.model, np.asarray(self.results.params)
-        singular = getattr(model, "wexog_singular_values", None)
         inverse_gram = self.results.normalized_cov_params
         trusted = (
-            singular is not None
+            _is_well_conditioned(model)
             and inverse_gram is not None
             and inverse_gram.dtype == np.float64
-            and len(singular) == len(params)
-            and singular.min() > 1e-6 * singular.max()
         )
         stored = (params, np.asarray(inverse_gram)) if trusted else None
         likelihood = self.whitened().likelihood(column_names(model), stored)
@@ -126,3 +190,9 @@ class LinearAdapter(Adapter):
         if whitener is None:
             return 0.0
         return float(np.log(whitener if whitener.ndim == 1 else whitener.diagonal()).sum())
+
+
+def _is_well_conditioned(model: Any) -> bool:
+    singular = getattr(model, "wexog_singular_values", ())
+    complete = len(singular) == model.exog.shape[1]
+    return complete and bool(np.min(singular) > WELL_CONDITIONED * np.max(singular))

@@ -13,6 +13,7 @@ from ..data.sample import Sample
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
+from .core.prediction import LOG
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import entry_times, event_status, read_cox, stratum_codes
 from .core.refit import Recipe
@@ -31,10 +32,20 @@ def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
 
 @adapts(PHRegResults)
 class CoxAdapter(ProblemAdapter):
-    """Cox models with either tie rule, strata, entry times and offsets. n counts the events."""
+    """Cox models with either tie rule, strata, entry times and offsets. n counts the events.
+
+    Its predictions are risks relative to a row whose regressors and offset are zero.
+    """
 
     models = (PHReg,)
     describe = read_cox
+    known_options = ("status", "entry", "strata", "offset")
+    mean_link = interval_link = LOG
+    meaning = "log hazard ratios"
+
+    @property
+    def robust(self) -> str | None:
+        return None if self._clusters is None else "cluster"
 
     @property
     def n(self) -> float:

@@ -204,9 +204,9 @@ class Average:
         if ahead:
             if not (isinstance(steps, int | np.integer) and steps > 0):
                 raise ICError(f"steps must be a positive whole number, not {steps!r}.")
-            if pool.full is not None or not any(member.predictor.serial for member in pool.fits):
+            if pool.full is not None or not any(member.adapter.serial for member in pool.fits):
                 raise UnsupportedModelError("No model is of a time series. Use predict(new).")
-            terms = [t for member in pool.fits for t in member.predictor.design.terms if t.factors]
+            terms = [t for member in pool.fits for t in member.fitted.design.terms if t.factors]
             if terms and exog is None:
                 raise ICError(f"A model uses {terms[0].name!r}: pass exog= with a row a step.")
             if exog is not None and not terms:

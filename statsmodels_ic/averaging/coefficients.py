@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..adapters.prediction.base import Predictor
+from ..adapters.core.fitted_rows import FittedRows
+from ..flags import FitFlag
 from ..numerics import Array
 from ..selection.ranking import CoefficientSums
 from .matching import Matching
@@ -86,10 +87,9 @@ def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
     }
     marks |= dict.fromkeys(weight.index[np.isnan(stack.mean).any(axis=0)], UNIDENTIFIED)
     notes = [
-        f"{member.name}: {note}; its estimates are arbitrarily large."
+        f"{member.name}: {member.adapter.facts.notes[0]}; its estimates are arbitrarily large."
         for member in members
-        for note in member.predictor.adapter.facts.notes
-        if "separat" in note and not pool.ranking.scoring.is_bayesian
+        if FitFlag.SEPARATED in member.adapter.facts.flags and not pool.ranking.scoring.is_bayesian
     ][:3]
     if matching.left_out:
         notes.append(f"Not averaged, as some models lack them: {', '.join(matching.left_out)}.")
@@ -97,7 +97,7 @@ def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
 
 
 def _from_sums(
-    pool: Pool, full: Predictor, sums: CoefficientSums, conditional: bool
+    pool: Pool, full: FittedRows, sums: CoefficientSums, conditional: bool
 ) -> Coefficients:
     weight, first, second = (values.to_numpy(dtype=float) for values in sums)
     with np.errstate(all="ignore"):
@@ -115,7 +115,7 @@ def _from_sums(
 
     terms = [term for term in full.design.terms if term.factors]
     marks = {
-        full.names[column]: INTERACTION
+        full.design.names[column]: INTERACTION
         for term in terms
         for other in terms
         if term.factors < other.factors
@@ -126,27 +126,34 @@ def _from_sums(
     return Coefficients(moments, sums.weight.clip(upper=1), 1.0, marks, [])
 
 
-def _with_refits(pool: Pool, full: Predictor, classical: _Stack) -> tuple[_Stack, _Stack]:
+def _with_refits(pool: Pool, full: FittedRows, classical: _Stack) -> tuple[_Stack, _Stack]:
     """The same models with robust variances, and with classical ones."""
     slots = [np.flatnonzero(held).tolist() for held in classical.held]
     # A formula may order a sub-model's columns otherwise than the full design does.
     places = [
-        member.predictor.places_of(full, columns)
+        _places(member.fitted, full, columns)
         for member, columns in zip(pool.fits, slots, strict=True)
     ]
-    robust = _stack_fits(pool.fits, places, slots, len(full.names))
+    robust = _stack_fits(pool.fits, places, slots, len(full.design.names))
     robust = robust._replace(mean=classical.mean)
-    if classical.held.any(axis=0).all() or full.results.df_resid < 1:
+    if classical.held.any(axis=0).all() or full.adapter.results.df_resid < 1:
         return robust, classical
     # The full model, with next to no weight, speaks for coefficients that none of these holds.
-    own = full.estimate()
+    own = full.adapter.estimate()
     scale = (pool.ranking.c_hat or 1.0) * (1.0 if full.adapter.facts.quasi else own.scale[0])
-    plain = np.diagonal(full.results.normalized_cov_params) * scale
+    plain = np.diagonal(full.adapter.results.normalized_cov_params) * scale
     stacks = []
     for stack, variance in ((robust, own.cov[0].diagonal()), (classical, plain)):
         row = (-60.0, own.mean[0], np.nan_to_num(variance), np.ones(len(plain), bool), own.df[0])
         stacks.append(_Stack.joined([stack, _Stack(*(np.array([part]) for part in row))]))
     return stacks[0], stacks[1]
+
+
+def _places(part: FittedRows, full: FittedRows, columns: Sequence[int]) -> list[int]:
+    """Where the given columns of the `full` model are among a sub-model's."""
+    if part.design.formula is None:
+        return list(range(len(columns)))
+    return [part.design.names.index(full.design.names[column]) for column in columns]
 
 
 def _stack_fits(
@@ -156,10 +163,7 @@ def _stack_fits(
     held = np.zeros((len(members), size), dtype=bool)
     for row, member in enumerate(members):
         source, target = np.array(places[row], dtype=int), np.array(slots[row], dtype=int)
-        estimate = member.moments.mean[0]
-        if member.predictor.unidentified is not None:
-            estimate = np.where(member.predictor.inestimable(), np.nan, estimate)
-        mean[row, target] = estimate[source]
+        mean[row, target] = member.identified_mean()[source]
         variance[row, target] = member.moments.cov[0].diagonal()[source]
         held[row, target] = True
     log_weights = np.concatenate([member.log_weights for member in members])

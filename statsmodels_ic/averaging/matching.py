@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..adapters.prediction.base import Predictor
-from ..adapters.prediction.records import Group
-from ..data.fingerprint import find_column
+from ..adapters.core.estimates import Group
+from ..adapters.core.fitted_rows import FittedRows
+from ..data.fingerprint import find_column, fingerprints
 from ..data.scope import same_values
 from ..data.syntax import canonical
 from ..errors import NotComparableError
@@ -57,7 +57,7 @@ class Matching:
     Parameters
     ----------
     members : sequence of Member
-    full : Predictor, optional
+    full : FittedRows, optional
         A model of which they are sub-models, and whose names they are to take.
 
     Attributes
@@ -71,21 +71,21 @@ class Matching:
         The parameters of parts that some models lack, and which are not zero there.
     """
 
-    def __init__(self, members: Sequence[Member], full: Predictor | None = None) -> None:
+    def __init__(self, members: Sequence[Member], full: FittedRows | None = None) -> None:
         for member in members[1:]:
             _require_one_meaning(member, members[0])
         self.labels: list[str] = []
         self.terms: list[SharedTerm] = []
         self._seen: dict[Hashable, tuple[SharedTerm, list[int]]] = {}
 
-        groups = [member.predictor.groups() for member in members]
+        groups = [member.groups() for member in members]
         parts = set.intersection(*({"", *(group.part for group in held)} for held in groups))
         lacking = (group for held in groups for group in held if group.part not in parts)
         self.left_out = list(dict.fromkeys(label for group in lacking for label in group.labels))
         self.places: list[list[int]] = [[] for _ in members]
         self.slots: list[list[int]] = [[] for _ in members]
         if full is not None:
-            self._name_after(members[0]._replace(predictor=full), parts)
+            self._name_after(members[0]._replace(fitted=full), parts)
         # The largest model goes first, to give its order and its names to the slots.
         for i in sorted(range(len(members)), key=lambda i: -len(groups[i])):
             for group in groups[i]:
@@ -103,28 +103,25 @@ class Matching:
             _require_distinct_columns(terms)
 
     def _name_after(self, full: Member, parts: set[str]) -> None:
-        for group in full.predictor.groups():
+        for group in full.groups():
             if group.part in parts:
                 self._find(group, full, -1)[0].holders.add(-1)
         for term in self.terms:
             term.holders.clear()
 
     def _match(self, group: Group, member: Member, model: int) -> tuple[SharedTerm, list[int]]:
-        key = (
-            group.part,
-            group.lag,
-            group.term.factors,
-            *[group.prints[i] for i in group.term.columns],
-        )
+        rows = member.fitted
+        prints = rows.prints if group.matrix is None else fingerprints(rows.aligned(group.matrix))
+        key = (group.part, group.lag, group.term.factors, *[prints[i] for i in group.term.columns])
         if key not in self._seen or model in self._seen[key][0].holders:
             self._seen[key] = self._find(group, member, model)
         return self._seen[key]
 
     def _find(self, group: Group, member: Member, model: int) -> tuple[SharedTerm, list[int]]:
-        predictor, term = member.predictor, group.term
-        values = None if group.matrix is None else group.matrix[:, list(term.columns)]
-        factors, variables = frozenset(map(canonical, term.factors)), predictor.variables(group)
-        named = predictor.named or values is None or not factors
+        fitted, term = member.fitted, group.term
+        values = fitted.values(group)
+        factors, variables = frozenset(map(canonical, term.factors)), fitted.variables(group)
+        named = member.adapter.has_named_columns or values is None or not factors
         for known in self.terms:
             if (known.part, known.lag) != (group.part, group.lag) or model in known.holders:
                 continue
@@ -189,14 +186,14 @@ def _require_distinct_columns(terms: list[SharedTerm]) -> None:
 
 
 def _require_one_meaning(member: Member, first: Member) -> None:
-    mine, theirs, pair = member.predictor, first.predictor, f"{member.name!r} and {first.name!r}"
+    mine, theirs, pair = member.fitted, first.fitted, f"{member.name!r} and {first.name!r}"
     order = outcome_order(member, first)
     if member.transform != first.transform or (order and order != sorted(order)):
         raise _refusal(f"{pair} model different transforms or codings of the response")
-    if mine.meaning != theirs.meaning:
+    if mine.adapter.meaning != theirs.adapter.meaning:
         raise _refusal(
-            f"those of {member.name!r} are {mine.meaning}, but those of {first.name!r} are "
-            f"{theirs.meaning}"
+            f"those of {member.name!r} are {mine.adapter.meaning}, but those of {first.name!r} are "
+            f"{theirs.adapter.meaning}"
         )
     if mine.offset is not theirs.offset and not same_values(mine.offset, theirs.offset):
         raise _refusal(f"{pair} have different offsets or exposures")

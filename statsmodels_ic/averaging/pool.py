@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.prediction import predictor_for
-from ..adapters.prediction.base import Predictor
-from ..adapters.prediction.records import Moments
+from ..adapters.core.base import Adapter
+from ..adapters.core.estimates import Group, Moments
+from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.prediction import with_forecasts
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
@@ -41,11 +43,39 @@ class Member(NamedTuple):
     """
 
     name: Any
-    predictor: Predictor
+    fitted: FittedRows
     log_weights: Array
     moments: Moments
     transform: ResponseTransform = ResponseTransform()
     held: Array | None = None
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.fitted.adapter
+
+    def groups(self) -> list[Group]:
+        """The parameters to average. A level that never occurs has no estimate."""
+        groups, prints = self.adapter.param_groups(), self.fitted.prints
+        if 0.0 not in prints:
+            return groups
+        kept = []
+        for group in groups:
+            if group.matrix is None and group.term.columns:
+                found = zip(group.term.columns, group.labels, group.places, strict=True)
+                if not (used := [entry for entry in found if prints[entry[0]]]):
+                    continue
+                columns, labels, places = zip(*used, strict=True)
+                group = Group(replace(group.term, columns=columns), labels, places, *group[3:])
+            kept.append(group)
+        return kept
+
+    def identified_mean(self) -> Array:
+        """One fit's estimate, with NaN for the parameters that the data do not determine."""
+        mean, null = self.moments.mean[0].copy(), self.fitted.unidentified
+        for group in () if null is None else self.groups():
+            if group.matrix is None and group.term.columns:
+                mean[np.array(group.places)[null[list(group.term.columns)].any(axis=1)]] = np.nan
+        return mean
 
     @property
     def weights(self) -> Array:
@@ -67,7 +97,7 @@ class Pool:
         return self.ranking.coefficient_sums()
 
     @cached_property
-    def full(self) -> Predictor | None:
+    def full(self) -> FittedRows | None:
         """The searched fit, if its sub-models' estimates can be had without fitting them."""
         return None if self.sums is None else self.widest
 
@@ -77,27 +107,29 @@ class Pool:
         return self.ranking.how == "given" or self.ranking.n_models <= EVERY
 
     @cached_property
-    def widest(self) -> Predictor:
+    def widest(self) -> FittedRows:
         """The model with the most columns."""
         if (fit := self.ranking.full_fit()) is not None:
-            template = predictor_for(adapter_for(fit))
+            template = FittedRows(with_forecasts(adapter_for(fit)))
             template.is_template = True
             return template
-        return max((member.predictor for member in self.fits), key=lambda p: len(p.design.names))
+        return max((member.fitted for member in self.fits), key=lambda p: len(p.design.names))
 
     @cached_property
     def robust(self) -> str | None:
         """The robust covariance type of the fits, if they have one."""
         if self.full is not None:
-            return self.full.robust
-        return next(filter(None, (member.predictor.robust for member in self.fits)), None)
+            return self.full.adapter.robust
+        return next(filter(None, (member.adapter.robust for member in self.fits)), None)
 
     @property
     def uses_t(self) -> bool:
         """Whether the intervals allow for finite degrees of freedom."""
         if self.full is None:
             return any(member.moments.df[0] < np.inf for member in self.fits)
-        return self.full.df() < np.inf and bool(self.robust or not self.ranking.scoring.is_bayesian)
+        return self.full.adapter.interval_df() < np.inf and bool(
+            self.robust or not self.ranking.scoring.is_bayesian
+        )
 
     @cached_property
     def few(self) -> pd.Series:
@@ -112,7 +144,7 @@ class Pool:
         """The log weights of the models from which `Anchored` takes its corrections."""
         if closely or self.is_whole or self.ranking.how == "sampled":
             return self.few
-        limit = FEW if self.widest.df() < LARGE_DF else TYPICAL
+        limit = FEW if self.widest.adapter.interval_df() < LARGE_DF else TYPICAL
         return np.log(self.ranking.heaviest(self.share, limit))
 
     @cached_property
@@ -125,9 +157,11 @@ class Pool:
         """The `few` models as statsmodels fits, heaviest first."""
         ranking, members = self.ranking, []
         for name, log_weight in self.few.items():
-            predictor = predictor_for(adapter_for(ranking.fit(name)), ranking.row_order(name))
-            moments, transform = self._estimate(predictor), ranking.transform(name)
-            members.append(Member(name, predictor, np.array([log_weight]), moments, transform))
+            fitted = FittedRows(
+                with_forecasts(adapter_for(ranking.fit(name))), ranking.row_order(name)
+            )
+            moments, transform = self._estimate(fitted.adapter), ranking.transform(name)
+            members.append(Member(name, fitted, np.array([log_weight]), moments, transform))
         return members
 
     @cached_property
@@ -140,7 +174,7 @@ class Pool:
     def batches(self, log_weights: pd.Series, rows: int = 0) -> Iterator[Member]:
         """These models of a search, with classical or posterior variances, to predict `rows`."""
         assert self.full is not None
-        size = min(FEW, BATCH_CELLS // max(rows, len(self.full.names) ** 2, 1) + 1)
+        size = min(FEW, BATCH_CELLS // max(rows, len(self.full.adapter.param_names) ** 2, 1) + 1)
         uses_t = self.uses_t and not self.ranking.scoring.is_bayesian
         for start in range(0, len(log_weights), size):
             logs = log_weights.iloc[start : start + size]
@@ -155,7 +189,7 @@ class Pool:
         if self.full is not None:
             return
         for member in self.fits:
-            if self.robust and not member.predictor.robust:
+            if self.robust and not member.adapter.robust:
                 raise NotComparableError(
                     f"There are no averaged standard errors: {member.name!r} has classical ones, "
                     f"but other models use cov_type={self.robust!r}. Fit all with that cov_type."
@@ -164,21 +198,21 @@ class Pool:
             if cov.size and math.isnan(cov[0, 0, 0]) and np.isnan(cov).all():
                 raise UnsupportedModelError(
                     f"There are no averaged standard errors: {member.name!r} "
-                    f"({member.predictor.kind}) has no covariance of its estimates. The averaged "
+                    f"({member.adapter.kind}) has no covariance of its estimates. The averaged "
                     "values themselves are still available."
                 )
 
     def _representatives(self, limit: int) -> pd.Series:
         return np.log(self.ranking.representatives(1 if self.is_whole else self.share, limit))
 
-    def _estimate(self, predictor: Predictor) -> Moments:
+    def _estimate(self, adapter: Adapter) -> Moments:
         scoring = self.ranking.scoring
         if not scoring.is_bayesian:
-            return predictor.estimate(self.ranking.c_hat)
+            return adapter.estimate(self.ranking.c_hat)
         options = scoring.prior, scoring.method or "laplace", scoring.seed
-        moments = predictor.from_posterior(*posterior_moments(predictor.adapter, *options))
-        if predictor.robust:
-            sandwich = predictor.estimate()
+        moments = adapter.from_posterior(*posterior_moments(adapter, *options))
+        if adapter.robust:
+            sandwich = adapter.estimate()
             return moments._replace(cov=sandwich.cov, df=sandwich.df)
         return moments
 
@@ -194,20 +228,34 @@ def outcome_order(member: Member, lead: Member) -> list[int] | None:
 
     Raises `NotComparableError` unless the two predict the same thing.
     """
-    mine, theirs = member.predictor, lead.predictor
+    mine, theirs = member.fitted, lead.fitted
     if mine is theirs:
         return None
-    if mine.outcomes is not None or theirs.outcomes is not None:
-        if (order := mine.outcomes_like(theirs)) is not None:
+    if mine.adapter.outcomes is not None or theirs.adapter.outcomes is not None:
+        if (order := _matched_outcomes(mine, theirs)) is not None:
             return order
     elif (
         member.transform != lead.transform
-        or mine.serial
-        or theirs.serial
+        or mine.adapter.serial
+        or theirs.adapter.serial
         or math.isclose(mine.response_total, theirs.response_total, rel_tol=1e-6)
     ):
         return None
     raise NotComparableError(
         f"{member.name!r} and {lead.name!r} cannot be averaged: they predict different things, "
         "such as counts and proportions, or other categories. Fit them with one kind of response."
+    )
+
+
+def _matched_outcomes(mine: FittedRows, theirs: FittedRows) -> list[int] | None:
+    first, second = mine.adapter, theirs.adapter
+    if first.outcomes is None or second.outcomes is None or first.serial != second.serial:
+        return None
+    if first.serial:  # a series is known by its last values
+        own, other = (np.nan_to_num(rows.model.endog[-10:]).T.tolist() for rows in (mine, theirs))
+        return [own.index(series) for series in other] if sorted(own) == sorted(other) else None
+    codes = [rows.aligned(np.asarray(rows.model.endog, dtype=int)) for rows in (theirs, mine)]
+    pairs = np.unique(np.column_stack(codes), axis=0)
+    return (
+        pairs[:, 1].tolist() if len(pairs) == len(first.outcomes) == len(second.outcomes) else None
     )

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.prediction.records import ModelPrediction
-from ..adapters.prediction.regression import LOG, LOGIT
-from ..data.new_data import NewData
+from ..adapters.core.estimates import ModelPrediction
+from ..adapters.core.prediction import LOG, LOGIT
+from ..data.new_data import NewData, NewRows
 from ..errors import NotComparableError
+from ..likelihoods.links import link_power
 from ..numerics import Array
 from ..selection.ranking import ResponseTransform
 from .mixture import Anchored, Mixture
@@ -31,9 +32,9 @@ class Predictions:
 
     def __init__(self, pool: Pool, data: NewData, ahead: bool = False) -> None:
         self.pool, self.data, self.ahead = pool, data, ahead
-        self.first = pool.lead.predictor if pool.full is None else pool.full
+        self.first = pool.lead.fitted if pool.full is None else pool.full
         self.index = None if ahead else self.first.labels if data.new is None else data.index
-        if ahead and len({member.predictor.trailing for member in pool.fits}) > 1:
+        if ahead and len({member.fitted.trailing for member in pool.fits}) > 1:
             raise NotComparableError(
                 "The models' series end at different times, so their forecasts are not of the same "
                 "periods. Drop the missing values at the end, and fit them again."
@@ -60,9 +61,9 @@ class Predictions:
         """`values` in pandas, if the rows have labels."""
         if self.index is None:
             return values
-        if self.first.outcomes is None:
+        if self.first.adapter.outcomes is None:
             return pd.Series(values, self.index)
-        return pd.DataFrame(values, self.index, self.first.outcomes)
+        return pd.DataFrame(values, self.index, self.first.adapter.outcomes)
 
     def moments(self) -> tuple[Mixture | Anchored, float]:
         """The averaged means with their variances, and the weight of the models behind them."""
@@ -83,7 +84,7 @@ class Predictions:
     def link(self) -> Any:
         """The scale on which an interval for the mean is symmetric; None for the response's own."""
         if self.pool.full is not None:
-            return self.pool.full.link
+            return self.pool.full.adapter.interval_link
         links = [_link(member) for member in self.pool.fits]
         kinds = {type(link) for link in links}
         if len(kinds) == 1:
@@ -96,17 +97,17 @@ class Predictions:
         members = self._members(np.log(self.pool.ranking.weights().iloc[:1]))
         return [
             (member, o.noise if isinstance(o.noise, str) else None, o.cdf is not None)
-            for member, o in self._outlooks(members)
+            for member, o in self._by_model(members)
         ]
 
-    def outlooks(self) -> Iterator[tuple[Member, ModelPrediction]]:
+    def by_model(self) -> Iterator[tuple[Member, ModelPrediction]]:
         """The heaviest models' predictions, with the fits' own kind of variance."""
         pool = self.pool
-        return self._outlooks(pool.fits if pool.robust else self._members(pool.few))
+        return self._by_model(pool.fits if pool.robust else self._members(pool.few))
 
     @property
     def _is_linear(self) -> bool:
-        return self.pool.full is not None and self.pool.full.is_linear
+        return self.pool.full is not None and link_power(self.pool.full.adapter.mean_link) == 1
 
     def _members(self, log_weights: pd.Series) -> Iterable[Member]:
         if self.pool.full is None:
@@ -119,7 +120,7 @@ class Predictions:
             return None
         matrix = self.data.matrix(self.first)
         complete = ~np.isnan(matrix).any(axis=1)
-        rows = pd.DataFrame(np.nan_to_num(matrix), columns=self.first.names)
+        rows = pd.DataFrame(np.nan_to_num(matrix), columns=self.first.design.names)
         if (sums := self.pool.ranking.combination_sums(rows)) is None:
             return None
         first, second = (np.where(complete, values, np.nan) for values in sums[1:])
@@ -131,29 +132,29 @@ class Predictions:
 
     def _mixture(self, members: Iterable[Member], variances: bool = True) -> Mixture:
         mixture = Mixture()
-        for member, outlook in self._outlooks(members):
+        for member, predicted in self._by_model(members):
             variance, noise = None, None
             if variances:
-                variance, noise = outlook.variance(), outlook.noise
+                variance, noise = predicted.variance(), predicted.noise
             noise = None if isinstance(noise, str) else noise
-            mixture.add(member.weights, outlook.mean, member.moments.df, variance, noise)
+            mixture.add(member.weights, predicted.mean, member.moments.df, variance, noise)
         return mixture
 
-    def _outlooks(self, members: Iterable[Member]) -> Iterator[tuple[Member, ModelPrediction]]:
+    def _by_model(self, members: Iterable[Member]) -> Iterator[tuple[Member, ModelPrediction]]:
         for member in members:
             order = outcome_order(member, self.pool.lead) if self.pool.full is None else None
-            predict = member.predictor.forecast if self.ahead else member.predictor.predict
-            outlook = predict(member.moments, self.data)
+            predict = member.adapter.forecast if self.ahead else member.adapter.predict
+            predicted = predict(member.moments, NewRows(self.data, member.fitted))
             if self.index is None:
-                self.index = outlook.times
+                self.index = predicted.times
             if order is not None and order != sorted(order):
-                outlook = _reordered(outlook, order)
-            yield member, on_response_scale(outlook, member)
+                predicted = _reordered(predicted, order)
+            yield member, on_response_scale(predicted, member)
 
 
 def _link(member: Member) -> Any:
-    link, transform = member.predictor.link, member.transform
-    if transform == ResponseTransform() or member.predictor.outcomes is not None:
+    link, transform = member.adapter.interval_link, member.transform
+    if transform == ResponseTransform() or member.adapter.outcomes is not None:
         return link
     if transform.power != 1:
         return LOG if transform.shift == 0 else None
@@ -162,8 +163,10 @@ def _link(member: Member) -> Any:
     return LOGIT  # swapped labels
 
 
-def _reordered(outlook: ModelPrediction, order: list[int]) -> ModelPrediction:
-    noise = outlook.noise if isinstance(outlook.noise, str) else outlook.noise[..., order]
-    return outlook._replace(
-        mean=outlook.mean[..., order], variance=lambda: outlook.variance()[..., order], noise=noise
+def _reordered(predicted: ModelPrediction, order: list[int]) -> ModelPrediction:
+    noise = predicted.noise if isinstance(predicted.noise, str) else predicted.noise[..., order]
+    return predicted._replace(
+        mean=predicted.mean[..., order],
+        variance=lambda: predicted.variance()[..., order],
+        noise=noise,
     )

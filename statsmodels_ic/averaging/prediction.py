@@ -75,7 +75,7 @@ class Prediction:
         ends, predictions = self._ends(obs, alpha), self._predictions
         if not predictions.ahead or predictions.index is None:
             return ends
-        names = predictions.first.outcomes or [predictions.first.model.endog_names]
+        names = predictions.first.adapter.outcomes or [predictions.first.model.endog_names]
         columns = [f"{end} {name}" for end in ("lower", "upper") for name in names]
         return pd.DataFrame(ends.reshape(len(ends), -1, order="F"), predictions.index, columns)
 
@@ -98,7 +98,7 @@ class Prediction:
         for kind in ("mean", "obs")[: 1 + (gaussian and not self._predictions.ahead)]:
             ends = self._ends(kind == "obs", alpha)
             columns |= {f"{kind}_ci_lower": ends[..., 0], f"{kind}_ci_upper": ends[..., 1]}
-        index, outcomes = self.row_labels, self._predictions.first.outcomes
+        index, outcomes = self.row_labels, self._predictions.first.adapter.outcomes
         if outcomes is not None:
             index = pd.MultiIndex.from_product([index.to_flat_index(), outcomes])
         return pd.DataFrame(
@@ -132,9 +132,9 @@ class Prediction:
                 "There is no interval for a new observation under QAIC or QAICc: c-hat gives its "
                 "variance, but no distribution. Compare negative binomial models by AICc instead."
             )
-        for member, outlook in self._predictions.outlooks():
-            if (cdf := observation_cdf(outlook, member)) is None:
-                raise _no_interval(member, str(outlook.noise))
+        for member, predicted in self._predictions.by_model():
+            if (cdf := observation_cdf(predicted, member)) is None:
+                raise _no_interval(member, str(predicted.noise))
             parts.append((member.weights, cdf))
         total = sum(weights.sum() for weights, _ in parts)
 

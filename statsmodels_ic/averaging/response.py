@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..adapters.prediction.records import ModelPrediction
+from ..adapters.core.estimates import ModelPrediction
 from ..errors import UnsupportedModelError
 from ..numerics import Array
 from ..selection.ranking import ResponseTransform
@@ -25,25 +25,25 @@ class _Expectation(NamedTuple):
     by_spread: Array
 
 
-def on_response_scale(outlook: ModelPrediction, member: Member) -> ModelPrediction:
+def on_response_scale(predicted: ModelPrediction, member: Member) -> ModelPrediction:
     """What a model predicts for the response itself, rather than for its transform."""
     power, shift, factor, offset = transform = member.transform
-    categories = member.predictor.outcomes is not None and not member.predictor.serial
+    categories = member.adapter.outcomes is not None and not member.adapter.serial
     if transform == ResponseTransform() or categories:  # those are matched row by row
-        return outlook
+        return predicted
     if np.isnan(factor):
         raise UnsupportedModelError(
             f"{member.name!r} recodes or transforms the response in a way that its predictions "
             "cannot undo. Fit every model to the response in one form."
         )
-    noise, centre = outlook.noise, (outlook.mean - offset) / factor
-    cdf = _through(transform, observation_cdf(outlook, member))
+    noise, centre = predicted.noise, (predicted.mean - offset) / factor
+    cdf = _through(transform, observation_cdf(predicted, member))
     if power == 1:
-        return outlook._replace(
+        return predicted._replace(
             mean=centre + 1 - shift,
-            variance=lambda: outlook.variance() / factor**2,
+            variance=lambda: predicted.variance() / factor**2,
             noise=noise if isinstance(noise, str) else noise / factor**2,
-            cdf=outlook.cdf and cdf,
+            cdf=predicted.cdf and cdf,
         )
     if power < 0 or isinstance(noise, str):
         cause = f"it needs the variance of a Gaussian error, and {str(noise).rstrip('.')}"
@@ -57,25 +57,27 @@ def on_response_scale(outlook: ModelPrediction, member: Member) -> ModelPredicti
     expected = _expectation(centre, spread, power)
 
     def variance() -> Array:
-        facts = member.predictor.adapter.facts
+        facts = member.adapter.facts
         of_spread = spread**2 / (2 * max(facts.n - facts.k + 1, 1))
-        of_centre = outlook.variance() / factor**2
+        of_centre = predicted.variance() / factor**2
         return expected.by_centre**2 * of_centre + expected.by_spread**2 * of_spread
 
-    uncertain = outlook.variance if member.predictor.serial else variance
-    return ModelPrediction(expected.mean - shift, uncertain, expected.variance, cdf, outlook.times)
+    uncertain = predicted.variance if member.adapter.serial else variance
+    return ModelPrediction(
+        expected.mean - shift, uncertain, expected.variance, cdf, predicted.times
+    )
 
 
-def observation_cdf(outlook: ModelPrediction, member: Member) -> Callable[[Array], Array] | None:
+def observation_cdf(predicted: ModelPrediction, member: Member) -> Callable[[Array], Array] | None:
     """The distribution function of a new observation, the estimates' uncertainty included."""
-    noise = outlook.noise
-    if outlook.cdf is not None or isinstance(noise, str):
-        return outlook.cdf
-    spread = cache(lambda: np.sqrt(outlook.variance() + noise))
-    df = member.moments.df.reshape(-1, *[1] * (outlook.mean.ndim - 1))
+    noise = predicted.noise
+    if predicted.cdf is not None or isinstance(noise, str):
+        return predicted.cdf
+    spread = cache(lambda: np.sqrt(predicted.variance() + noise))
+    df = member.moments.df.reshape(-1, *[1] * (predicted.mean.ndim - 1))
     if np.isinf(df).all():
-        return lambda values: special.ndtr((values - outlook.mean) / spread())
-    return lambda values: special.stdtr(df, (values - outlook.mean) / spread())
+        return lambda values: special.ndtr((values - predicted.mean) / spread())
+    return lambda values: special.stdtr(df, (values - predicted.mean) / spread())
 
 
 def _through(

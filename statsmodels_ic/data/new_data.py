@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from .offsets import from_column
 from .scope import same_values
 
 if TYPE_CHECKING:
-    from ..adapters.prediction.base import Predictor
+    from ..adapters.core.fitted_rows import FittedRows
 
 NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
 OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
@@ -32,7 +33,7 @@ class NewData:
     ----------
     new : DataFrame, mapping, ndarray or None
         None stands for the rows that were fitted.
-    widest : Predictor
+    widest : FittedRows
         The model with the most columns: an array is laid out as its design is.
     options : mapping
         Any of `OPTIONS`, for the models that were fitted with them.
@@ -48,7 +49,7 @@ class NewData:
     """
 
     def __init__(
-        self, new: Any, widest: Predictor, options: Mapping[str, Any], namespace: Mapping[str, Any]
+        self, new: Any, widest: FittedRows, options: Mapping[str, Any], namespace: Mapping[str, Any]
     ) -> None:
         if unknown := [name for name in options if name not in OPTIONS]:
             raise ICError(f"Unknown option {unknown[0]}=. Predictions take {', '.join(OPTIONS)}.")
@@ -62,27 +63,27 @@ class NewData:
         self._columns: dict[tuple[str, float], Array] = {}
         self._fitted: dict[str, Array] = {}
 
-    def matrix(self, predictor: Predictor) -> Array:
+    def matrix(self, model: FittedRows) -> Array:
         """A model's design for these rows. A row with a missing cell holds NaN."""
         if self.new is None:
-            if len(predictor.matrix) != self.size:
+            if len(model.matrix) != self.size:
                 raise ICError("The models hold different rows of the data. Pass the rows wanted.")
-            return predictor.matrix
-        keys = list(zip(predictor.design.names, predictor.prints, strict=True))
+            return model.matrix
+        keys = list(zip(model.design.names, model.prints, strict=True))
         if not all(key in self._columns for key in keys):
-            return self._build(predictor, keys)
+            return self._build(model, keys)
         return np.array([self._columns[key] for key in keys]).reshape(len(keys), self.size).T
 
-    def shift(self, predictor: Predictor) -> Array | float:
+    def shift(self, model: FittedRows) -> Array | float:
         """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
         shift: Any = 0.0
-        if predictor.offset is not None:
-            logged = predictor.row_values("exposure")
+        if model.offset is not None:
+            logged = model.row_values("exposure")
             exposure = None if logged is None else np.exp(logged)
-            shift = self.row_option(predictor, "offset", predictor.row_values("offset"))
-            shift = shift + np.log(self.row_option(predictor, "exposure", exposure))
-        if (null := predictor.unidentified) is not None:
-            matrix = self.matrix(predictor)
+            shift = self.row_option(model, "offset", model.row_values("offset"))
+            shift = shift + np.log(self.row_option(model, "exposure", exposure))
+        if (null := model.unidentified) is not None:
+            matrix = self.matrix(model)
             unknown = np.abs(matrix @ null) > 1e-7 * (np.abs(matrix) @ np.abs(null))
             shift = np.where(unknown.any(axis=1), np.nan, shift)
             if unknown.any():
@@ -92,13 +93,13 @@ class NewData:
                 )
         return shift
 
-    def row_option(self, predictor: Predictor, name: str, fitted: Array | None) -> Array | float:
+    def row_option(self, model: FittedRows, name: str, fitted: Array | None) -> Array | float:
         """The option `name` for each row, for a model that was `fitted` with those values."""
         if fitted is None:
             return NEUTRAL[name]
         if self.new is None and name not in self.options:
             return fitted
-        values = None if name in self.options else self._from_column(predictor, name, fitted)
+        values = None if name in self.options else self._from_column(model, name, fitted)
         if values is None and name != "weights" and name not in self.options:
             self.warnings[name] = (
                 f"A model was fitted with {name}=, and the new data have no column that gives it. "
@@ -145,12 +146,12 @@ class NewData:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"namespace": {}}
 
-    def _from_column(self, predictor: Predictor, name: str, fitted: Array) -> Array | None:
+    def _from_column(self, model: FittedRows, name: str, fitted: Array) -> Array | None:
         if not isinstance(self.new, pd.DataFrame):
             return None
         key = (name, *fingerprints(fitted[:, None]))
         if key not in self._row_options:
-            self._row_options[key] = from_column(name, fitted, predictor.frame(), self.new)
+            self._row_options[key] = from_column(name, fitted, model.frame(), self.new)
         return self._row_options[key]
 
     def _option(self, name: str, fitted: Array) -> Any:
@@ -166,51 +167,85 @@ class NewData:
             )
         return self.options[name]
 
-    def _build(self, predictor: Predictor, keys: list[tuple[str, float]]) -> Array:
-        design, new = predictor.design, self.new
+    def _build(self, model: FittedRows, keys: list[tuple[str, float]]) -> Array:
+        design, new = model.design, self.new
         if design.formula is not None and not isinstance(new, pd.DataFrame):
             if any(term.factors for term in design.terms):
                 raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
             matrix = np.ones((self.size, len(design.names)))
         elif design.formula is not None and not all(map(str.isidentifier, design.names)):
             # Columns that are plain numeric variables need no formula engine.
-            source = predictor.adapter.source()
+            source = model.adapter.source()
             training = pd.DataFrame() if source.frame is None else source.frame
             rows = source.positions[source.positions < len(training)]
             anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
             matrix = evaluate(
-                predictor.formula_model, design, anchors, new, self.namespace, source.size
+                model.adapter.formula_model, design, anchors, new, self.namespace, source.size
             )
-        elif isinstance(new, pd.DataFrame) and (predictor.named or new.columns.empty):
-            matrix = _by_name(new, design.names, predictor.matrix, self.size)
+        elif isinstance(new, pd.DataFrame) and (
+            model.adapter.has_named_columns or new.columns.empty
+        ):
+            matrix = _by_name(new, design.names, model.matrix, self.size)
         else:
-            matrix = self._by_position(predictor)
+            matrix = self._by_position(model)
         self._columns.update(zip(keys, np.ascontiguousarray(matrix.T), strict=True))
         return matrix
 
-    def _by_position(self, predictor: Predictor) -> Array:
+    def _by_position(self, model: FittedRows) -> Array:
         values, layout = as_numbers(self.new, "new"), self.widest.design.names
         if values.shape[1] != len(layout):
             raise ICError(
                 f"The new data have {values.shape[1]} columns, but need those of the largest "
                 f"model, in order: {layout}."
             )
-        places = _locate(predictor, self.widest)
-        constant = (predictor.matrix == predictor.matrix[0]).all(axis=0)
+        places = _locate(model, self.widest)
+        constant = (model.matrix == model.matrix[0]).all(axis=0)
         if any(place is None for place, flat in zip(places, constant, strict=True) if not flat):
             raise ICError(
                 "No model holds all the columns, so an array cannot say which is which. Fit the "
                 "models from DataFrames, and pass one."
             )
-        matrix = np.tile(predictor.matrix[0], (self.size, 1))
+        matrix = np.tile(model.matrix[0], (self.size, 1))
         for column, place in enumerate(places):
             matrix[:, column] = matrix[0, column] if place is None else values[:, place]
         return matrix
 
 
-def _locate(predictor: Predictor, widest: Predictor) -> list[int | None]:
+class NewRows:
+    """The new data as one model sees them: all that an adapter needs to predict."""
+
+    def __init__(self, data: NewData, fitted: FittedRows) -> None:
+        self.data, self.fitted, self.size = data, fitted, data.size
+
+    @cached_property
+    def matrix(self) -> Array:
+        """See `NewData.matrix`."""
+        return self.data.matrix(self.fitted)
+
+    @cached_property
+    def shift(self) -> Array | float:
+        """See `NewData.shift`."""
+        return self.data.shift(self.fitted)
+
+    def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
+        """A second design, which was `fitted` on the model's own rows."""
+        return self.data.side_matrix(name, labels, self.fitted.aligned(np.asarray(fitted, float)))
+
+    def over_weights(self, scale: Array, fitted: Array | None) -> Array | str:
+        """Each model's `scale` over the rows' weights, or why those are not known."""
+        weighted = fitted is not None and np.any(np.asarray(fitted) != 1)
+        known = self.fitted.aligned(np.asarray(fitted, float)) if weighted else None
+        try:
+            return scale[:, None] / self.data.row_option(self.fitted, "weights", known)
+        except ICError as error:
+            if "weights" in self.data.options:
+                raise
+            return str(error)
+
+
+def _locate(model: FittedRows, widest: FittedRows) -> list[int | None]:
     """For each column of one model, the column of another that has the same values."""
-    return [find_column(column, widest.matrix) for column in predictor.matrix.T]
+    return [find_column(column, widest.matrix) for column in model.matrix.T]
 
 
 def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
@@ -224,7 +259,7 @@ def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array
     return matrix
 
 
-def _as_table(new: Any, widest: Predictor) -> pd.DataFrame | Array:
+def _as_table(new: Any, widest: FittedRows) -> pd.DataFrame | Array:
     if isinstance(new, pd.Series):  # a named column, or else one row
         factors = {code for term in widest.design.terms for code in term.factors}
         is_column = new.name in factors or new.name in columns_used(factors, [new.name])

@@ -50,7 +50,7 @@ class Candidate:
     def read(cls, name: Any, adapter: Adapter) -> Candidate:
         """Score a fit. A degenerate one becomes a candidate with a `problem`."""
         try:
-            llf, k, n, notes, quasi = adapter.facts
+            llf, k, n, notes, quasi, _ = adapter.facts
             if adapter.gave_up:
                 raise not_at_maximum(adapter.llf_gap)
         except DegenerateFitError as error:

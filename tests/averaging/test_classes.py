@@ -23,7 +23,7 @@ from .helpers import compared, simulated, weighted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DATA, NEW = simulated(200), simulated(5, seed=1)
-NO_MEAN = {"PHReg", "ConditionalLogit", "ConditionalPoisson", "UECM", "OwnPoisson"}
+NO_MEAN = {"ConditionalLogit", "ConditionalPoisson", "UECM", "OwnPoisson"}
 NO_MEAN |= {"MarkovRegression", "MarkovAutoregression"}
 
 
@@ -42,6 +42,8 @@ def test_each_example_predicts_as_statsmodels_does(name):
     if kind in NO_MEAN:
         with pytest.raises(ic.UnsupportedModelError, match=kind):
             predict()
+    elif kind == "PHReg":
+        assert_allclose(predict(), fit.predict(pred_type="hr").predicted_values, rtol=1e-4)
     elif not serial:
         own = fit.model.predict(np.asarray(fit.params))
         assert_allclose(predict(), own, rtol=0.01 if kind == "MixedLM" else 1e-4)  # ML for REML

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
@@ -10,17 +11,24 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
+from ..._compat import given_options
 from ...data.formula import Design, read_design
+from ...data.new_data import NewRows
 from ...data.sample import Measure, Sample, Source
-from ...errors import DegenerateFitError, UnsupportedModelError
+from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
+from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.tolerances import LLF_TOLERANCE
-from ...registry import unwrap
+from ...registry import adapter_for, unwrap
+from .estimates import Group, ModelPrediction, Moments
+from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .refit import Recipe, refit
 
 Value = TypeVar("Value")
+CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
+"""The values of ``cov_type`` that trust the model's own variance."""
 
 
 # Kept beside the results, not on them, so that their pickles never mention this package.
@@ -35,14 +43,16 @@ class Facts(NamedTuple):
     n: float
     notes: tuple[str, ...]
     quasi: str | None
+    flags: FitFlag
 
 
 class Adapter:
     """Reads facts from one fitted result. Subclass it to support a model.
 
     `llf`, `k` and `n` give the information criteria. `sample` lets `compare` check the data,
-    `likelihood` adds the evidence, and `recipe` adds refits and search. An adapter computes no
-    criterion and never changes the fit.
+    `likelihood` adds the evidence, and `recipe` adds refits and search. The fit's ``params`` are
+    averaged, and `mean_link` or `mean` adds predictions. An adapter computes no criterion and
+    never changes the fit.
 
     Parameters
     ----------
@@ -59,11 +69,36 @@ class Adapter:
         ``"density"``, ``"probability"`` or ``"categories"``, for the default `sample`.
     evidence_support : str
         Which priors give an evidence, in a few words, for the table of supported models.
+    known_options : tuple of str or None
+        The model's keyword arguments that this adapter honours. A fit with any other is refused.
+        None leaves that to the model.
+    mean_link : link or None
+        If the mean is the inverse of a link of the design times the leading parameters, that link.
+    interval_link : link or None
+        The scale on which intervals for the mean are symmetric. None is the response's own.
+    outcomes : sequence or None
+        The categories or series, if there is a prediction for each.
+    has_scale : bool
+        Whether `k` counts a scale that is not among the ``params``.
+    responses : int
+        How many series the model describes together.
+    serial : bool
+        Whether the model is of a time series, and so forecasts.
+    restricted : bool
+        Whether a penalty or a constraint decides the coefficients of collinear columns.
     """
 
     models: ClassVar[tuple[type, ...]] = ()
     measure: ClassVar[Measure] = "density"
     evidence_support: ClassVar[str] = "default prior"
+    known_options: ClassVar[tuple[str, ...] | None] = None
+    serial: ClassVar[bool] = False
+    restricted: ClassVar[bool] = False
+    mean_link: Any = None
+    interval_link: Any = None
+    outcomes: Any = None
+    has_scale: Any = False
+    responses: Any = 1
     _checked = False
 
     def __init__(self, fit: Any) -> None:
@@ -107,6 +142,11 @@ class Adapter:
         return 0.0
 
     @property
+    def flags(self) -> FitFlag:
+        """What is amiss with the fit. Logic reads these, and people read `notes`."""
+        return FitFlag.BELOW_MAXIMUM if self.llf_gap > LLF_TOLERANCE else FitFlag(0)
+
+    @property
     def gave_up(self) -> bool:
         """Whether the optimiser reported failure, short of a maximum that it could have reached.
 
@@ -133,8 +173,9 @@ class Adapter:
                 require_finite(values, name)
 
     def check_once(self) -> None:
-        """Run `check`, unless it has already passed for this adapter."""
+        """Refuse unknown options and run `check`, unless this adapter has already passed."""
         if not self._checked:
+            self._require_known_options()
             self.check()
             self._checked = True
 
@@ -204,6 +245,178 @@ class Adapter:
         """
         return refit(self, rows, columns, formula, namespace or {})
 
+    def at_maximum(self) -> Adapter:
+        """This adapter or, if the fit stopped short, that of a refit at the scored maximum."""
+        if FitFlag.BELOW_MAXIMUM not in self.facts.flags or not self.refittable:
+            return self
+        finished = adapter_for(self.refit())
+        if not abs(finished.facts.llf - finished.llf_gap - self.facts.llf) <= 10 * LLF_TOLERANCE:
+            raise not_at_maximum(self.llf_gap)
+        return finished
+
+    # What the parameters are
+
+    @cached_property
+    def main_design(self) -> Design:
+        """The part of `design` that new rows must supply, and whose terms are averaged."""
+        return self.design()
+
+    @property
+    def formula_model(self) -> Any:
+        """The object that holds the formula of `main_design`."""
+        return self.model
+
+    @property
+    def has_named_columns(self) -> bool:
+        """Whether the user named the columns. statsmodels numbers those of a bare array."""
+        exog = getattr(getattr(self.model, "data", None), "orig_exog", None)
+        return self.main_design.formula is not None or not isinstance(exog, np.ndarray | list)
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        """The names of the leading ``params``: those that are averaged or that predict."""
+        columns, params = self.main_design.names, getattr(self.fit, "params", None)
+        if self.mean_link is not None:
+            return columns
+        if np.ndim(params) != 1 or not (columns or hasattr(self.model, "endog")):
+            raise self.unsupported("average", "Define param_names on its adapter.")
+        labels = getattr(params, "index", getattr(self.model, "exog_names", None) or columns)
+        size = np.size(params)
+        return [*map(str, labels), *(f"par{i}" for i in range(len(labels), size))][:size]
+
+    @property
+    def posterior_names(self) -> list[str]:
+        """What the likelihood calls them."""
+        return self.param_names
+
+    @property
+    def meaning(self) -> str:
+        """What the coefficients are, as a phrase. Only those with one meaning are averaged."""
+        if self.mean_link is None:
+            return f"parameters of {self.kind}"
+        return f"effects on the mean through the {describe_link(self.mean_link)} link"
+
+    def param_groups(self) -> list[Group]:
+        """The parameters that are averaged: by term where they multiply columns, else by name."""
+        names, columns = self.param_names, self.main_design.names
+        size = len(columns) if names[: len(columns)] == columns else 0
+        others = [Group.single(name, place, name) for place, name in enumerate(names)]
+        return (self.term_groups() if size else []) + others[size:]
+
+    def term_groups(self, start: int = 0, part: str = "") -> list[Group]:
+        """One group for each term, if the design's coefficients begin at `start`."""
+        names, terms = self.param_names, self.main_design.terms
+        places = [tuple([start + column for column in term.columns]) for term in terms]
+        return [
+            Group(term, tuple([names[place] for place in own]), own, part)
+            for term, own in zip(terms, places, strict=True)
+        ]
+
+    # Their estimates
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """The scored maximum with the fit's own kind of covariance, inflated by any `c_hat`."""
+        return self.at_maximum().stored_estimate(c_hat)
+
+    def stored_estimate(self, c_hat: float | None = None) -> Moments:
+        """The same at the fit's ``params``."""
+        mean, cov = np.asarray(self.results.params, dtype=float).ravel("F"), self.covariance()
+        cov = np.full((mean.size, mean.size), np.nan) if cov is None else np.asarray(cov)
+        scale, df = self.dispersion(), self.interval_df()
+        if c_hat is not None and not self.robust:  # it replaces a quasi-likelihood's own scale
+            cov = cov * (c_hat / (scale if self.facts.quasi else 1.0))
+        return self.from_params(Moments(mean[None], cov[None], np.array([scale]), np.array([df])))
+
+    def from_params(self, moments: Moments) -> Moments:
+        """From the moments of a batch of ``params`` to those of the `param_names`."""
+        size = len(self.param_names)
+        return moments._replace(mean=moments.mean[:, :size], cov=moments.cov[:, :size, :size])
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        """The same from the posterior moments of the likelihood's parameters."""
+        names, known = self.posterior_names, list(mean.index)
+        # In the same order they need not be unique. A likelihood adds "_" to a name that is taken.
+        if [n.rstrip("_") for n in known[: len(names)]] == [n.rstrip("_") for n in names]:
+            places = list(range(len(names)))
+        elif missing := [name for name in names if name not in known]:
+            raise self.unsupported(f"posterior average of {missing[0]!r}", "Rank on BIC or AICc.")
+        else:
+            places = [known.index(name) for name in names]
+        has_scale = self.has_scale and known[-1].rstrip("_") == "scale"
+        scale = np.array([mean.iloc[-1] if has_scale else self.dispersion()])
+        picked = mean.to_numpy()[None, places], cov.to_numpy()[np.ix_(places, places)][None]
+        return self.from_params(Moments(*picked, scale, np.array([np.inf])))
+
+    def covariance(self) -> Array | None:
+        """The covariance of the fit's ``params``, or None if it has none."""
+        try:
+            return self.results.cov_params()
+        except (AttributeError, ValueError):  # it was fitted with skip_hessian, or is singular
+            return None
+
+    @property
+    def robust(self) -> str | None:
+        """The covariance type, unless it is the model's own."""
+        cov_type = str(getattr(self.results, "cov_type", "nonrobust"))
+        return None if cov_type.lower() in CLASSICAL else cov_type
+
+    def dispersion(self) -> float:
+        """The estimated error variance or dispersion."""
+        return 1.0
+
+    def interval_df(self) -> float:
+        """The degrees of freedom of the fit's own intervals; infinite for normal ones."""
+        if not getattr(self.results, "use_t", False):
+            return np.inf
+        return float(getattr(self.results, "df_resid_inference", None) or self.results.df_resid)
+
+    # Prediction
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        """The mean response in each of the `rows`, for each of a batch of estimates."""
+        noise = self.noise(moments, rows)
+        if self.mean_link is None:
+            return predict_by_differences(lambda params: self.means(params, rows), moments, noise)
+        cdf = self.response_cdf(moments)
+        return predict_through_link(self.mean_link, moments, rows.matrix, rows.shift, noise, cdf)
+
+    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        """The mean response at the next times, one for each of the `rows`."""
+        return self.predict(moments, rows)
+
+    def mean(self, params: Array, exog: Array) -> Array:
+        """The mean response for rows of the design. By default the model's own ``predict``."""
+        return copy.copy(self.model).predict(params, exog)
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        """`mean` for a batch, shape (models, rows) or (models, rows, outcomes)."""
+        try:
+            means = np.array([self.mean(one, rows.matrix) for one in params], dtype=float)
+        except (AttributeError, NotImplementedError):
+            means = np.empty(0)
+        if means.shape[1:] != (rows.size,) or rows.fitted.offset is not None:
+            raise self.unsupported(
+                "averaged prediction",
+                "Give the model a method predict(params, exog) that returns the means, or its "
+                "adapter a mean_link.",
+            )
+        return means + 0 * rows.shift
+
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        """The variance of a Gaussian observation about its mean, or why there is none."""
+        return f"the distribution of a new observation is not worked out for this {self.kind}"
+
+    def response_cdf(self, moments: Moments) -> ResponseCdf | None:
+        """The distribution of an observation that is not Gaussian, if it is known."""
+        return None
+
+    # For subclasses
+
+    @property
+    def kind(self) -> str:
+        """The name of the model's class."""
+        return type(self.results if self.model is None else self.model).__name__
+
     @cached_property
     def facts(self) -> Facts:
         """The checked llf, k and n, computed once for each result."""
@@ -221,8 +434,16 @@ class Adapter:
 
     def unsupported(self, what: str, way_out: str) -> UnsupportedModelError:
         """The error for something that this kind of model does not offer."""
-        name = type(self.results if self.model is None else self.model).__name__
-        return UnsupportedModelError(f"No {what} is available for {name}. {way_out}")
+        return UnsupportedModelError(f"No {what} is available for {self.kind}. {way_out}")
+
+    def _require_known_options(self) -> None:
+        for name in () if self.known_options is None else given_options(self.model):
+            if name not in self.known_options:
+                raise UnsupportedModelError(
+                    f"This {self.kind} was given {name}=, which is no known option of that class: "
+                    "statsmodels keeps such a keyword, and fits as if it were not there. Drop it, "
+                    "or use a class that takes it, such as GLM or WLS."
+                )
 
     def _endog(self, member: str) -> Any:
         if not hasattr(self.model, "endog"):
@@ -232,7 +453,8 @@ class Adapter:
     def _read_facts(self) -> Facts:
         self.check_once()
         with np.errstate(all="ignore"):
-            facts = Facts(float(self.llf), float(self.k), float(self.n), self.notes, self.quasi)
+            numbers = float(self.llf), float(self.k), float(self.n)
+            facts = Facts(*numbers, self.notes, self.quasi, self.flags)
         if not np.isfinite(facts.llf):
             raise DegenerateFitError(
                 f"The log-likelihood of this fit is {facts.llf}. Check that the response is in "

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ...errors import not_at_maximum
+from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...likelihoods.problem import Problem, Summit
 from ...likelihoods.problem_likelihood import ProblemLikelihood
@@ -52,6 +53,11 @@ class ProblemAdapter(Adapter):
     @property
     def llf_gap(self) -> float:
         return self.llf - self._stored_value
+
+    @property
+    def flags(self) -> FitFlag:
+        separated = self.regression.separation(self.optimum)
+        return super().flags | (FitFlag.SEPARATED if separated else 0)
 
     @property
     def gave_up(self) -> bool:

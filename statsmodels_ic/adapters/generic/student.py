@@ -12,12 +12,15 @@ from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
 from ...data.formula import column_names
+from ...data.new_data import NewRows
 from ...data.quiet import quietly
 from ...likelihoods.function import nearby_peak
 from ...likelihoods.gaussian import LinearLikelihood
 from ...likelihoods.student import InverseRoot, StudentLikelihood
 from ...numerics import Peak
 from ...registry import adapts
+from ..core.estimates import ModelPrediction, Moments
+from ..core.prediction import IDENTITY
 from .adapter import GenericAdapter
 
 NATIVE_DF = 1e6
@@ -30,6 +33,13 @@ class StudentAdapter(GenericAdapter):
 
     models = (TLinearModel,)
     evidence_support = "default prior"
+    known_options = ("fix_df",)
+    mean_link = IDENTITY
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        if (self.model.fix_df or self._peak.point[-2]) <= 1:
+            raise self.unsupported("mean", "Its errors have at most one degree of freedom.")
+        return super().predict(moments, rows)
 
     def likelihood(self) -> StudentLikelihood:
         return self._likelihood

@@ -9,13 +9,16 @@ import numpy as np
 from statsmodels.base.model import Model
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, MixedLMResults
 
-from ...errors import DegenerateFitError, not_at_maximum
+from ...data.new_data import NewRows
+from ...errors import DegenerateFitError, ICError, not_at_maximum
 from ...likelihoods.mixed.likelihood import MixedLikelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.convergence import llf_gap_notes
+from ..core.estimates import Moments
+from ..core.prediction import IDENTITY, quadratic_forms
 from ..core.refit import Recipe
 from .structure import Structure
 
@@ -29,6 +32,7 @@ class MixedAdapter(Adapter):
     """
 
     models = (MixedLM,)
+    mean_link, has_scale = IDENTITY, True
 
     @property
     def llf(self) -> float:
@@ -80,6 +84,29 @@ class MixedAdapter(Adapter):
         """The fit's scale, cov_re and vcomp as they are at its maximum, by ML or REML."""
         ratios, scale = self._structure.best(self.results.reml)
         return scale, scale * ratios.cov_re, scale * ratios.vcomp
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        mean, cov, scale = self.likelihood().ml_estimate()  # also of a REML fit
+        cov = cov * (c_hat or 1.0)
+        return Moments(mean[None], cov[None], np.array([scale]), np.array([np.inf]))
+
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        """The variance of an observation in a new group."""
+        model, (scale, cov_re, vcomp) = self.model, self.variances
+        noise = np.full(rows.size, scale)
+        if model.k_re:
+            try:
+                slopes = rows.side_matrix("exog_re", model.data.exog_re_names, model.exog_re)
+            except ICError as error:
+                return str(error)
+            noise += quadratic_forms(cov_re[None], slopes)[0]
+        for variance, matrices in zip(vcomp, model.exog_vc.mats, strict=True):
+            dense = (m.toarray() if hasattr(m, "toarray") else np.asarray(m) for m in matrices)
+            loads = np.concatenate([np.sum(matrix**2, axis=1) for matrix in dense])
+            if np.ptp(loads) > 1e-9 * loads.max():
+                return "a variance component differs from row to row"
+            noise += variance * loads[0]
+        return noise[None]
 
     def recipe(self) -> Recipe:
         # re_formula and vc_formula are not stored, so their columns are handed on instead.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,8 +43,25 @@ class Point(NamedTuple):
     scale: float | None = None
 
 
+def _as_plain(member: str) -> Any:
+    return property(attrgetter(f"plain.{member}"))
+
+
 class DerivedAdapter(Adapter):
     """Takes the data from `plain`, the adapter that an ordinary fit of the same model has."""
+
+    restricted = True
+    # What the parameters mean, and how they predict, is as in an ordinary fit.
+    known_options = _as_plain("known_options")
+    mean_link = _as_plain("mean_link")
+    interval_link = _as_plain("interval_link")
+    outcomes = _as_plain("outcomes")
+    has_scale = _as_plain("has_scale")
+    param_names = _as_plain("param_names")
+    meaning = _as_plain("meaning")
+    param_groups = _as_plain("param_groups")
+    dispersion = _as_plain("dispersion")
+    predict = _as_plain("predict")
 
     @cached_property
     def plain(self) -> Adapter:
@@ -107,6 +125,14 @@ class PenalisedAdapter(DerivedAdapter):
         with np.errstate(all="ignore"):
             predictor = plain.entering(self.model.exog) @ self.params + plain.offset
             return plain.family.pearson_chi2(predictor)
+
+    def covariance(self) -> Array | None:
+        return None
+
+    def dispersion(self) -> float:
+        if isinstance(self.plain, LinearAdapter):
+            return (self.point.scale or 1.0) * self.n / (self.n - self.k + 1)
+        return float(getattr(self.results, "scale", None) or self.point.scale or 1.0)
 
     def likelihood(self) -> Likelihood:
         raise self.unsupported(

@@ -15,6 +15,7 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from ...data.formula import column_names
 from ...errors import ICError
+from ...flags import FitFlag
 from ...likelihoods.base import Embedding, Likelihood
 from ...numerics import Array
 from ...registry import adapts, unwrap
@@ -49,6 +50,10 @@ class ConstrainedAdapter(DerivedAdapter):
     @property
     def llf_gap(self) -> float:
         return self._reduced.llf_gap
+
+    @property
+    def flags(self) -> FitFlag:
+        return self._reduced.flags
 
     def pearson_chi2(self) -> float:
         return self._reduced.pearson_chi2()

@@ -93,14 +93,6 @@ class ElasticNetAdapter(PenalisedAdapter):
     def notes(self) -> tuple[str, ...]:
         return (self._penalty.note,)
 
-    def check(self) -> None:
-        super().check()
-        if type(self.model) is OLS and np.any(getattr(self.model, "offset", 0)):
-            raise self.unsupported(
-                "likelihood of a regularized fit with an offset",
-                "statsmodels uses it under some penalties only. Use a Gaussian GLM.",
-            )
-
     @cached_property
     def _penalty(self) -> Penalty:
         pulls = self._pulls

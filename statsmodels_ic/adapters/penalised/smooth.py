@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,15 +13,30 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.gam.generalized_additive_model import GLMGam, GLMGamResults, LogitGam
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ...errors import DegenerateFitError
+from ..._compat import altered
+from ...data.formula import Design, read_design
+from ...data.new_data import NewRows
+from ...errors import DegenerateFitError, ICError
 from ...numerics import Array, Expansion, newton_step
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
-from ..core.native import altered
+from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.prediction import predict_through_link
 from .base import PenalisedAdapter, effective_df, plain_adapter
 
 ORDINARY = {GLMGam: GLM, LogitGam: discrete.Logit}
+
+
+@dataclass(eq=False)
+class _LinearPart:
+    """What `read_design` needs of a model."""
+
+    data: Any
+    endog: Array
+    exog: Array | None
+    exog_names: list[str]
+    formula: str | None
 
 
 @adapts(
@@ -33,6 +50,12 @@ class SmoothAdapter(PenalisedAdapter):
     """GLMGam and LogitGam. Other models with a `PenalizedMixin` are refused here."""
 
     models = (GLMGam, LogitGam)
+
+    @property
+    def known_options(self) -> tuple[str, ...] | None:
+        if not self.knows_model(self.results):
+            return None
+        return (*(self.plain.known_options or ()), "penal", "pen_weight")
 
     @classmethod
     def accepts(cls, results: Any) -> bool:
@@ -59,6 +82,46 @@ class SmoothAdapter(PenalisedAdapter):
     def plain(self) -> Adapter:
         model = altered(self.model, __class__=ORDINARY[type(self.model)])
         return plain_adapter(self.results, model=model)
+
+    @cached_property
+    def formula_model(self) -> Any:
+        """The linear part as a model of its own. GLMGam keeps its formula under other names."""
+        model, size = self.model, getattr(self.model, "k_exog_linear", 0)
+        spec = getattr(model, "model_spec_linear", getattr(model, "design_info_linear", None))
+        formula = getattr(model, "formula_linear", None)
+        data = SimpleNamespace(model_spec=formula and spec, orig_exog=None)
+        exog = model.exog[:, :size] if size else None
+        return _LinearPart(data, model.endog, exog, model.exog_names, formula)
+
+    @cached_property
+    def main_design(self) -> Design:
+        return read_design(self.formula_model)
+
+    @property
+    def meaning(self) -> str:
+        return f"{self.plain.meaning}, beside smooths of {', '.join(self._smoothed)}"
+
+    def param_groups(self) -> list[Group]:
+        return self.term_groups()
+
+    def covariance(self) -> Array:
+        return self.results.cov_params()
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        smoother, plain = self.model.smoother, self.plain
+        values = rows.side_matrix("exog_smooth", self._smoothed, smoother.x)
+        complete = ~np.isnan(values).any(axis=1, keepdims=True)
+        try:
+            basis = smoother.transform(np.where(complete, values, np.asarray(smoother.x)[0]))
+        except NotImplementedError:
+            raise ICError("A smooth cannot be extended beyond the range that was fitted.") from None
+        matrix = np.column_stack([rows.matrix, np.where(complete, basis, np.nan)])
+        noise, cdf = plain.noise(moments, rows), plain.response_cdf(moments)
+        return predict_through_link(self.mean_link, moments, matrix, rows.shift, noise, cdf)
+
+    @property
+    def _smoothed(self) -> list[str]:
+        return [str(name) for name in self.model.smoother.variable_names]
 
     @cached_property
     def _penalty(self) -> Array:

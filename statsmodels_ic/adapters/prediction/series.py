@@ -12,83 +12,83 @@ import pandas as pd
 from scipy import special
 
 from ...data.formula import Term
-from ...data.new_data import NewData
+from ...data.new_data import NewRows
 from ...data.quiet import quietly
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
+from ..core.base import CLASSICAL, Adapter
+from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.prediction import IDENTITY
 from ..series.state_space import private_copy
-from .base import Predictor
-from .records import Group, ModelPrediction, Moments
-from .regression import IndexPredictor
 
 PATHS = 10_000
 """How many paths give the variance of a forecast that has no formula for it."""
 
 
-class SeriesPredictor(Predictor):
+class SeriesPredictor(Adapter):
     """A model that forecasts with its parameters taken as known, as statsmodels does.
 
     Its `design` holds the user's regressors alone. The base class has no coefficients to average.
     """
 
     serial = True
-    adapter: Any
 
     @cached_property
-    def names(self) -> list[str]:
+    def param_names(self) -> list[str]:
         names = getattr(self.model, "param_names", None)
         return [] if names is None else [str(name) for name in names]
 
     @cached_property
-    def named(self) -> bool:
-        return not isinstance(self.adapter.regressors, np.ndarray | list)
+    def has_named_columns(self) -> bool:
+        return not isinstance(self.regressors, np.ndarray | list)
 
     @property
     def outcomes(self) -> Sequence[Hashable] | None:
         several = np.ndim(self.model.endog) == 2 and self.model.endog.shape[1] > 1
         return list(self.model.endog_names) if several else None
 
-    def outcomes_like(self, other: Predictor) -> list[int] | None:
-        if self.outcomes is None or other.outcomes is None or not other.serial:
-            return None
-        mine, theirs = (np.nan_to_num(p.model.endog[-10:]).T.tolist() for p in (self, other))
-        return [mine.index(series) for series in theirs] if sorted(mine) == sorted(theirs) else None
-
-    def groups(self) -> list[Group]:
-        raise self.refuse(
+    def param_groups(self) -> list[Group]:
+        raise self.unsupported(
             "average of coefficients",
             "Its parameters change their meaning from model to model; use forecast(steps).",
         )
 
-    def df(self) -> float:
+    @property
+    def robust(self) -> str | None:
+        cov_type = str(getattr(self, "cov_type", getattr(self.results, "cov_type", "nonrobust")))
+        return None if cov_type.lower() in CLASSICAL else cov_type
+
+    def interval_df(self) -> float:
         return np.inf
 
     def estimate(self, c_hat: float | None = None) -> Moments:
-        if not self.names:
+        if not self.param_names:
             return Moments(np.empty((1, 0)), np.empty((1, 0, 0)), np.ones(1), np.full(1, np.inf))
-        moments, maximum = super().estimate(c_hat), getattr(self.adapter, "maximum", None)
+        moments, maximum = self.stored_estimate(c_hat), getattr(self, "maximum", None)
         if maximum is not None and maximum.llf_gap > LLF_TOLERANCE:  # the fit was scored there
             return moments._replace(mean=np.asarray(maximum.params, dtype=float)[None])
         return moments
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
-        stored = pd.Series(self._stored, index=self.names)
+        stored = pd.Series(self._stored, index=self.param_names)
         fixed = stored[~stored.index.isin(mean.index)]
         if len(fixed):
             mean = pd.concat([mean, fixed])
             cov = cov.reindex(index=mean.index, columns=mean.index, fill_value=0.0)
         return super().from_posterior(mean, cov)
 
-    def predict(self, moments: Moments, data: NewData) -> ModelPrediction:
-        raise self.refuse("prediction for given rows", "It is a time series: use forecast(steps).")
+    def predict(self, moments: Moments, data: NewRows) -> ModelPrediction:
+        raise self.unsupported(
+            "prediction for given rows", "It is a time series: use forecast(steps)."
+        )
 
-    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
-        exog = data.matrix(self) if self.design.names else None
+    def forecast(self, moments: Moments, data: NewRows) -> ModelPrediction:
+        exog = data.matrix if self.main_design.names else None
         if exog is not None and np.isnan(exog).any():
-            raise self.refuse("forecast through a missing cell of exog", "Fill it in.")
-        twin = copy.deepcopy(self.adapter.fit)  # forecasting writes to the model
+            raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
+        twin = copy.deepcopy(self.fit)  # forecasting writes to the model
         with quietly():  # statsmodels warned about the index at the fit
-            if self.names and not np.array_equal(moments.mean[0], self._stored):
+            if self.param_names and not np.array_equal(moments.mean[0], self._stored):
                 twin = self.at(twin, moments.mean[0])
             _count_by_position(twin.model)
             mean, variance = self.ahead(twin, data.size, exog)
@@ -109,11 +109,11 @@ class SeriesPredictor(Predictor):
 
     def regressor(self, label: str, place: int, column: int, lag: str = "0") -> Group:
         """The coefficient of one of the user's regressors."""
-        factors = self.design.terms[column].factors
+        factors = self.main_design.terms[column].factors
         if lag != "0":
             factors = frozenset(f"{name} at lag {lag}" for name in factors)
         term = Term(label, factors, (column,))
-        return Group(term, (label,), (place,), "", self.matrix, self.prints, lag)
+        return Group(term, (label,), (place,), "", None, lag)
 
     @property
     def _stored(self) -> Array:
@@ -123,16 +123,16 @@ class SeriesPredictor(Predictor):
 class SwitchingPredictor(SeriesPredictor):
     """Markov switching, whose regimes have no fixed order."""
 
-    models = ("MarkovSwitching",)
+    reads = ("MarkovSwitching",)
 
-    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
-        raise self.refuse("forecast", "statsmodels has none for it; leave it out of the set.")
+    def forecast(self, moments: Moments, data: NewRows) -> ModelPrediction:
+        raise self.unsupported("forecast", "statsmodels has none for it; leave it out of the set.")
 
 
 class StateSpacePredictor(SeriesPredictor):
     """Any state-space model."""
 
-    models: ClassVar[tuple[str, ...]] = ("MLEModel",)
+    reads: ClassVar[tuple[str, ...]] = ("MLEModel",)
 
     def at(self, twin: Any, params: Array) -> Any:
         return private_copy(self.model).smooth(params)  # a plain copy filters with stale matrices
@@ -145,7 +145,7 @@ class StateSpacePredictor(SeriesPredictor):
 class ARMAPredictor(StateSpacePredictor):
     """Regression with ARIMA errors. A lag that a model lacks has the coefficient zero."""
 
-    models = ("ARIMA", "SARIMAX")
+    reads = ("ARIMA", "SARIMAX")
 
     @property
     def meaning(self) -> str:
@@ -161,18 +161,18 @@ class ARMAPredictor(StateSpacePredictor):
             twin = levels.smooth(twin.params)
         return super().ahead(twin, steps, exog)
 
-    def groups(self) -> list[Group]:
+    def param_groups(self) -> list[Group]:
         model = self.model
         if model.state_regression:
-            return super().groups()
+            return super().param_groups()
         powers = list(model._spec_arima.trend_terms) if self.kind == "ARIMA" else []
         first = len(powers) if self.kind == "ARIMA" else model._k_trend
         groups = [
             Group.single(f"trend.{power}", place) if power else _constant(place)
             for place, power in enumerate(powers)
         ]
-        for place, name in enumerate(self.names[len(powers) :], len(powers)):
-            if first <= place < first + len(self.design.names):
+        for place, name in enumerate(self.param_names[len(powers) :], len(powers)):
+            if first <= place < first + len(self.main_design.names):
                 groups.append(self.regressor(name, place, place - first))
             elif place < first or name.startswith(("ar.", "ma.")):
                 groups.append(Group.single(name, place))
@@ -182,7 +182,7 @@ class ARMAPredictor(StateSpacePredictor):
 class ETSPredictor(SeriesPredictor):
     """Exponential smoothing with a likelihood."""
 
-    models = ("ETSModel",)
+    reads = ("ETSModel",)
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
         if not self.model.use_pandas:  # get_prediction needs an index
@@ -201,7 +201,7 @@ class ETSPredictor(SeriesPredictor):
 class HoltWintersPredictor(SeriesPredictor):
     """Exponential smoothing without one."""
 
-    models = ("ExponentialSmoothing",)
+    reads = ("ExponentialSmoothing",)
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
         return twin.forecast(steps), None
@@ -210,26 +210,26 @@ class HoltWintersPredictor(SeriesPredictor):
 class LagPredictor(SeriesPredictor):
     """Regression on earlier values of the response, and of regressors."""
 
-    models = ("AutoReg", "ARDL")
+    reads = ("AutoReg", "ARDL")
 
     @cached_property
-    def names(self) -> list[str]:
+    def param_names(self) -> list[str]:
         return [str(name) for name in self.model.exog_names]
 
     @property
     def meaning(self) -> str:
-        levels = self.model.seasonal and "const" not in self.names
+        levels = self.model.seasonal and "const" not in self.param_names
         season = " and a mean for each season" if levels else ""
         return f"effects given the earlier values of the series{season}"
 
-    def groups(self) -> list[Group]:
-        if self.kind not in self.models:  # an error-correction form
-            return super().groups()
+    def param_groups(self) -> list[Group]:
+        if self.kind not in self.reads:  # an error-correction form
+            return super().param_groups()
         own, groups = f"{self.model.endog_names}.L", []
-        columns = self.design.names
-        if self.kind == "ARDL" and not self.named:
+        columns = self.main_design.names
+        if self.kind == "ARDL" and not self.has_named_columns:
             columns = [f"x{key}" for key in self.model.dl_lags]
-        for place, name in enumerate(self.names):
+        for place, name in enumerate(self.param_names):
             base, _, lag = name.rpartition(".L") if self.kind == "ARDL" else (name, "", "0")
             if name.startswith(own):
                 term = Term(name, frozenset([name.replace(own, "own lag ")]), ())
@@ -245,8 +245,8 @@ class LagPredictor(SeriesPredictor):
         return twin
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
-        if self.kind not in self.models or getattr(self.model, "_fixed_names", None):
-            raise self.refuse("averaged forecast", "Use ARDL, with every regressor in exog.")
+        if self.kind not in self.reads or getattr(self.model, "_fixed_names", None):
+            raise self.unsupported("averaged forecast", "Use ARDL, with every regressor in exog.")
         if self.kind == "ARDL" and (given := self.model.data.orig_exog) is not None:
             # It wants every column that it was given, even one that it has no lag of.
             used = pd.DataFrame(exog, range(steps), list(self.model.dl_lags))
@@ -259,21 +259,24 @@ class LagPredictor(SeriesPredictor):
 class VectorPredictor(SeriesPredictor):
     """Vector autoregressions, equation by equation."""
 
-    models = ("VAR",)
+    reads = ("VAR",)
 
     @cached_property
-    def names(self) -> list[str]:
+    def param_names(self) -> list[str]:
         return [f"{y}: {x}" for y in self.results.names for x in self.results.exog_names]
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
-        return self.pick(mean, cov, np.arange(len(self.names)))
+        labels = [*self.param_names, *mean.index[len(self.param_names) :]]
+        return super().from_posterior(
+            mean.set_axis(labels), cov.set_axis(labels).set_axis(labels, axis=1)
+        )
 
     def covariance(self) -> Array:
-        order = np.arange(len(self.names)).reshape(self.results.params.shape).ravel(order="F")
+        order = np.arange(len(self.param_names)).reshape(self.results.params.shape).ravel(order="F")
         return np.asarray(self.results.cov_params())[np.ix_(order, order)]
 
-    def groups(self) -> list[Group]:
-        return [Group.single(name, place) for place, name in enumerate(self.names)]
+    def param_groups(self) -> list[Group]:
+        return [Group.single(name, place) for place, name in enumerate(self.param_names)]
 
     def at(self, twin: Any, params: Array) -> Any:
         results = getattr(twin, "_results", twin)
@@ -298,27 +301,31 @@ class VectorPredictor(SeriesPredictor):
 class CointegratedPredictor(VectorPredictor):
     """Vector error-correction models."""
 
-    models = ("VECM",)
-    names: list[str] = []  # noqa: RUF012
-    groups = SeriesPredictor.groups
+    reads = ("VECM",)
+    param_names: list[str] = []  # noqa: RUF012
+    param_groups = SeriesPredictor.param_groups
 
     def ahead(self, twin: Any, steps: int, exog: Array | None) -> tuple[Any, Any]:
         if twin.exog_coint is not None:
-            raise self.refuse("averaged forecast with exog_coint", "Forecast from each fit.")
+            raise self.unsupported("averaged forecast with exog_coint", "Forecast from each fit.")
         mean, _, upper = twin.predict(steps, alpha=0.05, exog_fc=exog)
         return self.dated(mean, twin), ((upper - mean) / special.ndtri(0.975)) ** 2
 
 
-class GLSARPredictor(IndexPredictor):
+class GLSARPredictor(Adapter):
     """Regression with autoregressive errors, by feasible least squares."""
 
-    models = ("GLSAR",)
+    reads = ("GLSAR",)
+    mean_link = IDENTITY
     serial = True
 
-    def scale(self) -> float:
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        return self.stored_estimate(c_hat)
+
+    def dispersion(self) -> float:
         return float(self.results.scale)
 
-    def forecast(self, moments: Moments, data: NewData) -> ModelPrediction:
+    def forecast(self, moments: Moments, data: NewRows) -> ModelPrediction:
         rho, regression = np.atleast_1d(self.model.rho), self.predict(moments, data)
         errors = list((self.model.endog - self.model.exog @ moments.mean[0])[-len(rho) :])
         response = [*np.zeros(len(rho) - 1), 1.0]

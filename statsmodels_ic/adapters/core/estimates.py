@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import pandas as pd
@@ -36,7 +36,7 @@ class Group(NamedTuple):
     Attributes
     ----------
     term : Term
-        Its columns are those of `matrix` that the parameters multiply, if they do.
+        Its columns are those that the parameters multiply. It has none if they multiply nothing.
     labels : tuple of str
         The parameters' names.
     places : tuple of int
@@ -45,8 +45,7 @@ class Group(NamedTuple):
         The side of the model that they describe, such as ``"inflation"``; empty for the mean.
         An absent parameter counts as zero only in a model that has its part.
     matrix : ndarray or None
-    prints : sequence of float
-        The `fingerprints` of all of `matrix`.
+        Where the term's columns are, with one row for each of the model's. None is the design.
     lag : str
         By how many periods the columns are lagged.
     """
@@ -56,7 +55,6 @@ class Group(NamedTuple):
     places: tuple[int, ...]
     part: str = ""
     matrix: Array | None = None
-    prints: Sequence[float] = ()
     lag: str = "0"
 
     @classmethod

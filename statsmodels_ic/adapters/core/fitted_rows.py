@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from ..numerics import Array
-from .fingerprint import fingerprints
-from .formula import Design
-from .formula_rows import columns_used
+from ...data.fingerprint import fingerprints
+from ...data.formula_rows import columns_used
+from ...likelihoods.basis import standardise
+from ...numerics import Array
 
 if TYPE_CHECKING:
-    from ..adapters.core.base import Adapter
-    from ..adapters.prediction.records import Group
+    from .base import Adapter
+    from .estimates import Group
 
 
 class FittedRows:
@@ -29,34 +29,15 @@ class FittedRows:
 
     Attributes
     ----------
-    serial : bool
-        Whether the model is of a time series, and so forecasts.
     is_template : bool
         Whether it only lends its columns to sub-models, and may itself be exact or collinear.
     """
 
-    serial: ClassVar[bool] = False
     is_template = False
 
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
         self.adapter, self._order = adapter, order
-        self.results, self.model = adapter.results, adapter.model
-        self.kind = type(self.results if self.model is None else self.model).__name__
-
-    @cached_property
-    def named(self) -> bool:
-        """Whether the user named the columns. statsmodels numbers those of a bare array."""
-        exog = getattr(getattr(self.model, "data", None), "orig_exog", None)
-        return self.design.formula is not None or not isinstance(exog, np.ndarray | list)
-
-    @cached_property
-    def formula_model(self) -> Any:
-        """The object that holds the formula of `design`."""
-        return self.model
-
-    @cached_property
-    def design(self) -> Design:
-        return self.adapter.design()
+        self.model, self.design = adapter.model, adapter.main_design
 
     @cached_property
     def order(self) -> Array | None:
@@ -89,6 +70,21 @@ class FittedRows:
         return fingerprints(self.matrix)
 
     @cached_property
+    def unidentified(self) -> Array | None:
+        """Columns that span the combinations of coefficients about which the data say nothing."""
+        adapter = self.adapter
+        if self.is_template or adapter.restricted or not self.design.names:
+            return None
+        if adapter.facts.k - adapter.has_scale >= np.size(adapter.results.params):
+            return None
+        basis, units = standardise(self.matrix), np.linalg.norm(self.matrix, axis=0)
+        if basis.rank == len(units):
+            return None
+        units[units == 0] = 1.0
+        null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
+        return np.where(np.abs(null) > 1e-7, null, 0.0) / units[:, None]
+
+    @cached_property
     def offset(self) -> Array | None:
         """What the model adds to its linear predictor, if anything."""
         given = [self.row_values(name) for name in ("offset", "exposure")]  # stored as its log
@@ -98,6 +94,8 @@ class FittedRows:
     @cached_property
     def response_total(self) -> float:
         """The response's total size in the units of the prediction: counts, say, or shares."""
+        if not hasattr(self.model, "endog"):
+            return float(np.abs(self.adapter.sample().response).sum())
         return float(np.abs(self.aligned(np.asarray(self.model.endog))).sum())
 
     def frame(self) -> pd.DataFrame:
@@ -109,7 +107,11 @@ class FittedRows:
 
     def aligned(self, values: Array) -> Array:
         """`values`, one for each of the model's rows, on the rows of `order`."""
-        return values if self.order is None else values[self.order]
+        if self.order is None:
+            return values
+        if len(values) == len(self.design.matrix):
+            return values[self.order]
+        return values[np.searchsorted(np.sort(self.order), self.order)]  # only the entering rows
 
     def row_values(self, name: str, neutral: float = 0.0) -> Array | None:
         """The model's option `name` for each row, or None if it makes no difference."""
@@ -118,16 +120,21 @@ class FittedRows:
             return None
         return self.aligned(np.broadcast_to(values, len(self.model.endog)))
 
+    def values(self, group: Group) -> Array | None:
+        """The columns that a group's parameters multiply, if any, on the rows of `order`."""
+        matrix = self.matrix if group.matrix is None else self.aligned(group.matrix)
+        return matrix[:, list(group.term.columns)] if group.term.columns else None
+
     def variables(self, group: Group) -> frozenset[str]:
         """The data from which a group's columns are built."""
         factors = group.term.factors
-        if self.design.formula is not None and group.matrix is self.matrix:
+        if self.design.formula is not None and group.matrix is None and group.term.columns:
             frame = self.adapter.source().frame
             return frozenset(
                 columns_used(factors, () if frame is None else frame.columns) or factors
             )
-        columns = list(group.term.columns)
-        by_hand = group.matrix is not None and np.isin(group.matrix[:, columns], (-1, 0, 1)).all()
-        if by_hand and factors and not self.serial:
+        values = self.values(group)
+        by_hand = values is not None and np.isin(values, (-1, 0, 1)).all()
+        if by_hand and factors and not self.adapter.serial:
             return frozenset(["dummies, which may all be of one factor"])
         return factors
