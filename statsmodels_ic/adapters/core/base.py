@@ -246,7 +246,7 @@ class Adapter:
         return refit(self, rows, columns, formula, namespace or {})
 
     def at_maximum(self) -> Adapter:
-        """This adapter or, if the fit stopped short, that of a refit at the scored maximum."""
+        """The adapter of a refit at the scored maximum, if the fit stopped short; else itself."""
         if FitFlag.BELOW_MAXIMUM not in self.facts.flags or not self.refittable:
             return self
         finished = adapter_for(self.refit())

@@ -103,7 +103,7 @@ def describe_link(link: Any) -> str:
 
 
 def describe_distribution(distribution: Any) -> str:
-    """The same for a scipy distribution, frozen or not, under the name of its link if it has one."""
+    """The same for a scipy distribution, frozen or not."""
     family = getattr(distribution, "dist", distribution)
     name = str(getattr(family, "name", type(family).__name__))
     quantiles = distribution.ppf([0.1, 0.5, 0.8])
