@@ -1,0 +1,69 @@
+"""What a set of weighed models hands to an average."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import pandas as pd
+
+from ..numerics import Array
+
+
+class CoefficientSums(NamedTuple):
+    """Weighted sums over all the models, by coefficient name. An absent coefficient is zero.
+
+    Each model gives its ML estimate and classical covariance, or under ``bic_laplace`` its
+    posterior mean and covariance.
+
+    Attributes
+    ----------
+    weight : Series
+        The total weight of the models that hold the coefficient.
+    first : Series
+        The sum of ``w * b``.
+    second : Series
+        The sum of ``w * (var(b) + b**2)``.
+    """
+
+    weight: pd.Series
+    first: pd.Series
+    second: pd.Series
+
+
+class ModelMoments(NamedTuple):
+    """Several models' estimates, over the columns of the searched design; zero where absent.
+
+    The conventions are those of `CoefficientSums`. The first axis runs over the models.
+
+    Attributes
+    ----------
+    mean, cov : ndarray
+        The coefficients and their covariance, times c-hat under QAIC(c).
+    held : ndarray
+        Which columns each model holds.
+    scale : ndarray
+        As in the covariance, or its posterior mean. 1 if the family has none.
+    df : ndarray
+        The residual degrees of freedom.
+    """
+
+    mean: Array
+    cov: Array
+    held: Array
+    scale: Array
+    df: Array
+
+
+class ResponseTransform(NamedTuple):
+    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
+
+    `factor` is NaN where no such form holds: for recoded categories, or several series.
+    """
+
+    power: float = 1.0
+    shift: float = 0.0
+    factor: float = 1.0
+    offset: float = 1.0
+
+
+UNCHANGED = ResponseTransform()
