@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..errors import ICError
@@ -92,7 +93,8 @@ def _summands(side: str) -> Iterator[tuple[str, str]]:
 def _read(summand: str, formula: str) -> list[Bar]:
     marks = outline(summand)
     match = _BAR.fullmatch(marks)
-    if not match or match["effects"].count("(") != match["effects"].count(")"):
+    depths = list(accumulate((mark == "(") - (mark == ")") for mark in marks))
+    if not match or min(depths[:-1]) < 1 or depths[-1]:
         raise _malformed(formula, summand, "each bar needs brackets of its own, joined by + or -")
     effects = summand[slice(*match.span("effects"))].strip()
     if not effects:
