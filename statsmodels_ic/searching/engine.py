@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from ..information import score
 from ..numerics import Array
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .columns import Columns
-from .space import keys, pack
+from .rule import Rule  # noqa: F401
 
 
 class Estimates(NamedTuple):
@@ -79,36 +77,3 @@ class Engine:
         if len(rough := np.flatnonzero(scores.error > error)):
             scores.put(rough, self.score_within(models[rough], scoring, error, tier + 1))
         return scores
-
-
-@dataclass(frozen=True)
-class Rule:
-    """Turns scores into log weights, up to one constant for the whole space.
-
-    Attributes
-    ----------
-    by_size : ndarray
-        The log prior of one model with each number of free terms.
-    by_model : mapping, optional
-        The log prior of each packed model, if the user stated them.
-    """
-
-    scoring: Scoring
-    n: float
-    c_hat: float | None
-    by_size: Array
-    by_model: Mapping[bytes, float] | None = None
-
-    def log_prior(self, models: Array) -> Array:
-        if self.by_model is None:
-            return self.by_size[models.sum(axis=1)]
-        return np.array([self.by_model[key] for key in keys(pack(models)).tolist()])
-
-    def log_fit(self, llf: Any, k: Any) -> Array:
-        """Minus half an information criterion."""
-        return -score(self.scoring.criterion, llf, k, self.n, self.c_hat) / 2
-
-    def log_weights(self, log_prior: Array, scores: Scores) -> Array:
-        bayesian = self.scoring.is_bayesian
-        values = scores.log_evidence if bayesian else self.log_fit(scores.llf, scores.k)
-        return np.where(np.isnan(values), -np.inf, values + log_prior)

@@ -1,4 +1,4 @@
-"""A survey that keeps every score, and spends care on the models that hold the weight."""
+"""Keep every model's score, and refine those of the models that hold the weight."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import numpy as np
 from scipy.special import softmax
 
 from ..bayes.mixture import sum_exp
-from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array
-from ..selection.given import NEGLIGIBLE
 from ..selection.scoring import Scoring
+from ..selection.weights import require_evidence
 from . import stacks
 from .engine import Engine, Scores
 from .job import Job
@@ -46,9 +45,9 @@ class ScoreTable(Weighing):
     @classmethod
     def of_all(cls, job: Job) -> ScoreTable:
         """Enumerate the space."""
-        ledger = cls(job, np.concatenate(list(job.space.listing())))
-        ledger.settle(0.0, BUDGET * min(1.0, ledger.count / 4096) ** 2)
-        return ledger
+        table = cls(job, np.concatenate(list(job.space.listing())))
+        table.settle(0.0, BUDGET * min(1.0, table.count / 4096) ** 2)
+        return table
 
     @property
     def log_weights(self) -> Array:
@@ -74,8 +73,7 @@ class ScoreTable(Weighing):
             most *= 8
         self.log_total = float(total)
         self.inclusion = self.held_shares()
-        counts = {kind: int(self.scores.has(kind).sum()) for kind in FitFlag}
-        self.troubles = +Counter(counts)
+        self.troubles = +Counter(self.scores.counts())
 
     def held_shares(self) -> Array:
         return np.sum([self.shares[rows] @ block for rows, block in self._blocks()], axis=0)
@@ -134,21 +132,10 @@ class ScoreTable(Weighing):
             yield rows, self.job.space.unpack(self.packed[rows])
 
     def _require_evidence(self) -> None:
-        """An average of the likelihood over a prior cannot exceed its maximum."""
-        refused = np.flatnonzero(self.scores.has(FitFlag.NO_EVIDENCE))
-        if not len(refused):
-            return
-        ceilings = self.scores.llf[refused] + self.log_prior[refused]
-        if ceilings.max() > self.log_weights.max() + np.log(NEGLIGIBLE):
-            worst = refused[ceilings.argmax()]
-            name = self.job.problem.term_set.model_names(
-                self.job.space.unpack(self.packed[[worst]])
-            )
-            reason = self.scores.refusal[worst]
-            raise DegenerateFitError(
-                f"There are no weights under bic_laplace: {name[0]!r} could hold real weight, but "
-                f"has no evidence. {reason}"
-            )
+        if len(rows := np.flatnonzero(self.scores.has(FitFlag.NO_EVIDENCE))):
+            models, best = self.job.space.unpack(self.packed[rows]), self.log_weights.max()
+            scores, log_prior = self.scores.take(rows), self.log_prior[rows]
+            require_evidence(self.job.problem, models, scores, log_prior, best)
 
 
 def _best(logs: Array, count: int) -> Array:

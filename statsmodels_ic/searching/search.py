@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from numbers import Integral
 from typing import Any
 
-from ..errors import ICError
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
-from ..selection.comparison import Comparison
+from ..selection.comparison import Comparison, weigh
 from ..selection.scoring import Scoring
-from .job import SearchOptions, SearchProblem
 from .ranking import SearchRanking
-
-WAYS = ("auto", "enumerate", "sample")
+from .subsets import SubsetSpace
+from .workers import SearchOptions, require_whole
 
 
 def search(
@@ -33,7 +30,7 @@ def search(
     draws: int | None = None,
     n_jobs: int | None = None,
     seed: int = 0,
-    progress: bool = True,
+    progress: bool | None = None,
 ) -> Comparison:
     """Rank every admissible sub-model of a fit, on that fit's rows.
 
@@ -70,8 +67,8 @@ def search(
         The number of joblib workers; -1 for all. The result does not depend on it.
     seed : int
         Seeds any sampling.
-    progress : bool
-        Whether a long run shows a progress bar.
+    progress : bool, optional
+        Whether a long step shows a progress bar. By default only in a terminal or a notebook.
 
     Returns
     -------
@@ -82,34 +79,19 @@ def search(
     ICError
         For an unknown term, constraints that no model meets, or too large an enumeration.
     """
-    if how not in WAYS:
-        raise ICError(f"how must be 'auto', 'enumerate' or 'sample', not {how!r}.")
-    if draws is not None and how == "enumerate":
-        raise ICError("An enumeration would ignore draws=. Drop it, or use how='sample'.")
-    _require_whole("top", top, 1)
-    _require_whole("seed", seed, 0)
+    options = SearchOptions(top, how, draws, n_jobs, progress)
+    require_whole("seed", seed, 0)
     if max_terms is not None:
-        _require_whole("max_terms", max_terms, 0)
-    if draws is not None:
-        _require_whole("draws", draws, 1000)
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and n_jobs):
-        raise ICError(f"n_jobs must be a number of workers, or -1 for all, not {n_jobs!r}.")
+        require_whole("max_terms", max_terms, 0)
     adapter = adapter_for(fit)
     adapter.check_once()
     scoring = Scoring.resolve(
         criterion,
         prior=prior,
-        model_prior=dict(model_prior) if isinstance(model_prior, Mapping) else model_prior,
+        model_prior=model_prior,
         c_hat=c_hat,
         method=method,
         seed=int(seed),
         quasi=bool(adapter.quasi),
     )
-    problem = SearchProblem(adapter, keep, exclude, max_terms)
-    options = SearchOptions(int(top), how, draws, n_jobs, progress)
-    return Comparison(SearchRanking(problem, scoring, options))
-
-
-def _require_whole(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise ICError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+    return weigh(SearchRanking(SubsetSpace(adapter, keep, exclude, max_terms, options), scoring))

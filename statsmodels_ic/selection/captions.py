@@ -40,7 +40,7 @@ def facts(ranking: Ranking) -> dict[str, str]:
         stated["Criterion"] += ", by importance sampling"
     if ranking.scoring.is_bayesian:
         stated["Prior"] = ", ".join(_priors(ranking))
-    stated["Observations"] = f"n = {format_number(ranking.scores()['n'].max(), 'count', 0)}"
+    stated["Observations"] = f"n = {format_number(ranking.space.n, 'count', 0)}"
     stated["Models weighed"] = f"{ranking.n_models:,}{_HOW.get(ranking.how, '')}"
     return stated
 

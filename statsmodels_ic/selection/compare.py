@@ -21,9 +21,10 @@ from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
 from .assembly import Entry, assemble
 from .candidates import override
-from .comparison import Comparison
-from .given import GivenRanking
+from .comparison import Comparison, weigh
+from .given import GivenSpace
 from .names import default_name, unique_names
+from .ranking import ListedRanking
 from .scoring import Scoring
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")
@@ -125,12 +126,10 @@ def compare(
     candidates = override(candidates, k, n)
     scoring = Scoring.resolve(criterion, quasi=any(c.quasi for c in candidates), **choices)
     remarks = [remark for remark in (dropped, refitted) if remark]
-    ranking = GivenRanking(candidates, scoring, remarks)
+    ranking = ListedRanking(GivenSpace(candidates, remarks), scoring)
     if remarks and rows is None:
         warnings.warn(" ".join(remarks), ICWarning, stacklevel=depth)
-    if failed := [f"{c.name!r} gets no weight. {c.problem}" for c in candidates if c.problem]:
-        warnings.warn(" ".join(failed), ICWarning, stacklevel=depth)
-    return Comparison(ranking)
+    return weigh(ranking, depth)
 
 
 def caller() -> tuple[dict[str, Any], int]:
@@ -146,7 +145,9 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
     """The models with their names, which are None where none was given."""
     given: list[tuple[Any, Any]] = []
     for item in models:
-        if isinstance(item, Mapping | pd.Series):
+        if isinstance(item, Comparison):
+            given += [(name, item[name]) for name in item._ranking.weighed_names()]
+        elif isinstance(item, Mapping | pd.Series):
             given += item.items()
         elif isinstance(item, Iterable) and not isinstance(item, str | pd.DataFrame):
             given += [(None, member) for member in item]

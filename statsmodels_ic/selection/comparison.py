@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 from numbers import Real
@@ -12,14 +13,13 @@ import numpy as np
 import pandas as pd
 
 from .. import averaging
-from ..errors import DegenerateFitError, ICError
+from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
 from . import presentation
-from .ranking import Ranking, require_model_name
+from .ranking import Ranking
 from .sensitivity import sensitivity
 
-SCORE_COLUMNS = ["k", "n", "llf", "aic", "aicc", "bic", "bic_laplace"]
 PRINTED_ROWS = 20
 
 
@@ -127,7 +127,7 @@ class Comparison:
         -------
         Comparison
         """
-        return Comparison(self._ranking.rescored(self._ranking.scoring.revised(criterion, options)))
+        return weigh(self._ranking.rescored(self._ranking.scoring.revised(criterion, options)))
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """The log Bayes factor of model `a` against model `b`.
@@ -136,19 +136,11 @@ class Comparison:
         AICc nor the model prior enters it.
         """
         criterion = "bic" if self.criterion == "bic" else "bic_laplace"
-        scores = {name: self._ranking.score(name, criterion) for name in (a, b)}
-        for name, score in scores.items():
-            if np.isnan(score):
-                reason = self._table["note"].get(name, "it could not be scored")
-                raise DegenerateFitError(f"{name!r} has no {criterion}: {reason}")
-        return (scores[b] - scores[a]) / 2
+        return (self._ranking.score(b, criterion) - self._ranking.score(a, criterion)) / 2
 
     def evidence_ratio(self, a: str, b: str) -> float:
         """The weight of model `a` over that of model `b`, the model prior included."""
-        first, second = logs = self._ranking.log_weights([a, b])
-        for name, log_weight in zip((a, b), logs, strict=True):
-            if np.isnan(log_weight):
-                require_model_name(name, list(self))
+        first, second = self._ranking.log_weights([a, b])
         if first == second == -np.inf:
             raise ICError(f"Neither {a!r} nor {b!r} has any weight, so they have no ratio.")
         with np.errstate(over="ignore"):
@@ -236,9 +228,11 @@ class Comparison:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        scores, weights = self._ranking.scores(), self._ranking.weights().to_numpy()
-        columns = {name: scores[name].to_numpy() for name in [*SCORE_COLUMNS, self.criterion]}
-        ranked = columns[self.criterion]
-        columns |= {"delta": ranked - np.nanmin(ranked), "weight": weights}
-        columns |= {"cum_weight": weights.cumsum(), "note": scores["note"].array}
-        return pd.DataFrame(columns, index=scores.index)
+        return presentation.table(self._ranking)
+
+
+def weigh(ranking: Ranking, stacklevel: int = 2) -> Comparison:
+    """Weigh the models now, and warn the user, who is `stacklevel` calls away, of any doubts."""
+    if doubts := ranking.doubts():
+        warnings.warn(" ".join(doubts), ICWarning, stacklevel=stacklevel + 1)
+    return Comparison(ranking)

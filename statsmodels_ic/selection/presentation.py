@@ -15,12 +15,23 @@ from ..report import plots
 from ..report.summary import Summary
 from ..report.table import Style, Table
 from . import captions
+from .ranking import Ranking
 from .sensitivity import sensitivity
 
 if TYPE_CHECKING:
     from .comparison import Comparison
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
+
+
+def table(ranking: Ranking, top: int | None = None, evidence: bool = True) -> pd.DataFrame:
+    """The `top` rows of `Comparison.table`. See `Ranking.scores`."""
+    scores, values = ranking.scores(top, evidence), ranking.values()
+    columns = {name: scores[name].to_numpy() for name in scores.columns[:-1]}
+    weights = ranking.weights().to_numpy()[:top]
+    columns |= {"delta": values[:top] - np.nanmin(values), "weight": weights}
+    columns |= {"cum_weight": weights.cumsum(), "note": scores["note"].array}
+    return pd.DataFrame(columns, index=scores.index)
 
 
 def summarise(
@@ -30,15 +41,20 @@ def summarise(
     columns: Sequence[str] | None = None,
 ) -> Summary:
     """The `top` rows and chosen `columns` of the table, and after a search the terms' weights."""
-    ranking, table = comparison._ranking, comparison.table
-    shown = _head(table, top)[_columns(comparison, table, columns)].rename_axis("model")
+    ranking = comparison._ranking
+    _head(ranking.weights(), top)
+    evidence = (
+        "bic_laplace" in columns if columns else ranking.space.prints_evidence(ranking.scoring)
+    )
+    rows = table(ranking, top, evidence)
+    shown = rows[_columns(comparison, rows, columns)].rename_axis("model")
     facts = captions.facts(ranking)
     if "bic_laplace" in shown and not ranking.scoring.is_bayesian:
         facts["Prior"] = f"{ranking.scoring.parameter_prior}, for the bic_laplace column only"
     if len(shown) < ranking.n_models:
-        held = table["weight"].iloc[: len(shown)].sum()
+        held = rows["weight"].sum()
         facts["Shown"] = f"the best {len(shown):,}, with {held:.1%} of the weight"
-    tables = [Table(shown, _STYLES, table.index[~np.isfinite(table[comparison.criterion])])]
+    tables = [Table(shown, _STYLES, rows.index[~np.isfinite(rows["delta"])])]
     if ranking.how != "given" and len(ranking.inclusion()):
         terms = ranking.inclusion().to_frame(captions.inclusion_name(ranking)).rename_axis("term")
         if ranking.how == "sampled":

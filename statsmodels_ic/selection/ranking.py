@@ -1,19 +1,26 @@
-"""What a `Comparison` needs from a set of weighed models, given or searched."""
+"""A space of models, weighed under one scoring: all that a `Comparison` reads."""
 
 from __future__ import annotations
 
-import difflib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..errors import UnknownNameError
+from ..adapters.core.base import Adapter
+from ..errors import DegenerateFitError, UnsupportedModelError
+from ..flags import FitFlag
+from ..information import CRITERIA
 from ..numerics import Array
-from ..priors import ModelPrior
+from .model_space import UNCHANGED, ListedSpace, ModelSpace, ResponseTransform, require_model_name  # noqa: F401
+from .notes import model_notes, set_notes
+from .scores import Scores
 from .scoring import Scoring
+from .weights import Criterion, no_weights, require_evidence
 
 
 class CoefficientSums(NamedTuple):
@@ -61,106 +68,187 @@ class ModelMoments(NamedTuple):
     df: Array
 
 
-class ResponseTransform(NamedTuple):
-    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
-
-    `factor` is NaN where no such form holds: for recoded categories, or several series.
-    """
-
-    power: float = 1.0
-    shift: float = 0.0
-    factor: float = 1.0
-    offset: float = 1.0
-
-
-UNCHANGED = ResponseTransform()
-
-
-class Ranking(ABC):
-    """Models weighed under one `Scoring`. Instances must survive pickling and copying.
+class Totals(NamedTuple):
+    """What is known of all the models together.
 
     Attributes
     ----------
-    scoring : Scoring
+    how : str
+        ``"given"``, ``"enumerated"`` or ``"sampled"``.
+    log_total : float
+        The log of the sum of the weights, on the scale of `Criterion.log_weights`.
+    notes : dict
+        Remarks on the set, and whether each deserves a warning.
+    """
+
+    how: str
+    n_models: int
+    log_total: float
+    notes: dict[str, bool]
+
+
+class Listed(NamedTuple):
+    """The table's models, best first, with the logs of their shares."""
+
+    names: pd.Index
+    models: Array
+    scores: Scores
+    log_shares: Array
+
+
+class Ranking(ABC):
+    """Models weighed under one `Scoring`. A subclass says how the sums over all of them are had.
+
+    Attributes
+    ----------
     model_prior : ModelPrior or mapping
         The one in force.
     c_hat : float or None
         The one in force, given or estimated.
-    n_models : int
-        How many models were weighed, listed or not.
-    how : str
-        ``"given"``, ``"enumerated"`` or ``"sampled"``.
-    notes : tuple of str
-        Remarks on the whole set.
     """
 
-    scoring: Scoring
-    model_prior: ModelPrior | Mapping[str, float]
-    c_hat: float | None = None
-    n_models: int
-    how: str
-    notes: tuple[str, ...] = ()
+    def __init__(self, space: ModelSpace, scoring: Scoring) -> None:
+        self.space, self.scoring = space, scoring
+        self.criterion = Criterion.settle(space, scoring)
+        self.c_hat = self.criterion.c_hat
+        self.model_prior = scoring.model_prior_or(space.default_prior)
 
+    @property
     @abstractmethod
-    def weights(self) -> pd.Series:
-        """The listed models' weights by name, best first, as shares of all the models."""
+    def totals(self) -> Totals:
+        """Weigh the models, or refuse."""
 
+    @property
     @abstractmethod
-    def scores(self) -> pd.DataFrame:
-        """One row for each listed model, in the order of `weights`.
-
-        The columns are ``k n llf aic aicc bic bic_laplace note``, and the chosen criterion if it
-        is another. What cannot be had is NaN, with the reason in ``note``.
-        """
-
-    @abstractmethod
-    def fit(self, name: str) -> Any:
-        """The statsmodels result of a model, or `UnknownNameError`."""
+    def listed(self) -> Listed:
+        """The models of the table."""
 
     @abstractmethod
     def inclusion(self) -> pd.Series:
         """The total weight of the models that hold each term."""
 
     @abstractmethod
-    def membership(self) -> pd.DataFrame:
-        """Which terms (columns) each listed model (rows) holds, as booleans."""
-
-    @abstractmethod
     def sizes(self) -> pd.DataFrame:
         """The ``prior`` and ``posterior`` weight of each number of terms."""
 
-    @abstractmethod
+    @property
+    def how(self) -> str:
+        return self.totals.how
+
+    @property
+    def n_models(self) -> int:
+        return self.totals.n_models
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Remarks on the whole set."""
+        notes = [*self.space.notes, *self.totals.notes]
+        if self.c_hat is not None:
+            origin = "as given" if self.scoring.c_hat else f"from {self.space.largest()[0]}"
+            notes.append(f"c-hat = {self.c_hat:.5g}, {origin}, counts as one more parameter.")
+        return tuple(notes)
+
+    def doubts(self) -> list[str]:
+        """The remarks of which the user is warned."""
+        return [note for note, is_doubt in self.totals.notes.items() if is_doubt]
+
     def rescored(self, scoring: Scoring) -> Ranking:
         """The same models under another scoring."""
+        return type(self)(self.space, scoring)
+
+    def weights(self) -> pd.Series:
+        """The listed models' weights by name, best first, as shares of all the models."""
+        return pd.Series(np.exp(self.listed.log_shares), index=self.listed.names)
+
+    def weighed_names(self) -> pd.Index:
+        """The names of the listed models that have a weight, however small."""
+        return self.listed.names[self.listed.log_shares > -np.inf]
 
     def log_weights(self, names: Sequence[str]) -> Array:
-        """The log weights of these models. A search overrides this to reach unlisted ones."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.weights().reindex(names).to_numpy())
+        """The log weights of any models, listed or not."""
+        return self.log_odds(names) - self.totals.log_total
+
+    def log_odds(self, names: Sequence[str]) -> Array:
+        """The same up to a constant, which spares weighing the other models."""
+        models = self.space.find(names)
+        log_prior = self.space.log_prior(models, self.model_prior)
+        return self._for(models).log_weights(log_prior, self.space.score(models, self.scoring))
+
+    def values(self) -> Array:
+        """The listed models' values of the ranking criterion; NaN for those that failed."""
+        _, models, scores, _ = self.listed
+        values = self._for(models).values(self.scoring.criterion, scores)
+        return np.where(scores.has(FitFlag.FAILED), np.nan, values)
+
+    def scores(self, top: int | None = None, evidence: bool = True) -> pd.DataFrame:
+        """The `top` listed models' ``k n llf aic aicc bic bic_laplace``, criterion and ``note``.
+
+        What cannot be had is NaN, with the reason in ``note``. Without `evidence`, so is
+        ``bic_laplace``, unless the models are ranked on it.
+        """
+        names, models, scores, _ = self.listed
+        names, models, scores = names[:top], models[:top], scores.take(slice(top))
+        criterion, quasi = self._for(models), self.space.is_quasi(models)
+        columns = {"k": scores.k, "n": criterion.n, "llf": scores.llf}
+        for name in dict.fromkeys(["aic", "aicc", "bic", "bic_laplace", self.scoring.criterion]):
+            columns[name] = np.where(
+                quasi & (name in CRITERIA), np.nan, criterion.values(name, scores)
+            )
+        if evidence and not self.scoring.is_bayesian:
+            scores = self._evidence(models)
+            columns["bic_laplace"] = criterion.values("bic_laplace", scores)
+        aicc = criterion.values("aicc", scores)
+        columns["note"] = np.array(model_notes(scores, aicc, quasi), dtype=object)
+        return pd.DataFrame(columns, index=names)
 
     def score(self, name: str, criterion: str) -> float:
-        """A model's ``bic`` or ``bic_laplace``. A search overrides this to reach unlisted ones."""
-        scores = self.scores()
-        require_model_name(name, scores.index)
-        return float(scores.loc[name, criterion])
+        """The ``bic`` or ``bic_laplace`` of any model, or the reason why it has none."""
+        models, bayesian = self.space.find([name]), criterion == "bic_laplace"
+        scores = self._evidence(models) if bayesian else self.space.score(models, self.scoring)
+        value = float(self._for(models).values(criterion, scores)[0])
+        if np.isnan(value):
+            reason = model_notes(scores, np.zeros(1), self.space.is_quasi(models))[0]
+            unsupported = isinstance(scores.refusal[0], UnsupportedModelError)
+            kind = UnsupportedModelError if unsupported else DegenerateFitError
+            raise kind(f"{name!r} has no {'evidence' if bayesian else criterion}: {reason}")
+        return value
+
+    def fit(self, name: str) -> Any:
+        """The statsmodels result of a model."""
+        return self.space.fit(self.space.find([name])[0])
+
+    def adapter(self, name: str) -> Adapter:
+        """See `ModelSpace.adapter`."""
+        return self.space.adapter(self.space.find([name])[0])
+
+    def row_order(self, name: str) -> Array | None:
+        """See `ModelSpace.row_order`."""
+        return self.space.row_order(self.space.find([name])[0])
+
+    def transform(self, name: str) -> ResponseTransform:
+        """See `ModelSpace.transform`."""
+        return self.space.transform(self.space.find([name])[0])
+
+    def membership(self) -> pd.DataFrame:
+        """Which terms (columns) each listed model (rows) holds, as booleans."""
+        held = self.space.held(self.listed.models)
+        return pd.DataFrame(held, index=self.listed.names, columns=self.space.terms)
 
     def heaviest(self, share: float, limit: int | None = None) -> pd.Series:
         """The weights of the fewest best models that hold `share`, but of at most `limit`."""
-        weights = self.weights()
-        enough = int(np.searchsorted(weights.cumsum().to_numpy(), share - 1e-12)) + 1
-        return weights.iloc[: enough if share < 1 else None].iloc[:limit][lambda kept: kept > 0]
+        models, log_shares = self._heaviest(share, limit)
+        shares = np.exp(log_shares)
+        enough = np.searchsorted(shares.cumsum(), share - 1e-12) + 1 if share < 1 else None
+        kept = np.flatnonzero(shares[:enough][:limit])
+        return pd.Series(shares[kept], index=self.space.names(models[kept]))
 
     def representatives(self, share: float, limit: int) -> pd.Series:
         """At most `limit` models that stand for the whole set, with the weight each stands for."""
         return self.heaviest(share, limit)
 
-    def log_odds(self, names: Sequence[str], scoring: Scoring) -> Array:
-        """These models' log weights under another scoring, up to a constant."""
-        return self.rescored(scoring).log_weights(names)
-
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
-        return self.inclusion() * 0.0
+        return pd.Series(0.0, index=self.space.terms, name="inclusion_error")
 
     def coefficient_sums(self) -> CoefficientSums | None:
         """Sums over all the models, if they can be had without fitting each one."""
@@ -175,22 +263,92 @@ class Ranking(ABC):
         return None
 
     def full_fit(self) -> Any:
-        """The fit that was searched, if any."""
+        """The fit whose sub-models were searched, if any."""
         return None
 
-    def row_order(self, name: str) -> Array | None:
-        """Indices that line a model's entering rows up with the first's. None if they are."""
-        return None
+    @abstractmethod
+    def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
+        """At least the models that `heaviest` gives, best first, with their log shares."""
 
-    def transform(self, name: str) -> ResponseTransform:
-        """How a model's response relates to the one on which the set is compared."""
-        return UNCHANGED
+    def _for(self, models: Array) -> Criterion:
+        return replace(self.criterion, n=self.space.nobs(models))
+
+    def _evidence(self, models: Array) -> Scores:
+        """These models' scores with their evidence, or the reason why there is none."""
+        if self.space.is_quasi(models).all():
+            return self.space.score(models, self.scoring)
+        try:
+            return self.space.score(models, replace(self.scoring, criterion="bic_laplace"))
+        except UnsupportedModelError as error:
+            scores = self.space.score(models, self.scoring)
+            for row in np.flatnonzero(np.isfinite(scores.llf)):
+                scores.refuse_evidence(row, error)
+            return scores
 
 
-def require_model_name(name: Any, names: Collection[Any]) -> None:
-    """Raise `UnknownNameError`, with the nearest names, unless `name` is among `names`."""
-    if not isinstance(name, Hashable) or name not in names:
-        nearest = difflib.get_close_matches(str(name), list(map(str, names)), n=5, cutoff=0)
-        raise UnknownNameError(
-            f"No model is named {name!r}. The nearest names are {nearest}; all are in .table.index."
-        )
+class ListedRanking(Ranking):
+    """The ranking of a `ListedSpace`, which scores every model and keeps the scores."""
+
+    space: ListedSpace
+
+    @cached_property
+    def totals(self) -> Totals:
+        space, (scores, logs) = self.space, self._weighed
+        notes = set_notes(scores.counts(), len(logs))
+        if space.how == "given":  # the user chose each of them, so each is named
+            failed = np.flatnonzero(scores.has(FitFlag.FAILED))
+            notes = {
+                f"{space.index[i]!r} gets no weight. {scores.refusal[i]}": True for i in failed
+            }
+        log_total = logs.max() + np.log(np.sort(np.exp(logs - logs.max())).sum())
+        return Totals(space.how, len(logs), float(log_total), notes)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        in_the_table = self.totals.notes if self.how == "given" else ()
+        return tuple(note for note in super().notes if note not in in_the_table)
+
+    @cached_property
+    def listed(self) -> Listed:
+        models, log_shares = (part[: self.space.top] for part in self._heaviest(1.0, None))
+        return Listed(self.space.names(models), models, self._weighed[0].take(models), log_shares)
+
+    def log_weights(self, names: Sequence[str]) -> Array:
+        return self._log_shares[self.space.find(names)]
+
+    def inclusion(self) -> pd.Series:
+        shares = np.exp(self._log_shares) @ self.space.held(self._models)
+        return pd.Series(np.minimum(shares, 1.0), self.space.terms, name="inclusion")
+
+    def sizes(self) -> pd.DataFrame:
+        prior = np.exp(self._log_prior - self._log_prior.max())
+        shares = {"prior": prior / prior.sum(), "posterior": np.exp(self._log_shares)}
+        sizes = pd.Index(self.space.held(self._models).sum(axis=1), name="terms")
+        return pd.DataFrame(shares, index=sizes).groupby("terms").sum()
+
+    def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
+        logs, names = self._log_shares, list(map(str, self.space.index))
+        order = np.array(sorted(self._models, key=lambda i: (-logs[i], names[i])))
+        return order, logs[order]
+
+    @property
+    def _models(self) -> Array:
+        return np.arange(len(self.space.index))
+
+    @property
+    def _log_shares(self) -> Array:
+        return self._weighed[1] - self.totals.log_total
+
+    @cached_property
+    def _log_prior(self) -> Array:
+        return self.space.log_prior(self._models, self.model_prior)
+
+    @cached_property
+    def _weighed(self) -> tuple[Scores, Array]:
+        """Every model's scores and log weight."""
+        scores = self.space.score(self._models, self.scoring)
+        logs = self._for(self._models).log_weights(self._log_prior, scores)
+        require_evidence(self.space, self._models, scores, self._log_prior, logs.max())
+        if logs.max() == -np.inf:
+            raise no_weights(self.scoring.criterion, scores)
+        return scores, logs

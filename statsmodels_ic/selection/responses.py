@@ -13,8 +13,8 @@ import pandas as pd
 from ..errors import NotComparableError
 from ..numerics import Array
 from .candidates import Candidate
+from .model_space import UNCHANGED, ResponseTransform
 from .observed import Observed
-from .ranking import UNCHANGED, ResponseTransform
 from .transforms import PROBES, Form, recognise, same_numbers
 
 SWAPPED = ResponseTransform(factor=-1.0, offset=0.0)

@@ -61,11 +61,15 @@ class Scores(NamedTuple):
     def has(self, flags: FitFlag) -> Array:
         return self.flags & flags.value > 0
 
+    def counts(self) -> dict[FitFlag, int]:
+        """How many of the models have each flag."""
+        return {flag: int(self.has(flag).sum()) for flag in FitFlag}
+
     def flag(self, rows: Any, flags: FitFlag) -> None:
         self.flags[rows] |= flags.value
 
     def add_note(self, row: int, note: str) -> None:
-        self.note[row] = f"{self.note[row]}; {note}".removeprefix("; ")
+        self.note[row] = "; ".join(filter(None, [self.note[row], note]))
 
     def fail(self, row: int, reason: object) -> None:
         """Record why a model gets no weight."""

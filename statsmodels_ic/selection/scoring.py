@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,7 @@ from ..information import CRITERIA, QUASI_CRITERIA
 from ..priors import Flat, ModelPrior, Prior, Uniform, ZellnerSiow
 
 CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace")
+OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Scoring:
     c_hat : float or None
     method : str or None
     seed : int
+    keeps_model_prior : bool
+        Whether `model_prior` applies under every criterion, and not only under ``bic_laplace``.
     """
 
     criterion: str
@@ -40,6 +43,7 @@ class Scoring:
     c_hat: float | None = None
     method: str | None = None
     seed: int = 0
+    keeps_model_prior: bool = False
 
     @classmethod
     def resolve(
@@ -84,13 +88,14 @@ class Scoring:
                 "model_prior must be Uniform(), Bernoulli(p), BetaBinomial(a, b) or a dict of "
                 f"probabilities by name, not {model_prior!r}."
             )
+        if isinstance(model_prior, Mapping):
+            model_prior = dict(model_prior)
         return cls(criterion, prior, model_prior, c_hat, method, seed)
 
     def revised(self, criterion: str | None, options: Mapping[str, Any]) -> Scoring:
         """A copy with another criterion or other options. The rest keep their values."""
-        known = [field.name for field in fields(self)[1:]]
-        if unknown := [name for name in options if name not in known]:
-            raise ICError(f"Unknown option {unknown[0]}=. The options are {', '.join(known)}.")
+        if unknown := [name for name in options if name not in OPTIONS]:
+            raise ICError(f"Unknown option {unknown[0]}=. The options are {', '.join(OPTIONS)}.")
         if criterion is None and all(options[name] is None for name in options.keys() - {"seed"}):
             criterion = self.criterion
         return replace(self, criterion=self.resolve(criterion, **options).criterion, **options)
@@ -104,8 +109,13 @@ class Scoring:
         """The prior behind the ``bic_laplace`` column."""
         return self.prior or ZellnerSiow()
 
+    @property
+    def evidence_options(self) -> tuple[Prior | None, str, int]:
+        """The prior, method and seed of `evidence`."""
+        return self.prior, self.method or "laplace", self.seed
+
     def model_prior_or(self, default: ModelPrior) -> ModelPrior | Mapping[str, float]:
         """The model prior in force: uniform unless the criterion is ``bic_laplace``."""
-        if not self.is_bayesian:
+        if not (self.is_bayesian or self.keeps_model_prior):
             return Uniform()
         return default if self.model_prior is None else self.model_prior

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ..data.quiet import filtered
 from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA
 from ..priors import ZellnerSiow
@@ -21,21 +20,21 @@ C_HAT_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
 
 def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame:
     """See `Comparison.sensitivity`. Weights `among` a few models alone need no new search."""
-    scoring, index = ranking.scoring, ranking.weights().index if among is None else among
+    index = ranking.weights().index if among is None else among
+    scoring = replace(ranking.scoring, model_prior=ranking.model_prior, keeps_model_prior=True)
     criteria = [*CRITERIA, "bic_laplace"] if ranking.c_hat is None else list(QUASI_CRITERIA)
-    scaled = _scaled(ranking)
+    scaled = _scaled(scoring, ranking.c_hat)
     scorings = {name: replace(scoring, criterion=name) for name in criteria}
     scorings |= {label: varied for label, (_, varied) in scaled.items()}
-    columns, notes, rankings = {}, {}, [ranking]
+    columns, notes, rankings = {}, {}, [(scoring, ranking)]
     for label, varied in scorings.items():
         try:
-            with filtered("ignore"):  # a search warns once, when the set was made
-                if among is not None:
-                    columns[label] = softmax(ranking.log_odds(list(among), varied))
-                    continue
-                known = next((r for r in rankings if r.scoring == varied), None)
-                rankings.append(known or ranking.rescored(varied))
-                columns[label] = np.exp(rankings[-1].log_weights(list(index)))
+            other = next((r for s, r in rankings if s == varied), None) or ranking.rescored(varied)
+            rankings.append((varied, other))
+            if among is None:
+                columns[label] = np.exp(other.log_weights(list(index)))
+            else:
+                columns[label] = softmax(other.log_odds(list(index)))
         except ICError as error:
             columns[label], notes[label] = np.full(len(index), np.nan), str(error)
     table = pd.DataFrame(columns, index=index)
@@ -43,9 +42,8 @@ def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame
     return table
 
 
-def _scaled(ranking: Ranking) -> dict[str, tuple[float, Scoring]]:
+def _scaled(scoring: Scoring, c_hat: float | None) -> dict[str, tuple[float, Scoring]]:
     """By column label: the factor on the prior's scale or on c-hat, and its scoring."""
-    scoring, c_hat = ranking.scoring, ranking.c_hat
     if c_hat is not None:
         return {
             f"c_hat={c_hat * scale:.4g}": (scale, replace(scoring, c_hat=c_hat * scale))

@@ -1,11 +1,9 @@
-"""Which terms the given models hold, and the prior weights that follow."""
+"""Which terms the given models hold."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
-from numbers import Real
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -13,10 +11,7 @@ import pandas as pd
 from ..adapters.core.base import require_data
 from ..adapters.core.native import is_numbered
 from ..data.syntax import canonical
-from ..errors import ICError
-from ..numerics import Array
 from .candidates import Candidate
-from .ranking import require_model_name
 
 
 def membership(candidates: Sequence[Candidate]) -> pd.DataFrame:
@@ -29,31 +24,9 @@ def membership(candidates: Sequence[Candidate]) -> pd.DataFrame:
                 labels[key] = f"{name} of {candidate.name}" if name in labels.values() else name
     return pd.DataFrame(
         np.array([[key in terms for key in labels] for terms in held], dtype=bool),
-        index=model_index(candidates),
+        index=pd.Index([c.name for c in candidates], name="model", tupleize_cols=False),
         columns=pd.Index(list(labels.values()), name="term"),
     )
-
-
-def model_index(candidates: Sequence[Candidate]) -> pd.Index:
-    """The models' names as the index of a table."""
-    return pd.Index([c.name for c in candidates], name="model", tupleize_cols=False)
-
-
-def stated_log_prior(probabilities: Mapping[str, float], names: Sequence[Any]) -> Array:
-    """Check a dict of prior probabilities, and give their logs in the order of `names`."""
-    for name, value in probabilities.items():
-        require_model_name(name, names)
-        if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
-            raise ICError(
-                f"model_prior gives {name!r} the probability {value!r}. Each must be a finite "
-                "number that is not negative."
-            )
-    if missing := [name for name in names if name not in probabilities]:
-        raise ICError(f"model_prior is missing {missing}. Give a probability for every model.")
-    if not any(probabilities.values()):
-        raise ICError("model_prior gives every model the probability 0. Make one positive.")
-    with np.errstate(divide="ignore"):
-        return np.log([float(probabilities[name]) for name in names])
 
 
 def _terms(candidate: Candidate) -> dict[Hashable, str]:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import optimize, special
 
 from ..numerics import Array
-from .ranking import ResponseTransform
+from .model_space import ResponseTransform
 
 NAMED_POWERS = {
     1.0: "rescaled",

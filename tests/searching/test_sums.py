@@ -162,10 +162,10 @@ def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, popula
         assert chosen[held].sum() == pytest.approx(share, abs=0.05)
 
 
-def test_log_odds_need_no_new_survey():
+def test_log_odds_need_no_new_weighing():
     fit = MAKERS["poisson"]("count ~ x + z + u")
     bayes = ic.search(fit, "bic_laplace")
-    odds = ic.search(fit, top=1)._ranking.log_odds(list(bayes), bayes._ranking.scoring)
+    odds = ic.search(fit, top=1)._ranking.rescored(bayes._ranking.scoring).log_odds(list(bayes))
     np.testing.assert_allclose(np.diff(odds), np.diff(np.log(bayes.weights)))
 
 
@@ -178,7 +178,7 @@ def test_a_size_limit_gives_the_same_sums_in_the_tree_as_in_batches(monkeypatch,
     first = ic.search(fit, criterion, **options)
     monkeypatch.setattr(planning, "BATCH_COST", 0)
     second = ic.search(fit, criterion, **options)
-    assert type(first._ranking._survey) is not type(second._ranking._survey)
+    assert type(first._ranking._weighing) is not type(second._ranking._weighing)
     pd.testing.assert_frame_equal(first.table, second.table, rtol=1e-7)
     pd.testing.assert_series_equal(first.inclusion, second.inclusion, rtol=1e-7)
     for part in ("sizes", "coefficient_sums"):

@@ -13,7 +13,8 @@ import statsmodels.formula.api as smf
 from distributed import Client, LocalCluster, SchedulerPlugin
 
 import statsmodels_ic as ic
-from statsmodels_ic.searching import job, tree
+from statsmodels_ic.report import progress as bars
+from statsmodels_ic.searching import tree
 
 from .plain import simulate
 
@@ -81,14 +82,14 @@ def test_a_dask_cluster_that_loses_a_worker_gives_the_same_answer(monkeypatch):
     assert_same(result, ic.search(fit))
 
 
-@pytest.mark.parametrize("progress", [True, False])
+@pytest.mark.parametrize("progress", [True, False, None])
 def test_a_long_run_shows_its_progress(monkeypatch, capsys, progress):
     monkeypatch.setattr(tree, "TASK_MODELS", 1 << 6)
     quiet = ic.search(wide_fit(8))
     assert not capsys.readouterr().err
-    monkeypatch.setattr(job, "QUIET_SECONDS", 0.0)
+    monkeypatch.setattr(bars, "QUIET_SECONDS", 0.0)
     assert_same(ic.search(wide_fit(8), progress=progress), quiet)
-    assert ("1/4" in capsys.readouterr().err) == progress
+    assert ("1/4" in capsys.readouterr().err) == bool(progress)
 
 
 def test_one_interrupt_stops_a_search():

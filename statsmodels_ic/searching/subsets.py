@@ -1,0 +1,143 @@
+"""The sub-models of one fit, as a space of models."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.core.base import Adapter
+from ..data.origin import edited_since
+from ..errors import ICError, UnsupportedModelError
+from ..numerics import Array
+from ..priors import BetaBinomial
+from ..selection.model_space import ModelSpace, PriorOnModels, stated_log_prior
+from ..selection.scores import Scores
+from ..selection.scoring import Scoring
+from .choice import Engines
+from .engine import Engine
+from .linear import LinearEngine
+from .refits import fit_model
+from .rule import subset_log_prior
+from .space import keys, pack
+from .term_set import TermSet
+from .workers import SearchOptions
+
+KEPT_FITS = 16
+"""How many sub-models' statsmodels results are remembered."""
+
+
+class SubsetSpace(ModelSpace):
+    """A model is a row of booleans, one for each free term of the fit.
+
+    Attributes
+    ----------
+    space : Space
+        Which of those rows are admissible.
+    """
+
+    default_prior = BetaBinomial()  # a uniform one would let noise terms in
+
+    def __init__(
+        self,
+        adapter: Adapter,
+        keep: Any,
+        exclude: Any,
+        max_terms: int | None,
+        options: SearchOptions,
+    ) -> None:
+        self.full, self.design, self.options = adapter, adapter.design(), options
+        self.term_set = TermSet(self.design, adapter.model, keep)
+        self.engines = Engines(adapter, self.design, self.term_set)
+        self.space = self.term_set.space(exclude, max_terms, self.engines.scores_empty_model)
+        self.terms = pd.Index(self.term_set.names, name="term")
+        self.quasi, self.progress = adapter.quasi, options.progress
+        self.responses = getattr(adapter, "responses", 1)
+        if self.space.smallest:
+            self.notes = ("The model with no columns is left out, as statsmodels cannot fit it.",)
+        self.checksums = self._row_checksums()
+        self._fits: dict[bytes, Any] = {}
+
+    @property
+    def n(self) -> float:  # type: ignore[override]
+        return self.engine(Scoring("aic")).n  # the full fit may be exact, and then has no facts
+
+    def prints_evidence(self, scoring: Scoring) -> bool:
+        return isinstance(self.engine(replace(scoring, criterion="bic_laplace")), LinearEngine)
+
+    def require_unedited(self) -> None:
+        """Raise `ICError` if an offset or weight that shares the user's memory has changed."""
+        if self._row_checksums() != self.checksums:
+            raise edited_since()
+
+    def _row_checksums(self) -> list[int]:
+        try:
+            options = map(np.ascontiguousarray, self.full.recipe().row_options.values())
+        except UnsupportedModelError:  # a class that refits in its own way
+            return []
+        return [zlib.crc32(values.data) for values in options if values.dtype.kind in "fiu"]
+
+    def engine(self, scoring: Scoring) -> Engine:
+        """The engine that scores the sub-models."""
+        return self.engines.choose(scoring)
+
+    def names(self, models: Array) -> pd.Index:
+        return pd.Index(self.term_set.model_names(models), name="model")
+
+    def find(self, names: Sequence[Any]) -> Array:
+        return self.term_set.parse(list(names), self.space)
+
+    def held(self, models: Array) -> Array:
+        return self.term_set.held(models)
+
+    def log_prior(self, models: Array, prior: PriorOnModels) -> Array:
+        return subset_log_prior(models, *self.prior_tables(prior))
+
+    def prior_tables(self, prior: PriorOnModels) -> tuple[Array, dict[bytes, float] | None]:
+        """The `by_size` and `by_model` of a `Rule`."""
+        sizes = np.arange(self.space.largest + 1)
+        by_size = np.where(sizes < self.space.smallest, -np.inf, 0.0)
+        if not isinstance(prior, Mapping):
+            return by_size + prior.log_weight(sizes, self.space.width), None
+        models, count = keys(pack(self.find(list(prior)))).tolist(), self.space.count
+        if not len(set(models)) == len(prior) == count:
+            raise ICError(
+                f"model_prior names {len(set(models))} different models in {len(prior)} entries, "
+                f"but the search has {count or 'more'}. Give each a probability once, or use "
+                "Bernoulli(p) or BetaBinomial(a, b)."
+            )
+        return by_size, dict(zip(models, stated_log_prior(prior, prior).tolist(), strict=True))
+
+    def score(self, models: Array, scoring: Scoring) -> Scores:
+        engine = self.engine(scoring)
+        step = max(8, engine.limits.block >> 2)
+        tasks = [models[start : start + step] for start in range(0, len(models), step)]
+        work = partial(engine.score_within, scoring=scoring, error=0.0)
+        return Scores.joined(list(self.options.run(work, tasks)))
+
+    def fit(self, model: Array) -> Any:
+        if (key := model.tobytes()) not in self._fits:
+            self.require_unedited()
+            if len(self._fits) >= KEPT_FITS:
+                self._fits.pop(next(iter(self._fits)), None)
+            self._fits[key] = fit_model(self.full, self.term_set, model)
+        return self._fits[key]
+
+    def largest(self) -> tuple[str, Adapter]:
+        return "the full model", self.full
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_fits": {}, "engines": None, "full": self.full.fit, "design": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from ..registry import adapter_for
+
+        vars(self).update(state)
+        self.full = adapter_for(self.full)
+        self.design = self.full.design()
+        self.engines = Engines(self.full, self.design, self.term_set)

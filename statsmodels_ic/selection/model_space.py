@@ -1,0 +1,231 @@
+"""The candidates of a ranking: given fits, subsets of terms, or a grid of orders."""
+
+from __future__ import annotations
+
+import difflib
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.core.base import Adapter
+from ..bayes.evidence import evidence_terms
+from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
+from ..flags import FitFlag
+from ..numerics import Array
+from ..priors import ModelPrior, Uniform
+from ..registry import adapter_for
+from ..report.progress import with_progress
+from .scores import Scores
+from .scoring import Scoring
+
+PriorOnModels = ModelPrior | Mapping[str, float]
+
+
+class ResponseTransform(NamedTuple):
+    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
+
+    `factor` is NaN where no such form holds: for recoded categories, or several series.
+    """
+
+    power: float = 1.0
+    shift: float = 0.0
+    factor: float = 1.0
+    offset: float = 1.0
+
+
+UNCHANGED = ResponseTransform()
+
+
+class ModelSpace(ABC):
+    """Models of the same observations. In an array of `models`, the first axis runs over them.
+
+    Attributes
+    ----------
+    terms : Index
+        What a model may hold: terms, orders or components.
+    n : float
+        The number of observations.
+    responses : int
+        How many series are modelled at once.
+    quasi : str or None
+        Why some or all of the models have only a quasi-likelihood, if so.
+    default_prior : ModelPrior
+        The prior on models under ``bic_laplace``, unless the user gives one.
+    notes : tuple of str
+        Remarks on the whole set, under any criterion.
+    progress : bool or None
+        As in `search`.
+    """
+
+    terms: pd.Index
+    n: float
+    responses: int = 1
+    quasi: str | None = None
+    default_prior: ModelPrior = Uniform()
+    notes: tuple[str, ...] = ()
+    progress: bool | None = None
+
+    @abstractmethod
+    def names(self, models: Array) -> pd.Index:
+        """The models' names, as the index of a table."""
+
+    @abstractmethod
+    def find(self, names: Sequence[Any]) -> Array:
+        """The models with these names, or `UnknownNameError`."""
+
+    @abstractmethod
+    def held(self, models: Array) -> Array:
+        """Which of the `terms` (columns) each model (rows) holds."""
+
+    @abstractmethod
+    def log_prior(self, models: Array, prior: PriorOnModels) -> Array:
+        """The models' log prior weights, up to one constant for the whole space."""
+
+    @abstractmethod
+    def score(self, models: Array, scoring: Scoring) -> Scores:
+        """The models' final llf and k, and whatever else the criterion needs."""
+
+    @abstractmethod
+    def fit(self, model: Any) -> Any:
+        """The statsmodels result of one model."""
+
+    @abstractmethod
+    def largest(self) -> tuple[str, Adapter]:
+        """The model from which c-hat is estimated, with the words for it."""
+
+    def adapter(self, model: Any) -> Adapter:
+        """The adapter of one model's fit. A space may have it without making the fit."""
+        return adapter_for(self.fit(model))
+
+    def nobs(self, models: Array) -> Array:
+        """Each model's n."""
+        return np.full(len(models), float(self.n))
+
+    def is_quasi(self, models: Array) -> Array:
+        """Which models have only a quasi-likelihood."""
+        return np.full(len(models), bool(self.quasi))
+
+    def prints_evidence(self, scoring: Scoring) -> bool:
+        """Whether a summary shows ``bic_laplace`` unasked. It can cost more than a search."""
+        return False
+
+    def evidence_bound(self, models: Array, scores: Scores) -> Array:
+        """A bound on the log evidence: an average of the likelihood cannot exceed its maximum."""
+        return scores.llf
+
+    def row_order(self, model: Any) -> Array | None:
+        """Indices that line a model's entering rows up with the first's. None if they are."""
+        return None
+
+    def transform(self, model: Any) -> ResponseTransform:
+        """How a model's response relates to the one on which the set is compared."""
+        return UNCHANGED
+
+
+class ListedSpace(ModelSpace):
+    """Models that are few enough to name beforehand. A model is its place in the list.
+
+    A subclass gives `fit` and `membership`, and may compute the evidence without a fit.
+
+    Attributes
+    ----------
+    index : Index
+        The names.
+    scores : Scores
+        llf, k, flags and notes. `Scores.fail` takes away a model's weight.
+    how : str
+        As in `Comparison`.
+    top : int or None
+        How many models the table lists; None for all.
+    """
+
+    how = "enumerated"
+    top: int | None = None
+
+    def __init__(self, names: Sequence[Any], scores: Scores, n: float) -> None:
+        self.index = pd.Index(list(names), name="model", tupleize_cols=False)
+        self.scores, self.n = scores, n
+        self._places = {name: place for place, name in enumerate(names)}
+
+    @property
+    @abstractmethod
+    def membership(self) -> pd.DataFrame:
+        """Which terms (columns) each model (rows) holds, as booleans."""
+
+    @property
+    def terms(self) -> pd.Index:  # type: ignore[override]
+        return self.membership.columns
+
+    def names(self, models: Array) -> pd.Index:
+        return self.index[models]
+
+    def find(self, names: Sequence[Any]) -> Array:
+        for name in names:
+            require_model_name(name, self._places)
+        return np.array([self._places[name] for name in names], dtype=int)
+
+    def held(self, models: Array) -> Array:
+        return self.membership.to_numpy(dtype=bool)[models]
+
+    def log_prior(self, models: Array, prior: PriorOnModels) -> Array:
+        failed = self.scores.has(FitFlag.FAILED)
+        if isinstance(prior, Mapping):
+            logs = stated_log_prior(prior, self._places)
+        elif isinstance(prior, Uniform):
+            logs = np.zeros(len(failed))
+        else:
+            held = self.membership.to_numpy(dtype=bool)
+            free = held[~failed].any(axis=0) & ~held[~failed].all(axis=0)
+            logs = prior.log_weight(held[:, free].sum(axis=1), int(free.sum()))
+        return np.where(failed, -np.inf, logs)[models]
+
+    def score(self, models: Array, scoring: Scoring) -> Scores:
+        scores = self.scores.take(models)
+        if scoring.is_bayesian:
+            rows = np.flatnonzero(~scores.has(FitFlag.FAILED) & ~self.is_quasi(models))
+            for row in with_progress(rows, len(rows), "evidence", self.progress):
+                try:
+                    scores.log_evidence[row], note = self.log_evidence(models[row], scoring)
+                    scores.add_note(row, note)
+                except (UnsupportedModelError, DegenerateFitError) as error:
+                    scores.refuse_evidence(row, error)
+        return scores
+
+    def log_evidence(self, model: int, scoring: Scoring) -> tuple[float, str]:
+        """One model's log evidence with a note on it, which may be empty; or a refusal."""
+        return evidence_terms(self.adapter(model), *scoring.evidence_options).log_evidence, ""
+
+    def largest(self) -> tuple[str, Adapter]:
+        scored = np.flatnonzero(~self.scores.has(FitFlag.FAILED))
+        model = max(scored, key=lambda i: (self.scores.k[i], self.scores.llf[i]))
+        return str(self.index[model]), self.adapter(model)
+
+
+def require_model_name(name: Any, names: Collection[Any]) -> None:
+    """Raise `UnknownNameError`, with the nearest names, unless `name` is among `names`."""
+    if not isinstance(name, Hashable) or name not in names:
+        nearest = difflib.get_close_matches(str(name), list(map(str, names)), n=5, cutoff=0)
+        raise UnknownNameError(
+            f"No model is named {name!r}. The nearest names are {nearest}; all are in .table.index."
+        )
+
+
+def stated_log_prior(probabilities: Mapping[str, float], names: Collection[Any]) -> Array:
+    """Check a dict of prior probabilities, and give their logs in the order of `names`."""
+    for name, value in probabilities.items():
+        require_model_name(name, names)
+        if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+            raise ICError(
+                f"model_prior gives {name!r} the probability {value!r}. Each must be a finite "
+                "number that is not negative."
+            )
+    if missing := [name for name in names if name not in probabilities]:
+        raise ICError(f"model_prior is missing {missing}. Give a probability for every model.")
+    if not any(probabilities.values()):
+        raise ICError("model_prior gives every model the probability 0. Make one positive.")
+    with np.errstate(divide="ignore"):
+        return np.log([float(probabilities[name]) for name in names])
