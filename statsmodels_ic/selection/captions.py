@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from ..report.table import format_number
-from .ranking import Ranking
+
+if TYPE_CHECKING:
+    from .ranking import Ranking
 
 _CRITERIA = {"aicc": "AICc", "qaicc": "QAICc", "bic_laplace": "bic_laplace"}
 _HOW = {"enumerated": " (all, enumerated)", "sampled": " (sampled)"}

@@ -16,6 +16,7 @@ from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
+from . import captions
 from .model_space import UNCHANGED, ListedSpace, ModelSpace, ResponseTransform, require_model_name  # noqa: F401
 from .notes import model_notes, set_notes
 from .scores import Scores
@@ -151,6 +152,14 @@ class Ranking(ABC):
     def doubts(self) -> list[str]:
         """The remarks of which the user is warned."""
         return [note for note, is_doubt in self.totals.notes.items() if is_doubt]
+
+    def caption_facts(self) -> dict[str, str]:
+        """See `captions.facts`."""
+        return captions.facts(self)
+
+    def inclusion_name(self) -> str:
+        """See `captions.inclusion_name`."""
+        return captions.inclusion_name(self)
 
     def rescored(self, scoring: Scoring) -> Ranking:
         """The same models under another scoring."""
