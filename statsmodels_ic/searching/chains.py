@@ -28,17 +28,19 @@ class Trace(NamedTuple):
         The recorded models, packed, shape (chains, records, bytes).
     log_density : ndarray
         The log density, up to a constant, from which each record was drawn.
-    tally : ndarray or None
-        The time that each chain spent with each term, then its whole time, if it knows these
-        better than the records do.
     unweighed : list of bytes
         The packed models that were proposed but could be given no weight.
+    times : ndarray or None
+        For informed chains, how long each record would have lasted.
+    tally : ndarray or None
+        For those, the time that each chain spent with each term, then its whole time.
     """
 
     states: Array
     log_density: Array
-    tally: Array | None
     unweighed: list[bytes]
+    times: Array | None = None
+    tally: Array | None = None
 
 
 class _Memory(NamedTuple):
@@ -51,9 +53,9 @@ def burn_in(steps: int) -> int:
     return steps // 4
 
 
-def recorded_steps(steps: int) -> set[int]:
+def recorded_steps(steps: int, records: int = RECORDS) -> set[int]:
     """The steps at which the states are recorded."""
-    return set(np.linspace(burn_in(steps), steps - 1, RECORDS).astype(int).tolist())
+    return set(np.linspace(burn_in(steps), steps - 1, records).astype(int).tolist())
 
 
 def pick(weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -129,9 +131,7 @@ class Metropolis:
             elif step in recorded:
                 states.append(pack(models))
                 densities.append(current.copy())
-        return Trace(
-            np.stack(states, axis=1), np.stack(densities, axis=1), None, sorted(known.unweighed)
-        )
+        return Trace(np.stack(states, axis=1), np.stack(densities, axis=1), sorted(known.unweighed))
 
     def _exchange(
         self, models: Array, odds: Array, rng: np.random.Generator

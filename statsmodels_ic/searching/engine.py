@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..numerics import Array
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .columns import Columns
-from .rule import Rule  # noqa: F401
+from .rule import Rule
 
 
 class Estimates(NamedTuple):
@@ -56,6 +57,38 @@ class Limits(NamedTuple):
     steps: int
 
 
+@dataclass(frozen=True)
+class LeastSquaresWeights:
+    """Log weights as a function of what a model leaves unexplained in a regression.
+
+    Attributes
+    ----------
+    gram : ndarray
+        Of the free terms' columns, each of length 1, and then of the response.
+    owner : ndarray
+        The term of each of those columns.
+    rows : float
+        The degrees of freedom that those columns can take up.
+    by_size, by_columns : ndarray
+        What the number of terms adds, and the number of columns.
+    log_fit : callable
+        What the fit adds, given the number of columns and the unexplained sum of squares.
+    by_term : ndarray or None
+        What each term adds, if these weights only approximate the engine's.
+    may_be_singular : bool
+        Whether some model may be collinear or exact.
+    """
+
+    gram: Array
+    owner: Array
+    rows: float
+    by_size: Array
+    by_columns: Array
+    log_fit: Callable[[Array, Array], Array]
+    by_term: Array | None = None
+    may_be_singular: bool = False
+
+
 class Engine:
     """Scores sub-models. Tier 0 is the quickest, and each higher one leaves a smaller error."""
 
@@ -70,6 +103,10 @@ class Engine:
     def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
         """ML estimates and classical covariances, or under ``bic_laplace`` posterior moments."""
         raise NoEstimatesError
+
+    def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
+        """The weights, or an approximation, in the form that informed chains need."""
+        return None
 
     def score_within(self, models: Array, scoring: Scoring, error: float, tier: int = 1) -> Scores:
         """Score at `tier`, and at higher ones wherever more than `error` is left."""

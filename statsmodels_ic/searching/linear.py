@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -14,8 +14,8 @@ from ..numerics import Array
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
-from .columns import Coding, Columns
-from .engine import Engine, Estimates, Limits, NoEstimatesError, Scores
+from .columns import Coding, Columns, triangle
+from .engine import Engine, Estimates, LeastSquaresWeights, Limits, NoEstimatesError, Rule, Scores
 from .shrinkage import Shrinkage
 from .term_set import TermSet
 
@@ -130,6 +130,39 @@ class LinearEngine(Engine):
             cov[:, first:, first:] += doubt[:, :, None] * slopes[:, None, :]
             index = np.hstack([np.tile(np.arange(first), (count, 1)), index + first])
             yield Estimates(places, index, mean, cov, scale * self.tss)
+
+    def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
+        owner, rows = self.columns.owner, self.n - self.shared
+        kept = int(np.sum(owner < 0))
+        is_collinear = self.columns.tolerance and self.width < rows
+        if is_collinear or kept >= rows or (self.hides_constant and rule.scoring.is_bayesian):
+            return None
+        upper = triangle(self.root[:, : self.width + 1].copy())
+        if (upper.diagonal()[:kept] <= self.columns.tolerance).any():
+            return None
+        slopes, shrinkage = np.arange(kept, self.width + 1), None
+        if rule.scoring.is_bayesian:
+            by_columns = np.zeros(len(slopes))
+            shrinkage = self._tabulated(self.shrinkage(rule.scoring), self.width)
+        else:
+            by_columns = rule.log_fit(0.0, slopes + self.shared + 1)
+        return LeastSquaresWeights(
+            upper[kept:, kept:].T @ upper[kept:, kept:],
+            owner[kept:],
+            rows - kept,
+            rule.by_size,
+            np.where(slopes < rows, by_columns, -np.inf),
+            partial(self._log_fit, shrinkage, kept, rule.c_hat or 1.0),
+            may_be_singular=self.columns.least**2 * self.least_unexplained < 1e-13 * self.n,
+        )
+
+    def _log_fit(
+        self, shrinkage: Shrinkage | None, kept: int, c_hat: float, columns: Array, left: Array
+    ) -> Array:
+        left = np.clip(left, self.least_unexplained, 1.0)
+        if shrinkage is None:
+            return np.log(left) * (-self.n / 2 / c_hat)
+        return shrinkage.log_factor(columns.ravel() + kept, left.ravel()).reshape(left.shape)
 
     def has_estimates(self, scoring: Scoring) -> bool:
         """Whether the sub-models' coefficients are those of the full design's columns."""

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from ..errors import DegenerateFitError
 from ..numerics import Array
-from . import informed
-from .chains import Metropolis, Trace, burn_in
-from .engine import Scores
+from .chains import RECORDS, Metropolis, Trace, burn_in
+from .engine import LeastSquaresWeights, Scores
+from .informed import MOST_COLUMNS, Informed
 from .job import Job
 from .refits import RefitEngine
 from .score_table import ScoreTable
@@ -18,6 +19,7 @@ from .space import keys, pack
 
 GROUPS = 2
 """The tasks into which the default number of chains is cut."""
+INFORMED_CHAINS = 128
 STRETCH = 6
 """How many times as long the chains are in a second try."""
 AGREEMENT = 1.1
@@ -26,16 +28,21 @@ BUDGET = 5e-3
 """As for an enumeration, but beside a Monte Carlo error."""
 UNSEEN = 3
 """Models worth this many records may be missed by every chain, which leaves no spread."""
-CLIMBS = 20
+ROUNDS = 20
+"""The most steps from a recorded model to a better one next to it."""
+PILOTS = 2
+"""The short runs on which approximate weights are corrected."""
+LEAST_EFFICIENCY = 0.05
+"""Approximate weights are given up if reweighting leaves a smaller share of the sample."""
 
 
 class SampledWeighing(ScoreTable):
     """The models that seeded chains recorded, each standing for its share of the visits."""
 
     how = "sampled"
+    efficiency = 1.0
 
-    def __init__(self, job: Job, stretch: int = 1) -> None:
-        traces = _run_chains(job, stretch)
+    def __init__(self, job: Job, traces: list[Trace]) -> None:
         states = np.concatenate([trace.states for trace in traces])
         drawn_from = np.concatenate([trace.log_density for trace in traces])
         unweighed = b"".join(model for trace in traces for model in trace.unweighed)
@@ -75,27 +82,35 @@ class SampledWeighing(ScoreTable):
 
     def _compare_chains(self, traces: list[Trace], states: Array, visits: Array) -> None:
         """Pool the chains, and take the Monte Carlo error and R-hat from their spread."""
-        if traces[0].tally is None:
-            unpack, times = self.job.space.unpack, visits.sum(axis=1, keepdims=True) + 1e-300
-            sums = np.array([v @ unpack(own) for v, own in zip(visits, states, strict=True)])
-        else:
-            sums, times = np.hsplit(np.concatenate([trace.tally for trace in traces]), [-1])
+        informed = traces[0].tally is not None
+        shares = [visits]
+        if informed:
+            shares.append(np.concatenate([trace.times for trace in traces]))
+            shares[1] /= shares[1].sum()
+            self.efficiency = float(1 / np.sum(visits * (visits / (shares[1] + 1e-300))))
+        unpack, shares = self.job.space.unpack, np.stack(shares, axis=1)
+        held = np.array([own @ unpack(models) for own, models in zip(shares, states, strict=True)])
+        totals = np.concatenate([held, shares.sum(axis=2, keepdims=True)], axis=2)
+        if informed:  # the records only correct the tallies, for the errors in the chains' weights
+            tally = np.concatenate([trace.tally for trace in traces])
+            totals[:, 0] += tally / tally[:, -1].sum() - totals[:, 1]
+        sums, times = totals[:, 0, :-1], np.maximum(totals[:, 0, -1:], 1e-300)
         # A mean of the chains' own ratios would keep their bias, however many chains there are.
-        self.inclusion = sums.sum(axis=0) / times.sum()
+        self.inclusion = np.clip(sums.sum(axis=0) / times.sum(), 0, 1)
         others = 1 - np.eye(len(times))
         jackknife = np.std(others @ sums / (others @ times), axis=0) * np.sqrt(len(times) - 1)
         self.inclusion_error = np.hypot(jackknife, UNSEEN / visits.size)
-        by_chain = (sums / times)[times[:, 0] > 1e-300]
+        by_chain = np.clip(sums / times, 0, 1)[times[:, 0] > 1e-300]
         between, within = by_chain.var(axis=0), np.mean(by_chain * (1 - by_chain), axis=0)
         self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
 
     def add_neighbours(self) -> None:
-        """Climb from the best models, so that the table misses none that lies next to them."""
+        """Score the neighbours of the best models, so that the table misses none that lies next to them."""
         job, expanded = self.job, np.zeros(self.count, dtype=bool)
         leaders = (
             1 if isinstance(job.engine, RefitEngine) else min(job.top, 1 + 8192 // job.space.width)
         )
-        for _ in range(CLIMBS):
+        for _ in range(ROUNDS):
             best = np.argsort(-self.log_weights, kind="stable")[:leaders]
             near = pack(job.space.neighbours(job.space.unpack(self.packed[best[~expanded[best]]])))
             names, first = np.unique(keys(near), return_index=True)
@@ -113,27 +128,73 @@ class SampledWeighing(ScoreTable):
 
 def sample(job: Job) -> SampledWeighing:
     """Run the chains. Unless their length was given, run longer ones if they disagree."""
-    survey = SampledWeighing(job)
     fixed = job.options.draws is not None or isinstance(job.engine, RefitEngine)
-    # Given as many terms as rows, AIC and its kin have countless peaks that no run would cover.
-    hopeless = job.space.largest >= job.engine.n and not job.rule.scoring.is_bayesian
-    if survey.disagreement > AGREEMENT and not (fixed or hopeless):
-        survey = SampledWeighing(job, STRETCH)
-    survey.add_neighbours()
-    return survey
+    weights = _informed_weights(job)
+    weighing = weights and _run(job, weights, 1)
+    if not weighing or weighing.efficiency < LEAST_EFFICIENCY:
+        weights, weighing = None, _run(job, None, 1)
+    assert weighing is not None
+    if weighing.disagreement > AGREEMENT and not (fixed or _is_hopeless(job)):
+        weighing = _run(job, weights, STRETCH) or weighing
+    weighing.add_neighbours()
+    return weighing
 
 
-def _run_chains(job: Job, stretch: int) -> list[Trace]:
+def _is_hopeless(job: Job) -> bool:
+    """Given as many terms as rows, AIC and its kin have more peaks than any run would cover."""
+    return job.space.largest >= job.engine.n and not job.rule.scoring.is_bayesian
+
+
+def _run(job: Job, weights: LeastSquaresWeights | None, stretch: int) -> SampledWeighing | None:
+    """Informed chains on these `weights`, or else Metropolis chains on the engine's."""
     engine, space, draws = job.engine, job.space, job.options.draws
-    chains, steps = engine.limits.chains, engine.limits.steps
-    is_informed = informed.suits(engine, space) and job.rule.by_model is None
-    kind: type[Any] = informed.Informed if is_informed else Metropolis
-    if is_informed or space.width > 150:  # each step then costs more, and the chains are longer
+    chains, steps, records = engine.limits.chains, engine.limits.steps, RECORDS
+    if weights is not None:
+        chains = INFORMED_CHAINS
+        if weights.by_term is not None:  # each record costs a fit
+            steps, records = 0, RECORDS // 8
+    elif space.width > 150:  # each step then costs more, and the chains are longer
         chains = max(chains // 2, 8)
     steps, groups = stretch * max(steps, 20 * space.width), GROUPS
     if draws is not None:  # more draws make the chains longer and, for the workers, more
         growth = draws / (chains * (steps - burn_in(steps)))
         groups *= max(1, int(np.sqrt(growth)))
         steps = max(8, int(steps * growth * GROUPS / groups))
-    group = kind(engine, space, job.rule, chains // GROUPS, steps)
-    return list(job.run(group, np.random.SeedSequence(job.rule.scoring.seed).spawn(groups)))
+        records = int(np.clip(records * growth, records, RECORDS))
+    elif _is_hopeless(job):
+        chains, steps, records = max(chains // 8, 8), steps // 4, RECORDS // 4
+    group: Callable[[np.random.SeedSequence], Trace | None]
+    if weights is None:
+        group = Metropolis(engine, space, job.rule, chains // GROUPS, steps)
+    else:
+        group = Informed(weights, space, chains // GROUPS, steps, min(stretch * records, RECORDS))
+    traces = list(job.run(group, np.random.SeedSequence(job.rule.scoring.seed).spawn(groups)))
+    return None if None in traces else SampledWeighing(job, traces)
+
+
+def _informed_weights(job: Job) -> LeastSquaresWeights | None:
+    """The engine's weights for informed chains; approximate ones are corrected by pilot runs."""
+    space, rule = job.space, job.rule
+    if rule.by_model is not None or space.width > MOST_COLUMNS:
+        return None
+    weights = job.engine.least_squares_weights(rule)
+    if weights is None or len(weights.owner) > MOST_COLUMNS:
+        return None
+    for number in range(PILOTS if weights.by_term is not None else 0):
+        seed = np.random.SeedSequence([rule.scoring.seed, number + 1])
+        if (trace := Informed(weights, space, 64, 3 * space.width + 8, 8)(seed)) is None:
+            return None
+        assert trace.times is not None and weights.by_term is not None
+        packed = trace.states.reshape(trace.times.size, -1)
+        first = np.unique(keys(packed), return_index=True)[1]
+        models = space.unpack(packed[first])
+        scores = job.engine.score(models, rule.scoring, 0)
+        misses = rule.log_weights(rule.log_prior(models), scores)
+        misses -= (trace.log_density + np.log(trace.times)).ravel()[first]
+        if not (known := np.isfinite(misses)).any():
+            return None
+        centred = models[known] - models[known].mean(axis=0)
+        ridged = centred.T @ centred + 0.1 * np.eye(space.width)
+        change = np.linalg.solve(ridged, misses[known] @ centred)
+        weights = replace(weights, by_term=weights.by_term + change)
+    return weights
