@@ -105,7 +105,7 @@ class SampledWeighing(ScoreTable):
         self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
 
     def add_neighbours(self) -> None:
-        """Score the neighbours of the best models, so that the table misses none that lies next to them."""
+        """Score the best models' neighbours, so that the table misses none of those."""
         job, expanded = self.job, np.zeros(self.count, dtype=bool)
         leaders = (
             1 if isinstance(job.engine, RefitEngine) else min(job.top, 1 + 8192 // job.space.width)
