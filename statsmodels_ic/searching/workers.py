@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
+
+import numpy as np
 
 from ..errors import ICError
 from ..report.progress import with_progress
@@ -40,6 +43,7 @@ class SearchOptions:
 
     def run(self, work: Callable[[Any], Result], tasks: Sequence[Any]) -> Iterator[Result]:
         """The results in the order of the tasks, which never depend on the number of workers."""
+        work = partial(_work_on_kept_memory, work)
         results: Iterator[Result] = map(work, tasks)
         if len(tasks) > 1 and self.n_jobs != 1:
             from joblib import Parallel, delayed
@@ -47,6 +51,16 @@ class SearchOptions:
             workers = Parallel(self.n_jobs, return_as="generator", batch_size=1)
             results = workers(map(delayed(work), tasks))
         return with_progress(results, len(tasks), "search", self.progress)
+
+
+def _work_on_kept_memory(work: Callable[[Any], Result], task: Any) -> Result:
+    """Free one large array first, after which glibc reuses smaller ones and maps no new pages.
+
+    In a new process, page faults otherwise make a linear search of 23 terms take 0.46 s for
+    0.14 s. Any program that frees such an array has the same effect.
+    """
+    np.empty(1 << 24, dtype=np.uint8)
+    return work(task)
 
 
 def require_whole(name: str, value: Any, least: int) -> None:

@@ -127,7 +127,7 @@ class Comparison:
         -------
         Comparison
         """
-        return weigh(self._ranking.rescored(self._ranking.scoring.revised(criterion, options)))
+        return weigh(self._ranking.rescored(self._ranking.asked.revised(criterion, options)))
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """The log Bayes factor of model `a` against model `b`.

@@ -6,38 +6,24 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..averaging.records import UNCHANGED, ResponseTransform
 from ..bayes.evidence import evidence_terms
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
-from ..priors import ModelPrior, Uniform
+from ..priors import ModelPrior, Prior, Uniform
 from ..registry import adapter_for
 from ..report.progress import with_progress
 from .scores import Scores
 from .scoring import Scoring
 
 PriorOnModels = ModelPrior | Mapping[str, float]
-
-
-class ResponseTransform(NamedTuple):
-    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
-
-    `factor` is NaN where no such form holds: for recoded categories, or several series.
-    """
-
-    power: float = 1.0
-    shift: float = 0.0
-    factor: float = 1.0
-    offset: float = 1.0
-
-
-UNCHANGED = ResponseTransform()
 
 
 class ModelSpace(ABC):
@@ -100,6 +86,10 @@ class ModelSpace(ABC):
     def adapter(self, model: Any) -> Adapter:
         """The adapter of one model's fit. A space may have it without making the fit."""
         return adapter_for(self.fit(model))
+
+    def resolve_prior(self, prior: Prior) -> Prior:
+        """The prior on parameters, with any defaults that depend on the set filled in."""
+        return prior
 
     def nobs(self, models: Array) -> Array:
         """Each model's n."""

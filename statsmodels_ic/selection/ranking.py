@@ -12,61 +12,17 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..averaging.records import CoefficientSums, ModelMoments, ResponseTransform
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
 from . import captions
-from .model_space import UNCHANGED, ListedSpace, ModelSpace, ResponseTransform, require_model_name  # noqa: F401
+from .model_space import ListedSpace, ModelSpace
 from .notes import model_notes, set_notes
 from .scores import Scores
 from .scoring import Scoring
 from .weights import Criterion, no_weights, require_evidence
-
-
-class CoefficientSums(NamedTuple):
-    """Weighted sums over all the models, by coefficient name. An absent coefficient is zero.
-
-    Each model gives its ML estimate and classical covariance, or under ``bic_laplace`` its
-    posterior mean and covariance.
-
-    Attributes
-    ----------
-    weight : Series
-        The total weight of the models that hold the coefficient.
-    first : Series
-        The sum of ``w * b``.
-    second : Series
-        The sum of ``w * (var(b) + b**2)``.
-    """
-
-    weight: pd.Series
-    first: pd.Series
-    second: pd.Series
-
-
-class ModelMoments(NamedTuple):
-    """Several models' estimates, over the columns of the searched design; zero where absent.
-
-    The conventions are those of `CoefficientSums`. The first axis runs over the models.
-
-    Attributes
-    ----------
-    mean, cov : ndarray
-        The coefficients and their covariance, times c-hat under QAIC(c).
-    held : ndarray
-        Which columns each model holds.
-    scale : ndarray
-        As in the covariance, or its posterior mean. 1 if the family has none.
-    df : ndarray
-        The residual degrees of freedom.
-    """
-
-    mean: Array
-    cov: Array
-    held: Array
-    scale: Array
-    df: Array
 
 
 class Totals(NamedTuple):
@@ -102,6 +58,8 @@ class Ranking(ABC):
 
     Attributes
     ----------
+    asked, scoring : Scoring
+        As the user gave it, and with the prior on parameters resolved.
     model_prior : ModelPrior or mapping
         The one in force.
     c_hat : float or None
@@ -109,8 +67,9 @@ class Ranking(ABC):
     """
 
     def __init__(self, space: ModelSpace, scoring: Scoring) -> None:
-        self.space, self.scoring = space, scoring
-        self.criterion = Criterion.settle(space, scoring)
+        self.space, self.asked = space, scoring
+        self.scoring = replace(scoring, prior=space.resolve_prior(scoring.parameter_prior))
+        self.criterion = Criterion.settle(space, self.scoring)
         self.c_hat = self.criterion.c_hat
         self.model_prior = scoring.model_prior_or(space.default_prior)
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..averaging.records import UNCHANGED, ResponseTransform
 from ..errors import NotComparableError
 from ..numerics import Array
 from .candidates import Candidate
-from .model_space import UNCHANGED, ResponseTransform
 from .observed import Observed
 from .transforms import PROBES, Form, recognise, same_numbers
 

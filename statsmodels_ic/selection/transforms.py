@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
+from ..averaging.records import ResponseTransform
 from ..numerics import Array
-from .model_space import ResponseTransform
 
 NAMED_POWERS = {
     1.0: "rescaled",
