@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from statsmodels.othermod import betareg
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
+from .core.estimates import is_nearer
 from .core.prediction import LOGIT
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_beta
@@ -45,7 +47,15 @@ class BetaAdapter(ProblemAdapter):
         values = np.asarray(self.model.exog_precision)
         return {"exog_precision": pd.DataFrame(values, columns=columns)}
 
+    @cached_property
+    def expected_information(self) -> bool:
+        """Whether the fit has ``cov_type="eim"``. The model only knows how it was last fitted."""
+        stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
+        if stored is None or self.robust:
+            return False
+        return is_nearer(stored, *(-self.model.hessian(params, observed=o) for o in (False, True)))
+
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        if self.model.hess_type == "eim":
+        if self.expected_information:
             options["cov_type"] = "eim"
         return super().fit_from(model, start, rows, **options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from scipy import special
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
+from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 from ..data.new_data import NewRows
 from ..data.sample import Sample
@@ -21,12 +23,12 @@ from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..likelihoods.links import latent_distribution, link_power
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..numerics import Array
+from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import LLF_TOLERANCE
-from ..registry import adapts
+from ..registry import adapts, unwrap
 from .core.base import Adapter, require_data
 from .core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
-from .core.estimates import Moments
+from .core.estimates import Moments, is_nearer
 from .core.glm_data import GLMData, total_offset
 from .core.prediction import LOG, LOGIT, ResponseCdf
 from .core.refit import Recipe, covariance_options
@@ -97,6 +99,7 @@ class GLMAdapter(Adapter):
 
     def check(self) -> None:
         require_data(self.model)
+        self._require_own_variance()
         self.data.check()
 
     def sample(self) -> Sample:
@@ -121,6 +124,8 @@ class GLMAdapter(Adapter):
         for name in ("freq_weights", "var_weights"):
             if (getattr(model, name) != 1).any():
                 row_options[name] = getattr(model, name)
+        if np.size(model.data.orig_endog) == len(model.endog) and np.any(model.n_trials != 1):
+            row_options["n_trials"] = model.n_trials
         # A binomial family object stores the trials of whichever model last used it.
         options = {"family": copy.copy(model.family)}
         return Recipe(cls, cls.from_formula, self._fit, options, row_options)
@@ -192,6 +197,54 @@ class GLMAdapter(Adapter):
         scale = self.results.scale
         return float(scale) if isinstance(scale, np.ndarray) else None
 
+    @cached_property
+    def expected_information(self) -> bool:
+        """Whether the fit's covariance is from the expected information, not the observed.
+
+        ``cov_type="eim"`` leaves no record, so the stored matrix is compared with both.
+        """
+        stored = self.results.normalized_cov_params
+        if not isinstance(self.model, GLM) or self._method == "IRLS" or stored is None:
+            return self._method == "IRLS"
+        design = self.data.design
+        with np.errstate(all="ignore"):
+            predictor = design @ self._params + self.offset
+            weights = (_row_information(self.family, predictor, kind) for kind in (True, False))
+            return is_nearer(stored, *(weighted_gram(design, w) for w in weights))
+
+    @cached_property
+    def scale_by_deviance(self) -> bool:
+        """Whether the fit has ``scale="dev"``. The model only knows how it was last fitted."""
+        pearson, deviance = self._residual_sums()
+        total = self.results.scale * self.results.df_resid
+        return bool(abs(deviance - total) < 0.01 * abs(pearson - total))
+
+    def _residual_sums(self) -> tuple[float, float]:
+        """Pearson's statistic and the deviance, as statsmodels has them at the fit's params."""
+        model, family = self.model, self.model.family
+        with np.errstate(all="ignore"):
+            mean = family.fitted(model.exog @ self._params + total_offset(model))
+            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
+            return pearson, family.deviance(
+                model.endog, mean, model.var_weights, model.freq_weights
+            )
+
+    def _require_own_variance(self) -> None:
+        family, power, mean = self._native_family, self.data.power, np.array([0.2, 0.7])
+        if power is not None:
+            own = mean**power
+        else:  # the binomial is the negative binomial with alpha = -1
+            own = mean + getattr(family, "alpha", -1.0) * mean**2
+        known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
+        if known and not np.allclose(family.variance(mean), own):
+            raise self.unsupported(
+                "likelihood of a family whose variance was replaced",
+                "Build a family that has that variance, such as Tweedie(var_power=...) or "
+                "NegativeBinomial(alpha=...).",
+            )
+        if not self.data.is_binomial and np.any(getattr(self.model, "n_trials", 1) != 1):
+            raise self.unsupported("likelihood with n_trials= in this family", "Use var_weights=.")
+
     @property
     def _native_family(self) -> Any:
         return self.model.family
@@ -248,66 +301,64 @@ class GLMAdapter(Adapter):
 
     def _optimiser_is_to_blame(self) -> bool:
         """As `optimiser_is_to_blame`, from the records that a GLM keeps."""
-        results, model = self.results, self.model
+        results = self.results
         if not _converged(results) and results.fit_history["iteration"] < IRLS_MAXITER:
             return False
         if self._method.lower() not in SECOND_ORDER:
             return True
         # The data are as they were if they still give the stored scale or deviance.
-        with np.errstate(all="ignore"):
-            predictor = self.data.design @ self._params + self.offset
-            if self.known_scale is None:
-                pearson = self.family.pearson_chi2(predictor) / results.df_resid
-                return math.isclose(pearson, results.scale, rel_tol=1e-7)
-            mean = model.family.fitted(model.exog @ self._params + total_offset(model))
-            weights = (model.var_weights, model.freq_weights)
-            deviance = model.family.deviance(model.endog, mean, *weights, results.scale)
+        pearson, deviance = self._residual_sums()
+        if self.known_scale is None:
+            total = results.scale * results.df_resid
+            return any(math.isclose(own, total, rel_tol=1e-7) for own in (pearson, deviance))
         stored = results.fit_history.get("deviance", [np.nan])[-1]
-        return math.isclose(deviance, stored, rel_tol=1e-9)
+        return math.isclose(deviance / results.scale, stored, rel_tol=1e-9, abs_tol=1e-4)
 
     def _fit(self, model: Any, rows: Array) -> Any:
-        """Fit as the user did; where that falls short, fit again from the maximum."""
+        """Fit as the user did; where that falls short, let statsmodels take our maximum."""
         options = {**self._fit_options(), **covariance_options(self.results, rows)}
-        stay = {"method": "bfgs", "gtol": np.inf}  # a step from an edge would leave the range
-        # IRLS reports the expected information. On an edge that is infinite, and of no use.
-        if self._method == "IRLS" and self.family.unbounded and "cov_type" not in options:
-            stay["cov_type"] = "eim"
-        try:
+        # On an edge of the range the expected information is infinite, and of no use.
+        if self.expected_information and self.family.unbounded:
+            options.setdefault("cov_type", "eim")
+        result = None
+        with suppress(ValueError, PerfectSeparationError):  # LinAlgError and ours among them
             result = model.fit(method=self._method, **options)
-        except np.linalg.LinAlgError:  # Newton's method fails on separated or collinear data
-            return model.fit(self._maximum(model), **stay, **options)
-        reliable = self._method.lower() in SECOND_ORDER and self._is_finished
-        if _converged(result) and (reliable or type(self)(result)._is_finished):
-            return result
+            if _converged(result) and FitFlag.BELOW_MAXIMUM not in type(self)(result).facts.flags:
+                return result
         try:
-            start = self._maximum(model)
-        except DegenerateFitError:  # whoever scores the result reports why
-            return result
-        return model.fit(start, **stay, **options)
+            return self._fit_at_maximum(model, options)
+        except DegenerateFitError:
+            if result is None:
+                raise
+            return result  # whoever scores it reports why
+
+    def _fit_at_maximum(self, model: Any, options: dict[str, Any]) -> Any:
+        data, width = GLMData(model, self._native_family), model.exog.shape[1]
+        likelihood = data.likelihood(np.zeros(width), None, self.known_scale)
+        basis, inverse = likelihood.basis, None
+        if isinstance(likelihood, LinearLikelihood):
+            params, inverse = likelihood.solution.params[:, 0], likelihood.solution.inverse_gram
+        else:
+            params = basis.to_user @ likelihood.estimate
+            if data.family.unbounded and not likelihood.separation:
+                predictor = likelihood.predictor(likelihood.estimate)
+                weights = _row_information(data.family, predictor, self.expected_information)
+                root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
+                inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
+        if (lost := basis.rank - 1 - model.df_model) > 0:  # badly scaled columns
+            model.df_model, model.df_resid = model.df_model + lost, model.df_resid - lost
+        result = model.fit(params, method="bfgs", gtol=np.inf, **options)  # it takes no step
+        if inverse is not None:
+            unwrap(result).normalized_cov_params = inverse
+        return result
 
     def _fit_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self._method == "IRLS" else 1000}
         if isinstance(self.results.scale, np.ndarray):
             options["scale"] = float(self.results.scale)
         elif self._fitted_scale != 1:
-            by_deviance = str(self.model.scaletype).lower() == "dev"
-            options["scale"] = "dev" if by_deviance else None if self.family.has_scale else "X2"
+            options["scale"] = "dev" if self.scale_by_deviance else "X2"
         return options
-
-    @cached_property
-    def _is_finished(self) -> bool:
-        try:
-            return self.llf_gap <= LLF_TOLERANCE
-        except DegenerateFitError:
-            return False
-
-    def _maximum(self, model: Any) -> Array:
-        """The ML coefficients of another model of this kind."""
-        data, start = GLMData(model, self._native_family), np.zeros(model.exog.shape[1])
-        likelihood = data.likelihood(start, None, self.known_scale)
-        if isinstance(likelihood, LinearLikelihood):
-            return likelihood.solution.params[:, 0]
-        return likelihood.coefficients.to_user @ likelihood.estimate
 
 
 @adapts(discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
@@ -336,6 +387,10 @@ _TWINS = {
     discrete.Probit: native.Binomial(native.links.Probit()),
     discrete.Poisson: native.Poisson(),
 }
+
+
+def _row_information(family: Family, predictor: Array, expected: bool) -> Array:
+    return family.information(predictor) if expected else family.derivatives(predictor)[1]
 
 
 def negative_binomial_cdf(y: Array, mean: Array, size: Any) -> Array:

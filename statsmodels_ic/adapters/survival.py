@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class CoxAdapter(ProblemAdapter):
 
     @property
     def robust(self) -> str | None:
-        return None if self._clusters is None else "cluster"
+        return None if self._is_classical else "cluster"
 
     @property
     def n(self) -> float:
@@ -74,6 +75,11 @@ class CoxAdapter(ProblemAdapter):
         return Sample(times, "probability", None, None, "partial", conditions, partitions)
 
     def recipe(self) -> Recipe:
+        if self._clusters is None and not self._is_classical:
+            raise self.unsupported(
+                "refit with this fit's robust errors, whose cov_type= or groups= are not recorded,",
+                "Fit a new model with groups=, one for each row if they are independent.",
+            )
         return dataclasses.replace(super().recipe(), from_arrays=_build)
 
     def options(self) -> Mapping[str, Any]:
@@ -95,4 +101,19 @@ class CoxAdapter(ProblemAdapter):
 
     @property
     def _clusters(self) -> Array | None:
-        return getattr(self.results, "groups", self.model.groups)  # 0.14 has only the model's
+        groups = getattr(self.results, "groups", self.model.groups)  # 0.14 has only the model's
+        return None if groups is None or self._is_classical else groups
+
+    @cached_property
+    def _is_classical(self) -> bool:
+        """Whether the stored covariance inverts the information, which nothing records."""
+        stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
+        if stored is not None and len(params) and np.isfinite(stored).all():
+            errors = np.sqrt(np.abs(stored.diagonal())) + 1e-150
+            if np.linalg.cond(stored / np.outer(errors, errors)) < 1e9 and errors.max() < 1e100:
+                likelihood, from_user = self.regression, self.regression.coefficients.from_user
+                information = likelihood.surface.expand(likelihood.to_point(params)).curvature
+                if len(information) == len(params) and np.linalg.eigvalsh(information)[0] > 1e-4:
+                    product = from_user @ stored @ from_user.T @ information
+                    return bool(np.abs(product - np.eye(len(params))).max() < 1e-3)
+        return getattr(self.results, "groups", self.model.groups) is None

@@ -85,7 +85,7 @@ class Matching:
         self.places: list[list[int]] = [[] for _ in members]
         self.slots: list[list[int]] = [[] for _ in members]
         if full is not None:
-            self._name_after(members[0]._replace(fitted=full), parts)
+            self._name_after(members[0]._replace(name=full.design.formula, fitted=full), parts)
         # The largest model goes first, to give its order and its names to the slots.
         for i in sorted(range(len(members)), key=lambda i: -len(groups[i])):
             for group in groups[i]:

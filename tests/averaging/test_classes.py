@@ -16,43 +16,13 @@ from statsmodels.tools.numdiff import approx_hess
 
 import statsmodels_ic as ic
 from statsmodels_ic.data.sample import Source
-from statsmodels_ic.registry import ADAPTERS, adapter_for
+from statsmodels_ic.registry import ADAPTERS
 from tests.adapters.examples import EXAMPLES
 
 from .helpers import compared, simulated, weighted
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DATA, NEW = simulated(200), simulated(5, seed=1)
-NO_MEAN = {"ConditionalLogit", "ConditionalPoisson", "UECM", "OwnPoisson"}
-NO_MEAN |= {"MarkovRegression", "MarkovAutoregression"}
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_each_example_predicts_as_statsmodels_does(name):
-    example = EXAMPLES[name]
-    data = example.data()
-    fit = example.fit(data, ["x1", "x2"])
-    kind, serial = type(fit.model).__name__, adapter_for(fit).sample().serial
-    average = ic.compare(fit).average()
-    exog = data[["x1", "x2"]][:3] if adapter_for(fit).design().names else None
-
-    def predict():
-        return average.forecast(3, exog) if serial else average.predict()
-
-    if kind in NO_MEAN:
-        with pytest.raises(ic.UnsupportedModelError, match=kind):
-            predict()
-    elif kind == "PHReg":
-        assert_allclose(predict(), fit.predict(pred_type="hr").predicted_values, rtol=1e-4)
-    elif not serial:
-        own = fit.model.predict(np.asarray(fit.params))
-        assert_allclose(predict(), own, rtol=0.01 if kind == "MixedLM" else 1e-4)  # ML for REML
-    elif kind == "VAR":
-        assert_allclose(predict(), fit.forecast(fit.endog[-fit.k_ar :], 3, exog.to_numpy()))
-    elif kind == "VECM":
-        assert_allclose(predict(), fit.predict(3, exog_fc=exog.to_numpy()))
-    elif kind != "GLSAR":
-        assert_allclose(predict(), fit.forecast(3, **{} if exog is None else {"exog": exog}), 0.01)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ...data.formula import Term
@@ -84,3 +85,11 @@ class ModelPrediction(NamedTuple):
     noise: Array | str
     cdf: Callable[[Array], Array] | None = None
     times: pd.Index | None = None
+
+
+def is_nearer(covariance: Array, first: Array, second: Array) -> bool:
+    """Whether a stored covariance is nearer to the inverse of the first information matrix."""
+    unit = np.sqrt(np.abs(first.diagonal())) + 1e-300
+    products = (unit[:, None] * (np.asarray(covariance) @ m) / unit for m in (first, second))
+    near, far = (np.abs(product - np.eye(len(unit))).sum() for product in products)
+    return bool(near < far)

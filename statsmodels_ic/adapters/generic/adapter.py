@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, get_args
 
@@ -11,8 +12,10 @@ import numpy as np
 from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
+from ..._compat import altered
 from ...data.sample import Measure, Sample
 from ...errors import UnsupportedModelError, not_at_maximum
+from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.function import FunctionLikelihood
@@ -21,7 +24,6 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
-from ..core.native import altered
 from ..core.refit import Recipe, covariance_options
 from .measure import likely_measure, verified_measure
 
@@ -117,6 +119,18 @@ class GenericAdapter(Adapter):
         build = partial(partial, self._build)
         return Recipe(build(cls), build(cls.from_formula), self._fit, options, by_row)
 
+    def at_maximum(self) -> Adapter:
+        """A model that cannot be built again lends itself to a copy of the results."""
+        if self.refittable or FitFlag.BELOW_MAXIMUM not in self.facts.flags:
+            return super().at_maximum()
+        params, cov = self._peak.point, None
+        if not self.robust:
+            with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
+                cov = np.linalg.inv(-copy.copy(self.model).hessian(params))
+        twin = altered(self.results, params=params, normalized_cov_params=cov)
+        vars(twin).pop("cov_params_default", None)
+        return type(self)(twin)
+
     def _build(self, make: Any, *args: Any, **options: Any) -> Any:
         model = make(*args, **options)
         if self._declared:
@@ -144,6 +158,10 @@ class GenericAdapter(Adapter):
     @property
     def _settings(self) -> dict[str, Any]:
         return getattr(self.results, "mle_settings", {})
+
+    @property
+    def _is_bounded(self) -> bool:
+        return bool(np.isfinite(_limits(self._settings.get("bounds"))).any())
 
     @property
     def _declared(self) -> Measure | None:
@@ -176,7 +194,7 @@ class GenericAdapter(Adapter):
         if len(names) != size or len(set(names)) != size:
             names = [f"par{place}" for place in range(size)]
         cov = getattr(self.results, "normalized_cov_params", None)
-        function = bounded if self._settings.get("bounds") is not None else loglike
+        function = bounded if self._is_bounded else loglike
         return FunctionLikelihood(function, self._params, names, cov)
 
     @cached_property
@@ -207,7 +225,7 @@ class GenericAdapter(Adapter):
     def _options(self) -> dict[str, Any] | None:
         """The constructor's arguments, if they rebuild the model with its columns reversed."""
         model = self.model
-        if model.exog is None or self._settings.get("bounds") is not None:
+        if model.exog is None or self._is_bounded:
             return None
         names = {*inspect.signature(type(model)).parameters, *model._init_keys} - NOT_OPTIONS
         options = {

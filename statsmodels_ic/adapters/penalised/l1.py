@@ -14,7 +14,7 @@ from ...errors import ICError
 from ...numerics import Array
 from ...registry import adapts
 from ..core.problem_adapter import ProblemAdapter
-from ..core.refit import Recipe
+from ..core.refit import Recipe, covariance_options
 from ..counts import CountAdapter, HurdleAdapter, InflatedAdapter, TruncatedAdapter
 from ..glm import DiscreteAdapter
 from .base import PenalisedAdapter, not_converged
@@ -77,5 +77,7 @@ class L1Adapter(PenalisedAdapter):
                     "terms. Fit each model yourself."
                 )
             alpha = alpha.flat[0]
-        options = {name: settings[name] for name in SETTINGS}
+        options = {name: settings[name] for name in SETTINGS} | covariance_options(
+            self.results, rows
+        )
         return model.fit_regularized(method=settings["optimizer"], alpha=alpha, disp=0, **options)

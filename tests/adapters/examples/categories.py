@@ -36,7 +36,9 @@ def beta(data, terms):
 
 @example(binary)
 def conditional_logit(data, terms):
-    return ConditionalLogit.from_formula(formula(["0", *terms]), data, groups="g").fit()
+    return ConditionalLogit.from_formula(
+        formula(["0", *terms]), data, groups="g", offset=data["x3"] / 9
+    ).fit()
 
 
 @example(counts)

@@ -29,12 +29,16 @@ def negative_binomial_nb1(data, terms):
 
 @example(overdispersed)
 def geometric(data, terms):
-    return smf.negativebinomial(formula(terms), data, loglike_method="geometric").fit(**OPTIONS)
+    return smf.negativebinomial(
+        formula(terms), data, loglike_method="geometric", exposure=data["w"], offset=data["x3"] / 9
+    ).fit(**OPTIONS)
 
 
 @example(overdispersed)
 def negative_binomial_p(data, terms):
-    return sm.NegativeBinomialP.from_formula(formula(terms), data, p=1.5).fit(**OPTIONS)
+    return sm.NegativeBinomialP.from_formula(
+        formula(terms), data, p=1.5, offset=data["x3"] / 9
+    ).fit(**OPTIONS)
 
 
 @example(overdispersed)
@@ -51,7 +55,9 @@ def inflated_poisson(data, terms):
 
 @example(inflated)
 def inflated_negative_binomial(data, terms):
-    model = sm.ZeroInflatedNegativeBinomialP.from_formula(formula(terms), data, inflation="probit")
+    model = sm.ZeroInflatedNegativeBinomialP.from_formula(
+        formula(terms), data, inflation="probit", exposure=data["w"], offset=data["x3"] / 9
+    )
     return model.fit(**OPTIONS)
 
 

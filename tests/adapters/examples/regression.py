@@ -75,6 +75,18 @@ def grouped_cloglog(data, terms):
     return smf.glm(formula(terms, "y + y2"), data, family=family).fit()
 
 
+@example(grouped)
+def shares_of_trials(data, terms):
+    options = {"family": sm.families.Binomial(), "n_trials": np.full(len(data), 8.0)}
+    return smf.glm(formula(terms, "I(y / 8)"), data, **options).fit()
+
+
+@example(counts)
+def glm_poisson(data, terms):
+    options = {"exposure": data["w"], "offset": data["x3"] / 9, "freq_weights": 1 + data["g"] % 2}
+    return smf.glm(formula(terms), data, family=sm.families.Poisson(), **options).fit()
+
+
 @example(counts)
 def glm_negative_binomial(data, terms):
     return smf.glm(formula(terms), data, family=sm.families.NegativeBinomial(alpha=0.3)).fit()
@@ -87,7 +99,7 @@ def logit(data, terms):
 
 @example(binary)
 def probit(data, terms):
-    return smf.probit(formula(terms), data).fit(disp=0)
+    return smf.probit(formula(terms), data, offset=data["x3"] / 9).fit(disp=0)
 
 
 @example(counts)

@@ -12,7 +12,7 @@ def lifetimes(data, rng):
 
 @example(lifetimes)
 def cox(data, terms):
-    return smf.phreg(formula(terms), data, status="status").fit()
+    return smf.phreg(formula(terms), data, status="status", offset=data["x3"] / 9).fit()
 
 
 @example(lifetimes)

@@ -1,0 +1,139 @@
+"""Fits that statsmodels gets wrong, and options that it keeps badly or not at all."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
+
+import statsmodels_ic as ic
+from statsmodels_ic.registry import adapter_for
+from tests.averaging.helpers import simulated
+from tests.datasets import load
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+families, links = sm.families, sm.families.links
+DATA = simulated(150)
+
+
+def yearly():
+    rng = np.random.default_rng(0)
+    year = np.repeat(np.arange(1990.0, 2021), 3)
+    z = (year - 2005) / 9
+    data = pd.DataFrame({"year": year, "z": z, "time": 1.6e9 + 2e5 * z})
+    return data.assign(
+        y=z**3 - z + rng.normal(size=len(z)), count=rng.poisson(np.exp(2 + 0.3 * z - 0.5 * z**2))
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "raw", "options"),
+    [
+        (smf.ols, "y ~ {0} + I({0}**2) + I({0}**3)", "year", {}),
+        (smf.glm, "y ~ {0} + I({0}**2) + I({0}**3)", "year", {}),
+        (smf.glm, "count ~ {0} + I({0}**2)", "time", {"family": families.Poisson()}),
+    ],
+)
+def test_a_raw_polynomial_is_the_standardised_one(model, formula, raw, options):
+    data = yearly()
+    plain = model(formula.format("z"), data, **options).fit()
+    models = ic.search(model(formula.format(raw), data, **options).fit())
+    assert models.table["llf"].iloc[0] == pytest.approx(plain.llf, abs=1e-4)
+    assert models.best.llf == pytest.approx(plain.llf, abs=1e-4)
+    assert models.best.df_resid == plain.df_resid
+    assert models.best.tvalues.iloc[-1] == pytest.approx(plain.tvalues.iloc[-1], rel=1e-3)
+    assert_allclose(models.best.predict(data), plain.predict(data), atol=1e-4)
+    alone = ic.compare(model(formula.format(raw), data, **options).fit()).average()
+    assert_allclose(alone.predict(data), plain.predict(data), atol=1e-4)
+
+
+def test_a_refit_keeps_its_means_in_range():
+    formula = "white ~ non_white + black + force_size + all"
+    models = ic.search(smf.glm(formula, load("residency"), family=families.Gamma()).fit())
+    (name,) = [n for n in models.table.index if n.endswith("~ non_white + all")]
+    assert models.table.loc[name, "llf"] == pytest.approx(36.96, abs=0.01)
+    assert ic.criteria(models[name]).llf == pytest.approx(36.96, abs=0.01)
+    assert (models[name].fittedvalues > 0).all()
+
+
+def test_a_model_that_statsmodels_cannot_fit_does_not_stop_an_average():
+    data, family = load("nitrogen"), families.Gamma(links.Log())
+    models = ic.search(smf.glm("y ~ loc + rep + site + nitro", data, family=family).fit())
+    for name, llf in models.table["llf"].items():
+        assert ic.criteria(models[name]).llf == pytest.approx(llf, abs=1e-3)
+    slopes = [models[name].params.get("nitro", 0.0) for name in models.table.index]
+    assert models.average().params["nitro"] == pytest.approx(models.table["weight"] @ slopes, 1e-3)
+
+
+def test_a_replaced_variance_is_refused():
+    family = families.Poisson()
+    family.variance = families.varfuncs.mu_squared
+    with pytest.raises(ic.UnsupportedModelError, match="variance was replaced"):
+        ic.compare(smf.glm("count ~ a", DATA, family=family).fit())
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "option"),
+    [
+        (smf.ols, "y ~ a", "offset"),
+        (BetaModel.from_formula, "I(y / 20) ~ a", "offset"),
+        (smf.logit, "event ~ a", "exposure"),
+        (smf.mnlogit, "event ~ a", "offset"),
+        (smf.poisson, "count ~ a", "freq_weights"),
+    ],
+)
+def test_an_option_that_statsmodels_ignores_is_refused_by_name(model, formula, option):
+    fit = model(formula, DATA, **{option: DATA["t"]}).fit(disp=0)
+    with pytest.raises(ic.UnsupportedModelError, match=f"{option}="):
+        ic.compare(fit)
+
+
+def test_a_lasso_keeps_its_robust_errors():
+    fit = smf.logit("event ~ a + b", DATA).fit_regularized(alpha=0.1, disp=0, cov_type="HC0")
+    assert_allclose(adapter_for(fit).refit().bse, fit.bse, rtol=1e-4)
+
+
+def test_links_are_told_apart_by_their_function():
+    def fit(formula, distribution):
+        return smf.glm(formula, DATA, family=families.Binomial(links.CDFLink(distribution))).fit()
+
+    fits = {"a": fit("event ~ a", stats.t(5)), "b": fit("event ~ a + b", stats.t(5))}
+    models = ic.compare(fits)
+    expected = sum(models.weights[name] * fits[name].params["a"] for name in fits)
+    assert models.average().params["a"] == pytest.approx(expected)
+    with pytest.raises(ic.NotComparableError, match="link"):
+        ic.compare(fits["a"], fit("event ~ a + b", stats.t(3))).average().params
+
+
+def test_a_cox_fit_keeps_its_own_errors_when_its_model_is_fitted_again():
+    model = smf.phreg("t ~ a + b", DATA, status="event")
+    fits = {"large": model.fit(), "small": smf.phreg("t ~ a", DATA, status="event").fit()}
+    before = ic.compare(fits).average().bse
+    model.fit(groups=np.arange(len(DATA)) // 5)
+    assert_allclose(ic.compare(fits).average().bse, before)
+
+
+def test_ordinal_thresholds_are_averaged_as_thresholds():
+    data = DATA.assign(grade=np.digitize(DATA["y"], [5.3, 6, 7]))
+    fits = {
+        right: OrderedModel.from_formula(f"grade ~ {right}", data).fit(method="newton", disp=0)
+        for right in ("a", "a + b")
+    }
+    models = ic.compare(fits)
+    expected = sum(
+        models.weights[name] * fit.model.transform_threshold_params(fit.params)[1:-1]
+        for name, fit in fits.items()
+    )
+    assert_allclose(models.average().params.iloc[-3:], expected, rtol=1e-6)
+
+
+def test_a_refusal_names_two_models_that_differ():
+    models = ic.search(smf.ols("y ~ 0 + f + h + a", DATA).fit())
+    with pytest.raises(ic.NotComparableError) as caught:
+        models.average().params
+    first, second = (models[name] for name in str(caught.value).split("'") if "~" in name)
+    assert set(first.params.filter(like="h[").index) != set(second.params.filter(like="h[").index)
