@@ -47,7 +47,7 @@ def fitted_with(name, options):
     model = make(name).model
     try:
         fit = model.fit(disp=0, **options)
-        fit.llf, fit.bse
+        _ = fit.llf, fit.bse
         model.fit(disp=0)
     except (TypeError, ValueError, AttributeError, NotImplementedError, KeyError):
         pytest.skip("statsmodels does not take these options for this class")

@@ -106,7 +106,7 @@ def test_links_are_told_apart_by_their_function():
     expected = sum(models.weights[name] * fits[name].params["a"] for name in fits)
     assert models.average().params["a"] == pytest.approx(expected)
     with pytest.raises(ic.NotComparableError, match="link"):
-        ic.compare(fits["a"], fit("event ~ a + b", stats.t(3))).average().params
+        _ = ic.compare(fits["a"], fit("event ~ a + b", stats.t(3))).average().params
 
 
 def test_a_cox_fit_keeps_its_own_errors_when_its_model_is_fitted_again():
@@ -134,6 +134,6 @@ def test_ordinal_thresholds_are_averaged_as_thresholds():
 def test_a_refusal_names_two_models_that_differ():
     models = ic.search(smf.ols("y ~ 0 + f + h + a", DATA).fit())
     with pytest.raises(ic.NotComparableError) as caught:
-        models.average().params
+        _ = models.average().params
     first, second = (models[name] for name in str(caught.value).split("'") if "~" in name)
     assert set(first.params.filter(like="h[").index) != set(second.params.filter(like="h[").index)
