@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import logit
 
 from ..errors import DegenerateFitError
 from ..numerics import Array
@@ -29,7 +30,7 @@ BUDGET = 5e-3
 UNSEEN = 3
 """Models worth this many records may be missed by every chain, which leaves no spread."""
 ROUNDS = 20
-"""The most steps from a recorded model to a better one next to it."""
+"""The most steps from a recorded model to a better neighbour, and in a calibration."""
 PILOTS = 2
 """The short runs on which approximate weights are corrected."""
 LEAST_EFFICIENCY = 0.05
@@ -125,6 +126,31 @@ class SampledWeighing(ScoreTable):
             self.count += len(new)
         self.log_total = max(self.log_total, float(np.logaddexp.reduce(self.log_weights)))
 
+    def calibrate(self) -> None:
+        """Tilt the shares until they add up to the inclusion, which the tallies know better.
+
+        Averages then rest on the very numbers that are reported, and gain their precision.
+        """
+        # A term that no record holds, or none lacks, finds its share among the neighbours.
+        unseen = 1e-3 * np.exp(self.log_weights - self.log_total)
+        shares = np.where(self.shares > 0, self.shares, unseen)
+        models = self.job.space.unpack(self.packed).astype(np.float32)
+        wanted, least = logit(np.clip(self.inclusion, 1e-12, 1 - 1e-12)), np.inf
+        for _ in range(ROUNDS):
+            shares = shares / shares.sum()
+            centred = models - (held := shares.astype(np.float32) @ models)
+            if (miss := np.abs(held - self.inclusion).max()) < least:
+                self.shares, least = shares, miss
+            weighted = centred * np.sqrt(shares, dtype=np.float32)[:, None]
+            cov = (weighted.T @ weighted).astype(float)
+            spread = np.maximum(cov.diagonal(), 1e-30)
+            change = np.where(spread > 1e-6, wanted - logit(np.clip(held, 1e-6, 1 - 1e-6)), 0.0)
+            if miss < 1e-5 or miss > 2 * least:
+                break
+            tilt = np.linalg.solve(cov + np.diag(1e-4 * spread), np.clip(change, -2, 2) * spread)
+            shares = shares * np.exp(centred @ np.clip(tilt, -3, 3).astype(np.float32))
+        self.inclusion = self.held_shares()
+
 
 def sample(job: Job) -> SampledWeighing:
     """Run the chains. Unless their length was given, run longer ones if they disagree."""
@@ -137,6 +163,8 @@ def sample(job: Job) -> SampledWeighing:
     if weighing.disagreement > AGREEMENT and not (fixed or _is_hopeless(job)):
         weighing = _run(job, weights, STRETCH) or weighing
     weighing.add_neighbours()
+    if weights is not None:
+        weighing.calibrate()
     return weighing
 
 

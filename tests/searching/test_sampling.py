@@ -39,6 +39,12 @@ def test_sampling_agrees_with_enumeration_within_its_stated_error(fit, options):
         np.testing.assert_allclose(sampled._ranking.coefficient_sums(), sums, atol=0.04)
 
 
+def test_the_average_rests_on_the_reported_inclusion():
+    sampled = ic.search(smf.ols(f"y ~ {PLAIN}", DATA).fit(), how="sample", draws=20_000)
+    weight = sampled._ranking.coefficient_sums().weight
+    np.testing.assert_allclose(weight[list("xzuvabcd")], sampled.inclusion[list("xzuvabcd")], 1e-9)
+
+
 def test_the_seed_fixes_the_result():
     fit = smf.ols(f"y ~ {PLAIN}", DATA).fit()
     first, again, other = (
