@@ -16,8 +16,9 @@ from statsmodels.genmod import families
 
 from .._compat import has_default_inflation
 from ..data.formula import Design, column_terms
+from ..data.model_data import ModelData
 from ..data.new_data import NewRows
-from ..data.sample import Sample, Source
+from ..data.sample import Sample
 from ..errors import DegenerateFitError
 from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
@@ -209,11 +210,8 @@ class TruncatedAdapter(PositiveCountAdapter):
         rows = None if self._kept.all() else np.flatnonzero(self._kept)
         return Sample(self.regression.response, self.measure, rows, conditions=conditions)
 
-    def source(self) -> Source:
-        source, dropped = super().source(), getattr(self.model.data, "missing_row_idx", ())
-        size = len(self._kept) + len(dropped)
-        positions = np.delete(np.arange(size), np.asarray(dropped, dtype=int))
-        return dataclasses.replace(source, positions=positions, size=size)
+    def source(self) -> ModelData:
+        return ModelData.of(self.model, len(self._kept))
 
     def design(self) -> Design:
         return dataclasses.replace(super().design(), matrix=np.asarray(self.model.data.exog))

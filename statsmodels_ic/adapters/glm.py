@@ -56,7 +56,7 @@ class GLMAdapter(Adapter):
 
     @property
     def n(self) -> float:
-        return self.data.n
+        return self.glm_data.n
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -86,7 +86,7 @@ class GLMAdapter(Adapter):
             return None
         if self._fitted_scale != 1 or isinstance(self._native_family, native.Tweedie):
             return "its scale is not fixed at 1"
-        if not self.data.whole_counts:
+        if not self.glm_data.whole_counts:
             return "its response does not amount to whole counts; give trials as var_weights"
         return None
 
@@ -100,17 +100,17 @@ class GLMAdapter(Adapter):
     def check(self) -> None:
         require_data(self.model)
         self._require_own_variance()
-        self.data.check()
+        self.glm_data.check()
 
     def sample(self) -> Sample:
-        return self.data.sample()
+        return self.glm_data.sample()
 
     def likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
         return self._likelihood
 
     def whitened(self) -> Whitened | None:
         """The data as an ordinary regression, if this is a Gaussian linear model."""
-        return self.data.whitened() if self.known_scale is None else None
+        return self.glm_data.whitened() if self.known_scale is None else None
 
     def recipe(self) -> Recipe:
         model, cls = self.model, type(self.model)
@@ -136,9 +136,9 @@ class GLMAdapter(Adapter):
 
     @property
     def interval_link(self) -> Any:
-        if self.data.is_binomial:
+        if self.glm_data.is_binomial:
             return self.mean_link if latent_distribution(self.mean_link) else LOGIT
-        return None if self.data.power == 0 and link_power(self.mean_link) != 0 else LOG
+        return None if self.glm_data.power == 0 and link_power(self.mean_link) != 0 else LOG
 
     @property
     def has_scale(self) -> bool:
@@ -148,14 +148,14 @@ class GLMAdapter(Adapter):
         return float(self._fitted_scale)
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
-        if self.data.power == 0:
+        if self.glm_data.power == 0:
             return rows.over_weights(moments.scale, self.model.var_weights)
-        if self.data.is_binomial:
+        if self.glm_data.is_binomial:
             return "a new binary observation is 0 or 1, with the predicted probability"
         return super().noise(moments, rows)
 
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
-        family, power, scale = self._native_family, self.data.power, moments.scale[:, None]
+        family, power, scale = self._native_family, self.glm_data.power, moments.scale[:, None]
         if self.quasi or np.any(getattr(self.model, "var_weights", 1) != 1):
             return None
         if isinstance(family, native.NegativeBinomial):
@@ -172,27 +172,27 @@ class GLMAdapter(Adapter):
 
     def entering(self, values: Array) -> Array:
         """The rows of `values` that enter the likelihood."""
-        return self.data.entering(values)
+        return self.glm_data.entering(values)
 
     @cached_property
-    def data(self) -> GLMData:
+    def glm_data(self) -> GLMData:
         """The model apart from its estimate."""
         return GLMData(self.model, self._native_family)
 
     @property
     def family(self) -> Family:
         """The response, link and weights of the entering rows."""
-        return self.data.family
+        return self.glm_data.family
 
     @property
     def offset(self) -> Array:
         """The offset plus the log exposure, for the entering rows."""
-        return self.data.offset
+        return self.glm_data.offset
 
     @property
     def known_scale(self) -> float | None:
         """The scale if it is not estimated. statsmodels stores a fixed one as a 0-d array."""
-        if self.data.power in (None, 1):
+        if self.glm_data.power in (None, 1):
             return 1.0
         scale = self.results.scale
         return float(scale) if isinstance(scale, np.ndarray) else None
@@ -206,7 +206,7 @@ class GLMAdapter(Adapter):
         stored = self.results.normalized_cov_params
         if not isinstance(self.model, GLM) or self._method == "IRLS" or stored is None:
             return self._method == "IRLS"
-        design = self.data.design
+        design = self.glm_data.design
         with np.errstate(all="ignore"):
             predictor = design @ self._params + self.offset
             weights = (_row_information(self.family, predictor, kind) for kind in (True, False))
@@ -230,7 +230,7 @@ class GLMAdapter(Adapter):
             )
 
     def _require_own_variance(self) -> None:
-        family, power, mean = self._native_family, self.data.power, np.array([0.2, 0.7])
+        family, power, mean = self._native_family, self.glm_data.power, np.array([0.2, 0.7])
         if power is not None:
             own = mean**power
         else:  # the binomial is the negative binomial with alpha = -1
@@ -242,7 +242,7 @@ class GLMAdapter(Adapter):
                 "Build a family that has that variance, such as Tweedie(var_power=...) or "
                 "NegativeBinomial(alpha=...).",
             )
-        if not self.data.is_binomial and np.any(getattr(self.model, "n_trials", 1) != 1):
+        if not self.glm_data.is_binomial and np.any(getattr(self.model, "n_trials", 1) != 1):
             raise self.unsupported("likelihood with n_trials= in this family", "Use var_weights=.")
 
     @property
@@ -270,7 +270,7 @@ class GLMAdapter(Adapter):
                 "data. Refit it with another method, such as a GLM's default or 'bfgs'."
             )
         covariance = self.results.normalized_cov_params
-        likelihood = self.data.likelihood(self._params, covariance, self.known_scale)
+        likelihood = self.glm_data.likelihood(self._params, covariance, self.known_scale)
         llf_gap = self._llf_gap(likelihood, self._params)
         if isinstance(likelihood, LinearLikelihood):
             if self.model.df_model + 1 >= likelihood.solution.rank:  # else it lost a column
@@ -369,7 +369,9 @@ class DiscreteAdapter(GLMAdapter):
 
     @property
     def known_options(self) -> tuple[str, ...]:
-        return ("offset",) if self.data.is_binomial else ("offset", "exposure", "loglike_method")
+        return (
+            ("offset",) if self.glm_data.is_binomial else ("offset", "exposure", "loglike_method")
+        )
 
     @property
     def _native_family(self) -> Any:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import sys
-from collections import ChainMap
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -212,8 +210,7 @@ class Average:
             if exog is not None and not terms:
                 raise ICError("No model has regressors, so exog= would be ignored. Drop it.")
             exog = pd.DataFrame(index=range(steps)) if exog is None else exog
-        caller = sys._getframe(2)  # formulaic does not keep the names that a formula uses
-        data = NewData(exog, pool.widest, options, ChainMap(caller.f_locals, caller.f_globals))
+        data = NewData(exog, pool.widest, options)
         if ahead and data.size != steps:
             raise ICError(f"exog has {data.size} rows, but {steps} steps need one each.")
         return Predictions(pool, data, ahead)

@@ -10,9 +10,8 @@ import numpy as np
 
 from ..adapters.core.estimates import Group
 from ..adapters.core.fitted_rows import FittedRows
-from ..data.fingerprint import find_column, fingerprints
-from ..data.scope import same_values
-from ..data.syntax import canonical
+from ..data.frames import find_column, fingerprints, same_values
+from ..data.syntax import term_key
 from ..errors import NotComparableError
 from ..likelihoods.basis import standardise
 from ..numerics import Array
@@ -120,7 +119,7 @@ class Matching:
     def _find(self, group: Group, member: Member, model: int) -> tuple[SharedTerm, list[int]]:
         fitted, term = member.fitted, group.term
         values = fitted.values(group)
-        factors, variables = frozenset(map(canonical, term.factors)), fitted.variables(group)
+        factors, variables = term_key(term.factors), fitted.variables(group)
         named = member.adapter.has_named_columns or values is None or not factors
         for known in self.terms:
             if (known.part, known.lag) != (group.part, group.lag) or model in known.holders:

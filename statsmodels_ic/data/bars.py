@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from ..errors import ICError
-from .outline import outline
+from .outline import outline, summands
 
 _BAR = re.compile(r"\((?P<effects>[^|]*)(?P<bars>\|\|?)(?P<groups>[^|]*)\)")
 _FACTOR = re.compile(r"[^\W\d][\w.]*( +_+)?")
@@ -39,9 +39,9 @@ class Bar(NamedTuple):
     @property
     def key(self) -> tuple[frozenset[str], frozenset[str], bool]:
         """What ``(1 + x | a:b)`` and ``(x|b:a)`` have in common."""
-        summands = {sign + "".join(text.split()) for sign, text in _summands(self.effects)}
-        summands = {"+0" if summand == "-1" else summand for summand in summands} - {"+1"}
-        return frozenset(summands), frozenset(self.groups), self.correlated
+        parts = {sign + "".join(text.split()) for sign, text in summands(self.effects)}
+        parts = {"+0" if part == "-1" else part for part in parts} - {"+1"}
+        return frozenset(parts), frozenset(self.groups), self.correlated
 
 
 def has_bars(formula: str) -> bool:
@@ -60,7 +60,7 @@ def split_bars(formula: str, inherited: Sequence[Bar] = ()) -> tuple[str, list[B
     if "|" in outline(formula)[:start]:
         raise _malformed(formula, formula[: start - 1], "a bar belongs to the right of the ~")
     bars, fixed = {bar.key: bar for bar in inherited}, ""
-    for sign, summand in _summands(formula[start:]):
+    for sign, summand in summands(formula[start:]):
         if not has_bars(summand):
             fixed += f" {sign} {summand}"
             continue
@@ -76,18 +76,6 @@ def split_bars(formula: str, inherited: Sequence[Bar] = ()) -> tuple[str, list[B
 def join_bars(fixed: str, bars: Sequence[Bar]) -> str:
     """The inverse of `split_bars`."""
     return " + ".join([fixed, *(bar.text for bar in bars)])
-
-
-def _summands(side: str) -> Iterator[tuple[str, str]]:
-    """The sign and the text of each summand that stands outside all brackets."""
-    depth, start, sign = 0, 0, "+"
-    for place, mark in enumerate(outline(side)):
-        depth += (mark == "(") - (mark == ")")
-        if mark in "+-" and not depth:
-            if text := side[start:place].strip():
-                yield sign, text
-            start, sign = place + 1, mark
-    yield sign, side[start:].strip()
 
 
 def _read(summand: str, formula: str) -> list[Bar]:

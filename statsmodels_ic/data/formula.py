@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,8 @@ from ..numerics import Array
 from .syntax import factor_code
 
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
+NO_COLUMNS = "(none)"
+"""The column of zeros in a model without coefficients, which statsmodels cannot build."""
 _LAYOUTS: WeakKeyDictionary[Any, tuple[list[str], list[Term]]] = WeakKeyDictionary()
 
 
@@ -106,16 +109,17 @@ def column_terms(matrix: Array, names: list[str]) -> list[Term]:
     return [
         Term(name, frozenset() if constant[column] else frozenset([name]), (column,))
         for column, name in enumerate(names)
+        if name != NO_COLUMNS
     ]
 
 
-def formula_namespace(model: Any) -> dict[str, Any]:
-    """The variables and functions that patsy captured when the model was built."""
-    captured: dict[str, Any] = {}
-    for info in getattr(formula_spec(model), "factor_infos", {}).values():
-        for namespace in reversed(info.state["eval_env"]._namespaces):
-            captured.update(namespace)
-    return captured
+def caller() -> tuple[dict[str, Any], int]:
+    """The names that the user's code can see, and its ``stacklevel`` from the calling function."""
+    own = (__name__.partition(".")[0], "functools")  # a cached property runs in functools
+    frame, depth = inspect.currentframe(), 0
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in own:
+        frame, depth = frame.f_back, depth + 1
+    return ({**frame.f_globals, **frame.f_locals} if frame else {}), depth
 
 
 def eval_environment(namespace: Mapping[str, Any]) -> Any:
@@ -130,4 +134,9 @@ def current_engine() -> str:
 
 def formula_engine(model: Any) -> str:
     """The engine that read a model's formula."""
-    return "patsy" if isinstance(formula_spec(model), patsy.DesignInfo) else "formulaic"
+    return spec_engine(formula_spec(model))
+
+
+def spec_engine(spec: Any) -> str:
+    """The engine to which a `formula_spec` belongs."""
+    return "patsy" if spec is None or isinstance(spec, patsy.DesignInfo) else "formulaic"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,18 +13,25 @@ import pandas as pd
 
 from ..errors import ICError, ICWarning
 from ..numerics import Array
-from .fingerprint import find_column, fingerprints
-from .formula_rows import as_numbers, columns_used, evaluate, require_columns
-from .offsets import from_column
-from .scope import same_values
+from .formula import NO_COLUMNS, formula_spec
+from .frames import (
+    as_numbers,
+    find_column,
+    find_label,
+    fingerprints,
+    new_column,
+    same_values,
+    to_pandas,
+)
+from .new_design import new_design
+from .row_values import from_column
+from .syntax import variables_of
 
 if TYPE_CHECKING:
     from ..adapters.core.fitted_rows import FittedRows
 
 NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
 OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
-ANCHORS = 5
-"""How many fitted rows are used to test that a term does not depend on the other rows."""
 
 
 class NewData:
@@ -37,8 +45,6 @@ class NewData:
         The model with the most columns: an array is laid out as its design is.
     options : mapping
         Any of `OPTIONS`, for the models that were fitted with them.
-    namespace : mapping
-        The caller's variables and functions.
 
     Attributes
     ----------
@@ -48,19 +54,18 @@ class NewData:
         What `finish` will warn of, by subject.
     """
 
-    def __init__(
-        self, new: Any, widest: FittedRows, options: Mapping[str, Any], namespace: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, new: Any, widest: FittedRows, options: Mapping[str, Any]) -> None:
         if unknown := [name for name in options if name not in OPTIONS]:
             raise ICError(f"Unknown option {unknown[0]}=. Predictions take {', '.join(OPTIONS)}.")
-        self.options = {name: value for name, value in options.items() if value is not None}
-        self.widest, self.namespace = widest, namespace
-        self.new = None if new is None else _as_table(new, widest)
+        self.options = {n: to_pandas(value) for n, value in options.items() if value is not None}
+        self.widest = widest
+        self.new = None if new is None else _as_table(to_pandas(new), widest)
         self.index = getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
         self.warnings: dict[str, str] = {}
         self._row_options: dict[tuple[Any, ...], Array | None] = {}
         self._columns: dict[tuple[str, float], Array] = {}
+        self._used = {"weights"}
         self._fitted: dict[str, Array] = {}
 
     def matrix(self, model: FittedRows) -> Array:
@@ -77,8 +82,8 @@ class NewData:
     def shift(self, model: FittedRows) -> Array | float:
         """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
         shift: Any = 0.0
-        if model.offset is not None:
-            logged = model.row_values("exposure")
+        logged = model.row_values("exposure")
+        if model.offset is not None and (logged is not None or not self._asks_for_rates()):
             exposure = None if logged is None else np.exp(logged)
             shift = self.row_option(model, "offset", model.row_values("offset"))
             shift = shift + np.log(self.row_option(model, "exposure", exposure))
@@ -101,16 +106,13 @@ class NewData:
             return fitted
         values = None if name in self.options else self._from_column(model, name, fitted)
         if values is None and name != "weights" and name not in self.options:
-            self.warnings[name] = (
+            raise ICError(
                 f"A model was fitted with {name}=, and the new data have no column that gives it. "
-                f"These predictions are at {name}={NEUTRAL[name]:g}, as statsmodels' own would "
-                f"be. Pass {name}= to choose its values."
+                f"Pass {name}= with its values or a column's name, or exposure=1 for rates."
             )
-            return NEUTRAL[name]
         values = self._option(name, fitted) if values is None else values
         if isinstance(values, str) and isinstance(self.new, pd.DataFrame):
-            require_columns([values], self.new, f"{name}=")
-            values = self.new[values]
+            values = new_column(self.new, values, f"{name}=")
         values = as_numbers(values, name)
         if values.shape not in ((), (self.size,)):
             raise ICError(f"{name}= has shape {values.shape}, but there are {self.size} rows.")
@@ -124,9 +126,10 @@ class NewData:
             return fitted
         given: Any = self.options.get(name, self.new)
         varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
-        if set(varying) <= set(getattr(given, "columns", ())):
+        table = given if isinstance(given, pd.DataFrame) else pd.DataFrame()
+        if all(find_label(table, label) for label in varying):
             self._fitted.setdefault(name, fitted)
-            matrix = _by_name(given, labels, fitted, len(given) if varying else self.size)
+            matrix = _by_name(table, labels, fitted, len(given) if varying else self.size)
         else:
             matrix = as_numbers(self._option(name, fitted), name)
             matrix = matrix[:, None] if matrix.ndim == 1 else matrix
@@ -138,13 +141,18 @@ class NewData:
 
     def finish(self, stacklevel: int) -> None:
         """Refuse an option that no model has asked for, and issue the warnings."""
-        if idle := [name for name in self.options if name not in (*self._fitted, "weights")]:
+        if idle := [name for name in self.options if name not in (*self._fitted, *self._used)]:
             raise ICError(f"No model was fitted with {idle[0]}=, so it would be ignored. Drop it.")
         for message in self.warnings.values():
             warnings.warn(message, ICWarning, stacklevel=stacklevel + 1)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"namespace": {}}
+    def _asks_for_rates(self) -> bool:
+        """Whether ``exposure=1`` stands alone, which also means an offset of 0."""
+        given = self.options.get("exposure")
+        if "offset" in self.options or not isinstance(given, Real) or given != 1:
+            return False
+        self._used.add("exposure")
+        return True
 
     def _from_column(self, model: FittedRows, name: str, fitted: Array) -> Array | None:
         if not isinstance(self.new, pd.DataFrame):
@@ -169,19 +177,16 @@ class NewData:
 
     def _build(self, model: FittedRows, keys: list[tuple[str, float]]) -> Array:
         design, new = model.design, self.new
-        if design.formula is not None and not isinstance(new, pd.DataFrame):
+        if design.names == [NO_COLUMNS]:
+            matrix = np.zeros((self.size, 1))
+        elif design.formula is not None and not isinstance(new, pd.DataFrame):
             if any(term.factors for term in design.terms):
                 raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
             matrix = np.ones((self.size, len(design.names)))
         elif design.formula is not None and not all(map(str.isidentifier, design.names)):
             # Columns that are plain numeric variables need no formula engine.
-            source = model.adapter.source()
-            training = pd.DataFrame() if source.frame is None else source.frame
-            rows = source.positions[source.positions < len(training)]
-            anchors = training.iloc[rows[:: len(rows) // ANCHORS + 1]]
-            matrix = evaluate(
-                model.adapter.formula_model, design, anchors, new, self.namespace, source.size
-            )
+            spec = formula_spec(model.adapter.formula_model)
+            matrix = new_design(model.adapter.data, design, spec, new)
         elif isinstance(new, pd.DataFrame) and (
             model.adapter.has_named_columns or new.columns.empty
         ):
@@ -248,21 +253,19 @@ def _locate(model: FittedRows, widest: FittedRows) -> list[int | None]:
     return [find_column(column, widest.matrix) for column in model.matrix.T]
 
 
-def _by_name(new: Any, labels: Sequence[str], fitted: Array, size: int) -> Array:
+def _by_name(new: pd.DataFrame, labels: Sequence[str], fitted: Array, size: int) -> Array:
     """The columns of `new` with these `labels`. One that was constant may be left out."""
     matrix = np.tile(fitted[0], (size, 1))
-    new = new.rename(columns=str) if isinstance(new, pd.DataFrame) else pd.DataFrame()
     for place, label in enumerate(labels):
-        if label in new.columns or np.ptp(fitted[:, place]):
-            require_columns([label], new, "one of the models")
-            matrix[:, place] = as_numbers(new[label], label)
+        if np.ptp(fitted[:, place]) or find_label(new, label):
+            matrix[:, place] = as_numbers(new_column(new, label, "one of the models"), label)
     return matrix
 
 
 def _as_table(new: Any, widest: FittedRows) -> pd.DataFrame | Array:
     if isinstance(new, pd.Series):  # a named column, or else one row
         factors = {code for term in widest.design.terms for code in term.factors}
-        is_column = new.name in factors or new.name in columns_used(factors, [new.name])
+        is_column = new.name in factors or new.name in variables_of(factors)
         is_row = not is_column and all(isinstance(label, str) for label in new.index)
         return new.to_frame().T.infer_objects() if is_row else new.to_frame()
     if isinstance(new, pd.DataFrame):
@@ -276,7 +279,7 @@ def _as_table(new: Any, widest: FittedRows) -> pd.DataFrame | Array:
             return pd.DataFrame(new)
         values = np.asarray(new, dtype=float)
     except (TypeError, ValueError) as error:
-        raise ICError(f"The new data must be a DataFrame, a dict or an array: {error}.") from None
+        raise ICError(f"The new data must be a frame, a dict or an array: {error}.") from None
     if values.ndim not in (1, 2):
         raise ICError("The new data must be a table of rows. For time series, use forecast(steps).")
     if values.ndim == 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 
 QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 
@@ -24,3 +25,15 @@ def outline(text: str) -> str:
         depth -= depth > 0 and letter in ")]}"
         last = last if letter.isspace() else marks[-1]
     return "".join(marks)
+
+
+def summands(side: str) -> Iterator[tuple[str, str]]:
+    """The sign and the text of each summand that stands outside all brackets."""
+    depth, start, sign = 0, 0, "+"
+    for place, mark in enumerate(outline(side)):
+        depth += (mark == "(") - (mark == ")")
+        if mark in "+-" and not depth:
+            if text := side[start:place].strip():
+                yield sign, text
+            start, sign = place + 1, mark
+    yield sign, side[start:].strip()

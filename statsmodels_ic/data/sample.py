@@ -1,4 +1,4 @@
-"""Records that say which observations a likelihood is of."""
+"""The record of which observations a likelihood is of."""
 
 from __future__ import annotations
 
@@ -6,34 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-import pandas as pd
-
 from ..numerics import Array
 
 Measure = Literal["density", "probability", "categories", "density with a mass at zero"]
 """``"categories"`` is a probability whose response values are mere labels (binary included)."""
-
-
-@dataclass(frozen=True)
-class Source:
-    """Where a model's rows sit in the data that the user passed.
-
-    Attributes
-    ----------
-    positions : ndarray
-        For each row of the model, its position before incomplete rows were dropped.
-    size : int
-        The number of rows before any were dropped.
-    labels : Index or None
-        For each row of the model, its pandas label.
-    frame : DataFrame or None
-        The user's own, live frame, for formula fits. Never write to it.
-    """
-
-    positions: Array
-    size: int
-    labels: pd.Index | None
-    frame: pd.DataFrame | None
 
 
 @dataclass(frozen=True)

@@ -1,115 +1,171 @@
-"""The text of formulas: parse it in either engine, write it, and expand updates."""
+"""The text of formulas: parse it in either engine, write it, and expand its dots."""
 
 from __future__ import annotations
 
 import ast
-import functools
 import keyword
 import re
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import patsy
 
+from .._compat import formulaic_terms
 from ..errors import ICError
+from .bars import Bar, join_bars, split_bars
+from .outline import QUOTED, outline, summands, unquoted
+from .r_syntax import python_spelling
 
 Factors = tuple[str, ...]
 """One term, as the code of the factors that it multiplies. The intercept has none."""
 
-QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
-PLAIN_SUM = re.compile(r"\s*[A-Za-z_][\w.:*\s]*(\+\s*[A-Za-z_][\w.:*\s]*)*")
+LONGEST_SUM = 100
+"""patsy recurses once for each term of a sum, so a longer one is written in bracketed parts."""
 
 
 class Parsed(NamedTuple):
-    """The terms on each side of a formula."""
+    """The terms on each side of a formula, and its random effects, such as ``"(1 | site)"``."""
 
     left: tuple[Factors, ...]
     right: tuple[Factors, ...]
+    bars: tuple[Bar, ...] = ()
+    bar_terms: tuple[Factors, ...] = ()
 
     @property
     def factors(self) -> list[str]:
         """The code of every factor, once."""
-        return list(dict.fromkeys(code for term in self.left + self.right for code in term))
+        terms = self.left + self.right + self.bar_terms
+        return list(dict.fromkeys(code for term in terms for code in term))
 
 
+@lru_cache(maxsize=1024)
 def parse(formula: str, engine: str) -> Parsed:
     """Expand a formula into terms. One without ``~`` is a right-hand side."""
-    left, right = split_sides(formula)
+    fixed, bars = split_bars(formula)
+    left, right = split_sides(fixed)
     try:
         response = tuple(filter(None, _terms(left, engine))) if left else ()
-        if not PLAIN_SUM.fullmatch(outline := _outline(right)):
-            return Parsed(response, _terms(right, engine))
-        # The summands of a plain sum can be parsed apart, and so only once for many formulas.
-        cuts = [-1, *(match.start() for match in re.finditer(r"\+", outline)), len(right)]
-        parts = [right[cuts[i] + 1 : cuts[i + 1]].strip() for i in range(len(cuts) - 1)]
-        terms: dict[frozenset[str], Factors] = {}
-        for term in (term for part in parts for term in _terms(part, engine)):
-            terms.setdefault(frozenset(term), term)
-        return Parsed(response, tuple(terms.values()))
+        inner = [term for bar in bars for term in (*_sum(bar.effects, engine), bar.groups)]
+        return Parsed(response, _sum(right, engine), tuple(bars), tuple(inner))
     except Exception as error:  # each engine has errors of its own
-        raise ICError(f"The formula {formula!r} cannot be read: {error}") from error
+        hint = python_spelling(unquoted(formula))
+        raise ICError(f"The formula {formula!r} cannot be read: {hint or error}") from error
+
+
+def factors_of(formulas: Iterable[str], engine: str) -> list[str]:
+    """The code of every factor of these formulas, once."""
+    return list(dict.fromkeys(code for f in formulas for code in parse(f, engine).factors))
+
+
+def write(left: str, right: Sequence[Factors], bars: Sequence[Bar] = ()) -> str:
+    """The formula of these terms, in a form that both engines can read however long it is."""
+    fixed = ["0"] * (() not in right) + [_join([":".join(term) for term in right if term])]
+    return join_bars(f"{left} ~ {' + '.join(filter(None, fixed)) or '1'}", bars)
+
+
+def readable(formula: str, engine: str) -> str:
+    """The formula itself, unless it is too long for the engines as it is written."""
+    if formula.count("+") < 2 * LONGEST_SUM:
+        return formula
+    parsed = parse(formula, engine)
+    return write(split_sides(formula)[0], parsed.right, parsed.bars)
 
 
 def split_sides(formula: str) -> tuple[str, str]:
     """The text before and after the ``~``."""
-    tilde = _outline(formula).find("~")
+    tilde = outline(formula).find("~")
     return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
 
 
-def is_update(formula: str) -> bool:
-    """Whether a formula needs another one, to stand for its dots or its absent response."""
-    return not split_sides(formula)[0] or DOT.search(_unquoted(formula)) is not None
+def has_dot(text: str) -> bool:
+    """Whether a formula, or one side of it, holds a dot that stands for terms."""
+    return DOT.search(unquoted(text)) is not None
+
+
+def is_update(formula: str, with_data: bool = False) -> bool:
+    """Whether a formula needs another one. With data, ``y ~ .`` does not: see `expand_columns`."""
+    left, right = split_sides(formula)
+    return not left or has_dot(left) or (has_dot(right) and not with_data)
 
 
 def expand_update(update: str, base: str, engine: str) -> str:
     """Write out an update such as ``". ~ . - x"``, where each dot is that side of `base`."""
-    (left, right), old = split_sides(update), parse(base, engine)
+    left, right = split_sides(update)
     left = _fill(left or ".", split_sides(base)[0])
-    if not DOT.search(_unquoted(right)):
-        return f"{left} ~ {right}"
-    terms = " + ".join(":".join(term) for term in old.right if term)
-    start = "1" if () in old.right else "0"
-    # The engines forget a 0 that stands in brackets, so the intercept goes in front.
-    right = f"{start} + {_fill(right, f'({terms})')}" if terms else _fill(right, start)
-    new = parse(right, engine)
-    signs = zip(right, _outline(right), strict=True)
-    mentioned = parse("".join("+" if mark == "-" else letter for letter, mark in signs), engine)
-    known = {*map(canonical, old.factors + new.factors)}
-    if absent := [code for code in mentioned.factors if canonical(code) not in known]:
-        raise ICError(
-            f"{update!r} removes {absent[0]!r}, which is not in {base!r}. Check its name."
-        )
-    written = [":".join(term) for term in new.right if term]
-    if () not in new.right:
-        written.insert(0, "0")
-    return f"{left} ~ {' + '.join(written) or '1'}"
+    return _expand(left, right, parse(base, engine), engine, repr(base))
 
 
-@functools.lru_cache(maxsize=1024)
-def variables(code: str) -> tuple[str, ...]:
-    """The names that a factor looks up, those in ``Q("...")`` and backticks included."""
-    names = re.findall(r"`([^`]*)`", code)
+def expand_columns(formula: str, columns: Sequence[str], used: Collection[str], engine: str) -> str:
+    """Write out ``"y ~ ."``: every column but the response, grouping factors and those `used`."""
+    (left, right), bars = split_sides(formula), split_bars(formula)[1]
+    codes = [*factors_of([left], engine), *(code for bar in bars for code in bar.groups)]
+    taken = {*used, *variables_of(codes)}
+    terms = [(quote(name),) for name in columns if name not in taken]
+    return _expand(left, right, Parsed((), ((), *terms)), engine, "the data", columns)
+
+
+def quote(name: str) -> str:
+    """A column's name as a factor."""
+    plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
+    return name if plain else f"Q({name!r})"
+
+
+@lru_cache(maxsize=4096)
+def expression(code: str) -> ast.expr | None:
+    """A factor as Python, with ``Q("...")`` for backticks. None if it is not Python."""
+    plain = QUOTED.sub(lambda q: f"Q({q[0][1:-1]!r})" if q[0][0] == "`" else q[0], code)
     try:
-        tree = ast.parse(re.sub(r"`[^`]*`", "0", code), mode="eval")
-    except SyntaxError:
+        return ast.parse(plain.strip(), mode="eval").body
+    except (SyntaxError, ValueError):
+        return None
+
+
+@lru_cache(maxsize=4096)
+def variables(code: str) -> tuple[str, ...]:
+    """The names whose values a factor reads, quoted ones included, but not those that it calls."""
+    if (tree := expression(code)) is None:
         return (code,)
+    names, called = [], set()
     for node in ast.walk(tree):
         match node:
             case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
                 names.append(name)
-            case ast.Name(id=name):
+            case ast.Name(id=name) if node not in called:
                 names.append(name)
+        called.add(getattr(node, "func", None))
     return tuple(dict.fromkeys(names))
 
 
+def variables_of(factors: Iterable[str]) -> list[str]:
+    """The `variables` of all these factors, once."""
+    return list(dict.fromkeys(name for code in factors for name in variables(code)))
+
+
+@lru_cache(maxsize=4096)
+def functions(code: str) -> tuple[str, ...]:
+    """The bare names that a factor calls."""
+    calls = (getattr(node, "func", None) for node in ast.walk(expression(code) or ast.Pass()))
+    return tuple(dict.fromkeys(call.id for call in calls if isinstance(call, ast.Name)))
+
+
+def term_key(factors: Iterable[str]) -> frozenset[str]:
+    """What identifies a term, however its factors are ordered, spaced or quoted."""
+    return frozenset(map(canonical, factors))
+
+
+@lru_cache(maxsize=4096)
 def canonical(code: str) -> str:
     """A factor's code without the spacing and quotes in which the engines differ."""
-    if quoted := re.fullmatch(r"""`([^`]*)`|Q\(["']([^"']*)["']\)""", code):
-        return quoted[1] or quoted[2]
-    try:
-        return ast.unparse(ast.parse(code, mode="eval"))
-    except (SyntaxError, ValueError):  # a column's name need not be Python
-        return code
+    match expression(code):
+        case None:  # a column's name need not be Python
+            return code
+        case ast.Call(func=ast.Name(id="Q"), args=[ast.Constant(value=str(name))]):
+            return name
+        case tree:
+            return ast.unparse(tree)
 
 
 def factor_code(factor: Any) -> str:
@@ -119,40 +175,69 @@ def factor_code(factor: Any) -> str:
     code, kind = str(factor.expr), factor.eval_method.value
     if kind == "lookup":
         return code if code.isidentifier() and not keyword.iskeyword(code) else f"`{code}`"
-    is_call = re.fullmatch(r"[A-Za-z_][\w.]*", _outline(code))
+    is_call = re.fullmatch(r"[A-Za-z_][\w.]*", outline(code))
     return code if kind == "literal" or is_call else f"{{{code}}}"
 
 
-@functools.lru_cache(maxsize=1024)
+def _expand(
+    left: str, right: str, dot: Parsed, engine: str, source: str, others: Iterable[str] = ()
+) -> str:
+    """Put the terms of `dot` for each dot. Only its factors and the `others` can be removed."""
+    if not has_dot(right):
+        return f"{left} ~ {right}"
+    fixed, bars = split_bars(f"~ {right}", dot.bars)
+    terms = _join([":".join(term) for term in dot.right if term])
+    start = "1" if () in dot.right else "0"
+    # The engines forget a 0 that stands in brackets, so the intercept goes in front.
+    filled = f"{start} + {_fill(fixed[1:], f'({terms})' if terms else start)}"
+    new = parse(filled, engine)
+    signs = zip(filled, outline(filled), strict=True)
+    mentioned = parse("".join("+" if mark == "-" else letter for letter, mark in signs), engine)
+    known = term_key(dot.factors + new.factors) | {*others}
+    if absent := [code for code in mentioned.factors if canonical(code) not in known]:
+        raise ICError(f"{right!r} removes {absent[0]!r}, which is not in {source}. Check its name.")
+    return write(left, new.right, bars)
+
+
+def _join(terms: Sequence[str]) -> str:
+    if len(terms) <= 2 * LONGEST_SUM:
+        return " + ".join(terms)
+    starts = range(0, len(terms), LONGEST_SUM)
+    return _join([f"({' + '.join(terms[start : start + LONGEST_SUM])})" for start in starts])
+
+
+def _sum(side: str, engine: str) -> tuple[Factors, ...]:
+    """Summands are parsed apart if they can be: once for many formulas, and with no recursion."""
+    terms: dict[frozenset[str], Factors] = {}
+    intercept = True
+    with suppress(Exception):  # then the engine reads the whole, or says what is wrong with it
+        for sign, text in summands(side):
+            if text in ("0", "1"):
+                intercept = (sign == "+") == (text == "1")
+                continue
+            if not text or re.search(r"(?<![\w.])[01](?![\w.])", outline(text)):
+                break
+            for term in filter(None, _terms(text, engine)):
+                if sign == "+":
+                    terms.setdefault(term_key(term), term)
+                else:
+                    terms.pop(term_key(term), None)
+        else:
+            return ((),) * intercept + tuple(terms.values())
+    return _terms(side, engine)
+
+
+@lru_cache(maxsize=4096)
 def _terms(side: str, engine: str) -> tuple[Factors, ...]:
     if engine == "patsy":
         terms = patsy.ModelDesc.from_formula(side).rhs_termlist
     else:
-        import formulaic
-
-        terms = formulaic.Formula(side, _ordering="none")
+        terms = formulaic_terms(side)
     codes = [map(factor_code, term.factors) for term in terms]
     return tuple(tuple(code for code in term if code != "1") for term in codes)
 
 
 def _fill(text: str, value: str) -> str:
-    for match in reversed(list(DOT.finditer(_unquoted(text)))):
+    for match in reversed(list(DOT.finditer(unquoted(text)))):
         text = text[: match.start()] + value + text[match.end() :]
     return text
-
-
-def _unquoted(text: str) -> str:
-    return QUOTED.sub(lambda match: "_" * len(match[0]), text)
-
-
-@functools.lru_cache(maxsize=1024)
-def _outline(text: str) -> str:
-    """`text` with underscores over all that is Python, so that only formula operators show."""
-    marks, depth, last = [], 0, " "
-    for letter in _unquoted(text):
-        opens = letter in "[{" or (letter == "(" and (depth > 0 or last.isalnum() or last == "_"))
-        depth += opens
-        marks.append("_" if depth else letter)
-        depth -= depth > 0 and letter in ")]}"
-        last = last if letter.isspace() else marks[-1]
-    return "".join(marks)

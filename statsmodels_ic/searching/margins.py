@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +10,7 @@ from functools import lru_cache
 import numpy as np
 
 from ..data.formula import Term
+from ..data.syntax import expression
 from ..numerics import Array
 
 SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
@@ -30,11 +30,8 @@ def needs_matrix(terms: Sequence[Term]) -> Array:
 @lru_cache(maxsize=4096)
 def _monomial(code: str) -> Counter[str]:
     """The variables that a factor multiplies, with their powers."""
-    python = re.sub(r"`([^`]*)`", lambda quoted: f"Q({quoted[1]!r})", code)
-    try:
-        return _powers(ast.parse(python, mode="eval").body) or Counter([code])
-    except (SyntaxError, ValueError):
-        return Counter([code])
+    tree = expression(code)
+    return (tree and _powers(tree)) or Counter([code])
 
 
 def _powers(node: ast.expr) -> Counter[str]:

@@ -147,7 +147,7 @@ class SearchRanking(Ranking):
 
     @cached_property
     def _weighing(self) -> Weighing:
-        self.space.require_unedited()
+        self.space.full.data.require_unedited()
         weighing = weigh_space(self._job)
         if weighing.log_total == -np.inf:
             raise no_weights(self.scoring.criterion, weighing.leaders(3)[1])

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
+from ..selection.compare import fit_formula
 from ..selection.comparison import Comparison, weigh
 from ..selection.scoring import Scoring
 from .ranking import SearchRanking
@@ -18,6 +19,8 @@ def search(
     fit: Any,
     criterion: str | None = None,
     *,
+    data: Any = None,
+    model: Any = None,
     prior: Prior | None = None,
     model_prior: ModelPrior | Mapping[str, float] | None = None,
     c_hat: float | None = None,
@@ -31,6 +34,8 @@ def search(
     n_jobs: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
+    fit_options: Mapping[str, Any] | None = None,
+    **options: Any,
 ) -> Comparison:
     """Rank every admissible sub-model of a fit, on that fit's rows.
 
@@ -39,10 +44,12 @@ def search(
 
     Parameters
     ----------
-    fit : results
-        The full model. It may be exact, or have more terms than rows.
+    fit : results or str
+        The full model, or its formula. It may be exact, or have more terms than rows.
     criterion : str, optional
         As in `compare`: ``"aicc"`` unless the fit or the options imply another.
+    data, model : optional
+        For a formula, as in `compare`. ``"y ~ ."`` stands for every other column.
     prior : Prior, optional
         On parameters, for ``bic_laplace``.
     model_prior : ModelPrior or dict, optional
@@ -69,6 +76,8 @@ def search(
         Seeds any sampling.
     progress : bool, optional
         Whether a long step shows a progress bar. By default only in a terminal or a notebook.
+    fit_options, **options
+        For a formula, the arguments of ``fit`` and of `model`, as in `compare`.
 
     Returns
     -------
@@ -79,11 +88,11 @@ def search(
     ICError
         For an unknown term, constraints that no model meets, or too large an enumeration.
     """
-    options = SearchOptions(top, how, draws, n_jobs, progress)
+    settings = SearchOptions(top, how, draws, n_jobs, progress)
     require_whole("seed", seed, 0)
     if max_terms is not None:
         require_whole("max_terms", max_terms, 0)
-    adapter = adapter_for(fit)
+    adapter = adapter_for(fit_formula(fit, data, model, options, fit_options, search))
     adapter.check_once()
     scoring = Scoring.resolve(
         criterion,
@@ -94,4 +103,4 @@ def search(
         seed=int(seed),
         quasi=bool(adapter.quasi),
     )
-    return weigh(SearchRanking(SubsetSpace(adapter, keep, exclude, max_terms, options), scoring))
+    return weigh(SearchRanking(SubsetSpace(adapter, keep, exclude, max_terms, settings), scoring))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..data.origin import edited_since
-from ..errors import ICError, UnsupportedModelError
+from ..data.model_data import require_data
+from ..errors import ICError
 from ..numerics import Array
 from ..priors import BetaBinomial
 from ..selection.model_space import ModelSpace, PriorOnModels, stated_log_prior
@@ -51,6 +50,7 @@ class SubsetSpace(ModelSpace):
         max_terms: int | None,
         options: SearchOptions,
     ) -> None:
+        adapter.data.require_unedited()
         self.full, self.design, self.options = adapter, adapter.design(), options
         self.term_set = TermSet(self.design, adapter.model, keep)
         self.engines = Engines(adapter, self.design, self.term_set)
@@ -60,7 +60,6 @@ class SubsetSpace(ModelSpace):
         self.responses = getattr(adapter, "responses", 1)
         if self.space.smallest:
             self.notes = ("The model with no columns is left out, as statsmodels cannot fit it.",)
-        self.checksums = self._row_checksums()
         self._fits: dict[bytes, Any] = {}
 
     @property
@@ -70,20 +69,9 @@ class SubsetSpace(ModelSpace):
     def prints_evidence(self, scoring: Scoring) -> bool:
         return isinstance(self.engine(replace(scoring, criterion="bic_laplace")), LinearEngine)
 
-    def require_unedited(self) -> None:
-        """Raise `ICError` if an offset or weight that shares the user's memory has changed."""
-        if self._row_checksums() != self.checksums:
-            raise edited_since()
-
-    def _row_checksums(self) -> list[int]:
-        try:
-            options = map(np.ascontiguousarray, self.full.recipe().row_options.values())
-        except UnsupportedModelError:  # a class that refits in its own way
-            return []
-        return [zlib.crc32(values.data) for values in options if values.dtype.kind in "fiu"]
-
     def engine(self, scoring: Scoring) -> Engine:
         """The engine that scores the sub-models."""
+        require_data(self.full.model)
         return self.engines.choose(scoring)
 
     def names(self, models: Array) -> pd.Index:
@@ -114,6 +102,7 @@ class SubsetSpace(ModelSpace):
         return by_size, dict(zip(models, stated_log_prior(prior, prior).tolist(), strict=True))
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
+        self.full.data.require_unedited()
         engine = self.engine(scoring)
         step = max(8, engine.limits.block >> 2)
         tasks = [models[start : start + step] for start in range(0, len(models), step)]
@@ -122,7 +111,6 @@ class SubsetSpace(ModelSpace):
 
     def fit(self, model: Array) -> Any:
         if (key := model.tobytes()) not in self._fits:
-            self.require_unedited()
             if len(self._fits) >= KEPT_FITS:
                 self._fits.pop(next(iter(self._fits)), None)
             self._fits[key] = fit_model(self.full, self.term_set, model)

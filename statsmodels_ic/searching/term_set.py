@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from ..adapters.core.base import Adapter
+from ..data.bars import Bar, join_bars
 from ..data.formula import Design, Term, formula_engine
-from ..data.syntax import canonical, parse, split_sides
+from ..data.syntax import canonical, parse, split_sides, term_key
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
-from ..selection.compare import caller
 from .margins import needs_matrix
 from .space import Space
 
@@ -35,8 +35,8 @@ class TermSet:
         Which of `terms` needs which.
     kept : ndarray
         Which of `terms` are in every model. The others are `free`.
-    namespace : dict
-        What the formula's names meant to the caller, since formulaic does not remember.
+    bars : tuple of Bar
+        The random effects, which every model keeps.
     """
 
     def __init__(self, design: Design, model: Any, keep: Any) -> None:
@@ -49,13 +49,13 @@ class TermSet:
         written = self.names if self.has_formula else map(_quoted, self.names)
         self._written = {name: place for place, name in enumerate(written)}
         self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
-        self.writes_zero, self.namespace = False, {}
+        self.writes_zero = False
+        self.bars: tuple[Bar, ...] = ()
         if design.formula is not None:
             self.response, self.needs = split_sides(design.formula)[0], needs_matrix(self.terms)
             # Cox and ordered models drop the intercept of their formula, which still codes factors.
             self.writes_zero = not self.intercept and () not in self._read(design.formula)
-            seen, words = caller()[0], re.findall(r"\w+", design.formula)
-            self.namespace = {word: seen[word] for word in words if word in seen}
+            self.bars = parse(design.formula, self.engine).bars
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
             if str(name) in self.names or not self._is_intercept(name):
@@ -63,12 +63,9 @@ class TermSet:
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "namespace": {}}
-
     def refit(self, adapter: Adapter, held: Iterable[bool]) -> Any:
         """Fit the formula that holds these of the `terms`."""
-        return adapter.refit(formula=self.formula(held), namespace=self.namespace or caller()[0])
+        return adapter.refit(formula=self.formula(held))
 
     def space(self, exclude: Any, max_terms: int | None, may_be_empty: bool) -> Space:
         """The admissible models. One with no columns counts only if it `may_be_empty`."""
@@ -104,11 +101,11 @@ class TermSet:
 
     def find(self, name: Any) -> int:
         """The place of a term among `terms`, however it is spaced or its factors are ordered."""
-        for key in (str(name), _key([str(name)])):
+        for key in (str(name), term_key([str(name)])):
             if key in self._places:
                 return self._places[key]
         with suppress(ICError):
-            terms = [_key(term) for term in self._read(str(name)) if term]
+            terms = [term_key(term) for term in self._read(str(name)) if term]
             if len(terms) == 1 and terms[0] in self._places:
                 return self._places[terms[0]]
         close = difflib.get_close_matches(str(name), self.names, n=1)
@@ -130,7 +127,7 @@ class TermSet:
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
         parts = ["0"] * self.writes_zero + list(compress(self._written, held))
-        return f"{self.response} ~ {' + '.join(parts) or '1'}"
+        return join_bars(f"{self.response} ~ {' + '.join(parts) or '1'}", self.bars)
 
     def model_names(self, models: Array) -> list[str]:
         return [self.formula(held) for held in self.held(models).tolist()]
@@ -162,7 +159,9 @@ class TermSet:
         left, right = split_sides(name)
         if canonical(left) != canonical(self.response):
             raise UnknownNameError(f"Names are formulas, such as {self.formula([True])!r}.")
-        terms = self._read(right)
+        terms, bars = self._read(right), parse(right, self.engine).bars if self.has_formula else ()
+        if bars and {bar.key for bar in bars} != {bar.key for bar in self.bars}:
+            raise UnknownNameError("Every model keeps the full formula's random effects.")
         if self.has_formula and (() in terms) == self.writes_zero:
             raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
         written = [":".join(term) for term in terms if term]
@@ -180,16 +179,12 @@ class TermSet:
 
     @cached_property
     def _places(self) -> dict[Any, int]:
-        by_factors = {_key(term.factors): place for place, term in enumerate(self.terms)}
+        by_factors = {term_key(term.factors): place for place, term in enumerate(self.terms)}
         return {
             **by_factors,
             **self._written,
             **{name: place for place, name in enumerate(self.names)},
         }
-
-
-def _key(factors: Iterable[str]) -> frozenset[str]:
-    return frozenset(map(canonical, factors))
 
 
 def _quoted(name: str) -> str:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ..adapters.core.base import Adapter, require_data
+from ..adapters.core.base import Adapter
 from ..adapters.core.fitting import Outcome, refit_formulas, refit_rows
-from ..data.origin import Origin, needs_formula_fit
-from ..data.scope import describe_gaps
+from ..adapters.core.refit import needs_formula_fit
+from ..data.evaluation import reads_other_rows
+from ..data.frames import describe_gaps
+from ..data.model_data import require_data
+from ..data.syntax import factors_of
 from ..errors import DegenerateFitError, NotComparableError
 from .candidates import Candidate
 from .comparability import REPAIR, Alignment
@@ -49,6 +52,7 @@ class Entry:
             require_data(self.adapter.model, self.name)
             try:
                 self.adapter.check_once()
+                self.adapter.data.require_unedited()
                 self.observed = Observed(self.name, self.adapter)
             except DegenerateFitError as error:
                 self.failure = str(error)
@@ -61,7 +65,7 @@ class Entry:
 
 
 def assemble(
-    entries: Sequence[Entry], base: Entry | None, common: bool, namespace: Mapping[str, Any]
+    entries: Sequence[Entry], base: Entry | None, common: bool
 ) -> tuple[list[Candidate], str | None]:
     """Check the entries and bring them to the same rows.
 
@@ -82,33 +86,41 @@ def assemble(
 
     refits = None
     if waiting and base is not None:
-        refits = _Refits(waiting, alignment, checked.index(base), namespace)
+        refits = _Refits(waiting, alignment, checked.index(base))
         refits.exclude_gaps(common)
     oversized, remark = alignment.oversized(), None
     if not common and any(checked[i].formula is None for i in oversized):
-        raise alignment.different_rows(namespace)
+        raise alignment.different_rows()
     if oversized:
         remark = f"Models were refitted on the {len(alignment.shared_rows(0))} rows that all share."
     if refits:
         refits.fit(common)
     for i, (entry, model) in enumerate(zip(checked, alignment.models, strict=True)):
-        if i in oversized or (common and _learned_from_dropped_rows(model.adapter, namespace)):
-            entry.hold(refit_rows(model.adapter, alignment.shared_rows(i), namespace))
+        if i in oversized or (common and _learned_from_dropped_rows(model.adapter)):
+            entry.hold(refit_rows(model.adapter, alignment.shared_rows(i)))
     if waiting or any(entry.observed is None for entry in checked):
         checked, alignment = _align(entries)
 
     candidates = {entry: entry.candidate() for entry in entries}
     if alignment is not None:
         if alignment.oversized():
-            raise alignment.different_rows(namespace)
+            raise alignment.different_rows()
         settled = alignment.settle([candidates[entry] for entry in checked])
         candidates.update(zip(checked, settled, strict=True))
     return note_duplicates(list(candidates.values())), remark
 
 
-def _learned_from_dropped_rows(adapter: Adapter, namespace: Mapping[str, Any]) -> bool:
-    origin = Origin.of(adapter, namespace)
-    return origin is not None and origin.learned_from_dropped_rows()
+def _learned_from_dropped_rows(adapter: Adapter) -> bool:
+    """Whether incomplete rows helped to place the fit's knots, centres or the like."""
+    data = adapter.data
+    if data.formula is None or not len(data.positions) < data.size == len(data.table):
+        return False
+    factors = factors_of([data.formula], data.engine)
+    data = data.with_names().prepared(factors)
+    return any(
+        reads_other_rows(data, code, by_order=False) and not reads_other_rows(data, code, True)
+        for code in factors
+    )
 
 
 def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
@@ -120,20 +132,17 @@ def _align(entries: Sequence[Entry]) -> tuple[list[Entry], Alignment | None]:
 class _Refits:
     """Formulas that take the rows and options of the fit at `place` in an alignment."""
 
-    def __init__(
-        self, entries: list[Entry], alignment: Alignment, place: int, namespace: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, entries: list[Entry], alignment: Alignment, place: int) -> None:
         self.entries, self.alignment, self.place = entries, alignment, place
         self.formulas = [str(entry.formula) for entry in entries]
         self.base = alignment.models[place]
-        origin = Origin.of(self.base.adapter, namespace)
-        if origin is None:
+        if self.base.data.formula is None:
             raise needs_formula_fit(self.formulas[0], self.base.adapter)
-        self.origin = origin
 
     def exclude_gaps(self, common: bool) -> None:
         """Stop sharing those rows of the fit that the formulas lack, or refuse the formulas."""
-        base, lacking = self.base, self.origin.lacking_rows(self.formulas)
+        base, factors = self.base, factors_of(self.formulas, self.base.data.engine)
+        lacking = base.data.verified()[0].prepared(factors).gaps(factors)
         if not lacking:
             return
         gaps = np.any(list(lacking.values()), axis=0)[base.entering]
@@ -149,6 +158,6 @@ class _Refits:
     def fit(self, common: bool) -> None:
         """Give each entry its fit."""
         rows = self.alignment.shared_rows(self.place) if common else None
-        outcomes = refit_formulas(self.origin, self.formulas, rows)
+        outcomes = refit_formulas(self.base.adapter, self.formulas, rows)
         for entry, outcome in zip(self.entries, outcomes, strict=True):
             entry.hold(outcome)

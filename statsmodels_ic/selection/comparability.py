@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ..data.origin import Origin
-from ..data.scope import describe_gaps
-from ..errors import NotComparableError
+from ..data.evaluation import lacking_rows
+from ..data.frames import describe_gaps
+from ..data.syntax import factors_of
+from ..errors import ICError, NotComparableError
 from ..numerics import Array
 from .candidates import Candidate
 from .matching import match_rows
@@ -61,11 +63,11 @@ class Alignment:
         count = np.count_nonzero(self.shared)
         return [index for index, model in enumerate(self.models) if model.size > count]
 
-    def different_rows(self, namespace: Mapping[str, Any]) -> NotComparableError:
+    def different_rows(self) -> NotComparableError:
         """The refusal of models on different rows, with the counts and their causes."""
         accounts: dict[str, Any] = {}
         for model in self.models:
-            accounts.setdefault(_account(model, namespace), model.name)
+            accounts.setdefault(_account(model), model.name)
         listed = "; ".join(f"{name!r} {account}" for account, name in list(accounts.items())[:6])
         if len(accounts) == 1:
             listed = f"each {next(iter(accounts))}"
@@ -98,7 +100,7 @@ class Alignment:
 
 def _knowledge(model: Observed) -> tuple[Any, ...]:
     columns = np.shape(getattr(model.adapter.model, "exog", ()))[1:]
-    labelled = model.source.frame is not None, model.source.labels is not None
+    labelled = model.data.frame is not None, model.data.labels is not None
     return model.sample.serial, *labelled, model.size, columns, str(model.name)
 
 
@@ -151,15 +153,18 @@ def _require_same_conditions(first: Response, second: Response) -> None:
         )
 
 
-def _account(model: Observed, namespace: Mapping[str, Any]) -> str:
+def _account(model: Observed) -> str:
     """How many rows a model uses, and where the others went."""
-    source, held_back = model.source, model.sample.held_back
-    dropped = source.size - len(source.positions)
-    unused = len(source.positions) - model.size - held_back
+    data, held_back = model.data, model.sample.held_back
+    dropped = data.size - len(data.positions)
+    unused = len(data.positions) - model.size - held_back
     causes = []
     if dropped:
-        origin = Origin.of(model.adapter, namespace)
-        gaps = origin and origin.gaps()
+        gaps = {}
+        if data.formula is not None and model.frame is not None:
+            factors = factors_of([data.formula], data.engine)
+            with suppress(ICError):  # the frame may no longer tell
+                gaps = lacking_rows(data.with_names().prepared(factors), factors)
         causes.append(f"missing {describe_gaps(gaps)}" if gaps else f"{dropped} incomplete")
     if held_back:
         causes.append(f"the first {held_back} held back for lags, differencing or burn-in")

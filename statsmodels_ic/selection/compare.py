@@ -5,16 +5,15 @@ from __future__ import annotations
 import difflib
 import inspect
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from ..adapters.core.formula_fits import DEFAULT_MODEL, fit_formulas
-from ..data.formula import current_engine, formula_engine
-from ..data.origin import needs_formula_fit
-from ..data.scope import Scope
+from ..adapters.core.formula_fits import DEFAULT_MODEL, FormulaFitter
+from ..adapters.core.refit import needs_formula_fit
+from ..data.formula import caller, current_engine, formula_engine
+from ..data.frames import as_frame
 from ..data.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
@@ -56,8 +55,9 @@ def compare(
     criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "bic_laplace"}, optional
         ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`, and
         ``"bic_laplace"`` with `prior`, `model_prior` or `method`.
-    data : DataFrame, optional
-        The data for the formulas. They are all fitted to the rows that none of them lacks.
+    data : pandas, polars or Arrow frame, optional
+        The data for the formulas. They are all fitted to the rows that none of them lacks. With
+        it, ``"y ~ ."`` stands for every other column.
     model : callable or class, optional
         Builds a model from a formula and `data`, as ``smf.glm`` does. The default is ``smf.ols``.
     rows : {"common"}, optional
@@ -104,7 +104,7 @@ def compare(
     Scoring.resolve(criterion, **choices)  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
-    namespace, depth = caller()
+    depth = caller()[1]
     entries = [_entry(key, item) for key, item in _flatten(models)]
     base = next((entry for entry in entries if entry.adapter), None)
     on_data = [] if data is None and model is None else _on_data(entries, base, data, model)
@@ -112,17 +112,16 @@ def compare(
         _refuse_unused({"model": model, "fit_options": fit_options, **options})
     if all(entry.formula is None for entry in entries):
         _refuse_unused({"data": data})
-    _expand_updates(entries, base, on_data)
+    fitter = FormulaFitter.of(_frame(data, base), model, options, fit_options) if on_data else None
+    _expand_updates(entries, base, on_data, fitter, with_data=data is not None)
     dropped = None
-    if on_data:
-        scope = Scope(_frame(data, base), {"np": np, **namespace}, current_engine())
-        written = [str(entry.formula) for entry in on_data]
-        outcomes, dropped = fit_formulas(written, scope, model, options, fit_options or {})
+    if fitter:
+        outcomes, dropped = fitter.fit([str(entry.formula) for entry in on_data])
         for entry, outcome in zip(on_data, outcomes, strict=True):
             entry.hold(outcome)
     _name(entries, base)
 
-    candidates, refitted = assemble(entries, base, rows == "common", namespace)
+    candidates, refitted = assemble(entries, base, rows == "common")
     candidates = override(candidates, k, n)
     scoring = Scoring.resolve(criterion, quasi=any(c.quasi for c in candidates), **choices)
     remarks = [remark for remark in (dropped, refitted) if remark]
@@ -132,13 +131,29 @@ def compare(
     return weigh(ranking, depth)
 
 
-def caller() -> tuple[dict[str, Any], int]:
-    """The names that the user's code can see, and its ``stacklevel`` from the calling function."""
-    package = __name__.partition(".")[0]
-    frame, depth = inspect.currentframe(), 0
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == package:
-        frame, depth = frame.f_back, depth + 1
-    return ({**frame.f_globals, **frame.f_locals} if frame else {}), depth
+def fit_formula(
+    formula: Any,
+    data: Any,
+    model: Any,
+    options: Mapping[str, Any],
+    fit_options: Mapping[str, Any] | None,
+    function: Callable[..., Any],
+) -> Any:
+    """Fit a formula that was given to `function`, as `compare` does. A fit is returned as it is."""
+    if not isinstance(formula, str):
+        given = {"data": data, "model": model, "fit_options": fit_options, **options}
+        _refuse_unused(given, function)
+        return formula
+    _entry(None, formula)
+    if data is None or is_update(formula, with_data=True):
+        raise needs_formula_fit(formula)
+    fitter = FormulaFitter.of(as_frame(data), model, options, fit_options)
+    (outcome,), dropped = fitter.fit([formula])
+    if isinstance(outcome, ICError):
+        raise outcome
+    if dropped:
+        warnings.warn(dropped, ICWarning, stacklevel=caller()[1])
+    return outcome.fit
 
 
 def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
@@ -149,7 +164,7 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
             given += [(name, item[name]) for name in item._ranking.weighed_names()]
         elif isinstance(item, Mapping | pd.Series):
             given += item.items()
-        elif isinstance(item, Iterable) and not isinstance(item, str | pd.DataFrame):
+        elif isinstance(item, Iterable) and not (isinstance(item, str) or hasattr(item, "columns")):
             given += [(None, member) for member in item]
         else:
             given.append((None, item))
@@ -159,7 +174,7 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
 
 
 def _entry(name: Any, item: Any) -> Entry:
-    if isinstance(item, pd.DataFrame):
+    if hasattr(item, "columns"):
         raise ICError("A DataFrame is not a model. Pass it as data=.")
     if not isinstance(item, str):
         return Entry(name, adapter=adapter_for(item))
@@ -176,8 +191,8 @@ def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any
     formulas = [entry for entry in entries if entry.formula is not None]
     if model is not None or base is not entries[0] or base.adapter is None:
         return formulas
-    full = [entry for entry in formulas if not is_update(str(entry.formula))]
-    if data is base.adapter.source().frame:
+    full = [entry for entry in formulas if not is_update(str(entry.formula), with_data=True)]
+    if data is getattr(getattr(base.adapter.model, "data", None), "frame", None):
         return full
     if len(full) < len(formulas) and type(base.adapter.model) is not DEFAULT_MODEL:
         raise ICError(
@@ -187,28 +202,36 @@ def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any
     return formulas
 
 
-def _refuse_unused(options: Mapping[str, Any]) -> None:
+def _refuse_unused(options: Mapping[str, Any], function: Callable[..., Any] = compare) -> None:
     unused = [name for name, value in options.items() if value is not None]
     if unused:
-        own = list(inspect.signature(compare).parameters)[1:-1]
+        own = list(inspect.signature(function).parameters)[1:-1]
         close = difflib.get_close_matches(unused[0], [name for name in own if name != unused[0]], 1)
         raise ICError(
-            f"compare would ignore {unused[0]}=: the options of a model apply only to formulas "
-            "that are given with data=, and fits keep their own. "
+            f"{function.__name__} would ignore {unused[0]}=: the options of a model apply only to "
+            "formulas that are given with data=, and fits keep their own. "
             + (f"Did you mean {close[0]}=?" if close else "Leave it out.")
         )
 
 
-def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: Sequence[Entry]) -> None:
+def _expand_updates(
+    entries: Sequence[Entry],
+    base: Entry | None,
+    on_data: Sequence[Entry],
+    fitter: FormulaFitter | None,
+    with_data: bool,
+) -> None:
     """Write out the updates, from the first model."""
     model = base.adapter.model if base and base.adapter else None
     origin = entries[0].formula if entries[0] in on_data else getattr(model, "formula", None)
+    if fitter and with_data and isinstance(origin, str) and not is_update(origin, with_data):
+        origin = fitter.written_out(origin)
     for entry in entries:
         if entry.formula is None:
             continue
         if base is None and not on_data:
             raise needs_formula_fit(entry.formula)
-        if is_update(entry.formula):
+        if is_update(entry.formula, with_data):
             if origin is None and base and base.adapter and not base.adapter.refittable:
                 raise needs_formula_fit(entry.formula, base.adapter)
             if not isinstance(origin, str) or is_update(origin):
@@ -222,10 +245,8 @@ def _expand_updates(entries: Sequence[Entry], base: Entry | None, on_data: Seque
 
 def _frame(data: Any, base: Entry | None) -> pd.DataFrame:
     if data is None and base is not None and base.adapter is not None:
-        data = base.adapter.source().frame
-    if not isinstance(data, pd.DataFrame | Mapping):
-        raise ICError(f"Formulas need a pandas DataFrame as data=, not {type(data).__name__}.")
-    return data if isinstance(data, pd.DataFrame) else pd.DataFrame(data)
+        data = base.adapter.data.frame
+    return as_frame(data)
 
 
 def _name(entries: Sequence[Entry], base: Entry | None) -> None:

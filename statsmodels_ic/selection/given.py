@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Adapter, require_data
+from ..adapters.core.base import Adapter
 from ..bayes.evidence import evidence_terms, require_known_names
+from ..data.model_data import require_data
 from ..errors import DegenerateFitError
 from ..numerics import Array
 from .candidates import Candidate
@@ -76,6 +77,7 @@ class GivenSpace(ListedSpace):
     def log_evidence(self, model: int, scoring: Scoring) -> tuple[float, str]:
         candidate, note = self.candidates[model], ""
         require_data(candidate.adapter.model, candidate.name)
+        candidate.adapter.data.require_unedited()
         terms = evidence_terms(candidate.adapter, *scoring.evidence_options)
         self._parameters[model] = terms.names
         if (rise := terms.log_likelihood - candidate.adapter.facts.llf) > HIGHER_MAXIMUM:

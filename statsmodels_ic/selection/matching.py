@@ -23,7 +23,7 @@ from .shared_columns import (
     count_pairs,
     identify_rows,
     pair_rows,
-    response_witness,
+    response_codes,
     shared_variables,
 )
 
@@ -33,7 +33,7 @@ Places = Any
 
 def match_rows(first: Observed, second: Observed) -> Places:
     """Find the rows of `first` in `second`, or raise `NotComparableError`."""
-    witnesses = cache(lambda: shared_variables(first, second))
+    shared = cache(lambda: shared_variables(first, second))
     no_shared_rows = NotComparableError(
         f"{first.name!r} and {second.name!r} have no shared rows. Fit them to the same data."
     )
@@ -45,11 +45,11 @@ def match_rows(first: Observed, second: Observed) -> Places:
             disjoint = True
         elif _responses_agree(first, second, places) and (
             certain
-            or _pinned(first, second, places)
-            or not _disproved(first, second, places, witnesses())
+            or _is_certain(first, second, places)
+            or not _disproved(first, second, places, shared())
         ):
             return places
-    for places in _by_values(first, second, witnesses()):
+    for places in _by_values(first, second, shared()):
         enough = places is not None and 2 * np.sum(places >= 0) >= min(first.size, second.size)
         if enough and _responses_agree(first, second, places):
             return places
@@ -58,8 +58,8 @@ def match_rows(first: Observed, second: Observed) -> Places:
 
 def _proposals(first: Observed, second: Observed) -> Iterator[tuple[bool, Places]]:
     """Matches that need no values, the most trustworthy first, and whether each is beyond doubt."""
-    same_size = first.source.size == second.source.size
-    if same_size and first.frame is second.frame is not None:
+    same_size = first.data.size == second.data.size
+    if same_size and first.given_frame is second.given_frame is not None:
         yield True, _by_position(first, second)
     a, b = first.labels, second.labels
     if a is not None and b is not None and a.nlevels == b.nlevels:
@@ -89,10 +89,10 @@ def _by_label(a: pd.Index, b: pd.Index) -> Array | None:
 
 
 def _by_position(first: Observed, second: Observed) -> Places:
-    whole = first.size == second.size == first.source.size
+    whole = first.size == second.size == first.data.size
     if whole or np.array_equal(first.positions, second.positions):
         return ALL
-    places = np.full(second.source.size, -1)
+    places = np.full(second.data.size, -1)
     places[second.positions] = np.arange(second.size)
     return places[first.positions]
 
@@ -106,7 +106,7 @@ def _responses_agree(first: Observed, second: Observed, places: Places) -> bool:
     return related(Response(first, own), Response(second, other))
 
 
-def _pinned(first: Observed, second: Observed, places: Places) -> bool:
+def _is_certain(first: Observed, second: Observed, places: Places) -> bool:
     """Whether the response, or else a regressor that both have, leaves no doubt about a match."""
     own, other = _pairs(places)
     if not _could_agree_by_chance(first.response[own]):
@@ -129,15 +129,15 @@ def _could_agree_by_chance(response: Array) -> bool:
 
 
 def _disproved(
-    first: Observed, second: Observed, places: Places, witnesses: list[SharedColumn]
+    first: Observed, second: Observed, places: Places, shared: list[SharedColumn]
 ) -> bool:
     """Whether the shared variables pair more rows in another way, which the response bears out."""
     own, other = _pairs(places)
-    moved = [(a, b) for a, b in witnesses if not _recoded(a[own], b[other])]
+    moved = [(a, b) for a, b in shared if not _recoded(a[own], b[other])]
     if not moved:
         return False
     agreeing = np.all([a[own] == b[other] for a, b in moved], axis=0).sum()
-    with_response = count_pairs([*moved, response_witness(first, second)[0]])
+    with_response = count_pairs([*moved, response_codes(first, second)[0]])
     return bool(with_response > agreeing and with_response >= count_pairs(moved))
 
 
@@ -146,33 +146,33 @@ def _recoded(a: Array, b: Array) -> bool:
 
 
 def _by_values(
-    first: Observed, second: Observed, witnesses: list[SharedColumn]
+    first: Observed, second: Observed, shared: list[SharedColumn]
 ) -> Iterator[Array | None]:
     """Matches of rows that hold equal values. None where the values cannot tell the rows apart."""
-    response, ranked = response_witness(first, second)
-    if witnesses:
-        if all(np.array_equal(a, b) for a, b in witnesses):
+    response, ranked = response_codes(first, second)
+    if shared:
+        if all(np.array_equal(a, b) for a, b in shared):
             return  # the rows are in step, so that it is the response that differs
-        yield pair_rows(witnesses)
-        if _response_differs(witnesses, response):
+        yield pair_rows(shared)
+        if _response_differs(shared, response):
             return
-    places = pair_rows([*witnesses, response])
+    places = pair_rows([*shared, response])
     if places is None:
         return
     reordered = bool((np.diff(places[places >= 0]) < 0).any())
-    if not witnesses and not _response_may_lead(first, second, reordered):
+    if not shared and not _response_may_lead(first, second, reordered):
         return
     if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows
         yield places
 
 
-def _response_differs(witnesses: list[SharedColumn], response: SharedColumn) -> bool:
+def _response_differs(shared: list[SharedColumn], response: SharedColumn) -> bool:
     """Whether the response and the variables contradict each other more than lost rows explain."""
-    together = count_pairs([*witnesses, response])
-    for part in (witnesses, [response]):
+    together = count_pairs([*shared, response])
+    for part in (shared, [response]):
         if identify_rows(part):
             return together < count_pairs(part)
-    return together < 0.9 * count_pairs(witnesses)
+    return together < 0.9 * count_pairs(shared)
 
 
 def _response_may_lead(first: Observed, second: Observed, reordered: bool) -> bool:

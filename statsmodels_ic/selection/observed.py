@@ -21,7 +21,7 @@ class Observed:
 
     def __init__(self, name: Any, adapter: Adapter) -> None:
         self.name, self.adapter = name, adapter
-        self.sample, self.source = adapter.sample(), adapter.source()
+        self.sample, self.data = adapter.sample(), adapter.data
         response = np.asarray(self.sample.response)
         self.response = response[:, 0] if response.shape[1:] == (1,) else response
         self.size = len(response)
@@ -29,11 +29,11 @@ class Observed:
 
     @cached_property
     def positions(self) -> Array:
-        return self.source.positions[self.entering]
+        return self.data.positions[self.entering]
 
     @cached_property
     def labels(self) -> pd.Index | None:
-        labels = self.source.labels
+        labels = self.data.labels
         return labels if labels is None or self.entering is ALL else labels[self.entering]
 
     @cached_property
@@ -43,14 +43,18 @@ class Observed:
     @cached_property
     def frame(self) -> pd.DataFrame | None:
         """The user's frame, unless it has gained or lost rows since the fit."""
-        frame = self.source.frame
-        return frame if frame is not None and len(frame) == self.source.size else None
+        frame = self.data.frame
+        return frame if frame is not None and len(frame) == self.data.size else None
+
+    @property
+    def given_frame(self) -> Any:
+        """The frame as the user passed it, of which `frame` may be a copy in pandas."""
+        return None if self.frame is None else getattr(self.adapter.model.data, "frame", self.frame)
 
     @cached_property
     def raw_response(self) -> Array | None:
         """The one column of the frame from which the formula computes the response, if any."""
-        formula = None if self.frame is None else self.adapter.design().formula
-        if self.frame is None or formula is None:
+        if self.frame is None or (formula := self.data.formula) is None:
             return None
         code = split_sides(formula)[0]
         names = [name for name in variables(code) if name in self.frame and name != code]

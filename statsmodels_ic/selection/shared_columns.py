@@ -14,7 +14,7 @@ from .observed import Observed
 SharedColumn = tuple[Array, Array]
 """One variable in each of two models, as integer codes that are equal where its values are."""
 
-MOST_WITNESSES = 12
+MOST_COLUMNS = 12
 TELLING_VALUES = 10
 """Two variables with this many distinct values do not have the same ones by accident."""
 
@@ -28,12 +28,12 @@ def shared_variables(first: Observed, second: Observed) -> list[SharedColumn]:
         codes = _codes(a, b)
         if codes[0].any() and _overlap(codes):
             found.append(codes)
-        if len(found) == MOST_WITNESSES:
+        if len(found) == MOST_COLUMNS:
             break
     return found
 
 
-def response_witness(first: Observed, second: Observed) -> tuple[SharedColumn, bool]:
+def response_codes(first: Observed, second: Observed) -> tuple[SharedColumn, bool]:
     """Codes of the responses, and whether they are ranks, as for a transform of the other."""
     a, b = (model.response.reshape(model.size, -1)[:, 0] for model in (first, second))
     codes = _codes(a, b)
@@ -42,26 +42,26 @@ def response_witness(first: Observed, second: Observed) -> tuple[SharedColumn, b
     return (np.unique(a, return_inverse=True)[1], np.unique(b, return_inverse=True)[1]), True
 
 
-def count_pairs(witnesses: Sequence[SharedColumn]) -> int:
+def count_pairs(shared: Sequence[SharedColumn]) -> int:
     """The most rows that can be paired with one that holds equal values."""
-    return int(np.minimum(*_counts(_keys(witnesses))).sum())
+    return int(np.minimum(*_counts(_keys(shared))).sum())
 
 
-def identify_rows(witnesses: Sequence[SharedColumn], share: float = 0.9) -> bool:
+def identify_rows(shared: Sequence[SharedColumn], share: float = 0.9) -> bool:
     """Whether that share of each model's rows hold values that no other row of it holds."""
-    return all(np.sum(counts == 1) >= share * counts.sum() for counts in _counts(_keys(witnesses)))
+    return all(np.sum(counts == 1) >= share * counts.sum() for counts in _counts(_keys(shared)))
 
 
-def pair_rows(witnesses: Sequence[SharedColumn]) -> Array | None:
+def pair_rows(shared: Sequence[SharedColumn]) -> Array | None:
     """For each row of the first model, the row of the second with equal values, or -1.
 
     Rows that look alike are paired in their order. If one model has only some of them, their
     neighbours must show which. None means that the values cannot tell which rows were lost.
     """
-    keys = _keys(witnesses)
+    keys = _keys(shared)
     if _ambiguous(keys):
         keys = _keys([keys, _stretches(keys)])
-        if _ambiguous(keys) or count_pairs([keys]) < count_pairs(witnesses) - len(keys[0]) / 20:
+        if _ambiguous(keys) or count_pairs([keys]) < count_pairs(shared) - len(keys[0]) / 20:
             return None
     span = max(map(len, keys))
     if count_pairs([keys]) < span and not identify_rows([keys], share=0.5):
@@ -88,10 +88,10 @@ def _counts(keys: SharedColumn) -> SharedColumn:
     return np.bincount(keys[0], minlength=size), np.bincount(keys[1], minlength=size)
 
 
-def _keys(witnesses: Sequence[SharedColumn]) -> SharedColumn:
-    """Codes for the combinations of the witnesses' values."""
-    a, b = witnesses[0]
-    for more_a, more_b in witnesses[1:]:
+def _keys(shared: Sequence[SharedColumn]) -> SharedColumn:
+    """Codes for the combinations of the columns' values."""
+    a, b = shared[0]
+    for more_a, more_b in shared[1:]:
         span = max(more_a.max(), more_b.max()) + 1
         a, b = _codes(a * span + more_a, b * span + more_b)
     return a, b

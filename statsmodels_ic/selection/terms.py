@@ -8,9 +8,9 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import require_data
 from ..adapters.core.native import is_numbered
-from ..data.syntax import canonical
+from ..data.model_data import require_data
+from ..data.syntax import canonical, term_key
 from .candidates import Candidate
 
 
@@ -42,15 +42,15 @@ def _terms(candidate: Candidate) -> dict[Hashable, str]:
             key: Hashable = hash(design.matrix[:, term.columns].tobytes())
         else:
             first_column = design.names[term.columns[0]]
-            key = frozenset(_factor_key(code, first_column) for code in term.factors)
+            key = term_key(_as_levels(code, first_column) for code in term.factors)
         if term.factors:
             terms[key] = term.name
     return terms
 
 
-def _factor_key(code: str, column: str) -> Hashable:
-    """One key for a categorical variable, whether or not ``C`` names it and its contrasts."""
+def _as_levels(code: str, column: str) -> str:
+    """A categorical variable in one spelling, whether or not ``C`` names it and its contrasts."""
     if coded := re.fullmatch(r"C\(\s*(\w+|Q\([^)]*\)|`[^`]*`)\s*(,.*)?\)", code):
-        return "levels", canonical(coded[1])
+        return f"levels of {canonical(coded[1])}"
     has_levels = any(part.startswith(f"{code.strip('`')}[") for part in column.split(":"))
-    return ("levels", canonical(code)) if has_levels else canonical(code)
+    return f"levels of {canonical(code)}" if has_levels else code

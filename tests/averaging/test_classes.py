@@ -15,7 +15,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_hess
 
 import statsmodels_ic as ic
-from statsmodels_ic.data.sample import Source
+from statsmodels_ic.data.model_data import ModelData
 from statsmodels_ic.registry import ADAPTERS
 from tests.adapters.examples import EXAMPLES
 
@@ -153,7 +153,7 @@ def test_a_registered_class_without_a_model_is_refused_by_name(monkeypatch):
             return ic.Sample(np.arange(20.0), "density")
 
         def source(self):
-            return Source(np.arange(20), 20, None, None)
+            return ModelData(np.arange(20), 20, None, None)
 
     monkeypatch.setitem(ADAPTERS, Lifetimes, [Adapter])
     average = ic.compare({"one": Lifetimes()}).average()

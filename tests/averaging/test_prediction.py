@@ -187,9 +187,9 @@ def test_an_offset_is_read_from_the_column_that_gave_it(name, source):
     average = ic.search(fit, keep=["a"]).average()
     assert_allclose(average.predict(NEW), fit.predict(NEW, **{name: source(NEW)}))
     assert_allclose(average.predict(NEW, **{name: 1}), fit.predict(NEW, **{name: 1}))
-    with pytest.warns(ic.ICWarning, match=f"Pass {name}=") as caught:
-        assert_allclose(average.predict(NEW[["a"]]), fit.predict(NEW))
-    assert caught[0].filename == __file__
+    with pytest.raises(ic.ICError, match=f"Pass {name}="):
+        average.predict(NEW[["a"]])
+    assert_allclose(average.predict(NEW[["a"]], exposure=1), fit.predict(NEW))
 
 
 def test_each_model_reads_its_own_exposure():

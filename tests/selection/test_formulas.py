@@ -429,4 +429,4 @@ def test_formulas_need_data_or_a_formula_fit(data):
         with pytest.raises(ic.ICError, match="needs data="):
             ic.compare(first, "y ~ a")
     with pytest.raises(ic.ICError, match="is an update"):
-        ic.compare("y ~ .", data=data)
+        ic.compare(". ~ .", data=data)

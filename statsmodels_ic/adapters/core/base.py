@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
@@ -13,8 +14,9 @@ import pandas as pd
 
 from ..._compat import given_options
 from ...data.formula import Design, read_design
+from ...data.model_data import ModelData, require_data, require_python_formula
 from ...data.new_data import NewRows
-from ...data.sample import Measure, Sample, Source
+from ...data.sample import Measure, Sample
 from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
@@ -176,6 +178,7 @@ class Adapter:
         """Refuse unknown options and run `check`, unless this adapter has already passed."""
         if not self._checked:
             self._require_known_options()
+            require_python_formula(self.model)
             self.check()
             self._checked = True
 
@@ -183,19 +186,22 @@ class Adapter:
         """The observations that enter the likelihood."""
         return Sample(np.asarray(self._endog("sample()")), self.measure)
 
-    def source(self) -> Source:
+    def source(self) -> ModelData:
         """Where the model's rows sit in the user's data."""
-        data = getattr(self.model, "data", None)
-        dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
         endog = getattr(self.model, "endog", None)
-        size = len(self.sample().response if endog is None else endog) + len(dropped)
-        frame = getattr(data, "frame", None)
-        return Source(
-            np.delete(np.arange(size), dropped) if len(dropped) else np.arange(size),
-            size,
-            getattr(data, "row_labels", None),
-            frame if frame is None or isinstance(frame, pd.DataFrame) else pd.DataFrame(frame),
-        )
+        return ModelData.of(self.model, len(self.sample().response if endog is None else endog))
+
+    @property
+    def data(self) -> ModelData:
+        """What the model was fitted to: its `source`, which can also be checked and evaluated."""
+        require_data(self.model)
+        if "_source" not in vars(self):
+            self._source = self.source()
+        return dataclasses.replace(self._source, adapter=self)
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        """Values that follow from the data as they are now, each with the fit's own record."""
+        return []
 
     def likelihood(self) -> Likelihood:
         """The likelihood as a function of its parameters, with their roles."""
@@ -243,7 +249,7 @@ class Adapter:
         results
             An ordinary statsmodels result.
         """
-        return refit(self, rows, columns, formula, namespace or {})
+        return refit(self, rows, columns, formula, namespace)
 
     def at_maximum(self) -> Adapter:
         """The adapter of a refit at the scored maximum, if the fit stopped short; else itself."""
@@ -466,13 +472,3 @@ class Adapter:
 def is_restricted(results: Any) -> bool:
     """Whether an ordinary results class holds a constrained or a regularized fit."""
     return hasattr(results, "k_constr") or bool(getattr(results, "regularized", False))
-
-
-def require_data(model: Any, name: Any = None) -> None:
-    """Raise `DegenerateFitError` if the model, called `name` in a set, has lost its data."""
-    if getattr(model, "endog", ()) is None:
-        fit = "this fit" if name is None else repr(name)
-        raise DegenerateFitError(
-            f"The data were removed from {fit} (remove_data), and its likelihood needs "
-            "them. Refit the model, or save it without remove_data=True."
-        )

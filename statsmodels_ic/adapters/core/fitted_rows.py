@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ...data.fingerprint import fingerprints
-from ...data.formula_rows import columns_used
+from ...data.frames import fingerprints
 from ...likelihoods.basis import standardise
 from ...numerics import Array
 
@@ -36,6 +35,7 @@ class FittedRows:
     is_template = False
 
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
+        adapter.data.require_unedited()
         self.adapter, self._order = adapter, order
         self.model, self.design = adapter.model, adapter.main_design
 
@@ -56,7 +56,7 @@ class FittedRows:
     @property
     def labels(self) -> pd.Index | None:
         """The pandas labels of those rows."""
-        labels = self.adapter.source().labels
+        labels = self.adapter.data.labels
         return None if labels is None else self.aligned(labels)
 
     @property
@@ -100,10 +100,9 @@ class FittedRows:
 
     def frame(self) -> pd.DataFrame:
         """The user's data on the rows of `order`, if the model still has them."""
-        source = self.adapter.source()
-        if source.frame is None or len(source.frame) != source.size:
-            return pd.DataFrame()
-        return source.frame.iloc[self.aligned(source.positions)]
+        data = self.adapter.data
+        intact = len(data.table) == data.size
+        return data.table.iloc[self.aligned(data.positions)] if intact else pd.DataFrame()
 
     def aligned(self, values: Array) -> Array:
         """`values`, one for each of the model's rows, on the rows of `order`."""
@@ -129,10 +128,7 @@ class FittedRows:
         """The data from which a group's columns are built."""
         factors = group.term.factors
         if self.design.formula is not None and group.matrix is None and group.term.columns:
-            frame = self.adapter.source().frame
-            return frozenset(
-                columns_used(factors, () if frame is None else frame.columns) or factors
-            )
+            return frozenset(self.adapter.data.columns(factors) or factors)
         values = self.values(group)
         by_hand = values is not None and np.isin(values, (-1, 0, 1)).all()
         if by_hand and factors and not self.adapter.serial:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
-from ...data.origin import Origin
 from ...errors import DegenerateFitError, ICError
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
@@ -23,7 +22,7 @@ Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
 
 
-def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str, Any]) -> Outcome:
+def fit_patiently(model: Any, options: Mapping[str, Any]) -> Outcome:
     """Fit without chatter. Where the default optimiser gives up, try a patient one."""
     if not hasattr(model, "fit"):
         raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
@@ -42,22 +41,21 @@ def fit_patiently(model: Any, options: Mapping[str, Any], namespace: Mapping[str
     )
     if by_default and gave_up:
         outcome = _fit_by_bfgs(model, options) or outcome
-    return _finished(outcome, namespace)
+    return _finished(outcome)
 
 
-def refit_rows(adapter: Adapter, rows: Array, namespace: Mapping[str, Any]) -> Outcome:
+def refit_rows(adapter: Adapter, rows: Array) -> Outcome:
     """Fit the same model to some of its rows."""
-    return _finished(_attempt(partial(adapter.refit, rows, namespace=namespace)), namespace)
+    return _finished(_attempt(partial(adapter.refit, rows)))
 
 
-def refit_formulas(origin: Origin, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
+def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
     """Fit other formulas with the options of a fit."""
-    adapter, namespace = origin.adapter, origin.scope.namespace
     if type(adapter).refit is Adapter.refit:
-        refits = formula_refits(origin, formulas, rows)
+        refits = formula_refits(adapter, formulas, rows)
     else:
-        refits = [partial(adapter.refit, rows, formula=f, namespace=namespace) for f in formulas]
-    return [_finished(_attempt(refit), namespace) for refit in refits]
+        refits = [partial(adapter.refit, rows, formula=f) for f in formulas]
+    return [_finished(_attempt(refit)) for refit in refits]
 
 
 def _fit_by_bfgs(model: Any, options: Mapping[str, Any]) -> Adapter | None:
@@ -80,11 +78,11 @@ def _attempt(fit: Callable[[], Any]) -> Outcome:
     return adapter_for(result)
 
 
-def _finished(outcome: Outcome, namespace: Mapping[str, Any]) -> Outcome:
+def _finished(outcome: Outcome) -> Outcome:
     """Replace a fit that stopped short by a refit, which starts where its adapter says."""
     if isinstance(outcome, Adapter) and _llf_gap(outcome) > LLF_TOLERANCE:
         with suppress(ICError):
-            refitted = _attempt(partial(outcome.refit, namespace=namespace))
+            refitted = _attempt(outcome.refit)
             if _llf_gap(refitted) < _llf_gap(outcome):
                 return refitted
     return outcome

@@ -13,138 +13,159 @@ import numpy as np
 import pandas as pd
 from statsmodels.regression.linear_model import OLS
 
-from ...data.formula import eval_environment
-from ...data.matrices import build_matrices, is_plain
+from ...data.evaluation import build_matrices, reads_other_rows
+from ...data.formula import caller, current_engine, eval_environment
+from ...data.frames import describe_gaps
+from ...data.model_data import ModelData
 from ...data.quiet import filtered, quietly
-from ...data.row_options import RowOptions
-from ...data.scope import Scope, describe_gaps
-from ...data.syntax import Parsed, parse
+from ...data.row_values import named_columns, row_values
+from ...data.syntax import expand_columns, factors_of, has_dot, parse, readable
 from ...errors import ICError, NotComparableError
-from ...numerics import Array
 from .fitting import Outcome, fit_patiently, refit_rows
+from .refit import from_matrices, is_plain
 
 DEFAULT_MODEL = OLS
-FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp")
+FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")
 """Options that go to ``fit`` even if they are given beside the model's."""
 FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
+CLUSTERS = "cov_kwds: "
+"""Marks the values for each row that belong to ``cov_kwds``."""
 
 
-class FormulaFits(NamedTuple):
-    """The outcome of each formula, and which rows were left out and why."""
+class FormulaFitter(NamedTuple):
+    """Builds and fits ``model(formula, frame, **options)``. Make one with `of`."""
 
-    outcomes: list[Outcome]
-    remark: str | None
-
-
-def fit_formulas(
-    formulas: Sequence[str],
-    scope: Scope,
-    model: Any,
-    options: Mapping[str, Any],
-    fit_options: Mapping[str, Any],
-) -> FormulaFits:
-    """Build and fit ``model(formula, frame, **options)`` on the rows that no formula lacks."""
-    model = DEFAULT_MODEL if model is None else model
-    if isinstance(model, partial) and not model.args:  # its options may have a value for each row
-        model, options = model.func, {**model.keywords, **options}
-    if not callable(model):
-        raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
-    fit_options = {name: options[name] for name in FIT_OPTIONS if name in options} | {**fit_options}
-    options = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
-    refuse_gaps, subset = options.pop("missing", None) == "raise", options.pop("subset", None)
-    parsed = [parse(formula, scope.engine) for formula in formulas]
-    sides = parsed + [parse(side, scope.engine) for side in _option_formulas(options)]
-    factors = list(dict.fromkeys(code for side in sides for code in side.factors))
-    scope = _numeric_responses(scope.prepared(factors), parsed)
-    per_row = RowOptions.find(options, scope.frame)
-    clusters = RowOptions.find(fit_options.get("cov_kwds") or {}, scope.frame)
-    if subset is not None:
-        chosen = pd.Series(range(len(scope.frame)), scope.frame.index).loc[subset].to_numpy()
-        scope = scope.on_rows(chosen, factors, drop_levels=False)
-        per_row, clusters = per_row.take(chosen), clusters.take(chosen)
-
-    lacking = scope.incomplete(factors) | per_row.incomplete() | clusters.incomplete()
-    size = len(scope.frame)
-    positions = np.flatnonzero(~np.any([np.zeros(size, bool), *lacking.values()], axis=0))
-    gaps = f"Missing values: {describe_gaps(lacking)}." if lacking else "The frame is empty."
-    if not len(positions):
-        raise NotComparableError(f"The formulas have no shared rows. {gaps} Use other columns.")
-    if lacking and refuse_gaps:
-        raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
-    if clusters.values:
-        fit_options["cov_kwds"] = clusters.take(positions).all()
-
-    with quietly():
-        builder = _Builder(getattr(model, "from_formula", model), scope, per_row, positions)
-        fits = builder.fit_all(formulas, parsed, factors, fit_options)
-    remark = f"All formulas use the {len(positions)} of {size} rows that they share. {gaps}"
-    return FormulaFits(fits, remark if lacking else None)
-
-
-class _Builder(NamedTuple):
+    frame: pd.DataFrame
     make: Any
-    scope: Scope
-    options: RowOptions
-    positions: Array
+    options: dict[str, Any]
+    fit_options: dict[str, Any]
 
-    def fit_all(
-        self,
-        formulas: Sequence[str],
-        parsed: Sequence[Parsed],
-        factors: Sequence[str],
-        fit_options: Mapping[str, Any],
-    ) -> list[Outcome]:
-        """Formulas with lags are evaluated on the whole frame, the others on the shared rows."""
-        scope, positions = self.scope, self.positions
-        lags = set()
-        if len(positions) < len(scope.frame):
-            lags = set(filter(scope.follows_order, factors))
-        lagged = [f for f, side in zip(formulas, parsed, strict=True) if lags & {*side.factors}]
-        shared = self._replace(
-            scope=scope.on_rows(positions, factors, drop_levels=True),
-            options=self.options.take(positions),
-            positions=np.arange(len(positions)),
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        model: Any,
+        options: Mapping[str, Any],
+        fit_options: Mapping[str, Any] | None,
+    ) -> FormulaFitter:
+        """Sort the options, as `compare` takes them, into those of the model and of its fit."""
+        model = DEFAULT_MODEL if model is None else model
+        if isinstance(model, partial) and not model.args:  # its options may have a value by row
+            model, options = model.func, {**model.keywords, **options}
+        if not callable(model):
+            raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
+        if frame.columns.nlevels == 1 and not all(isinstance(c, str) for c in frame.columns):
+            frame = frame.rename(columns=str)
+        for_fit = {name: value for name, value in options.items() if name in FIT_OPTIONS}
+        own = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
+        make = getattr(model, "from_formula", model)
+        return cls(frame, make, own, for_fit | dict(fit_options or {}))
+
+    def written_out(self, formula: str) -> str:
+        """The formula with every other column in place of a dot."""
+        if not has_dot(formula):
+            return formula
+        if self.frame.columns.nlevels > 1:
+            raise ICError("A dot needs columns with one level of names. Flatten them first.")
+        used = named_columns(self.options)
+        return expand_columns(formula, list(self.frame.columns), used, current_engine())
+
+    def fit(self, formulas: Sequence[str]) -> tuple[list[Outcome], str | None]:
+        """Fit the formulas to the rows that none lacks, and say which rows were left out."""
+        formulas, engine = [self.written_out(formula) for formula in formulas], current_engine()
+        factors = factors_of([*formulas, *_option_formulas(self.options)], engine)
+        data = self._data(formulas, factors)
+        lacking = {self._label(name): mask for name, mask in data.gaps(factors).items()}
+        shared = np.flatnonzero(~np.any([np.zeros(data.size, bool), *lacking.values()], axis=0))
+        gaps = f"Missing values: {describe_gaps(lacking)}." if lacking else "The frame is empty."
+        if not len(shared):
+            raise NotComparableError(f"The formulas have no shared rows. {gaps} Use other columns.")
+        if lacking and self.options.get("missing") == "raise":
+            raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
+
+        # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
+        kept, fits = data.take(shared), {}
+        with quietly():
+            lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
+            lagged = [f for f in formulas if lags.intersection(parse(f, engine).factors)]
+            alone = kept.alone(factors, drop_levels=True)
+            others = [formula for formula in formulas if formula not in lagged]
+            for group, rows, whole in ((lagged, kept, data), (others, alone, alone)):
+                for formula, model in self._models(group, rows, whole).items():
+                    fits[formula] = self._fit(model, rows)
+        remark = f"All formulas use the {len(shared)} of {data.size} rows that they share. {gaps}"
+        return [fits[formula] for formula in formulas], remark if lacking else None
+
+    def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
+        frame, size, engine = self.frame, len(self.frame), current_engine()
+        clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame)
+        values = row_values(self.options, frame) | {CLUSTERS + n: v for n, v in clusters.items()}
+        values.pop("subset", None)
+        names = {"np": np, **caller()[0]}
+        data = ModelData(np.arange(size), size, None, frame, values, names, engine).prepared(
+            factors
         )
-        fits = {}
-        for builder, group in ((self, lagged), (shared, [f for f in formulas if f not in lagged])):
-            for formula, model in zip(group, builder._models(group), strict=True):
-                fits[formula] = builder._fit(model, fit_options)
-        return [fits[formula] for formula in formulas]
+        responses = {left[0][0] for f in formulas if len(left := parse(f, engine).left) == 1}
+        for name in data.columns(responses):  # the engines would make a boolean two columns
+            if pd.api.types.infer_dtype(data.table[name]) == "boolean":
+                data.table[name] = data.table[name].astype(float)  # `prepared` made a copy
+        if (subset := self.options.get("subset")) is not None:
+            chosen = pd.Series(range(size), frame.index).loc[subset].to_numpy()
+            data = replace(data.take(chosen).alone(factors, drop_levels=False), _cache={})
+        return data
 
-    def _models(self, formulas: Sequence[str]) -> list[Any]:
-        if not is_plain(self.make) or "drop_cols" in self.options.others:
-            return [self._from_formula(formula) for formula in formulas]
-        cls, options = self.make.__self__, self.options.take(self.positions)
-        models = []
-        for built in build_matrices(formulas, self.scope, self.positions):
-            built.require_fit_for(cls)
-            model = _construct(built.formula, cls, (built.endog, built.exog), options.all())
-            models.append(built.attach(model))
-        return models
+    def _label(self, name: str) -> str:
+        """The column that gave an option's values, or else the name itself."""
+        options = self.fit_options["cov_kwds"] if name.startswith(CLUSTERS) else self.options
+        given = options.get(name.removeprefix(CLUSTERS))
+        return given if isinstance(given, str) else name.removeprefix(CLUSTERS)
 
-    def _from_formula(self, formula: str) -> Any:
-        options, frame = self.options.all(keep_name="groups"), self.scope.frame
+    def _model_options(self, data: ModelData) -> dict[str, Any]:
+        options = {n: v for n, v in self.options.items() if n not in ("missing", "subset")}
+        return options | {name: value for name, value in data.values.items() if name in options}
+
+    def _models(self, formulas: Sequence[str], rows: ModelData, whole: ModelData) -> dict[str, Any]:
+        """The models on `rows`, or on the `whole` frame if their class must read it itself."""
+        if not is_plain(self.make) or "drop_cols" in self.options:
+            return {formula: self._from_formula(formula, whole) for formula in formulas}
+        cls, options = self.make.__self__, self._model_options(rows)
+        return {
+            built.formula: from_matrices(built, cls, partial(_build, built.formula, cls, options))
+            for built in build_matrices(rows, formulas)
+        }
+
+    def _from_formula(self, formula: str, data: ModelData) -> Any:
+        options, frame = self._model_options(data), data.table
+        if isinstance(self.options.get("groups"), str):  # its name labels the random effects
+            options["groups"] = self.options["groups"]
         parameters = inspect.signature(self.make).parameters
         if "eval_env" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
-            options.setdefault("eval_env", eval_environment(self.scope.namespace))
+            options.setdefault("eval_env", eval_environment(data.names))
         if "vc_formula" in options and not frame.index.is_unique:  # MixedLM selects by label
             frame = frame.reset_index(drop=True)
+        written = readable(formula, data.engine)
         if "data" in parameters:
-            return _construct(formula, self.make, (formula,), {"data": frame, **options})
-        return _construct(formula, self.make, (formula, frame), options)
+            model = _build(formula, self.make, {"data": frame, **options}, written)
+        else:
+            model = _build(formula, self.make, options, written, frame)
+        data.keep_names(model)
+        return model
 
-    def _fit(self, model: Any, options: Mapping[str, Any]) -> Outcome:
-        outcome = fit_patiently(model, options, self.scope.namespace)
-        if isinstance(outcome, ICError) or len(model.endog) <= len(self.positions):
+    def _fit(self, model: Any, data: ModelData) -> Outcome:
+        options = self.fit_options
+        clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
+        if clusters:
+            options = options | {"cov_kwds": {**options["cov_kwds"], **clusters}}
+        outcome = fit_patiently(model, options)
+        if isinstance(outcome, ICError) or len(model.endog) <= len(data.positions):
             return outcome
         # A formula with lags, which kept rows that others lack.
-        rows = np.flatnonzero(np.isin(outcome.source().positions, self.positions))
-        return refit_rows(outcome, rows, self.scope.namespace)
+        return refit_rows(outcome, np.flatnonzero(np.isin(outcome.data.positions, data.positions)))
 
 
-def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
+def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:
     if "family" in options:  # a binomial family stores the trials of the last model to use it
-        options["family"] = copy.copy(options["family"])
+        options = {**options, "family": copy.copy(options["family"])}
     with filtered("error", "unknown kwargs|Weights are not supported"):
         try:
             return make(*arguments, **options)
@@ -160,12 +181,3 @@ def _construct(formula: str, make: Any, arguments: tuple[Any, ...], options: dic
 def _option_formulas(options: Mapping[str, Any]) -> list[str]:
     given = [options[name] for name in FORMULA_OPTIONS if options.get(name) is not None]
     return [f for value in given for f in (value.values() if hasattr(value, "values") else [value])]
-
-
-def _numeric_responses(scope: Scope, parsed: Sequence[Parsed]) -> Scope:
-    """Code a boolean response as 0 and 1, which the engines would make two columns."""
-    frame = scope.frame.copy(deep=False)
-    for name in scope.columns({side.left[0][0] for side in parsed if len(side.left) == 1}):
-        if pd.api.types.infer_dtype(frame[name]) == "boolean":
-            frame[name] = frame[name].astype(float)
-    return replace(scope, frame=frame)

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.model import Model
 
-from ...data.formula import column_names, current_engine, eval_environment
-from ...data.matrices import Matrices, build_matrices, is_plain
-from ...data.origin import Origin, edited_since, needs_formula_fit
+from ..._compat import max_response_columns
+from ...data.evaluation import Matrices, build_matrices, reads_other_rows
+from ...data.formula import (
+    HAS_ENGINES,
+    NO_COLUMNS,
+    column_names,
+    current_engine,
+    eval_environment,
+)
+from ...data.frames import take
 from ...data.quiet import quietly
-from ...data.scope import same_values
-from ...data.syntax import parse
+from ...data.syntax import factors_of, parse, readable
+from ...errors import ICError
 from ...numerics import Array
 from ...registry import unwrap
 
@@ -53,110 +60,83 @@ class Recipe:
 Builder = Callable[[Recipe, dict[str, Any]], Any]
 """Makes the new model from the recipe and the model's options."""
 
+WITHOUT_INTERCEPT = ("PHReg", "OrderedModel")
+"""The classes whose null model has no columns, and whose recipes can build it."""
+
 
 def refit(
     adapter: Adapter,
     rows: Array | None,
     columns: Sequence[int] | None,
     formula: str | None,
-    namespace: Mapping[str, Any],
+    namespace: Mapping[str, Any] | None,
 ) -> Any:
     """Follow the adapter's recipe. See `Adapter.refit`.
 
     Given `rows`, splines and the like learn from those rows alone; otherwise they stay as they
     are in the fit. Lags always reach back into the rows that are left out.
     """
-    origin = Origin.of(adapter, namespace) if columns is None else None
-    if origin is not None:
-        return formula_refits(origin, [formula or origin.formula], rows)[0]()
+    data = adapter.data
+    if columns is None and data.formula is not None:
+        return formula_refits(adapter, [formula or data.formula], rows, namespace)[0]()
     if formula is not None:
         raise needs_formula_fit(formula, adapter)
+    data.require_unedited()
+    (endog, exog), kept = data.arrays(), slice(None) if rows is None else np.asarray(rows)
+    endog, exog = take(endog, kept), take(exog, kept, columns)
 
     def build(recipe: Recipe, options: dict[str, Any]) -> Any:
-        arrays = _arrays(adapter.model.data, _kept(adapter, rows), columns)
-        return recipe.from_arrays(*arrays, **options)
+        return recipe.from_arrays(endog, _with_a_column(exog, type(adapter.model)), **options)
 
     return _follow_recipe(adapter, rows, build)
 
 
 def formula_refits(
-    origin: Origin, formulas: Sequence[str], rows: Array | None
+    adapter: Adapter,
+    formulas: Sequence[str],
+    rows: Array | None,
+    namespace: Mapping[str, Any] | None = None,
 ) -> list[Callable[[], Any]]:
     """For each formula a call that refits it. The terms that they share are evaluated once."""
+    adapter.data.require_unedited()
     with quietly():
-        builders = _builders(origin, formulas, rows)
-    return [partial(_follow_recipe, origin.adapter, rows, builders[f]) for f in formulas]
+        builders = _builders(adapter, formulas, rows, namespace)
+    return [partial(_follow_recipe, adapter, rows, builders[f]) for f in formulas]
 
 
-def _kept(adapter: Adapter, rows: Array | None) -> Array:
-    return np.arange(len(adapter.source().positions)) if rows is None else np.asarray(rows)
+def needs_formula_fit(formula: str, adapter: Adapter | None = None) -> ICError:
+    """The error for a formula with nothing to evaluate it on."""
+    if adapter is not None and not adapter.refittable:
+        return adapter.unsupported("refit", f"Fit {formula!r} yourself, and pass the result.")
+    return ICError(f"{formula!r} needs data=, or a fit that was made from a formula and a frame.")
 
 
-def _follow_recipe(adapter: Adapter, rows: Array | None, build: Builder) -> Any:
-    recipe, kept = adapter.recipe(), _kept(adapter, rows)
-    options = dict(recipe.options)
-    for name, values in recipe.row_options.items():
-        if values is not None:
-            named = isinstance(values, pd.DataFrame)
-            options[name] = _take(values if named else np.asarray(values), kept)
-    with quietly():
-        result = recipe.fit(build(recipe, options), kept)
-    if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
-        unwrap(result).use_t = getattr(adapter.results, "use_t", False)
-    return result
+def is_plain(from_formula: Any) -> bool:
+    """Whether a ``from_formula`` does no more than hand the two matrices to its class."""
+    return getattr(from_formula, "__func__", None) is Model.from_formula.__func__
 
 
-def _builders(origin: Origin, formulas: Sequence[str], rows: Array | None) -> dict[str, Builder]:
-    """Evaluate on the kept rows alone all the formulas that do not need the others."""
-    dropped, relearn, cls = origin.verify(), rows is not None, type(origin.adapter.model)
-    positions = origin.source.positions if rows is None else origin.source.positions[rows]
-    factors = {formula: parse(formula, origin.scope.engine).factors for formula in formulas}
-    codes = list(dict.fromkeys(chain.from_iterable(factors.values())))
-    whole = origin.scope.prepared(codes)
-
-    def needs_others(code: str) -> bool:
-        return whole.follows_order(code) if relearn else whole.learns_from_others(code, positions)
-
-    reaching = set(filter(needs_others, codes)) if len(positions) < len(whole.frame) else set()
-    on_whole = [formula for formula in factors if reaching.intersection(factors[formula])]
-    on_cut = [formula for formula in factors if formula not in on_whole]
-    cut = whole.on_rows(positions, codes, relearn, origin.shared_copy(positions))
-    cut_rows = np.arange(len(positions))
-
-    def from_matrices(matrices: Matrices, recipe: Recipe, options: dict[str, Any]) -> Any:
-        matrices = matrices.without(dropped)
-        matrices.require_fit_for(cls)
-        return matrices.attach(recipe.from_arrays(matrices.endog, matrices.exog, **options))
-
-    def from_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
-        # With its intercept dropped, "y ~ 1" has no columns, which only the recipe can build.
-        if not (dropped and formula.partition("~")[2].strip() == "1"):
-            environment = eval_environment(cut.namespace)
-            model = recipe.from_formula(formula, cut.frame, eval_env=environment, **options)
-            if not set(dropped) & set(column_names(model)):
-                return model
-        return from_matrices(build_matrices([formula], cut, cut_rows)[0], recipe, options)
-
-    builders: dict[str, Builder] = {}
-    built = build_matrices(on_whole, whole, positions)
-    if is_plain(cls.from_formula) or whole.engine != current_engine():
-        built += build_matrices(on_cut, cut, cut_rows)
-    else:
-        builders = {formula: partial(from_formula, formula) for formula in on_cut}
-    return builders | {matrices.formula: partial(from_matrices, matrices) for matrices in built}
-
-
-def _arrays(data: Any, rows: Array, columns: Sequence[int] | None) -> tuple[Any, Any]:
-    for given, stored in ((data.orig_endog, data.endog), (data.orig_exog, data.exog)):
-        comparable = np.size(given) == np.size(stored) and np.asarray(stored).dtype.kind == "f"
-        if comparable and not same_values(np.reshape(np.asarray(given), stored.shape), stored):
-            raise edited_since()
-    exog = None if data.orig_exog is None else _take(data.orig_exog, rows)
-    if columns is not None and exog is not None:
-        table = pd.DataFrame(exog) if isinstance(exog, pd.Series) else exog
-        exog = getattr(table, "iloc", np.reshape(np.asarray(table), (len(rows), -1)))
-        exog = exog[:, list(columns)]
-    return _take(data.orig_endog, rows), exog
+def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -> Any:
+    """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
+    formula, endog, exog, spec, source = built
+    if endog.shape[1] > max_response_columns(cls):
+        raise ICError(
+            f"The response of {formula!r} gives {endog.shape[1]} columns, which {cls.__name__} "
+            "cannot fit. Make it one numeric column."
+        )
+    if (infinite := np.isinf(exog.to_numpy(dtype=float)).any(axis=0)).any():
+        raise ICError(
+            f"{exog.columns[infinite][0]!r} in {formula!r} has infinite values, as the log of 0 "
+            "is. Change the term, or drop those rows."
+        )
+    model = make(endog, _with_a_column(exog, cls))
+    data = model.data
+    model.formula = data.formula = readable(formula, source.engine)
+    setattr(data, "model_spec" if HAS_ENGINES else "design_info", spec)
+    data.frame = source.frame
+    data.missing_row_idx = np.delete(np.arange(source.size), source.positions).tolist()
+    source.keep_names(model)
+    return model
 
 
 def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
@@ -167,9 +147,11 @@ def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
     stored = getattr(results, "cov_kwds", {})
     keywords = {
         name: stored[name]
-        for name in ("maxlags", "weights_func", "use_correction", "scale", "scaling_factor")
+        for name in ("weights_func", "use_correction", "scale", "scaling_factor")
         if stored.get(name) is not None
     }
+    if "maxlags" in stored:  # None asks for automatic lags
+        keywords["maxlags"] = stored["maxlags"]
     for name in ("groups", "time"):
         if stored.get(name) is not None:
             values = stored[name]
@@ -180,7 +162,62 @@ def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
     return {"cov_type": cov_type, "cov_kwds": keywords, "use_t": results.use_t}
 
 
-def _take(values: Any, rows: Array) -> Any:
-    if isinstance(values, pd.Series | pd.DataFrame):
-        return values.iloc[rows]
-    return np.asarray(values)[rows]
+def _with_a_column(exog: Any, cls: type) -> Any:
+    """The design, or a column of zeros for one that is empty, which statsmodels cannot take."""
+    if exog is None or np.size(exog) or cls.__name__ in WITHOUT_INTERCEPT:
+        return exog
+    zeros = np.zeros((len(exog), 1))
+    return pd.DataFrame(zeros, exog.index, [NO_COLUMNS]) if hasattr(exog, "iloc") else zeros
+
+
+def _follow_recipe(adapter: Adapter, rows: Array | None, build: Builder) -> Any:
+    recipe, data = adapter.recipe(), adapter.data
+    kept = np.arange(len(data.positions)) if rows is None else np.asarray(rows)
+    values = {
+        name: value if isinstance(value, pd.DataFrame) else np.asarray(value)
+        for name, value in recipe.row_options.items()
+        if value is not None
+    }
+    options = {**recipe.options, **replace(data, values=values).take(kept).values}
+    with quietly():
+        result = recipe.fit(build(recipe, options), kept)
+    if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
+        unwrap(result).use_t = getattr(adapter.results, "use_t", False)
+    return result
+
+
+def _builders(
+    adapter: Adapter,
+    formulas: Sequence[str],
+    rows: Array | None,
+    namespace: Mapping[str, Any] | None,
+) -> dict[str, Builder]:
+    """Evaluate on the kept rows alone all the formulas that do not need the others."""
+    data, dropped = adapter.data.verified(namespace)
+    cls, engine, relearn = type(adapter.model), data.engine, rows is not None
+    factors = factors_of(formulas, engine)
+    whole = data.prepared(factors).take(rows)
+    alone = whole.alone(factors, drop_levels=relearn)
+    reaching = {code for code in factors if reads_other_rows(whole, code, by_order=relearn)}
+
+    def by_matrices(built: Matrices, recipe: Recipe, options: dict[str, Any]) -> Any:
+        return from_matrices(built.without(dropped), cls, partial(recipe.from_arrays, **options))
+
+    def by_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
+        # A model with no columns cannot be built from its formula.
+        if any(term or not dropped for term in parse(formula, engine).right):
+            environment = eval_environment(alone.names)
+            written = readable(formula, engine)
+            model = recipe.from_formula(written, alone.frame, eval_env=environment, **options)
+            if not set(dropped) & set(column_names(model)):
+                alone.keep_names(model)
+                return model
+        return by_matrices(build_matrices(alone, [formula])[0], recipe, options)
+
+    on_whole = [f for f in formulas if reaching.intersection(parse(f, engine).factors)]
+    others = [formula for formula in formulas if formula not in on_whole]
+    built = build_matrices(whole, on_whole)
+    if is_plain(cls.from_formula) or engine != current_engine():
+        built += build_matrices(alone, others)
+    builders: dict[str, Builder] = {formula: partial(by_formula, formula) for formula in others}
+    return builders | {matrices.formula: partial(by_matrices, matrices) for matrices in built}

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...data.formula import Design
-from ...data.sample import Sample, Source
+from ...data.model_data import ModelData
+from ...data.sample import Sample
 from ...errors import DegenerateFitError, exact_fit, not_at_maximum
 from ...likelihoods.base import Likelihood
 from ...likelihoods.gaussian import EXACT, gaussian_llf
@@ -83,7 +84,7 @@ class DerivedAdapter(Adapter):
     def sample(self) -> Sample:
         return self.plain.sample()
 
-    def source(self) -> Source:
+    def source(self) -> ModelData:
         return self.plain.source()
 
     def design(self) -> Design:

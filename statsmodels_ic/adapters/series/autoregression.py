@@ -48,7 +48,7 @@ class AutoRegAdapter(LaggedAdapter):
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         model, kept = self.model, slice(self.window(rows).stop)
-        endog, exog = self.data(kept, columns)
+        endog, exog = self.series_and_regressors(kept, columns)
         deterministic = model.deterministic
         if deterministic is not None and len(endog) < len(self.series):
             deterministic = deterministic.apply(deterministic.index[kept])

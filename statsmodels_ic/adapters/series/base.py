@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -10,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ...data.formula import Design, column_terms
+from ...data.model_data import ModelData, require_same
 from ...data.quiet import quietly
-from ...data.sample import Sample, Source
-from ...errors import DegenerateFitError, NotComparableError, exact_fit, not_at_maximum
+from ...data.sample import Sample
+from ...errors import NotComparableError, exact_fit, not_at_maximum
 from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter, Facts
@@ -54,11 +56,7 @@ class SeriesAdapter(Adapter):
     def require_unedited(self) -> None:
         """Raise `DegenerateFitError` if the user's data, which the model shares, have changed."""
         for now, then in self.traces():
-            now, then = as_floats(now), as_floats(then).reshape(np.shape(now))
-            if not np.allclose(now, then, 1e-9, 1e-6 * np.nanstd(then), equal_nan=True):
-                raise DegenerateFitError(
-                    "The data were changed after this model was fitted. Fit it again."
-                )
+            require_same(now, then)
 
     def traces(self) -> list[tuple[Array, Array]]:
         """Values that follow from the data as they are now, each with the fit's own record."""
@@ -68,12 +66,9 @@ class SeriesAdapter(Adapter):
         rows = self.rows
         return Sample(self.series[rows], "density", rows, serial=True, held_back=self.held_back)
 
-    def source(self) -> Source:
-        data = self.model.data
-        dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
-        size = len(self.series) + len(dropped)
-        labels = data.orig_endog.index if _is_pandas(data.orig_endog) else None
-        return Source(np.delete(np.arange(size), dropped), size, labels, None)
+    def source(self) -> ModelData:
+        given, data = self.model.data.orig_endog, ModelData.of(self.model, len(self.series))
+        return replace(data, labels=given.index if _is_pandas(given) else None, frame=None)
 
     def design(self) -> Design:
         if self.regressors is None:
@@ -122,7 +117,9 @@ class SeriesAdapter(Adapter):
             raise self.cannot_cover("they have gaps, and it cannot skip a time point")
         return slice(int(rows[0]) - self.held_back, int(rows[-1]) + 1)
 
-    def data(self, rows: slice, columns: Sequence[int] | None = None) -> tuple[Any, Any]:
+    def series_and_regressors(
+        self, rows: slice, columns: Sequence[int] | None = None
+    ) -> tuple[Any, Any]:
         """Copies of the user's series and regressors."""
         return take(self.model.data.orig_endog, rows), take(self.regressors, rows, columns)
 

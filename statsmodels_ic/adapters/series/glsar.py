@@ -10,7 +10,7 @@ import numpy as np
 from statsmodels.regression.linear_model import GLSAR, RegressionResults
 
 from ...data.formula import Design
-from ...data.sample import Source
+from ...data.model_data import ModelData
 from ...errors import not_at_maximum
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression, Mean
@@ -59,7 +59,7 @@ class GLSARAdapter(IterativeAdapter):
     def likelihood(self) -> Likelihood:
         return arma_likelihood(self._regression, self.maximum.params)
 
-    def source(self) -> Source:
+    def source(self) -> ModelData:
         return Adapter.source(self)
 
     def design(self) -> Design:

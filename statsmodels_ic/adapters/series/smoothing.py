@@ -62,7 +62,7 @@ class SmoothingAdapter(IterativeAdapter):
         given = (used & ~self._smoother.free)[LEVEL:].sum() - self._has_spare_season
         if rows[0] and given:
             raise self.cannot_cover("its given initial states belong to the first row")
-        return self.data(self.window(rows))[0]
+        return self.series_and_regressors(self.window(rows))[0]
 
     def _used(self, size: int) -> Array:
         """Which places this model has a parameter for."""

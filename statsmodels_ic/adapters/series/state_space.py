@@ -120,7 +120,7 @@ class StateSpaceAdapter(IterativeAdapter):
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         model, first = self.model, int(rows[0])
-        endog, exog = self.data(slice(int(rows[-1]) + 1), columns)
+        endog, exog = self.series_and_regressors(slice(int(rows[-1]) + 1), columns)
         unwanted = np.setdiff1d(self.rows[(self.rows > first) & (self.rows < len(endog))], rows)
         if len(unwanted):
             endog = endog.astype(float)

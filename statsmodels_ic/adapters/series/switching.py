@@ -65,7 +65,7 @@ class MarkovAdapter(IterativeAdapter):
         old, window = self.model, self.window(rows)
         if window.start and "t" in old.trend and old.switching_trend not in ([1, 1], [0, 0]):
             raise self.cannot_cover("a later start would move its trend")
-        endog, exog = self.data(window, columns)
+        endog, exog = self.series_and_regressors(window, columns)
         kept = range(old.k_exog) if columns is None else columns
         names = ("k_regimes", "order", "trend", "switching_trend", "switching_variance")
         options = {name: getattr(old, name) for name in names}

@@ -37,7 +37,7 @@ class VARAdapter(LaggedAdapter):
         return [(np.linalg.norm(residuals, axis=0), spread)] if results.df_resid else []
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        model = VAR(*self.data(self.window(rows), columns))
+        model = VAR(*self.series_and_regressors(self.window(rows), columns))
         return model.fit(self.held_back, trend=self.results.trend)
 
     @cached_property
@@ -90,7 +90,7 @@ class VECMAdapter(SeriesAdapter):
         if window.start and has_origin:
             raise self.cannot_cover("a later start would move its trend, which has no constant")
         return VECM(
-            *self.data(window, columns),
+            *self.series_and_regressors(window, columns),
             exog_coint=take(model.exog_coint, window),
             k_ar_diff=model.k_ar_diff,
             coint_rank=self.results.coint_rank,

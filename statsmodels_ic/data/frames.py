@@ -1,0 +1,160 @@
+"""Frames, columns and arrays as people hold them: convert, select and compare them."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ICError
+from ..numerics import Array
+
+SAME_VALUE = 1e-10
+"""Two values are the same if they differ by no more than this share of their column's largest."""
+
+
+def to_pandas(value: Any) -> Any:
+    """A polars, Arrow or similar frame or column in pandas. Anything else is returned as it is."""
+    if value is None or isinstance(value, pd.DataFrame | pd.Series | np.ndarray | Mapping | list):
+        return value
+    import narwhals
+
+    known = narwhals.from_native(value, pass_through=True, allow_series=True)
+    if isinstance(known, narwhals.LazyFrame):
+        known = known.collect()
+    return known.to_pandas() if isinstance(known, narwhals.DataFrame | narwhals.Series) else value
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """The data of a formula in pandas. A pandas frame is returned itself."""
+    frame = to_pandas(data)
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    if not (isinstance(frame, Mapping) or getattr(getattr(frame, "dtype", None), "names", None)):
+        raise ICError(
+            f"Formulas need a pandas, polars or Arrow frame as data=, not {type(data).__name__}."
+        )
+    try:
+        return pd.DataFrame(frame)
+    except ValueError as error:
+        raise ICError(f"The data do not form a table: {error}.") from None
+
+
+def take(values: Any, rows: Array | slice, columns: Sequence[int] | None = None) -> Any:
+    """A copy of some rows, and columns, of an array or a pandas object. None stays None."""
+    if values is None:
+        return None
+    if not isinstance(values, pd.Series | pd.DataFrame | pd.Index):
+        values = np.asarray(values)
+    part = getattr(values, "iloc", values)[rows]
+    if columns is not None:
+        part = pd.DataFrame(part) if isinstance(part, pd.Series) else part
+        return (part.iloc if hasattr(part, "iloc") else part.reshape(len(part), -1))[:, [*columns]]
+    return part.copy() if isinstance(rows, slice) else part
+
+
+def find_label(frame: pd.DataFrame, name: str) -> list[int]:
+    """The places of the columns called `name`, whatever the type of their labels."""
+    labels = frame.columns.tolist()
+    if frame.columns.nlevels > 1:  # pandas takes ("x", "") for "x"
+        labels = [own[0] if own[0] == name and not any(own[1:]) else own for own in labels]
+    return [place for place, label in enumerate(labels) if str(label) == name]
+
+
+def new_column(new: pd.DataFrame, name: str, user: str) -> pd.Series:
+    """The one column of the new data that has this name. `user` says what needs it."""
+    if len(places := find_label(new, name)) != 1:
+        raise ICError(
+            f"The new data have {'several columns' if places else 'no column'} {name!r}, which "
+            f"{user} needs once. They have the columns {list(new.columns)}."
+        )
+    return new.iloc[:, places[0]]
+
+
+def plain_column(column: pd.Series) -> pd.Series:
+    """A nullable, string or Arrow-backed column in the NumPy type that it would otherwise have."""
+    dtype = column.dtype
+    if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
+        return column
+    if isinstance(dtype, np.dtype):
+        holds_na = dtype.kind == "O" and column.hasnans
+        return column.where(column.notna(), np.nan) if holds_na else column
+    if dtype.kind in "biuf" and not column.hasnans:
+        values = column.to_numpy(dtype=getattr(dtype, "numpy_dtype", float))
+    else:
+        values = column.to_numpy(dtype=float if dtype.kind in "iuf" else object, na_value=np.nan)
+    return pd.Series(values, index=column.index, dtype=values.dtype)
+
+
+def as_numbers(values: Any, name: str) -> Array:
+    """`values` as floats, with NaN for a missing cell of any kind."""
+    values = to_pandas(values)
+    try:
+        if isinstance(values, pd.DataFrame):
+            values = values.apply(plain_column)
+        return np.asarray(plain_column(values) if isinstance(values, pd.Series) else values, float)
+    except (TypeError, ValueError) as error:
+        raise ICError(f"{name!r} must hold numbers in the new data, but {error}.") from None
+
+
+def missing_rows(values: Array) -> Array:
+    """Which rows hold a missing value."""
+    return pd.isna(values).any(axis=tuple(range(1, values.ndim)))
+
+
+def describe_gaps(lacking: Mapping[str, Array]) -> str:
+    """How many rows each column lacks, for a message."""
+    return ", ".join(f"{name} ({mask.sum()})" for name, mask in lacking.items())
+
+
+def same_values(first: Any, second: Any) -> bool:
+    """Whether two arrays agree, up to rounding, with their gaps in the same places."""
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape:
+        return False
+    if first.dtype.kind == second.dtype.kind == "f" and not np.array_equal(first, second):
+        size = np.abs(first).max(axis=0, where=np.isfinite(first), initial=0)
+        with np.errstate(invalid="ignore"):
+            close = (first == second) | (np.abs(first - second) <= SAME_VALUE * size)
+        return bool((close | np.isnan(first) & np.isnan(second)).all())
+    present = ~pd.isna(first)
+    return np.array_equal(present, ~pd.isna(second)) and bool(
+        (first[present] == second[present]).all()
+    )
+
+
+def find_column(column: Array, matrix: Array) -> int | None:
+    """The first column of `matrix` that has the same values, if any."""
+    return next((i for i, other in enumerate(matrix.T) if same_values(other, column)), None)
+
+
+def checksum(arrays: Iterable[Any]) -> int:
+    """A number that changes with any edit of these arrays."""
+    total = 0
+    for array in arrays:
+        values = np.asarray(array).ravel(order="K")
+        if values.dtype.kind == "O":
+            values = pd.util.hash_array(values.astype(str).astype(object))
+        total = zlib.crc32(values.view(np.uint8).data, total)
+    return total
+
+
+def fingerprints(matrix: Array) -> list[float]:
+    """One number a column, by which to look it up. It changes with the values and their order.
+
+    Equal columns give equal numbers but for rare rounding: settle a mismatch with `same_values`.
+    """
+    if not len(matrix):
+        return [0.0] * matrix.shape[1]
+    first = matrix[0]  # taken out, so that a large mean does not hide the variation
+    digits, exponent = np.frexp(_random_weights(len(matrix)) @ (matrix - first))
+    return (np.ldexp(digits.round(7), exponent) + first * 0.6180339887).tolist()
+
+
+@lru_cache(maxsize=2)
+def _random_weights(rows: int) -> Array:
+    return np.random.default_rng(0).normal(size=rows)

@@ -1,0 +1,313 @@
+"""What a model is fitted to: some rows of the user's data, and the names that its formula uses."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from types import ModuleType
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pandas as pd
+
+from .._compat import patsy_namespace
+from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..numerics import Array
+from .evaluation import (
+    build_matrices,
+    lacking_rows,
+    require_python,
+    transforms,
+)
+from .formula import caller, formula_engine, formula_spec, spec_engine
+from .frames import (
+    as_frame,
+    as_numbers,
+    checksum,
+    missing_rows,
+    plain_column,
+    same_values,
+    take,
+)
+from .syntax import factor_code, factors_of, functions, split_sides, variables_of
+
+# formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
+# that its pickles stay as they are.
+_NAMES: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
+
+
+@dataclass(frozen=True, eq=False)
+class ModelData:
+    """The rows of a model, where they sit in the user's data, and what belongs to each.
+
+    Attributes
+    ----------
+    positions : ndarray
+        For each row of the model, its position before incomplete rows were dropped.
+    size : int
+        The number of rows before any were dropped.
+    labels : Index or None
+        For each row of the model, its pandas label.
+    frame : DataFrame or None
+        For formulas. It may be the user's own, live frame: never write to it.
+    values : mapping
+        Weights, offsets and the like, with one entry for each row of the model.
+    names : mapping
+        The variables and functions that formulas may use.
+    engine : str
+        ``"patsy"`` or ``"formulaic"``.
+    adapter : Adapter or None
+        The fit whose data these are, if there is one yet.
+    """
+
+    positions: Array
+    size: int
+    labels: pd.Index | None = None
+    frame: pd.DataFrame | None = None
+    values: Mapping[str, Any] = field(default_factory=dict)
+    names: Mapping[str, Any] = field(default_factory=dict)
+    engine: str = "patsy"
+    adapter: Any = None
+    _cache: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, model: Any, length: int) -> ModelData:
+        """The data of a statsmodels model that has `length` rows."""
+        data = getattr(model, "data", None)
+        dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
+        size, frame = length + len(dropped), getattr(data, "frame", None)
+        positions = np.delete(np.arange(size), dropped) if len(dropped) else np.arange(size)
+        frame = None if frame is None else as_frame(frame)
+        labels = getattr(data, "row_labels", None)
+        return cls(positions, size, labels, frame, engine=formula_engine(model))
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The frame, or an empty one if there is none."""
+        return pd.DataFrame() if self.frame is None else self.frame
+
+    @property
+    def formula(self) -> str | None:
+        """The fit's formula, if it also has a frame on which to evaluate others."""
+        return None if self.frame is None else self.adapter.design().formula
+
+    # Rows
+
+    def take(self, rows: Array | None) -> ModelData:
+        """Some of the model's rows; None is all. The frame stays whole, for lags to reach into."""
+        if rows is None:
+            return self
+        values = {name: take(value, rows) for name, value in self.values.items()}
+        if np.ndim(values.get("sigma", 0)) == 2:  # a matrix of rows by rows
+            values["sigma"] = np.asarray(values["sigma"])[:, rows]
+        labels = take(self.labels, rows)
+        return replace(self, positions=self.positions[rows], labels=labels, values=values)
+
+    def on(self, frame: pd.DataFrame) -> ModelData:
+        """The same names and values with another frame, all of whose rows are the model's."""
+        return replace(self, positions=np.arange(len(frame)), size=len(frame), frame=frame)
+
+    def alone(self, factors: Iterable[str], drop_levels: bool) -> ModelData:
+        """The model's rows as if the frame had never had others."""
+        rows, frame = self.positions, self.table
+        whole = len(rows) == len(frame) and (np.diff(rows) == 1).all()
+        if not whole:  # refits on the same rows share the columns that they do not read
+            if not np.array_equal(self._cache.get("rows", ()), rows):
+                self._cache.update(rows=rows, taken=frame.take(rows))
+            frame = self._cache["taken"]
+        frame = frame.copy(deep=False)
+        for name in self.columns(factors):
+            column = self.table[name] if whole else self.table[name].take(rows)
+            if drop_levels and isinstance(column.dtype, pd.CategoricalDtype):
+                column = column.cat.remove_unused_categories()
+            elif column.dtype == object and pd.api.types.infer_dtype(column, False) == "boolean":
+                column = column.astype(bool)
+            elif whole:
+                continue
+            frame[name] = column.set_axis(frame.index)
+        return self.on(frame)
+
+    def gaps(self, factors: Iterable[str]) -> dict[str, Array]:
+        """The model's rows that the factors or the `values` lack, by what is to blame."""
+        lacking = {name: mask[self.positions] for name, mask in lacking_rows(self, factors).items()}
+        lacking |= {name: missing_rows(np.asarray(value)) for name, value in self.values.items()}
+        return {name: mask for name, mask in lacking.items() if mask.any()}
+
+    # Formulas
+
+    def columns(self, factors: Iterable[str]) -> list[str]:
+        """The frame's columns that these factors read."""
+        return [name for name in variables_of(factors) if name in self.table.columns]
+
+    def prepared(self, factors: Sequence[str]) -> ModelData:
+        """These data with the names that the factors use, and columns that both engines read.
+
+        The caller's full-length vectors become columns, so that they follow any choice of rows.
+        """
+        require_python(factors)
+        frame, names = self.table.copy(deep=False), self.names_in(factors)
+        for name in variables_of(factors):
+            if getattr(names.get(name), "shape", None) == (len(frame),):
+                value = names.pop(name)
+                frame[name] = value.array if isinstance(value, pd.Series) else np.asarray(value)
+            if name in frame.columns:
+                if (column := frame[name]).ndim > 1:
+                    raise ICError(f"The frame has several columns named {name!r}. Rename them.")
+                if (plain := plain_column(column)) is not column:
+                    frame[name] = plain
+        return replace(self, frame=frame, names=names)
+
+    def names_in(self, factors: Sequence[str]) -> dict[str, Any]:
+        """The names that the factors use. A variable never hides a function like ``center``."""
+        called = [name for code in factors for name in functions(code)]
+        read = (name for name in variables_of(factors) if name not in self.table.columns)
+        used = {name: self.names[name] for name in (*read, *called) if name in self.names}
+        return {
+            name: value for name, value in used.items() if name not in called or callable(value)
+        }
+
+    def changeable(self, factors: Sequence[str]) -> list[str]:
+        """The user's variables and functions among the names that the factors use."""
+        builtin = transforms(self.engine)
+        return [
+            name
+            for name, value in self.names_in(factors).items()
+            if not (isinstance(value, ModuleType) or value is builtin.get(name, ...))
+        ]
+
+    def with_names(self, namespace: Mapping[str, Any] | None = None, spec: Any = None) -> ModelData:
+        """A fit's data with the names that it was made with, then `namespace` or the caller's."""
+        model = self.adapter.model
+        spec = formula_spec(model) if spec is None else spec
+        if (engine := spec_engine(spec)) == "patsy":
+            own = patsy_namespace(spec)
+        else:
+            used = spec.variables_by_source.get("transforms", ())
+            own = {name: value for name, value in transforms(engine).items() if name in used}
+            own |= _NAMES.get(model.data, {})
+        return replace(self, names={"np": np, **(namespace or caller()[0]), **own}, engine=engine)
+
+    def keep_names(self, model: Any) -> None:
+        """Remember that `model` was built with these names, unless its engine does."""
+        if self.engine != "patsy" and hasattr(model, "data"):
+            _NAMES[model.data] = dict(self.names)
+
+    @property
+    def knows_names(self) -> bool:
+        """Whether the names with which the fit was made are on record."""
+        return self.engine == "patsy" or self.adapter.model.data in _NAMES
+
+    # Edits
+
+    def require_unedited(self) -> None:
+        """Refuse a fit whose arrays, which may be the user's own, have changed since it was made.
+
+        The first call checks them against what the fit recorded, and later ones against a checksum.
+        """
+        adapter, model = self.adapter, self.adapter.model
+        require_data(model)
+        arrays = [getattr(model, name, None) for name in ("endog", "exog")]
+        with suppress(UnsupportedModelError):  # a class that refits in its own way
+            arrays += adapter.recipe().row_options.values()
+        now = checksum(values for values in arrays if values is not None)
+
+        def first() -> int:
+            for current, recorded in adapter.traces():
+                require_same(current, recorded)
+            if not self.knows_names and self.formula is not None:
+                with suppress(ICError):  # only a refit or a prediction needs them
+                    used = self.with_names().names_in(factors_of([self.formula], self.engine))
+                    if used.keys() - {"np", *transforms(self.engine)}:
+                        self.verified()
+            return now
+
+        if adapter.remember("checksum", first) != now:
+            raise edited_since()
+
+    def verified(self, namespace: Mapping[str, Any] | None = None) -> tuple[ModelData, list[str]]:
+        """The data of a formula fit with its names, if the frame and the names still give the fit.
+
+        Also returns the columns of the formula that the fit dropped.
+        """
+        data, formula, model = self.with_names(namespace), str(self.formula), self.adapter.model
+        if len(self.table) != self.size:
+            raise edited_since()
+        factors = factors_of([formula], self.engine)
+        ready = data.prepared(factors)
+        state = checksum(ready.table[name] for name in ready.columns(factors))
+        if self._cache.get("verified", [None])[0] != state:
+            try:
+                (now,) = build_matrices(ready, [formula])
+            except ICError as error:
+                raise edited_since(f"Or its formula lacks a name here. {error}") from error
+            fitted, dropped = model.data.orig_exog, []
+            if now.exog.shape[1] > fitted.shape[1]:
+                dropped = [name for name in now.exog.columns if name not in fitted.columns]
+            same = not now.exog.size or same_values(now.without(dropped).exog, fitted)
+            if not (same and same_values(now.endog, model.data.orig_endog)):
+                raise changed_names(formula, ready.changeable(factors))
+            replace(data, names=data.names_in(factors)).keep_names(model)
+            self._cache["verified"] = state, dropped
+        return data, self._cache["verified"][1]
+
+    def arrays(self) -> tuple[Any, Any]:
+        """The fit's response and design in the form in which they were given, for a refit."""
+        data = self.adapter.model.data
+        endog, exog = data.orig_endog, data.orig_exog
+        if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
+            exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns
+        for given, stored in ((endog, data.endog), (exog, data.exog)):
+            if np.asarray(stored).dtype.kind == "f" and not (
+                np.size(given) == stored.size
+                and same_values(np.reshape(np.asarray(given), stored.shape), stored)
+            ):
+                raise edited_since()
+        return endog, exog
+
+
+def require_data(model: Any, name: Any = None) -> None:
+    """Raise `DegenerateFitError` if the model, called `name` in a set, has lost its data."""
+    if getattr(model, "endog", ()) is None:
+        fit = "this fit" if name is None else repr(name)
+        raise DegenerateFitError(
+            f"The data were removed from {fit} (remove_data), and its likelihood needs "
+            "them. Refit the model, or save it without remove_data=True."
+        )
+
+
+def require_python_formula(model: Any) -> None:
+    """Refuse a model whose formula holds R syntax that Python has evaluated as something else."""
+    formula, spec = getattr(model, "formula", None), formula_spec(model)
+    if isinstance(formula, str) and spec is not None and ("^" in formula or "|" in formula):
+        factors = [factor_code(factor) for term in spec.terms for factor in term.factors]
+        require_python([split_sides(formula)[0], *factors])
+
+
+def require_same(current: Any, recorded: Any) -> None:
+    """Refuse values that follow from a fit's data as they are now, and differ from its record."""
+    then = as_numbers(recorded, "the fit's record")
+    now = as_numbers(current, "the data").reshape(then.shape)
+    spread = np.nanstd(then) if then.size else 0.0
+    if not np.allclose(now, then, 1e-9, 1e-6 * spread, equal_nan=True):
+        raise DegenerateFitError(str(edited_since()))
+
+
+def edited_since(more: str = "") -> ICError:
+    """The error for data that no longer give a fit's own response and design."""
+    return ICError(
+        "The frame or array behind this fit was edited: its data were changed afterwards. Fit the "
+        f"model again on the data as they are now. {more}".strip()
+    )
+
+
+def changed_names(formula: str, names: Sequence[str]) -> ICError:
+    """The error for a formula that uses these `names`, and no longer gives its fit's columns."""
+    if not names:
+        return edited_since()
+    return ICError(
+        f"{formula!r} does not give the columns that were fitted: {' or '.join(map(repr, names))} "
+        "has changed since the fit, or the frame was edited. Write the value into the formula, as "
+        "f'I(x - {knot})' does, or compute the column beforehand."
+    )

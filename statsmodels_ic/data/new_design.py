@@ -1,0 +1,91 @@
+"""The columns of a fitted formula on new rows."""
+
+from __future__ import annotations
+
+import builtins
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ICError
+from ..numerics import Array
+from .evaluation import apply_spec, transforms, unseen_level
+from .formula import Design
+from .frames import as_numbers, new_column, same_values
+from .model_data import ModelData, changed_names
+from .syntax import variables_of
+
+TEST_ROWS = 5
+"""How many fitted rows are used to test that a term does not depend on the other rows."""
+
+
+def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) -> Array:
+    """The columns of a fit's `design` on the `new` rows; NaN in a row with a missing cell."""
+    data, formula = data.with_names(spec=spec), str(design.formula)
+    factors = [code for term in design.terms for code in term.factors]
+    old, names = data.table, data.names_in(factors)
+    # A vector of the caller's that stood in for a column must not keep its old values.
+    vectors = {name for name, value in names.items() if getattr(value, "shape", 0) == (data.size,)}
+    constants = {*names, *transforms(data.engine), *vars(builtins)} - {*vectors, *old, *factors}
+    needed = [name for name in variables_of(factors) if name not in constants]
+    given = {name: new_column(new, name, f"the model {formula!r}") for name in needed}
+    rows = _typed_like(old, given, len(new)).dropna()
+    matrix = np.full((len(new), len(design.names)), np.nan)
+    if not len(rows):
+        return matrix
+
+    def build(*frames: pd.DataFrame) -> Array:
+        # Booleans get their type back, now that their missing cells are gone.
+        frame = pd.concat(frames, ignore_index=True).infer_objects()
+        built = apply_spec(replace(data.on(frame), names=names), spec, formula)
+        return built[:, list(map(spec.column_names.index, design.names))]
+
+    matrix[rows.index] = built = build(rows)
+    changeable = [name for name in data.changeable(factors) if name not in needed]
+    old = old.assign(**{name: np.asarray(names[name]) for name in vectors if len(old) == data.size})
+    if len(old) != data.size or not all(name in old for name in needed):
+        if changeable and not data.knows_names:
+            raise changed_names(formula, changeable)
+    elif changeable or not all(code in old for code in factors):
+        tested = data.positions[:: 1 if changeable else len(data.positions) // TEST_ROWS + 1]
+        fitted = _typed_like(old, {name: old[name].iloc[tested] for name in needed}, len(tested))
+        then, now = np.split(build(fitted, rows), [len(tested)])
+        _require_independent_rows(design, built, now, then)
+        if changeable and not same_values(then, design.matrix):
+            raise changed_names(formula, changeable)
+    return matrix
+
+
+def _require_independent_rows(design: Design, alone: Array, beside: Array, fitted: Array) -> None:
+    """Refuse a term such as ``I(x - x.mean())``, which would be centred on the new rows."""
+    scale = np.abs(fitted).max(axis=0, where=np.isfinite(fitted), initial=0)
+    steady = np.isclose(alone, beside, 1e-9, 1e-12 * scale, equal_nan=True).all(axis=0)
+    if not steady.all():
+        raise ICError(
+            f"{design.names[int(np.argmin(steady))]!r} depends on the other rows of the data, so "
+            "new rows would change its meaning. Use center() or standardize() in the formula, or "
+            "compute the column beforehand."
+        )
+
+
+def _typed_like(old: pd.DataFrame, columns: Mapping[str, pd.Series], size: int) -> pd.DataFrame:
+    """New columns, by position, in plain types that a formula reads as it read the `old` ones."""
+    typed = {}
+    for name, column in columns.items():
+        values = column.reset_index(drop=True)
+        kind = old.get(name, values).dtype
+        if kind.kind in "iuf":
+            if not (isinstance(values.dtype, np.dtype) and values.dtype == kind):
+                values = pd.Series(as_numbers(values, name))
+        elif kind.kind not in "mM":
+            values = values.astype(object)
+        if isinstance(kind, pd.CategoricalDtype) or kind.kind == "b":
+            levels = [False, True] if kind.kind == "b" else list(kind.categories)
+            if unseen := [value for value in values.dropna().unique() if value not in levels]:
+                raise unseen_level(f"{name!r} is {unseen[0]!r}, but its levels are {levels}")
+            values = values if kind.kind == "b" else values.astype(kind)
+        typed[name] = values
+    return pd.DataFrame(typed, index=range(size))
