@@ -27,7 +27,7 @@ from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..registry import adapts, unwrap
 from .core.base import Adapter, require_data
-from .core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
+from .core.convergence import gives_recorded_llf, claims_convergence, llf_gap_notes, optimiser_is_to_blame
 from .core.estimates import Moments, is_nearer
 from .core.glm_data import GLMData, total_offset
 from .core.prediction import LOG, LOGIT, ResponseCdf
@@ -304,9 +304,15 @@ class GLMAdapter(Adapter):
         results = self.results
         if not _converged(results) and results.fit_history["iteration"] < IRLS_MAXITER:
             return False
+        return self.gives_recorded_objective()
+
+    def gives_recorded_objective(self) -> bool:
+        """A GLM records its scale or its deviance, and the discrete models their llf."""
+        results = self.results
+        if not isinstance(self.model, GLM):
+            return gives_recorded_llf(results)
         if self._method.lower() not in SECOND_ORDER:
             return True
-        # The data are as they were if they still give the stored scale or deviance.
         pearson, deviance = self._residual_sums()
         if self.known_scale is None:
             total = results.scale * results.df_resid

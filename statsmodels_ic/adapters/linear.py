@@ -32,6 +32,10 @@ from .core.refit import Recipe, covariance_options
 
 WELL_CONDITIONED = 1e-6
 """Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
+LOST_LLF = 1e-6
+"""A least-squares solution that loses more than this of the log-likelihood is not the maximum."""
+RECORD_CONDITIONED = 1e-8
+"""Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
 
 
 @adapts(OLSResults, RegressionResults)
@@ -78,6 +82,21 @@ class LinearAdapter(Adapter):
             )
         if self._weights is not None:
             require_weights(self._weights)
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        model = self.model
+        if self.design().formula is not None:  # it has arrays of its own
+            return []
+        mix = 1 / (np.abs(model.wexog).max(axis=0) + 1e-300)
+        mixed, whiten = model.wexog @ mix, model.whiten
+        traces = [(whiten(model.endog), model.wendog), (whiten(model.exog @ mix), mixed)]
+        if hasattr(model, "pinv_wexog") and _is_well_conditioned(model, RECORD_CONDITIONED):
+            now = [model.wexog @ (model.pinv_wexog @ values) for values in (model.wendog, mixed)]
+            then = [model.wexog @ self.results.params, mixed]  # a column is its own fitted value
+            # With both signs, the tolerance follows the size of the values and not their spread.
+            for current, recorded, given in zip(now, then, (model.wendog, mixed), strict=True):
+                traces.append((np.r_[current, -given], np.r_[recorded, -given]))
+        return traces
 
     def sample(self) -> Sample:
         return Sample(self._entering(self.model.endog), "density", self._rows)
@@ -144,9 +163,12 @@ class LinearAdapter(Adapter):
 
     @property
     def _lost(self) -> bool:
-        """Whether statsmodels took a badly scaled column for a redundant one."""
-        rank = self.likelihood().solution.rank
-        return bool(rank > (self.model.rank or rank))
+        """Whether statsmodels took a badly scaled column for a redundant one, or for rounding."""
+        likelihood = self.likelihood()
+        if (rank := likelihood.solution.rank) > (self.model.rank or rank):
+            return True
+        params = np.asarray(self.results.params)
+        return not _is_well_conditioned(self.model) and likelihood.llf_gap(params) > LOST_LLF
 
     @property
     def _df_ratio(self) -> float:
@@ -179,7 +201,7 @@ class LinearAdapter(Adapter):
         )
         stored = (params, np.asarray(inverse_gram)) if trusted else None
         likelihood = self.whitened().likelihood(column_names(model), stored)
-        if trusted and (llf_gap := likelihood.llf_gap(params)) > 1e-6:
+        if trusted and (llf_gap := likelihood.llf_gap(params)) > LOST_LLF:
             raise not_at_maximum(llf_gap)
         return likelihood
 
@@ -192,7 +214,7 @@ class LinearAdapter(Adapter):
         return float(np.log(whitener if whitener.ndim == 1 else whitener.diagonal()).sum())
 
 
-def _is_well_conditioned(model: Any) -> bool:
+def _is_well_conditioned(model: Any, ratio: float = WELL_CONDITIONED) -> bool:
     singular = getattr(model, "wexog_singular_values", ())
     complete = len(singular) == model.exog.shape[1]
-    return complete and bool(np.min(singular) > WELL_CONDITIONED * np.max(singular))
+    return complete and bool(np.min(singular) > ratio * np.max(singular))

@@ -216,6 +216,11 @@ class ModelData:
         def first() -> int:
             for current, recorded in adapter.traces():
                 require_same(current, recorded)
+            if not adapter.gives_recorded_objective():
+                try:  # that record is rough near a maximum at infinity, so ask for a second sign
+                    adapter.likelihood()
+                except DegenerateFitError as error:
+                    raise DegenerateFitError(str(edited_since())) from error
             if not self.knows_names and self.formula is not None:
                 with suppress(ICError):  # only a refit or a prediction needs them
                     used = self.with_names().names_in(factors_of([self.formula], self.engine))

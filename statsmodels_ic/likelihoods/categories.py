@@ -112,7 +112,7 @@ class MultinomialProblem(CategoryProblem):
         return super().to_point((table[:, 1:] - table[:, :1]).ravel(order="F"))
 
     def to_params(self, point: Array) -> Array:
-        table = np.outer(self.basis.to_user[:, 0], np.full(self.levels, BOUNDARY))
+        table = np.outer(self.basis.to_user[:, :1].sum(axis=1), np.full(self.levels, BOUNDARY))
         free = super().to_params(point).reshape(len(table), -1, order="F")
         table[:, self.observed] = np.insert(free, 0, 0.0, axis=1)
         return (table[:, 1:] - table[:, :1]).ravel(order="F")

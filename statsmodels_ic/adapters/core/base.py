@@ -203,6 +203,10 @@ class Adapter:
         """Values that follow from the data as they are now, each with the fit's own record."""
         return []
 
+    def gives_recorded_objective(self) -> bool:
+        """Whether the data still give the value at which an iterative fit ended."""
+        return True
+
     def likelihood(self) -> Likelihood:
         """The likelihood as a function of its parameters, with their roles."""
         raise self.unsupported("evidence", "Rank on AICc or BIC instead.")

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._compat import altered
 from ...numerics.tolerances import LLF_TOLERANCE
-from .native import altered
 
 LEAST_MAXITER = 35
 """The smallest default of ``maxiter`` in statsmodels."""
@@ -40,9 +40,13 @@ def optimiser_is_to_blame(results: Any) -> bool:
 
     The user's acts are to cut the fit short and to edit its data afterwards.
     """
-    if not hasattr(results, "mle_retvals") or was_cut_short(results):
-        return False
-    report, model = results.mle_retvals, results.model
+    has_report = hasattr(results, "mle_retvals")
+    return has_report and not was_cut_short(results) and gives_recorded_llf(results)
+
+
+def gives_recorded_llf(results: Any) -> bool:
+    """Whether the data still give the value at which the optimiser ended, if it recorded one."""
+    report, model = getattr(results, "mle_retvals", {}), results.model
     if "fopt" not in report or np.ndim(report.get("converged")):  # a hurdle reports on one part
         return True
     with np.errstate(all="ignore"):

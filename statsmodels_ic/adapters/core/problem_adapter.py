@@ -17,7 +17,7 @@ from ...numerics import Array, finite
 from ...numerics.checks import require_finite
 from ...numerics.tolerances import LLF_TOLERANCE
 from .base import Adapter
-from .convergence import llf_gap_notes, optimiser_is_to_blame, was_cut_short
+from .convergence import gives_recorded_llf, llf_gap_notes, optimiser_is_to_blame, was_cut_short
 from .glm_data import total_offset
 from .refit import Recipe, covariance_options
 
@@ -66,6 +66,9 @@ class ProblemAdapter(Adapter):
     def check(self) -> None:
         super().check()
         require_finite(total_offset(self.model), "offset or exposure")
+
+    def gives_recorded_objective(self) -> bool:
+        return gives_recorded_llf(self.results)
 
     def likelihood(self) -> Likelihood:
         return self.regression.as_binary(self.optimum.point) or ProblemLikelihood(

@@ -1,0 +1,105 @@
+"""polars and Arrow frames, odd column labels and tiny units, against plain statsmodels fits."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import statsmodels_ic as ic
+from statsmodels_ic.data.formula import HAS_ENGINES
+
+
+def to_polars(frame):
+    return pl.DataFrame(frame.to_dict("list"), nan_to_null=True)
+
+
+KINDS = {
+    "polars": to_polars,
+    "lazy": lambda frame: to_polars(frame).lazy(),
+    "arrow": lambda frame: pa.table(frame.to_dict("list")),
+}
+
+
+@pytest.fixture(params=KINDS)
+def convert(request):
+    return KINDS[request.param]
+
+
+def test_new_columns_are_matched_by_name(data, convert):
+    new = convert(data[["f", "z", "x"]])
+    for fit in (sm.OLS(data.y, data[["x", "z"]]).fit(), smf.ols("y ~ f * x + z", data).fit()):
+        assert_allclose(ic.compare(fit).average().predict(new), fit.fittedvalues)
+
+
+def test_frames_as_data(data, convert, engine):
+    data.loc[3, "z"] = np.nan
+    options = {"model": smf.poisson, "exposure": "time", "rows": "common"}
+    result = ic.compare("count ~ f + x", ". ~ . + z", data=convert(data), **options)
+    rows = data.dropna()
+    for formula in result:
+        expected = smf.poisson(formula, rows, exposure=rows.time).fit(disp=0)
+        assert result.table.llf[formula] == pytest.approx(expected.llf)
+
+
+def test_a_column_as_an_option_goes_by_position(data):
+    data = data.set_axis(data.index[::-1])
+    for weights in (pl.Series(data.time.to_numpy()), pa.chunked_array([data.time.to_numpy()])):
+        fit = ic.compare("y ~ x", data=data, model=smf.wls, weights=weights).best
+        assert fit.llf == pytest.approx(smf.wls("y ~ x", data, weights=data.time).fit().llf)
+
+
+@pytest.mark.skipif(not HAS_ENGINES, reason="statsmodels 0.14 does not take polars")
+def test_a_fit_on_a_polars_frame(data, engine):
+    data.loc[3, "z"] = np.nan
+    results = []
+    for frame in (data, to_polars(data)):
+        fit = smf.ols("y ~ f + center(x) + z", frame).fit()
+        given = fit.compare(". ~ . - z", smf.ols("y ~ x", frame).fit(), rows="common")
+        searched = ic.search(fit)
+        predictions = [result.average().predict(frame) for result in (given, searched)]
+        results.append([*given.weights, searched.best.llf, *np.ravel(predictions)])
+    assert_allclose(*results)
+
+
+def test_regressors_of_a_forecast(data, convert):
+    fit = sm.tsa.AutoReg(data.y, 1, exog=data[["x", "z"]]).fit()
+    forecast = ic.compare(fit).average().forecast(3, exog=convert(data[["z", "x"]][:3]))
+    assert_allclose(forecast, fit.forecast(3, exog=data[["x", "z"]][:3]))
+
+
+def test_columns_with_several_levels(data):
+    wide = pd.concat({"a": data[["x", "z"]], "b": data[["time"]]}, axis=1)
+    fit = sm.OLS(data.y, wide).fit()
+    assert_allclose(ic.compare(fit).average().predict(wide.iloc[:, ::-1]), fit.fittedvalues)
+    fit = smf.ols("y ~ np.exp(x)", data).fit()
+    new = pd.DataFrame({("x", ""): data.x, ("z", "mean"): data.z})
+    assert_allclose(ic.compare(fit).average().predict(new), fit.fittedvalues)
+
+
+@pytest.mark.parametrize("unit", [1e-15, 1e-60, 1e15])
+def test_the_unit_of_a_predictor_changes_no_prediction(data, unit):
+    def predictions(frame):
+        given = ic.compare("y ~ x + z", "y ~ center(x)", data=frame)
+        searched = ic.search(smf.ols("y ~ x + z", frame).fit())
+        return [result.average().predict(frame[:4]) for result in (given, searched)]
+
+    scaled = data.assign(x=data.x * unit)
+    assert_allclose(predictions(scaled), predictions(data), rtol=1e-6)
+    with pytest.raises(ic.ICError, match="depends on the other rows"):
+        ic.compare("y ~ I(x - x.mean())", data=scaled).average().predict(scaled[:4])
+
+
+@pytest.mark.parametrize("name", ["offset", "exposure"])
+def test_a_prediction_assumes_no_offset(data, name):
+    size = data.time * np.exp(data.z / 5)
+    given = {name: np.log(size) if name == "offset" else size}
+    fit = smf.poisson("count ~ x", data, **given).fit(disp=0)
+    average = ic.compare(fit).average()
+    with pytest.raises(ic.ICError, match=f"{name}=.*exposure=1"):
+        average.predict(data)
+    assert_allclose(average.predict(data, **given), fit.predict())
+    assert_allclose(average.predict(data, exposure=1), fit.predict() / size)
