@@ -27,7 +27,12 @@ from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..registry import adapts, unwrap
 from .core.base import Adapter, require_data
-from .core.convergence import gives_recorded_llf, claims_convergence, llf_gap_notes, optimiser_is_to_blame
+from .core.convergence import (
+    claims_convergence,
+    gives_recorded_llf,
+    llf_gap_notes,
+    optimiser_is_to_blame,
+)
 from .core.estimates import Moments, is_nearer
 from .core.glm_data import GLMData, total_offset
 from .core.prediction import LOG, LOGIT, ResponseCdf
