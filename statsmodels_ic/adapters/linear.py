@@ -87,15 +87,15 @@ class LinearAdapter(Adapter):
         model = self.model
         if self.design().formula is not None:  # it has arrays of its own
             return []
-        mix = 1 / (np.abs(model.wexog).max(axis=0) + 1e-300)
-        mixed, whiten = model.wexog @ mix, model.whiten
-        traces = [(whiten(model.endog), model.wendog), (whiten(model.exog @ mix), mixed)]
+        signs, traces = (-1.0) ** np.arange(model.exog.shape[1]), []
+        if type(model) is not OLS:  # the whitened data are copies
+            traces.append((model.whiten(model.endog), model.wendog))
+            traces.append((model.whiten(model.exog @ signs), model.wexog @ signs))
         if hasattr(model, "pinv_wexog") and _is_well_conditioned(model, RECORD_CONDITIONED):
-            now = [model.wexog @ (model.pinv_wexog @ values) for values in (model.wendog, mixed)]
-            then = [model.wexog @ self.results.params, mixed]  # a column is its own fitted value
-            # With both signs, the tolerance follows the size of the values and not their spread.
-            for current, recorded, given in zip(now, then, (model.wendog, mixed), strict=True):
-                traces.append((np.r_[current, -given], np.r_[recorded, -given]))
+            # The stored pseudo-inverse gives the params, and undoes any combination of the columns.
+            solve, unit = model.pinv_wexog, np.sqrt(model.normalized_cov_params.diagonal())
+            traces.append((solve @ model.wendog / unit, self.results.params / unit))
+            traces.append((solve @ (model.wexog @ (signs * unit)) / unit, signs))
         return traces
 
     def sample(self) -> Sample:

@@ -138,7 +138,7 @@ def checksum(arrays: Iterable[Any]) -> int:
     for array in arrays:
         values = np.asarray(array).ravel(order="K")
         if values.dtype.kind == "O":
-            values = pd.util.hash_array(values.astype(str).astype(object))
+            values = pd.util.hash_array(values)
         total = zlib.crc32(values.view(np.uint8).data, total)
     return total
 

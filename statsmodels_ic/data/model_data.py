@@ -199,6 +199,14 @@ class ModelData:
         """Whether the names with which the fit was made are on record."""
         return self.engine == "patsy" or self.adapter.model.data in _NAMES
 
+    def record_names(self) -> None:
+        """Remember the caller's names, if they give the fit, for refits and predictions."""
+        if not self.knows_names and self.formula is not None:
+            with suppress(ICError):
+                used = self.with_names().names_in(factors_of([self.formula], self.engine))
+                if used.keys() - {"np", *transforms(self.engine)}:
+                    self.verified()
+
     # Edits
 
     def require_unedited(self) -> None:
@@ -208,7 +216,8 @@ class ModelData:
         """
         adapter, model = self.adapter, self.adapter.model
         require_data(model)
-        arrays = [getattr(model, name, None) for name in ("endog", "exog")]
+        own = () if self.formula else ("endog", "exog")  # a formula makes arrays of its own
+        arrays = [getattr(model, name, None) for name in own]
         with suppress(UnsupportedModelError):  # a class that refits in its own way
             arrays += adapter.recipe().row_options.values()
         now = checksum(values for values in arrays if values is not None)
@@ -218,14 +227,10 @@ class ModelData:
                 require_same(current, recorded)
             if not adapter.gives_recorded_objective():
                 try:  # that record is rough near a maximum at infinity, so ask for a second sign
-                    adapter.likelihood()
+                    type(adapter)(adapter.fit).likelihood()
                 except DegenerateFitError as error:
                     raise DegenerateFitError(str(edited_since())) from error
-            if not self.knows_names and self.formula is not None:
-                with suppress(ICError):  # only a refit or a prediction needs them
-                    used = self.with_names().names_in(factors_of([self.formula], self.engine))
-                    if used.keys() - {"np", *transforms(self.engine)}:
-                        self.verified()
+            self.record_names()
             return now
 
         if adapter.remember("checksum", first) != now:

@@ -52,7 +52,7 @@ class Entry:
             require_data(self.adapter.model, self.name)
             try:
                 self.adapter.check_once()
-                self.adapter.data.require_unedited()
+                self.adapter.data.record_names()
                 self.observed = Observed(self.name, self.adapter)
             except DegenerateFitError as error:
                 self.failure = str(error)
