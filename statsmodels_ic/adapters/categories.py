@@ -39,6 +39,7 @@ class MultinomialAdapter(CategoryAdapter):
     describe = read_multinomial
     known_options = ()
     meaning = "log odds against the first category"
+    ratio_name = "odds ratio"
 
     def row_options(self) -> Mapping[str, Any]:
         return {}
@@ -76,6 +77,7 @@ class OrderedAdapter(CategoryAdapter):
     models = (ordinal_model.OrderedModel,)
     describe = read_ordered
     known_options = ("offset",)
+    keeps_params = False
 
     def options(self) -> Mapping[str, Any]:
         return {"distr": self.model.distr, "hasconst": False}
@@ -97,6 +99,13 @@ class OrderedAdapter(CategoryAdapter):
         names, first = self.param_names, self.model.k_vars
         cuts = [Group.single(names[i], i, "thresholds") for i in range(first, len(names))]
         return self.term_groups() + cuts
+
+    @property
+    def ratio_name(self) -> str:
+        return "odds ratio" if describe_distribution(self.model.distr) == "logit" else "exp(coef)"
+
+    def level_without_intercept(self) -> Array:
+        return -1.0 * (np.arange(len(self.param_names)) >= self.model.k_vars)
 
     def from_params(self, moments: Moments) -> Moments:
         """The thresholds themselves, where statsmodels has the logs of their increments."""

@@ -31,6 +31,7 @@ class ConditionalLogitAdapter(ProblemAdapter):
     measure: ClassVar[Measure] = "categories"
     describe = read_conditional
     known_options = ("groups", "offset")
+    ratio_name = "odds ratio"
 
     @property
     def n(self) -> float:
@@ -54,6 +55,9 @@ class ConditionalLogitAdapter(ProblemAdapter):
         way_out = "Its likelihood estimates no level; summary(exp=True) gives the averaged ratios."
         raise self.unsupported("predicted mean", way_out)
 
+    def level_without_intercept(self) -> Array:
+        return np.zeros(len(self.param_names))
+
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         if len(start):
             return model.fit(start_params=start, **options)
@@ -65,7 +69,7 @@ class ConditionalPoissonAdapter(ConditionalLogitAdapter):
     """The conditional Poisson model, with the multinomial coefficients that statsmodels omits."""
 
     models = (conditional.ConditionalPoisson,)
-    measure = "probability"
+    measure, ratio_name = "probability", "rate ratio"
 
     @property
     def n(self) -> float:

@@ -194,6 +194,7 @@ class TruncatedAdapter(PositiveCountAdapter):
     describe = read_truncated
     known_options = ("offset", "exposure", "truncation")
     meaning = "effects on the log mean of the counts before truncation"
+    ratio_name = "rate ratio"
 
     def check(self) -> None:
         super().check()

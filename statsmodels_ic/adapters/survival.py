@@ -42,7 +42,7 @@ class CoxAdapter(ProblemAdapter):
     describe = read_cox
     known_options = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
-    meaning = "log hazard ratios"
+    meaning, ratio_name = "log hazard ratios", "hazard ratio"
 
     @property
     def robust(self) -> str | None:
@@ -87,6 +87,9 @@ class CoxAdapter(ProblemAdapter):
 
     def row_options(self) -> Mapping[str, Any]:
         return {name: getattr(self.model, name) for name in ("status", "entry", "strata", "offset")}
+
+    def level_without_intercept(self) -> Array:
+        return np.zeros(len(self.param_names))
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         """Assemble the result, since ``fit`` raises where the Hessian is singular or empty."""

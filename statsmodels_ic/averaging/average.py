@@ -2,34 +2,45 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ..data.new_data import NewData
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report.summary import Summary
 from ..report.table import Table
-from ..selection import captions
-from ..selection.ranking import Ranking
-from .coefficients import Coefficients, average_coefficients
+from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
 from .pool import Pool, held_share
 from .predicting import Predictions
 from .prediction import Prediction
+from .weights import given_log_weights
+
+if TYPE_CHECKING:
+    from ..selection.ranking import Ranking
 
 
-def average(ranking: Ranking, conditional: bool = False, share: float = 0.99) -> Average:
+def average(
+    ranking: Ranking,
+    conditional: bool = False,
+    share: float = 0.99,
+    *,
+    standardize: bool = False,
+    weights: Any = None,
+) -> Average:
     """See `Comparison.average`."""
-    if not isinstance(conditional, bool | np.bool_):
-        raise ICError(f"conditional must be True or False, not {conditional!r}.")
+    for name, value in (("conditional", conditional), ("standardize", standardize)):
+        if not isinstance(value, bool | np.bool_):
+            raise ICError(f"{name} must be True or False, not {value!r}.")
     if not (isinstance(share, Real) and 0 < share <= 1):
         raise ICError(f"share must be above 0 and at most 1, not {share!r}.")
-    return Average(ranking, bool(conditional), float(share))
+    given = None if weights is None else given_log_weights(ranking, weights)
+    return Average(ranking, bool(conditional), float(share), bool(standardize), given)
 
 
 class Average:
@@ -43,10 +54,23 @@ class Average:
     conditional : bool
         Whether a coefficient is averaged only over the models that hold it. Otherwise it counts
         as zero in the rest. Predictions are the same either way.
+    standardize : bool
+        Whether the coefficients are those of numeric predictors with mean 0 and standard
+        deviation 1. Predictions still take the predictors as they were fitted.
     """
 
-    def __init__(self, ranking: Ranking, conditional: bool, share: float) -> None:
-        self._pool, self.conditional = Pool(ranking, share), conditional
+    def __init__(
+        self,
+        ranking: Ranking,
+        conditional: bool,
+        share: float,
+        standardize: bool = False,
+        log_weights: pd.Series | None = None,
+    ) -> None:
+        self.conditional, self.standardize = conditional, standardize
+        # The ranking keeps what was computed under its own weights for the next average.
+        self._known = ranking.averages.setdefault(share, {}) if log_weights is None else {}
+        self._pool: Pool = self._known.setdefault("pool", Pool(ranking, share, log_weights))
 
     @property
     def params(self) -> pd.Series:
@@ -57,6 +81,25 @@ class Average:
     def bse(self) -> pd.Series:
         """Unconditional standard errors: the variance within the models plus that between them."""
         return self._by_name(self._spread())
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """The z statistics. Their standard errors are widened as for a 95% `conf_int`."""
+        with np.errstate(all="ignore"):
+            return self._by_name(self._coefficients.moments.mean / self._spread(0.05))
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """The two-sided p-values of `tvalues`, from the normal distribution."""
+        return 2 * special.ndtr(-self.tvalues.abs())
+
+    @property
+    def prob_positive(self) -> pd.Series:
+        """The posterior probability that each coefficient is positive, if it is in the model."""
+        if not self._pool.ranking.scoring.is_bayesian:
+            raise ICError("The probability of a sign needs a posterior. Rank on 'bic_laplace'.")
+        self._pool.require_variances()
+        return self._by_name(self._coefficients.positive())
 
     @property
     def weight(self) -> pd.Series:
@@ -144,7 +187,7 @@ class Average:
         """
         return Prediction(self._predictions(exog, {}, steps))
 
-    def summary(self, alpha: float = 0.05, digits: int = 3) -> Summary:
+    def summary(self, alpha: float = 0.05, digits: int = 3, *, exp: bool = False) -> Summary:
         """Tabulate the coefficients, and say how they were averaged.
 
         Parameters
@@ -153,27 +196,46 @@ class Average:
             The probability that an interval leaves out.
         digits : int
             Sets the rounding: estimates get one decimal more, and small ones this many figures.
+        exp : bool
+            Show the exponentials of the coefficients and of their intervals: odds, rate or hazard
+            ratios. Dispersions and thresholds are left out.
 
         Returns
         -------
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        ranking, coefficients = self._pool.ranking, self._coefficients
+        pool, coefficients = self._pool, self._coefficients
         normal_quantile(alpha)
-        frame, notes = self.params.to_frame("coef"), [*coefficients.notes, *ranking.notes]
+        ranking, ends = pool.ranking, [f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"]
+        columns, notes = {"coef": self.params}, [*coefficients.notes, *ranking.notes]
+        held = ranking.inclusion_name() if pool.given is None else "summed weight"
         try:
-            frame["std err"] = self.bse
+            columns["std err"] = self.bse
         except ICError as error:
             notes.insert(0, str(error))
         else:
-            frame[[f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"]] = self.conf_int(alpha)
-        styles: Any = dict.fromkeys(frame, "estimate")
-        frame[held := captions.inclusion_name(ranking)] = self.weight
+            if ranking.scoring.is_bayesian:
+                columns["P(> 0)"] = self.prob_positive
+            else:
+                columns |= {"z": self.tvalues, "P>|z|": self.pvalues}
+            columns |= dict(
+                zip(ends, (end for _, end in self.conf_int(alpha).items()), strict=True)
+            )
+        frame = pd.DataFrame(columns | {held: self.weight})
         frame["note"] = [coefficients.marks.get(name, "") for name in frame.index]
-        table = Table(frame, styles | {held: "share"})
-        facts = captions.facts(ranking) | self._methods()
-        return Summary("Model-averaged coefficients", facts, [table], notes, digits)
+        styles: Any = dict.fromkeys(["coef", "std err", *ends], "estimate")
+        styles |= dict.fromkeys([held, "P>|z|", "P(> 0)"], "share")
+        if exp:
+            ratio = pool.widest.adapter.ratio_name
+            frame = frame[coefficients.is_effect].drop(columns="std err", errors="ignore")
+            shown = frame.columns.intersection(["coef", *ends])
+            with np.errstate(over="ignore"):
+                frame[shown] = np.exp(frame[shown])
+            frame = frame.rename(columns={"coef": ratio})
+            styles[ratio] = "estimate"
+        facts = ranking.caption_facts() | self._methods()
+        return Summary("Model-averaged coefficients", facts, [Table(frame, styles)], notes, digits)
 
     def __repr__(self) -> str:
         return self._display().as_text()
@@ -182,11 +244,14 @@ class Average:
         return self._display().as_html()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Average, (self._pool.ranking, self.conditional, self._pool.share)
+        pool = self._pool
+        return Average, (pool.ranking, self.conditional, pool.share, self.standardize, pool.given)
 
-    @cached_property
-    def _coefficients(self) -> Coefficients:
-        return average_coefficients(self._pool, self.conditional)
+    @property
+    def _coefficients(self) -> AveragedCoefficients:
+        if (key := (self.conditional, self.standardize)) not in self._known:
+            self._known[key] = average_coefficients(self._pool, *key)
+        return self._known[key]
 
     def _by_name(self, values: Array) -> pd.Series:
         return pd.Series(np.array(values), index=self._coefficients.weight.index.rename(None))
@@ -222,12 +287,18 @@ class Average:
         methods = {
             "Average": f"{'conditional' if self.conditional else 'full'}, of {estimates} ({absent})"
         }
+        if pool.given is not None:
+            methods["Weights"] = f"as given, to {len(pool.given):,} of the models"
+        if self.standardize:
+            methods["Predictors"] = "numeric ones centred, and scaled to standard deviation 1"
+        if pool.ranking.scoring.is_bayesian:
+            methods["P(> 0)"] = "given that the coefficient is in the model"
         if pool.full is None and not pool.is_whole:
             methods["Averaged"] = self._refits()
         errors = "within and between the models"
         if pool.robust:
             errors += f", from cov_type={pool.robust!r}"
-            if pool.full is not None and not pool.is_whole:
+            if pool.needs_refits and not pool.is_whole:
                 errors += f" in {self._refits()}"
         elif pool.ranking.c_hat is not None:
             errors += ", scaled by c-hat"
@@ -237,7 +308,7 @@ class Average:
         return methods | {"Standard errors": errors, "Intervals": intervals}
 
     def _refits(self) -> str:
-        count, share = len(self._pool.few), held_share(self._pool.few)
+        count, share = len(self._pool.heaviest), held_share(self._pool.heaviest)
         if share < 1:
             return f"refits of the best {count:,} models, with {share:.1%} of the weight"
         return f"refits of {count:,} models that stand for all"
@@ -246,4 +317,4 @@ class Average:
         try:
             return self.summary()
         except ICError as error:
-            return Summary("Model average", captions.facts(self._pool.ranking), [], [str(error)])
+            return Summary("Model average", self._pool.ranking.caption_facts(), [], [str(error)])

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
-from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.estimates import Group
 from ..flags import FitFlag
 from ..numerics import Array
-from ..selection.ranking import CoefficientSums
 from .matching import Matching
-from .mixture import Anchored, Mixture
-from .pool import Member, Pool, held_share
+from .member import Member
+from .mixture import Corrected, Mixture
+from .pool import Pool, held_share
+from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
 UNIDENTIFIED = "not estimable in a model whose columns are collinear"
+SEPARATED = "its estimates are arbitrarily large"
 
 
-class Coefficients(NamedTuple):
+class AveragedCoefficients(NamedTuple):
     """The averages, in the order of `weight`.
 
     Attributes
@@ -29,14 +33,20 @@ class Coefficients(NamedTuple):
         The weight of the models that hold each coefficient.
     share : float
         The weight of the models that were averaged.
+    positive : callable
+        Gives the probability that each is positive, in the models that hold it.
+    is_effect : ndarray
+        Which are not dispersions or thresholds.
     marks : dict
         Remarks on single coefficients, by name.
     notes : list of str
     """
 
-    moments: Mixture | Anchored
+    moments: Mixture | Corrected
     weight: pd.Series
     share: float
+    positive: Callable[[], Array]
+    is_effect: Array
     marks: dict[str, str]
     notes: list[str]
 
@@ -51,32 +61,66 @@ class _Stack(NamedTuple):
     df: Array
 
     @classmethod
-    def of_batch(cls, batch: Member) -> _Stack:
-        mean, cov, _, df = batch.moments
-        assert batch.held is not None
-        return cls(batch.log_weights, mean, cov.diagonal(0, 1, 2).copy(), batch.held, df)
+    def of(
+        cls, member: Member, transform: Array | None, places: list[int], slots: list[int], size: int
+    ) -> _Stack:
+        """Put the parameters at `places`, after any linear `transform`, into the `slots`."""
+        mean, cov, _, df = member.moments
+        held = np.ones(mean.shape, dtype=bool) if member.held is None else member.held
+        variance, unknown = cov.diagonal(0, 1, 2), member.undetermined()
+        if transform is not None:
+            if (lacking := held @ (transform != 0).T & ~held).any():
+                model, place = np.argwhere(lacking)[0]
+                term = member.adapter.param_names[np.argmax(held[model] & (transform[place] != 0))]
+                raise other_model(member.name if member.held is None else "a sub-model", term)
+            mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
+            unknown = (transform != 0) @ unknown
+        parts = []
+        for values in (np.where(unknown, np.nan, mean), variance, held):
+            parts.append(np.zeros((len(mean), size), dtype=values.dtype))
+            parts[-1][:, slots] = values[:, places]
+        return cls(member.log_weights, *parts, df)  # type: ignore[call-arg]
 
     @classmethod
     def joined(cls, stacks: Iterable[_Stack]) -> _Stack:
         return cls(*map(np.concatenate, zip(*stacks, strict=True)))
 
-    def mixture(self, conditional: bool) -> Mixture:
-        counted = self.held if conditional else np.ones_like(self.held)
-        logs = np.where(counted, self.log_weights[:, None], -np.inf)
+    def weights(self, conditional: bool) -> Array:
+        """For each slot the weights of the models that count, with a largest of 1."""
+        logs = np.where(self.held | (not conditional), self.log_weights[:, None], -np.inf)
         with np.errstate(invalid="ignore"):  # no model may hold a coefficient
-            weights = np.exp(logs - logs.max(axis=0))
-            return Mixture().add(weights, self.mean, self.df, self.variance)
+            return np.exp(logs - logs.max(axis=0))
+
+    def mixture(self, conditional: bool) -> Mixture:
+        return Mixture().add(self.weights(conditional), self.mean, self.df, self.variance)
+
+    def shares(self) -> Array:
+        weights = np.exp(self.log_weights)
+        return np.minimum(weights @ self.held / weights.sum(), 1)
+
+    def positive(self) -> Array:
+        weights = self.weights(conditional=True)
+        with np.errstate(all="ignore"):
+            chances = np.where(self.held, special.ndtr(self.mean / np.sqrt(self.variance)), 0.0)
+        return np.sum(weights * chances, axis=0) / weights.sum(axis=0)
 
 
-def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
-    """Average over all the models of a search if it has the sums, else over the fits."""
-    if pool.full is not None and pool.sums is not None:
-        return _from_sums(pool, pool.full, pool.sums, conditional)
-    searched = None if pool.ranking.full_fit() is None else pool.widest
-    members, matching = pool.fits, Matching(pool.fits, searched)
-    stack = _stack_fits(members, matching.places, matching.slots, len(matching.labels))
-    weights = np.exp(stack.log_weights)
-    weight = pd.Series(np.minimum(weights @ stack.held / weights.sum(), 1), index=matching.labels)
+def average_coefficients(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
+    """Average a search's own estimates if it has them, and else those of the fits."""
+    average = _of_fits if pool.full is None else _of_search
+    found = average(pool, conditional, standardize)
+    unknown = found.weight.index[np.isnan(found.moments.mean) & (found.weight > 0)]
+    return found._replace(marks=found.marks | dict.fromkeys(unknown, UNIDENTIFIED))
+
+
+def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
+    members = pool.fits
+    matching = Matching(members, None if pool.ranking.full_fit() is None else pool.widest)
+    size = len(matching.labels)
+    stack = _Stack.joined(
+        _Stack.of(member, standardising_map(member) if standardize else None, places, slots, size)
+        for member, places, slots in zip(members, matching.places, matching.slots, strict=True)
+    )
     marks = {
         matching.labels[slot]: INTERACTION
         for term in matching.terms
@@ -85,88 +129,103 @@ def average_coefficients(pool: Pool, conditional: bool) -> Coefficients:
         if term.holders & other.holders and term.holders - other.holders
         for slot in term.slots
     }
-    marks |= dict.fromkeys(weight.index[np.isnan(stack.mean).any(axis=0)], UNIDENTIFIED)
     notes = [
-        f"{member.name}: {member.adapter.facts.notes[0]}; its estimates are arbitrarily large."
-        for member in members
-        if FitFlag.SEPARATED in member.adapter.facts.flags and not pool.ranking.scoring.is_bayesian
+        f"{member.name} is separated: {SEPARATED}."
+        for member in ([] if pool.ranking.scoring.is_bayesian else members)
+        if FitFlag.SEPARATED in member.adapter.facts.flags
     ][:3]
     if matching.left_out:
         notes.append(f"Not averaged, as some models lack them: {', '.join(matching.left_out)}.")
-    return Coefficients(stack.mixture(conditional), weight, held_share(pool.few), marks, notes)
+    is_effect = np.zeros(size, dtype=bool)
+    for term in matching.terms:
+        is_effect[term.slots] = term.values is not None or not term.part
+    weight, share = pd.Series(stack.shares(), matching.labels), held_share(pool.heaviest)
+    moments = stack.mixture(conditional)
+    return AveragedCoefficients(moments, weight, share, stack.positive, is_effect, marks, notes)
 
 
-def _from_sums(
-    pool: Pool, full: FittedRows, sums: CoefficientSums, conditional: bool
-) -> Coefficients:
-    weight, first, second = (values.to_numpy(dtype=float) for values in sums)
-    with np.errstate(all="ignore"):
-        divisor = weight if conditional else 1.0
-        mean = first / divisor
-        variance = np.maximum(second / divisor - mean**2, 0)
+def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
+    full = pool.best
+    groups, transform = full.groups(), standardising_map(full) if standardize else None
+    places = [place for group in groups for place in group.places]
+    slots, separated = list(range(len(places))), []
 
-    def heaviest(closely: bool) -> tuple[Mixture, Mixture]:
-        batches = pool.batches(pool.correctors(closely))
-        classical = _Stack.joined(map(_Stack.of_batch, batches))
-        wanted = classical
-        if pool.robust:
-            wanted, classical = _with_refits(pool, full, classical)
-        return wanted.mixture(conditional), classical.mixture(conditional)
+    def stacked(log_weights: pd.Series) -> _Stack:
+        stacks = []
+        for batch in pool.batches(log_weights):
+            stacks.append(_Stack.of(batch, transform, places, slots, len(slots)))
+            separated.extend(batch.separated)
+        return _Stack.joined(stacks)
 
-    terms = [term for term in full.design.terms if term.factors]
-    marks = {
-        full.design.names[column]: INTERACTION
-        for term in terms
-        for other in terms
-        if term.factors < other.factors
-        and 0 < weight[other.columns[0]] < weight[term.columns[0]] * (1 - 1e-10)
-        for column in term.columns
-    }
-    moments = Anchored(mean, variance, heaviest, bool(pool.robust), pool.uses_t)
-    return Coefficients(moments, sums.weight.clip(upper=1), 1.0, marks, [])
+    @cache
+    def heaviest(closely: bool) -> tuple[_Stack, _Stack]:
+        """With the fits' own kind of variance, and with the search's."""
+        own = stacked(pool.correctors(closely))
+        if not pool.needs_refits:
+            return own, own
+        refits = _Stack.joined(
+            _refit_stack(member, full, places, held, standardize)
+            for member, held in zip(pool.fits, own.held, strict=True)
+        )
+        return refits._replace(mean=own.mean), own
 
+    def mixtures(closely: bool) -> tuple[Mixture, Mixture]:
+        wanted, own = heaviest(closely)
+        return wanted.mixture(conditional), own.mixture(conditional)
 
-def _with_refits(pool: Pool, full: FittedRows, classical: _Stack) -> tuple[_Stack, _Stack]:
-    """The same models with robust variances, and with classical ones."""
-    slots = [np.flatnonzero(held).tolist() for held in classical.held]
-    # A formula may order a sub-model's columns otherwise than the full design does.
-    places = [
-        _places(member.fitted, full, columns)
-        for member, columns in zip(pool.fits, slots, strict=True)
-    ]
-    robust = _stack_fits(pool.fits, places, slots, len(full.design.names))
-    robust = robust._replace(mean=classical.mean)
-    if classical.held.any(axis=0).all() or full.adapter.results.df_resid < 1:
-        return robust, classical
-    # The full model, with next to no weight, speaks for coefficients that none of these holds.
-    own = full.adapter.estimate()
-    scale = (pool.ranking.c_hat or 1.0) * (1.0 if full.adapter.facts.quasi else own.scale[0])
-    plain = np.diagonal(full.adapter.results.normalized_cov_params) * scale
-    stacks = []
-    for stack, variance in ((robust, own.cov[0].diagonal()), (classical, plain)):
-        row = (-60.0, own.mean[0], np.nan_to_num(variance), np.ones(len(plain), bool), own.df[0])
-        stacks.append(_Stack.joined([stack, _Stack(*(np.array([part]) for part in row))]))
-    return stacks[0], stacks[1]
+    moments: Mixture | Corrected
+    if pool.is_whole:
+        stack = heaviest(True)[0]
+        moments, shares, share = stack.mixture(conditional), stack.shares(), 1.0
+    elif (sums := pool.sums(transform)) is not None:
+        shares, first, second = (values[places] for values in sums)
+        with np.errstate(all="ignore"):
+            mean, square = (values / (shares if conditional else 1.0) for values in (first, second))
+        if transform is not None or full.undetermined().any():
+            mean = np.where(np.isnan(heaviest(False)[1].mean).any(axis=0), np.nan, mean)
+        variance, share = np.maximum(square - mean**2, 0), 1.0
+        moments = Corrected(mean, variance, mixtures, pool.needs_refits, pool.uses_t)
+    else:
+        stack, share = stacked(pool.batched), held_share(pool.batched)
+        moments, shares = stack.mixture(conditional), stack.shares()
+        if pool.needs_refits:
+            moments = Corrected(moments.mean, moments.variance(), mixtures, True, pool.uses_t)
 
-
-def _places(part: FittedRows, full: FittedRows, columns: Sequence[int]) -> list[int]:
-    """Where the given columns of the `full` model are among a sub-model's."""
-    if part.design.formula is None:
-        return list(range(len(columns)))
-    return [part.design.names.index(full.design.names[column]) for column in columns]
-
-
-def _stack_fits(
-    members: Sequence[Member], places: list[list[int]], slots: list[list[int]], size: int
-) -> _Stack:
-    mean, variance = np.zeros((2, len(members), size))
-    held = np.zeros((len(members), size), dtype=bool)
-    for row, member in enumerate(members):
-        source, target = np.array(places[row], dtype=int), np.array(slots[row], dtype=int)
-        mean[row, target] = member.identified_mean()[source]
-        variance[row, target] = member.moments.cov[0].diagonal()[source]
-        held[row, target] = True
-    log_weights = np.concatenate([member.log_weights for member in members])
-    return _Stack(
-        log_weights, mean, variance, held, np.concatenate([m.moments.df for m in members])
+    weight = pd.Series(np.minimum(shares, 1), [name for group in groups for name in group.labels])
+    is_effect = np.array([bool(g.term.columns) or not g.part for g in groups for _ in g.places])
+    notes = []
+    if separated and not pool.ranking.scoring.is_bayesian:
+        notes = [
+            f"{name} is separated: {SEPARATED}." for name in list(dict.fromkeys(separated))[:3]
+        ]
+    marks = _interactions(groups, dict(zip(places, shares, strict=True)))
+    return AveragedCoefficients(
+        moments, weight, share, lambda: heaviest(True)[0].positive(), is_effect, marks, notes
     )
+
+
+def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str, str]:
+    products = [group for group in groups if len(group.term.factors) > 1]
+    return {
+        label: INTERACTION
+        for group in groups
+        for other in products
+        if group.term.factors and group.term.factors < other.term.factors
+        if group.part == other.part
+        if 0 < shares[other.places[0]] < shares[group.places[0]] * (1 - 1e-10)
+        for label in group.labels
+    }
+
+
+def _refit_stack(
+    member: Member, full: Member, places: list[int], held: Array, standardize: bool
+) -> _Stack:
+    """A refitted sub-model in the slots of the full one. A formula may order it otherwise."""
+    slots = np.flatnonzero(held).tolist()
+    if member.fitted.design.formula is None:
+        own = [place for group in member.groups() for place in group.places]
+    else:
+        names = member.adapter.param_names
+        own = [names.index(full.adapter.param_names[places[slot]]) for slot in slots]
+    transform = standardising_map(member) if standardize else None
+    return _Stack.of(member, transform, own, slots, len(places))

@@ -15,7 +15,7 @@ from ..data.syntax import term_key
 from ..errors import NotComparableError
 from ..likelihoods.basis import standardise
 from ..numerics import Array
-from .pool import Member, outcome_order
+from .member import Member, outcome_order
 
 
 @dataclass(eq=False)

@@ -65,7 +65,7 @@ class Mixture:
         return _widened(self._noise, alpha) / self.weight
 
 
-class Anchored:
+class Corrected:
     """The moments of very many models, corrected by what the heaviest few show.
 
     A search knows the classical variance over all its models. Robust variances and t quantiles
@@ -102,18 +102,20 @@ class Anchored:
         lost = self._lost
         if not (self._robust or (self._uses_t and alpha is not None) or lost.any()):
             return self._variance
-        wanted, classical = self._few
+        wanted, classical = self._mixtures
         base, own = classical.variance(), wanted.variance(alpha)
         with np.errstate(all="ignore"):  # none of the few may hold a coefficient
-            ratio = np.where(base > 0, own / base, np.nan if self._robust else 1)
+            ratio = np.where(base > 0, own / base, np.nan)
+            typical = np.median(ratio[base > 0]) if self._robust and (base > 0).any() else 1.0
+        ratio = np.where(base > 0, ratio, typical)
         return np.where(lost, own, self._variance * np.where(self._variance > 0, ratio, 1))
 
     def noise(self, alpha: float | None = None) -> Array:
         """See `Mixture.noise`."""
-        return self._few[0].noise(alpha)
+        return self._mixtures[0].noise(alpha)
 
     @cached_property
-    def _few(self) -> tuple[Mixture, Mixture]:
+    def _mixtures(self) -> tuple[Mixture, Mixture]:
         return self._heaviest(self._robust or bool(self._lost.any()))
 
 

@@ -4,116 +4,89 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.estimates import Group, Moments
-from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.estimates import Moments
+from ..adapters.core.fitted_rows import FittedRows, null_space
 from ..adapters.prediction import with_forecasts
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
+from ..flags import FitFlag
 from ..numerics import Array
 from ..registry import adapter_for
-from ..selection.ranking import CoefficientSums, Ranking, ResponseTransform
+from ..report.progress import with_progress
+from .member import Member
+from .records import UNCHANGED, ModelMoments
+
+if TYPE_CHECKING:
+    from ..selection.ranking import Ranking
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
-FEW = 2048
+MOST_REFITS = 2048
 """The most models of a search that are refitted, or on which a correction is estimated."""
 TYPICAL, LARGE_DF = 100, 250
 """From `LARGE_DF` on, t is so near z that `TYPICAL` models suffice to widen an interval."""
-MANY = 65_536
-"""The most models of a search whose predictions are averaged one by one."""
+MOST_BATCHED = 65_536
+"""The most models of a search whose estimates are taken in batches."""
 BATCH_CELLS = 1 << 20
 """About how many predictions, or covariances, of a batch of models are held at once."""
-
-
-class Member(NamedTuple):
-    """One fitted model, or a batch of a search's models over the columns of its full design.
-
-    Attributes
-    ----------
-    held : ndarray or None
-        For a batch, the columns that each model holds.
-    """
-
-    name: Any
-    fitted: FittedRows
-    log_weights: Array
-    moments: Moments
-    transform: ResponseTransform = ResponseTransform()
-    held: Array | None = None
-
-    @property
-    def adapter(self) -> Adapter:
-        return self.fitted.adapter
-
-    def groups(self) -> list[Group]:
-        """The parameters to average. A level that never occurs has no estimate."""
-        groups, prints = self.adapter.param_groups(), self.fitted.prints
-        if 0.0 not in prints:
-            return groups
-        kept = []
-        for group in groups:
-            if group.matrix is None and group.term.columns:
-                found = zip(group.term.columns, group.labels, group.places, strict=True)
-                if not (used := [entry for entry in found if prints[entry[0]]]):
-                    continue
-                columns, labels, places = zip(*used, strict=True)
-                group = Group(replace(group.term, columns=columns), labels, places, *group[3:])
-            kept.append(group)
-        return kept
-
-    def identified_mean(self) -> Array:
-        """One fit's estimate, with NaN for the parameters that the data do not determine."""
-        mean, null = self.moments.mean[0].copy(), self.fitted.unidentified
-        for group in () if null is None else self.groups():
-            if group.matrix is None and group.term.columns:
-                mean[np.array(group.places)[null[list(group.term.columns)].any(axis=1)]] = np.nan
-        return mean
-
-    @property
-    def weights(self) -> Array:
-        return np.exp(np.maximum(self.log_weights, -700.0))
+KEPT_CELLS = 1 << 22
+"""Batches with no more covariances than this in all are kept for the next call."""
 
 
 class Pool:
-    """The weighed models of a ranking.
+    """The weighed models of a ranking, or those to which the user has `given` log weights.
 
     A large search gives the best that hold `share` or, if they are too many, a sample by weight.
     """
 
-    def __init__(self, ranking: Ranking, share: float) -> None:
-        self.ranking, self.share = ranking, share
-
-    @cached_property
-    def sums(self) -> CoefficientSums | None:
-        """The sums of the coefficients over every model of a search, if it has them."""
-        return self.ranking.coefficient_sums()
-
-    @cached_property
-    def full(self) -> FittedRows | None:
-        """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        return None if self.sums is None else self.widest
+    def __init__(self, ranking: Ranking, share: float, given: pd.Series | None = None) -> None:
+        self.ranking, self.share, self.given = ranking, share, given
+        self._kept: list[tuple[pd.Series, Member]] = []
 
     @property
     def is_whole(self) -> bool:
         """Whether there are so few models that all are taken one by one."""
-        return self.ranking.how == "given" or self.ranking.n_models <= EVERY
+        ranking = self.ranking
+        return self.given is not None or ranking.how == "given" or ranking.n_models <= EVERY
+
+    @cached_property
+    def heaviest(self) -> pd.Series:
+        """The log weights of the models that are taken one by one, heaviest first."""
+        if self.given is not None:
+            return self.given
+        if self.ranking.how != "given":
+            return self._representatives(MOST_REFITS)
+        names = self.ranking.weighed_names()
+        return pd.Series(self.ranking.log_weights(list(names)), index=names)
+
+    def correctors(self, closely: bool) -> pd.Series:
+        """The log weights of the models from which `Corrected` takes its corrections."""
+        if closely or self.is_whole or self.ranking.how == "sampled":
+            return self.heaviest
+        limit = MOST_REFITS if self.widest.adapter.interval_df() < LARGE_DF else TYPICAL
+        return np.log(self.ranking.heaviest(self.share, limit))
+
+    @cached_property
+    def batched(self) -> pd.Series:
+        """The log weights of the models that are taken in batches."""
+        whole = self.full is None or self.is_whole
+        return self.heaviest if whole else self._representatives(MOST_BATCHED)
 
     @cached_property
     def widest(self) -> FittedRows:
         """The model with the most columns."""
-        if (fit := self.ranking.full_fit()) is not None:
-            template = FittedRows(with_forecasts(adapter_for(fit)))
-            template.is_template = True
-            return template
-        return max((member.fitted for member in self.fits), key=lambda p: len(p.design.names))
+        if (fit := self.ranking.full_fit()) is None:
+            return max((member.fitted for member in self.fits), key=lambda f: len(f.design.names))
+        template = FittedRows(with_forecasts(adapter_for(fit)))
+        template.is_template = True
+        return template
 
     @cached_property
     def robust(self) -> str | None:
@@ -127,62 +100,8 @@ class Pool:
         """Whether the intervals allow for finite degrees of freedom."""
         if self.full is None:
             return any(member.moments.df[0] < np.inf for member in self.fits)
-        return self.full.adapter.interval_df() < np.inf and bool(
-            self.robust or not self.ranking.scoring.is_bayesian
-        )
-
-    @cached_property
-    def few(self) -> pd.Series:
-        """The log weights of the models that are taken one by one."""
-        if self.ranking.how != "given":
-            return self._representatives(FEW)
-        names = self.ranking.weights().index
-        logs = pd.Series(self.ranking.log_weights(list(names)), index=names)
-        return logs[logs > -np.inf]
-
-    def correctors(self, closely: bool) -> pd.Series:
-        """The log weights of the models from which `Anchored` takes its corrections."""
-        if closely or self.is_whole or self.ranking.how == "sampled":
-            return self.few
-        limit = FEW if self.widest.adapter.interval_df() < LARGE_DF else TYPICAL
-        return np.log(self.ranking.heaviest(self.share, limit))
-
-    @cached_property
-    def many(self) -> pd.Series:
-        """The log weights of the models that are taken in batches."""
-        return self.few if self.full is None or self.is_whole else self._representatives(MANY)
-
-    @cached_property
-    def fits(self) -> list[Member]:
-        """The `few` models as statsmodels fits, heaviest first."""
-        ranking, members = self.ranking, []
-        for name, log_weight in self.few.items():
-            fitted = FittedRows(
-                with_forecasts(adapter_for(ranking.fit(name))), ranking.row_order(name)
-            )
-            moments, transform = self._estimate(fitted.adapter), ranking.transform(name)
-            members.append(Member(name, fitted, np.array([log_weight]), moments, transform))
-        return members
-
-    @cached_property
-    def lead(self) -> Member:
-        """A fit whose response and rows are those of the set, and which so lends its labels."""
-        plain = [member for member in self.fits if member.transform == ResponseTransform()]
-        in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
-        return next(in_order, (plain or self.fits)[0])
-
-    def batches(self, log_weights: pd.Series, rows: int = 0) -> Iterator[Member]:
-        """These models of a search, with classical or posterior variances, to predict `rows`."""
-        assert self.full is not None
-        size = min(FEW, BATCH_CELLS // max(rows, len(self.full.adapter.param_names) ** 2, 1) + 1)
-        uses_t = self.uses_t and not self.ranking.scoring.is_bayesian
-        for start in range(0, len(log_weights), size):
-            logs = log_weights.iloc[start : start + size]
-            batch = self.ranking.model_moments(logs.index)
-            assert batch is not None
-            df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(logs), np.inf)
-            moments = Moments(batch.mean, batch.cov, batch.scale, df)
-            yield Member(logs.index[0], self.full, logs.to_numpy(), moments, held=batch.held)
+        classical = bool(self.robust) or not self.ranking.scoring.is_bayesian
+        return classical and self.full.adapter.interval_df() < np.inf
 
     def require_variances(self) -> None:
         """Raise unless every model has a covariance, and all are robust or none is."""
@@ -202,60 +121,146 @@ class Pool:
                     "values themselves are still available."
                 )
 
-    def _representatives(self, limit: int) -> pd.Series:
-        return np.log(self.ranking.representatives(1 if self.is_whole else self.share, limit))
+    # One fit for each model
+
+    @cached_property
+    def fits(self) -> list[Member]:
+        """The `heaviest` models, each with its own adapter."""
+        ranking, members, logs = self.ranking, [], self.heaviest
+        for name, log in with_progress(logs.items(), len(logs), "average", ranking.space.progress):
+            fitted = FittedRows(with_forecasts(ranking.adapter(name)), ranking.row_order(name))
+            moments, transform = self._estimate(fitted.adapter), ranking.transform(name)
+            members.append(Member(name, fitted, np.array([log]), moments, transform))
+        return members
+
+    @cached_property
+    def lead(self) -> Member:
+        """A fit whose response and rows are those of the set, and which so lends its labels."""
+        plain = [member for member in self.fits if member.transform == UNCHANGED]
+        in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
+        return next(in_order, (plain or self.fits)[0])
 
     def _estimate(self, adapter: Adapter) -> Moments:
         scoring = self.ranking.scoring
         if not scoring.is_bayesian:
             return adapter.estimate(self.ranking.c_hat)
-        options = scoring.prior, scoring.method or "laplace", scoring.seed
-        moments = adapter.from_posterior(*posterior_moments(adapter, *options))
+        moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
         if adapter.robust:
             sandwich = adapter.estimate()
             return moments._replace(cov=sandwich.cov, df=sandwich.df)
         return moments
+
+    # A search's own estimates
+
+    @cached_property
+    def full(self) -> FittedRows | None:
+        """The searched fit, if its sub-models' estimates can be had without fitting them."""
+        if self.ranking.coefficient_sums() is None or self.widest.adapter.serial:
+            return None
+        self.widest.unidentified = self._unidentified()
+        return self.widest
+
+    @cached_property
+    def best(self) -> Member:
+        """A batch of the best model alone."""
+        assert self._first is not None
+        return self._member(pd.Series(0.0, self.ranking.weighed_names()[:1]), self._first)
+
+    @property
+    def needs_refits(self) -> bool:
+        """Whether the search's covariances are classical, but the fit's are robust."""
+        return self.full is not None and bool(self.robust)
+
+    def batches(self, log_weights: pd.Series, rows: int = 0) -> Iterator[Member]:
+        """These models of a search, in batches of a size that can predict `rows`."""
+        cells = len(self.widest.adapter.param_names) ** 2
+        size = min(MOST_REFITS, BATCH_CELLS // max(rows, cells, 1) + 1)
+        whole = next((batch for logs, batch in self._kept if logs is log_weights), None)
+        if whole is None and len(log_weights) * cells <= KEPT_CELLS:
+            whole = self._fetch(log_weights)
+            self._kept = [*self._kept[-1:], (log_weights, whole)]
+        for start in range(0, len(log_weights), size):
+            part = slice(start, start + size)
+            if whole is None:
+                yield self._fetch(log_weights.iloc[part])
+            else:
+                assert whole.held is not None
+                moments = Moments(*(values[part] for values in whole.moments))
+                logs = whole.log_weights[part]
+                yield whole._replace(log_weights=logs, moments=moments, held=whole.held[part])
+
+    def sums(self, combinations: Array | None = None) -> tuple[Array, Array, Array] | None:
+        """The `CoefficientSums` of the parameters, or of `combinations` of them, as arrays.
+
+        None unless the search has them for the parameters as they are averaged.
+        """
+        if self.given is not None or not self.widest.adapter.keeps_params:
+            return None
+        if (sums := self.ranking.coefficient_sums()) is None:
+            return None
+        weight, first, second = (values.to_numpy(dtype=float)[self._places] for values in sums)
+        if combinations is None:
+            return weight, first, second
+        rows = np.zeros((len(combinations), len(sums.first)))
+        rows[:, self._places[: combinations.shape[1]]] = combinations
+        if (
+            sums := self.ranking.combination_sums(pd.DataFrame(rows, None, sums.first.index))
+        ) is None:
+            return None
+        return weight, sums.first.to_numpy(), sums.second.to_numpy()
+
+    @cached_property
+    def _first(self) -> ModelMoments | None:
+        return self.ranking.model_moments(self.ranking.weighed_names()[:1])
+
+    @cached_property
+    def _places(self) -> list[int]:
+        """Where the adapter's parameters are among the search's."""
+        assert self._first is not None
+        return self.widest.adapter.places_among(self._first.names or self.widest.design.names)
+
+    def _fetch(self, log_weights: pd.Series) -> Member:
+        batch = self.ranking.model_moments(log_weights.index)
+        assert batch is not None
+        return self._member(log_weights, batch)
+
+    def _member(self, logs: pd.Series, batch: ModelMoments) -> Member:
+        places, mean, cov, held = self._places, batch.mean, batch.cov, batch.held
+        if places != list(range(mean.shape[1])):
+            mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
+        uses_t = self.widest.adapter.interval_df() < np.inf and not self.ranking.scoring.is_bayesian
+        df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(logs), np.inf)
+        moments = self.widest.adapter.from_params(Moments(mean, cov, batch.scale, df))
+        separated = logs.index[np.flatnonzero(batch.flags & int(FitFlag.SEPARATED))[:3]]
+        return Member(
+            logs.index[0], self.widest, logs.to_numpy(), moments, UNCHANGED, held, separated
+        )
+
+    def _unidentified(self) -> Array | None:
+        """The combinations of coefficients that any of the heaviest models leaves open."""
+        matrix = self.widest.matrix
+        if (null := null_space(matrix)) is None:
+            return None
+        place_of = {
+            column: place
+            for group in reversed(self.widest.adapter.param_groups())
+            if group.matrix is None and group.term.columns
+            for column, place in zip(group.term.columns, group.places, strict=True)
+        }
+        involved, found = np.flatnonzero(null.any(axis=1)), []
+        places = [place_of[column] for column in involved]
+        held = np.vstack([batch.held[:, places] for batch in self.batches(self.heaviest)])  # type: ignore[index]
+        for pattern in np.unique(held, axis=0):
+            if (own := null_space(matrix[:, involved[pattern]])) is not None:
+                found.append(np.zeros((len(null), own.shape[1])))
+                found[-1][involved[pattern]] = own
+        return np.unique(np.hstack(found), axis=1) if found else None
+
+    def _representatives(self, limit: int) -> pd.Series:
+        return np.log(self.ranking.representatives(1 if self.is_whole else self.share, limit))
 
 
 def held_share(log_weights: pd.Series) -> float:
     """The total weight of some models, rounded to 1 if they are all."""
     total = float(np.exp(log_weights.to_numpy()).sum())
     return 1.0 if total > 1 - 1e-10 else total
-
-
-def outcome_order(member: Member, lead: Member) -> list[int] | None:
-    """For each category or series of the `lead` model, its place among those of `member`.
-
-    Raises `NotComparableError` unless the two predict the same thing.
-    """
-    mine, theirs = member.fitted, lead.fitted
-    if mine is theirs:
-        return None
-    if mine.adapter.outcomes is not None or theirs.adapter.outcomes is not None:
-        if (order := _matched_outcomes(mine, theirs)) is not None:
-            return order
-    elif (
-        member.transform != lead.transform
-        or mine.adapter.serial
-        or theirs.adapter.serial
-        or math.isclose(mine.response_total, theirs.response_total, rel_tol=1e-6)
-    ):
-        return None
-    raise NotComparableError(
-        f"{member.name!r} and {lead.name!r} cannot be averaged: they predict different things, "
-        "such as counts and proportions, or other categories. Fit them with one kind of response."
-    )
-
-
-def _matched_outcomes(mine: FittedRows, theirs: FittedRows) -> list[int] | None:
-    first, second = mine.adapter, theirs.adapter
-    if first.outcomes is None or second.outcomes is None or first.serial != second.serial:
-        return None
-    if first.serial:  # a series is known by its last values
-        own, other = (np.nan_to_num(rows.model.endog[-10:]).T.tolist() for rows in (mine, theirs))
-        return [own.index(series) for series in other] if sorted(own) == sorted(other) else None
-    codes = [rows.aligned(np.asarray(rows.model.endog, dtype=int)) for rows in (theirs, mine)]
-    pairs = np.unique(np.column_stack(codes), axis=0)
-    return (
-        pairs[:, 1].tolist() if len(pairs) == len(first.outcomes) == len(second.outcomes) else None
-    )

@@ -15,9 +15,10 @@ from ..data.new_data import NewData, NewRows
 from ..errors import NotComparableError
 from ..likelihoods.links import link_power
 from ..numerics import Array
-from ..selection.ranking import ResponseTransform
-from .mixture import Anchored, Mixture
-from .pool import Member, Pool, held_share, outcome_order
+from .member import Member, outcome_order
+from .mixture import Corrected, Mixture
+from .pool import Pool, held_share
+from .records import UNCHANGED
 from .response import on_response_scale
 
 
@@ -45,12 +46,13 @@ class Predictions:
     def labelled_mean(self) -> Any:
         """The averaged means alone, in pandas if the rows have labels."""
         pool, data = self.pool, self.data
-        if self._is_linear and pool.sums is not None:
-            mean = data.matrix(self.first) @ pool.sums.first.to_numpy() + data.shift(self.first)
+        if self._is_linear and not pool.is_whole and (sums := pool.sums()) is not None:
+            matrix = data.matrix(self.first)
+            mean = matrix @ sums[1][: matrix.shape[1]] + data.shift(self.first)
             share = 1.0
         else:
-            mean = self._mixture(self._members(pool.many), variances=False).mean
-            share = held_share(pool.many)
+            mean = self._mixture(self._members(pool.batched), variances=False).mean
+            share = held_share(pool.batched)
         data.finish(stacklevel=3)
         labelled = self.labelled(mean)
         if self.index is not None:
@@ -65,20 +67,20 @@ class Predictions:
             return pd.Series(values, self.index)
         return pd.DataFrame(values, self.index, self.first.adapter.outcomes)
 
-    def moments(self) -> tuple[Mixture | Anchored, float]:
+    def moments(self) -> tuple[Mixture | Corrected, float]:
         """The averaged means with their variances, and the weight of the models behind them."""
         pool = self.pool
         pool.require_variances()
         if (exact := self._exact()) is not None:
-            moments: Any = Anchored(*exact, self._heaviest, bool(pool.robust), pool.uses_t)
+            moments: Any = Corrected(*exact, self._heaviest, pool.needs_refits, pool.uses_t)
         else:
-            moments = self._mixture(self._members(pool.many))
-            if pool.robust and pool.full is not None:
-                moments = Anchored(
+            moments = self._mixture(self._members(pool.batched))
+            if pool.needs_refits:
+                moments = Corrected(
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
         self.data.finish(stacklevel=4)
-        return moments, 1.0 if exact else held_share(pool.many)
+        return moments, 1.0 if exact else held_share(pool.batched)
 
     @cached_property
     def link(self) -> Any:
@@ -94,7 +96,7 @@ class Predictions:
     @cached_property
     def errors(self) -> list[tuple[Member, str | None, bool]]:
         """For each kind of model: why its errors are not Gaussian, and if its cdf is special."""
-        members = self._members(np.log(self.pool.ranking.weights().iloc[:1]))
+        members = self.pool.fits if self.pool.full is None else [self.pool.best]
         return [
             (member, o.noise if isinstance(o.noise, str) else None, o.cdf is not None)
             for member, o in self._by_model(members)
@@ -103,7 +105,7 @@ class Predictions:
     def by_model(self) -> Iterator[tuple[Member, ModelPrediction]]:
         """The heaviest models' predictions, with the fits' own kind of variance."""
         pool = self.pool
-        return self._by_model(pool.fits if pool.robust else self._members(pool.few))
+        return self._by_model(pool.fits if pool.needs_refits else self._members(pool.heaviest))
 
     @property
     def _is_linear(self) -> bool:
@@ -120,15 +122,14 @@ class Predictions:
             return None
         matrix = self.data.matrix(self.first)
         complete = ~np.isnan(matrix).any(axis=1)
-        rows = pd.DataFrame(np.nan_to_num(matrix), columns=self.first.design.names)
-        if (sums := self.pool.ranking.combination_sums(rows)) is None:
+        if (sums := self.pool.sums(np.nan_to_num(matrix))) is None:
             return None
         first, second = (np.where(complete, values, np.nan) for values in sums[1:])
         return first + self.data.shift(self.first), np.maximum(second - first**2, 0)
 
     def _heaviest(self, closely: bool) -> tuple[Mixture, Mixture]:
         classical = self._mixture(self._members(self.pool.correctors(closely)))
-        return self._mixture(self.pool.fits) if self.pool.robust else classical, classical
+        return self._mixture(self.pool.fits) if self.pool.needs_refits else classical, classical
 
     def _mixture(self, members: Iterable[Member], variances: bool = True) -> Mixture:
         mixture = Mixture()
@@ -154,7 +155,7 @@ class Predictions:
 
 def _link(member: Member) -> Any:
     link, transform = member.adapter.interval_link, member.transform
-    if transform == ResponseTransform() or member.adapter.outcomes is not None:
+    if transform == UNCHANGED or member.adapter.outcomes is not None:
         return link
     if transform.power != 1:
         return LOG if transform.shift == 0 else None

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ..errors import UnsupportedModelError
 from ..numerics import Array
+from .member import Member
 from .mixture import normal_quantile
-from .pool import Member
 from .predicting import Predictions
 from .response import observation_cdf
 

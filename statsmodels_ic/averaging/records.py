@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -45,6 +46,10 @@ class ModelMoments(NamedTuple):
         As in the covariance, or its posterior mean. 1 if the family has none.
     df : ndarray
         The residual degrees of freedom.
+    names : sequence of str
+        The parameters, as the full fit's likelihood names them. By default the design's columns.
+    flags : ndarray or int
+        Each model's `FitFlag`.
     """
 
     mean: Array
@@ -52,6 +57,8 @@ class ModelMoments(NamedTuple):
     held: Array
     scale: Array
     df: Array
+    names: Sequence[str] = ()
+    flags: Array | int = 0
 
 
 class ResponseTransform(NamedTuple):

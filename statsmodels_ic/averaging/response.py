@@ -12,8 +12,8 @@ from scipy import special
 from ..adapters.core.estimates import ModelPrediction
 from ..errors import UnsupportedModelError
 from ..numerics import Array
-from ..selection.ranking import ResponseTransform
-from .pool import Member
+from .member import Member
+from .records import UNCHANGED, ResponseTransform
 
 
 class _Expectation(NamedTuple):
@@ -29,7 +29,7 @@ def on_response_scale(predicted: ModelPrediction, member: Member) -> ModelPredic
     """What a model predicts for the response itself, rather than for its transform."""
     power, shift, factor, offset = transform = member.transform
     categories = member.adapter.outcomes is not None and not member.adapter.serial
-    if transform == ResponseTransform() or categories:  # those are matched row by row
+    if transform == UNCHANGED or categories:  # those are matched row by row
         return predicted
     if np.isnan(factor):
         raise UnsupportedModelError(

@@ -177,15 +177,27 @@ class Comparison:
         """
         return sensitivity(self._ranking)
 
-    def average(self, conditional: bool = False, **options: Any) -> averaging.Average:
+    def average(
+        self,
+        conditional: bool = False,
+        *,
+        share: float = 0.99,
+        standardize: bool = False,
+        weights: Any = None,
+    ) -> averaging.Average:
         """Average coefficients and predictions over the models, by their weights.
 
         Parameters
         ----------
         conditional : bool
             Average each coefficient over only the models that hold it, not as zero elsewhere.
-        **options
-            ``share=0.99``: the weight that refits must cover, where a search needs them.
+        share : float
+            The weight that the best models must cover, where a large search takes them one by one.
+        standardize : bool
+            Give the coefficients of the same models with numeric predictors centred and scaled.
+        weights : dict, Series or array_like, optional
+            Your own weights, by model name or in the order of the table. They are scaled to sum
+            to 1, and a model that is not named gets none.
 
         Returns
         -------
@@ -193,7 +205,8 @@ class Comparison:
             With ``params``, ``bse``, ``conf_int``, ``predict``, ``get_prediction``,
             ``forecast`` and ``summary``.
         """
-        return averaging.average(self._ranking, conditional, **options)
+        options = {"standardize": standardize, "weights": weights}
+        return averaging.average(self._ranking, conditional, share, **options)
 
     def summary(self, **options: Any) -> Summary:
         """The table for print, with ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``."""

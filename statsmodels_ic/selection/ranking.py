@@ -64,6 +64,8 @@ class Ranking(ABC):
         The one in force.
     c_hat : float or None
         The one in force, given or estimated.
+    averages : dict
+        What averages have computed so far, by their ``share``.
     """
 
     def __init__(self, space: ModelSpace, scoring: Scoring) -> None:
@@ -72,6 +74,10 @@ class Ranking(ABC):
         self.criterion = Criterion.settle(space, self.scoring)
         self.c_hat = self.criterion.c_hat
         self.model_prior = scoring.model_prior_or(space.default_prior)
+        self.averages: dict[float, dict[Any, Any]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "averages": {}}
 
     @property
     @abstractmethod

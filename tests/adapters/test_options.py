@@ -47,7 +47,7 @@ def test_a_raw_polynomial_is_the_standardised_one(model, formula, raw, options):
     assert models.best.df_resid == plain.df_resid
     assert models.best.tvalues.iloc[-1] == pytest.approx(plain.tvalues.iloc[-1], rel=1e-3)
     assert_allclose(models.best.predict(data), plain.predict(data), atol=1e-4)
-    alone = ic.compare(model(formula.format(raw), data, **options).fit()).average()
+    alone = ic.compare(formula.format(raw), data=data, model=model, **options).average()
     assert_allclose(alone.predict(data), plain.predict(data), atol=1e-4)
 
 

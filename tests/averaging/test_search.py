@@ -62,7 +62,7 @@ def test_a_large_search_is_exact_but_for_small_corrections(monkeypatch, fit):
     expected = compared(formulas, DATA, fit=fit)
     found = ic.search(expected[formulas[-1]], top=1)
     monkeypatch.setattr(pool, "EVERY", 4)
-    monkeypatch.setattr(pool, "FEW", 8)
+    monkeypatch.setattr(pool, "MOST_REFITS", 8)
     check_alike(found, expected, rtol=0.05 if fit else 0.01)
     average = found.average()
     assert_allclose(average.params, expected.average().params[average.params.index])
@@ -120,7 +120,7 @@ def test_a_few_models_stand_for_a_diffuse_search(monkeypatch, how):
     models = ic.search(fit, how=how, draws=3000 if how == "sample" else None, top=1)
     exact = ic.search(fit).average(share=1).get_prediction(design)
     monkeypatch.setattr(pool, "EVERY", 4)
-    monkeypatch.setattr(pool, "MANY", 150)
+    monkeypatch.setattr(pool, "MOST_BATCHED", 150)
     found = models.average().get_prediction(design)
     assert np.std((found.predicted_mean - exact.predicted_mean) / exact.se_mean) < 0.06
     assert np.mean(found.se_mean / exact.se_mean) == pytest.approx(1, abs=0.03)

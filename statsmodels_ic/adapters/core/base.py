@@ -88,6 +88,8 @@ class Adapter:
         Whether the model is of a time series, and so forecasts.
     restricted : bool
         Whether a penalty or a constraint decides the coefficients of collinear columns.
+    keeps_params : bool
+        Whether `from_params` leaves their values as they are.
     """
 
     models: ClassVar[tuple[type, ...]] = ()
@@ -96,6 +98,7 @@ class Adapter:
     known_options: ClassVar[tuple[str, ...] | None] = None
     serial: ClassVar[bool] = False
     restricted: ClassVar[bool] = False
+    keeps_params: ClassVar[bool] = True
     mean_link: Any = None
     interval_link: Any = None
     outcomes: Any = None
@@ -107,6 +110,9 @@ class Adapter:
         self.fit = fit
         self.results = unwrap(fit)
         self.model: Any = getattr(self.results, "model", None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return adapter_for, (self.fit,)
 
     @classmethod
     def accepts(cls, results: Any) -> bool:
@@ -257,8 +263,10 @@ class Adapter:
 
     def at_maximum(self) -> Adapter:
         """The adapter of a refit at the scored maximum, if the fit stopped short; else itself."""
-        if FitFlag.BELOW_MAXIMUM not in self.facts.flags or not self.refittable:
+        if FitFlag.BELOW_MAXIMUM not in self.facts.flags:
             return self
+        if not self.refittable:
+            raise not_at_maximum(self.llf_gap)
         finished = adapter_for(self.refit())
         if not abs(finished.facts.llf - finished.llf_gap - self.facts.llf) <= 10 * LLF_TOLERANCE:
             raise not_at_maximum(self.llf_gap)
@@ -306,6 +314,20 @@ class Adapter:
             return f"parameters of {self.kind}"
         return f"effects on the mean through the {describe_link(self.mean_link)} link"
 
+    @property
+    def ratio_name(self) -> str:
+        """What the exponential of a coefficient is called."""
+        link = None if self.mean_link is None else describe_link(self.mean_link)
+        measure = self.sample().measure
+        if link == "log" and measure != "categories":
+            is_rate = measure == "probability" and not self.sample().conditions
+            return "rate ratio" if is_rate else "ratio of means"
+        return {"logit": "odds ratio", "log": "risk ratio"}.get(link or "", "exp(coef)")
+
+    def level_without_intercept(self) -> Array | None:
+        """The change in the parameters that does what adding 1 to the linear predictor would."""
+        return None
+
     def param_groups(self) -> list[Group]:
         """The parameters that are averaged: by term where they multiply columns, else by name."""
         names, columns = self.param_names, self.main_design.names
@@ -344,18 +366,21 @@ class Adapter:
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         """The same from the posterior moments of the likelihood's parameters."""
-        names, known = self.posterior_names, list(mean.index)
-        # In the same order they need not be unique. A likelihood adds "_" to a name that is taken.
-        if [n.rstrip("_") for n in known[: len(names)]] == [n.rstrip("_") for n in names]:
-            places = list(range(len(names)))
-        elif missing := [name for name in names if name not in known]:
-            raise self.unsupported(f"posterior average of {missing[0]!r}", "Rank on BIC or AICc.")
-        else:
-            places = [known.index(name) for name in names]
+        places, known = self.places_among(mean.index), mean.index
         has_scale = self.has_scale and known[-1].rstrip("_") == "scale"
         scale = np.array([mean.iloc[-1] if has_scale else self.dispersion()])
         picked = mean.to_numpy()[None, places], cov.to_numpy()[np.ix_(places, places)][None]
         return self.from_params(Moments(*picked, scale, np.array([np.inf])))
+
+    def places_among(self, known: Sequence[str]) -> list[int]:
+        """Where the `param_names` are among the names of the likelihood's parameters."""
+        names, known = self.posterior_names, list(known)
+        # In the same order they need not be unique. A likelihood adds "_" to a name that is taken.
+        if [n.rstrip("_") for n in known[: len(names)]] == [n.rstrip("_") for n in names]:
+            return list(range(len(names)))
+        if missing := [name for name in names if name not in known]:
+            raise self.unsupported(f"posterior average of {missing[0]!r}", "Rank on BIC or AICc.")
+        return [known.index(name) for name in names]
 
     def covariance(self) -> Array | None:
         """The covariance of the fit's ``params``, or None if it has none."""

@@ -77,12 +77,7 @@ class FittedRows:
             return None
         if adapter.facts.k - adapter.has_scale >= np.size(adapter.results.params):
             return None
-        basis, units = standardise(self.matrix), np.linalg.norm(self.matrix, axis=0)
-        if basis.rank == len(units):
-            return None
-        units[units == 0] = 1.0
-        null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
-        return np.where(np.abs(null) > 1e-7, null, 0.0) / units[:, None]
+        return null_space(self.matrix)
 
     @cached_property
     def offset(self) -> Array | None:
@@ -134,3 +129,15 @@ class FittedRows:
         if by_hand and factors and not self.adapter.serial:
             return frozenset(["dummies, which may all be of one factor"])
         return factors
+
+
+def null_space(matrix: Array) -> Array | None:
+    """Columns that span the combinations of the matrix's that are zero, if there are any."""
+    if not matrix.size:
+        return None
+    basis, units = standardise(matrix), np.linalg.norm(matrix, axis=0)
+    if basis.rank == len(units):
+        return None
+    units[units == 0] = 1.0
+    null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
+    return np.where(np.abs(null) > 1e-7, null, 0.0) / units[:, None]

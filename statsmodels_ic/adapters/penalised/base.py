@@ -61,6 +61,8 @@ class DerivedAdapter(Adapter):
     param_names = _as_plain("param_names")
     meaning = _as_plain("meaning")
     param_groups = _as_plain("param_groups")
+    ratio_name = _as_plain("ratio_name")
+    level_without_intercept = _as_plain("level_without_intercept")
     dispersion = _as_plain("dispersion")
     predict = _as_plain("predict")
 
