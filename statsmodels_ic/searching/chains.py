@@ -87,8 +87,8 @@ def pick_of_many(allowed: Array, weights: Array, rng: np.random.Generator) -> Ar
 def scattered(space: Space, n: float, count: int, rng: np.random.Generator) -> Array:
     """Random admissible models of all sizes up to a third of the rows."""
     models = np.zeros((count, space.width), dtype=bool)
-    most = max(space.smallest, min(space.largest, int(n) // 3, 40))
-    sizes = rng.integers(space.smallest, most + 1, count)
+    most = min(space.largest, int(n) // 3, 40)
+    sizes = rng.integers(most + 1, size=count)
     for size in range(most):
         terms, open_terms = pick(space.addable(models), rng)
         growing = np.flatnonzero((sizes > size) & (open_terms > 0))

@@ -37,11 +37,6 @@ class Engines:
         fast = self._fast(self.term_set.kept & (not scoring.is_bayesian))
         return fast or self._refits
 
-    @property
-    def scores_empty_model(self) -> bool:
-        """Whether the model with no columns can be scored."""
-        return type(self.adapter) not in FAST_ADAPTERS
-
     def _fast(self, projected: Array) -> Engine | None:
         if (key := projected.tobytes()) not in self._built:
             self._built[key] = self._build(projected)

@@ -14,10 +14,12 @@ from ..data.formula import Design
 from ..likelihoods.basis import ROUNDING
 from ..numerics import Array
 from ..registry import adapter_for
+from . import stacks
 from .term_set import TermSet
 
-ALWAYS, NEVER = -1, -2
-"""In place of a term: the column is in every model, as the intercept is, or in none."""
+INTERCEPT, UNUSED, UNSEARCHED = -1, -2, -3
+"""In place of a term: a column that all models share, one that none holds, and a slope that
+belongs to no term and so stays, as the lag of an autoregression does."""
 
 
 class Coding(NamedTuple):
@@ -25,6 +27,8 @@ class Coding(NamedTuple):
 
     Attributes
     ----------
+    names : list of str
+        The design's.
     terms : ndarray
         The term of each of the design's columns, then of the `extra` ones.
     extra : ndarray
@@ -34,6 +38,7 @@ class Coding(NamedTuple):
         Whether the design has full rank, so that only the `extra` columns repeat others.
     """
 
+    names: list[str]
     terms: Array
     extra: Array
     overlaps: bool
@@ -48,7 +53,7 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
 
     None if some sub-model reaches outside the span of the full one.
     """
-    terms, names = np.full(len(design.names), ALWAYS), design.names
+    terms, names = np.full(len(design.names), INTERCEPT), design.names
     extra, rank = np.empty((len(names), 0)), -1
     present = {term.factors for term in design.terms}
     # A kept term is always there to lean on.
@@ -69,9 +74,9 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
         mixture /= sizes[:, None]
         if np.abs(design.matrix @ mixture - wanted).max() > 1e-10 * np.abs(wanted).max():
             return None
-        terms = np.append(np.where(terms == place, NEVER, terms), [place] * len(own))
+        terms = np.append(np.where(terms == place, UNUSED, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])
-    return Coding(terms, extra, bool(rank == len(names)))
+    return Coding(names, terms, extra, bool(rank == len(names)))
 
 
 class Columns:
@@ -123,13 +128,16 @@ class Columns:
         sizes: Array | None = None,
     ) -> None:
         targets = matrix[:, :0] if targets is None else targets
-        order = np.lexsort((term_set.needs.sum(axis=1), ~term_set.kept, ~projected))
-        rank = np.append(np.argsort(order), [len(order), -1])[terms]
-        used = np.argsort(rank, kind="stable")[: np.sum(terms != NEVER)]
-        count = int(np.append(projected, [False, True])[terms].sum())
+        # The three codes index these arrays from their ends.
+        needs, kept = np.pad(term_set.needs, (0, 3)), np.append(term_set.kept, [True, False, True])
+        projected, codes = np.append(projected, [False, False, True]), np.arange(len(kept))
+        first, last = codes == codes[INTERCEPT], codes == codes[UNUSED]
+        rank = np.argsort(np.lexsort((needs.sum(axis=1), ~kept, ~projected, ~first, last)))
+        used = np.argsort(rank[terms], kind="stable")[: np.sum(terms != UNUSED)]
+        count = int(projected[terms].sum())
         self.common, self.source, self.count = used[:count], used[count:], len(terms)
         term, width = terms[self.source], len(self.source)
-        self.owner = np.where(term_set.kept, -1, np.cumsum(~term_set.kept) - 1)[term]
+        self.owner = np.where(kept, -1, np.cumsum(~kept) - 1)[term]
 
         work = np.empty((len(matrix), len(used) + targets.shape[1]), order="F")
         work[:, : len(used)], work[:, len(used) :] = matrix[:, used], targets
@@ -140,7 +148,7 @@ class Columns:
         self._loadings, self.levels = above[:, :width], above[:, width:]
         self.root, self.targets = below[:, :width], below[:, width:]
 
-        related = (term_set.needs | term_set.kept)[np.ix_(term, term)] | (term == term[:, None])
+        related = (needs | kept)[np.ix_(term, term)] | (term == term[:, None])
         self.transform = self._separate(np.tril(related, -1), sizes[count:])
         self.noise = ROUNDING * sizes[count:] @ np.abs(self.transform)
         self._find_rank()
@@ -162,7 +170,14 @@ class Columns:
 
     def held(self, models: Array) -> Array:
         """Which working columns each model holds, beside the shared ones."""
-        return np.column_stack([models, np.ones(len(models), dtype=bool)])[:, self.owner]
+        return np.column_stack([models, np.ones(len(models), dtype=models.dtype)])[:, self.owner]
+
+    def independent(self, held: Array) -> tuple[Array, Array]:
+        """The `held` columns less those that depend on earlier ones; and the least length left."""
+        index = stacks.padded_index(held)
+        lengths = stacks.orthogonal_lengths(self.root, index, self.tolerance)
+        kept = lengths > self.tolerance
+        return stacks.scattered(index, kept, len(self.owner)), lengths.min(0, initial=1, where=kept)
 
     def user_columns(self, held: Array) -> Array:
         """Which of the user's columns stand behind the `held` working columns."""

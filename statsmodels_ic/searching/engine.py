@@ -11,7 +11,6 @@ import numpy as np
 from ..numerics import Array
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
-from .columns import Columns
 from .rule import Rule
 
 
@@ -23,7 +22,10 @@ class Estimates(NamedTuple):
     places : ndarray
         Where the models are among those asked for.
     columns : ndarray
-        Their columns of `Columns.to_user`.
+        Their columns of `Engine.to_user`.
+    scale, df : ndarray
+        The error variance or dispersion, and the residual degrees of freedom.
+    flags : ndarray
     """
 
     places: Array
@@ -31,10 +33,8 @@ class Estimates(NamedTuple):
     mean: Array
     cov: Array
     scale: Array
-
-
-class NoEstimatesError(Exception):
-    """An engine cannot give these models' coefficients, so that they must be refitted."""
+    df: Array
+    flags: Array
 
 
 class Limits(NamedTuple):
@@ -90,19 +90,42 @@ class LeastSquaresWeights:
 
 
 class Engine:
-    """Scores sub-models. Tier 0 is the quickest, and each higher one leaves a smaller error."""
+    """Scores sub-models. Tier 0 is the quickest, and each higher one leaves a smaller error.
+
+    Attributes
+    ----------
+    names : list of str
+        The parameters of `estimates`, as the full model's likelihood names them.
+    to_user : ndarray
+        Maps working coefficients to those.
+    """
 
     n: float
     limits: Limits
-    columns: Columns
+    names: list[str]
+    to_user: Array
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence."""
         raise NotImplementedError
 
-    def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
-        """ML estimates and classical covariances, or under ``bic_laplace`` posterior moments."""
-        raise NoEstimatesError
+    def has_estimates(self, scoring: Scoring) -> bool:
+        """Whether `estimates` works. If not, an average refits the models."""
+        return False
+
+    def estimates(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> Iterator[Estimates]:
+        """ML estimates and classical covariances, or under ``bic_laplace`` posterior moments.
+
+        A column that depends on a model's earlier ones gets zero. A model with a tiny one of the
+        `shares`, if those are given, may get less care.
+        """
+        raise NotImplementedError
+
+    def held_names(self, models: Array) -> Array:
+        """Which of `names` each model holds, or with what share several do."""
+        raise NotImplementedError
 
     def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
         """The weights, or an approximation, in the form that informed chains need."""

@@ -24,7 +24,7 @@ from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
 from .columns import Coding, Columns
-from .engine import Engine, Estimates, Limits, NoEstimatesError, Scores
+from .engine import Engine, Estimates, Limits, Scores
 from .glm_evidence import BatchEvidence
 from .newton import SETTLED, Peaks, Start, climb, fit_null
 from .passes import Passes
@@ -87,19 +87,36 @@ class GLMEngine(Engine):
         scores.flag((scores.k < unreduced) & (not self.coding.overlaps), FitFlag.COLLINEAR)
         return scores
 
-    def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
-        bayesian = scoring.is_bayesian
-        known = self._expands if bayesian else self.family.canonical
-        slopes = self.columns.held(models)
-        held, doubtful = self._independent(slopes)
-        collinear = (held[:, self.intercepts :] != slopes).any()
-        if collinear or doubtful.any() or not (known and not self.coding.extra.size):
-            raise NoEstimatesError
+    @property
+    def to_user(self) -> Array:  # type: ignore[override]
+        return self.columns.to_user
+
+    def held_names(self, models: Array) -> Array:
+        return self.columns.user_columns(self.columns.held(models))
+
+    def has_estimates(self, scoring: Scoring) -> bool:
+        known = self._expands if scoring.is_bayesian else self.family.canonical
+        return (
+            known
+            and not self.coding.extra.size
+            and self.columns.least > 1e-5
+            and (scoring.is_bayesian or self._regular)
+        )
+
+    @cached_property
+    def _regular(self) -> bool:
+        reference = self.reference
         with np.errstate(all="ignore"):
-            widths = stacks.by_width(held, self.passes.width)
+            regular, self.reference = self._fit_full() is not None, reference
+        return regular
+
+    def estimates(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> Iterator[Estimates]:
+        slopes = self.columns.held(models)
+        with np.errstate(all="ignore"):
+            widths = stacks.by_width(self._independent(slopes)[0], self.passes.width)
             runs = [self._estimate(places, index, scoring) for places, index in widths]
-            if sum(hard.sum() for _, hard in runs) > bayesian * MOST_SAMPLED:
-                raise NoEstimatesError
             for run, hard in runs:
                 for row in np.flatnonzero(hard):
                     own = slopes[run.places[row]]
@@ -118,7 +135,15 @@ class GLMEngine(Engine):
         else:
             curvature = self.passes.expand(index.T, mean).curvature
             mean, cov = mean.T, np.linalg.inv(curvature.transpose(2, 0, 1))
-        return Estimates(places, index, mean, cov, np.ones(len(places))), hard
+        return Estimates(
+            places,
+            index,
+            mean,
+            cov,
+            np.ones(len(places)),
+            np.full(len(places), self.n - index.shape[1]),
+            0 * places,
+        ), hard
 
     def _batch(self, slopes: Array, scoring: Scoring, rough: bool) -> Scores:
         scores = Scores.blank(len(slopes))
@@ -209,10 +234,7 @@ class GLMEngine(Engine):
 
     def _single_moments(self, slopes: Array, scoring: Scoring) -> tuple[Array, Array]:
         own = self.columns.user_columns(slopes[None])[0]
-        try:
-            mean, cov = _integrate(self._likelihood(slopes), scoring).moments()
-        except DegenerateFitError as error:
-            raise NoEstimatesError from error
+        mean, cov = _integrate(self._likelihood(slopes), scoring).moments()
         held = np.append([True] * self.intercepts, slopes).astype(bool)
         inverse = np.linalg.inv(self.columns.to_user[np.ix_(own, held)])
         return inverse @ mean, inverse @ cov @ inverse.T

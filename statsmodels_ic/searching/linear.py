@@ -15,7 +15,7 @@ from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
 from .columns import Coding, Columns, triangle
-from .engine import Engine, Estimates, LeastSquaresWeights, Limits, NoEstimatesError, Rule, Scores
+from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Rule, Scores
 from .shrinkage import Shrinkage
 from .term_set import TermSet
 
@@ -40,6 +40,7 @@ class LinearEngine(Engine):
 
     def __init__(self, data: Whitened, coding: Coding, term_set: TermSet, projected: Array) -> None:
         self.n, self.log_jacobian, self.coding = data.n, data.log_jacobian, coding
+        self.names = coding.names
         targets = np.column_stack([data.response, data.constant][: 1 + (not term_set.intercept)])
         design = coding.extended(data.design)
         self.columns = columns = Columns(design, coding.terms, term_set, projected, targets)
@@ -102,23 +103,31 @@ class LinearEngine(Engine):
             scores.log_evidence[rows[spans]] = null_log_evidence(null) + factor
         return scores
 
-    def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
-        if not self.has_estimates(scoring):
-            raise NoEstimatesError
-        first, spread = self.shared, np.sqrt(self.tss)
-        for places, index in stacks.by_width(self.columns.held(models), len(self.root) + first**2):
+    @property
+    def to_user(self) -> Array:  # type: ignore[override]
+        return self.columns.to_user
+
+    def held_names(self, models: Array) -> Array:
+        return self.columns.user_columns(self.columns.held(models))
+
+    def estimates(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> Iterator[Estimates]:
+        first, spread, held = self.shared, np.sqrt(self.tss), self.columns.held(models)
+        independent = self.columns.independent(held)[0] if self.columns.tolerance else held
+        collinear = (independent != held).any(axis=1) | (self.columns.redundant > 0)
+        for places, index in stacks.by_width(independent, len(self.root) + first**2):
             count, width = index.shape
             wanted = np.column_stack([index, np.full(count, self.width)])
             upper = np.asarray(np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r"))
             lengths = np.abs(upper.diagonal(axis1=1, axis2=2))
-            if width >= len(self.root) or (lengths[:, :width] <= self.columns.tolerance).any():
-                raise NoEstimatesError
+            unexplained = lengths[:, width] ** 2 if width < len(self.root) else np.zeros(count)
             inverse = np.linalg.inv(upper[:, :width, :width])
             slopes = (inverse @ upper[:, :width, width:])[..., 0] * spread
             share, square, noise, scale = self.multipliers(
                 None if not scoring.is_bayesian else self.shrinkage(scoring),
                 np.full(count, width),
-                lengths[:, width] ** 2,
+                np.maximum(unexplained, self.floor),
             )
             mean = np.empty((count, first + width))
             mean[:, :first], mean[:, first:] = self.columns.levels[:, 0], slopes * share[:, None]
@@ -129,7 +138,11 @@ class LinearEngine(Engine):
             doubt = slopes * (square - share**2)[:, None]
             cov[:, first:, first:] += doubt[:, :, None] * slopes[:, None, :]
             index = np.hstack([np.tile(np.arange(first), (count, 1)), index + first])
-            yield Estimates(places, index, mean, cov, scale * self.tss)
+            df, flags = (
+                np.full(count, self.n - first - width),
+                collinear[places] * FitFlag.COLLINEAR,
+            )
+            yield Estimates(places, index, mean, cov, scale * self.tss, df, flags)
 
     def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
         owner, rows = self.columns.owner, self.n - self.shared
@@ -165,9 +178,9 @@ class LinearEngine(Engine):
         return shrinkage.log_factor(columns.ravel() + kept, left.ravel()).reshape(left.shape)
 
     def has_estimates(self, scoring: Scoring) -> bool:
-        """Whether the sub-models' coefficients are those of the full design's columns."""
-        is_sliced = not (self.coding.extra.size or self.columns.redundant)
-        return is_sliced and not (scoring.is_bayesian and self.hides_constant)
+        if self.columns.redundant or (self.columns.tolerance and self.width < self.n):
+            return False
+        return not (self.coding.extra.size or (scoring.is_bayesian and self.hides_constant))
 
     def multipliers(self, shrinkage: Shrinkage | None, slopes: Array, unexplained: Array) -> Array:
         """As `Shrinkage.moments`; without a prior, s is 1 and v the unbiased variance."""

@@ -16,7 +16,6 @@ from ..numerics import Array
 from ..selection.notes import set_notes
 from ..selection.ranking import CoefficientSums, Listed, ModelMoments, Ranking, Totals
 from ..selection.weights import no_weights
-from .engine import NoEstimatesError
 from .job import Job
 from .planning import MOST_LISTED, weigh_space
 from .rule import Rule
@@ -98,34 +97,31 @@ class SearchRanking(Ranking):
     def coefficient_sums(self) -> CoefficientSums | None:
         if self._moments is None:
             return None
-        names, columns = self.space.design.names, self._job.engine.columns
-        weight = np.ones(len(names))
-        weight[columns.source] = np.append(self._weighing.held_shares(), 1.0)[columns.owner]
+        names = self._job.engine.names
+        weight = self._job.engine.held_names(self._weighing.held_shares()[None])[0]
         sums = self._combine(np.diag(weight > 0), pd.Index(names))
         return sums._replace(weight=pd.Series(np.minimum(weight, 1.0), index=names))
 
     def combination_sums(self, rows: pd.DataFrame) -> CoefficientSums | None:
         if self._moments is None:
             return None
-        names = self.space.design.names
+        names = self._job.engine.names
         ordered = rows if list(rows.columns) == names else rows[names]
         return self._combine(ordered.to_numpy(dtype=float), rows.index)
 
     def model_moments(self, names: Sequence[str]) -> ModelMoments | None:
         models, engine = self.space.find(names), self._job.engine
-        try:
-            runs = list(engine.estimates(models, self.scoring))
-        except NoEstimatesError:
+        if not engine.has_estimates(self.scoring):
             return None
-        to_user = engine.columns.to_user
-        mean, scale = np.zeros((len(models), len(to_user))), np.ones(len(models))
-        cov = np.zeros((len(models), len(to_user), len(to_user)))
-        for run in runs:
+        to_user, count = engine.to_user, len(models)
+        mean, cov = np.zeros((count, len(to_user))), np.zeros((count, len(to_user), len(to_user)))
+        scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
+        for run in engine.estimates(models, self.scoring):
             own = to_user.T[run.columns]
-            mean[run.places], scale[run.places] = (run.mean[:, None] @ own)[:, 0], run.scale
+            mean[run.places] = (run.mean[:, None] @ own)[:, 0]
             cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (self.c_hat or 1.0)
-        held = engine.columns.user_columns(engine.columns.held(models))
-        return ModelMoments(mean, cov, held, scale, engine.n - held.sum(axis=1))
+            scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
+        return ModelMoments(mean, cov, engine.held_names(models), scale, df)
 
     def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
         limit = min(limit or MOST_LISTED, MOST_LISTED, self.n_models)
@@ -159,14 +155,11 @@ class SearchRanking(Ranking):
 
     @cached_property
     def _moments(self) -> Moments | None:
-        try:
-            return self._weighing.moments()
-        except NoEstimatesError:
-            return None
+        return self._weighing.moments() if self._job.engine.has_estimates(self.scoring) else None
 
     def _combine(self, rows: Array, index: pd.Index) -> CoefficientSums:
         assert self._moments is not None
-        working = rows @ self._job.engine.columns.to_user
+        working = rows @ self._job.engine.to_user
         second = np.sum(working @ self._moments.second * working, axis=1)
         sums = np.ones(len(rows)), working @ self._moments.first, second
         return CoefficientSums(*(pd.Series(values, index=index) for values in sums))

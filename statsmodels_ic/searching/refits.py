@@ -41,13 +41,13 @@ class RefitEngine(Engine):
         return {**state, "_known": {}, **self._portable}
 
     @cached_property
-    def _adapter(self) -> Adapter:
+    def adapter(self) -> Adapter:
         return adapter_for(self.fit)
 
     @cached_property
     def _portable(self) -> dict[str, Any]:
         """The fit as arrays if they will do, since a worker may lack the formula's functions."""
-        adapter, design = self._adapter, self._adapter.design()
+        adapter, design = self.adapter, self.adapter.design()
         coding = None if self.by_columns else find_coding(adapter, design, self.term_set)
         if coding is None or coding.extra.size:
             return {}
@@ -69,7 +69,7 @@ class RefitEngine(Engine):
     def _score(self, model: Array, scoring: Scoring) -> Scores:
         scores = Scores.blank(1)
         try:
-            adapter = adapter_for(fit_model(self._adapter, self.term_set, model, self.by_columns))
+            adapter = adapter_for(fit_model(self.adapter, self.term_set, model, self.by_columns))
             facts = adapter.facts
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):

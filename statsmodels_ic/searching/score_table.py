@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from functools import partial, reduce
 
 import numpy as np
-from scipy.special import softmax
 
 from ..bayes.mixture import sum_exp
 from ..flags import FitFlag
@@ -101,12 +100,7 @@ class ScoreTable(Weighing):
         return np.bincount(sizes, self.shares, self.job.space.largest + 1)
 
     def moments(self) -> Moments:
-        order = np.argsort(self.shares)
-        rows = np.sort(order[np.cumsum(self.shares[order]) > self.uncounted()])
-        shares, job = softmax(np.log(self.shares[rows])), self.job
-        tasks = [(self.packed[rows[run]], shares[run]) for run in self._runs(len(rows), 0)]
-        work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
-        return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
+        return sum_moments(self.job, self.packed, self.shares, self.uncounted())
 
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
         """Take these models up a tier, and further if that gives no bound on the error."""
@@ -119,13 +113,9 @@ class ScoreTable(Weighing):
 
     def _score(self, rows: Array, tier: int) -> Scores:
         job = self.job
-        tasks = [self.packed[rows[run]] for run in self._runs(len(rows), tier)]
+        tasks = [self.packed[rows[run]] for run in _runs(job.engine, len(rows), tier)]
         work = partial(_score_packed, job.engine, job.space, job.rule.scoring, tier)
         return Scores.joined(list(job.run(work, tasks)))
-
-    def _runs(self, count: int, tier: int) -> list[slice]:
-        step = max(8, self.job.engine.limits.block >> (0, 2, 6)[tier])
-        return [slice(start, start + step) for start in range(0, count, step)]
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
         for rows in stacks.chunks(self.count, self.job.space.width):
@@ -136,6 +126,21 @@ class ScoreTable(Weighing):
             models, best = self.job.space.unpack(self.packed[rows]), self.log_weights.max()
             scores, log_prior = self.scores.take(rows), self.log_prior[rows]
             require_evidence(self.job.problem, models, scores, log_prior, best)
+
+
+def sum_moments(job: Job, packed: Array, shares: Array, uncounted: float = 0.0) -> Moments:
+    """The sums over these models, but for the lightest, whose shares add up to `uncounted`."""
+    order = np.argsort(shares)
+    rows = np.sort(order[np.cumsum(shares[order]) > uncounted])
+    packed, shares = packed[rows], shares[rows] / shares[rows].sum()
+    tasks = [(packed[run], shares[run]) for run in _runs(job.engine, len(rows), 0)]
+    work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
+    return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
+
+
+def _runs(engine: Engine, count: int, tier: int) -> list[slice]:
+    step = max(8, engine.limits.block >> (0, 2, 6)[tier])
+    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def _best(logs: Array, count: int) -> Array:
@@ -153,8 +158,8 @@ def _sum_moments(
 ) -> Moments:
     packed, shares = task
     first = second = np.zeros(())
-    for places, index, mean, cov, _ in engine.estimates(space.unpack(packed), scoring):
-        width, share = engine.columns.to_user.shape[1], shares[places, None]
+    for places, index, mean, cov, *_ in engine.estimates(space.unpack(packed), scoring, shares):
+        width, share = engine.to_user.shape[1], shares[places, None]
         cells = (index[:, :, None] * width + index[:, None, :]).ravel()
         products = share[..., None] * (dispersion * cov + mean[:, :, None] * mean[:, None, :])
         first = first + np.bincount(index.ravel(), (share * mean).ravel(), width)

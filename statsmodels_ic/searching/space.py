@@ -22,13 +22,12 @@ class Space:
         Entry (i, j) says whether term i needs term j, directly or not.
     clashes : ndarray
         Whether two terms must not meet. A term that can never enter clashes with itself.
-    smallest, largest : int
-        The bounds on the number of free terms.
+    largest : int
+        The bound on the number of free terms.
     """
 
     needs: Array
     clashes: Array
-    smallest: int
     largest: int
 
     @property
@@ -44,10 +43,7 @@ class Space:
     @cached_property
     def counts(self) -> list[int] | None:
         """The number of models of each size, or None if they are too tangled to count."""
-        counts = count_by_size(self.needs, self.clashes, self.largest)
-        if counts is not None:
-            counts[: self.smallest] = [0] * self.smallest
-        return counts
+        return count_by_size(self.needs, self.clashes, self.largest)
 
     @property
     def count(self) -> int | None:
@@ -55,8 +51,7 @@ class Space:
 
     def admits(self, models: Array) -> Array:
         """Which of the `models` obey the rules."""
-        sizes = models.sum(axis=1)
-        fits = (self.smallest <= sizes) & (sizes <= self.largest)
+        fits = models.sum(axis=1) <= self.largest
         return fits & ~(models & self._blocked(models)).any(axis=1) if self.is_tied else fits
 
     def addable(self, models: Array) -> Array:
@@ -73,7 +68,7 @@ class Space:
         rows, terms = np.nonzero(self.addable(models) | self.droppable(models))
         found = models[rows]
         found[np.arange(len(rows)), terms] ^= True
-        return found[found.sum(axis=1) >= self.smallest]
+        return found
 
     def listing(self) -> Iterator[Array]:
         """Every model, packed, one size after another."""
@@ -81,8 +76,7 @@ class Space:
         packed, last = pack(np.zeros((1, self.width), dtype=bool)), np.array([-1])
         step = 1 + (1 << 20) // (self.width + 1)
         for size in range(self.largest + 1):
-            if size >= self.smallest:
-                yield packed
+            yield packed
             grown, places = [], []
             for start in range(0, len(packed) if size < self.largest else 0, step):
                 parents = packed[start : start + step]

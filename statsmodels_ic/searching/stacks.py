@@ -23,6 +23,20 @@ def padded_index(held: Array) -> Array:
     return np.ascontiguousarray(index.T)
 
 
+def scattered(index: Array, values: Array, width: int) -> Array:
+    """Rows of `width` zeros, one for each model, with its `values` at its `padded_index`."""
+    dense = np.zeros((index.shape[1], width + 1), dtype=values.dtype)
+    dense[np.arange(index.shape[1]), index] = values
+    return dense[:, :width]
+
+
+def gathered(index: Array, dense: Array) -> Array:
+    """The inverse of `scattered`, with zeros where the index is filled up."""
+    padded = np.zeros((len(dense), dense.shape[1] + 1))
+    padded[:, :-1] = dense
+    return padded[np.arange(len(dense)), index]
+
+
 def bordered(values: Array) -> Array:
     """A vector or matrix with zeros for the place one past its last."""
     result = np.zeros([size + 1 for size in values.shape])

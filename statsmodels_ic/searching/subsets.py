@@ -54,12 +54,10 @@ class SubsetSpace(ModelSpace):
         self.full, self.design, self.options = adapter, adapter.design(), options
         self.term_set = TermSet(self.design, adapter.model, keep)
         self.engines = Engines(adapter, self.design, self.term_set)
-        self.space = self.term_set.space(exclude, max_terms, self.engines.scores_empty_model)
+        self.space = self.term_set.space(exclude, max_terms)
         self.terms = pd.Index(self.term_set.names, name="term")
         self.quasi, self.progress = adapter.quasi, options.progress
         self.responses = getattr(adapter, "responses", 1)
-        if self.space.smallest:
-            self.notes = ("The model with no columns is left out, as statsmodels cannot fit it.",)
         self._fits: dict[bytes, Any] = {}
 
     @property
@@ -89,7 +87,7 @@ class SubsetSpace(ModelSpace):
     def prior_tables(self, prior: PriorOnModels) -> tuple[Array, dict[bytes, float] | None]:
         """The `by_size` and `by_model` of a `Rule`."""
         sizes = np.arange(self.space.largest + 1)
-        by_size = np.where(sizes < self.space.smallest, -np.inf, 0.0)
+        by_size = np.zeros(len(sizes))
         if not isinstance(prior, Mapping):
             return by_size + prior.log_weight(sizes, self.space.width), None
         models, count = keys(pack(self.find(list(prior)))).tolist(), self.space.count

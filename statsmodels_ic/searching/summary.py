@@ -125,7 +125,7 @@ class Weighing(ABC):
 
     @abstractmethod
     def moments(self) -> Moments:
-        """The sums over all the models, or `NoEstimatesError`."""
+        """The sums over all the models, if the engine has estimates."""
 
 
 def thinned(shares: Array, limit: int) -> tuple[Array, Array]:

@@ -67,8 +67,8 @@ class TermSet:
         """Fit the formula that holds these of the `terms`."""
         return adapter.refit(formula=self.formula(held))
 
-    def space(self, exclude: Any, max_terms: int | None, may_be_empty: bool) -> Space:
-        """The admissible models. One with no columns counts only if it `may_be_empty`."""
+    def space(self, exclude: Any, max_terms: int | None) -> Space:
+        """The admissible models."""
         closure = self.needs | np.eye(len(self.terms), dtype=bool)
         clashes = np.zeros_like(closure)
         for pair in _pairs(exclude):
@@ -90,14 +90,7 @@ class TermSet:
                 "Raise max_terms, or keep fewer terms."
             )
         free = np.ix_(self.free, self.free)
-        smallest = int(not (may_be_empty or self.intercept or kept))
-        space = Space(self.needs[free], clashes[free], smallest, min(room, len(self.free)))
-        if space.count == 0:
-            raise ICError(
-                "No model is admissible (0 of them): with no intercept a model needs a term. "
-                "Raise max_terms, or add an intercept."
-            )
-        return space
+        return Space(self.needs[free], clashes[free], min(room, len(self.free)))
 
     def find(self, name: Any) -> int:
         """The place of a term among `terms`, however it is spaced or its factors are ordered."""

@@ -7,10 +7,11 @@ from functools import partial, reduce
 import numpy as np
 
 from ..numerics import Array
-from .engine import NoEstimatesError, Scores
+from .engine import Scores
 from .job import Job
 from .linear import LinearEngine
 from .sampling import sample
+from .score_table import sum_moments
 from .space import pack
 from .summary import Moments, Weighing, WeightTotals
 from .tree import Tree
@@ -26,7 +27,7 @@ class TreeWeighing(Weighing):
         self.job, self.count = job, job.space.count or 0
         assert isinstance(job.engine, LinearEngine)
         self._tree = Tree(job.engine, job.space, job.rule)
-        self._best = summary = self._walk(job.top + 1, "inclusion")
+        self._best = summary = self._walk(job.top, "inclusion")
         total = summary.sums["total"]
         weighed = summary.log_weights.max() > -np.inf
         self.log_total = summary.shift + float(np.log(total)) if weighed else -np.inf
@@ -39,11 +40,10 @@ class TreeWeighing(Weighing):
         return models, self.job.engine.score(models, self.job.rule.scoring, 1)
 
     def heaviest(self, count: int) -> tuple[Array, Array]:
-        if self._best.top <= min(count, self.count):  # one spare, for a model with no columns
-            self._best = self._walk(count + 1, "inclusion")
+        if self._best.top < min(count, self.count):
+            self._best = self._walk(count, "inclusion")
         codes, logs, space = self._best.codes, self._best.log_weights, self.job.space
-        order = np.lexsort((codes, -logs))
-        order = order[codes[order] != 0][:count] if space.smallest else order[:count]
+        order = np.lexsort((codes, -logs))[:count]
         octets = codes[order].astype("<i8").view(np.uint8).reshape(-1, 8)
         models = np.unpackbits(octets, axis=1, count=space.width, bitorder="little").view(bool)
         return models, logs[order]
@@ -59,8 +59,8 @@ class TreeWeighing(Weighing):
 
     def moments(self) -> Moments:
         tree, engine = self._tree, self._tree.engine
-        if engine.columns.tolerance or not engine.has_estimates(self.job.rule.scoring):
-            raise NoEstimatesError
+        if engine.columns.tolerance:  # the walk cannot solve for the coefficients of these
+            return sum_moments(self.job, *self.population())
         sums = self._walk(0, "moments", self.uncounted() / self.count).sums
         back, total, first = np.argsort(tree.order), sums["total"], engine.shared
         slopes = -sums["first"][back] * np.sqrt(engine.tss) / total

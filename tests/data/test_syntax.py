@@ -156,7 +156,7 @@ def test_a_model_with_no_columns(data, engine, model, response, density, k):
     empty, llf = f"{response} ~ 0", density(data[response]).sum()
     given = ic.compare(f"{response} ~ 1", empty, data=data, model=model)
     full = ic.compare(f"{response} ~ 0 + x + z", data=data, model=model).best
-    for result in (given, full.compare(". ~ . - x - z")):
+    for result in (given, full.compare(". ~ . - x - z"), ic.search(full)):
         assert list(result.table.loc[empty, ["llf", "k"]]) == pytest.approx([llf, k])
         assert result[empty].llf == pytest.approx(llf, abs=0.01)
         assert np.isfinite(result.average().predict(data).to_numpy()).all()

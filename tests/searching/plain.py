@@ -17,6 +17,11 @@ def quietly(function, *args, **options):
         return function(*args, **options)
 
 
+def plain_fit(make, formula):
+    """statsmodels needs a column, so the model with none gets one of zeros."""
+    return quietly(make, formula + " + I(0 * x)" * formula.endswith("~ 0"))
+
+
 def subsets(terms):
     sizes = range(len(terms) + 1)
     return [list(held) for size in sizes for held in itertools.combinations(terms, size)]
@@ -43,7 +48,7 @@ def assert_rows_are_plain_fits(result, make, evidence=1e-3, rows=None):
     """Each row against `make(formula)`; if all are listed, the weights and inclusion too."""
     table = result.table
     for name, row in table.iloc[:rows].iterrows():
-        fit = quietly(make, name)
+        fit = plain_fit(make, name)
         facts = ic.criteria(fit)
         assert (row.k, row.n) == (facts.k, facts.n), name
         assert row.llf == pytest.approx(facts.llf, abs=1e-6), name

@@ -52,12 +52,12 @@ def test_random_formulas(terms, intercept, response, criterion):
 @pytest.mark.parametrize(
     ("right", "count"),
     [
-        ("0 + f + h + x", 7),
+        ("0 + f + h + x", 8),
         ("x:f + x:h + z", 8),
         ("f:h + f:g", 4),
         ("f / x + z", 6),
-        ("x + z - 1", 3),
-        ("(x + z) ** 2 + 0", 4),
+        ("x + z - 1", 4),
+        ("(x + z) ** 2 + 0", 5),
         ("x + I(x**2) + np.power(x, 3)", 4),
         ("x + f + I(x**2) + x:f + I(x**2):f", 9),
         ("bs(x, df=4) * h", 5),
@@ -195,6 +195,8 @@ def test_arrays_are_searched_by_column(constant, criterion):
     free = [column for column in range(4) if column != constant]
     models = [sorted([*held, *{constant} - {None}]) for held in subsets(free)]
     fits = [sm.OLS(fit.model.endog, exog[:, held]).fit() for held in models if held]
+    if constant is None:  # statsmodels needs a column, even for the model with none
+        fits.append(sm.OLS(fit.model.endog, np.zeros(len(exog))).fit())
     np.testing.assert_allclose(
         sorted(result.table.bic_laplace), sorted(f.bic_laplace for f in fits)
     )

@@ -14,7 +14,7 @@ from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.registry import adapter_for
 from statsmodels_ic.searching import planning, tree, walked
 
-from .plain import simulate
+from .plain import plain_fit, simulate
 
 DATA = simulate(70)
 MAKERS = {
@@ -47,7 +47,7 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
     ranking, names = result._ranking, list(full.params.index)
     weights = ranking.heaviest(1.0)
     assert len(weights) == result.n_models
-    fits = [MAKERS[kind](name) for name in weights.index]
+    fits = [plain_fit(MAKERS[kind], name) for name in weights.index]
     means, covs = map(np.array, zip(*(own_moments(f, result, names) for f in fits), strict=True))
     close = {"rtol": 1e-7, "atol": 1e-9} if kind == "linear" else {"rtol": 1e-3, "atol": 1e-5}
 
