@@ -44,7 +44,7 @@ CRITERIA: dict[str, Callable[[Values, Values, Values], Values]] = {
     "bic": bic,
     "hqic": hqic,
 }
-QUASI_CRITERIA = {"qaic": aic, "qaicc": aicc}
+QUASI_CRITERIA = {"qaic": aic, "qaicc": aicc, "qbic": bic}
 
 
 def score(
@@ -55,7 +55,7 @@ def score(
     c_hat: float | None = None,
     responses: Values = 1,
 ) -> Values:
-    """Evaluate a criterion by name. QAIC and QAICc divide llf by `c_hat` and count it in k."""
+    """Evaluate a criterion by name. Quasi-criteria divide llf by `c_hat` and count it in k."""
     if criterion in QUASI_CRITERIA:
         return QUASI_CRITERIA[criterion](llf / c_hat, k + 1, n)
     return aicc(llf, k, n, responses) if criterion == "aicc" else CRITERIA[criterion](llf, k, n)

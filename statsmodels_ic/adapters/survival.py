@@ -52,11 +52,6 @@ class CoxAdapter(ProblemAdapter):
     def n(self) -> float:
         return self.regression.size
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        clustered = self._clusters is not None
-        return super().notes + ("the criteria ignore the clustering by groups",) * clustered
-
     def check(self) -> None:
         super().check()
         require_finite(entry_times(self.model), "entry")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..errors import ICError
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
 from ..selection.compare import fit_formula
@@ -94,6 +95,12 @@ def search(
         require_whole("max_terms", max_terms, 0)
     adapter = adapter_for(fit_formula(fit, data, model, options, fit_options, search))
     adapter.check_once()
+    space = SubsetSpace(adapter, keep, exclude, max_terms, settings)
+    if adapter.serial and not len(space.terms):
+        raise ICError(
+            "search chooses among regressors, and this time-series model has none. To choose its "
+            "orders, lags or components, use search_orders(model)."
+        )
     scoring = Scoring.resolve(
         criterion,
         prior=prior,
@@ -101,6 +108,6 @@ def search(
         c_hat=c_hat,
         method=method,
         seed=int(seed),
-        quasi=bool(adapter.quasi),
+        default=space.default_criterion,
     )
-    return weigh(SearchRanking(SubsetSpace(adapter, keep, exclude, max_terms, settings), scoring))
+    return weigh(SearchRanking(space, scoring))

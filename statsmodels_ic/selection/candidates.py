@@ -56,9 +56,6 @@ class Candidate:
                 raise not_at_maximum(adapter.llf_gap)
         except DegenerateFitError as error:
             return cls(name, adapter.fit, problem=str(error))._reading(adapter)
-        native = native_aicc(adapter.results)
-        if native is not None and abs(native - float(aicc(llf, k, n))) > 0.01:
-            notes = (*notes, f"statsmodels' own aicc is {native:.3f}, by another definition")
         return cls(name, adapter.fit, llf, k, n, notes, quasi)._reading(adapter)
 
     @cached_property
@@ -87,6 +84,20 @@ class Candidate:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "adapter"}
+
+
+def note_native_aicc(candidates: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
+    """Say once that statsmodels' own AICc differs: on the one model, or in a note on the set."""
+    differing = {}
+    for c in candidates:
+        native = None if c.problem else native_aicc(c.adapter.results)
+        if native is not None:
+            facts = c.adapter.facts
+            if abs(native - aicc(facts.llf, facts.k, facts.n, c.adapter.responses)) > 0.01:
+                differing[c] = f"statsmodels' own aicc is {native:.3f}, by another definition"
+        if len(differing) > 1:
+            return list(candidates), ["statsmodels' own aicc follows another definition."]
+    return [c.changed(differing[c]) if c in differing else c for c in candidates], []
 
 
 def override(candidates: Sequence[Candidate], k: Any, n: Any) -> list[Candidate]:

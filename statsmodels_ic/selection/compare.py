@@ -19,7 +19,7 @@ from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
 from .assembly import Entry, assemble
-from .candidates import override
+from .candidates import note_native_aicc, override
 from .comparison import Comparison, weigh
 from .given import GivenSpace
 from .names import default_name, unique_names
@@ -52,9 +52,10 @@ def compare(
     *models : results, str, list or dict
         Fitted results, formulas, or updates such as ``". ~ . - x"``. A dict names them. Without
         `data`, formulas take the rows and options of the first fit; its updates always do.
-    criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "bic_laplace"}, optional
-        ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`, and
-        ``"bic_laplace"`` with `prior`, `model_prior` or `method`.
+    criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "qbic", "bic_laplace"}, optional
+        ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`,
+        ``"qaic"`` for fits with cluster, panel or HAC errors, and ``"bic_laplace"`` with
+        `prior`, `model_prior` or `method`.
     data : pandas, polars or Arrow frame, optional
         The data for the formulas. They are all fitted to the rows that none of them lacks. With
         it, ``"y ~ ."`` stands for every other column.
@@ -67,7 +68,7 @@ def compare(
     model_prior : ModelPrior or dict, optional
         The prior on models, or probabilities by name. The default is ``Uniform()``.
     c_hat : float, optional
-        The overdispersion for QAIC and QAICc. If left out, that of the largest model.
+        The overdispersion for QAIC, QAICc and QBIC. If left out, that of the largest model.
     method : {"laplace", "importance"}, optional
         How the evidence is computed. See `statsmodels_ic.evidence`.
     seed : int
@@ -122,13 +123,13 @@ def compare(
     _name(entries, base)
 
     candidates, refitted = assemble(entries, base, rows == "common")
-    candidates = override(candidates, k, n)
-    scoring = Scoring.resolve(criterion, quasi=any(c.quasi for c in candidates), **choices)
+    candidates, native = note_native_aicc(override(candidates, k, n))
     remarks = [remark for remark in (dropped, refitted) if remark]
-    ranking = ListedRanking(GivenSpace(candidates, remarks), scoring)
+    space = GivenSpace(candidates, remarks + native)
+    scoring = Scoring.resolve(criterion, default=space.default_criterion, **choices)
     if remarks and rows is None:
         warnings.warn(" ".join(remarks), ICWarning, stacklevel=depth)
-    return weigh(ranking, depth)
+    return weigh(ListedRanking(space, scoring), depth)
 
 
 def fit_formula(

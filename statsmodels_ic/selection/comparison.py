@@ -132,10 +132,10 @@ class Comparison:
     def log_bayes_factor(self, a: str, b: str) -> float:
         """The log Bayes factor of model `a` against model `b`.
 
-        It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic``. Neither
-        AICc nor the model prior enters it.
+        It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic`` or
+        ``qbic``. Neither AICc nor the model prior enters it.
         """
-        criterion = "bic" if self.criterion == "bic" else "bic_laplace"
+        criterion = self.criterion if self.criterion in ("bic", "qbic") else "bic_laplace"
         return (self._ranking.score(b, criterion) - self._ranking.score(a, criterion)) / 2
 
     def evidence_ratio(self, a: str, b: str) -> float:

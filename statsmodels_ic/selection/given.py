@@ -10,12 +10,17 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..averaging.records import ResponseTransform
 from ..bayes.evidence import evidence_terms, require_known_names
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError
+from ..flags import FitFlag
 from ..numerics import Array
 from .candidates import Candidate
-from .model_space import ListedSpace, ResponseTransform
+from .dependence import declares_dependence
+from .model_space import ListedSpace, has_poisson_variance
+from .nesting import adjust
+from .robust import Adjustment
 from .scores import Scores
 from .scoring import Scoring
 from .terms import membership
@@ -43,7 +48,8 @@ class GivenSpace(ListedSpace):
         super().__init__([c.name for c in candidates], scores, max(c.n for c in scored))
         self.candidates, self.notes = tuple(candidates), tuple(notes)
         self.quasi = next((f"{c.name!r}: {c.quasi}" for c in candidates if c.quasi), None)
-        self.responses = getattr(scored[0].adapter, "responses", 1)
+        self.responses = scored[0].adapter.responses
+        self.is_dependent = any(declares_dependence(c.adapter) for c in scored)
         self._parameters: dict[int, list[str]] = {}
 
     @cached_property
@@ -68,6 +74,18 @@ class GivenSpace(ListedSpace):
     def prints_evidence(self, scoring: Scoring) -> bool:
         return True
 
+    def is_poisson(self) -> bool:
+        return all(has_poisson_variance(c.adapter) for c in self.candidates if not c.problem)
+
+    def adjustment(self) -> Adjustment:
+        return self._adjusted[0]
+
+    @cached_property
+    def _adjusted(self) -> tuple[Adjustment, Array]:
+        scored, values = ~self.scores.has(FitFlag.FAILED), np.full(len(self.index), np.nan)
+        reference, values[scored] = adjust([c for c in self.candidates if not c.problem])
+        return reference.adjustment(), values
+
     def row_order(self, model: int) -> Array | None:
         return self.candidates[model].row_order
 
@@ -89,6 +107,8 @@ class GivenSpace(ListedSpace):
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
         scores = super().score(models, scoring)
+        if self.adjusts(scoring):
+            scores.quasi_llf[:] = self._adjusted[1][models]
         if scoring.is_bayesian and len(self._parameters) == len(self.candidates):
             names = [name for own in list(self._parameters.values()) for name in own]
             require_known_names(scoring.prior, names)

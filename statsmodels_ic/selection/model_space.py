@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
 from typing import Any
 
@@ -16,10 +17,12 @@ from ..averaging.records import UNCHANGED, ResponseTransform
 from ..bayes.evidence import evidence_terms
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..flags import FitFlag
+from ..information import QUASI_CRITERIA
 from ..numerics import Array
 from ..priors import ModelPrior, Prior, Uniform
 from ..registry import adapter_for
 from ..report.progress import with_progress
+from .robust import Adjustment, NoReferenceError
 from .scores import Scores
 from .scoring import Scoring
 
@@ -39,6 +42,8 @@ class ModelSpace(ABC):
         How many series are modelled at once.
     quasi : str or None
         Why some or all of the models have only a quasi-likelihood, if so.
+    is_dependent : bool
+        Whether a fit has cluster, panel or HAC errors.
     default_prior : ModelPrior
         The prior on models under ``bic_laplace``, unless the user gives one.
     notes : tuple of str
@@ -51,6 +56,7 @@ class ModelSpace(ABC):
     n: float
     responses: int = 1
     quasi: str | None = None
+    is_dependent: bool = False
     default_prior: ModelPrior = Uniform()
     notes: tuple[str, ...] = ()
     progress: bool | None = None
@@ -86,6 +92,26 @@ class ModelSpace(ABC):
     def adapter(self, model: Any) -> Adapter:
         """The adapter of one model's fit. A space may have it without making the fit."""
         return adapter_for(self.fit(model))
+
+    def is_poisson(self) -> bool:
+        """Whether all the models are Poisson regressions, whose variance is not estimated."""
+        return False
+
+    def default_criterion(self) -> str:
+        """The criterion that suits the models, if the user's options imply none."""
+        if self.is_dependent:
+            with suppress(NoReferenceError):
+                self.adjustment()
+                return "qaic"
+        return "qaicc" if self.quasi else "aicc"
+
+    def adjusts(self, scoring: Scoring) -> bool:
+        """Whether the criterion reads `Scores.quasi_llf`."""
+        return self.is_dependent and scoring.criterion in QUASI_CRITERIA and scoring.c_hat is None
+
+    def adjustment(self) -> Adjustment:
+        """Adjust the likelihoods for dependent rows, or refuse."""
+        raise NoReferenceError("the models differ in more than their columns")
 
     def resolve_prior(self, prior: Prior) -> Prior:
         """The prior on parameters, with any defaults that depend on the set filled in."""
@@ -193,6 +219,11 @@ class ListedSpace(ModelSpace):
         scored = np.flatnonzero(~self.scores.has(FitFlag.FAILED))
         model = max(scored, key=lambda i: (self.scores.k[i], self.scores.llf[i]))
         return str(self.index[model]), self.adapter(model)
+
+
+def has_poisson_variance(adapter: Adapter) -> bool:
+    """Whether a fit is a Poisson regression, discrete or as a GLM."""
+    return type(getattr(adapter.model, "family", adapter.model)).__name__ == "Poisson"
 
 
 def require_model_name(name: Any, names: Collection[Any]) -> None:

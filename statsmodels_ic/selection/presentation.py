@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ICError, UnknownNameError
+from ..information import QUASI_CRITERIA
 from ..priors import Uniform
 from ..report import plots
 from ..report.summary import Summary
@@ -137,7 +138,9 @@ def _sensitivity(comparison: Comparison, ax: Any, top: int | None = 10) -> Any:
     else:
         weights = _head(comparison.sensitivity(), top)
     title = f"{what}, by criterion and c-hat"
-    if ranking.c_hat is None:
+    if ranking.criterion.units:
+        title = f"{what}, by criterion"
+    elif ranking.c_hat is None:
         prior = ranking.scoring.parameter_prior
         title = f"{what}, by criterion and prior\nbic_laplace is under {prior}"
     return plots.weight_grid(weights, title, ax)
@@ -155,7 +158,7 @@ KINDS: dict[str, Callable[..., Any]] = {
 
 def _columns(comparison: Comparison, table: pd.DataFrame, asked: Sequence[str] | None) -> list[str]:
     if asked is None:
-        usual = ["aicc", "bic", "bic_laplace"] if comparison.c_hat is None else []
+        usual = ["aicc", "bic", "bic_laplace"] * (comparison.criterion not in QUASI_CRITERIA)
         criteria = [name for name in usual if table[name].notna().any()]
         asked = ["k", "llf", *criteria, comparison.criterion, "delta", "weight"]
     return list(dict.fromkeys([*_known(asked, table.columns, "column"), "note"]))

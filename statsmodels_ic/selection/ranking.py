@@ -19,7 +19,7 @@ from ..information import CRITERIA
 from ..numerics import Array
 from . import captions
 from .model_space import ListedSpace, ModelSpace
-from .notes import model_notes, set_notes
+from .notes import criterion_notes, model_notes, set_notes
 from .scores import Scores
 from .scoring import Scoring
 from .weights import Criterion, no_weights, require_evidence
@@ -108,15 +108,12 @@ class Ranking(ABC):
     @property
     def notes(self) -> tuple[str, ...]:
         """Remarks on the whole set."""
-        notes = [*self.space.notes, *self.totals.notes]
-        if self.c_hat is not None:
-            origin = "as given" if self.scoring.c_hat else f"from {self.space.largest()[0]}"
-            notes.append(f"c-hat = {self.c_hat:.5g}, {origin}, counts as one more parameter.")
-        return tuple(notes)
+        return (*self.space.notes, *self.totals.notes, *self._criterion_notes)
 
     def doubts(self) -> list[str]:
         """The remarks of which the user is warned."""
-        return [note for note, is_doubt in self.totals.notes.items() if is_doubt]
+        notes = self.totals.notes | self._criterion_notes
+        return [note for note, is_doubt in notes.items() if is_doubt]
 
     def caption_facts(self) -> dict[str, str]:
         """See `captions.facts`."""
@@ -176,7 +173,7 @@ class Ranking(ABC):
         return pd.DataFrame(columns, index=names)
 
     def score(self, name: str, criterion: str) -> float:
-        """The ``bic`` or ``bic_laplace`` of any model, or the reason why it has none."""
+        """The ``bic_laplace`` or ranking criterion of any model, or the reason why it has none."""
         models, bayesian = self.space.find([name]), criterion == "bic_laplace"
         scores = self._evidence(models) if bayesian else self.space.score(models, self.scoring)
         value = float(self._for(models).values(criterion, scores)[0])
@@ -243,6 +240,10 @@ class Ranking(ABC):
     @abstractmethod
     def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
         """At least the models that `heaviest` gives, best first, with their log shares."""
+
+    @cached_property
+    def _criterion_notes(self) -> dict[str, bool]:
+        return criterion_notes(self.space, self.criterion)
 
     def _for(self, models: Array) -> Criterion:
         return replace(self.criterion, n=self.space.nobs(models))

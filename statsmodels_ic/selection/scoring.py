@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -55,14 +55,13 @@ class Scoring:
         c_hat: float | None = None,
         method: str | None = None,
         seed: int = 0,
-        quasi: bool = False,
+        default: Callable[[], str] = lambda: "aicc",
     ) -> Scoring:
-        """Choose the criterion that the options imply, and refuse options that it would ignore."""
+        """Take the criterion that the options imply, or the `default`; refuse what it ignores."""
         bayesian = {"prior": prior, "model_prior": model_prior, "method": method}
         given = [name for name, value in bayesian.items() if value is not None]
         if criterion is None:
-            overdispersed = quasi or c_hat is not None
-            criterion = "bic_laplace" if given else "qaicc" if overdispersed else "aicc"
+            criterion = "bic_laplace" if given else default() if c_hat is None else "qaicc"
         if criterion not in CRITERION_NAMES:
             close = difflib.get_close_matches(str(criterion).lower(), CRITERION_NAMES, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""

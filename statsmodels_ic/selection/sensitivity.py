@@ -22,8 +22,8 @@ def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame
     """See `Comparison.sensitivity`. Weights `among` a few models alone need no new search."""
     index = ranking.weights().index if among is None else among
     scoring = replace(ranking.scoring, model_prior=ranking.model_prior, keeps_model_prior=True)
-    criteria = [*CRITERIA, "bic_laplace"] if ranking.c_hat is None else list(QUASI_CRITERIA)
-    scaled = _scaled(scoring, ranking.c_hat)
+    criteria = QUASI_CRITERIA if scoring.criterion in QUASI_CRITERIA else [*CRITERIA, "bic_laplace"]
+    scaled = {} if ranking.criterion.units else _scaled(scoring, ranking.c_hat)
     scorings = {name: replace(scoring, criterion=name) for name in criteria}
     scorings |= {label: varied for label, (_, varied) in scaled.items()}
     columns, notes, rankings = {}, {}, [(scoring, ranking)]

@@ -31,30 +31,38 @@ class Criterion:
         The number of observations, for all the models or for each.
     c_hat : float or None
         The one in force, given or estimated.
+    units : float or None
+        If the likelihoods are adjusted for dependent rows, the units that QBIC counts.
     """
 
     scoring: Scoring
     n: Any
     responses: int
     c_hat: float | None
+    units: float | None
 
     @classmethod
     def settle(cls, space: ModelSpace, scoring: Scoring) -> Criterion:
         """Estimate any c-hat, and refuse a criterion that the models do not have."""
-        c_hat = None
-        if scoring.criterion in QUASI_CRITERIA:
+        c_hat = units = None
+        if space.adjusts(scoring):
+            units = space.adjustment().units
+        elif scoring.criterion in QUASI_CRITERIA:
             c_hat = scoring.c_hat or estimate_c_hat(space)
         elif space.quasi:
             raise UnsupportedModelError(
                 f"There is only a quasi-likelihood ({space.quasi}), and so no "
                 f"{scoring.criterion}. Rank on QAICc, with criterion='qaicc'."
             )
-        return cls(scoring, space.n, space.responses, c_hat)
+        return cls(scoring, space.n, space.responses, c_hat, units)
 
     def values(self, name: str, scores: Scores) -> Array:
         """The criterion called `name`, for each model. Lower is better."""
         if name == "bic_laplace":
             return -2 * scores.log_evidence
+        if name in QUASI_CRITERIA and self.units is not None:
+            n = self.units if name == "qbic" else self.n
+            return QUASI_CRITERIA[name](scores.quasi_llf, scores.k, n)
         return score(name, scores.llf, scores.k, self.n, self.c_hat, self.responses)
 
     def log_fit(self, llf: Any, k: Any) -> Array:

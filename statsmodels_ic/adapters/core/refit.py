@@ -83,8 +83,16 @@ def refit(
         raise needs_formula_fit(formula, adapter)
     data.require_unedited()
     (endog, exog), kept = data.arrays(), slice(None) if rows is None else np.asarray(rows)
-    endog, exog = take(endog, kept), take(exog, kept, columns)
+    return _refit_arrays(adapter, rows, take(endog, kept), take(exog, kept, columns))
 
+
+def refit_with_design(adapter: Adapter, design: Array) -> Any:
+    """Fit the same kind of model to the same rows, with any columns."""
+    adapter.data.require_unedited()
+    return _refit_arrays(adapter, None, adapter.data.arrays()[0], design)
+
+
+def _refit_arrays(adapter: Adapter, rows: Array | None, endog: Any, exog: Any) -> Any:
     def build(recipe: Recipe, options: dict[str, Any]) -> Any:
         return recipe.from_arrays(endog, _with_a_column(exog, type(adapter.model)), **options)
 

@@ -1,0 +1,228 @@
+"""Likelihoods adjusted for clustered or autocorrelated errors, behind QAIC, QAICc and QBIC.
+
+A model's deviance above a reference, in which it is nested, is multiplied by the robust over the
+classical Wald statistic for what it lacks.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from ..adapters.core.base import Adapter
+from ..errors import DegenerateFitError, ICError
+from ..flags import FitFlag
+from ..numerics import Array
+from .dependence import Dependence, informative_clusters
+
+FEW_CLUSTERS = 10
+"""The robust variance of a column that varies in fewer clusters is far too small."""
+IN_SPAN = 1e-7
+"""A column of length 1 that is this close to a span lies in it."""
+SINGULAR = 1e-10
+"""A robust variance that is this share of the classical one counts as zero."""
+SMALLEST_P = 1e-250
+"""Smaller p-values are handled by their logs."""
+
+
+class NoReferenceError(ICError):
+    """No one model can be fitted in which all the others are nested."""
+
+    def __str__(self) -> str:
+        return (
+            "The likelihoods cannot be adjusted for the clustered or autocorrelated errors, as no "
+            f"one model encompasses the set: {self.args[0]}. Compare models of one kind that "
+            "differ in their columns, pass c_hat=, or name a criterion that ignores the dependence."
+        )
+
+
+class Adjustment(NamedTuple):
+    """The units that QBIC counts, and remarks with whether each deserves a warning."""
+
+    units: float
+    notes: dict[str, bool]
+
+
+class Contrasts(NamedTuple):
+    """Estimates that are zero in a smaller model, with their two covariances; or a batch."""
+
+    estimate: Array
+    robust: Array
+    classical: Array
+
+    def combined(self, rows: Array) -> Contrasts:
+        """These linear combinations of them. A leading axis of `rows` makes a batch."""
+        columns = rows.swapaxes(-1, -2)
+        return Contrasts(rows @ self.estimate, *(rows @ cov @ columns for cov in self[1:]))
+
+    def ratio(self, independent: float) -> Array:
+        """The robust Wald statistic, corrected for G `independent` units, over the classical."""
+        estimate, size = self.estimate[..., None], self.estimate.shape[-1]
+        if not size:
+            return np.ones(self.estimate.shape[:-1])
+        robust, classical = (
+            np.sum(estimate * np.linalg.solve(cov, estimate), axis=(-1, -2)) for cov in self[1:]
+        )
+        return corrected_wald(robust, size, independent) / np.maximum(classical, 1e-300)
+
+
+class Reference:
+    """The fit in which every model is nested.
+
+    Attributes
+    ----------
+    contrasts : Contrasts
+        Of the design's coefficients: all those of one equation, then those of the next.
+    tested : ndarray
+        Which of the design's columns some model lacks, as far as `restrictions` has seen.
+    """
+
+    def __init__(self, adapter: Adapter, dependence: Dependence, entering: Array | slice) -> None:
+        adapter = adapter.at_maximum()
+        design, self.dependence = adapter.design(), dependence
+        self.llf, self.k, self.names = adapter.facts.llf, adapter.facts.k, design.names
+        self.matrix, self.clusters = design.matrix[entering], dependence.clusters[entering]
+        self.tested = np.zeros(len(self.names), dtype=bool)
+        self._separated = FitFlag.SEPARATED in adapter.facts.flags
+        groups = [g for g in adapter.param_groups() if g.matrix is None and g.term.columns]
+        parts = list(dict.fromkeys(group.part for group in groups))
+        if adapter.serial or adapter.restricted:
+            raise NoReferenceError("the models have lags, a penalty or a constraint")
+        places = np.zeros((len(parts), len(self.names)), dtype=int)
+        for group in groups:
+            places[parts.index(group.part), list(group.term.columns)] = group.places
+        self.equations, block = len(parts), np.ix_(places.ravel(), places.ravel())
+        fitted = adapter.estimate()
+        self.contrasts = Contrasts(
+            fitted.mean[0, places.ravel()], fitted.cov[0][block], _classical(adapter)[block]
+        )
+
+    def restrictions(self, matrix: Array, k: float | None = None) -> Array:
+        """Rows R with ``R b = 0`` where the design times b lies in the span of `matrix`.
+
+        Given the `k` of the model that has this matrix, its being nested is checked.
+        """
+        known = {column.tobytes() for column in matrix.T}
+        lacking = np.array([column.tobytes() not in known for column in self.matrix.T], dtype=bool)
+        rows = np.eye(len(lacking))[lacking] * _lengths(self.matrix[:, lacking])[:, None]
+        is_slice = np.sum(~lacking) == matrix.shape[1]
+        if not (is_slice and k is not None and self.k - k == len(rows) * self.equations):
+            outside = residuals(self.matrix[:, lacking], matrix)
+            _, sizes, axes = np.linalg.svd(outside, full_matrices=False)
+            rows = axes[sizes > IN_SPAN] @ rows
+            lacking[lacking] = np.linalg.norm(outside, axis=0) > IN_SPAN
+        if k is not None and abs(self.k - k - len(rows) * self.equations) > 1e-6:
+            raise NoReferenceError("the models differ in more than their columns")
+        self.tested |= lacking
+        return rows
+
+    def test(self, restrictions: Array, name: str) -> Contrasts:
+        """What the model called `name` sets to zero, if the robust covariance can test it."""
+        contrasts = self.contrasts.combined(np.kron(np.eye(self.equations), restrictions))
+        size, dependence = len(contrasts.estimate), self.dependence
+        way_out = (
+            "Keep any fixed effects of the clusters in every model (keep= in a search), test "
+            "fewer columns, or name a criterion that ignores the dependence, such as 'aic'."
+        )
+        if size and size >= dependence.independent:
+            units = f"{dependence.independent:g} clusters"
+            if dependence.independent != dependence.units:
+                units = f"about {dependence.independent:.0f} independent stretches of the series"
+            raise DegenerateFitError(
+                f"There are too few clusters: {name} lacks {size} coefficients, and a robust "
+                f"covariance from {units} can test only fewer than that. {way_out}"
+            )
+        if size and not _smallest_ratio(contrasts) > SINGULAR:
+            cause = " The largest model is separated." * self._separated
+            raise DegenerateFitError(
+                f"The robust covariance of the {size} coefficients that {name} lacks is singular, "
+                f"so they cannot be tested.{cause} {way_out}"
+            )
+        return contrasts
+
+    def adjustment(self) -> Adjustment:
+        """What was done, and a warning on any tested column that few clusters inform."""
+        dependence = self.dependence
+        units = "periods" if dependence.cov_type == "hac-groupsum" else "clusters"
+        counted = f", with {dependence.units:g} {units}" * bool(self.clusters.size)
+        notes = {
+            f"The likelihoods are adjusted for cov_type={dependence.cov_type!r}{counted}.": False
+        }
+        ways = self.clusters.T if units == "clusters" else ()
+        counts = {
+            self.names[column]: min(
+                informative_clusters(self.matrix[:, column], way) for way in ways
+            )
+            for column in np.flatnonzero(self.tested & bool(len(ways)))
+        }
+        if sparse := [f"{name} in {n}" for name, n in counts.items() if 0 < n < FEW_CLUSTERS]:
+            listed = ", ".join(sparse[:5]) + f" and {len(sparse) - 5} more" * (len(sparse) > 5)
+            notes[
+                f"Some tested columns vary in fewer than {FEW_CLUSTERS} clusters ({listed}), so "
+                "their robust errors are too small and their weights too large."
+            ] = True
+        return Adjustment(dependence.units, notes)
+
+
+def quasi_llf(reference_llf: float, llf: Array, ratio: Array) -> Array:
+    """The adjusted log-likelihood of models with these ratios of Wald statistics."""
+    return reference_llf - ratio * np.maximum(reference_llf - llf, 0.0)
+
+
+def residuals(columns: Array, span: Array) -> Array:
+    """What lies outside the span of some columns, of others that are scaled to length 1."""
+    columns = columns / _lengths(columns)
+    if not (span.size and columns.size):
+        return columns
+    span = span / _lengths(span)
+    return columns - span @ np.linalg.lstsq(span, columns, rcond=1e-12)[0]
+
+
+def corrected_wald(wald: Array, size: int, clusters: float) -> Array:
+    """The chi-square(q) with the p-value of ``W (G - q) / (q (G - 1))`` under F(q, G - q)."""
+    wald = np.maximum(np.asarray(wald, dtype=float), 0.0)
+    a, b, x = (clusters - size) / 2, size / 2, (clusters - 1) / (clusters - 1 + wald)
+    p = special.betainc(a, b, x)
+    result = np.array(2 * special.gammainccinv(b, np.maximum(p, SMALLEST_P)))
+    if (near := p > 0.99).any():  # p is too close to 1 to keep its digits
+        lower = special.betainc(b, a, wald[near] / (clusters - 1 + wald[near]))
+        result[near] = 2 * special.gammaincinv(b, lower)
+    if (far := p < SMALLEST_P).any():  # the leading terms of both tails
+        x, half = x[far], result[far] / 2
+        log_p = a * np.log(x) + b * np.log1p(-x) - np.log(a) - special.betaln(a, b)
+        log_p -= np.log1p(-x * (a + b) / (a + 1))
+        for _ in range(20):
+            half = (b - 1) * np.log(half) - np.log1p((1 - b) / half) - special.gammaln(b) - log_p
+        result[far] = 2 * half
+    return result
+
+
+def _lengths(matrix: Array) -> Array:
+    lengths = np.linalg.norm(matrix, axis=0)
+    return np.where(lengths > 0, lengths, 1.0)
+
+
+def _smallest_ratio(contrasts: Contrasts) -> float:
+    """The least share of the classical variance that the robust one has in any direction."""
+    try:
+        root = np.linalg.cholesky(contrasts.classical)
+        whitened = np.linalg.solve(root, np.linalg.solve(root, contrasts.robust).T)
+        return float(np.linalg.eigvalsh(whitened)[0])
+    except np.linalg.LinAlgError:
+        return 0.0
+
+
+def _classical(adapter: Adapter) -> Array:
+    """The coefficients' inverse information at the scale of llf, laid out as `Adapter.estimate`."""
+    likelihood = adapter.likelihood()
+    to_user, names = likelihood.coefficients.to_user, likelihood.names
+    curvature = likelihood.expand(likelihood.start).curvature
+    units = np.sqrt(np.abs(np.outer(curvature.diagonal(), curvature.diagonal()))) + 1e-300
+    inverse = np.linalg.pinv(curvature / units, hermitian=True) / units
+    cov, (size, rank) = np.eye(len(names)), to_user.shape
+    cov[:size, :size] = to_user @ inverse[:rank, :rank] @ to_user.T
+    mean = pd.Series(likelihood.params(likelihood.start[None])[0], names)
+    return adapter.from_posterior(mean, pd.DataFrame(cov, names, names)).cov[0]
