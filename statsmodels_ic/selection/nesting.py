@@ -19,7 +19,15 @@ from .dependence import Dependence, declares_dependence, read_dependence
 from .robust import IN_SPAN, NoReferenceError, Reference, quasi_llf, residuals
 from .transforms import same_numbers
 
-ROW_VALUES = ("weights", "var_weights", "sigma", "offset", "exposure", "exog_infl", "exog_precision")
+ROW_VALUES = (
+    "weights",
+    "var_weights",
+    "sigma",
+    "offset",
+    "exposure",
+    "exog_infl",
+    "exog_precision",
+)
 
 
 def adjust(candidates: Sequence[Candidate]) -> tuple[Reference, Array]:
@@ -63,7 +71,9 @@ def is_same_kind(first: Candidate, second: Candidate) -> bool:
     if any(traits[0].get(n) != traits[1].get(n) for n in {*TRAITS} - {"cov_type", *ROW_VALUES}):
         return False
     pairs = ((_row_values(first, name), _row_values(second, name)) for name in ROW_VALUES)
-    return all(a.shape[1:] == b.shape[1:] and same_numbers(*np.broadcast_arrays(a, b)) for a, b in pairs)
+    return all(
+        a.shape[1:] == b.shape[1:] and same_numbers(*np.broadcast_arrays(a, b)) for a, b in pairs
+    )
 
 
 def aligned(candidate: Candidate, values: Array) -> Array:
