@@ -49,7 +49,7 @@ def refit_rows(adapter: Adapter, rows: Array) -> Outcome:
     return _finished(_attempt(partial(adapter.refit, rows)))
 
 
-def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
+def refit_each(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
     """Fit other formulas with the options of a fit."""
     if type(adapter).refit is Adapter.refit:
         refits = formula_refits(adapter, formulas, rows)

@@ -11,8 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 
+from ...data.bars import has_bars
 from ...data.evaluation import build_matrices, reads_other_rows
 from ...data.formula import caller, current_engine, eval_environment
 from ...data.frames import describe_gaps
@@ -21,8 +23,10 @@ from ...data.quiet import filtered, quietly
 from ...data.row_values import named_columns, row_values
 from ...data.syntax import expand_columns, factors_of, has_dot, parse, readable
 from ...errors import ICError, NotComparableError
-from .fitting import Outcome, fit_patiently, refit_rows
-from .refit import from_matrices, is_plain
+from ...numerics import Array
+from .base import Adapter
+from .fitting import Outcome, fit_patiently, refit_each, refit_rows
+from .refit import from_matrices, is_plain, takes_bars
 
 DEFAULT_MODEL = OLS
 FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")
@@ -49,7 +53,8 @@ class FormulaFitter(NamedTuple):
         fit_options: Mapping[str, Any] | None,
     ) -> FormulaFitter:
         """Sort the options, as `compare` takes them, into those of the model and of its fit."""
-        model = DEFAULT_MODEL if model is None else model
+        if model is None:
+            model = GLM if "family" in options else DEFAULT_MODEL
         if isinstance(model, partial) and not model.args:  # its options may have a value by row
             model, options = model.func, {**model.keywords, **options}
         if not callable(model):
@@ -58,8 +63,10 @@ class FormulaFitter(NamedTuple):
             frame = frame.rename(columns=str)
         for_fit = {name: value for name, value in options.items() if name in FIT_OPTIONS}
         own = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
-        make = getattr(model, "from_formula", model)
-        return cls(frame, make, own, for_fit | dict(fit_options or {}))
+        fitter = cls(
+            frame, getattr(model, "from_formula", model), own, for_fit | {**(fit_options or {})}
+        )
+        return fitter._mixed("family=") if isinstance(own.get("family"), str) else fitter
 
     def written_out(self, formula: str) -> str:
         """The formula with every other column in place of a dot."""
@@ -85,16 +92,38 @@ class FormulaFitter(NamedTuple):
 
         # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
         kept, fits = data.take(shared), {}
+        fitters = self._by_kind(formulas)
         with quietly():
             lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
             lagged = [f for f in formulas if lags.intersection(parse(f, engine).factors)]
             alone = kept.alone(factors, drop_levels=True)
             others = [formula for formula in formulas if formula not in lagged]
             for group, rows, whole in ((lagged, kept, data), (others, alone, alone)):
-                for formula, model in self._models(group, rows, whole).items():
-                    fits[formula] = self._fit(model, rows)
+                for fitter, own in fitters:
+                    fits |= fitter._fit_all([f for f in group if f in own], rows, whole)
         remark = f"All formulas use the {len(shared)} of {data.size} rows that they share. {gaps}"
         return [fits[formula] for formula in formulas], remark if lacking else None
+
+    def _by_kind(self, formulas: Sequence[str]) -> list[tuple[FormulaFitter, Sequence[str]]]:
+        """The formulas without bars and those with them, each with their fitter."""
+        mixed = list(filter(has_bars, formulas))
+        if not mixed or takes_bars(getattr(self.make, "__self__", None)):
+            return [(self, formulas)]
+        fit_options = {n: value for n, value in self.fit_options.items() if n != "n_quad"}
+        plain = [formula for formula in formulas if formula not in mixed]
+        fitter = self._mixed(mixed[0])
+        if getattr(self.make, "__self__", None).__name__ == "MixedLM":  # it would need groups=
+            return [(fitter, formulas)]
+        return [(self._replace(fit_options=fit_options), plain), (fitter, mixed)]
+
+    def _mixed(self, cause: str) -> FormulaFitter:
+        from .mixed_version import GLMM, mixed_options  # few sets need it
+
+        options = mixed_options(getattr(self.make, "__self__", self.make), self.options, cause)
+        fit_options = {
+            n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
+        }
+        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
 
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
         frame, size, engine = self.frame, len(self.frame), current_engine()
@@ -122,17 +151,22 @@ class FormulaFitter(NamedTuple):
 
     def _model_options(self, data: ModelData) -> dict[str, Any]:
         options = {n: v for n, v in self.options.items() if n not in ("missing", "subset")}
-        return options | {name: value for name, value in data.values.items() if name in options}
+        values = {"var_weights": data.values.get("weights"), **data.values}  # as GLMM names them
+        return options | {name: values[name] for name in options if values.get(name) is not None}
 
-    def _models(self, formulas: Sequence[str], rows: ModelData, whole: ModelData) -> dict[str, Any]:
-        """The models on `rows`, or on the `whole` frame if their class must read it itself."""
+    def _fit_all(
+        self, formulas: Sequence[str], rows: ModelData, whole: ModelData
+    ) -> dict[str, Outcome]:
+        """The models are built on `rows`, or on the `whole` frame if their class reads it."""
         if not is_plain(self.make) or "drop_cols" in self.options:
-            return {formula: self._from_formula(formula, whole) for formula in formulas}
-        cls, options = self.make.__self__, self._model_options(rows)
-        return {
-            built.formula: from_matrices(built, cls, partial(_build, built.formula, cls, options))
-            for built in build_matrices(rows, formulas)
-        }
+            models = [self._from_formula(formula, whole) for formula in formulas]
+        else:
+            cls, options = self.make.__self__, self._model_options(rows)
+            models = [
+                from_matrices(built, cls, partial(_build, built.formula, cls, options))
+                for built in build_matrices(rows, formulas)
+            ]
+        return {f: self._fit(model, rows) for f, model in zip(formulas, models, strict=True)}
 
     def _from_formula(self, formula: str, data: ModelData) -> Any:
         options, frame = self._model_options(data), data.table
@@ -161,6 +195,29 @@ class FormulaFitter(NamedTuple):
             return outcome
         # A formula with lags, which kept rows that others lack.
         return refit_rows(outcome, np.flatnonzero(np.isin(outcome.data.positions, data.positions)))
+
+
+def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
+    """Fit other formulas with the rows and options of a fit, or of its mixed version."""
+    cls = type(adapter.model)
+    mixed = [] if takes_bars(cls) else list(filter(has_bars, formulas))
+    plain = [formula for formula in formulas if formula not in mixed]
+    fits = dict(zip(plain, refit_each(adapter, plain, rows), strict=True))
+    if mixed:
+        if own := adapter.robust or adapter.quasi or (cls.__name__ == "MixedLM" and "groups="):
+            raise ICError(
+                f"{mixed[0]!r} has random effects, so it cannot keep all the options of the first "
+                f"fit ({own}). Give it with data=, or fit it with GLMM."
+            )
+        recipe, data = adapter.recipe(), adapter.data.verified()[0]
+        values = {name: value for name, value in recipe.row_options.items() if value is not None}
+        factors = factors_of(mixed, data.engine)
+        data = replace(data, values=values).prepared(factors).take(rows)
+        data = data.alone(factors, drop_levels=rows is not None)
+        fitter = FormulaFitter(data.table, cls.from_formula, {**recipe.options, **values}, {})
+        with quietly():
+            fits |= fitter._mixed(mixed[0])._fit_all(mixed, data, data)
+    return [fits[formula] for formula in formulas]
 
 
 def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._compat import altered, with_own_cache  # noqa: F401
+from ..._compat import with_own_cache
 
 OPTIONS = (
     *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),

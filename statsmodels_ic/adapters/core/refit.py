@@ -12,6 +12,7 @@ import pandas as pd
 from statsmodels.base.model import Model
 
 from ..._compat import max_response_columns
+from ...data.bars import has_bars
 from ...data.evaluation import Matrices, build_matrices, reads_other_rows
 from ...data.formula import (
     HAS_ENGINES,
@@ -124,6 +125,11 @@ def is_plain(from_formula: Any) -> bool:
     return getattr(from_formula, "__func__", None) is Model.from_formula.__func__
 
 
+def takes_bars(cls: Any) -> bool:
+    """Whether a model class reads random effects from its formula."""
+    return bool(getattr(cls, "reads_bars", False))
+
+
 def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -> Any:
     """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
     formula, endog, exog, spec, source = built
@@ -203,6 +209,8 @@ def _builders(
     """Evaluate on the kept rows alone all the formulas that do not need the others."""
     data, dropped = adapter.data.verified(namespace)
     cls, engine, relearn = type(adapter.model), data.engine, rows is not None
+    if not takes_bars(cls) and (mixed := list(filter(has_bars, formulas))):
+        raise ICError(f"{cls.__name__} cannot fit the random effects of {mixed[0]!r}. Use GLMM.")
     factors = factors_of(formulas, engine)
     whole = data.prepared(factors).take(rows)
     alone = whole.alone(factors, drop_levels=relearn)
@@ -213,7 +221,7 @@ def _builders(
 
     def by_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
         # A model with no columns cannot be built from its formula.
-        if any(term or not dropped for term in parse(formula, engine).right):
+        if has_bars(formula) or any(term or not dropped for term in parse(formula, engine).right):
             environment = eval_environment(alone.names)
             written = readable(formula, engine)
             model = recipe.from_formula(written, alone.frame, eval_env=environment, **options)
@@ -222,10 +230,12 @@ def _builders(
                 return model
         return by_matrices(build_matrices(alone, [formula])[0], recipe, options)
 
-    on_whole = [f for f in formulas if reaching.intersection(parse(f, engine).factors)]
-    others = [formula for formula in formulas if formula not in on_whole]
+    # The matrices say nothing of random effects, so other bars than the fit's need the formula.
+    bars = parse(str(data.formula), engine).bars
+    alike = [formula for formula in formulas if parse(formula, engine).bars == bars]
+    on_whole = [f for f in alike if reaching.intersection(parse(f, engine).factors)]
     built = build_matrices(whole, on_whole)
     if is_plain(cls.from_formula) or engine != current_engine():
-        built += build_matrices(alone, others)
-    builders: dict[str, Builder] = {formula: partial(by_formula, formula) for formula in others}
+        built += build_matrices(alone, [f for f in alike if f not in on_whole])
+    builders: dict[str, Builder] = {formula: partial(by_formula, formula) for formula in formulas}
     return builders | {matrices.formula: partial(by_matrices, matrices) for matrices in built}

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._compat import altered
 from ...data.formula import Design
 from ...data.model_data import ModelData
 from ...data.sample import Sample
@@ -18,7 +19,6 @@ from ...likelihoods.scale_families import ScaleFamily
 from ...numerics import Array, weighted_gram
 from ...registry import ADAPTERS
 from ..core.base import Adapter
-from ..core.native import altered
 from ..core.problem_adapter import ProblemAdapter
 from ..counts import GeometricAdapter
 from ..glm import GLMAdapter
