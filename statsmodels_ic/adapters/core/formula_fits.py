@@ -26,6 +26,7 @@ from ...errors import ICError, NotComparableError
 from ...numerics import Array
 from .base import Adapter
 from .fitting import Outcome, fit_patiently, refit_each, refit_rows
+from .mixed_version import mixed_options
 from .refit import from_matrices, is_plain, takes_bars
 
 DEFAULT_MODEL = OLS
@@ -117,13 +118,13 @@ class FormulaFitter(NamedTuple):
         return [(self._replace(fit_options=fit_options), plain), (fitter, mixed)]
 
     def _mixed(self, cause: str) -> FormulaFitter:
-        from .mixed_version import GLMM, mixed_options  # few sets need it
-
+        if takes_bars(getattr(self.make, "__self__", None)):
+            return self
         options = mixed_options(getattr(self.make, "__self__", self.make), self.options, cause)
         fit_options = {
             n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
         }
-        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
+        return FormulaFitter(self.frame, _mixed_model().from_formula, options, fit_options)
 
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
         frame, size, engine = self.frame, len(self.frame), current_engine()
@@ -218,6 +219,10 @@ def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None
         with quietly():
             fits |= fitter._mixed(mixed[0])._fit_all(mixed, data, data)
     return [fits[formula] for formula in formulas]
+
+
+def _mixed_model() -> Any:
+    raise ICError("No model for random effects in a formula is installed. Use smf.mixedlm.")
 
 
 def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:

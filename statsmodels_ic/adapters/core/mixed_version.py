@@ -12,14 +12,12 @@ from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM
 
 from ...errors import ICError
-from ...models.glmm import GLMM
 
 FAMILIES = {
     OLS: "gaussian",
     WLS: "gaussian",
     MixedLM: "gaussian",
     GLM: "gaussian",
-    GLMM: "gaussian",
     discrete.Logit: "binomial",
     discrete.Probit: families.Binomial(families.links.Probit()),
     discrete.Poisson: "poisson",
@@ -28,7 +26,7 @@ FAMILIES = {
 }
 QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
 """The options that make a negative binomial model the one that `GLMM` has."""
-SHARED_OPTIONS = ("family", "offset", "exposure", "var_weights", "missing", "subset", "eval_env")
+SHARED_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
 
 
 def mixed_options(cls: Any, options: Mapping[str, Any], formula: str) -> dict[str, Any]:
@@ -40,7 +38,7 @@ def mixed_options(cls: Any, options: Mapping[str, Any], formula: str) -> dict[st
         )
     mixed = {"family": FAMILIES[cls]}
     for name, value in options.items():
-        if cls is GLMM or name in SHARED_OPTIONS[cls is not GLM :]:
+        if name in SHARED_OPTIONS or (name == "family" and cls is GLM):
             mixed[name] = value
         elif name == "weights" and cls is WLS:
             mixed["var_weights"] = value
