@@ -15,13 +15,13 @@ from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
+from ..data.links import read_link
 from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
 from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
-from ..likelihoods.links import latent_distribution, link_power
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import LLF_TOLERANCE
@@ -142,8 +142,8 @@ class GLMAdapter(Adapter):
     @property
     def interval_link(self) -> Any:
         if self.glm_data.is_binomial:
-            return self.mean_link if latent_distribution(self.mean_link) else LOGIT
-        return None if self.glm_data.power == 0 and link_power(self.mean_link) != 0 else LOG
+            return self.mean_link if read_link(self.mean_link).latent else LOGIT
+        return None if self.glm_data.power == 0 and read_link(self.mean_link).power != 0 else LOG
 
     @property
     def has_scale(self) -> bool:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 
+from ..errors import UnsupportedModelError
 from ..numerics import (
     LOG_2PI,
     Array,
@@ -18,6 +20,9 @@ from ..numerics import (
     log_determinant,
     solve,
 )
+from ..numerics.newton import Optimum, maximise
+from ..numerics.tolerances import NUMERICAL_GAIN
+from .objective import RowExpansions, RowSum
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,33 @@ class NullModel:
         flat, cross = information[:intercepts, :intercepts], information[:intercepts, intercepts:]
         slopes = information[intercepts:, intercepts:] - cross.T @ solve(flat, cross)
         return cls(slopes, size, flat_height(flat / (size * scale)))
+
+
+class NullFit(NamedTuple):
+    """The fit of the terms that are not under test, from which the default prior is built.
+
+    Attributes
+    ----------
+    point : ndarray
+        Its working parameters. A count model's coefficients are those of the Poisson fit.
+    information : ndarray
+        The expected information of all the working coefficients there, at scale 1.
+    size : float
+        N: the number of observations (Bernoulli trials for binomial data).
+    log_height : float
+        The log density of the flat prior on those terms, but for the `free` directions.
+    rows : ndarray or None
+        Which rows count, if those terms predict the others perfectly.
+    free : ndarray
+        As orthonormal columns, the moves of the coefficients in which that fit is at infinity.
+    """
+
+    point: Array
+    information: Array
+    size: float
+    log_height: float
+    rows: Array | None
+    free: Array
 
 
 def flat_height(unit_information: Array) -> float:
@@ -112,18 +144,31 @@ class Block:
         default, so that the user must give one.
     is_scale : bool
         Whether this is the log of the scale that multiplies the slopes' prior variance.
+    vanishes : bool
+        Whether the first of them is the log of something that may well be zero.
+    remark : str
+        What to tell the user if the maximum lies at infinity in these parameters.
+    coefficients : Coefficients or None
+        If they are those of a second linear predictor.
     """
 
     names: Sequence[str]
     to_user: Callable[[Array], Array]
     log_prior: LogDensity | None
     is_scale: bool = False
+    vanishes: bool = False
+    remark: str = ""
+    coefficients: Coefficients | None = None
 
 
 def log_scale(name: str = "scale", unit_information: float = 0.5) -> Block:
     """The log scale with its flat prior. A Gaussian observation carries information 1/2."""
     height = flat_height(np.array([[unit_information]]))
-    return Block([name], np.exp, lambda values: np.full(len(values), height), is_scale=True)
+    return Block([name], np.exp, partial(_flat, height), is_scale=True)
+
+
+def _flat(height: float, values: Array) -> Array:
+    return np.full(len(values), height)
 
 
 class Likelihood:
@@ -152,6 +197,8 @@ class Likelihood:
     has_ridges : bool
         Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
         too, yet look heavy-tailed.
+    row_sum : RowSum or None
+        The same function as a sum over independent rows, if it is one.
     """
 
     coefficients: Coefficients
@@ -164,6 +211,7 @@ class Likelihood:
     embedding: Embedding | None = None
     hidden_modes: bool = False
     has_ridges: bool = False
+    row_sum: RowSum | None = None
     _steps: Array | None = None
 
     def loglike(self, points: Array) -> Array:
@@ -175,7 +223,12 @@ class Likelihood:
         raise NotImplementedError
 
     def expand(self, point: Array) -> Expansion:
-        """The value, score and observed information at one point. Numerical by default."""
+        """The value, score and observed information at one point, or at each of a batch.
+
+        Numerical by default.
+        """
+        if point.ndim > 1:
+            return Expansion.stack(map(self.expand, point))
         self._steps = difference_steps(self.loglike, point, self._steps)
         return finite_expansion(self.loglike, point, self._steps)
 
@@ -188,9 +241,66 @@ class Likelihood:
         values = self.loglike(moved).reshape(len(points), len(moves))
         return values[:, 0], (values[:, 1 : size + 1] - values[:, size + 1 :]) / (2 * self._steps)
 
+    def information(self, point: Array) -> Array:
+        """The coefficients' expected information at one point, or at each of a batch.
+
+        It is taken under the model's own dispersion, at scale 1. The default is the observed one.
+        """
+        size = self.coefficients.size
+        return self.expand(point).curvature[..., :size, :size]
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        """The maximum. By default, where Newton's method goes from `start`."""
+        return maximise(
+            self.loglike, self.expand, self.start, tolerance=NUMERICAL_GAIN, max_steps=40
+        )
+
+    @property
+    def guess(self) -> Array:
+        """A point well inside the parameter space, from which to look for a maximum."""
+        return self.start
+
+    def pointwise(self, points: Array) -> Array:
+        """Each row's full log density at each of `points`, shape (draws, rows)."""
+        return self._independent_rows().pointwise(points)
+
+    def paired(self, points: Array) -> Array:
+        """The log density of each row at its own point; `points` has shape (rows, K)."""
+        return self._independent_rows().paired(points)
+
+    def row_scores(self, point: Array) -> Array:
+        """Each row's gradient at `point`, shape (rows, K)."""
+        return self._independent_rows().scores(point)
+
+    def row_expansions(self, point: Array) -> RowExpansions:
+        """Each row's score and curvature at `point`, in its linear predictors."""
+        return self._independent_rows().expansions(point)
+
+    def weighted(self, points: Array, weights: Array, order: int = 2) -> Expansion:
+        """Expand at each of `points` to this `order`, with its own row of `weights` on the rows."""
+        return self._independent_rows().evaluate(points, order, weights)
+
+    def _independent_rows(self) -> RowSum:
+        if self.row_sum is None:
+            raise UnsupportedModelError("This model's likelihood is not a sum over its rows.")
+        return self.row_sum
+
+    def null_fit(self, flat: Array | None = None) -> NullFit | None:
+        """The fit in which only the orthonormal working directions `flat` are free to move.
+
+        By default they are the intercepts. None if this model has no default prior.
+        """
+        return None
+
     def null_model(self) -> NullModel | None:
         """What the default prior needs, or None if this model has no default prior."""
-        return None
+        if (null := self.null_fit()) is None:
+            return None
+        model = NullModel.from_information(
+            null.information, self.coefficients.intercepts, null.size
+        )
+        return replace(model, log_height=null.log_height)
 
     def for_integration(self) -> Likelihood:
         """The same likelihood in working parameters in which the posterior is nearer a Gaussian."""

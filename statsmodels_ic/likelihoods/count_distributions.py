@@ -30,6 +30,9 @@ class Counts:
         self.values = values
         self.log_factorials = special.gammaln(values + 1)
 
+    def __getitem__(self, rows: Array | slice) -> Counts:
+        return Counts(self.values[rows])
+
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
         """The distinct counts, and which one each row has."""
@@ -56,7 +59,15 @@ class CountDistribution:
 
     def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
         """The log probability of each count."""
-        return counts.values * eta - jets.exp(eta) - counts.log_factorials
+        return self.kernel(counts.values, eta, *shape) + self.constant(counts, *shape)
+
+    def kernel(self, counts: Array, eta: Value, *shape: Value) -> Value:
+        """The part of `log_pmf` that depends on the mean."""
+        return counts * eta - jets.exp(eta)
+
+    def constant(self, counts: Counts, *shape: Value) -> Value:
+        """The rest of it."""
+        return -counts.log_factorials
 
     def log_zero(self, eta: Value, *shape: Value) -> Value:
         """The log probability of a zero."""
@@ -96,15 +107,19 @@ class NegativeBinomial(CountDistribution):
     def extras(self, name: str, alpha: float, scale: float = OVERDISPERSION_SCALE) -> list[Extra]:
         return [Overdispersion(name, self.unit, scale, alpha)]
 
-    def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
+    def kernel(self, counts: Array, eta: Value, *shape: Value) -> Value:
         log_size, log_excess = self._parts(eta, *shape)
-        if self.power == 2:  # all rows share one size
-            distinct, which = counts.distinct
-            rising = jets.take(_log_rising(distinct, log_size), which)
-        else:
-            rising = _log_rising(counts.values, log_size)
-        spread = (jets.exp(log_size) + counts.values) * jets.softplus(log_excess)
-        return rising + counts.values * eta - spread - counts.log_factorials
+        kernel = counts * eta - (jets.exp(log_size) + counts) * jets.softplus(log_excess)
+        return kernel if self.power == 2 else kernel + _log_rising(counts, log_size)
+
+    def constant(self, counts: Counts, *shape: Value) -> Value:
+        if self.power != 2:
+            return -counts.log_factorials
+        log_size = self._parts(0.0, *shape)[0]
+        if np.shape(jets.plain(log_size))[-1] > 1:
+            return _log_rising(counts.values, log_size) - counts.log_factorials
+        distinct, which = counts.distinct  # all rows share one size
+        return jets.take(_log_rising(distinct, log_size) - special.gammaln(distinct + 1), which)
 
     def log_zero(self, eta: Value, *shape: Value) -> Value:
         log_size, log_excess = self._parts(eta, *shape)
@@ -128,16 +143,16 @@ class GeneralizedPoisson(CountDistribution):
     def extras(self, name: str, alpha: float, scale: float = OVERDISPERSION_SCALE) -> list[Extra]:
         return [Dispersion(name, self.unit, alpha)]
 
-    def log_pmf(self, counts: Counts, eta: Value, *shape: Value) -> Value:
+    def kernel(self, counts: Array, eta: Value, *shape: Value) -> Value:
         log_spread = self._log_spread(eta, *shape)
         log_rate = eta - log_spread
-        total = jets.exp(log_rate) + (1 - jets.exp(-log_spread)) * counts.values
+        total = jets.exp(log_rate) + (1 - jets.exp(-log_spread)) * counts
         if (jets.plain(total) < 0.01).any():
             # statsmodels clips a single count at the edge of the support. Rounded off, the corner
             # moves no value by more than 1e-4 and lets Newton's method converge.
             clipped = jets.softplus(total * 1e4) * 1e-4 + 1e-20
-            total = jets.where(counts.values == 1, clipped, total)
-        return log_rate + (counts.values - 1) * jets.log(total) - total - counts.log_factorials
+            total = jets.where(counts == 1, clipped, total)
+        return log_rate + (counts - 1) * jets.log(total) - total
 
     def log_zero(self, eta: Value, *shape: Value) -> Value:
         return -jets.exp(eta - self._log_spread(eta, *shape))

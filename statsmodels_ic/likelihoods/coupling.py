@@ -6,22 +6,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..numerics import Array, Expansion, finite_expansion
+from ..numerics import Array
 from .extras import Extra
-from .surface import Surface
 
 REACH = 2.0
 """How many standard deviations out the rows lie that hold most of a rare inflation."""
 
 
 class Coupling(Extra):
-    """A problem's last extras as one, in other coordinates. Their prior stays as it is."""
+    """A likelihood's last extras as one, in other coordinates. Their prior stays as it is."""
 
     def __init__(self, parts: Sequence[Extra]) -> None:
         self.parts, self.vanishes = parts, parts[0].vanishes
         self.names = [name for part in parts for name in part.names]
         self.guess = self.straighten(np.concatenate([part.guess for part in parts]))
-        self.log_prior = self._log_prior
         self._edges = np.cumsum([len(part.guess) for part in parts[:-1]], dtype=int)
 
     def bend(self, values: Array) -> tuple[Array, Array | float]:
@@ -41,10 +39,9 @@ class Coupling(Extra):
         starts = np.cumsum([0, *(len(part.names) for part in self.parts[:-1])])
         return np.concatenate([at + x.free for at, x in zip(starts, self.parts, strict=True)])
 
-    def _log_prior(self, values: Array) -> Array:
+    def log_prior(self, values: Array) -> Array:
         bent, total = self.bend(values)
         for part, own in zip(self.parts, np.split(bent, self._edges, axis=1), strict=True):
-            assert part.log_prior is not None
             total = total + part.log_prior(own)
         return np.asarray(total)
 
@@ -89,34 +86,3 @@ class InflationCoupling(Coupling):
     def _lift(self, values: Array) -> Array:
         spread = np.linalg.norm(values[..., 1:], axis=-1)
         return REACH * (np.hypot(self.width, spread) - self.width)
-
-
-class CoupledSurface:
-    """A surface whose last coordinates are those of a `Coupling`."""
-
-    def __init__(self, surface: Surface, coupling: Coupling) -> None:
-        self.surface, self.coupling = surface, coupling
-        self.where = slice(-len(coupling.guess), None)
-
-    def values(self, points: Array) -> Array:
-        return self.surface.values(self._bent(points))
-
-    def expand(self, point: Array) -> Expansion:
-        """The chain rule, with the coupling's derivatives by differences."""
-        where, step = self.where, 1e-4
-        value, gradient, curvature = self.surface.expand(self._bent(point[None])[0])
-        moves = step * np.eye(len(point))
-        jacobian = (self._bent(point + moves) - self._bent(point - moves)).T / (2 * step)
-        bending = finite_expansion(
-            lambda values: self.coupling.bend(values)[0] @ gradient[where],
-            point[where],
-            np.full(len(point[where]), step),
-        )
-        curvature = jacobian.T @ curvature @ jacobian
-        curvature[where, where] += bending.curvature
-        return Expansion(value, gradient @ jacobian, curvature)
-
-    def _bent(self, points: Array) -> Array:
-        bent = points.copy()
-        bent[:, self.where] = self.coupling.bend(points[:, self.where])[0]
-        return bent

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from scipy import linalg
 
-from ..numerics import LOG_2PI, Array, LogDensity
+from ..numerics import LOG_2PI, Array
+from .base import Block, Coefficients
 from .basis import Basis
 from .links import LOGISTIC, Latent
-from .surface import Index
+from .objective import Index
 
 BOUNDARY = -32.0
 """A log ratio at which a parameter that may vanish is zero for all purposes."""
 
 
 class Extra:
-    """A run of coordinates of a surface. The base class leaves the user's values as they are.
+    """A run of coordinates of a likelihood. The base class leaves the user's values as they are.
 
     Attributes
     ----------
@@ -26,8 +28,8 @@ class Extra:
         The user's names.
     guess : ndarray
         Where to start when nothing better is known.
-    log_prior : callable or None
-        The default prior of the coordinates, shape (draws, size).
+    has_prior : bool
+        Whether `log_prior` holds; if not, the user must give a prior.
     remark : str
         What to tell the user if the maximum lies at infinity in these coordinates.
     vanishes : bool
@@ -38,10 +40,27 @@ class Extra:
 
     names: Sequence[str]
     guess: Array
-    log_prior: LogDensity | None
+    has_prior = True
     remark = ""
     vanishes = False
     positive = False
+    coefficients: Coefficients | None = None
+
+    def log_prior(self, values: Array) -> Array:
+        """The default prior of the coordinates, shape (draws, size). The base class's is flat."""
+        return np.zeros(len(values))
+
+    def block(self) -> Block:
+        """These coordinates as a likelihood describes them."""
+        free = self.free
+        return Block(
+            [self.names[i] for i in free],
+            partial(_free_params, self, free),
+            self.log_prior if self.has_prior else None,
+            vanishes=self.vanishes,
+            remark=self.remark,
+            coefficients=self.coefficients,
+        )
 
     def to_user(self, values: Array) -> Array:
         """Map coordinates, on the last axis, to the user's parameters."""
@@ -57,6 +76,10 @@ class Extra:
         return np.arange(len(self.names))
 
 
+def _free_params(extra: Extra, free: Array, values: Array) -> Array:
+    return extra.to_user(values)[:, free]
+
+
 class Overdispersion(Extra):
     """The negative binomial's alpha, as the log of ``alpha * unit``: variance over mean, less 1.
 
@@ -68,8 +91,10 @@ class Overdispersion(Extra):
     def __init__(self, name: str, unit: float, scale: float, guess: float) -> None:
         self.names, self.unit = [name], unit
         self.guess = np.array([math.log(max(guess * unit, 0.1))])
-        self.log_prior = lambda values: LOGISTIC.log_pdf(values[:, 0] - math.log(scale))
-        self.remark = f"{name} is on its boundary"
+        self.remark, self.scale = f"{name} is on its boundary", scale
+
+    def log_prior(self, values: Array) -> Array:
+        return LOGISTIC.log_pdf(values[:, 0] - math.log(self.scale))
 
     def to_user(self, values: Array) -> Array:
         return np.exp(values) / self.unit
@@ -87,8 +112,10 @@ class Dispersion(Extra):
     def __init__(self, name: str, unit: float, guess: float) -> None:
         self.names, self.unit = [name], unit
         self.guess = np.array([0.5 * math.log1p(max(guess * unit, 0.0))])
-        self.log_prior = lambda values: LOGISTIC.log_pdf(2 * values[:, 0]) + math.log(2)
         self.remark = f"{name} is on its boundary"
+
+    def log_prior(self, values: Array) -> Array:
+        return LOGISTIC.log_pdf(2 * values[:, 0]) + math.log(2)
 
     def to_user(self, values: Array) -> Array:
         return np.expm1(values) / self.unit
@@ -104,7 +131,6 @@ class Gaps(Extra):
 
     def __init__(self, names: Sequence[str], guess: Array) -> None:
         self.names, self.guess = names, guess
-        self.log_prior = lambda values: np.zeros(len(values))
 
     def to_user(self, values: Array) -> Array:
         return np.log(values)
@@ -122,8 +148,8 @@ class Regression(Extra):
     basis : Basis
     level : float
         A guess of the intercept.
-    intercept_prior : callable
-        The log prior of the predictor at the regressors' means.
+    intercept_prior : Latent or None
+        The prior of the predictor at the regressors' means; None is flat.
     information : float
         One observation's information about the predictor. The slopes get the normal prior that
         holds as much.
@@ -134,24 +160,25 @@ class Regression(Extra):
         names: Sequence[str],
         basis: Basis,
         level: float,
-        intercept_prior: Callable[[Array], Array],
+        intercept_prior: Latent | None,
         information: float,
     ) -> None:
-        self.names, self.basis = names, basis
-        intercepts = int(basis.has_constant)
-        self.guess = np.where(np.arange(basis.rank) < intercepts, level, 0.0)
+        self.names, self.basis, self.coefficients = names, basis, basis.coefficients(names)
+        self.intercept_prior, self.information = intercept_prior, information
+        self.guess = np.where(np.arange(basis.rank) < basis.has_constant, level, 0.0)
 
-        def log_prior(values: Array) -> Array:
-            slopes = math.log(information) - LOG_2PI - information * values[:, intercepts:] ** 2
-            return intercept_prior(values[:, :intercepts]).sum(axis=1) + slopes.sum(axis=1) / 2
-
-        self.log_prior = log_prior
+    def log_prior(self, values: Array) -> Array:
+        intercept, slopes = np.split(values, [int(self.basis.has_constant)], axis=1)
+        logs = math.log(self.information) - LOG_2PI - self.information * slopes**2
+        if self.intercept_prior is None:
+            return logs.sum(axis=1) / 2
+        return self.intercept_prior.log_pdf(intercept).sum(axis=1) + logs.sum(axis=1) / 2
 
     def index(self, start: int) -> Index:
         """The predictor, if its coordinates begin at `start`."""
         basis = self.basis
         columns = basis.columns[:1] if basis.has_constant and basis.rank == 1 else basis.columns
-        return Index(columns, start + np.arange(basis.rank))
+        return Index.of(columns, start)
 
     def to_user(self, values: Array) -> Array:
         params = np.zeros((*values.shape[:-1], len(self.names)))

@@ -13,8 +13,14 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..numerics import Array, finite
-from .links import Latent, latent_distribution, link_power, mean_derivatives
+from ..numerics import Array, finite, jets
+from ..numerics.jets import Jet, Value
+from . import count_distributions
+from .count_distributions import CountDistribution, Counts
+from .links import LOGISTIC, Link
+
+SCALE_STEP = 1e-3
+"""For differences in the log scale."""
 
 
 class Family:
@@ -24,7 +30,7 @@ class Family:
     ----------
     response : ndarray
         On the scale of the mean: a proportion for binomial data.
-    link : statsmodels link
+    link : Link
     precision : ndarray
         What divides each row's variance: variance weights, or binomial trials.
     frequency : ndarray
@@ -34,20 +40,21 @@ class Family:
     has_scale = False
     canonical = False  # whether the scale is 1 and the expected information is the observed one
 
-    def __init__(self, response: Array, link: Any, precision: Array, frequency: Array) -> None:
+    def __init__(self, response: Array, link: Link, precision: Array, frequency: Array) -> None:
         self.response, self.link = response, link
         self.precision, self.frequency = precision, frequency
         self.weights = precision if (frequency == 1).all() else precision * frequency
+        self.is_weighted = bool((self.weights != 1).any())
 
-    def part(self, rows: slice) -> Family:
-        """The same family on some of the rows, for `kernel` and the derivatives."""
-        if rows.start == 0 and rows.stop >= len(self.response):
-            return self
+    def part(self, rows: Array | slice) -> Family:
+        """The same family on some of the rows, for all but `constant`."""
         part = copy.copy(self)
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 setattr(part, name, value[rows])
         return part
+
+    __getitem__ = part
 
     def softened(self, share: float) -> Family:
         """The same family with each response moved by this `share` of the way to their mean."""
@@ -55,17 +62,19 @@ class Family:
         softened.response = self.response + share * (self.response.mean() - self.response)
         return softened
 
+    def expand(self, eta: Array, order: int) -> list[Array]:
+        """`kernel`, then the first `order` of the `derivatives`, in one pass that spoils `eta`."""
+        rows, *derivatives = self._unit_terms(eta, order)
+        return [rows @ self.weights, *map(self._weighted, derivatives)]
+
     def kernel(self, eta: Array) -> Array:
         """The part of the log-likelihood at scale 1 that depends on `eta`, summed over rows."""
-        return finite(self._row_kernel(self.link.inverse(eta)) @ self.weights)
+        return finite(self.expand(np.array(eta, dtype=float), 0)[0])
 
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score and observed information, at scale 1."""
-        mean, slope, bend = mean_derivatives(self.link, eta)
-        variance, variance_slope = self._variance(mean)
-        ratio, residual = slope / variance, self.response - mean
-        observed = ratio * slope - residual * (bend / variance - ratio**2 * variance_slope)
-        return self.weights * residual * ratio, self.weights * observed
+        _, score, observed = self.expand(np.array(eta, dtype=float), 2)
+        return score, observed
 
     def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         """Each row's third and fourth derivative at scale 1, by differences of `steps`."""
@@ -74,8 +83,8 @@ class Family:
 
     def information(self, eta: Array) -> Array:
         """Each row's expected information, at scale 1."""
-        mean, slope, _ = mean_derivatives(self.link, eta)
-        return self.weights * slope**2 / self._variance(mean)[0]
+        mean = self.link.inverse(eta)
+        return self.weights * self.link.slope(eta, mean) ** 2 / self._variance(mean)[0]
 
     def pearson_chi2(self, eta: Array) -> float:
         """Pearson's statistic at scale 1."""
@@ -85,7 +94,24 @@ class Family:
 
     def constant(self, scale: Array) -> Array:
         """The rest of the log-likelihood, for each of the given scales."""
+        return np.full(np.shape(scale), self._constant)
+
+    def row_constants(self, scale: Array | float) -> Array:
+        """Each row's share of `constant`. `scale` is broadcast against the rows."""
         raise NotImplementedError
+
+    def log_density(self, eta: Value, log_scale: Value = 0.0) -> Value:
+        """Each row's full log density, times its frequency. This takes jets."""
+        order = 2 * isinstance(eta, Jet)
+        rows, *derivatives = map(self._weighted, self._unit_terms(jets.plain(eta), order))
+        kernel = eta.chain(rows, derivatives[0], -derivatives[1]) if order else rows
+        scale = np.exp(jets.plain(log_scale))
+        constant = self.row_constants(scale)
+        if isinstance(log_scale, Jet):
+            down, up = (self.row_constants(scale * np.exp(x)) for x in (-SCALE_STEP, SCALE_STEP))
+            slope, bend = (up - down) / (2 * SCALE_STEP), (up + down - 2 * constant) / SCALE_STEP**2
+            constant = log_scale.chain(constant, slope, bend)
+        return kernel * jets.exp(-log_scale) + constant
 
     def on_boundary(self) -> Array:
         """Which responses are fitted best by a mean at the edge of its range."""
@@ -102,14 +128,34 @@ class Family:
     @property
     def unbounded(self) -> bool:
         """Whether every linear predictor gives a valid mean, so that the likelihood has no wall."""
-        return link_power(self.link) == 0
+        return self.link.power == 0
 
     @property
     def size(self) -> float:
         """N of the default prior."""
         return float(self.frequency.sum())
 
-    def _row_kernel(self, mean: Array) -> Array:
+    @cached_property
+    def _constant(self) -> float:
+        return float(self.row_constants(1.0).sum())
+
+    def _weighted(self, rows: Array) -> Array:
+        return rows * self.weights if self.is_weighted else rows
+
+    def _unit_terms(self, eta: Array, order: int) -> list[Array]:
+        """Each row's kernel and its first `order` derivatives, for a weight of 1."""
+        mean = self.link.inverse(eta)
+        terms = [self._row_kernel(mean, eta)]
+        if order:
+            slope, (variance, variance_slope) = self.link.slope(eta, mean), self._variance(mean)
+            ratio, residual = slope / variance, self.response - mean
+            terms.append(residual * ratio)
+        if order > 1:
+            bend = self.link.bend(eta, mean, slope)
+            terms.append(ratio * slope - residual * (bend / variance - ratio**2 * variance_slope))
+        return terms
+
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         raise NotImplementedError
 
     def _variance(self, mean: Array) -> tuple[Array, Any]:
@@ -117,35 +163,54 @@ class Family:
         raise NotImplementedError
 
 
+class Canonical(Family):
+    """A kernel of ``response * eta - cumulant(eta)``, worked in place with one exponential."""
+
+    canonical = True
+
+    def expand(self, eta: Array, order: int) -> list[Array]:
+        linear = eta @ self._weighted(self.response)
+        cumulant, *moments = self._cumulant(eta, order)
+        value = linear - cumulant @ self.weights
+        if order:  # a Poisson's variance is the very array of its mean
+            moments[0] = np.subtract(self.response, moments[0], out=None if order > 1 else eta)
+        return [value, *map(self._weighted, moments)]
+
+    def information(self, eta: Array) -> Array:
+        return self._weighted(self._cumulant(np.array(eta, dtype=float), 2)[2])
+
+    def _unit_terms(self, eta: Array, order: int) -> list[Array]:
+        cumulant, mean, variance = self._cumulant(np.array(eta, dtype=float), 2)
+        return [self.response * eta - cumulant, self.response - mean, variance][: order + 1]
+
+    def _cumulant(self, eta: Array, order: int) -> list[Array]:
+        """The cumulant function and its first `order` derivatives. This spoils `eta`."""
+        raise NotImplementedError
+
+
 class Binomial(Family):
     """Binomial with any link."""
 
-    def constant(self, scale: Array) -> Array:
-        return np.full(np.shape(scale), self._log_choices)
+    def row_constants(self, scale: Array | float) -> Array:
+        constants, mixed = np.zeros(len(self.response)), ~self.on_boundary()
+        if mixed.any():
+            trials, share = self.precision[mixed], self.response[mixed]
+            log_beta = special.betaln(trials * share + 1, trials * (1 - share) + 1)
+            constants[mixed] = -self.frequency[mixed] * (np.log1p(trials) + log_beta)
+        return constants
 
     def on_boundary(self) -> Array:
         return (self.response == 0) | (self.response == 1)
 
     @property
     def unbounded(self) -> bool:
-        return latent_distribution(self.link) is not None
+        return self.link.latent is not None
 
     @property
     def size(self) -> float:
         return float(self.weights.sum())
 
-    @cached_property
-    def _log_choices(self) -> float:
-        mixed = ~self.on_boundary()
-        if not mixed.any():
-            return 0.0
-        trials, share = self.precision[mixed], self.response[mixed]
-        log_choose = -np.log1p(trials) - special.betaln(
-            trials * share + 1, trials * (1 - share) + 1
-        )
-        return float(self.frequency[mixed] @ log_choose)
-
-    def _row_kernel(self, mean: Array) -> Array:
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         rows = special.xlogy(self.response, mean) + special.xlog1py(1 - self.response, -mean)
         return np.where((mean >= 0) & (mean <= 1), rows, -np.inf)
 
@@ -156,118 +221,108 @@ class Binomial(Family):
 class LatentBinomial(Binomial):
     """Binomial with a link that is a quantile function."""
 
-    def __init__(
-        self, response: Array, link: Any, precision: Array, frequency: Array, latent: Latent
-    ) -> None:
-        super().__init__(response, link, precision, frequency)
-        self.latent = latent
-        self.successes = self.weights * response
-        self.failures = self.weights - self.successes
-
-    def kernel(self, eta: Array) -> Array:
-        return self.latent.log_cdf(eta) @ self.successes + self.latent.log_sf(eta) @ self.failures
-
-    def derivatives(self, eta: Array) -> tuple[Array, Array]:
-        up, down = self._hazards(eta)
-        slope = self.latent.log_pdf_slope(eta)
-        gain, loss = self.successes * up, self.failures * down
-        return gain - loss, gain * (up - slope) + loss * (down + slope)
+    @property
+    def latent(self) -> Any:
+        return self.link.latent
 
     def information(self, eta: Array) -> Array:
-        up, down = self._hazards(eta)
-        return self.weights * up * down
+        latent = self.latent
+        logs = 2 * latent.log_pdf(eta) - latent.log_cdf(eta) - latent.log_sf(eta)
+        return self.weights * np.exp(logs)
 
-    def _hazards(self, eta: Array) -> tuple[Array, Array]:
-        log_pdf = self.latent.log_pdf(eta)
-        return np.exp(log_pdf - self.latent.log_cdf(eta)), np.exp(log_pdf - self.latent.log_sf(eta))
+    def _unit_terms(self, eta: Array, order: int) -> list[Array]:
+        latent, successes, failures = self.latent, self.response, 1 - self.response
+        below, above = latent.log_cdf(eta), latent.log_sf(eta)
+        terms = [successes * below + failures * above]
+        if order:
+            log_pdf = latent.log_pdf(eta)
+            up, down = np.exp(log_pdf - below), np.exp(log_pdf - above)
+            gain, loss = successes * up, failures * down
+            terms.append(gain - loss)
+        if order > 1:
+            slope = latent.log_pdf_slope(eta)
+            terms.append(gain * (up - slope) + loss * (down + slope))
+        return terms
 
 
-class LogitBinomial(Binomial):
-    """Binomial with the logit link, in few passes over the data."""
-
-    canonical = True
-
-    def kernel(self, eta: Array) -> Array:
-        size = np.abs(eta)
-        linear = eta @ (self.weights * (self.response - 0.5)) - size @ self.weights / 2
-        np.exp(np.negative(size, out=size), out=size)
-        return linear - np.log(np.add(size, 1, out=size), out=size) @ self.weights
-
-    def derivatives(self, eta: Array) -> tuple[Array, Array]:
-        mean = 1 / (1 + np.exp(-eta))
-        expected = self.weights * mean
-        return self.weights * self.response - expected, expected - expected * mean
+class LogitBinomial(Canonical, Binomial):
+    """Binomial with the logit link."""
 
     def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         mean = 1 / (1 + np.exp(-eta))
         variance = mean * (1 - mean)
-        observed = self.weights * variance
+        observed = self._weighted(variance)
         return observed * (2 * mean - 1), observed * (6 * variance - 1)
 
-    def information(self, eta: Array) -> Array:
-        return self.derivatives(eta)[1]
+    def _cumulant(self, eta: Array, order: int) -> list[Array]:
+        excess = None
+        if not eta.max(initial=0.0) < 700:  # the odds would overflow
+            excess = np.maximum(eta - 700, 0.0)
+            np.minimum(eta, 700, out=eta)
+        odds = np.exp(eta, out=eta)
+        total = odds + 1
+        moments = [np.divide(odds, total, out=odds)] if order else []
+        if order > 1:
+            moments.append(moments[0] / total)
+        cumulant = np.log(total, out=total)
+        return [cumulant if excess is None else cumulant + excess, *moments]
+
+
+def binomial(response: Array, link: Link, precision: Array, frequency: Array) -> Binomial:
+    """The binomial family, in the form that suits its link."""
+    kind = LogitBinomial if link.latent is LOGISTIC else LatentBinomial if link.latent else Binomial
+    return kind(response, link, precision, frequency)
 
 
 class Poisson(Family):
     """Poisson with any link. A row with precision w is a count of ``w * response``."""
 
-    def constant(self, scale: Array) -> Array:
-        return np.full(np.shape(scale), self._log_factorials)
+    distribution = CountDistribution()
+    shape: tuple[float, ...] = ()
 
-    @cached_property
-    def _log_factorials(self) -> float:
+    def row_constants(self, scale: Array | float) -> Array:
         counts = self.precision * self.response
-        return float(
-            self.frequency @ (counts * np.log(self.precision) - special.gammaln(counts + 1))
-        )
+        constants = self.distribution.constant(Counts(counts), *map(np.atleast_1d, self.shape))
+        return self.frequency * (constants + counts * np.log(self.precision))
 
-    def _row_kernel(self, mean: Array) -> Array:
-        return np.where(mean >= 0, special.xlogy(self.response, mean) - mean, -np.inf)
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
+        if self.link.power != 0:  # a mean of exactly 0 suits a count of 0
+            eta = np.log(np.where((mean == 0) & (self.response == 0), 1e-300, mean))
+        return self.distribution.kernel(self.response, eta, *self.shape)
 
     def _variance(self, mean: Array) -> tuple[Array, Any]:
         return mean, 1.0
 
 
-class LogPoisson(Poisson):
+class LogPoisson(Canonical, Poisson):
     """Poisson with the log link."""
-
-    canonical = True
-
-    def kernel(self, eta: Array) -> Array:
-        return eta @ (self.weights * self.response) - np.exp(eta) @ self.weights
-
-    def derivatives(self, eta: Array) -> tuple[Array, Array]:
-        expected = self.information(eta)
-        return self.weights * self.response - expected, expected
 
     def higher_derivatives(self, eta: Array, steps: Array | float) -> tuple[Array, Array]:
         return (-self.information(eta),) * 2
 
-    def information(self, eta: Array) -> Array:
-        return self.weights * np.exp(eta)
+    def _cumulant(self, eta: Array, order: int) -> list[Array]:
+        return [np.exp(eta, out=eta)] * (order + 1)
 
 
-class NegativeBinomial(Family):
-    """Negative binomial (NB2) with a known `alpha`."""
+def poisson(response: Array, link: Link, precision: Array, frequency: Array) -> Poisson:
+    """The Poisson family, in the form that suits its link."""
+    return (LogPoisson if link.power == 0 else Poisson)(response, link, precision, frequency)
+
+
+class NegativeBinomial(Poisson):
+    """Negative binomial (NB2) with a known `alpha`, and a precision of 1."""
+
+    distribution = count_distributions.NegativeBinomial(2)
 
     def __init__(
-        self, response: Array, link: Any, precision: Array, frequency: Array, alpha: float
+        self, response: Array, link: Link, precision: Array, frequency: Array, alpha: float
     ) -> None:
         super().__init__(response, link, precision, frequency)
-        self.alpha = alpha
+        self.alpha, self.shape = alpha, (float(np.log(alpha)),)
 
     def null_family(self) -> Family:
         """All count models share the Poisson null, so that their flat priors cancel."""
-        return Poisson(self.response, self.link, self.precision, self.frequency)
-
-    def constant(self, scale: Array) -> Array:
-        counts, size = self.response, 1 / self.alpha
-        log_choose = -np.log(counts + size) - special.betaln(counts + 1, size)
-        return np.full(np.shape(scale), self.weights @ (log_choose + counts * np.log(self.alpha)))
-
-    def _row_kernel(self, mean: Array) -> Array:
-        spread = (self.response + 1 / self.alpha) * np.log1p(self.alpha * mean)
-        return np.where(mean >= 0, special.xlogy(self.response, mean) - spread, -np.inf)
+        return poisson(self.response, self.link, self.precision, self.frequency)
 
     def _variance(self, mean: Array) -> tuple[Array, Any]:
         return mean * (1 + self.alpha * mean), 1 + 2 * self.alpha * mean

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import exact_fit
-from ..numerics import LOG_2PI, Array, Expansion
-from .base import Coefficients, Likelihood, NullModel, log_scale
+from ..numerics import LOG_2PI, Array, Expansion, solve
+from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
 
 EXACT = 1e-13
@@ -159,18 +159,33 @@ class LinearLikelihood(Likelihood):
         deviance = self.n * (LOG_2PI + log_variance) + rss * np.exp(-log_variance)
         return self.log_jacobian - 0.5 * deviance
 
-    def expand(self, point: Array) -> Expansion:
-        gap, precision = point[:-1] - self.start[:-1], np.exp(-point[-1])
-        pull = self.gram @ gap
-        half_rss = 0.5 * precision * (self.solution.rss[0, 0] + gap @ pull)
-        score = -precision * pull
-        curvature = np.block([[precision * self.gram, score[:, None]], [score, half_rss]])
-        value = float(self.loglike(point[None])[0])
-        return Expansion(value, np.append(score, half_rss - self.n / 2), curvature)
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        gap, precision = points[:, :-1] - self.start[:-1], np.exp(-points[:, -1:])
+        pull = gap @ self.gram
+        rss = self.solution.rss[0, 0] + np.sum(gap * pull, axis=1, keepdims=True)
+        return self.loglike(points), np.hstack([-precision * pull, (precision * rss - self.n) / 2])
 
-    def null_model(self) -> NullModel:
-        scale = self.tss[0, 0] / self.n
-        return NullModel.from_information(self.gram, int(self.has_constant), self.n, scale)
+    def expand(self, point: Array) -> Expansion:
+        points = np.atleast_2d(point)
+        values, gradients = self.gradient(points)
+        curvatures = np.empty((*points.shape, points.shape[1]))
+        curvatures[:, :-1, :-1] = np.exp(-points[:, -1, None, None]) * self.gram
+        curvatures[:, -1] = curvatures[:, :, -1] = gradients
+        curvatures[:, -1, -1] += self.n / 2
+        expansions = Expansion(values, gradients, curvatures)
+        return expansions if point.ndim > 1 else expansions.take(0)
+
+    def information(self, point: Array) -> Array:
+        return np.broadcast_to(self.gram, point.shape[:-1] + self.gram.shape)
+
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        gram, estimate = self.gram, self.start[:-1]
+        flat = np.eye(len(gram), int(self.has_constant)) if flat is None else flat
+        own = flat.T @ gram @ flat
+        null = flat @ solve(own, flat.T @ gram @ estimate)
+        scale = (self.solution.rss[0, 0] + (estimate - null) @ gram @ (estimate - null)) / self.n
+        height = flat_height(own / (self.n * scale))
+        return NullFit(np.append(null, np.log(scale)), gram, self.n, height, None, flat[:, :0])
 
     @cached_property
     def gram(self) -> Array:

@@ -1,24 +1,59 @@
-"""Inverse links with their derivatives, exact far into the tails where statsmodels clips."""
+"""Links and their latent distributions, exact far into the tails where statsmodels clips."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
-from statsmodels.genmod.families import links
 
-from ..numerics import LOG_2PI, Array
+from ..numerics import LOG_2PI, Array, jets
+from ..numerics.jets import Value
 
 
-class Latent(NamedTuple):
-    """The distribution behind a binary link, as functions of the linear predictor."""
+@dataclass(frozen=True, eq=False)
+class Latent:
+    """The distribution behind a binary link, as functions of the linear predictor.
 
+    `source` is the name of a constant of this module, or a scipy distribution.
+    """
+
+    source: Any
     log_cdf: Callable[[Array], Array]
     log_sf: Callable[[Array], Array]
     log_pdf: Callable[[Array], Array]
     log_pdf_slope: Callable[[Array], Array]
+
+    def __reduce__(self) -> Any:
+        return self.source if isinstance(self.source, str) else (scipy_latent, (self.source,))
+
+    def log_below(self, x: Value) -> Value:
+        """`log_cdf` for jets."""
+        return -jets.softplus(-x) if self is LOGISTIC else self._log_tail(self.log_cdf, 1.0, x)
+
+    def log_above(self, x: Value) -> Value:
+        """`log_sf` for jets."""
+        return -jets.softplus(x) if self is LOGISTIC else self._log_tail(self.log_sf, -1.0, x)
+
+    def _log_tail(self, tail: Callable[[Array], Array], sign: float, x: Value) -> Value:
+        return jets.smooth(
+            tail,
+            lambda at, value: sign * np.exp(self.log_pdf(at) - value),
+            lambda at, _, hazard: hazard * (self.log_pdf_slope(at) - hazard),
+        )(x)
+
+
+def scipy_latent(distribution: Any) -> Latent:
+    """The logs of a scipy distribution's functions, exact in the tails for the usual two."""
+    if known := {"logistic": LOGISTIC, "norm": NORMAL}.get(getattr(distribution, "name", "")):
+        return known
+
+    def slope(x: Array) -> Array:
+        return np.nan_to_num((distribution.logpdf(x + 1e-3) - distribution.logpdf(x - 1e-3)) / 2e-3)
+
+    return Latent(distribution, distribution.logcdf, distribution.logsf, distribution.logpdf, slope)
 
 
 def _bounded_exp(eta: Array) -> Array:
@@ -30,72 +65,92 @@ def _extreme_value_log_cdf(eta: Array) -> Array:
 
 
 LOGISTIC = Latent(
+    "LOGISTIC",
     special.log_expit,
     lambda eta: special.log_expit(-eta),
     lambda eta: 2 * special.log_expit(eta) - eta,
     lambda eta: -np.tanh(eta / 2),
 )
 NORMAL = Latent(
+    "NORMAL",
     special.log_ndtr,
     lambda eta: special.log_ndtr(-eta),
     lambda eta: -(eta**2 + LOG_2PI) / 2,
     np.negative,
 )
 MINIMUM = Latent(
+    "MINIMUM",
     _extreme_value_log_cdf,
     lambda eta: -_bounded_exp(eta),
     lambda eta: np.minimum(eta, 300.0) - _bounded_exp(eta),
     lambda eta: 1 - _bounded_exp(eta),
 )
 MAXIMUM = Latent(
+    "MAXIMUM",
     lambda eta: MINIMUM.log_sf(-eta),
     lambda eta: MINIMUM.log_cdf(-eta),
     lambda eta: MINIMUM.log_pdf(-eta),
     lambda eta: -MINIMUM.log_pdf_slope(-eta),
 )
 CAUCHY = Latent(
+    "CAUCHY",
     lambda eta: np.log(np.arctan2(1, -eta) / np.pi),
     lambda eta: np.log(np.arctan2(1, eta) / np.pi),
     lambda eta: -np.log(np.pi * (1 + eta**2)),
     lambda eta: -2 * eta / (1 + eta**2),
 )
-_LATENT = {
-    "logit": LOGISTIC,
-    "probit": NORMAL,
-    "cloglog": MINIMUM,
-    "loglog": MAXIMUM,
-    "cauchy": CAUCHY,
-}
 
 
-def link_name(link: Any) -> str:
-    """The lower-case name of one of statsmodels' own links; empty for a user's subclass."""
-    return type(link).__name__.lower() if type(link).__module__ == links.__name__ else ""
+@dataclass(frozen=True)
+class Link:
+    """A link function, with what is known of its form.
+
+    Attributes
+    ----------
+    source : object
+        Maps a mean to its predictor, and has ``inverse``, ``deriv``, ``inverse_deriv`` and
+        ``inverse_deriv2``.
+    power : float or None
+        The exponent of a power link, 0 for the log link, None for any other.
+    latent : Latent or None
+        The distribution whose quantile function this is, if it is a standard one.
+    """
+
+    source: Any
+    power: float | None = None
+    latent: Latent | None = None
+
+    def __call__(self, mean: Array) -> Array:
+        return self.source(mean)
+
+    def inverse(self, eta: Value) -> Value:
+        """The mean, for jets too."""
+        if self.power == 0:
+            return jets.exp(eta)
+        return jets.smooth(self.source.inverse, self.slope, self.bend)(eta)
+
+    def slope(self, eta: Array, mean: Array) -> Array:
+        """The mean's derivative in the predictor."""
+        if self.power is None:
+            return mean * (1 - mean) if self.latent is LOGISTIC else self.source.inverse_deriv(eta)
+        return mean if self.power == 0 else eta ** (1 / self.power - 1) / self.power
+
+    def bend(self, eta: Array, mean: Array, slope: Array) -> Array:
+        """Its second derivative."""
+        if self.power is None:
+            logistic = self.latent is LOGISTIC
+            return slope * (1 - 2 * mean) if logistic else self.source.inverse_deriv2(eta)
+        if self.power in (0, 1):
+            return mean if self.power == 0 else np.zeros_like(eta)
+        return (1 / self.power - 1) / self.power * eta ** (1 / self.power - 2)
+
+
+LOG = Link(np.log, 0.0)
+"""The log link."""
 
 
 def link_power(link: Any) -> float | None:
-    """The exponent of a power link, 0 for the log link, None for any other."""
-    if link_name(link) == "log":
-        return 0.0
-    return float(link.power) if link_name(link) and isinstance(link, links.Power) else None
+    """The exponent of a statsmodels link."""
+    from ..data.links import read_link
 
-
-def latent_distribution(link: Any) -> Latent | None:
-    """The distribution whose quantile function `link` is, if it is a standard one."""
-    name = link_name(link)
-    if name == "cdflink" and getattr(link.dbn, "name", "") == "norm":
-        name = "probit"
-    return _LATENT.get(name)
-
-
-def mean_derivatives(link: Any, eta: Array) -> tuple[Array, Array, Array]:
-    """The mean and its first two derivatives in the linear predictor."""
-    mean, power = link.inverse(eta), link_power(link)
-    if power == 0:
-        return mean, mean, mean
-    if power == 1:
-        return mean, np.ones_like(eta), np.zeros_like(eta)
-    if power is not None:
-        root = 1 / power
-        return mean, root * eta ** (root - 1), root * (root - 1) * eta ** (root - 2)
-    return mean, link.inverse_deriv(eta), link.inverse_deriv2(eta)
+    return read_link(link).power

@@ -2,78 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, blocks, finite, weighted_gram
-from .base import Coefficients, NullModel
+from ..numerics import Array, Expansion, blocks, weighted_gram
+from .base import Coefficients
 from .basis import standardise
-from .problem import Problem
-from .surface import Surface
+from .objective import Objective, zero_expansions
+from .regression import RegressionLikelihood
 
 
-class WithinProblem(Problem):
-    """Slopes that act only through differences within groups, so that there is no intercept.
+class WithinObjective(Objective):
+    """A function of one linear predictor, which only differences within `groups` can change.
 
-    Parameters
+    Attributes
     ----------
-    surface : callable
-        Makes the surface from columns that are centred within the groups.
-    design : ndarray
-    names : sequence of str
     groups : ndarray
-        Codes from 0, in ascending order.
-    size : int
-        N of the default prior.
+        Each row's code, from 0, in ascending order.
+    columns : ndarray
+        Set by `on`.
     """
 
+    groups: Array
+    columns: Array
+
+    def on(self, columns: Array) -> WithinObjective:
+        """The same function of the coefficients of these `columns`."""
+        twin = copy.copy(self)
+        twin.columns = columns
+        return twin
+
+    def along(self, axes: Array) -> WithinObjective:
+        return self.on(self.columns @ axes)
+
+
+class WithinLikelihood(RegressionLikelihood):
+    """Slopes that act only through differences within groups, so that there is no intercept.
+
+    `size` is N of the default prior.
+    """
+
+    guess_is_null = True
+
     def __init__(
-        self,
-        surface: Callable[[Array], Surface],
-        design: Array,
-        names: Sequence[str],
-        groups: Array,
-        size: int,
+        self, objective: WithinObjective, design: Array, names: Sequence[str], size: int
     ) -> None:
-        if not size:
-            raise DegenerateFitError(
-                "No row has an event to be compared with others, so the likelihood is constant. "
-                "Check the status or the response, and the groups."
-            )
-        basis, sizes = standardise(design), np.bincount(groups)
+        basis, sizes = standardise(design), np.bincount(objective.groups)
         means = np.add.reduceat(basis.columns, np.cumsum(sizes) - sizes) / sizes[:, None]
-        columns = basis.columns - means[groups]
+        objective = objective.on(basis.columns - means[objective.groups])
 
         # Directions that the null's information misses leave the likelihood unchanged everywhere.
-        information = surface(columns).expand(np.zeros(basis.rank)).curvature
+        information = objective.expand(np.zeros(basis.rank)).curvature
         values, vectors = np.linalg.eigh(information / size)
         kept = values > 1e-12
         root, vectors = np.sqrt(values[kept]), vectors[:, kept]
         to_user, from_user = basis.to_user @ vectors / root, (vectors * root).T @ basis.from_user
         self.coefficients = Coefficients(names, to_user, from_user)
         self.coefficient_guess, self.size = np.zeros(len(root)), size
-        self.surface = surface(columns @ vectors / root)
+        self.objective = objective.along(vectors / root)
 
-    def null_model(self) -> NullModel:
-        return NullModel(self.size * np.eye(self.coefficients.size), self.size)
+    def information(self, point: Array) -> Array:
+        if point.ndim > 1 or point.any():
+            return super().information(point)
+        return self.size * np.eye(len(point))
 
 
-class RiskSets:
+class RiskSets(WithinObjective):
     """``outcomes @ eta - repeats @ log(sums @ exp(eta))``, where `sums` is ``outer @ inner``.
 
     Parameters
     ----------
     outcomes, offset, groups : ndarray
-        One for each row, with `groups` as for `WithinProblem`. No set spans two groups.
+        One for each row. No set spans two groups.
     outer, inner : sparse matrix
     repeats : ndarray
         How many outcomes compete with each set.
     constant : float
-    columns : ndarray
     """
 
     def __init__(
@@ -84,33 +93,75 @@ class RiskSets:
         outer: Any,
         inner: Any,
         repeats: Array,
-        constant: float,
-        columns: Array,
+        constant: float = 0.0,
     ) -> None:
         self.outcomes, self.offset, self.groups = outcomes, offset, groups
         self.outer, self.inner, self.repeats = outer, inner, repeats
-        self.constant, self.columns = constant, columns
+        self.constant, self.transposes = constant, (inner.T, outer.T)
         self.starts = np.flatnonzero(np.diff(groups, prepend=-1))
 
-    def values(self, points: Array) -> Array:
-        parts = blocks(len(points), len(self.offset))
-        return finite(np.concatenate([self._evaluate(points[part])[0] for part in parts]))
+    def evaluate(self, points: Array, order: int) -> Expansion:
+        total, (inner, outer) = zero_expansions(points, order), self.transposes
+        for tile in blocks(len(points), 2 * len(self.offset)):
+            eta = self.columns @ points[tile].T  # the points run along the last axis
+            if self.offset.any():
+                eta += self.offset[:, None]
+            if not np.abs(eta).max(initial=0.0) < 100:
+                eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
+            linear, risks = self.outcomes @ eta, np.exp(eta, out=eta)
+            sums = self.outer @ (self.inner @ risks)
+            logs = np.log(np.where(sums > 1e-290, sums, np.nan))  # else its digits are lost
+            total.value[tile] = linear - self.repeats @ logs + self.constant
+            if not order:
+                continue
+            expected = risks * (inner @ (outer @ (self.repeats[:, None] / sums)))
+            total.gradient[tile] = self.outcomes @ self.columns - expected.T @ self.columns
+            for at, curvature in enumerate(total.curvature[tile] if order > 1 else ()):
+                means = self.outer @ (self.inner @ (self.columns * risks[:, at, None]))
+                curvature += weighted_gram(self.columns, expected[:, at])
+                curvature -= weighted_gram(means / sums[:, at, None], self.repeats)
+        return total
 
-    def expand(self, point: Array) -> Expansion:
-        value, risks, totals = (array[..., 0] for array in self._evaluate(point[None]))
-        expected = risks * (self.inner.T @ (self.outer.T @ (self.repeats / totals)))
-        means = self.outer @ (self.inner @ (self.columns * risks[:, None])) / totals[:, None]
-        curvature = weighted_gram(self.columns, expected) - weighted_gram(means, self.repeats)
-        return Expansion(float(value), (self.outcomes - expected) @ self.columns, curvature)
 
-    def _evaluate(self, points: Array) -> tuple[Array, Array, Array]:
-        """The values, each row's risk and each set's total, with draws on the last axis."""
-        eta = self.columns @ points.T + self.offset[:, None]
-        eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
-        risks = np.exp(eta)
-        totals = self.outer @ (self.inner @ risks)
-        logs = np.log(np.where(totals > 1e-290, totals, np.nan))  # else its digits are lost
-        return self.outcomes @ eta - self.repeats @ logs + self.constant, risks, totals
+def cox_likelihood(
+    time: Array,
+    status: Array,
+    entry: Array,
+    strata: Array,
+    design: Array,
+    offset: Array,
+    names: Sequence[str],
+    efron: bool,
+) -> WithinLikelihood:
+    """The partial likelihood. A row is at risk from its `entry` to its `time`, both included."""
+    if not (np.isin(status, (0, 1)).all() and status.any()):
+        raise DegenerateFitError(
+            "status must be 1 for an event and 0 for a censored time, with at least one event. "
+            "Recode it."
+        )
+    # One integer clock runs through the strata in turn.
+    moments, ranks = np.unique(np.concatenate([entry, time]), return_inverse=True)
+    entered, left = ranks.reshape(2, -1) + strata * len(moments)
+    times, ties = np.unique(left[status == 1], return_counts=True)
+    first, stop = np.searchsorted(times, entered), np.searchsorted(times, left, side="right")
+    rows = np.flatnonzero(first < stop)
+    rows = rows[np.argsort(stop[rows], kind="stable")]
+    first, stop, status = first[rows], stop[rows], status[rows]
+
+    outer, inner = interval_sums(first, stop, len(times))
+    repeats = ties.astype(float)
+    if efron and ties.max() > 1:
+        # The j-th of d tied events competes with the risk set less j/d of those events' risks.
+        events = np.flatnonzero(status)
+        when = stop[events] - 1
+        shares = (np.arange(len(events)) - (np.cumsum(ties) - ties)[when]) / ties[when]
+        discounts = marks(np.arange(len(events)), when, len(events), len(times), -shares)
+        outer = sparse.hstack([outer[when], discounts], format="csr")
+        inner = sparse.vstack([inner, marks(when, events, len(times), len(rows))], format="csr")
+        repeats = np.ones(len(events))
+    groups = np.unique(strata[rows], return_inverse=True)[1]
+    objective = RiskSets(status, offset[rows], groups, outer, inner, repeats)
+    return WithinLikelihood(objective, design[rows], names, int(status.sum()))
 
 
 def interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:

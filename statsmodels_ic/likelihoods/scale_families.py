@@ -9,9 +9,10 @@ import numpy as np
 from scipy import special
 
 from ..errors import exact_fit
-from ..numerics import LOG_2PI, Array, blocks, finite_expansion, maximise
-from .families import Family
-from .links import link_power
+from ..numerics import LOG_2PI, Array, blocks
+from ..numerics.newton import maximise_numerically
+from ..numerics.tolerances import NEWTON_GAIN
+from .families import SCALE_STEP, Family
 
 
 class ScaleFamily(Family):
@@ -22,7 +23,11 @@ class ScaleFamily(Family):
 
     def constant(self, scale: Array) -> Array:
         """The saddlepoint form, which is exact for the Gaussian and the inverse Gaussian."""
-        return self._log_precisions - self.size / 2 * (LOG_2PI + np.log(scale))
+        return self._saddlepoint_at_one - self.size / 2 * np.log(scale)
+
+    def row_constants(self, scale: Array | float) -> Array:
+        shape = special.xlogy(self.power, np.abs(self.response))
+        return self.frequency * (np.log(self.precision) - shape - LOG_2PI - np.log(scale)) / 2
 
     def best_scale(self, kernel: float) -> float:
         """The scale that maximises the likelihood at this value of the kernel."""
@@ -42,9 +47,8 @@ class ScaleFamily(Family):
         return np.zeros(len(self.response), dtype=bool)
 
     @cached_property
-    def _log_precisions(self) -> float:
-        shape = special.xlogy(self.power, np.abs(self.response))
-        return 0.5 * float(self.frequency @ (np.log(self.precision) - shape))
+    def _saddlepoint_at_one(self) -> float:
+        return float(ScaleFamily.row_constants(self, 1.0).sum())
 
     def _variance(self, mean: Array) -> tuple[Array, Any]:
         return mean**self.power, self.power * mean ** (self.power - 1) if self.power else 0.0
@@ -56,11 +60,11 @@ class Gaussian(ScaleFamily):
     power = 0
 
     def plateau(self) -> float | None:
-        if link_power(self.link) is None or link_power(self.link) > 0:  # type: ignore[operator]
+        if self.link.power is None or self.link.power > 0:
             return None
-        return float(self._row_kernel(np.zeros(1)) @ self.weights)
+        return -0.5 * float(self.weights @ self.response**2)
 
-    def _row_kernel(self, mean: Array) -> Array:
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         return -0.5 * (self.response - mean) ** 2
 
 
@@ -70,11 +74,11 @@ class InverseGaussian(ScaleFamily):
     power = 3
 
     def plateau(self) -> float | None:
-        if link_power(self.link) is None or link_power(self.link) < 0:  # type: ignore[operator]
+        if self.link.power is None or self.link.power < 0:
             return None
         return -0.5 * float(self.weights @ (1 / self.response))
 
-    def _row_kernel(self, mean: Array) -> Array:
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         return np.where(mean > 0, -0.5 * (self.response / mean - 1) ** 2 / self.response, -np.inf)
 
 
@@ -85,10 +89,8 @@ class NumericalScaleFamily(ScaleFamily):
         def density(points: Array) -> Array:
             return kernel * np.exp(-points[:, 0]) + self.constant(np.exp(points[:, 0]))
 
-        step = np.array([1e-3])
         start = np.log([super().best_scale(kernel)])
-        peak = maximise(density, lambda at: finite_expansion(density, at, step), start)
-        return float(np.exp(peak.point[0]))
+        return float(np.exp(maximise_numerically(density, start, SCALE_STEP, NEWTON_GAIN).point[0]))
 
     def log_scale_information(self, scale: float) -> float:
         step = 0.01
@@ -108,12 +110,16 @@ class Gamma(NumericalScaleFamily):
         errors = [_stirling_error(precisions / scale[part, None]) @ counts for part in parts]
         return super().constant(scale) - np.concatenate(errors)
 
+    def row_constants(self, scale: Array | float) -> Array:
+        errors = _stirling_error(self.precision / scale)
+        return super().row_constants(scale) - self.frequency * errors
+
     @cached_property
     def _distinct_precisions(self) -> tuple[Array, Array]:
         precisions, which = np.unique(self.precision, return_inverse=True)
         return precisions, np.bincount(which, self.frequency)
 
-    def _row_kernel(self, mean: Array) -> Array:
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         ratio = self.response / mean
         return np.log(ratio) - (ratio - 1)
 

@@ -2,23 +2,35 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
+from scipy.linalg import lapack
 
-from ..numerics import Array, eigen, weighted_gram
+from ..numerics import Array, eigen
+from ..numerics.linalg import cholesky_solve
+from ..numerics.tolerances import FLAT_CURVATURE
 from .base import Coefficients
-from .families import Family
 
 
-def informative_rows(family: Family, predictor: Array, scale: float) -> Array:
-    """Which rows are not fitted perfectly by a mean at the edge of its range."""
-    score = family.derivatives(predictor)[0]
-    return ~(family.on_boundary() & (np.abs(score) < 1e-7 * scale))
+def is_flat(curvature: Array, size: float) -> Any:
+    """Whether a log-likelihood of `size` observations fails to bend clearly in some direction.
+
+    `curvature` is in standardised coordinates, and may be a stack. Where Newton's method has
+    converged on separated data it is flat, so a model that is not flat is not separated.
+    """
+    reduced = curvature - _least_curvature(size) * np.eye(curvature.shape[-1])
+    if curvature.ndim > 2:
+        return ~cholesky_solve(reduced, np.zeros(curvature.shape[:-1]))[1]
+    return bool(curvature.size and lapack.dpotrf(reduced)[1])
 
 
-def free_directions(columns: Array, informative: Array) -> Array:
-    """The moves of standardised `columns` that no informative row resists, one to a column."""
-    values, vectors = eigen(weighted_gram(columns, informative) / len(columns))
-    return vectors[:, values < 1e-13]
+def flat_directions(curvature: Array, size: float) -> Array:
+    """The directions in which `is_flat` holds, as orthonormal columns."""
+    if not (np.isfinite(curvature).all() and is_flat(curvature, size)):
+        return np.empty((len(curvature), 0))
+    values, vectors = eigen(curvature)
+    return vectors[:, values < _least_curvature(size)]
 
 
 def separating_terms(coefficients: Coefficients, directions: Array) -> str:
@@ -27,3 +39,7 @@ def separating_terms(coefficients: Coefficients, directions: Array) -> str:
     movement = np.linalg.norm(coefficients.to_user @ directions, axis=1) * spread
     moving = np.flatnonzero(movement > 1e-3 * movement.max()).tolist()
     return ", ".join(coefficients.names[column] for column in moving) or "the intercept"
+
+
+def _least_curvature(size: float) -> float:
+    return FLAT_CURVATURE * max(size, 100)

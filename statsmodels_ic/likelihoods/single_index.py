@@ -2,181 +2,389 @@
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
-from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, eigen, maximise, weighted_gram
-from .base import Block, Likelihood, NullModel, log_scale
-from .basis import standardise
-from .families import Family
-from .kernel import Kernel
-from .links import CAUCHY, latent_distribution
+from ..errors import DegenerateFitError, not_at_maximum
+from ..flags import FitFlag
+from ..numerics import Array, Expansion, eigen, finite, row_runs, weighted_gram
+from ..numerics.arrays import weighted_grams
+from ..numerics.newton import Optimum, best_optimum, maximise
+from ..numerics.tolerances import NEWTON_GAIN, PERFECT_SCORE
+from .base import Block, NullFit, log_scale
+from .basis import Basis, standardise
+from .families import SCALE_STEP, Family
+from .links import CAUCHY
+from .objective import Index, Objective, Rows, RowSum, Terms
+from .regression import RegressionLikelihood, require_peak_above_plateau
 from .scale_families import ScaleFamily
-from .separation import free_directions, informative_rows, separating_terms
+from .separation import is_flat
 
-PLATEAU_MARGIN = 10.0
-"""How far a plateau of the log-likelihood must lie below its peak to be left out."""
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
 
 
-class SingleIndexLikelihood(Likelihood):
-    """A family, a link and one linear predictor, taken to its maximum from a stored estimate.
+class KernelRows(Rows):
+    """`Family.kernel` as a function of the coefficients, in the family's own fast pass."""
+
+    temporaries = 2
+
+    @property
+    def family(self) -> Family:
+        return self.data
+
+    @property
+    def columns(self) -> Array:
+        return self.indices[0].columns
+
+    def predictor(self, coefficients: Array) -> Array:
+        return self.indices[0].at(coefficients)
+
+    def runs(self) -> Iterator[slice]:
+        return row_runs(*self.columns.shape)
+
+    def terms(self, points: Array, order: int, weights: Array | None = None) -> Terms:
+        value, *derivatives = self.data.expand(self.predictor(points), order)
+        return value, dict(zip([0], derivatives)), dict(zip([(0, 0)], derivatives[1:]))  # noqa: B905
+
+
+class ScaledKernel(Objective):
+    """``kernel / scale + constant(scale)``. An unknown scale is the last coordinate, as a log."""
+
+    def __init__(self, kernel: RowSum, family: Family, known_scale: float | None) -> None:
+        self.kernel, self.family, self.known_scale = kernel, family, known_scale
+        self.floor = -np.inf
+
+    def evaluate(self, points: Array, order: int) -> Expansion:
+        kernel = self.kernel.evaluate(points if self.known_scale else points[:, :-1], order)
+        kernel.value[kernel.value <= self.floor] = -np.inf
+        return self.scaled(kernel, points, order)
+
+    def scaled(self, kernel: Expansion, points: Array, order: int = 2) -> Expansion:
+        """Turn a batch of expansions of the kernel into those of the log-likelihood."""
+        if self.known_scale:
+            fit = (
+                kernel
+                if self.known_scale == 1
+                else Expansion(*(x / self.known_scale for x in kernel))
+            )
+            return fit._replace(value=fit.value + self._constant)
+        scale = np.exp(points[:, -1])
+        value, gradient = kernel.value / scale, kernel.gradient / scale[:, None]
+        middle, curvature = self.family.constant(scale), kernel.curvature
+        if order:
+            down, up = (
+                self.family.constant(scale * math.exp(x)) for x in (-SCALE_STEP, SCALE_STEP)
+            )
+            gradient = np.column_stack([gradient, (up - down) / (2 * SCALE_STEP) - value])
+        if order > 1:
+            curvature = np.empty((*points.shape, points.shape[1]))
+            curvature[:, :-1, :-1] = kernel.curvature / scale[:, None, None]
+            curvature[:, -1] = curvature[:, :, -1] = gradient
+            curvature[:, -1, -1] = (2 * middle - up - down) / SCALE_STEP**2 - value
+        return Expansion(value + middle, gradient, curvature)
+
+    @cached_property
+    def _constant(self) -> float:
+        return float(self.family.constant(np.array([self.known_scale]))[0])
+
+
+class SingleIndexLikelihood(RegressionLikelihood):
+    """A family, a link and one linear predictor; then the log scale, if that is estimated.
+
+    The maximum is found on the kernel, since it does not depend on the scale.
 
     Parameters
     ----------
     family : Family
-    design, offset : ndarray
+    design : ndarray or Basis
+    offset : ndarray
     names : sequence of str
-    params : ndarray
+    params : ndarray, optional
         The stored estimate.
-    covariance : ndarray or None
+    covariance : ndarray, optional
         The stored inverse Hessian at scale 1; never a robust one.
     known_scale : float or None
         None if the scale is estimated.
-
-    Attributes
-    ----------
-    estimate : ndarray
-        The ML coefficients of `basis`; under separation, a point where the llf has levelled off.
-    scale, llf : float
-        At the maximum.
-    llf_gap : float
-        How far the stored estimate is below `llf`.
-    settled : bool
-        Whether the climb is known to have reached the maximum.
     """
+
+    objective: ScaledKernel
 
     def __init__(
         self,
         family: Family,
-        design: Array,
+        design: Array | Basis,
         offset: Array,
         names: Sequence[str],
-        params: Array,
+        params: Array | None = None,
         covariance: Array | None = None,
         known_scale: float | None = 1.0,
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
-        self.basis = standardise(design)
-        self.coefficients = self.basis.coefficients(names)
-        self.hidden_modes = latent_distribution(family.link) is CAUCHY  # it can discount any row
-        self._floor = -np.inf
+        self.basis = design if isinstance(design, Basis) else standardise(design)
+        self.coefficients, self.size = self.basis.coefficients(names), family.size
+        self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
+        self.stored_point = None if params is None else self.basis.from_user @ params
+        self.index = Index.of(self.basis.columns, offset=offset)
+        self.guess_is_null = not (self.index.has_offset and (offset != offset[0]).any())
+        self.kernel = self._kernel(family)
+        self.objective = ScaledKernel(self.kernel, family, known_scale)
+        self._covariance = covariance
         self._reuses_hessian = family.canonical and len(offset) > LARGE
-        self._offset_varies = bool((offset != offset[0]).any())
-        self.kernel = Kernel(family, self.basis.columns, offset, known_scale)
 
-        stored = self.basis.from_user @ params
-        first = self._stored_expansion(stored, covariance)
-        peak, flat = self.kernel.climb(stored, first, lambda: self._null_estimate)
-        self.estimate, self._peak, self.settled = peak
-        self.scale = known_scale or self._best_scale(self._peak.value)
-        self.llf = self._peak.value / self.scale + float(family.constant(np.array([self.scale]))[0])
-        self.llf_gap = max(self._peak.value - first.value, 0.0) / self.scale
-        if flat:
-            self._find_separation()
+    @property
+    def estimate(self) -> Array:
+        """The ML coefficients; under separation, a point where the llf has levelled off."""
+        return self.optimum.point[: self.basis.rank]
 
-        self.start = self._null_estimate if self.separation else self.estimate
-        if known_scale is None:
-            self.start = np.append(self.start, np.log(self.scale))
-        if not self.separation:
-            self.stored = self._with_scale(self._peak, self.start)
+    @property
+    def scale(self) -> float:
+        """The known scale, or the ML one."""
+        point = self.optimum.point
+        return self.known_scale or math.exp(point[-1])
+
+    @property
+    def llf(self) -> float:
+        return float(self.optimum.value)
+
+    @property
+    def settled(self) -> bool:
+        return self.optimum.converged
 
     @cached_property
-    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        if self.known_scale is not None:
-            return ()
-        assert isinstance(self.family, ScaleFamily)
-        return [log_scale(unit_information=self.family.log_scale_information(self._null_scale))]
-
-    def predictor(self, coefficients: Array) -> Array:
-        """The linear predictor, with rows on the last axis."""
-        return coefficients @ self.basis.columns.T + self.offset
-
-    def loglike(self, points: Array) -> Array:
-        kernel = self.kernel.values(points[:, : self.basis.rank])
-        kernel = np.where(kernel > self._floor, kernel, -np.inf)
-        if self.known_scale is not None:
-            return (kernel - self._peak.value) / self.scale + self.llf
-        scale = np.exp(points[:, -1])
-        return kernel / scale + self.family.constant(scale)
+    def llf_gap(self) -> float:
+        scale = self.scale
+        return max(float(self._kernel_optimum.value) - self._stored_expansion.value, 0.0) / scale
 
     @cached_property
     def reach(self) -> float:
         """The most that any predictor moves for a unit move of the coefficients."""
-        norms = (
-            np.einsum("nk,nk->n", part.columns, part.columns).max() for part in self.kernel.parts
-        )
+        norms = (np.einsum("nk,nk->n", x.columns, x.columns).max() for x in self.kernel.parts)
         return math.sqrt(max(norms))
 
+    def predictor(self, coefficients: Array) -> Array:
+        """The linear predictor, with rows on the last axis."""
+        return self.index.at(coefficients)
+
     def expand(self, point: Array) -> Expansion:
-        if self._reuses_hessian and not self.separation:
+        known = self._reuses_hessian and point.ndim == 1 and "optimum" in vars(self)
+        if known and not self.separation:
             # On large data the prior barely moves the mode, and the stored Hessian still holds.
-            move, (value, gradient, curvature) = point - self.estimate, self._peak
+            move, (value, gradient, curvature) = point - self.estimate, self.optimum.expansion
             if len(point) * np.linalg.norm(move) < 1e-3 / self.reach:
                 pull = curvature @ move
-                near = Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
-                return self._with_scale(near, point)
-        return self._with_scale(self.kernel.expand(point[: self.basis.rank]), point)
+                return Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
+        return self.objective.expand(point)
 
-    def null_model(self) -> NullModel:
-        family, intercepts = self.family.null_family(), self.coefficients.intercepts
-        if intercepts and self._never_varies:
-            raise DegenerateFitError(
-                "The response never varies, so the null model behind the default prior does not "
-                "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
-            )
-        self._cut_off_plateau()
-        uniform = not self._offset_varies and (family.weights == family.weights[0]).all()
-        rows = slice(0, 1 if uniform and len(self.offset) > LARGE else len(self.offset))
-        weights = family.part(rows).information(self._null_level + self.offset[rows])
-        if not (0 < weights.sum() < np.inf and weights.min() >= 0):
-            raise DegenerateFitError(
-                "With all slopes at zero the mean is outside its range, so the default prior does "
-                "not exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
-            )
-        if uniform:
-            information = weights[0] * len(self.offset) * np.eye(self.basis.rank)
-        else:
-            information = weighted_gram(self.basis.columns, weights)
-        if self.known_scale is not None:
-            return NullModel.from_information(information / self.scale, intercepts, family.size)
-        return NullModel.from_information(information, intercepts, family.size, self._null_scale)
+    def information(self, point: Array) -> Array:
+        return weighted_grams(self.basis.columns, self.row_information(point))
 
-    def _stored_expansion(self, stored: Array, covariance: Array | None) -> Expansion:
-        """Take the curvature from the fit where that saves time, if one entry bears it out."""
+    def row_information(self, point: Array) -> Array:
+        """Each row's expected information about its predictor; an unknown scale is taken as 1."""
+        return self.family.information(self.predictor(point)) / (self.known_scale or 1.0)
+
+    @cached_property
+    def row_sum(self) -> RowSum:  # type: ignore[override]
+        scale = Index.scalar(self.basis.rank)
+        if self.known_scale:
+            scale = Index.of(
+                np.empty((1, 0)), offset=np.full(len(self.offset), np.log(self.known_scale))
+            )
+        places = np.arange(len(self.offset))
+        return RowSum(Rows(Family.log_density, self.family, [self.index, scale], places))
+
+    def informative_rows(self, point: Array) -> Array:
+        score = self.family.derivatives(self.predictor(point))[0]
+        scale = self.known_scale or math.exp(point[-1])
+        return ~(self.family.on_boundary() & (np.abs(score) < PERFECT_SCORE * scale))
+
+    def to_point(self, params: Array) -> Array:
+        return self._with_scale(self.basis.from_user @ params)
+
+    # The maximum
+
+    @cached_property
+    def coefficient_guess(self) -> Array:  # type: ignore[override]
+        """All slopes at zero, and the intercept that gives the mean response."""
+        family, guess = self.family.null_family(), np.zeros(self.basis.rank)
+        if self.basis.has_constant:
+            mean = family.weights @ family.response / family.weights.sum()
+            level = family.link(np.array([0.5 if self._never_varies else mean]))[0]
+            guess[0] = level - self.offset[0]
+            if not self.guess_is_null:
+                trials = level - np.array([f(self.offset) for f in (np.min, np.mean, np.max)])
+                guess[0] = max(trials, key=lambda trial: float(family.kernel(trial + self.offset)))
+        return guess
+
+    @cached_property
+    def guess(self) -> Array:  # type: ignore[override]
+        with np.errstate(all="ignore"):
+            return self._with_scale(self.coefficient_guess)
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        with np.errstate(all="ignore"):
+            point, kernel, flags, _ = self._kernel_optimum
+            flat = np.empty((len(point) + (not self.known_scale), 0))
+            point = self._with_scale(point, kernel.value)
+            if self._is_flat(kernel):  # at infinity only if no informative row resists the move
+                gram = weighted_gram(self.basis.columns, self.informative_rows(point))
+                values, vectors = eigen(gram / len(self.offset))
+                flat = np.eye(len(point), len(values)) @ vectors[:, values < 1e-13]
+            expansion = self.objective.scaled(Expansion.stack([kernel]), point[None]).take(0)
+        return Optimum(point, expansion, flags | FitFlag.SEPARATED if flat.size else flags, flat)
+
+    @cached_property
+    def start(self) -> Array:  # type: ignore[override]
+        if not self.separation:
+            return self.optimum.point
+        return np.append(self.coefficient_guess, self.optimum.point[self.basis.rank :])
+
+    @cached_property
+    def _kernel_optimum(self) -> Optimum:
+        """Far out in a tail the kernel is flat too, so restart wherever there is doubt."""
+        first, found = self._stored_expansion, []
+        if self.stored_point is not None:
+            found = [near := self._maximise(self.kernel, self.stored_point, first)]
+            close = near.value - first.value < self._rough_scale(near.value)
+            if near.converged and close and not self._is_flat(near.expansion):
+                return near
+        found.append(fresh := self._maximise(self.kernel, self.coefficient_guess))
+        optimum = best_optimum(
+            chain(found, self._wall_optima()),
+            lambda best: best is fresh and best.converged,
+            self._rough_scale(fresh.value),
+        )
+        if not np.isfinite(optimum.value):
+            raise not_at_maximum()
+        return optimum
+
+    def _wall_optima(self) -> Iterator[Optimum]:
+        """A maximum where a mean is at the edge of its range, and Newton's method jams.
+
+        Responses that are moved off that edge act as a log barrier, which is then faded out.
+        """
+        if not self.family.unbounded and self.family.on_boundary().any():
+            point = self.coefficient_guess
+            for share in 10.0 ** -np.arange(1, 10):
+                point, _, flags, _ = self._maximise(
+                    self._kernel(self.family.softened(share)), point
+                )
+            yield Optimum(point, self.kernel.expand(point), flags)
+
+    def _maximise(self, kernel: RowSum, start: Array, first: Expansion | None = None) -> Optimum:
+        first = first or kernel.expand(start)
+        tolerance = NEWTON_GAIN * self._rough_scale(first.value)
+        return maximise(kernel.values, kernel.expand, start, tolerance=tolerance, first=first)
+
+    @cached_property
+    def _stored_expansion(self) -> Expansion:
+        """Of the kernel. The curvature is the fit's where that saves time and one entry agrees."""
+        stored, covariance = self.stored_point, self._covariance
+        if stored is None:
+            return Expansion(-np.inf, np.zeros(0), np.zeros((0, 0)))
         if self._reuses_hessian and covariance is not None and len(covariance) == len(stored):
             working = self.basis.from_user @ covariance @ self.basis.from_user.T
             values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
             if values[0] > 1e-6 * values[-1]:
-                curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
-                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=1e-3):
-                    return corner._replace(curvature=curvature)
-        return self.kernel.expand(stored)
+                curvature, value, gradient, corner = vectors / values @ vectors.T, 0.0, 0.0, 0.0
+                for part in self.kernel.parts:
+                    kernel, score, observed = part.family.expand(part.predictor(stored), 2)
+                    value, gradient = value + kernel, gradient + score @ part.columns
+                    corner += observed @ part.columns[:, 0] ** 2
+                if math.isclose(curvature[0, 0], corner, rel_tol=1e-3):
+                    return Expansion(value, np.asarray(gradient), curvature)
+        expansion = self.kernel.expand(stored)
+        return expansion._replace(value=float(finite(expansion.value)))
 
-    def _best_scale(self, kernel: float) -> float:
+    def _kernel(self, family: Family) -> RowSum:
+        return RowSum(KernelRows(Family.kernel, family, [self.index], range(len(self.offset))))
+
+    def _rough_scale(self, kernel: float) -> float:
+        """About the change in the kernel that moves the log-likelihood by 1."""
+        scale = self.known_scale or -2 * kernel / self.size
+        return scale if 0 < scale < np.inf else 1.0
+
+    def _is_flat(self, kernel: Expansion) -> bool:
+        curvature, size = kernel.curvature, self.family.weights.sum()
+        if self.family.has_scale and curvature.size:  # the kernel has the units of the response
+            curvature = curvature * size / np.abs(curvature.diagonal()).max()
+        return bool(kernel.is_finite() and is_flat(curvature, 10 * size))
+
+    def _with_scale(self, coefficients: Array, kernel: float | None = None) -> Array:
+        """The working point of these `coefficients`, at their best scale if that is estimated."""
+        if self.known_scale:
+            return coefficients
         assert isinstance(self.family, ScaleFamily)
+        kernel = float(self.kernel.values(coefficients[None])[0]) if kernel is None else kernel
+        if not np.isfinite(kernel):
+            return np.append(coefficients, 0.0)
         self.family.require_residuals(kernel)
-        return self.family.best_scale(kernel)
+        return np.append(coefficients, math.log(self.family.best_scale(kernel)))
 
-    def _with_scale(self, kernel: Expansion, point: Array) -> Expansion:
-        """Turn an expansion of the kernel into one of the log-likelihood."""
-        if self.known_scale is not None:
-            value = (kernel.value - self._peak.value) / self.scale + self.llf
-            return Expansion(value, kernel.gradient / self.scale, kernel.curvature / self.scale)
-        scale, step = np.exp(point[-1]), 1e-3
-        down, middle, up = self.family.constant(scale * np.exp([-step, 0.0, step]))
-        fit, score = kernel.value / scale, kernel.gradient / scale
-        curvature = np.empty((len(point),) * 2)
-        curvature[:-1, :-1] = kernel.curvature / scale
-        curvature[-1] = curvature[:, -1] = np.append(
-            score, (2 * middle - up - down) / step**2 - fit
+    # The null model
+
+    def restricted(self, directions: Array) -> SingleIndexLikelihood:
+        unit = np.eye(directions.shape[1])
+        basis = Basis(self.basis.columns @ directions, unit, unit, False)
+        family, names = self.family.null_family(), [""] * len(unit)
+        null = SingleIndexLikelihood(
+            family, basis, self.offset, names, None, None, self.known_scale
         )
-        return Expansion(fit + middle, np.append(score, (up - down) / (2 * step) - fit), curvature)
+        null.coefficient_guess = self.coefficient_guess @ directions
+        return null
+
+    def null_fit(self, flat: Array | None = None, counted: Array | None = None) -> NullFit:
+        """Only the `counted` rows add information, if these are given."""
+        if self.coefficients.intercepts and self._never_varies and (flat is None or flat.size):
+            raise DegenerateFitError(
+                "The response never varies, so the null model behind the default prior does not "
+                "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
+            )
+        family = self.family.null_family()
+        flat, point, free = self._null_optimum(flat)
+        rows = self.informative_rows(point) if free.size else None
+        if rows is not None:
+            counted = rows if counted is None else rows & counted
+        slopes = point[self.coefficients.intercepts : self.basis.rank]
+        if counted is None and self.guess_is_null and not (family.is_weighted or slopes.any()):
+            eta = self.basis.columns[:1] @ point[: self.basis.rank] + self.offset[:1]
+            weights = family.information(eta)[:1]  # every row has the same
+            information = weights[0] * len(self.offset) * np.eye(self.basis.rank)
+        else:
+            weights = family.information(self.predictor(point))
+            weights = weights if counted is None else np.where(counted, weights, 0.0)
+            information = weighted_gram(self.basis.columns, weights)
+        size = self.size if counted is None else family.part(counted).size
+        if size and not (0 < weights.sum() < np.inf and weights.min() >= 0):
+            raise _no_null_mean()
+        information /= self.known_scale or 1.0
+        scale = 1.0 if self.known_scale else math.exp(point[-1])
+        return self._null_record(flat, point, information, size, rows, free, scale)
+
+    def _null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
+        count = self.coefficients.intercepts if flat is None else flat.shape[1]
+        if not count:
+            none = np.empty((self.basis.rank, 0))
+            return none, self._with_scale(np.zeros(self.basis.rank)), none
+        return super()._null_optimum(flat)
+
+    @property
+    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
+        if self.known_scale:
+            return ()
+        assert isinstance(self.family, ScaleFamily)
+        return [log_scale(unit_information=self.family.log_scale_information(self._null_scale))]
+
+    @cached_property
+    def _null_scale(self) -> float:
+        point = self._null_optimum(None)[1]
+        return math.exp(point[-1]) if np.isfinite(self.loglike(point[None])[0]) else self.scale
 
     @cached_property
     def _never_varies(self) -> bool:
@@ -184,66 +392,23 @@ class SingleIndexLikelihood(Likelihood):
         response = self.family.response
         return bool((response == response[0]).all() and self.family.on_boundary()[0])
 
-    @cached_property
-    def _null_estimate(self) -> Array:
-        family, estimate = self.family.null_family(), np.zeros(self.basis.rank)
-        if not self.basis.has_constant:
-            return estimate
-        mean = family.weights @ family.response / family.weights.sum()
-        if self._never_varies:
-            mean = 0.5
-        estimate[0] = family.link(np.array([mean]))[0] - self.offset[0]
-        if self._offset_varies:
-
-            def expand(point: Array) -> Expansion:
-                score, observed = family.derivatives(point + self.offset)
-                value = float(family.kernel(point + self.offset))
-                return Expansion(value, score.sum()[None], observed.sum()[None, None])
-
-            def density(points: Array) -> Array:
-                return family.kernel(points + self.offset)
-
-            levels = np.array([self.offset.min(), self.offset.mean(), self.offset.max()])
-            starts = (estimate[0] + self.offset[0] - levels)[:, None]
-            start = starts[np.argmax(density(starts))]
-            estimate[0] = maximise(density, expand, start, tolerance=1e-13).point[0]
-        return estimate
-
-    @property
-    def _null_level(self) -> float:
-        return self._null_estimate[0] if self.basis.has_constant else 0.0
-
-    @cached_property
-    def _null_scale(self) -> float:
-        kernel = float(self.kernel.values(self._null_estimate[None])[0])
-        return self._best_scale(kernel) if np.isfinite(kernel) else self.scale
-
-    def _cut_off_plateau(self) -> None:
-        """A flat intercept has no integral over a plateau, so keep to the peak above it."""
-        plateau = self.family.plateau()
-        if plateau is None or not self.basis.has_constant:
-            return
+    def under_g_prior(self) -> SingleIndexLikelihood:
+        if (plateau := self.family.plateau()) is None or not self.basis.has_constant:
+            return self
+        kernel = self._kernel_optimum.value
         if self.known_scale is None:
-            margin = self.family.size / 2 * np.log(plateau / self._peak.value)
+            margin = self.size / 2 * np.log(plateau / kernel)
         else:
-            margin = (self._peak.value - plateau) / self.scale
+            margin = (kernel - plateau) / self.scale
         require_peak_above_plateau(margin, "another link")
-        self._floor = 0.999 * plateau
-
-    def _find_separation(self) -> None:
-        """The estimate is at infinity if the rows not fitted perfectly leave a direction free."""
-        informative = informative_rows(self.family, self.predictor(self.estimate), self.scale)
-        free = free_directions(self.basis.columns, informative)
-        if free.size:
-            self.separation = separating_terms(self.coefficients, free)
-            self.completely_separated = not informative.any()
+        raised = copy.copy(self)
+        raised.objective = copy.copy(self.objective)
+        raised.objective.floor = 0.999 * plateau
+        return raised
 
 
-def require_peak_above_plateau(margin: float, other_model: str) -> None:
-    """Refuse the default evidence if the llf levels off in the intercept too near its peak."""
-    if not margin >= PLATEAU_MARGIN:
-        raise DegenerateFitError(
-            f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its peak, "
-            f"so a flat intercept gives no evidence. Use {other_model}, or a proper prior such as "
-            "prior=Normal(0, sd=10)."
-        )
+def _no_null_mean() -> DegenerateFitError:
+    return DegenerateFitError(
+        "With all slopes at zero the mean is outside its range, so the default prior does not "
+        "exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
+    )

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import poch
 
 from ..numerics import Array, blocks, finite
-from .base import Block, Likelihood, NullModel, log_scale
+from .base import Block, Likelihood, NullFit, log_scale
 from .gaussian import LinearLikelihood
 from .links import LOGISTIC
 
@@ -43,8 +43,9 @@ class StudentLikelihood(Likelihood):
         constant = np.log(poch(df / 2, 0.5)) - np.log(np.pi * spread) / 2
         return finite(len(response) * constant - (df + 1) / 2 * kernel)
 
-    def null_model(self) -> NullModel:
-        return self.gaussian.null_model()
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        null, size = self.gaussian.null_fit(flat), self.coefficients.size
+        return null._replace(point=np.insert(null.point, size, self.start[size:-1]))
 
 
 class InverseRoot(Likelihood):

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from ..numerics import Array
+from .links import Link
 from .scale_families import NumericalScaleFamily
 
 LOWEST, HIGHEST = -18.0, 13.0
@@ -19,21 +20,29 @@ class Tweedie(NumericalScaleFamily):
     """Tweedie with `power` between 1 and 2."""
 
     def __init__(
-        self, response: Array, link: Any, precision: Array, frequency: Array, power: float
+        self, response: Array, link: Link, precision: Array, frequency: Array, power: float
     ) -> None:
         super().__init__(response, link, precision, frequency)
         self.power = power
 
     def constant(self, scale: Array) -> Array:
-        spline, shift = self._constant, -np.log(scale)
-        edge = np.clip(shift, spline.x[0], spline.x[-1])
-        return spline(edge) + spline(edge, 1) * (shift - edge)
+        return _extended(self._spline, -np.log(scale))
+
+    def row_constants(self, scale: Array | float) -> Array:
+        from scipy.interpolate import CubicSpline
+
+        (step, table), two = _series_table(self.power), 2 - self.power
+        log_response = np.log(np.where(self.response > 0, self.response, 1.0))
+        log_jumps = two * log_response + np.log(self.precision / (two * scale))
+        spline = CubicSpline(LOWEST + step * np.arange(len(table)), table)
+        series = _extended(spline, log_jumps)
+        return np.where(self.response > 0, self.frequency * (series - log_response), 0.0)
 
     def on_boundary(self) -> Array:
         return self.response == 0
 
     @cached_property
-    def _constant(self) -> Any:
+    def _spline(self) -> Any:
         """The constant as a spline in minus the log scale.
 
         A row's series depends only on its log number of jumps, which the scale shifts alike in
@@ -64,7 +73,7 @@ class Tweedie(NumericalScaleFamily):
         shifts = LOWEST - margin[-1] - origin + step * np.arange(len(totals))
         return CubicSpline(shifts, totals - frequency @ log_response)
 
-    def _row_kernel(self, mean: Array) -> Array:
+    def _row_kernel(self, mean: Array, eta: Array) -> Array:
         one, two = 1 - self.power, 2 - self.power
         floor = np.where(mean >= 0, np.maximum(mean, 1e-300), np.nan)
         falling = floor**one
@@ -73,6 +82,12 @@ class Tweedie(NumericalScaleFamily):
     @cached_property
     def _saturated(self) -> Array:
         return self.response ** (2 - self.power) / ((1 - self.power) * (2 - self.power))
+
+
+def _extended(spline: Any, x: Array) -> Array:
+    """A spline that goes on in straight lines beyond its knots."""
+    edge = np.clip(x, spline.x[0], spline.x[-1])
+    return spline(edge) + spline(edge, 1) * (x - edge)
 
 
 @lru_cache(maxsize=16)

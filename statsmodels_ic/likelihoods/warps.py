@@ -14,7 +14,7 @@ from .links import NORMAL
 
 
 class Warp(NamedTuple):
-    """`forward` gives the surface's coordinate and its two derivatives; `inverse` undoes it."""
+    """`forward` gives the plain coordinate and its two derivatives; `inverse` undoes it."""
 
     forward: Callable[[Array], tuple[Array, Array, Array]]
     inverse: Callable[[Array], Array]

@@ -39,3 +39,47 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
     for rows in blocks(len(columns), min(columns.shape[1], 64)):
         gram += (columns[rows].T * weights[rows]) @ columns[rows]
     return gram
+
+
+def weighted_sum(columns: Array, weights: Array) -> Array:
+    """``weights @ columns``, where one row of `columns` may stand for all rows."""
+    return weights @ columns if len(columns) > 1 else weights.sum(-1, keepdims=True) * columns
+
+
+class Gram:
+    """``left.T @ diag(weights) @ right`` for each row of `weights`, of `count` rows in all.
+
+    For many rows of weights, one product with the columns' pairwise products gives them all.
+    """
+
+    def __init__(self, left: Array, right: Array, count: int) -> None:
+        self.left, self.right, self.pairs = left, right, None
+        shape = left.shape[1], right.shape[1]
+        small = len(left) * shape[0] * shape[1] <= 64 * BLOCK_CELLS
+        if count >= 12 and small and min(len(left), len(right)) > 1:
+            first, second = np.indices(shape)
+            if left is right:
+                first, second = np.minimum(first, second), np.maximum(first, second)
+            codes, slots = np.unique(first * shape[1] + second, return_inverse=True)
+            self.slots = slots.reshape(shape)
+            self.pairs = (left.T[codes // shape[1]] * right.T[codes % shape[1]]).T
+
+    def __call__(self, weights: Array) -> Array:
+        left, right = self.left, self.right
+        if self.pairs is not None:
+            return (weights @ self.pairs).take(self.slots, axis=1)
+        if len(right) == 1:
+            return weighted_sum(left, weights)[:, :, None] * right
+        if len(left) == 1:
+            return left.T * (weights @ right)[:, None]
+        grams = np.empty((len(weights), left.shape[1], right.shape[1]))
+        for gram, own in zip(grams, weights, strict=True):
+            np.matmul(left.T * own, right, out=gram)
+        return grams
+
+
+def weighted_grams(columns: Array, weights: Array) -> Array:
+    """`weighted_gram` for one vector of `weights`, or for each row of a matrix of them."""
+    if weights.ndim == 1:
+        return weighted_gram(columns, weights)
+    return Gram(columns, columns, len(weights))(weights)

@@ -11,77 +11,100 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..likelihoods.links import LOGISTIC, Latent
-from . import Array
+from .arrays import Array
 
 Value = Any
 """A number, an array or a `Jet`."""
 
 
 class Jet:
-    """A value with its non-zero derivatives: `first` by variable, `second` by ordered pair."""
+    """A value with its non-zero derivatives: `first` by variable, `second` by ordered pair.
+
+    `second` is None if only first derivatives are wanted.
+    """
 
     __slots__ = ("first", "second", "value")
     __array_ufunc__ = None  # makes `array + jet` call our own operator
 
-    def __init__(self, value: Any, first: dict[int, Any], second: dict[Any, Any]) -> None:
+    def __init__(self, value: Any, first: dict[int, Any], second: dict[Any, Any] | None) -> None:
         self.value, self.first, self.second = value, first, second
 
     @classmethod
-    def variable(cls, value: Array, number: int) -> Jet:
-        """The variable with this `number`, at `value`."""
-        return cls(value, {number: 1.0}, {})
+    def variable(cls, value: Array, number: int, order: int = 2) -> Jet:
+        """The variable with this `number`, at `value`, with derivatives up to this `order`."""
+        return cls(value, {number: 1.0}, {} if order > 1 else None)
 
     def map(self, linear: Callable[[Any], Any]) -> Jet:
         """Apply a linear function."""
-        first = {key: linear(term) for key, term in self.first.items()}
-        second = {key: linear(term) for key, term in self.second.items()}
-        return Jet(linear(self.value), first, second)
+        return Jet(linear(self.value), *self._mapped(linear))
 
-    def chain(self, value: Array, slope: Array, bend: Array) -> Jet:
+    def chain(self, value: Array, slope: Array, bend: Array | None) -> Jet:
         """Apply a function, given its value and two derivatives here."""
-        second = {key: slope * term for key, term in self.second.items()}
-        for i, left in self.first.items():
-            scaled = bend * left
-            for j, right in self.first.items():
-                if i <= j:
-                    _add(second, (i, j), scaled * right)
-        return Jet(value, {key: slope * term for key, term in self.first.items()}, second)
+        first, second = self._mapped(lambda term: _times(term, slope))
+        if second is not None:
+            for i, left in self.first.items():
+                scaled = _times(left, bend)
+                for j, right in self.first.items():
+                    if i <= j:
+                        _add(second, (i, j), _times(right, scaled))
+        return Jet(value, first, second)
 
     def __add__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)
-        first, second = dict(self.first), dict(self.second)
-        for total, terms in ((first, other.first), (second, other.second)):
-            for key, term in terms.items():
-                _add(total, key, term)
-        return Jet(self.value + other.value, first, second)
+        return self._joined(other, _add, self.value + other.value)
+
+    def __sub__(self, other: Value) -> Jet:
+        if not isinstance(other, Jet):
+            return Jet(self.value - other, self.first, self.second)
+        return self._joined(other, _subtract, self.value - other.value)
 
     def __mul__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
-            return self.map(lambda term: term * other)
-        product = self * other.value + Jet(0.0, other.first, other.second) * self.value
-        for i, left in self.first.items():
-            for j, right in other.first.items():
-                term = left * right
-                _add(product.second, (min(i, j), max(i, j)), 2 * term if i == j else term)
+            return self.map(lambda term: _times(term, other))
+        mirror = Jet(None, *other._mapped(lambda term: _times(term, self.value)))
+        product = self * other.value
+        product = product._joined(mirror, _add, product.value)
+        if product.second is not None:
+            for i, left in self.first.items():
+                for j, right in other.first.items():
+                    term = _times(left, right)
+                    _add(product.second, (min(i, j), max(i, j)), 2 * term if i == j else term)
         return product
 
     def __neg__(self) -> Jet:
         return self.map(lambda term: -term)
 
-    def __sub__(self, other: Value) -> Jet:
-        return self + -other
-
     def __rsub__(self, other: Value) -> Jet:
-        return -self + other
+        return Jet(other - self.value, *self._mapped(lambda term: -term))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def _mapped(self, linear: Callable[[Any], Any]) -> tuple[dict[int, Any], dict[Any, Any] | None]:
+        first = {key: linear(term) for key, term in self.first.items()}
+        if self.second is None:
+            return first, None
+        return first, {key: linear(term) for key, term in self.second.items()}
+
+    def _joined(self, other: Jet, join: Callable[..., None], value: Any) -> Jet:
+        first, second = dict(self.first), None if self.second is None else dict(self.second)
+        for total, terms in ((first, other.first), (second, other.second or {})):
+            for key, term in terms.items():
+                join(total, key, term)
+        return Jet(value, first, second)
+
+
+def _times(term: Any, factor: Any) -> Any:
+    return factor if type(term) is float and term == 1.0 else term * factor
+
 
 def _add(terms: dict[Any, Any], key: Any, term: Any) -> None:
     terms[key] = terms[key] + term if key in terms else term
+
+
+def _subtract(terms: dict[Any, Any], key: Any, term: Any) -> None:
+    terms[key] = terms[key] - term if key in terms else -term
 
 
 def plain(x: Value) -> Any:
@@ -108,15 +131,18 @@ def take(x: Value, index: Array) -> Value:
 
 
 def smooth(
-    function: Callable[[Array], Array], derivatives: Callable[[Array, Array], tuple[Any, Any]]
+    function: Callable[[Array], Array],
+    slope: Callable[[Array, Array], Any],
+    bend: Callable[[Array, Array, Array], Any],
 ) -> Callable[[Value], Value]:
-    """Extend `function` to jets. `derivatives` takes its argument and its value."""
+    """Extend `function` to jets. `slope` takes its argument and value; `bend` also the slope."""
 
     def extended(x: Value) -> Value:
         if not isinstance(x, Jet):
             return function(x)
         value = function(x.value)
-        return x.chain(value, *derivatives(x.value, value))
+        first = slope(x.value, value)
+        return x.chain(value, first, None if x.second is None else bend(x.value, value, first))
 
     return extended
 
@@ -131,49 +157,22 @@ def trigamma(x: Array) -> Array:
     )
 
 
-def _log_slopes(x: Array, _: Array) -> tuple[Array, Array]:
-    inverse = 1 / x
-    return inverse, -inverse * inverse
-
-
 def _softplus(x: Array) -> Array:
     if np.max(x, initial=0.0) < 700:
         return np.log1p(np.exp(x))
     return np.logaddexp(0.0, x)
 
 
-def _softplus_slopes(x: Array, value: Array) -> tuple[Array, Array]:
-    slope = np.exp(x - value)
-    return slope, slope * np.exp(-value)
-
-
-def _complement_slopes(x: Array, value: Array) -> tuple[Array, Array]:
-    odds = np.exp(x - value)
-    return -odds, -odds * (1 + odds)
-
-
-exp = smooth(np.exp, lambda _, value: (value, value))
-log = smooth(np.log, _log_slopes)
-log1p = smooth(np.log1p, lambda x, value: _log_slopes(1 + x, value))
-log_gamma = smooth(special.gammaln, lambda x, _: (special.digamma(x), trigamma(x)))
-softplus = smooth(_softplus, _softplus_slopes)
-log_complement = smooth(lambda x: np.log(-np.expm1(x)), _complement_slopes)
+exp = smooth(np.exp, lambda _, value: value, lambda _, value, __: value)
+log = smooth(np.log, lambda x, _: 1 / x, lambda _, __, slope: -slope * slope)
+log1p = smooth(np.log1p, lambda x, _: 1 / (1 + x), lambda _, __, slope: -slope * slope)
+log_gamma = smooth(special.gammaln, lambda x, _: special.digamma(x), lambda x, *_: trigamma(x))
+softplus = smooth(
+    _softplus, lambda x, value: np.exp(x - value), lambda _, value, slope: slope * np.exp(-value)
+)
+log_complement = smooth(
+    lambda x: np.log(-np.expm1(x)),
+    lambda x, value: -np.exp(x - value),
+    lambda _, __, slope: slope * (1 - slope),
+)
 """``log(1 - p)`` from ``log p``."""
-
-
-def log_cdf(latent: Latent, x: Value) -> Value:
-    """The log probability below `x`."""
-    return -softplus(-x) if latent is LOGISTIC else _log_tail(latent, latent.log_cdf, 1.0, x)
-
-
-def log_sf(latent: Latent, x: Value) -> Value:
-    """The log probability above `x`."""
-    return -softplus(x) if latent is LOGISTIC else _log_tail(latent, latent.log_sf, -1.0, x)
-
-
-def _log_tail(latent: Latent, tail: Callable[[Array], Array], sign: float, x: Value) -> Value:
-    def slopes(point: Array, value: Array) -> tuple[Array, Array]:
-        hazard = sign * np.exp(latent.log_pdf(point) - value)
-        return hazard, hazard * (latent.log_pdf_slope(point) - hazard)
-
-    return smooth(tail, slopes)(x)

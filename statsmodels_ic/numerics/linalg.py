@@ -53,3 +53,25 @@ def positive_definite(matrix: Array) -> Array:
     scale = np.outer(unit, unit)
     values, vectors = np.linalg.eigh(matrix / scale)
     return (vectors * np.maximum(np.abs(values), 1e-12)) @ vectors.T * scale
+
+
+def cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:
+    """Solve a stack of symmetric systems, and say which are clearly positive definite.
+
+    For a large stack of small matrices this is several times faster than one LAPACK call each.
+    """
+    factor, solution = np.array(matrices.T, order="C"), np.array(right.T, order="C")
+    size, floor = len(factor), 1e-13 * np.abs(np.einsum("iib->ib", factor))
+    regular = np.ones(len(right), dtype=bool)
+    with np.errstate(all="ignore"):
+        for j in range(size):
+            column = factor[j:, j]
+            column -= np.einsum("ikb,kb->ib", factor[j:, :j], factor[j, :j])
+            regular &= column[0] > floor[j]
+            column /= np.sqrt(column[0])
+            solution[j] /= column[0]
+            solution[j + 1 :] -= column[1:] * solution[j]
+        for j in reversed(range(size)):
+            solution[j] /= factor[j, j]
+            solution[:j] -= factor[j, :j] * solution[j]
+    return solution.T, regular

@@ -10,7 +10,7 @@ import numpy as np
 from ..flags import FitFlag
 from .arrays import Array, LogDensity
 from .expansions import Expansion, finite_expansion
-from .linalg import positive_definite, solve
+from .linalg import cholesky_solve, positive_definite, solve
 from .tolerances import EQUAL_MAXIMA, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
 
 LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
@@ -51,7 +51,7 @@ class Optimum(NamedTuple):
 
     @property
     def converged(self) -> Any:
-        return (self.flags & FitFlag.FAILED.value) == 0
+        return (self.flags & FitFlag.UNCONVERGED.value) == 0
 
     def is_flat(self, where: slice) -> bool:
         """Whether any of these coordinates runs off to infinity."""
@@ -69,7 +69,7 @@ def newton_step(expansion: Expansion) -> tuple[Array, Any]:
         return step, 0.5 * float(gradient @ step)
     steps, irregular = np.empty_like(gradient), np.arange(len(gradient))
     if len(gradient) > gradient.shape[1]:
-        steps, regular = _cholesky_solve(curvature, gradient)
+        steps, regular = cholesky_solve(curvature, gradient)
         irregular = irregular[~regular]
     for member in irregular:
         steps[member] = solve(positive_definite(curvature[member]), gradient[member])
@@ -118,7 +118,7 @@ def maximise_batch(
         # At a wall of the support, or within rounding of the maximum.
         converged[active[stuck]] = gains[stuck] < STALLED_GAIN
         active = active[~stuck & state.is_finite()[active]]
-    return Optimum(points, state, np.where(converged, 0, FitFlag.FAILED.value))
+    return Optimum(points, state, np.where(converged, 0, FitFlag.UNCONVERGED.value))
 
 
 def maximise(
@@ -217,25 +217,3 @@ def _advance(
 def _batch_of_one(expansion: Expansion) -> Expansion:
     value, gradient, curvature = expansion
     return Expansion(np.array([value], dtype=float), gradient[None], curvature[None])
-
-
-def _cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:
-    """Solve a stack of symmetric systems, and say which are clearly positive definite.
-
-    For a large stack of small matrices this is several times faster than one LAPACK call each.
-    """
-    factor, solution = np.array(matrices.T, order="C"), np.array(right.T, order="C")
-    size, floor = len(factor), 1e-13 * np.abs(np.einsum("iib->ib", factor))
-    regular = np.ones(len(right), dtype=bool)
-    with np.errstate(all="ignore"):
-        for j in range(size):
-            column = factor[j:, j]
-            column -= np.einsum("ikb,kb->ib", factor[j:, :j], factor[j, :j])
-            regular &= column[0] > floor[j]
-            column /= np.sqrt(column[0])
-            solution[j] /= column[0]
-            solution[j + 1 :] -= column[1:] * solution[j]
-        for j in reversed(range(size)):
-            solution[j] /= factor[j, j]
-            solution[:j] -= factor[j, :j] * solution[j]
-    return solution.T, regular

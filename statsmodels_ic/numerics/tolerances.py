@@ -13,3 +13,15 @@ NEAR_MAXIMA = 1e-3
 """How much lower a maximum that has converged may be than one that has not, and be preferred."""
 FLAT_CURVATURE = 1e-6
 """The curvature for each observation, in standardised coordinates, below which it is flat."""
+REGRESSION_GAIN = 1e-8
+"""`NEWTON_GAIN` for a model whose other parameters are found together with its coefficients."""
+RIDGE = 1e-9
+"""Added to the curvature in such a search, so that rounding cannot steer along flat directions."""
+PERFECT_ROW = 1e-6
+"""A row whose log probability is this near to 0 is predicted perfectly."""
+PERFECT_SCORE = 1e-7
+"""So is a response at the edge of its range whose score is this small."""
+PLATEAU_MARGIN = 10.0
+"""How far a plateau of the log-likelihood must lie below its maximum to be left out."""
+NUMERICAL_GAIN = 1e-6
+"""`NEWTON_GAIN` where the derivatives are finite differences."""

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, special, stats
 
 import statsmodels_ic as ic
+from statsmodels_ic.likelihoods.links import LOG
 from statsmodels_ic.likelihoods.tweedie import Tweedie
 from statsmodels_ic.registry import adapter_for
 from tests.datasets import load
@@ -71,7 +72,7 @@ def test_other_links_keep_the_native_llf_and_have_an_accurate_evidence(family):
 @pytest.mark.parametrize("power", [1.05, 1.2, 1.5, 1.8, 1.97])
 def test_the_tweedie_constant_equals_a_sum_over_jumps(power):
     y, precision = np.array([0, 0.003, 0.4, 1.3, 7.0, 45.0]), np.linspace(0.5, 2, 6)
-    family = Tweedie(y, links.Log(), precision, np.ones(6), power)
+    family = Tweedie(y, LOG, precision, np.ones(6), power)
     jumps, positive = np.arange(1, 40_000)[:, None], y[1:]
     for scale in (0.02, 0.7, 30.0, 1e12):
         spread = scale / precision[1:]

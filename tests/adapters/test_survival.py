@@ -10,8 +10,7 @@ from scipy import special, stats
 from statsmodels.discrete import conditional_models as conditional
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.conditional import conditional_problem
-from statsmodels_ic.adapters.survival import cox_problem
+from statsmodels_ic.adapters.core.readers import read_conditional, read_cox
 from statsmodels_ic.registry import adapter_for
 
 from .examples import EXAMPLES
@@ -33,7 +32,7 @@ def test_the_partial_likelihood_is_that_of_statsmodels(seed, ties, strata):
     times = rng.integers(1, 12, 96)
     options = {"strata": rng.integers(strata, size=96), "offset": rng.normal(size=96), "ties": ties}
     model, params = cox(times=times, entry=rng.integers(times + 1), **options), rng.normal(size=2)
-    assert cox_problem(model).loglike(params) == pytest.approx(model.loglike(params))
+    assert read_cox(model).loglike_at(params) == pytest.approx(model.loglike(params))
 
 
 @given(st.integers(0, 1000), st.integers(3, 30))
@@ -41,7 +40,7 @@ def test_the_conditional_likelihood_is_that_of_statsmodels(seed, groups):
     rng = np.random.default_rng(seed)
     options = {"groups": rng.integers(groups, size=96), "offset": rng.normal(size=96)}
     model, params = conditional.ConditionalLogit(CASES, X, **options), rng.normal(size=2)
-    assert conditional_problem(model).loglike(params) == pytest.approx(model.loglike(params))
+    assert read_conditional(model).loglike_at(params) == pytest.approx(model.loglike(params))
 
 
 def test_risk_sets_stay_exact_when_risks_differ_hugely():
@@ -50,7 +49,7 @@ def test_risk_sets_stay_exact_when_risks_differ_hugely():
     events = np.flatnonzero(DATA["status"])
     sets = [(entry <= time) & (time <= times) for time in times[events]]
     expected = eta[events].sum() - sum(special.logsumexp(eta[rows]) for rows in sets)
-    assert cox_problem(cox(entry=entry)).loglike(np.array([40.0, 0.0])) == pytest.approx(expected)
+    assert read_cox(cox(entry=entry)).loglike_at(np.array([40.0, 0.0])) == pytest.approx(expected)
 
 
 def test_cox_evidence_equals_an_independent_integral():

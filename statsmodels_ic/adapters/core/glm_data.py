@@ -10,11 +10,11 @@ from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM
 
 from ...data.formula import column_names
+from ...data.links import read_link
 from ...data.sample import Sample
 from ...errors import DegenerateFitError, UnsupportedModelError
 from ...likelihoods import families, scale_families
 from ...likelihoods.gaussian import LinearLikelihood, Whitened
-from ...likelihoods.links import LOGISTIC, latent_distribution, link_power
 from ...likelihoods.single_index import SingleIndexLikelihood
 from ...likelihoods.tweedie import Tweedie
 from ...numerics import Array, blocks
@@ -98,17 +98,13 @@ class GLMData:
         response = self.entering(np.asarray(self.model.endog, dtype=float))
         self._require_range(response)
         source, power = self.source, self.power
-        data = (response, source.link, *self._precision_and_frequency(response))
+        data = (response, read_link(source.link), *self._precision_and_frequency(response))
         if self.is_binomial:
-            latent = latent_distribution(source.link)
-            if latent is LOGISTIC:
-                return families.LogitBinomial(*data)
-            return families.LatentBinomial(*data, latent) if latent else families.Binomial(*data)
+            return families.binomial(*data)
         if type(source) is native.NegativeBinomial:
             return families.NegativeBinomial(*data, source.alpha)
         if power == 1:
-            log_link = link_power(source.link) == 0
-            return families.LogPoisson(*data) if log_link else families.Poisson(*data)
+            return families.poisson(*data)
         if power in SCALE_FAMILIES:
             return SCALE_FAMILIES[int(power)](*data)
         if power is not None and 1 < power < 2:
@@ -144,7 +140,7 @@ class GLMData:
     def whitened(self) -> Whitened | None:
         """The data as an ordinary regression, if the family is Gaussian with the identity link."""
         family = self.family
-        if self.power != 0 or link_power(family.link) != 1:
+        if self.power != 0 or family.link.power != 1:
             return None
         root = np.sqrt(family.weights)
         return Whitened(
@@ -156,9 +152,9 @@ class GLMData:
         )
 
     def likelihood(
-        self, params: Array, covariance: Array | None, known_scale: float | None
+        self, params: Array | None, covariance: Array | None, known_scale: float | None
     ) -> SingleIndexLikelihood | LinearLikelihood:
-        """The likelihood, taken to its maximum. See `SingleIndexLikelihood` for the arguments."""
+        """The likelihood. See `SingleIndexLikelihood` for the arguments."""
         names = column_names(self.model)
         if known_scale is None and (whitened := self.whitened()):
             return whitened.likelihood(names)

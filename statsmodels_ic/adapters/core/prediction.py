@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import links
 
-from ...likelihoods.links import latent_distribution, link_name, link_power
+from ...data.links import link_name, read_link
 from ...numerics import Array, blocks
 from .estimates import ModelPrediction, Moments
 
@@ -46,7 +46,7 @@ def predict_through_link(
     """The inverse `link` of `matrix` times the leading parameters, plus `shift`."""
     size = matrix.shape[1]
     eta = moments.mean[:, :size] @ matrix.T + shift
-    identity, latent = link_power(link) == 1, latent_distribution(link)
+    identity, latent = read_link(link).power == 1, read_link(link).latent
     with np.errstate(over="ignore" if latent else None):  # a probability is then 0 or 1
         mean = eta if identity else link.inverse(eta)
 
@@ -94,7 +94,7 @@ def predict_by_differences(
 
 def describe_link(link: Any) -> str:
     """A name that two links share only if they are the same function."""
-    name, power = link_name(link) or type(link).__name__, link_power(link)
+    name, power = link_name(link) or type(link).__name__, read_link(link).power
     if power is not None:
         return {0.0: "log", 1.0: "identity"}.get(power, f"power {power:g}")
     if name == "cdflink":

@@ -1,4 +1,4 @@
-"""The adapter for models whose likelihood is described by a `Problem`."""
+"""The adapter for models that have a `RegressionLikelihood`."""
 
 from __future__ import annotations
 
@@ -10,11 +10,10 @@ import numpy as np
 
 from ...errors import not_at_maximum
 from ...flags import FitFlag
-from ...likelihoods.base import Likelihood
-from ...likelihoods.problem import Problem, Summit
-from ...likelihoods.problem_likelihood import ProblemLikelihood
-from ...numerics import Array, finite
+from ...likelihoods.regression import RegressionLikelihood
+from ...numerics import Array
 from ...numerics.checks import require_finite
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from .base import Adapter
 from .convergence import gives_recorded_llf, llf_gap_notes, optimiser_is_to_blame, was_cut_short
@@ -28,14 +27,14 @@ class ProblemAdapter(Adapter):
     Attributes
     ----------
     describe : callable
-        Makes the `Problem` of a model, fitted or not.
+        Makes the likelihood of a model, fitted or not.
     """
 
     describe: ClassVar[Callable[..., Any]]
 
     @property
     def llf(self) -> float:
-        return self.optimum.expansion.value
+        return self.optimum.value
 
     @property
     def k(self) -> float:
@@ -43,21 +42,20 @@ class ProblemAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        problem, summit = self.regression, self.optimum
-        causes = [extra.remark for extra, where in problem.located if summit.is_flat(where)]
-        if separation := problem.separation(summit):
-            causes.insert(0, f"separation by {separation}")
+        likelihood, optimum = self.regression, self.optimum
+        causes = [extra.remark for extra, where in likelihood.located if optimum.is_flat(where)]
+        if likelihood.separation:
+            causes.insert(0, f"separation by {likelihood.separation}")
         notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
-        return (*notes, *llf_gap_notes(self.llf_gap), *problem.remarks(summit.point))
+        return (*notes, *llf_gap_notes(self.llf_gap), *likelihood.remarks(optimum.point))
 
     @property
     def llf_gap(self) -> float:
-        return self.llf - self._stored_value
+        return self.likelihood().llf_gap
 
     @property
     def flags(self) -> FitFlag:
-        separated = self.regression.separation(self.optimum)
-        return super().flags | (FitFlag.SEPARATED if separated else 0)
+        return super().flags | self.optimum.flags
 
     @property
     def gave_up(self) -> bool:
@@ -70,10 +68,11 @@ class ProblemAdapter(Adapter):
     def gives_recorded_objective(self) -> bool:
         return gives_recorded_llf(self.results)
 
-    def likelihood(self) -> Likelihood:
-        return self.regression.as_binary(self.optimum.point) or ProblemLikelihood(
-            self.regression, self.optimum
-        )
+    def likelihood(self) -> RegressionLikelihood:
+        return self._verified
+
+    def unverified_likelihood(self) -> RegressionLikelihood:
+        return self.regression
 
     def recipe(self) -> Recipe:
         cls = type(self.model)
@@ -95,65 +94,48 @@ class ProblemAdapter(Adapter):
     def regression(self) -> Any:
         """The model's likelihood, whatever the estimate."""
         self.check_once()
+        params = np.asarray(self.results.params, dtype=float)
         with np.errstate(all="ignore"):
-            return type(self).describe(self.model)
+            likelihood = type(self).describe(self.model)
+            if np.isfinite(params).all():
+                likelihood.stored_point = likelihood.to_point(params)
+        return likelihood
+
+    @property
+    def optimum(self) -> Optimum:
+        return self._verified.optimum
 
     @cached_property
-    def optimum(self) -> Summit:
-        """The verified maximum."""
-        problem, stored_value = self.regression, self._stored_value
-        if not np.isfinite(np.asarray(self.results.params)).all():
+    def _verified(self) -> RegressionLikelihood:
+        likelihood = self.regression
+        if likelihood.stored_point is None:
             raise not_at_maximum()
+        optimum = likelihood.optimum
         with np.errstate(all="ignore"):
-            # statsmodels' optimisers can end outside the parameter space.
-            summit = problem.summit(self._stored if np.isfinite(stored_value) else problem.guess)
-            llf_gap = summit.expansion.value - stored_value
-            if np.isfinite(stored_value) and not (problem.is_settled(summit) and llf_gap < 1):
-                summit = _highest(summit, problem.summit(problem.guess))
-            problem.remarks(summit.point)
-            llf_gap = summit.expansion.value - stored_value
-        if not summit.converged:
+            likelihood.remarks(optimum.point)
+        if not optimum.converged:
             raise not_at_maximum()
-        if llf_gap <= LLF_TOLERANCE:
-            return summit
-        # Near a maximum at infinity, statsmodels' own llf is too rough to show an edit of the data.
-        unreachable = summit.flat.size and not was_cut_short(self.results)
-        if not (unreachable or optimiser_is_to_blame(self.results)):
-            raise not_at_maximum(llf_gap)
-        return summit
-
-    @cached_property
-    def _stored(self) -> Array:
-        with np.errstate(all="ignore"):
-            return self.regression.to_point(np.asarray(self.results.params, dtype=float))
-
-    @cached_property
-    def _stored_value(self) -> float:
-        with np.errstate(all="ignore"):
-            return float(self.regression.surface.values(self._stored[None])[0])
+        if likelihood.llf_gap > LLF_TOLERANCE:
+            # Near a maximum at infinity, statsmodels' llf is too rough to show an edit of the data.
+            unreachable = optimum.flat.size and not was_cut_short(self.results)
+            if not (unreachable or optimiser_is_to_blame(self.results)):
+                raise not_at_maximum(likelihood.llf_gap)
+        return likelihood
 
     def _fit(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
-        with np.errstate(all="ignore"):
-            problem = type(self).describe(model)
-            summit = _highest(*map(problem.summit, [problem.guess, *self._inherited(problem)]))
-            tolerance = np.inf if summit.converged else 1e-5
-            options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
-            return self.fit_from(model, problem.to_params(summit.point), rows, **options)
-
-    def _inherited(self, problem: Problem) -> list[Array]:
-        """The stored estimate, as a second start where there may be several maxima."""
         params = np.asarray(self.results.params, dtype=float)
-        if not (problem.extras and np.isfinite(params).all()):
-            return []
-        return [problem.to_point(params)] if _names(problem) == _names(self.regression) else []
+        with np.errstate(all="ignore"):
+            likelihood = type(self).describe(model)
+            # Where there may be several maxima, the stored estimate is a second start.
+            same = likelihood.extras and _names(likelihood) == _names(self.regression)
+            if same and np.isfinite(params).all():
+                likelihood.further_starts = [likelihood.to_point(params)]
+            optimum = likelihood.optimum
+            tolerance = np.inf if optimum.converged else 1e-5
+            options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
+            return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)
 
 
-def _names(problem: Problem) -> list[str]:
-    return [*problem.coefficients.names, *(name for x in problem.extras for name in x.names)]
-
-
-def _highest(*summits: Summit) -> Summit:
-    """The highest summit, preferring one that has converged if they are about level."""
-    heights = [summit.expansion.value + 1e-3 * summit.converged for summit in summits]
-    return summits[np.argmax(finite(np.array(heights)))]
+def _names(likelihood: RegressionLikelihood) -> list[str]:
+    return [*likelihood.coefficients.names, *(name for x in likelihood.extras for name in x.names)]

@@ -2,94 +2,102 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
 from statsmodels.discrete import conditional_models as conditional
+from statsmodels.discrete import discrete_model as discrete
 
 from ...data.formula import column_names
-from ...errors import DegenerateFitError
-from ...likelihoods.beta import BetaProblem
-from ...likelihoods.categories import MultinomialProblem, OrderedProblem
-from ...likelihoods.conditional import Subsets
-from ...likelihoods.count_problems import (
-    CountProblem,
-    HurdleProblem,
-    InflatedProblem,
-    TruncatedProblem,
+from ...data.links import read_link
+from ...likelihoods.beta import BetaLikelihood
+from ...likelihoods.categories import MultinomialLikelihood, OrderedLikelihood
+from ...likelihoods.conditional import conditional_likelihood
+from ...likelihoods.count_distributions import (
+    CountDistribution,
+    GeneralizedPoisson,
+    NegativeBinomial,
 )
-from ...likelihoods.risk_sets import RiskSets, WithinProblem, interval_sums, marks
+from ...likelihoods.counts import (
+    CountLikelihood,
+    Distribution,
+    HurdleLikelihood,
+    InflatedLikelihood,
+)
+from ...likelihoods.links import LOGISTIC, NORMAL, scipy_latent
+from ...likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ...numerics import Array
 from .glm_data import total_offset
 
-read_beta, read_multinomial, read_ordered = BetaProblem, MultinomialProblem, OrderedProblem
-read_counts, read_truncated = CountProblem, TruncatedProblem
-read_inflated, read_hurdle = InflatedProblem, HurdleProblem
+
+def read_counts(model: Any) -> CountLikelihood:
+    """Of a negative binomial or generalised Poisson model."""
+    return CountLikelihood(*_arrays(model), _names(model), _distribution(model))
+
+
+def read_truncated(model: Any) -> CountLikelihood:
+    """Of counts that are seen only above a truncation point."""
+    distribution = _distribution(model.model_main)
+    return CountLikelihood(*_arrays(model), _names(model), distribution, math.floor(model.trunc))
+
+
+def read_inflated(model: Any) -> InflatedLikelihood:
+    """Of a zero-inflated model."""
+    zero = _floats(model.exog_infl), LOGISTIC if model.inflation == "logit" else NORMAL
+    return InflatedLikelihood(
+        *_arrays(model), _names(model), _distribution(model.model_main), *zero
+    )
+
+
+def read_hurdle(model: Any) -> HurdleLikelihood:
+    """Of a hurdle model."""
+    names = [*(f"zm_{name}" for name in _names(model.model1)), *_names(model.model2)]
+    distributions = _distribution(model.model2.model_main), _distribution(model.model1.model_main)
+    return HurdleLikelihood(*_arrays(model), names, *distributions)
+
+
+def read_multinomial(model: Any) -> MultinomialLikelihood:
+    """Of MNLogit."""
+    dummies = _floats(model.wendog)
+    labels = [model._ynames_map[level] for level in range(dummies.shape[1])]
+    return MultinomialLikelihood(dummies, _floats(model.exog), column_names(model), labels)
+
+
+def read_ordered(model: Any) -> OrderedLikelihood:
+    """Of OrderedModel."""
+    codes = np.asarray(model.endog, dtype=int)
+    exog = _floats(model.exog) if model.k_vars else np.empty((len(codes), 0))
+    latent = scipy_latent(model.distr), model.distr.ppf
+    return OrderedLikelihood(codes, exog, total_offset(model), _names(model), *latent)
+
+
+def read_beta(model: Any) -> BetaLikelihood:
+    """Of BetaModel."""
+    arrays = map(_floats, (model.endog, model.exog, model.exog_precision))
+    links = read_link(model.link), read_link(model.link_precision)
+    return BetaLikelihood(*arrays, _names(model), *links)  # type: ignore[call-arg, arg-type]
+
+
+def read_conditional(model: Any) -> WithinLikelihood:
+    """Of ConditionalLogit or ConditionalPoisson."""
+    (response, design, offset), groups = _arrays(model), group_codes(model)
+    binary = isinstance(model, conditional.ConditionalLogit)
+    return conditional_likelihood(response, groups, design, offset, column_names(model), binary)
+
+
+def read_cox(model: Any) -> WithinLikelihood:
+    """Of PHReg."""
+    time, design, offset = _arrays(model)
+    rows = event_status(model), entry_times(model), stratum_codes(model)
+    return cox_likelihood(time, *rows, design, offset, column_names(model), model.ties == "efron")
 
 
 def group_codes(model: Any) -> Array:
     """Each row's group, from 0; -1 if it is missing."""
     return pd.factorize(np.asarray(model.groups))[0]
-
-
-def read_conditional(model: Any) -> WithinProblem:
-    """The conditional likelihood of the groups whose response varies: statsmodels fits no other."""
-    response, groups = np.asarray(model.endog, dtype=float), group_codes(model)
-    if groups.min() < 0:
-        raise DegenerateFitError("Some rows have no group. Drop them, or give them one.")
-    varies = pd.Series(response).groupby(groups).nunique().to_numpy() > 1
-    rows = np.flatnonzero(varies[groups])
-    rows = rows[np.argsort(groups[rows], kind="stable")]
-    outcomes, groups = response[rows], np.unique(groups[rows], return_inverse=True)[1]
-    data, totals = (outcomes, total_offset(model)[rows], groups), np.bincount(groups, outcomes)
-    surface: Any
-    if isinstance(model, conditional.ConditionalLogit):
-        size = int(np.minimum(totals, np.bincount(groups) - totals).sum())
-        surface = partial(Subsets, *data)
-    else:  # given its total, a group's counts are multinomial
-        size = len(rows)
-        sums = sparse.eye_array(len(totals)), marks(groups, np.arange(size), len(totals), size)
-        orderings = special.gammaln(totals + 1).sum() - special.gammaln(outcomes + 1).sum()
-        surface = partial(RiskSets, *data, *sums, totals, orderings)
-    design = np.asarray(model.exog, dtype=float)[rows]
-    return WithinProblem(surface, design, column_names(model), groups, size)
-
-
-def read_cox(model: Any) -> WithinProblem:
-    """The partial likelihood. A row is at risk from its entry time to its time, both included."""
-    status, strata, entry = event_status(model), stratum_codes(model), entry_times(model)
-    if not (np.isin(status, (0, 1)).all() and status.any()):
-        raise DegenerateFitError(
-            "status must be 1 for an event and 0 for a censored time, with at least one event. "
-            "Recode it."
-        )
-    # One integer clock runs through the strata in turn.
-    moments, ranks = np.unique(np.concatenate([entry, model.endog]), return_inverse=True)
-    entered, left = ranks.reshape(2, -1) + strata * len(moments)
-    times, ties = np.unique(left[status == 1], return_counts=True)
-    first, stop = np.searchsorted(times, entered), np.searchsorted(times, left, side="right")
-    rows = np.flatnonzero(first < stop)
-    rows = rows[np.argsort(stop[rows], kind="stable")]
-    first, stop, status = first[rows], stop[rows], status[rows]
-
-    outer, inner = interval_sums(first, stop, len(times))
-    repeats = ties.astype(float)
-    if model.ties == "efron" and ties.max() > 1:
-        # The j-th of d tied events competes with the risk set less j/d of those events' risks.
-        events = np.flatnonzero(status)
-        time = stop[events] - 1
-        shares = (np.arange(len(events)) - (np.cumsum(ties) - ties)[time]) / ties[time]
-        discounts = marks(np.arange(len(events)), time, len(events), len(times), -shares)
-        outer = sparse.hstack([outer[time], discounts], format="csr")
-        inner = sparse.vstack([inner, marks(time, events, len(times), len(rows))], format="csr")
-        repeats = np.ones(len(events))
-    groups = np.unique(strata[rows], return_inverse=True)[1]
-    surface = partial(RiskSets, status, total_offset(model)[rows], groups, outer, inner, repeats, 0)
-    design = np.asarray(model.exog, dtype=float)[rows]
-    return WithinProblem(surface, design, column_names(model), groups, int(status.sum()))
 
 
 def event_status(model: Any) -> Array:
@@ -107,3 +115,26 @@ def stratum_codes(model: Any) -> Array:
     if model.strata is None:
         return np.zeros(len(model.endog), dtype=int)
     return np.unique(model.strata, return_inverse=True)[1]
+
+
+def _floats(values: Any) -> Array:
+    return np.asarray(values, dtype=float)
+
+
+def _arrays(model: Any) -> tuple[Array, Array, Array]:
+    return _floats(model.endog), _floats(model.exog), total_offset(model)
+
+
+def _names(model: Any) -> list[str]:
+    return [str(name) for name in model.exog_names]
+
+
+def _distribution(model: Any) -> Distribution:
+    """That of a plain count model."""
+    if isinstance(model, discrete.NegativeBinomial):
+        return partial(NegativeBinomial, 1 if model.loglike_method == "nb1" else 2)
+    if isinstance(model, discrete.NegativeBinomialP):
+        return partial(NegativeBinomial, model.parameterization)
+    if isinstance(model, discrete.GeneralizedPoisson):
+        return partial(GeneralizedPoisson, model.parameterization + 1)
+    return partial(CountDistribution, 1.0)

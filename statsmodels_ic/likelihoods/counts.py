@@ -3,112 +3,120 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special
-from statsmodels.discrete import discrete_model as discrete
 
-from ..adapters.core.glm_data import total_offset
 from ..errors import DegenerateFitError
-from ..numerics import Array, jets, weighted_gram
+from ..numerics import Array, jets
+from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
-from . import count_distributions
-from .base import NullModel
+from .base import NullFit
 from .basis import standardise
-from .count_distributions import CountDistribution, Counts
+from .count_distributions import CountDistribution, Counts, GeneralizedPoisson
 from .coupling import Coupling, HurdleCoupling, InflationCoupling
 from .extras import BOUNDARY, Regression, binary_information
-from .links import LOGISTIC, MINIMUM, NORMAL
-from .problem import Problem
-from .surface import Index, Rows, RowSum, climb
+from .families import LogPoisson
+from .links import LOG, LOGISTIC, MINIMUM, Latent
+from .objective import Index, Rows, RowSum
+from .regression import RegressionLikelihood, plain_regression
+from .single_index import SingleIndexLikelihood
 
 NATIVE_FLOOR = -14.0
 """The least log overdispersion at which statsmodels' own formulas keep their digits."""
 
-
-def read_law(model: Any, typical: float) -> CountDistribution:
-    """The distribution of a plain count model."""
-    if isinstance(model, discrete.NegativeBinomial):
-        return count_distributions.NegativeBinomial(
-            1 if model.loglike_method == "nb1" else 2, typical
-        )
-    if isinstance(model, discrete.NegativeBinomialP):
-        return count_distributions.NegativeBinomial(model.parameterization, typical)
-    if isinstance(model, discrete.GeneralizedPoisson):
-        return count_distributions.GeneralizedPoisson(model.parameterization + 1, typical)
-    return CountDistribution()
+Distribution = Callable[[float], CountDistribution]
+"""Makes a distribution, given the typical mean."""
 
 
-class CountProblem(Problem):
+class CountLikelihood(RegressionLikelihood):
     """Counts with a log-linear mean, for which only those above `limit` are seen.
 
     Parameters
     ----------
-    model : statsmodels model
-    base : statsmodels model, optional
-        The plain count model whose distribution `model` builds on.
+    response, design, offset : ndarray
+    names : sequence of str
+        Of all the parameters, in the order of ``params``.
+    distribution : callable
+    limit : int
     first : int
         Where the mean's coefficients begin in ``params``.
-    limit : int
     """
 
-    surface: RowSum
+    objective: RowSum
     order: Array
 
-    def __init__(self, model: Any, base: Any = None, first: int = 0, limit: int = -1) -> None:
-        self.response = response = np.asarray(model.endog, dtype=float)
+    def __init__(
+        self,
+        response: Array,
+        design: Array,
+        offset: Array,
+        names: Sequence[str],
+        distribution: Distribution,
+        limit: int = -1,
+        first: int = 0,
+    ) -> None:
         self.seen = seen = np.flatnonzero(response > limit)
         if not len(seen) or response.min() < 0 or response.max() <= max(limit, 0):
             raise DegenerateFitError(
                 "Counts must not be negative, and some must be positive and above any truncation "
                 "point. Check the response."
             )
-        self.size, self.limit, self.offset = len(response), limit, total_offset(model)
+        self.response, self.offset, self.param_names = response, offset, list(names)
+        self.size, self.limit = len(response), limit
         # Under the Poisson, y (y - 1) estimates the squared mean whatever the regressors.
         typical = math.sqrt(max(np.mean(response * (response - 1)), response.mean() ** 2))
-        self.distribution = read_law(model if base is None else base, typical)
+        self.distribution = distribution(typical)
 
-        design = np.asarray(model.exog, dtype=float)
-        self.param_names = self._read_names(model)
         self.basis = basis = standardise(design if len(seen) == len(design) else design[seen])
-        self.coefficients = basis.coefficients(self.param_names[first : first + design.shape[1]])
-        offset = self.offset[seen] if self.offset.any() else 0.0
-        self.indices = [Index(basis.columns, np.arange(basis.rank), offset)]
+        self.columns = basis.columns if len(seen) == len(design) else design @ basis.to_user
+        self.coefficients = basis.coefficients(names[first : first + design.shape[1]])
         self.coefficient_guess, alpha = self._moment_estimates()
-        self.extras = self.distribution.extras(self.param_names[-1], alpha)
+        self.extras = self.distribution.extras(names[-1], alpha)
+        self.indices = [Index.of(basis.columns, offset=offset[seen])]
         self.indices += [Index.scalar(basis.rank) for _ in self.extras]
         self.dispersed, self.width = bool(self.extras), basis.rank + len(self.extras)
         self.order = np.roll(np.arange(first + design.shape[1] + len(self.extras)), -first)
-        self.counted = Rows(len(seen), partial(self._log_pmf, Counts(response[seen])), self.indices)
-        self.surface = RowSum(self.counted)
+        self.counted = Rows(self._log_pmf, Counts(response[seen]), self.indices, seen)
+        self.objective = RowSum(self.counted)
 
-    def null_model(self) -> NullModel:
+    def information(self, point: Array) -> Array:
+        return weighted_grams(self.basis.columns, self.row_information(point))
+
+    def row_information(self, point: Array) -> Array:
+        """The Poisson's information over variance / mean, for the rows of `basis`.
+
+        Truncation and structural zeros do not enter.
+        """
+        predictors = [index.at(point) for index in self.indices]
+        return np.exp(2 * predictors[0]) / self.distribution.variance(*predictors)
+
+    def null_fit(self, flat: Array | None = None) -> NullFit:
         """The Poisson null, so that the evidence lines up with that of a Poisson fit."""
-        basis, means = self.basis, np.exp(self.offset)
-        if basis.has_constant:
-            if self.response.max() == self.limit + 1:
-                raise DegenerateFitError(
-                    "Every count is the least that the model allows, so a flat intercept gives no "
-                    "evidence. Give a proper prior, such as prior=Normal(0, sd=2.5)."
-                )
-            means = self.response.sum() * special.softmax(self.offset)
-        information = weighted_gram(basis.columns, means[self.seen])
-        return NullModel.from_information(information, int(basis.has_constant), len(self.seen))
+        if self.basis.has_constant and self.response.max() == self.limit + 1:
+            raise DegenerateFitError(
+                "Every count is the least that the model allows, so a flat intercept gives no "
+                "evidence. Give a proper prior, such as prior=Normal(0, sd=2.5)."
+            )
+        ones, basis = np.ones(len(self.response)), self.basis._replace(columns=self.columns)
+        family = LogPoisson(self.response, LOG, ones, ones)
+        poisson = SingleIndexLikelihood(family, basis, self.offset, self.coefficients.names)
+        null = poisson.null_fit(
+            flat, None if len(self.seen) == len(ones) else self.response > self.limit
+        )
+        return null._replace(point=np.append(null.point, self.guess[basis.rank :]))
 
     def plateau(self) -> float:
         """With p = 1, truncated counts keep a distribution of their own as the mean vanishes."""
         levels_off = self.limit >= 0 and self.dispersed and self.distribution.power == 1
         if not (levels_off and self.basis.has_constant):
             return -np.inf
-        vanished = partial(self.counted.function, np.array([BOUNDARY]))
-        surface = RowSum(Rows(self.counted.size, vanished, [Index.scalar(0)]))
-        return climb(surface, np.ones(1)).expansion.value
+        vanished = Index.of(np.empty((1, 0)), offset=np.full(len(self.seen), BOUNDARY))
+        rows = Rows(self._log_pmf, self.counted.data, [vanished, Index.scalar(0)], self.seen)
+        return plain_regression(RowSum(rows), np.ones(1), self.size).optimum.value
 
     def remarks(self, point: Array) -> tuple[str, ...]:
-        if not isinstance(self.distribution, count_distributions.GeneralizedPoisson):
+        if not isinstance(self.distribution, GeneralizedPoisson):
             return ()
         excess = self.distribution.excess_mass(*(index.at(point) for index in self.indices))
         if np.abs(excess).mean() > 0.01:
@@ -131,9 +139,6 @@ class CountProblem(Problem):
     def moments(self, point: Array) -> tuple[Array, Array]:
         """Each row's expected count and expected squared count."""
         return self._seen_moments([index.at(point) for index in self.indices])
-
-    def _read_names(self, model: Any) -> list[str]:
-        return [str(name) for name in model.exog_names]
 
     def _seen_moments(self, predictors: Sequence[Array]) -> tuple[Array, Array]:
         mean = np.exp(predictors[0])
@@ -166,32 +171,31 @@ class CountProblem(Problem):
         )
 
 
-class TruncatedProblem(CountProblem):
-    """Counts that are seen only above a truncation point."""
+class InflatedLikelihood(CountLikelihood):
+    """Counts, mixed with zeros whose probability has a regression of its own, on `zero_design`."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__(model, model.model_main, limit=math.floor(model.trunc))
-
-
-class InflatedProblem(CountProblem):
-    """Counts, mixed with zeros whose probability has a regression of its own."""
-
-    def __init__(self, model: Any) -> None:
-        super().__init__(model, model.model_main, first=model.k_inflate)
-        self.latent = latent = LOGISTIC if model.inflation == "logit" else NORMAL
-        basis = standardise(np.asarray(model.exog_infl, dtype=float))
-        names = self.param_names[: model.k_inflate]
-        inflation = Regression(names, basis, -1.0, latent.log_pdf, binary_information(latent))
+    def __init__(
+        self,
+        response: Array,
+        design: Array,
+        offset: Array,
+        names: Sequence[str],
+        distribution: Distribution,
+        zero_design: Array,
+        latent: Latent,
+    ) -> None:
+        first = zero_design.shape[1]
+        super().__init__(response, design, offset, names, distribution, first=first)
+        self.latent, basis = latent, standardise(zero_design)
+        inflation = Regression(names[:first], basis, -1.0, latent, binary_information(latent))
         inflation.vanishes = basis.has_constant
         inflation.remark = "the inflation is on its boundary"
         self.extras = [*self.extras, inflation]
         self.inflation = inflation.index(self.width)
         indices = [self.inflation, *self.indices]
-        zero, positive = np.flatnonzero(self.response == 0), np.flatnonzero(self.response)
-        counted = partial(self._positive, Counts(self.response[positive]))
-        self.surface = RowSum(
-            Rows(len(zero), self._zero, [index.on(zero) for index in indices]),
-            Rows(len(positive), counted, [index.on(positive) for index in indices]),
+        self.objective = RowSum(
+            Rows(self._zero, None, indices, self.seen).take(response == 0),
+            Rows(self._positive, self.counted.data, indices, self.seen).take(response > 0),
         )
 
     def moments(self, point: Array) -> tuple[Array, Array]:
@@ -205,46 +209,53 @@ class InflatedProblem(CountProblem):
             return None
         return InflationCoupling(inflation, 2.0 if self.latent is LOGISTIC else 1.0)
 
-    def _zero(self, inflation: Value, *predictors: Value) -> Value:
-        certain = jets.log_cdf(self.latent, inflation)
-        by_chance = jets.log_sf(self.latent, inflation) + self.distribution.log_zero(*predictors)
+    def _zero(self, _: None, inflation: Value, *predictors: Value) -> Value:
+        certain = self.latent.log_below(inflation)
+        by_chance = self.latent.log_above(inflation) + self.distribution.log_zero(*predictors)
         return certain + jets.softplus(by_chance - certain)
 
     def _positive(self, counts: Counts, inflation: Value, *predictors: Value) -> Value:
-        return jets.log_sf(self.latent, inflation) + self.distribution.log_pmf(counts, *predictors)
+        return self.latent.log_above(inflation) + self.distribution.log_pmf(counts, *predictors)
 
 
-class HurdleProblem(CountProblem):
+class HurdleLikelihood(CountLikelihood):
     """Positive counts, and a second count model of which only zero or not is seen."""
 
-    def __init__(self, model: Any) -> None:
-        self.design = np.asarray(model.exog, dtype=float)
-        self.zero_law = law = read_law(model.model1.model_main, 1.0)
-        columns = self.design.shape[1]
-        first = columns + model.model1.model_main.k_extra
-        super().__init__(model, model.model2.model_main, first, limit=0)
+    def __init__(
+        self,
+        response: Array,
+        design: Array,
+        offset: Array,
+        names: Sequence[str],
+        distribution: Distribution,
+        zero_distribution: Distribution,
+    ) -> None:
+        self.zero_distribution = zero = zero_distribution(1.0)
+        columns = design.shape[1]
+        dispersion = zero.extras(names[columns], 0.1, scale=1.0)
+        first = columns + len(dispersion)
+        super().__init__(response, design, offset, names, distribution, 0, first)
 
         level = math.log(-math.log1p(-len(self.seen) / (self.size + 1)))
         information = binary_information(MINIMUM, math.log(math.log(2)))
-        basis = standardise(self.design)
-        hurdle = Regression(self.param_names[:columns], basis, level, LOGISTIC.log_pdf, information)
+        basis = standardise(design)
+        hurdle = Regression(names[:columns], basis, level, LOGISTIC, information)
         hurdle.remark = "the zero model has no finite estimate"
-        dispersion = law.extras(self.param_names[first - 1], 0.1, scale=1.0)
         self.extras = [*self.extras, *dispersion, hurdle]
         self.order[-first:] = np.roll(self.order[-first:], len(dispersion))
         self.hurdle = [hurdle.index(self.width + len(dispersion))]
         self.hurdle += [Index.scalar(self.width) for _ in dispersion]
-        self._couples = basis.has_constant and bool(dispersion) and law.power == 2
-        zero = np.flatnonzero(self.response == 0)
-        self.surface = RowSum(
+        self._couples = basis.has_constant and bool(dispersion) and zero.power == 2
+        places = np.arange(len(response))
+        self.objective = RowSum(
             self.counted,
-            Rows(len(zero), law.log_zero, [index.on(zero) for index in self.hurdle]),
-            Rows(len(self.seen), partial(law.log_above, 0), [x.on(self.seen) for x in self.hurdle]),
+            Rows(self._zero, None, self.hurdle, places).take(response == 0),
+            Rows(self._crossed, None, self.hurdle, places).take(self.seen),
         )
 
     def moments(self, point: Array) -> tuple[Array, Array]:
-        share = np.exp(self.zero_law.log_above(0, *(index.at(point) for index in self.hurdle)))
-        everywhere = self.indices[0]._replace(columns=self.design @ self.basis.to_user)
+        share = np.exp(self._crossed(None, *(index.at(point) for index in self.hurdle)))
+        everywhere = Index.of(self.columns, offset=self.offset)
         mean, square = self._seen_moments([x.at(point) for x in (everywhere, *self.indices[1:])])
         return share * mean, share * square
 
@@ -255,7 +266,11 @@ class HurdleProblem(CountProblem):
         count_part = super().plateau()
         if count_part == -np.inf:
             return count_part
-        return count_part + climb(RowSum(*self.surface.groups[1:]), self.guess).expansion.value
+        zero_part = RowSum(*self.objective.groups[1:])
+        return count_part + plain_regression(zero_part, self.guess, self.size).optimum.value
 
-    def _read_names(self, model: Any) -> list[str]:
-        return [*(f"zm_{name}" for name in model.model1.exog_names), *model.model2.exog_names]
+    def _zero(self, _: None, *predictors: Value) -> Value:
+        return self.zero_distribution.log_zero(*predictors)
+
+    def _crossed(self, _: None, *predictors: Value) -> Value:
+        return self.zero_distribution.log_above(0, *predictors)

@@ -1,0 +1,261 @@
+"""Log-likelihoods with exact derivatives, as functions of standardised coefficients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..numerics import Array, Expansion, blocks, finite
+from ..numerics.arrays import Gram, weighted_sum
+from ..numerics.jets import Jet, Value
+
+Terms = tuple[Array, dict[int, Array], dict[tuple[int, int], Array]]
+"""For a batch of points: the totals, and each row's scores and curvatures in its predictors."""
+
+
+class Objective:
+    """A function of a batch of points. A subclass defines `evaluate` and `along`."""
+
+    def evaluate(self, points: Array, order: int) -> Expansion:
+        """The values at `points`, shape (count, K), and their derivatives up to this `order`."""
+        raise NotImplementedError
+
+    def along(self, axes: Array) -> Objective:
+        """The same function of the coordinates ``z`` of the points ``axes @ z``."""
+        raise NotImplementedError
+
+    def values(self, points: Array) -> Array:
+        """The value at each of `points`; -inf outside the support."""
+        return finite(self.evaluate(points, 0).value)
+
+    def expand(self, points: Array) -> Expansion:
+        """The value, score and observed information at one point, or at each of a batch."""
+        return (
+            self.evaluate(points, 2) if points.ndim > 1 else self.evaluate(points[None], 2).take(0)
+        )
+
+
+def zero_expansions(points: Array, order: int) -> Expansion:
+    """Totals to add to, for a batch of `points`. Those beyond this `order` are empty."""
+    count, size = points.shape
+    first, second = size * (order > 0), size * (order > 1)
+    return Expansion(np.zeros(count), np.zeros((count, first)), np.zeros((count, second, second)))
+
+
+class Index(NamedTuple):
+    """A linear predictor. `columns` may have one row, which then stands for all rows."""
+
+    columns: Array
+    where: slice
+    offset: Any = 0.0
+
+    @classmethod
+    def of(cls, columns: Array, start: int = 0, offset: Any = 0.0) -> Index:
+        """The predictor whose coefficients are the coordinates from `start` on."""
+        return cls(
+            columns, slice(start, start + columns.shape[1]), offset if np.any(offset) else 0.0
+        )
+
+    @classmethod
+    def scalar(cls, position: int) -> Index:
+        """One parameter that all rows share."""
+        return cls.of(np.ones((1, 1)), position)
+
+    def on(self, rows: Array | slice) -> Index:
+        """The same predictor for some of the rows."""
+        columns = self.columns if len(self.columns) == 1 else self.columns[rows]
+        return Index(columns, self.where, self.offset[rows] if self.has_offset else 0.0)
+
+    def along(self, axes: Array) -> Index:
+        """See `Objective.along`."""
+        used = np.flatnonzero(axes[self.where].any(axis=0))
+        start, stop = (used[0], used[-1] + 1) if len(used) else (0, 0)
+        columns = self.columns @ axes[self.where, start:stop]
+        return Index.of(
+            columns[:1] if (columns == columns[0]).all() else columns, start, self.offset
+        )
+
+    def at(self, points: Array) -> Array:
+        """The predictor, with rows on the last axis."""
+        values = points[..., self.where] @ self.columns.T
+        return values + self.offset if self.has_offset else values
+
+    @property
+    def has_offset(self) -> bool:
+        return isinstance(self.offset, np.ndarray)
+
+
+class RowExpansions(NamedTuple):
+    """Each row's log density to second order in its m linear predictors.
+
+    Attributes
+    ----------
+    axes : ndarray
+        Shape (rows, m, K): how the predictors move with the working parameters.
+    scores, curvatures : ndarray
+        Shapes (rows, m) and (rows, m, m).
+    """
+
+    axes: Array
+    scores: Array
+    curvatures: Array
+
+
+class Rows:
+    """Observations whose log densities are ``function(data, *predictors)``.
+
+    Parameters
+    ----------
+    function : callable
+        Written with `jets`, so that it also gives its derivatives.
+    data : object
+        What the function needs of the responses; ``data[rows]`` takes some. It may be None.
+    indices : sequence of Index
+    places : ndarray
+        Which of the likelihood's rows these are.
+    """
+
+    temporaries = 4
+    """About how many arrays of points by rows must fit into the cache together."""
+
+    def __init__(
+        self, function: Callable[..., Value], data: Any, indices: Sequence[Index], places: Array
+    ) -> None:
+        self.function, self.data, self.indices, self.places = function, data, indices, places
+
+    def take(self, rows: Array | slice) -> Rows:
+        """Some of these rows."""
+        data = None if self.data is None else self.data[rows]
+        indices = [index.on(rows) for index in self.indices]
+        return type(self)(self.function, data, indices, self.places[rows])
+
+    def runs(self) -> Iterator[slice]:
+        """Runs of rows short enough for the temporaries of one point to stay in the cache."""
+        return blocks(len(self.places), self.temporaries)
+
+    def densities(self, points: Array, order: int = 0) -> Value:
+        """Each row's log density at each of `points`; a `Jet` unless `order` is 0."""
+        predictors: list[Value] = [index.at(points) for index in self.indices]
+        if order:
+            predictors = [Jet.variable(eta, i, order) for i, eta in enumerate(predictors)]
+        return self.function(self.data, *predictors)
+
+    def terms(self, points: Array, order: int, weights: Array | None = None) -> Terms:
+        """Evaluate a few `points`. `weights` has a row for each, or one for all."""
+        shape = len(points), len(self.places)
+
+        def full(term: Any) -> Array:
+            term = term if weights is None else term * weights
+            return term if np.shape(term) == shape else term * np.ones(shape)
+
+        rows = self.densities(points, order)
+        if not order:
+            return full(rows).sum(axis=1), {}, {}
+        scores = {i: full(term) for i, term in rows.first.items()}
+        curvatures = {pair: full(-term) for pair, term in (rows.second or {}).items()}
+        return full(rows.value).sum(axis=1), scores, curvatures
+
+    def add_to(self, total: Expansion, points: Array, order: int, weights: Array | None) -> None:
+        """Add these rows' expansions. Derivatives in the predictors become Gram products."""
+        grams: dict[tuple[int, int], Gram] = {}
+        for tile in blocks(len(points), self.temporaries * len(self.places)):
+            own = None if weights is None else weights[tile].take(self.places, axis=1)
+            value, scores, curvatures = self.terms(points[tile], order, own)
+            total.value[tile] += value
+            for i, score in scores.items():
+                columns, where, _ = self.indices[i]
+                total.gradient[tile, where] += weighted_sum(columns, score)
+            for (i, j), curvature in curvatures.items():
+                left, right = self.indices[i], self.indices[j]
+                if (i, j) not in grams:
+                    grams[i, j] = Gram(left.columns, right.columns, len(points))
+                gram = grams[i, j](curvature)
+                total.curvature[tile, left.where, right.where] += gram
+                if i != j:
+                    total.curvature[tile, right.where, left.where] += gram.swapaxes(1, 2)
+
+
+class RowSum(Objective):
+    """A sum over independent rows, in `groups` of one kind each. A row may be in several."""
+
+    def __init__(self, *groups: Rows) -> None:
+        self.groups = [group for group in groups if len(group.places)]
+        self.parts: list[Any] = []
+        for group in self.groups:
+            runs = list(group.runs())
+            self.parts += [group] if len(runs) == 1 else map(group.take, runs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(self.groups)  # the parts are views, which a pickle would copy
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return max(int(group.places[-1]) + 1 for group in self.groups)
+
+    def evaluate(self, points: Array, order: int, weights: Array | None = None) -> Expansion:
+        """`weights`, shape (points, rows), multiply each row's log density."""
+        total = zero_expansions(points, order)
+        for part in self.parts:
+            part.add_to(total, points, order, weights)
+        return total
+
+    def along(self, axes: Array) -> RowSum:
+        return RowSum(
+            *(
+                Rows(rows.function, rows.data, [x.along(axes) for x in rows.indices], rows.places)
+                for rows in self.groups
+            )
+        )
+
+    def pointwise(self, points: Array) -> Array:
+        """See `Likelihood.pointwise`."""
+        values = np.zeros((len(points), self.size))
+        for part in self.parts:
+            for tile in blocks(len(points), part.temporaries * len(part.places)):
+                values[tile, part.places] += part.densities(points[tile])
+        return finite(values)
+
+    def paired(self, points: Array) -> Array:
+        """The log density of each row at its own point; `points` has shape (rows, K)."""
+        values = np.zeros(self.size)
+        for part in self.parts:
+            own = points[part.places]
+            predictors = (
+                (own[:, x.where] * x.columns).sum(axis=1) + x.offset for x in part.indices
+            )
+            values[part.places] += part.function(part.data, *predictors)
+        return finite(values)
+
+    def scores(self, point: Array) -> Array:
+        """Each row's gradient at `point`, shape (rows, K)."""
+        scores = np.zeros((self.size, len(point)))
+        for part in self.parts:
+            for i, score in part.terms(point[None], 1)[1].items():
+                scores[part.places, part.indices[i].where] += score.T * part.indices[i].columns
+        return scores
+
+    def expansions(self, point: Array) -> RowExpansions:
+        """Each row's score and curvature at `point`, in its linear predictors."""
+        size, starts = self.size, []
+        used = np.zeros(size, dtype=int)
+        for part in self.parts:  # a row in several groups has the predictors of them all
+            starts.append(used[part.places])
+            used[part.places] += len(part.indices)
+        width = used.max()
+        found = RowExpansions(
+            np.zeros((size, width, len(point))),
+            np.zeros((size, width)),
+            np.zeros((size, width, width)),
+        )
+        for part, start in zip(self.parts, starts, strict=True):
+            rows, (_, scores, curvatures) = part.places, part.terms(point[None], 2)
+            for i, score in scores.items():
+                found.axes[rows, start + i, part.indices[i].where] = part.indices[i].columns
+                found.scores[rows, start + i] = score[0]
+            for (i, j), curvature in curvatures.items():
+                found.curvatures[rows, start + i, start + j] = curvature[0]
+                found.curvatures[rows, start + j, start + i] = curvature[0]
+        return found
