@@ -6,6 +6,7 @@ This module loads with the package, so it imports the libraries only inside its 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -44,6 +45,90 @@ def category_labels(model: Any) -> list[Any]:
 def has_default_inflation(model: Any) -> bool:
     """Whether a zero-inflated model was built without ``exog_infl``."""
     return bool(model._no_exog_infl)
+
+
+# Time series
+
+
+def time_index(model: Any) -> Any:
+    """A model's dates or evenly spaced labels; None if statsmodels cannot continue them."""
+    return None if model._index_generated else model._index
+
+
+def arima_trend_offset(model: Any) -> int:
+    """The time at which an ARIMA model's trend starts. Its ``trend_offset`` is always 1."""
+    return model._spec_arima.trend_offset
+
+
+def state_space_options(model: Any) -> dict[str, Any]:
+    """The keyword arguments with which a state-space model clones itself."""
+    return model._get_init_kwds()
+
+
+def state_space_copy(model: Any) -> Any:
+    """A state-space model that can be updated without touching the user's."""
+    # Copied, the compiled filters would no longer see the matrices that an update writes to.
+    compiled = (
+        "representations",
+        "statespaces",
+        "kalman_filters",
+        "kalman_smoothers",
+        "simulators",
+    )
+    twin = copy.deepcopy(model, {id(getattr(model.ssm, f"_{name}")): {} for name in compiled})
+    fresh_start(twin.ssm.initialization)
+    return twin
+
+
+def fresh_start(initialization: Any) -> Any:
+    """Drop the compiled parts of a copied ``Initialization``, and return it."""
+    if initialization is not None:
+        initialization._representations, initialization._initializations = {}, {}
+        for part in initialization.blocks.values():
+            fresh_start(part)
+    return initialization
+
+
+def lag_regression(model: Any) -> tuple[Any, Any]:
+    """The response and the design of an AutoReg, ARDL or UECM model."""
+    return model._y, model._x
+
+
+def ardl_response(model: Any) -> Any:
+    """An ARDL model's own copy of its whole series; for UECM, of its changes."""
+    return model._endog
+
+
+def deterministic_terms(model: Any, steps: int | None = None) -> Any:
+    """The trend and seasons of an AutoReg or ARDL model, in its sample or for `steps` after it."""
+    process = model._deterministics
+    return process.in_sample() if steps is None else process.out_of_sample(steps)
+
+
+def vecm_regression(results: Any) -> tuple[Any, Any, Any]:
+    """The changes, the short-run terms and the lagged levels of a VECM, one row a time."""
+    return results._delta_y_1_T.T, results._delta_x.T, results._y_lag1.T
+
+
+def known_regime_probabilities(model: Any) -> Any:
+    """Those with which a Markov model starts, or None if it starts from its steady state."""
+    return model._initial_probabilities if model._initialization == "known" else None
+
+
+def holt_winters_options(model: Any) -> dict[str, Any]:
+    """A Holt-Winters model's ``bounds``, and its initial states if they were given."""
+    names = ["bounds"]
+    if model._initialization_method == "known":
+        names += ["initialization_method", "initial_level", "initial_trend", "initial_seasonal"]
+    return {name: getattr(model, f"_{name}") for name in names}
+
+
+def holt_winters_bounds(model: Any) -> dict[str, tuple[float, float]]:
+    """The bounds within which a Holt-Winters model is fitted, by name; NaN where there is none."""
+    bounds = (
+        [float("nan") if end is None else end for end in ends] for ends in model._construct_bounds()
+    )
+    return dict(zip(model._ordered_names(), map(tuple, bounds), strict=True))
 
 
 # Formulas

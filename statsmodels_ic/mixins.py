@@ -57,8 +57,8 @@ class CriteriaMixin:
         """
         from .bayes.evidence import full_facts
 
-        facts = full_facts(adapter_for(self))
-        return float(information.aicc(facts.llf, facts.k, facts.n))
+        facts = full_facts(adapter := adapter_for(self))
+        return float(information.aicc(facts.llf, facts.k, facts.n, adapter.responses))
 
 
 class EvidenceMixin:

@@ -81,3 +81,77 @@ def test_formulaic_matrices():
     assert list(response.index) == [0, 1, 3, 4]
     assert list(spec.column_names) == list(design) == ["Intercept", "f[T.b]", "I(x * k)"]
     assert_allclose(design["I(x * k)"], [0, 2, 6, 10])
+
+
+SERIES = pd.Series(np.random.default_rng(0).normal(size=40).cumsum() + 50)
+OTHER = pd.DataFrame({"x": np.random.default_rng(1).normal(size=40)})
+
+
+def test_time_index():
+    dates = pd.date_range("2001", periods=40, freq="QS")
+    assert _compat.time_index(sm.tsa.ETSModel(SERIES.to_numpy(), dates=dates)).equals(dates)
+    assert _compat.time_index(sm.tsa.ETSModel(SERIES.to_numpy())) is None
+
+
+def test_arima_trend_offset():
+    model = sm.tsa.ARIMA(SERIES, trend="t", trend_offset=7)
+    assert _compat.arima_trend_offset(model) == model.exog[0, 0] == 7
+
+
+def test_state_space_options():
+    assert _compat.state_space_options(sm.tsa.SARIMAX(SERIES, trend="c"))["trend"] == "c"
+
+
+def test_state_space_copy():
+    model = sm.tsa.SARIMAX(SERIES)
+    expected = model.loglike([0.5, 1.0]), model.loglike([0.9, 2.0])
+    assert _compat.state_space_copy(model).loglike([0.5, 1.0]) == expected[0]
+    assert model.ssm.loglike() == expected[1]
+
+
+def test_fresh_start():
+    model = sm.tsa.SARIMAX(SERIES, order=(1, 1, 0))
+    expected = model.loglike([0.5, 1.0])
+    assert {"_representations", "_initializations"} <= vars(model.ssm.initialization).keys()
+    assert _compat.fresh_start(model.ssm.initialization) is model.ssm.initialization
+    assert model.loglike([0.5, 1.0]) == expected
+
+
+def test_lag_regression():
+    fit = sm.tsa.AutoReg(SERIES, 2, exog=OTHER).fit()
+    assert_allclose(sm.OLS(*_compat.lag_regression(fit.model)).fit().params, fit.params)
+
+
+def test_ardl_response():
+    assert_allclose(_compat.ardl_response(sm.tsa.ARDL(SERIES, 1, OTHER, 1)).ravel(), SERIES)
+
+
+def test_deterministic_terms():
+    model = sm.tsa.AutoReg(SERIES, 1, trend="ct")
+    assert _compat.deterministic_terms(model).shape == (40, 2)
+    assert_allclose(_compat.deterministic_terms(model, 2), [[1, 41], [1, 42]])
+
+
+def test_vecm_regression():
+    both = np.column_stack([SERIES, OTHER])
+    changes, short_run, levels = _compat.vecm_regression(sm.tsa.VECM(both).fit())
+    assert_allclose(changes, np.diff(both, axis=0)[1:])
+    assert_allclose(short_run, np.diff(both, axis=0)[:-1])
+    assert_allclose(levels, both[1:-1])
+
+
+def test_known_regime_probabilities():
+    model = sm.tsa.MarkovRegression(SERIES, 2)
+    assert _compat.known_regime_probabilities(model) is None
+    model.initialize_known([0.3, 0.7])
+    assert_allclose(_compat.known_regime_probabilities(model), [0.3, 0.7])
+
+
+def test_holt_winters_options():
+    model = sm.tsa.ExponentialSmoothing(SERIES, initialization_method="known", initial_level=5)
+    assert _compat.holt_winters_options(model)["initial_level"] == 5
+
+
+def test_holt_winters_bounds():
+    model = sm.tsa.ExponentialSmoothing(SERIES, bounds={"smoothing_level": (0.2, 0.4)})
+    assert _compat.holt_winters_bounds(model)["smoothing_level"] == (0.2, 0.4)

@@ -13,7 +13,6 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Moments
 from ..adapters.core.fitted_rows import FittedRows, null_space
-from ..adapters.prediction import with_forecasts
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..flags import FitFlag
@@ -84,7 +83,7 @@ class Pool:
         """The model with the most columns."""
         if (fit := self.ranking.full_fit()) is None:
             return max((member.fitted for member in self.fits), key=lambda f: len(f.design.names))
-        template = FittedRows(with_forecasts(adapter_for(fit)))
+        template = FittedRows(adapter_for(fit))
         template.is_template = True
         return template
 
@@ -128,7 +127,7 @@ class Pool:
         """The `heaviest` models, each with its own adapter."""
         ranking, members, logs = self.ranking, [], self.heaviest
         for name, log in with_progress(logs.items(), len(logs), "average", ranking.space.progress):
-            fitted = FittedRows(with_forecasts(ranking.adapter(name)), ranking.row_order(name))
+            fitted = FittedRows(ranking.adapter(name), ranking.row_order(name))
             moments, transform = self._estimate(fitted.adapter), ranking.transform(name)
             members.append(Member(name, fitted, np.array([log]), moments, transform))
         return members

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ..bayes.evidence import full_facts
 from ..errors import ICError
-from ..information import CRITERIA
+from ..information import CRITERIA, score
 from ..registry import adapter_for
 
 
@@ -30,9 +30,11 @@ def criteria(fit: Any, *, n: float | None = None, k: float | None = None) -> pd.
         ``llf``, ``k``, ``n``, ``aic``, ``aicc``, ``bic`` and ``hqic``. k counts the scale, so
         these can differ from statsmodels' own.
     """
-    facts = full_facts(adapter_for(fit))
+    facts = full_facts(adapter := adapter_for(fit))
     n, k = facts.n if n is None else n, facts.k if k is None else k
     if not (0 < n < float("inf") and 0 <= k < float("inf")):
         raise ICError(f"n must be positive and k not negative, but they are {n!r} and {k!r}.")
-    values = {name: float(criterion(facts.llf, k, n)) for name, criterion in CRITERIA.items()}
+    values = {
+        name: float(score(name, facts.llf, k, n, None, adapter.responses)) for name in CRITERIA
+    }
     return pd.Series({"llf": facts.llf, "k": float(k), "n": float(n), **values})

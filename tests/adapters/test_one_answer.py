@@ -8,6 +8,7 @@ from collections import defaultdict
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
 from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 import statsmodels_ic as ic
@@ -86,6 +87,12 @@ def assert_average_is(average, plain, exog, errors=True, rtol=5e-3):
     """The `average` of one model has the coefficients, errors and means of the `plain` fit."""
     if getattr(plain, "reml", False):
         plain = plain.model.fit(reml=False)
+    if type(model := plain.model).__name__ == "GLSAR":  # feasible least squares stops short
+
+        def given(rho):
+            return model.from_formula(model.formula, model.data.frame, rho=[rho]).fit()
+
+        plain = given(minimize_scalar(lambda rho: given(rho).ssr, (0, 0.5), tol=1e-4).x)
     adapter, kind = adapter_for(plain), type(plain.model).__name__
     serial = adapter.sample().serial
     try:

@@ -18,7 +18,6 @@ from statsmodels.tsa.arima_process import arma_acovf
 from statsmodels.tsa.deterministic import DeterministicProcess
 
 import statsmodels_ic as ic
-from statsmodels_ic.likelihoods.series.recursion import MANY, ets_forecasts
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -133,7 +132,7 @@ def test_the_arima_likelihood_is_that_of_the_exactly_diffuse_filter(
         enters &= fit.filter_results.forecasts_error_diffuse_cov[0, 0] < 1e-10
     adapter = adapter_for(fit)
     assert_array_equal(adapter.rows, np.flatnonzero(enters) + 60 - model.nobs)
-    assert adapter._regression.stored_llf(1.3) == pytest.approx(fit.llf_obs[enters].sum(), rel=1e-7)
+    assert adapter.stored_llf() == pytest.approx(fit.llf_obs[enters].sum(), rel=1e-7)
 
 
 def test_one_model_gives_one_answer_through_any_class():
@@ -233,7 +232,7 @@ def test_holt_winters_parameters_are_read_as_statsmodels_uses_them(trend):
     fit = tsa.ExponentialSmoothing(temp, trend, True, "mul", seasonal_periods=7).fit()
     adapter = adapter_for(fit)
     stored = stats.norm.logpdf(fit.resid, scale=np.sqrt(fit.sse / 153)).sum()
-    assert adapter.llf - adapter.maximum.llf_gap == pytest.approx(stored)
+    assert adapter.llf - adapter.llf_gap == pytest.approx(stored)
     assert adapter.k == 4 + 2 + 6 + 1
 
 
@@ -459,13 +458,12 @@ def test_a_holt_winters_refit_is_at_the_maximum():
 
 @pytest.mark.parametrize("trend", [None, "add", "mul"])
 @pytest.mark.parametrize("seasonal", [None, "add", "mul"])
-def test_many_smoothing_recursions_at_once_are_those_of_statsmodels(trend, seasonal):
-    model = tsa.ETSModel(passengers, "mul", trend, bool(trend), seasonal, 12)
-    draws = model.start_params * np.random.default_rng(0).uniform(0.99, 1, (MANY, model.k_params))
-    params = np.array([model._internal_params(draw) for draw in draws])
-    pieces = ets_forecasts(model, passengers.to_numpy(), np.tile(params, (5, 1)))
-    found = np.concatenate([piece.forecasts[-1] for piece in pieces])
-    assert_allclose(found, model.smooth(draws[-1]).fittedvalues, rtol=1e-10)
+def test_the_smoothing_recursions_are_those_of_statsmodels(trend, seasonal):
+    model = tsa.ETSModel(passengers, "mul", trend, bool(trend), seasonal, 4)
+    fit = model.smooth(model.start_params)
+    adapter = adapter_for(fit)
+    assert adapter.stored_llf() == pytest.approx(fit.llf, abs=1e-8)
+    assert_allclose(adapter.forecast_at(adapter.stored, np.empty((9, 0)))[0], fit.forecast(9))
 
 
 def test_smoothing_finds_a_maximum_with_fast_moving_seasons():

@@ -257,10 +257,12 @@ def test_mass_in_the_wide_end_of_a_seasonal_funnel_is_found():
     assert fit.evidence(seed=1).log_evidence == pytest.approx(found.log_evidence, abs=0.15)
 
 
-def test_a_table_says_when_the_evidence_saw_a_higher_peak():
+def test_a_table_scores_the_higher_maximum_that_the_evidence_sees():
     spots = sunspots.load_pandas().data["SUNACTIVITY"]
     fits = {q: tsa.ARIMA(spots, order=(3, 0, q)).fit() for q in (0, 2)}
-    notes = ic.compare(fits).table["note"]
-    assert "peak" in notes[2]
-    assert not notes[0]
-    assert fits[2].model.fit(fits[2].evidence().mode).llf > fits[2].llf + 20
+    table = ic.compare(fits).table
+    assert "params miss by 20" in table.loc[2, "note"]
+    assert not table.loc[0, "note"]
+    assert fits[2].model.fit(fits[2].evidence().mode).llf == pytest.approx(
+        table["llf"][2], abs=0.01
+    )

@@ -3,25 +3,60 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.polynomial import polymul, polypow
 from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
-from statsmodels.tsa.statespace.tools import diff
+from statsmodels.tsa.statespace.tools import diff, prepare_trend_spec
 
+from ..._compat import arima_trend_offset
+from ...data.frames import take
 from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
-from ...likelihoods.series.arma import ArmaRegression, Mean
+from ...likelihoods.series.arma import ArmaRegression, Mean, arma_forecast
 from ...likelihoods.series.arma_likelihood import arma_likelihood
 from ...likelihoods.series.arma_maximum import arma_maximum
-from ...likelihoods.series.banded import Process
 from ...likelihoods.series.polynomial import Factor
+from ...likelihoods.series.process import Process, differencing
 from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...registry import adapts
-from .base import Maximum, as_floats
-from .state_space import ComponentsAdapter, start_blocks
+from ..core.base import Adapter
+from ..core.estimates import Group, Moments
+from .base import constant_group, require_found
+from .state_space import ComponentsAdapter, StateSpaceAdapter, start_blocks
+
+FACTORS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
+
+
+class ArimaForm(NamedTuple):
+    """Which ARIMA model it is.
+
+    Attributes
+    ----------
+    lags : tuple of tuple
+        Those of each of the `FACTORS`, in rows.
+    differences : tuple of int
+        d, D and the period.
+    powers : tuple of int
+        The powers of time in the trend.
+    diffuse : bool
+        Whether the ARMA state starts with a flat prior, and not from its stationary one.
+    burn : int
+        How many leading rows of the series are conditioned on, at least.
+    """
+
+    lags: tuple[tuple[int, ...], ...]
+    differences: tuple[int, int, int]
+    powers: tuple[int, ...]
+    diffuse: bool
+    burn: int
+
+    @property
+    def differenced(self) -> int:
+        """How many rows differencing takes."""
+        return self.differences[0] + self.differences[1] * self.differences[2]
 
 
 @adapts(SARIMAXResults, ARIMAResults)
@@ -30,26 +65,74 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     models = (SARIMAX, ARIMA)
 
+    @cached_property
+    def form(self) -> ArimaForm:
+        model = self.model
+        polynomials = (getattr(model, f"polynomial_{name}") for name in FACTORS)
+        return ArimaForm(
+            tuple(tuple(np.flatnonzero(terms)[1:].tolist()) for terms in polynomials),
+            (model.k_diff, model.k_seasonal_diff, model.seasonal_periods),
+            tuple(np.flatnonzero(prepare_trend_spec(model.trend)[0]).tolist()),
+            _start_of(model) == "diffuse",
+            len(self.series) - len(model.endog) + self._burn,
+        )
+
     @property
     def regressors(self) -> Any:
-        if type(self.model) is not ARIMA:
-            return self.model.data.orig_exog
-        return self.model._input_exog if self.model.k_exog else None
+        model, given = self.model, self.model.data.orig_exog
+        if type(model) is not ARIMA or given is None:
+            return given
+        own = range(model.k_trend, model.k_trend + model.k_exog)  # its trend comes first
+        return take(given, slice(None), own) if len(own) else None
 
     def traces(self) -> list[tuple[Array, Array]]:
         model, given = self.model, np.column_stack([self.series, self.design().matrix])
-        if self._trimmed:
-            given = diff(given, model.k_diff, model.k_seasonal_diff, model.seasonal_periods)
+        given = diff(given, *self.form.differences) if self._trimmed else given
         traces = [(given[:, 0], model.endog)]
         if count := given.shape[1] - 1:
             traces.append((given[:, 1:], model.exog[:, -count:]))
         return traces
 
     @property
-    def _lost_options(self) -> dict[str, Any]:
+    def meaning(self) -> str:
+        if self.kind == "ARIMA":
+            return "effects on the mean through the identity link"
+        return f"parameters of {self.kind}, whose trend is inside the recursion"
+
+    def param_groups(self) -> list[Group]:
+        """A lag that a model lacks has the coefficient zero."""
+        if self.model.state_regression:
+            return super().param_groups()
+        powers, columns, groups = self.form.powers, len(self.main_design.names), []
+        count = len(powers) + columns + sum(map(len, self.form.lags))
+        for place, name in enumerate(self.param_names[:count]):
+            if place < len(powers) and self.kind == "ARIMA":
+                power = powers[place]
+                groups.append(
+                    Group.single(f"trend.{power}", place) if power else constant_group(place)
+                )
+            elif 0 <= (column := place - len(powers)) < columns:
+                groups.append(self.regressor(self.main_design.names[column], place, column))
+            else:
+                groups.append(Group.single(name, place))
+        return groups
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        return Adapter.estimate(self, c_hat)
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        if self._trimmed:
+            raise self.unsupported(
+                "forecast with simple_differencing=True and a state of this kind",
+                "It would be of the differences. Fit without that option.",
+            )
+        return super().forecast_at(params, exog)
+
+    @property
+    def lost_options(self) -> dict[str, Any]:
         if type(self.model) is ARIMA:
-            return {"trend_offset": self.model._spec_arima.trend_offset}
-        return super()._lost_options
+            return {"trend_offset": arima_trend_offset(self.model)}
+        return super().lost_options
 
 
 @adapts(SARIMAXResults, ARIMAResults)
@@ -62,97 +145,145 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     def accepts(cls, results: Any) -> bool:
         if not super().accepts(results):
             return False
-        model = results.model
-        if model.endog is None:  # `check` explains
-            return True
-        diffuse = _settling_rows(model)
-        if model.measurement_error or model.state_regression or diffuse is None:
-            return False
-        return not model.hamilton_representation or not (diffuse or len(model.polynomial_trend) > 1)
+        return results.model.endog is None or is_plain_arima(results.model)  # `check` explains
 
     @property
     def k(self) -> float:
-        return self._regression.k
+        return self.regression.k
 
     @property
     def notes(self) -> tuple[str, ...]:
-        if np.isnan(self.model.endog[: self._first]).all():
+        first = self.start[0]
+        if np.isnan(self.series[self._trimmed : first]).all():
             return super().notes
-        return (*super().notes, f"early gaps: the first {self._first} rows are left out")
-
-    def find_maximum(self) -> Maximum:
-        regression, concentrated = self._regression, self.model.concentrate_scale
-        params = as_floats(self.results.params).copy()
-        maximum = arma_maximum(regression, None if concentrated else params[-1])
-        params[self.free] = maximum.params[: self.free.sum()]
-        return maximum._replace(params=params)
-
-    def likelihood(self) -> Likelihood:
-        return arma_likelihood(self._regression, self.maximum.params[self.free])
-
-    def _starts(self, model: Any) -> list[Array]:
-        return [self._carried_over(model)]  # `find_maximum` looks at the other peaks
+        return (*super().notes, f"early gaps: the first {first} rows are left out")
 
     @property
-    def _entering(self) -> tuple[Array, int]:
-        return self._first + self._process.rows, self._first + self._process.held_back
+    def rows(self) -> Array:
+        return self.start[0] + self.start[1].rows
+
+    @property
+    def held_back(self) -> int:
+        return max(self.form.burn, self.start[0] + self.start[1].lost)
+
+    def find_maximum(self) -> Optimum:
+        trend = np.flatnonzero(self.free[: len(self.form.powers)]).tolist()
+        found = require_found(arma_maximum(self.regression, self.stored_llf(), trend))
+        params = self.stored.copy()
+        params[self.free] = found.point[: self.free.sum()]
+        return found._replace(point=params)
+
+    def stored_llf(self) -> float:
+        return self.regression.stored_llf(None if self.model.concentrate_scale else self.stored[-1])
+
+    def likelihood(self) -> Likelihood:
+        return arma_likelihood(self.regression, self.maximum.point[self.free])
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        """Of the levels, also after simple differencing."""
+        steps, unknown = len(exog), np.zeros(len(params), dtype=bool)
+        levels = np.append(self.series, np.full(steps, np.nan))
+        first, process = self._start(levels, 0)
+        parts = self._parts(np.vstack([self.main_design.matrix, exog]), first, params, unknown)
+        mean, variances = arma_forecast(levels[first:], *parts, process)
+        scale, rows = params[-1:], process.rows - process.lost
+        if self.model.concentrate_scale:
+            scale = np.mean((levels[first + process.rows] - mean[rows]) ** 2 / variances[rows])
+        return mean[-steps:], scale * variances[-steps:]
 
     @cached_property
-    def _first(self) -> int:
-        """Where the series counts from. A diffuse start needs an unbroken run to settle it."""
-        if not (settling := _settling_rows(self.model)):
-            return 0
-        run = settling + self.model._k_states_diff
-        seen = np.append(0, np.cumsum(~np.isnan(self.model.endog[:, 0])))
-        starts = np.flatnonzero(seen[run:] - seen[:-run] == run)
-        if not len(starts):
-            raise DegenerateFitError(
-                f"Without a stationary start, this model needs {run} values in a row to be "
-                "observed. Use enforce_stationarity=True, or fewer lags."
-            )
-        return int(starts[0])
+    def start(self) -> tuple[int, Process]:
+        """The row from which the series counts, and the roles of the rows from there."""
+        return self._start(self._levels(self.series), self._trimmed)
 
     @cached_property
-    def _process(self) -> Process:
-        model = self.model
-        season = np.zeros(model.seasonal_periods + 1)
-        season[-1], season[0] = -1.0, 1.0
-        difference = polymul(
-            polypow([1, -1], model._k_diff), polypow(season, model._k_seasonal_diff)
-        )
-        observed = ~np.isnan(model.endog[self._first :, 0])
-        burn = self.results.loglikelihood_burn - self._first
-        return Process(observed, difference, _settling_rows(model) or 0, burn)
+    def regression(self) -> ArmaRegression:
+        return self.regression_at(self.stored, self.free)
 
-    @cached_property
-    def _regression(self) -> ArmaRegression:
-        model, free = self.model, self.free
-        names, params = model.param_names, as_floats(self.results.params)
-        size = len(model.endog)
-        # The trend of one period reaches the series in the next.
-        drive = model._trend_data.reshape(size, -1)[np.maximum(np.arange(size) - 1, 0)]
-        exog = np.empty((size, 0)) if model.exog is None else as_floats(model.exog)
-        stop = drive.shape[1] + exog.shape[1]
-        kept = slice(self._first, None)
-        mean, factors = Mean(drive[kept], exog[kept], names[:stop], params[:stop], free[:stop]), []
-        for kind in ("ar", "ma", "seasonal_ar", "seasonal_ma"):
-            lags = np.flatnonzero(getattr(model, f"polynomial_{kind}"))[1:]
+    def regression_at(self, params: Array, free: Array) -> ArmaRegression:
+        """The likelihood's data, with these values of all the parameters."""
+        first, process = self.start
+        parts = self._parts(self._levels(self.main_design.matrix), first, params, free)
+        known_scale = None if self.model.concentrate_scale or free[-1] else params[-1]
+        return ArmaRegression(self._levels(self.series)[first:], *parts, process, known_scale)
+
+    def starts(self, model: Any) -> list[Array]:
+        return [self.carried_over(model)]  # `find_maximum` looks at the other maxima
+
+    def hold(self, model: Any, params: Array, cov_type: str | None) -> Any:
+        """With a stand-in for a diffuse start that is large in the series' own units."""
+        if not self.model.concentrate_scale:
+            least = 1e6 * max(params[-1], np.sqrt(params[-1]) * np.nanmax(np.abs(model.endog)))
+            for part, _ in start_blocks(model.ssm.initialization):
+                part.approximate_diffuse_variance = max(part.approximate_diffuse_variance, least)
+        return StateSpaceAdapter.hold(self, model, params, cov_type)
+
+    @property
+    def _trimmed(self) -> int:
+        return self.form.differenced if self.model.simple_differencing else 0
+
+    def _levels(self, values: Array) -> Array:
+        """What the filter takes for levels: the differences, if the model takes them first."""
+        if not self._trimmed:
+            return values
+        return np.concatenate([values[: self._trimmed], diff(values, *self.form.differences)])
+
+    def _start(self, levels: Array, first: int) -> tuple[int, Process]:
+        """After the `first` rows, if they were differenced away. A diffuse start needs no gaps."""
+        form, settling = self.form, 0
+        difference = np.ones(1) if first else differencing(*form.differences)
+        if form.diffuse:
+            ar, ma = (sum(max(lags, default=0) for lags in form.lags[i::2]) for i in (0, 1))
+            settling = max(ar, ma + 2 - len(difference))
+        if settling:
+            run, seen = settling + len(difference) - 1, np.cumsum(~np.isnan(levels[first:]))
+            starts = np.flatnonzero(seen[run - 1 :] - np.append(0, seen)[:-run] == run)
+            if not len(starts):
+                raise DegenerateFitError(
+                    f"Without a stationary start, this model needs {run} values in a row to be "
+                    "observed. Use enforce_stationarity=True, or fewer lags."
+                )
+            first += int(starts[0])
+        observed = ~np.isnan(levels[first:])
+        return first, Process.of(observed, difference, settling, max(form.burn - first, 0))
+
+    def _parts(
+        self, exog: Array, first: int, params: Array, free: Array
+    ) -> tuple[Mean, list[Factor]]:
+        """The mean from the `first` row on, and the factors."""
+        names, powers, time = self.param_names, np.array(self.form.powers), np.arange(len(exog))
+        if self.kind == "ARIMA":
+            trend = (time[:, None] + float(arima_trend_offset(self.model))) ** powers
+            drive, exog = trend[:, :0], np.hstack([trend, exog])
+        else:  # the trend of one period reaches the series in the next
+            time = np.maximum(time - self._trimmed - 1, 0)
+            drive = (time[:, None] + float(self.model.trend_offset)) ** powers
+        stop, factors = drive.shape[1] + exog.shape[1], []
+        mean = Mean(drive[first:], exog[first:], names[:stop], params[:stop], free[:stop])
+        for kind, lags in zip(FACTORS, self.form.lags, strict=True):
             part, stop = slice(stop, stop + len(lags)), stop + len(lags)
-            if len(lags):
+            if lags:
                 is_ar = kind.endswith("ar")
-                factors.append(Factor(names[part], lags, params[part], free[part], is_ar))
-        known_scale = None if model.concentrate_scale or free[-1] else params[-1]
-        return ArmaRegression(model.endog[kept, 0], mean, factors, self._process, known_scale)
+                factors.append(Factor(names[part], np.array(lags), params[part], free[part], is_ar))
+        return mean, factors
 
 
-def _settling_rows(model: Any) -> int | None:
-    """How many differences settle the ARMA states; None unless all are stationary or diffuse."""
+def is_plain_arima(model: Any) -> bool:
+    """Whether a SARIMAX model is a regression with ARIMA errors, and starts as one."""
+    start = _start_of(model)
+    if model.measurement_error or model.state_regression or model.ssm.timing_init_filtered:
+        return False
+    if model.hamilton_representation and (start == "diffuse" or len(model.polynomial_trend) > 1):
+        return False
+    return start is not None
+
+
+def _start_of(model: Any) -> str | None:
+    """How all the ARMA states start, if the levels are diffuse: stationary, diffuse, or None."""
     kinds = np.full(model.k_states, "", dtype=object)
     for part, first in start_blocks(model.ssm.initialization):
         kinds[first : first + part.k_states] = part.initialization_type.rpartition("_")[2]
-    levels, arma = kinds[: model._k_states_diff], set(kinds[model._k_states_diff :])
-    if (levels != "diffuse").any() or arma not in ({"stationary"}, {"diffuse"}):
-        return None
-    if arma == {"stationary"}:
-        return 0
-    return int(max(model._k_order - model._k_states_diff, model.k_ar + model.k_seasonal_ar))
+    count = model.k_diff + model.k_seasonal_diff * model.seasonal_periods
+    levels, arma = np.split(kinds, [0 if model.simple_differencing else count])
+    known = (levels == "diffuse").all() and set(arma) in ({"stationary"}, {"diffuse"})
+    return arma[0] if known else None

@@ -8,32 +8,38 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.signal import lfilter, lfiltic
 from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
 from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
 
+from ..._compat import ardl_response, deterministic_terms, lag_regression
+from ...data.formula import Term
+from ...data.frames import take
+from ...data.quiet import quietly
 from ...likelihoods.base import Embedding
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...registry import adapts, unwrap
-from .base import SeriesAdapter, take
+from ..core.estimates import Group, Moments
+from .base import SeriesAdapter, constant_group
 from .sandwich import recognise_covariance
 
 
 class LaggedAdapter(SeriesAdapter):
     """A regression on the past, conditional on the first observations."""
 
-    _likelihood: LinearLikelihood
+    linear: LinearLikelihood
 
     @property
     def llf(self) -> float:
-        return self._likelihood.llf
+        return self.linear.llf
 
     @property
     def k(self) -> float:
-        return self._likelihood.k
+        return self.linear.k
 
     def likelihood(self) -> LinearLikelihood:
-        return self._likelihood
+        return self.linear
 
 
 @adapts(AutoRegResults)
@@ -41,65 +47,130 @@ class AutoRegAdapter(LaggedAdapter):
     """Autoregression with deterministic terms and regressors."""
 
     models: tuple[type, ...] = (AutoReg,)  # type: ignore[misc]
+    has_scale = True
+
+    @cached_property
+    def lags(self) -> list[list[int]]:
+        """Those of the series itself, then those of each regressor."""
+        return [list(self.model.ar_lags or ()), *[[0]] * len(self.main_design.names)]
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return [str(name) for name in self.model.exog_names or ()]
+
+    @cached_property
+    def linear(self) -> LinearLikelihood:  # type: ignore[override]
+        design = lag_regression(self.model)[1]
+        return LinearLikelihood(self.series[self.held_back :], design, self.param_names)
 
     @property
     def held_back(self) -> int:
         return int(self.model.hold_back)
 
-    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        model, kept = self.model, slice(self.window(rows).stop)
-        endog, exog = self.series_and_regressors(kept, columns)
-        deterministic = model.deterministic
-        if deterministic is not None and len(endog) < len(self.series):
-            deterministic = deterministic.apply(deterministic.index[kept])
-        options = {
-            "trend": model.trend,
-            "seasonal": model.seasonal,
-            "period": model.period,
-            "deterministic": deterministic,
-            "hold_back": int(rows[0]),
-        }
-        model, covariance = self._build(endog, exog, columns, options), self._covariance
-        result = model.fit(use_t=self.results.use_t, **covariance or {})
-        if covariance is None:  # classical errors must not pass for robust ones
-            unwrap(result).cov_params_default = unwrap(result).cov_params_default * np.nan
-        return result
-
     @property
-    def cov_type(self) -> str:
-        """The kind of covariance, which these results do not record."""
-        return (self._covariance or {}).get("cov_type", "custom")
+    def llf_gap(self) -> float:
+        """``append`` and ``apply`` keep the estimates from other data."""
+        return self.linear.llf_gap(np.asarray(self.results.params, dtype=float))
 
     @property
     def notes(self) -> tuple[str, ...]:
         if np.isnan(self.results.cov_params_default).any():
             return ("no standard errors: a refit can repeat only HC and HAC covariances",)
-        return ()
-
-    @cached_property
-    def _covariance(self) -> dict[str, Any] | None:
-        model, cov = self.model, np.asarray(self.results.cov_params_default)
-        return recognise_covariance(model._y, model._x, cov)
-
-    def _build(
-        self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]
-    ) -> Any:
-        return AutoReg(endog, self.model.ar_lags, exog=exog, **options)
+        return super().notes
 
     def traces(self) -> list[tuple[Array, Array]]:
-        model = self.model
-        traces = [(self.series[self.held_back :], model._y)]
+        response, design = lag_regression(self.model)
+        traces = [(self.series[self.held_back :], response)]
         if (exog := self.design().matrix[self.held_back :]).size:
-            traces.append((exog, model._x[:, -exog.shape[1] :]))
+            traces.append((exog, design[:, -exog.shape[1] :]))
         return traces
 
-    @property
-    def _names(self) -> list[str]:
-        return [str(name) for name in self.model.exog_names or ()]
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        model, kept = self.model, slice(self.window(rows).stop)
+        endog, exog = self.arrays(kept, columns)
+        deterministic = model.deterministic
+        if deterministic is not None and len(endog) < len(self.series):
+            deterministic = deterministic.apply(deterministic.index[kept])
+        options = {name: getattr(model, name) for name in ("trend", "seasonal", "period")}
+        options |= {"deterministic": deterministic, "hold_back": int(rows[0])}
+        lags = self.lags[1:] if columns is None else [self.lags[1 + column] for column in columns]
+        result = self._build(endog, exog, lags, options).fit(**self.fit_options or {})
+        if self.fit_options is None:  # classical errors must not pass for robust ones
+            unwrap(result).cov_params_default = unwrap(result).cov_params_default * np.nan
+        return result
 
     @cached_property
-    def _likelihood(self) -> LinearLikelihood:  # type: ignore[override]
-        return LinearLikelihood(self.series[self.held_back :], self.model._x, self._names)
+    def fit_options(self) -> dict[str, Any] | None:
+        """Those that give this kind of covariance, which the results do not record."""
+        results, found = self.results, {"cov_type": "nonrobust"}
+        cov, plain = np.asarray(results.cov_params_default), results.normalized_cov_params
+        # After `append` the covariance is of other rows, but a classical one keeps its shape.
+        if not (
+            cov.size
+            and np.ndim(plain)
+            and np.allclose(cov * plain[0, 0], plain * cov[0, 0], 1e-9, 0)
+        ):
+            found = recognise_covariance(*lag_regression(self.model), cov)  # type: ignore[assignment]
+        return found and found | {"use_t": results.use_t}
+
+    @property
+    def robust(self) -> str | None:
+        cov_type = (self.fit_options or {}).get("cov_type", "custom")
+        return None if cov_type == "nonrobust" else cov_type
+
+    @property
+    def meaning(self) -> str:
+        levels = self.model.seasonal and "const" not in self.param_names
+        season = " and a mean for each season" if levels else ""
+        return f"effects given the earlier values of the series{season}"
+
+    def param_groups(self) -> list[Group]:
+        groups = [
+            constant_group(place) if name == "const" else Group.single(name, place)
+            for place, name in enumerate(self.param_names)
+        ]
+        for place, (column, lag) in enumerate(self.lagged, self.first_lag):
+            name = self.param_names[place]
+            own = Group(Term(name, frozenset([f"own lag {lag}"]), ()), (name,), (place,))
+            groups[place] = self.regressor(name, place, column - 1, lag) if column else own
+        return groups
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        return super().estimate(c_hat)._replace(mean=self.linear.solution.params.T)
+
+    def dispersion(self) -> float:
+        return float(self.linear.solution.rss[0, 0] / self.n)
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        steps, first = len(exog), self.first_lag
+        if first + len(self.lagged) < len(params):
+            raise self.unsupported("averaged forecast with fixed=", "Put every regressor in exog.")
+        with quietly():  # statsmodels warned about the index at the fit
+            forcing = np.asarray(deterministic_terms(self.model, steps), float) @ params[:first]
+        exog, polynomial = np.vstack([self.main_design.matrix, exog]), np.zeros(self.held_back + 1)
+        polynomial[0], times = 1.0, len(self.series) + np.arange(steps)
+        for value, (column, lag) in zip(params[first:], self.lagged, strict=True):
+            if column:
+                forcing += value * exog[times - lag, column - 1]
+            else:
+                polynomial[lag] = -value
+        state = lfiltic([1.0], polynomial, self.series[::-1])
+        response = lfilter([1.0], polynomial, np.eye(1, steps)[0])
+        mean = lfilter([1.0], polynomial, forcing, zi=state)[0] if len(state) else forcing
+        return mean, self.dispersion() * np.cumsum(response**2)
+
+    @property
+    def lagged(self) -> list[tuple[int, int]]:
+        """For each column after the deterministic terms: its number in `lags`, and its lag."""
+        return [(column, lag) for column, lags in enumerate(self.lags) for lag in lags]
+
+    @cached_property
+    def first_lag(self) -> int:
+        """The number of deterministic terms."""
+        return deterministic_terms(self.model).shape[1]
+
+    def _build(self, endog: Any, exog: Any, lags: list[list[int]], options: dict[str, Any]) -> Any:
+        return AutoReg(endog, self.lags[0] or None, exog=exog, **options)
 
 
 @adapts(ARDLResults)
@@ -108,31 +179,36 @@ class ARDLAdapter(AutoRegAdapter):
 
     models: tuple[type, ...] = (ARDL,)  # type: ignore[misc]
 
+    @cached_property
+    def lags(self) -> list[list[int]]:
+        return [list(lags) for lags in (self.model.ar_lags or (), *self.model.dl_lags.values())]
+
     @property
     def regressors(self) -> Any:
         exog, keys = self.model.data.orig_exog, list(self.model.dl_lags)
         if not keys:
             return None
-        if isinstance(exog, pd.DataFrame):
-            return exog[keys]
-        return np.asarray(exog).reshape(len(exog), -1)[:, keys]
+        return exog[keys] if isinstance(exog, pd.DataFrame) else take(exog, slice(None), keys)
 
     def traces(self) -> list[tuple[Array, Array]]:
-        return [(self.series, self.model._endog)]
+        design, times = lag_regression(self.model)[1], self.rows
+        values = np.column_stack([self.series, self.design().matrix])
+        places = enumerate(self.lagged, self.first_lag)
+        traces = [
+            (values[times - lag, column], design[:, place]) for place, (column, lag) in places
+        ]
+        return [*traces, (self.series, ardl_response(self.model))]
 
-    def _build(
-        self, endog: Any, exog: Any, columns: Sequence[int] | None, options: dict[str, Any]
-    ) -> Any:
-        lags = list(self.model.dl_lags.values())
-        lags = lags if columns is None else [lags[column] for column in columns]
+    def _build(self, endog: Any, exog: Any, lags: list[list[int]], options: dict[str, Any]) -> Any:
         order = dict(zip(getattr(exog, "columns", range(len(lags))), lags, strict=True))
+        order = {key: lags for key, lags in order.items() if lags}
         options["fixed"] = take(self.model.fixed, slice(len(endog)))
-        return self._with_order(endog, exog, order, options)
+        return self._with_order(endog, exog if order else None, order, options)
 
     def _with_order(
         self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
     ) -> Any:
-        return ARDL(endog, self.model.ar_lags, exog, order or 0, **options)
+        return ARDL(endog, self.lags[0] or None, exog, order or 0, **options)
 
 
 class _Changes(LinearLikelihood):
@@ -149,22 +225,31 @@ class UECMAdapter(ARDLAdapter):
     """An ARDL model written in differences. It is scored in levels, so that the two tie."""
 
     models: tuple[type, ...] = (UECM,)  # type: ignore[misc]
+    param_groups = SeriesAdapter.param_groups
+    estimate = SeriesAdapter.estimate
+
+    @property
+    def llf_gap(self) -> float:
+        return self.likelihood().llf_gap(np.asarray(self.results.params, dtype=float))
 
     def traces(self) -> list[tuple[Array, Array]]:
-        return [(np.diff(self.series), self.model._endog[1:])]
+        return [(np.diff(self.series), ardl_response(self.model)[1:])]
 
     def likelihood(self) -> LinearLikelihood:
-        levels, names = self._likelihood, self._names
-        shift = -np.eye(len(names))[self.model._deterministic_reg.shape[1]]
+        levels, names = self.linear, self.param_names
+        shift = -np.eye(len(names))[self.first_lag]
         levels.embedding = Embedding(names, np.eye(len(names)), shift)
         changes = _Changes(levels.response[:, 0] + levels.design @ shift, levels.design, names)
         changes.levels = levels
         return changes
 
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        raise self.unsupported("averaged forecast", "Fit the same model with ARDL.")
+
     def _with_order(
         self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
     ) -> Any:
-        lags = max(self.model.ar_lags or [1])
+        lags = max(self.lags[0] or [1])
         if not order:  # UECM insists on a regressor
             return ARDL(endog, lags, **options)
         longest = {key: max(values) for key, values in order.items()}

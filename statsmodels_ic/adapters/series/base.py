@@ -1,34 +1,54 @@
-"""What the time-series adapters share: rows in time order, refits and finished maxima."""
+"""What the time-series adapters share: rows in time order, refits, maxima and forecasts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ...data.formula import Design, column_terms
-from ...data.model_data import ModelData, require_same
+from ..._compat import time_index
+from ...data.formula import Design, Term, column_terms
+from ...data.frames import as_numbers, take
+from ...data.model_data import ModelData
+from ...data.new_data import NewRows
 from ...data.quiet import quietly
 from ...data.sample import Sample
 from ...errors import NotComparableError, exact_fit, not_at_maximum
-from ...numerics import LOG_2PI, Array, Expansion, LogDensity, Peak, maximise
+from ...flags import FitFlag
+from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter, Facts
 from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
+from ..core.estimates import Group, ModelPrediction, Moments
 
 
 class SeriesAdapter(Adapter):
-    """A model of one or several series. Its rows are those of the user's whole series."""
+    """A model of one or several series. Its rows are those of the user's whole series.
+
+    Its `design` holds the user's regressors alone. It forecasts with its parameters taken as
+    known, as statsmodels does.
+    """
+
+    serial = True
 
     @cached_property
     def series(self) -> Array:
         """The whole series in levels: shape (rows,), or (rows, series) for several."""
-        values = as_floats(self.model.data.orig_endog)
+        values = as_numbers(self.model.data.orig_endog, "endog")
         return values[:, 0] if values.shape[1:] == (1,) else values
+
+    @property
+    def responses(self) -> int:  # type: ignore[override]
+        return 1 if self.series.ndim == 1 else self.series.shape[1]
+
+    @property
+    def outcomes(self) -> list[str] | None:  # type: ignore[override]
+        return list(self.model.endog_names) if self.responses > 1 else None
 
     @property
     def held_back(self) -> int:
@@ -45,22 +65,21 @@ class SeriesAdapter(Adapter):
         return len(self.rows)
 
     @property
+    def notes(self) -> tuple[str, ...]:
+        return llf_gap_notes(self.llf_gap)
+
+    @property
     def regressors(self) -> Any:
         """The exogenous regressors as the user gave them, or None."""
         return self.model.data.orig_exog
 
+    @property
+    def has_named_columns(self) -> bool:
+        return not isinstance(self.regressors, np.ndarray | list)
+
     def check(self) -> None:
         super().check()
-        self.require_unedited()
-
-    def require_unedited(self) -> None:
-        """Raise `DegenerateFitError` if the user's data, which the model shares, have changed."""
-        for now, then in self.traces():
-            require_same(now, then)
-
-    def traces(self) -> list[tuple[Array, Array]]:
-        """Values that follow from the data as they are now, each with the fit's own record."""
-        return []
+        self.data.require_unedited()
 
     def sample(self) -> Sample:
         rows = self.rows
@@ -68,17 +87,19 @@ class SeriesAdapter(Adapter):
 
     def source(self) -> ModelData:
         given, data = self.model.data.orig_endog, ModelData.of(self.model, len(self.series))
-        return replace(data, labels=given.index if _is_pandas(given) else None, frame=None)
+        labelled = isinstance(given, pd.Series | pd.DataFrame)
+        return replace(data, labels=given.index if labelled else None, frame=None)
 
     def design(self) -> Design:
-        if self.regressors is None:
+        if (regressors := self.regressors) is None:
             return Design(np.empty((len(self.series), 0)), [], [], None)
-        matrix = as_floats(self.regressors).reshape(len(self.series), -1)
-        if _is_pandas(self.regressors):
-            names = [str(name) for name in pd.DataFrame(self.regressors).columns]
-        else:
-            names = [f"x{column + 1}" for column in range(matrix.shape[1])]
+        matrix = as_numbers(regressors, "exog").reshape(len(self.series), -1)
+        names = [f"x{column + 1}" for column in range(matrix.shape[1])]
+        if self.has_named_columns:
+            names = [str(name) for name in pd.DataFrame(regressors).columns]
         return Design(matrix, names, column_terms(matrix, names), None)
+
+    # Refits
 
     def refit(
         self,
@@ -117,51 +138,112 @@ class SeriesAdapter(Adapter):
             raise self.cannot_cover("they have gaps, and it cannot skip a time point")
         return slice(int(rows[0]) - self.held_back, int(rows[-1]) + 1)
 
-    def series_and_regressors(
-        self, rows: slice, columns: Sequence[int] | None = None
-    ) -> tuple[Any, Any]:
-        """Copies of the user's series and regressors."""
-        return take(self.model.data.orig_endog, rows), take(self.regressors, rows, columns)
+    def arrays(self, rows: slice, columns: Sequence[int] | None = None) -> tuple[Any, Any]:
+        """Copies of the user's series and regressors; None for the second if no column is left."""
+        regressors = self.regressors if columns is None or len(columns) else None
+        return take(self.model.data.orig_endog, rows), take(regressors, rows, columns)
 
     def cannot_cover(self, reason: str) -> NotComparableError:
         """The error for rows on which this model cannot be fitted."""
         return NotComparableError(
-            f"{type(self.model).__name__} cannot be refitted on the shared rows: {reason}. Fit "
-            "every model to one unbroken stretch of the series, or leave this one out."
+            f"{self.kind} cannot be refitted on the shared rows: {reason}. Fit every model to one "
+            "unbroken stretch of the series, or leave this one out."
         )
 
+    # Averages and forecasts
 
-class Maximum(NamedTuple):
-    """The top of a likelihood, and how far below it the stored estimate is."""
+    @cached_property
+    def param_names(self) -> list[str]:
+        return [str(name) for name in getattr(self.model, "param_names", ())]
 
-    llf: float
-    params: Array
-    llf_gap: float
+    def param_groups(self) -> list[Group]:
+        raise self.unsupported(
+            "average of coefficients",
+            "Its parameters change their meaning from model to model; use forecast(steps).",
+        )
+
+    def regressor(self, label: str, place: int, column: int, lag: int = 0) -> Group:
+        """The coefficient of one of the user's regressors."""
+        factors = self.main_design.terms[column].factors
+        if lag:
+            factors = frozenset(f"{name} at lag {lag}" for name in factors)
+        return Group(Term(label, factors, (column,)), (label,), (place,), lag=str(lag))
+
+    def interval_df(self) -> float:
+        return np.inf
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        raise self.unsupported(
+            "prediction for given rows", "It is a time series: use forecast(steps)."
+        )
+
+    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        exog = rows.matrix if self.main_design.names else np.empty((rows.size, 0))
+        if np.isnan(exog).any():
+            raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
+        with np.errstate(all="ignore"):
+            mean, noise = self.forecast_at(moments.mean[0], exog)
+        shape = (1, rows.size, -1)[: 2 + (self.responses > 1)]
+        mean, noise = (
+            np.reshape(mean, shape),
+            noise if isinstance(noise, str) else np.reshape(noise, shape),
+        )
+        return ModelPrediction(
+            mean, lambda: np.zeros_like(mean), noise, None, self._times(rows.size)
+        )
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        """The forecasts for the next rows of regressors, with their variances or why not."""
+        raise self.unsupported("forecast", "statsmodels has none for it; leave it out of the set.")
+
+    def _times(self, steps: int) -> pd.Index | None:
+        """The labels that continue the series, or else its positions if it has labels."""
+        index, size = time_index(self.model), len(self.series)
+        labels = getattr(self.model.data.orig_endog, "index", None)
+        if isinstance(index, pd.PeriodIndex):
+            return pd.period_range(index[-1] + 1, periods=steps)
+        if isinstance(index, pd.DatetimeIndex):
+            return pd.date_range(index[-1], periods=steps + 1, freq=index.freq)[1:]
+        if not isinstance(labels, pd.Index):
+            return None
+        last, step = (size - 1, 1) if index is None else (labels[-1], labels[-1] - labels[-2])
+        return pd.RangeIndex(last + step, last + (steps + 1) * step, step)
 
 
 class IterativeAdapter(SeriesAdapter):
     """A model whose estimate comes from an optimiser or a shortcut, and is finished here."""
 
-    def find_maximum(self) -> Maximum:
-        """Climb from the stored estimate."""
+    def find_maximum(self) -> Optimum:
+        """The maximum above the stored estimate. Its point holds all the `param_names`."""
+        raise NotImplementedError
+
+    def stored_llf(self) -> float:
+        """The log-likelihood that is maximised, at the `stored` parameters."""
         raise NotImplementedError
 
     @property
-    def maximum(self) -> Maximum:
+    def stored(self) -> Array:
+        """The fit's own values of the `param_names`."""
+        return np.asarray(self.results.params, dtype=float)
+
+    @property
+    def scored(self) -> Array:
+        """Their values at the maximum."""
+        return self.maximum.point if self.llf_gap > LLF_TOLERANCE else self.stored
+
+    @property
+    def maximum(self) -> Optimum:
         with np.errstate(all="ignore"):
             return self.remember("maximum", self.find_maximum)
 
     @property
     def llf(self) -> float:
-        return self.maximum.llf
+        return self.maximum.value
 
     @property
     def llf_gap(self) -> float:
-        return self.maximum.llf_gap
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return llf_gap_notes(self.maximum.llf_gap)
+        with np.errstate(all="ignore"):
+            return self.maximum.value - self.remember("stored llf", self.stored_llf)
 
     @cached_property
     def facts(self) -> Facts:
@@ -172,8 +254,8 @@ class IterativeAdapter(SeriesAdapter):
     def require_fair_budget(self) -> None:
         """Raise `DegenerateFitError` if the user stopped the optimiser below the maximum."""
         # Some versions keep the report on the wrapper alone, so this verdict is not remembered.
-        if _was_stopped(self.fit) and self.maximum.llf_gap > LLF_TOLERANCE:
-            raise not_at_maximum(self.maximum.llf_gap)
+        if _was_stopped(self.fit) and self.llf_gap > LLF_TOLERANCE:
+            raise not_at_maximum(self.llf_gap)
 
     def entering(self, rows: Array | None) -> Array:
         self.require_fair_budget()  # a refit would be stopped in the same way
@@ -188,6 +270,38 @@ class IterativeAdapter(SeriesAdapter):
         if not (np.nanmax(self.series, axis=0) > np.nanmin(self.series, axis=0)).all():
             raise exact_fit()
 
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """Enough for a forecast. A model whose coefficients are averaged gives their errors too."""
+        return known(self.scored)
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        """What the likelihood holds fixed keeps its value."""
+        names = pd.Index(self.param_names)
+        places = mean.index.get_indexer(names)
+        picked = cov.to_numpy()[np.ix_(places, places)] * np.outer(places >= 0, places >= 0)
+        values = np.where(places >= 0, mean.to_numpy()[places], self.scored)
+        return known(values)._replace(cov=np.nan_to_num(picked)[None])
+
+
+def known(params: Array) -> Moments:
+    """The moments of parameters that are taken as known."""
+    size = len(params)
+    return Moments(params[None], np.zeros((1, size, size)), np.ones(1), np.full(1, np.inf))
+
+
+def constant_group(place: int) -> Group:
+    """The intercept, as every class of model calls it."""
+    return Group(Term("const", frozenset(), ()), ("const",), (place,))
+
+
+def require_found(optimum: Optimum) -> Optimum:
+    """`optimum`, unless the fit is exact or has no likelihood at all."""
+    if optimum.flags & FitFlag.EXACT:
+        raise exact_fit()
+    if optimum.flags & FitFlag.FAILED:
+        raise not_at_maximum()
+    return optimum
+
 
 def _was_stopped(fit: Any) -> bool:
     """Whether the optimiser ran out of a smaller ``maxiter`` than the default."""
@@ -196,68 +310,3 @@ def _was_stopped(fit: Any) -> bool:
     report = getattr(fit, "mle_retvals", None) or {}  # Holt-Winters keeps only scipy's report
     ran_out = "iteration" in str(report.get("message")).lower() and not report.get("success")
     return ran_out and report.get("nit", 0) < LEAST_MAXITER
-
-
-def climb(
-    density: LogDensity, expand: Callable[[Array], Expansion], start: Array
-) -> tuple[Array, float]:
-    """The top of `density` above `start`, which may lie on a ridge or at infinity."""
-    if not len(start):
-        return start, float(density(start[None])[0])
-    point, expansion = start, expand(start)
-
-    def expand_once(at: Array) -> Expansion:
-        return expansion if at is point else expand(at)
-
-    for _ in range(30):
-        peak = maximise(density, expand_once, point, tolerance=1e-6, max_steps=4)
-        if peak.converged or not peak.expansion.value - expansion.value > LLF_TOLERANCE / 20:
-            higher = _off_saddle(density, peak)
-            if higher is None:
-                return peak.point, peak.expansion.value
-            peak = Peak(higher, expand(higher), False)
-        point, expansion = peak.point, peak.expansion
-    raise not_at_maximum()
-
-
-def _off_saddle(density: LogDensity, peak: Peak) -> Array | None:
-    """A higher point along the direction that curves up most, if there is one.
-
-    statsmodels squares its variances, so that zero is level ground even where it is no peak.
-    """
-    value, _, curvature = peak.expansion
-    if not peak.expansion.is_finite():
-        return None
-    unit = np.sqrt(np.abs(curvature.diagonal())) + 1e-150
-    values, vectors = np.linalg.eigh(curvature / np.outer(unit, unit))
-    if values[0] > -1e-3:
-        return None
-    trials = peak.point + np.outer([-1, -0.2, 0.2, 1], vectors[:, 0] / unit)
-    gains = density(trials) - value
-    return trials[gains.argmax()] if gains.max() > LLF_TOLERANCE / 20 else None
-
-
-def standard_normal(working: Array) -> Array:
-    """The log prior of the normal scores of uniform parameters, whose tails are light."""
-    return -0.5 * np.sum(LOG_2PI + working**2, axis=1)
-
-
-def take(values: Any, rows: slice, columns: Sequence[int] | None = None) -> Any:
-    """A copy of part of an array or a pandas object; None if no column is left."""
-    if values is None or (columns is not None and not len(columns)):
-        return None
-    part = values.iloc[rows] if _is_pandas(values) else np.asarray(values)[rows]
-    if columns is not None and part.ndim > 1:
-        part = getattr(part, "iloc", part)[:, list(columns)]
-    return part.copy()
-
-
-def as_floats(values: Any) -> Array:
-    """Any numeric container as floats, with NaN for what is missing."""
-    if _is_pandas(values):
-        return values.to_numpy(dtype=float, na_value=np.nan)
-    return np.asarray(values, dtype=float)
-
-
-def _is_pandas(values: Any) -> bool:
-    return isinstance(values, pd.Series | pd.DataFrame)

@@ -5,81 +5,102 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 from statsmodels.tsa.exponential_smoothing.ets import ETSModel, ETSResults
-from statsmodels.tsa.holtwinters import model as holtwinters
+from statsmodels.tsa.holtwinters import ExponentialSmoothing, Holt, SimpleExpSmoothing
 from statsmodels.tsa.holtwinters.results import HoltWintersResults
 
+from ..._compat import holt_winters_bounds, holt_winters_options, time_index
+from ...data.quiet import quietly
 from ...likelihoods.base import Likelihood
-from ...likelihoods.series.recursion import ets_forecasts, run
-from ...likelihoods.series.smoother import (
-    ALPHA,
-    BETA,
-    GAMMA,
-    LEVEL,
-    PHI,
-    SEASONS,
-    TREND,
-    Piece,
-    Smoother,
-)
+from ...likelihoods.series.smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Smoother
 from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
 from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from .base import IterativeAdapter, Maximum, as_floats
+from .base import IterativeAdapter, require_found
 
+NAMES = ("smoothing_level", "smoothing_trend", "smoothing_seasonal", "damping_trend")
+NAMES += ("initial_level", "initial_trend")  # type: ignore[assignment]
+STATES = ("initial_level", "initial_trend", "initial_seasonal")
 USUAL_POWERS = (0, 0.5, -0.5, 1, -1, 2)
 """Any other Box-Cox power counts as estimated."""
 
 
-class SmoothingAdapter(IterativeAdapter):
-    """Exponential smoothing. Initial states that a heuristic took from the data are estimates."""
+class SmoothingForm(NamedTuple):
+    """Which components a model has, under the names of statsmodels' options."""
 
-    _smoother: Smoother
+    error: str
+    trend: str | None
+    damped_trend: bool
+    seasonal: str | None
+    seasonal_periods: int
+
+
+class SmoothingAdapter(IterativeAdapter):
+    """Exponential smoothing. Initial states that a heuristic took from the data are estimates.
+
+    Its `param_names` are those of the smoother's places, whether or not the model uses them.
+    """
+
+    smoother: Smoother
+
+    @cached_property
+    def form(self) -> SmoothingForm:
+        model = self.model
+        error, period = getattr(model, "error", "add"), model.seasonal_periods or 1
+        return SmoothingForm(error, model.trend, model.damped_trend, model.seasonal, period)
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        seasons = range(self.form.seasonal_periods if self.form.seasonal else 1)
+        return [*NAMES, *(f"initial_seasonal.{season}" for season in seasons)]
 
     @property
     def k(self) -> float:
-        return self._smoother.free.sum() + 1
+        return self.smoother.free.sum() + 1
 
-    def find_maximum(self) -> Maximum:
-        return self._smoother.maximum()
+    @property
+    def stored(self) -> Array:
+        return self.smoother.estimate
 
-    def _options(self) -> dict[str, Any]:
-        return {
-            "trend": self.model.trend,
-            "damped_trend": self.model.damped_trend,
-            "seasonal": self.model.seasonal,
-            "seasonal_periods": self.model.seasonal_periods if self.model.seasonal else None,
-        }
+    def stored_llf(self) -> float:
+        return float(self.smoother.llf(self.stored[None])[0])
 
-    def _later_series(self, rows: Array) -> Any:
-        """The series from the first of `rows` on; its initial states are estimated afresh."""
-        used = self._used(len(self._smoother.free))
-        given = (used & ~self._smoother.free)[LEVEL:].sum() - self._has_spare_season
+    def find_maximum(self) -> Optimum:
+        found = require_found(self.smoother.maximum(self.smoother.point(self.stored)[None]))
+        return found._replace(point=self.smoother.params(found.point[None])[0])
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        fitted, errors = np.ravel(self.results.fittedvalues), np.ravel(self.results.resid)
+        return [(self.series, fitted + errors * (fitted if self.form.error == "mul" else 1))]
+
+    def later_series(self, rows: Array) -> tuple[Any, dict[str, Any]]:
+        """The series from the first of `rows` on, with the options of a model like this one."""
+        given = (self._used & ~self.smoother.free)[LEVEL:].sum() - self._has_spare_season
         if rows[0] and given:
             raise self.cannot_cover("its given initial states belong to the first row")
-        return self.series_and_regressors(self.window(rows))[0]
+        window, dates = self.window(rows), time_index(self.model)
+        options = self.form._asdict() | {"dates": dates[window] if hasattr(dates, "freq") else None}
+        if not self.form.seasonal:
+            options["seasonal_periods"] = None
+        return self.arrays(window)[0], options
 
-    def _used(self, size: int) -> Array:
+    @property
+    def _used(self) -> Array:
         """Which places this model has a parameter for."""
-        model, used = self.model, np.ones(size, dtype=bool)
-        used[[BETA, TREND]], used[PHI] = model.has_trend, model.damped_trend
-        used[GAMMA] = used[SEASONS:] = model.has_seasonal
+        used = Smoother.of(self.series, *self.form).free
+        used[-1] = used[GAMMA]
         return used
-
-    def _ratios(self, size: int) -> Array:
-        ratio = np.zeros(size, dtype=bool)
-        ratio[TREND], ratio[SEASONS:] = self.model.trend == "mul", self.model.seasonal == "mul"
-        return ratio
 
     @property
     def _has_spare_season(self) -> bool:
-        free = self._smoother.free
-        return bool(self.model.has_seasonal and free[SEASONS:-1].all() and not free[-1])
+        free = self.smoother.free
+        return bool(self.form.seasonal and free[SEASONS:-1].all() and not free[-1])
 
 
 @adapts(ETSResults)
@@ -88,58 +109,45 @@ class ETSAdapter(SmoothingAdapter):
 
     models = (ETSModel,)
 
-    def traces(self) -> list[tuple[Array, Array]]:
-        fitted, errors = as_floats(self.results.fittedvalues), as_floats(self.results.resid)
-        return [(self.series, fitted + errors * (fitted if self.model.error == "mul" else 1))]
-
     def likelihood(self) -> Likelihood:
-        smoother = self._smoother
+        smoother = self.smoother
         if np.isfinite([smoother.low[smoother.states], smoother.high[smoother.states]]).any():
             raise self.unsupported(
                 "evidence with bounded initial states", "Drop those bounds, or rank on AICc."
             )
-        return SmoothingLikelihood(smoother, self.maximum.params, self._names)
+        return SmoothingLikelihood(smoother, smoother.point(self.maximum.point), self.param_names)
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        smoother = self.smoother
+        variance = smoother.squares(params[None])[0][0] / len(self.series)
+        return smoother.forecast(smoother.run(params[None])[1][0], len(exog), variance)
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        old, endog = self.model, self._later_series(rows)
-        options = self._options() | {"error": old.error}
-        if old.initialization_method == "known":
-            states = ("initial_level", "initial_trend", "initial_seasonal")
-            options |= {name: getattr(old, name) for name in states}
+        (endog, options), best = self.later_series(rows), self.maximum
+        if self.model.initialization_method == "known":
+            options |= {name: getattr(self.model, name) for name in STATES}
             options["initialization_method"] = "known"
-        bounds = {name: list(ends) for name, ends in self._bounds.items()}
+        bounds = {name: list(ends) for name, ends in self.bounds.items()}
         model = ETSModel(endog, bounds=bounds, **options)
-        start = self._moved_on(self.maximum.params, int(rows[0]))
-        fixed = {name: start[self._names.index(name)] for name in self.results.fixed_params}
+        if len(rows) < len(self.series):
+            start = self._pinned(self.smoother.run(best.point[None], rows[0])[1][0])
+            smoother = self.smoother._replace(series=self.series[rows])
+            best = require_found(smoother.maximum(smoother.point(start)[None]))
+            best = best._replace(point=smoother.params(best.point[None])[0])
+        values = dict(zip(self.param_names, best.point, strict=True))
+        fixed = {name: values[name] for name in self.fixed}
         with model.fix_params(fixed) if fixed else nullcontext():
-            best = ETSAdapter(model.smooth(model._model_params(start))).maximum.params
-            return model.smooth(model._model_params(best))
-
-    def _moved_on(self, params: Array, steps: int) -> Array:
-        """`params` with the states that they lead to after some steps."""
-        if not steps:
-            return params
-        params = params.copy()
-        params[LEVEL:] = run(self.model, self.series[:steps].copy(), params)[1][-1]
-        return self._pinned(params)
-
-    def _pinned(self, params: Array) -> Array:
-        """`params` with the last season moved into the level, as statsmodels estimates them."""
-        params, last = params.copy(), params[-1]
-        if self.model.seasonal == "mul":
-            params[SEASONS:] /= last
-            params[[LEVEL, TREND] if self.model.trend == "add" else LEVEL] *= last
-        else:
-            params[SEASONS:] -= last
-            params[LEVEL] += last
-        return params
+            result = model.smooth(np.array([values[name] for name in model.param_names]))
+        ETSAdapter(result).remember("maximum", lambda: best)
+        return result
 
     @property
-    def _names(self) -> list[str]:
-        return list(self.model._internal_param_names)
+    def fixed(self) -> list[str]:
+        """The names of the parameters that the user fixed."""
+        return list(self.results.fixed_params)
 
     @property
-    def _bounds(self) -> dict[str, Any]:
+    def bounds(self) -> dict[str, Any]:
         """The user's bounds. Each fit adds ones of no width to its model, for what it fixes."""
         stored = dict(zip(self.model.param_names, self.results.params, strict=True))
         return {
@@ -148,44 +156,60 @@ class ETSAdapter(SmoothingAdapter):
             if name in stored and ends[0] <= stored[name] <= ends[1]
         }
 
-    @cached_property
-    def _smoother(self) -> Smoother:  # type: ignore[override]
-        model, names = self.model, self._names
-        estimate = model._internal_params(as_floats(self.results.params))
-        size = len(estimate)
-        low, high = np.full(size, -np.inf), np.full(size, np.inf)
-        low[:LEVEL], high[:LEVEL] = [0, 0, 0, 0.8], [1, 1, 1, 0.98]
-        capped, margin = np.array([False, True, True, False]), np.array([1e-4, 1e-4, 1e-4, 0])
-        for name, ends in self._bounds.items():
-            place = names.index(name)
-            low[place], high[place] = ends
+    def bounded(self) -> Smoother:
+        """The smoother of this form, with the user's `bounds`."""
+        smoother = Smoother.of(self.series, *self.form)
+        for name, (low, high) in self.bounds.items():
+            place = self.param_names.index(name)
+            smoother.low[place], smoother.high[place], smoother.free[place] = low, high, low < high
+            smoother.estimate[place] = low
             if place < LEVEL:
-                capped[place], margin[place] = False, 0.0
-        free = self._used(size) & (low < high) & ~np.isin(names, self.results.fixed_params)
-        if model.initialization_method == "known":
-            free[LEVEL:] = False
-        elif names[-1] not in self._bounds:
-            estimate, free[-1] = self._pinned(estimate), False
-        series = np.array(self.series)
-        forecast = partial(ets_forecasts, model, series)
-        relative, ratio = model.error == "mul", self._ratios(size)
-        return Smoother(
-            series, forecast, relative, estimate, free, ratio, low, high, capped, margin
-        )
+                smoother.capped[place], smoother.margin[place] = False, 0.0
+        return smoother
+
+    @cached_property
+    def smoother(self) -> Smoother:  # type: ignore[override]
+        smoother, results, names = self.bounded(), self.results, self.param_names
+        for place in np.flatnonzero(self._used[:SEASONS]):
+            smoother.estimate[place] = getattr(results, names[place])
+        if self.form.seasonal:
+            smoother.estimate[SEASONS:] = np.asarray(results.initial_seasonal)[::-1]
+        smoother.free[np.isin(names, self.fixed)] = False
+        if self.model.initialization_method == "known":
+            smoother.free[LEVEL:] = False
+        elif self.model.initialization_method == "heuristic":
+            smoother.estimate[:] = self._pinned(smoother.estimate)
+        return smoother
+
+    def _pinned(self, params: Array) -> Array:
+        """`params` with the last season moved into the level, as statsmodels estimates them."""
+        params, last = params.copy(), params[-1]
+        if self.form.seasonal == "mul":
+            params[SEASONS:] /= last
+            params[[LEVEL, TREND] if self.form.trend == "add" else LEVEL] *= last
+        else:
+            params[SEASONS:] -= last
+            params[LEVEL] += last
+        return params
 
 
 @adapts(HoltWintersResults)
 class HoltWintersAdapter(SmoothingAdapter):
     """Holt-Winters, read as a model with additive Gaussian errors on its Box-Cox scale."""
 
-    models = (holtwinters.ExponentialSmoothing, holtwinters.SimpleExpSmoothing, holtwinters.Holt)
+    models = (ExponentialSmoothing, SimpleExpSmoothing, Holt)
     evidence_support = "none"
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        names = super().param_names
+        return [*names[:SEASONS], *names[: SEASONS - 1 : -1]]  # its first season acts first
 
     @property
     def llf(self) -> float:
         if self._power is None:
-            return self.maximum.llf
-        return self.maximum.llf + (self._power - 1) * float(np.log(self.series).sum())
+            return super().llf
+        return super().llf + (self._power - 1) * float(np.log(self.series).sum())
 
     @property
     def k(self) -> float:
@@ -204,93 +228,85 @@ class HoltWintersAdapter(SmoothingAdapter):
         return (*super().notes, f"Jacobian added for Box-Cox power {self._power:.3g}{counted}")
 
     def traces(self) -> list[tuple[Array, Array]]:
-        fitted, errors = as_floats(self.results.fittedvalues), as_floats(self.results.resid)
-        bias = errors.mean() * bool(self.results.params["remove_bias"])
-        return [(self.series, fitted + errors - bias)]
+        bias = np.mean(self.results.resid) * self._removes_bias
+        return [(self.series, super().traces()[0][1] - bias)]
 
     def likelihood(self) -> Likelihood:
         raise self.unsupported("evidence", "Fit the same model with ETSModel, or rank on AICc.")
 
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        """By its own method, which undoes the Box-Cox transform and removes any bias."""
+        values = {name: params[i] for i, name in enumerate(NAMES) if self._used[i]}
+        states = {name: values.pop(name, None) for name in STATES[:2]}
+        states[STATES[2]] = params[: SEASONS - 1 : -1] if self.form.seasonal else None
+        options = self.later_series(self.rows)[1] | {"dates": None, **states}
+        with quietly():
+            model = self._model(self.series, options | {"initialization_method": "known"})
+            fit = model.fit(**values, optimized=False, remove_bias=self._removes_bias)
+        return fit.forecast(
+            len(exog)
+        ), f"{self.kind} gives no variance for a forecast; ETSModel does"
+
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        old, smoother = self.model, self._smoother
-        options = self._options() | {"bounds": old._bounds}
-        if old._initialization_method == "known":
-            states = ("initial_level", "initial_trend", "initial_seasonal")
-            options |= {name: getattr(old, f"_{name}") for name in states}
-            options["initialization_method"] = "known"
-        power = False if self._power is None else self._power
-        model = holtwinters.ExponentialSmoothing(
-            self._later_series(rows), use_boxcox=power, **options
-        )
-        names = np.array(old._ordered_names())[self._order]
-        given = self._used(len(names)) & ~smoother.free
+        endog, options = self.later_series(rows)
+        options |= holt_winters_options(self.model)
+        model, given = self._model(endog, options), self._used & ~self.smoother.free
         given[-1] &= not self._has_spare_season
-        if "initial_level" in options:
-            given[LEVEL:] = False
-        fixed = dict(zip(names[given].tolist(), smoother.estimate[given], strict=True))
-        weights = {name: fixed.pop(name) for name in names[:LEVEL] if name in fixed}
+        given[LEVEL:] &= "initial_level" not in options
+        fixed = {self.param_names[place]: self.stored[place] for place in np.flatnonzero(given)}
+        weights = {name: fixed.pop(name) for name in NAMES[:LEVEL] if name in fixed}
         with model.fix_params(fixed):
-            fit = partial(model.fit, **weights, remove_bias=self.results.params["remove_bias"])
+            fit = partial(model.fit, **weights, remove_bias=self._removes_bias)
             draft = HoltWintersAdapter(fit())
-            return draft.fit if draft.llf_gap <= LLF_TOLERANCE else fit(start_params=draft._start)
+            if draft.llf_gap <= LLF_TOLERANCE:
+                return draft.fit
+            return fit(start_params=draft.maximum.point[draft._table.query("optimized")["place"]])
+
+    def _model(self, endog: Any, options: dict[str, Any]) -> ExponentialSmoothing:
+        del options["error"]
+        power = False if self._power is None else self._power
+        return ExponentialSmoothing(endog, use_boxcox=power, **options)
 
     @property
-    def _start(self) -> Array:
-        """The maximum, as the ``start_params`` of a fit."""
-        shown = np.argsort(self._order)
-        values = self.maximum.params[shown][self._used(len(shown))[shown]]
-        return values[self.results.params_formatted["optimized"]]
+    def _removes_bias(self) -> bool:
+        return bool(self.results.params["remove_bias"])
 
     @property
     def _power(self) -> float | None:
         power = self.results.params["lamda"]
         return None if power is None else float(power)
 
-    @property
-    def _order(self) -> Array:
-        """For each place, its position in statsmodels' own vector."""
-        return np.r_[0, 1, 2, 5, 3, 4, SEASONS : SEASONS + self.model.seasonal_periods]
+    @cached_property
+    def _table(self) -> Any:
+        """The fit's table of parameters, with the place of each."""
+        table = self.results.params_formatted
+        names = table.index.str.replace("seasons", "seasonal")
+        return table.assign(place=[self.param_names.index(name) for name in names])
 
     @cached_property
-    def _smoother(self) -> Smoother:  # type: ignore[override]
-        model, table, order = self.model, self.results.params_formatted, self._order
-        used, size = self._used(len(order)), len(order)
-        shown = used[np.argsort(order)]
-        estimate, free = np.zeros(size), np.zeros(size, dtype=bool)
-        estimate[shown], free[shown] = table["param"], table["optimized"]
-        estimate, free = estimate[order], free[order]
+    def smoother(self) -> Smoother:  # type: ignore[override]
+        model, table, used, power = self.model, self._table, self._used, self._power
+        series = self.series if power is None else special.boxcox(self.series, power)
+        smoother = Smoother.of(series, *self.form)._replace(holt_winters=True)
+        estimate, free, low, high = smoother.estimate, smoother.free, smoother.low, smoother.high
+        estimate[table["place"]], free[table["place"]] = table["param"], table["optimized"]
         if model.damped_trend:  # the table's initial trend has been damped once
             trend, phi = estimate[[TREND, PHI]]
             estimate[TREND] = trend ** (1 / phi) if model.trend == "mul" else trend / phi
-        else:
-            estimate[PHI] = 1.0
-        if model._initialization_method != "known":
+        if "initial_level" not in holt_winters_options(model):
             level, trend, seasons = model.initial_values()
-            guesses = np.r_[level, trend or 0.0, seasons if model.has_seasonal else []]
+            guesses = np.r_[level, trend or 0.0, seasons[::-1] if model.has_seasonal else 0.0]
             free[LEVEL:] |= used[LEVEL:] & np.isclose(estimate[LEVEL:], guesses, 1e-9, 0)
         mixed = model.trend == "mul" and model.seasonal == "add"
         if model.has_seasonal and free[LEVEL] and free[SEASONS:].all() and not mixed:
             free[-1] = False  # the level can take over one season
 
-        low, high = np.array(model._construct_bounds(), dtype=float)[order].T
-        low, high = np.nan_to_num(low, nan=-np.inf), np.nan_to_num(high, nan=np.inf)
+        smoother.margin[:] = 0.0
+        for name, ends in holt_winters_bounds(model).items():
+            place = self.param_names.index(name)
+            low[place], high[place] = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
         if used[BETA] and not free[BETA] and estimate[ALPHA] >= estimate[BETA]:
             low[ALPHA] = max(low[ALPHA], min(estimate[BETA], 1 - 1e-9))
         if used[GAMMA] and not free[GAMMA] and estimate[ALPHA] <= 1 - estimate[GAMMA]:
             high[ALPHA] = min(high[ALPHA], 1 - estimate[GAMMA])
-        power = self._power
-        series = np.array(self.series if power is None else special.boxcox(self.series, power))
-        recursion = holtwinters.SMOOTHERS[model.seasonal, model.trend]
-        everything, period = np.ones(size, dtype=np.int64), model.seasonal_periods
-
-        def forecast(params: Array) -> list[Piece]:
-            work = holtwinters.HoltWintersArgs(
-                everything, np.empty(size), np.empty((3, 2)), series, period, len(series)
-            )
-            vectors = np.ascontiguousarray(params[:, np.argsort(order)])
-            errors = np.array([recursion(vector, work) for vector in vectors])
-            return [Piece(slice(None), slice(None), series - errors)]
-
-        capped, margin = np.array([False, True, True, False]), np.zeros(LEVEL)
-        ratio = self._ratios(size)
-        return Smoother(series, forecast, False, estimate, free, ratio, low, high, capped, margin)
+        return smoother

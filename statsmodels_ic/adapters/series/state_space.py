@@ -18,25 +18,21 @@ from statsmodels.tsa.statespace.structural import (
 )
 from statsmodels.tsa.statespace.varmax import VARMAX, VARMAXResults
 
+from ..._compat import fresh_start, state_space_copy, state_space_options
+from ...data.model_data import require_data
+from ...data.quiet import quietly
 from ...data.sample import Sample
 from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...numerics import Array
 from ...numerics.checks import require_finite
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
-from ..core.base import Adapter
-from .base import IterativeAdapter, Maximum, as_floats
+from .base import IterativeAdapter
 from .transformed import LogVarianceLikelihood, TransformedLikelihood
 
-COMPILED = (
-    "_representations",
-    "_statespaces",
-    "_kalman_filters",
-    "_kalman_smoothers",
-    "_simulators",
-)
 SMALLEST_VARIANCE = 1e-9
 """statsmodels' filter passes over an observation whose forecast variance is a tenth of this."""
 
@@ -56,10 +52,9 @@ class StateSpaceAdapter(IterativeAdapter):
         return super().knows_model(results) and type(results.model).loglike is MLEModel.loglike
 
     def check(self) -> None:
-        if self.model.endog is None:
-            Adapter.check(self)
+        require_data(self.model)
         require_finite(self.series[~np.isnan(self.series)], "endog")
-        self.require_unedited()
+        self.data.require_unedited()
         self.require_variation()
 
     def traces(self) -> list[tuple[Array, Array]]:
@@ -95,15 +90,15 @@ class StateSpaceAdapter(IterativeAdapter):
         pattern = {"missing cells": gaps @ 2.0 ** np.arange(gaps.shape[1])}
         return replace(sample, response=np.nan_to_num(sample.response), conditions=pattern)
 
-    def find_maximum(self) -> Maximum:
+    def find_maximum(self) -> Optimum:
         likelihood = self._transformed(TransformedLikelihood)
         maximum = likelihood.maximum()
-        if maximum.llf_gap > LLF_TOLERANCE and self.model.k_endog == 1:
-            # The optimiser went astray, so the nearest peak may be an accident of the units.
-            likelihood.move_start(as_floats(self._private.start_params))
+        if maximum.value > self.stored_llf() + LLF_TOLERANCE and self.model.k_endog == 1:
+            # The optimiser went astray, so the nearest maximum may be an accident of the units.
+            likelihood.move_start(np.asarray(self._private.start_params, dtype=float))
             with suppress(DegenerateFitError):
-                maximum = max(maximum, likelihood.maximum(), key=lambda top: top.llf)
-        variances = self._filter(maximum.params).forecasts_error_cov.diagonal()
+                maximum = max(maximum, likelihood.maximum(), key=lambda found: found.value)
+        variances = self._filter(maximum.point).forecasts_error_cov.diagonal()
         variances = variances[self._entering[0]][~np.isnan(self.model.endog[self._entering[0]])]
         if not variances.min() > max(SMALLEST_VARIANCE, 1e-14 * np.nanvar(self.series, 0).min()):
             raise DegenerateFitError(
@@ -112,70 +107,92 @@ class StateSpaceAdapter(IterativeAdapter):
             )
         return maximum
 
+    def stored_llf(self) -> float:
+        return self._loglike(self.stored)
+
     def likelihood(self) -> Likelihood:
         raise self.unsupported(
             "evidence",
             "Its parameters need not be identified, or have no known roles. Rank on AICc or BIC.",
         )
 
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        model = state_space_copy(self._private)
+        with quietly():  # statsmodels warned about the index at the fit
+            results = model.filter(params, includes_fixed=True, cov_type="none")
+            labels = np.arange(len(exog))
+            found = results.get_forecast(len(exog), exog=exog if exog.size else None, index=labels)
+        return np.asarray(found.predicted_mean), np.asarray(found.se_mean) ** 2
+
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        model, first = self.model, int(rows[0])
-        endog, exog = self.series_and_regressors(slice(int(rows[-1]) + 1), columns)
+        first = int(rows[0])
+        endog, exog = self.arrays(slice(int(rows[-1]) + 1), columns)
         unwanted = np.setdiff1d(self.rows[(self.rows > first) & (self.rows < len(endog))], rows)
         if len(unwanted):
             endog = endog.astype(float)
             getattr(endog, "iloc", endog)[unwanted] = np.nan
         whole = len(endog) == len(self.series) and not len(unwanted) and columns is None
-        model = private_copy(model) if whole else self._rebuild(endog, exog)
-        burn = first - self._trimmed if first > self.rows[0] else self.results.loglikelihood_burn
-        model.loglikelihood_burn = burn
-        fixed = self.results._fixed_params or {}
-        fixed = {name: value for name, value in fixed.items() if name in model.param_names}
+        model = state_space_copy(self.model) if whole else self._rebuild(endog, exog)
+        model.loglikelihood_burn = first - self._trimmed if first > self.rows[0] else self._burn
+        fixed = dict(zip(self.param_names, self.stored, strict=True))
+        fixed = {
+            name: fixed[name] for name in self.results.fixed_params if name in model.param_names
+        }
         with model.fix_params(fixed) if fixed else nullcontext():
-            result = self._estimate(model)
-        if not np.array_equal(type(self)(result).rows, rows):
+            found = [self.maximum] if whole and first == self.rows[0] else self._maxima(model)
+            # With no maximum to go to, whoever scores the result reports why.
+            best = max(found, key=lambda maximum: maximum.value, default=None)
+            params = best.point if best else self.carried_over(model)
+            result = self.hold(model, params, self.results.cov_type)
+        if not np.array_equal((refitted := type(self)(result)).rows, rows):
             raise self.cannot_cover("it would lose other rows to the gaps among them")
+        if best:
+            refitted.remember("maximum", lambda: best)
         return result
 
-    def _starts(self, model: Any) -> list[Array]:
-        """The stored estimate, and that of a plain fit, in case the first is at a poor peak."""
-        plain = MLEModel.fit(model, disp=False, maxiter=200, return_params=True)
-        return [self._carried_over(model), plain]
+    def hold(self, model: Any, params: Array, cov_type: str | None) -> Any:
+        """The results of a new `model` at these `params`."""
+        return model.smooth(params, includes_fixed=True, cov_type=cov_type)
 
-    def _carried_over(self, model: Any) -> Array:
-        stored = dict(zip(self.model.param_names, self.maximum.params, strict=True))
+    def starts(self, model: Any) -> list[Array]:
+        """The stored estimate, and that of a plain fit, in case the first is a poor maximum."""
+        plain = MLEModel.fit(model, disp=False, maxiter=200, return_params=True)
+        return [self.carried_over(model), plain]
+
+    def carried_over(self, model: Any) -> Array:
+        """The maximum, as the parameters of a `model` like it."""
+        stored = dict(zip(self.param_names, self.maximum.point, strict=True))
         return np.array([stored.get(name, 0.0) for name in model.param_names])
 
-    def _estimate(self, model: Any) -> Any:
-        """Climb the likelihood that will be scored, which is not quite statsmodels' own."""
-        tops = []
-        for start in self._starts(model):
+    @property
+    def lost_options(self) -> dict[str, Any]:
+        """The options that statsmodels does not record with the others."""
+        return {}
+
+    def _maxima(self, model: Any) -> list[Optimum]:
+        """Those of the likelihood that will be scored, which is not quite statsmodels' own."""
+        found = []
+        for start in self.starts(model):
             draft = model.filter(start, includes_fixed=True, cov_type="none")
             with suppress(DegenerateFitError):
-                tops.append(type(self)(draft).maximum)
-        # With no peak to go to, whoever scores the result reports why.
-        params = max(tops, key=lambda top: top.llf).params if tops else start
-        cov_type = self.results.cov_type
-        return model.smooth(
-            params, includes_fixed=True, cov_type=None if cov_type == "custom" else cov_type
-        )
+                found.append(type(self)(draft).maximum)
+        return found
 
     def _rebuild(self, endog: Any, exog: Any) -> Any:
         old = self.model
         if type(old).clone is MLEModel.clone:
             raise self.unsupported("refit on other data", "Fit each model on the same rows.")
         if exog is None and self.regressors is not None:  # `clone` would insist on them
-            model = type(old)(endog, **{**old._get_init_kwds(), **self._lost_options})
+            model = type(old)(endog, **state_space_options(old) | self.lost_options)
         else:
-            model = old.clone(endog, exog=exog, **self._lost_options)
+            model = old.clone(endog, exog=exog, **self.lost_options)
         if model.k_states == old.k_states and old.ssm.initialization is not None:
-            model.ssm.initialization = _fresh_start(copy.deepcopy(old.ssm.initialization))
+            model.ssm.initialization = fresh_start(copy.deepcopy(old.ssm.initialization))
         return model
 
     @property
-    def _lost_options(self) -> dict[str, Any]:
-        """The options that statsmodels does not record with the others."""
-        return {}
+    def _burn(self) -> int:
+        return int(self.results.loglikelihood_burn)
 
     @property
     def _trimmed(self) -> int:
@@ -184,8 +201,8 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @cached_property
     def _private(self) -> Any:
-        model = private_copy(self.model)
-        model.loglikelihood_burn = self.results.loglikelihood_burn
+        model = state_space_copy(self.model)
+        model.loglikelihood_burn = self._burn
         model.ssm.tolerance = 0.0  # the test for a steady state depends on the units
         for part, _ in start_blocks(model.ssm.initialization):
             if part.initialization_type == "approximate_diffuse":
@@ -206,19 +223,17 @@ class StateSpaceAdapter(IterativeAdapter):
         settling = np.zeros(len(observed), dtype=bool)
         if output.nobs_diffuse:
             settling = ((output.forecasts_error_diffuse_cov.diagonal() > 1e-10) & observed).any(1)
-        settling[: self.results.loglikelihood_burn] = True
+        settling[: self._burn] = True
         rows = np.flatnonzero(observed.any(axis=1) & ~settling)
         if not len(rows):
             raise DegenerateFitError("The series is too short for this model. Use fewer states.")
         return rows, int(settling[: rows[0]].sum())
 
+    def _loglike(self, params: Array) -> float:
+        return float(self._private.loglikeobs(params, includes_fixed=True)[self._entering[0]].sum())
+
     def _transformed(self, kind: type[TransformedLikelihood]) -> TransformedLikelihood:
-        model, rows = self._private, self._entering[0]
-
-        def loglike(params: Array) -> float:
-            return float(model.loglikeobs(params, includes_fixed=True)[rows].sum())
-
-        return kind(model, loglike, as_floats(self.results.params), self.free)
+        return kind(self._private, self._loglike, self.stored, self.free)
 
 
 class ComponentsAdapter(StateSpaceAdapter):
@@ -227,7 +242,7 @@ class ComponentsAdapter(StateSpaceAdapter):
     evidence_support = "Independent"
 
     @property
-    def _lost_options(self) -> dict[str, Any]:
+    def lost_options(self) -> dict[str, Any]:
         return {"use_exact_diffuse": self.model.use_exact_diffuse}
 
     def likelihood(self) -> Likelihood:
@@ -236,7 +251,7 @@ class ComponentsAdapter(StateSpaceAdapter):
                 "evidence with a cycle or a concentrated scale", "Rank on AICc or BIC."
             )
         likelihood = self._transformed(LogVarianceLikelihood)
-        likelihood.move_start(self.maximum.params)
+        likelihood.move_start(self.maximum.point)
         return likelihood
 
 
@@ -252,21 +267,6 @@ class MultivariateAdapter(StateSpaceAdapter):
     """Several series. A time point counts once, however many of its cells are observed."""
 
     models = (VARMAX, DynamicFactor)
-
-
-def private_copy(model: Any) -> Any:
-    """A state-space model that can be updated without touching the user's."""
-    # Copied, the compiled filters would no longer see the matrices that an update writes to.
-    memo: dict[int, Any] = {id(getattr(model.ssm, name)): {} for name in COMPILED}
-    twin = copy.deepcopy(model, memo)
-    _fresh_start(twin.ssm.initialization)
-    return twin
-
-
-def _fresh_start(initialization: Any) -> Any:
-    for part, _ in start_blocks(initialization):
-        part._representations, part._initializations = {}, {}
-    return initialization
 
 
 def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:

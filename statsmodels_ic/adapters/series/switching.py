@@ -16,17 +16,20 @@ from statsmodels.tsa.regime_switching.markov_regression import (
     MarkovRegressionResults,
 )
 
+from ..._compat import known_regime_probabilities
+from ...data.frames import take
 from ...errors import exact_fit
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...registry import adapts
-from .base import IterativeAdapter, Maximum, as_floats, take
+from .base import IterativeAdapter
 from .transformed import TransformedLikelihood
 
 
 @adapts(MarkovRegressionResults, MarkovAutoregressionResults)
 class MarkovAdapter(IterativeAdapter):
-    """Scored at the peak that the fit found: the likelihood has several."""
+    """Scored at the maximum that the fit found: the likelihood has several."""
 
     models = (MarkovRegression, MarkovAutoregression)
     evidence_support = "none"
@@ -44,13 +47,17 @@ class MarkovAdapter(IterativeAdapter):
         model = self.model
         if not model.k_exog:
             return None
-        return take(model.data.orig_exog, slice(None), range(model.k_trend, model._k_exog))
+        return take(
+            model.data.orig_exog, slice(None), range(model.k_trend, model.k_trend + model.k_exog)
+        )
 
-    def find_maximum(self) -> Maximum:
-        model, params = copy.deepcopy(self.model), as_floats(self.results.params)
-        free = np.ones(len(params), dtype=bool)
-        maximum = TransformedLikelihood(model, model.loglike, params, free).maximum()
-        if maximum.params[model.parameters["variance"]].min() < 1e-10 * self.series.var():
+    def stored_llf(self) -> float:
+        return float(copy.deepcopy(self.model).loglike(self.stored))
+
+    def find_maximum(self) -> Optimum:
+        model, free = copy.deepcopy(self.model), np.ones(len(self.stored), dtype=bool)
+        maximum = TransformedLikelihood(model, model.loglike, self.stored, free).maximum()
+        if maximum.point[model.parameters["variance"]].min() < 1e-10 * self.series.var():
             raise exact_fit()  # a regime has closed in on a few points
         return maximum
 
@@ -65,7 +72,7 @@ class MarkovAdapter(IterativeAdapter):
         old, window = self.model, self.window(rows)
         if window.start and "t" in old.trend and old.switching_trend not in ([1, 1], [0, 0]):
             raise self.cannot_cover("a later start would move its trend")
-        endog, exog = self.series_and_regressors(window, columns)
+        endog, exog = self.arrays(window, columns)
         kept = range(old.k_exog) if columns is None else columns
         names = ("k_regimes", "order", "trend", "switching_trend", "switching_variance")
         options = {name: getattr(old, name) for name in names}
@@ -78,9 +85,10 @@ class MarkovAdapter(IterativeAdapter):
             switching_exog=[old.switching_exog[column] for column in kept],
             **options,
         )
-        if old._initialization == "known":
-            model.initialize_known(old._initial_probabilities)
+        if (first := known_regime_probabilities(old)) is not None:
+            model.initialize_known(first)
+        start = self.maximum.point
         if columns is not None:
-            return model.fit(maxiter=500, disp=False)
-        draft = MarkovAdapter(model.filter(self.maximum.params, cov_type="none"))
-        return model.smooth(draft.maximum.params, cov_type=self.results.cov_type)
+            start = model.fit(maxiter=500, disp=False, return_params=True)
+        draft = MarkovAdapter(model.filter(start, cov_type="none"))
+        return model.smooth(draft.maximum.point, cov_type=self.results.cov_type)

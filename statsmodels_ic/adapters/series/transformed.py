@@ -7,9 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import not_at_maximum
 from ...likelihoods.base import Block, Coefficients, Likelihood
+from ...likelihoods.series.base import optimum_at
 from ...numerics import Array, finite
-from .base import Maximum, climb
+from ...numerics.newton import Optimum, maximise
+from ...numerics.tolerances import LLF_TOLERANCE
 
 
 class TransformedLikelihood(Likelihood):
@@ -56,10 +59,36 @@ class TransformedLikelihood(Likelihood):
                 continue
         return finite(values)
 
-    def maximum(self) -> Maximum:
-        """Climb from the stored estimate."""
-        point, llf = climb(self.loglike, self.expand, self.start)
-        return Maximum(llf, self.all_params(point), llf - self.evaluate(self.estimate))
+    def maximum(self) -> Optimum:
+        """The maximum above `start`, in the user's parameters. It may be a ridge or at infinity."""
+        point, first = self.start, None
+        if not len(point):
+            return optimum_at(self.estimate, self.evaluate(self.estimate))
+        for _ in range(30):
+            first = first or self.expand(point)
+            found = maximise(
+                self.loglike, self.expand, point, tolerance=1e-6, max_steps=4, first=first
+            )
+            level = found.converged or not found.value - first.value > LLF_TOLERANCE / 20
+            point, first = (self._off_saddle(found), None) if level else found[:2]
+            if point is None:
+                return optimum_at(self.all_params(found.point), found.value)
+        raise not_at_maximum()
+
+    def _off_saddle(self, found: Optimum) -> Any:
+        """A higher point along the direction that curves up most, or None.
+
+        statsmodels squares its variances, so that zero is stationary even where it is no maximum.
+        """
+        if not found.expansion.is_finite():
+            return None
+        unit = np.sqrt(np.abs(found.curvature.diagonal())) + 1e-150
+        values, vectors = np.linalg.eigh(found.curvature / np.outer(unit, unit))
+        if values[0] > -1e-3:
+            return None
+        trials = found.point + np.outer([-1, -0.2, 0.2, 1], vectors[:, 0] / unit)
+        gains = self.loglike(trials) - found.value
+        return trials[gains.argmax()] if gains.max() > LLF_TOLERANCE / 20 else None
 
     def _free_params(self, points: Array) -> Array:
         return np.array([self.all_params(point)[self.free] for point in points])

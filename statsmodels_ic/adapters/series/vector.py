@@ -7,16 +7,21 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy import special
 from statsmodels.tsa.vector_ar.var_model import VAR, VARResults
 from statsmodels.tsa.vector_ar.vecm import VECM, VECMResults
 
+from ..._compat import altered, vecm_regression
+from ...data.frames import take
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...registry import adapts
+from ..core.estimates import Group, Moments
 from .autoregression import LaggedAdapter
-from .base import SeriesAdapter, take
+from .base import SeriesAdapter, known
 
 
 @adapts(VARResults)
@@ -37,14 +42,41 @@ class VARAdapter(LaggedAdapter):
         return [(np.linalg.norm(residuals, axis=0), spread)] if results.df_resid else []
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        model = VAR(*self.series_and_regressors(self.window(rows), columns))
+        model = VAR(*self.arrays(self.window(rows), columns))
         return model.fit(self.held_back, trend=self.results.trend)
 
     @cached_property
-    def _likelihood(self) -> LinearLikelihood:  # type: ignore[override]
+    def linear(self) -> LinearLikelihood:  # type: ignore[override]
         results = self.results
         names = [f"{term}.{series}" for series in results.names for term in results.exog_names]
         return LinearLikelihood(self.series[self.held_back :], results.endog_lagged, names)
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        """Equation by equation."""
+        return [f"{y}: {x}" for y in self.results.names for x in self.results.exog_names]
+
+    def param_groups(self) -> list[Group]:
+        return [Group.single(name, place) for place, name in enumerate(self.param_names)]
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        size = len(self.param_names)
+        return known(mean.to_numpy()[:size])._replace(cov=cov.to_numpy()[None, :size, :size])
+
+    def covariance(self) -> Array:
+        order = np.arange(len(self.param_names)).reshape(self.results.params.shape).ravel(order="F")
+        return np.asarray(self.results.cov_params())[np.ix_(order, order)]
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        results, steps = self.results, len(exog)
+        table = params.reshape(results.params.shape, order="F")
+        fixed = len(table) - results.k_ar * results.neqs
+        lags = table[fixed:].reshape(results.coefs.shape).swapaxes(1, 2)
+        if not results.k_ar:  # statsmodels needs a lag to forecast
+            lags = np.zeros((1, results.neqs, results.neqs))
+        moved = altered(results, coefs=lags, coefs_exog=table[:fixed].T)
+        mean = moved.forecast(self.series[-len(lags) :], steps, exog if exog.size else None)
+        return mean, moved.mse(steps).diagonal(0, 1, 2)
 
 
 @adapts(VECMResults)
@@ -74,7 +106,9 @@ class VECMAdapter(SeriesAdapter):
         return short.k + rank * (short.responses + levels - rank)
 
     def traces(self) -> list[tuple[Array, Array]]:
-        return [(np.diff(self.series.T)[:, self.held_back - 1 :], self.results._delta_y_1_T)]
+        return [
+            (np.diff(self.series.T)[:, self.held_back - 1 :], vecm_regression(self.results)[0].T)
+        ]
 
     def likelihood(self) -> Likelihood:
         raise self.unsupported(
@@ -90,7 +124,7 @@ class VECMAdapter(SeriesAdapter):
         if window.start and has_origin:
             raise self.cannot_cover("a later start would move its trend, which has no constant")
         return VECM(
-            *self.series_and_regressors(window, columns),
+            *self.arrays(window, columns),
             exog_coint=take(model.exog_coint, window),
             k_ar_diff=model.k_ar_diff,
             coint_rank=self.results.coint_rank,
@@ -99,10 +133,19 @@ class VECMAdapter(SeriesAdapter):
             first_season=model.first_season + window.start,
         ).fit()
 
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        return known(np.empty(0))
+
+    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+        if self.results.exog_coint is not None:
+            raise self.unsupported("averaged forecast with exog_coint", "Forecast from each fit.")
+        future = exog if exog.size else None
+        mean, _, upper = altered(self.results).predict(len(exog), alpha=0.05, exog_fc=future)
+        return mean, ((upper - mean) / special.ndtri(0.975)) ** 2
+
     @cached_property
     def _regressions(self) -> tuple[LinearLikelihood, LinearLikelihood]:
         """The changes on the short-run terms, and on those with the lagged levels."""
-        results = self.results
-        changes, short_run = results._delta_y_1_T.T, results._delta_x.T
-        both = standardise(np.hstack([short_run, results._y_lag1.T])).columns
+        changes, short_run, levels = vecm_regression(self.results)
+        both = standardise(np.hstack([short_run, levels])).columns
         return LinearLikelihood(changes, short_run, ()), LinearLikelihood(changes, both, ())

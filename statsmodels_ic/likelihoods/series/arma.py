@@ -1,7 +1,8 @@
-"""Regression with ARIMA errors: its sums of squares for many draws at once."""
+"""Regression with ARIMA errors: its sums of squares for many draws at once, and its forecasts."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,9 +12,11 @@ from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks
 from ..base import Coefficients, NullModel
 from ..basis import standardise
-from ..gaussian import EXACT
-from .banded import Process, multiply
-from .polynomial import Factor
+from ..gaussian import EXACT, gaussian_llf
+from .polynomial import Factor, Terms
+from .process import ENTERS, Process
+
+WHITE = Terms.of([])
 
 
 class Mean(NamedTuple):
@@ -34,6 +37,34 @@ class Mean(NamedTuple):
     names: Sequence[str]
     estimate: Array
     free: Array
+
+    def without(self, dropped: Sequence[int]) -> Mean:
+        """The same with some columns left out."""
+        kept, split = np.ones(len(self.names), dtype=bool), self.drive.shape[1]
+        kept[list(dropped)] = False
+        names = [name for name, keep in zip(self.names, kept, strict=True) if keep]
+        drive, exog = self.drive[:, kept[:split]], self.exog[:, kept[split:]]
+        return Mean(drive, exog, names, self.estimate[kept], self.free[kept])
+
+
+class Columns(NamedTuple):
+    """What the filter is run on. A first axis of length 1 serves every draw.
+
+    Attributes
+    ----------
+    values : ndarray
+        Differenced, shape (draws, columns, rows).
+    drive, loadings : ndarray
+        The driving terms, shape (terms, all rows), and how much of each is in each column, shape
+        (draws, columns, terms).
+    by_mean : ndarray
+        Whether a term is multiplied by the AR polynomial's sum, so that it measures the mean.
+    """
+
+    values: Array
+    drive: Array
+    loadings: Array
+    by_mean: Array
 
 
 class ArmaRegression:
@@ -65,33 +96,33 @@ class ArmaRegression:
         process: Process,
         known_scale: float | None = None,
     ) -> None:
-        self.mean, self.factors, self.process = mean, factors, process
+        self.levels, self.mean, self.factors, self.process = levels, mean, factors, process
         self.known_scale, self.n = known_scale, len(process.rows)
         stops = np.cumsum([factor.size for factor in factors], dtype=int)
         self.located = [
             (f, slice(end - f.size, end)) for f, end in zip(factors, stops, strict=True)
         ]
         self.estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
+        self.terms = Terms.of(factors, stationary=not process.diffuse)
         self.driven = mean.free[: mean.drive.shape[1]]
         if self.n < 2:
             raise exact_fit()
 
-        time, observed = np.arange(len(levels)), ~np.isnan(levels)
-        levels = np.interp(time, time[observed], levels[observed])  # any filling will do
+        levels = _filled(levels)
         differenced = process.differences(np.vstack([levels, mean.exog.T]))
         # A column that differencing removes must not come back as rounding error.
         sizes = np.abs(mean.exog).max(axis=0, initial=0)
         differenced[1:][np.abs(differenced[1:]).max(axis=1, initial=0) <= 1e-11 * sizes] = 0.0
         design = np.vstack([mean.drive[process.order :].T, differenced[1:]])
         offset = np.where(mean.free, 0.0, mean.estimate)
-        response = differenced[0] - offset @ design
-        self._standardise(response, design[mean.free])
+        self._standardise(differenced[0] - offset @ design, design[mean.free])
         self.columns[0] -= self.centre @ self.columns[1:]
         loadings = np.zeros((len(offset), len(self.columns)))
         loadings[mean.free, 1:] = self.coefficients.to_user
         loadings[:, 0] = -offset - loadings[:, 1:] @ self.centre
-        self._drive_loadings = loadings[: len(self.driven)]
-        self._undriven = self.columns - self._drive_loadings.T @ design[: len(self.driven)]
+        loadings = loadings[: len(self.driven)].T
+        undriven = self.columns - loadings @ design[: len(self.driven)]
+        self._columns = _columns(undriven[None], mean.drive.T, loadings[None], self.driven)
 
         self.null_gram = self._null_products(self.columns)
         self.null_rss = float(self.null_gram[0, 0])
@@ -111,43 +142,43 @@ class ArmaRegression:
         total = self.null_rss + self.centre[first:] @ information @ self.centre[first:]
         return NullModel.from_information(gram, first, self.n, total / self.n)
 
-    def polynomials(self, coefficients: Array) -> tuple[Array, Array, Array]:
-        """The whole AR and MA polynomials, and whether each row is within the support."""
-        ar = ma = np.ones((len(coefficients), 1))
-        valid = np.abs(coefficients).sum(axis=1) < 1e6
-        for factor, place in self.located:
-            if factor.is_ar and not self.process.diffuse:
-                valid &= factor.is_stable(coefficients[:, place])
-            polynomial = factor.polynomial(np.where(valid[:, None], coefficients[:, place], 0.0))
-            if factor.is_ar:
-                ar = multiply(ar, polynomial)
-            else:
-                ma = multiply(ma, polynomial)
-        return ar, ma, valid
+    def head(self, count: int) -> ArmaRegression:
+        """The same working columns, cut after `count` entering rows."""
+        head, process = copy.copy(self), self.process
+        stop = process.rows[count - 1] + 1 - process.lost
+        head.process, head.n = process._replace(roles=process.roles[:stop]), count
+        return head
+
+    def innovations(
+        self, coefficients: Array, mix: Array | None, by_mean: bool, roles: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The one-step errors of ``mix @ columns`` and their variances, for each draw.
+
+        `mix` has shape (draws, combinations, columns); None keeps the columns. With `by_mean`, a
+        free driving term's coefficient measures the mean. `roles` replace those of the process.
+        """
+        values, drive, loadings, driven = self._columns
+        if mix is not None:
+            values, loadings = mix @ values[0], mix @ loadings[0]
+        columns = _columns(values, drive, loadings, driven & by_mean)
+        process = self.process if roles is None else self.process._replace(roles=roles)
+        return _innovations(process, self.terms, coefficients, columns)
 
     def products(
-        self, polynomials: tuple[Array, Array, Array], mix: Array, by_mean: bool
+        self, coefficients: Array, mix: Array | None, by_mean: bool
     ) -> tuple[Array, Array]:
-        """The log determinant and whitened products of ``mix @ columns``, for each draw.
+        """The log determinant and the whitened products of the `innovations`; NaN if none exist."""
+        count = len(self.columns) if mix is None else mix.shape[1]
+        log_det, gram = np.empty(len(coefficients)), np.empty((len(coefficients), count, count))
+        for part in blocks(len(coefficients), count * len(self.levels)):
+            found = self.innovations(coefficients[part], mix if mix is None else mix[part], by_mean)
+            log_det[part], gram[part] = self._whitened(*found)
+        return log_det, gram
 
-        `mix` has shape (draws, combinations, columns). With `by_mean`, a free driving term's
-        coefficient is divided by the AR polynomial's sum, so that it measures the mean.
-        """
-        ar, ma, valid = polynomials
-        count = mix.shape[1]
-        log_det, gram = np.empty(len(ar)), np.empty((len(ar), count, count))
-        width = self.process.size * (count + max(ar.shape[1], ma.shape[1])) // 4
-        for part in blocks(len(ar), width):
-            filtered = self.process.filter(ar[part], mix[part] @ self._undriven)
-            if len(self.driven):
-                gain = self.drive_gain(ar[part], by_mean)[:, None]
-                filtered += (mix[part] @ self._drive_loadings.T * gain) @ self._drive(ar[part])
-            log_det[part], gram[part] = self.process.products(ar[part], ma[part], filtered)
-        return np.where(valid, log_det, np.inf), gram
-
-    def drive_gain(self, ar: Array, by_mean: bool) -> Array:
-        """The user's coefficient of each driving term, for a unit of the working one."""
-        return np.where(self.driven & by_mean, ar.sum(axis=1, keepdims=True), 1.0)
+    def decay(self, coefficients: Array) -> Array:
+        """The sum of the AR polynomial, for each draw."""
+        sums = [f.polynomial(coefficients[:, at]).sum(axis=1) for f, at in self.located if f.is_ar]
+        return np.prod([np.ones(len(coefficients)), *sums], axis=0)
 
     def llf(self, log_det: Array, rss: Array, log_scale: Array | None = None) -> Array:
         """The log-likelihood at the known scale, else at the given or the best one."""
@@ -161,25 +192,40 @@ class ArmaRegression:
     def profile(self, coefficients: Array, by_mean: bool = True) -> tuple[Array, Array, Array]:
         """For each row of ARMA coefficients: the best llf, working coefficients and scale."""
         size = len(self.columns)
-        mix = np.broadcast_to(np.eye(size), (len(coefficients), size, size))
-        log_det, gram = self.products(self.polynomials(coefficients), mix, by_mean)
+        log_det, gram = self.products(coefficients, None, by_mean)
         gram[~np.isfinite(log_det)] = np.eye(size)
         ridge = 1e-15 * gram[:, 1:, 1:] * np.eye(size - 1) + 1e-300 * np.eye(size - 1)
         change = np.linalg.solve(gram[:, 1:, 1:] + ridge, gram[:, 1:, :1])[..., 0]
         rss = gram[:, 0, 0] - np.sum(change * gram[:, 0, 1:], axis=1)
         return self.llf(log_det, rss), self.centre + change, rss / self.n
 
-    def mean_params(self, working: Array, ar: Array, by_mean: bool) -> Array:
-        """The user's free coefficients of the mean."""
+    def maximise(self, starts: Array, moving: Array) -> tuple[Array, Array]:
+        """The maximum above each row of ARMA coefficients, in the `moving` ones, and its llf."""
+        from .arma_filter import maximise
+
+        points, scale = np.array(starts, dtype=float, order="C"), float(self.known_scale or 0)
+        squares = maximise((self.process, self.terms, self._columns, self.n, scale), points, moving)
+        if scale:
+            return points, -0.5 * (squares + self.n * np.log(2 * np.pi * scale))
+        return points, np.asarray(gaussian_llf(np.log(squares), self.n))
+
+    def mean_params(self, working: Array, coefficients: Array) -> Array:
+        """The user's free coefficients of the mean, from working ones that measure the mean."""
         params = working @ self.coefficients.to_user.T
-        params[:, : self.driven.sum()] *= self.drive_gain(ar, by_mean)[:, self.driven]
+        if count := self.driven.sum():
+            params[:, :count] *= self.decay(coefficients)[:, None]
         return params
+
+    def params(self, coefficients: Array) -> Array:
+        """The best free coefficients of the mean, these of ARMA, and the best scale."""
+        _, working, scale = self.profile(coefficients[None])
+        return np.r_[self.mean_params(working, coefficients[None])[0], coefficients, scale]
 
     def stored_llf(self, scale: float | None) -> float:
         """The log-likelihood at the stored estimate, with this scale or else the best one."""
         working = self.coefficients.from_user @ self.mean.estimate[self.mean.free]
         mix = np.append(1.0, self.centre - working)[None, None]
-        log_det, gram = self.products(self.polynomials(self.estimate[None]), mix, False)
+        log_det, gram = self.products(self.estimate[None], mix, False)
         return float(self.llf(log_det, gram[:, 0, 0], None if scale is None else np.log(scale))[0])
 
     def _standardise(self, response: Array, design: Array) -> None:
@@ -205,23 +251,45 @@ class ArmaRegression:
         to_user, from_user = basis.to_user @ axes, axes.T @ basis.from_user
         self.coefficients = Coefficients(names, to_user, from_user, first)
 
-    def _null_products(self, columns: Array) -> Array:
-        white = np.ones((1, 1))
-        return self.process.products(white, white, self.process.filter(white, columns[None]))[1][0]
+    def _null_products(self, values: Array) -> Array:
+        columns = _columns(values[None], np.empty((0, 0)), np.empty((1, 0, 0)), np.empty(0, bool))
+        return self._whitened(*_innovations(self.process, WHITE, np.empty((1, 0)), columns))[1][0]
 
-    def _drive(self, ar: Array) -> Array:
-        """What each driving term adds to the filtered values: shape (draws, terms, values)."""
-        process, drive = self.process, self.mean.drive
-        added = np.tile(drive[process.lost :].T, (len(ar), 1, 1))
-        if process.diffuse:
-            return added
-        # The first p values are not filtered, and the process starts at its first steady state.
-        order = ar.shape[1] - 1
-        count = min(order, process.size)
-        steady = drive[0] / np.maximum(ar.sum(axis=1, keepdims=True), 1e-14)
-        means = np.repeat(steady[..., None], order + process.order + count, axis=2)
-        for time in range(process.order + count if np.ptp(drive, axis=0).any() else 0):
-            past = means[..., time : time + order] * ar[:, None, :0:-1]
-            means[..., time + order] = drive[time] - past.sum(axis=2)
-        added[..., :count] = means[..., order + process.order :]
-        return added
+    def _whitened(self, errors: Array, variances: Array) -> tuple[Array, Array]:
+        enters = self.process.roles == ENTERS
+        weighted = errors * (enters / variances)[:, None]
+        return np.log(variances) @ enters, weighted @ errors.transpose(0, 2, 1)
+
+
+def arma_forecast(
+    levels: Array, mean: Mean, factors: Sequence[Factor], process: Process
+) -> tuple[Array, Array]:
+    """Each row's forecast from the past at the stored estimates, and its variance at scale 1.
+
+    `levels` may end in missing values. The rows before the process's `roles` are left out.
+    """
+    split, filled = mean.drive.shape[1], _filled(levels)
+    values = process.differences(filled - mean.exog @ mean.estimate[split:])
+    loadings = -mean.estimate[None, None, :split]
+    columns = _columns(values[None, None], mean.drive.T, loadings, np.zeros(split, dtype=bool))
+    estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
+    errors, variances = _innovations(process, Terms.of(factors), estimate[None], columns)
+    return filled[process.lost :] - errors[0, 0], variances[0]
+
+
+def _filled(levels: Array) -> Array:
+    """Any filling of the gaps gives the same likelihood. A near one keeps rounding small."""
+    time, observed = np.arange(len(levels)), ~np.isnan(levels)
+    return np.interp(time, time[observed], levels[observed])
+
+
+def _columns(*arrays: Array) -> Columns:
+    return Columns(*(np.require(array, requirements="CW") for array in arrays))
+
+
+def _innovations(
+    process: Process, terms: Terms, coefficients: Array, columns: Columns
+) -> tuple[Array, Array]:
+    from .arma_filter import innovations
+
+    return innovations(process, terms, np.array(coefficients, dtype=float, order="C"), columns)

@@ -6,19 +6,26 @@ from functools import cached_property
 
 import numpy as np
 
-from ...numerics import Array, Expansion, finite_expansion
-from ...numerics.multistart import scout
+from ...numerics import Array, Expansion
+from ...numerics.multistart import find_modes
 from ..base import Block, Likelihood, NullModel, log_scale
+from ..correlated import CorrelatedLikelihood
 from ..gaussian import LinearLikelihood
 from .arma import ArmaRegression
-from .arma_maximum import cancelling_pairs, rivals
+from .arma_maximum import cancelling_pairs
+from .base import SeriesLikelihood, normal_log_density
+from .process import MISSING
 
 
 def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
     """The likelihood around the free `params`; that of least squares if the errors are white."""
     process, first = regression.process, regression.mean.free.sum()
     correlated = any(len(factor.fixed) > 1 for factor in regression.factors)
-    if correlated or regression.known_scale or (process.order and len(process.missing)):
+    if (
+        correlated
+        or regression.known_scale
+        or (process.order and np.isnan(regression.levels).any())
+    ):
         return ArmaLikelihood(regression, params[first : first + len(regression.estimate)])
     columns = regression.columns[:, process.rows - process.order]
     response = columns[0] + regression.centre @ columns[1:]
@@ -26,7 +33,7 @@ def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
     return LinearLikelihood(response, design, regression.coefficients.names)
 
 
-class ArmaLikelihood(Likelihood):
+class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     """The mean's coefficients, each factor's working values, then the log innovation variance.
 
     Parameters
@@ -34,162 +41,155 @@ class ArmaLikelihood(Likelihood):
     regression : ArmaRegression
     estimate : ndarray
         The user's ARMA coefficients at the maximum.
+    by_mean : bool
+        Whether SARIMAX's trend is read as a trend in the mean, as g-priors read it.
     """
 
-    by_mean = False
-
-    def __init__(self, regression: ArmaRegression, estimate: Array) -> None:
-        self.regression, self.estimate = regression, estimate
-        self.coefficients = regression.coefficients
-        self.shape = slice(self.coefficients.size, self.coefficients.size + len(estimate))
-        self.located = regression.located
-        self.has_ridges = any(
-            ar.size + ma.size > 4 for (ar, _), (ma, _) in cancelling_pairs(regression)
+    def __init__(self, regression: ArmaRegression, estimate: Array, by_mean: bool = False) -> None:
+        self.regression, self.estimate, self.by_mean = regression, estimate, by_mean
+        self.coefficients, self.centre = regression.coefficients, regression.centre
+        self.n, self.known_scale, self.located = (
+            regression.n,
+            regression.known_scale,
+            regression.located,
         )
-        scale = [log_scale("sigma2")] if regression.known_scale is None else []
-        self.blocks = [*self._arma_blocks(), *scale]
+        self.shape = slice(self.coefficients.size, self.coefficients.size + len(estimate))
+        factors = regression.factors
+        self.cancelling = max(
+            (factors[ar].size + factors[ma].size for ar, ma in cancelling_pairs(factors)), default=0
+        )
+        self.has_ridges = self.cancelling > 4
+        self.blocks = [factor.block() for factor in factors if factor.size]
+        if by_mean and self.blocks:
+            names = [name for factor in factors for name in factor.names]
+            self.blocks = [Block(names, self._to_user, self._log_prior)]
+        if self.known_scale is None:
+            self.blocks = [*self.blocks, log_scale("sigma2")]
 
     def under_g_prior(self) -> Likelihood:
-        return SteadyMeanLikelihood(self.regression, self.estimate)
+        return ArmaLikelihood(self.regression, self.estimate, by_mean=True)
 
     def null_model(self) -> NullModel:
         return self.regression.null_model()
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        return self._completed(self._to_working(self.estimate)[None])[0]
+        return self._near(self.estimate, 1 - 1 / (self.n + 20))
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        """Along the ridge of one shared root, or from a search if there may be several."""
-        regression, size = self.regression, len(self.estimate)
+        """The posterior may have several modes where AR and MA roots can cancel."""
+        if not self.cancelling:
+            return []
 
         def density(working: Array) -> Array:
-            priors = (factor.log_prior(working[:, place]) for factor, place in self.located)
-            return sum(priors, regression.profile(self._to_user(working))[0])
+            return self._log_prior(working) + self.regression.profile(self._to_user(working))[0]
 
-        if any(ar.size + ma.size > 2 for (ar, _), (ma, _) in cancelling_pairs(regression)):
-            starts = 8 if size < 4 else 16 if size < 6 else 32
-            others = list(scout(density, size, starts, regression.n))
-        else:
-            others = [self._to_working(rival) for rival in rivals(regression, self.estimate)]
-        return list(self._completed(np.array(others))) if others else []
+        size = len(self.estimate)
+        modes = find_modes(density, size, 8 if size < 4 else 16 if size < 6 else 32)
+        return list(self._completed(modes)) if len(modes) else []
+
+    def cross_products(self, shapes: Array) -> tuple[Array, Array]:
+        log_det, gram = self.regression.products(self._to_user(shapes), None, self.by_mean)
+        return log_det, np.roll(gram, -1, axis=(1, 2))
 
     def loglike(self, points: Array) -> Array:
-        regression = self.regression
         usable = np.abs(points).sum(axis=1) < 1e100
         points = np.where(usable[:, None], points, self.start)
-        polynomials = regression.polynomials(self._to_user(points[:, self.shape]))
-        mix = self._mix(points[:, : self.shape.start]) * self._stretch(*polynomials[:2])
-        log_det, gram = regression.products(polynomials, mix[:, None], self.by_mean)
-        return np.where(
-            usable, regression.llf(log_det, gram[:, 0, 0], self._scales(points)), -np.inf
-        )
+        log_det, gram = self.regression.products(*self._residual(points))
+        llf = self.regression.llf(log_det, gram[:, 0, 0], self._log_scale(points))
+        return np.where(usable, llf, -np.inf)
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        """Exact in the mean and the scale, by differences in the ARMA terms."""
+        coefficients, mix, _ = self._residual(points)
+        log_det, gram = self.regression.products(coefficients, None, self.by_mean)
+        pulls, log_scale = (mix @ gram)[:, 0], self._log_scale(points)
+        rss, precision = np.sum(pulls * mix[:, 0], axis=1), np.exp(-log_scale)
+        moves = self._step * np.eye(points.shape[1])[self.shape]
+        moved = points[:, None] + np.vstack([moves, -moves])
+        up, down = np.split(self.loglike(np.concatenate(moved)).reshape(len(points), -1), 2, axis=1)
+        parts = pulls[:, 1:] * precision[:, None], (up - down) / (2 * self._step)
+        gradient = np.column_stack([*parts, (rss * precision - self.n) / 2])
+        return self.regression.llf(log_det, rss, log_scale), gradient[:, : points.shape[1]]
 
     def expand(self, point: Array) -> Expansion:
-        """Exact in the mean and the scale, by differences in the ARMA terms."""
-        regression, shape = self.regression, self.shape
-        size, count = shape.start + 1, shape.stop - shape.start
-        mix, scales = self._mix(point[None, : shape.start])[0], self._scales(point[None])
-        precision = 1 / regression.known_scale if regression.known_scale else np.exp(-point[-1])
-        grams = []
+        """By differences of the `gradient`."""
+        if point.ndim > 1:
+            return Expansion.stack(map(self.expand, point))
+        steps = np.full(len(point), self._step)
+        steps[: self.shape.start] *= np.exp(self._log_scale(point[None]) / 2)
+        values, slopes = self.gradient(
+            np.vstack([point, point - np.diag(steps), point + np.diag(steps)])
+        )
+        curvature = np.subtract(*np.split(slopes[1:], 2)) / (2 * steps[:, None])
+        return Expansion(float(values[0]), slopes[0], (curvature + curvature.T) / 2)
 
-        def density(working: Array) -> Array:
-            polynomials = regression.polynomials(self._to_user(working))
-            axes = np.eye(size) * self._stretch(*polynomials[:2])[:, None]
-            log_det, gram = regression.products(polynomials, axes, self.by_mean)
-            grams.append(gram * precision)
-            return regression.llf(log_det, gram @ mix @ mix, scales)
+    def params(self, points: Array) -> Array:
+        params, first = super().params(points), self.shape.start
+        if self.by_mean:
+            mean = self.regression.mean_params(
+                points[:, :first], self._to_user(points[:, self.shape])
+            )
+            params[:, : mean.shape[1]] = mean
+        return params
 
-        step = 0.01 / np.sqrt(regression.n)
-        inner = finite_expansion(density, point[shape], np.full(count, step))
-        pulls = grams[0] @ mix
-        scores = np.column_stack([pulls[:, 1:], (pulls @ mix - regression.n) / 2])
-        up, down = scores[1:].reshape(2, -1, size)[:, :count]
-        linear = np.append(np.arange(shape.start), shape.stop)
-        gradient, curvature = np.empty(shape.stop + 1), np.empty((shape.stop + 1,) * 2)
-        gradient[linear], gradient[shape] = scores[0], inner.gradient
-        curvature[shape, shape] = inner.curvature
-        curvature[: shape.start, : shape.start] = grams[0][0, 1:, 1:]
-        curvature[-1, linear] = curvature[linear, -1] = np.append(pulls[0, 1:], pulls[0] @ mix / 2)
-        curvature[shape, linear] = (down - up) / (2 * step)
-        curvature[linear, shape] = curvature[shape, linear].T
-        kept = slice(len(point))  # a known scale has no place
-        return Expansion(inner.value, gradient[kept], curvature[kept, kept])
+    def head(self, count: int) -> ArmaLikelihood:
+        regression, moving = self.regression.head(count), np.arange(len(self.estimate))
+        estimate = regression.maximise(self.estimate[None], moving)[0][0]
+        head = ArmaLikelihood(regression, estimate, self.by_mean)
+        head.start = head._near(estimate, 1 - 1e-6)
+        return head
 
-    def _arma_blocks(self) -> list[Block]:
-        return [factor.block() for factor, _ in self.located if factor.size]
+    def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
+        regression, process, residual = (
+            self.regression,
+            self.regression.process,
+            self._residual(points),
+        )
+        times = (process.rows - process.lost)[slice(None) if rows is None else rows]
+        errors, variances = regression.innovations(*residual)
+        errors, variances = errors[:, 0, times], variances[:, times]
+        for place, time in enumerate(times if horizon > 1 else ()):
+            roles = process.roles[: time + 1].copy()
+            unseen = roles[max(time + 1 - horizon, 0) : time]
+            unseen[unseen < MISSING] = MISSING
+            ahead = regression.innovations(*residual, roles)
+            errors[:, place], variances[:, place] = ahead[0][:, 0, -1], ahead[1][:, -1]
+        return normal_log_density(errors, variances * np.exp(self._log_scale(points))[:, None])
 
-    def _stretch(self, ar: Array, ma: Array) -> Array:
-        """What each of the regression's columns is multiplied by."""
-        return np.ones((len(ar), self.shape.start + 1))
+    @property
+    def _step(self) -> float:
+        return 0.01 / np.sqrt(self.n)
 
-    def _mix(self, working: Array) -> Array:
-        """The combination of the regression's columns that gives the residuals."""
-        return np.column_stack([np.ones(len(working)), self.regression.centre - working])
+    def _residual(self, points: Array) -> tuple[Array, Array, bool]:
+        """The arguments with which the regression filters the residuals of `points`."""
+        mix = np.column_stack([np.ones(len(points)), self.centre - points[:, : self.shape.start]])
+        return self._to_user(points[:, self.shape]), mix[:, None], self.by_mean
 
-    def _scales(self, points: Array) -> Array | None:
-        return points[:, -1] if self.regression.known_scale is None else None
+    def _log_scale(self, points: Array) -> Array:
+        if self.known_scale is None:
+            return points[:, -1]
+        return np.full(len(points), np.log(self.known_scale))
+
+    def _log_prior(self, working: Array) -> Array:
+        total = sum(factor.log_prior(working[:, place]) for factor, place in self.located)
+        if self.by_mean and self.coefficients.intercepts and self.regression.process.conditional:
+            # Given the first values, a flat prior on the mean has no finite integral at a unit
+            # root. As in AutoReg, it is the recursion's intercept that is flat.
+            return total + np.log(np.abs(self.regression.decay(self._to_user(working))))
+        return np.asarray(total)
 
     def _to_user(self, working: Array) -> Array:
         parts = [factor.to_user(working[:, place]) for factor, place in self.located]
         return np.hstack([working[:, :0], *parts])
 
-    def _to_working(self, estimate: Array) -> Array:
-        limit = 1 - 1 / (self.regression.n + 20)
+    def _near(self, estimate: Array, limit: float) -> Array:
+        """The point nearest to `estimate` whose partial autocorrelations stay below `limit`."""
         parts = [factor.to_working(estimate[place], limit) for factor, place in self.located]
-        return np.concatenate([estimate[:0], *parts])
+        return self._completed(np.concatenate([estimate[:0], *parts])[None])[0]
 
     def _completed(self, working: Array) -> Array:
         """Whole points with the best mean and scale for these ARMA values."""
-        regression, coefficients = self.regression, self._to_user(working)
-        _, mean, scale = regression.profile(coefficients, self.by_mean)
-        stretch = self._stretch(*regression.polynomials(coefficients)[:2])[:, 1:]
-        mean = regression.centre + (mean - regression.centre) / stretch
-        return np.column_stack([mean, working, np.log(scale)])[:, : regression.k]
-
-
-class SteadyMeanLikelihood(ArmaLikelihood):
-    """The form for g-priors, in which SARIMAX's trend is a trend in the mean.
-
-    Near a unit root the data hardly fix the mean. The working intercept is therefore measured
-    in rough units of its own standard error, which takes the funnel out of the posterior.
-    """
-
-    by_mean = True
-
-    def under_g_prior(self) -> Likelihood:
-        return self
-
-    def params(self, points: Array) -> Array:
-        regression, params = self.regression, super().params(points)
-        ar, ma, _ = regression.polynomials(self._to_user(points[:, self.shape]))
-        change = (self._mix(points[:, : self.shape.start]) * self._stretch(ar, ma))[:, 1:]
-        mean = regression.mean_params(regression.centre - change, ar, True)
-        params[:, : mean.shape[1]] = mean
-        return params
-
-    def _arma_blocks(self) -> list[Block]:
-        names = [name for factor, _ in self.located for name in factor.names]
-        return [Block(names, self._to_user, self._log_prior)] if names else []
-
-    def _log_prior(self, working: Array) -> Array:
-        total = sum(factor.log_prior(working[:, place]) for factor, place in self.located)
-        if not self.coefficients.intercepts:
-            return np.asarray(total)
-        ar, ma, _ = self.regression.polynomials(self._to_user(working))
-        jacobian = self._stretch(ar, ma)[:, 1]
-        if self.regression.process.conditional:
-            # Given the first values, a flat prior on the mean has no finite integral at a unit
-            # root. As in AutoReg, it is the recursion's intercept that is flat.
-            jacobian = jacobian * np.abs(ar.sum(axis=1))
-        return total + np.log(jacobian)
-
-    def _stretch(self, ar: Array, ma: Array) -> Array:
-        stretch, regression = super()._stretch(ar, ma), self.regression
-        if self.coefficients.intercepts and len(self.estimate):
-            decay = np.maximum(np.abs(ar.sum(axis=1)), 1e-14)
-            edge = 2 * decay / regression.n
-            information = decay**2 + (0 if regression.process.conditional else edge)
-            stretch[:, 1] = np.sqrt((ma.sum(axis=1) ** 2 + edge) / information)
-        return stretch
+        _, mean, scale = self.regression.profile(self._to_user(working), self.by_mean)
+        return np.column_stack([mean, working, np.log(scale)])[:, : self.regression.k]

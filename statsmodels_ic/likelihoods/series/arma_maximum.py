@@ -1,97 +1,145 @@
-"""The peaks of the likelihood of a regression with ARIMA errors."""
+"""The maxima of ARMA models, each found from those of the models nested in it.
+
+A nested model is named by a key: how many of each factor's terms it keeps, then 1 or 0 for each
+trend term. Its coefficients keep their places in the largest model, with zeros for the rest.
+"""
 
 from __future__ import annotations
 
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from itertools import product
 
 import numpy as np
 
-from ...adapters.series.base import Maximum, climb
-from ...errors import DegenerateFitError, exact_fit
-from ...numerics import Array, finite_expansion
+from ...errors import DegenerateFitError
+from ...flags import FitFlag
+from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
+from ..gaussian import gaussian_llf
 from .arma import ArmaRegression
+from .base import optimum_at
 from .polynomial import Factor
 
-SHARED_ROOTS = (-0.97, -0.7, 0.7, 0.97)
-"""Where to look for further peaks, along the ridge on which an AR and an MA root cancel."""
+Key = tuple[int, ...]
+ROOT_MARGIN = 1.01
+"""A maximum with a root of smaller modulus is on the boundary, and is often spurious."""
+SHARED_ROOTS = (-0.9, 0.9)
+"""Where to look for further maxima, along the ridge on which an AR and an MA root cancel."""
+MAX_NESTED = 150
+"""How many of the nested models, the nearest ones, are fitted to check one model."""
 
 
-def arma_maximum(regression: ArmaRegression, scale: float | None) -> Maximum:
-    """The maximum, whose params are the free terms of the mean and of ARMA, then the scale.
+def arma_maximum(regression: ArmaRegression, stored: float, trend: Sequence[int] = ()) -> Optimum:
+    """The maximum, whose point is the free terms of the mean and of ARMA, then the scale.
 
-    A stored estimate at a peak is trusted, as in R. From any other, the nearest peak would be
-    an accident of the optimiser and of the series' units, so its rivals are climbed too.
+    A stored estimate at a local maximum is trusted, as in R, unless a nested model beats it. From
+    any other, the nearest maximum would be an accident of the optimiser and of the series' units.
+    `stored` is its llf, and `trend` has the places of those terms of the mean that a nested
+    model may lack.
     """
-    stored = regression.stored_llf(scale)
-    tops = [_climb(regression, regression.estimate)]
-    if not regression.profile(np.array(tops))[0][0] - stored <= LLF_TOLERANCE:
-        starts = rivals(regression, tops[0])
-        if any(not factor.is_ar for factor in regression.factors):
-            starts.append(np.zeros_like(tops[0]))
-        for start in starts:
-            with suppress(DegenerateFitError):  # a rival may creep along a ridge without end
-                tops.append(_climb(regression, start))
-    llf, working, variance = regression.profile(np.array(tops))
-    best = int(llf.argmax())
-    if regression.n * variance[best] < 1e-10 * regression.null_rss:
-        raise exact_fit()
-    mean = regression.mean_params(working, regression.polynomials(np.array(tops))[0], True)
-    params = np.r_[mean[best], tops[best], variance[best]]
-    return Maximum(float(llf[best]), params, float(llf[best]) - stored)
+    own = (*(factor.size for factor in regression.factors), *[1] * len(trend))
+    best = _best(regression, own, [regression.estimate], -np.inf)
+    if any(factor.size and not factor.is_ar for factor in regression.factors):
+        keys = sorted(product(*(range(count + 1) for count in own)), key=sum)[-MAX_NESTED:]
+
+        @cache
+        def keeping(kept: Key) -> ArmaRegression:
+            mean = regression.mean.without([i for i, k in zip(trend, kept, strict=True) if not k])
+            others = regression.factors, regression.process, regression.known_scale
+            return regression if all(kept) else ArmaRegression(regression.levels, mean, *others)
+
+        found = nested_maxima(keys, lambda key: keeping(key[len(regression.factors) :]))
+        floor = max(found[key].value for key in keys[:-1])
+        if not max(floor, best.value) - stored <= LLF_TOLERANCE:
+            best = max(best, found[own], key=lambda optimum: optimum.value)
+    if best.value == -np.inf:
+        return best
+    return optimum_at(regression.params(best.point), best.value, best.flags)
 
 
-def cancelling_pairs(regression: ArmaRegression) -> list[tuple[tuple[Factor, slice], ...]]:
-    """Each AR factor and MA factor, with their places, whose roots are free to cancel."""
-    whole = [(f, place) for f, place in regression.located if f.complete and f.size]
+def nested_maxima(
+    keys: Iterable[Key], regression_of: Callable[[Key], ArmaRegression]
+) -> dict[Key, Optimum]:
+    """The maximum of each model, which is at least as high as any nested in it.
+
+    Of its local maxima the highest is taken, but one clear of the boundary is preferred.
+    """
+    found: dict[Key, Optimum] = {}
+    for key in sorted(keys, key=sum):
+        try:
+            regression = regression_of(key)
+        except DegenerateFitError:
+            found[key] = optimum_at(np.empty(0), -np.inf, FitFlag.EXACT)
+            continue
+        nested = [found.get(_less(key, place)) for place in range(len(key))]
+        usable = [optimum for optimum in nested if optimum and optimum.value > -np.inf]
+        starts = [np.zeros(len(regression.estimate)), *(optimum.point for optimum in usable)]
+        if not any(key[i] for i, factor in enumerate(regression.factors) if not factor.is_ar):
+            starts = starts[-1:]  # an autoregression has one maximum
+        starts += _with_shared_roots(regression, key, found)
+        floor = max((optimum.value for optimum in usable), default=-np.inf)
+        found[key] = _best(regression, key, starts, floor)
+    return found
+
+
+def cancelling_pairs(factors: Sequence[Factor]) -> list[tuple[int, int]]:
+    """The numbers of each AR factor and MA factor whose roots are free to cancel."""
+    whole = [(number, f) for number, f in enumerate(factors) if f.complete and f.size]
     return [
-        (ar, ma)
-        for ar, ma in product(whole, whole)
-        if ar[0].is_ar and not ma[0].is_ar and ar[0].step == ma[0].step
+        (first, second)
+        for (first, ar), (second, ma) in product(whole, whole)
+        if ar.is_ar and not ma.is_ar and ar.step == ma.step
     ]
 
 
-def rivals(regression: ArmaRegression, estimate: Array) -> list[Array]:
-    """ARMA coefficients that fit nearly as well, with the closest AR and MA roots put together."""
-    guesses = [estimate]
-    for (_, ar_place), (_, ma_place) in cancelling_pairs(regression):
-        poles = np.roots(np.append(1.0, -estimate[ar_place]))
-        zeros = np.roots(np.append(1.0, estimate[ma_place]))
-        pole, zero = divmod(int(np.abs(poles[:, None] - zeros).argmin()), len(zeros))
-        for root in SHARED_ROOTS:
-            poles[pole] = zeros[zero] = root
-            guess = estimate.copy()
-            guess[ar_place], guess[ma_place] = -np.poly(poles).real[1:], np.poly(zeros).real[1:]
-            guesses.append(guess)
-    if len(guesses) == 1:
-        return []
-    values = regression.profile(np.array(guesses))[0]
-    return list(np.array(guesses[1:])[values[1:] > values[0] - 10])
+def _less(key: Key, *places: int) -> Key:
+    return tuple([count - (place in places) for place, count in enumerate(key)])
 
 
-def _climb(regression: ArmaRegression, estimate: Array) -> Array:
-    """The ARMA coefficients at the peak above `estimate`.
+def _with_shared_roots(
+    regression: ArmaRegression, key: Key, found: Mapping[Key, Optimum]
+) -> list[Array]:
+    """The model with an AR and an MA term fewer, with one more root on both sides."""
+    starts = []
+    for pair in cancelling_pairs(regression.factors):
+        smaller = found.get(_less(key, *pair))
+        for root in SHARED_ROOTS if smaller and smaller.value > -np.inf else ():
+            starts.append(start := smaller.point.copy())  # type: ignore[union-attr]
+            for factor, place in (regression.located[number] for number in pair):
+                start[place] -= root * np.append(-factor.sign, start[place][:-1])
+    return starts
 
-    Raw MA coefficients make a unit root an ordinary peak, and not one at infinity.
-    """
-    stationary = not regression.process.diffuse
-    mapped = [(f, place) for f, place in regression.located if f.is_ar and stationary]
 
-    def to_user(points: Array) -> Array:
-        points = points.copy()
-        for factor, place in mapped:
-            points[:, place] = factor.to_user(points[:, place])
-        return points
+def _best(regression: ArmaRegression, key: Key, starts: Sequence[Array], floor: float) -> Optimum:
+    """The highest maximum that is clear of the boundary and above `floor`, or else the highest."""
+    spans = [
+        (place.start, count) for (_, place), count in zip(regression.located, key, strict=False)
+    ]
+    moving = np.array([first + i for first, count in spans for i in range(count)], dtype=np.intp)
+    points, llf = regression.maximise(np.array(starts), moving)
+    if llf.max() > gaussian_llf(np.log(1e-10 * regression.null_rss), regression.n):
+        return optimum_at(points[llf.argmax()], -np.inf, FitFlag.EXACT)
+    order, seen = np.argsort(-llf), np.inf
+    if llf[order[0]] == -np.inf:
+        return optimum_at(points[0], -np.inf, FitFlag.FAILED)
+    for place in order:
+        if llf[place] < min(floor - LLF_TOLERANCE / 10, llf[order[0]]) or llf[place] == -np.inf:
+            break
+        if llf[place] < seen - LLF_TOLERANCE / 10 and _is_clear(regression, points[place]):
+            return optimum_at(points[place], llf[place])
+        seen = llf[place]
+    return optimum_at(points[order[0]], llf[order[0]], FitFlag.BOUNDARY)
 
-    def density(points: Array) -> Array:
-        return regression.profile(to_user(points))[0]
 
-    start, steps = estimate.copy(), np.full(len(estimate), 2e-3 / np.sqrt(regression.n))
-    for factor, place in mapped:
-        start[place] = factor.to_working(estimate[place], 1 - 0.01 / regression.n)
-    top = to_user(climb(density, lambda x: finite_expansion(density, x, steps), start)[0][None])[0]
+def _is_clear(regression: ArmaRegression, point: Array) -> bool:
+    """Whether every root is clear of the unit circle. The MA terms are made invertible."""
+    clear = True
     for factor, place in regression.located:
-        if not factor.is_ar and regression.known_scale is None:
-            top[place] = factor.reflected(top[place])
-    return top
+        if point[place].any():
+            reflected, largest = factor.reflected(point[place])
+            if not factor.is_ar and regression.known_scale is None:
+                point[place] = reflected
+            clear &= largest * ROOT_MARGIN**factor.step < 1
+    return clear

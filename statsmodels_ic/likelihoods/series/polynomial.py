@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from ...adapters.series.base import standard_normal
 from ...errors import DegenerateFitError
 from ...numerics import Array
 from ..base import Block
+from .base import standard_normal
 
 STRETCH = 4.0
 """Working values of a factor with gaps are its coefficients times this."""
@@ -57,34 +58,38 @@ class Factor:
         """The user's coefficients."""
         if not self.complete:
             return working / STRETCH
-        coefficients = special.erf(working / np.sqrt(2))
-        for order in range(1, self.size):  # Durbin and Levinson's recursion
-            coefficients[:, :order] -= (
-                coefficients[:, order, None] * coefficients[:, order - 1 :: -1]
-            )
-        return self.sign * coefficients
+        return self.sign * _convert(special.erf(working / np.sqrt(2)), False)
 
     def partials(self, coefficients: Array) -> Array:
         """The partial autocorrelations: all inside (-1, 1) just if the roots are outside."""
-        values = -self.polynomial(coefficients)[:, self.step :: self.step]
-        for order in range(values.shape[1] - 1, 0, -1):
-            last = values[:, order, None]
-            values[:, :order] = (values[:, :order] + last * values[:, order - 1 :: -1]) / (
-                1 - last**2
-            )
-        return values
+        return _convert(-self.polynomial(coefficients)[:, self.step :: self.step], True)
 
     def is_stable(self, coefficients: Array, limit: float = 1.0) -> Array:
         """Whether each row gives a stationary (or invertible) polynomial."""
         return np.abs(self.partials(coefficients)).max(axis=1, initial=0) < limit
 
-    def reflected(self, coefficients: Array) -> Array:
-        """The same autocorrelations with no root inside the unit circle, if the lags allow."""
-        if not self.complete or self.is_stable(coefficients[None])[0]:
-            return coefficients
-        roots = np.roots(np.append(1.0, -self.sign * coefficients))
-        roots = np.where(np.abs(roots) > 1, 1 / roots.conj(), roots)
-        return -self.sign * np.poly(roots).real[1:]
+    def inverse_roots(self, coefficients: Array) -> Array:
+        """The reciprocals of one polynomial's roots in ``B^step``, with a zero for a lag unused."""
+        polynomial = self.fixed.copy()
+        polynomial[self.lags] = -self.sign * coefficients
+        last = -polynomial[self.step :: self.step]
+        if not last[1:].any():
+            return last
+        companion = np.eye(len(last), k=-1)
+        companion[0] = last
+        return np.linalg.eigvals(companion)
+
+    def reflected(self, coefficients: Array) -> tuple[Array, float]:
+        """The same autocorrelations with no root inside the unit circle, if the lags allow.
+
+        With them comes the largest modulus of the `inverse_roots`.
+        """
+        roots = self.inverse_roots(coefficients)
+        largest = np.abs(roots).max(initial=0)
+        if largest <= 1 or not self.complete:
+            return coefficients, largest
+        roots = roots / np.maximum(np.abs(roots), 1) ** 2
+        return -self.sign * np.poly(roots).real[1:], np.abs(roots).max()
 
     def to_working(self, coefficients: Array, limit: float) -> Array:
         """The working values nearest to `coefficients` whose partials stay below `limit`."""
@@ -93,7 +98,7 @@ class Factor:
         if not self.is_stable(coefficients[None], limit)[0]:
             shares = np.geomspace(1e-8, 1, 60)[:, None]
             if self.complete:
-                path = self.reflected(coefficients) * (1 - shares) ** (self.lags // self.step)
+                path = self.reflected(coefficients)[0] * (1 - shares) ** (self.lags // self.step)
             else:
                 path = coefficients + shares * (self._region[1] - coefficients)
             inside = self.is_stable(path, limit)
@@ -133,3 +138,50 @@ class Factor:
             )
         log_weights = fade - np.log(uniforms * (1 - uniforms) / width).sum(axis=1)
         return float(special.logsumexp(log_weights) - np.log(len(points))), points[fade.argmax()]
+
+
+class Terms(NamedTuple):
+    """Several factors, as the compiled filter reads them.
+
+    Attributes
+    ----------
+    fixed, signs : ndarray
+        For each factor: its polynomial without the free terms, and 1 for AR or -1 for MA.
+    factors, lags : ndarray
+        For each free coefficient: its factor and its lag.
+    mapped : ndarray
+        The first and the stop place of each run of coefficients that is kept stationary.
+    """
+
+    fixed: Array
+    signs: Array
+    factors: Array
+    lags: Array
+    mapped: Array
+
+    @classmethod
+    def of(cls, factors: Sequence[Factor], stationary: bool = True) -> Terms:
+        fixed = np.zeros((len(factors), max((len(f.fixed) for f in factors), default=1)))
+        owners: list[int] = []
+        mapped = []
+        for which, factor in enumerate(factors):
+            fixed[which, : len(factor.fixed)] = factor.fixed
+            if stationary and factor.is_ar and factor.complete:
+                mapped.append((len(owners), len(owners) + factor.size))
+            owners += [which] * factor.size
+        lags = [lag for factor in factors for lag in factor.lags]
+        return cls(
+            fixed,
+            np.array([factor.sign for factor in factors], dtype=float),
+            np.array(owners, dtype=np.intp),
+            np.array(lags, dtype=np.intp),
+            np.array(mapped, dtype=np.intp).reshape(-1, 2),
+        )
+
+
+def _convert(values: Array, to_partials: bool) -> Array:
+    from .arma_filter import convert
+
+    values = np.array(values, dtype=float, order="C")
+    convert(values, to_partials)
+    return values

@@ -1,46 +1,44 @@
-"""An exponential smoothing recursion with its free parameters, and its least-squares maximum."""
+"""An exponential smoothing recursion with its free parameters: its maximum and its forecasts."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import cache
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage, optimize
 
-from ...adapters.series.base import Maximum
-from ...errors import exact_fit, not_at_maximum
-from ...numerics import Array, blocks
+from ...flags import FitFlag
+from ...numerics import Array
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..gaussian import gaussian_llf
+from .base import optimum_at
 
 ALPHA, BETA, GAMMA, PHI, LEVEL, TREND, SEASONS = range(7)
-"""Places in a vector of parameters. The initial seasons run from the last place on."""
+"""Places in a vector of parameters. The initial seasons run from the last place backwards."""
 GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
-"""Each weight's shares of its range at which to look for peaks, besides one near the edge."""
+"""Each weight's shares of its range at which to look for maxima, besides one near the edge."""
+PATHS = 4000
+"""How many paths give the variance of a forecast that is not linear in the errors."""
+MAX_STEPS = 200
 
 
-class Piece(NamedTuple):
-    """The one-step forecasts of some draws (rows) at some times (columns)."""
-
-    draws: slice
-    times: slice
-    forecasts: Array
-
-
-@dataclass(frozen=True)
-class Smoother:
+class Smoother(NamedTuple):
     """A recursion whose one-step errors are independent and Gaussian.
+
+    A *point* has the places of a vector of parameters. For a weight it holds the share of its
+    range, and for a state the distance from no effect in `units`. So a point of one form of model
+    is a fair start for another.
 
     Attributes
     ----------
     series : ndarray
-    forecast : callable
-        Maps vectors of parameters, shape (draws, places), to forecasts of `series`, in pieces.
     relative : bool
         Whether the errors are proportional to the forecasts.
+    holt_winters : bool
+        Whether the weights and the seasonal step are those of Holt-Winters, not of ETSModel.
     estimate, free, ratio : ndarray
         For each place: the stored value, whether it is estimated, and whether it is a ratio.
     low, high : ndarray
@@ -49,11 +47,13 @@ class Smoother:
         For the four weights: whether beta must stay below alpha, and gamma below 1 - alpha.
     margin : ndarray
         For the four weights: the share of the range that is barred at each end.
+    units : ndarray
+        The change in each state that moves a forecast by about one error.
     """
 
     series: Array
-    forecast: Callable[[Array], Iterable[Piece]]
     relative: bool
+    holt_winters: bool
     estimate: Array
     free: Array
     ratio: Array
@@ -61,157 +61,160 @@ class Smoother:
     high: Array
     capped: Array
     margin: Array
+    units: Array
+
+    @classmethod
+    def of(
+        cls,
+        series: Array,
+        error: str,
+        trend: str | None,
+        damped: bool,
+        season: str | None,
+        period: int,
+    ) -> Smoother:
+        """An ETS model with statsmodels' default bounds, whose first season the level replaces."""
+        series, size = np.array(series, dtype=float), SEASONS + (period if season else 1)
+        free, ratio = np.ones(size, dtype=bool), np.zeros(size, dtype=bool)
+        free[BETA] = free[TREND] = bool(trend)
+        free[GAMMA] = free[SEASONS:] = bool(season)
+        free[PHI], free[-1] = damped, False
+        ratio[TREND], ratio[SEASONS:] = trend == "mul", season == "mul"
+        estimate, low, high = 1.0 * ratio, np.full(size, -np.inf), np.full(size, np.inf)
+        estimate[PHI], low[:LEVEL], high[:LEVEL] = 1.0, (0, 0, 0, 0.8), (1, 1, 1, 0.98)
+        changes, first = series[1:] - series[:-1], np.abs(series[: max(period, 4)])
+        spread = np.sqrt(changes @ changes / len(series)) or 1.0
+        units = np.where(ratio, spread * len(first) / (first.sum() or 1.0), spread)
+        capped, margin = np.array([False, True, True, False]), np.array([1e-4, 1e-4, 1e-4, 0])
+        limits = low, high, capped, margin
+        return cls(series, error == "mul", False, estimate, free, ratio, *limits, units)
 
     @property
     def weights(self) -> Array:
         """The places of the free smoothing and damping weights."""
-        return np.flatnonzero(self.free[:LEVEL])
+        return self.free[:LEVEL].nonzero()[0]
 
     @property
     def states(self) -> Array:
         """The places of the free initial states."""
-        return LEVEL + np.flatnonzero(self.free[LEVEL:])
+        return LEVEL + self.free[LEVEL:].nonzero()[0]
 
-    def params(self, shares: Array, states: Array) -> Array:
-        """Whole vectors, from the free states and each free weight's share of its range."""
-        params = np.tile(self.estimate, (len(shares), 1))
-        params[:, self.states] = states
-        for place, share in zip(self.weights, shares.T, strict=True):
-            low, width = self._range(place, params[:, ALPHA])
-            params[:, place] = low + share * width
-        return params
+    def params(self, points: Array) -> Array:
+        """The vector of parameters for each of `points`."""
+        return _compiled().to_params(self, np.array(points, dtype=float, order="C")).T
 
-    def shares(self, params: Array) -> Array:
-        """Where the free weights of one vector lie in their ranges."""
-        ranges = np.array([self._range(place, params[ALPHA]) for place in self.weights])
-        low, width = ranges.reshape(-1, 2).T
-        return np.clip((params[self.weights] - low) / np.maximum(width, 1e-300), 0, 1)
+    def point(self, params: Array) -> Array:
+        """The nearest point to one vector of parameters."""
+        point = (params - self.ratio) / self.units
+        for place in self.weights:  # a range may depend on alpha, which comes first
+            ends = np.array([point, point])
+            ends[:, place] = 0, 1
+            low, high = self.params(ends)[:, place]
+            point[place] = np.clip((params[place] - low) / max(high - low, 1e-300), 0, 1)
+        return point
+
+    def run(self, params: Array, steps: int | None = None) -> tuple[Array, Array]:
+        """The one-step forecasts of the first `steps` rows, and `params` with the states after."""
+        steps, moved = len(self.series) if steps is None else steps, np.array(params.T, order="C")
+        forecasts = np.empty((steps, len(params)))
+        _compiled().run(self, moved, forecasts, False)
+        moved[SEASONS:] = np.roll(moved[SEASONS:], steps, axis=0)
+        return forecasts.T, moved.T
 
     def squares(self, params: Array) -> tuple[Array, Array]:
         """The sum of squared one-step errors, and the mean log of what they were divided by."""
-        squares, log_unit = np.zeros((2, len(params)))
-        for piece in self.forecast(params):
-            errors, logs = self._errors(piece)
-            squares[piece.draws] += np.einsum("dn,dn->d", errors, errors)
-            log_unit[piece.draws] += logs
-        return squares, log_unit
-
-    def residuals(self, params: Array) -> Array:
-        """Errors in the series' units, whose sum of squares gives the likelihood."""
-        errors, log_unit = np.empty((len(params), len(self.series))), np.zeros(len(params))
-        for piece in self.forecast(params):
-            errors[piece.draws, piece.times], logs = self._errors(piece)
-            log_unit[piece.draws] += logs
-        return errors * np.exp(log_unit)[:, None] if self.relative else errors
+        forecasts = self.run(params)[0]
+        errors, log_unit = self.series - forecasts, np.zeros(len(params))
+        if self.relative:
+            errors, log_unit = errors / forecasts, np.log(np.abs(forecasts)).mean(axis=1)
+        return np.einsum("dn,dn->d", errors, errors), log_unit
 
     def llf(self, params: Array) -> Array:
         """The log-likelihood of each vector at its best variance; -inf if it overflows."""
-        llf = gaussian_llf(np.log(self._rss(params)), len(self.series))
+        squares, log_unit = self.squares(params)
+        llf = gaussian_llf(np.log(squares) + 2 * log_unit, len(self.series))
         return np.where(np.isnan(llf), -np.inf, llf)
 
-    def with_best_states(self, shares: Array, near: Array) -> tuple[Array, Array]:
-        """Whole vectors, by one Gauss-Newton step from the states of `near`: exact if additive.
+    def simulate(self, params: Array, errors: Array) -> Array:
+        """The paths from one vector of parameters, for `errors` of shape (steps, paths)."""
+        paths = np.array(errors, dtype=float, order="C")
+        _compiled().run(self, np.repeat(params[:, None], paths.shape[1], axis=1), paths, True)
+        return paths
 
-        With each comes the log volume of its states' uncertainty, up to a constant.
-        """
-        states, steps = self.states, 1e-3 * self._units(self._spread(near))
-        vectors, log_volumes = self.params(shares, near[states]), np.zeros(len(shares))
-        count, identity = len(states), np.eye(len(states))
-        for part in blocks(len(shares), len(self.series) * count // 16) if count else ():
-            moved = np.repeat(vectors[part, None], count + 1, axis=1)
-            moved[:, 1:, states] += np.diag(steps)
-            residuals = self.residuals(np.concatenate(moved)).reshape(len(moved), count + 1, -1)
-            slopes = residuals[:, 1:] - residuals[:, :1]
-            gram = slopes @ slopes.transpose(0, 2, 1)
-            size = np.trace(gram, axis1=1, axis2=2)[:, None, None]
-            gram = np.where((size > 0) & (size < np.inf), gram + 1e-12 * size * identity, identity)
-            moves = np.linalg.solve(gram, slopes @ residuals[:, 0, :, None])[..., 0]
-            vectors[part, states] -= steps * moves
-            log_volumes[part] = -np.linalg.slogdet(gram)[1] / 2
-        return vectors, log_volumes
+    def forecast(self, params: Array, steps: int, variance: float) -> tuple[Array, Array]:
+        """The path with no errors from the states in `params`, and the variance about it."""
+        errors = np.zeros((steps, 2))
+        errors[0, 1] = np.sqrt(variance)
+        mean, moved = self.simulate(params, errors).T
+        if not (self.relative or self.ratio.any()):
+            return mean, np.cumsum((moved - mean) ** 2)
+        # Each path has its mirror image, and the errors of each step have just this variance.
+        errors = np.random.default_rng(0).normal(size=(steps, PATHS // 2))
+        errors *= np.sqrt(variance / np.mean(errors**2, axis=1, keepdims=True))
+        paths = self.simulate(params, np.hstack([errors, -errors]))
+        return mean, np.nanvar(paths, axis=1)  # a trend ratio below zero ends a path
 
-    def grid(self, edge: float) -> Array:
-        """Coarse shares for the free weights, the smallest of which is `edge`.
+    def grid(self, near: Array, edge: float) -> tuple[Array, Array, Array]:
+        """Points with coarse shares, the smallest of which is `edge`, as `with_best_states` gives.
 
         A fixed and a wandering pattern may both fit, with a valley between them.
         """
-        edges = (edge, edge, edge, 0.6)
-        return np.array([*product(*((edges[place], *GRID[place]) for place in self.weights))])
+        shares = _grid(tuple(self.weights))[0]
+        points = np.repeat(near[None], len(shares), axis=0)
+        points[:, self.weights] = np.maximum(shares, edge)
+        return self.with_best_states(points)
 
-    def grid_peaks(self, values: Array) -> Array:
-        """The positions of the highest few peaks among `values` on the `grid`, best first."""
-        grid = values.reshape([len(GRID[place]) + 1 for place in self.weights] or 1)
-        found = np.flatnonzero((grid == ndimage.maximum_filter(grid, 3)) & (grid > grid.max() - 8))
+    def grid_maxima(self, values: Array) -> Array:
+        """The positions of the highest few local maxima among `values` on the `grid`."""
+        around = np.where(_grid(tuple(self.weights))[1], values, -np.inf).max(axis=1)
+        found = ((values >= around) & (values > values.max() - 8)).nonzero()[0]
         return found[np.argsort(-values[found])][:3]
 
-    def maximum(self) -> Maximum:
-        """The best of the climbs from the stored estimate and from the grid's peaks."""
-        n, stored = len(self.series), self.llf(self.estimate[None])[0]
-        if stored == -np.inf:
-            raise not_at_maximum()
-        floor = max(1e-14 * n * self.series.var(), 1e-24 * (self.series @ self.series))
-        if self._rss(self.estimate[None])[0] < floor:
-            raise exact_fit()
-        top = self._climb(self.estimate)
-        starts = self.with_best_states(self.grid(min(0.01, 1 / n)), top)[0]
-        tops = np.array([top, *map(self._climb, starts[self.grid_peaks(self.llf(starts))])])
-        if (self._rss(tops) < floor).any():
-            raise exact_fit()
-        llf = self.llf(tops)
-        return Maximum(float(llf.max()), tops[llf.argmax()], float(llf.max() - stored))
+    def with_best_states(self, points: Array) -> tuple[Array, Array, Array]:
+        """The `points` after one Gauss-Newton step in their states, which is exact if additive.
 
-    def _climb(self, start: Array) -> Array:
-        """Bounded least squares, in parameters that are free of units."""
-        n, count, states = len(self.series), len(self.weights), self.states
-        spread = self._spread(start)
-        if not (self.free.any() and 0 < spread < np.inf):
-            return start
-        units = self._units(spread)
+        With each come its llf, and the log volume of its states' uncertainty up to a constant.
+        """
+        points, llf, log_det = self._maximise(points, self.states, 1e-9, 1)
+        return points, llf, -log_det / 2
 
-        def params(points: Array) -> Array:
-            return self.params(points[:, :count], start[states] + units * points[:, count:])
+    def maximum(self, starts: Array, nested: Sequence[Optimum] = ()) -> Optimum:
+        """The highest of the maxima above the points `starts`, the grid and the `nested` models."""
+        moving, n = self.free.nonzero()[0], len(self.series)
+        points, llf, _ = self._maximise(starts, moving, 1.0, MAX_STEPS)
+        best, value = points[llf.argmax()], llf.max()
+        points, llf, _ = self.grid(best, min(0.01, 1 / n))
+        for others in (points[self.grid_maxima(llf)], None):
+            if others is None:
+                others = [o.point for o in nested if o.value > value + LLF_TOLERANCE / 10]
+            if len(others):
+                points, llf, _ = self._maximise(others, moving, 1.0, MAX_STEPS)
+                if llf.max() > value:
+                    best, value = points[llf.argmax()], llf.max()
+        floor = max(1e-14 * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series))
+        if value > gaussian_llf(np.log(floor), n):
+            return optimum_at(best, -np.inf, FitFlag.EXACT)
+        return optimum_at(best, value, 0 if value > -np.inf else FitFlag.FAILED)
 
-        def residuals(point: Array) -> Array:
-            return self.residuals(params(point[None]))[0] / spread
+    def _maximise(
+        self, starts: Any, moving: Array, damping: float, max_steps: int
+    ) -> tuple[Array, Array, Array]:
+        bounds = (np.array([self.low, self.high]) - self.ratio) / self.units
+        bounds[0, :LEVEL], bounds[1, :LEVEL] = 0.0, 1.0
+        points = np.minimum(np.maximum(np.array(starts, order="C"), bounds[0]), bounds[1])
+        squares, log_det = _compiled().maximise(self, points, moving, bounds, damping, max_steps).T
+        return points, np.asarray(gaussian_llf(np.log(squares), len(self.series))), log_det
 
-        def jacobian(point: Array) -> Array:
-            steps = np.where(point > 0.5, -1e-6, 1e-6)
-            values = self.residuals(params(np.vstack([point, point + np.diag(steps)])))
-            return np.nan_to_num((values[1:] - values[0]).T / (steps * spread))
 
-        low, high = ((ends - start)[states] / units for ends in (self.low, self.high))
-        bounds = np.append(np.zeros(count), low), np.append(np.ones(count), high)
-        point = np.clip(np.append(self.shares(start), np.zeros(len(states))), *bounds)
-        cost = n / 2
-        for _ in range(10):  # a fresh trust region gets past a stall at a bound
-            result = optimize.least_squares(
-                residuals, point, jacobian, bounds, method="dogbox", ftol=1e-5 / n, max_nfev=50
-            )
-            gain, point, cost = n / 2 * np.log(cost / result.cost), result.x, result.cost
-            if not gain > LLF_TOLERANCE / 20 or cost < 1e-20 * n:
-                return params(point[None])[0]
-        raise not_at_maximum()
+@cache
+def _grid(weights: tuple[int, ...]) -> tuple[Array, Array]:
+    """The shares at each node, and which nodes are neighbours."""
+    axes = [(0.6 if place == PHI else 0.0, *GRID[place]) for place in weights]
+    steps = np.array([*product(*(range(len(axis)) for axis in axes))])
+    return np.array([*product(*axes)]), (np.abs(steps[:, None] - steps) <= 1).all(axis=2)
 
-    def _spread(self, params: Array) -> float:
-        return float(np.sqrt(self._rss(params[None])[0] / len(self.series)))
 
-    def _units(self, spread: float) -> Array:
-        """The change in each free state that moves a forecast by about `spread`."""
-        return np.where(self.ratio[self.states], spread / np.abs(self.series).mean(), spread)
+def _compiled() -> Any:
+    from . import smoothing_recursion
 
-    def _range(self, place: int, alpha: Array) -> tuple[Array, Array]:
-        high = self.high[place]
-        if self.capped[place]:
-            high = np.minimum(high, alpha if place == BETA else 1 - alpha)
-        width = np.maximum(high - self.low[place], 0.0)
-        return self.low[place] + self.margin[place] * width, (1 - 2 * self.margin[place]) * width
-
-    def _errors(self, piece: Piece) -> tuple[Array, Array | float]:
-        values, forecasts = self.series[piece.times], piece.forecasts
-        if not self.relative:
-            return values - forecasts, 0.0
-        return values / forecasts - 1, np.log(np.abs(forecasts)).sum(axis=1) / len(self.series)
-
-    def _rss(self, params: Array) -> Array:
-        squares, log_unit = self.squares(params)
-        return squares * np.exp(2 * log_unit)
+    return smoothing_recursion

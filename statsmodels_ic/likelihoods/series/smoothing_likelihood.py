@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -10,24 +11,24 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ...adapters.series.base import standard_normal
 from ...numerics import LOG_2PI, Array, blocks, finite
 from ..base import Block, Coefficients, Likelihood, NullModel, log_scale
 from ..basis import standardise
 from ..correlated import CorrelatedLikelihood
+from .base import SeriesLikelihood, normal_log_density, standard_normal
 from .smoother import LEVEL, SEASONS, TREND, Smoother
 
 
-class SmoothingLikelihood(Likelihood):
+class SmoothingLikelihood(SeriesLikelihood):
     """The initial states, the normal score of each weight within its range, the log variance.
 
     Parameters
     ----------
     smoother : Smoother
     estimate : ndarray
-        The vector of parameters at the maximum.
+        The smoother's point at the maximum.
     names : sequence of str
-        One for each place in that vector.
+        One for each place in that point.
     """
 
     def __init__(self, smoother: Smoother, estimate: Array, names: Sequence[str]) -> None:
@@ -48,19 +49,40 @@ class SmoothingLikelihood(Likelihood):
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        edge = min(0.05, 2 / self.n)
-        shares = np.clip(self.smoother.shares(self.estimate), edge, 1 - edge)
-        return self._working(self.smoother.with_best_states(shares[None], self.estimate)[0][0])
+        edge, point = min(0.05, 2 / self.n), self.estimate.copy()
+        point[:LEVEL] = np.clip(point[:LEVEL], edge, 1 - edge)
+        return self._working(self.smoother.with_best_states(point[None])[0][0])
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
-        """The peaks of mass. A broad one may outweigh the maximum and be no likelihood peak."""
+        """The modes of mass. A broad one may outweigh the maximum, and be no maximum itself."""
         smoother = self.smoother
-        shares = smoother.grid(min(0.05, 2 / self.n))
-        params, log_volume = smoother.with_best_states(shares, self.estimate)
-        mass = smoother.llf(params) + log_volume + standard_normal(special.ndtri(shares))
-        points = [self._working(params[place]) for place in smoother.grid_peaks(mass)]
+        nodes, llf, log_volume = smoother.grid(self.estimate, min(0.05, 2 / self.n))
+        mass = llf + log_volume + standard_normal(special.ndtri(nodes[:, smoother.weights]))
+        points = [self._working(nodes[place]) for place in smoother.grid_maxima(finite(mass))]
         return [point for point in points if (np.abs(point - self.start)[self.weights] > 1).any()]
+
+    def head(self, count: int) -> SmoothingLikelihood:
+        head = copy.copy(self)
+        head.n, head.smoother = count, self.smoother._replace(series=self.smoother.series[:count])
+        head.estimate = head.smoother.maximum(self.estimate[None]).point
+        head.start = head._working(head.estimate)
+        return head
+
+    def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
+        smoother, params = self.smoother, self._vectors(points)
+        variances, rows = (
+            self._variance(points[:, -1:]),
+            np.arange(self.n) if rows is None else rows,
+        )
+        forecasts = smoother.run(params)[0][:, rows]
+        spreads = variances * (forecasts**2 if smoother.relative else np.ones(len(rows)))
+        for place, row in enumerate(rows if horizon > 1 else ()):
+            origin = max(row + 1 - horizon, 0)
+            for draw, moved in enumerate(smoother.run(params, origin)[1]):
+                mean, spread = smoother.forecast(moved, row + 1 - origin, variances[draw, 0])
+                forecasts[draw, place], spreads[draw, place] = mean[-1], spread[-1]
+        return normal_log_density(smoother.series[rows] - forecasts, spreads)
 
     def under_g_prior(self) -> Likelihood:
         smoother = self.smoother
@@ -70,9 +92,12 @@ class SmoothingLikelihood(Likelihood):
         return kind(smoother, self.estimate, self.place_names)
 
     def loglike(self, points: Array) -> Array:
-        params = self.smoother.params(special.ndtr(points[:, self.weights]), self._states(points))
-        log_variance = points[:, -1] - self.log_unit
-        squares, log_unit = self.smoother.squares(params)
+        log_variance, (squares, log_unit) = (
+            points[:, -1] - self.log_unit,
+            np.empty((2, len(points))),
+        )
+        for part in blocks(len(points), self.n):
+            squares[part], log_unit[part] = self.smoother.squares(self._vectors(points[part]))
         log_terms = self.n * (LOG_2PI + log_variance + 2 * log_unit)
         return finite(-0.5 * (squares * np.exp(-log_variance) + log_terms))
 
@@ -81,11 +106,24 @@ class SmoothingLikelihood(Likelihood):
         params[:, : self.weights.start] = self._states(points)
         return params
 
-    def _working(self, params: Array) -> Array:
+    def _vectors(self, points: Array) -> Array:
+        """The smoother's vectors of parameters."""
+        vectors = self.smoother.params(self._with_scores(points[:, self.weights]))
+        vectors[:, self.smoother.states] = self._states(points)
+        return vectors
+
+    def _with_scores(self, scores: Array) -> Array:
+        """The smoother's points with these weights, and the states of the maximum."""
+        points = np.tile(self.estimate, (len(scores), 1))
+        points[:, self.smoother.weights] = special.ndtr(scores)
+        return points
+
+    def _working(self, point: Array) -> Array:
         smoother = self.smoother
+        params = smoother.params(point[None])[0]
         states = self.coefficients.from_user @ ((params[smoother.states] - self.origin) / self.unit)
         log_variance = np.log(smoother.squares(params[None])[0][0] / self.n) + self.log_unit
-        scores = special.ndtri(np.clip(smoother.shares(params), 1e-6, 1 - 1e-6))
+        scores = special.ndtri(np.clip(point[smoother.weights], 1e-6, 1 - 1e-6))
         return np.r_[states, scores, log_variance]
 
     def _set_coefficients(self, names: list[str]) -> None:
@@ -97,9 +135,7 @@ class SmoothingLikelihood(Likelihood):
         return self.origin + self.unit * linear
 
     def _user_weights(self, working: Array) -> Array:
-        smoother = self.smoother
-        params = smoother.params(special.ndtr(working), self.estimate[smoother.states])
-        return params[:, smoother.weights]
+        return self.smoother.params(self._with_scores(working))[:, self.smoother.weights]
 
     def _variance(self, working: Array) -> Array:
         return np.exp(working - self.log_unit)
@@ -122,8 +158,7 @@ class LinearisedLikelihood(SmoothingLikelihood):
             return None
 
         def with_volume(scores: Array) -> Array:
-            log_volume = smoother.with_best_states(special.ndtr(scores), self.estimate)[1]
-            return standard_normal(scores) + log_volume
+            return standard_normal(scores) + smoother.with_best_states(self._with_scores(scores))[2]
 
         guide = LinearisedLikelihood(smoother, self.estimate, self.place_names)
         guide.blocks[0] = replace(guide.blocks[0], log_prior=with_volume)
@@ -148,13 +183,17 @@ class LinearisedLikelihood(SmoothingLikelihood):
 class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: ignore[misc]
     """An additive model, linear in its many initial states, which are integrated out exactly."""
 
+    own_information = False
+
     @cached_property
     def centre(self) -> Array:  # type: ignore[override]
         return self.start[: self.weights.start]
 
     def cross_products(self, shapes: Array) -> tuple[Array, Array]:
         smoother, n = self.smoother, self.n
-        params = smoother.params(special.ndtr(shapes), self._states(self.start[None]))
+        points = np.tile(self.start, (len(shapes), 1))
+        points[:, self.weights] = shapes
+        params = self._vectors(points)
         size = params.shape[1] - LEVEL
         step = np.sqrt(self._variance(self.start[-1:]))[0]
         # Each season acts as the one before it did, a step later: one impulse serves for all.
@@ -162,7 +201,7 @@ class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: i
         moves[[1, 2, 3], [LEVEL, TREND, -1]] = step
         gram = np.empty((len(shapes), size + 1, size + 1))
         for part in blocks(len(shapes), n * size // 16):
-            moved = smoother.residuals(np.concatenate(params[part] + moves[:, None]))
+            moved = smoother.series - smoother.run(np.concatenate(params[part] + moves[:, None]))[0]
             errors, *others = moved.reshape(len(moves), -1, n)
             level, trend, season = (errors - others) / step
             delayed = sliding_window_view(np.pad(season, [(0, 0), (size - 3, 0)]), n, axis=1)

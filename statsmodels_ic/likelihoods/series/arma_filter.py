@@ -1,0 +1,328 @@
+"""The exact Kalman filter of an ARIMA process, compiled.
+
+The columns are differenced, with any values in their gaps, and passed through the AR polynomial.
+What is left has a state of short memory, which the filter subtracts from the rows ahead. Without
+gaps its covariance changes by rank one a row (Chandrasekhar's recursion), so that a row costs time
+linear in the order. A polynomial is an array that starts with 1.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ...numerics import Array
+from ...numerics.least_squares import compiled, dot, inner, least_squares
+from .process import ANCHOR, ENTERS, MISSING
+
+MAX_VARIANCE = 1e11
+"""Beyond this multiple of the innovations' variance, rounding hides a process's past."""
+MAX_RANK_ONE_VARIANCE = 1e5
+"""The recursion of rank one keeps the rounding error of its first variance."""
+MAX_SCORE = 12.0
+"""The bound on the inverse tanh of a partial autocorrelation."""
+MAX_STEPS = 150
+
+
+@compiled
+def innovations(process: Any, terms: Any, coefficients: Array, columns: Any) -> tuple[Array, Array]:
+    """The one-step errors of the columns, and their variances at scale 1.
+
+    The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support. At a
+    missing row they are of the value that fills it, so a run of such rows gives forecasts.
+    """
+    draws, rows, count = len(coefficients), len(process.roles), columns.values.shape[1]
+    errors, variances = np.empty((draws, count, rows)), np.empty((draws, rows))
+    for draw in range(draws):
+        found = _innovations(process, terms, coefficients[draw], columns, draw, variances[draw])
+        for column in range(count):
+            for row in range(rows):
+                errors[draw, column, row] = found[column, row]
+    return errors, variances
+
+
+@compiled
+def maximise(problem: Any, starts: Array, moving: Array) -> Array:
+    """Move each row of ARMA coefficients to a maximum, and give the least squares of `_residuals`.
+
+    `problem` is the process, the terms, the columns, n, and the known scale or else 0. AR terms
+    move as partial autocorrelations. MA terms move as they are, so that a unit root is an ordinary
+    maximum and not one at infinity.
+    """
+    process, terms, _, n, _ = problem
+    bounds, squares = np.empty((2, starts.shape[1])), np.empty(len(starts))
+    for draw in range(len(starts)):
+        point = starts[draw]
+        for i in range(len(point)):
+            bounds[0, i], bounds[1, i] = -1e3, 1e3
+        for span in range(len(terms.mapped)):
+            first, stop = terms.mapped[span, 0], terms.mapped[span, 1]
+            _to_partials(point[first:stop], np.tanh(MAX_SCORE))
+            for i in range(first, stop):
+                point[i], bounds[0, i], bounds[1, i] = np.arctanh(point[i]), -MAX_SCORE, MAX_SCORE
+        shape = len(process.roles), n
+        squares[draw] = least_squares(
+            _residuals, problem, point, moving, bounds, shape, 1 + n / 10, np.intp(MAX_STEPS)
+        )[0]
+        _from_scores(terms, point)
+    return squares
+
+
+@compiled
+def convert(values: Array, to_partials: bool) -> None:
+    """Turn each row of AR coefficients into partial autocorrelations, or back."""
+    for draw in range(len(values)):
+        if to_partials:
+            _to_partials(values[draw], np.inf)
+        else:
+            _from_partials(values[draw])
+
+
+@inner
+def _from_partials(values: Array) -> None:
+    """Durbin and Levinson's recursion."""
+    for order in range(1, len(values)):
+        _mirror(values[:order], -values[order], 1.0)
+
+
+@inner
+def _to_partials(values: Array, limit: float) -> None:
+    for order in range(len(values) - 1, -1, -1):
+        values[order] = last = min(max(values[order], -limit), limit)
+        _mirror(values[:order], last, 1 / (1 - last * last))
+
+
+@inner
+def _mirror(values: Array, weight: float, scale: float) -> None:
+    """Set `values` to ``scale * (values + weight * values[::-1])``."""
+    for i in range((len(values) + 1) // 2 if weight else 0):
+        early, late = values[i], values[len(values) - 1 - i]
+        values[i] = scale * (early + weight * late)
+        values[len(values) - 1 - i] = scale * (late + weight * early)
+
+
+@inner
+def _from_scores(terms: Any, point: Array) -> None:
+    for span in range(len(terms.mapped)):
+        part = point[terms.mapped[span, 0] : terms.mapped[span, 1]]
+        for i in range(len(part)):
+            part[i] = np.tanh(part[i])
+        _from_partials(part)
+
+
+@inner
+def _residuals(problem: Any, points: Array, out: Array) -> None:
+    """Whitened residuals at the best mean, scaled so that their squares order the likelihood."""
+    process, terms, columns, n, known_scale = problem
+    count, rows = columns.values.shape[1], len(process.roles)
+    coefficients = np.empty(points.shape[1])
+    for draw in range(len(points)):
+        for i in range(len(coefficients)):
+            coefficients[i] = points[draw, i]
+        _from_scores(terms, coefficients)
+        weights = out[draw]
+        errors = _innovations(process, terms, coefficients, columns, draw, weights)
+        log_det, product, variance, weight = 0.0, 1.0, 1.0, 1.0
+        for row in range(rows):
+            if weights[row] != variance:
+                variance, weight = weights[row], 1 / np.sqrt(weights[row])
+            enters = process.roles[row] == ENTERS
+            weights[row] = weight if enters else 0.0
+            product *= variance if enters else 1.0
+            if product > 1e200:
+                log_det, product = log_det + np.log(product), 1.0
+        log_det += np.log(product)
+        for column in range(count):
+            for row in range(rows):
+                errors[column, row] *= weights[row]
+        for column in range(count - 1, 0, -1):  # Gram and Schmidt
+            axis = errors[column, :rows]
+            norm = dot(axis, axis) + 1e-300
+            for other in range(column):
+                slope = dot(axis, errors[other]) / norm
+                for row in range(rows):
+                    errors[other, row] -= slope * axis[row]
+        scale = np.exp(log_det / (2 * n))
+        if known_scale:
+            scale = np.sqrt(1 / known_scale + log_det / dot(errors[0, :rows], errors[0]))
+        for row in range(rows):
+            out[draw, row] = scale * errors[0, row]
+
+
+@inner
+def _innovations(
+    process: Any, terms: Any, coefficients: Array, columns: Any, draw: int, variances: Array
+) -> Array:
+    """The errors of one draw, with spare rows and columns. `variances` is filled in."""
+    ar, ma = _polynomial(terms, coefficients, 1.0), _polynomial(terms, coefficients, -1.0)
+    values, loadings = columns.values[draw % len(columns.values)], columns.loadings
+    order, rows, count = len(process.difference) - 1, len(process.roles), len(values)
+    errors = np.zeros((count + len(process.early_gaps), rows + len(ar) + len(ma) + order))
+    for lag in range(len(ar)):
+        skipped = max(lag - process.diffuse, 0)
+        for column in range(count if ar[lag] and skipped < rows else 0):
+            source = values[column, process.diffuse + skipped - lag :]
+            _add(errors[column, skipped:rows], ar[lag], source)
+        for column in range(len(process.early_gaps)):  # the effect of each unknown level
+            gap = process.early_gaps[column]
+            effect = errors[count + column, lag : lag + gap + 1]
+            _add(effect, ar[lag], process.difference[order - gap :])
+    for term in range(len(columns.drive)):
+        effect = _driven(process, ar, columns.drive[term], columns.by_mean[term])
+        for column in range(count):
+            _add(errors[column, :rows], loadings[draw % len(loadings), column, term], effect)
+    _filter(process, ar, ma, errors, count, variances)
+    return errors
+
+
+@inner
+def _add(target: Array, weight: float, source: Array) -> None:
+    for i in range(len(target)):
+        target[i] += weight * source[i]
+
+
+@inner
+def _polynomial(terms: Any, coefficients: Array, sign: float) -> Array:
+    """The product of the AR factors for `sign` 1, and of the MA factors for -1."""
+    width, degree = terms.fixed.shape[1], 0
+    product, factor = np.zeros(len(terms.signs) * width + 1), np.empty(width)
+    product[0] = 1.0
+    for which in range(len(terms.signs)):
+        if terms.signs[which] != sign:
+            continue
+        longest = 0
+        for lag in range(width):
+            factor[lag] = terms.fixed[which, lag]
+        for i in range(len(coefficients)):
+            if terms.factors[i] == which:
+                factor[terms.lags[i]] = -sign * coefficients[i]
+        for lag in range(width):
+            longest = lag if factor[lag] else longest
+        for i in range(degree, -1, -1):
+            _add(product[i + 1 : i + 1 + longest], product[i], factor[1:])
+        degree += longest
+    return product[: degree + 1]
+
+
+@inner
+def _driven(process: Any, ar: Array, drive: Array, by_mean: bool) -> Array:
+    """What a term inside the recursion adds to the filtered values, from a steady start."""
+    p, order, decay = len(ar) - 1, len(process.difference) - 1, 0.0
+    for lag in range(p + 1):
+        decay += ar[lag]
+    gain, effect = decay if by_mean else 1.0, np.zeros(len(process.roles))
+    _add(effect, gain, drive[order + process.diffuse :])
+    means = np.empty(p + order)
+    for time in range(0 if process.diffuse else p + order + min(p, len(effect))):
+        past = 0.0
+        for lag in range(max(time - p - order, 0) + 1, p + 1 if time >= p else 0):
+            past -= ar[lag] * means[time - lag]
+        if time >= p + order:
+            effect[time - p - order] += past
+        else:
+            means[time] = gain * drive[0] / decay if time < p else gain * drive[time - p] + past
+    return effect
+
+
+@inner
+def _first_covariances(ar: Array, ma: Array, out: Array) -> None:
+    """The stationary covariances of the state with the present value; NaN if there are none."""
+    p, q = len(ar) - 1, len(ma) - 1
+    values, pure, auto, impulse = np.zeros(p), np.zeros(p + q + 1), np.zeros(p + 1), np.zeros(q + 1)
+    _add(values, -1.0, ar[1:])
+    _to_partials(values, 1.0)
+    pure[0] = 1.0
+    for lag in range(p):
+        pure[0] /= 1 - values[lag] ** 2
+    for lag in range(1, p + q + 1 if p else 0):  # the autocovariances of the AR part alone
+        if lag <= p:
+            _mirror(values[: lag - 1], -values[lag - 1], 1.0)
+        total = 0.0
+        for i in range(min(lag, p)):
+            total += values[i] * pure[lag - 1 - i]
+        pure[lag] = total
+    for shift in range(q + 1):
+        weight = dot(ma[shift:], ma) / (1 if shift else 2)
+        for lag in range(p + 1 if weight else 0):
+            auto[lag] += weight * (pure[lag + shift] + pure[abs(lag - shift)])
+        impulse[shift] += ma[shift]
+        _add(impulse[shift + 1 : shift + 1 + p], -impulse[shift], ar[1:])
+        for lag in range(shift + 1 if ma[shift] else 0):
+            out[lag] += ma[shift] * impulse[shift - lag]
+    for shift in range(1, p + 1):
+        for lag in range(shift if ar[shift] else 0):
+            out[lag] -= ar[shift] * auto[shift - lag]
+    if not (0.5 < out[0] < MAX_VARIANCE and pure[0] < MAX_VARIANCE):
+        out[0] = np.nan
+
+
+@inner
+def _filter(
+    process: Any, ar: Array, ma: Array, errors: Array, count: int, variances: Array
+) -> None:
+    """Turn the filtered values in `errors` into one-step errors."""
+    roles, gaps = process.roles, False
+    for row in range(len(roles)):
+        gaps |= roles[row] >= MISSING
+    own = ar[:1] if process.diffuse else ar
+    size = max(len(ar) - 1 + (len(process.difference) - 1 if gaps else 0), len(ma))
+    work = np.zeros((6, size + 1))
+    first, gain, change, past, shock, whole = work[0], work[1], work[2], work[3], work[4], work[5]
+    _first_covariances(own, ma, first)
+    _add(past[: len(own) - 1], -1.0, own[1:])
+    _add(shock[: len(ma)], 1.0, ma)
+    for lag in range(len(ar) if gaps else 0):
+        _add(whole[lag : lag + len(process.difference)], ar[lag], process.difference)
+    dense = gaps or first[0] > MAX_RANK_ONE_VARIANCE
+    cov = np.zeros((size + 1, size + 1) if dense else (0, 0))  # cov[i, j] is entry (i, i + j)
+    for i in range(size - 1, -1, -1):
+        change[i] = first[i + 1] + past[i] * first[0]
+        for j in range(size - i if dense else 0):
+            cov[i, j] = cov[i + 1, j] + shock[i] * shock[i + j]
+            cov[i, j] += past[i + j] * change[i] + past[i] * first[i + j + 1]
+    weight, reach, steady = -1 / first[0], size + 1, False
+    for row in range(len(roles)):
+        variance = variances[row] = first[0]
+        if roles[row] >= MISSING:
+            source, reach, steady = whole, size + 1, False
+            if roles[row] == ANCHOR:
+                pivot = count
+                for column in range(count, len(errors)):
+                    pivot = column if abs(errors[column, row]) > abs(errors[pivot, row]) else pivot
+                source = errors[pivot, row:]
+            for j in range(size + 1):
+                gain[j] = source[j] / source[0]
+        elif not steady:
+            precision = 1 / variance
+            for j in range(size):
+                gain[j] = first[j] * precision
+            gain[size] = 0.0
+        for column in range(len(errors)):
+            error = errors[column, row]
+            for j in range(1, reach):
+                errors[column, np.uintp(row + j)] -= gain[j] * error
+        if steady:
+            continue
+        moved = 0.0
+        if dense:
+            for i in range(size):
+                now, later, pull = cov[i], cov[i + 1], gain[i + 1] * variance - first[i + 1]
+                for j in range(size - i):
+                    entry = later[j] + shock[i] * shock[i + j]
+                    entry += pull * gain[i + j + 1] - gain[i + 1] * first[i + j + 1]
+                    moved += (entry - now[j]) ** 2
+                    now[j] = entry
+            for j in range(size):
+                first[j] = cov[0, j]
+            steady = moved < 1e-28 and roles[row] < MISSING
+        else:
+            lead = change[0]
+            for j in range(size):
+                first[j] += weight * lead * change[j]
+                change[j] = change[j + 1] - lead * gain[j + 1]
+                moved += change[j] ** 2
+            weight *= variance / first[0]
+            steady = -weight * moved < 1e-17
+        if steady:
+            reach = len(ma)

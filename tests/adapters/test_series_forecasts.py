@@ -1,0 +1,186 @@
+"""A time-series model forecasts, and is averaged, at the maximum at which it is scored."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from statsmodels.tsa import api as tsa
+
+import statsmodels_ic as ic
+from statsmodels_ic.registry import adapter_for
+
+from ..datasets import load
+from .test_series import passengers, simulated, temp
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+nile = sm.datasets.nile.load_pandas().data["volume"]
+
+
+def alone(fit, steps, exog=None):
+    return ic.compare(fit, criterion="aic").average().get_forecast(steps, exog)
+
+
+def test_seasonal_smoothers_forecast_near_their_own_fits():
+    wine = load("wineind")["y"].astype(float)
+    fits = {s: tsa.ETSModel(wine, "mul", "add", False, s, 12).fit(disp=0) for s in ("add", "mul")}
+    ranked = ic.compare(fits)
+    each = {name: adapter_for(fit).refit().forecast(1).iloc[0] for name, fit in fits.items()}
+    found = ranked.average().forecast(1).iloc[0]
+    assert found == pytest.approx(ranked.weights @ pd.Series(each), rel=1e-3)
+    assert 22_000 < found < 26_000
+
+
+@pytest.mark.parametrize(("error", "season"), list(product(["add", "mul"], [None, "add", "mul"])))
+def test_a_smoother_forecasts_from_its_maximum(error, season):
+    y = passengers.groupby(np.arange(144) // 3).sum()
+    for trend, damped in [(None, False), ("add", False), ("add", True)]:
+        model = tsa.ETSModel(y, error, trend, damped, season, 4)
+        fit = model.smooth(model.start_params)
+        best, found = adapter_for(fit).refit(), alone(fit, 6)
+        assert best.llf == pytest.approx(ic.criteria(fit).llf, abs=1e-6)
+        assert_allclose(found.predicted_mean, best.forecast(6))
+    errors = np.random.default_rng(1).normal(0, np.sqrt(best.mse), (6, 20_000))
+    expected = best.get_prediction(48, 53, simulate_repetitions=20_000, random_errors=errors)
+    assert_allclose(found.se_obs**2, expected.forecast_variance, rtol=0.08)
+
+
+def test_a_trend_is_forecast_at_the_maximum():
+    found = alone(tsa.ETSModel(nile, trend="add").fit(disp=0), 3).predicted_mean
+    assert_allclose(found, [803.3, 800.1, 796.9], atol=0.1)
+
+
+def test_a_smoother_of_an_array_keeps_its_components():
+    co2 = sm.datasets.co2.load_pandas().data["co2"].resample("QS").mean().dropna()
+    fit = tsa.ETSModel(co2.to_numpy(), trend="add", seasonal="add", seasonal_periods=4).fit(disp=0)
+    assert_allclose(alone(fit, 3).predicted_mean, [372.8, 375.0, 371.4], atol=0.1)
+
+
+def test_simple_differencing_forecasts_the_levels_with_their_trend():
+    y = passengers.set_axis(pd.period_range("1949-01", periods=144, freq="M"))
+    options = {"seasonal_order": (0, 1, 0, 12), "trend": "ct"}
+    fit = tsa.SARIMAX(y, simple_differencing=True, **options).fit(disp=0, maxiter=200)
+    found, changes = alone(fit, 12), adapter_for(fit).refit().get_forecast(12)
+    assert_allclose(found.predicted_mean, y[-12:].to_numpy() + changes.predicted_mean, rtol=1e-4)
+    assert_allclose(found.se_obs, changes.se_mean, rtol=1e-3)
+    assert found.predicted_mean.index.equals(pd.period_range("1961-01", periods=12, freq="M"))
+
+
+@pytest.mark.parametrize("build", [tsa.ARIMA, tsa.SARIMAX])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"concentrate_scale": True}, {"enforce_stationarity": False}, {"trend": [0, 0, 0, 1]}],
+)
+def test_arima_forecasts_are_those_of_statsmodels(build, options):
+    y, exog = simulated(n=90)
+    y[[40, 41, 78]] = np.nan
+    model = build(y[:80], exog[:80], (1, 1, 1), (0, 1, 1, 4), **options)
+    fit = adapter_for(model.smooth(model.start_params)).refit()
+    found, expected = alone(fit, 10, exog[80:]), fit.get_forecast(10, exog=exog[80:])
+    assert_allclose(found.predicted_mean, expected.predicted_mean, rtol=1e-4, atol=1e-4)
+    assert_allclose(found.se_obs, expected.se_mean, rtol=1e-3)
+    assert found.predicted_mean.index.equals(expected.predicted_mean.index)
+
+
+def test_a_trend_goes_on_from_its_offset():
+    plain, moved = (tsa.ARIMA(temp, order=(1, 0, 0), trend="ct", trend_offset=t) for t in (1, 900))
+    assert_allclose(alone(moved.fit(), 3).predicted_mean, plain.fit().forecast(3), atol=0.05)
+
+
+def test_appended_rows_move_the_estimate_that_is_averaged():
+    fit, whole = tsa.AutoReg(nile[:25], 1).fit().append(nile[25:]), tsa.AutoReg(nile, 1).fit()
+    ranked = ic.compare(fit)
+    assert "params miss" in ranked.table["note"].iloc[0]
+    assert ranked.average().forecast(1).iloc[0] == pytest.approx(826.0, abs=0.05)
+    assert_allclose(ranked.average().bse, whole.bse)
+
+
+@pytest.mark.parametrize("order", [None, {"a": [1, 3], "b": 0}])
+def test_lag_models_forecast_as_statsmodels_does(order):
+    y, exog = simulated(n=90)
+    options = {"trend": "ct", "seasonal": True, "period": 4, "hold_back": 5, "exog": exog[:80]}
+    model = (
+        tsa.ARDL(y[:80], [2], order=order, **options)
+        if order
+        else tsa.AutoReg(y[:80], 2, **options)
+    )
+    fit = model.fit()
+    found, expected = alone(fit, 10, exog[80:]), fit.get_prediction(80, 89, exog_oos=exog[80:])
+    assert_allclose(found.predicted_mean, expected.predicted_mean)
+    assert_allclose(found.se_obs, expected.se_mean)
+
+
+def test_no_arima_model_scores_below_one_nested_in_it():
+    y = load("white_noise")["y"]
+    fits = {q: tsa.ARIMA(y, order=(1, 1, q)).fit() for q in (1, 2)}
+    assert_allclose(ic.compare(fits).table["llf"][[1, 2]], [-109.189, -108.771], atol=0.002)
+    assert adapter_for(fits[2]).refit().llf == pytest.approx(-108.771, abs=0.002)
+
+
+def test_glsar_is_averaged_and_forecast_at_its_best_rho():
+    y, exog = simulated(n=25)
+    y, design = y + np.sin(np.arange(25) / 2) * 2, sm.add_constant(exog)
+    fit = sm.GLSAR(y[:22], design[:22], 1).iterative_fit(2)
+    best = optimize.minimize_scalar(lambda rho: sm.GLSAR(y[:22], design[:22], [rho]).fit().ssr)
+    plain, average = sm.GLSAR(y[:22], design[:22], [best.x]).fit(), ic.compare(fit).average()
+    assert plain.llf > fit.llf + 0.01
+    assert_allclose(average.params, plain.params, atol=1e-3)
+    expected = plain.predict(design[22:]) + plain.resid.iloc[-1] * best.x ** np.arange(1, 4)
+    assert_allclose(average.forecast(3, design[22:]), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"use_boxcox": 0.5}, {"initialization_method": "heuristic"}]
+)
+def test_holt_winters_forecasts_from_its_maximum(options):
+    model = tsa.ExponentialSmoothing(passengers, "add", True, "mul", seasonal_periods=12, **options)
+    fit = model.fit(remove_bias=True)
+    found = ic.compare(fit).average().forecast(13)
+    assert_allclose(found, adapter_for(fit).refit().forecast(13), rtol=2e-3)
+
+
+def test_a_markov_refit_keeps_its_robust_errors():
+    y, exog = simulated()
+    y += 4 * (np.arange(80) // 9 % 2)
+    fit = tsa.MarkovRegression(y, 2, exog=exog, switching_exog=False).fit(cov_type="robust")
+    plain = tsa.MarkovRegression(y, 2, exog=exog[["a"]], switching_exog=False).fit(
+        cov_type="robust"
+    )
+    assert_allclose(adapter_for(fit).refit(columns=[0]).bse, plain.bse, rtol=1e-3)
+
+
+def test_aicc_finds_the_order_of_a_small_var():
+    rng, found = np.random.default_rng(0), []
+    for _ in range(10):
+        y = rng.normal(size=(110, 4))
+        for time in range(2, 110):
+            y[time] += 0.5 * y[time - 1] - 0.6 * y[time - 2]
+        fits = {lags: tsa.VAR(y[50 - lags :]).fit(lags) for lags in (1, 2, 3)}
+        found.append(min(fits, key=lambda lags: fits[lags].aicc))
+    assert found == [2] * 10
+    expected = -2 * fits[2].llf + 2 * 60 * (4 * 9 + 10) / (60 - 9 - 4 - 1)
+    values = fits[2].aicc, ic.criteria(fits[2]).aicc, ic.compare(fits[2]).table["aicc"].iloc[0]
+    assert_allclose(values, expected)
+
+
+@pytest.mark.parametrize("kind", ["arima", "ets"])
+def test_densities_by_time_are_those_of_forecasts_from_the_first_rows(kind):
+    def build(y):
+        return tsa.ETSModel(y, trend="add") if kind == "ets" else tsa.ARIMA(y, order=(1, 1, 1))
+
+    def best(y):
+        return adapter_for(build(y).smooth(build(y).start_params)).refit()
+
+    likelihood, lost = adapter_for(best(temp)).likelihood(), int(kind == "arima")
+    start = likelihood.start[None]
+    assert likelihood.predictive(start).sum() == pytest.approx(likelihood.loglike(start)[0])
+    head, plain = likelihood.head(100 - lost), best(temp[:100])
+    assert head.loglike(head.start[None])[0] == pytest.approx(plain.llf, abs=0.002)
+    frame = plain.get_prediction(102, 102).summary_frame()
+    mean, upper = frame.iloc[0, [0, -1]]
+    expected = stats.norm.logpdf(temp[102], mean, (upper - mean) / stats.norm.ppf(0.975))
+    found = likelihood.predictive(head.start[None], 3, np.array([102 - lost]))
+    assert found[0, 0] == pytest.approx(expected, abs=0.005)
