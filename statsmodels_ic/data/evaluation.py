@@ -20,7 +20,6 @@ from ..numerics import Array
 from . import r_syntax
 from .frames import missing_rows, same_values
 from .outline import unquoted
-from .quiet import filtered
 from .syntax import (
     Factors,
     Parsed,
@@ -140,14 +139,23 @@ def build_matrices(data: ModelData, formulas: Sequence[str]) -> list[Matrices]:
         for formula in formulas if len(formulas) > 1 else ():
             build_matrices(data, [formula])  # to name the one at fault
         raise ICError(f"The formula {formulas[0]!r} cannot be evaluated: {error}") from error
-    return [Matrices(f, *parts, data) for f, parts in zip(formulas, built, strict=True)]
+    return [Matrices._make([f, *parts, data]) for f, parts in zip(formulas, built, strict=True)]
 
 
 def apply_spec(data: ModelData, spec: Any, formula: str) -> Array:
     """The columns of a fitted formula, with the levels and knots that it learned, on a frame."""
+    if data.engine == "patsy":
+        known = {factor: info.categories for factor, info in spec.factor_infos.items()}
+    else:  # it would warn of an unseen level, and give zeros
+        known = {factor: coding.levels for factor, coding in spec.factor_contrasts.items()}
+    for factor, levels in known.items():
+        if (
+            levels is not None
+            and (values := _values_or_none(data, factor_code(factor))) is not None
+        ):
+            require_levels(factor_code(factor), values, levels)
     try:
-        # For an unseen level, formulaic would warn and give zeros.
-        with filtered("error", ".*categories outside"), np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
             if data.engine == "patsy":
                 (built,) = patsy.build_design_matrices([spec], data.table, _KeepRows(None))
             else:
@@ -156,18 +164,18 @@ def apply_spec(data: ModelData, spec: Any, formula: str) -> Array:
         reason = " ".join(str(getattr(error, "message", error)).split())
         if origin := getattr(error, "origin", None):
             reason = f"in {origin.relevant_code()}, {reason}"
-        if "expected levels" in reason or "categories outside" in reason:  # it has no type
-            raise unseen_level(f"{reason} (model {formula!r})") from None
         raise ICError(f"{formula!r} cannot be evaluated on the new data: {reason}") from error
     return np.asarray(built, dtype=float)
 
 
-def unseen_level(detail: str) -> ICError:
-    """The error for new data with a level that the fit did not have."""
-    return ICError(
-        f"The new data hold an unseen level: {detail}. Drop those rows, or recode them to a level "
-        "that was fitted."
-    )
+def require_levels(name: str, values: Any, levels: Collection[Any]) -> None:
+    """Refuse new values of a categorical variable that the fit did not have."""
+    known = set(levels)
+    if unseen := [v for v in pd.Series(values).unique() if v not in known and not pd.isna(v)]:
+        raise ICError(
+            f"The new data hold an unseen level: {name!r} is {unseen[0]!r}, but its levels are "
+            f"{list(levels)}. Drop those rows, or recode them to a level that was fitted."
+        )
 
 
 class _KeepRows(patsy.NAAction):

@@ -77,9 +77,10 @@ class ModelData:
         """The data of a statsmodels model that has `length` rows."""
         data = getattr(model, "data", None)
         dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
-        size, frame = length + len(dropped), getattr(data, "frame", None)
+        size, frame = length + len(dropped), None
         positions = np.delete(np.arange(size), dropped) if len(dropped) else np.arange(size)
-        frame = None if frame is None else as_frame(frame)
+        with suppress(ICError):  # there is none, or it is a dict that does not form a table
+            frame = as_frame(getattr(data, "frame", None))
         labels = getattr(data, "row_labels", None)
         return cls(positions, size, labels, frame, engine=formula_engine(model))
 
@@ -114,9 +115,10 @@ class ModelData:
         rows, frame = self.positions, self.table
         whole = len(rows) == len(frame) and (np.diff(rows) == 1).all()
         if not whole:  # refits on the same rows share the columns that they do not read
-            if not np.array_equal(self._cache.get("rows", ()), rows):
-                self._cache.update(rows=rows, taken=frame.take(rows))
-            frame = self._cache["taken"]
+            taken = self._cache.get("taken")
+            if taken is None or not np.array_equal(taken[0], rows):
+                taken = self._cache["taken"] = rows, frame.take(rows)
+            frame = taken[1]
         frame = frame.copy(deep=False)
         for name in self.columns(factors):
             column = self.table[name] if whole else self.table[name].take(rows)
@@ -293,6 +295,16 @@ def require_python_formula(model: Any) -> None:
     if isinstance(formula, str) and spec is not None and ("^" in formula or "|" in formula):
         factors = [factor_code(factor) for term in spec.terms for factor in term.factors]
         require_python([split_sides(formula)[0], *factors])
+    # Other formulas, as for random slopes or ``patsy.dmatrices``, leave only their columns' names.
+    data = getattr(model, "data", None)
+    names = [*(getattr(data, "xnames", None) or ()), *(getattr(data, "exog_re_names", None) or ())]
+    require_python(
+        part
+        for name in map(str, names)
+        if " ^ " in name
+        for part in name.split(":")
+        if part.startswith("I(")
+    )
 
 
 def require_same(current: Any, recorded: Any) -> None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..errors import ICError
 from ..numerics import Array
-from .evaluation import apply_spec, transforms, unseen_level
+from .evaluation import apply_spec, require_levels, transforms
 from .formula import Design
 from .frames import as_numbers, new_column, same_values
 from .model_data import ModelData, changed_names
@@ -45,7 +45,8 @@ def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) ->
 
     matrix[rows.index] = built = build(rows)
     changeable = [name for name in data.changeable(factors) if name not in needed]
-    old = old.assign(**{name: np.asarray(names[name]) for name in vectors if len(old) == data.size})
+    if vectors and len(old) == data.size:
+        old = old.assign(**{name: np.asarray(names[name]) for name in vectors})
     if len(old) != data.size or not all(name in old for name in needed):
         if changeable and not data.knows_names:
             raise changed_names(formula, changeable)
@@ -61,11 +62,11 @@ def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) ->
 
 def _require_independent_rows(design: Design, alone: Array, beside: Array, fitted: Array) -> None:
     """Refuse a term such as ``I(x - x.mean())``, which would be centred on the new rows."""
-    scale = np.abs(fitted).max(axis=0, where=np.isfinite(fitted), initial=0)
-    steady = np.isclose(alone, beside, 1e-9, 1e-12 * scale, equal_nan=True).all(axis=0)
-    if not steady.all():
+    # The fitted rows set the scale of the rounding.
+    now, then = np.vstack([fitted, alone]).T, np.vstack([fitted, beside]).T
+    if not all(steady := list(map(same_values, then, now))):
         raise ICError(
-            f"{design.names[int(np.argmin(steady))]!r} depends on the other rows of the data, so "
+            f"{design.names[steady.index(False)]!r} depends on the other rows of the data, so "
             "new rows would change its meaning. Use center() or standardize() in the formula, or "
             "compute the column beforehand."
         )
@@ -84,8 +85,7 @@ def _typed_like(old: pd.DataFrame, columns: Mapping[str, pd.Series], size: int) 
             values = values.astype(object)
         if isinstance(kind, pd.CategoricalDtype) or kind.kind == "b":
             levels = [False, True] if kind.kind == "b" else list(kind.categories)
-            if unseen := [value for value in values.dropna().unique() if value not in levels]:
-                raise unseen_level(f"{name!r} is {unseen[0]!r}, but its levels are {levels}")
+            require_levels(name, values, levels)
             values = values if kind.kind == "b" else values.astype(kind)
         typed[name] = values
     return pd.DataFrame(typed, index=range(size))

@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
-from statsmodels_ic.data.formula import HAS_ENGINES
+from statsmodels_ic.data.formula import HAS_ENGINES, current_engine
 
 
 def to_polars(frame):
@@ -63,6 +63,13 @@ def test_a_fit_on_a_polars_frame(data, engine):
         predictions = [result.average().predict(frame) for result in (given, searched)]
         results.append([*given.weights, searched.best.llf, *np.ravel(predictions)])
     assert_allclose(*results)
+
+
+@pytest.mark.skipif(current_engine() != "patsy", reason="formulaic needs a table")
+def test_a_dict_that_is_no_table(data):
+    given = {"y": data.y.to_numpy(), "X": data[["x", "z"]].to_numpy()}
+    fit = smf.ols("y ~ X", given).fit()
+    assert ic.compare(fit).table.llf.iloc[0] == pytest.approx(fit.llf)
 
 
 def test_regressors_of_a_forecast(data, convert):

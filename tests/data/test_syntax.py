@@ -4,13 +4,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
-from patsy import ModelDesc
 from scipy import stats
 
 import statsmodels_ic as ic
@@ -74,6 +74,14 @@ def test_a_fit_of_misread_syntax_is_never_scored(engine):
                 call(fit)
 
 
+def test_misread_syntax_is_known_by_a_column_name(data):
+    fit = sm.OLS(*patsy.dmatrices("y ~ x:I(time^2)", data)).fit()
+    with pytest.raises(ic.ICError, match="not a power"):
+        ic.compare(fit)
+    own = sm.OLS(data.y, (data.time**2).rename("time ^ 2")).fit()
+    assert ic.compare(own).table.llf.iloc[0] == pytest.approx(own.llf)
+
+
 def test_logical_operators_keep_their_meaning(data, engine):
     formula = "y ~ I((x > 0) | (z > 0)) + I((x > 1) ^ (z > 0)) + Q('a^b|c')"
     data["a^b|c"] = data.time
@@ -89,7 +97,7 @@ SUMMANDS = st.sampled_from(["a", "b", "a:b", "b:a", "a*c", "(a+c)**2", "0", "1"]
 def test_a_sum_is_read_as_patsy_reads_it(summands):
     side = "c " + " ".join(f"{sign} {text}" for sign, text in summands)
     expected = [
-        {f.code for f in term.factors} for term in ModelDesc.from_formula(side).rhs_termlist
+        {f.code for f in term.factors} for term in patsy.ModelDesc.from_formula(side).rhs_termlist
     ]
     assert list(map(set, parse(side, "patsy").right)) == expected
 

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
+from statsmodels.regression.mixed_linear_model import MixedLM
 
 from ...data.bars import has_bars
 from ...data.evaluation import build_matrices, reads_other_rows
@@ -69,6 +70,11 @@ class FormulaFitter(NamedTuple):
         )
         return fitter._mixed("family=") if isinstance(own.get("family"), str) else fitter
 
+    @property
+    def model_class(self) -> Any:
+        """The class whose ``from_formula`` is `make`, or else that function itself."""
+        return getattr(self.make, "__self__", self.make)
+
     def written_out(self, formula: str) -> str:
         """The formula with every other column in place of a dot."""
         if not has_dot(formula):
@@ -92,8 +98,8 @@ class FormulaFitter(NamedTuple):
             raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
 
         # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
-        kept, fits = data.take(shared), {}
-        fitters = self._by_kind(formulas)
+        kept, fitters = data.take(shared), self._by_kind(formulas)
+        fits: dict[str, Outcome] = {}
         with quietly():
             lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
             lagged = [f for f in formulas if lags.intersection(parse(f, engine).factors)]
@@ -108,19 +114,19 @@ class FormulaFitter(NamedTuple):
     def _by_kind(self, formulas: Sequence[str]) -> list[tuple[FormulaFitter, Sequence[str]]]:
         """The formulas without bars and those with them, each with their fitter."""
         mixed = list(filter(has_bars, formulas))
-        if not mixed or takes_bars(getattr(self.make, "__self__", None)):
+        if not mixed or takes_bars(self.model_class):
             return [(self, formulas)]
         fit_options = {n: value for n, value in self.fit_options.items() if n != "n_quad"}
         plain = [formula for formula in formulas if formula not in mixed]
         fitter = self._mixed(mixed[0])
-        if getattr(self.make, "__self__", None).__name__ == "MixedLM":  # it would need groups=
+        if self.model_class is MixedLM:  # it would need groups=
             return [(fitter, formulas)]
         return [(self._replace(fit_options=fit_options), plain), (fitter, mixed)]
 
     def _mixed(self, cause: str) -> FormulaFitter:
-        if takes_bars(getattr(self.make, "__self__", None)):
+        if takes_bars(self.model_class):
             return self
-        options = mixed_options(getattr(self.make, "__self__", self.make), self.options, cause)
+        options = mixed_options(self.model_class, self.options, cause)
         fit_options = {
             n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
         }
@@ -162,7 +168,7 @@ class FormulaFitter(NamedTuple):
         if not is_plain(self.make) or "drop_cols" in self.options:
             models = [self._from_formula(formula, whole) for formula in formulas]
         else:
-            cls, options = self.make.__self__, self._model_options(rows)
+            cls, options = self.model_class, self._model_options(rows)
             models = [
                 from_matrices(built, cls, partial(_build, built.formula, cls, options))
                 for built in build_matrices(rows, formulas)
@@ -205,7 +211,7 @@ def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None
     plain = [formula for formula in formulas if formula not in mixed]
     fits = dict(zip(plain, refit_each(adapter, plain, rows), strict=True))
     if mixed:
-        if own := adapter.robust or adapter.quasi or (cls.__name__ == "MixedLM" and "groups="):
+        if own := adapter.robust or adapter.quasi or (cls is MixedLM and "groups="):
             raise ICError(
                 f"{mixed[0]!r} has random effects, so it cannot keep all the options of the first "
                 f"fit ({own}). Give it with data=, or fit it with GLMM."
