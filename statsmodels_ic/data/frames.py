@@ -12,9 +12,7 @@ import pandas as pd
 
 from ..errors import ICError
 from ..numerics import Array
-
-SAME_VALUE = 1e-10
-"""Two values are the same if they differ by no more than this share of their column's largest."""
+from ..numerics.tolerances import SAME_VALUE
 
 
 def to_pandas(value: Any) -> Any:

@@ -15,6 +15,7 @@ import pandas as pd
 from .._compat import patsy_namespace
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..numerics import Array
+from ..numerics.tolerances import SAME_AS_RECORDED, SAME_VALUE
 from .evaluation import (
     build_matrices,
     lacking_rows,
@@ -312,7 +313,7 @@ def require_same(current: Any, recorded: Any) -> None:
     then = as_numbers(recorded, "the fit's record")
     now = as_numbers(current, "the data").reshape(then.shape)
     spread = np.nanstd(then) if then.size else 0.0
-    if not np.allclose(now, then, 1e-9, 1e-6 * spread, equal_nan=True):
+    if not np.allclose(now, then, 10 * SAME_VALUE, SAME_AS_RECORDED * spread, equal_nan=True):
         raise DegenerateFitError(str(edited_since()))
 
 

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ..errors import ICError, ICWarning
 from ..numerics import Array
+from ..numerics.tolerances import ESTIMABLE
 from .formula import NO_COLUMNS, formula_spec
 from .frames import (
     as_numbers,
@@ -89,7 +90,7 @@ class NewData:
             shift = shift + np.log(self.row_option(model, "exposure", exposure))
         if (null := model.unidentified) is not None:
             matrix = self.matrix(model)
-            unknown = np.abs(matrix @ null) > 1e-7 * (np.abs(matrix) @ np.abs(null))
+            unknown = np.abs(matrix @ null) > ESTIMABLE * (np.abs(matrix) @ np.abs(null))
             shift = np.where(unknown.any(axis=1), np.nan, shift)
             if unknown.any():
                 self.warnings["inestimable"] = (

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
+from ..numerics.tolerances import SINGLE_PRECISION
 from .frames import as_numbers, plain_column, to_pandas
 
 NAMING_COLUMNS = (
@@ -106,6 +107,6 @@ def _conversion(column: Array, fitted: Array, may_log: bool) -> Callable[[Array]
     level = fitted[largest] - np.log(column[largest]) if varies else 0.0
     conversions = (lambda values: factor * values, lambda values: level + np.log(values))
     for convert in conversions[: 1 + may_log]:
-        if np.abs(convert(column) - fitted).max() <= 1e-6 * np.abs(fitted).max():
+        if np.abs(convert(column) - fitted).max() <= SINGLE_PRECISION * np.abs(fitted).max():
             return convert
     return None

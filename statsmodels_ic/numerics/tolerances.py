@@ -25,3 +25,14 @@ PLATEAU_MARGIN = 10.0
 """How far a plateau of the log-likelihood must lie below its maximum to be left out."""
 NUMERICAL_GAIN = 1e-6
 """`NEWTON_GAIN` where the derivatives are finite differences."""
+
+SAME_VALUE = 1e-10
+"""Two values are the same if they differ by no more than this share of their column's largest."""
+SAME_AS_RECORDED = 1e-6
+"""Data still give a fit's record if they miss it by no more than this share of its spread."""
+EXACT_TRANSFORM = 1e-11
+"""The relative error of one response as a transform of another, in double precision."""
+SINGLE_PRECISION = 2e-6
+"""The same for values that may have been stored in single precision."""
+ESTIMABLE = 1e-7
+"""A new row is estimable if no more than this share of it lies along an unidentified direction."""

@@ -12,6 +12,7 @@ from scipy import optimize, special
 
 from ..averaging.records import ResponseTransform
 from ..numerics import Array
+from ..numerics.tolerances import EXACT_TRANSFORM, SINGLE_PRECISION
 
 NAMED_POWERS = {
     1.0: "rescaled",
@@ -21,7 +22,6 @@ NAMED_POWERS = {
     2.0: "square",
     -0.5: "reciprocal square root",
 }
-EXACT, SINGLE_PRECISION = 1e-11, 2e-6
 PROBES = 64
 
 
@@ -103,7 +103,7 @@ def recognise(y: Array, response: Array) -> Form | None:
     if len(x) < 2 or not ((steps >= 0).all() or (steps <= 0).all()) or t[0] == t[-1]:
         return None
     with np.errstate(all="ignore"):
-        for precision in (EXACT, SINGLE_PRECISION):
+        for precision in (EXACT_TRANSFORM, SINGLE_PRECISION):
             for power, shift in _shapes(x, t):
                 form = _line_through(Form(power, shift), x, t)
                 if _close(form(x), t, precision) and _close(form(y), response, precision):
