@@ -23,6 +23,7 @@ _MODULES = {
     "Adapter": ".adapters.core.base",
     "FunctionLikelihood": ".likelihoods.function",
     "Recipe": ".adapters.core.refit",
+    "Design": ".data.formula",
     "Sample": ".data.sample",
     "GenericAdapter": ".adapters.generic.adapter",
     "evidence": ".bayes.evidence",
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from .averaging import Average
     from .bayes.evidence import evidence
     from .bayes.record import Evidence
+    from .data.formula import Design
     from .data.sample import Sample
     from .likelihoods.function import FunctionLikelihood
     from .report.summary import Summary
@@ -65,6 +67,7 @@ __all__ = [
     "Average",
     "Comparison",
     "DegenerateFitError",
+    "Design",
     "Evidence",
     "FunctionLikelihood",
     "GenericAdapter",

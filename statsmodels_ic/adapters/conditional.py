@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,9 +60,11 @@ class ConditionalLogitAdapter(ProblemAdapter):
         return np.zeros(len(self.param_names))
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        if len(start):
-            return model.fit(start_params=start, **options)
-        return conditional.ConditionalResults(model, start, np.empty((0, 0)), 1)
+        with suppress(ValueError):  # it raises where the Hessian is singular or empty
+            if len(start):
+                return model.fit(start_params=start, **options)
+        inverse = np.linalg.pinv(-model.hessian(start)) if start.any() else np.diag(start)
+        return conditional.ConditionalResults(model, start, inverse, 1)
 
 
 @adapts(conditional.ConditionalResults)

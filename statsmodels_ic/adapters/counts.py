@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import special
 from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families
@@ -29,7 +28,7 @@ from .core.prediction import LOG, ResponseCdf
 from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_counts, read_hurdle, read_inflated, read_truncated
 from .core.refit import Recipe
-from .glm import DiscreteAdapter, negative_binomial_cdf
+from .glm import DiscreteAdapter
 
 
 @adapts(discrete.CountResults)
@@ -94,8 +93,17 @@ class CountAdapter(ProblemAdapter):
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
         if isinstance(self.model, discrete.GeneralizedPoisson):
             return None
-        alpha, power = np.maximum(moments.mean[:, -1:], 1e-9), _power(self.model)
-        return lambda y, mean: negative_binomial_cdf(y, mean, mean ** (2 - power) / alpha)
+        distribution = self.regression.distribution
+        shape = distribution.shape(moments.mean[:, -1:])
+        return lambda values, mean: distribution.cdf(values, np.log(mean), *shape)
+
+    def _predictors(
+        self, params: Array, start: int, rows: NewRows, distribution: Any
+    ) -> list[Array]:
+        """The log mean whose coefficients begin at `start`, and any dispersion after them."""
+        stop = start + rows.matrix.shape[1]
+        eta = params[:, start:stop] @ rows.matrix.T + rows.shift
+        return [eta, *distribution.shape(params[:, stop : stop + 1])]
 
     def _count_groups(self, start: int, counts: Any, part: str = "") -> list[Group]:
         """The terms from `start` on, and any dispersion of the plain model `counts` after them."""
@@ -163,27 +171,16 @@ class InflatedAdapter(CountAdapter):
     def means(self, params: Array, rows: NewRows) -> Array:
         model, first = self.model, self.model.k_inflate
         columns = rows.side_matrix("exog_infl", self._inflation_names, model.exog_infl)
-        cdf = special.expit if model.inflation == "logit" else special.ndtr
-        eta = params[:, first : first + rows.matrix.shape[1]] @ rows.matrix.T + rows.shift
-        return cdf(-params[:, :first] @ columns.T) * np.exp(eta)
+        eta = self._predictors(params, first, rows, self.regression.distribution)[0]
+        return np.exp(self.regression.latent.log_sf(params[:, :first] @ columns.T) + eta)
 
     @property
     def _inflation_names(self) -> list[str]:
         return [name.removeprefix("inflate_") for name in self.param_names[: self.model.k_inflate]]
 
 
-class PositiveCountAdapter(CountAdapter):
-    """What truncated and hurdle models share: the mean of the counts as they are observed."""
-
-    mean_link = None
-
-    def means(self, params: Array, rows: NewRows) -> Array:
-        options = {"offset": np.broadcast_to(rows.shift, rows.size), "which": "mean"}
-        return np.array([self.model.predict(one, rows.matrix, **options) for one in params])
-
-
 @adapts(truncated_model.TruncatedLFPoissonResults, truncated_model.TruncatedNegativeBinomialResults)
-class TruncatedAdapter(PositiveCountAdapter):
+class TruncatedAdapter(CountAdapter):
     """Left-truncated counts. The model's rows include those that the truncation leaves out."""
 
     models = (
@@ -194,7 +191,7 @@ class TruncatedAdapter(PositiveCountAdapter):
     describe = read_truncated
     known_options = ("offset", "exposure", "truncation")
     meaning = "effects on the log mean of the counts before truncation"
-    ratio_name = "rate ratio"
+    mean_link, ratio_name = None, "rate ratio"
 
     def check(self) -> None:
         super().check()
@@ -231,18 +228,22 @@ class TruncatedAdapter(PositiveCountAdapter):
         places = np.cumsum(self._kept) - 1  # cluster labels cover only the kept rows
         return super().fit_from(model, start, places[rows[self._kept[rows]]], **options)
 
+    def means(self, params: Array, rows: NewRows) -> Array:
+        counts, limit = self.regression.distribution, self.regression.limit
+        return counts.moments_above(limit, *self._predictors(params, 0, rows, counts))[0]
+
     @cached_property
     def _kept(self) -> Array:
         return np.asarray(self.model.data.endog) > self.model.trunc
 
 
 @adapts(truncated_model.HurdleCountResults)
-class HurdleAdapter(PositiveCountAdapter):
+class HurdleAdapter(CountAdapter):
     """Hurdle models, whose two parts share their regressors."""
 
     models = (truncated_model.HurdleCountModel,)
     describe = read_hurdle
-    known_options = ()
+    known_options, mean_link = (), None
     meaning = "effects in the two parts of a hurdle model"
 
     @cached_property
@@ -259,6 +260,12 @@ class HurdleAdapter(PositiveCountAdapter):
         zero, positive = self.model.model1.model_main, self.model.model2.model_main
         hurdle = self._count_groups(0, zero, f"hurdle ({_describe(zero)})")
         return hurdle + self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        zero, counts = self.regression.zero_distribution, self.regression.distribution
+        crossed = np.exp(zero.log_above(0, *self._predictors(params, 0, rows, zero)))
+        start = rows.matrix.shape[1] + self.model.k_extra1
+        return crossed * counts.moments_above(0, *self._predictors(params, start, rows, counts))[0]
 
     def design(self) -> Design:
         return _renamed(super().design(), self)
@@ -309,4 +316,4 @@ def _renamed(design: Design, adapter: CountAdapter) -> Design:
     if hasattr(adapter.model.data.orig_exog, "columns"):
         return design
     names = list(adapter.regression.coefficients.names)
-    return Design(design.matrix, names, column_terms(design.matrix, names), None)
+    return Design.of(design.matrix, names)

@@ -72,8 +72,8 @@ class CoxAdapter(ProblemAdapter):
     def recipe(self) -> Recipe:
         if self._clusters is None and not self._is_classical:
             raise self.unsupported(
-                "refit with this fit's robust errors, whose cov_type= or groups= are not recorded,",
-                "Fit a new model with groups=, one for each row if they are independent.",
+                "refit with this fit's groups=",
+                "Its model was fitted again without them. Fit a new model.",
             )
         return dataclasses.replace(super().recipe(), from_arrays=_build)
 
@@ -104,14 +104,16 @@ class CoxAdapter(ProblemAdapter):
 
     @cached_property
     def _is_classical(self) -> bool:
-        """Whether the stored covariance inverts the information, which nothing records."""
+        """Whether it was fitted without ``groups``. statsmodels 0.14 records only the last fit's."""
+        if hasattr(self.results, "groups"):
+            return self.results.groups is None
         stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
         if stored is not None and len(params) and np.isfinite(stored).all():
             errors = np.sqrt(np.abs(stored.diagonal())) + 1e-150
             if np.linalg.cond(stored / np.outer(errors, errors)) < 1e9 and errors.max() < 1e100:
                 likelihood, from_user = self.regression, self.regression.coefficients.from_user
-                information = likelihood.surface.expand(likelihood.to_point(params)).curvature
+                information = likelihood.expand(likelihood.to_point(params)).curvature
                 if len(information) == len(params) and np.linalg.eigvalsh(information)[0] > 1e-4:
                     product = from_user @ stored @ from_user.T @ information
                     return bool(np.abs(product - np.eye(len(params))).max() < 1e-3)
-        return getattr(self.results, "groups", self.model.groups) is None
+        return self.model.groups is None

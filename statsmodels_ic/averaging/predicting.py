@@ -11,9 +11,9 @@ import pandas as pd
 
 from ..adapters.core.estimates import ModelPrediction
 from ..adapters.core.prediction import LOG, LOGIT
+from ..data.links import read_link
 from ..data.new_data import NewData, NewRows
 from ..errors import NotComparableError
-from ..likelihoods.links import link_power
 from ..numerics import Array
 from .member import Member, outcome_order
 from .mixture import Corrected, Mixture
@@ -109,7 +109,8 @@ class Predictions:
 
     @property
     def _is_linear(self) -> bool:
-        return self.pool.full is not None and link_power(self.pool.full.adapter.mean_link) == 1
+        link = self.pool.full and self.pool.full.adapter.mean_link
+        return link is not None and read_link(link).power == 1
 
     def _members(self, log_weights: pd.Series) -> Iterable[Member]:
         if self.pool.full is None:

@@ -61,6 +61,11 @@ class Design:
     terms: list[Term]
     formula: str | None
 
+    @classmethod
+    def of(cls, matrix: Array, names: list[str]) -> Design:
+        """The design in which each of the named columns is a term."""
+        return cls(matrix, names, column_terms(matrix, names), None)
+
 
 def formula_spec(model: Any) -> Any:
     """The patsy ``DesignInfo`` or formulaic ``ModelSpec`` of a model, or None."""
@@ -83,7 +88,7 @@ def read_design(model: Any) -> Design:
     matrix, spec = np.asarray(model.exog), formula_spec(model)
     if spec is None or not isinstance(getattr(model, "formula", None), str):
         names = column_names(model)
-        return Design(matrix, names, column_terms(matrix, names), None)
+        return Design.of(matrix, names)
     if model not in _LAYOUTS:
         _LAYOUTS[model] = _layout(spec, column_names(model))
     names, terms = _LAYOUTS[model]

@@ -97,6 +97,24 @@ class CountDistribution:
             above = jets.where(exact, above, tail)
         return jets.log(above)
 
+    def moments_above(self, limit: int, eta: Array, *shape: Array) -> tuple[Array, Array]:
+        """The mean and the mean square of a count that is above `limit`."""
+        mean = np.exp(eta)
+        square = self.variance(eta, *shape) + mean**2
+        for count in range(1, limit + 1):
+            mass = self.pmf(count, eta, *shape)
+            mean, square = mean - count * mass, square - count**2 * mass
+        share = np.exp(self.log_above(limit, eta, *shape))
+        return mean / share, square / share
+
+    def cdf(self, values: Array, eta: Array, *shape: Array) -> Array:
+        """The probability of a count of at most `values`."""
+        return np.where(values < 0, 0.0, special.pdtr(np.floor(values), np.exp(eta)))
+
+    def shape(self, alpha: Array) -> list[Array]:
+        """The dispersion coordinate, if there is one, for statsmodels' `alpha`."""
+        return [extra.from_user(alpha) for extra in self.extras("alpha", 1.0)]
+
     def _mass(self, counts: Sequence[int], eta: Value, *shape: Value) -> Value:
         return sum(self.pmf(count, eta, *shape) for count in counts)
 
@@ -127,6 +145,12 @@ class NegativeBinomial(CountDistribution):
 
     def variance(self, eta: Array, *shape: Array) -> Array:
         return np.exp(eta) * (1 + np.exp(self._parts(eta, *shape)[1]))
+
+    def cdf(self, values: Array, eta: Array, *shape: Array) -> Array:
+        log_size, log_excess = self._parts(eta, *shape)
+        counts = np.floor(np.maximum(values, 0))
+        above = special.betainc(counts + 1, np.exp(log_size), special.expit(log_excess))
+        return np.where(values < 0, 0.0, 1 - above)
 
     def _parts(self, eta: Value, dispersion: Value) -> tuple[Value, Value]:
         """The logs of the size, and of the mean over the size."""
@@ -159,6 +183,9 @@ class GeneralizedPoisson(CountDistribution):
 
     def variance(self, eta: Array, *shape: Array) -> Array:
         return np.exp(eta + 2 * self._log_spread(eta, *shape))
+
+    def cdf(self, values: Array, eta: Array, *shape: Array) -> Array:
+        raise NotImplementedError("it has no closed form")
 
     def excess_mass(self, eta: Array, *shape: Array) -> Array:
         """The log of each row's total probability, which underdispersion moves away from 1."""

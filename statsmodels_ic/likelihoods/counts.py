@@ -138,16 +138,7 @@ class CountLikelihood(RegressionLikelihood):
 
     def moments(self, point: Array) -> tuple[Array, Array]:
         """Each row's expected count and expected squared count."""
-        return self._seen_moments([index.at(point) for index in self.indices])
-
-    def _seen_moments(self, predictors: Sequence[Array]) -> tuple[Array, Array]:
-        mean = np.exp(predictors[0])
-        square = self.distribution.variance(*predictors) + mean**2
-        for count in range(1, self.limit + 1):
-            mass = self.distribution.pmf(count, *predictors)
-            mean, square = mean - count * mass, square - count**2 * mass
-        share = np.exp(self.distribution.log_above(self.limit, *predictors))
-        return mean / share, square / share
+        return self.distribution.moments_above(self.limit, *(x.at(point) for x in self.indices))
 
     def _log_pmf(self, counts: Counts, *predictors: Value) -> Value:
         values = self.distribution.log_pmf(counts, *predictors)
@@ -256,7 +247,8 @@ class HurdleLikelihood(CountLikelihood):
     def moments(self, point: Array) -> tuple[Array, Array]:
         share = np.exp(self._crossed(None, *(index.at(point) for index in self.hurdle)))
         everywhere = Index.of(self.columns, offset=self.offset)
-        mean, square = self._seen_moments([x.at(point) for x in (everywhere, *self.indices[1:])])
+        predictors = (index.at(point) for index in (everywhere, *self.indices[1:]))
+        mean, square = self.distribution.moments_above(0, *predictors)
         return share * mean, share * square
 
     def coupling(self) -> Coupling | None:

@@ -147,10 +147,3 @@ class Link:
 
 LOG = Link(np.log, 0.0)
 """The log link."""
-
-
-def link_power(link: Any) -> float | None:
-    """The exponent of a statsmodels link."""
-    from ..data.links import read_link
-
-    return read_link(link).power

@@ -89,10 +89,6 @@ class RegressionLikelihood(Likelihood):
     def row_sum(self) -> RowSum | None:  # type: ignore[override]
         return self.objective if isinstance(self.objective, RowSum) else None
 
-    @property
-    def surface(self) -> Objective:
-        return self.objective
-
     # Coordinates
 
     @property

@@ -117,7 +117,7 @@ class PenalisedAdapter(DerivedAdapter):
             return _glm_point(self.plain, self.params)
         assert isinstance(self.plain, ProblemAdapter)
         problem = self.plain.regression
-        llf, score, information = problem.surface.expand(problem.to_point(self.params))
+        llf, score, information = problem.expand(problem.to_point(self.params))
         from_user = problem.coefficients.from_user
         return Point(llf, score @ from_user, from_user.T @ information @ from_user)
 
