@@ -104,7 +104,7 @@ class CoxAdapter(ProblemAdapter):
 
     @cached_property
     def _is_classical(self) -> bool:
-        """Whether it was fitted without ``groups``. statsmodels 0.14 records only the last fit's."""
+        """Whether it was fitted without ``groups``. Version 0.14 records only the last ones."""
         if hasattr(self.results, "groups"):
             return self.results.groups is None
         stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
