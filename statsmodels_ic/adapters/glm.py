@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -35,6 +35,7 @@ from .core.convergence import (
 )
 from .core.estimates import Moments, is_nearer
 from .core.glm_data import GLMData, total_offset
+from .core.information import InformationRule, glm_information
 from .core.prediction import LOG, LOGIT, ResponseCdf
 from .core.refit import Recipe, covariance_options
 
@@ -112,6 +113,17 @@ class GLMAdapter(Adapter):
 
     def likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
         return self._likelihood
+
+    def unverified_likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
+        with suppress(DegenerateFitError):
+            return self._likelihood
+        return self.glm_data.likelihood(None, None, self.known_scale)
+
+    @property
+    def information_rule(self) -> InformationRule:
+        expected = not self.family.canonical and self.expected_information
+        by_deviance = self.has_scale and self.scale_by_deviance
+        return partial(glm_information, expected=expected, by_deviance=by_deviance)
 
     def whitened(self) -> Whitened | None:
         """The data as an ordinary regression, if this is a Gaussian linear model."""

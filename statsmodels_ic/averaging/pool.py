@@ -154,7 +154,7 @@ class Pool:
     @cached_property
     def full(self) -> FittedRows | None:
         """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        if self.ranking.coefficient_sums() is None or self.widest.adapter.serial:
+        if self.widest.adapter.serial or self._first is None:
             return None
         self.widest.unidentified = self._unidentified()
         return self.widest

@@ -86,11 +86,11 @@ class Family:
         mean = self.link.inverse(eta)
         return self.weights * self.link.slope(eta, mean) ** 2 / self._variance(mean)[0]
 
-    def pearson_chi2(self, eta: Array) -> float:
+    def pearson_chi2(self, eta: Array) -> Any:
         """Pearson's statistic at scale 1."""
         mean = self.link.inverse(eta)
         variance = np.maximum(self._variance(mean)[0], 1e-300)
-        return float(self.weights @ ((self.response - mean) ** 2 / variance))
+        return (self.response - mean) ** 2 / variance @ self.weights
 
     def constant(self, scale: Array) -> Array:
         """The rest of the log-likelihood, for each of the given scales."""

@@ -77,8 +77,6 @@ class AdjustedEngine(Engine):
 
     def __init__(self, plain: Engine, tests: SubsetTests) -> None:
         self.plain, self.tests, self.n, self.limits = plain, tests, plain.n, plain.limits
-        if hasattr(plain, "columns"):
-            self.columns = plain.columns
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         scores, ratios = self.plain.score(models, scoring, tier), self.tests.ratios(models)
@@ -86,5 +84,21 @@ class AdjustedEngine(Engine):
         scores.error[:] *= np.maximum(ratios, 1.0)
         return scores
 
-    def estimates(self, models: Array, scoring: Scoring) -> Iterator[Estimates]:
-        return self.plain.estimates(models, scoring)
+    @property
+    def names(self) -> list[str]:  # type: ignore[override]
+        return self.plain.names
+
+    @property
+    def to_user(self) -> Array:  # type: ignore[override]
+        return self.plain.to_user
+
+    def has_estimates(self, scoring: Scoring) -> bool:
+        return self.plain.has_estimates(scoring)
+
+    def estimates(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> Iterator[Estimates]:
+        return self.plain.estimates(models, scoring, shares)
+
+    def held_names(self, models: Array) -> Array:
+        return self.plain.held_names(models)

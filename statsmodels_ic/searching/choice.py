@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from functools import cached_property
 
+import numpy as np
+
 from ..adapters.core.base import Adapter
-from ..adapters.glm import DiscreteAdapter, GLMAdapter
-from ..adapters.linear import LinearAdapter
 from ..data.formula import Design
-from ..errors import ICError
+from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..likelihoods.base import Likelihood
+from ..likelihoods.function import FunctionLikelihood
 from ..numerics import Array
+from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import GPrior
 from ..selection.scoring import Scoring
-from .columns import find_coding
+from .batched import LikelihoodEngine
+from .columns import Coding, find_coding
 from .engine import Engine
-from .glm import GLMEngine
 from .linear import LinearEngine
 from .refits import RefitEngine
+from .subspaces import Subspaces, find_predictors
 from .term_set import TermSet
-
-FAST_ADAPTERS = (LinearAdapter, GLMAdapter, DiscreteAdapter)
 
 
 class Engines:
@@ -27,38 +30,79 @@ class Engines:
 
     def __init__(self, adapter: Adapter, design: Design, term_set: TermSet) -> None:
         self.adapter, self.design, self.term_set = adapter, design, term_set
-        self._built: dict[bytes, Engine | None] = {}
+        self._built: dict[bytes, Engine] = {}
 
     def choose(self, scoring: Scoring) -> Engine:
         """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
         known = isinstance(scoring.parameter_prior, GPrior) and scoring.method != "importance"
         if scoring.is_bayesian and not known:
             return self._refits
-        fast = self._fast(self.term_set.kept & (not scoring.is_bayesian))
-        return fast or self._refits
+        projected = self.term_set.kept & (not scoring.is_bayesian)
+        if (key := projected.tobytes() + b"b" * scoring.is_bayesian) not in self._built:
+            if (
+                type(self.adapter).__name__ in ("GLMAdapter", "DiscreteAdapter")
+                and scoring.is_bayesian
+                and self._coding
+                and not self.adapter.whitened()
+            ):
+                from .glm import GLMEngine
 
-    def _fast(self, projected: Array) -> Engine | None:
-        if (key := projected.tobytes()) not in self._built:
-            self._built[key] = self._build(projected)
+                return self._built.setdefault(
+                    b"old",
+                    self._built.get(b"old")
+                    or GLMEngine(self.adapter, self.design.matrix, self._coding, self.term_set),
+                )
+            fast = self._coding and (self._linear(projected) or self._batched(projected))
+            self._built[key] = fast or self._refits
         return self._built[key]
 
-    def _build(self, projected: Array) -> Engine | None:
-        adapter = self.adapter
-        if type(adapter) not in FAST_ADAPTERS:
+    def _linear(self, projected: Array) -> Engine | None:
+        # A subclass that inherits `whitened` may score its fits in another way.
+        whitened = vars(type(self.adapter)).get("whitened")
+        data = whitened and whitened(self.adapter)
+        assert self._coding is not None
+        return LinearEngine(data, self._coding, self.term_set, projected) if data else None
+
+    def _batched(self, projected: Array) -> Engine | None:
+        design, refits, likelihood = self.design, self._refits, self._likelihood
+        if likelihood is None or not (found := find_predictors(self.adapter, likelihood, design)):
             return None
-        if not (coding := find_coding(adapter, self.design, self.term_set)):
-            return None
-        assert isinstance(adapter, LinearAdapter | GLMAdapter)
-        if (data := adapter.whitened()) is not None:
-            return LinearEngine(data, coding, self.term_set, projected)
-        assert isinstance(adapter, GLMAdapter)
-        return GLMEngine(adapter, self.design.matrix, coding, self.term_set)
+        assert self._coding is not None
+        subspaces = Subspaces(likelihood, found, design, self._coding, self.term_set, projected)
+        with np.errstate(all="ignore"):
+            engine = LikelihoodEngine(likelihood, subspaces, refits, len(design.matrix))
+        if isinstance(likelihood, FunctionLikelihood):  # only the names say what its parameters do
+            half = (self.term_set.needs.sum(axis=1) == 0)[self.term_set.free]
+            half[::2] = False
+            batched, plain = (engine.score(half[None], Scoring("aic"), tier) for tier in (1, 2))
+            if not (abs(batched.llf - plain.llf) < LLF_TOLERANCE and batched.k == plain.k):
+                return None
+        return engine
 
     @cached_property
-    def _refits(self) -> Engine:
+    def _likelihood(self) -> Likelihood | None:
+        """The full model's, if the adapter's llf is its maximum and k counts its parameters."""
+        try:
+            likelihood = self.adapter.unverified_likelihood()
+        except (UnsupportedModelError, DegenerateFitError):
+            return None
+        if likelihood.embedding is not None or type(likelihood).__name__ == "MixedLikelihood":
+            return None
+        with suppress(DegenerateFitError), np.errstate(all="ignore"):  # sub-models may be sound
+            facts, optimum = self.adapter.facts, likelihood.optimum
+            if facts.k != len(optimum.point) or not abs(facts.llf - optimum.value) < LLF_TOLERANCE:
+                return None
+        return likelihood
+
+    @cached_property
+    def _coding(self) -> Coding | None:
+        return find_coding(self.adapter, self.design, self.term_set)
+
+    @cached_property
+    def _refits(self) -> RefitEngine:
         if not self.adapter.refittable:
             raise ICError(
                 f"A search must refit sub-models, and this {type(self.adapter.model).__name__} fit "
                 "does not record how it was made. Fit the models yourself, and use compare."
             )
-        return RefitEngine(self.adapter.fit, self.term_set, self.adapter.n)
+        return RefitEngine(self.adapter, self.term_set)

@@ -178,8 +178,6 @@ class LinearEngine(Engine):
         return shrinkage.log_factor(columns.ravel() + kept, left.ravel()).reshape(left.shape)
 
     def has_estimates(self, scoring: Scoring) -> bool:
-        if self.columns.redundant or (self.columns.tolerance and self.width < self.n):
-            return False
         return not (self.coding.extra.size or (scoring.is_bayesian and self.hides_constant))
 
     def multipliers(self, shrinkage: Shrinkage | None, slopes: Array, unexplained: Array) -> Array:

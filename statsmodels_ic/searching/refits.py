@@ -31,8 +31,8 @@ class RefitEngine(Engine):
 
     limits = Limits(chosen=1 << 12, allowed=1 << 16, block=8, chains=8, steps=1000)
 
-    def __init__(self, fit: Any, term_set: TermSet, n: float) -> None:
-        self.fit, self.term_set, self.n = fit, term_set, n
+    def __init__(self, adapter: Adapter, term_set: TermSet) -> None:
+        self.adapter, self.fit, self.term_set, self.n = adapter, adapter.fit, term_set, adapter.n
         self.by_columns = not term_set.has_formula
         self._known: dict[tuple[bytes, Any], Scores] = {}
 
@@ -80,8 +80,7 @@ class RefitEngine(Engine):
             scores.fail(0, f"it has {facts.n:g} observations, not {self.n:g}")
             return scores
         scores.llf[0], scores.k[0], scores.note[0] = facts.llf, facts.k, "; ".join(facts.notes)
-        if any("separat" in note for note in facts.notes):
-            scores.flag(0, FitFlag.SEPARATED)
+        scores.flag(0, facts.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY))
         matrix = adapter.design().matrix
         sizes = np.linalg.norm(matrix, axis=0) + 1e-300
         if matrix.size and np.linalg.matrix_rank(matrix / sizes) < matrix.shape[1]:

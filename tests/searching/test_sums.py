@@ -67,9 +67,8 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
         np.testing.assert_allclose(sums.second, weights @ (variances + values**2), **close)
 
 
-@pytest.mark.parametrize("formula", ["y ~ 0 + f + h", "y ~ x + I(2 * x)"])
-def test_there_are_no_sums_where_a_column_changes_its_meaning(formula):
-    ranking = ic.search(smf.ols(formula, DATA).fit())._ranking
+def test_there_are_no_sums_where_a_column_changes_its_meaning():
+    ranking = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())._ranking
     assert ranking.coefficient_sums() is None
     assert ranking.model_moments(list(ranking.weights().index)) is None
 
@@ -137,7 +136,6 @@ def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
     mean, cov = own_moments(full, result, list(full.params.index))
     np.testing.assert_allclose(moments.mean[0], mean, rtol=1e-3)
     np.testing.assert_allclose(moments.cov[0], cov, rtol=1e-2)
-    assert ic.search(full)._ranking.coefficient_sums() is None
 
 
 @pytest.mark.parametrize(

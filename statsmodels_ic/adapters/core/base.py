@@ -25,6 +25,7 @@ from ...numerics.checks import require_finite
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, unwrap
 from .estimates import Group, ModelPrediction, Moments
+from .information import InformationRule, observed_information
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .refit import Recipe, refit
 
@@ -216,6 +217,15 @@ class Adapter:
     def likelihood(self) -> Likelihood:
         """The likelihood as a function of its parameters, with their roles."""
         raise self.unsupported("evidence", "Rank on AICc or BIC instead.")
+
+    def unverified_likelihood(self) -> Likelihood:
+        """`likelihood`, even if the fit's own estimate is of no use. A search needs no estimate."""
+        return self.likelihood()
+
+    @property
+    def information_rule(self) -> InformationRule:
+        """How a search finds the classical covariance of each sub-model."""
+        return observed_information
 
     def design(self) -> Design:
         """The regressors and the terms that they form."""

@@ -18,6 +18,7 @@ from ...registry import adapts
 from ..core.base import Adapter
 from ..core.convergence import llf_gap_notes
 from ..core.estimates import Moments
+from ..core.information import conditional_information
 from ..core.prediction import IDENTITY, quadratic_forms
 from ..core.refit import Recipe
 from .structure import Structure
@@ -32,6 +33,7 @@ class MixedAdapter(Adapter):
     """
 
     models = (MixedLM,)
+    information_rule = staticmethod(conditional_information)
     mean_link, has_scale = IDENTITY, True
 
     @property

@@ -1,0 +1,57 @@
+"""The information behind a fit's own kind of classical covariance, for a batch of estimates.
+
+A rule takes the likelihood, working points and each one's residual degrees of freedom. It gives
+the information, and the error variance or dispersion that goes with it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...likelihoods.base import Likelihood
+from ...likelihoods.single_index import SingleIndexLikelihood
+from ...numerics import Array, blocks
+
+InformationRule = Callable[[Likelihood, Array, Array], tuple[Array, Array]]
+
+
+def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:
+    """Minus the Hessian."""
+    has_scale = any(block.is_scale for block in likelihood.blocks)
+    scale = likelihood.params(points)[:, -1] if has_scale else np.ones(len(points))
+    return likelihood.expand(points).curvature, scale
+
+
+def conditional_information(
+    likelihood: Likelihood, points: Array, df: Array
+) -> tuple[Array, Array]:
+    """The same, but the coefficients' covariance takes the other parameters as known."""
+    curvature, scale = observed_information(likelihood, points, df)
+    size = likelihood.coefficients.size
+    curvature[:, :size, size:] = curvature[:, size:, :size] = 0.0
+    return curvature, scale
+
+
+def glm_information(
+    likelihood: Likelihood, points: Array, df: Array, *, expected: bool, by_deviance: bool
+) -> tuple[Array, Array]:
+    """The expected or observed information, at the scale from Pearson's statistic or the deviance."""
+    assert isinstance(likelihood, SingleIndexLikelihood)
+    family, size = likelihood.family, likelihood.coefficients.size
+    if expected and not family.canonical:
+        information = likelihood.information(points[:, :size])
+    else:
+        information = likelihood.kernel.expand(points[:, :size]).curvature
+        information /= likelihood.known_scale or 1.0
+    if likelihood.known_scale:
+        return information, np.full(len(points), likelihood.known_scale)
+    scale = np.empty(len(points))
+    for part in blocks(len(points), 4 * len(likelihood.offset)):
+        eta = likelihood.predictor(points[part])
+        scale[part] = -2 * family.kernel(eta) if by_deviance else family.pearson_chi2(eta)
+    scale /= df
+    whole = np.pad(information / scale[:, None, None], ((0, 0), (0, 1), (0, 1)))
+    whole[:, -1, -1] = df / 2
+    return whole, scale

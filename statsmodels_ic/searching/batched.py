@@ -1,0 +1,170 @@
+"""The engine for any likelihood, in batches.
+
+Tier 0 stops each model once little is left to gain, and guesses its evidence. Tier 1 finds the
+maximum, and the evidence by Laplace's method. Tier 2 refits one model at a time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cached_property, partial
+
+import numpy as np
+
+from ..adapters.core.estimates import Moments
+from ..adapters.core.information import InformationRule, observed_information
+from ..flags import FitFlag
+from ..likelihoods.base import Likelihood
+from ..likelihoods.regression import RegressionLikelihood
+from ..numerics import Array
+from ..numerics.tolerances import RIDGE
+from ..selection.scores import Scores
+from ..selection.scoring import Scoring
+from . import stacks
+from .engine import Engine, Estimates, LeastSquaresWeights, Limits
+from .maxima import Maximiser
+from .refits import RefitEngine
+from .rule import Rule
+from .subspaces import Subspaces
+
+
+class LikelihoodEngine(Engine):
+    """Scores sub-models as restrictions of the full model's likelihood.
+
+    Parameters
+    ----------
+    likelihood : Likelihood
+    subspaces : Subspaces
+    refits : RefitEngine
+        For the models that a batch cannot settle.
+    rows : int
+        The length of a pass over the data.
+    """
+
+    def __init__(
+        self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
+    ) -> None:
+        self.likelihood, self.subspaces, self.refits, self.n = (
+            likelihood,
+            subspaces,
+            refits,
+            refits.n,
+        )
+        self.names = likelihood.names
+        self.maximise = Maximiser(likelihood, subspaces, getattr(likelihood, "size", rows))
+        self.limits = Limits(
+            chosen=min(1 << 20, (1 << 32) // rows),
+            allowed=1 << 22,
+            block=int(np.clip((1 << 25) // rows, 64, 4096)),
+            chains=64,
+            steps=1500,
+        )
+
+    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
+        if tier > 1:
+            return self.refits.score(models, scoring, tier)
+        subspaces, scores = self.subspaces, Scores.blank(len(models))
+        with np.errstate(all="ignore"):
+            for part in stacks.by_similar_width(
+                subspaces.held(models) @ (subspaces.owner >= 0).astype(int)
+            ):
+                scores.put(part, self._score(models[part], scoring, tier == 0))
+        return scores
+
+    def _score(self, models: Array, scoring: Scoring, rough: bool) -> Scores:
+        subspaces, scores = self.subspaces, Scores.blank(len(models))
+        held, doubtful = subspaces.independent(models)
+        found = self.maximise(held, rough)
+        scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
+        scores.flags[:] = found.flags & ~FitFlag.FAILED.value
+        if subspaces.may_be_collinear:
+            unreduced = subspaces.held(models).sum(axis=1) + subspaces.redundant
+            scores.flag(scores.k < unreduced, FitFlag.COLLINEAR)
+        if rough:
+            scores.error[:] = 4 * found.gains + 1e-9
+        if scoring.is_bayesian:
+            scores.error[:] = np.inf
+        scores.error[doubtful | np.isnan(found.values)] = np.inf
+        return scores
+
+    @cached_property
+    def to_user(self) -> Array:  # type: ignore[override]
+        return np.eye(len(self.names))
+
+    def held_names(self, models: Array) -> Array:
+        return self.subspaces.held_names(models)
+
+    def has_estimates(self, scoring: Scoring) -> bool:
+        if self.names != self.refits.adapter.design().names:
+            return False
+        return self.subspaces.is_sliced and not scoring.is_bayesian and self._gives_fits_errors
+
+    def estimates(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> Iterator[Estimates]:
+        size = len(self.names)
+        for part in stacks.chunks(len(models), size**2 // 2):
+            with np.errstate(all="ignore"):
+                found = self._estimate(models[part], scoring)
+            columns = np.broadcast_to(np.arange(size), found[0].shape)
+            yield Estimates(np.arange(len(models))[part], columns, *found)
+
+    def _estimate(self, models: Array, scoring: Scoring) -> tuple[Array, ...]:
+        subspaces, likelihood = self.subspaces, self.likelihood
+        held = subspaces.independent(models)[0]
+        found = self.maximise(held)
+        points, df = (
+            found.points @ subspaces.basis.T,
+            self.n - held[:, : subspaces.coefficients].sum(axis=1),
+        )
+        information, scale = self._information(likelihood, points, df)
+        index = stacks.padded_index(held).T
+        axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
+        own = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)
+        np.einsum("bii->bi", own)[...] += np.where(index < held.shape[1], RIDGE / 1000, 1.0)
+        mean, slopes = subspaces.params(likelihood, found.points, index)
+        cov = slopes.swapaxes(1, 2) @ np.linalg.solve(own, slopes)
+        collinear = held.sum(axis=1) < subspaces.held(models).sum(axis=1) + subspaces.redundant
+        return mean, cov, scale, df, found.flags | collinear * FitFlag.COLLINEAR.value
+
+    @cached_property
+    def _information(self) -> InformationRule:
+        return self.refits.adapter.information_rule
+
+    @cached_property
+    def _gives_fits_errors(self) -> bool:
+        """Whether the adapter's rule gives the full fit's own covariance, where that can be seen."""
+        adapter, optimum = self.refits.adapter, self.maximise.optimum
+        places = adapter.places_among(self.names)
+        every = np.ones((1, self.subspaces.owner.max(initial=-1) + 1), dtype=bool)
+        with np.errstate(all="ignore"):
+            mean, cov, scale, df, flags = self._estimate(every, Scoring("aic"))
+        if optimum is None or flags[0] or adapter.robust:
+            return self._information is not observed_information or isinstance(
+                self.likelihood, RegressionLikelihood
+            )
+        ours = adapter.from_params(Moments(mean[:, places], cov[:, places][..., places], scale, df))
+        theirs = adapter.estimate(1.0).cov[0].diagonal()
+        return bool(np.allclose(ours.cov[0].diagonal(), theirs, rtol=0.01, atol=0))
+
+    def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
+        """Those of the quadratic approximation, with BIC standing in for the evidence."""
+        subspaces, quadratic = self.subspaces, self.maximise.quadratic
+        if quadratic is None or not subspaces.is_regular:
+            return None
+        owner = subspaces.owner[quadratic.free]
+        order = np.argsort(owner, kind="stable")
+        lengths = np.sqrt(quadratic.gram.diagonal()[order])
+        gram = stacks.bordered(quadratic.gram[np.ix_(order, order)] / lengths / lengths[:, None])
+        gram[-1, :-1] = gram[:-1, -1] = quadratic.pull[order] / lengths
+        k = quadratic.count + np.arange(len(owner) + 1)
+        by_columns = -k * np.log(self.n) / 2 if rule.scoring.is_bayesian else rule.log_fit(0.0, k)
+        log_fit = partial(_wald_fit, rule.c_hat or 1.0)
+        by_term = np.zeros(owner.max(initial=-1) + 1)
+        return LeastSquaresWeights(
+            gram, owner[order], self.n, rule.by_size, by_columns, log_fit, by_term
+        )
+
+
+def _wald_fit(c_hat: float, columns: Array, unexplained: Array) -> Array:
+    return unexplained * (-0.5 / c_hat)

@@ -1,0 +1,345 @@
+"""The maxima of a batch of sub-models of any likelihood.
+
+Each model starts at the maximum of one quadratic approximation, within its own subspace. It then
+steps with that fixed Hessian, which the secant updates of BFGS adapt to it, so that a step costs
+one gradient. The models that this does not settle go on by Newton's method.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ..errors import DegenerateFitError
+from ..flags import FitFlag
+from ..likelihoods.base import Likelihood
+from ..likelihoods.extras import BOUNDARY
+from ..likelihoods.regression import LEVELS
+from ..likelihoods.separation import is_flat
+from ..numerics import Array, Expansion, positive_definite
+from ..numerics.newton import Optimum, maximise_batch, newton_step
+from ..numerics.tolerances import REGRESSION_GAIN, RIDGE
+from . import stacks
+from .subspaces import Subspaces
+
+SECANT_STEPS = 12
+"""The most steps before a model is handed to Newton's method."""
+ROUGH_LEVELS = np.array([-7.0, -2.0])
+"""The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
+
+
+class Maxima(NamedTuple):
+    """One entry for each model.
+
+    Attributes
+    ----------
+    points : ndarray
+        In the coordinates of `Subspaces`, after the last step.
+    values : ndarray
+        The log-likelihood that this step promises; NaN if the model failed.
+    gains : ndarray
+        How much of it is only promised.
+    flags : ndarray
+    """
+
+    points: Array
+    values: Array
+    gains: Array
+    flags: Array
+
+    def put(self, rows: Array, other: Maxima) -> None:
+        for field, values in zip(self, other, strict=True):
+            field[rows] = values
+
+
+class Quadratic:
+    """A likelihood to second order, with what every model holds taken out once.
+
+    Attributes
+    ----------
+    axes : ndarray
+        Maps new coordinates to those of the subspaces. The first `count` are in every model, have
+        the identity as their curvature, and are uncorrelated with the free ones.
+    gram, pull : ndarray
+        For the free coordinates, `stacks.bordered`: the curvature, and the gradient at zero.
+    centre : ndarray
+        The best values of the first coordinates.
+    explained : float
+        Twice the rise from the model with no free terms to the full one.
+    """
+
+    def __init__(self, subspaces: Subspaces, point: Array, expansion: Expansion) -> None:
+        basis, self.free = subspaces.basis, np.flatnonzero(subspaces.owner >= 0)
+        always = np.flatnonzero(subspaces.always)
+        curvature = positive_definite(expansion.curvature + RIDGE * np.eye(len(point)))
+        bent = curvature @ basis
+        own, pull = basis.T @ bent, point @ bent + expansion.gradient @ basis
+        self.count = count = len(always)
+        inverse = np.eye(count)
+        if count:
+            root = linalg.cholesky(positive_definite(own[np.ix_(always, always)]), lower=True)
+            inverse = linalg.solve_triangular(root, inverse, lower=True)
+        cross = inverse @ own[np.ix_(always, self.free)]
+        self.axes = np.zeros((len(own), count + len(self.free)))
+        self.axes[always] = np.hstack([inverse.T, -inverse.T @ cross])
+        self.axes[self.free, count:] = np.eye(len(self.free))
+        self.basis, self.centre = basis @ self.axes, inverse @ pull[always]
+        self.gram = stacks.bordered(own[np.ix_(self.free, self.free)] - cross.T @ cross)
+        self.pull = stacks.bordered(pull[self.free] - self.centre @ cross)
+        whole = newton_step(Expansion(0.0, curvature @ point + expansion.gradient, curvature))[1]
+        self.explained = max(2 * whole - self.centre @ self.centre, 0.0)
+        self.is_coefficient = np.append(always, self.free) < subspaces.coefficients
+        self.curvatures = own.diagonal()
+
+
+class Maximiser:
+    """Finds the maxima of sub-models.
+
+    Attributes
+    ----------
+    optimum : Optimum or None
+        That of the full model, if it is a fair guide to the others.
+    may_separate : bool
+        No sub-model is separated unless the full model is.
+    """
+
+    def __init__(self, likelihood: Likelihood, subspaces: Subspaces, size: float) -> None:
+        self.likelihood, self.subspaces, self.size = likelihood, subspaces, size
+        located = [(block, subspaces.first[at.start]) for block, at in likelihood.block_slices]
+        self.scale = next((place for block, place in located if block.is_scale), None)
+        self.vanishing = [(block, place) for block, place in located if block.vanishes]
+        self.optimum: Optimum | None = None
+        self.may_separate = True
+        try:
+            optimum = likelihood.optimum
+        except DegenerateFitError:  # the full model may be exact, where its sub-models are not
+            return
+        self.may_separate = bool(optimum.flags & FitFlag.SEPARATED or not optimum.converged)
+        is_usable = optimum.converged and optimum.expansion.is_finite()
+        if is_usable and not likelihood.completely_separated:
+            self.optimum = optimum
+
+    def __call__(self, held: Array, rough: bool = False) -> Maxima:
+        """Maximise the models that hold these coordinates.
+
+        If `rough`, one that lies far below the full model, and so has little weight, gets less care.
+        """
+        rough = rough and self.optimum is not None
+        found = self._secant_steps(held, self._rough_tolerance if rough else self._tolerance)
+        unsettled = ~np.isfinite(found.gains)
+        unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
+        if self.may_separate and self.optimum is not None:
+            found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
+        if len(rows := np.flatnonzero(unsettled)):
+            found.put(rows, self._newton(held[rows], found.points[rows], found.values[rows]))
+        for _, place in self.vanishing:
+            found.flags[found.points[:, place] < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
+        return found
+
+    @cached_property
+    def quadratic(self) -> Quadratic | None:
+        """Around the full model's maximum, or else around that of the smallest model."""
+        likelihood, optimum = self.likelihood, self.optimum
+        if optimum is None:
+            held = self.subspaces.always[None]
+            null = self._newton_from(held, self._origin[None])
+            point = self.subspaces.basis @ np.nan_to_num(null.points[0])
+        elif optimum.flags & FitFlag.BOUNDARY and not self.vanishing:
+            point = likelihood.start  # a variance of zero is level ground, which no step leaves
+        else:
+            return Quadratic(self.subspaces, optimum.point, optimum.expansion)
+        expansion = likelihood.expand(point)
+        return Quadratic(self.subspaces, point, expansion) if expansion.is_finite() else None
+
+    def _tolerance(self, values: Array) -> float:
+        # From a finite start, a separated model cannot come this near in `SECANT_STEPS`.
+        return REGRESSION_GAIN if self.optimum is not None else REGRESSION_GAIN / 100
+
+    def _rough_tolerance(self, values: Array) -> Array:
+        assert self.optimum is not None
+        gap = np.abs(self.optimum.value - values)
+        return np.minimum(2e-6 * np.exp(gap / 2), 2e-6 + 0.02 * gap)
+
+    def _secant_steps(self, held: Array, tolerance: Callable[[Array], Array | float]) -> Maxima:
+        """Limited-memory BFGS, from the quadratic. The models run along the last axis."""
+        quadratic, count = self.quadratic, len(held)
+        values, gains = np.full(count, -np.inf), np.full(count, np.inf)
+        if quadratic is None:
+            return Maxima(np.zeros(held.shape), values, gains, np.zeros(count, dtype=np.int32))
+        index, first = stacks.padded_index(held[:, quadratic.free]), quadratic.count
+        factor = stacks.submatrices(quadratic.gram, index)
+        stacks.cholesky(factor)
+        slopes = stacks.solve(factor, quadratic.pull[index])
+        point = np.vstack([np.tile(quadratic.centre[:, None], count), slopes])
+        places = np.vstack([np.tile(np.arange(first)[:, None], count), index + first])
+        spread = self._rescale(point, places, np.einsum("kb,kb->b", slopes, quadratic.pull[index]))
+
+        width, found = quadratic.axes.shape[1], point.copy()
+        active, own, value = np.arange(count), places, values.copy()
+        step = gradient = np.zeros_like(point)
+        pairs: list[tuple[Array, Array, Array]] = []
+        for number in range(SECANT_STEPS):
+            trial = stacks.scattered(own, point + step, width) @ quadratic.basis.T
+            there, slope = self.likelihood.gradient(trial)
+            slope = stacks.gathered(own, slope @ quadratic.basis)
+            better = (there >= value - 1e-7) & np.isfinite(there + slope.sum(axis=0))
+            change = np.where(better, gradient - slope, 0.0)
+            if number:
+                bend = np.einsum("kb,kb->b", step, change)
+                pairs.append((step, change, np.where(bend > 0, 1 / bend, 0.0)))
+            point, value = point + step * better, np.where(better, there, value)
+            gradient = np.where(better, slope, gradient)
+            move = _secant_step(gradient, pairs, factor, spread)
+            gain = 0.5 * np.einsum("kb,kb->b", move, gradient)
+            step = np.where(better, move, step / 4)
+            done = better & (gain < tolerance(value))
+            found[:, active], values[active] = point + step * done, value + np.where(done, gain, 0)
+            gains[active[done]] = gain[done]
+            if not len(going := np.flatnonzero(~done & (value > -np.inf))):
+                break
+            if len(going) < len(active):
+                active, own, value, point, step, gradient, factor, spread = (
+                    part.take(going, axis=-1)
+                    for part in (active, own, value, point, step, gradient, factor, spread)
+                )
+                pairs = [(s[:, going], y[:, going], rho[going]) for s, y, rho in pairs]
+        points = stacks.scattered(places, found, width) @ quadratic.axes.T
+        return Maxima(points, values, gains, np.zeros(count, dtype=np.int32))
+
+    def _rescale(self, point: Array, places: Array, explained: Array) -> Array:
+        """Let a scale grow, in `point`, with what each model leaves unexplained.
+
+        Gives the factors by which the standard errors then grow. For a Gaussian this is exact.
+        """
+        quadratic = self.quadratic
+        if self.scale is None or self.optimum is None or quadratic is None:
+            return np.ones((1, len(explained)))
+        lost = np.maximum(quadratic.explained - explained, 0.0)
+        ratio = 1 + lost / (2 * quadratic.curvatures[self.scale])
+        always, first = self.subspaces.always, quadratic.count
+        move = linalg.solve_triangular(
+            quadratic.axes[always, :first], np.flatnonzero(always) == self.scale
+        )
+        point[:first] += move[:, None] * np.log(ratio)
+        return np.where(np.append(quadratic.is_coefficient, True)[places], np.sqrt(ratio), 1.0)
+
+    def _leave_boundaries(self, found: Maxima, levels: Array, below: float = LEVELS[2]) -> Array:
+        """Try other levels of the logs that are near minus infinity, where no step moves them.
+
+        Says which models have moved.
+        """
+        moved = np.zeros(len(found.values), dtype=bool)
+        for block, place in self.vanishing:
+            rows = np.flatnonzero(found.points[:, place] < below)
+            start, basis = found.points[rows], self.subspaces.basis
+            # With slopes beside it, an intercept sent to the boundary would never come back.
+            for level in levels[(levels > BOUNDARY) | (len(block.names) == 1)] if len(rows) else ():
+                start[:, place] = level
+                values = self.likelihood.loglike(start @ basis.T)
+                better = values > found.values[rows] + 1e-7
+                found.points[rows[better]], found.values[rows[better]] = (
+                    start[better],
+                    values[better],
+                )
+                moved[rows[better]] = True
+        return moved
+
+    def _newton(self, held: Array, points: Array, values: Array) -> Maxima:
+        """From `points` if their `values` beat a safe start; from that too where in doubt."""
+        origin = self.likelihood.loglike((self.subspaces.basis @ self._origin)[None])[0]
+        is_good = values > origin
+        found = self._newton_from(held, np.where(is_good[:, None], points, self._origin))
+        if len(rows := np.flatnonzero(is_good & (found.flags != 0))):
+            again = self._newton_from(held[rows], np.tile(self._origin, (len(rows), 1)))
+            better = ~(again.values < found.values[rows] + 1e-6) & np.isfinite(again.values)
+            found.put(rows[better], Maxima(*(field[better] for field in again)))
+        return found
+
+    def _newton_from(self, held: Array, points: Array) -> Maxima:
+        """Newton's method crawls towards a boundary, so between runs it tries other levels."""
+        found = self._newton_run(held, points, 5 if self.vanishing else 100)
+        for _ in range(3 * bool(self.vanishing)):
+            moved = self._leave_boundaries(found, LEVELS, LEVELS[-2])
+            if not len(rows := np.flatnonzero(moved | np.isinf(found.gains))):
+                break
+            found.put(rows, self._newton_run(held[rows], found.points[rows], 60))
+        failed = np.isinf(found.gains)
+        found.values[failed], found.flags[failed] = np.nan, FitFlag.FAILED.value
+        return found
+
+    def _newton_run(self, held: Array, points: Array, steps: int) -> Maxima:
+        count, size = len(held), len(self.subspaces.basis)
+        found = Maxima(points.copy(), *np.zeros((2, count)), np.zeros(count, dtype=np.int32))
+        for rows, index in stacks.by_width(held, size + size**2 // 16):
+            axes, upper = np.linalg.qr(self.subspaces.basis.T[index].swapaxes(1, 2))
+
+            def expand(at: Array, members: Array, axes: Array = axes) -> Expansion:
+                own = axes[members]
+                value, gradient, curvature = self.likelihood.expand((own @ at[..., None])[..., 0])
+                curvature = own.swapaxes(1, 2) @ curvature @ own + RIDGE * np.eye(at.shape[1])
+                return Expansion(value, (gradient[:, None] @ own)[:, 0], curvature)
+
+            starts = (upper @ np.take_along_axis(points[rows], index, 1)[..., None])[..., 0]
+            best = maximise_batch(None, expand, starts, tolerance=REGRESSION_GAIN, max_steps=steps)
+            ends = np.linalg.solve(upper, best.point[..., None])[..., 0]
+            found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
+            found.values[rows], found.gains[rows] = best.value, np.where(best.converged, 0, np.inf)
+            flat = np.flatnonzero(best.converged & is_flat(best.curvature, self.size))
+            if len(flat) and (self.may_separate or self.vanishing):
+                found.flags[rows[flat]] = self._flat_flags(axes[flat], best.curvature[flat])
+        return found
+
+    def _flat_flags(self, axes: Array, curvatures: Array) -> Array:
+        """Whether slopes run off to infinity, or other parameters."""
+        values, vectors = np.linalg.eigh(curvatures)
+        flat = is_flat(values.reshape(-1, 1, 1), self.size).reshape(values.shape)
+        moves = np.sum((axes @ vectors * flat[:, None]) ** 2, axis=2)
+        main = self.likelihood.coefficients
+        slopes = (moves[:, main.intercepts : main.size].sum(axis=1) > 0.05**2) & self.may_separate
+        others = moves[:, main.size :].sum(axis=1) > 0.05**2
+        return slopes * FitFlag.SEPARATED.value | others * FitFlag.BOUNDARY.value
+
+    def _holds_flat_direction(self, held: Array) -> Array:
+        """Which models can follow the full one to infinity."""
+        if (gram := self._beside_flat) is None:
+            return np.ones(len(held), dtype=bool)
+        index = stacks.padded_index(held[:, self.subspaces.owner >= 0])
+        return stacks.cholesky(stacks.submatrices(gram, index)) <= 0
+
+    @cached_property
+    def _beside_flat(self) -> Array | None:
+        """A form that is negative only along flat directions; None if every model holds one."""
+        assert self.optimum is not None
+        basis, size = self.subspaces.basis, self.likelihood.coefficients.size
+        along = linalg.orth(self.optimum.flat[:size], 0.05).T @ basis[:size]
+        form = basis.T @ basis - (1 + 1e-6) * along.T @ along
+        always, free = self.subspaces.always, self.subspaces.owner >= 0
+        corner, cross = form[np.ix_(always, always)], form[np.ix_(always, free)]
+        if (np.linalg.eigvalsh(corner) <= 0).any():
+            return None
+        return stacks.bordered(form[np.ix_(free, free)] - cross.T @ np.linalg.solve(corner, cross))
+
+    @cached_property
+    def _origin(self) -> Array:
+        """A safe start for every model. The coordinates that they all hold are orthonormal."""
+        return self.likelihood.guess @ self.subspaces.basis * self.subspaces.always
+
+
+def _secant_step(
+    gradient: Array, pairs: list[tuple[Array, Array, Array]], factor: Array, spread: Array
+) -> Array:
+    """The two-loop recursion. The first curvature is the identity, then ``factor factor'``."""
+    step, shares = gradient.copy(), []
+    for move, change, inverse in reversed(pairs):
+        shares.append(inverse * np.einsum("kb,kb->b", move, step))
+        step -= shares[-1] * change
+    step *= spread
+    step[len(step) - len(factor) :] = stacks.solve(factor, step[len(step) - len(factor) :])
+    step *= spread
+    for (move, change, inverse), share in zip(pairs, reversed(shares), strict=True):
+        step += (share - inverse * np.einsum("kb,kb->b", change, step)) * move
+    return step

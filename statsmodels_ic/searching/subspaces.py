@@ -1,0 +1,220 @@
+"""Sub-models as subspaces of the working parameters of the full model's likelihood."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..adapters.core.base import Adapter
+from ..data.formula import Design
+from ..errors import UnsupportedModelError
+from ..likelihoods.base import Coefficients, Likelihood
+from ..numerics import Array
+from .columns import INTERCEPT, UNSEARCHED, Coding, Columns
+from .term_set import TermSet
+
+NEARLY_DEPENDENT = 1e-5
+"""A unit column with less than this left of it makes a model too ill-conditioned for a batch."""
+
+
+class Predictor(NamedTuple):
+    """The coefficients of one or several linear predictors, and the design's columns in them.
+
+    Attributes
+    ----------
+    where : slice
+        Their working parameters.
+    equations : ndarray
+        Shape (equations, columns of the design): the place of each column's coefficient among
+        the names, or -1. A multinomial model has one equation for each category but the first.
+    """
+
+    coefficients: Coefficients
+    where: slice
+    equations: Array
+
+
+def find_predictors(
+    adapter: Adapter, likelihood: Likelihood, design: Design
+) -> list[Predictor] | None:
+    """Where the design's columns enter a likelihood; None if that cannot be told."""
+    main, width = likelihood.coefficients, len(design.names)
+    parts = [(main, slice(main.size))]
+    parts += [(x.coefficients, at) for x, at in likelihood.block_slices if x.coefficients]
+    if len(parts) == 1 and list(main.names) == design.names:
+        return [Predictor(main, parts[0][1], np.arange(width)[None])]
+    places = {
+        name: (part, place)
+        for part, (coefficients, _) in enumerate(parts)
+        for place, name in enumerate(coefficients.names)
+    }
+    if len(places) < sum(len(coefficients.names) for coefficients, _ in parts):
+        return None
+    try:
+        names, groups = adapter.posterior_names, adapter.param_groups()
+    except UnsupportedModelError:
+        return None
+    equations: list[dict[tuple[str, str], Array]] = [{} for _ in parts]
+    for group in groups:
+        columns = group.term.columns if group.matrix is None else ()
+        for column, own in zip(columns, group.places, strict=False):
+            if names[own] not in places:
+                return None
+            part, place = places[names[own]]
+            equations[part].setdefault((group.part, group.lag), np.full(width, -1))[column] = place
+    tables = [
+        np.array(list(rows.values()), dtype=int).reshape(len(rows), width) for rows in equations
+    ]
+    if not (np.vstack(tables) >= 0).any(axis=0).all():
+        return None
+    found = [Predictor(*part, table) for part, table in zip(parts, tables, strict=True)]
+    return [found[0], *(predictor for predictor in found[1:] if predictor.equations.size)]
+
+
+class Subspaces:
+    """Coordinates of which each sub-model holds some, and sets the others to zero.
+
+    They are the shared coefficients, the other coefficients, and the rest of the parameters.
+
+    Parameters
+    ----------
+    projected : ndarray
+        The kept terms that count as shared.
+
+    Attributes
+    ----------
+    basis : ndarray
+        Maps these coordinates to the likelihood's working parameters.
+    owner : ndarray
+        The free term of each coordinate, or -1 if every model holds it.
+    shared, coefficients : int
+        How many coordinates are shared coefficients, and how many are coefficients at all.
+    first : dict
+        For the first working parameter of each block, its coordinate.
+    to_user : ndarray
+        Maps coordinates to the likelihood's `names`, where those are linear in them.
+    user_owner : ndarray
+        The free term of each of those names, or -1.
+    is_linear : ndarray
+        Which of them `to_user` gives.
+    is_sliced : bool
+        Whether they mean the same in every sub-model.
+    hides_constant : bool
+        Whether the shared columns lack an intercept that some sub-model spans.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        predictors: list[Predictor],
+        design: Design,
+        coding: Coding,
+        term_set: TermSet,
+        projected: Array,
+    ) -> None:
+        searched = {predictor.where.start or 0: predictor for predictor in predictors[1:]}
+        sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float))
+        parts = [_part(predictors[0], sizes, coding, term_set, projected)]
+        self.first = {}
+        for block, where in likelihood.block_slices:
+            self.first[where.start] = sum(len(part.owner) for part in parts)
+            if where.start in searched:
+                parts.append(_part(searched[where.start], sizes, coding, term_set, term_set.kept))
+            else:
+                size = where.stop - where.start
+                always, none = np.full(size, -1), np.zeros((len(block.names), size))
+                parts.append(_Part(np.eye(size), always, none, always[: len(none)], None))
+        self.basis = block_diag(*(part.basis for part in parts))
+        self.to_user = block_diag(*(part.to_user for part in parts))
+        self.owner = np.concatenate([part.owner for part in parts])
+        self.user_owner = np.concatenate([part.user_owner for part in parts])
+        self.is_linear = np.concatenate(
+            [np.full(len(part.user_owner), part.columns is not None) for part in parts]
+        )
+        starts = np.cumsum([0, *(len(part.owner) for part in parts)])
+        self._columns = [
+            (slice(stop - len(part.columns.owner), stop), part.columns)
+            for part, stop in zip(parts, starts[1:], strict=True)
+            if part.columns is not None
+        ]
+        self.shared, self.coefficients = self._columns[0][1].shared, int(starts[1])
+        self.redundant = sum(columns.redundant for _, columns in self._columns)
+        self.may_be_collinear = not coding.overlaps
+        self.is_sliced = not coding.extra.size and len(self.user_owner) == len(likelihood.names)
+        self.is_regular = all(own.least >= NEARLY_DEPENDENT for _, own in self._columns)
+        intercepts = self.basis[: likelihood.coefficients.intercepts, : self.shared]
+        self.hides_constant = bool((np.sum(intercepts**2, axis=1) < 1 - 1e-9).any())
+        self.always = self.independent(np.zeros((1, len(term_set.free)), dtype=bool))[0][0]
+
+    def held(self, models: Array) -> Array:
+        """Which coordinates each model holds."""
+        return _with_always(models)[:, self.owner]
+
+    def held_names(self, models: Array) -> Array:
+        """Which of the likelihood's names each model holds, or with what share several do."""
+        return _with_always(models)[:, self.user_owner]
+
+    def params(self, likelihood: Likelihood, points: Array, index: Array) -> tuple[Array, Array]:
+        """The likelihood's `names` at `points`, and their slopes in each model's coordinates.
+
+        `index` is a `stacks.padded_index` with the models first.
+        """
+        params = points @ self.to_user.T
+        slopes = np.pad(self.to_user.T, ((0, 1), (0, 0)))[index]
+        if len(curved := np.flatnonzero(~self.is_linear)):
+            working, step = points @ self.basis.T, 1e-5
+            params[:, curved] = likelihood.params(working)[:, curved]
+            for coordinate in np.flatnonzero(~self.to_user.any(axis=0) & self.always):
+                move = step * self.basis[:, coordinate]
+                rise = likelihood.params(working + move) - likelihood.params(working - move)
+                slopes[index == coordinate] = np.where(self.is_linear, 0.0, rise / (2 * step))
+        return params, slopes
+
+    def independent(self, models: Array) -> tuple[Array, Array]:
+        """The coordinates less those that depend on others; and which models nearly have such."""
+        held, doubtful = self.held(models), np.zeros(len(models), dtype=bool)
+        for where, columns in () if self.is_regular else self._columns:
+            held[:, where], least = columns.independent(held[:, where])
+            doubtful |= least < NEARLY_DEPENDENT
+        return held, doubtful
+
+
+class _Part(NamedTuple):
+    basis: Array
+    owner: Array
+    to_user: Array
+    user_owner: Array
+    columns: Columns | None
+
+
+def _part(
+    predictor: Predictor, sizes: Array, coding: Coding, term_set: TermSet, projected: Array
+) -> _Part:
+    """The coordinates of one predictor. The design's columns have these `sizes`."""
+    coefficients, _, equations = predictor
+    matrix, (count, width) = coefficients.from_user, equations.shape
+    lengths = np.linalg.norm(matrix, axis=0)
+    is_level = np.linalg.norm(matrix[coefficients.intercepts :], axis=0) < 1e-12 * lengths
+    terms, rounding = np.where(is_level, INTERCEPT, UNSEARCHED), np.zeros(len(lengths))
+    for places in equations:
+        columns = np.flatnonzero(places >= 0)
+        terms[places[columns]] = coding.terms[columns]
+        # A column that the likelihood ignores, as it may within groups, leaves only rounding.
+        unit = np.max(lengths[places[columns]] / (sizes[columns] + 1e-300), initial=0.0)
+        rounding[places[columns]] = unit * sizes[columns]
+    if coding.extra.size:
+        padded = np.pad(matrix, ((0, 0), (0, 1)))
+        matrix = np.hstack([matrix, *(padded[:, places] @ coding.extra for places in equations)])
+        terms = np.append(terms, np.tile(coding.terms[width:], count))
+        rounding = np.pad(rounding, (0, len(terms) - len(rounding)))
+    own = Columns(matrix, terms, term_set, projected, sizes=rounding)
+    user_owner = np.full(len(terms), -1)
+    user_owner[own.source] = own.owner
+    named, owner = slice(len(lengths)), np.append(np.full(own.shared, -1), own.owner)
+    return _Part(matrix @ own.to_user, owner, own.to_user[named], user_owner[named], own)
+
+
+def _with_always(models: Array) -> Array:
+    return np.column_stack([models, np.ones(len(models), dtype=models.dtype)])
