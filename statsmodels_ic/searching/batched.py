@@ -133,7 +133,7 @@ class LikelihoodEngine(Engine):
 
     @cached_property
     def _gives_fits_errors(self) -> bool:
-        """Whether the adapter's rule gives the full fit's own covariance, where that can be seen."""
+        """Whether the adapter's rule gives the full fit's own covariance, if that can be seen."""
         adapter, optimum = self.refits.adapter, self.maximise.optimum
         places = adapter.places_among(self.names)
         every = np.ones((1, self.subspaces.owner.max(initial=-1) + 1), dtype=bool)

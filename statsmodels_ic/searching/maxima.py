@@ -126,7 +126,7 @@ class Maximiser:
     def __call__(self, held: Array, rough: bool = False) -> Maxima:
         """Maximise the models that hold these coordinates.
 
-        If `rough`, one that lies far below the full model, and so has little weight, gets less care.
+        If `rough`, one that lies far below the full model has little weight, and gets less care.
         """
         rough = rough and self.optimum is not None
         found = self._secant_steps(held, self._rough_tolerance if rough else self._tolerance)

@@ -37,7 +37,7 @@ def conditional_information(
 def glm_information(
     likelihood: Likelihood, points: Array, df: Array, *, expected: bool, by_deviance: bool
 ) -> tuple[Array, Array]:
-    """The expected or observed information, at the scale from Pearson's statistic or the deviance."""
+    """The expected or observed information, at the scale from Pearson's statistic or deviance."""
     assert isinstance(likelihood, SingleIndexLikelihood)
     family, size = likelihood.family, likelihood.coefficients.size
     if expected and not family.canonical:
