@@ -90,9 +90,12 @@ def sampling(runs=8):
     data = datasets.load("fls")
     full = sm.OLS(data["y"], sm.add_constant(data.drop(columns="y"))).fit()
     options = {"prior": ic.priors.G(1681), "model_prior": ic.priors.Uniform(), "progress": False}
-    truth = ic.search(full, draws=3_000_000, seed=99, **options).inclusion.to_numpy()
+    terms = full.params.index[1:]
+    truth = ic.search(full, draws=3_000_000, seed=99, **options).inclusion[terms].to_numpy()
     start = time.process_time()
-    ours = np.array([ic.search(full, seed=seed, **options).inclusion for seed in range(runs)])
+    ours = np.array(
+        [ic.search(full, seed=seed, **options).inclusion[terms] for seed in range(runs)]
+    )
     our_time = (time.process_time() - start) / runs
     code = f"""library(BMS); found <- c()
         for (seed in 1:{runs}) {{

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from math import log
 from typing import Any
 
 import numpy as np
@@ -16,12 +15,16 @@ from ..numerics import Array
 from ..selection.notes import set_notes
 from ..selection.ranking import CoefficientSums, Listed, ModelMoments, Ranking, Totals
 from ..selection.weights import no_weights
+from . import restricted
 from .job import Job
 from .planning import MOST_LISTED, weigh_space
 from .rule import Rule
 from .sampling import AGREEMENT
 from .subsets import SubsetSpace
 from .summary import Moments, Weighing, thinned
+
+MOST_GATHERED = 1 << 17
+"""The most models of an enumeration that are held at once to answer a question."""
 
 
 class SearchRanking(Ranking):
@@ -70,6 +73,32 @@ class SearchRanking(Ranking):
         rows, shares = thinned(shares, limit)
         return pd.Series(shares, index=self.space.names(self._job.space.unpack(packed[rows])))
 
+    def every_model(self) -> tuple[Array, Array] | None:
+        if self.how == "sampled" or self.n_models > MOST_GATHERED:
+            return None
+        models, logs = self._weighing.heaviest(self.n_models)
+        return models, logs - self.totals.log_total
+
+    def lowest_log_prior(self) -> float:
+        rule = self._job.rule
+        logs = rule.by_size if rule.by_model is None else np.array(list(rule.by_model.values()))
+        return float(logs[logs > -np.inf].min())
+
+    def name_holding(self, terms: Array) -> Any:
+        model = terms[None, self.space.term_set.free]
+        return self.space.names(model)[0] if self.space.space.admits(model)[0] else None
+
+    def log_inclusion(self) -> tuple[Array, Array]:
+        sides = np.zeros((2, 2, len(self.space.terms)))
+        sides[:, 1] = -np.inf  # no model lacks a kept term
+        sides[..., self.space.term_set.free] = restricted.log_inclusion(self._weighing)
+        return sides[0], sides[1]
+
+    def best_by_size(self) -> Array:
+        if self.how == "enumerated" and self.n_models <= MOST_GATHERED:
+            return super().best_by_size()
+        return restricted.best_by_size(self._weighing, self.listed.models)
+
     def full_fit(self) -> Any:
         return self.space.full.fit
 
@@ -89,7 +118,7 @@ class SearchRanking(Ranking):
             sizes = [int.from_bytes(key, "big").bit_count() for key in rule.by_model]
             prior = np.bincount(sizes, softmax(list(rule.by_model.values())), len(prior))
         elif space.counts is not None:
-            prior = softmax(rule.by_size + [log(c) if c else -np.inf for c in space.counts])
+            prior = softmax(restricted.log_prior_by_size(self._job, space))
         index = pd.Index(np.arange(len(prior)) + self.space.term_set.kept.sum(), name="terms")
         table = pd.DataFrame({"prior": prior, "posterior": self._sizes}, index=index)
         return table if space.counts is None else table[[count > 0 for count in space.counts]]
@@ -121,9 +150,9 @@ class SearchRanking(Ranking):
             mean[run.places] = (run.mean[:, None] @ own)[:, 0]
             cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (self.c_hat or 1.0)
             scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
-        return ModelMoments(mean, cov, engine.held_names(models), scale, df)
+        return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)
 
-    def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
+    def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:
         limit = min(limit or MOST_LISTED, MOST_LISTED, self.n_models)
         _, models, _, log_shares = self.listed
         count = len(models)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +12,23 @@ import pandas as pd
 
 from ..adapters.core.base import Adapter
 from ..data.model_data import require_data
-from ..errors import ICError
+from ..errors import DegenerateFitError, ICError
 from ..numerics import Array
+from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial
-from ..selection.model_space import ModelSpace, PriorOnModels, stated_log_prior
+from ..registry import adapter_for
+from ..selection.dependence import declares_dependence
+from ..selection.model_space import (
+    ModelSpace,
+    PriorOnModels,
+    has_poisson_variance,
+    stated_log_prior,
+)
+from ..selection.notes import NO_WEIGHT
+from ..selection.robust import Adjustment
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
+from .adjusted import AdjustedEngine, SubsetTests
 from .choice import Engines
 from .engine import Engine
 from .linear import LinearEngine
@@ -57,7 +68,8 @@ class SubsetSpace(ModelSpace):
         self.space = self.term_set.space(exclude, max_terms)
         self.terms = pd.Index(self.term_set.names, name="term")
         self.quasi, self.progress = adapter.quasi, options.progress
-        self.responses = getattr(adapter, "responses", 1)
+        self.responses = adapter.responses
+        self.is_dependent = declares_dependence(adapter)
         self._fits: dict[bytes, Any] = {}
 
     @property
@@ -70,7 +82,21 @@ class SubsetSpace(ModelSpace):
     def engine(self, scoring: Scoring) -> Engine:
         """The engine that scores the sub-models."""
         require_data(self.full.model)
-        return self.engines.choose(scoring)
+        engine = self.engines.choose(scoring)
+        return AdjustedEngine(engine, self._tests) if self.adjusts(scoring) else engine
+
+    def adjustment(self) -> Adjustment:
+        return self._tests.adjustment
+
+    @cached_property
+    def _tests(self) -> SubsetTests:
+        return SubsetTests(self.full, self.term_set)
+
+    def needs(self) -> Array:
+        return self.term_set.needs
+
+    def is_poisson(self) -> bool:
+        return has_poisson_variance(self.full)
 
     def names(self, models: Array) -> pd.Index:
         return pd.Index(self.term_set.model_names(models), name="model")
@@ -111,8 +137,23 @@ class SubsetSpace(ModelSpace):
         if (key := model.tobytes()) not in self._fits:
             if len(self._fits) >= KEPT_FITS:
                 self._fits.pop(next(iter(self._fits)), None)
-            self._fits[key] = fit_model(self.full, self.term_set, model)
+            self._fits[key] = self._fit_as_scored(model)
         return self._fits[key]
+
+    def _fit_as_scored(self, model: Array) -> Any:
+        fit, scores = (
+            fit_model(self.full, self.term_set, model),
+            self.score(model[None], Scoring("aic")),
+        )
+        if scores.has(NO_WEIGHT)[0]:
+            return fit
+        adapter = adapter_for(fit).at_maximum()
+        if not abs(gap := adapter.facts.llf - scores.llf[0]) <= LLF_TOLERANCE:
+            raise DegenerateFitError(
+                f"statsmodels' fit of {self.names(model[None])[0]!r} is not the model that was "
+                f"scored: its log-likelihood differs by {gap:.3g}. Centre and scale the predictors."
+            )
+        return adapter.fit
 
     def largest(self) -> tuple[str, Adapter]:
         return "the full model", self.full
@@ -121,8 +162,6 @@ class SubsetSpace(ModelSpace):
         return {**vars(self), "_fits": {}, "engines": None, "full": self.full.fit, "design": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from ..registry import adapter_for
-
         vars(self).update(state)
         self.full = adapter_for(self.full)
         self.design = self.full.design()

@@ -16,10 +16,10 @@ import numpy as np
 from ..adapters.core.base import Adapter
 from ..data.bars import Bar, join_bars
 from ..data.formula import Design, Term, formula_engine
+from ..data.margins import needs_matrix
 from ..data.syntax import canonical, parse, split_sides, term_key
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
-from .margins import needs_matrix
 from .space import Space
 
 

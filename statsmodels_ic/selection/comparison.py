@@ -6,7 +6,6 @@ import copy
 import warnings
 from collections.abc import Iterator, Mapping
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from .. import averaging
 from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from . import presentation
+from . import chosen, inclusion, presentation
 from .ranking import Ranking
 from .sensitivity import sensitivity
 
@@ -89,16 +88,21 @@ class Comparison:
 
     @property
     def inclusion(self) -> pd.Series:
-        """By term: the posterior inclusion probability, or the summed weight.
+        """By term, highest first: the posterior inclusion probability, or the summed weight.
 
         A summed AIC or AICc weight is not a probability: pure noise scores about 0.35.
         """
-        return self._ranking.inclusion().copy()
+        return self._ranking.inclusion().sort_values(ascending=False, kind="stable")
 
     @property
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
-        return self._ranking.inclusion_error().copy()
+        return self._ranking.inclusion_error()[self.inclusion.index]
+
+    @property
+    def median_model(self) -> str:
+        """The name of the model that holds just the terms whose `inclusion` is above one half."""
+        return inclusion.median_model(self._ranking)
 
     def __getitem__(self, name: str) -> Any:
         return self._ranking.fit(name)
@@ -154,8 +158,7 @@ class Comparison:
         DataFrame
             The top of `table`.
         """
-        if not (isinstance(level, Real) and 0 < level <= 1):
-            raise ICError(f"level must be a share above 0 and at most 1, not {level!r}.")
+        chosen.require_level(level)
         total = self._ranking.weights().sum()
         if total < level - 1e-9:
             raise ICError(
@@ -164,18 +167,87 @@ class Comparison:
             )
         return self.table.iloc[: len(self._ranking.heaviest(level, len(self)))]
 
-    def sensitivity(self) -> pd.DataFrame:
-        """The weights under each criterion and over a range of prior scales.
+    def subset(
+        self, delta: float | None = None, level: float | None = None, names: Any = None
+    ) -> Comparison:
+        """Weigh some of the models afresh. After a search they need not be in the table.
+
+        They keep their scores, priors and c-hat, so that their weights keep their ratios.
+
+        Parameters
+        ----------
+        delta : float, optional
+            Take the models whose ``delta`` is at most this.
+        level : float, optional
+            Or the fewest best models that hold this much of the weight.
+        names : list of str, optional
+            Or these models.
+
+        Returns
+        -------
+        Comparison
+        """
+        ranking = chosen.subset(self._ranking, delta, level, names)
+        ranking.doubts()  # the user was warned when the whole set was weighed
+        return Comparison(ranking)
+
+    def by_size(self) -> pd.DataFrame:
+        """The best model of each size, whether or not the table lists it.
 
         Returns
         -------
         DataFrame
-            One row for each model in the table. The columns are the criteria, then the priors,
+            By name, smallest first: the number of ``terms``, and the columns of `table` but
+            ``cum_weight``.
+        """
+        ranking = self._ranking
+        rows = ranking.listing(models := ranking.best_by_size())
+        table = ranking.scores(listed=rows)
+        table.insert(0, "terms", ranking.space.held(models).sum(axis=1))
+        table["delta"] = table[self.criterion] - min(
+            np.nanmin(ranking.values()), table[self.criterion].min()
+        )
+        return table.drop(columns="note").assign(weight=np.exp(rows.log_shares), note=table["note"])
+
+    def inclusion_table(self, matched: bool = False) -> pd.DataFrame:
+        """The evidence for each term: how the data change the odds of the models that hold it.
+
+        Models that are ranked on AIC or its kin are first ranked on ``bic_laplace``, or on ``qbic``
+        in place of a quasi-criterion.
+
+        Parameters
+        ----------
+        matched : bool
+            Set the models that hold the term, and no interaction of it, against the same models
+            without it. Otherwise all that hold it are set against all the rest.
+
+        Returns
+        -------
+        DataFrame
+            By term, strongest first: the ``prior`` and ``posterior`` probability of the models
+            that hold it, and the ``log_bayes_factor``, which is NaN if all of them do.
+        """
+        return inclusion.inclusion_table(self._ranking, matched)
+
+    def sensitivity(self, of: str = "weights") -> pd.DataFrame:
+        """The weights under each criterion and over a range of prior scales.
+
+        Every column has this comparison's `model_prior`.
+
+        Parameters
+        ----------
+        of : {"weights", "inclusion"}
+            Whether the rows are the table's models, or the terms.
+
+        Returns
+        -------
+        DataFrame
+            The columns are the criteria, then the priors,
             from a quarter to four times the present scale; ``attrs["scales"]`` maps those columns
             to their factors. Under QAIC(c) the values of c-hat take the priors' place. A column
             that cannot be had is NaN, with the reason in ``attrs["notes"]``.
         """
-        return sensitivity(self._ranking)
+        return sensitivity(self._ranking, of=of)
 
     def average(
         self,

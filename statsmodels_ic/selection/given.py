@@ -12,6 +12,8 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..averaging.records import ResponseTransform
 from ..bayes.evidence import evidence_terms, require_known_names
+from ..data.formula import Term
+from ..data.margins import needs_matrix
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
@@ -52,8 +54,15 @@ class GivenSpace(ListedSpace):
         self.is_dependent = any(declares_dependence(c.adapter) for c in scored)
         self._parameters: dict[int, list[str]] = {}
 
-    @cached_property
+    @property
     def membership(self) -> pd.DataFrame:
+        return self._terms[0]
+
+    def needs(self) -> Array:
+        return needs_matrix(self._terms[1])
+
+    @cached_property
+    def _terms(self) -> tuple[pd.DataFrame, list[Term]]:
         return membership(self.candidates)
 
     def fit(self, model: int) -> Any:

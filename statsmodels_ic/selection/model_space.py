@@ -93,6 +93,10 @@ class ModelSpace(ABC):
         """The adapter of one model's fit. A space may have it without making the fit."""
         return adapter_for(self.fit(model))
 
+    def needs(self) -> Array:
+        """Entry (i, j) says whether term j is a margin or a lower power of term i."""
+        return np.zeros((len(self.terms),) * 2, dtype=bool)
+
     def is_poisson(self) -> bool:
         """Whether all the models are Poisson regressions, whose variance is not estimated."""
         return False

@@ -24,6 +24,9 @@ from .scores import Scores
 from .scoring import Scoring
 from .weights import Criterion, no_weights, require_evidence
 
+CONTENDERS = 8
+"""The best model by its final score is among this many best by their rough ones."""
+
 
 class Totals(NamedTuple):
     """What is known of all the models together.
@@ -97,6 +100,40 @@ class Ranking(ABC):
     def sizes(self) -> pd.DataFrame:
         """The ``prior`` and ``posterior`` weight of each number of terms."""
 
+    @abstractmethod
+    def every_model(self) -> tuple[Array, Array] | None:
+        """All the models, with log shares that may be rough; None if they cannot be listed."""
+
+    @abstractmethod
+    def lowest_log_prior(self) -> float:
+        """The least that `ModelSpace.log_prior` gives a possible model."""
+
+    @abstractmethod
+    def name_holding(self, terms: Array) -> Any:
+        """The name of the best model that holds just these of the terms, or None."""
+
+    def log_inclusion(self) -> tuple[Array, Array]:
+        """Where `every_model` is None: the log prior and posterior with and without each term."""
+        raise NotImplementedError
+
+    def best_by_size(self) -> Array:
+        """The model with the most weight for each number of terms, smallest first."""
+        every = self.every_model()
+        assert every is not None
+        models, logs = every
+        sizes = self.space.held(models).sum(axis=1)
+        best = []
+        for size in np.unique(sizes[logs > -np.inf]):
+            rows = np.flatnonzero(sizes == size)
+            rows = rows[np.argsort(-logs[rows], kind="stable")[:CONTENDERS]]
+            best.append(rows[self.final_log_shares(models[rows]).argmax()])
+        return models[best]
+
+    def listing(self, models: Array) -> Listed:
+        """Any models as the rows of a table, in their given order."""
+        scores = self.space.score(models, self.scoring)
+        return Listed(self.space.names(models), models, scores, self.final_log_shares(models))
+
     @property
     def how(self) -> str:
         return self.totals.how
@@ -137,27 +174,32 @@ class Ranking(ABC):
 
     def log_weights(self, names: Sequence[str]) -> Array:
         """The log weights of any models, listed or not."""
-        return self.log_odds(names) - self.totals.log_total
+        return self.final_log_shares(self.space.find(names))
 
     def log_odds(self, names: Sequence[str]) -> Array:
         """The same up to a constant, which spares weighing the other models."""
-        models = self.space.find(names)
-        log_prior = self.space.log_prior(models, self.model_prior)
-        return self._for(models).log_weights(log_prior, self.space.score(models, self.scoring))
+        return self._log_odds(self.space.find(names))
 
-    def values(self) -> Array:
-        """The listed models' values of the ranking criterion; NaN for those that failed."""
-        _, models, scores, _ = self.listed
-        values = self._for(models).values(self.scoring.criterion, scores)
+    def final_log_shares(self, models: Array) -> Array:
+        """The log weights of these models, from their final scores."""
+        return self._log_odds(models) - self.totals.log_total
+
+    def values(self, models: Array | None = None) -> Array:
+        """The ranking criterion of some models, or of the listed ones; NaN if a model failed."""
+        scores = self.listed.scores if models is None else self.space.score(models, self.scoring)
+        criterion = self._for(self.listed.models if models is None else models)
+        values = criterion.values(self.scoring.criterion, scores)
         return np.where(scores.has(FitFlag.FAILED), np.nan, values)
 
-    def scores(self, top: int | None = None, evidence: bool = True) -> pd.DataFrame:
+    def scores(
+        self, top: int | None = None, evidence: bool = True, listed: Listed | None = None
+    ) -> pd.DataFrame:
         """The `top` listed models' ``k n llf aic aicc bic bic_laplace``, criterion and ``note``.
 
         What cannot be had is NaN, with the reason in ``note``. Without `evidence`, so is
         ``bic_laplace``, unless the models are ranked on it.
         """
-        names, models, scores, _ = self.listed
+        names, models, scores, _ = listed or self.listed
         names, models, scores = names[:top], models[:top], scores.take(slice(top))
         criterion, quasi = self._for(models), self.space.is_quasi(models)
         columns = {"k": scores.k, "n": criterion.n, "llf": scores.llf}
@@ -207,7 +249,7 @@ class Ranking(ABC):
 
     def heaviest(self, share: float, limit: int | None = None) -> pd.Series:
         """The weights of the fewest best models that hold `share`, but of at most `limit`."""
-        models, log_shares = self._heaviest(share, limit)
+        models, log_shares = self.best_models(share, limit)
         shares = np.exp(log_shares)
         enough = np.searchsorted(shares.cumsum(), share - 1e-12) + 1 if share < 1 else None
         kept = np.flatnonzero(shares[:enough][:limit])
@@ -238,12 +280,16 @@ class Ranking(ABC):
         return None
 
     @abstractmethod
-    def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
+    def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:
         """At least the models that `heaviest` gives, best first, with their log shares."""
 
     @cached_property
     def _criterion_notes(self) -> dict[str, bool]:
         return criterion_notes(self.space, self.criterion)
+
+    def _log_odds(self, models: Array) -> Array:
+        log_prior = self.space.log_prior(models, self.model_prior)
+        return self._for(models).log_weights(log_prior, self.space.score(models, self.scoring))
 
     def _for(self, models: Array) -> Criterion:
         return replace(self.criterion, n=self.space.nobs(models))
@@ -285,11 +331,22 @@ class ListedRanking(Ranking):
 
     @cached_property
     def listed(self) -> Listed:
-        models, log_shares = (part[: self.space.top] for part in self._heaviest(1.0, None))
+        models, log_shares = (part[: self.space.top] for part in self.best_models(1.0, None))
         return Listed(self.space.names(models), models, self._weighed[0].take(models), log_shares)
 
-    def log_weights(self, names: Sequence[str]) -> Array:
-        return self._log_shares[self.space.find(names)]
+    def final_log_shares(self, models: Array) -> Array:
+        return self._log_shares[models]
+
+    def every_model(self) -> tuple[Array, Array]:
+        return self._models, self._log_shares
+
+    def lowest_log_prior(self) -> float:
+        return float(self._log_prior[self._log_prior > -np.inf].min())
+
+    def name_holding(self, terms: Array) -> Any:
+        models = self.best_models(1.0, None)[0]
+        matches = models[(self.space.held(models) == terms).all(axis=1)]
+        return self.space.index[matches[0]] if len(matches) else None
 
     def inclusion(self) -> pd.Series:
         shares = np.exp(self._log_shares) @ self.space.held(self._models)
@@ -301,7 +358,7 @@ class ListedRanking(Ranking):
         sizes = pd.Index(self.space.held(self._models).sum(axis=1), name="terms")
         return pd.DataFrame(shares, index=sizes).groupby("terms").sum()
 
-    def _heaviest(self, share: float, limit: int | None) -> tuple[Array, Array]:
+    def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:
         logs, names = self._log_shares, list(map(str, self.space.index))
         order = np.array(sorted(self._models, key=lambda i: (-logs[i], names[i])))
         return order, logs[order]

@@ -18,9 +18,15 @@ PRIOR_SCALES = (0.25, 0.5, 1.0, 2.0, 4.0)
 C_HAT_SCALES = (0.5, 0.75, 1.0, 1.5, 2.0)
 
 
-def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame:
+def sensitivity(
+    ranking: Ranking, among: pd.Index | None = None, of: str = "weights"
+) -> pd.DataFrame:
     """See `Comparison.sensitivity`. Weights `among` a few models alone need no new search."""
+    if of not in ("weights", "inclusion"):
+        raise ICError(f"of must be 'weights' or 'inclusion', not {of!r}.")
     index = ranking.weights().index if among is None else among
+    if of == "inclusion":
+        index = ranking.inclusion().sort_values(ascending=False, kind="stable").index
     scoring = replace(ranking.scoring, model_prior=ranking.model_prior, keeps_model_prior=True)
     criteria = QUASI_CRITERIA if scoring.criterion in QUASI_CRITERIA else [*CRITERIA, "bic_laplace"]
     scaled = {} if ranking.criterion.units else _scaled(scoring, ranking.c_hat)
@@ -31,7 +37,9 @@ def sensitivity(ranking: Ranking, among: pd.Index | None = None) -> pd.DataFrame
         try:
             other = next((r for s, r in rankings if s == varied), None) or ranking.rescored(varied)
             rankings.append((varied, other))
-            if among is None:
+            if of == "inclusion":
+                columns[label] = other.inclusion()[index].to_numpy()
+            elif among is None:
                 columns[label] = np.exp(other.log_weights(list(index)))
             else:
                 columns[label] = softmax(other.log_odds(list(index)))

@@ -9,33 +9,38 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.native import is_numbered
+from ..data.formula import Term
 from ..data.model_data import require_data
 from ..data.syntax import canonical, term_key
 from .candidates import Candidate
 
 
-def membership(candidates: Sequence[Candidate]) -> pd.DataFrame:
-    """Which terms (columns) each model (rows) holds. ``a:b`` and ``b:a`` are one term."""
+def membership(candidates: Sequence[Candidate]) -> tuple[pd.DataFrame, list[Term]]:
+    """Which terms (columns) each model (rows) holds, and those terms. ``a:b`` is ``b:a``."""
     held = [_terms(candidate) for candidate in candidates]
     labels: dict[Hashable, str] = {}
+    found = []
     for candidate, terms in zip(candidates, held, strict=True):
-        for key, name in terms.items():
+        for key, term in terms.items():
             if key not in labels:
+                name = term.name
+                found.append(term)
                 labels[key] = f"{name} of {candidate.name}" if name in labels.values() else name
-    return pd.DataFrame(
+    table = pd.DataFrame(
         np.array([[key in terms for key in labels] for terms in held], dtype=bool),
         index=pd.Index([c.name for c in candidates], name="model", tupleize_cols=False),
         columns=pd.Index(list(labels.values()), name="term"),
     )
+    return table, found
 
 
-def _terms(candidate: Candidate) -> dict[Hashable, str]:
-    """A model's term names, by a key that is the same in every model."""
+def _terms(candidate: Candidate) -> dict[Hashable, Term]:
+    """A model's terms, by a key that is the same in every model."""
     if candidate.fit is None:
         return {}
     require_data(candidate.adapter.model, candidate.name)
     design = candidate.adapter.design()
-    terms: dict[Hashable, str] = {}
+    terms: dict[Hashable, Term] = {}
     for term in design.terms:
         if design.formula is None and is_numbered(term.name):
             # statsmodels numbers unnamed columns, so that only their values identify them.
@@ -44,7 +49,7 @@ def _terms(candidate: Candidate) -> dict[Hashable, str]:
             first_column = design.names[term.columns[0]]
             key = term_key(_as_levels(code, first_column) for code in term.factors)
         if term.factors:
-            terms[key] = term.name
+            terms[key] = term
     return terms
 
 

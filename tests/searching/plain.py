@@ -60,6 +60,8 @@ def assert_rows_are_plain_fits(result, make, evidence=1e-3, rows=None):
         assert row.bic_laplace == pytest.approx(expected, abs=evidence, nan_ok=True), name
     if len(table) == result.n_models:
         held = result._ranking.membership()
-        np.testing.assert_allclose(result.inclusion, table.weight @ held.astype(float), atol=1e-6)
+        np.testing.assert_allclose(
+            result.inclusion[held.columns], table.weight @ held.astype(float), atol=1e-6
+        )
         if result.criterion != "bic_laplace":
             np.testing.assert_allclose(table.weight, softmax(-table[result.criterion] / 2), 1e-7)

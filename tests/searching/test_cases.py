@@ -38,7 +38,9 @@ def test_cement_agrees_with_mumin(cement):
     np.testing.assert_allclose(
         best.weight, [0.56571, 0.11856, 0.11637, 0.10747, 0.08134], atol=1e-5
     )
-    np.testing.assert_allclose(result.inclusion, [0.99238, 0.81078, 0.20826, 0.31792], atol=1e-5)
+    np.testing.assert_allclose(
+        result.inclusion.sort_index(), [0.99238, 0.81078, 0.20826, 0.31792], atol=1e-5
+    )
     assert list(result.best.params.index) == ["Intercept", "X1", "X2"]
 
 
@@ -64,7 +66,9 @@ def test_uscrime_inclusion_covers_all_models(name, options):
     data = datasets.uscrime()
     result = ic.search(smf.ols("y ~ " + " + ".join(data.columns[:-1]), data).fit(), **options)
     assert (result.n_models, len(result.table)) == (32768, 100)
-    np.testing.assert_allclose(result.inclusion, np.array(USCRIME[name].split(), float), atol=6e-5)
+    np.testing.assert_allclose(
+        result._ranking.inclusion(), np.array(USCRIME[name].split(), float), atol=6e-5
+    )
 
 
 def test_fls_is_sampled_and_agrees_with_bms():
@@ -103,7 +107,7 @@ def test_a_raw_polynomial_of_degree_8_ties_with_an_orthogonal_one():
     table = result.table.sort_values("k")
     np.testing.assert_allclose(table.llf, [fit.llf for fit in fits], atol=1e-5)
     np.testing.assert_allclose(table.bic_laplace, [fit.bic_laplace for fit in fits], atol=1e-4)
-    assert result.inclusion.is_monotonic_decreasing
+    assert result._ranking.inclusion().is_monotonic_decreasing
 
 
 def test_separated_models_keep_their_weight():

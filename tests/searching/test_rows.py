@@ -218,7 +218,7 @@ def test_the_callers_functions_outlive_the_call():
 def test_columns_may_have_any_names():
     exog = sm.add_constant(DATA[["x", "z", "u", "v"]].set_axis(["a + b", "a", "1", "a"], axis=1))
     result = ic.search(sm.OLS(DATA.y, exog).fit())
-    assert list(result.inclusion.index) == ["a + b", "a", "1", "a #2"]
+    assert set(result.inclusion.index) == {"a + b", "a", "1", "a #2"}
     assert result.table.index.is_unique
     for name, llf in result.table.llf.items():
         assert result[name].llf == pytest.approx(llf)
@@ -233,7 +233,7 @@ def test_rough_scores_do_not_show_in_a_large_glm_space(response, criterion):
     ).fit()
     few, every = (ic.search(fit, criterion, top=top) for top in (10, 1024))
     exact = every.table.weight @ every._ranking.membership().astype(float)
-    np.testing.assert_allclose(few.inclusion, exact, atol=1e-4)
+    np.testing.assert_allclose(few.inclusion[exact.index], exact, atol=1e-4)
     pd.testing.assert_series_equal(few.weights, every.weights.head(10), atol=1e-4)
     if criterion == "aicc":
         np.testing.assert_allclose(every.table.weight, softmax(-every.table.aicc / 2), rtol=1e-7)

@@ -32,7 +32,7 @@ def test_sampling_agrees_with_enumeration_within_its_stated_error(fit, options):
     assert (exact.how, sampled.how) == ("enumerated", "sampled")
     assert (exact.inclusion_error == 0).all()
     assert sampled.inclusion_error.max() < 0.02
-    assert (abs(sampled.inclusion - exact.inclusion) <= 4 * sampled.inclusion_error + 1e-4).all()
+    assert abs(sampled.inclusion - exact.inclusion).le(4 * sampled.inclusion_error + 1e-4).all()
     pd.testing.assert_series_equal(sampled.weights, exact.weights, rtol=0.03)
     np.testing.assert_allclose(sampled._ranking.sizes(), exact._ranking.sizes(), atol=0.03)
     if (sums := exact._ranking.coefficient_sums()) is not None:
@@ -60,7 +60,7 @@ def test_more_terms_than_rows():
     endog = 2 * exog[:, 1] - 2 * exog[:, 75] + rng.normal(size=40)
     result = ic.search(sm.OLS(endog, sm.add_constant(exog)).fit(), "bic_laplace", draws=100_000)
     assert (result.how, result.table.index[0]) == ("sampled", "y ~ x2 + x76")
-    assert list(result.inclusion[result.inclusion > 0.5].index) == ["x2", "x76"]
+    assert set(result.inclusion[result.inclusion > 0.5].index) == {"x2", "x76"}
     assert result.table.bic_laplace.iloc[0] == pytest.approx(result.best.bic_laplace)
 
 
@@ -97,7 +97,7 @@ def test_near_copies_are_sampled_without_rounding_building_up(gap):
     exog = np.tile(base, 2) + gap * rng.normal(size=(100, 8))
     fit = sm.OLS(base @ [3, 1, 0.3, 0] + rng.normal(size=100), sm.add_constant(exog)).fit()
     sampled = ic.search(fit, how="sample", draws=100_000)
-    assert (abs(sampled.inclusion - ic.search(fit).inclusion) < 4 * sampled.inclusion_error).all()
+    assert abs(sampled.inclusion - ic.search(fit).inclusion).lt(4 * sampled.inclusion_error).all()
     assert sampled.inclusion_error.max() < 0.01
 
 
@@ -110,4 +110,4 @@ def test_a_pair_that_only_matters_together_is_sampled_without_bias(effect):
     fit = sm.OLS(endog, sm.add_constant(exog)).fit()
     sampled = ic.search(fit, "bic_laplace", how="sample")
     gaps = abs(sampled.inclusion - ic.search(fit, "bic_laplace").inclusion)
-    assert (gaps < 3 * sampled.inclusion_error).all()
+    assert gaps.lt(3 * sampled.inclusion_error).all()

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import statsmodels_ic as ic
 from statsmodels_ic.data.formula import Term
-from statsmodels_ic.searching.margins import needs_matrix
+from statsmodels_ic.data.margins import needs_matrix
 
 from .plain import simulate, subsets
 
@@ -60,7 +60,9 @@ def test_the_space_is_every_subset_that_obeys_the_rules(kind, keep, exclude, max
     found = [frozenset(map(factors, held.columns[row])) for row in held.to_numpy()]
     assert result.n_models == len(found) == len(expected)
     assert set(found) == expected
-    np.testing.assert_allclose(result.inclusion, result.weights @ held.astype(float), atol=1e-9)
+    np.testing.assert_allclose(
+        result.inclusion[held.columns], result.weights @ held.astype(float), atol=1e-9
+    )
     sizes = result._ranking.sizes()
     assert sizes["prior"].sum() == pytest.approx(1)
     by_size = result.weights.groupby(held.sum(axis=1)).sum()
@@ -131,7 +133,7 @@ def test_a_fit_with_more_terms_than_rows_is_enumerated():
     with pytest.warns(ic.ICWarning, match="37 of the 256"):
         result = ic.search(fit, top=256)
     held = result._ranking.membership().astype(float)
-    np.testing.assert_allclose(result.inclusion, result.weights @ held, atol=1e-9)
+    np.testing.assert_allclose(result.inclusion[held.columns], result.weights @ held, atol=1e-9)
     assert result.table.aicc.iloc[0] == pytest.approx(result.best.aicc)
 
 

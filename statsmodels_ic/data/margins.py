@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from ..data.formula import Term
-from ..data.syntax import expression
 from ..numerics import Array
+from .formula import Term
+from .syntax import expression
 
 SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
 POWERS = {"power", "pow", "float_power"}
