@@ -128,16 +128,16 @@ class NegativeBinomial(CountDistribution):
     def kernel(self, counts: Array, eta: Value, *shape: Value) -> Value:
         log_size, log_excess = self._parts(eta, *shape)
         kernel = counts * eta - (jets.exp(log_size) + counts) * jets.softplus(log_excess)
-        return kernel if self.power == 2 else kernel + _log_rising(counts, log_size)
+        return kernel if self.power == 2 else kernel + log_rising(counts, log_size)
 
     def constant(self, counts: Counts, *shape: Value) -> Value:
         if self.power != 2:
             return -counts.log_factorials
         log_size = self._parts(0.0, *shape)[0]
         if np.shape(jets.plain(log_size))[-1] > 1:
-            return _log_rising(counts.values, log_size) - counts.log_factorials
+            return log_rising(counts.values, log_size) - counts.log_factorials
         distinct, which = counts.distinct  # all rows share one size
-        return jets.take(_log_rising(distinct, log_size) - special.gammaln(distinct + 1), which)
+        return jets.take(log_rising(distinct, log_size) - special.gammaln(distinct + 1), which)
 
     def log_zero(self, eta: Value, *shape: Value) -> Value:
         log_size, log_excess = self._parts(eta, *shape)
@@ -203,7 +203,7 @@ class GeneralizedPoisson(CountDistribution):
         return jets.log1p(alpha * jets.exp((self.power - 1) * eta))
 
 
-def _log_rising(counts: Array, log_size: Value) -> Value:
+def log_rising(counts: Array, log_size: Value) -> Value:
     """``log(gamma(size + count) / gamma(size) / size ** count)``."""
     size = jets.exp(log_size)
     small = jets.plain(size) < 1e5

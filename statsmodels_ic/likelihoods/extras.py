@@ -30,10 +30,8 @@ class Extra:
         Where to start when nothing better is known.
     has_prior : bool
         Whether `log_prior` holds; if not, the user must give a prior.
-    remark : str
-        What to tell the user if the maximum lies at infinity in these coordinates.
-    vanishes : bool
-        Whether the first coordinate is the log of something that may well be zero.
+    is_scale, vanishes, remark, coefficients
+        As for `Block`.
     positive : bool
         Whether the coordinates must be above zero.
     """
@@ -44,6 +42,7 @@ class Extra:
     remark = ""
     vanishes = False
     positive = False
+    is_scale = False
     coefficients: Coefficients | None = None
 
     def log_prior(self, values: Array) -> Array:
@@ -57,6 +56,7 @@ class Extra:
             [self.names[i] for i in free],
             partial(_free_params, self, free),
             self.log_prior if self.has_prior else None,
+            is_scale=self.is_scale,
             vanishes=self.vanishes,
             remark=self.remark,
             coefficients=self.coefficients,

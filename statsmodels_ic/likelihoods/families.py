@@ -71,6 +71,10 @@ class Family:
         """The part of the log-likelihood at scale 1 that depends on `eta`, summed over rows."""
         return finite(self.expand(np.array(eta, dtype=float), 0)[0])
 
+    def row_kernel(self, eta: Array) -> Array:
+        """Each row's share of `kernel`."""
+        return self._weighted(self._unit_terms(eta, 0)[0])
+
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score and observed information, at scale 1."""
         _, score, observed = self.expand(np.array(eta, dtype=float), 2)
@@ -180,8 +184,9 @@ class Canonical(Family):
         return self._weighted(self._cumulant(np.array(eta, dtype=float), 2)[2])
 
     def _unit_terms(self, eta: Array, order: int) -> list[Array]:
-        cumulant, mean, variance = self._cumulant(np.array(eta, dtype=float), 2)
-        return [self.response * eta - cumulant, self.response - mean, variance][: order + 1]
+        cumulant, *moments = self._cumulant(np.array(eta, dtype=float), order)
+        residuals = [self.response - mean for mean in moments[:1]]
+        return [self.response * eta - cumulant, *residuals, *moments[1:]]
 
     def _cumulant(self, eta: Array, order: int) -> list[Array]:
         """The cumulant function and its first `order` derivatives. This spoils `eta`."""

@@ -7,9 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..data.quiet import filtered
 from ..errors import ICError
-from ..numerics import Array, Peak, maximise
+from ..numerics import Array
 from .base import Coefficients, Likelihood
 
 
@@ -52,18 +51,13 @@ class FunctionLikelihood(Likelihood):
     def evaluate(self, params: Array) -> Array:
         """The function at each row of the user's `params`; -inf wherever it fails."""
         values = np.full(len(params), -np.inf)
-        with filtered("ignore"):
+        with np.errstate(all="ignore"):
             for draw, point in enumerate(params):
                 try:
                     values[draw] = np.sum(self.function(point.copy()))
                 except (ValueError, ArithmeticError):
                     continue
         return np.where(np.isnan(values), -np.inf, values)
-
-    @cached_property
-    def peak(self) -> Peak:
-        """Where Newton's method goes from the estimate."""
-        return nearby_peak(self, self.start)
 
     @cached_property
     def other_starts(self) -> Sequence[Array]:  # type: ignore[override]
@@ -74,11 +68,6 @@ class FunctionLikelihood(Likelihood):
         for place in np.flatnonzero(np.abs(values[1:] - values[0]) < 1e-9)[:4]:
             images = np.vstack([images, images * (1 - 2 * np.eye(size)[place])])
         return list(images[1:] @ self.coefficients.from_user.T)
-
-
-def nearby_peak(likelihood: Likelihood, start: Array) -> Peak:
-    """Climb from an estimate, to the precision that numerical derivatives allow."""
-    return maximise(likelihood.loglike, likelihood.expand, start, tolerance=1e-6, max_steps=40)
 
 
 def _root(cov: Array | None, size: int) -> Array:

@@ -55,7 +55,9 @@ class Index(NamedTuple):
     def of(cls, columns: Array, start: int = 0, offset: Any = 0.0) -> Index:
         """The predictor whose coefficients are the coordinates from `start` on."""
         return cls(
-            columns, slice(start, start + columns.shape[1]), offset if np.any(offset) else 0.0
+            columns,
+            slice(start, start + columns.shape[1]),
+            offset if np.count_nonzero(offset) else 0.0,
         )
 
     @classmethod

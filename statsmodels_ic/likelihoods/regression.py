@@ -170,7 +170,7 @@ class RegressionLikelihood(Likelihood):
                 point[where] = extra.guess
         return point
 
-    @property
+    @cached_property
     def stored(self) -> Expansion | None:  # type: ignore[override]
         return None if self.optimum.flat.size else self.optimum.expansion
 

@@ -27,7 +27,7 @@ def is_flat(curvature: Array, size: float) -> Any:
 
 def flat_directions(curvature: Array, size: float) -> Array:
     """The directions in which `is_flat` holds, as orthonormal columns."""
-    if not (np.isfinite(curvature).all() and is_flat(curvature, size)):
+    if not (is_flat(curvature, size) and np.isfinite(curvature).all()):
         return np.empty((len(curvature), 0))
     values, vectors = eigen(curvature)
     return vectors[:, values < _least_curvature(size)]

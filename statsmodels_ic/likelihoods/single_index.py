@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from itertools import chain
 
 import numpy as np
 
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, eigen, finite, row_runs, weighted_gram
+from ..numerics import Array, Expansion, eigen, row_runs, weighted_gram
 from ..numerics.arrays import weighted_grams
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import NEWTON_GAIN, PERFECT_SCORE
@@ -23,7 +23,7 @@ from .links import CAUCHY
 from .objective import Index, Objective, Rows, RowSum, Terms
 from .regression import RegressionLikelihood, require_peak_above_plateau
 from .scale_families import ScaleFamily
-from .separation import is_flat
+from .separation import flat_directions
 
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
@@ -53,10 +53,25 @@ class KernelRows(Rows):
         return value, dict(zip([0], derivatives)), dict(zip([(0, 0)], derivatives[1:]))  # noqa: B905
 
 
+class Kernel(RowSum):
+    """The kernel of a family as a function of its coefficients, in `KernelRows`."""
+
+    def expand(self, points: Array, width: int | None = None) -> Expansion:
+        """Given `width`, the curvature at one point is that of so many leading coefficients."""
+        if points.ndim > 1:
+            return super().expand(points)
+        pieces = []
+        for part in self.parts:  # as for a batch, but in a third of the calls
+            value, score, observed = part.family.expand(part.predictor(points), 2)
+            leading = part.columns[:, :width]
+            pieces.append(Expansion(value, score @ part.columns, leading.T * observed @ leading))
+        return reduce(Expansion.plus, pieces)
+
+
 class ScaledKernel(Objective):
     """``kernel / scale + constant(scale)``. An unknown scale is the last coordinate, as a log."""
 
-    def __init__(self, kernel: RowSum, family: Family, known_scale: float | None) -> None:
+    def __init__(self, kernel: Kernel, family: Family, known_scale: float | None) -> None:
         self.kernel, self.family, self.known_scale = kernel, family, known_scale
         self.floor = -np.inf
 
@@ -65,8 +80,13 @@ class ScaledKernel(Objective):
         kernel.value[kernel.value <= self.floor] = -np.inf
         return self.scaled(kernel, points, order)
 
+    def expand(self, points: Array) -> Expansion:
+        return self.scaled(
+            self.kernel.expand(points if self.known_scale else points[..., :-1]), points
+        )
+
     def scaled(self, kernel: Expansion, points: Array, order: int = 2) -> Expansion:
-        """Turn a batch of expansions of the kernel into those of the log-likelihood."""
+        """Turn an expansion of the kernel, or a batch, into that of the log-likelihood."""
         if self.known_scale:
             fit = (
                 kernel
@@ -74,19 +94,25 @@ class ScaledKernel(Objective):
                 else Expansion(*(x / self.known_scale for x in kernel))
             )
             return fit._replace(value=fit.value + self._constant)
-        scale = np.exp(points[:, -1])
-        value, gradient = kernel.value / scale, kernel.gradient / scale[:, None]
-        middle, curvature = self.family.constant(scale), kernel.curvature
+        scale, steps = (
+            np.exp(points[..., -1:]),
+            SCALE_STEP * np.array([0, -1, 1][: 3 if order else 1]),
+        )
+        scales = scale * np.exp(steps)
+        middle, *sides = self.family.constant(scales.ravel()).reshape(scales.shape).T
+        value, gradient, curvature = (
+            kernel.value / scale[..., 0],
+            kernel.gradient / scale,
+            kernel.curvature,
+        )
         if order:
-            down, up = (
-                self.family.constant(scale * math.exp(x)) for x in (-SCALE_STEP, SCALE_STEP)
-            )
-            gradient = np.column_stack([gradient, (up - down) / (2 * SCALE_STEP) - value])
+            slope = (sides[1] - sides[0]) / (2 * SCALE_STEP) - value
+            gradient = np.concatenate([gradient, slope[..., None]], axis=-1)
         if order > 1:
-            curvature = np.empty((*points.shape, points.shape[1]))
-            curvature[:, :-1, :-1] = kernel.curvature / scale[:, None, None]
-            curvature[:, -1] = curvature[:, :, -1] = gradient
-            curvature[:, -1, -1] = (2 * middle - up - down) / SCALE_STEP**2 - value
+            curvature = np.empty((*points.shape, points.shape[-1]))
+            curvature[..., :-1, :-1] = kernel.curvature / scale[..., None]
+            curvature[..., -1, :] = curvature[..., -1] = gradient
+            curvature[..., -1, -1] = (2 * middle - sides[0] - sides[1]) / SCALE_STEP**2 - value
         return Expansion(value + middle, gradient, curvature)
 
     @cached_property
@@ -229,14 +255,13 @@ class SingleIndexLikelihood(RegressionLikelihood):
     @cached_property
     def optimum(self) -> Optimum:
         with np.errstate(all="ignore"):
-            point, kernel, flags, _ = self._kernel_optimum
-            flat = np.empty((len(point) + (not self.known_scale), 0))
+            point, kernel, flags, flat = self._kernel_optimum
             point = self._with_scale(point, kernel.value)
-            if self._is_flat(kernel):  # at infinity only if no informative row resists the move
+            expansion = self.objective.scaled(kernel, point)
+            if flat.size:  # at infinity only if no informative row resists the move
                 gram = weighted_gram(self.basis.columns, self.informative_rows(point))
                 values, vectors = eigen(gram / len(self.offset))
                 flat = np.eye(len(point), len(values)) @ vectors[:, values < 1e-13]
-            expansion = self.objective.scaled(Expansion.stack([kernel]), point[None]).take(0)
         return Optimum(point, expansion, flags | FitFlag.SEPARATED if flat.size else flags, flat)
 
     @cached_property
@@ -252,7 +277,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         if self.stored_point is not None:
             found = [near := self._maximise(self.kernel, self.stored_point, first)]
             close = near.value - first.value < self._rough_scale(near.value)
-            if near.converged and close and not self._is_flat(near.expansion):
+            if near.converged and close and not self._flat(near.expansion).size:
                 return near
         found.append(fresh := self._maximise(self.kernel, self.coefficient_guess))
         optimum = best_optimum(
@@ -262,7 +287,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         )
         if not np.isfinite(optimum.value):
             raise not_at_maximum()
-        return optimum
+        return optimum._replace(flat=self._flat(optimum.expansion))
 
     def _wall_optima(self) -> Iterator[Optimum]:
         """A maximum where a mean is at the edge of its range, and Newton's method jams.
@@ -277,7 +302,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
                 )
             yield Optimum(point, self.kernel.expand(point), flags)
 
-    def _maximise(self, kernel: RowSum, start: Array, first: Expansion | None = None) -> Optimum:
+    def _maximise(self, kernel: Kernel, start: Array, first: Expansion | None = None) -> Optimum:
         first = first or kernel.expand(start)
         tolerance = NEWTON_GAIN * self._rough_scale(first.value)
         return maximise(kernel.values, kernel.expand, start, tolerance=tolerance, first=first)
@@ -292,29 +317,25 @@ class SingleIndexLikelihood(RegressionLikelihood):
             working = self.basis.from_user @ covariance @ self.basis.from_user.T
             values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
             if values[0] > 1e-6 * values[-1]:
-                curvature, value, gradient, corner = vectors / values @ vectors.T, 0.0, 0.0, 0.0
-                for part in self.kernel.parts:
-                    kernel, score, observed = part.family.expand(part.predictor(stored), 2)
-                    value, gradient = value + kernel, gradient + score @ part.columns
-                    corner += observed @ part.columns[:, 0] ** 2
-                if math.isclose(curvature[0, 0], corner, rel_tol=1e-3):
-                    return Expansion(value, np.asarray(gradient), curvature)
+                curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
+                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=1e-3):
+                    return corner._replace(curvature=curvature)
         expansion = self.kernel.expand(stored)
-        return expansion._replace(value=float(finite(expansion.value)))
+        return expansion if math.isfinite(expansion.value) else expansion._replace(value=-np.inf)
 
-    def _kernel(self, family: Family) -> RowSum:
-        return RowSum(KernelRows(Family.kernel, family, [self.index], range(len(self.offset))))
+    def _kernel(self, family: Family) -> Kernel:
+        return Kernel(KernelRows(Family.kernel, family, [self.index], range(len(self.offset))))
 
     def _rough_scale(self, kernel: float) -> float:
         """About the change in the kernel that moves the log-likelihood by 1."""
         scale = self.known_scale or -2 * kernel / self.size
         return scale if 0 < scale < np.inf else 1.0
 
-    def _is_flat(self, kernel: Expansion) -> bool:
+    def _flat(self, kernel: Expansion) -> Array:
         curvature, size = kernel.curvature, self.family.weights.sum()
         if self.family.has_scale and curvature.size:  # the kernel has the units of the response
             curvature = curvature * size / np.abs(curvature.diagonal()).max()
-        return bool(kernel.is_finite() and is_flat(curvature, 10 * size))
+        return flat_directions(curvature, 10 * size)
 
     def _with_scale(self, coefficients: Array, kernel: float | None = None) -> Array:
         """The working point of these `coefficients`, at their best scale if that is estimated."""

@@ -2,57 +2,123 @@
 
 from __future__ import annotations
 
-import numpy as np
-from scipy.special import poch
+import math
+from functools import partial
 
-from ..numerics import Array, blocks, finite
-from .base import Block, Likelihood, NullFit, log_scale
+import numpy as np
+
+from ..numerics import LOG_2PI, Array, jets
+from ..numerics.jets import Value
+from .base import Coefficients, NullFit, flat_height
+from .count_distributions import log_rising
+from .extras import Extra
 from .gaussian import LinearLikelihood
 from .links import LOGISTIC
+from .objective import Index, Rows, RowSum
+from .regression import RegressionLikelihood
+
+NATIVE_DF = 1e6
+"""The most degrees of freedom at which statsmodels' own formula keeps its digits."""
 
 
-class StudentLikelihood(Likelihood):
-    """Working parameters: coefficients, ``log(df - 1)`` if df is free, and the log squared scale.
+class Freedom(Extra):
+    """The degrees of freedom, as ``-log(df - least)``, which vanishes at the Gaussian.
 
-    Under the prior ``1 / df`` is uniform, from the Gaussian to the Cauchy.
+    The prior needs a `least` of 1. It makes ``1 / df`` uniform, from the Gaussian to the Cauchy.
     """
 
-    def __init__(self, gaussian: LinearLikelihood, params: Array, fixed_df: float | None) -> None:
-        self.gaussian, self.fixed_df = gaussian, fixed_df
-        self.coefficients = gaussian.coefficients
-        df = Block(["df"], lambda u: 1 + np.exp(u), lambda u: LOGISTIC.log_pdf(u[:, 0]))
-        scale = Block(["scale"], lambda v: np.exp(v / 2), log_scale().log_prior, is_scale=True)
-        self.blocks = [scale] if fixed_df else [df, scale]
-        coefficients = self.coefficients.from_user @ params[: len(self.coefficients.names)]
-        shape = [] if fixed_df else [np.log(np.clip(params[-2] - 1, 0.1, 20))]
-        self.start = np.concatenate([coefficients, shape, [np.log(params[-1] ** 2)]])
+    names = ("df",)
+    vanishes = True
+    remark = "the errors are Gaussian"
 
-    def loglike(self, points: Array) -> Array:
-        df = np.full(len(points), self.fixed_df) if self.fixed_df else 1 + np.exp(points[:, -2])
-        return self.at_df(points, df)
+    def __init__(self, least: float) -> None:
+        self.least, self.has_prior, self.guess = least, least == 1, np.log([0.2])
 
-    def at_df(self, points: Array, df: Array) -> Array:
-        """`loglike` with the given degrees of freedom in place of those in `points`."""
-        response, columns = self.gaussian.response[:, 0], self.gaussian.basis.columns
-        spread, kernel = df * np.exp(points[:, -1]), np.empty(len(points))
-        for part in blocks(len(points), len(response)):
-            work = points[part, : columns.shape[1]] @ columns.T
-            np.square(np.subtract(work, response, out=work), out=work)
-            work *= 1 / spread[part, None]
-            kernel[part] = np.log1p(work, out=work).sum(axis=1)
-        constant = np.log(poch(df / 2, 0.5)) - np.log(np.pi * spread) / 2
-        return finite(len(response) * constant - (df + 1) / 2 * kernel)
+    def log_prior(self, values: Array) -> Array:
+        return LOGISTIC.log_pdf(values[:, 0])
+
+    def to_user(self, values: Array) -> Array:
+        return self.least + np.exp(-values)
+
+    def from_user(self, params: Array) -> Array:
+        return -np.log(params - self.least)
+
+
+class SquaredScale(Extra):
+    """The scale of the errors, as the log of its square. It is flat, as for Gaussian errors."""
+
+    names = ("scale",)
+    is_scale = True
+
+    def __init__(self, guess: float) -> None:
+        self.guess = np.array([guess])
+
+    def log_prior(self, values: Array) -> Array:
+        return np.full(len(values), flat_height(np.array([[0.5]])))
+
+    def to_user(self, values: Array) -> Array:
+        return np.exp(values / 2)
+
+    def from_user(self, params: Array) -> Array:
+        return np.log(params**2)
+
+
+class StudentLikelihood(RegressionLikelihood):
+    """The regression of `gaussian` with t errors. Unless it is fixed, df is above `least_df`."""
+
+    discrete = False
+
+    def __init__(
+        self, gaussian: LinearLikelihood, fixed_df: float | None, least_df: float = 0.0
+    ) -> None:
+        self.gaussian, self.fixed_df, self.size = gaussian, fixed_df, gaussian.n
+        # The coefficients are in units of the typical residual, so that their curvature has none.
+        response, columns = gaussian.response[:, 0], gaussian.basis.columns
+        sizes = np.abs(response - columns @ gaussian.start[:-1])
+        self.unit = unit = float(np.median(sizes[sizes > 0]))
+        plain = gaussian.coefficients
+        self.coefficients = Coefficients(
+            plain.names, plain.to_user * unit, plain.from_user / unit, plain.intercepts
+        )
+        self.coefficient_guess = gaussian.start[:-1] / unit
+        scale = SquaredScale(2 * math.log(1.4 * unit))
+        self.extras = [scale] if fixed_df else [Freedom(least_df), scale]
+        indices = [Index.of(columns * unit), *(Index.scalar(at.start) for _, at in self.located)]
+        log_pdf = partial(_log_pdf, fixed_df or least_df)
+        self.objective = RowSum(Rows(log_pdf, response, indices, np.arange(len(response))))
+
+    def information(self, point: Array) -> Array:
+        """That of Gaussian errors, from which the tails take little."""
+        return self.gaussian.information(point) * self.unit**2
+
+    def to_params(self, point: Array) -> Array:
+        params = super().to_params(point)
+        if not self.fixed_df:
+            params[-2] = min(params[-2], NATIVE_DF)
+        return params
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
-        null, size = self.gaussian.null_fit(flat), self.coefficients.size
-        return null._replace(point=np.insert(null.point, size, self.start[size:-1]))
+        """The Gaussian null, so that the evidence lines up with that of least squares."""
+        null, point = self.gaussian.null_fit(flat), self.guess
+        point[: self.coefficients.size], point[-1] = null.point[:-1] / self.unit, null.point[-1]
+        count = self.coefficients.intercepts if flat is None else flat.shape[1]
+        height = null.log_height + count * math.log(self.unit)
+        return null._replace(point=point, information=self.information(point), log_height=height)
+
+    def for_integration(self) -> StudentLikelihood:
+        if self.fixed_df:
+            return self
+        bounded, start = StudentLikelihood(self.gaussian, None, 1.0), self.optimum.point.copy()
+        start[-2] = -np.log(np.clip(np.exp(-start[-2]) - 1, 0.1, 20))
+        bounded.stored_point = bounded.start = start
+        bounded.separation = bounded.stored = None
+        return bounded
 
 
-class InverseRoot(Likelihood):
-    """The same likelihood in ``df ** -0.5``, where the Gaussian limit is an ordinary point."""
-
-    def __init__(self, inner: StudentLikelihood) -> None:
-        self.inner = inner
-
-    def loglike(self, points: Array) -> Array:
-        return self.inner.at_df(points, 1 / (points[:, -2] ** 2 + 1e-14))
+def _log_pdf(df: Value, response: Array, eta: Value, *others: Value) -> Value:
+    """`others` are minus the log of any addition to `df`, then the log squared scale."""
+    df, log_scale = df + sum(jets.exp(-x) for x in others[:-1]), others[-1]
+    log_df, residual = jets.log(df), response - eta
+    kernel = jets.log1p(residual * residual * jets.exp(-log_scale - log_df))
+    constant = log_rising(np.array([0.5]), log_df - math.log(2)) - (log_scale + LOG_2PI) * 0.5
+    return kernel * ((df + 1) * -0.5) + constant

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -34,6 +35,8 @@ class Expansion(NamedTuple):
 
     def is_finite(self) -> Any:
         """Whether all the numbers are finite, for each member of a batch."""
+        if self.gradient.ndim == 1:
+            return math.isfinite(self.value + self.gradient.sum() + self.curvature.sum())
         return np.isfinite(self.value + self.gradient.sum(-1) + self.curvature.sum((-1, -2)))
 
 

@@ -51,7 +51,8 @@ class Optimum(NamedTuple):
 
     @property
     def converged(self) -> Any:
-        return (self.flags & FitFlag.UNCONVERGED.value) == 0
+        flags = self.flags if isinstance(self.flags, np.ndarray) else int(self.flags)
+        return flags & FitFlag.UNCONVERGED.value == 0
 
     def is_flat(self, where: slice) -> bool:
         """Whether any of these coordinates runs off to infinity."""

@@ -19,7 +19,7 @@ from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.function import FunctionLikelihood
-from ...numerics import Array, Peak
+from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
@@ -63,11 +63,11 @@ class GenericAdapter(Adapter):
         """Nelder-Mead, the default, often stops short, whether or not it claims to converge."""
         if not np.isfinite(self._stored_llf):
             return 0.0
-        peak = self._peak
-        gap = max(peak.expansion.value - self._stored_llf, 0.0)
-        if gap > LLF_TOLERANCE and not (peak.converged and optimiser_is_to_blame(self.results)):
+        optimum = self.likelihood().optimum
+        gap = max(optimum.value - self._stored_llf, 0.0)
+        if gap > LLF_TOLERANCE and not (optimum.converged and optimiser_is_to_blame(self.results)):
             raise not_at_maximum(gap)
-        if not (peak.converged or claims_convergence(self.results)):
+        if not (optimum.converged or claims_convergence(self.results)):
             raise not_at_maximum()
         return gap
 
@@ -123,7 +123,7 @@ class GenericAdapter(Adapter):
         """A model that cannot be built again lends itself to a copy of the results."""
         if self.refittable or FitFlag.BELOW_MAXIMUM not in self.facts.flags:
             return super().at_maximum()
-        params, cov = self._peak.point, None
+        params, cov = self._maximum, None
         if not self.robust:
             with suppress(np.linalg.LinAlgError), np.errstate(all="ignore"):
                 cov = np.linalg.inv(-copy.copy(self.model).hessian(params))
@@ -145,7 +145,8 @@ class GenericAdapter(Adapter):
         # Find the maximum first, and fit only once: users' own fit methods often add to the names.
         unfitted = altered(self.results, model=model, params=start, normalized_cov_params=None)
         with np.errstate(all="ignore"):
-            best, _, converged = type(self)(unfitted)._peak
+            twin = type(self)(unfitted)
+            best, converged = twin._maximum, twin.likelihood().optimum.converged
         options = {"disp": 0, "maxiter": 5000, **covariance_options(self.results, rows)}
         if converged:
             return _fit_with(model, best, method="bfgs", gtol=np.inf, **options)
@@ -201,11 +202,10 @@ class GenericAdapter(Adapter):
     def _stored_llf(self) -> float:
         return float(self._function.evaluate(self._params[None])[0])
 
-    @property
-    def _peak(self) -> Peak:
-        """The maximum nearest to the estimate, with the user's parameters as its point."""
-        peak = self._function.peak
-        return peak._replace(point=self._function.coefficients.to_user @ peak.point)
+    @cached_property
+    def _maximum(self) -> Array:
+        """The user's parameters at the maximum nearest to the estimate."""
+        return self.likelihood().params(self.likelihood().optimum.point[None])[0]
 
     @cached_property
     def _redundant(self) -> int:

@@ -14,17 +14,13 @@ from statsmodels.miscmodels.tmodel import TLinearModel
 from ...data.formula import column_names
 from ...data.new_data import NewRows
 from ...data.quiet import quietly
-from ...likelihoods.function import nearby_peak
 from ...likelihoods.gaussian import LinearLikelihood
-from ...likelihoods.student import InverseRoot, StudentLikelihood
-from ...numerics import Peak
+from ...likelihoods.student import StudentLikelihood
+from ...numerics import Array
 from ...registry import adapts
 from ..core.estimates import ModelPrediction, Moments
 from ..core.prediction import IDENTITY
 from .adapter import GenericAdapter
-
-NATIVE_DF = 1e6
-"""The most degrees of freedom at which statsmodels' own formula keeps its digits."""
 
 
 @adapts(GenericLikelihoodModelResults)
@@ -37,7 +33,7 @@ class StudentAdapter(GenericAdapter):
     mean_link = IDENTITY
 
     def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
-        if (self.model.fix_df or self._peak.point[-2]) <= 1:
+        if (self.model.fix_df or self._maximum[-2]) <= 1:
             raise self.unsupported("mean", "Its errors have at most one degree of freedom.")
         return super().predict(moments, rows)
 
@@ -52,27 +48,20 @@ class StudentAdapter(GenericAdapter):
     def _likelihood(self) -> StudentLikelihood:
         model = self.model
         gaussian = LinearLikelihood(model.endog, model.exog, column_names(model))
-        return StudentLikelihood(gaussian, self._params, float(model.fix_df) or None)
+        likelihood = StudentLikelihood(gaussian, float(model.fix_df) or None)
+        with np.errstate(all="ignore"):
+            likelihood.stored_point = likelihood.to_point(self._params)
+        return likelihood
 
     @cached_property
     def _stored_llf(self) -> float:
         """Recomputed, since statsmodels' formula is rounding noise once df is in the billions."""
-        likelihood = self.likelihood()
-        df = np.array([likelihood.fixed_df or self._params[-2]])
-        return float(likelihood.at_df(likelihood.start[None], df)[0])
+        with np.errstate(all="ignore"):
+            return self._likelihood.loglike_at(self._params)
 
     @cached_property
-    def _peak(self) -> Peak:
-        likelihood = self._likelihood
-        if likelihood.fixed_df:
-            peak = nearby_peak(likelihood, likelihood.start)
-            return peak._replace(point=likelihood.params(peak.point[None])[0])
-        start = likelihood.start.copy()
-        start[-2] = max(self._params[-2] ** -0.5, 0.05)
-        peak = nearby_peak(InverseRoot(likelihood), start)
-        params = likelihood.params(peak.point[None])[0]
-        params[-2] = 1 / max(peak.point[-2] ** 2, 1 / NATIVE_DF)
-        return peak._replace(point=params)
+    def _maximum(self) -> Array:
+        return self._likelihood.to_params(self._likelihood.optimum.point)
 
     def _build(self, make: Any, *args: Any, **options: Any) -> Any:
         with quietly(), contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
