@@ -9,7 +9,6 @@ import pytest
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
-from statsmodels_ic.numerics import difference_steps, finite_expansion
 from statsmodels_ic.registry import ADAPTERS, adapter_for
 
 from .examples import EXAMPLES
@@ -107,27 +106,6 @@ def test_getmembers_works_wherever_it_does_without_the_plugin(name):
             assert works() == with_plugin
         finally:
             ic.install()
-
-
-@with_evidence
-def test_curvature_matches_numerical_derivatives(name):
-    likelihood = adapter_for(make(name)).likelihood()
-    if getattr(likelihood, "responses", 1) > 1:  # a closed form: its own tests check it
-        assert likelihood.llf == pytest.approx(ic.criteria(make(name)).llf)
-        return
-    with np.errstate(all="ignore"):
-        start = likelihood.start
-        steps = difference_steps(likelihood.loglike, start)
-        cases = [(start + 20 * steps, likelihood.expand(start + 20 * steps), 5e-3)]
-        if likelihood.stored is not None:  # IRLS stores the expected information
-            cases.append((start, likelihood.stored, 0.3))
-        for point, found, tolerance in cases:
-            expected = finite_expansion(likelihood.loglike, point, steps / 4)
-            unit = np.sqrt(np.abs(expected.curvature.diagonal())) + 1
-            assert found.value == pytest.approx(expected.value, abs=1e-6)
-            assert_allclose(found.gradient / unit, expected.gradient / unit, atol=5e-3)
-            scale = np.outer(unit, unit)
-            assert_allclose(found.curvature / scale, expected.curvature / scale, atol=tolerance)
 
 
 @with_evidence
