@@ -32,7 +32,7 @@ ROW_VALUES = (
 
 def adjust(candidates: Sequence[Candidate]) -> tuple[Reference, Array]:
     """The reference of candidates that all have a score, and the adjusted llf of each."""
-    widest = max(candidates, key=lambda c: (c.adapter.facts.k, c.llf))
+    widest = max(candidates, key=lambda c: (c.adapter.facts.k, len(c.adapter.design().names)))
     for candidate in candidates:
         if not is_same_kind(widest, candidate):
             raise NoReferenceError(

@@ -238,6 +238,12 @@ def test_a_native_aicc_is_noted_and_left_alone():
     assert table.aicc["ARIMA(order=(1, 0, 0))"] == pytest.approx(840.003, abs=2e-3)
 
 
+def test_a_native_aicc_is_noted_once_for_a_table():
+    series = load("presidents").iloc[:, -1]
+    result = ic.compare([sm.tsa.ARIMA(series, order=(p, 0, 0)).fit() for p in (0, 1, 2)])
+    assert repr(result).count("own aicc") == 1
+
+
 def test_terms_are_matched_by_meaning():
     data = load("cement")
     assert len(ic.compare("y ~ X1:X2", "y ~ X2:X1 + X3", data=data).inclusion) == 2
@@ -246,10 +252,10 @@ def test_terms_are_matched_by_meaning():
     assert sorted(result.inclusion) == pytest.approx(sorted(result.weights))
 
 
-def test_a_higher_peak_that_the_evidence_finds_is_noted():
+def test_a_higher_maximum_than_the_fits_is_noted():
     series = sm.datasets.sunspots.load_pandas().data.SUNACTIVITY
     table = ic.compare(sm.tsa.ARIMA(series, order=(3, 0, 2)).fit()).table
-    assert "a peak at least 20" in table.note.iloc[0]
+    assert "its params miss by 20" in table.note.iloc[0]
 
 
 def test_a_factor_is_one_term_in_any_coding():

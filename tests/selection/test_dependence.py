@@ -178,12 +178,75 @@ def test_bad_clusters():
         fit("y ~ x + rare", **CLUSTER).compare("y ~ x")
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x * h + z",
+        "y ~ 0 + f + h + x",
+        "y ~ x + I(2 * x) + z",
+        "count ~ x + f",
+        "level ~ x + z",
+    ],
+)
+def test_a_search_adjusts_each_row_as_compare_does(formula):
+    full = fit(formula, **CLUSTER)
+    result = ic.search(full)
+    names = [name for name in result if not name.endswith("~ 0")]
+    expected = ic.compare({name: fit(name, **CLUSTER) for name in names}).table.qaic
+    assert result.criterion == "qaic"
+    np.testing.assert_allclose(result.table.qaic[expected.index], expected, atol=1e-3)
+    assert result.best.cov_type == "cluster"
+    near = result.subset(delta=3)
+    pd.testing.assert_series_equal(near.table.qaic, result.table.qaic.iloc[: len(near)])
+
+
+def test_a_clustered_cox_model_and_a_family_with_a_scale():
+    def cox(formula):
+        return smf.phreg(formula, DATA, status=np.ones(len(DATA))).fit(groups=DATA.unit.to_numpy())
+
+    def gamma(formula):
+        return smf.glm(formula, DATA, family=GAMMA).fit(**CLUSTER)
+
+    for make in (cox, gamma):
+        large, small = make("positive ~ x + z"), make("positive ~ x")
+        table = ic.search(large).table
+        z = np.asarray(large.tvalues)[-1]  # a weak term's deviance is near its Wald statistic
+        gap = table.qaic["positive ~ x"] - table.qaic["positive ~ x + z"] + 2
+        assert gap == pytest.approx(stats.chi2.isf(2 * stats.t.sf(abs(z), UNITS - 1), 1), rel=0.02)
+        assert ic.compare(small, large).table.qaic.to_dict() == pytest.approx(
+            table.qaic[["positive ~ x", "positive ~ x + z"]].to_dict(), abs=1e-3
+        )
+
+
+def test_placebo_laws_on_the_guns_panel_seldom_win():
+    data, rng = load("guns"), np.random.default_rng(0)
+    effects = pd.get_dummies(data[["state", "year"]].astype(str), drop_first=True, dtype=float)
+    design, wins = sm.add_constant(effects), {"qaic": 0, "aic": 0}
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": data.state.to_numpy()}}
+    without = sm.OLS(np.log(data.violent), design).fit(**options)
+    for _ in range(30):
+        starts = np.where(rng.permutation(51) < 25, rng.integers(1980, 1997, 51), 3000)
+        law = 1.0 * (data.year >= starts[data.state])
+        placebo = sm.OLS(np.log(data.violent), design.assign(law=law)).fit(**options)
+        result = ic.compare({"without": without, "placebo": placebo})
+        wins["qaic"] += result.weights["placebo"] > 0.95
+        wins["aic"] += without.aic - placebo.aic > 2 * np.log(19)
+    assert wins["qaic"] <= 1 < 4 <= wins["aic"]
+    found = ic.search(placebo, keep=list(effects))
+    assert found.inclusion["law"] == pytest.approx(result.weights["placebo"])
+    with pytest.raises(ic.DegenerateFitError, match=r"too few clusters.*keep="):
+        ic.search(placebo)
+
+
 def test_overdispersed_counts_get_a_warning():
     data, formulas = load("quine"), ("Days ~ Eth", "Days ~ Eth + Age")
     with pytest.warns(ic.ICWarning, match="QAICc.*negative binomial"):
         poisson = ic.compare(*formulas, data=data, model=smf.poisson)
+    with pytest.warns(ic.ICWarning, match="overdispersed"):
+        ic.search(poisson.best)
     with warnings.catch_warnings():
         warnings.simplefilter("error", ic.ICWarning)
+        ic.search(poisson.best, c_hat=13)
         poisson.rank("qaicc")
         ic.compare(poisson.best, smf.negativebinomial(formulas[0], data).fit(disp=0))
         ic.compare("carb ~ wt", "carb ~ hp", data=load("mtcars"), model=smf.poisson)
