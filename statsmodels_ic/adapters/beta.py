@@ -15,12 +15,12 @@ from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.estimates import is_nearer
 from .core.prediction import LOGIT
-from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_beta
+from .core.regression import RegressionAdapter
 
 
 @adapts(betareg.BetaResults)
-class BetaAdapter(ProblemAdapter):
+class BetaAdapter(RegressionAdapter):
     """Beta regression. The terms are those of the mean; the precision's stay as they are."""
 
     models = (betareg.BetaModel,)

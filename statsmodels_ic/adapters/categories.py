@@ -19,12 +19,12 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOGIT, describe_distribution
-from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_multinomial, read_ordered
 from .core.refit import Recipe
+from .core.regression import RegressionAdapter
 
 
-class CategoryAdapter(ProblemAdapter):
+class CategoryAdapter(RegressionAdapter):
     """What multinomial and ordered models share."""
 
     measure = "categories"

@@ -15,8 +15,8 @@ from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.estimates import ModelPrediction, Moments
-from .core.problem_adapter import ProblemAdapter
 from .core.readers import group_codes, read_conditional
+from .core.regression import RegressionAdapter
 
 REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (
     "its conditional likelihood sums over every permutation of each group, which is too costly to "
@@ -25,7 +25,7 @@ REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (
 
 
 @adapts(conditional.ConditionalResults)
-class ConditionalLogitAdapter(ProblemAdapter):
+class ConditionalLogitAdapter(RegressionAdapter):
     """The conditional logit. n counts the cases, as for the stratified Cox model that it is."""
 
     models: ClassVar[tuple[type, ...]] = (conditional.ConditionalLogit,)

@@ -25,9 +25,9 @@ from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOG, ResponseCdf
-from .core.problem_adapter import ProblemAdapter
 from .core.readers import read_counts, read_hurdle, read_inflated, read_truncated
 from .core.refit import Recipe
+from .core.regression import RegressionAdapter
 from .glm import DiscreteAdapter
 
 
@@ -50,7 +50,7 @@ class GeometricAdapter(DiscreteAdapter):
     discrete.NegativeBinomialPResults,
     discrete.GeneralizedPoissonResults,
 )
-class CountAdapter(ProblemAdapter):
+class CountAdapter(RegressionAdapter):
     """Counts with an estimated dispersion."""
 
     models: ClassVar[tuple[type, ...]] = (

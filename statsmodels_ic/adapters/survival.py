@@ -15,9 +15,9 @@ from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.prediction import LOG
-from .core.problem_adapter import ProblemAdapter
 from .core.readers import entry_times, event_status, read_cox, stratum_codes
 from .core.refit import Recipe
+from .core.regression import RegressionAdapter
 
 
 def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
@@ -32,7 +32,7 @@ def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
 
 
 @adapts(PHRegResults)
-class CoxAdapter(ProblemAdapter):
+class CoxAdapter(RegressionAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events.
 
     Its predictions are risks relative to a row whose regressors and offset are zero.

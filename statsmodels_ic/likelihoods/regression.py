@@ -11,7 +11,7 @@ from scipy import linalg
 
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, eigen, finite
+from ..numerics import Array, Expansion, eigen, finite, positive_definite, solve
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import PERFECT_ROW, PLATEAU_MARGIN, REGRESSION_GAIN, RIDGE, STALLED_GAIN
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
@@ -23,6 +23,8 @@ from .warped import WarpedLikelihood
 
 LEVELS = np.array([BOUNDARY, -9.0, -7.0, -5.0, -3.5, -2.0, -0.5])
 """Values to try for the log of a parameter that may be zero."""
+VAGUE = 0.7
+"""From this standard error on, the data say little about such a log."""
 
 
 class RegressionLikelihood(Likelihood):
@@ -214,7 +216,32 @@ class RegressionLikelihood(Likelihood):
                 yield self.maximise_from(self.stored_point, first)
             yield from map(self.maximise_from, [*self.further_starts, self.guess])
 
-        return best_optimum(attempts(), is_settled)
+        best = best_optimum(attempts(), is_settled)
+        for start in self._nested_starts(best):
+            other = self.maximise_from(start)
+            if other.converged and other.value > best.value + STALLED_GAIN:
+                best = other
+        return best
+
+    def _nested_starts(self, optimum: Optimum) -> Iterator[Array]:
+        """Where the data say little about a parameter that may be zero, there can be more maxima.
+
+        So look again from the models nested in this one: without that parameter or, if it has a
+        regression of its own, without the main slopes.
+        """
+        vanishing = [where for extra, where in self.located if extra.vanishes]
+        if not (vanishing and optimum.expansion.is_finite()):
+            return
+        main, ridge = self.coefficients, RIDGE * np.eye(len(optimum.point))
+        variances = solve(
+            positive_definite(optimum.curvature + ridge), np.eye(len(ridge))
+        ).diagonal()
+        for where in (where for where in vanishing if variances[where].max() > VAGUE**2):
+            if where.stop - where.start > 1:
+                if main.size > main.intercepts:
+                    yield self._null_optimum(None)[1]
+            elif not optimum.is_flat(where):
+                yield np.where(np.arange(len(ridge)) == where.start, BOUNDARY, optimum.point)
 
     @cached_property
     def _stored_expansion(self) -> Expansion:
@@ -316,7 +343,7 @@ def plain_regression(
     """A likelihood that is needed only for its maximum; `guess` is that of the coefficients."""
     plain = RegressionLikelihood()
     plain.objective, plain.coefficient_guess, plain.size = objective, guess, size
-    plain.coefficients, plain.extras = Coefficients.plain([""] * len(guess)), extras
+    plain.coefficients, plain.extras = Coefficients.plain([""] * len(guess), len(guess)), extras
     return plain
 
 

@@ -19,7 +19,7 @@ from ...likelihoods.scale_families import ScaleFamily
 from ...numerics import Array, weighted_gram
 from ...registry import ADAPTERS
 from ..core.base import Adapter
-from ..core.problem_adapter import ProblemAdapter
+from ..core.regression import RegressionAdapter
 from ..counts import GeometricAdapter
 from ..glm import GLMAdapter
 from ..linear import LinearAdapter
@@ -115,10 +115,10 @@ class PenalisedAdapter(DerivedAdapter):
             return _linear_point(self.plain, self.params)
         if isinstance(self.plain, GLMAdapter):
             return _glm_point(self.plain, self.params)
-        assert isinstance(self.plain, ProblemAdapter)
-        problem = self.plain.regression
-        llf, score, information = problem.expand(problem.to_point(self.params))
-        from_user = problem.coefficients.from_user
+        assert isinstance(self.plain, RegressionAdapter)
+        likelihood = self.plain.regression
+        llf, score, information = likelihood.expand(likelihood.to_point(self.params))
+        from_user = likelihood.coefficients.from_user
         return Point(llf, score @ from_user, from_user.T @ information @ from_user)
 
     def pearson_chi2(self) -> float:

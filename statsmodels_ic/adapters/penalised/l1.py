@@ -13,8 +13,8 @@ from ...data.formula import column_names
 from ...errors import ICError
 from ...numerics import Array
 from ...registry import adapts
-from ..core.problem_adapter import ProblemAdapter
 from ..core.refit import Recipe, covariance_options
+from ..core.regression import RegressionAdapter
 from ..counts import CountAdapter, HurdleAdapter, InflatedAdapter, TruncatedAdapter
 from ..glm import DiscreteAdapter
 from .base import PenalisedAdapter, not_converged
@@ -42,7 +42,7 @@ class L1Adapter(PenalisedAdapter):
 
     @property
     def llf(self) -> float:
-        if not isinstance(self.plain, ProblemAdapter):
+        if not isinstance(self.plain, RegressionAdapter):
             return super().llf
         return self.plain.regression.loglike_at(self.params)
 

@@ -21,7 +21,7 @@ from .glm_data import total_offset
 from .refit import Recipe, covariance_options
 
 
-class ProblemAdapter(Adapter):
+class RegressionAdapter(Adapter):
     """Recomputes the likelihood from the data, and verifies or finishes the optimiser's work.
 
     Attributes

@@ -1,0 +1,75 @@
+"""The maximum is never below that of a nested model, and says where it lies at infinity."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from statsmodels.discrete.truncated_model import HurdleCountModel
+
+from statsmodels_ic.adapters.core import readers
+from statsmodels_ic.adapters.core.glm_data import GLMData
+from statsmodels_ic.flags import FitFlag
+
+from . import cases
+from .cases import CASES, N, X
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def small_counts(seed):
+    rng = np.random.default_rng(seed)
+    n = rng.choice([30, 60, 150])
+    design = np.column_stack(
+        [np.ones(n), rng.normal(size=n), rng.exponential(size=n), rng.random(n) < 0.3]
+    )
+    mean = np.exp(0.7 + design @ (rng.normal(size=4) * [1, 0.5, 0.3, 0.5]))
+    size = rng.choice([0.5, 2, 50])
+    counts = rng.negative_binomial(size, size / (size + mean))
+    return counts * (rng.random(n) > rng.choice([0, 0.1, 0.4])), design
+
+
+def test_a_maximum_on_the_boundary_is_found_beside_one_inside():
+    counts, design = small_counts(11)
+    poisson = HurdleCountModel(counts, design[:, :3]).fit(disp=0, method="newton")
+    optimum = readers.read_hurdle(HurdleCountModel(counts, design[:, :3], dist="negbin")).optimum
+    assert optimum.value == pytest.approx(poisson.llf, abs=1e-4)
+    assert optimum.flags == FitFlag.BOUNDARY
+
+
+@pytest.mark.parametrize(
+    ("seed", "kind", "column"),
+    [(38, sm.ZeroInflatedNegativeBinomialP, 2), (40, sm.ZeroInflatedPoisson, 3)],
+)
+def test_a_slope_never_lowers_the_maximum_of_a_vague_inflation(seed, kind, column):
+    counts, design = small_counts(seed)
+    null, wider = (
+        readers.read_inflated(kind(counts, design[:, own], design[:, :2])).optimum.value
+        for own in ([0], [0, column])
+    )
+    assert wider >= null - 1e-3
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_step_from_the_maximum_raises_the_independent_likelihood(name):
+    make, density = CASES[name]
+    likelihood = make()
+    optimum = likelihood.optimum
+    moves = 0.01 * np.eye(len(optimum.point))
+    points = optimum.point + np.vstack([0 * moves[0], moves, -moves])
+    top, *others = (density(params).sum() for params in likelihood.params(points))
+    assert optimum.converged
+    assert optimum.value == pytest.approx(top, abs=1e-5)
+    assert max(others) < top + 1e-6
+
+
+def test_separation_names_its_term_and_leaves_the_supremum():
+    unit = np.arange(N) < 9
+    design, response = np.column_stack([X, unit]), np.where(unit, 1.0, cases.BINARY)
+    rest = sm.Logit(response[~unit], X[~unit]).fit(disp=0)
+    model = sm.GLM(response, design, family=sm.families.Binomial())
+    glm = GLMData(model, model.family).likelihood(None, None, 1.0)
+    for likelihood in glm, readers.read_multinomial(sm.MNLogit(response, design)):
+        assert likelihood.optimum.flags == FitFlag.SEPARATED
+        assert likelihood.optimum.value == pytest.approx(rest.llf, abs=1e-6)
+        assert likelihood.separation in ("x3", "x3[1]")
+        assert not likelihood.completely_separated
+        assert np.array_equal(likelihood.informative_rows(likelihood.optimum.point), ~unit)
