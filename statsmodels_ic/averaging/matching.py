@@ -78,7 +78,13 @@ class Matching:
         self._seen: dict[Hashable, tuple[SharedTerm, list[int]]] = {}
 
         groups = [member.groups() for member in members]
-        parts = set.intersection(*({"", *(group.part for group in held)} for held in groups))
+        # A model with no columns has every part that the design serves, with all its terms absent.
+        served = {g.part for held in groups for g in held if g.matrix is None and g.term.columns}
+        own = (
+            {"", *(group.part for group in held), *(() if member.fitted.design.terms else served)}
+            for member, held in zip(members, groups, strict=True)
+        )
+        parts = set.intersection(*own)
         lacking = (group for held in groups for group in held if group.part not in parts)
         self.left_out = list(dict.fromkeys(label for group in lacking for label in group.labels))
         self.places: list[list[int]] = [[] for _ in members]

@@ -12,6 +12,7 @@ import numpy as np
 import patsy
 import statsmodels.formula
 
+from ..errors import DegenerateFitError
 from ..numerics import Array
 from .syntax import factor_code
 
@@ -81,8 +82,18 @@ def column_names(model: Any) -> list[str]:
     return [str(name) for name in names[: model.exog.shape[1]]]
 
 
+def data_removed(name: object = None) -> DegenerateFitError:
+    """The error for a fit, called `name` in a set, that has lost its data."""
+    return DegenerateFitError(
+        f"The data were removed from {'this fit' if name is None else repr(name)} (remove_data), "
+        "and its likelihood needs them. Refit the model, or save it without remove_data=True."
+    )
+
+
 def read_design(model: Any) -> Design:
     """Group the columns of ``model.exog`` into terms."""
+    if model.endog is None:
+        raise data_removed()
     if getattr(model, "exog", None) is None:
         return Design(np.empty((len(model.endog), 0)), [], [], None)
     matrix, spec = np.asarray(model.exog), formula_spec(model)

@@ -22,7 +22,7 @@ from .evaluation import (
     require_python,
     transforms,
 )
-from .formula import caller, formula_engine, formula_spec, spec_engine
+from .formula import caller, data_removed, formula_engine, formula_spec, spec_engine
 from .frames import (
     as_frame,
     as_numbers,
@@ -283,11 +283,7 @@ class ModelData:
 def require_data(model: Any, name: Any = None) -> None:
     """Raise `DegenerateFitError` if the model, called `name` in a set, has lost its data."""
     if getattr(model, "endog", ()) is None:
-        fit = "this fit" if name is None else repr(name)
-        raise DegenerateFitError(
-            f"The data were removed from {fit} (remove_data), and its likelihood needs "
-            "them. Refit the model, or save it without remove_data=True."
-        )
+        raise data_removed(name)
 
 
 def require_python_formula(model: Any) -> None:

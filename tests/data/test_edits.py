@@ -1,5 +1,7 @@
 """A result is of the data and variables that were fitted, or it is refused."""
 
+import pickle
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -119,6 +121,7 @@ def test_removed_data_give_a_value_or_the_named_refusal(data, model, run):
         lambda result: result.average().predict(data).iloc[0],
         lambda result: result.average().predict().iloc[0],
         lambda result: result.inclusion.iloc[0],
+        lambda result: pickle.loads(pickle.dumps(result)).weights.iloc[0],
     ]
     fit = ic.compare("count ~ x", data=data, model=model).best
     results = [run(fit) for _ in calls]

@@ -168,4 +168,5 @@ def test_a_model_with_no_columns(data, engine, model, response, density, k):
         assert list(result.table.loc[empty, ["llf", "k"]]) == pytest.approx([llf, k])
         assert result[empty].llf == pytest.approx(llf, abs=0.01)
         assert np.isfinite(result.average().predict(data).to_numpy()).all()
-        assert "(none)" not in result.average().params.index
+        largest = result[result.table.k.idxmax()]
+        assert len(result.average().params) == np.size(largest.params)
