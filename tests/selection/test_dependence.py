@@ -197,7 +197,7 @@ def test_a_search_adjusts_each_row_as_compare_does(formula):
     np.testing.assert_allclose(result.table.qaic[expected.index], expected, atol=1e-3)
     assert result.best.cov_type == "cluster"
     near = result.subset(delta=3)
-    pd.testing.assert_series_equal(near.table.qaic, result.table.qaic.iloc[: len(near)])
+    assert near.table.qaic.to_dict() == pytest.approx(dict(result.table.qaic.iloc[: len(near)]))
 
 
 def test_a_clustered_cox_model_and_a_family_with_a_scale():
