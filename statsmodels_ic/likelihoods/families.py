@@ -43,8 +43,8 @@ class Family:
     def __init__(self, response: Array, link: Link, precision: Array, frequency: Array) -> None:
         self.response, self.link = response, link
         self.precision, self.frequency = precision, frequency
-        self.weights = precision if (frequency == 1).all() else precision * frequency
-        self.is_weighted = bool((self.weights != 1).any())
+        self.weights = precision * frequency if np.count_nonzero(frequency != 1) else precision
+        self.is_weighted = bool(np.count_nonzero(self.weights != 1))
 
     def part(self, rows: Array | slice) -> Family:
         """The same family on some of the rows, for all but `constant`."""
@@ -198,7 +198,7 @@ class Binomial(Family):
 
     def row_constants(self, scale: Array | float) -> Array:
         constants, mixed = np.zeros(len(self.response)), ~self.on_boundary()
-        if mixed.any():
+        if np.count_nonzero(mixed):
             trials, share = self.precision[mixed], self.response[mixed]
             log_beta = special.betaln(trials * share + 1, trials * (1 - share) + 1)
             constants[mixed] = -self.frequency[mixed] * (np.log1p(trials) + log_beta)

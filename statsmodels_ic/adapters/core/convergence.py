@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:
 
 def claims_convergence(results: Any) -> bool:
     """Whether the optimiser reported success, in every part of the model."""
-    return bool(np.all(getattr(results, "mle_retvals", {}).get("converged", False)))
+    return bool(np.asarray(getattr(results, "mle_retvals", {}).get("converged", False)).all())
 
 
 def was_cut_short(results: Any) -> bool:
@@ -52,4 +53,4 @@ def gives_recorded_llf(results: Any) -> bool:
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))
     then = -report["fopt"] * len(model.endog)
-    return bool(np.isclose(now, then, rtol=1e-9, atol=LLF_TOLERANCE) or not np.isfinite(then))
+    return math.isclose(now, then, rel_tol=1e-9, abs_tol=LLF_TOLERANCE) or not math.isfinite(then)

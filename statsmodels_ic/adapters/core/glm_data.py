@@ -117,20 +117,18 @@ class GLMData:
     @property
     def whole_counts(self) -> bool:
         """Whether the response amounts to whole counts, out of whole trials if it is binomial."""
-        family = self.family
-        whole_trials = not (self.is_binomial and self._weights) or _whole(family.precision)
-        return whole_trials and _whole(family.response * family.precision)
+        whole_trials = not (self.is_binomial and self._weights) or _whole(self.family.precision)
+        return whole_trials and self._counts[1]
 
     def sample(self) -> Sample:
         """The observations that enter the likelihood."""
         family, rows = self.family, self.rows
-        weights = None if (family.frequency == 1).all() else family.frequency
+        weights = None if not self._weights or (family.frequency == 1).all() else family.frequency
         if family.has_scale:
             if family.on_boundary().any():
                 return Sample(family.response, "density with a mass at zero", rows, weights)
             return Sample(family.response, "density", rows, weights)
-        counts = family.response * family.precision
-        counts = np.rint(counts) if _whole(counts) else counts
+        counts = self._counts[0]
         if not self.is_binomial:
             return Sample(counts, "probability", rows, weights)
         if (family.precision == 1).all() and family.on_boundary().all():
@@ -162,6 +160,18 @@ class GLMData:
             return SingleIndexLikelihood(
                 self.family, self.design, self.offset, names, params, covariance, known_scale
             )
+
+    @cached_property
+    def _counts(self) -> tuple[Array, bool]:
+        """The response as counts, and whether they are whole but for rounding."""
+        counts = (
+            self.family.response * self.family.precision if self._weights else self.family.response
+        )
+        if not any(
+            np.count_nonzero(counts[run] != np.rint(counts[run])) for run in blocks(len(counts), 4)
+        ):
+            return counts, True
+        return (np.rint(counts), True) if _whole(counts) else (counts, False)
 
     @cached_property
     def _ones(self) -> Array:
