@@ -11,8 +11,12 @@ import itertools
 import matplotlib
 import numpy as np
 import pandas as pd
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from matplotlib import pyplot
+from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.selection.presentation import KINDS
@@ -61,6 +65,57 @@ def after_a_search():
         }.items():
             took = seconds(call, search, repeats=3)
             yield {"criterion": criterion, "work": what, "ms": 1e3 * took, "/ search": took / base}
+
+
+def every_family(n=1000, terms=10):
+    """The average with its summary over the search, on data with weak effects."""
+    data, names = simulate(n, terms)
+    rng, signal = np.random.default_rng(1), data["y"] / 2
+    data = data.assign(
+        binary=1 * (signal > 0),
+        count=rng.poisson(2 * np.exp(signal)) * (rng.random(n) > 0.2),
+        positive=np.exp(signal),
+        share=1 / (1 + np.exp(-signal)),
+        grade=np.digitize(signal, [-0.3, 0.3]),
+        status=rng.binomial(1, 0.7, n),
+        group=np.arange(n) // 10,
+    )
+    data["empty"] = data["count"] * (data["x1"] < 1.5)
+    right, quiet = " + ".join(names), {"disp": 0}
+    gamma = {"family": sm.families.Gamma(sm.families.links.Log())}
+    clusters = {"cov_type": "cluster", "cov_kwds": {"groups": data["group"]}}
+    cases = {
+        "linear": (smf.ols, "y ~", {}, {}),
+        "linear, HC3": (smf.ols, "y ~", {}, {"cov_type": "HC3"}),
+        "logit": (smf.logit, "binary ~", {}, quiet),
+        "logit, clustered": (smf.logit, "binary ~", {}, quiet | clusters),
+        "Poisson, separated": (
+            smf.glm,
+            "empty ~ I(x1 < 1.5) +",
+            {"family": sm.families.Poisson()},
+            {},
+        ),
+        "Gamma": (smf.glm, "positive ~", gamma, {}),
+        "negative binomial": (smf.negativebinomial, "count ~", {}, quiet),
+        "zero-inflated": (sm.ZeroInflatedPoisson.from_formula, "count ~", {}, quiet),
+        "hurdle": (HurdleCountModel.from_formula, "count ~", {}, quiet),
+        "ordered": (OrderedModel.from_formula, "grade ~", {}, quiet | {"method": "bfgs"}),
+        "multinomial": (smf.mnlogit, "grade ~", {}, quiet),
+        "beta": (BetaModel.from_formula, "share ~", {}, {}),
+        "Cox": (smf.phreg, "positive ~", {"status": "status"}, {}),
+        "mixed": (smf.mixedlm, "y ~", {"groups": "group"}, {"reml": False}),
+    }
+    for name, (model, left, options, fit_options) in cases.items():
+        fit = model(f"{left} {right}", data, **options).fit(**fit_options)
+
+        def search(fit=fit):
+            models = ic.search(fit)
+            _ = models.inclusion, models.weights
+            return models
+
+        base = seconds(search, repeats=2)
+        took = seconds(lambda models: models.average().summary(), search, repeats=2)
+        yield {"family": name, "search ms": 1e3 * base, "ms": 1e3 * took, "/ search": took / base}
 
 
 def against_mumin(n, binary):
@@ -119,6 +174,8 @@ def reports():
 if __name__ == "__main__":
     print("After a linear search of 20 terms (target for params and bse: at most 2)")
     show(list(after_a_search()))
+    print("\nThe average with its summary, 10 terms (target: at most 2)")
+    show(list(every_family()))
     print("\n256 models, times as fast as MuMIn's model.avg and predict (target: at least 10)")
     show(
         [

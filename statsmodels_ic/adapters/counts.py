@@ -159,14 +159,9 @@ class InflatedAdapter(CountAdapter):
         return inflation + self._count_groups(model.k_inflate, model.model_main)
 
     def covariance(self) -> Array | None:
-        if self.regression.dispersed or self.robust or self.optimum.flat.size:
-            return super().covariance()
         # statsmodels leaves the cross terms of the two parts out of the Poisson model's Hessian.
-        point, to_params = self.optimum.point, self.regression.to_params
-        linear = np.array([to_params(point + step) for step in np.eye(len(point))]) - to_params(
-            point
-        )
-        return linear.T @ np.linalg.solve(self.optimum.expansion.curvature, linear)
+        is_wrong = type(self.model) is count_model.ZeroInflatedPoisson and not self.robust
+        return None if is_wrong else super().covariance()
 
     def means(self, params: Array, rows: NewRows) -> Array:
         model, first = self.model, self.model.k_inflate

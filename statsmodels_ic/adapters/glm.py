@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import special
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
@@ -38,6 +37,7 @@ from .core.glm_data import GLMData, total_offset
 from .core.information import InformationRule, glm_information
 from .core.prediction import LOG, LOGIT, ResponseCdf
 from .core.refit import Recipe, covariance_options
+from .core.sandwich import RowDerivatives
 
 SECOND_ORDER = ("irls", "newton")
 """The optimisers whose claim of convergence can be believed."""
@@ -164,6 +164,10 @@ class GLMAdapter(Adapter):
     def dispersion(self) -> float:
         return float(self._fitted_scale)
 
+    def row_derivatives(self, params: Array) -> RowDerivatives:
+        design = self.glm_data.design
+        return RowDerivatives(design, *self.family.derivatives(params @ design.T + self.offset))
+
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
         if self.glm_data.power == 0:
             return rows.over_weights(moments.scale, self.model.var_weights)
@@ -172,20 +176,9 @@ class GLMAdapter(Adapter):
         return super().noise(moments, rows)
 
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
-        family, power, scale = self._native_family, self.glm_data.power, moments.scale[:, None]
         if self.quasi or np.any(getattr(self.model, "var_weights", 1) != 1):
             return None
-        if isinstance(family, native.NegativeBinomial):
-            return lambda y, mean: negative_binomial_cdf(y, mean, 1 / family.alpha)
-        if power == 1:
-            return lambda y, mean: np.where(y < 0, 0.0, special.pdtr(np.floor(y), mean))
-        if power == 2:
-            return lambda y, mean: special.gammainc(1 / scale, np.maximum(y, 0) / (scale * mean))
-        if power == 3:
-            from scipy.stats import invgauss
-
-            return lambda y, mean: invgauss.cdf(y, mean * scale, scale=1 / scale)
-        return None
+        return self.family.cdf and partial(self.family.cdf, scale=moments.scale[:, None])
 
     def entering(self, values: Array) -> Array:
         """The rows of `values` that enter the likelihood."""
@@ -416,12 +409,6 @@ _TWINS = {
 
 def _row_information(family: Family, predictor: Array, expected: bool) -> Array:
     return family.information(predictor) if expected else family.derivatives(predictor)[1]
-
-
-def negative_binomial_cdf(y: Array, mean: Array, size: Any) -> Array:
-    """The probability of a count of at most `y`."""
-    below = special.betainc(size, np.floor(np.maximum(y, 0)) + 1, size / (size + mean))
-    return np.where(y < 0, 0.0, below)
 
 
 def _converged(results: Any) -> bool:

@@ -29,6 +29,7 @@ from .core.base import Adapter
 from .core.estimates import Moments
 from .core.prediction import IDENTITY
 from .core.refit import Recipe, covariance_options
+from .core.sandwich import RowDerivatives
 
 WELL_CONDITIONED = 1e-6
 """Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
@@ -131,6 +132,10 @@ class LinearAdapter(Adapter):
 
     def covariance(self) -> Array:
         return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)
+
+    def row_derivatives(self, params: Array) -> RowDerivatives:
+        design = np.asarray(self.model.wexog, dtype=float)
+        return RowDerivatives(design, self.model.wendog - params @ design.T, None)
 
     def dispersion(self) -> float:
         return float(self.results.scale) * self._df_ratio

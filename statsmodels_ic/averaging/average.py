@@ -298,7 +298,7 @@ class Average:
         errors = "within and between the models"
         if pool.robust:
             errors += f", from cov_type={pool.robust!r}"
-            if pool.needs_refits and not pool.is_whole:
+            if pool.lacks_robust and not pool.is_whole:
                 errors += f" in {self._refits()}"
         elif pool.ranking.c_hat is not None:
             errors += ", scaled by c-hat"
@@ -310,8 +310,8 @@ class Average:
     def _refits(self) -> str:
         count, share = len(self._pool.heaviest), held_share(self._pool.heaviest)
         if share < 1:
-            return f"refits of the best {count:,} models, with {share:.1%} of the weight"
-        return f"refits of {count:,} models that stand for all"
+            return f"the best {count:,} models, with {share:.1%} of the weight"
+        return f"{count:,} models that stand for all"
 
     def _display(self) -> Summary:
         try:

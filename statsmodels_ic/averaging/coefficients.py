@@ -150,9 +150,9 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
     places = [place for group in groups for place in group.places]
     slots, separated = list(range(len(places))), []
 
-    def stacked(log_weights: pd.Series) -> _Stack:
+    def stacked(batches: Iterable[Member]) -> _Stack:
         stacks = []
-        for batch in pool.batches(log_weights):
+        for batch in batches:
             stacks.append(_Stack.of(batch, transform, places, slots, len(slots)))
             separated.extend(batch.separated)
         return _Stack.joined(stacks)
@@ -160,9 +160,11 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
     @cache
     def heaviest(closely: bool) -> tuple[_Stack, _Stack]:
         """With the fits' own kind of variance, and with the search's."""
-        own = stacked(pool.correctors(closely))
-        if not pool.needs_refits:
+        own = stacked(pool.batches(pool.correctors(closely or pool.lacks_robust)))
+        if not pool.lacks_robust:
             return own, own
+        if pool.has_sandwich:
+            return stacked(pool.robust_members()), own
         refits = _Stack.joined(
             _refit_stack(member, full, places, held, standardize)
             for member, held in zip(pool.fits, own.held, strict=True)
@@ -184,11 +186,11 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
         if transform is not None or full.undetermined().any():
             mean = np.where(np.isnan(heaviest(False)[1].mean).any(axis=0), np.nan, mean)
         variance, share = np.maximum(square - mean**2, 0), 1.0
-        moments = Corrected(mean, variance, mixtures, pool.needs_refits, pool.uses_t)
+        moments = Corrected(mean, variance, mixtures, pool.lacks_robust, pool.uses_t)
     else:
-        stack, share = stacked(pool.batched), held_share(pool.batched)
+        stack, share = stacked(pool.batches(pool.batched)), held_share(pool.batched)
         moments, shares = stack.mixture(conditional), stack.shares()
-        if pool.needs_refits:
+        if pool.lacks_robust:
             moments = Corrected(moments.mean, moments.variance(), mixtures, True, pool.uses_t)
 
     weight = pd.Series(np.minimum(shares, 1), [name for group in groups for name in group.labels])

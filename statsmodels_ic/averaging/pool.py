@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Moments
 from ..adapters.core.fitted_rows import FittedRows, null_space
+from ..adapters.core.sandwich import sandwich
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..flags import FitFlag
@@ -154,7 +156,11 @@ class Pool:
     @cached_property
     def full(self) -> FittedRows | None:
         """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        if self.widest.adapter.serial or self._first is None:
+        if self.ranking.full_fit() is None or self.widest.adapter.serial or self._first is None:
+            return None
+        try:
+            _ = self._places
+        except UnsupportedModelError:  # the likelihood lacks a parameter, as of an empty category
             return None
         self.widest.unidentified = self._unidentified()
         return self.widest
@@ -166,7 +172,7 @@ class Pool:
         return self._member(pd.Series(0.0, self.ranking.weighed_names()[:1]), self._first)
 
     @property
-    def needs_refits(self) -> bool:
+    def lacks_robust(self) -> bool:
         """Whether the search's covariances are classical, but the fit's are robust."""
         return self.full is not None and bool(self.robust)
 
@@ -187,6 +193,34 @@ class Pool:
                 moments = Moments(*(values[part] for values in whole.moments))
                 logs = whole.log_weights[part]
                 yield whole._replace(log_weights=logs, moments=moments, held=whole.held[part])
+
+    @cached_property
+    def has_sandwich(self) -> bool:
+        """Whether batches can be given robust errors: the formulas must give the fit's own."""
+        adapter = self.widest.adapter
+        if self.ranking.scoring.is_bayesian or self.widest.unidentified is not None:
+            return False
+        params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
+        with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
+            rows = adapter.row_derivatives(params)
+            cov = rows and sandwich(adapter.results, rows, np.ones(params.shape, dtype=bool))
+            own = np.diagonal(adapter.covariance())  # type: ignore[arg-type]
+            return cov is not None and np.allclose(cov[0].diagonal(), own, rtol=1e-5, atol=0)
+        return False
+
+    def robust_members(self, rows: int = 0) -> Iterator[Member]:
+        """The `heaviest` models of a search with the fit's robust errors: batches, or refits."""
+        if not self.has_sandwich:
+            yield from self.fits
+            return
+        adapter = self.widest.adapter
+        for batch in self.batches(self.heaviest, max(rows, len(self.widest.matrix))):
+            derivatives, df = adapter.row_derivatives(batch.moments.mean), batch.moments.df
+            assert derivatives is not None and batch.held is not None
+            cov = sandwich(adapter.results, derivatives, batch.held)
+            if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
+                df = np.full(len(df), adapter.interval_df())
+            yield batch._replace(moments=batch.moments._replace(cov=cov, df=df))
 
     def sums(self, combinations: Array | None = None) -> tuple[Array, Array, Array] | None:
         """The `CoefficientSums` of the parameters, or of `combinations` of them, as arrays.

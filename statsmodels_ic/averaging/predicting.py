@@ -72,10 +72,10 @@ class Predictions:
         pool = self.pool
         pool.require_variances()
         if (exact := self._exact()) is not None:
-            moments: Any = Corrected(*exact, self._heaviest, pool.needs_refits, pool.uses_t)
+            moments: Any = Corrected(*exact, self._heaviest, pool.lacks_robust, pool.uses_t)
         else:
             moments = self._mixture(self._members(pool.batched))
-            if pool.needs_refits:
+            if pool.lacks_robust:
                 moments = Corrected(
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
@@ -105,7 +105,8 @@ class Predictions:
     def by_model(self) -> Iterator[tuple[Member, ModelPrediction]]:
         """The heaviest models' predictions, with the fits' own kind of variance."""
         pool = self.pool
-        return self._by_model(pool.fits if pool.needs_refits else self._members(pool.heaviest))
+        robust = pool.robust_members(self.data.size)
+        return self._by_model(robust if pool.lacks_robust else self._members(pool.heaviest))
 
     @property
     def _is_linear(self) -> bool:
@@ -130,7 +131,9 @@ class Predictions:
 
     def _heaviest(self, closely: bool) -> tuple[Mixture, Mixture]:
         classical = self._mixture(self._members(self.pool.correctors(closely)))
-        return self._mixture(self.pool.fits) if self.pool.needs_refits else classical, classical
+        if not self.pool.lacks_robust:
+            return classical, classical
+        return self._mixture(self.pool.robust_members(self.data.size)), classical
 
     def _mixture(self, members: Iterable[Member], variances: bool = True) -> Mixture:
         mixture = Mixture()

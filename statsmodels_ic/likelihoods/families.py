@@ -39,6 +39,8 @@ class Family:
 
     has_scale = False
     canonical = False  # whether the scale is 1 and the expected information is the observed one
+    cdf: Any = None
+    """If it is known, ``cdf(values, mean, scale)`` of an observation of precision 1."""
 
     def __init__(self, response: Array, link: Link, precision: Array, frequency: Array) -> None:
         self.response, self.link = response, link
@@ -289,6 +291,9 @@ class Poisson(Family):
         counts = self.precision * self.response
         constants = self.distribution.constant(Counts(counts), *map(np.atleast_1d, self.shape))
         return self.frequency * (constants + counts * np.log(self.precision))
+
+    def cdf(self, values: Array, mean: Array, scale: Array) -> Array:
+        return self.distribution.cdf(values, np.log(mean), *map(np.asarray, self.shape))
 
     def _row_kernel(self, mean: Array, eta: Array) -> Array:
         if self.link.power != 0:  # a mean of exactly 0 suits a count of 0

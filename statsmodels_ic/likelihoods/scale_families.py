@@ -73,6 +73,11 @@ class InverseGaussian(ScaleFamily):
 
     power = 3
 
+    def cdf(self, values: Array, mean: Array, scale: Array) -> Array:
+        from scipy.stats import invgauss
+
+        return invgauss.cdf(values, mean * scale, scale=1 / scale)
+
     def plateau(self) -> float | None:
         if self.link.power is None or self.link.power < 0:
             return None
@@ -103,6 +108,9 @@ class Gamma(NumericalScaleFamily):
     """Gamma with any link; the shape is ``precision / scale``."""
 
     power = 2
+
+    def cdf(self, values: Array, mean: Array, scale: Array) -> Array:
+        return special.gammainc(1 / scale, np.maximum(values, 0) / (scale * mean))
 
     def constant(self, scale: Array) -> Array:
         precisions, counts = self._distinct_precisions

@@ -92,6 +92,12 @@ def test_an_option_that_statsmodels_ignores_is_refused_by_name(model, formula, o
         ic.compare(fit)
 
 
+def test_a_fit_without_a_covariance_gets_that_of_its_likelihood():
+    model = smf.negativebinomial("count ~ a", DATA.assign(count=DATA["count"] ** 2))
+    plain, bare = (model.fit(disp=0, skip_hessian=skip) for skip in (False, True))
+    assert_allclose(ic.compare(bare).average().bse, plain.bse, rtol=1e-3)
+
+
 def test_a_lasso_keeps_its_robust_errors():
     fit = smf.logit("event ~ a + b", DATA).fit_regularized(alpha=0.1, disp=0, cov_type="HC0")
     assert_allclose(adapter_for(fit).refit().bse, fit.bse, rtol=1e-4)

@@ -68,7 +68,28 @@ def test_a_large_search_is_exact_but_for_small_corrections(monkeypatch, fit):
     assert_allclose(average.params, expected.average().params[average.params.index])
     assert_allclose(average.get_prediction(NEW).predicted_mean, expected.average().predict(NEW))
     assert average.share == average.get_prediction(NEW).share == 1
-    assert ("refits of 8 models" in " ".join(str(average).split())) == bool(fit)
+    assert ("8 models that stand for all" in " ".join(str(average).split())) == bool(fit)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        {"cov_type": "HC2"},
+        {"cov_type": "cluster", "cov_kwds": {"groups": np.c_[DATA.index // 5, DATA.index % 9]}},
+        {"cov_type": "HAC", "cov_kwds": {"maxlags": 2, "use_correction": True}, "use_t": True},
+    ],
+)
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [(smf.wls, {"weights": DATA["t"]}), (smf.glm, {"family": sm.families.Poisson()})],
+)
+def test_robust_errors_need_no_refits(monkeypatch, model, options, fit):
+    formulas = subsets("count", ["a", "b"])
+    expected = compared(formulas, DATA, model, fit, "aic", **options).average()
+    found = ic.search(model(formulas[-1], DATA, **options).fit(**fit), criterion="aic").average()
+    interval = expected.conf_int()
+    monkeypatch.setattr(pool.Pool, "fits", None)
+    assert_frame_equal(found.conf_int(), interval, rtol=1e-5, check_like=True)
 
 
 def test_a_nonlinear_prediction_reports_the_share_that_it_used(monkeypatch):

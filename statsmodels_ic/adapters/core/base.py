@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -22,12 +23,14 @@ from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, unwrap
-from .estimates import Group, ModelPrediction, Moments
+from .estimates import Group, ModelPrediction, Moments, inverse_information
 from .information import InformationRule, observed_information
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .refit import Recipe, refit
+from .sandwich import RowDerivatives
 
 Value = TypeVar("Value")
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
@@ -218,6 +221,11 @@ class Adapter:
         """The likelihood as a function of its parameters, with their roles."""
         raise self.unsupported("evidence", "Rank on AICc or BIC instead.")
 
+    @property
+    def optimum(self) -> Optimum:
+        """The maximum at which the fit is scored, in the working parameters of `likelihood`."""
+        return self.likelihood().optimum
+
     def unverified_likelihood(self) -> Likelihood:
         """`likelihood`, even if the fit's own estimate is of no use. A search needs no estimate."""
         return self.likelihood()
@@ -365,6 +373,11 @@ class Adapter:
         mean, cov = np.asarray(self.results.params, dtype=float).ravel("F"), self.covariance()
         cov = np.full((mean.size, mean.size), np.nan) if cov is None else np.asarray(cov)
         scale, df = self.dispersion(), self.interval_df()
+        if not ((cov.diagonal() >= 0).all() or self.robust or self.serial or self.restricted):
+            with suppress(UnsupportedModelError):  # the likelihood's own curvature stands in
+                places = self.places_among(self.likelihood().names)
+                cov = inverse_information(self.likelihood())[np.ix_(places, places)]
+                cov *= scale if self.facts.quasi else 1.0
         if c_hat is not None and not self.robust:  # it replaces a quasi-likelihood's own scale
             cov = cov * (c_hat / (scale if self.facts.quasi else 1.0))
         return self.from_params(Moments(mean[None], cov[None], np.array([scale]), np.array([df])))
@@ -398,6 +411,10 @@ class Adapter:
             return self.results.cov_params()
         except (AttributeError, ValueError):  # it was fitted with skip_hessian, or is singular
             return None
+
+    def row_derivatives(self, params: Array) -> RowDerivatives | None:
+        """For a batch of coefficients, what gives their robust errors without refits."""
+        return None
 
     @property
     def robust(self) -> str | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.formula import Term
+from ...likelihoods.base import Likelihood
 from ...numerics import Array
 
 
@@ -93,3 +94,12 @@ def is_nearer(covariance: Array, first: Array, second: Array) -> bool:
     products = (unit[:, None] * (np.asarray(covariance) @ m) / unit for m in (first, second))
     near, far = (np.abs(product - np.eye(len(unit))).sum() for product in products)
     return bool(near < far)
+
+
+def inverse_information(likelihood: Likelihood) -> Array:
+    """The covariance of a likelihood's `params` at its maximum; vast in a flat direction."""
+    point, curvature = likelihood.optimum.point, likelihood.optimum.curvature
+    values, vectors = np.linalg.eigh(np.nan_to_num(curvature))
+    steps = 1e-5 * vectors.T
+    slopes = (likelihood.params(point + steps) - likelihood.params(point - steps)) / 2e-5
+    return slopes.T / np.maximum(values, 1e-14 * values.max(initial=1.0)) @ slopes
