@@ -34,6 +34,7 @@ _MODULES = {
     "Comparison": ".selection.comparison",
     "criteria": ".selection.criteria",
     "search": ".searching.search",
+    "search_orders": ".searching.orders",
 }
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from .data.sample import Sample
     from .likelihoods.function import FunctionLikelihood
     from .report.summary import Summary
+    from .searching.orders import search_orders
     from .searching.search import search
     from .selection.compare import compare
     from .selection.comparison import Comparison
@@ -86,6 +88,7 @@ __all__ = [
     "priors",
     "register",
     "search",
+    "search_orders",
     "uninstall",
 ]
 

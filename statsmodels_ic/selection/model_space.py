@@ -48,6 +48,8 @@ class ModelSpace(ABC):
         The prior on models under ``bic_laplace``, unless the user gives one.
     notes : tuple of str
         Remarks on the whole set, under any criterion.
+    lists_evidence : bool
+        Whether a table has ``bic_laplace`` when the models are ranked on something else.
     progress : bool or None
         As in `search`.
     """
@@ -59,6 +61,7 @@ class ModelSpace(ABC):
     is_dependent: bool = False
     default_prior: ModelPrior = Uniform()
     notes: tuple[str, ...] = ()
+    lists_evidence = True
     progress: bool | None = None
 
     @abstractmethod
@@ -161,6 +164,8 @@ class ListedSpace(ModelSpace):
         As in `Comparison`.
     top : int or None
         How many models the table lists; None for all.
+    set_aside : ndarray
+        Which models get no weight by a rule of the space, which its own notes explain.
     """
 
     how = "enumerated"
@@ -168,7 +173,7 @@ class ListedSpace(ModelSpace):
 
     def __init__(self, names: Sequence[Any], scores: Scores, n: float) -> None:
         self.index = pd.Index(list(names), name="model", tupleize_cols=False)
-        self.scores, self.n = scores, n
+        self.scores, self.n, self.set_aside = scores, n, np.zeros(len(names), dtype=bool)
         self._places = {name: place for place, name in enumerate(names)}
 
     @property
@@ -191,6 +196,12 @@ class ListedSpace(ModelSpace):
     def held(self, models: Array) -> Array:
         return self.membership.to_numpy(dtype=bool)[models]
 
+    def sizes(self) -> tuple[Array, Array, int]:
+        """Each model's number of terms, the same for those in question, and how many those are."""
+        held, failed = self.membership.to_numpy(dtype=bool), self.scores.has(FitFlag.FAILED)
+        free = held[~failed].any(axis=0) & ~held[~failed].all(axis=0)
+        return held.sum(axis=1), held[:, free].sum(axis=1), int(free.sum())
+
     def log_prior(self, models: Array, prior: PriorOnModels) -> Array:
         failed = self.scores.has(FitFlag.FAILED)
         if isinstance(prior, Mapping):
@@ -198,9 +209,7 @@ class ListedSpace(ModelSpace):
         elif isinstance(prior, Uniform):
             logs = np.zeros(len(failed))
         else:
-            held = self.membership.to_numpy(dtype=bool)
-            free = held[~failed].any(axis=0) & ~held[~failed].all(axis=0)
-            logs = prior.log_weight(held[:, free].sum(axis=1), int(free.sum()))
+            logs = prior.log_weight(*self.sizes()[1:])
         return np.where(failed, -np.inf, logs)[models]
 
     def score(self, models: Array, scoring: Scoring) -> Scores:

@@ -207,7 +207,7 @@ class Ranking(ABC):
             columns[name] = np.where(
                 quasi & (name in CRITERIA), np.nan, criterion.values(name, scores)
             )
-        if evidence and not self.scoring.is_bayesian:
+        if evidence and self.space.lists_evidence and not self.scoring.is_bayesian:
             scores = self._evidence(models)
             columns["bic_laplace"] = criterion.values("bic_laplace", scores)
         aicc = criterion.values("aicc", scores)
@@ -315,7 +315,9 @@ class ListedRanking(Ranking):
     @cached_property
     def totals(self) -> Totals:
         space, (scores, logs) = self.space, self._weighed
-        notes = set_notes(scores.counts(), len(logs))
+        notes = set_notes(scores.take(~space.set_aside).counts(), len(logs))
+        if not (space.lists_evidence or self.scoring.is_bayesian):
+            notes["The evidence is left out, as it is slow: .rank('bic_laplace') gives it."] = False
         if space.how == "given":  # the user chose each of them, so each is named
             failed = np.flatnonzero(scores.has(FitFlag.FAILED))
             notes = {
@@ -355,7 +357,7 @@ class ListedRanking(Ranking):
     def sizes(self) -> pd.DataFrame:
         prior = np.exp(self._log_prior - self._log_prior.max())
         shares = {"prior": prior / prior.sum(), "posterior": np.exp(self._log_shares)}
-        sizes = pd.Index(self.space.held(self._models).sum(axis=1), name="terms")
+        sizes = pd.Index(self.space.sizes()[0], name="terms")
         return pd.DataFrame(shares, index=sizes).groupby("terms").sum()
 
     def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:

@@ -13,10 +13,11 @@ arima <- function(y, order, ...) {
   fit <- Arima(y, order, method = "ML", optim.control = tight, kappa = 1e10, ...)
   list(llf = fit$loglik, k = sum(fit$mask) + 1, n = fit$nobs, aicc = fit$aicc)
 }
-plain <- function(fit, k = attr(logLik(fit), "df")) {
+plain <- function(fit, k = attr(logLik(fit), "df"), series = 1) {
   llf <- as.numeric(logLik(fit))
   n <- attr(logLik(fit), "nobs")
-  list(llf = llf, k = k, n = n, aicc = -2 * llf + 2 * k * n / (n - k - 1))
+  m <- (k - series * (series + 1) / 2) / series
+  list(llf = llf, k = k, n = n, aicc = -2 * llf + 2 * k * n / (n - m - series - 1))
 }
 # ets() leaves the Gaussian constants out of its log-likelihood.
 smoothing <- function(y, model, ...) {
@@ -28,9 +29,9 @@ smoothing <- function(y, model, ...) {
 quarter <- function(y) ts(y, frequency = 4)
 lags <- embed(lh, 4)
 # vars leaves the three entries of the error covariance out of its count.
-var_fit <- function(fit) plain(fit, attr(logLik(fit), "df") + 3)
+var_fit <- function(fit) plain(fit, attr(logLik(fit), "df") + 3, 2)
 # logLik() of a vec2var has no count: 4 short-run terms, 2 constants, 3 long-run, 3 covariances.
-vecm <- plain(vec2var(ca.jo(weather, K = 2, spec = "transitory"), r = 1), 12)
+vecm <- plain(vec2var(ca.jo(weather, K = 2, spec = "transitory"), r = 1), 12, 2)
 
 answers <- list(
   lh_ar3 = arima(lh, c(3, 0, 0)),

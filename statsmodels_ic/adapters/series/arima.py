@@ -95,9 +95,11 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @property
     def meaning(self) -> str:
+        d, seasonal_d, _ = self.form.differences
+        after = f", with d={d} and D={seasonal_d}" if d or seasonal_d else ""
         if self.kind == "ARIMA":
-            return "effects on the mean through the identity link"
-        return f"parameters of {self.kind}, whose trend is inside the recursion"
+            return f"effects on the mean through the identity link{after}"
+        return f"parameters of {self.kind}, whose trend is inside the recursion{after}"
 
     def param_groups(self) -> list[Group]:
         """A lag that a model lacks has the coefficient zero."""

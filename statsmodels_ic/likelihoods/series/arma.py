@@ -13,6 +13,7 @@ from ...numerics import LOG_2PI, Array, blocks
 from ..base import Coefficients, NullModel
 from ..basis import standardise
 from ..gaussian import EXACT, gaussian_llf
+from .base import normal_log_density
 from .polynomial import Factor, Terms
 from .process import ENTERS, Process
 
@@ -223,10 +224,27 @@ class ArmaRegression:
 
     def stored_llf(self, scale: float | None) -> float:
         """The log-likelihood at the stored estimate, with this scale or else the best one."""
-        working = self.coefficients.from_user @ self.mean.estimate[self.mean.free]
-        mix = np.append(1.0, self.centre - working)[None, None]
+        mix = self._mix(self.mean.estimate[self.mean.free][None])
         log_det, gram = self.products(self.estimate[None], mix, False)
         return float(self.llf(log_det, gram[:, 0, 0], None if scale is None else np.log(scale))[0])
+
+    def opg_covariance(self, params: Array) -> Array:
+        """The covariance of all the `params`, from the outer products of the rows' scores."""
+        first, axes = self.mean.free.sum(), np.eye(len(params))[:, -1 - len(self.estimate) :]
+        axes[-1, -1], to_user = params[-1], self.coefficients.to_user * np.sqrt(params[-1])
+        axes = 1e-7 * np.hstack([np.pad(to_user, [(0, len(params) - first), (0, 0)]), axes]).T
+        moved = np.vstack([params + axes, params - axes])
+        errors, variances = self.innovations(moved[:, first:-1], self._mix(moved[:, :first]), False)
+        densities = normal_log_density(errors[:, 0], variances * moved[:, -1:])
+        scores = np.nan_to_num(np.subtract(*np.split(densities, 2)) / 2)[
+            :, self.process.roles == ENTERS
+        ]
+        return axes.T @ np.linalg.pinv(scores @ scores.T, hermitian=True) @ axes
+
+    def _mix(self, mean_params: Array) -> Array:
+        """The combination of the columns that gives the residuals, for each row of the user's."""
+        change = self.centre - mean_params @ self.coefficients.from_user.T
+        return np.column_stack([np.ones(len(change)), change])[:, None]
 
     def _standardise(self, response: Array, design: Array) -> None:
         """Find the working regressors: those directions that the entering rows can tell apart."""

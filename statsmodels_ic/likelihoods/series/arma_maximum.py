@@ -6,9 +6,10 @@ trend term. Its coefficients keep their places in the largest model, with zeros 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import product
+from itertools import groupby, product
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,9 @@ from .polynomial import Factor
 Key = tuple[int, ...]
 ROOT_MARGIN = 1.01
 """A maximum with a root of smaller modulus is on the boundary, and is often spurious."""
-SHARED_ROOTS = (-0.9, 0.9)
+LONGEST_SEASON = 12
+"""The roots of a longer season are judged as if it had this length."""
+SHARED_ROOTS = (-0.97, -0.7, 0.7, 0.97)
 """Where to look for further maxima, along the ridge on which an AR and an MA root cancel."""
 MAX_NESTED = 150
 """How many of the nested models, the nearest ones, are fitted to check one model."""
@@ -40,7 +43,7 @@ def arma_maximum(regression: ArmaRegression, stored: float, trend: Sequence[int]
     model may lack.
     """
     own = (*(factor.size for factor in regression.factors), *[1] * len(trend))
-    best = _best(regression, own, [regression.estimate], -np.inf)
+    best = _highest((regression, own, [regression.estimate]))
     if any(factor.size and not factor.is_ar for factor in regression.factors):
         keys = sorted(product(*(range(count + 1) for count in own)), key=sum)[-MAX_NESTED:]
 
@@ -50,38 +53,47 @@ def arma_maximum(regression: ArmaRegression, stored: float, trend: Sequence[int]
             others = regression.factors, regression.process, regression.known_scale
             return regression if all(kept) else ArmaRegression(regression.levels, mean, *others)
 
-        found = nested_maxima(keys, lambda key: keeping(key[len(regression.factors) :]))
-        floor = max(found[key].value for key in keys[:-1])
-        if not max(floor, best.value) - stored <= LLF_TOLERANCE:
-            best = max(best, found[own], key=lambda optimum: optimum.value)
+        found = dict(nested_maxima(keys[:-1], lambda key: keeping(key[len(regression.factors) :])))
+        if not max(o.value for o in (best, *found.values())) - stored <= LLF_TOLERANCE:
+            other = _highest((regression, own, _starts(regression, own, found)))
+            best = max(best, other, key=lambda optimum: optimum.value)
     if best.value == -np.inf:
         return best
     return optimum_at(regression.params(best.point), best.value, best.flags)
 
 
 def nested_maxima(
-    keys: Iterable[Key], regression_of: Callable[[Key], ArmaRegression]
-) -> dict[Key, Optimum]:
+    keys: Iterable[Key], regression_of: Callable[[Key], ArmaRegression], run: Any = map
+) -> Iterator[tuple[Key, Optimum]]:
     """The maximum of each model, which is at least as high as any nested in it.
 
-    Of its local maxima the highest is taken, but one clear of the boundary is preferred.
+    The models of one size do not depend on each other, and `run` maps a function over them.
     """
     found: dict[Key, Optimum] = {}
-    for key in sorted(keys, key=sum):
-        try:
-            regression = regression_of(key)
-        except DegenerateFitError:
-            found[key] = optimum_at(np.empty(0), -np.inf, FitFlag.EXACT)
-            continue
-        nested = [found.get(_less(key, place)) for place in range(len(key))]
-        usable = [optimum for optimum in nested if optimum and optimum.value > -np.inf]
-        starts = [np.zeros(len(regression.estimate)), *(optimum.point for optimum in usable)]
-        if not any(key[i] for i, factor in enumerate(regression.factors) if not factor.is_ar):
-            starts = starts[-1:]  # an autoregression has one maximum
-        starts += _with_shared_roots(regression, key, found)
-        floor = max((optimum.value for optimum in usable), default=-np.inf)
-        found[key] = _best(regression, key, starts, floor)
-    return found
+    for _, same_size in groupby(sorted(keys, key=sum), key=sum):
+        tasks = []
+        for key in same_size:
+            try:
+                regression = regression_of(key)
+                tasks.append((regression, key, _starts(regression, key, found)))
+            except DegenerateFitError:
+                yield key, optimum_at(np.empty(0), -np.inf, FitFlag.EXACT)
+        for (_, key, _), optimum in zip(tasks, run(_highest, tasks), strict=True):
+            if optimum.value > -np.inf:
+                found[key] = optimum
+            yield key, optimum
+
+
+def near_unit_root(regression: ArmaRegression, point: Array, ar: bool) -> bool:
+    """Whether an AR root, or else an MA one, is near the unit circle. MA roots are put outside."""
+    near = False
+    for factor, place in regression.located:
+        if factor.is_ar == ar and point[place].any():
+            reflected, largest = factor.reflected(point[place])
+            if not ar and regression.known_scale is None:
+                point[place] = reflected
+            near |= largest * ROOT_MARGIN ** min(factor.step, LONGEST_SEASON) > 1
+    return near
 
 
 def cancelling_pairs(factors: Sequence[Factor]) -> list[tuple[int, int]]:
@@ -98,48 +110,30 @@ def _less(key: Key, *places: int) -> Key:
     return tuple([count - (place in places) for place, count in enumerate(key)])
 
 
-def _with_shared_roots(
-    regression: ArmaRegression, key: Key, found: Mapping[Key, Optimum]
-) -> list[Array]:
-    """The model with an AR and an MA term fewer, with one more root on both sides."""
-    starts = []
+def _starts(regression: ArmaRegression, key: Key, found: Mapping[Key, Optimum]) -> list[Array]:
+    """White noise, each model with a term fewer, and that with one more root on both sides."""
+    nested = [found[less] for place in range(len(key)) if (less := _less(key, place)) in found]
+    starts = [np.zeros(len(regression.estimate))]
+    starts += [optimum.point for optimum in sorted(nested, key=lambda optimum: optimum.value)]
+    if not any(key[i] for i, factor in enumerate(regression.factors) if not factor.is_ar):
+        return starts[-1:]  # an autoregression has one maximum
     for pair in cancelling_pairs(regression.factors):
-        smaller = found.get(_less(key, *pair))
-        for root in SHARED_ROOTS if smaller and smaller.value > -np.inf else ():
-            starts.append(start := smaller.point.copy())  # type: ignore[union-attr]
+        for root in SHARED_ROOTS if _less(key, *pair) in found else ():
+            starts.append(start := found[_less(key, *pair)].point.copy())
             for factor, place in (regression.located[number] for number in pair):
                 start[place] -= root * np.append(-factor.sign, start[place][:-1])
     return starts
 
 
-def _best(regression: ArmaRegression, key: Key, starts: Sequence[Array], floor: float) -> Optimum:
-    """The highest maximum that is clear of the boundary and above `floor`, or else the highest."""
-    spans = [
-        (place.start, count) for (_, place), count in zip(regression.located, key, strict=False)
-    ]
-    moving = np.array([first + i for first, count in spans for i in range(count)], dtype=np.intp)
-    points, llf = regression.maximise(np.array(starts), moving)
-    if llf.max() > gaussian_llf(np.log(1e-10 * regression.null_rss), regression.n):
-        return optimum_at(points[llf.argmax()], -np.inf, FitFlag.EXACT)
-    order, seen = np.argsort(-llf), np.inf
-    if llf[order[0]] == -np.inf:
-        return optimum_at(points[0], -np.inf, FitFlag.FAILED)
-    for place in order:
-        if llf[place] < min(floor - LLF_TOLERANCE / 10, llf[order[0]]) or llf[place] == -np.inf:
-            break
-        if llf[place] < seen - LLF_TOLERANCE / 10 and _is_clear(regression, points[place]):
-            return optimum_at(points[place], llf[place])
-        seen = llf[place]
-    return optimum_at(points[order[0]], llf[order[0]], FitFlag.BOUNDARY)
-
-
-def _is_clear(regression: ArmaRegression, point: Array) -> bool:
-    """Whether every root is clear of the unit circle. The MA terms are made invertible."""
-    clear = True
-    for factor, place in regression.located:
-        if point[place].any():
-            reflected, largest = factor.reflected(point[place])
-            if not factor.is_ar and regression.known_scale is None:
-                point[place] = reflected
-            clear &= largest * ROOT_MARGIN**factor.step < 1
-    return clear
+def _highest(task: tuple[ArmaRegression, Key, Sequence[Array]]) -> Optimum:
+    """The highest of the maxima above some starts."""
+    regression, key, starts = task
+    spans = zip(regression.located, key, strict=False)
+    moving = [place.start + i for (_, place), count in spans for i in range(count)]
+    points, llf = regression.maximise(np.array(starts), np.array(moving, dtype=np.intp))
+    point, value = points[llf.argmax()], llf.max()
+    if value > gaussian_llf(np.log(1e-10 * regression.null_rss), regression.n):
+        return optimum_at(point, -np.inf, FitFlag.EXACT)
+    if value == -np.inf:
+        return optimum_at(point, value, FitFlag.FAILED)
+    return optimum_at(point, value, FitFlag.BOUNDARY * near_unit_root(regression, point, ar=False))

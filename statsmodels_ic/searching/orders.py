@@ -1,0 +1,188 @@
+"""Choose the orders, components or lags of a time-series model."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..adapters.core.base import Adapter
+from ..adapters.series.orders import GRIDS, read_largest
+from ..errors import ICError
+from ..flags import FitFlag
+from ..information import QUASI_CRITERIA, bic
+from ..likelihoods.series.arma_maximum import ROOT_MARGIN
+from ..numerics import Array
+from ..priors import GPrior, ModelPrior, Prior
+from ..report.progress import with_progress
+from ..selection.comparison import Comparison, weigh
+from ..selection.model_space import ListedSpace
+from ..selection.ranking import ListedRanking
+from ..selection.scores import Scores
+from ..selection.scoring import Scoring
+from ..selection.weights import NEGLIGIBLE
+from .workers import SearchOptions, require_whole
+
+
+def search_orders(
+    model: Any,
+    criterion: str | None = None,
+    *,
+    max_order: int | None = None,
+    d: int | Iterable[int] | None = None,
+    D: int | Iterable[int] | None = None,
+    prior: Prior | None = None,
+    model_prior: ModelPrior | Mapping[str, float] | None = None,
+    method: str | None = None,
+    top: int = 100,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Comparison:
+    """Rank every order, form or lag length within a time-series model, each at its maximum.
+
+    Parameters
+    ----------
+    model : model or results
+        The largest candidate, fitted or not: an ``ARIMA``, ``SARIMAX``, ``ETSModel``, ``AutoReg``,
+        ``ARDL`` or ``VAR``. Its regressors stay in every candidate.
+    criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace"}, optional
+        ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``.
+    max_order : int, optional
+        The largest sum of p, q, P and Q, or of the lag lengths.
+    d, D : int or list of int, optional
+        Orders of differencing and of seasonal differencing to try, in place of the model's own.
+        All candidates are then conditioned on the same first rows.
+    prior, model_prior, method, top, n_jobs, seed, progress
+        As in `search`, but the default prior on models is ``Uniform()``.
+
+    Returns
+    -------
+    Comparison
+        A statsmodels result is made only when one is asked for, as by ``.best``.
+
+    Raises
+    ------
+    ICError
+        For a constant or too short series, a model of another class, or too large a grid.
+
+    Examples
+    --------
+    >>> found = search_orders(ARIMA(y, order=(3, 1, 3), trend="t"))  # doctest: +SKIP
+    >>> found.average().get_forecast(12).summary_frame()  # doctest: +SKIP
+    """
+    options = SearchOptions(top=top, n_jobs=n_jobs, progress=progress)
+    require_whole("seed", seed, 0)
+    if max_order is not None:
+        require_whole("max_order", max_order, 0)
+    choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "method": method}
+    scoring = Scoring.resolve(criterion, seed=int(seed), **choices)
+    if scoring.criterion in QUASI_CRITERIA:
+        raise ICError(
+            f"These models estimate their variance, so they have no {criterion}. Use 'aicc'."
+        )
+    space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
+    return weigh(ListedRanking(space, scoring))
+
+
+class OrderSpace(ListedSpace):
+    """The candidates within the `largest` statsmodels model, which are fitted when it is made."""
+
+    def __init__(
+        self, largest: Any, fit_options: Any, limits: dict[str, Any], options: SearchOptions
+    ) -> None:
+        self.arguments = largest, fit_options, limits, options
+        self.top, self.progress = options.top, options.progress
+        run = map if options.n_jobs is None else replace(options, progress=False).run
+        with np.errstate(all="ignore"):
+            grid = GRIDS[type(largest)](largest, fit_options, **limits)
+            orders = with_progress(grid.orders(run), grid.size, "search", self.progress)
+            self.orders = grid.settle(list(orders))
+        scores = Scores.blank(len(self.orders))
+        for row, order in enumerate(self.orders):
+            scores.k[row], scores.flags[row] = order.k, order.flags
+            if order.flags & FitFlag.FAILED:
+                scores.fail(row, "its likelihood could not be evaluated")
+            elif order.flags & FitFlag.BOUNDARY:
+                scores.fail(row, f"a root is within {ROOT_MARGIN} of the unit circle")
+            elif not order.flags & FitFlag.EXACT:
+                scores.llf[row] = order.llf
+        super().__init__([order.name for order in self.orders], scores, grid.n)
+        self.responses, self.slack = grid.responses, grid.evidence_slack
+        self.lists_evidence = self.slack is None
+        self.set_aside = scores.has(FitFlag.BOUNDARY)
+        self.notes = tuple(grid.notes)
+        if count := self.set_aside.sum():
+            self.notes += (
+                f"{count:,} of the {len(self.orders):,} models get no weight: a root is within "
+                f"{ROOT_MARGIN} of the unit circle, where a maximum is often spurious.",
+            )
+        self._adapters: dict[int, Adapter] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OrderSpace, self.arguments
+
+    @cached_property
+    def membership(self) -> pd.DataFrame:
+        traits = dict.fromkeys(trait for order in self.orders for trait in order.traits)
+        kinds = ["p", "d", "q", "P", "D", "Q", *(trait.partition("=")[0] for trait in traits)]
+
+        def place(trait: str) -> tuple[int, int]:
+            kind, _, value = trait.partition("=")
+            return kinds.index(kind), int(max(re.findall(r"\d+", value), key=int, default=0))
+
+        columns = pd.Index(sorted(traits, key=place), name="term")
+        held = [[trait in order.traits for trait in columns] for order in self.orders]
+        return pd.DataFrame(held, self.index, columns, dtype=bool)
+
+    def sizes(self) -> tuple[Array, Array, int]:
+        sizes = self._counts.sum(axis=1)
+        return sizes, sizes, int(self._counts[:, self._counts.min(axis=0) >= 0].max(axis=0).sum())
+
+    def adapter(self, model: Any) -> Adapter:
+        if model not in self._adapters:
+            self._adapters[model] = self.orders[model].adapter()
+        return self._adapters[model]
+
+    def fit(self, model: Any) -> Any:
+        return self.adapter(model).fit
+
+    def score(self, models: Array, scoring: Scoring) -> Scores:
+        """The likeliest models' evidence comes first, so that hopeless ones can go without."""
+        scores = self.scores.take(models)
+        if not scoring.is_bayesian:
+            return scores
+        log_prior = self.log_prior(models, scoring.model_prior_or(self.default_prior))
+        may_skip = self.slack is not None and isinstance(scoring.parameter_prior, GPrior)
+        rows = np.argsort(bic(scores.llf, scores.k, self.n))[: np.isfinite(scores.llf).sum()]
+        best = -np.inf
+        for row in with_progress(rows, len(rows), "evidence", self.progress):
+            bound = self.evidence_bound(models, scores)[row] if may_skip else np.inf
+            if bound + log_prior[row] < best + np.log(NEGLIGIBLE):
+                scores.refuse_evidence(row, "it could hold no real weight")
+                continue
+            scores.put([row], super().score(models[[row]], scoring))
+            best = np.fmax(best, scores.log_evidence[row] + log_prior[row])
+        return scores
+
+    def evidence_bound(self, models: Array, scores: Scores) -> Array:
+        """That of a nested model, with the gain in llf and half of BIC's charge for what is added.
+
+        Where roots cancel, a pair of terms costs no more than one does elsewhere.
+        """
+        known, counts = np.isfinite(scores.log_evidence), self._counts[models]
+        if self.slack is None or not known.any():
+            return scores.llf
+        own = scores.llf - scores.k * np.log(self.n * 2 / np.pi) / 4
+        nested = (counts[known] <= counts[:, None]).all(axis=2)
+        excess = np.where(nested, (scores.log_evidence - own)[known], np.inf).min(axis=1)
+        return np.minimum(scores.llf, own + excess + self.slack)
+
+    @cached_property
+    def _counts(self) -> Array:
+        return np.array([order.counts for order in self.orders], dtype=int)
