@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -12,9 +11,9 @@ import numpy as np
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
-from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 from ..data.links import read_link
+from ..data.model_data import require_data
 from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
@@ -22,27 +21,18 @@ from ..flags import FitFlag
 from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..numerics import Array, weighted_gram
+from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
-from ..registry import adapts, unwrap
-from .core.base import Adapter, require_data
-from .core.convergence import (
-    claims_convergence,
-    gives_recorded_llf,
-    llf_gap_notes,
-    optimiser_is_to_blame,
-)
-from .core.estimates import Moments, is_nearer
-from .core.glm_data import GLMData, total_offset
+from ..registry import adapts
+from .core.base import Adapter
+from .core.convergence import llf_gap_notes
+from .core.estimates import Moments
+from .core.glm_data import GLMData
+from .core.glm_fitting import GLMFitting, converged
 from .core.information import InformationRule, glm_information
 from .core.prediction import LOG, LOGIT, ResponseCdf
-from .core.refit import Recipe, covariance_options
+from .core.refit import Recipe
 from .core.sandwich import RowDerivatives
-
-SECOND_ORDER = ("irls", "newton")
-"""The optimisers whose claim of convergence can be believed."""
-IRLS_MAXITER = 100
-"""statsmodels' default."""
 
 
 @adapts(GLMResults)
@@ -75,7 +65,7 @@ class GLMAdapter(Adapter):
 
     @property
     def llf_gap(self) -> float:
-        return self._llf_gap(self.likelihood(), self._params)
+        return self._llf_gap(self.likelihood(), self.fitting.params)
 
     @property
     def flags(self) -> FitFlag:
@@ -84,13 +74,13 @@ class GLMAdapter(Adapter):
     @property
     def gave_up(self) -> bool:
         reachable = not self.likelihood().separation
-        return reachable and not _converged(self.results) and self.llf_gap > LLF_TOLERANCE
+        return reachable and not converged(self.results) and self.llf_gap > LLF_TOLERANCE
 
     @property
     def quasi(self) -> str | None:
         if self.family.has_scale:
             return None
-        if self._fitted_scale != 1 or isinstance(self._native_family, native.Tweedie):
+        if self.fitting.scale != 1 or isinstance(self._native_family, native.Tweedie):
             return "its scale is not fixed at 1"
         if not self.glm_data.whole_counts:
             return "its response does not amount to whole counts; give trials as var_weights"
@@ -121,8 +111,8 @@ class GLMAdapter(Adapter):
 
     @property
     def information_rule(self) -> InformationRule:
-        expected = not self.family.canonical and self.expected_information
-        by_deviance = self.has_scale and self.scale_by_deviance
+        expected = not self.family.canonical and self.fitting.expected_information
+        by_deviance = self.has_scale and self.fitting.scale_by_deviance
         return partial(glm_information, expected=expected, by_deviance=by_deviance)
 
     def whitened(self) -> Whitened | None:
@@ -137,7 +127,7 @@ class GLMAdapter(Adapter):
             "exposure": None if exposure is None else np.exp(exposure),
         }
         if not isinstance(model, GLM):
-            return Recipe(cls, cls.from_formula, self._fit, {}, row_options)
+            return Recipe(cls, cls.from_formula, self.fitting.fit, {}, row_options)
         for name in ("freq_weights", "var_weights"):
             if (getattr(model, name) != 1).any():
                 row_options[name] = getattr(model, name)
@@ -145,7 +135,7 @@ class GLMAdapter(Adapter):
             row_options["n_trials"] = model.n_trials
         # A binomial family object stores the trials of whichever model last used it.
         options = {"family": copy.copy(model.family)}
-        return Recipe(cls, cls.from_formula, self._fit, options, row_options)
+        return Recipe(cls, cls.from_formula, self.fitting.fit, options, row_options)
 
     @property
     def mean_link(self) -> Any:
@@ -162,7 +152,7 @@ class GLMAdapter(Adapter):
         return self.known_scale is None
 
     def dispersion(self) -> float:
-        return float(self._fitted_scale)
+        return self.fitting.scale
 
     def row_derivatives(self, params: Array) -> RowDerivatives:
         design = self.glm_data.design
@@ -208,36 +198,12 @@ class GLMAdapter(Adapter):
         return float(scale) if isinstance(scale, np.ndarray) else None
 
     @cached_property
-    def expected_information(self) -> bool:
-        """Whether the fit's covariance is from the expected information, not the observed.
+    def fitting(self) -> GLMFitting:
+        """How the model was fitted."""
+        return GLMFitting(self.results, self.glm_data, self.known_scale)
 
-        ``cov_type="eim"`` leaves no record, so the stored matrix is compared with both.
-        """
-        stored = self.results.normalized_cov_params
-        if not isinstance(self.model, GLM) or self._method == "IRLS" or stored is None:
-            return self._method == "IRLS"
-        design = self.glm_data.design
-        with np.errstate(all="ignore"):
-            predictor = design @ self._params + self.offset
-            weights = (_row_information(self.family, predictor, kind) for kind in (True, False))
-            return is_nearer(stored, *(weighted_gram(design, w) for w in weights))
-
-    @cached_property
-    def scale_by_deviance(self) -> bool:
-        """Whether the fit has ``scale="dev"``. The model only knows how it was last fitted."""
-        pearson, deviance = self._residual_sums()
-        total = self.results.scale * self.results.df_resid
-        return bool(abs(deviance - total) < 0.01 * abs(pearson - total))
-
-    def _residual_sums(self) -> tuple[float, float]:
-        """Pearson's statistic and the deviance, as statsmodels has them at the fit's params."""
-        model, family = self.model, self.model.family
-        with np.errstate(all="ignore"):
-            mean = family.fitted(model.exog @ self._params + total_offset(model))
-            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
-            return pearson, family.deviance(
-                model.endog, mean, model.var_weights, model.freq_weights
-            )
+    def gives_recorded_objective(self) -> bool:
+        return self.fitting.gives_recorded_objective()
 
     def _require_own_variance(self) -> None:
         family, power, mean = self._native_family, self.glm_data.power, np.array([0.2, 0.7])
@@ -259,29 +225,16 @@ class GLMAdapter(Adapter):
     def _native_family(self) -> Any:
         return self.model.family
 
-    @property
-    def _fitted_scale(self) -> float:
-        return self.results.scale if isinstance(self.model, GLM) else 1.0
-
-    @property
-    def _params(self) -> Array:
-        return np.asarray(self.results.params, dtype=float)
-
-    @property
-    def _method(self) -> str:
-        settings = getattr(self.results, "mle_settings", {})
-        return settings.get("optimizer") or getattr(self.results, "method", "newton")
-
     @cached_property
     def _likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
-        if not np.isfinite(self._params).all():
+        if not np.isfinite(self.fitting.params).all():
             raise DegenerateFitError(
                 "The fit did not converge: its estimate is not finite, as happens on separated "
                 "data. Refit it with another method, such as a GLM's default or 'bfgs'."
             )
         covariance = self.results.normalized_cov_params
-        likelihood = self.glm_data.likelihood(self._params, covariance, self.known_scale)
-        llf_gap = self._llf_gap(likelihood, self._params)
+        likelihood = self.glm_data.likelihood(self.fitting.params, covariance, self.known_scale)
+        llf_gap = self._llf_gap(likelihood, self.fitting.params)
         if isinstance(likelihood, LinearLikelihood):
             if self.model.df_model + 1 >= likelihood.solution.rank:  # else it lost a column
                 self._require_maximum(llf_gap)
@@ -305,76 +258,9 @@ class GLMAdapter(Adapter):
     def _require_maximum(self, llf_gap: float) -> None:
         """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
         # A small gap behind a claim of convergence may come from a small edit of the data.
-        allowed = LLF_TOLERANCE / 100 if _converged(self.results) else LLF_TOLERANCE
-        if llf_gap > allowed and not self._optimiser_is_to_blame():
+        allowed = LLF_TOLERANCE / 100 if converged(self.results) else LLF_TOLERANCE
+        if llf_gap > allowed and not self.fitting.optimiser_is_to_blame():
             raise not_at_maximum(llf_gap)
-
-    def _optimiser_is_to_blame(self) -> bool:
-        """As `optimiser_is_to_blame`, from the records that a GLM keeps."""
-        results = self.results
-        if not _converged(results) and results.fit_history["iteration"] < IRLS_MAXITER:
-            return False
-        return self.gives_recorded_objective()
-
-    def gives_recorded_objective(self) -> bool:
-        """A GLM records its scale or its deviance, and the discrete models their llf."""
-        results = self.results
-        if not isinstance(self.model, GLM):
-            return gives_recorded_llf(results)
-        if self._method.lower() not in SECOND_ORDER:
-            return True
-        pearson, deviance = self._residual_sums()
-        if self.known_scale is None:
-            total = results.scale * results.df_resid
-            return any(math.isclose(own, total, rel_tol=1e-7) for own in (pearson, deviance))
-        stored = results.fit_history.get("deviance", [np.nan])[-1]
-        return math.isclose(deviance / results.scale, stored, rel_tol=1e-9, abs_tol=1e-4)
-
-    def _fit(self, model: Any, rows: Array) -> Any:
-        """Fit as the user did; where that falls short, let statsmodels take our maximum."""
-        options = {**self._fit_options(), **covariance_options(self.results, rows)}
-        # On an edge of the range the expected information is infinite, and of no use.
-        if self.expected_information and self.family.unbounded:
-            options.setdefault("cov_type", "eim")
-        result = None
-        with suppress(ValueError, PerfectSeparationError):  # LinAlgError and ours among them
-            result = model.fit(method=self._method, **options)
-            if _converged(result) and FitFlag.BELOW_MAXIMUM not in type(self)(result).facts.flags:
-                return result
-        try:
-            return self._fit_at_maximum(model, options)
-        except DegenerateFitError:
-            if result is None:
-                raise
-            return result  # whoever scores it reports why
-
-    def _fit_at_maximum(self, model: Any, options: dict[str, Any]) -> Any:
-        data, width = GLMData(model, self._native_family), model.exog.shape[1]
-        likelihood = data.likelihood(np.zeros(width), None, self.known_scale)
-        basis, inverse = likelihood.basis, None
-        if isinstance(likelihood, LinearLikelihood):
-            params, inverse = likelihood.solution.params[:, 0], likelihood.solution.inverse_gram
-        else:
-            params = basis.to_user @ likelihood.estimate
-            if data.family.unbounded and not likelihood.separation:
-                predictor = likelihood.predictor(likelihood.estimate)
-                weights = _row_information(data.family, predictor, self.expected_information)
-                root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
-                inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
-        if (lost := basis.rank - 1 - model.df_model) > 0:  # badly scaled columns
-            model.df_model, model.df_resid = model.df_model + lost, model.df_resid - lost
-        result = model.fit(params, method="bfgs", gtol=np.inf, **options)  # it takes no step
-        if inverse is not None:
-            unwrap(result).normalized_cov_params = inverse
-        return result
-
-    def _fit_options(self) -> dict[str, Any]:
-        options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self._method == "IRLS" else 1000}
-        if isinstance(self.results.scale, np.ndarray):
-            options["scale"] = float(self.results.scale)
-        elif self._fitted_scale != 1:
-            options["scale"] = "dev" if self.scale_by_deviance else "X2"
-        return options
 
 
 @adapts(discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
@@ -393,24 +279,9 @@ class DiscreteAdapter(GLMAdapter):
     def _native_family(self) -> Any:
         return _TWINS[type(self.model)]
 
-    def _optimiser_is_to_blame(self) -> bool:
-        return optimiser_is_to_blame(self.results)
-
-    def _fit_options(self) -> dict[str, Any]:
-        return {"maxiter": 200, "disp": 0}
-
 
 _TWINS = {
     discrete.Logit: native.Binomial(),
     discrete.Probit: native.Binomial(native.links.Probit()),
     discrete.Poisson: native.Poisson(),
 }
-
-
-def _row_information(family: Family, predictor: Array, expected: bool) -> Array:
-    return family.information(predictor) if expected else family.derivatives(predictor)[1]
-
-
-def _converged(results: Any) -> bool:
-    """Whether the optimiser reported success. IRLS has its own place to say so."""
-    return claims_convergence(results) or bool(getattr(results, "converged", False))
