@@ -61,9 +61,8 @@ def read_dependence(adapter: Adapter) -> Dependence | None:
     lags = options.get("maxlags")
     if cov_type in ("hac", "hac-groupsum"):
         lags = int(4 * (units / 100) ** (2 / 9)) if lags is None else lags  # as in statsmodels
-        # A weighted sum of autocovariances has about this many degrees of freedom.
-        window = options["weights_func"](lags)
-        independent = units / (2 * float(window @ window) - 1)
+        # Each stretch of the series as long as the window counts as one cluster.
+        independent = units / (2 * float(np.sum(options["weights_func"](lags))) - 1)
     return Dependence(cov_type, clusters, lags, units, independent)
 
 

@@ -105,11 +105,11 @@ def test_the_coding_of_a_model_does_not_matter():
 @pytest.mark.parametrize(
     ("options", "independent", "units"),
     [
-        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 1}}, len(DATA) / 1.5, len(DATA)),
+        ({"cov_type": "HAC", "cov_kwds": {"maxlags": 1}}, len(DATA) / 2, len(DATA)),
         ({"cov_type": "hac-panel", "cov_kwds": {"maxlags": 2, "groups": DATA.unit}}, UNITS, UNITS),
         (
             {"cov_type": "hac-groupsum", "cov_kwds": {"maxlags": 1, "time": DATA.time.to_numpy()}},
-            PERIODS / 1.5,
+            PERIODS / 2,
             PERIODS,
         ),
         (
