@@ -25,6 +25,10 @@ class DegenerateFitError(ICError, AttributeError):
     """
 
 
+class WorkLimitError(DegenerateFitError):
+    """A value that nobody asked for would take too much work."""
+
+
 class UnknownNameError(ICError, KeyError):
     """No model, term or parameter has the given name."""
 

@@ -1,7 +1,7 @@
 """Correlated Gaussian errors under a g-prior: only the covariance's shape is integrated over.
 
-With few groups the joint posterior is a curved funnel that no Gaussian fits. Integrating out the
-coefficients, the scale and g exactly leaves a smooth density in a few dimensions.
+Given the shape, this is least squares on whitened data. Integrating out the coefficients, the scale
+and g exactly leaves a smooth density in a few dimensions, where the joint one is a curved funnel.
 """
 
 from __future__ import annotations
@@ -10,209 +10,212 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.linalg import block_diag
 
 from ..errors import DegenerateFitError
 from ..likelihoods.correlated import CorrelatedLikelihood
-from ..numerics import (
-    Array,
-    Expansion,
-    Peak,
-    blocks,
-    finite,
-    maximise_numerically,
-    positive_definite,
-)
-from ..priors import GPrior
-from . import importance
-from .g_posterior import GPosterior
-from .mixture import sum_exp
-from .posterior import log_volume
-from .proposal import Component, Proposal
-from .record import Integral, Terms
+from ..numerics import LOG_2PI, Array, blocks, finite
+from ..numerics.newton import maximise_numerically
+from .mixture import OverG, over_g, sum_exp
+from .null import SlopePrior
+from .posterior import Mode, Posterior, blocks_log_prior, log_volume, weighted_moments
+from .record import Terms
 
-DEFAULT_PRECISION = 0.015
-"""The Monte Carlo error at which sampling stops unless ``method="importance"`` was asked for."""
-STRETCH = np.linspace(-5.5, 5.5, 89)
-"""For one shape parameter, the nodes are the sinh of these, in posterior widths from the mode."""
+RULES_AGREE = 3e-4
+"""Two Gauss-Hermite rules whose log integrals differ by less are taken to be exact."""
+
+
+def _hermite(count: int) -> tuple[Array, Array]:
+    nodes, weights = hermegauss(count)
+    return nodes, np.log(weights) + nodes**2 / 2
+
+
+_STRETCH = np.linspace(-5.5, 5.5, 89)
+RULES = _hermite(4), _hermite(7), (np.sinh(_STRETCH), np.log(np.cosh(_STRETCH) / 8))
+"""For one shape parameter: nodes in posterior widths from the mode, and their log widths."""
 
 
 class _Given(NamedTuple):
     """The linear model at each shape (first axis), along axes that separate its slopes."""
 
     log_marginal: Array
-    g_weights: Array  # (shapes, nodes)
-    variance: Array  # the posterior mean of the scale, (shapes, nodes)
-    shrinkage: Array  # (shapes, nodes, slopes)
+    over_g: OverG
+    log_det: Array  # of V
+    rss: Array
     estimate: Array  # (shapes, slopes)
-    information: Array  # (shapes, slopes)
+    information: Array  # over J; (shapes, slopes), or (shapes, 1) where J is the model's own
     axes: Array  # (shapes, coefficients, slopes)
-    level: Array  # the intercepts with all slopes at zero, (shapes, intercepts)
+    level: Array  # the flat coefficients with all slopes at zero
     level_cov: Array  # at scale 1
 
-
-def integrate(likelihood: CorrelatedLikelihood, prior: GPrior, method: str, seed: int) -> Integral:
-    """Quadrature over one shape parameter, and importance sampling over several."""
-    joint = GPosterior(likelihood, prior)
-    marginal = _Marginal(likelihood, joint)
-    mode = joint.find_mode(marginal.best_start)
-    terms = Terms(
-        math.nan,
-        mode.log_likelihood,
-        mode.log_prior,
-        log_volume(mode.curvature),
-        likelihood.params(mode.point[None])[0],
-        likelihood.names,
-    )
-    if len(marginal.centre) == len(marginal.components) == 1 and method != "importance":
-        shapes = marginal.shapes(np.sinh(STRETCH)[:, None])
-        widths = np.cosh(STRETCH) * (STRETCH[1] - STRETCH[0]) * marginal.root[0, 0]
-        value, weights = sum_exp(marginal.log_density(shapes) + np.log(widths))
-        terms = terms._replace(log_evidence=float(value))
-        return Integral(terms, lambda: marginal.moments(shapes, weights))
-
-    def moments() -> tuple[Array, Array]:
-        draws = marginal.sample(0.009, seed)
-        return marginal.moments(marginal.shapes(draws.points), draws.weights)
-
-    precision = importance.PRECISION if method == "importance" else DEFAULT_PRECISION
-    draws = marginal.sample(precision, seed)
-    terms = terms._replace(
-        log_evidence=draws.log_integral,
-        method="importance",
-        mc_error=draws.mc_error,
-        pareto_k=draws.pareto_k,
-    )
-    return Integral(terms, moments)
+    def at(self, g: Array) -> tuple[Array, Array]:
+        """By shape and g: the share of each estimate that is lost, and the sum of squares."""
+        lost = 1 / (1 + g[:, None] * self.information[:, None])
+        squares = self.information * self.estimate**2
+        if self.information.shape[1] == 1:
+            squares = squares.sum(axis=1, keepdims=True)
+        return lost, self.rss[:, None] + (lost @ squares[:, :, None])[:, :, 0]
 
 
-class _Marginal:
-    """The unnormalised posterior of the shape, whitened by the Gaussian at its highest mode."""
+class ShapePosterior(Posterior):
+    """The marginal posterior of the parameters that shape the covariance."""
 
-    def __init__(self, likelihood: CorrelatedLikelihood, joint: GPosterior) -> None:
-        self.likelihood, self.joint = likelihood, joint
-        climbs = [
-            (self._climb(start), start) for start in (likelihood.start, *likelihood.other_starts)
-        ]
-        climbs = [climb for climb in climbs if climb[0].expansion.is_finite()]
-        if not climbs:
+    likelihood: CorrelatedLikelihood
+
+    def __init__(self, likelihood: CorrelatedLikelihood, slope_prior: SlopePrior) -> None:
+        self.likelihood, self.slope_prior = likelihood, slope_prior
+        self.flat, self.count = slope_prior.flat.shape[1], slope_prior.tested.shape[1]
+        self.has_scale, self.df = likelihood.known_scale is None, likelihood.n - self.flat
+        self.shape = likelihood.shape_slice
+        self.rotation = np.hstack([slope_prior.flat, slope_prior.tested])
+        self.centre, self._turn = likelihood.centre @ self.rotation, block_diag(self.rotation, 1.0)
+        self.precision = 0.03 if len(likelihood.other_starts) or likelihood.has_ridges else 0.015
+
+    def working(self, points: Array) -> Array:
+        working = np.zeros((len(points), len(self.likelihood.start)))
+        working[:, self.shape] = points
+        return working
+
+    def log_prior(self, points: Array) -> Array:
+        return blocks_log_prior(self.likelihood, self.working(points))
+
+    def log_density(self, points: Array) -> Array:
+        values = np.concatenate(
+            [self._given(points[run]).log_marginal for run in self._runs(points)]
+        )
+        return finite(values + self.log_prior(points))
+
+    def find_mode(self, start: Array) -> Mode:
+        optimum = maximise_numerically(self.log_density, start[self.shape], 1e-2, 1e-3)
+        if not optimum.expansion.is_finite():
             raise DegenerateFitError(
                 "The posterior has no finite curvature near the estimate. Rank on AICc or BIC."
             )
-        climbs.sort(key=lambda climb: -climb[0].expansion.value)
-        (self.centre, top, _), self.best_start = climbs[0]
-        self.root = _root(top)
-        self.components: list[Component] = []
-        for (point, peak, _), _ in climbs:
-            root = np.linalg.solve(self.root, _root(peak))
-            centre = np.linalg.solve(self.root, point - self.centre)
-            log_share = peak.value - top.value + np.linalg.slogdet(root)[1]
-            apart = all(known.log_radius(centre[None])[0] > -0.5 for known in self.components)
-            if apart and log_share > -6:
-                share = math.exp(np.clip(log_share, -2.3, 2.3))
-                self.components.append(Component.like_normal(share, centre, root))
+        return Mode.at(optimum, 0.0)
 
-    def shapes(self, whitened: Array) -> Array:
-        return self.centre + whitened @ self.root.T
+    def nodes(self, mode: Mode) -> tuple[float, Array, Array] | None:
+        if len(mode.point) > 1:
+            return None
+        previous = math.inf
+        for nodes, log_widths in RULES:
+            shapes = mode.point + (mode.step + nodes[:, None]) * mode.root[0]
+            value, weights = sum_exp(self.log_density(shapes) + log_widths)
+            if abs(value - previous) < RULES_AGREE:
+                break
+            previous = float(value)
+        used = weights > 1e-14
+        return float(value) + math.log(mode.root[0, 0]), shapes[used], weights[used]
 
-    def log_density(self, shapes: Array) -> Array:
-        values = np.concatenate([self._given(shapes[p]).log_marginal for p in self._runs(shapes)])
-        points = self._points(shapes)
-        for log_prior, where in self.joint.block_priors:
-            values += log_prior(points[:, where])
-        return finite(values)
-
-    def sample(self, precision: float, seed: int) -> importance.Sampled:
-        log_det = np.log(self.root.diagonal()).sum()
-        return importance.sample(
-            lambda points: self.log_density(self.shapes(points)) + log_det,
-            Proposal(self.components),
-            precision,
-            seed,
-        )
-
-    def moments(self, shapes: Array, weights: Array) -> tuple[Array, Array]:
-        """The posterior mean and covariance. The scale's own (co)variance is left NaN."""
-        shapes, weights = shapes[weights > 1e-14], weights[weights > 1e-14]
-        coefficients = self.likelihood.coefficients
-        points, within = self._points(shapes), np.zeros((coefficients.size,) * 2)
-        flat = slice(coefficients.intercepts)
-        for part in self._runs(shapes):
-            given = self._given(shapes[part])
-            mass, spread = given.g_weights[:, :, None], given.variance[:, :, None]
-            slopes = given.shrinkage * given.estimate[:, None]
-            mean = np.sum(mass * slopes, axis=1)
+    def moments(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """The scale's own variance and covariances are left NaN."""
+        flat = slice(self.flat)
+        working, within = self.working(points), np.zeros((len(self.likelihood.names),) * 2)
+        for run in self._runs(points):
+            given = self._given(points[run])
+            mass, (lost, total) = given.over_g.weights, given.at(np.exp(given.over_g.log_g))
+            scales = mass * (
+                total / (self.df - 2) if self.has_scale else self.likelihood.known_scale
+            )
+            slopes = (1 - lost) * given.estimate[:, None]
+            mean = (mass[:, None] @ slopes)[:, 0]
             gaps = slopes - mean[:, None]
-            noise = np.sum(mass * spread * given.shrinkage, axis=1) / given.information
-            cov = np.swapaxes(mass * gaps, 1, 2) @ gaps + noise[:, None] * np.eye(mean.shape[1])
-            cov = given.axes @ cov @ np.swapaxes(given.axes, 1, 2)
-            variance = np.sum(given.g_weights * given.variance, axis=1)
-            cov[:, flat, flat] += variance[:, None, None] * given.level_cov
-            within += np.tensordot(weights[part], cov, 1)
-            points[part, : coefficients.size] = (given.axes @ mean[:, :, None])[:, :, 0]
-            points[part, flat] += given.level
-            points[part, -1] = np.log(variance)
-        params = self.likelihood.params(points)
-        mean = weights @ params
-        cov = (params - mean).T * weights @ (params - mean)
-        named = slice(len(coefficients.names))
-        cov[named, named] += coefficients.to_user @ within @ coefficients.to_user.T
-        cov[-1] = cov[:, -1] = np.nan
+            noise = (scales[:, None] @ (1 - lost)) / given.information[:, None]
+            cov = gaps.swapaxes(1, 2) * mass[:, None] @ gaps + noise * np.eye(self.count)
+            cov = given.axes @ cov @ given.axes.swapaxes(1, 2)
+            cov[:, flat, flat] += scales.sum(axis=1)[:, None, None] * given.level_cov
+            self._complete(working[run], given, mean, scales.sum(axis=1))
+            # Given the shape, the user's parameters are linear in the coefficients.
+            moved = np.repeat(working[run, None], self.shape.start + 1, axis=1)
+            moved[:, :, : self.shape.start] = np.vstack(
+                [np.zeros(self.shape.start), self.rotation.T]
+            )
+            params = self.likelihood.params(np.concatenate(moved)).reshape(*moved.shape[:2], -1)
+            moves = params[:, 1:] - params[:, :1]
+            within += np.tensordot(weights[run], moves.swapaxes(1, 2) @ cov @ moves, 1)
+        mean, cov = weighted_moments(self.likelihood.params(working), weights)
+        cov += within
+        if self.has_scale:
+            cov[-1] = cov[:, -1] = np.nan
         return mean, cov
 
-    def _climb(self, start: Array) -> Peak:
-        shape = start[self.likelihood.coefficients.size : -1]
-        return maximise_numerically(self.log_density, shape, step=1e-2, tolerance=1e-3)
+    def terms(self, mode: Mode, log_evidence: float) -> Terms:
+        """At the mode of the shape and the best g, with the other parameters at their mode."""
+        likelihood, count, point = self.likelihood, self.count, self.working(mode.point[None])
+        given = self._given(mode.point[None])
+        g = given.over_g.best
+        lost, total = (part[0, 0] for part in given.at(g))
+        scale = likelihood.known_scale or total / (likelihood.n + count)
+        slopes = (1 - lost) * given.estimate
+        self._complete(point, given, slopes, np.array([scale]))
+        penalty = np.sum(slopes**2) / (g[0] * scale)
+        log_width = count / 2 * (LOG_2PI + math.log(g[0] * scale))
+        log_width += np.linalg.slogdet(given.axes[0, self.flat :])[1]
+        volume = log_volume(mode.root) + log_width + count / 2 * np.log(lost).mean()
+        volume += np.linalg.slogdet(2 * math.pi * scale * given.level_cov[0])[1] / 2
+        volume += self.has_scale * math.log(4 * math.pi / (likelihood.n + count)) / 2
+        deviance = likelihood.n * (LOG_2PI + math.log(scale)) + given.log_det[0] + total / scale
+        log_prior = self.slope_prior.log_height + self.log_prior(mode.point[None])[0]
+        numbers = (penalty - deviance) / 2, log_prior - log_width - penalty / 2, volume
+        return Terms(
+            log_evidence, *map(float, numbers), likelihood.params(point)[0], likelihood.names
+        )  # type: ignore[call-arg]
 
-    def _points(self, shapes: Array) -> Array:
-        points = np.zeros((len(shapes), len(self.likelihood.start)))
-        points[:, self.likelihood.coefficients.size : -1] = shapes
-        return points
+    def _complete(self, working: Array, given: _Given, slopes: Array, scales: Array) -> None:
+        """Fill in the coefficients and the scale of `working` points."""
+        coefficients = (given.axes @ slopes[:, :, None])[:, :, 0]
+        coefficients[:, : self.flat] += given.level
+        working[:, : self.shape.start] = coefficients @ self.rotation.T
+        if self.has_scale:
+            working[:, -1] = np.log(scales)
 
     def _runs(self, shapes: Array) -> list[slice]:
-        return list(blocks(len(shapes), 64 * (self.joint.count + 1)))
+        return list(blocks(len(shapes), 16 * (self.count + 1) + self.shape.start**2 // 8))
 
     def _given(self, shapes: Array) -> _Given:
-        likelihood, joint = self.likelihood, self.joint
+        likelihood, prior, flat, df = self.likelihood, self.slope_prior, self.flat, self.df
         log_det, gram = likelihood.cross_products(shapes)
-        valid = np.isfinite(gram).all(axis=(1, 2)) & (np.linalg.slogdet(gram)[0] > 0)
+        gram = self._turn.T @ gram @ self._turn
+        valid = np.isfinite(log_det + gram.sum(axis=(1, 2)))
+        gram[~valid] = np.eye(gram.shape[1])
+        valid &= np.linalg.slogdet(gram)[0] > 0
         gram[~valid] = np.eye(gram.shape[1])
 
-        count, centre = joint.slopes.start, likelihood.centre
-        level_cov = np.linalg.inv(gram[:, :count, :count])
-        pull = level_cov @ gram[:, :count, count:]
-        rest = gram[:, count:, count:] - gram[:, count:, :count] @ pull
-        whitened = joint.inverse_root @ rest[:, :-1, :-1] @ joint.inverse_root.T
-        information, vectors = np.linalg.eigh(whitened)
-        axes = joint.inverse_root.T @ vectors
+        level_cov = np.linalg.inv(gram[:, :flat, :flat])
+        pull = level_cov @ gram[:, :flat, flat:]
+        rest = gram[:, flat:, flat:] - gram[:, flat:, :flat] @ pull
+        root = np.linalg.cholesky(prior.tested.T @ prior.information @ prior.tested)
+        whitener = np.linalg.inv(root).T
+        information, vectors = np.linalg.eigh(whitener.T @ rest[:, :-1, :-1] @ whitener)
+        axes = whitener @ vectors
         step = (rest[:, -1:, :-1] @ axes)[:, 0] / information
-        estimate = centre[count:] @ joint.root @ vectors + step
+        estimate = self.centre[flat:] @ root @ vectors + step
         rss = rest[:, -1, -1] - np.sum(information * step**2, axis=1)
         valid &= (rss > 0) & (information > 0).all(axis=1)
-
-        log_g, log_mass = np.zeros(1), np.zeros(1)
-        if joint.count:
-            signal = likelihood.n * np.sum(estimate**2, axis=1) / rss + np.sum(1 / information, 1)
-            largest = min(np.max(signal, initial=0.0, where=valid), 1e60)
-            log_g, log_mass = joint.prior.grid(joint.null.size, joint.count, largest)
-        growth = 1 + np.exp(log_g)[:, None] * information[:, None]
-        total = rss[:, None] + ((1 / growth) @ (information * estimate**2)[:, :, None])[:, :, 0]
-        df = likelihood.n - count
-        over_g, g_weights = sum_exp(log_mass - (df * np.log(total) + np.log(growth).sum(2)) / 2)
-        constant = joint.null.log_height + math.lgamma(df / 2) - df / 2 * math.log(math.pi)
-        log_marginal = constant + over_g + (np.linalg.slogdet(level_cov)[1] - log_det) / 2
-        return _Given(
-            np.where(valid, log_marginal, -np.inf),
-            g_weights,
-            total / (df - 2),
-            1 - 1 / growth,
+        if likelihood.own_information or not self.count:
+            axes, estimate = axes / np.sqrt(information[:, None]), estimate * np.sqrt(information)
+            information = np.ones((len(shapes), 1))
+        given = _Given(
+            log_det,
+            OverG(*np.zeros((3, 1))),
+            log_det,
+            rss,
             estimate,
             information,
             np.concatenate([-pull[:, :, :-1] @ axes, axes], axis=1),
-            centre[:count] + pull @ np.append(centre[count:], 1.0),
+            self.centre[:flat] + pull @ np.append(self.centre[flat:], 1.0),
             level_cov,
         )
+        scale = likelihood.known_scale
 
+        def log_factor(g: Array) -> Array:
+            lost, total = given.at(g)
+            misfit = df * np.log(math.pi * total) if scale is None else total / scale
+            return (self.count * np.log(lost).mean(axis=2) - misfit) / 2
 
-def _root(peak: Expansion) -> Array:
-    """A Cholesky factor of the covariance of the Gaussian at a peak."""
-    return np.linalg.cholesky(np.linalg.inv(positive_definite(peak.curvature)))
+        signal = np.sum(estimate**2, axis=1) / (scale or rss / df) + np.sum(1 / information, axis=1)
+        mixture = over_g(prior.prior, prior.size, self.count, signal[valid], log_factor)
+        constant = math.lgamma(df / 2) if scale is None else -df / 2 * (LOG_2PI + math.log(scale))
+        log_marginal = mixture.log_integral + (np.linalg.slogdet(level_cov)[1] - log_det) / 2
+        log_marginal = np.where(valid, log_marginal + constant + prior.log_height, -np.inf)
+        return given._replace(log_marginal=log_marginal, over_g=mixture)

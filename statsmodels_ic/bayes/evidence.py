@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,21 @@ from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.correlated import CorrelatedLikelihood
 from ..likelihoods.gaussian import LinearLikelihood
-from ..priors import GPrior, Prior, ZellnerSiow
+from ..priors import Flat, GPrior, Independent, Normal, NormalGamma, Prior, ZellnerSiow
 from ..registry import adapter_for
-from . import correlated, laplace, linear
+from . import laplace, linear
+from .correlated import ShapePosterior
+from .explicit_posterior import FlatPosterior, NormalGammaPosterior, NormalPosterior
+from .g_posterior import GPosterior
+from .independent_posterior import independent_posterior
+from .null import INTERCEPT, NullTerms, SlopePrior, null_columns
+from .posterior import Posterior
 from .record import Evidence, Integral, Terms
 
 METHODS = ("laplace", "importance")
 DEFAULT_PRIOR = ZellnerSiow()
+UNASKED_DRAWS, UNASKED_ROWS = 128, 20_000_000
+"""An evidence that is not ranked on may take so many random points, or points times rows."""
 Integer = int | np.integer
 
 
@@ -58,15 +68,28 @@ def evidence(
 
 
 def evidence_terms(
-    adapter: Adapter, prior: Prior | None = None, method: str = "laplace", seed: int = 0
+    adapter: Adapter,
+    prior: Prior | None = None,
+    method: str = "laplace",
+    seed: int = 0,
+    asked: bool = True,
+    null: NullTerms | None = None,
 ) -> Terms:
-    """The numbers behind `evidence`. The prior may name parameters that this model lacks."""
+    """The numbers behind `evidence`. The prior may name parameters that this model lacks.
+
+    If it was not `asked` for, too much sampling raises `WorkLimitError`. `null` gives the
+    columns of the prior's ``null``, if the fit does not know its terms by their names.
+    """
     check_options(prior, method, seed)
     chosen = prior or DEFAULT_PRIOR
+
+    def compute() -> Terms:
+        return _integrate(adapter, chosen, method, seed, asked, null).terms
+
     if isinstance(chosen, GPrior) and isinstance(seed, Integer):  # equal g-priors hash alike
-        key = ("evidence", chosen, method, seed)
-        return adapter.remember(key, lambda: _integrate(adapter, chosen, method, seed).terms)
-    return _integrate(adapter, chosen, method, seed).terms
+        usual = replace(chosen, null=None) if chosen.null == "1" else chosen
+        return adapter.remember(("evidence", usual, method, seed), compute)
+    return compute()
 
 
 def posterior_moments(
@@ -116,27 +139,73 @@ def full_facts(adapter: Adapter) -> Facts:
     return facts
 
 
-def _integrate(adapter: Adapter, prior: Prior, method: str, seed: int) -> Integral:
-    full_facts(adapter)
-    adapter.check_once()
+def integrate_likelihood(
+    likelihood: Likelihood,
+    prior: Prior,
+    method: str = "laplace",
+    seed: int = 0,
+    null: NullTerms = INTERCEPT,
+    max_draws: float = math.inf,
+) -> Integral:
+    """The evidence of any likelihood. Under a g-prior, `null` stands for the prior's own."""
     with np.errstate(all="ignore"):  # far-out points overflow, and then count as -inf
-        likelihood = adapter.likelihood()
+        likelihood = likelihood.for_integration()
         if isinstance(prior, GPrior):
             likelihood = likelihood.under_g_prior()
-        integral = _route(likelihood, prior, method, seed)
+        is_linear = isinstance(likelihood, LinearLikelihood)
+        several = is_linear and likelihood.responses > 1  # type: ignore[attr-defined]
+        if isinstance(prior, GPrior) and is_linear and (method == "laplace" or several):
+            integral = linear.integrate(likelihood, prior, null)  # type: ignore[arg-type]
+        elif several:
+            raise UnsupportedModelError(
+                f"A model of several series has no evidence under {prior}. Use the default prior, "
+                "G() or HyperG()."
+            )
+        elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
+            slope_prior = SlopePrior(likelihood, prior, null.directions(likelihood.coefficients))
+            marginal = ShapePosterior(likelihood, slope_prior)
+            integral = laplace.integrate(marginal, None, method, seed, max_draws)
+        else:
+            joint, guide = joint_posterior(likelihood, prior, null), likelihood.guide()
+            tilted = guide and joint_posterior(guide, prior, null)
+            integral = laplace.integrate(joint, tilted, method, seed, max_draws)
     return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
 
 
-def _route(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> Integral:
-    several = isinstance(likelihood, LinearLikelihood) and likelihood.responses > 1
+def joint_posterior(likelihood: Likelihood, prior: Prior, null: NullTerms) -> Posterior:
+    """The posterior of all the parameters."""
     if isinstance(prior, GPrior):
-        if isinstance(likelihood, LinearLikelihood) and (method == "laplace" or several):
-            return linear.integrate(likelihood, prior)
-        if isinstance(likelihood, CorrelatedLikelihood):
-            return correlated.integrate(likelihood, prior, method, seed)
-    if several:
-        raise UnsupportedModelError(
-            f"A model of several series has no evidence under {prior}. Use the default prior, "
-            "G() or HyperG()."
-        )
-    return laplace.integrate(likelihood, prior, method, seed)
+        flat = null.directions(likelihood.coefficients)
+        return GPosterior.of_one(SlopePrior(likelihood, prior, flat))
+    if isinstance(prior, Normal):
+        return NormalPosterior(likelihood, prior)
+    if isinstance(prior, NormalGamma):
+        return NormalGammaPosterior(likelihood, prior)
+    if isinstance(prior, Independent):
+        return independent_posterior(likelihood, prior)
+    if isinstance(prior, Flat):
+        return FlatPosterior(likelihood)
+    raise ICError(f"Unknown prior {prior!r}. Use one from statsmodels_ic.priors.")
+
+
+def _integrate(
+    adapter: Adapter,
+    prior: Prior,
+    method: str,
+    seed: int,
+    asked: bool = True,
+    null: NullTerms | None = None,
+) -> Integral:
+    facts = full_facts(adapter)
+    adapter.check_once()
+    with np.errstate(all="ignore"):
+        likelihood = adapter.likelihood()
+    if null is None and getattr(prior, "null", None) not in (None, "1"):
+        design = adapter.design()
+        null = null_columns(prior, design.terms, design.names)
+    if null is not None and null.places:
+        is_linear = isinstance(likelihood, LinearLikelihood)  # which then needs no basis
+        names = likelihood.coefficient_names if is_linear else likelihood.coefficients.names  # type: ignore[attr-defined]
+        null = null.among_coefficients(adapter, names)
+    max_draws = math.inf if asked else max(UNASKED_DRAWS, UNASKED_ROWS / facts.n)
+    return integrate_likelihood(likelihood, prior, method, seed, null or INTERCEPT, max_draws)

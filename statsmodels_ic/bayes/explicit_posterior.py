@@ -11,19 +11,12 @@ from scipy.linalg import block_diag, qr
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import LinearLikelihood
-from ..numerics import (
-    LOG_2PI,
-    Array,
-    Expansion,
-    difference_steps,
-    finite_expansion,
-    maximise,
-    positive_definite,
-    solve,
-)
+from ..numerics import LOG_2PI, Array, Expansion, difference_steps, finite_expansion, solve
+from ..numerics.newton import maximise
 from ..priors import Normal, NormalGamma
+from .g_posterior import PRIOR_STEP
 from .mixture import sum_exp
-from .posterior import Mode, Posterior, default_prior, expand_block_prior, log_volume
+from .posterior import Mode, Posterior, blocks_log_prior, default_prior
 
 
 class ExplicitPosterior(Posterior):
@@ -38,10 +31,7 @@ class ExplicitPosterior(Posterior):
             self.log_units = float(np.linalg.slogdet(from_user)[1])
 
     def log_prior(self, points: Array) -> Array:
-        total = self._coefficient_prior(points)
-        for block, where in self.likelihood.block_slices:
-            total = total + default_prior(block)(points[:, where])
-        return total
+        return self._coefficient_prior(points) + blocks_log_prior(self.likelihood, points)
 
     def find_mode(self, start: Array) -> Mode:
         expand_prior = self._prior_expander(start)
@@ -52,25 +42,13 @@ class ExplicitPosterior(Posterior):
                 return data._replace(value=data.value + prior.value)
             return data.plus(prior)
 
-        point, expansion, converged = maximise(self.log_density, expand, start)
-        if not expansion.is_finite():
+        optimum = maximise(self.log_density, expand, start)
+        if not optimum.expansion.is_finite():
             raise DegenerateFitError(
                 "The posterior has no finite curvature near the estimate: the prior has no mass "
                 "there, or the estimate is on the edge of its range. Use a wider prior."
             )
-        curvature = positive_definite(expansion.curvature)
-        log_prior = float(self.log_prior(point[None])[0])
-        log_integral = expansion.value + log_volume(curvature)
-        return Mode(
-            point,
-            expansion.gradient,
-            curvature,
-            expansion.value - log_prior,
-            log_prior,
-            log_integral,
-            converged,
-            lambda: (point, np.linalg.inv(curvature)),
-        )
+        return Mode.at(optimum, float(self.log_prior(optimum.point[None])[0]))
 
     def _prior_expander(self, start: Array) -> Callable[[Array], Expansion]:
         """What expands the log prior at a point, on the way from `start`. Numerical by default."""
@@ -160,7 +138,8 @@ class NormalPosterior(ExplicitPosterior):
         def expand(point: Array) -> Expansion:
             gradient, curvature = self._pull(point)
             for block, where in self.likelihood.block_slices:
-                part = expand_block_prior(block, point[where])
+                steps = np.full(len(block.names), PRIOR_STEP)
+                part = finite_expansion(default_prior(block), point[where], steps)
                 gradient = np.append(gradient, part.gradient)
                 curvature = block_diag(curvature, part.curvature)
             return Expansion(float(self.log_prior(point[None])[0]), gradient, curvature)

@@ -1,235 +1,344 @@
-"""The posterior under a g-prior: the mode at the best g, and the integral over g."""
+"""The posteriors of a batch of models under a g-prior. One model is a batch of one."""
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..errors import DegenerateFitError
-from ..likelihoods.base import Likelihood
-from ..numerics import (
-    LOG_2PI,
-    Array,
-    Expansion,
-    backtrack,
-    cholesky,
-    eigen,
-    positive_definite,
-    solve,
-)
-from ..priors import GPrior
-from .mixture import Spectrum, best_log_g, sum_exp
-from .posterior import (
-    Mode,
-    Posterior,
-    default_prior,
-    expand_block_prior,
-    log_volume,
-    no_default_prior,
-)
+from ..numerics import LOG_2PI, Array, Expansion, blocks, eigen, finite_expansion, positive_definite
+from ..numerics.newton import maximise_batch
+from ..numerics.tolerances import STALLED_GAIN
+from .mixture import OverG, Spectrum
+from .null import SlopePrior
+from .posterior import GivenG, Mode, Posterior, blocks_log_prior
 
-SETTLED = 1e-5
+MODE_GAIN = 1e-5
 """Stop when a Newton step promises less. Each correction allows for the step that is left."""
+STEADY_G = 0.01
+"""Where g pulls on a dispersion, its log must change by less than this between steps."""
+PRIOR_STEP = 1e-3
+"""For differences of the prior in the working parameters of the blocks, which are of order 1."""
 
 
 class _Quadratic(NamedTuple):
-    """An expansion with all but the slopes integrated out, and what follows from it."""
+    """Expansions in which the slopes are diagonal, and all else is integrated out."""
 
     spectrum: Spectrum
-    axes: Array  # working moves for a unit move along each axis of the spectrum
-    rest_step: Array
-    rest_cov: Array  # of the other parameters given the slopes, and zero for the slopes
-    curvature: Array
-    log_g: Array
-    integrand: Array
-    best_g: float
+    axes: Array  # whitened for the other parameters; then those of the spectrum
+    step: Array  # of the other parameters
+    log_factor: Array  # what the integral over those adds
+    over_g: OverG
+    g: Array
 
 
 class GPosterior(Posterior):
-    """Slopes are Normal(0, g * scale * J^-1); all else keeps its default prior."""
+    """Equally wide models, each a subspace of one likelihood's working parameters.
 
-    def __init__(self, likelihood: Likelihood, prior: GPrior) -> None:
-        null = likelihood.null_model()
-        if null is None:
-            raise no_default_prior(likelihood.names)
-        if likelihood.completely_separated and prior.heavy_tailed:
-            raise DegenerateFitError(
-                f"The data are completely separated by {likelihood.separation}, so the posterior "
-                f"keeps the heavy tails of {prior} and no evidence can be trusted. Use "
-                "prior=statsmodels_ic.priors.G(), or rank on AICc or BIC."
-            )
-        self.likelihood, self.prior, self.null = likelihood, prior, null
-        coefficients = likelihood.coefficients
-        self.slopes = slice(coefficients.intercepts, coefficients.size)
-        self.count = coefficients.size - coefficients.intercepts
-        self.root = cholesky(null.information)
-        self.inverse_root = solve(self.root, np.eye(self.count))
-        # Columns that move the other parameters one by one, and the slopes by whitened units.
-        axes, slopes = np.eye(len(likelihood.start)), self.slopes
-        self.rest_axes = np.concatenate([axes[:, : slopes.start], axes[:, slopes.stop :]], axis=1)
-        self.slope_axes = axes[:, slopes] @ self.inverse_root.T
-        located = likelihood.block_slices
-        self.block_priors = [(default_prior(block), where) for block, where in located]
-        self.scale = next((where.start for block, where in located if block.is_scale), None)
-        self.log_norm = float(np.log(self.root.diagonal()).sum()) - self.count / 2 * LOG_2PI
+    The coordinates are the flat coefficients, the blocks' parameters, then the slopes.
+
+    Parameters
+    ----------
+    slope_prior : SlopePrior
+    axes : ndarray
+        Each model's coordinates as working directions, shape (models, K, width).
+    slopes : int
+        How many of them are slopes.
+    """
+
+    def __init__(self, slope_prior: SlopePrior, axes: Array, slopes: int) -> None:
+        self.slope_prior, self.likelihood = slope_prior, slope_prior.likelihood
+        self.axes, self.count, self.first = axes, slopes, axes.shape[2] - slopes
+        self.extras = slice(slope_prior.flat.shape[1], self.first)
+        self.has_extras = self.extras.start < self.extras.stop
+        self._slope_axes = own = axes[:, : len(slope_prior.information), self.first :]
+        self.information = own.swapaxes(1, 2) @ slope_prior.information @ own
+        self.root = np.linalg.cholesky(self.information)
+        self.log_root = _log_diagonals(self.root)
+        self._whitener = np.linalg.inv(self.root).swapaxes(1, 2)
+
+    @classmethod
+    def of_one(cls, slope_prior: SlopePrior) -> GPosterior:
+        """The posterior of the whole model."""
+        slope_prior.require_overlap()
+        (count, flat), size = slope_prior.flat.shape, len(slope_prior.origin)
+        rest, slopes = flat + size - count, slope_prior.tested.shape[1]
+        axes = np.zeros((size, rest + slopes))
+        axes[:count, :flat], axes[:count, rest:] = slope_prior.flat, slope_prior.tested
+        axes[count:, flat:rest] = np.eye(size - count)
+        return cls(slope_prior, axes[None], slopes)
+
+    def working(self, points: Array) -> Array:
+        return self.slope_prior.origin + points @ self.axes[0].T
+
+    def coordinates(self, working: Array) -> Array:
+        return working @ self.axes[0]
+
+    def working_moves(self, moves: Array) -> Array:
+        return self.axes[0] @ moves
 
     def log_prior(self, points: Array) -> Array:
-        distance, base = self._prior_parts(points)
+        first, prior = np.zeros(1, dtype=int), self.slope_prior
+        runs = blocks(len(points), self.count**2 // 16)
+        parts = np.concatenate([self._prior_parts(points[run, None], first)[:, 0] for run in runs])
         if not self.count:
-            return base + np.zeros(len(points))
-        return base + self.prior.log_kernel(distance, self.null.size, self.count)
+            return parts[:, 0]
+        distance = np.einsum("dp,dp->d", parts[:, 1:], points[:, self.first :])
+        return parts[:, 0] + prior.prior.log_kernel(distance, prior.size, self.count)
 
     def frame(self, mode: Mode) -> Array:
         """Axes that no change of units, order or coding of the columns can turn."""
-        curvature = self.slope_axes.T @ mode.curvature @ self.slope_axes
-        effect = mode.point[self.slopes] @ self.root
+        root = self.root[0].T @ mode.root[self.first :, self.first :]
+        variances = np.sum(root**2, axis=0)
+        effect = mode.point[self.first :] @ self.root[0] @ root / np.sqrt(variances)
         effect /= np.linalg.norm(effect) + 1e-300
         # The estimate's direction splits tied eigenvalues, and fixes the signs.
-        axes = eigen(curvature / curvature.trace() + np.outer(effect, effect))[1]
-        axes *= np.where(effect @ axes < 0, -1.0, 1.0)
-        return np.hstack([self.rest_axes, self.slope_axes @ axes])
+        axes = eigen(np.diag(variances / variances.sum()) + np.outer(effect, effect))[1]
+        return block_diag(np.eye(self.first), axes * np.where(effect @ axes < 0, -1.0, 1.0))
 
     def find_mode(self, start: Array) -> Mode:
-        likelihood, point = self.likelihood, start
-        stored = likelihood.stored if start is likelihood.start else None
-        expansion, g, converged = stored or likelihood.expand(point), None, False
-        for remaining in range(100, -1, -1):
-            if not expansion.is_finite():
-                raise DegenerateFitError(
-                    "The likelihood has no finite curvature near the estimate, which lies on the "
-                    "edge of its range. Use another link or model, or rank on AICc or BIC."
-                )
-            if g is None and self.scale is not None:
-                g = self._reduce(point, expansion, None).best_g
-            quadratic, previous = self._reduce(point, expansion, g), g
-            g = quadratic.best_g
-            move, precision = quadratic.spectrum.step(g)
-            step = quadratic.rest_step + quadratic.axes @ move
-            rest_gain = quadratic.rest_step @ quadratic.curvature @ quadratic.rest_step
-            gain = 0.5 * float(rest_gain + precision @ move**2)
-            steady = self.scale is None or abs(math.log(g / (previous or g))) < 1e-3
-            if gain < SETTLED and expansion is not stored:
-                converged = steady
-                if steady or not remaining:
-                    break
-                continue
-            moved = self._advance(point, expansion, step, gain, g) if remaining else None
-            if moved is None and expansion is not stored:
-                converged = gain < 1e-4
+        likelihood, known = self.likelihood, None
+        if self.slope_prior.null.free.size:
+            count = likelihood.coefficients.size
+            start = np.append(self.slope_prior.null.point[:count], start[count:])
+        elif start is likelihood.start and likelihood.stored is not None:
+            known = self._in_coordinates(Expansion.stack([likelihood.stored]), self.axes)
+        mode = self.find_modes(self.coordinates(start)[None], 100, known).take(0)
+        if not np.isfinite(mode.log_integral):
+            raise DegenerateFitError(
+                "The likelihood has no finite curvature near the estimate, which lies on the "
+                "edge of its range. Use another link or model, or rank on AICc or BIC."
+            )
+        return mode
+
+    def find_modes(self, starts: Array, max_steps: int, known: Expansion | None = None) -> Mode:
+        """Alternate between the best g and a Newton step at that g. A failure leaves NaN."""
+        points, every = starts.copy(), np.arange(len(starts))
+        data = known or self._expand(points, every)
+        failed = ~data.is_finite()
+        points[failed], data.gradient[failed] = 0.0, 0.0
+        data.curvature[failed] = np.eye(points.shape[1])
+        parts = self._expand_parts(points, every)
+        distance = (parts.value[:, 1:] * points[:, self.first :]).sum(axis=1)
+        g, active = (self.slope_prior.size + distance) / (self.count + 1), every
+        converged, stuck = np.zeros((2, len(points)), dtype=bool)
+        for remaining in range(max_steps, -1, -1):
+            here = points[active], data.take(active), parts.take(active)
+            quadratic = self._reduce(*here, g[active], active)
+            gain = 0.5 * np.sum(self._step(quadratic)[0] ** 2, axis=1)
+            steady = (abs(np.log(quadratic.g / g[active])) < STEADY_G) | (not self.has_extras)
+            converged[active] = np.where(stuck[active], gain < STALLED_GAIN, gain < MODE_GAIN)
+            going = ~((converged[active] & steady) | stuck[active] | failed[active])
+            g[active] = quadratic.g
+            if not (remaining and going.any()):
                 break
-            point, expansion = moved or (point, likelihood.expand(point))
-        return self._mode(point, expansion, quadratic, step, converged)
+            active = active[going]
+            moved = self._advance(points, data, parts, g, active, gain.max() > 1)
+            stuck[active] = ~moved & steady[going]
+        if len(active) < len(every):
+            quadratic = self._reduce(points, data, parts, g, every)
+        data.value[failed] = np.nan
+        return self._modes(points, data, parts, quadratic, converged & ~failed)
 
-    def _prior_parts(self, points: Array) -> tuple[Array, Array | float]:
-        """The slopes' squared distance from zero, and the log prior less its factors in g."""
-        distance = np.square(points[:, self.slopes] @ self.root).sum(axis=1)
-        base: Array | float = self.null.log_height + self.log_norm
-        for log_prior, where in self.block_priors:
-            base = base + log_prior(points[:, where])
-        if self.scale is None:
-            return distance, base
-        log_scale = points[:, self.scale]
-        return distance * np.exp(-log_scale), base - self.count / 2 * log_scale
+    def _working(self, points: Array, members: Array) -> Array:
+        return self.slope_prior.origin + (self.axes[members] @ points[..., None])[..., 0]
 
-    def _log_prior_at(self, points: Array, g: float) -> Array:
-        distance, base = self._prior_parts(points)
-        return base - 0.5 * (self.count * math.log(g) + distance / g)
+    def _expand(self, points: Array, members: Array) -> Expansion:
+        working = self._working(points, members)
+        if len(working) == 1:  # every likelihood can expand one point
+            return self._in_coordinates(
+                Expansion.stack([self.likelihood.expand(working[0])]), self.axes[members]
+            )
+        return self._in_coordinates(self.likelihood.expand(working), self.axes[members])
+
+    @staticmethod
+    def _in_coordinates(expansion: Expansion, axes: Array) -> Expansion:
+        value, gradient, curvature = expansion
+        curvature = axes.swapaxes(1, 2) @ curvature @ axes
+        return Expansion(value, (gradient[:, None] @ axes)[:, 0], curvature)
+
+    def _information(self, working: Array, members: Array) -> tuple[Array | None, Array]:
+        """J at working points (..., members, K) if it changes shape, and the log of its divisor."""
+        prior, points = self.slope_prior, working.reshape(-1, working.shape[-1])
+        log_dispersion = prior.log_dispersion(points).reshape(working.shape[:-1])
+        if (matrices := prior.own_information(points)) is None:
+            return None, log_dispersion
+        matrices = matrices.reshape(*working.shape[:-1], *matrices.shape[1:])
+        own = self._slope_axes[members]
+        return own.swapaxes(1, 2) @ matrices @ own, log_dispersion
+
+    def _prior_parts(self, points: Array, members: Array) -> Array:
+        """For points (..., members, width): the log prior less its factors in g, then ``J b``."""
+        matrices, log_dispersion = None, np.zeros(points.shape[:-1])
+        base = self.slope_prior.log_height - self.count / 2 * LOG_2PI + log_dispersion
+        if self.has_extras:
+            if len(members) == 1:
+                working = self.slope_prior.origin + points @ self.axes[members[0]].T
+            else:
+                working = self._working(points, members)
+            matrices, log_dispersion = self._information(working, members)
+            flat = working.reshape(-1, working.shape[-1])
+            base += blocks_log_prior(self.likelihood, flat).reshape(base.shape)
+        slopes = points[..., self.first :]
+        if matrices is None:
+            base += self.log_root[members]
+            pull = (slopes.swapaxes(0, -2) @ self.information[members]).swapaxes(0, -2)
+        else:
+            base += np.linalg.slogdet(matrices)[1] / 2
+            pull = (matrices @ slopes[..., None])[..., 0]
+        base -= self.count / 2 * log_dispersion
+        return np.concatenate([base[..., None], pull * np.exp(-log_dispersion)[..., None]], axis=-1)
+
+    def _expand_parts(self, points: Array, members: Array) -> Expansion:
+        """`_prior_parts` with their derivatives in the blocks' parameters."""
+        extras = self.extras
+        if not self.has_extras:
+            parts = self._prior_parts(points[None], members)[0]
+            return Expansion(parts, np.empty((*parts.shape, 0)), np.empty((*parts.shape, 0, 0)))
+
+        def moved_parts(moves: Array) -> Array:
+            moved = np.tile(points, (len(moves), 1, 1))
+            moved[..., extras] += moves[:, None]
+            return self._prior_parts(moved, members)
+
+        size = extras.stop - extras.start
+        return finite_expansion(moved_parts, np.zeros(size), np.full(size, PRIOR_STEP))
+
+    def _with_prior(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Expansion:
+        """Add the log prior at `g`, but not its derivatives in the slopes alone."""
+        extras, slopes = self.extras, slice(self.first, None)
+        mix = np.ones((len(g), self.count + 1))
+        mix[:, 1:] = points[:, slopes] / (-2 * g[:, None])
+        value = data.value + (mix * parts.value).sum(axis=1) - self.count / 2 * np.log(g)
+        if not self.has_extras:
+            return data._replace(value=value)
+        gradient, curvature = data.gradient.copy(), data.curvature.copy()
+        gradient[:, extras] += np.einsum("bp,bpe->be", mix, parts.gradient)
+        curvature[:, extras, extras] += np.einsum("bp,bpef->bef", mix, parts.curvature)
+        curvature[:, slopes, extras] += parts.gradient[:, 1:] / g[:, None, None]
+        curvature[:, extras, slopes] = curvature[:, slopes, extras].swapaxes(1, 2)
+        return Expansion(value, gradient, curvature)
+
+    def _slope_root(self, points: Array, members: Array) -> tuple[Array, Array, Array]:
+        """The Cholesky factor of J at `points`, its inverse transposed, and its log determinant."""
+        fixed = self.root[members], self._whitener[members], self.log_root[members]
+        if not (self.has_extras and self.count):
+            return fixed
+        matrices, log_dispersion = self._information(self._working(points, members), members)
+        if matrices is not None:
+            root = np.linalg.cholesky(_positive_definite(matrices))
+            fixed = root, np.linalg.inv(root).swapaxes(1, 2), _log_diagonals(root)
+        spread = np.exp(log_dispersion / 2)[:, None, None]
+        return fixed[0] / spread, fixed[1] * spread, fixed[2] - self.count / 2 * log_dispersion
 
     def _advance(
-        self, point: Array, expansion: Expansion, step: Array, gain: float, g: float
-    ) -> tuple[Array, Expansion] | None:
-        """Take a step that raises the posterior at this g, shortening it if need be."""
-        here, there = self._log_prior_at(np.array([point, point + step]), g)
-        value = expansion.value + here
-        if gain < 1:  # a short step rarely fails, so spare the trial
-            trial = self.likelihood.expand(point + step)
-            if trial.is_finite() and trial.value + there > value:
-                return point + step, trial
+        self, points: Array, data: Expansion, parts: Expansion, g: Array, active: Array, far: bool
+    ) -> Array:
+        """Take one damped Newton step at each fixed g, in place. Give those that moved."""
+        trial = [Expansion(*(field[active] for field in state)) for state in (data, parts)]
 
-        def density(points: Array) -> Array:
-            return self.likelihood.loglike(points) + self._log_prior_at(points, g)
+        def posterior(at: Array, own: Array) -> Expansion:
+            here, members = [state.take(own) for state in trial], active[own]
+            value, gradient, curvature = self._with_prior(at, *here, g[members])
+            root = self._slope_root(at, members)[0] / np.sqrt(g[members, None, None])
+            gradient[:, self.first :] -= here[1].value[:, 1:] / g[members, None]
+            curvature[:, self.first :, self.first :] += root @ root.swapaxes(1, 2)
+            return Expansion(value, gradient, curvature)
 
-        better = backtrack(density, point, value, step)
-        if better is None or not (trial := self.likelihood.expand(better)).is_finite():
-            return None
-        return better, trial
+        def expand(at: Array, own: Array) -> Expansion:
+            found = self._expand(at, active[own]), self._expand_parts(at, active[own])
+            for state, new in zip(trial, found, strict=True):
+                _put(state, own, new)
+            return posterior(at, own)
 
-    def _reduce(self, point: Array, expansion: Expansion, g: float | None) -> _Quadratic:
-        """Add the priors that do not involve g, and diagonalise the slopes against J."""
-        gradient, curvature = expansion.gradient.copy(), expansion.curvature.copy()
-        slopes, rest, scale = self.slopes, self.rest_axes, self.scale
-        for block, where in self.likelihood.block_slices:
-            if where.start != scale:
-                part = expand_block_prior(block, point[where])
-                gradient[where] += part.gradient
-                curvature[where, where] += part.curvature
-        spread = 1.0 if scale is None else math.exp(point[scale] / 2)
-        if scale is not None and g is not None:  # the slopes' prior also pulls on the scale
-            pull = self.null.information @ point[slopes] / (g * spread**2)
-            gradient[scale] += (pull @ point[slopes] - self.count) / 2
-            curvature[scale, scale] += pull @ point[slopes] / 2
-            curvature[scale, slopes] -= pull
-            curvature[slopes, scale] -= pull
-        curvature = positive_definite(curvature)
+        def density(at: Array, own: Array) -> Array:
+            members = active[own]
+            base = self._prior_parts(at[None], members)[0]
+            distance = np.sum(base[:, 1:] * at[:, self.first :], axis=1) / g[members]
+            log_prior = base[:, 0] - (distance + self.count * np.log(g[members])) / 2
+            return self.likelihood.loglike(self._working(at, members)) + log_prior
 
-        rest_cov = rest @ solve(rest.T @ curvature @ rest, rest.T)
-        axes = spread * (self.slope_axes - rest_cov @ curvature @ self.slope_axes)
-        values, vectors = eigen(axes.T @ curvature @ axes)
-        axes = axes @ vectors
-        position = point[slopes] @ self.root @ vectors / spread
-        spectrum = Spectrum(position, gradient @ axes, np.maximum(values, 1e-30))
-        log_g = integrand = np.zeros(1)
-        if self.count:
-            log_g, integrand = spectrum.nodes(self.prior, self.null.size)
-        best_g = math.exp(best_log_g(log_g, integrand))
-        return _Quadratic(
-            spectrum, axes, rest_cov @ gradient, rest_cov, curvature, log_g, integrand, best_g
+        starts = points[active]
+        first = posterior(starts, np.arange(len(active)))
+        optimum = maximise_batch(
+            density if far else None, expand, starts, tolerance=MODE_GAIN, max_steps=1, first=first
         )
+        moved = (optimum.point != starts).any(axis=1) & optimum.expansion.is_finite()
+        points[active[moved]] = optimum.point[moved]
+        for state, new in zip((data, parts), trial, strict=True):
+            _put(state, active[moved], new.take(moved))
+        return moved
 
-    def _mode(
-        self,
-        point: Array,
-        expansion: Expansion,
-        quadratic: _Quadratic,
-        step: Array,
-        converged: bool,
+    def _reduce(
+        self, points: Array, data: Expansion, parts: Expansion, g: Array, members: Array
+    ) -> _Quadratic:
+        """Integrate all but the slopes out, and diagonalise the slopes against J."""
+        _, gradient, curvature = self._with_prior(points, data, parts, g)
+        curvature, first = _positive_definite(curvature), self.first
+        rest = np.linalg.inv(np.linalg.cholesky(curvature[:, :first, :first]))
+        cross = rest @ curvature[:, :first, first:]
+        root, whitener, log_root = self._slope_root(points, members)
+        left = curvature[:, first:, first:] - cross.swapaxes(1, 2) @ cross
+        values, vectors = np.linalg.eigh(whitener.swapaxes(1, 2) @ left @ whitener)
+        axes = np.zeros_like(curvature)
+        axes[:, :first, :first] = rest = rest.swapaxes(1, 2)
+        axes[:, first:, first:] = whitener = whitener @ vectors
+        axes[:, :first, first:] = -rest @ cross @ whitener
+        gradient = (gradient[:, None] @ axes)[:, 0]
+        position = (points[:, None, first:] @ root @ vectors)[:, 0]
+        spectrum = Spectrum(position, gradient[:, first:], np.maximum(values, 1e-30))
+        over_g = spectrum.integrate(self.slope_prior.prior, self.slope_prior.size)
+        step = gradient[:, :first]
+        log_factor = _log_diagonals(rest) - log_root + 0.5 * (step * step).sum(axis=1)
+        return _Quadratic(spectrum, axes, step, log_factor, over_g, over_g.best)
+
+    @staticmethod
+    def _step(quadratic: _Quadratic) -> tuple[Array, Array]:
+        """The whitened step to the mode at the best g, and the slopes' whitening factors."""
+        move, precision = quadratic.spectrum.step(quadratic.g[:, None])
+        unit = np.sqrt(precision)
+        return np.concatenate([quadratic.step, move * unit], axis=1), unit
+
+    def _modes(
+        self, points: Array, data: Expansion, parts: Expansion, found: _Quadratic, converged: Array
     ) -> Mode:
-        g, spectrum, rest = quadratic.best_g, quadratic.spectrum, self.rest_axes
-        scale = 1.0 if self.scale is None else math.exp(point[self.scale])
-        curvature = quadratic.curvature.copy()
-        curvature[self.slopes, self.slopes] += self.null.information / (g * scale)
-        log_prior = float(self._log_prior_at(point[None], g)[0])
-        slope_prior = self.log_norm - 0.5 * (
-            self.count * math.log(g * scale) + spectrum.position @ spectrum.position / g
-        )
-        over_g, weights = sum_exp(quadratic.integrand)
-        log_integral = (
-            expansion.value
-            + (log_prior - slope_prior)
-            + log_volume(rest.T @ curvature @ rest)
-            + 0.5 * quadratic.rest_step @ curvature @ quadratic.rest_step
-            + over_g
-        )
+        (step, unit), root, g = self._step(found), found.axes, found.g
+        root[:, :, self.first :] /= unit[:, None]
+        base, distance = parts.value[:, 0], (found.spectrum.position**2).sum(axis=1)
+        log_prior = base - 0.5 * (self.count * np.log(g) + distance / g)
+        constant = base + points.shape[1] / 2 * LOG_2PI + found.log_factor
 
-        def moments() -> tuple[Array, Array]:
-            moves, precisions = spectrum.step(np.exp(quadratic.log_g)[:, None])
-            move = weights @ moves
-            spread = np.diag(weights @ (1 / precisions)) + (moves - move).T * weights @ (
-                moves - move
-            )
-            cov = quadratic.axes @ spread @ quadratic.axes.T + quadratic.rest_cov
-            return point + quadratic.rest_step + quadratic.axes @ move, cov
+        def given_g() -> GivenG:
+            nodes = np.exp(found.over_g.log_g)
+            spectrum = Spectrum(*(part[:, None] for part in found.spectrum))
+            moves, precisions = spectrum.step(nodes[:, None])
+            means = np.repeat(step[:, None], len(nodes), axis=1)
+            variances = np.ones_like(means)
+            means[..., self.first :] = moves * unit[:, None]
+            variances[..., self.first :] = unit[:, None] ** 2 / precisions
+            return GivenG(found.over_g.weights, nodes / g[:, None], means, variances)
 
-        value = expansion.value
-        return Mode(
-            point,
-            curvature @ step,
-            curvature,
-            value,
-            log_prior,
-            float(log_integral),
-            converged,
-            moments,
-        )
+        log_integral = data.value + constant + found.over_g.log_integral
+        return Mode(points, root, step, data.value, log_prior, log_integral, converged, given_g)
+
+
+def _put(state: Expansion, members: Array, new: Expansion) -> None:
+    for field, values in zip(state, new, strict=True):
+        field[members] = values
+
+
+def _log_diagonals(stack: Array) -> Array:
+    return np.log(stack.diagonal(axis1=1, axis2=2)).sum(axis=1)
+
+
+def _positive_definite(stack: Array) -> Array:
+    if len(stack) > 1:
+        try:
+            np.linalg.cholesky(stack)
+        except np.linalg.LinAlgError:
+            pass
+        else:
+            return stack
+    return np.array([positive_definite(np.nan_to_num(matrix)) for matrix in stack])

@@ -1,4 +1,4 @@
-"""Laplace's method, corrected as cheaply as the posterior allows."""
+"""Laplace's method for one model, corrected as cheaply as the posterior allows."""
 
 from __future__ import annotations
 
@@ -8,120 +8,105 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import DegenerateFitError, ICError
-from ..likelihoods.base import Likelihood
-from ..likelihoods.single_index import SingleIndexLikelihood
+from ..errors import DegenerateFitError, WorkLimitError
 from ..numerics import Array
-from ..priors import Flat, GPrior, Independent, Normal, NormalGamma, Prior
 from . import importance
-from .explicit_posterior import FlatPosterior, NormalGammaPosterior, NormalPosterior
-from .g_posterior import GPosterior
-from .independent_posterior import independent_posterior
-from .next_term import TRUSTED, next_term_at
-from .posterior import Mode, Posterior, log_volume
+from .corrections import correct
+from .next_term import has_next_term
+from .posterior import GivenG, Mode, Posterior
 from .probe import mean_shift, probe
 from .proposal import Component, Proposal
-from .record import Integral, Terms
+from .record import Integral
 
-FALLBACK_PRECISION = 0.03
-"""The Monte Carlo error at which sampling stops when it stands in for a failed expansion."""
-MANY = 12
+MOMENTS_PRECISION = 0.009
+"""The Monte Carlo error at which sampling for the posterior moments stops."""
+SHIFTED_SIZE = 12
 """With this many parameters, small skews add up to a mean that lies far from the mode."""
 
 
-def integrate(likelihood: Likelihood, prior: Prior, method: str, seed: int) -> Integral:
+def integrate(
+    posterior: Posterior, guide: Posterior | None, method: str, seed: int, max_draws: float
+) -> Integral:
     """Fit the Gaussian, then take the first correction that can be trusted.
 
-    In order: a closed form, the next term of the expansion, a few probes, and sampling.
+    In order: a closed form or quadrature, the next term of the expansion, a few probes, and
+    sampling. The modes of `guide` are further places to draw from. Past `max_draws` random points,
+    this raises `WorkLimitError`.
     """
-    integrator = _Integrator(_posterior(likelihood, prior), _guiding_modes(likelihood, prior), seed)
-    if method == "importance" and len(likelihood.start):
+    integrator = _Integrator(posterior, guide, seed, max_draws)
+    if method == "importance" and len(integrator.mode.point):
         return integrator.sampled(importance.PRECISION)
+    precision = importance.PRECISION if posterior.likelihood.hidden_modes else posterior.precision
     return (
         integrator.exact()
         or integrator.expanded()
         or integrator.probed()
-        or integrator.sampled(
-            importance.PRECISION if likelihood.hidden_modes else FALLBACK_PRECISION
-        )
+        or integrator.sampled(precision)
     )
-
-
-def _posterior(likelihood: Likelihood, prior: Prior) -> Posterior:
-    if isinstance(prior, GPrior):
-        return GPosterior(likelihood, prior)
-    if isinstance(prior, Normal):
-        return NormalPosterior(likelihood, prior)
-    if isinstance(prior, NormalGamma):
-        return NormalGammaPosterior(likelihood, prior)
-    if isinstance(prior, Independent):
-        return independent_posterior(likelihood, prior)
-    if isinstance(prior, Flat):
-        return FlatPosterior(likelihood)
-    raise ICError(f"Unknown prior {prior!r}. Use one from statsmodels_ic.priors.")
 
 
 def _distinct_modes(posterior: Posterior) -> list[Mode]:
     """The modes that hold weight, highest first."""
-    likelihood = posterior.likelihood
-    found = [posterior.find_mode(likelihood.start)]
-    for start in likelihood.other_starts:
+    likelihood, found = posterior.likelihood, []
+    for place, start in enumerate([likelihood.start, *likelihood.other_starts], -1):
         try:
             found.append(posterior.find_mode(start))
         except DegenerateFitError:  # a guess may lie where the likelihood cannot be evaluated
-            continue
+            if not found and place == len(likelihood.other_starts) - 1:
+                raise
     found.sort(key=lambda mode: -(mode.log_likelihood + mode.log_prior))
     modes = found[:1]
     for mode in found[1:]:
-        gaps = ((mode.point - known.point, known.curvature) for known in modes)
-        apart = all(gap @ curvature @ gap > 1 for gap, curvature in gaps)
-        if apart and mode.log_integral > modes[0].log_integral - 6:
+        gaps = (np.linalg.solve(known.root, mode.point - known.point) for known in modes)
+        if all(gap @ gap > 1 for gap in gaps) and mode.log_integral > modes[0].log_integral - 6:
             modes.append(mode)
     return modes
-
-
-def _guiding_modes(likelihood: Likelihood, prior: Prior) -> list[Mode]:
-    """Further places to draw from. They only help the sampler, so a failure leaves none."""
-    guide = likelihood.guide()
-    try:
-        return [] if guide is None else _distinct_modes(_posterior(guide, prior))
-    except DegenerateFitError:
-        return []
 
 
 class _Integrator:
     """The routes from a posterior's modes to its integral. Each gives None if it cannot be used."""
 
-    def __init__(self, posterior: Posterior, guides: list[Mode], seed: int) -> None:
+    def __init__(
+        self, posterior: Posterior, guide: Posterior | None, seed: int, max_draws: float
+    ) -> None:
         self.posterior, self.likelihood, self.seed = posterior, posterior.likelihood, seed
-        self.modes, self.guides = _distinct_modes(posterior), guides
+        self.modes, self.draws_left = _distinct_modes(posterior), max_draws
+        try:
+            self.guides = [] if guide is None else _distinct_modes(guide)
+        except DegenerateFitError:  # they would only have helped the sampler
+            self.guides = []
         self.mode = self.modes[0]
-        self.regular = self.mode.converged and len(self.modes) == 1 and not guides
+        self.regular = self.mode.converged and len(self.modes) == 1 and not self.guides
 
     def exact(self) -> Integral | None:
-        value = self.posterior.exact() if len(self.mode.point) else self.mode.log_integral
+        posterior, mode = self.posterior, self.mode
+        if not len(mode.point):
+            moments = mode.point[None], np.ones(1)
+            return self._integral(mode.log_integral, lambda: posterior.moments(*moments))
+        if len(self.modes) == 1 and (nodes := posterior.nodes(mode)):
+            return self._integral(nodes[0], lambda: posterior.moments(*nodes[1:]))
+        value = posterior.exact()
         return None if value is None else self._integral(value, self._sampled_moments)
 
     def expanded(self) -> Integral | None:
-        likelihood, mode = self.likelihood, self.mode
-        if not (self.regular and self.posterior.gaussian_prior) or likelihood.separation:
+        posterior, likelihood, mode = self.posterior, self.likelihood, self.mode
+        if not (self.regular and posterior.gaussian_prior and has_next_term(likelihood)):
             return None
-        if not isinstance(likelihood, SingleIndexLikelihood) or likelihood.known_scale is None:
-            return None
-        if not likelihood.family.unbounded:  # derivatives at the mode cannot see a wall
-            return None
-        term, root = next_term_at(likelihood, mode.point, mode.curvature)
-        if not term.size <= TRUSTED:
+        point, root = posterior.working(mode.point[None]), posterior.working_moves(mode.root)
+        batch = Mode(
+            *(np.asarray(field)[None] for field in mode[:-1]),  # type: ignore[call-arg]
+            lambda: GivenG(*(part[None] for part in mode.given_g())),
+        )
+        found = correct(likelihood, batch, point, root[None])
+        if found.error[0]:
             return None
 
         def moments() -> tuple[Array, Array]:
-            mean, cov = mode.moments()
-            to_user = likelihood.coefficients.to_user
-            return to_user @ (mean + root @ term.shift), to_user @ cov @ to_user.T
+            (mean,), (cov,) = found.moments()
+            moves = likelihood.coefficients.to_user @ root
+            return likelihood.params(point)[0] + moves @ mean, moves @ cov @ moves.T
 
-        # The curvature changes, to first order, over the Newton step that was left untaken.
-        finish = mode.gradient @ root @ term.shift
-        return self._integral(mode.log_integral + float(term.value + finish), moments)
+        return self._integral(found.log_evidence[0], moments)
 
     def probed(self) -> Integral | None:
         if not self.regular or self.likelihood.separation:
@@ -144,29 +129,26 @@ class _Integrator:
     def _integral(
         self, value: float, moments: Callable[[], tuple[Array, Array]], **how: str | float
     ) -> Integral:
-        mode, units = self.mode, self.posterior.log_units
         if not math.isfinite(value):
             raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
-        terms = Terms(
-            float(value),
-            float(mode.log_likelihood),
-            mode.log_prior + units,
-            log_volume(mode.curvature) - units,
-            self.likelihood.params(mode.point[None])[0],
-            self.likelihood.names,
-        )
+        terms = self.posterior.terms(self.mode, float(value))
         return Integral(terms._replace(**how), moments)  # type: ignore[arg-type]
 
     @cached_property
     def _whitening(self) -> tuple[Array, Array, float]:
-        """Centre, root and log determinant of the map from standard normal to working points."""
-        frame = self.posterior.frame(self.mode)
-        centre, cov = self.mode.moments()
-        inverse = np.linalg.inv(frame)
-        root = frame @ np.linalg.cholesky(inverse @ cov @ inverse.T)
-        return centre, root, float(np.linalg.slogdet(root)[1])
+        """Centre, root and log determinant of the map from standard normal points."""
+        mode, frame = self.mode, self.posterior.frame(self.mode)
+        mean, cov = mode.given_g().moments()
+        root = mode.root @ frame @ np.linalg.cholesky(frame.T @ cov @ frame)
+        return mode.point + mode.root @ mean, root, float(np.linalg.slogdet(root)[1])
 
     def _whitened_density(self, points: Array) -> Array:
+        self.draws_left -= len(points)
+        if self.draws_left < 0:
+            raise WorkLimitError(
+                "It has to be sampled, which is not done unasked for so large a model. Use "
+                "criterion='bic_laplace', or read the fit's own .bic_laplace."
+            )
         centre, root, log_det = self._whitening
         return self.posterior.log_density(centre + points @ root.T) + log_det
 
@@ -175,14 +157,14 @@ class _Integrator:
         centre, root, _ = self._whitening
         inverse, top = np.linalg.inv(root), max((mode.log_integral for mode in modes), default=0)
         for mode in modes:
-            mean, cov = mode.moments()
+            mean, cov = mode.unwhitened(*mode.given_g().moments())
             share = max(np.exp(mode.log_integral - top), 0.1)
             shape = np.linalg.cholesky(inverse @ cov @ inverse.T)
             yield Component.like_normal(share, inverse @ (mean - centre), shape)
 
     def _sample(self, precision: float) -> importance.Sampled:
         components = [*self._components(self.modes), *self._components(self.guides)]
-        if self.regular and len(self.mode.point) >= MANY:
+        if self.regular and len(self.mode.point) >= SHIFTED_SIZE:
             shift = mean_shift(self._whitened_density, len(self.mode.point))
             components = [components[0]._replace(centre=shift)]
         lenient = self.likelihood.has_ridges and precision > importance.PRECISION
@@ -192,20 +174,12 @@ class _Integrator:
                 self._whitened_density, Proposal(components), precision, self.seed, max_k
             )
         except DegenerateFitError as error:
-            if not self.likelihood.separation:
+            if not self.likelihood.separation or isinstance(error, WorkLimitError):
                 raise
             cause = f"The data are separated by {self.likelihood.separation}. "
             raise DegenerateFitError(cause + str(error)) from None
 
     def _sampled_moments(self) -> tuple[Array, Array]:
-        if not len(self.mode.point):
-            return np.zeros(len(self.likelihood.names)), np.zeros((len(self.likelihood.names),) * 2)
-        draws = self._sample(0.009)
-        centre, root, _ = self._whitening
+        draws, (centre, root, _) = self._sample(MOMENTS_PRECISION), self._whitening
         used = draws.weights > 1e-14
-        values, weights = (
-            self.likelihood.params(centre + draws.points[used] @ root.T),
-            draws.weights[used],
-        )
-        mean = weights @ values
-        return mean, (values - mean).T * weights @ (values - mean)
+        return self.posterior.moments(centre + draws.points[used] @ root.T, draws.weights[used])

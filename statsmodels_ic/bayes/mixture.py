@@ -1,13 +1,61 @@
-"""The integral over g of a quadratic log-likelihood. Leading axes may run over models."""
+"""The integral over g. Leading axes may run over models, or over covariances of one model."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from ..numerics import Array
 from ..priors import GPrior
+
+LARGEST_SIGNAL = 1e60
+"""Keeps the grid finite where a curvature or a residual is lost in rounding."""
+
+
+class OverG(NamedTuple):
+    """An integral over g, and the posterior of g on the nodes `log_g` (the last axis)."""
+
+    log_integral: Array
+    log_g: Array
+    weights: Array
+
+    @property
+    def best(self) -> Array:
+        """The g at which log g is likeliest, from a parabola through the three highest nodes."""
+        log_g, weights = self.log_g, self.weights
+        if len(log_g) == 1:
+            return np.full(weights.shape[:-1], np.exp(log_g[0]))
+        top = weights[..., 1:-1].argmax(axis=-1) + 1
+        at = top + np.arange(0, weights.size, len(log_g)).reshape(top.shape)
+        before, middle, after = np.log(weights.take([at - 1, at, at + 1]) + 1e-300)
+        rise, fall = middle - before, middle - after
+        shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + 1e-300)
+        return np.exp(log_g[top] + shift * (log_g[1] - log_g[0]))
+
+
+def over_g(
+    prior: GPrior, size: float, slopes: int, signal: Array, log_factor: Callable[[Array], Array]
+) -> OverG:
+    """Integrate ``exp(log_factor(g))`` over the prior of g.
+
+    Parameters
+    ----------
+    prior : GPrior
+    size, slopes
+        N, and the number of coefficients that share g.
+    signal : ndarray
+        For each model, about the largest g that its slopes call for.
+    log_factor : callable
+        Maps the nodes to values, with the nodes as the last axis.
+    """
+    log_g = log_mass = np.zeros(1)
+    if slopes:
+        largest = float(np.fmax.reduce(signal, axis=None, initial=0.0))
+        log_g, log_mass = prior.grid(size, slopes, min(largest, LARGEST_SIGNAL))
+    log_integral, weights = sum_exp(log_mass + log_factor(np.exp(log_g)))
+    return OverG(log_integral, log_g, weights)
 
 
 class Spectrum(NamedTuple):
@@ -23,21 +71,23 @@ class Spectrum(NamedTuple):
     gradient: Array
     curvature: Array
 
-    def nodes(self, prior: GPrior, size: float) -> tuple[Array, Array]:
-        """Nodes in log g, and at each the log of prior mass times the integral over the slopes.
+    def integrate(self, prior: GPrior, size: float, repeats: int = 1) -> OverG:
+        """Over the slopes and g, relative to the value at `position`.
 
-        The integral is relative to the likelihood at the point of expansion.
+        Each axis stands for `repeats` equal ones.
         """
-        peak = self.position + self.gradient / self.curvature
-        signal = float((peak * peak + 1 / self.curvature).sum(axis=-1).max())
-        log_g, log_mass = prior.grid(size, self.position.shape[-1], min(signal, 1e60))
-        inverse = np.exp(-log_g)
         position, gradient, curvature = (part[..., None] for part in self)
-        precision = curvature + inverse
-        axes = (gradient - position * inverse) ** 2 / precision - np.log(precision / inverse)
-        return log_g, log_mass + 0.5 * (axes - position**2 * inverse).sum(axis=-2)
 
-    def step(self, g: Array | float) -> tuple[Array, Array]:
+        def log_factor(g: Array) -> Array:
+            pull, growth = position / g, 1 + curvature * g
+            axes = (gradient - pull) ** 2 * g / growth - np.log(growth) - position * pull
+            return repeats / 2 * axes.sum(axis=-2)
+
+        estimate = self.position + self.gradient / self.curvature
+        signal = repeats * (estimate * estimate + 1 / self.curvature).sum(axis=-1)
+        return over_g(prior, size, repeats * self.position.shape[-1], signal, log_factor)
+
+    def step(self, g: Array) -> tuple[Array, Array]:
         """The move to the posterior mode at `g`, and the posterior precision, along each axis."""
         precision = self.curvature + 1 / g
         return (self.gradient - self.position / g) / precision, precision
@@ -49,15 +99,3 @@ def sum_exp(values: Array) -> tuple[Array, Array]:
     shares = np.exp(values - top)
     total = shares.sum(axis=-1, keepdims=True)
     return (top + np.log(total))[..., 0], shares / total
-
-
-def best_log_g(log_g: Array, integrand: Array) -> Array:
-    """The mode in log g, from a parabola through the three highest nodes."""
-    if len(log_g) == 1:
-        return np.full(integrand.shape[:-1], log_g[0])
-    top = integrand[..., 1:-1].argmax(axis=-1) + 1
-    values = integrand.ravel()
-    at = top + np.arange(0, len(values), len(log_g)).reshape(top.shape)
-    rise, fall = values[at] - values[at - 1], values[at] - values[at + 1]
-    shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + 1e-300)
-    return log_g[top] + shift * (log_g[1] - log_g[0])

@@ -1,24 +1,28 @@
-"""The term after Laplace's, for a likelihood with one linear predictor."""
+"""The term after Laplace's, for a batch of models with one linear predictor."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import numpy as np
 
+from ..likelihoods.base import Likelihood
 from ..likelihoods.single_index import LARGE, SingleIndexLikelihood
-from ..numerics import Array, blocks, eigen
+from ..numerics import Array, blocks
 
 TRUSTED = 0.6
-"""The largest `NextTerm.size` at which the expansion is used; beyond it, sampling takes over."""
+"""The largest `NextTerm.size` at which the expansion is used as it is."""
+WIDE_VARIANCE, WIDE_SHARE = 2.0, 0.25
+"""Rows whose predictors have a larger posterior variance may hold this share of one dimension."""
 STEP = 1e-3
 """For differences in the predictor, which has no units under a link that admits any value."""
+TENSOR_WORK = 2e7
+"""The most products of rows and third derivatives for which the whole tensor is formed."""
 
 
 class NextTerm(NamedTuple):
-    """What third and fourth derivatives add.
+    """What third and fourth derivatives add. The first axis runs over the models.
 
     Attributes
     ----------
@@ -27,77 +31,79 @@ class NextTerm(NamedTuple):
     size : ndarray
         The sum of the magnitudes of its parts, which may cancel in `value`. It is raised for
         small models, where the same sum means more skew in each direction.
+    is_wide : ndarray
+        Whether some direction rests on rows whose predictors the data hardly fix.
     shift : ndarray
         To the posterior mean, in whitened coordinates.
     """
 
     value: Array
     size: Array
+    is_wide: Array
     shift: Array
 
 
-def next_term(rows: Array, third: Array, fourth: Array) -> NextTerm:
-    """Contract the derivatives with the posterior covariance. Leading axes may run over models.
-
-    Parameters
-    ----------
-    rows : ndarray
-        The design in coordinates where the posterior is standard normal, shape (..., K, n).
-    third, fourth : ndarray
-        Each observation's derivatives in its linear predictor, shape (..., n).
-    """
-    width, count = rows.shape[-2:]
-    pieces = [(rows[..., p], third[..., p], fourth[..., p]) for p in blocks(count, 64)]
-    return _contract(pieces, width, _affordable(width, count))
+def has_next_term(likelihood: Likelihood) -> TypeGuard[SingleIndexLikelihood]:
+    """Whether it is a GLM with a known scale and no wall, which derivatives could not see."""
+    if not isinstance(likelihood, SingleIndexLikelihood):
+        return False
+    return likelihood.known_scale is not None and likelihood.family.unbounded
 
 
-def next_term_at(
-    likelihood: SingleIndexLikelihood, point: Array, curvature: Array
-) -> tuple[NextTerm, Array]:
-    """The next term at a mode, and the matrix that maps whitened coordinates to working ones."""
-    values, vectors = eigen(curvature)
-    root, count = vectors / np.sqrt(values), len(likelihood.offset)
-    # No predictor's posterior variance exceeds reach^2 / values[0]; K times that bounds the term.
-    bound = len(point) * likelihood.reach**2 / values[0] if count > LARGE / 4 else np.inf
-    if count > LARGE and bound < 0.05:
-        return NextTerm(np.zeros(()), np.zeros(()), np.zeros(len(point))), root
-
-    def pieces() -> Iterator[tuple[Array, Array, Array]]:
-        for part in likelihood.kernel.parts:
-            third, fourth = part.family.higher_derivatives(part.predictor(point), STEP)
-            yield root.T @ part.columns.T, third / likelihood.scale, fourth / likelihood.scale
-
-    return _contract(pieces(), len(point), bound > 1 and _affordable(len(point), count)), root
-
-
-def _affordable(width: int, count: int) -> bool:
-    return count * width**3 <= 2e7
+def next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
+    """At working `points`, where `roots` map whitened coordinates to working moves."""
+    count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
+    term = NextTerm(*np.zeros((2, count)), np.zeros(count, dtype=bool), np.zeros((count, width)))
+    bounds = np.full(count, np.inf)
+    if rows > LARGE / 4 and width:  # K times the largest variance of a predictor bounds the term
+        bounds = (
+            width * likelihood.reach**2 * np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
+        )
+    needed = ((rows <= LARGE) | (bounds >= 0.05)) & (width > 0)
+    complete = (bounds > 1) & (rows * width**3 <= TENSOR_WORK)
+    for whole in (True, False):
+        members = np.flatnonzero(needed & (complete == whole))
+        for run in blocks(len(members), width * len(likelihood.kernel.parts[0].columns)):
+            own = members[run]
+            found = _contract(likelihood, points[own], roots[own], whole)
+            for field, values in zip(term, found, strict=True):
+                field[own] = values
+    return term
 
 
-def _contract(pieces: Iterable[tuple[Array, Array, Array]], width: int, complete: bool) -> NextTerm:
-    """Sum over runs of rows.
+def _contract(
+    likelihood: SingleIndexLikelihood, points: Array, roots: Array, complete: bool
+) -> NextTerm:
+    """Contract the derivatives with the posterior covariance.
 
     Unless `complete`, the third-order tensor keeps only its entries with a repeated index, and
     each row's own square stands in for the rest.
     """
-    first, second = _pairs(width)
-    kurtosis = shift = tensor = own = np.zeros(())
-    for rows, third, fourth in pieces:
-        squares, skewed = rows * rows, (rows * third[..., None, :]).swapaxes(-1, -2)
-        variance = squares.sum(axis=-2)
-        kurtosis = kurtosis + (fourth * variance * variance).sum(axis=-1) / 8
-        shift = shift + (variance[..., None, :] @ skewed)[..., 0, :] / 2
+    count, _, width = roots.shape
+    moves = roots.swapaxes(1, 2).reshape(count * width, -1)
+    kurtosis = shift = tensor = own = wide = np.zeros(())
+    for part in likelihood.kernel.parts:
+        third, fourth = part.family.higher_derivatives(part.predictor(points), STEP)
+        third = third / likelihood.scale
+        rows = (moves @ part.columns.T).reshape(count, width, -1)
+        squares, skewed = rows * rows, (rows * third[:, None]).swapaxes(1, 2)
+        variance = squares.sum(axis=1)
+        kurtosis = kurtosis + (fourth * variance * variance).sum(axis=1) / (8 * likelihood.scale)
+        shift = shift + (variance[:, None] @ skewed)[:, 0] / 2
+        if variance.max() > WIDE_VARIANCE:
+            wide = wide + np.sum(abs(third) * variance, axis=1, where=variance > WIDE_VARIANCE)
         if complete:
-            products = (rows[..., k:, :] * rows[..., k, None, :] for k in range(width))
-            tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=-2)
+            products = (rows[:, k:] * rows[:, k, None] for k in range(width))
+            tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=1)
         else:
             tensor = tensor + squares @ skewed
-            own = own + np.sum((third * variance) ** 2 * variance, axis=-1)
-    repeats = (2.0 - (first == second))[:, None] if complete else 3.0 - 2 * np.eye(width)
-    skew = ((repeats * tensor**2).sum(axis=(-1, -2)) + own) / 12 + (shift**2).sum(axis=-1) / 2
-    return NextTerm(kurtosis + skew, (np.abs(kurtosis) + skew) * (1 + 3 / width), shift)
+            own = own + np.sum((third * variance) ** 2 * variance, axis=1)
+    repeats = _pair_counts(width) if complete else 3.0 - 2 * np.eye(width)
+    skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
+    size = (np.abs(kurtosis) + skew) * (1 + 3 / width)
+    return NextTerm(kurtosis + skew, size, wide > WIDE_SHARE, shift)
 
 
 @cache
-def _pairs(width: int) -> tuple[Array, ...]:
-    return np.triu_indices(width)
+def _pair_counts(width: int) -> Array:
+    return 2.0 - np.equal(*np.triu_indices(width))[:, None]

@@ -3,55 +3,92 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..errors import UnsupportedModelError
 from ..likelihoods.base import Block, Likelihood
-from ..numerics import (
-    LOG_2PI,
-    Array,
-    Expansion,
-    LogDensity,
-    finite,
-    finite_expansion,
-    log_determinant,
-)
+from ..numerics import LOG_2PI, Array, LogDensity, cholesky, finite, positive_definite, solve
+from ..numerics.newton import Optimum
+from .record import Terms
 
 
-class Mode(NamedTuple):
-    """Laplace's approximation at one mode, in working parameters.
+class GivenG(NamedTuple):
+    """The Gaussian at each node in g, in a mode's whitened coordinates, where all are diagonal.
 
     Attributes
     ----------
-    point, gradient, curvature : ndarray
-        The mode, what is left of the log posterior's slope there, and minus its Hessian.
+    weights, ratios : ndarray
+        The nodes' posterior masses, and their g over the mode's. Shape (..., nodes).
+    means, variances : ndarray
+        Shape (..., nodes, K).
+    """
+
+    weights: Array
+    ratios: Array
+    means: Array
+    variances: Array
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and covariance over all g."""
+        weights = self.weights[..., None, :]
+        mean = weights @ self.means
+        gaps = self.means - mean
+        within = weights @ self.variances * np.eye(mean.shape[-1])
+        return mean[..., 0, :], gaps.swapaxes(-1, -2) * weights @ gaps + within
+
+
+class Mode(NamedTuple):
+    """Laplace's approximation, in a posterior's own coordinates. A leading axis runs over a batch.
+
+    Attributes
+    ----------
+    point : ndarray
+    root : ndarray
+        Maps whitened coordinates to moves from `point`: ``root @ root.T`` inverts the curvature.
+    step : ndarray
+        The Newton step that was left untaken, whitened.
     log_likelihood, log_prior : float
     log_integral : float
         The approximate evidence, after any integral over g.
     converged : bool
-    moments : callable
-        Gives the approximate posterior mean and covariance.
+    given_g : callable
     """
 
     point: Array
-    gradient: Array
-    curvature: Array
-    log_likelihood: float
-    log_prior: float
-    log_integral: float
-    converged: bool
-    moments: Callable[[], tuple[Array, Array]]
+    root: Array
+    step: Array
+    log_likelihood: Any
+    log_prior: Any
+    log_integral: Any
+    converged: Any
+    given_g: Callable[[], GivenG]
 
+    @classmethod
+    def at(cls, optimum: Optimum, log_prior: float) -> Mode:
+        """From the maximum of a log posterior in which there is no g."""
+        value, gradient, curvature = optimum.expansion
+        size = len(gradient)
+        root = solve(cholesky(positive_definite(curvature)), np.eye(size)).T
+        given = GivenG(np.ones(1), np.ones(1), np.zeros((1, size)), np.ones((1, size)))
+        log_integral = value + float(np.log(root.diagonal()).sum()) + size / 2 * LOG_2PI
+        numbers = value - log_prior, log_prior, log_integral, optimum.converged
+        return cls(optimum.point, root, gradient @ root, *numbers, lambda: given)
 
-def log_volume(curvature: Array) -> float:
-    """``(K/2) log 2 pi - (1/2) log |A|``."""
-    return 0.5 * (len(curvature) * LOG_2PI - log_determinant(curvature))
+    def take(self, member: int) -> Mode:
+        """One member of a batch."""
+        fields = (field[member] for field in self[:-1])  # type: ignore[index]
+        return Mode(*fields, lambda: GivenG(*(part[member] for part in self.given_g())))  # type: ignore[call-arg]
+
+    def unwhitened(self, mean: Array, cov: Array) -> tuple[Array, Array]:
+        """Whitened moments in the posterior's coordinates."""
+        root = self.root
+        return self.point + (root @ mean[..., None])[..., 0], root @ cov @ root.swapaxes(-1, -2)
 
 
 class Posterior:
-    """An unnormalised posterior over a likelihood's working parameters.
+    """An unnormalised posterior. Its coordinates are the working parameters, unless it says so.
 
     Attributes
     ----------
@@ -59,32 +96,77 @@ class Posterior:
     gaussian_prior : bool
         Whether the coefficients' prior adds no skew of its own.
     log_units : float
-        What turns the working log prior into that of the user's coefficients.
+        What turns the log prior of the coordinates into that of the user's coefficients.
+    precision : float
+        The Monte Carlo error at which sampling stops when it stands in for a failed expansion.
     """
 
     likelihood: Likelihood
     gaussian_prior = True
     log_units = 0.0
+    precision = 0.03
 
     def log_prior(self, points: Array) -> Array:
         """The exact log prior at `points`, shape (draws, K)."""
         raise NotImplementedError
 
     def find_mode(self, start: Array) -> Mode:
-        """Climb from `start`."""
+        """Maximise from the working parameters `start`."""
         raise NotImplementedError
 
     def exact(self) -> float | None:
         """The log evidence, if it has a closed form."""
         return None
 
+    def nodes(self, mode: Mode) -> tuple[float, Array, Array] | None:
+        """The log evidence by quadrature, with the points and their shares, if there is a rule."""
+        return None
+
     def frame(self, mode: Mode) -> Array:
-        """Axes (columns) in which to place sample points."""
+        """Orthonormal whitened axes (columns) in which to place sample points."""
         return np.eye(len(mode.point))
+
+    def working(self, points: Array) -> Array:
+        """The likelihood's working parameters at `points`."""
+        return points
+
+    def coordinates(self, working: Array) -> Array:
+        """The inverse of `working`."""
+        return working
+
+    def working_moves(self, moves: Array) -> Array:
+        """As `working` for moves, which are the columns of a matrix."""
+        return moves
 
     def log_density(self, points: Array) -> Array:
         """The log of likelihood times prior; -inf wherever either is not finite."""
-        return finite(self.likelihood.loglike(points) + self.log_prior(points))
+        return finite(self.likelihood.loglike(self.working(points)) + self.log_prior(points))
+
+    def moments(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """The mean and covariance of the user's parameters, from weighted draws."""
+        return weighted_moments(self.likelihood.params(self.working(points)), weights)
+
+    def terms(self, mode: Mode, log_evidence: float) -> Terms:
+        """The record of an evidence, with Laplace's terms at `mode`."""
+        return Terms(
+            log_evidence,
+            float(mode.log_likelihood),
+            float(mode.log_prior + self.log_units),
+            log_volume(mode.root) - self.log_units,
+            self.likelihood.params(self.working(mode.point[None]))[0],
+            self.likelihood.names,
+        )
+
+
+def log_volume(root: Array) -> float:
+    """``(K/2) log 2 pi - (1/2) log |A|``, where ``root @ root.T`` is the inverse of A."""
+    return len(root) / 2 * LOG_2PI + float(np.linalg.slogdet(root)[1])
+
+
+def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean and covariance of the rows of `values`, for weights that sum to 1."""
+    mean = weights @ values
+    return mean, (values - mean).T * weights @ (values - mean)
 
 
 def default_prior(block: Block) -> LogDensity:
@@ -94,9 +176,10 @@ def default_prior(block: Block) -> LogDensity:
     return block.log_prior
 
 
-def expand_block_prior(block: Block, values: Array) -> Expansion:
-    """Expand a block's default prior at its working `values`, which are of order 1."""
-    return finite_expansion(default_prior(block), values, np.full(len(values), 1e-3))
+def blocks_log_prior(likelihood: Likelihood, points: Array) -> Array:
+    """The default log prior of all that is not a coefficient, at working `points`."""
+    parts = (default_prior(block)(points[:, where]) for block, where in likelihood.block_slices)
+    return sum(parts, np.zeros(len(points)))
 
 
 def no_default_prior(names: list[str]) -> UnsupportedModelError:

@@ -140,7 +140,7 @@ def _refitted(old: Component, points: Array, shares: Array) -> Component:
     centre = old.centre + trust * (robust @ points - old.centre)
     whitened = (points - centre) @ np.linalg.inv(old.root).T
     values, vectors = np.linalg.eigh(size * (whitened.T * robust) @ whitened)
-    stretch = vectors * np.sqrt(_without_noise(values, size / count))
+    stretch = vectors * np.sqrt(_without_noise(values, size / count)) @ vectors.T
     shaped = Component(shares.sum(), centre, old.root @ stretch, old.tail)
     log_radius = shaped.log_radius(points)
     middle = weights @ log_radius

@@ -18,43 +18,10 @@ from ..numerics import (
     difference_steps,
     finite_expansion,
     log_determinant,
-    solve,
 )
 from ..numerics.newton import Optimum, maximise
 from ..numerics.tolerances import NUMERICAL_GAIN
 from .objective import RowExpansions, RowSum
-
-
-@dataclass(frozen=True)
-class NullModel:
-    """What the default prior takes from the model with all slopes at zero.
-
-    Attributes
-    ----------
-    information : ndarray
-        J: the expected information for the working slopes, at scale 1, with the intercepts
-        projected out.
-    size : float
-        N: the number of observations (Bernoulli trials for binomial data).
-    log_height : float
-        The log density of the flat prior on all working intercepts together.
-    """
-
-    information: Array
-    size: float
-    log_height: float = 0.0
-
-    @classmethod
-    def from_information(
-        cls, information: Array, intercepts: int, size: float, scale: float = 1.0
-    ) -> NullModel:
-        """Build from the information of all coefficients at scale 1, intercepts first.
-
-        `scale` is the null model's own ML scale.
-        """
-        flat, cross = information[:intercepts, :intercepts], information[:intercepts, intercepts:]
-        slopes = information[intercepts:, intercepts:] - cross.T @ solve(flat, cross)
-        return cls(slopes, size, flat_height(flat / (size * scale)))
 
 
 class NullFit(NamedTuple):
@@ -167,6 +134,10 @@ def log_scale(name: str = "scale", unit_information: float = 0.5) -> Block:
     return Block([name], np.exp, partial(_flat, height), is_scale=True)
 
 
+def _sum_of(places: list[int], points: Array) -> Array:
+    return points[:, places].sum(axis=1)
+
+
 def _flat(height: float, values: Array) -> Array:
     return np.full(len(values), height)
 
@@ -197,6 +168,9 @@ class Likelihood:
     has_ridges : bool
         Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
         too, yet look heavy-tailed.
+    own_information : bool
+        Whether the default prior takes `information` anew at each point, since correlated rows
+        change it by more than a factor.
     row_sum : RowSum or None
         The same function as a sum over independent rows, if it is one.
     """
@@ -211,6 +185,7 @@ class Likelihood:
     embedding: Embedding | None = None
     hidden_modes: bool = False
     has_ridges: bool = False
+    own_information: bool = False
     row_sum: RowSum | None = None
     _steps: Array | None = None
 
@@ -293,14 +268,13 @@ class Likelihood:
         """
         return None
 
-    def null_model(self) -> NullModel | None:
-        """What the default prior needs, or None if this model has no default prior."""
-        if (null := self.null_fit()) is None:
-            return None
-        model = NullModel.from_information(
-            null.information, self.coefficients.intercepts, null.size
-        )
-        return replace(model, log_height=null.log_height)
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        """The coefficients' information at the `null` means, under the model's own dispersion.
+
+        That is a matrix, and a function that gives the log of its divisor at working points.
+        """
+        scales = [where.start for block, where in self.block_slices if block.is_scale]
+        return null.information, partial(_sum_of, scales)
 
     def for_integration(self) -> Likelihood:
         """The same likelihood in working parameters in which the posterior is nearer a Gaussian."""

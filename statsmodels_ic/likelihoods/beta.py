@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from ..errors import exact_fit
-from ..numerics import Array, jets
+from ..numerics import Array, LogDensity, jets
 from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
 from .base import NullFit, flat_height
 from .basis import Basis, standardise
+from .dispersion import log_divisor, typical_values
 from .extras import Regression
 from .links import LOG, Link
 from .objective import Index, Rows, RowSum
@@ -95,6 +96,18 @@ class BetaLikelihood(RegressionLikelihood):
         point = np.append(flat @ null.point[:-1], self.guess[rank:])
         height = flat_height(null.curvature / self.size)
         return NullFit(point, information, self.size, height, None, flat[:, :0])
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        """The information moves with the precision at the means of that one's regressors."""
+        rank = self.basis.rank
+        point = np.append(null.point[:rank], self.optimum.point[rank:])
+        weights = self.row_information(point) * np.ones(len(self.logs))
+        eta = typical_values(self.indices[0].at(point), weights)
+
+        def log_information(points: Array) -> Array:
+            return np.log(self._row_information(eta, np.exp(points[:, rank, None])))
+
+        return weighted_grams(self.basis.columns, weights), log_divisor(log_information, point)
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         if self.precision_link.inverse(self.indices[1].at(point)).max() > EXACT:

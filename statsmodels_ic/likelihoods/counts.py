@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..errors import DegenerateFitError
-from ..numerics import Array, jets
+from ..numerics import Array, LogDensity, jets
 from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
 from .base import NullFit
 from .basis import standardise
 from .count_distributions import CountDistribution, Counts, GeneralizedPoisson
 from .coupling import Coupling, HurdleCoupling, InflationCoupling
+from .dispersion import log_divisor, typical_values
 from .extras import BOUNDARY, Regression, binary_information
 from .families import LogPoisson
 from .links import LOG, LOGISTIC, MINIMUM, Latent
@@ -105,6 +106,19 @@ class CountLikelihood(RegressionLikelihood):
             flat, None if len(self.seen) == len(ones) else self.response > self.limit
         )
         return null._replace(point=np.append(null.point, self.guess[basis.rank :]))
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        if not self.dispersed:
+            return super().slope_variance(null)
+        rank = self.basis.rank
+        point = np.append(null.point[:rank], self.optimum.point[rank:])
+        weights = self.row_information(point)
+        eta = typical_values(self.indices[0].at(point), weights)
+
+        def log_information(points: Array) -> Array:
+            return -np.log(self.distribution.variance(eta, points[:, rank, None]))
+
+        return weighted_grams(self.basis.columns, weights), log_divisor(log_information, point)
 
     def plateau(self) -> float:
         """With p = 1, truncated counts keep a distribution of their own as the mean vanishes."""

@@ -70,6 +70,17 @@ def gaussian_llf(log_det_rss: Array | float, n: float, responses: int = 1) -> Ar
     return -0.5 * n * (log_det_rss + responses * (LOG_2PI + 1 - np.log(n)))
 
 
+def gaussian_null(
+    gram: Array, estimate: Array, rss: float, n: float, flat: Array, scale: float | None = None
+) -> NullFit:
+    """The null fit of least squares, from the whole model's. `scale` is given if it is known."""
+    own = flat.T @ gram @ flat
+    null = flat @ solve(own, flat.T @ gram @ estimate)
+    scale = scale or (rss + (estimate - null) @ gram @ (estimate - null)) / n
+    height = flat_height(own / (n * scale))
+    return NullFit(np.append(null, np.log(scale)), gram, n, height, None, flat[:, :0])
+
+
 class LinearLikelihood(Likelihood):
     """Whitened regression with an unknown variance, or covariance for several responses.
 
@@ -179,13 +190,8 @@ class LinearLikelihood(Likelihood):
         return np.broadcast_to(self.gram, point.shape[:-1] + self.gram.shape)
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
-        gram, estimate = self.gram, self.start[:-1]
-        flat = np.eye(len(gram), int(self.has_constant)) if flat is None else flat
-        own = flat.T @ gram @ flat
-        null = flat @ solve(own, flat.T @ gram @ estimate)
-        scale = (self.solution.rss[0, 0] + (estimate - null) @ gram @ (estimate - null)) / self.n
-        height = flat_height(own / (self.n * scale))
-        return NullFit(np.append(null, np.log(scale)), gram, self.n, height, None, flat[:, :0])
+        flat = np.eye(len(self.gram), int(self.has_constant)) if flat is None else flat
+        return gaussian_null(self.gram, self.start[:-1], self.solution.rss[0, 0], self.n, flat)
 
     @cached_property
     def gram(self) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, eigen, row_runs, weighted_gram
+from ..numerics import Array, Expansion, LogDensity, eigen, row_runs, weighted_gram
 from ..numerics.arrays import weighted_grams
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import NEWTON_GAIN, PERFECT_SCORE
@@ -387,6 +387,12 @@ class SingleIndexLikelihood(RegressionLikelihood):
         information /= self.known_scale or 1.0
         scale = 1.0 if self.known_scale else math.exp(point[-1])
         return self._null_record(flat, point, information, size, rows, free, scale)
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        information, log_dispersion = super().slope_variance(null)
+        if self.family.null_family() is not self.family:
+            information = self.information(null.point)
+        return information, log_dispersion
 
     def _null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
         count = self.coefficients.intercepts if flat is None else flat.shape[1]

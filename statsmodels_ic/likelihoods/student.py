@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from ..numerics import LOG_2PI, Array, jets
+from ..numerics import LOG_2PI, Array, LogDensity, jets
 from ..numerics.jets import Value
 from .base import Coefficients, NullFit, flat_height
 from .count_distributions import log_rising
@@ -104,6 +104,14 @@ class StudentLikelihood(RegressionLikelihood):
         count = self.coefficients.intercepts if flat is None else flat.shape[1]
         height = null.log_height + count * math.log(self.unit)
         return null._replace(point=point, information=self.information(point), log_height=height)
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        return null.information, self._log_dispersion
+
+    def _log_dispersion(self, points: Array) -> Array:
+        """A row's information about its mean is ``(df + 1) / (df + 3)`` over the squared scale."""
+        df = self.fixed_df or self.extras[0].to_user(points[:, -2])
+        return points[:, -1] + np.log1p(2 / (1 + df))
 
     def for_integration(self) -> StudentLikelihood:
         if self.fixed_df:

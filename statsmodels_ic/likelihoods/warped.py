@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..numerics import Array, Expansion, finite_expansion
+from ..numerics import Array, Expansion, LogDensity, finite_expansion
 from .base import Block, Likelihood, NullFit
 from .coupling import Coupling
 from .extras import Extra
@@ -63,6 +63,10 @@ class WarpedLikelihood(Likelihood):
     def null_fit(self, flat: Array | None = None) -> NullFit | None:
         null, size = self.inner.null_fit(flat), self.coefficients.size
         return null and null._replace(point=np.append(null.point[:size], self.start[size:]))
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        information, log_dispersion = self.inner.slope_variance(null)
+        return information, lambda points: log_dispersion(self.inward(points))
 
     def under_g_prior(self) -> WarpedLikelihood:
         twin = copy.copy(self)

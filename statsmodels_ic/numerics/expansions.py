@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -55,17 +56,27 @@ def difference_steps(density: LogDensity, point: Array, guess: Array | None = No
 
 
 def finite_expansion(density: LogDensity, point: Array, steps: Array) -> Expansion:
-    """Expand `density` by central differences, from one call on ``K^2 + K + 1`` points."""
+    """Expand `density` by central differences, from one call on ``K^2 + K + 1`` points.
+
+    If it gives an array for each point, the axes of that array lead those of the result.
+    """
     size = len(point)
     axes = np.diag(steps)
-    first, second = np.triu_indices(size, 1)
+    first, second = _pairs(size)
     moves = np.vstack([axes, axes[first] + axes[second]])
     values = density(np.vstack([point, point + moves, point - moves]))
-    up, down = values[1:].reshape(2, -1)
+    values = values.transpose(*range(1, values.ndim), 0)
+    up, down = values[..., 1 : len(moves) + 1], values[..., len(moves) + 1 :]
+    curvature = np.empty((*values.shape[:-1], size, size))
     with np.errstate(invalid="ignore"):
-        drop = 2 * values[0] - up - down
-        curvature = np.diag(drop[:size])
-        curvature[first, second] = (drop[size:] - drop[first] - drop[second]) / 2
-        gradient = (up - down)[:size] / (2 * steps)
-    curvature[second, first] = curvature[first, second]
-    return Expansion(float(values[0]), gradient, curvature / np.outer(steps, steps))
+        drop = 2 * values[..., :1] - up - down
+        curvature[..., range(size), range(size)] = drop[..., :size]
+        cross = (drop[..., size:] - drop[..., first] - drop[..., second]) / 2
+        gradient = (up - down)[..., :size] / (2 * steps)
+    curvature[..., first, second] = curvature[..., second, first] = cross
+    return Expansion(values[..., 0][()], gradient, curvature / np.outer(steps, steps))
+
+
+@cache
+def _pairs(size: int) -> tuple[Array, ...]:
+    return np.triu_indices(size, 1)

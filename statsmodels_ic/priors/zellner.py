@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 import numpy as np
@@ -15,10 +16,35 @@ from .checks import require_positive
 from .explicit import Prior
 
 
+@dataclass(frozen=True, repr=False)
 class GPrior(Prior):
     """Base of the unit-free priors. `size` is always N, and `slopes` their number."""
 
+    null: str | Sequence[str] | None = field(default=None, kw_only=True)
     heavy_tailed = True
+
+    def __post_init__(self) -> None:
+        null = self.null
+        if not isinstance(null, str) and isinstance(null, Iterable):
+            null = tuple(null)
+            object.__setattr__(self, "null", null)
+        is_formula = isinstance(null, str) and null.strip() and "~" not in null
+        is_list = isinstance(null, tuple) and all(isinstance(name, str) for name in null)
+        if not (null is None or is_formula or is_list):
+            raise ICError(
+                "null must be the right side of a formula, such as '1' or 'C(unit) + x', or a "
+                f"list of column names, not {null!r}."
+            )
+
+    def __repr__(self) -> str:
+        null = list(self.null) if isinstance(self.null, tuple) else self.null
+        return self._describe(None if null is None else repr(null))
+
+    def __str__(self) -> str:
+        """As in a caption: without the usual null, and with a long one cut short."""
+        if isinstance(self.null, tuple) and len(self.null) > 4:
+            return self._describe(f"<{len(self.null)} columns>")
+        return self._describe(None) if self.null == "1" else repr(self)
 
     def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
         """Evenly spaced nodes in log g and the log prior mass of each.
@@ -38,6 +64,12 @@ class GPrior(Prior):
         parts = blocks(len(distance), len(log_g))
         return np.concatenate([logsumexp(base - distance[p, None] * rate, axis=1) for p in parts])
 
+    def _describe(self, null: str | None) -> str:
+        return f"{type(self).__name__}({self._settings()}{f', null={null}' if null else ''})"
+
+    def _settings(self) -> str:
+        raise NotImplementedError
+
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         """The lowest log g that matters, a typical g, and c in the tail ``g^(-c/2)``."""
         raise NotImplementedError
@@ -54,7 +86,7 @@ def _nodes(prior: GPrior, size: float, low: float, step: float, count: int) -> t
     return log_g, log_mass
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class ZellnerSiow(GPrior):
     """The default prior: g is InvGamma(1/2, N r^2 / 2), so the slopes are jointly Cauchy.
 
@@ -62,20 +94,29 @@ class ZellnerSiow(GPrior):
     ----------
     r : float
         The scale of the standardised slopes.
+    null : str or list of str, optional
+        What is not under test, and gets a flat prior: the right side of a formula, or column
+        names. The intercept belongs to it, unless the formula has a ``0`` or the list is empty.
+        Left out, it is ``"1"``; but a search adds the terms that it keeps, and for ``y ~ 1``
+        against ``y ~ 0`` it is ``"0"``.
     """
 
     r: float = 1.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive("ZellnerSiow", r=self.r)
 
     def scaled(self, factor: float) -> Prior:
-        return ZellnerSiow(self.r * factor)
+        return replace(self, r=self.r * factor)
 
     def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
         rate, shape = size * self.r**2 / 2, (slopes + 1) / 2
         constant = 0.5 * math.log(rate / math.pi) + math.lgamma(shape)
         return constant - shape * np.log(rate + distance / 2)
+
+    def _settings(self) -> str:
+        return f"r={self.r!r}"
 
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         rate = size * self.r**2 / 2
@@ -86,7 +127,7 @@ class ZellnerSiow(GPrior):
         return 0.5 * (math.log(rate / math.pi) - log_g) - rate * np.exp(-log_g)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class G(GPrior):
     """Zellner's prior with a fixed g. On high-signal data it can reject real terms.
 
@@ -96,6 +137,8 @@ class G(GPrior):
         N, the number of observations, if left out.
     times : float
         Multiplies g, so that ``G(times=4)`` means ``g = 4 N``.
+    null : str or list of str, optional
+        As in `ZellnerSiow`.
     """
 
     g: float | None = None
@@ -103,21 +146,22 @@ class G(GPrior):
     heavy_tailed = False
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive("G", g=1.0 if self.g is None else self.g, times=self.times)
 
-    def __repr__(self) -> str:
+    def _settings(self) -> str:
         if self.g is not None:
-            return f"G(g={self.g * self.times:g})"
-        return "G(g=N)" if self.times == 1 else f"G(g={self.times:g} N)"
+            return f"g={self.g * self.times:g}"
+        return "g=N" if self.times == 1 else f"g={self.times:g} N"
 
     def scaled(self, factor: float) -> Prior:
-        return G(self.g, self.times * factor**2)
+        return replace(self, times=self.times * factor**2)
 
     def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
         return np.array([math.log((self.g or size) * self.times)]), np.zeros(1)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class HyperG(GPrior):
     """The hyper-g prior: g has the density ``(a - 2) / 2 * (1 + g)^(-a / 2)``.
 
@@ -125,14 +169,20 @@ class HyperG(GPrior):
     ----------
     a : float
         Above 2.
+    null : str or list of str, optional
+        As in `ZellnerSiow`.
     """
 
     a: float = 3.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         require_positive("HyperG", a=self.a)
         if self.a <= 2:
             raise ICError(f"HyperG needs a above 2 to be a proper prior, not {self.a!r}.")
+
+    def _settings(self) -> str:
+        return f"a={self.a!r}"
 
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         return -20 - math.log(slopes + self.a), 1.0, min(self.a - 2, 2.0)

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ..adapters.core.base import Adapter
+from ..bayes.null import null_columns
 from ..data.formula import Design
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
@@ -34,24 +35,17 @@ class Engines:
 
     def choose(self, scoring: Scoring) -> Engine:
         """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
-        known = isinstance(scoring.parameter_prior, GPrior) and scoring.method != "importance"
-        if scoring.is_bayesian and not known:
-            return self._refits
-        projected = self.term_set.kept & (not scoring.is_bayesian)
-        if (key := projected.tobytes() + b"b" * scoring.is_bayesian) not in self._built:
-            if (
-                type(self.adapter).__name__ in ("GLMAdapter", "DiscreteAdapter")
-                and scoring.is_bayesian
-                and self._coding
-                and not self.adapter.whitened()
-            ):
-                from .glm import GLMEngine
-
-                return self._built.setdefault(
-                    b"old",
-                    self._built.get(b"old")
-                    or GLMEngine(self.adapter, self.design.matrix, self._coding, self.term_set),
-                )
+        projected, term_set = self.term_set.kept, self.term_set
+        if scoring.is_bayesian:
+            prior = scoring.parameter_prior
+            if not isinstance(prior, GPrior) or scoring.method not in (None, "laplace"):
+                return self._refits
+            null = null_columns(prior, self.design.terms, self.design.names)
+            inside = [np.isin(term.columns, null.places) for term in term_set.terms]
+            projected = np.array([own.all() for own in inside], dtype=bool)
+            if not null.constant or any(own.any() != own.all() for own in inside):
+                return self._refits
+        if (key := projected.tobytes()) not in self._built:
             fast = self._coding and (self._linear(projected) or self._batched(projected))
             self._built[key] = fast or self._refits
         return self._built[key]

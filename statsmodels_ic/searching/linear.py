@@ -8,15 +8,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..bayes.linear import null_log_evidence
+from ..bayes.shrinkage import Shrinkage
 from ..flags import FitFlag
-from ..likelihoods.gaussian import EXACT, LinearLikelihood, Whitened, gaussian_llf
+from ..likelihoods.gaussian import EXACT, Whitened, gaussian_llf
 from ..numerics import Array
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
 from .columns import Coding, Columns, triangle
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Rule, Scores
-from .shrinkage import Shrinkage
 from .term_set import TermSet
 
 
@@ -55,7 +55,6 @@ class LinearEngine(Engine):
             every = np.ones((1, self.width), dtype=bool)
             self.hides_constant = bool(self._residuals(every, self.width + 1)[0][0] < 1e-18)
         self._tables: dict[GPrior, tuple[int, Shrinkage]] = {}
-        self._data = data._replace(design=data.constant[:, None])
 
     def llf(self, unexplained: Array | float) -> Array:
         log_rss = np.log(unexplained) + np.log(self.tss)
@@ -64,18 +63,14 @@ class LinearEngine(Engine):
     def is_exact(self, unexplained: Array, slopes: Array) -> Array:
         return (unexplained <= self.floor) | (slopes + self.shared >= self.n)
 
-    def null(self, intercept: bool) -> LinearLikelihood:
-        """The model with no slopes."""
-        design = self._data.design[:, : int(intercept)]
-        return self._data._replace(design=design).likelihood(["Intercept"] * intercept)
-
-    @cached_property
+    @property
     def null_evidence(self) -> float:
-        return null_log_evidence(self.null(bool(self.shared)))
+        """Of the columns that are projected out, which under a g-prior are those of its null."""
+        return null_log_evidence(np.log(self.tss), self.n, self.shared) + self.log_jacobian
 
     def shrinkage(self, scoring: Scoring) -> Shrinkage:
         assert isinstance(scoring.parameter_prior, GPrior)
-        return Shrinkage(scoring.parameter_prior, self.n, bool(self.shared))
+        return Shrinkage(scoring.parameter_prior, self.n, self.shared)
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         held, scores = self.columns.held(models), Scores.blank(len(models))
@@ -96,11 +91,11 @@ class LinearEngine(Engine):
         scores.log_evidence[rows] = self.null_evidence + shrinkage.log_factor(slopes, unexplained)
         if self.hides_constant:  # a model that spans the constant has the intercept's null
             spans = self._residuals(held[rows], self.width + 1)[0] < 1e-18
-            null = self.null(True)
-            factor = Shrinkage(shrinkage.prior, self.n, True).log_factor(
-                slopes[spans] - 1, unexplained[spans] * self.tss / null.tss[0, 0]
-            )
-            scores.log_evidence[rows[spans]] = null_log_evidence(null) + factor
+            left, flat = 1 - self.gram[self.width, self.width + 1] ** 2, self.shared + 1
+            shrinkage = Shrinkage(shrinkage.prior, self.n, flat)
+            factor = shrinkage.log_factor(slopes[spans] - 1, unexplained[spans] / left)
+            null = null_log_evidence(np.log(self.tss * left), self.n, flat) + self.log_jacobian
+            scores.log_evidence[rows[spans]] = null + factor
         return scores
 
     @property

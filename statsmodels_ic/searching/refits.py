@@ -9,6 +9,7 @@ import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..bayes.evidence import evidence_terms
+from ..bayes.null import NullTerms, null_columns
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
@@ -33,11 +34,12 @@ class RefitEngine(Engine):
 
     def __init__(self, adapter: Adapter, term_set: TermSet) -> None:
         self.adapter, self.fit, self.term_set, self.n = adapter, adapter.fit, term_set, adapter.n
-        self.by_columns = not term_set.has_formula
+        self.by_columns, self.column_names = not term_set.has_formula, adapter.design().names
         self._known: dict[tuple[bytes, Any], Scores] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: vars(self)[name] for name in ("fit", "term_set", "n", "by_columns")}
+        kept = "fit", "term_set", "n", "by_columns", "column_names"
+        state = {name: vars(self)[name] for name in kept}
         return {**state, "_known": {}, **self._portable}
 
     @cached_property
@@ -66,6 +68,13 @@ class RefitEngine(Engine):
             scores.put([row], self._known[key])
         return scores
 
+    def _null(self, model: Array, scoring: Scoring) -> NullTerms:
+        """The prior's null among the columns of one model, which may have lost their names."""
+        term_set, columns = self.term_set, self.term_set.columns(model)
+        terms = [*term_set.terms, *filter(None, [term_set.intercept])]
+        null = null_columns(scoring.parameter_prior, terms, self.column_names)
+        return null._replace(places=tuple(map(columns.index, null.places)))
+
     def _score(self, model: Array, scoring: Scoring) -> Scores:
         scores = Scores.blank(1)
         try:
@@ -87,8 +96,9 @@ class RefitEngine(Engine):
             scores.flag(0, FitFlag.COLLINEAR)
         if scoring.is_bayesian:
             try:
-                options = scoring.prior, scoring.method or "laplace", scoring.seed
-                scores.log_evidence[0] = evidence_terms(adapter, *options).log_evidence
+                null = self._null(model, scoring) if self.by_columns else None
+                terms = evidence_terms(adapter, *scoring.evidence_options, null=null)
+                scores.log_evidence[0] = terms.log_evidence
             except DegenerateFitError as error:
                 scores.refuse_evidence(0, error)
         return scores

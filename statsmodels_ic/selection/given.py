@@ -12,12 +12,14 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..averaging.records import ResponseTransform
 from ..bayes.evidence import evidence_terms, require_known_names
+from ..bayes.null import is_test_of_mean, with_null
 from ..data.formula import Term
 from ..data.margins import needs_matrix
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array
+from ..priors import Prior
 from .candidates import Candidate
 from .dependence import declares_dependence
 from .model_space import ListedSpace, has_poisson_variance
@@ -73,6 +75,12 @@ class GivenSpace(ListedSpace):
 
     def adapter(self, model: int) -> Adapter:
         return self.candidates[model].adapter
+
+    def resolve_prior(self, prior: Prior) -> Prior:
+        """The intercept is under test only if one model has nothing else, and another nothing."""
+        adapters = [candidate.adapter for candidate in self.candidates if not candidate.problem]
+        is_pair = len(self.candidates) == len(adapters) == 2 and not self.is_dependent
+        return with_null(prior, "0" if is_pair and is_test_of_mean(adapters) else "1")
 
     def nobs(self, models: Array) -> Array:
         return np.array([self.candidates[model].n for model in models], dtype=float)

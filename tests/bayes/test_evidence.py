@@ -237,10 +237,8 @@ def test_units_centring_order_and_coding_change_nothing(name, seed, unit, shift)
 @given(seed=st.integers(0, 999), n=st.integers(40, 300))
 def test_one_model_gives_one_answer_through_any_class(name, family, seed, n):
     data = EXAMPLES[name].data(n, seed)
-    own, glm = (
-        EXAMPLES[name].fit(data, ["x1", "x3"]),
-        smf.glm("y ~ x1 + x3", data, family=family).fit(),
-    )
+    own = getattr(smf, name)("y ~ x1 + x3", data).fit(disp=0)
+    glm = smf.glm("y ~ x1 + x3", data, family=family).fit()
     assert own.aicc == pytest.approx(glm.aicc, abs=1e-6)
     assert own.log_evidence == pytest.approx(glm.log_evidence, abs=1e-4)
 

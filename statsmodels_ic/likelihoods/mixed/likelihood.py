@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import exact_fit, not_at_maximum
 from ...numerics import LOG_2PI, Array, Expansion, finite, finite_expansion, maximise_numerically
-from ..base import Block, NullModel, log_scale
+from ..base import Block, NullFit, log_scale
 from ..correlated import CorrelatedLikelihood
 from ..gaussian import LinearLikelihood, gaussian_llf
 from .covariance import Covariance
@@ -128,6 +128,8 @@ class MixedLikelihood(CorrelatedLikelihood):
 
     def expand(self, point: Array) -> Expansion:
         """Exact in the fixed effects, and by differences in the few variance parameters."""
+        if point.ndim > 1:
+            return super().expand(point)
         size, step, residual = self.coefficients.size, 1e-3, self._residual(point[None])[0]
         moved = {}
 
@@ -150,8 +152,8 @@ class MixedLikelihood(CorrelatedLikelihood):
         (log_det, gram), inflation = self._products(ratios), self._log_inflation(ratios)
         return log_det - self.n * inflation, gram * np.exp(inflation)[:, None, None]
 
-    def null_model(self) -> NullModel:
-        return self.independent.null_model()
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        return self.independent.null_fit(flat)
 
     def params(self, points: Array) -> Array:
         params = super().params(points)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks
-from ..base import Coefficients, NullModel
+from ..base import Coefficients
 from ..basis import standardise
 from ..gaussian import EXACT, gaussian_llf
 from .base import normal_log_density
@@ -134,15 +134,6 @@ class ArmaRegression:
     def k(self) -> int:
         return len(self.centre) + len(self.estimate) + (self.known_scale is None)
 
-    def null_model(self) -> NullModel:
-        """Independent Gaussian errors of the differenced series."""
-        gram, first = self.null_gram[1:, 1:], self.coefficients.intercepts
-        if self.known_scale is not None:
-            return NullModel.from_information(gram / self.known_scale, first, self.n)
-        information = NullModel.from_information(gram, first, self.n).information
-        total = self.null_rss + self.centre[first:] @ information @ self.centre[first:]
-        return NullModel.from_information(gram, first, self.n, total / self.n)
-
     def head(self, count: int) -> ArmaRegression:
         """The same working columns, cut after `count` entering rows."""
         head, process = copy.copy(self), self.process
@@ -254,7 +245,8 @@ class ArmaRegression:
             first, level = 1, response.mean()
             columns[0] -= level
         gram = self._null_products(columns)
-        slopes = NullModel.from_information(gram[1:, 1:], first, self.n).information
+        cross = gram[1 : 1 + first, 1 + first :]
+        slopes = gram[1 + first :, 1 + first :] - cross.T @ (cross / gram[1 : 1 + first, 1:2])
         values, vectors = np.linalg.eigh(slopes)
         axes = np.eye(basis.rank)
         if (values < 1e-9 * self.n).any():

@@ -8,9 +8,9 @@ import numpy as np
 
 from ...numerics import Array, Expansion
 from ...numerics.multistart import find_modes
-from ..base import Block, Likelihood, NullModel, log_scale
+from ..base import Block, Likelihood, NullFit, log_scale
 from ..correlated import CorrelatedLikelihood
-from ..gaussian import LinearLikelihood
+from ..gaussian import LinearLikelihood, gaussian_null
 from .arma import ArmaRegression
 from .arma_maximum import cancelling_pairs
 from .base import SeriesLikelihood, normal_log_density
@@ -69,8 +69,11 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     def under_g_prior(self) -> Likelihood:
         return ArmaLikelihood(self.regression, self.estimate, by_mean=True)
 
-    def null_model(self) -> NullModel:
-        return self.regression.null_model()
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        """Independent Gaussian errors of the differenced series."""
+        gram, rss = self.regression.null_gram[1:, 1:], self.regression.null_rss
+        flat = np.eye(len(gram), self.coefficients.intercepts) if flat is None else flat
+        return gaussian_null(gram, self.centre, rss, self.n, flat, self.known_scale)
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]

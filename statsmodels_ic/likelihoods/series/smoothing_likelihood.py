@@ -12,9 +12,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
 from ...numerics import LOG_2PI, Array, blocks, finite
-from ..base import Block, Coefficients, Likelihood, NullModel, log_scale
+from ..base import Block, Coefficients, Likelihood, NullFit, log_scale
 from ..basis import standardise
 from ..correlated import CorrelatedLikelihood
+from ..gaussian import gaussian_null
 from .base import SeriesLikelihood, normal_log_density, standard_normal
 from .smoother import LEVEL, SEASONS, TREND, Smoother
 
@@ -165,10 +166,10 @@ class LinearisedLikelihood(SmoothingLikelihood):
         guide.other_starts = self.other_starts
         return guide
 
-    def null_model(self) -> NullModel:
-        information = self.n * np.eye(self.coefficients.size)
-        scale = float(self.smoother.series.var())
-        return NullModel.from_information(information, self.coefficients.intercepts, self.n, scale)
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        size, variance = self.coefficients.size, float(self.smoother.series.var())
+        flat = np.eye(size, self.coefficients.intercepts) if flat is None else flat
+        return gaussian_null(self.n * np.eye(size), np.zeros(size), 0.0, self.n, flat, variance)
 
     def _set_coefficients(self, names: list[str]) -> None:
         smoother, time = self.smoother, np.arange(self.n)

@@ -2,49 +2,47 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicSpline
 
-from ..bayes.linear import g_integrand, log_bayes_factor, shrinkage_moments
-from ..bayes.mixture import sum_exp
 from ..numerics import Array, blocks
 from ..priors import G, GPrior
+from .linear import given_g_factor, linear_over_g, shrinkage_moments
+from .mixture import OverG
 
 STEP = 0.05
 """The spacing of the splines' knots."""
 
 
 class Shrinkage:
-    """Integrals over g, by quadrature."""
+    """Integrals over g, by quadrature. Sizes and R^2 are counted beyond the `flat` columns."""
 
-    def __init__(self, prior: GPrior, n: float, intercept: bool) -> None:
-        self.prior, self.n, self.intercept = prior, n, intercept
-        self.df = n - intercept
+    def __init__(self, prior: GPrior, n: float, flat: int) -> None:
+        self.prior, self.n, self.flat, self.df = prior, n, flat, n - flat
 
     def log_factor(self, slopes: Array, unexplained: Array) -> Array:
         """The log Bayes factors against the null."""
-        if isinstance(self.prior, G) and len(slopes):  # one node, whatever the size
-            return g_integrand(*self._setting, slopes[:, None], unexplained)[1][:, 0]  # type: ignore[arg-type]
-        factors = np.zeros(len(slopes))
-        for size in np.unique(slopes[slopes > 0]).tolist():
-            rows = slopes == size
-            factors[rows] = log_bayes_factor(*self._setting, size, unexplained[rows])
+        if isinstance(self.prior, G):  # one node, whatever the size
+            g = np.exp(self.prior.grid(self.n, 1, 1)[0])
+            return given_g_factor(g, self.df, slopes, unexplained)
+        factors = np.empty(len(slopes))
+        for rows, mixture in self._mixtures(slopes, unexplained):
+            factors[rows] = mixture.log_integral
         return factors
 
     def moments(self, slopes: Array, unexplained: Array) -> Array:
         """``E[s]``, ``E[s^2]``, ``E[s v]`` and ``E[v]``, as rows. See `shrinkage_moments`."""
         moments = np.empty((4, len(slopes)))
+        mixtures: Iterable[tuple[Array | slice, OverG]] = self._mixtures(slopes, unexplained)
         if isinstance(self.prior, G):
-            self._fill(moments, slice(None), self.prior.grid(self.n, 1, 1)[0], 1.0, unexplained)
-            return moments
-        for size in np.unique(slopes).tolist():
-            places = np.flatnonzero(slopes == size)
-            for rows in (places[part] for part in blocks(len(places), 128)):
-                log_g, integrand = g_integrand(*self._setting, size, unexplained[rows])
-                self._fill(moments, rows, log_g, sum_exp(integrand)[1], unexplained[rows])
+            mixtures = [(slice(None), linear_over_g(self.prior, self.n, self.df, 1, np.ones(1)))]
+        for rows, (_, log_g, weights) in mixtures:
+            share, spread, *rest = shrinkage_moments(log_g, weights, self.df, unexplained[rows])
+            for row, values in zip(moments, (share, spread + share**2, *rest), strict=True):
+                row[rows] = values
         return moments
 
     def tabulated(self, most_slopes: int, least_unexplained: float) -> Shrinkage:
@@ -53,23 +51,21 @@ class Shrinkage:
             return self
         return _Tabulated(self, most_slopes, least_unexplained)
 
-    @property
-    def _setting(self) -> tuple[GPrior, float, bool]:
-        return self.prior, self.n, self.intercept
-
-    def _fill(
-        self, moments: Array, rows: Array | slice, log_g: Array, masses: Array | float, left: Array
-    ) -> None:
-        share, spread, *rest = shrinkage_moments(log_g, np.atleast_1d(masses), self.df, left)
-        for row, values in zip(moments, (share, spread + share**2, *rest), strict=True):
-            row[rows] = values
+    def _mixtures(self, slopes: Array, unexplained: Array) -> Iterator[tuple[Array, OverG]]:
+        for size in np.unique(slopes).tolist():
+            places = np.flatnonzero(slopes == size)
+            for rows in (places[part] for part in blocks(len(places), 128)):
+                yield (
+                    rows,
+                    linear_over_g(self.prior, self.n, self.df, size, unexplained[rows, None]),
+                )
 
 
 class _Tabulated(Shrinkage):
     """One cubic spline for each size, in the log of ``z = -log(1 - R^2)``."""
 
     def __init__(self, exact: Shrinkage, most_slopes: int, least_unexplained: float) -> None:
-        super().__init__(*exact._setting)
+        super().__init__(exact.prior, exact.n, exact.flat)
         self.exact, self.sizes = exact, np.arange(most_slopes + 1)
         self.shift = 0.5 / self.n
         self.low = np.log(self.shift)

@@ -1,0 +1,196 @@
+"""The terms that are not under test, and the prior that a g-prior gives to all the others."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from ..adapters.core.base import Adapter
+from ..data.formula import Term, current_engine
+from ..data.syntax import parse, term_key
+from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
+from ..likelihoods.base import Coefficients, Likelihood
+from ..numerics import Array, eigen
+from ..priors import GPrior, Prior
+from .posterior import no_default_prior
+
+DEPENDENT = 1e-9
+"""A unit direction with less than this outside the span of some others lies in that span."""
+NO_INFORMATION = 1e-7
+"""The share of the information below which only perfectly predicted rows inform a direction."""
+
+
+class NullTerms(NamedTuple):
+    """What gets a flat prior: the constant, if the design spans it, and these places.
+
+    They count the columns of a design, or the coefficients of a likelihood.
+    """
+
+    constant: bool = True
+    places: tuple[int, ...] = ()
+
+    def among_coefficients(self, adapter: Adapter, names: Sequence[str]) -> NullTerms:
+        """From the columns of a fit's design to their coefficients, in every lag and equation."""
+        if not self.places or list(names) == (columns := adapter.design().names):
+            return self
+        known, labels = {name: place for place, name in enumerate(names)}, adapter.posterior_names
+        found: dict[int, list[int]] = {place: [] for place in self.places}
+        for group in adapter.param_groups():
+            own = group.term.columns if group.matrix is None else ()
+            for column, place in zip(own, group.places, strict=False):
+                if column in found and labels[place] in known:
+                    found[column].append(known[labels[place]])
+        if lacking := [columns[column] for column, places in found.items() if not places]:
+            raise _lacks(f"column {lacking[0]!r}", "free coefficients", names)
+        return self._replace(places=tuple(sorted(sum(found.values(), []))))
+
+    def directions(self, coefficients: Coefficients) -> Array | None:
+        """Orthonormal working directions, as columns. None stands for the intercepts."""
+        if self == INTERCEPT:
+            return None
+        intercepts = np.eye(coefficients.size, coefficients.intercepts * self.constant)
+        spanning = np.hstack([intercepts, coefficients.from_user[:, list(self.places)]])
+        if not spanning.size:
+            return spanning[:, :0]
+        spanning /= np.linalg.norm(spanning, axis=0) + 1e-300
+        axes, triangle, _ = linalg.qr(spanning, mode="economic", pivoting=True)
+        return axes[:, np.abs(triangle.diagonal()) > DEPENDENT]
+
+
+INTERCEPT = NullTerms()
+
+
+def with_null(prior: Prior, null: str | Sequence[str]) -> Prior:
+    """A g-prior that leaves its ``null`` out gets this one. Any other prior stays as it is."""
+    return replace(prior, null=null) if isinstance(prior, GPrior) and prior.null is None else prior
+
+
+def is_test_of_mean(pair: Sequence[Adapter]) -> bool:
+    """Whether two fits are ``y ~ 1`` and ``y ~ 0``, in independent rows."""
+    if abs(pair[0].facts.k - pair[1].facts.k) != 1 or any(adapter.serial for adapter in pair):
+        return False
+    try:
+        terms = [[term.factors for term in adapter.design().terms] for adapter in pair]
+        if sorted(terms, key=len) != [[], [frozenset()]]:
+            return False
+        return not any(adapter.likelihood().own_information for adapter in pair)
+    except (UnsupportedModelError, DegenerateFitError):
+        return False
+
+
+def null_columns(prior: Prior, terms: Sequence[Term], names: Sequence[str]) -> NullTerms:
+    """Find a prior's ``null`` among the terms and columns of a design, or refuse."""
+    null = prior.null if isinstance(prior, GPrior) else None
+    if null is None or null == "1":
+        return INTERCEPT
+    if not isinstance(null, str):
+        known = {name: place for place, name in enumerate(names)}
+        if lacking := [name for name in null if name not in known]:
+            raise _lacks(f"column {lacking[0]!r}", "columns", names)
+        return NullTerms(bool(null), tuple(sorted({known[name] for name in null})))
+    by_key = {term_key(term.factors or [term.name]): term for term in terms}
+    engine = "formulaic" if "`" in null or "{" in null else current_engine()
+    right, columns = parse(null, engine).right, set()
+    for factors in filter(None, right):
+        if term_key(factors) not in by_key:
+            raise _lacks(f"term {':'.join(factors)!r}", "terms", [term.name for term in terms])
+        columns.update(by_key[term_key(factors)].columns)
+    return NullTerms(() in right, tuple(sorted(columns)))
+
+
+def _lacks(what: str, kind: str, names: Sequence[str]) -> UnknownNameError:
+    shown = ", ".join(names[:12]) + ", ..." * (len(names) > 12)
+    return UnknownNameError(
+        f"The prior's null has the {what}, which this model lacks. Every model must hold all of "
+        f"null. This one's {kind} are: {shown or 'none'}."
+    )
+
+
+class SlopePrior:
+    """Flat along `flat`; Normal(0, g J^-1) along `tested`, where J moves with the dispersion.
+
+    Parameters
+    ----------
+    likelihood : Likelihood
+    prior : GPrior
+    flat : ndarray or None
+        As from `NullTerms.directions`.
+
+    Attributes
+    ----------
+    flat, tested : ndarray
+        Orthonormal directions of the working coefficients, as columns. They leave out any that
+        move only rows which the null terms predict perfectly.
+    origin : ndarray
+        Working parameters at which those rows add nothing to the log-likelihood.
+    size : float
+        N.
+    log_height : float
+        Of the flat prior.
+    information : ndarray
+        J for all the working coefficients, zero along `flat`, before `log_dispersion` divides it.
+    """
+
+    def __init__(self, likelihood: Likelihood, prior: GPrior, flat: Array | None) -> None:
+        null = likelihood.null_fit(flat)
+        if null is None:
+            raise no_default_prior(likelihood.names)
+        self.likelihood, self.prior, self.null = likelihood, prior, null
+        self.size, self.log_height = null.size, null.log_height
+        count = likelihood.coefficients.size
+        self.origin = np.zeros(len(likelihood.start))
+        if flat is None:
+            self.flat, self.tested = np.hsplit(np.eye(count), [likelihood.coefficients.intercepts])
+        else:
+            self.flat, self.tested = flat, _complement(flat)
+        if null.free.size:
+            self.flat = self.flat @ _complement(self.flat.T @ null.free)
+            self.origin[:count] = 3 * null.free @ (null.point[:count] @ null.free)
+        information, self.log_dispersion = likelihood.slope_variance(null)
+        self.information = self.projected(information)
+        if null.free.size:
+            values, vectors = eigen(self.tested.T @ self.information @ self.tested)
+            self.tested = self.tested @ vectors[:, values > NO_INFORMATION * information.max()]
+
+    def with_prior(self, prior: GPrior) -> SlopePrior:
+        """The same under another prior on g."""
+        other = copy.copy(self)
+        other.prior = prior
+        return other
+
+    def own_information(self, points: Array) -> Array | None:
+        """`information` at each of working `points`, if it moves by more than a factor."""
+        if not (self.likelihood.own_information and self.tested.size):
+            return None
+        count, at_null = len(self.information), points.copy()
+        at_null[:, :count] = self.null.point[:count]
+        matrices = self.likelihood.information(at_null)
+        valid = np.isfinite(matrices.sum(axis=(1, 2), keepdims=True))  # else it has no likelihood
+        return self.projected(np.where(valid, matrices, self.null.information))
+
+    def projected(self, information: Array) -> Array:
+        """One matrix or a stack of them, with the `flat` directions projected out."""
+        if not self.flat.size:
+            return information
+        cross = self.flat.T @ information
+        return information - cross.swapaxes(-1, -2) @ np.linalg.solve(cross @ self.flat, cross)
+
+    def require_overlap(self) -> None:
+        """Under complete separation the posterior keeps the tails of the prior."""
+        likelihood = self.likelihood
+        if likelihood.completely_separated and self.prior.heavy_tailed and self.tested.size:
+            raise DegenerateFitError(
+                f"The data are completely separated by {likelihood.separation}, so the posterior "
+                f"keeps the heavy tails of {self.prior} and no evidence can be trusted. Use "
+                "prior=statsmodels_ic.priors.G(), or rank on AICc or BIC."
+            )
+
+
+def _complement(directions: Array) -> Array:
+    """Orthonormal columns that complete these independent ones."""
+    return np.linalg.qr(directions, mode="complete")[0][:, directions.shape[1] :]
