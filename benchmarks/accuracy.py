@@ -10,12 +10,13 @@ import sys
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
 
 import statsmodels_ic as ic
-from statsmodels_ic.bayes.g_posterior import GPosterior
+from statsmodels_ic.bayes.evidence import joint_posterior
+from statsmodels_ic.bayes.null import INTERCEPT
 from statsmodels_ic.registry import adapter_for
 from tests.adapters.examples import EXAMPLES
+from tests.adapters.integrals import refitted_t_integral
 
 FAMILIES = sys.argv[1:] or [
     *("ols", "logit", "probit", "poisson", "gamma", "negative_binomial", "inflated_poisson"),
@@ -25,21 +26,13 @@ SIZES = {20: (10, 15), 100: (10, 15), 1_000: (5, 13), 10_000: (2, 12)}  # data s
 
 
 def true_log_evidence(fit, log2_draws):
-    likelihood = adapter_for(fit).likelihood().under_g_prior()
+    likelihood = adapter_for(fit).likelihood().for_integration().under_g_prior()
     if not len(likelihood.start):
         return fit.log_evidence
-    posterior = GPosterior(likelihood, ic.priors.ZellnerSiow())
-    mean, cov = posterior.find_mode(likelihood.start).moments()
-    for power in (log2_draws - 3, log2_draws - 2, log2_draws):
-        uniforms = stats.qmc.Sobol(len(mean) + 1, seed=power).random_base2(power - 1) + 2.0**-31
-        half = special.ndtri(uniforms[:, 1:]) / np.sqrt(stats.chi2.ppf(uniforms[:, :1], 4) / 4)
-        standard, root = np.vstack([half, -half]), np.linalg.cholesky(cov)
-        points = mean + standard @ root.T
-        proposal = stats.multivariate_t(np.zeros(len(mean)), df=4).logpdf(standard)
-        log_weights = posterior.log_density(points) - proposal + np.log(root.diagonal()).sum()
-        weights = special.softmax(log_weights)
-        mean, cov = weights @ points, np.atleast_2d(np.cov(points.T, aweights=weights))
-    return special.logsumexp(log_weights) - np.log(len(points))
+    posterior = joint_posterior(likelihood, ic.priors.ZellnerSiow(), INTERCEPT)
+    mode = posterior.find_mode(likelihood.start)
+    mean, cov = mode.unwhitened(*mode.given_g().moments())
+    return refitted_t_integral(posterior.log_density, mean, cov, log2_draws)
 
 
 def errors(example, n, seed, log2_draws):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class NullTerms(NamedTuple):
                     found[column].append(known[labels[place]])
         if lacking := [columns[column] for column, places in found.items() if not places]:
             raise _lacks(f"column {lacking[0]!r}", "free coefficients", names)
-        return self._replace(places=tuple(sorted(sum(found.values(), []))))
+        return self._replace(places=tuple(sorted(chain(*found.values()))))
 
     def directions(self, coefficients: Coefficients) -> Array | None:
         """Orthonormal working directions, as columns. None stands for the intercepts."""

@@ -191,7 +191,7 @@ class SubModelEvidence:
         return Corrected(value, errors, lambda: modes.given_g().moments())
 
     def _log_block_measure(self, axes: Array, extras: int) -> Array:
-        """Renormalise the normal prior of a second regression from which columns have dropped out."""
+        """Renormalise the normal prior of a second regression that has lost some columns."""
         size, first = len(self.slope_prior.flat), self.slope_prior.flat.shape[1]
         own = axes[:, size:, first : first + extras]
         value = np.linalg.slogdet(own.swapaxes(1, 2) @ own)[1] / 2
@@ -217,7 +217,7 @@ class SubModelEvidence:
 
     @cached_property
     def _full_correction(self) -> tuple[float, float]:
-        """What the route for one fit adds to Laplace's value, and how little that may carry over."""
+        """What the route for one fit adds to Laplace's value, and the doubt about that."""
         likelihood, warped = self.likelihood, self.likelihood.for_integration()
         try:
             plain = GPosterior.of_one(self.slope_prior).find_mode(likelihood.start).log_integral

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..numerics import Array
 from .base import Likelihood
 

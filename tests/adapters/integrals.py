@@ -33,3 +33,18 @@ def log_integral(loglike, log_prior, start, draws=2048):
     weights = np.array([loglike(point) for point in points])
     weights += log_prior(points.T) - proposal.logpdf(points)
     return special.logsumexp(np.where(np.isfinite(weights), weights, -np.inf)) - np.log(draws)
+
+
+def refitted_t_integral(log_density, mean, cov, log2_draws):
+    """By Sobol' points under a Student t that is refitted twice. `log_density` takes a batch."""
+    for power in (log2_draws - 3, log2_draws - 2, log2_draws):
+        uniforms = stats.qmc.Sobol(len(mean) + 1, seed=power).random_base2(power - 1) + 2.0**-31
+        half = special.ndtri(uniforms[:, 1:]) / np.sqrt(stats.chi2.ppf(uniforms[:, :1], 4) / 4)
+        standard, root = np.vstack([half, -half]), np.linalg.cholesky(cov)
+        points = mean + standard @ root.T
+        proposal = stats.multivariate_t(np.zeros(len(mean)), df=4).logpdf(standard)
+        with np.errstate(all="ignore"):
+            log_weights = log_density(points) - proposal + np.log(root.diagonal()).sum()
+        weights = special.softmax(log_weights)
+        mean, cov = weights @ points, np.atleast_2d(np.cov(points.T, aweights=weights))
+    return special.logsumexp(log_weights) - np.log(len(points))

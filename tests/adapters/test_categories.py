@@ -72,10 +72,18 @@ def test_beta_evidence_equals_an_independent_integral():
     unit = -null.model.hessian(null.params) / 100
 
     def log_prior(point):
-        slopes = cauchy(point[1:3].T, unit[0, 0] * centred_gram(X), 100)
+        if point.ndim > 1:
+            return np.array([log_prior(one) for one in point.T])
+        precision, mean = (
+            np.exp(fit.model.exog_precision @ point[3:]),
+            special.expit(null.params[0]),
+        )
+        spread = special.polygamma(1, np.outer([mean, 1 - mean], precision)).sum(axis=0)
+        information = DESIGN.T * (precision * mean * (1 - mean)) ** 2 * spread @ DESIGN
+        slopes = cauchy(point[1:3], np.linalg.inv(np.linalg.inv(information)[1:, 1:]), 100)
         return flat(unit) + slopes + stats.norm.logpdf(point[4], scale=np.sqrt(2))
 
-    expected = log_integral(fit.model.loglike, log_prior, fit.params)
+    expected = log_integral(fit.model.loglike, log_prior, fit.params, draws=512)
     assert fit.log_evidence == pytest.approx(expected, abs=0.1)
 
 

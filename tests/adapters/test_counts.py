@@ -33,11 +33,17 @@ def underdispersed():
     return np.random.default_rng(0).binomial(10, special.expit(0.3 * design[:, 1])), design
 
 
-def mean_prior(params, counts, design, rows=slice(None)):
-    """The Poisson null's prior on an intercept and two slopes."""
+def mean_prior(params, counts, design, rows=slice(None), ratio=1.0):
+    """The Poisson null's prior on an intercept and two slopes, for this variance over mean."""
     columns = design[rows, 1:]
-    slopes = cauchy(params[1:3].T, counts.mean() * centred_gram(columns), len(columns))
+    scaled = (params[1:3] / np.sqrt(ratio)).T
+    slopes = cauchy(scaled, counts.mean() * centred_gram(columns), len(columns)) - np.log(ratio)
     return flat(counts.mean()) + slopes
+
+
+def negative_binomial_prior(point, counts, design, power):
+    ratio = 1 + np.exp(point[3]) * counts.mean() ** (power - 1)
+    return mean_prior(point, counts, design, ratio=ratio) + alpha_prior(point[3], counts, power)
 
 
 def typical(counts):
@@ -67,7 +73,7 @@ def test_negative_binomial_evidence_equals_an_independent_integral(power, data):
     fit = sm.NegativeBinomial(*data, loglike_method=f"nb{power}").fit(**OPTIONS)
     expected = log_integral(
         lambda point: fit.model.loglike(exp_last(point)),
-        lambda point: mean_prior(point, *data) + alpha_prior(point[3], data[0], power),
+        lambda point: negative_binomial_prior(point, *data, power),
         np.append(fit.params[:3], -2),
         draws=8192 if data[0].mean() > 1000 else 2048,
     )
@@ -100,7 +106,9 @@ def test_generalized_poisson_evidence_equals_an_independent_integral(data):
     fit = sm.GeneralizedPoisson(*data).fit(**OPTIONS)
     expected = log_integral(  # the last coordinate is the log of variance over mean
         lambda point: fit.model.loglike(np.append(point[:3], np.expm1(point[3] / 2))),
-        lambda point: mean_prior(point, *data) + stats.logistic.logpdf(point[3]),
+        lambda point: (
+            mean_prior(point, *data, ratio=np.exp(point[3])) + stats.logistic.logpdf(point[3])
+        ),
         np.append(fit.params[:3], 2 * np.log1p(fit.params[3])),
     )
     assert fit.log_evidence == pytest.approx(expected, abs=0.15)
@@ -185,7 +193,7 @@ def test_truncated_evidence_equals_an_independent_integral():
 
     expected = log_integral(
         loglike,
-        lambda point: mean_prior(point, counts, design) + alpha_prior(point[3], counts, 2),
+        lambda point: negative_binomial_prior(point, counts, design, 2),
         np.append(fit.params[:3], -1),
     )
     assert ic.criteria(fit).n == len(counts)

@@ -15,7 +15,8 @@ from statsmodels.regression.mixed_linear_model import MixedLMParams
 
 import statsmodels_ic as ic
 from statsmodels_ic.bayes import laplace
-from statsmodels_ic.bayes.evidence import posterior_moments
+from statsmodels_ic.bayes.evidence import joint_posterior, posterior_moments
+from statsmodels_ic.bayes.null import INTERCEPT
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
@@ -139,9 +140,8 @@ def test_evidence_of_a_random_slope_against_draws_from_its_prior():
 def test_exact_integration_agrees_with_sampling_every_parameter(name, prior):
     adapter = adapter_for(FITS[name]())
     with np.errstate(all="ignore"):
-        runs = [
-            laplace.integrate(adapter.likelihood(), prior, "laplace", seed) for seed in range(3)
-        ]
+        joint = joint_posterior(adapter.likelihood(), prior, INTERCEPT)
+        runs = [laplace.integrate(joint, None, "laplace", seed, np.inf) for seed in range(3)]
         # One run's variances are themselves up to 10% off.
         mean, cov = (
             np.mean(each, axis=0) for each in zip(*(run.moments() for run in runs), strict=True)

@@ -30,8 +30,11 @@ def log_g_mass(n):
     return stats.invgamma.logpdf(np.exp(LOG_G), 0.5, scale=n / 2) + LOG_G + np.log(0.5)
 
 
-def given_covariance(y, slopes, cov, intercept=True):
-    """The log evidence of a regression whose errors have covariance ``scale * cov``."""
+def given_covariance(y, slopes, cov, intercept=True, own=True):
+    """The log evidence of a regression whose errors have covariance ``scale * cov``.
+
+    J is taken under that covariance if it is the model's `own`, else under independence.
+    """
     n, count = slopes.shape
     if intercept:
         y, slopes = y - y.mean(), slopes - slopes.mean(axis=0)
@@ -40,12 +43,15 @@ def given_covariance(y, slopes, cov, intercept=True):
     white = linalg.solve_triangular(root, np.c_[y, design], lower=True)
     gram = white.T @ white
     precision = np.zeros((len(LOG_G), *gram[1:, 1:].shape))
-    precision[:, intercept:, intercept:] = slopes.T @ slopes / np.exp(LOG_G)[:, None, None]
+    information = slopes.T @ slopes
+    if own:
+        information = np.linalg.inv(np.linalg.inv(gram[1:, 1:])[intercept:, intercept:])
+    precision[:, intercept:, intercept:] = information / np.exp(LOG_G)[:, None, None]
     posterior = gram[1:, 1:] + precision
     rss = gram[0, 0] - np.linalg.inv(posterior) @ gram[0, 1:] @ gram[0, 1:]
     df = n - intercept
     values = special.gammaln(df / 2) - df / 2 * np.log(np.pi * rss) - np.log(root.diagonal()).sum()
-    values += (np.linalg.slogdet(slopes.T @ slopes)[1] - count * LOG_G) / 2
+    values += (np.linalg.slogdet(information)[1] - count * LOG_G) / 2
     values -= np.linalg.slogdet(posterior)[1] / 2
     heights = SCALE_HEIGHT - intercept * 0.5 * np.log(2 * np.pi * y.var())
     return special.logsumexp(values + log_g_mass(n)) + heights

@@ -9,9 +9,12 @@ import pytest
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
+from statsmodels_ic.bayes.evidence import joint_posterior
+from statsmodels_ic.bayes.null import INTERCEPT
 from statsmodels_ic.registry import ADAPTERS, adapter_for
 
 from .examples import EXAMPLES
+from .integrals import refitted_t_integral
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TERMS = ["x1", "x2"]
@@ -124,7 +127,15 @@ def test_units_change_no_bayes_factor(name):
 
 
 @with_evidence
-def test_sampling_agrees_with_the_expansion(name):
+def test_the_evidence_equals_a_plain_integral_over_every_parameter(name):
     fit = make(name)
-    sampled = fit.evidence(method="importance")
-    assert fit.log_evidence == pytest.approx(sampled.log_evidence, abs=0.1)
+    likelihood = adapter_for(fit).likelihood().for_integration().under_g_prior()
+    if getattr(likelihood, "responses", 1) > 1:  # a closed form: its own tests check it
+        assert fit.evidence(method="importance").log_evidence == fit.log_evidence
+        return
+    posterior = joint_posterior(likelihood, ic.priors.ZellnerSiow(), INTERCEPT)
+    with np.errstate(all="ignore"):
+        mode = posterior.find_mode(likelihood.start)
+    expected = refitted_t_integral(posterior.log_density, mode.point, mode.root @ mode.root.T, 12)
+    assert fit.evidence(method="importance").log_evidence == pytest.approx(expected, abs=0.05)
+    assert fit.log_evidence == pytest.approx(expected, abs=0.1)
