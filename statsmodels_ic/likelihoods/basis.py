@@ -9,10 +9,8 @@ import numpy as np
 from scipy import linalg
 
 from ..numerics import Array, blocks, eigen, row_runs
+from ..numerics.tolerances import GRAM_CONDITION, ROUNDING, SPANS_CONSTANT
 from .base import Coefficients
-
-ROUNDING = 1e-13
-"""A combination of columns counts as zero below this fraction of the columns' own sizes."""
 
 
 class Basis(NamedTuple):
@@ -62,7 +60,7 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
     # A combination that centring sends to zero is either redundant or the constant.
     levels = means @ null
     strength = np.abs(levels) * norm**0.5 / np.maximum(sizes @ np.abs(null), 1e-300)
-    has_constant = bool((strength > 1e-8).any())
+    has_constant = bool((strength > SPANS_CONSTANT).any())
     if not has_constant:
         work[:] = design
         whiten, restore, _, _ = _orthogonalise(work, np.zeros(width))
@@ -87,7 +85,7 @@ def _orthogonalise(columns: Array, offsets: Array) -> tuple[Array, Array, Array,
     varies = spread > ROUNDING * sizes
     live, unit = varies.nonzero()[0], spread[varies]
     values, vectors = eigen(gram.take(live, 0).take(live, 1) / unit / unit[:, None])
-    if len(live) and values[0] < 1e-5:  # a Gram matrix squares the condition number
+    if len(live) and values[0] < GRAM_CONDITION:
         triangle = np.zeros((len(live), len(live)))
         for part in blocks(rows, min(width, 16)):
             stacked = np.vstack([triangle, columns[part, live] / unit])

@@ -43,17 +43,23 @@ class Subsets(WithinObjective):
     def evaluate(self, points: Array, order: int) -> Expansion:
         total = zero_expansions(points, order)
         for tile in blocks(len(points), 2 * len(self.offset)):
-            eta = self.columns @ points[tile].T + self.offset[:, None]
-            total.value[tile] = self.outcomes @ eta
-            eta = np.vstack([eta, np.full(eta.shape[1], NEVER)])  # for the padding
-            expected = np.zeros_like(eta)
-            for bucket in self.buckets:
-                total.value[tile] -= _log_sums(bucket, eta, expected if order else None)
+            values, residuals = self.by_group(points[tile], order > 0)
+            total.value[tile] = values.sum(axis=0)
             if order:
-                total.gradient[tile] = (self.outcomes - expected[:-1].T) @ self.columns
-            for at, curvature in enumerate(total.curvature[tile] if order > 1 else ()):
-                curvature += self._covariance(eta[:, at])
+                total.gradient[tile] = residuals.T @ self.columns
+        for point, curvature in zip(points, total.curvature, strict=True) if order > 1 else ():
+            curvature += self._covariance(np.append(self.columns @ point + self.offset, NEVER))
         return total
+
+    def by_group(self, points: Array, with_residuals: bool = True) -> tuple[Array, Array]:
+        eta = self.columns @ points.T + self.offset[:, None]
+        values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
+        eta = np.vstack([eta, np.full(len(points), NEVER)])  # for the padding
+        expected = np.zeros_like(eta)
+        for bucket in self.buckets:
+            sums = _log_sums(bucket, eta, expected if with_residuals else None)
+            values[self.groups[bucket.members[0]]] -= sums
+        return values, self.outcomes[:, None] - expected[:-1]
 
     def _covariance(self, eta: Array) -> Array:
         """The covariance of the column sums of a random subset in each group."""
@@ -98,7 +104,7 @@ def _log_sums(bucket: Bucket, eta: Array, expected: Array | None) -> Array:
             expected[member] = taken.sum(axis=0)
             left[1 : len(chance) + 1] -= taken
             left[: len(chance)] += taken
-    return sums[own].sum(axis=0)
+    return sums[own]
 
 
 def _empty_sums(cases: Array, *draws: int) -> Array:
@@ -145,6 +151,6 @@ def conditional_likelihood(
         sparse.eye_array(len(totals)),
         marks(groups, np.arange(len(rows)), len(totals), len(rows)),
     )
-    orderings = special.gammaln(totals + 1).sum() - special.gammaln(outcomes + 1).sum()
+    orderings = special.gammaln(totals + 1) - np.bincount(groups, special.gammaln(outcomes + 1))
     objective = RiskSets(outcomes, offset, groups, *sums, totals, orderings)
     return WithinLikelihood(objective, design, names, size)

@@ -11,6 +11,7 @@ from scipy import special
 
 from ..numerics import Array, jets
 from ..numerics.jets import Value
+from ..numerics.tolerances import WHOLE_NUMBER
 from .extras import Dispersion, Extra, Overdispersion
 
 OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
@@ -19,7 +20,7 @@ OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
 
 def why_not_counts(response: Array) -> str | None:
     """Why a count model of `response` has only a quasi-likelihood, if so."""
-    whole = np.abs(response - np.round(response)).max() < 1e-6
+    whole = np.abs(response - np.round(response)).max() < WHOLE_NUMBER
     return None if whole else "its response is not made of whole counts"
 
 

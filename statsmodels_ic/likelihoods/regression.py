@@ -13,7 +13,14 @@ from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, eigen, finite, positive_definite, solve
 from ..numerics.newton import Optimum, best_optimum, maximise
-from ..numerics.tolerances import PERFECT_ROW, PLATEAU_MARGIN, REGRESSION_GAIN, RIDGE, STALLED_GAIN
+from ..numerics.tolerances import (
+    LEVEL_GAIN,
+    PERFECT_ROW,
+    PLATEAU_MARGIN,
+    REGRESSION_GAIN,
+    RIDGE,
+    STALLED_GAIN,
+)
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
 from .coupling import Coupling
 from .extras import BOUNDARY, Extra
@@ -271,7 +278,7 @@ class RegressionLikelihood(Likelihood):
         trials[1:, where.start] = levels
         values = self.objective.values(trials)
         best = np.argmax(values)
-        return trials[best] if values[best] > values[0] + 1e-7 else point
+        return trials[best] if values[best] > values[0] + LEVEL_GAIN else point
 
     # The null model, and coordinates for the evidence
 

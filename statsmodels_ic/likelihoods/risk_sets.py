@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, blocks, weighted_gram
+from ..numerics import Array, Expansion, blocks, finite, weighted_gram
+from ..numerics.tolerances import NO_VARIATION
 from .base import Coefficients
 from .basis import standardise
 from .objective import Objective, zero_expansions
@@ -40,13 +41,24 @@ class WithinObjective(Objective):
     def along(self, axes: Array) -> WithinObjective:
         return self.on(self.columns @ axes)
 
+    def by_group(self, points: Array) -> tuple[Array, Array]:
+        """Each group's value, and each row's outcome less its expectation; `points` come last."""
+        raise NotImplementedError
+
+    @property
+    def starts(self) -> Array:
+        """Each group's first row."""
+        return np.flatnonzero(np.diff(self.groups, prepend=-1))
+
 
 class WithinLikelihood(RegressionLikelihood):
     """Slopes that act only through differences within groups, so that there is no intercept.
 
-    `size` is N of the default prior.
+    `size` is N of the default prior. Only the groups are independent, so `pointwise` and
+    `row_scores` have one entry for each group that carries information.
     """
 
+    objective: WithinObjective
     guess_is_null = True
 
     def __init__(
@@ -59,7 +71,7 @@ class WithinLikelihood(RegressionLikelihood):
         # Directions that the null's information misses leave the likelihood unchanged everywhere.
         information = objective.expand(np.zeros(basis.rank)).curvature
         values, vectors = np.linalg.eigh(information / size)
-        kept = values > 1e-12
+        kept = values > NO_VARIATION
         root, vectors = np.sqrt(values[kept]), vectors[:, kept]
         to_user, from_user = basis.to_user @ vectors / root, (vectors * root).T @ basis.from_user
         self.coefficients = Coefficients(names, to_user, from_user)
@@ -70,6 +82,14 @@ class WithinLikelihood(RegressionLikelihood):
         if point.ndim > 1 or point.any():
             return super().information(point)
         return self.size * np.eye(len(point))
+
+    def pointwise(self, points: Array) -> Array:
+        tiles = blocks(len(points), len(self.objective.groups))
+        return finite(np.vstack([self.objective.by_group(points[tile])[0].T for tile in tiles]))
+
+    def row_scores(self, point: Array) -> Array:
+        residuals = self.objective.by_group(point[None])[1]
+        return np.add.reduceat(residuals * self.objective.columns, self.objective.starts)
 
 
 class RiskSets(WithinObjective):
@@ -82,7 +102,8 @@ class RiskSets(WithinObjective):
     outer, inner : sparse matrix
     repeats : ndarray
         How many outcomes compete with each set.
-    constant : float
+    constants : ndarray or float
+        What is added to the value of each group.
     """
 
     def __init__(
@@ -93,34 +114,52 @@ class RiskSets(WithinObjective):
         outer: Any,
         inner: Any,
         repeats: Array,
-        constant: float = 0.0,
+        constants: Any = 0.0,
     ) -> None:
         self.outcomes, self.offset, self.groups = outcomes, offset, groups
         self.outer, self.inner, self.repeats = outer, inner, repeats
-        self.constant, self.transposes = constant, (inner.T, outer.T)
-        self.starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        self.constants, self.transposes = constants, (inner.T, outer.T)
 
     def evaluate(self, points: Array, order: int) -> Expansion:
-        total, (inner, outer) = zero_expansions(points, order), self.transposes
+        total = zero_expansions(points, order)
         for tile in blocks(len(points), 2 * len(self.offset)):
-            eta = self.columns @ points[tile].T  # the points run along the last axis
-            if self.offset.any():
-                eta += self.offset[:, None]
-            if not np.abs(eta).max(initial=0.0) < 100:
-                eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
-            linear, risks = self.outcomes @ eta, np.exp(eta, out=eta)
-            sums = self.outer @ (self.inner @ risks)
-            logs = np.log(np.where(sums > 1e-290, sums, np.nan))  # else its digits are lost
-            total.value[tile] = linear - self.repeats @ logs + self.constant
+            eta, risks, sums = self._risks(points[tile])
+            total.value[tile] = (
+                self.outcomes @ eta - self.repeats @ np.log(sums) + np.sum(self.constants)
+            )
             if not order:
                 continue
-            expected = risks * (inner @ (outer @ (self.repeats[:, None] / sums)))
+            expected = self._expected(risks, sums)
             total.gradient[tile] = self.outcomes @ self.columns - expected.T @ self.columns
             for at, curvature in enumerate(total.curvature[tile] if order > 1 else ()):
                 means = self.outer @ (self.inner @ (self.columns * risks[:, at, None]))
                 curvature += weighted_gram(self.columns, expected[:, at])
                 curvature -= weighted_gram(means / sums[:, at, None], self.repeats)
         return total
+
+    def by_group(self, points: Array) -> tuple[Array, Array]:
+        eta, risks, sums = self._risks(points)
+        values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
+        total, count = (self.outer @ (self.inner @ x) for x in (self.groups, np.ones(len(eta))))
+        np.subtract.at(
+            values, np.rint(total / count).astype(int), self.repeats[:, None] * np.log(sums)
+        )
+        return (values.T + self.constants).T, self.outcomes[:, None] - self._expected(risks, sums)
+
+    def _risks(self, points: Array) -> tuple[Array, Array, Array]:
+        """The predictors, their exponentials and each set's sum, with `points` on the last axis."""
+        eta = self.columns @ points.T
+        if self.offset.any():
+            eta += self.offset[:, None]
+        if not np.abs(eta).max(initial=0.0) < 100:
+            eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
+        risks = np.exp(eta)
+        sums = self.outer @ (self.inner @ risks)
+        return eta, risks, np.where(sums > 1e-290, sums, np.nan)  # else its digits are lost
+
+    def _expected(self, risks: Array, sums: Array) -> Array:
+        inner, outer = self.transposes
+        return risks * (inner @ (outer @ (self.repeats[:, None] / sums)))
 
 
 def cox_likelihood(

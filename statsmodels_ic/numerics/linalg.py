@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from .arrays import Array
+from .tolerances import LEAST_PIVOT
 
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
@@ -46,7 +47,7 @@ def positive_definite(matrix: Array) -> Array:
     if matrix.size == 0:
         return matrix
     factor, failed = lapack.dpotrf(matrix)
-    if not failed and (factor.diagonal() ** 2 > 1e-13 * matrix.diagonal()).all():
+    if not failed and (factor.diagonal() ** 2 > LEAST_PIVOT * matrix.diagonal()).all():
         return matrix
     unit = np.sqrt(np.abs(matrix.diagonal()))
     unit[unit == 0] = 1.0
@@ -61,7 +62,7 @@ def cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:
     For a large stack of small matrices this is several times faster than one LAPACK call each.
     """
     factor, solution = np.array(matrices.T, order="C"), np.array(right.T, order="C")
-    size, floor = len(factor), 1e-13 * np.abs(np.einsum("iib->ib", factor))
+    size, floor = len(factor), LEAST_PIVOT * np.abs(np.einsum("iib->ib", factor))
     regular = np.ones(len(right), dtype=bool)
     with np.errstate(all="ignore"):
         for j in range(size):

@@ -36,3 +36,18 @@ SINGLE_PRECISION = 2e-6
 """The same for values that may have been stored in single precision."""
 ESTIMABLE = 1e-7
 """A new row is estimable if no more than this share of it lies along an unidentified direction."""
+LEVEL_GAIN = 1e-7
+"""What another level of a parameter near its boundary must gain in order to be taken."""
+
+ROUNDING = 1e-13
+"""A combination of columns counts as zero below this fraction of the columns' own sizes."""
+SPANS_CONSTANT = 1e-8
+"""One that centring sends to zero is the constant if its level is above this fraction."""
+GRAM_CONDITION = 1e-5
+"""Below this eigenvalue of their correlations, columns are decomposed without their Gram matrix."""
+LEAST_PIVOT = 1e-13
+"""A Cholesky pivot below this fraction of its diagonal entry is lost in rounding."""
+NO_VARIATION = 1e-12
+"""A standardised direction with less information for each observation has none."""
+WHOLE_NUMBER = 1e-6
+"""How far from a whole number a count may be."""

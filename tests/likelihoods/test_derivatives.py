@@ -130,7 +130,32 @@ def test_partial_and_conditional_derivatives_are_those_of_statsmodels(make):
     assert_allclose(likelihood.gradient(params @ from_user.T)[1], gradients)
     assert_allclose(from_user.T @ curvatures[1] @ from_user, -model.hessian(params[1]), rtol=1e-4)
     with pytest.raises(ic.UnsupportedModelError, match="not a sum over its rows"):
-        likelihood.pointwise(params)
+        likelihood.weighted(params, np.ones((2, N)))
+
+
+@pytest.mark.parametrize("size", [3, 8])
+def test_a_conditional_logit_has_a_density_and_a_score_for_each_group(size):
+    model, read = conditional(ConditionalLogit, cases.BINARY, size)
+    likelihood, params = read(model), np.array([0.3, -0.1])
+    point, groups = likelihood.to_point(params), range(likelihood.objective.groups.max() + 1)
+    assert_allclose(
+        likelihood.pointwise(point[None])[0], [model.loglike_grp(g, params) for g in groups]
+    )
+    scores = likelihood.row_scores(point) @ likelihood.coefficients.from_user
+    assert_allclose(scores, [model.score_grp(g, params) for g in groups], atol=1e-10)
+
+
+def test_each_stratum_of_a_cox_model_has_its_own_partial_likelihood():
+    model, read = cox(ties="efron", strata=np.arange(N) % 3)
+    likelihood, params = read(model), np.array([0.3, -0.1])
+    parts = [
+        sm.PHReg(
+            model.endog[i::3], X[i::3, 1:], model.status[i::3], offset=OFFSET[i::3], ties="efron"
+        )
+        for i in range(3)
+    ]
+    found = likelihood.pointwise(likelihood.to_point(params)[None])[0]
+    assert_allclose(found, [part.loglike(params) for part in parts])
 
 
 def test_the_linear_model_is_the_sum_of_normal_densities():

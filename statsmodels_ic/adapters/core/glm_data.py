@@ -19,6 +19,7 @@ from ...likelihoods.single_index import SingleIndexLikelihood
 from ...likelihoods.tweedie import Tweedie
 from ...numerics import Array, blocks
 from ...numerics.checks import require_finite, require_weights
+from ...numerics.tolerances import WHOLE_NUMBER
 
 VARIANCE_POWERS = {
     native.Gaussian: 0,
@@ -214,4 +215,4 @@ def total_offset(model: Any) -> Array:
 
 def _whole(values: Array) -> bool:
     runs = (values[rows] for rows in blocks(len(values), 4))
-    return all(np.abs(run - np.rint(run)).max() < 1e-6 for run in runs)
+    return all(np.abs(run - np.rint(run)).max() < WHOLE_NUMBER for run in runs)
