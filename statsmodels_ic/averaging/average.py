@@ -16,7 +16,7 @@ from ..report.summary import Summary
 from ..report.table import Table
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
-from .pool import Pool, held_share
+from .pool import Pool
 from .predicting import Predictions
 from .prediction import Prediction
 from .weights import given_log_weights
@@ -308,7 +308,7 @@ class Average:
         return methods | {"Standard errors": errors, "Intervals": intervals}
 
     def _refits(self) -> str:
-        count, share = len(self._pool.heaviest), held_share(self._pool.heaviest)
+        count, share = len(self._pool.heaviest), self._pool.heaviest.share
         if share < 1:
             return f"the best {count:,} models, with {share:.1%} of the weight"
         return f"{count:,} models that stand for all"

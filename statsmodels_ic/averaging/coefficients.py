@@ -16,7 +16,7 @@ from ..numerics import Array
 from .matching import Matching
 from .member import Member
 from .mixture import Corrected, Mixture
-from .pool import Pool, held_share
+from .pool import Pool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
@@ -139,7 +139,7 @@ def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoeffi
     is_effect = np.zeros(size, dtype=bool)
     for term in matching.terms:
         is_effect[term.slots] = term.values is not None or not term.part
-    weight, share = pd.Series(stack.shares(), matching.labels), held_share(pool.heaviest)
+    weight, share = pd.Series(stack.shares(), matching.labels), pool.heaviest.share
     moments = stack.mixture(conditional)
     return AveragedCoefficients(moments, weight, share, stack.positive, is_effect, marks, notes)
 
@@ -188,7 +188,7 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
         variance, share = np.maximum(square - mean**2, 0), 1.0
         moments = Corrected(mean, variance, mixtures, pool.lacks_robust, pool.uses_t)
     else:
-        stack, share = stacked(pool.batches(pool.batched)), held_share(pool.batched)
+        stack, share = stacked(pool.batches(pool.batched)), pool.batched.share
         moments, shares = stack.mixture(conditional), stack.shares()
         if pool.lacks_robust:
             moments = Corrected(moments.mean, moments.variance(), mixtures, True, pool.uses_t)

@@ -40,6 +40,14 @@ class Member(NamedTuple):
     def adapter(self) -> Adapter:
         return self.fitted.adapter
 
+    def take(self, part: slice) -> Member:
+        """Some of the models of a batch."""
+        assert self.held is not None
+        moments = Moments(*(values[part] for values in self.moments))
+        return self._replace(
+            log_weights=self.log_weights[part], moments=moments, held=self.held[part]
+        )
+
     def groups(self) -> list[Group]:
         """The parameters to average. A level that never occurs has no estimate."""
         groups, prints = self.adapter.param_groups(), self.fitted.prints

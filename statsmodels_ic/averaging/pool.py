@@ -22,7 +22,7 @@ from ..numerics import Array
 from ..registry import adapter_for
 from ..report.progress import with_progress
 from .member import Member
-from .records import UNCHANGED, ModelMoments
+from .records import UNCHANGED, ModelMoments, Weighed
 
 if TYPE_CHECKING:
     from ..selection.ranking import Ranking
@@ -49,7 +49,7 @@ class Pool:
 
     def __init__(self, ranking: Ranking, share: float, given: pd.Series | None = None) -> None:
         self.ranking, self.share, self.given = ranking, share, given
-        self._kept: list[tuple[pd.Series, Member]] = []
+        self._kept: list[tuple[Weighed, Member]] = []
 
     @property
     def is_whole(self) -> bool:
@@ -58,27 +58,29 @@ class Pool:
         return self.given is not None or ranking.how == "given" or ranking.n_models <= EVERY
 
     @cached_property
-    def heaviest(self) -> pd.Series:
-        """The log weights of the models that are taken one by one, heaviest first."""
+    def heaviest(self) -> Weighed:
+        """The models that are taken one by one, heaviest first."""
+        ranking = self.ranking
         if self.given is not None:
-            return self.given
-        if self.ranking.how != "given":
-            return self._representatives(MOST_REFITS)
-        names = self.ranking.weighed_names()
-        return pd.Series(self.ranking.log_weights(list(names)), index=names)
+            return Weighed(ranking.space.find(list(self.given.index)), self.given.to_numpy())
+        if ranking.how != "given":
+            return ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
+        _, models, _, logs = ranking.listed
+        return Weighed(models[logs > -np.inf], logs[logs > -np.inf])
 
-    def correctors(self, closely: bool) -> pd.Series:
-        """The log weights of the models from which `Corrected` takes its corrections."""
+    def correctors(self, closely: bool) -> Weighed:
+        """The models from which `Corrected` takes its corrections."""
         if closely or self.is_whole or self.ranking.how == "sampled":
             return self.heaviest
         limit = MOST_REFITS if self.widest.adapter.interval_df() < LARGE_DF else TYPICAL
-        return np.log(self.ranking.heaviest(self.share, limit))
+        return self.ranking.heaviest_models(self.share, limit)
 
     @cached_property
-    def batched(self) -> pd.Series:
-        """The log weights of the models that are taken in batches."""
-        whole = self.full is None or self.is_whole
-        return self.heaviest if whole else self._representatives(MOST_BATCHED)
+    def batched(self) -> Weighed:
+        """The models that are taken in batches."""
+        if self.full is None or self.is_whole:
+            return self.heaviest
+        return self.ranking.representatives(self.share, MOST_BATCHED)
 
     @cached_property
     def widest(self) -> FittedRows:
@@ -127,11 +129,12 @@ class Pool:
     @cached_property
     def fits(self) -> list[Member]:
         """The `heaviest` models, each with its own adapter."""
-        ranking, members, logs = self.ranking, [], self.heaviest
-        for name, log in with_progress(logs.items(), len(logs), "average", ranking.space.progress):
-            fitted = FittedRows(ranking.adapter(name), ranking.row_order(name))
-            moments, transform = self._estimate(fitted.adapter), ranking.transform(name)
-            members.append(Member(name, fitted, np.array([log]), moments, transform))
+        space, chosen, members = self.ranking.space, self.heaviest, []
+        entries = zip(space.names(chosen.models), chosen.models, chosen.log_weights, strict=True)
+        for name, model, log in with_progress(entries, len(chosen), "average", space.progress):
+            fitted = FittedRows(space.adapter(model), space.row_order(model))
+            moments = self._estimate(fitted.adapter)
+            members.append(Member(name, fitted, np.array([log]), moments, space.transform(model)))
         return members
 
     @cached_property
@@ -169,30 +172,24 @@ class Pool:
     def best(self) -> Member:
         """A batch of the best model alone."""
         assert self._first is not None
-        return self._member(pd.Series(0.0, self.ranking.weighed_names()[:1]), self._first)
+        return self._member(Weighed(self.ranking.listed.models[:1], np.zeros(1)), self._first)
 
     @property
     def lacks_robust(self) -> bool:
         """Whether the search's covariances are classical, but the fit's are robust."""
         return self.full is not None and bool(self.robust)
 
-    def batches(self, log_weights: pd.Series, rows: int = 0) -> Iterator[Member]:
+    def batches(self, chosen: Weighed, rows: int = 0) -> Iterator[Member]:
         """These models of a search, in batches of a size that can predict `rows`."""
         cells = len(self.widest.adapter.param_names) ** 2
         size = min(MOST_REFITS, BATCH_CELLS // max(rows, cells, 1) + 1)
-        whole = next((batch for logs, batch in self._kept if logs is log_weights), None)
-        if whole is None and len(log_weights) * cells <= KEPT_CELLS:
-            whole = self._fetch(log_weights)
-            self._kept = [*self._kept[-1:], (log_weights, whole)]
-        for start in range(0, len(log_weights), size):
+        whole = next((batch for known, batch in self._kept if known is chosen), None)
+        if whole is None and len(chosen) * cells <= KEPT_CELLS:
+            whole = self._fetch(chosen)
+            self._kept = [*self._kept[-1:], (chosen, whole)]
+        for start in range(0, len(chosen), size):
             part = slice(start, start + size)
-            if whole is None:
-                yield self._fetch(log_weights.iloc[part])
-            else:
-                assert whole.held is not None
-                moments = Moments(*(values[part] for values in whole.moments))
-                logs = whole.log_weights[part]
-                yield whole._replace(log_weights=logs, moments=moments, held=whole.held[part])
+            yield self._fetch(chosen[part]) if whole is None else whole.take(part)
 
     @cached_property
     def has_sandwich(self) -> bool:
@@ -244,7 +241,7 @@ class Pool:
 
     @cached_property
     def _first(self) -> ModelMoments | None:
-        return self.ranking.model_moments(self.ranking.weighed_names()[:1])
+        return self.ranking.model_moments(self.ranking.listed.models[:1])
 
     @cached_property
     def _places(self) -> list[int]:
@@ -252,22 +249,22 @@ class Pool:
         assert self._first is not None
         return self.widest.adapter.places_among(self._first.names or self.widest.design.names)
 
-    def _fetch(self, log_weights: pd.Series) -> Member:
-        batch = self.ranking.model_moments(log_weights.index)
+    def _fetch(self, chosen: Weighed) -> Member:
+        batch = self.ranking.model_moments(chosen.models)
         assert batch is not None
-        return self._member(log_weights, batch)
+        return self._member(chosen, batch)
 
-    def _member(self, logs: pd.Series, batch: ModelMoments) -> Member:
-        places, mean, cov, held = self._places, batch.mean, batch.cov, batch.held
+    def _member(self, chosen: Weighed, batch: ModelMoments) -> Member:
+        adapter, places = self.widest.adapter, self._places
+        mean, cov, held = batch.mean, batch.cov, batch.held
         if places != list(range(mean.shape[1])):
             mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
-        uses_t = self.widest.adapter.interval_df() < np.inf and not self.ranking.scoring.is_bayesian
-        df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(logs), np.inf)
-        moments = self.widest.adapter.from_params(Moments(mean, cov, batch.scale, df))
-        separated = logs.index[np.flatnonzero(batch.flags & int(FitFlag.SEPARATED))[:3]]
-        return Member(
-            logs.index[0], self.widest, logs.to_numpy(), moments, UNCHANGED, held, separated
-        )
+        uses_t = adapter.interval_df() < np.inf and not self.ranking.scoring.is_bayesian
+        df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(chosen), np.inf)
+        moments = adapter.from_params(Moments(mean, cov, batch.scale, df))
+        named = [0, *np.flatnonzero(batch.flags & int(FitFlag.SEPARATED))[:3]]
+        name, *separated = self.ranking.space.names(chosen.models[named])
+        return Member(name, self.widest, chosen.log_weights, moments, UNCHANGED, held, separated)
 
     def _unidentified(self) -> Array | None:
         """The combinations of coefficients that any of the heaviest models leaves open."""
@@ -288,12 +285,3 @@ class Pool:
                 found.append(np.zeros((len(null), own.shape[1])))
                 found[-1][involved[pattern]] = own
         return np.unique(np.hstack(found), axis=1) if found else None
-
-    def _representatives(self, limit: int) -> pd.Series:
-        return np.log(self.ranking.representatives(1 if self.is_whole else self.share, limit))
-
-
-def held_share(log_weights: pd.Series) -> float:
-    """The total weight of some models, rounded to 1 if they are all."""
-    total = float(np.exp(log_weights.to_numpy()).sum())
-    return 1.0 if total > 1 - 1e-10 else total

@@ -17,8 +17,8 @@ from ..errors import NotComparableError
 from ..numerics import Array
 from .member import Member, outcome_order
 from .mixture import Corrected, Mixture
-from .pool import Pool, held_share
-from .records import UNCHANGED
+from .pool import Pool
+from .records import UNCHANGED, Weighed
 from .response import on_response_scale
 
 
@@ -52,7 +52,7 @@ class Predictions:
             share = 1.0
         else:
             mean = self._mixture(self._members(pool.batched), variances=False).mean
-            share = held_share(pool.batched)
+            share = pool.batched.share
         data.finish(stacklevel=3)
         labelled = self.labelled(mean)
         if self.index is not None:
@@ -80,7 +80,7 @@ class Predictions:
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
         self.data.finish(stacklevel=4)
-        return moments, 1.0 if exact else held_share(pool.batched)
+        return moments, 1.0 if exact else pool.batched.share
 
     @cached_property
     def link(self) -> Any:
@@ -113,10 +113,10 @@ class Predictions:
         link = self.pool.full and self.pool.full.adapter.mean_link
         return link is not None and read_link(link).power == 1
 
-    def _members(self, log_weights: pd.Series) -> Iterable[Member]:
+    def _members(self, chosen: Weighed) -> Iterable[Member]:
         if self.pool.full is None:
             return self.pool.fits
-        return self.pool.batches(log_weights, self.data.size)
+        return self.pool.batches(chosen, self.data.size)
 
     def _exact(self) -> tuple[Array, Array] | None:
         """The mean and variance over every model of a large linear search."""

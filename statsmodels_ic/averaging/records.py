@@ -3,11 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from ..numerics import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """Some models of a space, along the first axis, with the logs of their weights."""
+
+    models: Array
+    log_weights: Array
+
+    def __len__(self) -> int:
+        return len(self.log_weights)
+
+    def __getitem__(self, part: slice) -> Weighed:
+        return Weighed(self.models[part], self.log_weights[part])
+
+    @property
+    def share(self) -> float:
+        """Their total weight, rounded to 1 if they are all."""
+        total = float(np.exp(self.log_weights).sum())
+        return 1.0 if total > 1 - 1e-10 else total
 
 
 class CoefficientSums(NamedTuple):

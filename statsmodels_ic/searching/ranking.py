@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ..averaging.records import Weighed
 from ..bayes.evidence import require_known_names
 from ..numerics import Array
 from ..selection.notes import set_notes
@@ -60,18 +60,18 @@ class SearchRanking(Ranking):
         shares = np.minimum.accumulate(logs[order] - log_total)
         return Listed(self.space.names(models[order]), models[order], scores.take(order), shares)
 
-    def representatives(self, share: float, limit: int) -> pd.Series:
+    def representatives(self, share: float, limit: int) -> Weighed:
         """At most `limit` models that stand for the space, and the weight each stands for.
 
         They are the heaviest if those hold `share`, and a systematic sample if not.
         """
         if self.how != "sampled":
-            heaviest = self.heaviest(share, limit)
-            if heaviest.sum() >= share - 1e-9 or self.n_models <= limit:
+            heaviest = self.heaviest_models(share, limit)
+            if heaviest.share >= share - 1e-9 or self.n_models <= limit:
                 return heaviest
         packed, shares = self._weighing.population()
         rows, shares = thinned(shares, limit)
-        return pd.Series(shares, index=self.space.names(self._job.space.unpack(packed[rows])))
+        return Weighed(self._job.space.unpack(packed[rows]), np.log(shares))
 
     def every_model(self) -> tuple[Array, Array] | None:
         if self.how == "sampled" or self.n_models > MOST_GATHERED:
@@ -138,8 +138,8 @@ class SearchRanking(Ranking):
         ordered = rows if list(rows.columns) == names else rows[names]
         return self._combine(ordered.to_numpy(dtype=float), rows.index)
 
-    def model_moments(self, names: Sequence[str]) -> ModelMoments | None:
-        models, engine = self.space.find(names), self._job.engine
+    def model_moments(self, models: Array) -> ModelMoments | None:
+        engine = self._job.engine
         if not engine.has_estimates(self.scoring):
             return None
         to_user, count = engine.to_user, len(models)

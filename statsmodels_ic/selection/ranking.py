@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import CoefficientSums, ModelMoments, ResponseTransform
+from ..averaging.records import CoefficientSums, ModelMoments, ResponseTransform, Weighed
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import CRITERIA
@@ -248,16 +248,21 @@ class Ranking(ABC):
         return pd.DataFrame(held, index=self.listed.names, columns=self.space.terms)
 
     def heaviest(self, share: float, limit: int | None = None) -> pd.Series:
-        """The weights of the fewest best models that hold `share`, but of at most `limit`."""
+        """The weights of `heaviest_models`, by name."""
+        chosen = self.heaviest_models(share, limit)
+        return pd.Series(np.exp(chosen.log_weights), index=self.space.names(chosen.models))
+
+    def heaviest_models(self, share: float, limit: int | None = None) -> Weighed:
+        """The fewest best models that hold `share`, but at most `limit`."""
         models, log_shares = self.best_models(share, limit)
         shares = np.exp(log_shares)
         enough = np.searchsorted(shares.cumsum(), share - 1e-12) + 1 if share < 1 else None
         kept = np.flatnonzero(shares[:enough][:limit])
-        return pd.Series(shares[kept], index=self.space.names(models[kept]))
+        return Weighed(models[kept], log_shares[kept])
 
-    def representatives(self, share: float, limit: int) -> pd.Series:
+    def representatives(self, share: float, limit: int) -> Weighed:
         """At most `limit` models that stand for the whole set, with the weight each stands for."""
-        return self.heaviest(share, limit)
+        return self.heaviest_models(share, limit)
 
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
@@ -271,7 +276,7 @@ class Ranking(ABC):
         """Like `coefficient_sums`, for the combinations of coefficients in the `rows`."""
         return None
 
-    def model_moments(self, names: Sequence[str]) -> ModelMoments | None:
+    def model_moments(self, models: Array) -> ModelMoments | None:
         """These models' estimates, if they can be had without fitting each one."""
         return None
 

@@ -51,7 +51,7 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
     means, covs = map(np.array, zip(*(own_moments(f, result, names) for f in fits), strict=True))
     close = {"rtol": 1e-7, "atol": 1e-9} if kind == "linear" else {"rtol": 1e-3, "atol": 1e-5}
 
-    moments = ranking.model_moments(list(weights.index))
+    moments = ranking.model_moments(ranking.space.find(list(weights.index)))
     np.testing.assert_allclose(moments.mean, means, **close)
     np.testing.assert_allclose(moments.cov, covs, **close)
     np.testing.assert_array_equal(moments.held, means != 0)
@@ -70,7 +70,7 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
 def test_there_are_no_sums_where_a_column_changes_its_meaning():
     ranking = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())._ranking
     assert ranking.coefficient_sums() is None
-    assert ranking.model_moments(list(ranking.weights().index)) is None
+    assert ranking.model_moments(ranking.space.find(list(ranking.weights().index))) is None
 
 
 @pytest.mark.parametrize("prior", [ic.priors.ZellnerSiow(), ic.priors.HyperG()])
@@ -96,7 +96,7 @@ def test_stacks_tasks_and_splines_change_nothing(monkeypatch, prior, noise):
 def test_the_sums_stay_exact_for_a_term_with_almost_no_weight(criterion):
     data = DATA.assign(y=DATA.y + 4 * DATA.x)
     ranking = ic.search(smf.ols("y ~ x + u", data).fit(), criterion, max_terms=1)._ranking
-    sums, alone = ranking.coefficient_sums(), ranking.model_moments(["y ~ u"])
+    sums, alone = ranking.coefficient_sums(), ranking.model_moments(ranking.space.find(["y ~ u"]))
     assert 0 < sums.weight["u"] < 1e-30
     assert sums.first["u"] / sums.weight["u"] == pytest.approx(alone.mean[0, 2])
 
@@ -132,7 +132,7 @@ def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
     data, poisson = DATA.assign(count=DATA["count"] * (DATA.h == "p")), sm.families.Poisson()
     full = smf.glm("count ~ h + x", data, family=poisson).fit()
     result = ic.search(full, prior=ic.priors.G())
-    moments = result._ranking.model_moments(["count ~ h + x"])
+    moments = result._ranking.model_moments(result._ranking.space.find(["count ~ h + x"]))
     mean, cov = own_moments(full, result, list(full.params.index))
     np.testing.assert_allclose(moments.mean[0], mean, rtol=1e-3)
     np.testing.assert_allclose(moments.cov[0], cov, rtol=1e-2)
@@ -154,10 +154,11 @@ def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, popula
     assert result._ranking.heaviest(0.99, 300).sum() < 0.95
     chosen = result._ranking.representatives(0.99, 300)
     assert len(chosen) <= 300
-    assert chosen.sum() == pytest.approx(1)
+    assert chosen.share == pytest.approx(1)
+    names = result._ranking.space.names(chosen.models)
     for term, share in result.inclusion.items():
-        held = [term in name.split() for name in chosen.index]
-        assert chosen[held].sum() == pytest.approx(share, abs=0.05)
+        held = [term in name.split() for name in names]
+        assert np.exp(chosen.log_weights[held]).sum() == pytest.approx(share, abs=0.05)
 
 
 def test_log_odds_need_no_new_weighing():
