@@ -14,6 +14,7 @@ from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.estimates import is_nearer
+from .core.information import InformationRule
 from .core.prediction import LOGIT
 from .core.readers import read_beta
 from .core.regression import RegressionAdapter
@@ -54,6 +55,10 @@ class BetaAdapter(RegressionAdapter):
         if stored is None or self.robust:
             return False
         return is_nearer(stored, *(-self.model.hessian(params, observed=o) for o in (False, True)))
+
+    @property
+    def information_rule(self) -> InformationRule | None:
+        return None if self.expected_information else super().information_rule
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         if self.expected_information:

@@ -7,23 +7,24 @@ maximum, and the evidence by Laplace's method. Tier 2 refits one model at a time
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 
 import numpy as np
 
-from ..adapters.core.estimates import Moments
-from ..adapters.core.information import InformationRule, observed_information
+from ..adapters.core.information import InformationRule
+from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
-from ..numerics.tolerances import RIDGE
+from ..numerics.tolerances import LLF_TOLERANCE, RIDGE
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from . import stacks
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits
 from .maxima import Maximiser
-from .refits import RefitEngine
+from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
 
@@ -62,7 +63,7 @@ class LikelihoodEngine(Engine):
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         if tier > 1:
-            return self.refits.score(models, scoring, tier)
+            return self.refits.score(models, scoring, tier, self.start)
         subspaces, scores = self.subspaces, Scores.blank(len(models))
         with np.errstate(all="ignore"):
             for part in stacks.by_similar_width(
@@ -81,7 +82,9 @@ class LikelihoodEngine(Engine):
             unreduced = subspaces.held(models).sum(axis=1) + subspaces.redundant
             scores.flag(scores.k < unreduced, FitFlag.COLLINEAR)
         if rough:
-            scores.error[:] = 4 * found.gains + 1e-9
+            scores.error[:] = found.errors + 1e-9
+        elif self.maximise.has_rivals:  # a refit looks further among such maxima
+            scores.error[scores.has(FitFlag.BOUNDARY)] = LLF_TOLERANCE / 1e4
         if scoring.is_bayesian:
             scores.error[:] = np.inf
         scores.error[doubtful | np.isnan(found.values)] = np.inf
@@ -95,8 +98,6 @@ class LikelihoodEngine(Engine):
         return self.subspaces.held_names(models)
 
     def has_estimates(self, scoring: Scoring) -> bool:
-        if self.names != self.refits.adapter.design().names:
-            return False
         return self.subspaces.is_sliced and not scoring.is_bayesian and self._gives_fits_errors
 
     def estimates(
@@ -105,18 +106,26 @@ class LikelihoodEngine(Engine):
         size = len(self.names)
         for part in stacks.chunks(len(models), size**2 // 2):
             with np.errstate(all="ignore"):
-                found = self._estimate(models[part], scoring)
+                found = self._estimate(
+                    models[part], scoring, None if shares is None else shares[part]
+                )
             columns = np.broadcast_to(np.arange(size), found[0].shape)
             yield Estimates(np.arange(len(models))[part], columns, *found)
 
-    def _estimate(self, models: Array, scoring: Scoring) -> tuple[Array, ...]:
+    def _estimate(
+        self, models: Array, scoring: Scoring, shares: Array | None = None
+    ) -> tuple[Array, ...]:
         subspaces, likelihood = self.subspaces, self.likelihood
         held = subspaces.independent(models)[0]
-        found = self.maximise(held)
-        points, df = (
-            found.points @ subspaces.basis.T,
-            self.n - held[:, : subspaces.coefficients].sum(axis=1),
-        )
+        found = self.maximise(held, shares=shares)
+        for row in np.flatnonzero(np.isnan(found.values)):  # as at the edge of a mean's range
+            with suppress(DegenerateFitError):
+                own = self.refits.likelihood(models[row])
+                names = subspaces.held_names(models[[row]])[0]
+                found.points[row] = subspaces.coordinates(likelihood, own, names, held[row])
+        points = found.points @ subspaces.basis.T
+        df = self.n - held[:, : subspaces.coefficients].sum(axis=1)
+        assert self._information is not None
         information, scale = self._information(likelihood, points, df)
         index = stacks.padded_index(held).T
         axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
@@ -128,24 +137,40 @@ class LikelihoodEngine(Engine):
         return mean, cov, scale, df, found.flags | collinear * FitFlag.COLLINEAR.value
 
     @cached_property
-    def _information(self) -> InformationRule:
+    def _information(self) -> InformationRule | None:
         return self.refits.adapter.information_rule
 
     @cached_property
     def _gives_fits_errors(self) -> bool:
-        """Whether the adapter's rule gives the full fit's own covariance, if that can be seen."""
-        adapter, optimum = self.refits.adapter, self.maximise.optimum
-        places = adapter.places_among(self.names)
+        """Whether the adapter's rule gives its fits' own covariance.
+
+        That of a regression is known to. Any other is tried on the full model.
+        """
+        adapter = self.refits.adapter
+        if self._information is None or isinstance(self.likelihood, RegressionLikelihood):
+            return self._information is not None
+        try:
+            places, theirs = adapter.places_among(self.names), adapter.estimate(1.0)
+        except ICError:
+            return False
         every = np.ones((1, self.subspaces.owner.max(initial=-1) + 1), dtype=bool)
         with np.errstate(all="ignore"):
-            mean, cov, scale, df, flags = self._estimate(every, Scoring("aic"))
-        if optimum is None or flags[0] or adapter.robust:
-            return self._information is not observed_information or isinstance(
-                self.likelihood, RegressionLikelihood
-            )
-        ours = adapter.from_params(Moments(mean[:, places], cov[:, places][..., places], scale, df))
-        theirs = adapter.estimate(1.0).cov[0].diagonal()
-        return bool(np.allclose(ours.cov[0].diagonal(), theirs, rtol=0.01, atol=0))
+            mean, cov = self._estimate(every, Scoring("aic"))[:2]
+        ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
+        variances = (own.cov[0].diagonal() for own in (adapter.from_params(ours), theirs))
+        return bool(np.allclose(*variances, rtol=0.01, atol=0))
+
+    @property
+    def start(self) -> Start | None:  # type: ignore[override]
+        return self._params if self.maximise.vanishing else None  # it may have rivals
+
+    def _params(self, model: Array) -> Array:
+        """One model's estimate of those of the `names` that it holds."""
+        held = self.subspaces.independent(model[None])[0]
+        with np.errstate(all="ignore"):
+            points = self.maximise(held).points
+        params = self.subspaces.params(self.likelihood, points, stacks.padded_index(held).T)[0]
+        return params[self.held_names(model[None])]
 
     def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
         """Those of the quadratic approximation, with BIC standing in for the evidence."""

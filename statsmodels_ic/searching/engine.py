@@ -98,12 +98,15 @@ class Engine:
         The parameters of `estimates`, as the full model's likelihood names them.
     to_user : ndarray
         Maps working coefficients to those.
+    start : callable or None
+        Gives the parameters from which a model's refit is to start as well.
     """
 
     n: float
     limits: Limits
     names: list[str]
     to_user: Array
+    start: Callable[[Array], Array] | None = None
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence."""

@@ -7,7 +7,6 @@ one gradient. The models that this does not settle go on by Newton's method.
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.extras import BOUNDARY
-from ..likelihoods.regression import LEVELS
+from ..likelihoods.regression import LEVELS, VAGUE
 from ..likelihoods.separation import is_flat
 from ..numerics import Array, Expansion, positive_definite
 from ..numerics.newton import Optimum, maximise_batch, newton_step
@@ -41,14 +40,14 @@ class Maxima(NamedTuple):
         In the coordinates of `Subspaces`, after the last step.
     values : ndarray
         The log-likelihood that this step promises; NaN if the model failed.
-    gains : ndarray
-        How much of it is only promised.
+    errors : ndarray
+        A generous bound on the error of that.
     flags : ndarray
     """
 
     points: Array
     values: Array
-    gains: Array
+    errors: Array
     flags: Array
 
     def put(self, rows: Array, other: Maxima) -> None:
@@ -105,6 +104,8 @@ class Maximiser:
         That of the full model, if it is a fair guide to the others.
     may_separate : bool
         No sub-model is separated unless the full model is.
+    has_rivals : bool
+        Whether sub-models are likely to have several maxima, so that each gets further starts.
     """
 
     def __init__(self, likelihood: Likelihood, subspaces: Subspaces, size: float) -> None:
@@ -113,7 +114,7 @@ class Maximiser:
         self.scale = next((place for block, place in located if block.is_scale), None)
         self.vanishing = [(block, place) for block, place in located if block.vanishes]
         self.optimum: Optimum | None = None
-        self.may_separate = True
+        self.may_separate, self.has_rivals = True, likelihood.hidden_modes
         try:
             optimum = likelihood.optimum
         except DegenerateFitError:  # the full model may be exact, where its sub-models are not
@@ -122,15 +123,21 @@ class Maximiser:
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
             self.optimum = optimum
+            vague = [at for x, at in likelihood.block_slices if x.vanishes and len(x.names) > 1]
+            if vague:
+                ridge = RIDGE * np.eye(len(optimum.point))
+                variances = np.linalg.inv(positive_definite(optimum.curvature + ridge)).diagonal()
+                self.has_rivals |= any(variances[where].max() > VAGUE**2 for where in vague)
 
-    def __call__(self, held: Array, rough: bool = False) -> Maxima:
+    def __call__(self, held: Array, rough: bool = False, shares: Array | None = None) -> Maxima:
         """Maximise the models that hold these coordinates.
 
         If `rough`, one that lies far below the full model has little weight, and gets less care.
+        So does one with a small one of the `shares`.
         """
         rough = rough and self.optimum is not None
-        found = self._secant_steps(held, self._rough_tolerance if rough else self._tolerance)
-        unsettled = ~np.isfinite(found.gains)
+        found = self._secant_steps(held, rough, shares)
+        unsettled = ~np.isfinite(found.errors) | self.has_rivals
         unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
         if self.may_separate and self.optimum is not None:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
@@ -145,39 +152,47 @@ class Maximiser:
         """Around the full model's maximum, or else around that of the smallest model."""
         likelihood, optimum = self.likelihood, self.optimum
         if optimum is None:
-            held = self.subspaces.always[None]
-            null = self._newton_from(held, self._origin[None])
-            point = self.subspaces.basis @ np.nan_to_num(null.points[0])
+            point = self.subspaces.basis @ self._smallest
         elif optimum.flags & FitFlag.BOUNDARY and not self.vanishing:
             point = likelihood.start  # a variance of zero is level ground, which no step leaves
         else:
-            return Quadratic(self.subspaces, optimum.point, optimum.expansion)
+            # Near its boundary a log has no curvature, and a step would throw it anywhere.
+            curvature = optimum.curvature.copy()
+            for block, where in likelihood.block_slices:
+                if block.vanishes and optimum.curvature[where.start, where.start] < 1:
+                    curvature[where, where] += np.eye(len(block.names))
+            expansion = optimum.expansion._replace(curvature=curvature)
+            return Quadratic(self.subspaces, optimum.point, expansion)
         expansion = likelihood.expand(point)
         return Quadratic(self.subspaces, point, expansion) if expansion.is_finite() else None
-
-    def _tolerance(self, values: Array) -> float:
-        # From a finite start, a separated model cannot come this near in `SECANT_STEPS`.
-        return REGRESSION_GAIN if self.optimum is not None else REGRESSION_GAIN / 100
 
     def _rough_tolerance(self, values: Array) -> Array:
         assert self.optimum is not None
         gap = np.abs(self.optimum.value - values)
         return np.minimum(2e-6 * np.exp(gap / 2), 2e-6 + 0.02 * gap)
 
-    def _secant_steps(self, held: Array, tolerance: Callable[[Array], Array | float]) -> Maxima:
+    def _secant_steps(self, held: Array, rough: bool, shares: Array | None) -> Maxima:
         """Limited-memory BFGS, from the quadratic. The models run along the last axis."""
         quadratic, count = self.quadratic, len(held)
-        values, gains = np.full(count, -np.inf), np.full(count, np.inf)
+        values, errors = np.full(count, -np.inf), np.full(count, np.inf)
         if quadratic is None:
-            return Maxima(np.zeros(held.shape), values, gains, np.zeros(count, dtype=np.int32))
+            return Maxima(np.zeros(held.shape), values, errors, np.zeros(count, dtype=np.int32))
         index, first = stacks.padded_index(held[:, quadratic.free]), quadratic.count
         factor = stacks.submatrices(quadratic.gram, index)
         stacks.cholesky(factor)
         slopes = stacks.solve(factor, quadratic.pull[index])
         point = np.vstack([np.tile(quadratic.centre[:, None], count), slopes])
         places = np.vstack([np.tile(np.arange(first)[:, None], count), index + first])
-        spread = self._rescale(point, places, np.einsum("kb,kb->b", slopes, quadratic.pull[index]))
+        lost = quadratic.explained - np.einsum("kb,kb->b", slopes, quadratic.pull[index])
+        spread, promise = self._rescale(point, places, np.maximum(lost, 0.0) / 2)
+        last = np.full(count, np.inf if self.optimum is None else self.optimum.value)
 
+        is_plain = quadratic.is_coefficient.all()  # a dispersion can absorb a gap of any size
+        tolerance = np.full(count, 2e-6 if rough else REGRESSION_GAIN)
+        if self.optimum is None:  # no separated model comes this near in `SECANT_STEPS`
+            tolerance /= 100
+        elif shares is not None:
+            tolerance = np.clip(REGRESSION_GAIN / 10 / shares, tolerance, 1e-3)
         width, found = quadratic.axes.shape[1], point.copy()
         active, own, value = np.arange(count), places, values.copy()
         step = gradient = np.zeros_like(point)
@@ -191,50 +206,56 @@ class Maximiser:
             if number:
                 bend = np.einsum("kb,kb->b", step, change)
                 pairs.append((step, change, np.where(bend > 0, 1 / bend, 0.0)))
+            is_steady = is_plain | (np.abs(there - last - promise) < np.abs(promise) / 2)
             point, value = point + step * better, np.where(better, there, value)
             gradient = np.where(better, slope, gradient)
             move = _secant_step(gradient, pairs, factor, spread)
             gain = 0.5 * np.einsum("kb,kb->b", move, gradient)
             step = np.where(better, move, step / 4)
-            done = better & (gain < tolerance(value))
+            last, promise = value, np.where(better, gain, 0.0)
+            allowed = tolerance[active]
+            if rough:  # a promise is believed only if the last one came true
+                allowed = np.where(is_steady, self._rough_tolerance(value), allowed)
+            done = better & (gain < allowed)
             found[:, active], values[active] = point + step * done, value + np.where(done, gain, 0)
-            gains[active[done]] = gain[done]
+            errors[active[done]] = gain[done] * (4 if is_plain else 32)
             if not len(going := np.flatnonzero(~done & (value > -np.inf))):
                 break
             if len(going) < len(active):
-                active, own, value, point, step, gradient, factor, spread = (
+                active, own, value, promise, point, step, gradient, factor, spread = (
                     part.take(going, axis=-1)
-                    for part in (active, own, value, point, step, gradient, factor, spread)
+                    for part in (active, own, value, promise, point, step, gradient, factor, spread)
                 )
-                pairs = [(s[:, going], y[:, going], rho[going]) for s, y, rho in pairs]
+                last, pairs = value, [(s[:, going], y[:, going], rho[going]) for s, y, rho in pairs]
         points = stacks.scattered(places, found, width) @ quadratic.axes.T
-        return Maxima(points, values, gains, np.zeros(count, dtype=np.int32))
+        return Maxima(points, values, errors, np.zeros(count, dtype=np.int32))
 
-    def _rescale(self, point: Array, places: Array, explained: Array) -> Array:
-        """Let a scale grow, in `point`, with what each model leaves unexplained.
+    def _rescale(self, point: Array, places: Array, lost: Array) -> tuple[Array, Array]:
+        """Let a scale grow, in `point`, with what each model has `lost` on the quadratic.
 
-        Gives the factors by which the standard errors then grow. For a Gaussian this is exact.
+        Gives the factors by which the standard errors grow, and the change in the log-likelihood
+        from the full model. For a Gaussian these are exact.
         """
         quadratic = self.quadratic
         if self.scale is None or self.optimum is None or quadratic is None:
-            return np.ones((1, len(explained)))
-        lost = np.maximum(quadratic.explained - explained, 0.0)
-        ratio = 1 + lost / (2 * quadratic.curvatures[self.scale])
+            return np.ones((1, len(lost))), -lost
+        ratio = 1 + lost / quadratic.curvatures[self.scale]
         always, first = self.subspaces.always, quadratic.count
         move = linalg.solve_triangular(
             quadratic.axes[always, :first], np.flatnonzero(always) == self.scale
         )
         point[:first] += move[:, None] * np.log(ratio)
-        return np.where(np.append(quadratic.is_coefficient, True)[places], np.sqrt(ratio), 1.0)
+        spread = np.where(np.append(quadratic.is_coefficient, True)[places], np.sqrt(ratio), 1.0)
+        return spread, -quadratic.curvatures[self.scale] * np.log(ratio)
 
-    def _leave_boundaries(self, found: Maxima, levels: Array, below: float = LEVELS[2]) -> Array:
+    def _leave_boundaries(self, found: Maxima, levels: Array) -> Array:
         """Try other levels of the logs that are near minus infinity, where no step moves them.
 
         Says which models have moved.
         """
         moved = np.zeros(len(found.values), dtype=bool)
         for block, place in self.vanishing:
-            rows = np.flatnonzero(found.points[:, place] < below)
+            rows = np.flatnonzero(found.points[:, place] < LEVELS[-2])
             start, basis = found.points[rows], self.subspaces.basis
             # With slopes beside it, an intercept sent to the boundary would never come back.
             for level in levels[(levels > BOUNDARY) | (len(block.names) == 1)] if len(rows) else ():
@@ -250,24 +271,43 @@ class Maximiser:
 
     def _newton(self, held: Array, points: Array, values: Array) -> Maxima:
         """From `points` if their `values` beat a safe start; from that too where in doubt."""
-        origin = self.likelihood.loglike((self.subspaces.basis @ self._origin)[None])[0]
-        is_good = values > origin
-        found = self._newton_from(held, np.where(is_good[:, None], points, self._origin))
-        if len(rows := np.flatnonzero(is_good & (found.flags != 0))):
-            again = self._newton_from(held[rows], np.tile(self._origin, (len(rows), 1)))
+        guesses, guessed = self._guesses(held)
+        is_good = values > np.where(self.has_rivals, -np.inf, guessed)
+        found = self._newton_from(held, np.where(is_good[:, None], points, guesses))
+        # A slope at infinity is in no doubt, unless other parameters could take its place.
+        doubts = ~FitFlag.SEPARATED.value if self.subspaces.coefficients == held.shape[1] else -1
+        rows = np.flatnonzero(is_good & ((found.flags & doubts != 0) | self.has_rivals))
+        starts = [guesses[rows], np.tile(self._smallest, (len(rows), 1))] if len(rows) else []
+        for start in starts[: 1 + self.has_rivals]:
+            again = self._newton_from(held[rows], start)
             better = ~(again.values < found.values[rows] + 1e-6) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
         return found
+
+    @cached_property
+    def _smallest(self) -> Array:
+        """The maximum of the model with no free terms."""
+        held = self.subspaces.always[None]
+        return np.nan_to_num(self._newton_from(held, self._guesses(held)[0]).points[0])
+
+    def _guesses(self, held: Array) -> tuple[Array, Array]:
+        """The point of each model that is nearest to the likelihood's guess, and the value there."""
+        basis, index = self.subspaces.basis, stacks.padded_index(held)
+        factor = stacks.submatrices(stacks.bordered(basis.T @ basis), index)
+        stacks.cholesky(factor)
+        own = stacks.solve(factor, stacks.bordered(self.likelihood.guess @ basis)[index])
+        points = stacks.scattered(index, own, held.shape[1])
+        return points, self.likelihood.loglike(points @ basis.T)
 
     def _newton_from(self, held: Array, points: Array) -> Maxima:
         """Newton's method crawls towards a boundary, so between runs it tries other levels."""
         found = self._newton_run(held, points, 5 if self.vanishing else 100)
         for _ in range(3 * bool(self.vanishing)):
-            moved = self._leave_boundaries(found, LEVELS, LEVELS[-2])
-            if not len(rows := np.flatnonzero(moved | np.isinf(found.gains))):
+            moved = self._leave_boundaries(found, LEVELS)
+            if not len(rows := np.flatnonzero(moved | np.isinf(found.errors))):
                 break
             found.put(rows, self._newton_run(held[rows], found.points[rows], 60))
-        failed = np.isinf(found.gains)
+        failed = np.isinf(found.errors)
         found.values[failed], found.flags[failed] = np.nan, FitFlag.FAILED.value
         return found
 
@@ -287,7 +327,7 @@ class Maximiser:
             best = maximise_batch(None, expand, starts, tolerance=REGRESSION_GAIN, max_steps=steps)
             ends = np.linalg.solve(upper, best.point[..., None])[..., 0]
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
-            found.values[rows], found.gains[rows] = best.value, np.where(best.converged, 0, np.inf)
+            found.values[rows], found.errors[rows] = best.value, np.where(best.converged, 0, np.inf)
             flat = np.flatnonzero(best.converged & is_flat(best.curvature, self.size))
             if len(flat) and (self.may_separate or self.vanishing):
                 found.flags[rows[flat]] = self._flat_flags(axes[flat], best.curvature[flat])
@@ -322,11 +362,6 @@ class Maximiser:
         if (np.linalg.eigvalsh(corner) <= 0).any():
             return None
         return stacks.bordered(form[np.ix_(free, free)] - cross.T @ np.linalg.solve(corner, cross))
-
-    @cached_property
-    def _origin(self) -> Array:
-        """A safe start for every model. The coordinates that they all hold are orthonormal."""
-        return self.likelihood.guess @ self.subspaces.basis * self.subspaces.always
 
 
 def _secant_step(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -12,12 +13,15 @@ from ..bayes.evidence import evidence_terms
 from ..bayes.null import NullTerms, null_columns
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
+from ..likelihoods.base import Likelihood
 from ..numerics import Array
 from ..registry import adapter_for
 from ..selection.scoring import Scoring
 from .columns import find_coding
 from .engine import Engine, Limits, Scores
 from .term_set import TermSet
+
+Start = Callable[[Array], Array]
 
 
 def fit_model(adapter: Adapter, term_set: TermSet, model: Array, by_columns: bool = False) -> Any:
@@ -55,14 +59,17 @@ class RefitEngine(Engine):
             return {}
         return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 
-    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
+    def score(
+        self, models: Array, scoring: Scoring, tier: int, start: Start | None = None
+    ) -> Scores:
+        """`start` gives a model's parameters, from which its refit is to start as well."""
         scores = Scores.blank(len(models))
         wanted = (scoring.parameter_prior, scoring.method, scoring.seed)
         for row, model in enumerate(models):
             plain = model.tobytes(), None
             key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
             if key not in self._known:
-                self._known[key] = self._score(model, scoring)
+                self._known[key] = self._score(model, scoring, start)
                 if not self._known[key].has(FitFlag.NO_EVIDENCE).any():
                     self._known.setdefault(plain, self._known[key])
             scores.put([row], self._known[key])
@@ -75,10 +82,15 @@ class RefitEngine(Engine):
         null = null_columns(scoring.parameter_prior, terms, self.column_names)
         return null._replace(places=tuple(map(columns.index, null.places)))
 
-    def _score(self, model: Array, scoring: Scoring) -> Scores:
+    def likelihood(self, model: Array) -> Likelihood:
+        """That of one model's refit, with its coefficients in the order of the design."""
+        return adapter_for(fit_model(self.adapter, self.term_set, model, True)).likelihood()
+
+    def _score(self, model: Array, scoring: Scoring, start: Start | None) -> Scores:
         scores = Scores.blank(1)
+        full = self.adapter if start is None else self.adapter.starting_at(start(model))
         try:
-            adapter = adapter_for(fit_model(self.adapter, self.term_set, model, self.by_columns))
+            adapter = adapter_for(fit_model(full, self.term_set, model, self.by_columns))
             facts = adapter.facts
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):

@@ -141,10 +141,9 @@ class SubsetSpace(ModelSpace):
         return self._fits[key]
 
     def _fit_as_scored(self, model: Array) -> Any:
-        fit, scores = (
-            fit_model(self.full, self.term_set, model),
-            self.score(model[None], Scoring("aic")),
-        )
+        start, scores = self.engine(Scoring("aic")).start, self.score(model[None], Scoring("aic"))
+        full = self.full if start is None else self.full.starting_at(start(model))
+        fit = fit_model(full, self.term_set, model)
         if scores.has(NO_WEIGHT)[0]:
             return fit
         adapter = adapter_for(fit).at_maximum()

@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
-from ..errors import UnsupportedModelError
+from ..errors import UnsupportedModelError, not_at_maximum
 from ..likelihoods.base import Coefficients, Likelihood
 from ..numerics import Array
 from .columns import INTERCEPT, UNSEARCHED, Coding, Columns
@@ -171,6 +171,17 @@ class Subspaces:
                 rise = likelihood.params(working + move) - likelihood.params(working - move)
                 slopes[index == coordinate] = np.where(self.is_linear, 0.0, rise / (2 * step))
         return params, slopes
+
+    def coordinates(self, full: Likelihood, own: Likelihood, names: Array, held: Array) -> Array:
+        """The maximum of a sub-model's `own` likelihood, which has these `names` of the `full`."""
+        main, point = full.coefficients, np.zeros(len(held))
+        params, others = np.split(own.optimum.point, [own.coefficients.size])
+        if main.size + len(others) != len(self.basis):
+            raise not_at_maximum()
+        params = (own.coefficients.to_user @ params)[: np.sum(names[: len(main.names)])]
+        working = np.append(main.from_user[:, names[: len(main.names)]] @ params, others)
+        point[held] = np.linalg.lstsq(self.basis[:, held], working, rcond=None)[0]
+        return point
 
     def independent(self, models: Array) -> tuple[Array, Array]:
         """The coordinates less those that depend on others; and which models nearly have such."""

@@ -12,6 +12,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 
 import statsmodels_ic as ic
 from statsmodels_ic.averaging import pool
+from statsmodels_ic.searching.batched import LikelihoodEngine
 
 from .helpers import compared, simulated, subsets
 
@@ -127,6 +128,7 @@ def test_refits_of_a_bare_array_keep_its_names():
 
 def test_a_term_that_no_refitted_model_holds_is_still_listed(monkeypatch):
     monkeypatch.setattr(pool, "EVERY", 1)
+    monkeypatch.setattr(LikelihoodEngine, "has_estimates", lambda *_: False)
     fit = smf.negativebinomial("count ~ a + h", DATA).fit(disp=0)
     average = ic.search(fit, criterion="bic").average(share=0.5)
     assert list(average.params.index) == list(fit.params.index)

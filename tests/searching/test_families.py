@@ -34,10 +34,12 @@ def assert_rows_equal_refits(result):
     assert not (nested & (llf[:, None] > llf + 1e-6)).any()
 
 
-def assert_estimates_equal_refits(result, full):
-    batch = result._ranking.model_moments(result._ranking.space.find(result.table.index))
+def assert_estimates_equal_refits(result, full, errors_too):
+    batch = result._ranking.model_moments(result.table.index)
     places = full.places_among(result._ranking._job.engine.names)
     for row, name in enumerate(result.table.index):
+        if not batch.held[row].any():
+            continue
         own = adapter_for(result[name]).estimate()
         mean, cov = batch.mean[None, row, places], batch.cov[None, row, places][..., places]
         ours = full.from_params(own._replace(mean=mean, cov=cov))
@@ -45,7 +47,7 @@ def assert_estimates_equal_refits(result, full):
         errors = np.sqrt(own.cov[0].diagonal())
         assert (abs(ours.mean[0, held] - own.mean[0]) < 0.01 * errors).all(), name
         assert not ours.mean[0, ~held].any()
-        if not full.robust:
+        if errors_too:
             np.testing.assert_allclose(ours.cov[0].diagonal()[held] ** 0.5, errors, rtol=2e-3)
 
 
@@ -58,4 +60,6 @@ def test_batches_equal_refits(name):
     assert not isinstance(engine, RefitEngine)
     assert_rows_equal_refits(result)
     if engine.has_estimates(result._ranking.scoring):
-        assert_estimates_equal_refits(result, adapter_for(fit))
+        # statsmodels' Hessian of the negative binomial is wrong unless p is 1 or 2.
+        errors_too = not adapter_for(fit).robust and name != "negative_binomial_p"
+        assert_estimates_equal_refits(result, adapter_for(fit), errors_too)

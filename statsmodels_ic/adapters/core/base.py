@@ -231,8 +231,8 @@ class Adapter:
         return self.likelihood()
 
     @property
-    def information_rule(self) -> InformationRule:
-        """How a search finds the classical covariance of each sub-model."""
+    def information_rule(self) -> InformationRule | None:
+        """How a search finds each sub-model's classical covariance; None if only by a refit."""
         return observed_information
 
     def design(self) -> Design:
@@ -278,6 +278,10 @@ class Adapter:
             An ordinary statsmodels result.
         """
         return refit(self, rows, columns, formula, namespace)
+
+    def starting_at(self, params: Array) -> Adapter:
+        """An adapter whose `refit` also tries these values of its likelihood's `names`."""
+        return self
 
     def at_maximum(self) -> Adapter:
         """The adapter of a refit at the scored maximum, if the fit stopped short; else itself."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
@@ -30,6 +31,7 @@ class RegressionAdapter(Adapter):
         Makes the likelihood of a model, fitted or not.
     """
 
+    _start: Array | None = None
     describe: ClassVar[Callable[..., Any]]
 
     @property
@@ -122,6 +124,11 @@ class RegressionAdapter(Adapter):
                 raise not_at_maximum(likelihood.llf_gap)
         return likelihood
 
+    def starting_at(self, params: Array) -> Adapter:
+        started = copy.copy(self)
+        started._start = params if np.isfinite(params).all() else None
+        return started
+
     def _fit(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
         params = np.asarray(self.results.params, dtype=float)
@@ -131,6 +138,10 @@ class RegressionAdapter(Adapter):
             same = likelihood.extras and _names(likelihood) == _names(self.regression)
             if same and np.isfinite(params).all():
                 likelihood.further_starts = [likelihood.to_point(params)]
+            if self._start is not None and len(self._start) == len(_names(likelihood)):
+                start = np.empty(len(self._start))
+                start[likelihood.order] = self._start
+                likelihood.further_starts = [*likelihood.further_starts, likelihood.to_point(start)]
             optimum = likelihood.optimum
             tolerance = np.inf if optimum.converged else 1e-5
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
