@@ -291,7 +291,7 @@ class Maximiser:
         return np.nan_to_num(self._newton_from(held, self._guesses(held)[0]).points[0])
 
     def _guesses(self, held: Array) -> tuple[Array, Array]:
-        """The point of each model that is nearest to the likelihood's guess, and the value there."""
+        """Each model's point that is nearest to the likelihood's guess, and the value there."""
         basis, index = self.subspaces.basis, stacks.padded_index(held)
         factor = stacks.submatrices(stacks.bordered(basis.T @ basis), index)
         stacks.cholesky(factor)

@@ -35,7 +35,7 @@ def assert_rows_equal_refits(result):
 
 
 def assert_estimates_equal_refits(result, full, errors_too):
-    batch = result._ranking.model_moments(result.table.index)
+    batch = result._ranking.model_moments(result._ranking.space.find(result.table.index))
     places = full.places_among(result._ranking._job.engine.names)
     for row, name in enumerate(result.table.index):
         if not batch.held[row].any():
