@@ -28,8 +28,11 @@ ROOT_MARGIN = 1.01
 """A maximum with a root of smaller modulus is on the boundary, and is often spurious."""
 LONGEST_SEASON = 12
 """The roots of a longer season are judged as if it had this length."""
-SHARED_ROOTS = (-0.97, -0.7, 0.7, 0.97)
-"""Where to look for further maxima, along the ridge on which an AR and an MA root cancel."""
+NEAR_PAIRS = (
+    *(((1, -0.8 * sign), (1, -0.98 * sign)) for sign in (1, -1)),
+    *(tuple((1, -2 * r * np.cos(angle), r * r) for r in (0.85, 0.97)) for angle in (0.5, 1.6, 2.6)),
+)
+"""AR and MA factors that nearly cancel. Further maxima lie near a smaller model times one pair."""
 MAX_NESTED = 150
 """How many of the nested models, the nearest ones, are fitted to check one model."""
 
@@ -98,30 +101,32 @@ def near_unit_root(regression: ArmaRegression, point: Array, ar: bool) -> bool:
 
 def cancelling_pairs(factors: Sequence[Factor]) -> list[tuple[int, int]]:
     """The numbers of each AR factor and MA factor whose roots are free to cancel."""
-    whole = [(number, f) for number, f in enumerate(factors) if f.complete and f.size]
+    free = [(number, factor) for number, factor in enumerate(factors) if factor.size]
     return [
         (first, second)
-        for (first, ar), (second, ma) in product(whole, whole)
-        if ar.is_ar and not ma.is_ar and ar.step == ma.step
+        for (first, ar), (second, ma) in product(free, free)
+        if ar.is_ar and not ma.is_ar and ar.lags[0] == ma.lags[0]
     ]
 
 
 def _less(key: Key, *places: int) -> Key:
-    return tuple([count - (place in places) for place, count in enumerate(key)])
+    return tuple([count - places.count(place) for place, count in enumerate(key)])
 
 
 def _starts(regression: ArmaRegression, key: Key, found: Mapping[Key, Optimum]) -> list[Array]:
-    """White noise, each model with a term fewer, and that with one more root on both sides."""
+    """White noise, each model with a term fewer, and smaller ones times the `NEAR_PAIRS`."""
     nested = [found[less] for place in range(len(key)) if (less := _less(key, place)) in found]
     starts = [np.zeros(len(regression.estimate))]
     starts += [optimum.point for optimum in sorted(nested, key=lambda optimum: optimum.value)]
     if not any(key[i] for i, factor in enumerate(regression.factors) if not factor.is_ar):
         return starts[-1:]  # an autoregression has one maximum
-    for pair in cancelling_pairs(regression.factors):
-        for root in SHARED_ROOTS if _less(key, *pair) in found else ():
-            starts.append(start := found[_less(key, *pair)].point.copy())
-            for factor, place in (regression.located[number] for number in pair):
-                start[place] -= root * np.append(-factor.sign, start[place][:-1])
+    for pair, added in product(cancelling_pairs(regression.factors), NEAR_PAIRS):
+        if (less := _less(key, *pair * (len(added[0]) - 1))) in found:
+            starts.append(start := found[less].point.copy())
+            for number, polynomial in zip(pair, added, strict=True):
+                factor, place = regression.located[number]
+                own = np.convolve([-factor.sign, *start[place]], polynomial)
+                start[place] = own[1 : factor.size + 1]
     return starts
 
 

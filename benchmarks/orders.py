@@ -1,0 +1,67 @@
+"""Time search_orders against exhaustive auto.arima, ets and statsforecast."""
+
+from benchmarks.harness import seconds, show  # isort: skip
+
+import numpy as np
+from scipy.signal import lfilter
+from statsmodels.tsa.api import ARIMA, ETSModel
+
+import statsmodels_ic as ic
+from benchmarks.orders_peers import from_r, from_statsforecast
+
+ARIMA_SIZES = {1: (50, 100, 500, 5000), 4: (50, 500), 12: (144,)}
+ETS_SIZES = {1: (50, 500, 5000), 4: (50, 500), 12: (144, 1000)}
+
+
+def simulated(n, period):
+    """A positive series with a wandering level, ARMA noise and, given a period, a season."""
+    rng = np.random.default_rng(n + period)
+    y = lfilter([1, 0.4], [1, -0.6, 0.2], rng.normal(size=n)).cumsum()
+    if period > 1:
+        season = np.zeros(period + 1)
+        season[[0, -1]] = 1, -1
+        y += lfilter([1], season, rng.normal(size=n) * 0.3) + np.resize(rng.normal(0, 4, period), n)
+    y = (y - y.min() + 100).round(4).tolist()
+    return {"y": y, "period": period, "h": 2, "d": 1, "D": int(period > 1)}
+
+
+def largest_arima(y, period, d, D):
+    """The grid of auto.arima, given max_order=5. statsmodels allows no AR lag in two factors."""
+    most = 5 if period == 1 else min(5, period - 1)
+    seasonal = (2, D, 2, period) if period > 1 else (0, 0, 0, 0)
+    return ARIMA(y, None, (most, d, most), seasonal, trend={0: "c", 1: "t"}.get(d + D, "n"))
+
+
+def largest_ets(y, period):
+    seasonal = {"seasonal": "add", "seasonal_periods": period} if period > 1 else {}
+    return ETSModel(y, trend="add", damped_trend=True, **seasonal)
+
+
+def compare(label, kind, sizes, search):
+    series = [simulated(n, period) for period, own in sizes.items() for n in own]
+    search(series[0])  # loads the compiled code
+    # R's first call loads its code too, so it is given one more series than is reported.
+    answers = from_r(kind, series[:1] + series)[1:], from_statsforecast(kind, series)
+    rows = []
+    for one, r, statsforecast in zip(series, *answers, strict=True):
+        ours = seconds(lambda one=one: search(one).table)
+        rows.append(
+            {"work": label, "period": one["period"], "n": len(one["y"]), "seconds": ours}
+            | {"x R": r["seconds"] / ours, "x statsforecast": statsforecast["seconds"] / ours}
+        )
+    show(rows)
+
+
+def search_arima(s):
+    model = largest_arima(np.array(s["y"]), s["period"], s["d"], s["D"])
+    return ic.search_orders(model, max_order=5)
+
+
+if __name__ == "__main__":
+    compare("ARIMA", "exhaustive", ARIMA_SIZES, search_arima)
+    compare(
+        "ETS",
+        "ets",
+        ETS_SIZES,
+        lambda s: ic.search_orders(largest_ets(np.array(s["y"]), s["period"])),
+    )
