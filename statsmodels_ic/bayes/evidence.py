@@ -93,10 +93,14 @@ def evidence_terms(
 
 
 def posterior_moments(
-    adapter: Adapter, prior: Prior | None = None, method: str = "laplace", seed: int = 0
+    adapter: Adapter,
+    prior: Prior | None = None,
+    method: str = "laplace",
+    seed: int = 0,
+    asked: bool = True,
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The posterior mean and covariance of a model's parameters, by name."""
-    integral = _integrate(adapter, prior or DEFAULT_PRIOR, method, seed)
+    integral = _integrate(adapter, prior or DEFAULT_PRIOR, method, seed, asked)
     with np.errstate(all="ignore"):
         mean, cov = integral.moments()
     names = integral.terms.names

@@ -17,7 +17,7 @@ PRECISION = 0.0015
 """The Monte Carlo error at which ``method="importance"`` stops."""
 RELAXED_AFTER, RELAXED_PRECISION = 1 << 14, 0.005
 """After this many draws from one proposal, it settles for this error."""
-MAX_DRAWS = 1 << 18
+MAX_DRAWS, ROUGH_DRAWS = 1 << 18, 1 << 14
 MAX_ERROR, MAX_PARETO_K = 0.05, 0.7
 """A value with a larger error or heavier-tailed weights is refused."""
 RIDGE_PARETO_K = 1.0
@@ -43,8 +43,11 @@ def sample(
     precision: float,
     seed: int,
     max_k: float = MAX_PARETO_K,
+    rough: bool = False,
 ) -> Sampled:
     """Integrate `density`, adapting `proposal` and doubling the draws until `precision` is met.
+
+    A `rough` value is never refused, and starts no further round after `ROUGH_DRAWS`.
 
     Raises
     ------
@@ -66,6 +69,8 @@ def sample(
             precision if len(result.weights) < RELAXED_AFTER else max(precision, RELAXED_PRECISION)
         )
         sound = result.pareto_k <= max_k
+        if rough and (spent >= ROUGH_DRAWS or result.mc_error <= precision / 2):
+            return result
         if sound and result.mc_error <= goal and (efficiency > 0.3 or adaptations >= 3):
             return result
         if spent >= MAX_DRAWS:

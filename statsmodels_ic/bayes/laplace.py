@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,11 +15,11 @@ from .corrections import correct
 from .next_term import has_next_term
 from .posterior import GivenG, Mode, Posterior
 from .probe import mean_shift, probe
-from .proposal import Component, Proposal
+from .proposal import Component, Proposal, effective_size
 from .record import Integral
 
-MOMENTS_PRECISION = 0.009
-"""The Monte Carlo error at which sampling for the posterior moments stops."""
+MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
+"""Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
 SHIFTED_SIZE = 12
 """With this many parameters, small skews add up to a mean that lies far from the mode."""
 
@@ -37,11 +37,12 @@ def integrate(
     if method == "importance" and len(integrator.mode.point):
         return integrator.sampled(importance.PRECISION)
     precision = importance.PRECISION if posterior.likelihood.hidden_modes else posterior.precision
+    tolerance = posterior.likelihood.evidence_tolerance
     return (
         integrator.exact()
         or integrator.expanded()
         or integrator.probed()
-        or integrator.sampled(precision)
+        or integrator.sampled(max(precision, tolerance), rough=tolerance > 0)
     )
 
 
@@ -111,16 +112,19 @@ class _Integrator:
     def probed(self) -> Integral | None:
         if not self.regular or self.likelihood.separation:
             return None
-        estimate = probe(self._whitened_density, len(self.mode.point), self.seed)
+        estimate = probe(
+            self._whitened_density, len(self.mode.point), self.seed, self.posterior.precision
+        )
         if estimate is None:
             return None
         return self._integral(estimate[0], self._sampled_moments, mc_error=estimate[1])
 
-    def sampled(self, precision: float) -> Integral:
-        draws = self._sample(precision)
+    def sampled(self, precision: float, rough: bool = False) -> Integral:
+        draws = self._sample(precision, rough)
+        enough = rough or effective_size(draws.weights) >= MOMENTS_DRAWS
         return self._integral(
             draws.log_integral,
-            self._sampled_moments,
+            partial(self._sampled_moments, draws if enough else None),
             method="importance",
             mc_error=draws.mc_error,
             pareto_k=draws.pareto_k,
@@ -162,7 +166,7 @@ class _Integrator:
             shape = np.linalg.cholesky(inverse @ cov @ inverse.T)
             yield Component.like_normal(share, inverse @ (mean - centre), shape)
 
-    def _sample(self, precision: float) -> importance.Sampled:
+    def _sample(self, precision: float, rough: bool = False) -> importance.Sampled:
         components = [*self._components(self.modes), *self._components(self.guides)]
         if self.regular and len(self.mode.point) >= SHIFTED_SIZE:
             shift = mean_shift(self._whitened_density, len(self.mode.point))
@@ -171,7 +175,7 @@ class _Integrator:
         max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
         try:
             return importance.sample(
-                self._whitened_density, Proposal(components), precision, self.seed, max_k
+                self._whitened_density, Proposal(components), precision, self.seed, max_k, rough
             )
         except DegenerateFitError as error:
             if not self.likelihood.separation or isinstance(error, WorkLimitError):
@@ -179,7 +183,7 @@ class _Integrator:
             cause = f"The data are separated by {self.likelihood.separation}. "
             raise DegenerateFitError(cause + str(error)) from None
 
-    def _sampled_moments(self) -> tuple[Array, Array]:
-        draws, (centre, root, _) = self._sample(MOMENTS_PRECISION), self._whitening
+    def _sampled_moments(self, draws: importance.Sampled | None = None) -> tuple[Array, Array]:
+        draws, (centre, root, _) = draws or self._sample(MOMENTS_PRECISION, True), self._whitening
         used = draws.weights > 1e-14
         return self.posterior.moments(centre + draws.points[used] @ root.T, draws.weights[used])

@@ -23,7 +23,9 @@ class Stage(NamedTuple):
 STAGES = (Stage(8, 0.004, 0.3), Stage(64, 0.015, 1.5), Stage(256, 0.025, 2.5))
 
 
-def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | None:
+def probe(
+    density: LogDensity, size: int, seed: int, precision: float
+) -> tuple[float, float] | None:
     """The log integral of a nearly standard normal `density` and its error; None if it is not.
 
     Mirrored points cancel the skew to first order, so their mean ratio to the Gaussian
@@ -39,9 +41,9 @@ def probe(density: LogDensity, size: int, seed: int) -> tuple[float, float] | No
         pairs = np.exp(ratios - ratios.max()).mean(axis=0)
         error = float(pairs.std(ddof=1) / pairs.mean() / np.sqrt(stage.pairs))
         excess = -float(np.log(pairs.mean()))
-        if error <= stage.error and excess <= stage.excess:
+        if error <= min(stage.error, precision) and excess <= stage.excess:
             return float(ratios.max()) - excess, error
-        if stage.pairs > STAGES[0].pairs and not error <= 3 * STAGES[-1].error:
+        if stage.pairs > STAGES[0].pairs and not error <= 2.5 * precision:
             break
     return None
 

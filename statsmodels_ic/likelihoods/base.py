@@ -168,6 +168,9 @@ class Likelihood:
     has_ridges : bool
         Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
         too, yet look heavy-tailed.
+    evidence_tolerance : float
+        If positive, a sampled evidence may have this error, and is never refused. For a model
+        that can hold little weight.
     own_information : bool
         Whether the default prior takes `information` anew at each point, since correlated rows
         change it by more than a factor.
@@ -185,6 +188,7 @@ class Likelihood:
     embedding: Embedding | None = None
     hidden_modes: bool = False
     has_ridges: bool = False
+    evidence_tolerance: float = 0.0
     own_information: bool = False
     row_sum: RowSum | None = None
     _steps: Array | None = None

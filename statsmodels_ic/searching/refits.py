@@ -64,7 +64,7 @@ class RefitEngine(Engine):
     ) -> Scores:
         """`start` gives a model's parameters, from which its refit is to start as well."""
         scores = Scores.blank(len(models))
-        wanted = (scoring.parameter_prior, scoring.method, scoring.seed)
+        wanted = scoring.evidence_options
         for row, model in enumerate(models):
             plain = model.tobytes(), None
             key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain

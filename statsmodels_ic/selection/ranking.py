@@ -208,7 +208,7 @@ class Ranking(ABC):
                 quasi & (name in CRITERIA), np.nan, criterion.values(name, scores)
             )
         if evidence and self.space.lists_evidence and not self.scoring.is_bayesian:
-            scores = self._evidence(models)
+            scores = self._evidence(models, asked=False)
             columns["bic_laplace"] = criterion.values("bic_laplace", scores)
         aicc = criterion.values("aicc", scores)
         columns["note"] = np.array(model_notes(scores, aicc, quasi), dtype=object)
@@ -299,12 +299,13 @@ class Ranking(ABC):
     def _for(self, models: Array) -> Criterion:
         return replace(self.criterion, n=self.space.nobs(models))
 
-    def _evidence(self, models: Array) -> Scores:
+    def _evidence(self, models: Array, asked: bool = True) -> Scores:
         """These models' scores with their evidence, or the reason why there is none."""
         if self.space.is_quasi(models).all():
             return self.space.score(models, self.scoring)
         try:
-            return self.space.score(models, replace(self.scoring, criterion="bic_laplace"))
+            scoring = replace(self.scoring, criterion="bic_laplace", asks_evidence=asked)
+            return self.space.score(models, scoring)
         except UnsupportedModelError as error:
             scores = self.space.score(models, self.scoring)
             for row in np.flatnonzero(np.isfinite(scores.llf)):

@@ -35,6 +35,8 @@ class Scoring:
     seed : int
     keeps_model_prior : bool
         Whether `model_prior` applies under every criterion, and not only under ``bic_laplace``.
+    asks_evidence : bool
+        False if the evidence only fills a column, so that its work is limited.
     """
 
     criterion: str
@@ -44,6 +46,7 @@ class Scoring:
     method: str | None = None
     seed: int = 0
     keeps_model_prior: bool = False
+    asks_evidence: bool = True
 
     @classmethod
     def resolve(
@@ -109,9 +112,9 @@ class Scoring:
         return self.prior or ZellnerSiow()
 
     @property
-    def evidence_options(self) -> tuple[Prior | None, str, int]:
-        """The prior, method and seed of `evidence`."""
-        return self.prior, self.method or "laplace", self.seed
+    def evidence_options(self) -> tuple[Prior | None, str, int, bool]:
+        """The prior, method and seed of `evidence`, and whether it was asked for."""
+        return self.prior, self.method or "laplace", self.seed, self.asks_evidence
 
     def model_prior_or(self, default: ModelPrior) -> ModelPrior | Mapping[str, float]:
         """The model prior in force: uniform unless the criterion is ``bic_laplace``."""

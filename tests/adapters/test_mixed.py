@@ -80,25 +80,18 @@ def test_criteria_and_ml_estimates_equal_lme4(name):
 
 def dense_evidence(y, x, covariance, draws):
     """Average, over draws from the prior of the covariance, the evidence of a dense GLS."""
-    n, centred = len(y), x - x.mean(axis=0)
-    projection = centred @ np.linalg.pinv(centred)
+    n, count = x.shape
     log_g = np.linspace(0, 22, 45)
     log_mass = stats.invgamma(0.5, scale=n / 2).logpdf(np.exp(log_g)) + log_g + np.log(0.5)
     values = []
     for draw in draws:
         cov = covariance(draw)
         root = np.linalg.cholesky(cov / cov.diagonal().mean())
-        white = np.linalg.solve(root, np.column_stack([np.ones(n), y, projection]))
-        axes, singular, _ = np.linalg.svd(white[:, 2:], full_matrices=False)
-        growth = np.exp(log_g)[:, None] * singular[: x.shape[1]] ** 2
-        along = axes[:, : x.shape[1]].T @ white[:, :2]
-        gram = white[:, :2].T @ white[:, :2] - np.einsum(
-            "gj,ja,jb->gab", growth / (1 + growth), along, along
-        )
-        rss = gram[:, 1, 1] - gram[:, 0, 1] ** 2 / gram[:, 0, 0]
-        log_det = (
-            2 * np.log(root.diagonal()).sum() + np.log1p(growth).sum(1) + np.log(gram[:, 0, 0])
-        )
+        white = np.linalg.solve(root, np.column_stack([np.ones(n), x, y]))
+        squares = np.linalg.qr(white, mode="r") ** 2
+        rss = squares[-1, -1] + squares[1:-1, -1].sum() / (1 + np.exp(log_g))
+        log_det = 2 * np.log(root.diagonal()).sum() + np.log(squares[0, 0])
+        log_det += count * np.logaddexp(0, log_g)
         values.append(special.logsumexp(log_mass - (log_det + (n - 1) * np.log(np.pi * rss)) / 2))
     heights = -np.log(2 * np.pi * y.var()) / 2 - np.log(4 * np.pi) / 2
     return special.logsumexp(values, b=1 / len(values)) + special.gammaln((n - 1) / 2) + heights

@@ -185,7 +185,9 @@ def smoothing_covariance(alpha, beta=0.0, gamma=0.0):
 def test_smoothing_on_its_bounds(y):
     level = over_unit_cube(lambda a: given_covariance(y, NONE, smoothing_covariance(a)), 80)
     trend = over_unit_cube(
-        lambda a, b: given_covariance(y, TIME[:, None], smoothing_covariance(a, a * b)), 40, 20
+        lambda a, b: given_covariance(y, TIME[:, None], smoothing_covariance(a, a * b), own=False),
+        40,
+        20,
     )
     assert tsa.ETSModel(y).fit(disp=0).log_evidence == pytest.approx(level, abs=0.15)
     assert tsa.ETSModel(y, trend="add").fit(disp=0).log_evidence == pytest.approx(trend, abs=0.15)
@@ -196,7 +198,9 @@ def test_seasonal_smoothing(start):
     dummies = TIME[:, None] % 4 == np.arange(3)
     y = noise((1, -1), (1, -0.6)) + dummies @ [2, -1, 3]
     expected = over_unit_cube(
-        lambda a, c: given_covariance(y, 1.0 * dummies, smoothing_covariance(a, 0, (1 - a) * c)),
+        lambda a, c: given_covariance(
+            y, 1.0 * dummies, smoothing_covariance(a, 0, (1 - a) * c), own=False
+        ),
         20,
         20,
     )
