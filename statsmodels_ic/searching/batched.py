@@ -13,12 +13,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..adapters.core.information import InformationRule
+from ..bayes.evidence import integrate_likelihood
+from ..bayes.null import NullTerms
+from ..bayes.submodels import SETTLED_ERROR, SubModelEvidence
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE, RIDGE
+from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from . import stacks
@@ -27,6 +31,9 @@ from .maxima import Maximiser
 from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
+
+NEGLIGIBLE_SHARE = 1e-4
+"""A model with less of the weight is not sampled for its posterior moments."""
 
 
 class LikelihoodEngine(Engine):
@@ -42,16 +49,14 @@ class LikelihoodEngine(Engine):
         The length of a pass over the data.
     """
 
+    settled_error = SETTLED_ERROR
+
     def __init__(
         self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
     ) -> None:
-        self.likelihood, self.subspaces, self.refits, self.n = (
-            likelihood,
-            subspaces,
-            refits,
-            refits.n,
-        )
-        self.names = likelihood.names
+        self.likelihood, self.subspaces, self.refits = likelihood, subspaces, refits
+        self.n, self.names = refits.n, likelihood.names
+        self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.maximise = Maximiser(likelihood, subspaces, getattr(likelihood, "size", rows))
         self.limits = Limits(
             chosen=min(1 << 20, (1 << 32) // rows),
@@ -64,11 +69,10 @@ class LikelihoodEngine(Engine):
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         if tier > 1:
             return self.refits.score(models, scoring, tier, self.start)
-        subspaces, scores = self.subspaces, Scores.blank(len(models))
+        scores, owner = Scores.blank(len(models)), self.subspaces.owner
+        widths = models @ np.bincount(owner + 1, minlength=models.shape[1] + 1)[1:]
         with np.errstate(all="ignore"):
-            for part in stacks.by_similar_width(
-                subspaces.held(models) @ (subspaces.owner >= 0).astype(int)
-            ):
+            for part in stacks.by_similar_width(widths):
                 scores.put(part, self._score(models[part], scoring, tier == 0))
         return scores
 
@@ -85,10 +89,31 @@ class LikelihoodEngine(Engine):
             scores.error[:] = found.errors + 1e-9
         elif self.maximise.has_rivals:  # a refit looks further among such maxima
             scores.error[scores.has(FitFlag.BOUNDARY)] = LLF_TOLERANCE / 1e4
-        if scoring.is_bayesian:
-            scores.error[:] = np.inf
         scores.error[doubtful | np.isnan(found.values)] = np.inf
+        if not scoring.is_bayesian:
+            return scores
+        if (evidence := self._evidence(scoring)) is None:
+            scores.error[:] = np.inf
+        elif len(rows := np.flatnonzero(scores.error < np.inf)):
+            maxima = held[rows], found.points[rows]
+            value, error = (
+                evidence.rough(*maxima, found.values[rows]) if rough else evidence.laplace(*maxima)
+            )
+            scores.log_evidence[rows] = value
+            scores.error[rows] += error
         return scores
+
+    def _evidence(self, scoring: Scoring) -> SubModelEvidence | None:
+        """None if only each model's own fit can give its evidence, or say why it has none."""
+        prior, subspaces = scoring.parameter_prior, self.subspaces
+        if prior not in self._evidences:
+            self._evidences[prior] = None
+            assert isinstance(prior, GPrior)
+            with suppress(DegenerateFitError):
+                if not subspaces.hides_constant:
+                    directions = subspaces.basis, subspaces.shared
+                    self._evidences[prior] = SubModelEvidence(self.likelihood, prior, *directions)
+        return self._evidences[prior]
 
     @cached_property
     def to_user(self) -> Array:  # type: ignore[override]
@@ -98,43 +123,67 @@ class LikelihoodEngine(Engine):
         return self.subspaces.held_names(models)
 
     def has_estimates(self, scoring: Scoring) -> bool:
-        return self.subspaces.is_sliced and not scoring.is_bayesian and self._gives_fits_errors
+        if not self.subspaces.is_sliced:
+            return False
+        return bool(self._evidence(scoring)) if scoring.is_bayesian else self._gives_fits_errors
 
     def estimates(
         self, models: Array, scoring: Scoring, shares: Array | None = None
     ) -> Iterator[Estimates]:
         size = len(self.names)
         for part in stacks.chunks(len(models), size**2 // 2):
+            own = None if shares is None else shares[part]
             with np.errstate(all="ignore"):
-                found = self._estimate(
-                    models[part], scoring, None if shares is None else shares[part]
-                )
+                found = self._estimate(models[part], scoring, own)
             columns = np.broadcast_to(np.arange(size), found[0].shape)
             yield Estimates(np.arange(len(models))[part], columns, *found)
 
-    def _estimate(
-        self, models: Array, scoring: Scoring, shares: Array | None = None
-    ) -> tuple[Array, ...]:
+    def _estimate(self, models: Array, scoring: Scoring, shares: Array | None) -> tuple[Array, ...]:
+        """The fields of `Estimates` from the mean on."""
         subspaces, likelihood = self.subspaces, self.likelihood
         held = subspaces.independent(models)[0]
-        found = self.maximise(held, shares=shares)
-        for row in np.flatnonzero(np.isnan(found.values)):  # as at the edge of a mean's range
+        points, values, _, flags = self.maximise(held, shares=shares)
+        for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
             with suppress(DegenerateFitError):
-                own = self.refits.likelihood(models[row])
-                names = subspaces.held_names(models[[row]])[0]
-                found.points[row] = subspaces.coordinates(likelihood, own, names, held[row])
-        points = found.points @ subspaces.basis.T
+                own, names = self.refits.likelihood(models[row]), self.held_names(models[[row]])[0]
+                points[row] = subspaces.coordinates(likelihood, own, names, held[row])
+        collinear = held.sum(axis=1) < subspaces.held(models).sum(axis=1) + subspaces.redundant
+        flags |= collinear * FitFlag.COLLINEAR.value
         df = self.n - held[:, : subspaces.coefficients].sum(axis=1)
+        if scoring.is_bayesian:
+            return *self._posteriors(models, held, points, scoring, shares), df, flags
+
         assert self._information is not None
-        information, scale = self._information(likelihood, points, df)
+        information, scale = self._information(likelihood, points @ subspaces.basis.T, df)
         index = stacks.padded_index(held).T
         axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
-        own = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)
-        np.einsum("bii->bi", own)[...] += np.where(index < held.shape[1], RIDGE / 1000, 1.0)
-        mean, slopes = subspaces.params(likelihood, found.points, index)
-        cov = slopes.swapaxes(1, 2) @ np.linalg.solve(own, slopes)
-        collinear = held.sum(axis=1) < subspaces.held(models).sum(axis=1) + subspaces.redundant
-        return mean, cov, scale, df, found.flags | collinear * FitFlag.COLLINEAR.value
+        curvature = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)
+        np.einsum("bii->bi", curvature)[...] += np.where(index < held.shape[1], RIDGE / 1000, 1.0)
+        mean, slopes = subspaces.params(likelihood, points, index)
+        return mean, slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes), scale, df, flags
+
+    def _posteriors(
+        self, models: Array, held: Array, points: Array, scoring: Scoring, shares: Array | None
+    ) -> tuple[Array, Array, Array]:
+        """Posterior means, covariances and scales."""
+        evidence, subspaces = self._evidence(scoring), self.subspaces
+        assert evidence is not None
+        centre, spread, trusted = evidence.moments(held, points)
+        index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
+        errors = np.sqrt(spread.diagonal(axis1=1, axis2=2))
+        mean, slopes = subspaces.params(self.likelihood, centre, index, errors)
+        cov = slopes.swapaxes(1, 2) @ spread @ slopes
+        if shares is not None:
+            trusted |= (shares < NEGLIGIBLE_SHARE) & np.isfinite(cov).all(axis=(1, 2))
+        for row in np.flatnonzero(~trusted):
+            names = self.held_names(models[[row]])[0]
+            null = NullTerms(True, tuple(np.flatnonzero(subspaces.is_flat[names]).tolist()))
+            with suppress(DegenerateFitError):  # a model with no evidence has no weight
+                own = self.refits.likelihood(models[row])
+                integral = integrate_likelihood(own, *scoring.evidence_options, null)
+                mean[row, names], cov[row][np.ix_(names, names)] = integral.moments()
+        has_scale = self.maximise.scale is not None
+        return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
 
     @cached_property
     def _information(self) -> InformationRule | None:
@@ -155,7 +204,7 @@ class LikelihoodEngine(Engine):
             return False
         every = np.ones((1, self.subspaces.owner.max(initial=-1) + 1), dtype=bool)
         with np.errstate(all="ignore"):
-            mean, cov = self._estimate(every, Scoring("aic"))[:2]
+            mean, cov = self._estimate(every, Scoring("aic"), None)[:2]
         ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
         variances = (own.cov[0].diagonal() for own in (adapter.from_params(ours), theirs))
         return bool(np.allclose(*variances, rtol=0.01, atol=0))

@@ -80,7 +80,7 @@ class Engines:
             likelihood = self.adapter.unverified_likelihood()
         except (UnsupportedModelError, DegenerateFitError):
             return None
-        if likelihood.embedding is not None or type(likelihood).__name__ == "MixedLikelihood":
+        if likelihood.embedding is not None:
             return None
         with suppress(DegenerateFitError), np.errstate(all="ignore"):  # sub-models may be sound
             facts, optimum = self.adapter.facts, likelihood.optimum

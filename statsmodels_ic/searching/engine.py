@@ -98,6 +98,8 @@ class Engine:
         The parameters of `estimates`, as the full model's likelihood names them.
     to_user : ndarray
         Maps working coefficients to those.
+    settled_error : float
+        Past tier 0, an error this small is left in the weights, but not in the listed models.
     start : callable or None
         Gives the parameters from which a model's refit is to start as well.
     """
@@ -106,6 +108,7 @@ class Engine:
     limits: Limits
     names: list[str]
     to_user: Array
+    settled_error = 0.0
     start: Callable[[Array], Array] | None = None
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:

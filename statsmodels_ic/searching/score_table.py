@@ -62,7 +62,9 @@ class ScoreTable(Weighing):
                 self.log_total = -np.inf
                 return
             total, self.shares = sum_exp(logs)
-            rough = np.flatnonzero(self.scores.error)
+            rough = np.flatnonzero(
+                self.scores.error > self.job.engine.settled_error * (self.tiers > 0)
+            )
             error = self.scores.error[rough]
             risk = np.exp(np.minimum(logs[rough] - total + error, 10)) * -np.expm1(-error)
             order = np.argsort(risk)

@@ -97,8 +97,8 @@ class Subspaces:
         Maps coordinates to the likelihood's `names`, where those are linear in them.
     user_owner : ndarray
         The free term of each of those names, or -1.
-    is_linear : ndarray
-        Which of them `to_user` gives.
+    is_linear, is_flat : ndarray
+        Which of them `to_user` gives, and which are shared coefficients.
     is_sliced : bool
         Whether they mean the same in every sub-model.
     hides_constant : bool
@@ -140,6 +140,7 @@ class Subspaces:
             if part.columns is not None
         ]
         self.shared, self.coefficients = self._columns[0][1].shared, int(starts[1])
+        self.is_flat = np.isin(np.arange(len(self.user_owner)), self._columns[0][1].common)
         self.redundant = sum(columns.redundant for _, columns in self._columns)
         self.may_be_collinear = not coding.overlaps
         self.is_sliced = not coding.extra.size and len(self.user_owner) == len(likelihood.names)
@@ -156,21 +157,28 @@ class Subspaces:
         """Which of the likelihood's names each model holds, or with what share several do."""
         return _with_always(models)[:, self.user_owner]
 
-    def params(self, likelihood: Likelihood, points: Array, index: Array) -> tuple[Array, Array]:
+    def params(
+        self, likelihood: Likelihood, points: Array, index: Array, errors: Array | None = None
+    ) -> tuple[Array, Array]:
         """The likelihood's `names` at `points`, and their slopes in each model's coordinates.
 
-        `index` is a `stacks.padded_index` with the models first.
+        `index` is a `stacks.padded_index` with the models first. Given the coordinates' posterior
+        standard `errors`, both are means over the posterior, to second order.
         """
         params = points @ self.to_user.T
         slopes = np.pad(self.to_user.T, ((0, 1), (0, 0)))[index]
-        if len(curved := np.flatnonzero(~self.is_linear)):
-            working, step = points @ self.basis.T, 1e-5
-            params[:, curved] = likelihood.params(working)[:, curved]
-            for coordinate in np.flatnonzero(~self.to_user.any(axis=0) & self.always):
-                move = step * self.basis[:, coordinate]
-                rise = likelihood.params(working + move) - likelihood.params(working - move)
-                slopes[index == coordinate] = np.where(self.is_linear, 0.0, rise / (2 * step))
-        return params, slopes
+        if self.is_linear.all():
+            return params, slopes
+        working = points @ self.basis.T
+        here = likelihood.params(working)
+        mean = here.copy()
+        for place in np.flatnonzero(~self.to_user.any(axis=0) & self.always):
+            step = 1e-5 if errors is None else np.maximum(errors[:, place, None], 1e-5)
+            moves = (sign * step * self.basis[:, place] for sign in (1, -1))
+            up, down = (likelihood.params(working + move) for move in moves)
+            slopes[index == place] = np.where(self.is_linear, 0.0, (up - down) / (2 * step))
+            mean += (up + down) / 2 - here
+        return np.where(self.is_linear, params, mean), slopes
 
     def coordinates(self, full: Likelihood, own: Likelihood, names: Array, held: Array) -> Array:
         """The maximum of a sub-model's `own` likelihood, which has these `names` of the `full`."""

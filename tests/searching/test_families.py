@@ -18,7 +18,7 @@ UNSEARCHED = {
 """These have no regressors, or cannot be refitted."""
 REFITTED = {
     *("l1_logit", "uecm", "sarimax_with_noise", "unobserved_components", "var", "vecm"),
-    *("markov_regression", "mixed_intercept", "mixed_slope", "mixed_components"),
+    "markov_regression",
 }
 """Their sub-models are not known to be restrictions of one likelihood, so each is refitted."""
 
