@@ -35,6 +35,7 @@ _MODULES = {
     "criteria": ".selection.criteria",
     "search": ".searching.search",
     "search_orders": ".searching.orders",
+    "load": ".storage",
 }
 
 if TYPE_CHECKING:
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from .selection.compare import compare
     from .selection.comparison import Comparison
     from .selection.criteria import criteria
+    from .storage import load
 else:
 
     def __getattr__(name: str) -> object:
@@ -85,6 +87,7 @@ __all__ = [
     "criteria",
     "evidence",
     "install",
+    "load",
     "priors",
     "register",
     "search",

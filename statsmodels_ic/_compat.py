@@ -169,3 +169,14 @@ def formulaic_matrices(formula: str, frame: Any, names: Mapping[str, Any]) -> tu
     manager = FormulaManager(engine="formulaic")
     response, design = manager.get_matrices(formula, frame, dict(names), na_action="drop")
     return response, design, manager.spec
+
+
+def restore_formula(model: Any) -> None:
+    """Rebuild the terms of an unpickled formula, which statsmodels 0.14 and 0.15 mark differently.
+
+    Each leaves the other's mark unread, and the model would pass for one made from arrays.
+    """
+    data, marks = getattr(model, "data", None), ["restore_design_info", "restore_model_spec"]
+    for mark, other in (marks, marks[::-1]):
+        if getattr(data, "__dict__", {}).pop(mark, False):
+            data.__setstate__({**vars(data), other: True})  # type: ignore[union-attr]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from numbers import Real
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -58,6 +59,8 @@ class Average:
         Whether the coefficients are those of numeric predictors with mean 0 and standard
         deviation 1. Predictions still take the predictors as they were fitted.
     """
+
+    __module__ = "statsmodels_ic"  # pickles name no internal module
 
     def __init__(
         self,
@@ -243,9 +246,15 @@ class Average:
     def _repr_html_(self) -> str:
         return self._display().as_html()
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __getstate__(self) -> dict[str, Any]:
         pool = self._pool
-        return Average, (pool.ranking, self.conditional, pool.share, self.standardize, pool.given)
+        options = {"conditional": self.conditional, "share": pool.share}
+        options |= {"standardize": self.standardize, "log_weights": pool.given}
+        return resolve_name("statsmodels_ic.storage:dump")(pool.ranking) | {"average": options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        ranking = resolve_name("statsmodels_ic.storage:restore")(state)
+        vars(self).update(vars(Average(ranking, **state["average"])))
 
     @property
     def _coefficients(self) -> AveragedCoefficients:

@@ -102,13 +102,18 @@ class SearchRanking(Ranking):
     def full_fit(self) -> Any:
         return self.space.full.fit
 
+    @cached_property
+    def free_inclusion(self) -> Array:
+        """Two rows: the inclusion of each free term, and its Monte Carlo error."""
+        return np.array(np.broadcast_arrays(self._weighing.inclusion, self._weighing.inclusion_error))
+
     def inclusion(self) -> pd.Series:
-        shares = self.space.held(np.minimum(self._weighing.inclusion, 1.0)[None])[0]
+        shares = self.space.held(np.minimum(self.free_inclusion[0], 1.0)[None])[0]
         return pd.Series(shares, self.space.terms, name="inclusion")
 
     def inclusion_error(self) -> pd.Series:
         errors = super().inclusion_error()
-        errors.iloc[self.space.term_set.free] = self._weighing.inclusion_error
+        errors.iloc[self.space.term_set.free] = self.free_inclusion[1]
         return errors
 
     def sizes(self) -> pd.DataFrame:

@@ -82,9 +82,6 @@ class Candidate:
         vars(self)["adapter"] = adapter  # it holds the likelihood, which the evidence reuses
         return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "adapter"}
-
 
 def note_native_aicc(candidates: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
     """Say once that statsmodels' own AICc differs: on the one model, or in a note on the set."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 import copy
 import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,8 @@ class Comparison:
     `statsmodels_ic.compare` and `statsmodels_ic.search` make one. Indexing by name gives a
     model's statsmodels result; iterating gives the names in the table, best first.
     """
+
+    __module__ = "statsmodels_ic"  # pickles name no internal module
 
     def __init__(self, ranking: Ranking) -> None:
         self._ranking = ranking
@@ -299,11 +303,25 @@ class Comparison:
         """
         return presentation.plot(self, kind, ax, **options)
 
+    def __getstate__(self) -> dict[str, Any]:
+        # The format knows every kind of space, so it is found by name, as pickle finds a class.
+        state = resolve_name("statsmodels_ic.storage:dump")(self._ranking)
+        table = vars(self).get("_table")
+        return state | {"table": None if table is None else table.to_dict("list")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._ranking = resolve_name("statsmodels_ic.storage:restore")(state)
+        if state["table"] is not None:
+            self._table = pd.DataFrame(state["table"], self._ranking.listed.names)
+
+    def __copy__(self) -> Comparison:
+        return Comparison(self._ranking)
+
     def __deepcopy__(self, memo: dict[int, Any]) -> Comparison:
-        try:
-            return Comparison(copy.deepcopy(self._ranking, memo))
-        except Exception:  # statsmodels cannot copy every fit, and a ranking never changes
-            return Comparison(self._ranking)
+        twin = Comparison(self._ranking)
+        with suppress(Exception):  # statsmodels cannot copy every fit, and a ranking never changes
+            twin.__setstate__(copy.deepcopy(self.__getstate__(), memo))
+        return twin
 
     def __repr__(self) -> str:
         return self.summary(top=PRINTED_ROWS).as_text()

@@ -1,0 +1,274 @@
+"""Pickles of comparisons and averages, and `load`.
+
+Format 2 is a dict of plain values, arrays, frames and statsmodels' fits, with a version number. It
+names no class of this package but ``Comparison`` or ``Average``, so the inside may change freely.
+Format 1 named the internal classes of release 0.1.0. They are read as plain records.
+"""
+
+from __future__ import annotations
+
+import pickle
+from contextlib import nullcontext
+from dataclasses import asdict, fields, is_dataclass, replace
+from typing import Any
+
+import numpy as np  # statsmodels looks for a formula's names in the function that unpickles it
+import pandas as pd
+
+from . import errors, priors
+from ._compat import restore_formula
+from .averaging import Average
+from .averaging.records import ResponseTransform
+from .errors import ICError
+from .flags import FitFlag
+from .numerics import Array
+from .registry import adapter_for
+from .searching.orders import OrderSpace
+from .searching.ranking import SearchRanking
+from .searching.subsets import SubsetSpace
+from .searching.workers import SearchOptions
+from .selection.assembly import Entry, assemble
+from .selection.candidates import Candidate, override
+from .selection.chosen import ChosenSpace
+from .selection.comparison import Comparison
+from .selection.given import GivenSpace
+from .selection.model_space import ListedSpace, ModelSpace
+from .selection.ranking import Listed, ListedRanking, Ranking, Totals
+from .selection.scores import Scores
+from .selection.scoring import OPTIONS, Scoring
+
+FORMAT = 2
+PACKAGE = "statsmodels_ic"
+State = dict[str, Any]
+
+
+def load(path: Any) -> Comparison | Average:
+    """Open a pickled `Comparison` or `Average`, from this release or an earlier one.
+
+    Load only files that you trust: like any pickle, a file can run code as it is read.
+
+    Parameters
+    ----------
+    path : str, path or binary file
+
+    Returns
+    -------
+    Comparison or Average
+        One from release 0.1.0 is weighed again, from its fits and options.
+
+    Raises
+    ------
+    ICError
+        If the file holds something else, is damaged, or is of a newer format.
+    """
+    with nullcontext(path) if hasattr(path, "read") else open(path, "rb") as file:
+        try:
+            found = _Reader(file).load()
+        except (ICError, OSError):
+            raise
+        except Exception as error:  # unpickling may raise anything
+            raise ICError(
+                f"{path} cannot be read as a pickled Comparison ({type(error).__name__}: {error}). "
+                "It is damaged or of another kind, or its fits need other versions of statsmodels "
+                "or pandas, or a function that their formulas call."
+            ) from error
+    if isinstance(found, _Record):
+        return _from_format_1(found)
+    if not isinstance(found, Comparison | Average):
+        raise ICError(f"{path} holds a {type(found).__name__}, not a Comparison or an Average.")
+    return found
+
+
+def dump(ranking: Ranking) -> State:
+    """A ranking in format 2."""
+    scoring = {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
+    scoring |= {name: _dump_prior(scoring[name]) for name in ("prior", "model_prior")}
+    state = {"format": FORMAT, "space": _dump_space(ranking.space), "scoring": scoring}
+    if isinstance(ranking, ListedRanking):
+        return state | {"scores": _dump_scores(ranking._weighed[0])}
+    assert isinstance(ranking, SearchRanking)
+    names, _, scores, log_shares = ranking.listed
+    return state | {
+        "totals": ranking.totals._asdict(),
+        "names": list(names),
+        "scores": _dump_scores(scores),
+        "log_weights": log_shares,
+        "inclusion": ranking.free_inclusion,
+    }
+
+
+def restore(state: State) -> Ranking:
+    """Undo `dump`. No model is scored again until more is asked for than was stored."""
+    if state["format"] != FORMAT:
+        raise ICError(
+            f"This pickle is of format {state['format']}, and this release reads formats up to "
+            f"{FORMAT}. Upgrade {PACKAGE}."
+        )
+    options = dict(state["scoring"])
+    options |= {name: _restore_prior(options[name]) for name in ("prior", "model_prior")}
+    space, scores = _restore_space(state["space"]), _restore_scores(state["scores"])
+    ranking: Ranking
+    if isinstance(space, ListedSpace):
+        ranking = ListedRanking(space, Scoring(**options))
+        logs = ranking._for(ranking._models).log_weights(ranking._log_prior, scores)
+        ranking._weighed = scores, logs
+        return ranking
+    ranking = SearchRanking(space, Scoring(**options))
+    models = space.find(state["names"])
+    ranking.listed = Listed(space.names(models), models, scores, state["log_weights"])
+    ranking.totals, ranking.free_inclusion = Totals(**state["totals"]), state["inclusion"]
+    return ranking
+
+
+def _dump_space(space: ModelSpace) -> State:
+    if isinstance(space, ChosenSpace):
+        whole, names = _dump_space(space.whole), list(space.index)
+        return {"kind": "subset", "whole": whole, "names": names, "note": space.notes[-1]}
+    if isinstance(space, OrderSpace):
+        model, fit_options, limits, options = space.arguments
+        state = {"model": model, "fit_options": fit_options, "limits": limits}
+        return {"kind": "search_orders", **state, "options": asdict(options)}
+    if isinstance(space, SubsetSpace):
+        space.full.data.require_unedited()
+        subsets = space.term_set.names, space.term_set.kept, space.space.clashes, space.space.largest
+        return _search_state(space.full.fit, *subsets, asdict(space.options))
+    assert isinstance(space, GivenSpace)
+    models = []
+    for candidate in space.candidates:
+        if not candidate.problem and getattr(candidate.adapter.model, "endog", ()) is not None:
+            candidate.adapter.data.require_unedited()
+        model = {field.name: getattr(candidate, field.name) for field in fields(candidate)}
+        models.append(model | {"transform": tuple(candidate.transform)})
+    return {"kind": "compare", "models": models, "notes": space.notes}
+
+
+def _search_state(
+    fit: Any, terms: list[str], kept: Array, clashes: Array, largest: int, options: State
+) -> State:
+    """`clashes` says which of the free terms must not meet."""
+    keep = [term for term, is_kept in zip(terms, kept, strict=True) if is_kept]
+    state = {"keep": keep, "clashes": clashes, "max_terms": len(keep) + largest}
+    return {"kind": "search", "fit": fit, **state, "options": options}
+
+
+def _restore_space(state: State) -> ModelSpace:
+    if state["kind"] == "subset":
+        whole = _restore_space(state["whole"])
+        return ChosenSpace(whole, whole.find(state["names"]), state["note"])
+    if state["kind"] == "compare":
+        models = (m | {"fit": _whole(m["fit"]), "transform": ResponseTransform(*m["transform"])} for m in state["models"])
+        return GivenSpace([Candidate(**model) for model in models], state["notes"])
+    options = SearchOptions(**state["options"])
+    if state["kind"] == "search_orders":
+        return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
+    space = SubsetSpace(adapter_for(_whole(state["fit"])), state["keep"], None, state["max_terms"], options)
+    space.space = replace(space.space, clashes=state["clashes"])
+    return space
+
+
+def _whole(fit: Any) -> Any:
+    """An unpickled fit with the terms of its formula, whichever statsmodels pickled it."""
+    try:
+        restore_formula(getattr(fit, "model", None))
+    except Exception as error:  # each formula engine has its own errors
+        raise ICError(
+            f"The formula {fit.model.formula!r} cannot be evaluated again ({error}). Load the file "
+            "with the version of statsmodels that wrote it."
+        ) from error
+    return fit
+
+
+def _dump_scores(scores: Scores) -> State:
+    return {
+        **{name: getattr(scores, name) for name in ("llf", "k", "log_evidence", "quasi_llf")},
+        "flags": {flag.name: scores.has(flag) for flag in FitFlag if scores.has(flag).any()},
+        "note": list(scores.note),
+        "refusal": [error and (type(error).__name__, str(error)) for error in scores.refusal],
+    }
+
+
+def _restore_scores(state: State) -> Scores:
+    scores = Scores.blank(len(state["llf"]))
+    for name in ("llf", "k", "log_evidence", "quasi_llf", "note"):
+        getattr(scores, name)[:] = state[name]
+    for name, rows in state["flags"].items():
+        scores.flag(rows, FitFlag[name])
+    for row, refusal in enumerate(state["refusal"]):
+        scores.refusal[row] = refusal and getattr(errors, refusal[0], ICError)(refusal[1])
+    return scores
+
+
+def _dump_prior(prior: Any) -> Any:
+    """One of our priors as its name and arguments. Anything else is the user's, and stays."""
+    name = type(prior).__name__
+    if not (isinstance(prior, _Record) or getattr(priors, name, None) is type(prior)):
+        return prior
+    arguments = {}
+    for key, value in (asdict(prior) if is_dataclass(prior) else vars(prior)).items():
+        if key.startswith("_"):  # a mean or a spread, which may have labels
+            key, labels, value = value.name, value.labels, value.values
+            if labels is not None:
+                value = pd.Series(value, labels) if value.ndim == 1 else pd.DataFrame(value, labels, labels)
+        arguments[key] = value
+    return name, arguments
+
+
+def _restore_prior(state: Any) -> Any:
+    return getattr(priors, state[0])(**state[1]) if isinstance(state, tuple) else state
+
+
+class _Record:
+    """Stands for any class or function of release 0.1.0, and keeps its arguments and attributes."""
+
+    arguments: tuple[Any, ...]
+    __slots__ = ("__dict__", "arguments")
+
+    def __new__(cls, *arguments: Any) -> _Record:
+        record = super().__new__(cls)
+        record.arguments = arguments
+        return record
+
+
+class _Reader(pickle.Unpickler):
+    """Tells the format by the first class that a file names, and reads no file of another kind."""
+
+    is_format_1: bool | None = None
+
+    def find_class(self, module: str, name: str) -> Any:
+        is_ours = module.partition(".")[0] == PACKAGE
+        if self.is_format_1 is None:
+            if not (is_ours and name in ("Comparison", "Average")):
+                raise ICError(f"This file holds a {name}, not a Comparison or an Average.")
+            self.is_format_1 = module != PACKAGE
+        if is_ours and self.is_format_1:
+            return type(name, (_Record,), {})
+        return super().find_class(module, name)
+
+
+def _from_format_1(record: Any) -> Comparison | Average:
+    if type(record).__name__ == "Average":
+        old, conditional, share = record.arguments
+        return Average(_ranking_from_format_1(old), conditional, share)
+    return Comparison(_ranking_from_format_1(record._ranking))
+
+
+def _ranking_from_format_1(old: Any) -> Ranking:
+    options = vars(old.scoring)
+    options |= {name: _restore_prior(_dump_prior(options[name])) for name in ("prior", "model_prior")}
+    if not hasattr(old, "candidates"):
+        problem, work = old._problem, vars(old._job.effort)
+        work |= {"progress": None if work["progress"] else False}
+        terms, subsets = problem.vocabulary, problem.space
+        state = _search_state(problem.fit, terms.names, terms.kept, subsets.clashes, subsets.largest, work)
+        return SearchRanking(_restore_space(state), Scoring(**options))
+    entries = [
+        Entry(c.name, failure=c.problem) if c.fit is None else Entry(c.name, adapter=adapter_for(_whole(c.fit)))
+        for c in old.candidates
+    ]
+    # That format tells only in its notes that k= or n= was given.
+    k, n = (
+        {c.name: getattr(c, x) for c in old.candidates if any(t.startswith(f"{x} given") for t in c.notes)}
+        for x in "kn"
+    )
+    candidates = override(assemble(entries, None, False)[0], k, n)
+    return ListedRanking(GivenSpace(candidates, old._given_notes), Scoring(**options))

@@ -1,0 +1,109 @@
+"""Pickles: the present format, that of release 0.1.0, and files of other kinds."""
+
+import io
+import json
+import pickle
+import pickletools
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from scipy import stats
+
+import statsmodels_ic as ic
+from statsmodels_ic import priors, storage
+from statsmodels_ic.searching import ranking as search_ranking
+from tests.datasets import load
+
+OLD = Path(__file__).parent / "data" / "format_1"
+ANSWERS = json.loads((OLD / "answers.json").read_text())
+APPROXIMATE = ("sampled", "independent")  # by Monte Carlo, and by Laplace's method
+CARS = load("mtcars").assign(twice=lambda cars: 2 * cars.mpg)
+FULL = "mpg ~ wt * am + hp + qsec"
+COV = pd.DataFrame(np.diag([900.0, 9.0]), *[["Intercept", "wt"]] * 2)
+CLUSTERS = {"cov_type": "cluster", "cov_kwds": {"groups": np.arange(32) // 2}}
+RESULTS = {
+    "given": lambda: ic.compare("mpg ~ wt", "np.log(mpg) ~ hp", "mpg ~ twice", data=CARS, n=30),
+    "normal": lambda: ic.compare("mpg ~ wt", "mpg ~ 1", data=CARS, prior=priors.Normal(0, cov=COV)),
+    "conjugate": lambda: ic.compare("mpg ~ wt", data=CARS, prior=priors.NormalGamma(0, 0.1, 1, 2)),
+    "independent": lambda: ic.compare(
+        "mpg ~ 1", data=CARS, prior=priors.Independent({"Intercept": stats.norm(20, 9)})
+    ),
+    "search": lambda: ic.search(FULL, data=CARS, keep="qsec", exclude=[("hp", "am")], top=3),
+    "sampled": lambda: ic.search(FULL, data=CARS, prior=priors.HyperG(4), how="sample", draws=2000),
+    "subset": lambda: ic.search(FULL, data=CARS, model_prior=priors.Bernoulli(0.2)).subset(delta=4),
+    "clustered": lambda: ic.search(smf.ols("mpg ~ wt + hp", CARS).fit(**CLUSTERS)),
+    "orders": lambda: ic.search_orders(sm.tsa.ARIMA(load("lh").iloc[:, -1], order=(1, 0, 1))),
+}
+
+pytestmark = pytest.mark.filterwarnings("ignore::statsmodels_ic.ICWarning")
+
+
+def reloaded(value):
+    saved = pickle.dumps(value)
+    words = [word for _, word, _ in pickletools.genops(saved) if isinstance(word, str)]
+    assert {word for word in words if word.startswith("statsmodels_ic")} == {"statsmodels_ic"}
+    return ic.load(io.BytesIO(saved))
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_pickle_names_nothing_internal_and_opens_whole(name):
+    result = RESULTS[name]()
+    for _ in range(2):  # before its table is made, and after
+        twin = reloaded(result)
+        pd.testing.assert_frame_equal(twin.table, result.table)
+    assert repr(twin) == repr(result)
+    pd.testing.assert_series_equal(twin.inclusion_error, result.inclusion_error)
+    pd.testing.assert_series_equal(twin.rank("bic").weights, result.rank("bic").weights)
+    np.testing.assert_allclose(twin.best.params, result.best.params)
+
+
+def test_an_average_keeps_its_options():
+    average = RESULTS["search"]().average(conditional=True, standardize=True)
+    pd.testing.assert_series_equal(reloaded(average).params, average.params)
+
+
+def test_a_loaded_search_is_not_run_again_for_its_table(monkeypatch, tmp_path):
+    result, path = RESULTS["search"](), tmp_path / "search.pickle"
+    path.write_bytes(pickle.dumps(result))
+    monkeypatch.setattr(search_ranking, "weigh_space", None)
+    assert repr(ic.load(path)) == repr(result)
+
+
+@pytest.mark.parametrize("name", ANSWERS)
+def test_pickles_of_the_first_release_open(name):
+    result, answer = ic.load(OLD / f"{name}.pickle"), ANSWERS[name]
+    expected = pd.DataFrame(answer["table"], dtype=float)
+    assert (result.how, result.n_models) == (answer["how"], answer["n_models"])
+    assert set(result) == set(expected.index)
+    found = result.table.loc[expected.index, expected.columns]
+    np.testing.assert_allclose(found, expected, atol=0.01 if name in APPROXIMATE else 1e-4)
+    assert result.best.model.formula
+    assert np.isfinite(result.average().predict()).all()
+    pd.testing.assert_frame_equal(reloaded(result).table, result.table)
+
+
+def test_an_average_of_the_first_release_opens():
+    expected = ic.load(OLD / "constrained.pickle").average(conditional=True).params
+    pd.testing.assert_series_equal(ic.load(OLD / "average.pickle").params, expected)
+
+
+def test_other_files_and_newer_formats_are_refused(monkeypatch):
+    result = RESULTS["normal"]()
+    whole = pickle.dumps(result)
+    with monkeypatch.context() as patch:
+        patch.setattr(storage, "FORMAT", 3)
+        newer = pickle.dumps(result)
+    for saved, message in [
+        (newer, "format 3.*Upgrade"),
+        (pickle.dumps(result.best), "holds a RegressionResultsWrapper"),
+        (pickle.dumps({"a": 1}), "holds a dict"),
+        (b"y,x\n1,2\n", "cannot be read"),
+        (b"", "cannot be read"),
+        (whole[:-200], "cannot be read"),
+    ]:
+        with pytest.raises(ic.ICError, match=message):
+            ic.load(io.BytesIO(saved))
