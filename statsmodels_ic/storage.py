@@ -12,7 +12,6 @@ from contextlib import nullcontext
 from dataclasses import asdict, fields, is_dataclass, replace
 from typing import Any
 
-import numpy as np  # statsmodels looks for a formula's names in the function that unpickles it
 import pandas as pd
 
 from . import errors, priors
@@ -130,7 +129,12 @@ def _dump_space(space: ModelSpace) -> State:
         return {"kind": "search_orders", **state, "options": asdict(options)}
     if isinstance(space, SubsetSpace):
         space.full.data.require_unedited()
-        subsets = space.term_set.names, space.term_set.kept, space.space.clashes, space.space.largest
+        subsets = (
+            space.term_set.names,
+            space.term_set.kept,
+            space.space.clashes,
+            space.space.largest,
+        )
         return _search_state(space.full.fit, *subsets, asdict(space.options))
     assert isinstance(space, GivenSpace)
     models = []
@@ -156,12 +160,17 @@ def _restore_space(state: State) -> ModelSpace:
         whole = _restore_space(state["whole"])
         return ChosenSpace(whole, whole.find(state["names"]), state["note"])
     if state["kind"] == "compare":
-        models = (m | {"fit": _whole(m["fit"]), "transform": ResponseTransform(*m["transform"])} for m in state["models"])
+        models = (
+            m | {"fit": _whole(m["fit"]), "transform": ResponseTransform(*m["transform"])}
+            for m in state["models"]
+        )
         return GivenSpace([Candidate(**model) for model in models], state["notes"])
     options = SearchOptions(**state["options"])
     if state["kind"] == "search_orders":
         return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
-    space = SubsetSpace(adapter_for(_whole(state["fit"])), state["keep"], None, state["max_terms"], options)
+    space = SubsetSpace(
+        adapter_for(_whole(state["fit"])), state["keep"], None, state["max_terms"], options
+    )
     space.space = replace(space.space, clashes=state["clashes"])
     return space
 
@@ -208,7 +217,11 @@ def _dump_prior(prior: Any) -> Any:
         if key.startswith("_"):  # a mean or a spread, which may have labels
             key, labels, value = value.name, value.labels, value.values
             if labels is not None:
-                value = pd.Series(value, labels) if value.ndim == 1 else pd.DataFrame(value, labels, labels)
+                value = (
+                    pd.Series(value, labels)
+                    if value.ndim == 1
+                    else pd.DataFrame(value, labels, labels)
+                )
         arguments[key] = value
     return name, arguments
 
@@ -254,20 +267,30 @@ def _from_format_1(record: Any) -> Comparison | Average:
 
 def _ranking_from_format_1(old: Any) -> Ranking:
     options = vars(old.scoring)
-    options |= {name: _restore_prior(_dump_prior(options[name])) for name in ("prior", "model_prior")}
+    options |= {
+        name: _restore_prior(_dump_prior(options[name])) for name in ("prior", "model_prior")
+    }
     if not hasattr(old, "candidates"):
         problem, work = old._problem, vars(old._job.effort)
         work |= {"progress": None if work["progress"] else False}
         terms, subsets = problem.vocabulary, problem.space
-        state = _search_state(problem.fit, terms.names, terms.kept, subsets.clashes, subsets.largest, work)
+        state = _search_state(
+            problem.fit, terms.names, terms.kept, subsets.clashes, subsets.largest, work
+        )
         return SearchRanking(_restore_space(state), Scoring(**options))
     entries = [
-        Entry(c.name, failure=c.problem) if c.fit is None else Entry(c.name, adapter=adapter_for(_whole(c.fit)))
+        Entry(c.name, failure=c.problem)
+        if c.fit is None
+        else Entry(c.name, adapter=adapter_for(_whole(c.fit)))
         for c in old.candidates
     ]
     # That format tells only in its notes that k= or n= was given.
     k, n = (
-        {c.name: getattr(c, x) for c in old.candidates if any(t.startswith(f"{x} given") for t in c.notes)}
+        {
+            c.name: getattr(c, x)
+            for c in old.candidates
+            if any(t.startswith(f"{x} given") for t in c.notes)
+        }
         for x in "kn"
     )
     candidates = override(assemble(entries, None, False)[0], k, n)

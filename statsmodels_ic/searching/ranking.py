@@ -105,7 +105,9 @@ class SearchRanking(Ranking):
     @cached_property
     def free_inclusion(self) -> Array:
         """Two rows: the inclusion of each free term, and its Monte Carlo error."""
-        return np.array(np.broadcast_arrays(self._weighing.inclusion, self._weighing.inclusion_error))
+        return np.array(
+            np.broadcast_arrays(self._weighing.inclusion, self._weighing.inclusion_error)
+        )
 
     def inclusion(self) -> pd.Series:
         shares = self.space.held(np.minimum(self.free_inclusion[0], 1.0)[None])[0]
