@@ -15,7 +15,7 @@ from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, row_runs, weighted_gram
 from ..numerics.arrays import weighted_grams
 from ..numerics.newton import Optimum, best_optimum, maximise
-from ..numerics.tolerances import NEWTON_GAIN, PERFECT_SCORE
+from ..numerics.tolerances import NEWTON_GAIN, NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
 from .base import Block, NullFit, log_scale
 from .basis import Basis, standardise
 from .families import SCALE_STEP, Family
@@ -202,7 +202,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         if known and not self.separation:
             # On large data the prior barely moves the mode, and the stored Hessian still holds.
             move, (value, gradient, curvature) = point - self.estimate, self.optimum.expansion
-            if len(point) * np.linalg.norm(move) < 1e-3 / self.reach:
+            if len(point) * np.linalg.norm(move) < STORED_HESSIAN / self.reach:
                 pull = curvature @ move
                 return Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
         return self.objective.expand(point)
@@ -261,7 +261,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
             if flat.size:  # at infinity only if no informative row resists the move
                 gram = weighted_gram(self.basis.columns, self.informative_rows(point))
                 values, vectors = eigen(gram / len(self.offset))
-                flat = np.eye(len(point), len(values)) @ vectors[:, values < 1e-13]
+                flat = np.eye(len(point), len(values)) @ vectors[:, values < NO_VARIATION]
         return Optimum(point, expansion, flags | FitFlag.SEPARATED if flat.size else flags, flat)
 
     @cached_property
@@ -318,7 +318,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
             values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
             if values[0] > 1e-6 * values[-1]:
                 curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
-                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=1e-3):
+                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=STORED_HESSIAN):
                     return corner._replace(curvature=curvature)
         expansion = self.kernel.expand(stored)
         return expansion if math.isfinite(expansion.value) else expansion._replace(value=-np.inf)

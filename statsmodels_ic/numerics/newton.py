@@ -179,12 +179,6 @@ def best_optimum(
     return best
 
 
-def backtrack(density: LogDensity, point: Array, value: float, step: Array) -> Array | None:
-    """Shorten `step` until it raises `density` above `value`; None if no length does."""
-    trials = (point + length * step for length in LENGTHS)
-    return next((trial for trial in trials if density(trial[None])[0] > value), None)
-
-
 def _advance(
     density: BatchDensity | None,
     expand: BatchExpand,

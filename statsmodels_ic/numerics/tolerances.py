@@ -51,3 +51,5 @@ NO_VARIATION = 1e-12
 """A standardised direction with less information for each observation has none."""
 WHOLE_NUMBER = 1e-6
 """How far from a whole number a count may be."""
+STORED_HESSIAN = 1e-3
+"""The relative error up to which a known Hessian stands in for a pass over large data."""

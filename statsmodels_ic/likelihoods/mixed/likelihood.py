@@ -72,7 +72,8 @@ class MixedLikelihood(CorrelatedLikelihood):
         with np.errstate(all="ignore"):  # a step too far has no likelihood, and is taken back
             places = {0, int(density(starts).argmax())}
             peaks = [maximise_numerically(density, starts[place], 1e-3, 1e-8) for place in places]
-        point, peak, converged = max(peaks, key=lambda peak: peak.expansion.value)
+        best = max(peaks, key=lambda peak: peak.value)
+        point, peak, converged = best.point, best.expansion, best.converged
         ratios = self._from_roots(point[None])[0]
         if not ratios.max() < UNBOUNDED:
             raise exact_fit()
