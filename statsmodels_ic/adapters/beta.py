@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from statsmodels.othermod import betareg
 
+from .._compat import altered
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
@@ -54,7 +55,8 @@ class BetaAdapter(RegressionAdapter):
         stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
         if stored is None or self.robust:
             return False
-        return is_nearer(stored, *(-self.model.hessian(params, observed=o) for o in (False, True)))
+        twins = (altered(self.model, hess_type=kind) for kind in ("eim", "oim"))
+        return is_nearer(stored, *(-twin.hessian(params) for twin in twins))
 
     @property
     def information_rule(self) -> InformationRule | None:

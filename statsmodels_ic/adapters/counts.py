@@ -90,6 +90,13 @@ class CountAdapter(RegressionAdapter):
     def param_groups(self) -> list[Group]:
         return self._count_groups(0, getattr(self.model, "model_main", self.model))
 
+    def covariance(self) -> Array | None:
+        """None where statsmodels' Hessian is wrong, so that the likelihood's own is used."""
+        kind = type(self.model)
+        odd_power = kind is discrete.NegativeBinomialP and _power(self.model) not in (1, 2)
+        is_wrong = odd_power or kind is count_model.ZeroInflatedPoisson
+        return None if is_wrong and not self.robust else super().covariance()
+
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
         if isinstance(self.model, discrete.GeneralizedPoisson):
             return None
@@ -157,11 +164,6 @@ class InflatedAdapter(CountAdapter):
         terms = column_terms(matrix, self.param_names[: model.k_inflate])
         inflation = [Group(term, (term.name,), term.columns, part, matrix) for term in terms]
         return inflation + self._count_groups(model.k_inflate, model.model_main)
-
-    def covariance(self) -> Array | None:
-        # statsmodels leaves the cross terms of the two parts out of the Poisson model's Hessian.
-        is_wrong = type(self.model) is count_model.ZeroInflatedPoisson and not self.robust
-        return None if is_wrong else super().covariance()
 
     def means(self, params: Array, rows: NewRows) -> Array:
         model, first = self.model, self.model.k_inflate

@@ -70,13 +70,16 @@ def _standardise(member: Member, terms: list[Group]) -> list[_Columns]:
         for name in sorted({name for group in terms for name in fitted.variables(group)}):
             if name in frame.columns and frame[name].dtype.kind in "iuf":
                 known.append(_number(frame[name].to_numpy(dtype=float)[:, None], frozenset([name])))
+    numbers = {name for columns in known for name in columns.variables}
     for group in sorted(terms, key=lambda g: (len(g.term.factors), len(g.term.name), g.term.name)):
         term, raw = group.term, fitted.values(group)
         assert raw is not None
         variables = fitted.variables(group) if has_formula else frozenset(group.labels)
         # Both engines put a level, or the number of a basis function, in square brackets.
         numeric = len(term.factors) - (group.labels[0].count("[") - term.name.count("["))
-        if has_formula and numeric <= 0:
+        # formulaic names a boolean's column like a number's.
+        is_boolean = not term.factors & numbers and np.isin(raw, (0, 1)).all()
+        if has_formula and (numeric <= 0 or is_boolean):
             columns = _Columns(raw, raw, variables)
         elif product := _as_product(raw, variables, known):
             columns = product

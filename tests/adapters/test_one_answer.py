@@ -66,7 +66,8 @@ def plain_estimates(fit):
         slopes = approx_fprime(params, with_thresholds, centered=True)
         cov = slopes @ np.asarray(fit.cov_params()) @ slopes.T
         return with_thresholds(params), np.sqrt(cov.diagonal())
-    if kind == "ZeroInflatedPoisson" and fit.cov_type == "nonrobust":  # its own Hessian is wrong
+    wrong_hessian = kind in ("ZeroInflatedPoisson", "NegativeBinomialP")
+    if wrong_hessian and fit.cov_type == "nonrobust":
         return params, np.sqrt(np.linalg.inv(-approx_hess(params, fit.model.loglike)).diagonal())
     return params, np.ravel(getattr(fit, "bse", np.nan * params), order="F")
 
