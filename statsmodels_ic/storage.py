@@ -84,7 +84,7 @@ def dump(ranking: Ranking) -> State:
     scoring |= {name: _dump_prior(scoring[name]) for name in ("prior", "model_prior")}
     state = {"format": FORMAT, "space": _dump_space(ranking.space), "scoring": scoring}
     if isinstance(ranking, ListedRanking):
-        return state | {"scores": _dump_scores(ranking._weighed[0])}
+        return state | {"scores": _dump_scores(ranking.all_scores)}
     assert isinstance(ranking, SearchRanking)
     names, _, scores, log_shares = ranking.listed
     return state | {
@@ -109,8 +109,7 @@ def restore(state: State) -> Ranking:
     ranking: Ranking
     if isinstance(space, ListedSpace):
         ranking = ListedRanking(space, Scoring(**options))
-        logs = ranking._for(ranking._models).log_weights(ranking._log_prior, scores)
-        ranking._weighed = scores, logs
+        ranking.all_scores = scores
         return ranking
     ranking = SearchRanking(space, Scoring(**options))
     models = space.find(state["names"])

@@ -77,6 +77,7 @@ class AdjustedEngine(Engine):
 
     def __init__(self, plain: Engine, tests: SubsetTests) -> None:
         self.plain, self.tests, self.n, self.limits = plain, tests, plain.n, plain.limits
+        self.restart = plain.restart
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         scores, ratios = self.plain.score(models, scoring, tier), self.tests.ratios(models)

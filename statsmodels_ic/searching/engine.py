@@ -102,6 +102,9 @@ class Engine:
         Past tier 0, an error this small is left in the weights, but not in the listed models.
     start : callable or None
         Gives the parameters from which a model's refit is to start as well.
+    restart : callable or None
+        If a sub-model may have several maxima: from then on, start each of some models also at the
+        maximum of another that is nested in it.
     """
 
     n: float
@@ -110,6 +113,7 @@ class Engine:
     to_user: Array
     settled_error = 0.0
     start: Callable[[Array], Array] | None = None
+    restart: Callable[[Array, Array], None] | None = None
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence."""

@@ -124,9 +124,6 @@ class OrderSpace(ListedSpace):
             )
         self._adapters: dict[int, Adapter] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return OrderSpace, self.arguments
-
     @cached_property
     def membership(self) -> pd.DataFrame:
         traits = dict.fromkeys(trait for order in self.orders for trait in order.traits)

@@ -14,17 +14,21 @@ from ..bayes.evidence import require_known_names
 from ..numerics import Array
 from ..selection.notes import set_notes
 from ..selection.ranking import CoefficientSums, Listed, ModelMoments, Ranking, Totals
+from ..selection.scores import Scores
 from ..selection.weights import no_weights
 from . import restricted
 from .job import Job
 from .planning import MOST_LISTED, weigh_space
 from .rule import Rule
 from .sampling import AGREEMENT
+from .space import below_nested
 from .subsets import SubsetSpace
 from .summary import Moments, Weighing, thinned
 
 MOST_GATHERED = 1 << 17
 """The most models of an enumeration that are held at once to answer a question."""
+RESTARTS = 3
+"""How often a search is repeated because a model scored below one that is nested in it."""
 
 
 class SearchRanking(Ranking):
@@ -45,12 +49,17 @@ class SearchRanking(Ranking):
             way_out = " Raise draws=, or narrow the search with keep= or max_terms=."
             notes[note if agree else note + way_out] = not agree
         notes |= set_notes(weighing.troubles, weighing.count)
+        if self._job.engine.restart and len(short := self._settled[2]):
+            notes[
+                f"{self.space.names(short)[0]!r} scores below a model that is nested in it, so its "
+                "maximum was not found and its weight is too low."
+            ] = True
         return Totals(weighing.how, weighing.count, weighing.log_total, notes)
 
     @cached_property
     def listed(self) -> Listed:
         rule = self._job.rule
-        models, scores = self._weighing.leaders(self._job.top)
+        models, scores = self._settled[1] or self._weighing.leaders(self._job.top)
         logs = rule.log_weights(rule.log_prior(models), scores)
         # Models that tie but for rounding go smallest first, then in the order of their terms.
         order = np.lexsort((*~models.T[::-1], models.sum(axis=1), np.round(logs.max() - logs, 9)))
@@ -177,13 +186,27 @@ class SearchRanking(Ranking):
         by_size, by_model = self.space.prior_tables(self.model_prior)
         return Job(self.space, Rule(**vars(self.criterion), by_size=by_size, by_model=by_model))
 
-    @cached_property
+    @property
     def _weighing(self) -> Weighing:
+        return self._settled[0]
+
+    @cached_property
+    def _settled(self) -> tuple[Weighing, tuple[Array, Scores] | None, Array]:
+        """The weighing, its best models if they were checked, and those left below a nested one."""
         self.space.full.data.require_unedited()
-        weighing = weigh_space(self._job)
-        if weighing.log_total == -np.inf:
-            raise no_weights(self.scoring.criterion, weighing.leaders(3)[1])
-        return weighing
+        job = self._job
+        for tries_left in range(RESTARTS, -1, -1):
+            weighing = weigh_space(job)
+            if weighing.log_total == -np.inf:
+                raise no_weights(self.scoring.criterion, weighing.leaders(3)[1])
+            if job.engine.restart is None:
+                return weighing, None, np.empty(0)
+            best = weighing.leaders(job.top)
+            short, nested = below_nested(best[0], best[1].llf)
+            if not (len(short) and tries_left):
+                break
+            job.engine.restart(short, nested)
+        return weighing, best, short
 
     @cached_property
     def _sizes(self) -> Array:

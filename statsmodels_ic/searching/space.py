@@ -9,7 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from ..numerics import Array
+from ..numerics.tolerances import LLF_TOLERANCE
 from .counting import count_by_size
+
+MOST_CHECKED = 2048
+"""The most models that are checked pair by pair."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +101,15 @@ class Space:
     def _blocked(self, models: Array) -> Array:
         missing = _any_of(~models, self.needs.T)
         return missing | _any_of(models, self.clashes) | self.clashes.diagonal()
+
+
+def below_nested(models: Array, llf: Array) -> tuple[Array, Array]:
+    """The models whose llf is below that of one nested in them, and for each the best such one."""
+    rows = np.argsort(-llf)[: min(MOST_CHECKED, np.isfinite(llf).sum())]
+    models, llf = models[rows], llf[rows]
+    nested = ~_any_of(~models, models.T) & (llf[None] > llf[:, None] + LLF_TOLERANCE / 10)
+    short = nested.any(axis=1)
+    return models[short], models[nested[short].argmax(axis=1)] if short.any() else models[:0]
 
 
 def pack(models: Array) -> Array:

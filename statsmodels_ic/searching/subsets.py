@@ -156,12 +156,3 @@ class SubsetSpace(ModelSpace):
 
     def largest(self) -> tuple[str, Adapter]:
         return "the full model", self.full
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_fits": {}, "engines": None, "full": self.full.fit, "design": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self.full = adapter_for(self.full)
-        self.design = self.full.design()
-        self.engines = Engines(self.full, self.design, self.term_set)

@@ -79,9 +79,6 @@ class Ranking(ABC):
         self.model_prior = scoring.model_prior_or(space.default_prior)
         self.averages: dict[float, dict[Any, Any]] = {}
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "averages": {}}
-
     @property
     @abstractmethod
     def totals(self) -> Totals:
@@ -384,9 +381,14 @@ class ListedRanking(Ranking):
         return self.space.log_prior(self._models, self.model_prior)
 
     @cached_property
+    def all_scores(self) -> Scores:
+        """Those of every model, listed or not."""
+        return self.space.score(self._models, self.scoring)
+
+    @cached_property
     def _weighed(self) -> tuple[Scores, Array]:
         """Every model's scores and log weight."""
-        scores = self.space.score(self._models, self.scoring)
+        scores = self.all_scores
         logs = self._for(self._models).log_weights(self._log_prior, scores)
         require_evidence(self.space, self._models, scores, self._log_prior, logs.max())
         if logs.max() == -np.inf:
