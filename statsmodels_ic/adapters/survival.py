@@ -52,6 +52,9 @@ class CoxAdapter(RegressionAdapter):
     def n(self) -> float:
         return self.regression.size
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        return None if self.robust else super().stored_covariance(scale)
+
     def check(self) -> None:
         super().check()
         require_finite(entry_times(self.model), "entry")

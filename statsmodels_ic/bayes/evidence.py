@@ -25,8 +25,9 @@ from .independent_posterior import independent_posterior
 from .null import INTERCEPT, NullTerms, SlopePrior, null_columns
 from .posterior import Posterior
 from .record import Evidence, Integral, Terms
+from .stored import stored_terms
 
-METHODS = ("laplace", "importance")
+METHODS = ("laplace", "importance", "stored")
 DEFAULT_PRIOR = ZellnerSiow()
 UNASKED_DRAWS, UNASKED_ROWS = 128, 20_000_000
 """An evidence that is not ranked on may take so many random points, or points times rows."""
@@ -44,9 +45,10 @@ def evidence(
         A fitted statsmodels result.
     prior : Prior, optional
         One of `statsmodels_ic.priors`. The default is ``ZellnerSiow()``.
-    method : {"laplace", "importance"}
+    method : {"laplace", "importance", "stored"}
         ``"laplace"`` expands the posterior at its mode and corrects for its skew; where that
-        is not accurate enough it samples instead. ``"importance"`` always samples.
+        is not accurate enough it samples instead. ``"importance"`` always samples. ``"stored"``
+        is the textbook formula at the fit's own estimate and Hessian, with no correction.
     seed : int, numpy.random.Generator or None
         Seeds any sampling. None gives new draws on each call.
 
@@ -84,7 +86,11 @@ def evidence_terms(
     chosen = prior or DEFAULT_PRIOR
 
     def compute() -> Terms:
-        return _integrate(adapter, chosen, method, seed, asked, null).terms
+        likelihood, flat = _read(adapter, chosen, null)
+        if method == "stored":
+            return _stored(adapter, likelihood, chosen, flat)
+        limit = _max_draws(adapter, asked)
+        return integrate_likelihood(likelihood, chosen, method, seed, flat, limit).terms
 
     if isinstance(chosen, GPrior) and isinstance(seed, Integer):  # equal g-priors hash alike
         usual = replace(chosen, null=None) if chosen.null == "1" else chosen
@@ -100,7 +106,9 @@ def posterior_moments(
     asked: bool = True,
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The posterior mean and covariance of a model's parameters, by name."""
-    integral = _integrate(adapter, prior or DEFAULT_PRIOR, method, seed, asked)
+    chosen, method = prior or DEFAULT_PRIOR, "laplace" if method == "stored" else method
+    (likelihood, null), limit = _read(adapter, chosen, None), _max_draws(adapter, asked)
+    integral = integrate_likelihood(likelihood, chosen, method, seed, null, limit)
     with np.errstate(all="ignore"):
         mean, cov = integral.moments()
     names = integral.terms.names
@@ -115,7 +123,7 @@ def check_options(prior: Prior | None, method: str, seed: Any = 0) -> None:
             f"ZellnerSiow() or Normal(0, sd=1), not {prior!r}. Priors on models go in model_prior=."
         )
     if method not in METHODS:
-        raise ICError(f"Unknown method {method!r}. Use 'laplace' or 'importance'.")
+        raise ICError(f"Unknown method {method!r}. Use 'laplace', 'importance' or 'stored'.")
     if not (
         seed >= 0 if isinstance(seed, Integer) else isinstance(seed, np.random.Generator | None)
     ):
@@ -153,18 +161,11 @@ def integrate_likelihood(
 ) -> Integral:
     """The evidence of any likelihood. Under a g-prior, `null` stands for the prior's own."""
     with np.errstate(all="ignore"):  # far-out points overflow, and then count as -inf
-        likelihood = likelihood.for_integration()
-        if isinstance(prior, GPrior):
-            likelihood = likelihood.under_g_prior()
-        is_linear = isinstance(likelihood, LinearLikelihood)
-        several = is_linear and likelihood.responses > 1  # type: ignore[attr-defined]
-        if isinstance(prior, GPrior) and is_linear and (method == "laplace" or several):
-            integral = linear.integrate(likelihood, prior, null)  # type: ignore[arg-type]
-        elif several:
-            raise UnsupportedModelError(
-                f"A model of several series has no evidence under {prior}. Use the default prior, "
-                "G() or HyperG()."
-            )
+        likelihood = _prepared(likelihood, prior)
+        several = getattr(likelihood, "responses", 1) > 1
+        is_exact = method == "laplace" or several
+        if isinstance(prior, GPrior) and isinstance(likelihood, LinearLikelihood) and is_exact:
+            integral = linear.integrate(likelihood, prior, null)
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
             slope_prior = SlopePrior(likelihood, prior, null.directions(likelihood.coefficients))
             marginal = ShapePosterior(likelihood, slope_prior)
@@ -192,24 +193,45 @@ def joint_posterior(likelihood: Likelihood, prior: Prior, null: NullTerms) -> Po
     raise ICError(f"Unknown prior {prior!r}. Use one from statsmodels_ic.priors.")
 
 
-def _integrate(
-    adapter: Adapter,
-    prior: Prior,
-    method: str,
-    seed: int,
-    asked: bool = True,
-    null: NullTerms | None = None,
-) -> Integral:
-    facts = full_facts(adapter)
+def _prepared(likelihood: Likelihood, prior: Prior) -> Likelihood:
+    """In the working parameters that suit the prior."""
+    if isinstance(prior, GPrior):
+        return likelihood.for_integration().under_g_prior()
+    if getattr(likelihood, "responses", 1) > 1:
+        raise UnsupportedModelError(
+            f"A model of several series has no evidence under {prior}. Use the default prior, "
+            "G() or HyperG()."
+        )
+    return likelihood.for_integration()
+
+
+def _stored(adapter: Adapter, plain: Likelihood, prior: Prior, null: NullTerms) -> Terms:
+    with np.errstate(all="ignore"):
+        likelihood = _prepared(plain, prior)
+        if isinstance(likelihood, LinearLikelihood) and likelihood.responses > 1:
+            assert isinstance(prior, GPrior)
+            terms = linear.textbook_terms(likelihood, prior, null)
+        else:
+            posterior = joint_posterior(likelihood, prior, null)
+            terms = stored_terms(adapter, posterior, getattr(plain, "order", None))
+    return terms if likelihood.embedding is None else terms.embedded(likelihood.embedding)
+
+
+def _read(adapter: Adapter, prior: Prior, null: NullTerms | None) -> tuple[Likelihood, NullTerms]:
+    """A fit's likelihood, and the prior's null among its coefficients."""
+    full_facts(adapter)
     adapter.check_once()
     with np.errstate(all="ignore"):
         likelihood = adapter.likelihood()
     if null is None and getattr(prior, "null", None) not in (None, "1"):
         design = adapter.design()
         null = null_columns(prior, design.terms, design.names)
-    if null is not None and null.places:
-        is_linear = isinstance(likelihood, LinearLikelihood)  # which then needs no basis
-        names = likelihood.coefficient_names if is_linear else likelihood.coefficients.names  # type: ignore[attr-defined]
-        null = null.among_coefficients(adapter, names)
-    max_draws = math.inf if asked else max(UNASKED_DRAWS, UNASKED_ROWS / facts.n)
-    return integrate_likelihood(likelihood, prior, method, seed, null or INTERCEPT, max_draws)
+    if null is None or not null.places:
+        return likelihood, null or INTERCEPT
+    if isinstance(likelihood, LinearLikelihood):  # which then needs no basis
+        return likelihood, null.among_coefficients(adapter, likelihood.coefficient_names)
+    return likelihood, null.among_coefficients(adapter, likelihood.coefficients.names)
+
+
+def _max_draws(adapter: Adapter, asked: bool) -> float:
+    return math.inf if asked else max(UNASKED_DRAWS, UNASKED_ROWS / adapter.facts.n)

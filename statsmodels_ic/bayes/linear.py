@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.special import multigammaln
@@ -81,6 +82,33 @@ def _fit_null(likelihood: LinearLikelihood, null: NullTerms) -> LeastSquares:
     return LeastSquares(params, mix @ mix.T / likelihood.constant_norm, ones, mix.shape[1], rss)
 
 
+def textbook_terms(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms) -> Terms:
+    """Laplace's formula at the ML estimate, for standardised coefficients of several responses."""
+    solution, n, count = likelihood.solution, likelihood.n, likelihood.responses
+    null = _fit_null(likelihood, null_terms)
+    slopes, covariance = (solution.rank - null.rank) * count, solution.rss / n
+    log_det, variances = log_determinant(covariance), count * (count + 1) / 2
+    widths = LOG_2PI * (solution.rank * count + variances) + count * math.log(2)
+    log_volume = (widths + solution.rank * log_det - likelihood.k * math.log(n)) / 2
+    log_prior = slopes * math.log(n) - widths - (solution.rank - null.rank) * log_det
+    log_prior = (log_prior - null.rank * log_determinant(null.rss / n)) / 2
+    if slopes:
+        distance = solve(covariance, null.rss - solution.rss).trace()
+        log_prior += float(prior.log_kernel(np.array([distance]), n, slopes)[0])
+    names, upper = _names(likelihood)
+    numbers = likelihood.llf, log_prior, log_volume
+    mode = np.append(solution.params.ravel(order="F"), covariance[upper])
+    return Terms(sum(numbers), *numbers, mode, names, "stored")
+
+
+def _names(likelihood: LinearLikelihood) -> tuple[list[str], Any]:
+    """Of all the parameters, with the places of the last ones in the errors' covariance."""
+    count, coefficients = likelihood.responses, likelihood.coefficient_names
+    upper = np.triu_indices(count) if count > 1 else ([0], [0])
+    scales = [f"cov({i},{j})" for i, j in zip(*upper, strict=True)] if count > 1 else ["scale"]
+    return [*coefficients, *(unused_name(name, coefficients) for name in scales)], upper
+
+
 def integrate(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms) -> Integral:
     """The exact evidence, split into Laplace's terms at the best g."""
     solution, n, count = likelihood.solution, likelihood.n, likelihood.responses
@@ -110,10 +138,7 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms
     log_prior -= null.rank / 2 * (null_log_det + count * (LOG_2PI - math.log(n)))
     log_volume += null.rank / 2 * (log_det + count * (LOG_2PI - math.log(n)))
 
-    upper = np.triu_indices(count) if count > 1 else ([0], [0])
-    scales = [f"cov({i},{j})" for i, j in zip(*upper, strict=True)] if count > 1 else ["scale"]
-    coefficients = likelihood.coefficient_names
-    names = [*coefficients, *(unused_name(name, coefficients) for name in scales)]
+    names, upper = _names(likelihood)
     mode = np.append((null.params + effect * g / (1 + g)).ravel(order="F"), covariance[upper])
 
     def moments() -> tuple[Array, Array]:

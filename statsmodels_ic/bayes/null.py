@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -39,13 +40,18 @@ class NullTerms(NamedTuple):
         """From the columns of a fit's design to their coefficients, in every lag and equation."""
         if not self.places or list(names) == (columns := adapter.design().names):
             return self
-        known, labels = {name: place for place, name in enumerate(names)}, adapter.posterior_names
+        known = {name: place for place, name in enumerate(names)}
         found: dict[int, list[int]] = {place: [] for place in self.places}
-        for group in adapter.param_groups():
-            own = group.term.columns if group.matrix is None else ()
-            for column, place in zip(own, group.places, strict=False):
-                if column in found and labels[place] in known:
-                    found[column].append(known[labels[place]])
+        with suppress(UnsupportedModelError):
+            labels = adapter.posterior_names
+            for group in adapter.param_groups():
+                own = group.term.columns if group.matrix is None else ()
+                for column, place in zip(own, group.places, strict=False):
+                    if column in found and labels[place] in known:
+                        found[column].append(known[labels[place]])
+        if adapter.serial and not any(found.values()):  # names such as D.x.L1, or x.y in a VAR
+            for column, places in found.items():
+                places += [known[name] for name in names if f".{columns[column]}." in f".{name}."]
         if lacking := [columns[column] for column, places in found.items() if not places]:
             raise _lacks(f"column {lacking[0]!r}", "free coefficients", names)
         return self._replace(places=tuple(sorted(chain(*found.values()))))

@@ -29,6 +29,11 @@ class Terms(NamedTuple):
     mc_error: float | None = None
     pareto_k: float | None = None
 
+    def embedded(self, embedding: Embedding) -> Terms:
+        """The same, with all the coefficients of a constrained fit in place of the free ones."""
+        names = [*embedding.names, *self.names[embedding.matrix.shape[1] :]]
+        return self._replace(mode=_embedded(embedding, self.mode, shifted=True), names=names)
+
 
 class Integral(NamedTuple):
     """An evidence, and a way to the posterior mean and covariance of the named parameters."""
@@ -37,22 +42,21 @@ class Integral(NamedTuple):
     moments: Callable[[], tuple[Array, Array]]
 
     def embedded(self, embedding: Embedding) -> Integral:
-        """The same, with all the coefficients of a constrained fit in place of the free ones."""
-        matrix, free = embedding.matrix, embedding.matrix.shape[1]
-
-        def rows(values: Array) -> Array:
-            return np.concatenate([matrix @ values[:free], values[free:]])
-
-        shift = np.append(embedding.shift, np.zeros(len(self.terms.mode) - free))
+        """See `Terms.embedded`."""
 
         def moments() -> tuple[Array, Array]:
             mean, cov = self.moments()
-            return rows(mean) + shift, rows(rows(cov).T)
+            return _embedded(embedding, mean, True), _embedded(
+                embedding, _embedded(embedding, cov).T
+            )
 
-        names = [*embedding.names, *self.terms.names[free:]]
-        return Integral(
-            self.terms._replace(mode=rows(self.terms.mode) + shift, names=names), moments
-        )
+        return Integral(self.terms.embedded(embedding), moments)
+
+
+def _embedded(embedding: Embedding, values: Array, shifted: bool = False) -> Array:
+    free = embedding.matrix.shape[1]
+    coefficients = embedding.matrix @ values[:free] + (embedding.shift if shifted else 0.0)
+    return np.concatenate([coefficients, values[free:]])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +79,7 @@ class Evidence:
         The posterior mode, in the model's own parameters.
     prior : Prior
     method : str
-        ``"laplace"``, or ``"importance"`` if the value was sampled.
+        ``"laplace"``, ``"stored"``, or ``"importance"`` if the value was sampled.
     mc_error : float or None
         The Monte Carlo standard error, if any random points were used.
     pareto_k : float or None

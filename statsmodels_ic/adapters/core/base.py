@@ -416,6 +416,11 @@ class Adapter:
         except (AttributeError, ValueError):  # it was fitted with skip_hessian, or is singular
             return None
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        """The inverse of the Hessian that the fit stores, at the ML `scale`; never a robust one."""
+        stored = getattr(self.results, "normalized_cov_params", None)
+        return np.asarray(stored) * scale if np.ndim(stored) == 2 else None
+
     def row_derivatives(self, params: Array) -> RowDerivatives | None:
         """For a batch of coefficients, what gives their robust errors without refits."""
         return None

@@ -57,6 +57,14 @@ class MixedAdapter(Adapter):
             return 0.0
         return self.likelihood().llf_gap(np.asarray(self.results.fe_params))
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        if self.results.reml:
+            raise self.unsupported(
+                "stored Hessian of the likelihood",
+                "A REML fit stores that of another criterion. Fit with reml=False.",
+            )
+        return super().stored_covariance(scale)
+
     def check(self) -> None:
         super().check()
         model, results = self.model, self.results

@@ -58,6 +58,10 @@ class ConstrainedAdapter(DerivedAdapter):
     def pearson_chi2(self) -> float:
         return self._reduced.pearson_chi2()
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        covariance = None if self.robust else self.covariance()
+        return None if covariance is None else covariance * scale / self.results.scale
+
     def likelihood(self) -> Likelihood:
         likelihood, embedding = self._reduced.likelihood(), self._solved[1]
         likelihood.embedding = embedding

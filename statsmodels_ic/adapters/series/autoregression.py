@@ -199,6 +199,11 @@ class ARDLAdapter(AutoRegAdapter):
         ]
         return [*traces, (self.series, ardl_response(self.model))]
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        """Its only stored matrix is the covariance, at the unbiased variance."""
+        unbiased = scale * self.n / (self.n - self.k + 1)
+        return None if self.robust else np.asarray(self.results.cov_params()) * scale / unbiased
+
     def _build(self, endog: Any, exog: Any, lags: list[list[int]], options: dict[str, Any]) -> Any:
         order = dict(zip(getattr(exog, "columns", range(len(lags))), lags, strict=True))
         order = {key: lags for key, lags in order.items() if lags}

@@ -251,6 +251,12 @@ class IterativeAdapter(SeriesAdapter):
         self.require_fair_budget()
         return facts
 
+    def stored_covariance(self, scale: float) -> Array | None:
+        """The default covariance of a state-space fit is from the scores, not from the Hessian."""
+        if hasattr(type(self.results), "cov_params_approx"):
+            return np.asarray(self.results.cov_params_approx)
+        return super().stored_covariance(scale)
+
     def require_fair_budget(self) -> None:
         """Raise `DegenerateFitError` if the user stopped the optimiser below the maximum."""
         # Some versions keep the report on the wrapper alone, so this verdict is not remembered.
