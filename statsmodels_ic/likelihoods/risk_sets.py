@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DegenerateFitError
-from ..numerics import Array, Expansion, blocks, finite, weighted_gram
+from ..numerics import Array, Expansion, blocks, finite
+from ..numerics.arrays import Gram
 from ..numerics.tolerances import NO_VARIATION
 from .base import Coefficients
 from .basis import standardise
@@ -122,6 +123,7 @@ class RiskSets(WithinObjective):
 
     def evaluate(self, points: Array, order: int) -> Expansion:
         total = zero_expansions(points, order)
+        gram = Gram(self.columns, self.columns, len(points)) if order > 1 else None
         for tile in blocks(len(points), 2 * len(self.offset)):
             eta, risks, sums = self._risks(points[tile])
             total.value[tile] = (
@@ -131,10 +133,8 @@ class RiskSets(WithinObjective):
                 continue
             expected = self._expected(risks, sums)
             total.gradient[tile] = self.outcomes @ self.columns - expected.T @ self.columns
-            for at, curvature in enumerate(total.curvature[tile] if order > 1 else ()):
-                means = self.outer @ (self.inner @ (self.columns * risks[:, at, None]))
-                curvature += weighted_gram(self.columns, expected[:, at])
-                curvature -= weighted_gram(means / sums[:, at, None], self.repeats)
+            if gram is not None:
+                total.curvature[tile] = gram(expected.T) - self._spread_of_means(risks, sums)
         return total
 
     def by_group(self, points: Array) -> tuple[Array, Array]:
@@ -156,6 +156,18 @@ class RiskSets(WithinObjective):
         risks = np.exp(eta)
         sums = self.outer @ (self.inner @ risks)
         return eta, risks, np.where(sums > 1e-290, sums, np.nan)  # else its digits are lost
+
+    def _spread_of_means(self, risks: Array, sums: Array) -> Array:
+        """For each point, the sum over outcomes of the outer product of their set's means."""
+        width, inner = self.columns.shape[1], self.inner.copy()
+        columns, weights = np.ascontiguousarray(self.columns), np.sqrt(self.repeats) / sums.T
+        spreads = np.empty((len(weights), width, width))
+        for spread, own, weight in zip(spreads, risks.T, weights, strict=True):
+            np.multiply(self.inner.data, own[inner.indices], out=inner.data)
+            means = self.outer @ (inner @ columns)
+            means *= weight[:, None]
+            np.matmul(means.T, means, out=spread)
+        return spreads
 
     def _expected(self, risks: Array, sums: Array) -> Array:
         inner, outer = self.transposes

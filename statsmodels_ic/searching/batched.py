@@ -21,7 +21,7 @@ from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
-from ..numerics.tolerances import LLF_TOLERANCE, RIDGE
+from ..numerics.tolerances import RIDGE
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
@@ -32,8 +32,8 @@ from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
 
-NEGLIGIBLE_SHARE = 1e-4
-"""A model with less of the weight is not sampled for its posterior moments."""
+LIGHT_TAIL = 2e-3
+"""In an average, the lightest models up to this share get only approximate covariances."""
 
 
 class LikelihoodEngine(Engine):
@@ -85,10 +85,7 @@ class LikelihoodEngine(Engine):
         if subspaces.may_be_collinear:
             unreduced = subspaces.held(models).sum(axis=1) + subspaces.redundant
             scores.flag(scores.k < unreduced, FitFlag.COLLINEAR)
-        if rough:
-            scores.error[:] = found.errors + 1e-9
-        elif self.maximise.has_rivals:  # a refit looks further among such maxima
-            scores.error[scores.has(FitFlag.BOUNDARY)] = LLF_TOLERANCE / 1e4
+        scores.error[:] = found.errors + 1e-9 if rough else found.errors * (found.errors > 1e-4)
         scores.error[doubtful | np.isnan(found.values)] = np.inf
         if not scoring.is_bayesian:
             return scores
@@ -128,21 +125,21 @@ class LikelihoodEngine(Engine):
         return bool(self._evidence(scoring)) if scoring.is_bayesian else self._gives_fits_errors
 
     def estimates(
-        self, models: Array, scoring: Scoring, shares: Array | None = None
+        self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
         size = len(self.names)
         for part in stacks.chunks(len(models), size**2 // 2):
-            own = None if shares is None else shares[part]
+            own = None if tails is None else tails[part]
             with np.errstate(all="ignore"):
                 found = self._estimate(models[part], scoring, own)
             columns = np.broadcast_to(np.arange(size), found[0].shape)
             yield Estimates(np.arange(len(models))[part], columns, *found)
 
-    def _estimate(self, models: Array, scoring: Scoring, shares: Array | None) -> tuple[Array, ...]:
+    def _estimate(self, models: Array, scoring: Scoring, tails: Array | None) -> tuple[Array, ...]:
         """The fields of `Estimates` from the mean on."""
         subspaces, likelihood = self.subspaces, self.likelihood
         held = subspaces.independent(models)[0]
-        points, values, _, flags = self.maximise(held, shares=shares)
+        points, values, _, flags = self.maximise(held, tails=tails)
         for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
             with suppress(DegenerateFitError):
                 own, names = self.refits.likelihood(models[row]), self.held_names(models[[row]])[0]
@@ -151,10 +148,17 @@ class LikelihoodEngine(Engine):
         flags |= collinear * FitFlag.COLLINEAR.value
         df = self.n - held[:, : subspaces.coefficients].sum(axis=1)
         if scoring.is_bayesian:
-            return *self._posteriors(models, held, points, scoring, shares), df, flags
+            return *self._posteriors(models, held, points, scoring, tails), df, flags
 
         assert self._information is not None
-        information, scale = self._information(likelihood, points @ subspaces.basis.T, df)
+        working, source = points @ subspaces.basis.T, np.arange(len(models))
+        if tails is not None:
+            light = np.flatnonzero((tails < LIGHT_TAIL) & (flags == 0))
+            source[light] = light[tails[light].argmax()] if len(light) else 0
+        rows, source = np.unique(source, return_inverse=True)
+        information, scale = (
+            x[source] for x in self._information(likelihood, working[rows], df[rows])
+        )
         index = stacks.padded_index(held).T
         axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
         curvature = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)
@@ -163,7 +167,7 @@ class LikelihoodEngine(Engine):
         return mean, slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes), scale, df, flags
 
     def _posteriors(
-        self, models: Array, held: Array, points: Array, scoring: Scoring, shares: Array | None
+        self, models: Array, held: Array, points: Array, scoring: Scoring, tails: Array | None
     ) -> tuple[Array, Array, Array]:
         """Posterior means, covariances and scales."""
         evidence, subspaces = self._evidence(scoring), self.subspaces
@@ -173,8 +177,8 @@ class LikelihoodEngine(Engine):
         errors = np.sqrt(spread.diagonal(axis1=1, axis2=2))
         mean, slopes = subspaces.params(self.likelihood, centre, index, errors)
         cov = slopes.swapaxes(1, 2) @ spread @ slopes
-        if shares is not None:
-            trusted |= (shares < NEGLIGIBLE_SHARE) & np.isfinite(cov).all(axis=(1, 2))
+        if tails is not None:
+            trusted |= (tails < LIGHT_TAIL) & np.isfinite(cov).all(axis=(1, 2))
         for row in np.flatnonzero(~trusted):
             names = self.held_names(models[[row]])[0]
             null = NullTerms(True, tuple(np.flatnonzero(subspaces.is_flat[names]).tolist()))

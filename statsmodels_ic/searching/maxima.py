@@ -27,6 +27,8 @@ from .subspaces import Subspaces
 
 SECANT_STEPS = 12
 """The most steps before a model is handed to Newton's method."""
+RIVAL_ERROR = 0.02
+"""Marks a model that may have other maxima, so that it is refitted if it is listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
 """The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
 
@@ -113,6 +115,9 @@ class Maximiser:
         located = [(block, subspaces.first[at.start]) for block, at in likelihood.block_slices]
         self.scale = next((place for block, place in located if block.is_scale), None)
         self.vanishing = [(block, place) for block, place in located if block.vanishes]
+        self._inflation = np.zeros(len(subspaces.basis), dtype=bool)
+        for block, where in likelihood.block_slices:
+            self._inflation[where] = block.vanishes and len(block.names) > 1
         self.optimum: Optimum | None = None
         self.may_separate, self.has_rivals = True, likelihood.hidden_modes
         try:
@@ -123,20 +128,18 @@ class Maximiser:
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
             self.optimum = optimum
-            vague = [at for x, at in likelihood.block_slices if x.vanishes and len(x.names) > 1]
-            if vague:
-                ridge = RIDGE * np.eye(len(optimum.point))
-                variances = np.linalg.inv(positive_definite(optimum.curvature + ridge)).diagonal()
-                self.has_rivals |= any(variances[where].max() > VAGUE**2 for where in vague)
+            if self._inflation.any():
+                axes = np.eye(len(optimum.point))[None]
+                self.has_rivals |= self._spreads(axes, optimum.curvature[None])[0] > VAGUE / 2
 
-    def __call__(self, held: Array, rough: bool = False, shares: Array | None = None) -> Maxima:
+    def __call__(self, held: Array, rough: bool = False, tails: Array | None = None) -> Maxima:
         """Maximise the models that hold these coordinates.
 
         If `rough`, one that lies far below the full model has little weight, and gets less care.
-        So does one with a small one of the `shares`.
+        So does one with a small one of the `tails` of `Engine.estimates`.
         """
         rough = rough and self.optimum is not None
-        found = self._secant_steps(held, rough, shares)
+        found = self._secant_steps(held, rough, tails)
         unsettled = ~np.isfinite(found.errors) | self.has_rivals
         unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
         if self.may_separate and self.optimum is not None:
@@ -171,7 +174,7 @@ class Maximiser:
         gap = np.abs(self.optimum.value - values)
         return np.minimum(2e-6 * np.exp(gap / 2), 2e-6 + 0.02 * gap)
 
-    def _secant_steps(self, held: Array, rough: bool, shares: Array | None) -> Maxima:
+    def _secant_steps(self, held: Array, rough: bool, tails: Array | None) -> Maxima:
         """Limited-memory BFGS, from the quadratic. The models run along the last axis."""
         quadratic, count = self.quadratic, len(held)
         values, errors = np.full(count, -np.inf), np.full(count, np.inf)
@@ -191,8 +194,8 @@ class Maximiser:
         tolerance = np.full(count, 2e-6 if rough else REGRESSION_GAIN)
         if self.optimum is None:  # no separated model comes this near in `SECANT_STEPS`
             tolerance /= 100
-        elif shares is not None:
-            tolerance = np.clip(REGRESSION_GAIN / 10 / shares, tolerance, 1e-3)
+        elif tails is not None:
+            tolerance = np.clip(REGRESSION_GAIN / tails**2, tolerance, 1e-3)
         width, found = quadratic.axes.shape[1], point.copy()
         active, own, value = np.arange(count), places, values.copy()
         step = gradient = np.zeros_like(point)
@@ -328,10 +331,20 @@ class Maximiser:
             ends = np.linalg.solve(upper, best.point[..., None])[..., 0]
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
             found.values[rows], found.errors[rows] = best.value, np.where(best.converged, 0, np.inf)
+            if self.has_rivals:
+                vague = self._spreads(axes, best.curvature) > VAGUE
+                found.errors[rows] += RIVAL_ERROR * (vague | self.likelihood.hidden_modes)
             flat = np.flatnonzero(best.converged & is_flat(best.curvature, self.size))
             if len(flat) and (self.may_separate or self.vanishing):
                 found.flags[rows[flat]] = self._flat_flags(axes[flat], best.curvature[flat])
         return found
+
+    def _spreads(self, axes: Array, curvatures: Array) -> Array:
+        """The largest standard error in a regression for a share that may vanish."""
+        values, vectors = np.linalg.eigh(np.nan_to_num(curvatures))
+        loadings = axes[:, self._inflation] @ vectors
+        variances = np.sum(loadings**2 / np.maximum(values, RIDGE)[:, None], axis=2)
+        return np.sqrt(variances.max(axis=1, initial=0.0))
 
     def _flat_flags(self, axes: Array, curvatures: Array) -> Array:
         """Whether slopes run off to infinity, or other parameters."""
@@ -368,13 +381,13 @@ def _secant_step(
     gradient: Array, pairs: list[tuple[Array, Array, Array]], factor: Array, spread: Array
 ) -> Array:
     """The two-loop recursion. The first curvature is the identity, then ``factor factor'``."""
-    step, shares = gradient.copy(), []
+    step, tails = gradient.copy(), []
     for move, change, inverse in reversed(pairs):
-        shares.append(inverse * np.einsum("kb,kb->b", move, step))
-        step -= shares[-1] * change
+        tails.append(inverse * np.einsum("kb,kb->b", move, step))
+        step -= tails[-1] * change
     step *= spread
     step[len(step) - len(factor) :] = stacks.solve(factor, step[len(step) - len(factor) :])
     step *= spread
-    for (move, change, inverse), share in zip(pairs, reversed(shares), strict=True):
+    for (move, change, inverse), share in zip(pairs, reversed(tails), strict=True):
         step += (share - inverse * np.einsum("kb,kb->b", change, step)) * move
     return step

@@ -165,6 +165,7 @@ def sample(job: Job) -> SampledWeighing:
     weighing.add_neighbours()
     if weights is not None:
         weighing.calibrate()
+    weighing.align_total()
     return weighing
 
 

@@ -21,6 +21,7 @@ from .summary import Moments, Weighing
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
+UNCOUNTED = 1e-8
 SMALL = 512
 """A space of up to this many models starts at tier 1."""
 
@@ -46,6 +47,7 @@ class ScoreTable(Weighing):
         """Enumerate the space."""
         table = cls(job, np.concatenate(list(job.space.listing())))
         table.settle(0.0, BUDGET * min(1.0, table.count / 4096) ** 2)
+        table.align_total()
         return table
 
     @property
@@ -54,7 +56,8 @@ class ScoreTable(Weighing):
 
     def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
-        most = 256
+        # Where every model is listed, each will be refitted in any case.
+        most, settled = 256, self.job.engine.settled_error * (self.count > self.job.top)
         while True:
             logs = self.log_weights + log_factors
             self._require_evidence()
@@ -62,9 +65,7 @@ class ScoreTable(Weighing):
                 self.log_total = -np.inf
                 return
             total, self.shares = sum_exp(logs)
-            rough = np.flatnonzero(
-                self.scores.error > self.job.engine.settled_error * (self.tiers > 0)
-            )
+            rough = np.flatnonzero(self.scores.error > settled * (self.tiers > 0))
             error = self.scores.error[rough]
             risk = np.exp(np.minimum(logs[rough] - total + error, 10)) * -np.expm1(-error)
             order = np.argsort(risk)
@@ -75,6 +76,16 @@ class ScoreTable(Weighing):
         self.log_total = float(total)
         self.inclusion = self.held_shares()
         self.troubles = +Counter(self.scores.counts())
+
+    def align_total(self) -> None:
+        """Put the total on the scale of the listed rows, which have their own fits' evidence.
+
+        A batch misses that by nearly the same small amount in every model, so the best one tells.
+        """
+        job, best = self.job, np.argmax(self.log_weights, keepdims=True)
+        if job.rule.scoring.is_bayesian and self.tiers[best] and self.scores.error[best]:
+            gap = self._score(best, 2).log_evidence - self.scores.log_evidence[best]
+            self.log_total += float(np.nan_to_num(gap[0]))
 
     def held_shares(self) -> Array:
         return np.sum([self.shares[rows] @ block for rows, block in self._blocks()], axis=0)
@@ -102,7 +113,7 @@ class ScoreTable(Weighing):
         return np.bincount(sizes, self.shares, self.job.space.largest + 1)
 
     def moments(self) -> Moments:
-        return sum_moments(self.job, self.packed, self.shares, self.uncounted())
+        return sum_moments(self.job, self.packed, self.shares, self.uncounted() / UNCOUNTED)
 
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
         """Take these models up a tier, and further if that gives no bound on the error."""
@@ -130,12 +141,13 @@ class ScoreTable(Weighing):
             require_evidence(self.job.problem, models, scores, log_prior, best)
 
 
-def sum_moments(job: Job, packed: Array, shares: Array, uncounted: float = 0.0) -> Moments:
-    """The sums over these models, but for the lightest, whose shares add up to `uncounted`."""
-    order = np.argsort(shares)
-    rows = np.sort(order[np.cumsum(shares[order]) > uncounted])
-    packed, shares = packed[rows], shares[rows] / shares[rows].sum()
-    tasks = [(packed[run], shares[run]) for run in _runs(job.engine, len(rows), 0)]
+def sum_moments(job: Job, packed: Array, shares: Array, rarest: float) -> Moments:
+    """The sums over these models, with care enough for a term whose share is the `rarest`."""
+    order, tails = np.argsort(shares), np.empty(len(shares))
+    tails[order] = np.cumsum(shares[order])
+    rows = np.flatnonzero(tails > UNCOUNTED * rarest)
+    packed, shares, tails = packed[rows], shares[rows] / shares[rows].sum(), tails[rows] / rarest
+    tasks = [(packed[run], shares[run], tails[run]) for run in _runs(job.engine, len(rows), 0)]
     work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
     return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
 
@@ -156,11 +168,11 @@ def _score_packed(
 
 
 def _sum_moments(
-    engine: Engine, space: Space, scoring: Scoring, dispersion: float, task: tuple[Array, Array]
+    engine: Engine, space: Space, scoring: Scoring, dispersion: float, task: tuple[Array, ...]
 ) -> Moments:
-    packed, shares = task
+    packed, shares, tails = task
     first = second = np.zeros(())
-    for places, index, mean, cov, *_ in engine.estimates(space.unpack(packed), scoring, shares):
+    for places, index, mean, cov, *_ in engine.estimates(space.unpack(packed), scoring, tails):
         width, share = engine.to_user.shape[1], shares[places, None]
         cells = (index[:, :, None] * width + index[:, None, :]).ravel()
         products = share[..., None] * (dispersion * cov + mean[:, :, None] * mean[:, None, :])

@@ -60,7 +60,7 @@ class TreeWeighing(Weighing):
     def moments(self) -> Moments:
         tree, engine = self._tree, self._tree.engine
         if engine.columns.tolerance:  # the walk cannot solve for the coefficients of these
-            return sum_moments(self.job, *self.population())
+            return sum_moments(self.job, *self.population(), self.uncounted() / 1e-8)
         sums = self._walk(0, "moments", self.uncounted() / self.count).sums
         back, total, first = np.argsort(tree.order), sums["total"], engine.shared
         slopes = -sums["first"][back] * np.sqrt(engine.tss) / total
