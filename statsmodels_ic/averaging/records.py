@@ -22,14 +22,14 @@ class Weighed:
     def __len__(self) -> int:
         return len(self.log_weights)
 
-    def __getitem__(self, part: slice) -> Weighed:
+    def __getitem__(self, part: slice | Array) -> Weighed:
         return Weighed(self.models[part], self.log_weights[part])
 
     @property
     def share(self) -> float:
         """Their total weight, rounded to 1 if they are all."""
         total = float(np.exp(self.log_weights).sum())
-        return 1.0 if total > 1 - 1e-10 else total
+        return 1.0 if total > 1 - 1e-9 else total
 
 
 class CoefficientSums(NamedTuple):

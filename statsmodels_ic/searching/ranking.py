@@ -154,14 +154,14 @@ class SearchRanking(Ranking):
         ordered = rows if list(rows.columns) == names else rows[names]
         return self._combine(ordered.to_numpy(dtype=float), rows.index)
 
-    def model_moments(self, models: Array) -> ModelMoments | None:
+    def model_moments(self, models: Array, shares: Array | None = None) -> ModelMoments | None:
         engine = self._job.engine
         if not engine.has_estimates(self.scoring):
             return None
         to_user, count = engine.to_user, len(models)
         mean, cov = np.zeros((count, len(to_user))), np.zeros((count, len(to_user), len(to_user)))
         scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
-        for run in engine.estimates(models, self.scoring):
+        for run in engine.estimates(models, self.scoring, shares):
             own = to_user.T[run.columns]
             mean[run.places] = (run.mean[:, None] @ own)[:, 0]
             cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (self.c_hat or 1.0)

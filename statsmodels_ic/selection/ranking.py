@@ -273,8 +273,11 @@ class Ranking(ABC):
         """Like `coefficient_sums`, for the combinations of coefficients in the `rows`."""
         return None
 
-    def model_moments(self, models: Array) -> ModelMoments | None:
-        """These models' estimates, if they can be had without fitting each one."""
+    def model_moments(self, models: Array, shares: Array | None = None) -> ModelMoments | None:
+        """These models' estimates, if they can be had without fitting each one.
+
+        One with a small share of the weight may be estimated with less care.
+        """
         return None
 
     def full_fit(self) -> Any:
