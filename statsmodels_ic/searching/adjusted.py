@@ -97,9 +97,9 @@ class AdjustedEngine(Engine):
         return self.plain.has_estimates(scoring)
 
     def estimates(
-        self, models: Array, scoring: Scoring, shares: Array | None = None
+        self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
-        return self.plain.estimates(models, scoring, shares)
+        return self.plain.estimates(models, scoring, tails)
 
     def held_names(self, models: Array) -> Array:
         return self.plain.held_names(models)

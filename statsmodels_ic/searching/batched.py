@@ -184,7 +184,7 @@ class LikelihoodEngine(Engine):
             null = NullTerms(True, tuple(np.flatnonzero(subspaces.is_flat[names]).tolist()))
             with suppress(DegenerateFitError):  # a model with no evidence has no weight
                 own = self.refits.likelihood(models[row])
-                integral = integrate_likelihood(own, *scoring.evidence_options, null)
+                integral = integrate_likelihood(own, *scoring.evidence_options[:3], null)
                 mean[row, names], cov[row][np.ix_(names, names)] = integral.moments()
         has_scale = self.maximise.scale is not None
         return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))

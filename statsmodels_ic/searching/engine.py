@@ -124,12 +124,12 @@ class Engine:
         return False
 
     def estimates(
-        self, models: Array, scoring: Scoring, shares: Array | None = None
+        self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
         """ML estimates and classical covariances, or under ``bic_laplace`` posterior moments.
 
-        A column that depends on a model's earlier ones gets zero. A model with a tiny one of the
-        `shares`, if those are given, may get less care.
+        A column that depends on a model's earlier ones gets zero. In an average, a model gets
+        less care if its tail is small: the share of it and all lighter ones, over a rare term's.
         """
         raise NotImplementedError
 

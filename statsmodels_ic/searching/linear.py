@@ -106,7 +106,7 @@ class LinearEngine(Engine):
         return self.columns.user_columns(self.columns.held(models))
 
     def estimates(
-        self, models: Array, scoring: Scoring, shares: Array | None = None
+        self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
         first, spread, held = self.shared, np.sqrt(self.tss), self.columns.held(models)
         independent = self.columns.independent(held)[0] if self.columns.tolerance else held

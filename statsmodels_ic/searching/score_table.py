@@ -17,11 +17,10 @@ from . import stacks
 from .engine import Engine, Scores
 from .job import Job
 from .space import Space
-from .summary import Moments, Weighing
+from .summary import UNCOUNTED, Moments, Weighing
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
-UNCOUNTED = 1e-8
 SMALL = 512
 """A space of up to this many models starts at tier 1."""
 
@@ -113,7 +112,7 @@ class ScoreTable(Weighing):
         return np.bincount(sizes, self.shares, self.job.space.largest + 1)
 
     def moments(self) -> Moments:
-        return sum_moments(self.job, self.packed, self.shares, self.uncounted() / UNCOUNTED)
+        return sum_moments(self.job, self.packed, self.shares, self.rarest())
 
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
         """Take these models up a tier, and further if that gives no bound on the error."""

@@ -14,6 +14,9 @@ from ..numerics import Array
 from .engine import Scores
 from .job import Job
 
+UNCOUNTED = 1e-8
+"""What `Weighing.moments` may leave out, as a part of the rarest term's share."""
+
 
 @dataclass
 class WeightTotals:
@@ -102,10 +105,10 @@ class Weighing(ABC):
         """For each free term, the share behind `moments` of the models that hold it."""
         return self.inclusion
 
-    def uncounted(self) -> float:
-        """The share that `moments` may leave out: little even beside the rarest term's."""
+    def rarest(self) -> float:
+        """The least share of any term that some model holds."""
         shares = self.held_shares()
-        return 1e-8 * float(shares.min(initial=1.0, where=shares > 0))
+        return float(shares.min(initial=1.0, where=shares > 0))
 
     @abstractmethod
     def leaders(self, count: int) -> tuple[Array, Scores]:

@@ -13,7 +13,7 @@ from .linear import LinearEngine
 from .sampling import sample
 from .score_table import sum_moments
 from .space import pack
-from .summary import Moments, Weighing, WeightTotals
+from .summary import UNCOUNTED, Moments, Weighing, WeightTotals
 from .tree import Tree
 
 POPULATION = 1 << 17
@@ -60,8 +60,8 @@ class TreeWeighing(Weighing):
     def moments(self) -> Moments:
         tree, engine = self._tree, self._tree.engine
         if engine.columns.tolerance:  # the walk cannot solve for the coefficients of these
-            return sum_moments(self.job, *self.population(), self.uncounted() / 1e-8)
-        sums = self._walk(0, "moments", self.uncounted() / self.count).sums
+            return sum_moments(self.job, *self.population(), self.rarest())
+        sums = self._walk(0, "moments", UNCOUNTED * self.rarest() / self.count).sums
         back, total, first = np.argsort(tree.order), sums["total"], engine.shared
         slopes = -sums["first"][back] * np.sqrt(engine.tss) / total
         mean = np.append(engine.columns.levels[:, 0], slopes)
