@@ -83,7 +83,7 @@ class SubModelEvidence:
         own, slopes = held[:, self.slopes].astype(float), points[:, self.slopes]
         counts, volume = own.sum(axis=1), own @ reference.log_ratios
         distance = np.einsum("bp,bp->b", slopes @ self._information, slopes)
-        error = 0.1 + own @ reference.doubts + 2 * (counts + flat) * (counts + 1) / self._events
+        error = 0.03 + own @ reference.doubts + (counts + flat) * (counts + 1) / self._events
         error += 3 * (counts + flat) * np.minimum(abs(reference.llf - llf) / self._events, 1)
         value = llf + reference.log_rest
         if held[:, self.extras].size:
@@ -93,7 +93,7 @@ class SubModelEvidence:
             value += flat / 2 * (log_dispersion - reference.log_dispersion)
             dropped = (~held[:, self.extras]).sum(axis=1)
             value += dropped / 2 * np.log(prior.size)
-            error += 0.3 + dropped + (abs(points[:, self.extras]) > FAR).any(axis=1)
+            error += 0.1 + dropped / 2 + (abs(points[:, self.extras]) > FAR).any(axis=1)
         if self.likelihood.separation:  # the estimates lie far beyond the posterior
             coefficients = reference.point[: len(prior.information)]
             distance = np.minimum(distance, 2 * coefficients @ prior.information @ coefficients)
@@ -143,13 +143,15 @@ class SubModelEvidence:
         prior, flat, size = self.slope_prior, self.slopes.start, len(self.basis)
         starts = self._starts(points, reference) * held
         order = np.r_[np.arange(held.shape[1])[self.extras], np.arange(flat, self.slopes.stop)]
-        kinds = held[:, self.slopes].sum(axis=1) + held.shape[1] * held[:, self.extras].sum(axis=1)
+        kinds = held[:, self.slopes].sum(axis=1) + (held.shape[1] + 1) * held[:, self.extras].sum(
+            axis=1
+        )
         flat_axes = np.zeros((size, prior.flat.shape[1]))
         flat_axes[: len(prior.flat)] = prior.flat
         for kind in np.unique(kinds):
             models, (extras, slopes) = (
                 np.flatnonzero(kinds == kind),
-                divmod(kind, max(held.shape[1], 1)),
+                divmod(kind, held.shape[1] + 1),
             )
             for members in (models[run] for run in blocks(len(models), size * (size + 16) // 4)):
                 index = order[np.nonzero(held[members][:, order])[1]].reshape(len(members), -1)
@@ -185,7 +187,7 @@ class SubModelEvidence:
         # The correction of the full model stands for each one's own.
         shift, doubt = self._full_correction
         lacking = prior.tested.shape[1] + len(axes[0]) - len(prior.flat) - slopes - extras
-        error = doubt + lacking * (len(axes[0]) + 4) / (12 * self._events)
+        error = doubt + lacking * (len(axes[0]) + 4) / (30 * self._events)
         value = modes.log_integral + shift + self._log_block_measure(axes, extras)
         errors = np.where(modes.converged, error, np.inf)
         return Corrected(value, errors, lambda: modes.given_g().moments())
@@ -226,7 +228,7 @@ class SubModelEvidence:
         except DegenerateFitError:
             return 0.0, 1.0
         shift = terms.log_evidence - plain
-        return shift, 0.002 + abs(shift) / 10 + (terms.method == "importance") / 10
+        return shift, 0.002 + abs(shift) / 10 + bool(likelihood.separation) / 2
 
     @cached_property
     def _reference(self) -> _Reference | None:

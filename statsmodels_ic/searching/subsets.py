@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..bayes.null import null_columns, with_null
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError, ICError
 from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
-from ..priors import BetaBinomial
+from ..priors import BetaBinomial, Prior
 from ..registry import adapter_for
 from ..selection.dependence import declares_dependence
 from ..selection.model_space import (
@@ -75,6 +77,23 @@ class SubsetSpace(ModelSpace):
     @property
     def n(self) -> float:  # type: ignore[override]
         return self.engine(Scoring("aic")).n  # the full fit may be exact, and then has no facts
+
+    def resolve_prior(self, prior: Prior) -> Prior:
+        """The kept terms are not under test, and no free term may count as such."""
+        term_set, names = self.term_set, self.design.names
+        kept = list(compress(term_set.terms, term_set.kept))
+        if term_set.has_formula or not kept:
+            prior = with_null(prior, " + ".join(term.name for term in kept) or "1")
+        else:
+            prior = with_null(prior, [names[column] for term in kept for column in term.columns])
+        flat = set(null_columns(prior, self.design.terms, names).places)
+        for term in compress(term_set.terms, ~term_set.kept):
+            if flat.intersection(term.columns):
+                raise ICError(
+                    f"The prior's null has the term {term.name!r}, which some sub-models lack. "
+                    "Add it to keep=, or take it out of null."
+                )
+        return prior
 
     def prints_evidence(self, scoring: Scoring) -> bool:
         return isinstance(self.engine(replace(scoring, criterion="bic_laplace")), LinearEngine)
