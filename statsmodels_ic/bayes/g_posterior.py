@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import block_diag
 
 from ..errors import DegenerateFitError
-from ..numerics import LOG_2PI, Array, Expansion, blocks, eigen, finite_expansion, positive_definite
+from ..numerics import (
+    LOG_2PI,
+    Array,
+    Expansion,
+    blocks,
+    cholesky,
+    eigen,
+    finite_expansion,
+    invert_root,
+    positive_definite,
+)
 from ..numerics.newton import maximise_batch
 from ..numerics.tolerances import STALLED_GAIN
 from .mixture import OverG, Spectrum
@@ -55,9 +66,9 @@ class GPosterior(Posterior):
         self.has_extras = self.extras.start < self.extras.stop
         self._slope_axes = own = axes[:, : len(slope_prior.information), self.first :]
         self.information = own.swapaxes(1, 2) @ slope_prior.information @ own
-        self.root = np.linalg.cholesky(self.information)
+        self.root = cholesky(self.information)
         self.log_root = _log_diagonals(self.root)
-        self._whitener = np.linalg.inv(self.root).swapaxes(1, 2)
+        self._whitener = invert_root(self.root).swapaxes(1, 2)
 
     @classmethod
     def of_one(cls, slope_prior: SlopePrior) -> GPosterior:
@@ -125,9 +136,9 @@ class GPosterior(Posterior):
         g, active = (self.slope_prior.size + distance) / (self.count + 1), every
         converged, stuck = np.zeros((2, len(points)), dtype=bool)
         for remaining in range(max_steps, -1, -1):
-            here = points[active], data.take(active), parts.take(active)
-            quadratic = self._reduce(*here, g[active], active)
-            gain = 0.5 * np.sum(self._step(quadratic)[0] ** 2, axis=1)
+            own = active if len(active) < len(every) else slice(None)  # a view is faster
+            quadratic = self._reduce(points[own], data.take(own), parts.take(own), g[own], active)
+            gain = 0.5 * (self._step(quadratic)[0] ** 2).sum(axis=1)
             steady = (abs(np.log(quadratic.g / g[active])) < STEADY_G) | (not self.has_extras)
             converged[active] = np.where(stuck[active], gain < STALLED_GAIN, gain < MODE_GAIN)
             going = ~((converged[active] & steady) | stuck[active] | failed[active])
@@ -228,8 +239,8 @@ class GPosterior(Posterior):
             return fixed
         matrices, log_dispersion = self._information(self._working(points, members), members)
         if matrices is not None:
-            root = np.linalg.cholesky(_positive_definite(matrices))
-            fixed = root, np.linalg.inv(root).swapaxes(1, 2), _log_diagonals(root)
+            root = cholesky(_positive_definite(matrices))
+            fixed = root, invert_root(root).swapaxes(1, 2), _log_diagonals(root)
         spread = np.exp(log_dispersion / 2)[:, None, None]
         return fixed[0] / spread, fixed[1] * spread, fixed[2] - self.count / 2 * log_dispersion
 
@@ -237,7 +248,7 @@ class GPosterior(Posterior):
         self, points: Array, data: Expansion, parts: Expansion, g: Array, active: Array, far: bool
     ) -> Array:
         """Take one damped Newton step at each fixed g, in place. Give those that moved."""
-        trial = [Expansion(*(field[active] for field in state)) for state in (data, parts)]
+        trial = [data.take(active), parts.take(active)]
 
         def posterior(at: Array, own: Array) -> Expansion:
             here, members = [state.take(own) for state in trial], active[own]
@@ -277,11 +288,11 @@ class GPosterior(Posterior):
         """Integrate all but the slopes out, and diagonalise the slopes against J."""
         _, gradient, curvature = self._with_prior(points, data, parts, g)
         curvature, first = _positive_definite(curvature), self.first
-        rest = np.linalg.inv(np.linalg.cholesky(curvature[:, :first, :first]))
+        rest = invert_root(cholesky(curvature[:, :first, :first]))
         cross = rest @ curvature[:, :first, first:]
         root, whitener, log_root = self._slope_root(points, members)
         left = curvature[:, first:, first:] - cross.swapaxes(1, 2) @ cross
-        values, vectors = np.linalg.eigh(whitener.swapaxes(1, 2) @ left @ whitener)
+        values, vectors = eigen(whitener.swapaxes(1, 2) @ left @ whitener)
         axes = np.zeros_like(curvature)
         axes[:, :first, :first] = rest = rest.swapaxes(1, 2)
         axes[:, first:, first:] = whitener = whitener @ vectors
@@ -334,11 +345,4 @@ def _log_diagonals(stack: Array) -> Array:
 
 
 def _positive_definite(stack: Array) -> Array:
-    if len(stack) > 1:
-        try:
-            np.linalg.cholesky(stack)
-        except np.linalg.LinAlgError:
-            pass
-        else:
-            return stack
-    return np.array([positive_definite(np.nan_to_num(matrix)) for matrix in stack])
+    return positive_definite(stack if math.isfinite(stack.sum()) else np.nan_to_num(stack))

@@ -17,7 +17,7 @@ from ..data.formula import Term, current_engine
 from ..data.syntax import parse, term_key
 from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Coefficients, Likelihood
-from ..numerics import Array, eigen
+from ..numerics import Array, eigen, solve
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
 
@@ -152,7 +152,8 @@ class SlopePrior:
         count = likelihood.coefficients.size
         self.origin = np.zeros(len(likelihood.start))
         if flat is None:
-            self.flat, self.tested = np.hsplit(np.eye(count), [likelihood.coefficients.intercepts])
+            axes, intercepts = np.eye(count), likelihood.coefficients.intercepts
+            self.flat, self.tested = axes[:, :intercepts], axes[:, intercepts:]
         else:
             self.flat, self.tested = flat, _complement(flat)
         if null.free.size:
@@ -185,7 +186,7 @@ class SlopePrior:
         if not self.flat.size:
             return information
         cross = self.flat.T @ information
-        return information - cross.swapaxes(-1, -2) @ np.linalg.solve(cross @ self.flat, cross)
+        return information - cross.swapaxes(-1, -2) @ solve(cross @ self.flat, cross)
 
     def require_overlap(self) -> None:
         """Under complete separation the posterior keeps the tails of the prior."""

@@ -9,7 +9,16 @@ import numpy as np
 
 from ..errors import UnsupportedModelError
 from ..likelihoods.base import Block, Likelihood
-from ..numerics import LOG_2PI, Array, LogDensity, cholesky, finite, positive_definite, solve
+from ..numerics import (
+    LOG_2PI,
+    Array,
+    LogDensity,
+    cholesky,
+    finite,
+    log_determinant,
+    positive_definite,
+    solve,
+)
 from ..numerics.newton import Optimum
 from .record import Terms
 
@@ -160,7 +169,7 @@ class Posterior:
 
 def log_volume(root: Array) -> float:
     """``(K/2) log 2 pi - (1/2) log |A|``, where ``root @ root.T`` is the inverse of A."""
-    return len(root) / 2 * LOG_2PI + float(np.linalg.slogdet(root)[1])
+    return len(root) / 2 * LOG_2PI + log_determinant(root)
 
 
 def weighted_moments(values: Array, weights: Array) -> tuple[Array, Array]:

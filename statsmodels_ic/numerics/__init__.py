@@ -2,7 +2,7 @@
 
 from .arrays import BLOCK_CELLS, LOG_2PI, Array, LogDensity, blocks, finite, row_runs, weighted_gram
 from .expansions import Expansion, difference_steps, finite_expansion
-from .linalg import cholesky, eigen, log_determinant, positive_definite, solve
+from .linalg import cholesky, eigen, invert_root, log_determinant, positive_definite, solve
 from .newton import maximise_numerically, newton_step
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "eigen",
     "finite",
     "finite_expansion",
+    "invert_root",
     "log_determinant",
     "maximise_numerically",
     "newton_step",

@@ -1,6 +1,8 @@
-"""Linear algebra on one small matrix, where numpy.linalg spends longer on checks than on work."""
+"""Linear algebra on small matrices. On one, numpy.linalg spends longer on checks than on work."""
 
 from __future__ import annotations
+
+from contextlib import suppress
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,7 +12,12 @@ from .tolerances import LEAST_PIVOT
 
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
-    """The ascending eigenvalues of one symmetric matrix, and its eigenvectors."""
+    """The ascending eigenvalues of a symmetric matrix, or of each of a stack, and the vectors."""
+    if matrix.ndim > 2:
+        if len(matrix) > 1:
+            return tuple(np.linalg.eigh(matrix))  # type: ignore[return-value]
+        values, vectors = eigen(matrix[0])
+        return values[None], vectors[None]
     if not matrix.size:
         return np.zeros(0), matrix
     values, vectors, failed = lapack.dsyevd(matrix, lower=True)
@@ -20,7 +27,9 @@ def eigen(matrix: Array) -> tuple[Array, Array]:
 
 
 def solve(matrix: Array, right: Array) -> Array:
-    """``numpy.linalg.solve`` for one matrix."""
+    """``numpy.linalg.solve``."""
+    if matrix.ndim > 2:
+        return np.linalg.solve(matrix, right)
     if not right.size:
         return np.zeros(right.shape)
     _, _, solution, failed = lapack.dgesv(matrix, right)
@@ -30,11 +39,24 @@ def solve(matrix: Array, right: Array) -> Array:
 
 
 def cholesky(matrix: Array) -> Array:
-    """``numpy.linalg.cholesky`` for one matrix."""
+    """``numpy.linalg.cholesky``."""
+    if matrix.ndim > 2:
+        return np.linalg.cholesky(matrix) if len(matrix) > 1 else cholesky(matrix[0])[None]
     root, failed = lapack.dpotrf(matrix, lower=True) if matrix.size else (matrix, False)
     if failed:
         raise np.linalg.LinAlgError("Matrix is not positive definite")
     return root
+
+
+def invert_root(root: Array) -> Array:
+    """The inverse of a `cholesky` factor, or of each of a stack."""
+    if len(root) > 1 and root.ndim > 2:
+        return np.linalg.inv(root)
+    return (
+        lapack.dtrtri(root.reshape(root.shape[-2:]), lower=True)[0].reshape(root.shape)
+        if root.size
+        else root
+    )
 
 
 def log_determinant(matrix: Array) -> float:
@@ -43,11 +65,21 @@ def log_determinant(matrix: Array) -> float:
 
 
 def positive_definite(matrix: Array) -> Array:
-    """`matrix` if it is positive definite, else with its eigenvalues reflected and floored."""
+    """`matrix` if it is positive definite, else with its eigenvalues reflected and floored.
+
+    It may be a stack.
+    """
     if matrix.size == 0:
         return matrix
+    if matrix.ndim > 2:
+        if len(matrix) > 1:
+            with suppress(np.linalg.LinAlgError):
+                np.linalg.cholesky(matrix)
+                return matrix
+        return np.array([positive_definite(one) for one in matrix])
     factor, failed = lapack.dpotrf(matrix)
-    if not failed and (factor.diagonal() ** 2 > LEAST_PIVOT * matrix.diagonal()).all():
+    clear = factor.diagonal() ** 2 > LEAST_PIVOT * matrix.diagonal()
+    if not failed and np.count_nonzero(clear) == len(clear):
         return matrix
     unit = np.sqrt(np.abs(matrix.diagonal()))
     unit[unit == 0] = 1.0

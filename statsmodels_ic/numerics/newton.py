@@ -68,13 +68,13 @@ def newton_step(expansion: Expansion) -> tuple[Array, Any]:
     if gradient.ndim == 1:
         step = solve(positive_definite(curvature), gradient)
         return step, 0.5 * float(gradient @ step)
-    steps, irregular = np.empty_like(gradient), np.arange(len(gradient))
-    if len(gradient) > gradient.shape[1]:
+    steps, irregular = np.empty_like(gradient), range(len(gradient))
+    if len(gradient) > max(gradient.shape[1], 1):
         steps, regular = cholesky_solve(curvature, gradient)
-        irregular = irregular[~regular]
+        irregular = np.flatnonzero(~regular)  # type: ignore[assignment]
     for member in irregular:
         steps[member] = solve(positive_definite(curvature[member]), gradient[member])
-    return steps, 0.5 * np.einsum("bk,bk->b", gradient, steps)
+    return steps, 0.5 * (gradient * steps).sum(axis=1)
 
 
 def maximise_batch(
@@ -116,9 +116,11 @@ def maximise_batch(
         if not (remaining and len(active)):
             break
         stuck = _advance(density, expand, points, state, active, steps)
-        # At a wall of the support, or within rounding of the maximum.
-        converged[active[stuck]] = gains[stuck] < STALLED_GAIN
-        active = active[~stuck & state.is_finite()[active]]
+        if np.count_nonzero(stuck):  # at a wall of the support, or within rounding of the maximum
+            converged[active[stuck]] = gains[stuck] < STALLED_GAIN
+            active = active[~stuck]
+        if density is not None:
+            active = active[state.is_finite()[active]]
     return Optimum(points, state, np.where(converged, 0, FitFlag.UNCONVERGED.value))
 
 
@@ -195,13 +197,14 @@ def _advance(
         if density is None:
             there = expand(trials, members)
             better = there.is_finite() & (there.value > state.value[members])
+            kept = slice(None) if np.count_nonzero(better) == len(better) else better
             for field, new in zip(state, there, strict=True):
-                field[members[better]] = new[better]
+                field[members[kept]] = new[kept]
         else:
             better = density(trials, members) > state.value[members]
         points[members[better]] = trials[better]
         stuck[stuck] = ~better
-        if not stuck.any():
+        if not np.count_nonzero(stuck):
             break
     if density is not None and len(moved := active[~stuck]):
         for field, new in zip(state, expand(points[moved], moved), strict=True):

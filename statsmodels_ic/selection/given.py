@@ -11,8 +11,9 @@ import pandas as pd
 
 from ..adapters.core.base import Adapter
 from ..averaging.records import ResponseTransform
-from ..bayes.evidence import evidence_terms, require_known_names
+from ..bayes.evidence import DEFAULT_PRIOR, evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
+from ..bayes.together import evidence_together
 from ..data.formula import Term
 from ..data.margins import needs_matrix
 from ..data.model_data import require_data
@@ -54,6 +55,7 @@ class GivenSpace(ListedSpace):
         self.quasi = next((f"{c.name!r}: {c.quasi}" for c in candidates if c.quasi), None)
         self.responses = scored[0].adapter.responses
         self.is_dependent = any(declares_dependence(c.adapter) for c in scored)
+        self._together: tuple[Scoring | None, dict[int, float]] = None, {}
         self._parameters: dict[int, list[str]] = {}
 
     @property
@@ -113,6 +115,9 @@ class GivenSpace(ListedSpace):
         candidate, note = self.candidates[model], ""
         require_data(candidate.adapter.model, candidate.name)
         candidate.adapter.data.require_unedited()
+        batch_scoring, known = self._together
+        if scoring is batch_scoring and model in known:
+            return known[model] + candidate.evidence_shift, note
         terms = evidence_terms(candidate.adapter, *scoring.evidence_options)
         self._parameters[model] = terms.names
         if (rise := terms.log_likelihood - candidate.adapter.facts.llf) > HIGHER_MAXIMUM:
@@ -123,6 +128,11 @@ class GivenSpace(ListedSpace):
         return terms.log_evidence + candidate.evidence_shift, note
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
+        prior, method = scoring.evidence_options[:2]
+        if scoring.is_bayesian and method == "laplace":
+            usable = ~self.scores.has(FitFlag.FAILED)[models] & ~self.is_quasi(models)
+            adapters = {int(model): self.adapter(model) for model in models[usable]}
+            self._together = scoring, evidence_together(adapters, prior or DEFAULT_PRIOR)
         scores = super().score(models, scoring)
         if self.adjusts(scoring):
             scores.quasi_llf[:] = self._adjusted[1][models]

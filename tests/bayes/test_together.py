@@ -1,0 +1,46 @@
+"""Fits that are scored in one batch get the evidence that each has alone."""
+
+import itertools
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import statsmodels_ic as ic
+from statsmodels_ic.bayes.together import evidence_together
+from statsmodels_ic.registry import adapter_for
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+rng = np.random.default_rng(5)
+DATA = pd.DataFrame(rng.normal(3, 1, (120, 3)), columns=list("abc")).assign(f=np.arange(120) % 3)
+DATA["y"] = rng.poisson(np.exp(0.4 * DATA["a"] - 1.5))
+DATA["hit"] = (DATA["y"] > 0).astype(int)
+RIGHT = [" + ".join(pair) for pair in itertools.combinations(["a", "b", "c", "C(f)"], 2)]
+# The union is collinear; the last three lack slopes, an explicit constant or full rank.
+RIGHT += ["a + I(b + c)", "C(f, Sum)", "1", "0 + C(f)", "a + I(2 * a)"]
+
+
+def counts(family):
+    return [smf.glm(f"y ~ {x}", DATA, family=family, offset=DATA["b"] / 9).fit() for x in RIGHT]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: [
+            m(f"hit ~ {x}", DATA).fit(method="bfgs") for m in (smf.logit, smf.probit) for x in RIGHT
+        ],
+        lambda: [*counts(sm.families.Poisson()), *counts(sm.families.NegativeBinomial(alpha=0.3))],
+    ],
+)
+@pytest.mark.parametrize("prior", [ic.priors.ZellnerSiow(), ic.priors.G()])
+def test_a_table_has_the_evidence_of_each_fit(make, prior):
+    fits = dict(enumerate(make()))
+    batched = evidence_together({key: adapter_for(fit) for key, fit in fits.items()}, prior)
+    assert len(batched) == 2 * (len(RIGHT) - 3)
+    table = ic.compare(fits, criterion="bic_laplace", prior=prior).table
+    alone = [-2 * fit.evidence(prior).log_evidence for fit in fits.values()]
+    assert_allclose(table["bic_laplace"].loc[list(fits)], alone, atol=1e-6)
