@@ -31,8 +31,8 @@ EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
 MOST_REFITS = 2048
 """The most models of a search that are refitted, or on which a correction is estimated."""
-NEGLIGIBLE = 1e-13
-"""A searched model with less influence on every coefficient is left out."""
+NEGLIGIBLE = 1e-10
+"""The lightest models of a search are left out up to this share of the rarest term's weight."""
 TYPICAL, LARGE_DF = 100, 250
 """From `LARGE_DF` on, t is so near z that `TYPICAL` models suffice to widen an interval."""
 MOST_BATCHED = 65_536
@@ -67,7 +67,7 @@ class Pool:
             return Weighed(ranking.space.find(list(self.given.index)), self.given.to_numpy())
         if ranking.how != "given":
             chosen = ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
-            return chosen[self._influence(chosen) > NEGLIGIBLE]
+            return chosen[self._tails(chosen) > NEGLIGIBLE]
         _, models, _, logs = ranking.listed
         return Weighed(models[logs > -np.inf], logs[logs > -np.inf])
 
@@ -253,15 +253,16 @@ class Pool:
         return self.widest.adapter.places_among(self._first.names or self.widest.design.names)
 
     def _fetch(self, chosen: Weighed) -> Member:
-        batch = self.ranking.model_moments(chosen.models, self._influence(chosen))
+        batch = self.ranking.model_moments(chosen.models, self._tails(chosen))
         assert batch is not None
         return self._member(chosen, batch)
 
-    def _influence(self, chosen: Weighed) -> Array:
-        """Each model's largest share of the weight of the models that hold one of its terms."""
-        held, logs = self.ranking.space.held(chosen.models), chosen.log_weights
-        weights = np.exp(np.maximum(logs - logs.max(), -700.0))
-        return weights / np.where(held, weights @ held, np.inf).min(axis=1, initial=weights.sum())
+    def _tails(self, chosen: Weighed) -> Array:
+        """The weight of each model and of all lighter ones, over that of the rarest term."""
+        weights = np.exp(np.maximum(chosen.log_weights - chosen.log_weights.max(), -700.0))
+        terms, order = weights @ self.ranking.space.held(chosen.models), np.argsort(weights)
+        tails = np.cumsum(weights[order])[np.argsort(order)]
+        return tails / terms.min(initial=weights.sum(), where=terms > 0)
 
     def _member(self, chosen: Weighed, batch: ModelMoments) -> Member:
         adapter, places = self.widest.adapter, self._places

@@ -22,9 +22,10 @@ from ...flags import FitFlag
 from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
-from ..core.base import Adapter, Facts
+from ..core.base import Adapter
 from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.reader import Facts
 
 
 class SeriesAdapter(Adapter):

@@ -15,7 +15,8 @@ from ....flags import FitFlag
 from ....numerics import Array
 from ....numerics.checks import require_finite
 from ....registry import unwrap
-from ...core.base import Adapter, Facts
+from ...core.base import Adapter
+from ...core.reader import Facts
 
 MAX_MODELS = 10_000
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
