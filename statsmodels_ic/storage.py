@@ -31,8 +31,9 @@ from .selection.candidates import Candidate, override
 from .selection.chosen import ChosenSpace
 from .selection.comparison import Comparison
 from .selection.given import GivenSpace
+from .selection.listed import ListedRanking
 from .selection.model_space import ListedSpace, ModelSpace
-from .selection.ranking import Listed, ListedRanking, Ranking, Totals
+from .selection.ranking import Listed, Ranking, Totals
 from .selection.scores import Scores
 from .selection.scoring import OPTIONS, Scoring
 

@@ -53,3 +53,10 @@ WHOLE_NUMBER = 1e-6
 """How far from a whole number a count may be."""
 STORED_HESSIAN = 1e-3
 """The relative error up to which a known Hessian stands in for a pass over large data."""
+
+IN_SPAN = 1e-7
+"""A column of length 1 that is this close to the span of another model's lies in it."""
+SINGULAR_VARIANCE = 1e-10
+"""A robust variance that is this share of the classical one counts as zero."""
+SMALLEST_PEARSON = 1e-8
+"""A smaller Pearson statistic counts as no residual variation."""

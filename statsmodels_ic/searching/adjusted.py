@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..numerics import Array, blocks
+from ..numerics.tolerances import IN_SPAN
 from ..selection.dependence import read_dependence
-from ..selection.robust import IN_SPAN, NoReferenceError, Reference, quasi_llf
+from ..selection.robust import NoReferenceError, Reference, quasi_llf
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .columns import find_coding
-from .engine import Engine, Estimates
+from .engine import Engine, Estimates, LeastSquaresWeights
+from .rule import Rule
 from .term_set import TermSet
 
 
@@ -51,7 +54,7 @@ class SubsetTests:
         # Every other model lacks a part of what the smallest lacks, so one check covers them all.
         self.contrasts = reference.test(restrictions, "the smallest model")
         self.adjustment, self.independent = reference.adjustment(), dependence.independent
-        self.llf, self.equations = reference.llf, reference.equations
+        self.llf, self.k, self.equations = reference.llf, reference.k, reference.equations
 
     def ratios(self, models: Array) -> Array:
         """Each model's robust Wald statistic over its classical one."""
@@ -101,5 +104,27 @@ class AdjustedEngine(Engine):
     ) -> Iterator[Estimates]:
         return self.plain.estimates(models, scoring, tails)
 
+    def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
+        """Those in which the robust Wald statistic stands in for the adjusted deviance."""
+        tests = self.tests
+        if tests.spans is not None:
+            return None
+        owner = np.tile(tests.owner, tests.equations)
+        order = np.argsort(owner, kind="stable")
+        precision = np.linalg.inv(tests.contrasts.robust[np.ix_(order, order)])
+        sides = np.diag(precision.diagonal() ** -0.5)
+        sides = np.column_stack([sides, tests.contrasts.estimate[order]])
+        by_columns = rule.log_fit(0.0, tests.k - np.arange(len(owner), -1, -1))
+        log_fit = partial(_log_fit, len(owner), tests.independent)
+        gram, by_term = sides.T @ precision @ sides, np.zeros(owner.max(initial=-1) + 1)
+        return LeastSquaresWeights(
+            gram, owner[order], self.n, rule.by_size, by_columns, log_fit, by_term
+        )
+
     def held_names(self, models: Array) -> Array:
         return self.plain.held_names(models)
+
+
+def _log_fit(width: int, clusters: float, columns: Array, wald: Array) -> Array:
+    """Minus half of a quick approximation to `corrected_wald`."""
+    return -(clusters - 1 - (width - columns) / 2) / 2 * np.log1p(np.abs(wald) / (clusters - 1))

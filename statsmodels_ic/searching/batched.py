@@ -215,7 +215,14 @@ class LikelihoodEngine(Engine):
 
     @property
     def start(self) -> Start | None:  # type: ignore[override]
-        return self._params if self.maximise.vanishing else None  # it may have rivals
+        has_rivals = self.maximise.vanishing or self.maximise.further_starts
+        return self._params if has_rivals else None
+
+    def restart(self, models: Array, nested: Array) -> None:  # type: ignore[override]
+        held, smaller = (self.subspaces.independent(rows)[0] for rows in (models, nested))
+        with np.errstate(all="ignore"):
+            points = self.maximise(smaller).points * held
+        self.maximise.further_starts.update(zip(map(np.ndarray.tobytes, held), points, strict=True))
 
     def _params(self, model: Array) -> Array:
         """One model's estimate of those of the `names` that it holds."""

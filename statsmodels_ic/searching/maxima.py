@@ -108,6 +108,8 @@ class Maximiser:
         No sub-model is separated unless the full model is.
     has_rivals : bool
         Whether sub-models are likely to have several maxima, so that each gets further starts.
+    further_starts : dict
+        By the bytes of a model's coordinates, one more point from which it starts.
     """
 
     def __init__(self, likelihood: Likelihood, subspaces: Subspaces, size: float) -> None:
@@ -119,6 +121,7 @@ class Maximiser:
         for block, where in likelihood.block_slices:
             self._inflation[where] = block.vanishes and len(block.names) > 1
         self.optimum: Optimum | None = None
+        self.further_starts: dict[bytes, Array] = {}
         self.may_separate, self.has_rivals = True, likelihood.hidden_modes
         try:
             optimum = likelihood.optimum
@@ -146,6 +149,8 @@ class Maximiser:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
         if len(rows := np.flatnonzero(unsettled)):
             found.put(rows, self._newton(held[rows], found.points[rows], found.values[rows]))
+        if self.further_starts:
+            self._try_further_starts(held, found)
         for _, place in self.vanishing:
             found.flags[found.points[:, place] < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
         return found
@@ -168,6 +173,14 @@ class Maximiser:
             return Quadratic(self.subspaces, optimum.point, expansion)
         expansion = likelihood.expand(point)
         return Quadratic(self.subspaces, point, expansion) if expansion.is_finite() else None
+
+    def _try_further_starts(self, held: Array, found: Maxima) -> None:
+        rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
+        if len(rows):
+            starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
+            again = self._newton_from(held[rows], starts)
+            better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
+            found.put(rows[better], Maxima(*(field[better] for field in again)))
 
     def _rough_tolerance(self, values: Array) -> Array:
         assert self.optimum is not None

@@ -21,8 +21,8 @@ from ..numerics import Array
 from ..priors import GPrior, ModelPrior, Prior
 from ..report.progress import with_progress
 from ..selection.comparison import Comparison, weigh
+from ..selection.listed import ListedRanking
 from ..selection.model_space import ListedSpace
-from ..selection.ranking import ListedRanking
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from ..selection.weights import NEGLIGIBLE

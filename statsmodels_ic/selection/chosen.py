@@ -15,8 +15,9 @@ from ..averaging.records import ResponseTransform
 from ..errors import ICError
 from ..numerics import Array
 from ..priors import Prior
+from .listed import ListedRanking
 from .model_space import ListedSpace, ModelSpace, PriorOnModels
-from .ranking import ListedRanking, Ranking
+from .ranking import Ranking
 from .robust import Adjustment
 from .scores import Scores
 from .scoring import Scoring

@@ -22,8 +22,8 @@ from .assembly import Entry, assemble
 from .candidates import note_native_aicc, override
 from .comparison import Comparison, weigh
 from .given import GivenSpace
+from .listed import ListedRanking
 from .names import default_name, unique_names
-from .ranking import ListedRanking
 from .scoring import Scoring
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")

@@ -13,10 +13,11 @@ from ..adapters.core.native import TRAITS, model_traits
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, NotComparableError
 from ..numerics import Array
+from ..numerics.tolerances import IN_SPAN
 from ..registry import adapter_for
 from .candidates import Candidate
 from .dependence import Dependence, declares_dependence, read_dependence
-from .robust import IN_SPAN, NoReferenceError, Reference, quasi_llf, residuals
+from .robust import NoReferenceError, Reference, quasi_llf, residuals
 from .transforms import same_numbers
 
 ROW_VALUES = (

@@ -16,14 +16,11 @@ from ..adapters.core.base import Adapter
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
+from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE
 from .dependence import Dependence, informative_clusters
 
 FEW_CLUSTERS = 10
 """The robust variance of a column that varies in fewer clusters is far too small."""
-IN_SPAN = 1e-7
-"""A column of length 1 that is this close to a span lies in it."""
-SINGULAR = 1e-10
-"""A robust variance that is this share of the classical one counts as zero."""
 SMALLEST_P = 1e-250
 """Smaller p-values are handled by their logs."""
 
@@ -135,7 +132,7 @@ class Reference:
                 f"There are too few clusters: {name} lacks {size} coefficients, and a robust "
                 f"covariance from {units} can test only fewer than that. {way_out}"
             )
-        if size and not _smallest_ratio(contrasts) > SINGULAR:
+        if size and not _smallest_ratio(contrasts) > SINGULAR_VARIANCE:
             cause = " The largest model is separated." * self._separated
             raise DegenerateFitError(
                 f"The robust covariance of the {size} coefficients that {name} lacks is singular, "
@@ -178,7 +175,7 @@ def residuals(columns: Array, span: Array) -> Array:
     if not (span.size and columns.size):
         return columns
     span = span / _lengths(span)
-    return columns - span @ np.linalg.lstsq(span, columns, rcond=1e-12)[0]
+    return columns - span @ np.linalg.lstsq(span, columns, rcond=ROUNDING)[0]
 
 
 def corrected_wald(wald: Array, size: int, clusters: float) -> Array:

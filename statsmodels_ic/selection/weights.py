@@ -11,14 +11,13 @@ from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import QUASI_CRITERIA, score
 from ..numerics import Array
+from ..numerics.tolerances import SMALLEST_PEARSON
 from .model_space import ModelSpace
 from .scores import Scores
 from .scoring import Scoring
 
 NEGLIGIBLE = 1e-3
 """A model without an evidence may be left out if it could not get more weight than this."""
-SMALLEST_PEARSON = 1e-8
-"""A smaller Pearson statistic counts as no residual variation."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +59,17 @@ class Criterion:
         """The criterion called `name`, for each model. Lower is better."""
         if name == "bic_laplace":
             return -2 * scores.log_evidence
-        if name in QUASI_CRITERIA and self.units is not None:
-            n = self.units if name == "qbic" else self.n
-            return QUASI_CRITERIA[name](scores.quasi_llf, scores.k, n)
-        return score(name, scores.llf, scores.k, self.n, self.c_hat, self.responses)
+        is_adjusted = name in QUASI_CRITERIA and self.units is not None
+        return self._score(name, scores.quasi_llf if is_adjusted else scores.llf, scores.k)
 
     def log_fit(self, llf: Any, k: Any) -> Array:
         """Minus half the information criterion on which the models are ranked."""
-        return -score(self.scoring.criterion, llf, k, self.n, self.c_hat, self.responses) / 2
+        return -self._score(self.scoring.criterion, llf, k) / 2
+
+    def _score(self, name: str, llf: Any, k: Any) -> Array:
+        if name in QUASI_CRITERIA and self.units is not None:
+            return QUASI_CRITERIA[name](llf, k, self.units if name == "qbic" else self.n)
+        return score(name, llf, k, self.n, self.c_hat, self.responses)
 
     def log_weights(self, log_prior: Array, scores: Scores) -> Array:
         """Up to one constant for the whole space. A model with no value gets no weight."""

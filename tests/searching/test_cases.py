@@ -136,3 +136,18 @@ def test_a_quasi_likelihood_takes_c_hat_from_the_full_model():
     np.testing.assert_allclose(qaic, [206.18, 194.39, 189.52, 189.56], atol=0.01)
     with pytest.raises(ic.UnsupportedModelError, match="qaicc"):
         ic.search(fit, "aicc")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_no_model_scores_below_one_that_is_nested_in_it(monkeypatch):
+    rng = np.random.default_rng(1)  # its ARMA errors give the likelihood several maxima
+    exog = pd.DataFrame(rng.standard_t(3, size=(35, 4)), columns=list("abcd"))
+    full = sm.tsa.ARIMA(exog.a + rng.standard_t(1.5, 35), exog, order=(1, 0, 1)).fit()
+    result = ic.search(full)
+    held, llf = result._ranking.membership().to_numpy(), result._ranking.listed.scores.llf
+    nested = (held[:, None] <= held[None]).all(axis=2)
+    assert (llf[:, None] - llf[None])[nested].max() < 1e-3
+    assert [result[name].llf for name in result] == pytest.approx(list(llf), abs=0.01)
+    monkeypatch.setattr("statsmodels_ic.searching.ranking.RESTARTS", 0)
+    with pytest.warns(ic.ICWarning, match="scores below a model that is nested in it"):
+        ic.search(full)

@@ -200,6 +200,14 @@ def test_a_search_adjusts_each_row_as_compare_does(formula):
     assert near.table.qaic.to_dict() == pytest.approx(dict(result.table.qaic.iloc[: len(near)]))
 
 
+def test_a_sampled_search_agrees_with_the_enumeration():
+    full = fit("y ~ x * h + z + w + f", **CLUSTER)
+    sampled = ic.search(full, "qbic", how="sample", draws=20_000)
+    gaps = abs(sampled.inclusion - ic.search(full, "qbic").inclusion)
+    assert gaps.le(4 * sampled.inclusion_error).all()
+    assert sampled.inclusion_error.max() < 0.02
+
+
 def test_a_clustered_cox_model_and_a_family_with_a_scale():
     def cox(formula):
         return smf.phreg(formula, DATA, status=np.ones(len(DATA))).fit(groups=DATA.unit.to_numpy())
