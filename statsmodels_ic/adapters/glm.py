@@ -12,6 +12,7 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
+from ..data.glm_data import GLMData
 from ..data.links import read_link
 from ..data.model_data import require_data
 from ..data.new_data import NewRows
@@ -27,7 +28,6 @@ from ..registry import adapts
 from .core.base import Adapter
 from .core.convergence import llf_gap_notes
 from .core.estimates import Moments
-from .core.glm_data import GLMData
 from .core.glm_fitting import GLMFitting, converged
 from .core.information import InformationRule, glm_information
 from .core.prediction import LOG, LOGIT, ResponseCdf

@@ -10,7 +10,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 from statsmodels_ic.adapters.core import readers
-from statsmodels_ic.adapters.core.glm_data import GLMData
+from statsmodels_ic.data.glm_data import GLMData
 from statsmodels_ic.likelihoods.gaussian import LinearLikelihood
 from statsmodels_ic.likelihoods.student import StudentLikelihood
 

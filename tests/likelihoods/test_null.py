@@ -11,7 +11,7 @@ from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tools.numdiff import approx_fprime
 
 from statsmodels_ic.adapters.core import readers
-from statsmodels_ic.adapters.core.glm_data import GLMData
+from statsmodels_ic.data.glm_data import GLMData
 
 from . import cases
 from .cases import CASES, OFFSET, N, X

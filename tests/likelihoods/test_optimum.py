@@ -6,7 +6,7 @@ import statsmodels.api as sm
 from statsmodels.discrete.truncated_model import HurdleCountModel
 
 from statsmodels_ic.adapters.core import readers
-from statsmodels_ic.adapters.core.glm_data import GLMData
+from statsmodels_ic.data.glm_data import GLMData
 from statsmodels_ic.flags import FitFlag
 
 from . import cases

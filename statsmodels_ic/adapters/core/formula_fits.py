@@ -18,6 +18,7 @@ from statsmodels.regression.mixed_linear_model import MixedLM
 from ...data.bars import has_bars
 from ...data.evaluation import build_matrices, reads_other_rows
 from ...data.formula import caller, current_engine, eval_environment
+from ...data.formula_model import from_matrices
 from ...data.frames import describe_gaps
 from ...data.model_data import ModelData
 from ...data.quiet import filtered, quietly
@@ -28,7 +29,7 @@ from ...numerics import Array
 from .base import Adapter
 from .fitting import Outcome, fit_patiently, refit_each, refit_rows
 from .mixed_version import mixed_options
-from .refit import from_matrices, is_plain, takes_bars
+from .refit import is_plain, takes_bars
 
 DEFAULT_MODEL = OLS
 FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")

@@ -11,6 +11,7 @@ import numpy as np
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
+from ...data.glm_data import GLMData, total_offset
 from ...errors import DegenerateFitError
 from ...flags import FitFlag
 from ...likelihoods.families import Family
@@ -19,7 +20,6 @@ from ...numerics import Array, weighted_gram
 from ...registry import adapter_for, unwrap
 from .convergence import claims_convergence, gives_recorded_llf, optimiser_is_to_blame
 from .estimates import is_nearer
-from .glm_data import GLMData, total_offset
 from .refit import covariance_options
 
 SECOND_ORDER = ("irls", "newton")

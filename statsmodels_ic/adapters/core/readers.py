@@ -12,6 +12,7 @@ from statsmodels.discrete import conditional_models as conditional
 from statsmodels.discrete import discrete_model as discrete
 
 from ...data.formula import column_names
+from ...data.glm_data import total_offset
 from ...data.links import read_link
 from ...likelihoods.beta import BetaLikelihood
 from ...likelihoods.categories import MultinomialLikelihood, OrderedLikelihood
@@ -30,7 +31,6 @@ from ...likelihoods.counts import (
 from ...likelihoods.links import LOGISTIC, NORMAL, scipy_latent
 from ...likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ...numerics import Array
-from .glm_data import total_offset
 
 
 def read_counts(model: Any) -> CountLikelihood:

@@ -11,16 +11,14 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
-from ..._compat import max_response_columns
 from ...data.bars import has_bars
 from ...data.evaluation import Matrices, build_matrices, reads_other_rows
 from ...data.formula import (
-    HAS_ENGINES,
-    NO_COLUMNS,
     column_names,
     current_engine,
     eval_environment,
 )
+from ...data.formula_model import from_matrices, with_a_column
 from ...data.frames import take
 from ...data.quiet import quietly
 from ...data.syntax import factors_of, parse, readable
@@ -61,9 +59,6 @@ class Recipe:
 Builder = Callable[[Recipe, dict[str, Any]], Any]
 """Makes the new model from the recipe and the model's options."""
 
-WITHOUT_INTERCEPT = ("PHReg", "OrderedModel")
-"""The classes whose null model has no columns, and whose recipes can build it."""
-
 
 def refit(
     adapter: Adapter,
@@ -95,7 +90,7 @@ def refit_with_design(adapter: Adapter, design: Array) -> Any:
 
 def _refit_arrays(adapter: Adapter, rows: Array | None, endog: Any, exog: Any) -> Any:
     def build(recipe: Recipe, options: dict[str, Any]) -> Any:
-        return recipe.from_arrays(endog, _with_a_column(exog, type(adapter.model)), **options)
+        return recipe.from_arrays(endog, with_a_column(exog, type(adapter.model)), **options)
 
     return _follow_recipe(adapter, rows, build)
 
@@ -130,29 +125,6 @@ def takes_bars(cls: Any) -> bool:
     return bool(getattr(cls, "reads_bars", False))
 
 
-def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -> Any:
-    """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
-    formula, endog, exog, spec, source = built
-    if endog.shape[1] > max_response_columns(cls):
-        raise ICError(
-            f"The response of {formula!r} gives {endog.shape[1]} columns, which {cls.__name__} "
-            "cannot fit. Make it one numeric column."
-        )
-    if (infinite := np.isinf(exog.to_numpy(dtype=float)).any(axis=0)).any():
-        raise ICError(
-            f"{exog.columns[infinite][0]!r} in {formula!r} has infinite values, as the log of 0 "
-            "is. Change the term, or drop those rows."
-        )
-    model = make(endog, _with_a_column(exog, cls))
-    data = model.data
-    model.formula = data.formula = readable(formula, source.engine)
-    setattr(data, "model_spec" if HAS_ENGINES else "design_info", spec)
-    data.frame = source.frame
-    data.missing_row_idx = np.delete(np.arange(source.size), source.positions).tolist()
-    source.keep_names(model)
-    return model
-
-
 def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
     """The arguments of ``fit`` that repeat the covariance type of `results` on `rows`."""
     cov_type = getattr(results, "cov_type", "nonrobust")
@@ -174,14 +146,6 @@ def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
     if "adjust_df" in stored and not cov_type.upper().startswith("HC"):
         keywords["df_correction"] = stored["adjust_df"]
     return {"cov_type": cov_type, "cov_kwds": keywords, "use_t": results.use_t}
-
-
-def _with_a_column(exog: Any, cls: type) -> Any:
-    """The design, or a column of zeros for one that is empty, which statsmodels cannot take."""
-    if exog is None or np.size(exog) or cls.__name__ in WITHOUT_INTERCEPT:
-        return exog
-    zeros = np.zeros((len(exog), 1))
-    return pd.DataFrame(zeros, exog.index, [NO_COLUMNS]) if hasattr(exog, "iloc") else zeros
 
 
 def _follow_recipe(adapter: Adapter, rows: Array | None, build: Builder) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from ...data.glm_data import total_offset
 from ...errors import not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
@@ -18,7 +19,6 @@ from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from .base import Adapter
 from .convergence import gives_recorded_llf, llf_gap_notes, optimiser_is_to_blame, was_cut_short
-from .glm_data import total_offset
 from .refit import Recipe, covariance_options
 
 

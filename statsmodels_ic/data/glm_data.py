@@ -6,21 +6,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from statsmodels.discrete.discrete_model import DiscreteModel
 from statsmodels.genmod import families as native
-from statsmodels.genmod.generalized_linear_model import GLM
 
-from ...data.formula import column_names
-from ...data.links import read_link
-from ...data.sample import Sample
-from ...errors import DegenerateFitError, UnsupportedModelError
-from ...likelihoods import families, scale_families
-from ...likelihoods.gaussian import LinearLikelihood, Whitened
-from ...likelihoods.single_index import SingleIndexLikelihood
-from ...likelihoods.tweedie import Tweedie
-from ...numerics import Array, blocks
-from ...numerics.checks import require_finite, require_weights
-from ...numerics.tolerances import WHOLE_NUMBER
+from ..errors import DegenerateFitError, UnsupportedModelError
+from ..likelihoods import families, scale_families
+from ..likelihoods.gaussian import LinearLikelihood, Whitened
+from ..likelihoods.single_index import SingleIndexLikelihood
+from ..likelihoods.tweedie import Tweedie
+from ..numerics import Array, blocks
+from ..numerics.checks import require_finite, require_weights
+from ..numerics.tolerances import WHOLE_NUMBER
+from .formula import column_names
+from .links import read_link
+from .sample import Sample
 
+WEIGHTS = ("freq_weights", "var_weights", "n_trials")
 VARIANCE_POWERS = {
     native.Gaussian: 0,
     native.Poisson: 1,
@@ -54,7 +55,7 @@ class GLMData:
         tweedie = type(source) is native.Tweedie
         self.power = source.var_power if tweedie else VARIANCE_POWERS.get(type(source))
         # Discrete models keep a weights keyword as an attribute, and then ignore it.
-        names = ("freq_weights", "var_weights", "n_trials") if isinstance(model, GLM) else ()
+        names = () if isinstance(model, DiscreteModel) else WEIGHTS
         given = {name: np.asarray(getattr(model, name), dtype=float) for name in names}
         self._weights = {name: values for name, values in given.items() if (values != 1).any()}
 
