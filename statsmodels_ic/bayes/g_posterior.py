@@ -115,7 +115,7 @@ class GPosterior(Posterior):
             count = likelihood.coefficients.size
             start = np.append(self.slope_prior.null.point[:count], start[count:])
         elif start is likelihood.start and likelihood.stored is not None:
-            known = self._in_coordinates(Expansion.stack([likelihood.stored]), self.axes)
+            known = self._in_coordinates(likelihood.stored.as_batch(), self.axes)
         mode = self.find_modes(self.coordinates(start)[None], 100, known).take(0)
         if not np.isfinite(mode.log_integral):
             raise DegenerateFitError(
@@ -146,7 +146,14 @@ class GPosterior(Posterior):
             if not (remaining and going.any()):
                 break
             active = active[going]
-            moved = self._advance(points, data, parts, g, active, gain.max() > 1)
+            if not (far := gain.max() > 1) and not self.has_extras:
+                move = np.concatenate(
+                    [quadratic.step, quadratic.spectrum.step(quadratic.g[:, None])[0]], axis=1
+                )
+                trials = points[active] + (quadratic.axes @ move[..., None])[going, :, 0]
+                if self._accept(points, data, parts, g, active, trials):
+                    continue
+            moved = self._advance(points, data, parts, g, active, far)
             stuck[active] = ~moved & steady[going]
         if len(active) < len(every):
             quadratic = self._reduce(points, data, parts, g, every)
@@ -160,7 +167,7 @@ class GPosterior(Posterior):
         working = self._working(points, members)
         if len(working) == 1:  # every likelihood can expand one point
             return self._in_coordinates(
-                Expansion.stack([self.likelihood.expand(working[0])]), self.axes[members]
+                self.likelihood.expand(working[0]).as_batch(), self.axes[members]
             )
         return self._in_coordinates(self.likelihood.expand(working), self.axes[members])
 
@@ -234,7 +241,8 @@ class GPosterior(Posterior):
 
     def _slope_root(self, points: Array, members: Array) -> tuple[Array, Array, Array]:
         """The Cholesky factor of J at `points`, its inverse transposed, and its log determinant."""
-        fixed = self.root[members], self._whitener[members], self.log_root[members]
+        own = members if len(members) < len(self.root) else slice(None)
+        fixed = self.root[own], self._whitener[own], self.log_root[own]
         if not (self.has_extras and self.count):
             return fixed
         matrices, log_dispersion = self._information(self._working(points, members), members)
@@ -243,6 +251,28 @@ class GPosterior(Posterior):
             fixed = root, invert_root(root).swapaxes(1, 2), _log_diagonals(root)
         spread = np.exp(log_dispersion / 2)[:, None, None]
         return fixed[0] / spread, fixed[1] * spread, fixed[2] - self.count / 2 * log_dispersion
+
+    def _accept(
+        self,
+        points: Array,
+        data: Expansion,
+        parts: Expansion,
+        g: Array,
+        active: Array,
+        trials: Array,
+    ) -> bool:
+        """Move to `trials`, in place, if all are higher. This spares the solver for short steps."""
+
+        def height(at: Array, value: Array, own: Array) -> Array:
+            return value - (own[:, 1:] * at[:, self.first :]).sum(axis=1) / (2 * g[active])
+
+        found, own = self._expand(trials, active), self._expand_parts(trials, active)
+        before = height(points[active], data.value[active], parts.value[active])
+        if not (found.is_finite() & (height(trials, found.value, own.value) > before)).all():
+            return False
+        points[active], parts.value[active] = trials, own.value
+        _put(data, active, found)
+        return True
 
     def _advance(
         self, points: Array, data: Expansion, parts: Expansion, g: Array, active: Array, far: bool
@@ -286,14 +316,16 @@ class GPosterior(Posterior):
         self, points: Array, data: Expansion, parts: Expansion, g: Array, members: Array
     ) -> _Quadratic:
         """Integrate all but the slopes out, and diagonalise the slopes against J."""
-        _, gradient, curvature = self._with_prior(points, data, parts, g)
+        _, gradient, curvature = (
+            self._with_prior(points, data, parts, g) if self.has_extras else data
+        )
         curvature, first = _positive_definite(curvature), self.first
         rest = invert_root(cholesky(curvature[:, :first, :first]))
         cross = rest @ curvature[:, :first, first:]
         root, whitener, log_root = self._slope_root(points, members)
         left = curvature[:, first:, first:] - cross.swapaxes(1, 2) @ cross
         values, vectors = eigen(whitener.swapaxes(1, 2) @ left @ whitener)
-        axes = np.zeros_like(curvature)
+        axes = np.zeros(curvature.shape)
         axes[:, :first, :first] = rest = rest.swapaxes(1, 2)
         axes[:, first:, first:] = whitener = whitener @ vectors
         axes[:, :first, first:] = -rest @ cross @ whitener

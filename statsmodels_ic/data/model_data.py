@@ -294,7 +294,8 @@ def require_python_formula(model: Any) -> None:
         require_python([split_sides(formula)[0], *factors])
     # Other formulas, as for random slopes or ``patsy.dmatrices``, leave only their columns' names.
     data = getattr(model, "data", None)
-    names = [*(getattr(data, "xnames", None) or ()), *(getattr(data, "exog_re_names", None) or ())]
+    own = None if isinstance(formula, str) and spec is not None else getattr(data, "xnames", None)
+    names = [*(own or ()), *(getattr(data, "exog_re_names", None) or ())]
     require_python(
         part
         for name in map(str, names)

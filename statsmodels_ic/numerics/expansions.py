@@ -27,6 +27,12 @@ class Expansion(NamedTuple):
         """The batch of some single expansions."""
         return cls(*map(np.array, zip(*expansions, strict=True)))
 
+    def as_batch(self) -> Expansion:
+        """A single expansion as a batch of one."""
+        return Expansion(
+            np.array([self.value], dtype=float), self.gradient[None], self.curvature[None]
+        )
+
     def take(self, members: Any) -> Expansion:
         """Some members of a batch, or one."""
         return Expansion(self.value[members], self.gradient[members], self.curvature[members])

@@ -139,11 +139,11 @@ def maximise(
         return Optimum(start, first)
     points, expansions, flags, _ = maximise_batch(
         density and (lambda points, _: density(points)),
-        lambda points, _: _batch_of_one(expand(points[0].copy())),
+        lambda points, _: expand(points[0].copy()).as_batch(),
         start[None],
         tolerance=tolerance,
         max_steps=max_steps,
-        first=_batch_of_one(first),
+        first=first.as_batch(),
     )
     value, gradient, curvature = expansions.take(0)
     return Optimum(points[0], Expansion(float(value), gradient, curvature), FitFlag(int(flags[0])))
@@ -210,8 +210,3 @@ def _advance(
         for field, new in zip(state, expand(points[moved], moved), strict=True):
             field[moved] = new
     return stuck
-
-
-def _batch_of_one(expansion: Expansion) -> Expansion:
-    value, gradient, curvature = expansion
-    return Expansion(np.array([value], dtype=float), gradient[None], curvature[None])
