@@ -135,7 +135,8 @@ def _dump_space(space: ModelSpace) -> State:
             space.space.clashes,
             space.space.largest,
         )
-        return _search_state(space.full.fit, *subsets, asdict(space.options))
+        state = _search_state(space.full.fit, *subsets, asdict(space.options))
+        return state | {"both_parts": space.term_set.second is not None}
     assert isinstance(space, GivenSpace)
     models = []
     for candidate in space.candidates:
@@ -169,7 +170,12 @@ def _restore_space(state: State) -> ModelSpace:
     if state["kind"] == "search_orders":
         return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
     space = SubsetSpace(
-        adapter_for(_whole(state["fit"])), state["keep"], None, state["max_terms"], options
+        adapter_for(_whole(state["fit"])),
+        state["keep"],
+        None,
+        state["max_terms"],
+        options,
+        state.get("both_parts", False),
     )
     space.space = replace(space.space, clashes=state["clashes"])
     return space

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from statsmodels.othermod import betareg
 
 from .._compat import altered
@@ -18,17 +17,20 @@ from .core.estimates import is_nearer
 from .core.information import InformationRule
 from .core.prediction import LOGIT
 from .core.readers import read_beta
+from .core.refit import Recipe
 from .core.regression import RegressionAdapter
+from .core.second_part import SecondPart, with_columns
 
 
 @adapts(betareg.BetaResults)
 class BetaAdapter(RegressionAdapter):
-    """Beta regression. The terms are those of the mean; the precision's stay as they are."""
+    """Beta regression. The terms are those of the mean, and the precision is its second part."""
 
     models = (betareg.BetaModel,)
     describe = read_beta
     known_options = ("exog_precision", "link", "link_precision")
     interval_link = LOGIT
+    _second: list[int] | None = None
 
     @property
     def mean_link(self) -> Any:
@@ -45,9 +47,17 @@ class BetaAdapter(RegressionAdapter):
         names = self.regression.extras[0].names
         if names == ["precision"]:
             return {}
-        columns = [name.removeprefix("precision-") for name in names]
-        values = np.asarray(self.model.exog_precision)
-        return {"exog_precision": pd.DataFrame(values, columns=columns)}
+        return {"exog_precision": self.second_part().frame()}
+
+    def second_part(self) -> SecondPart:
+        names = [name.removeprefix("precision-") for name in self.regression.extras[0].names]
+        return SecondPart.of_columns("precision", np.asarray(self.model.exog_precision), names)
+
+    def with_parts(self, first: list[int], second: list[int]) -> BetaAdapter:
+        return altered(self, _second=second)
+
+    def recipe(self) -> Recipe:
+        return with_columns(super().recipe(), "exog_precision", self._second)
 
     @cached_property
     def expected_information(self) -> bool:

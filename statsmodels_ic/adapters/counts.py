@@ -8,12 +8,12 @@ from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
+from scipy.linalg import block_diag
 from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families
 
-from .._compat import has_default_inflation
+from .._compat import altered, has_default_inflation
 from ..data.formula import Design, column_terms
 from ..data.model_data import ModelData
 from ..data.new_data import NewRows
@@ -22,12 +22,13 @@ from ..errors import DegenerateFitError
 from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
 from ..numerics.checks import require_finite
-from ..registry import adapts
+from ..registry import adapts, unwrap
 from .core.estimates import Group, Moments
 from .core.prediction import LOG, ResponseCdf
-from .core.readers import read_counts, read_hurdle, read_inflated, read_truncated
+from .core.readers import hurdle_columns, read_counts, read_hurdle, read_inflated, read_truncated
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter
+from .core.second_part import SecondPart, with_columns
 from .glm import DiscreteAdapter
 
 
@@ -127,7 +128,7 @@ class CountAdapter(RegressionAdapter):
     count_model.ZeroInflatedGeneralizedPoissonResults,
 )
 class InflatedAdapter(CountAdapter):
-    """Zero-inflated counts. The terms are those of the count part; the inflation stays as it is."""
+    """Zero-inflated counts. The terms are those of the counts; the inflation is the second part."""
 
     models = (
         count_model.ZeroInflatedPoisson,
@@ -138,6 +139,7 @@ class InflatedAdapter(CountAdapter):
     known_options = ("offset", "exposure", "exog_infl", "inflation")
     mean_link = None
     meaning = "effects on the log mean of the counts that are not structural zeros"
+    _second: list[int] | None = None
 
     def check(self) -> None:
         super().check()
@@ -150,13 +152,19 @@ class InflatedAdapter(CountAdapter):
         return {**super().options(), "inflation": self.model.inflation}
 
     def row_options(self) -> Mapping[str, Any]:
-        model = self.model
-        if has_default_inflation(
-            model
-        ):  # only then does predict() supply the constant for new rows
+        if has_default_inflation(self.model):  # only then does predict() supply the constant
             return super().row_options()
-        columns = pd.DataFrame(model.exog_infl, columns=self._inflation_names)
-        return {**super().row_options(), "exog_infl": columns}
+        return {**super().row_options(), "exog_infl": self.second_part().frame()}
+
+    def second_part(self) -> SecondPart:
+        matrix = np.asarray(self.model.exog_infl, dtype=float)
+        return SecondPart.of_columns("inflate", matrix, self._inflation_names)
+
+    def with_parts(self, first: list[int], second: list[int]) -> InflatedAdapter:
+        return altered(self, _second=second)
+
+    def recipe(self) -> Recipe:
+        return with_columns(super().recipe(), "exog_infl", self._second)
 
     def param_groups(self) -> list[Group]:
         model, part = self.model, f"inflation ({self.model.inflation})"
@@ -236,7 +244,10 @@ class TruncatedAdapter(CountAdapter):
 
 @adapts(truncated_model.HurdleCountResults)
 class HurdleAdapter(CountAdapter):
-    """Hurdle models, whose two parts share their regressors."""
+    """Hurdle models, whose two parts share their regressors.
+
+    A search can leave a column out of one part. That part then holds zeros in its place.
+    """
 
     models = (truncated_model.HurdleCountModel,)
     describe = read_hurdle
@@ -256,7 +267,43 @@ class HurdleAdapter(CountAdapter):
     def param_groups(self) -> list[Group]:
         zero, positive = self.model.model1.model_main, self.model.model2.model_main
         hurdle = self._count_groups(0, zero, f"hurdle ({_describe(zero)})")
-        return hurdle + self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
+        counts = self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
+        parts = zip((hurdle, counts), self._used, strict=True)
+        return [g for groups, used in parts for g in groups if used[list(g.term.columns)].all()]
+
+    def second_part(self) -> SecondPart:
+        return SecondPart("zero", self.design(), is_shared=True)
+
+    def with_parts(self, first: list[int], second: list[int]) -> HurdleAdapter:
+        either = sorted({*first, *second})
+        return altered(self, _used=[np.isin(either, own) for own in (second, first)])
+
+    def recipe(self) -> Recipe:
+        return dataclasses.replace(super().recipe(), fit=self._fit_parts)
+
+    @cached_property
+    def _used(self) -> list[Array]:
+        """Which columns the zero part uses, and the count part."""
+        return hurdle_columns(self.model)
+
+    def _fit_parts(self, model: Any, rows: Array) -> Any:
+        if all(used.all() for used in self._used):
+            return self._fit(model, rows)
+        if model.exog.shape[1] != len(self._used[0]):
+            raise self.unsupported("refit of parts with different terms", "Search the full model.")
+        for name, used in zip(("model1", "model2"), self._used, strict=True):
+            twin = type(model)(model.endog, model.exog * used, **self.options())
+            getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
+            setattr(model, name, getattr(twin, name))
+        fit = self._fit(model, rows)
+        results, covariances = unwrap(fit), []
+        for part in map(unwrap, (results.results_zero, results.results_count)):
+            part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))
+            covariances.append(part.normalized_cov_params)
+        results.normalized_cov_params = block_diag(*covariances)
+        unused = sum(int(np.sum(~used)) for used in self._used)
+        results.df_model, results.df_resid = results.df_model - unused, results.df_resid + unused
+        return fit
 
     def means(self, params: Array, rows: NewRows) -> Array:
         zero, counts = self.regression.zero_distribution, self.regression.distribution

@@ -234,6 +234,7 @@ class HurdleLikelihood(CountLikelihood):
         names: Sequence[str],
         distribution: Distribution,
         zero_distribution: Distribution,
+        zero_design: Array | None = None,
     ) -> None:
         self.zero_distribution = zero = zero_distribution(1.0)
         columns = design.shape[1]
@@ -243,7 +244,7 @@ class HurdleLikelihood(CountLikelihood):
 
         level = math.log(-math.log1p(-len(self.seen) / (self.size + 1)))
         information = binary_information(MINIMUM, math.log(math.log(2)))
-        basis = standardise(design)
+        basis = standardise(design if zero_design is None else zero_design)
         hurdle = Regression(names[:columns], basis, level, LOGISTIC, information)
         hurdle.remark = "the zero model has no finite estimate"
         self.extras = [*self.extras, *dispersion, hurdle]

@@ -32,6 +32,9 @@ from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
 
+FEW_TERMS = 5
+"""Up to this many free terms, each row has the very evidence of its own fit. With more, it may
+have another that is as accurate."""
 LIGHT_TAIL = 2e-3
 """In an average, the lightest models up to this share get only approximate covariances."""
 
@@ -49,7 +52,7 @@ class LikelihoodEngine(Engine):
         The length of a pass over the data.
     """
 
-    settled_error = SETTLED_ERROR
+    settled_error = 5 * SETTLED_ERROR  # most of such an error is common to all the models
 
     def __init__(
         self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
@@ -97,7 +100,8 @@ class LikelihoodEngine(Engine):
                 evidence.rough(*maxima, found.values[rows]) if rough else evidence.laplace(*maxima)
             )
             scores.log_evidence[rows] = value
-            scores.error[rows] += error
+            is_final = (error <= SETTLED_ERROR) & (not rough and models.shape[1] > FEW_TERMS)
+            scores.error[rows] += np.where(is_final, 0.0, error)
         return scores
 
     def _evidence(self, scoring: Scoring) -> SubModelEvidence | None:
@@ -185,7 +189,10 @@ class LikelihoodEngine(Engine):
             with suppress(DegenerateFitError):  # a model with no evidence has no weight
                 own = self.refits.likelihood(models[row])
                 integral = integrate_likelihood(own, *scoring.evidence_options[:3], null)
-                mean[row, names], cov[row][np.ix_(names, names)] = integral.moments()
+                own_mean, own_cov = integral.moments()
+                used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
+                mean[row, names] = own_mean[used]
+                cov[row][np.ix_(names, names)] = own_cov[used][:, used]
         has_scale = self.maximise.scale is not None
         return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
 

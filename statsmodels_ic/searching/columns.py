@@ -57,9 +57,9 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
     extra, rank = np.empty((len(names), 0)), -1
     present = {term.factors for term in design.terms}
     # A kept term is always there to lean on.
-    free = [term_set.terms[place] for place in term_set.free]
+    free = [term_set.terms[place] for place in term_set.free if place < term_set.main_count]
     wide = [term.factors for term in free if len(term.columns) > 1]
-    for place, term in enumerate(term_set.terms):
+    for place, term in enumerate(term_set.terms[: term_set.main_count]):
         terms[list(term.columns)] = place
         if all(term.factors & other in present for other in wide):
             continue
@@ -76,6 +76,8 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
             return None
         terms = np.append(np.where(terms == place, UNUSED, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])
+    if extra.size and term_set.second:
+        return None
     return Coding(names, terms, extra, bool(rank == len(names)))
 
 

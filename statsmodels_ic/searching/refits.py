@@ -26,9 +26,7 @@ Start = Callable[[Array], Array]
 
 def fit_model(adapter: Adapter, term_set: TermSet, model: Array, by_columns: bool = False) -> Any:
     """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
-    if term_set.has_formula and not by_columns:
-        return term_set.refit(adapter, term_set.held(model[None])[0])
-    return adapter.refit(columns=term_set.columns(model))
+    return term_set.refit(adapter, term_set.held(model[None])[0], by_columns)
 
 
 class RefitEngine(Engine):
@@ -55,7 +53,7 @@ class RefitEngine(Engine):
         """The fit as arrays if they will do, since a worker may lack the formula's functions."""
         adapter, design = self.adapter, self.adapter.design()
         coding = None if self.by_columns else find_coding(adapter, design, self.term_set)
-        if coding is None or coding.extra.size:
+        if coding is None or coding.extra.size or self.term_set.second:
             return {}
         return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 

@@ -29,6 +29,7 @@ def search(
     keep: str | Iterable[str] | None = None,
     exclude: Iterable[Iterable[str]] | None = None,
     max_terms: int | None = None,
+    both_parts: bool = False,
     top: int = 100,
     how: str = "auto",
     draws: int | None = None,
@@ -65,6 +66,9 @@ def search(
         Terms that must not meet in a model.
     max_terms : int, optional
         The most terms in a model. Kept terms count; the intercept does not.
+    both_parts : bool
+        Whether to search the zero part of a zero-inflated or hurdle model too, or the precision of
+        a beta model. Those terms are named as in ``inflate(x)``, ``zero(x)`` and ``precision(x)``.
     top : int
         How many models the table lists. Weights, inclusion and averages cover them all.
     how : {"auto", "enumerate", "sample"}
@@ -95,7 +99,7 @@ def search(
         require_whole("max_terms", max_terms, 0)
     adapter = adapter_for(fit_formula(fit, data, model, options, fit_options, search))
     adapter.check_once()
-    space = SubsetSpace(adapter, keep, exclude, max_terms, settings)
+    space = SubsetSpace(adapter, keep, exclude, max_terms, settings, both_parts)
     if adapter.serial and not len(space.terms):
         raise ICError(
             "search chooses among regressors, and this time-series model has none. To choose its "

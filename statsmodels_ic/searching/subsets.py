@@ -62,10 +62,17 @@ class SubsetSpace(ModelSpace):
         exclude: Any,
         max_terms: int | None,
         options: SearchOptions,
+        both_parts: bool = False,
     ) -> None:
         adapter.data.require_unedited()
         self.full, self.design, self.options = adapter, adapter.design(), options
-        self.term_set = TermSet(self.design, adapter.model, keep)
+        second = adapter.second_part() if both_parts else None
+        if both_parts and (second is None or declares_dependence(adapter)):
+            raise ICError(
+                "both_parts=True needs a zero-inflated, hurdle or beta model whose errors are not "
+                "clustered or autocorrelated."
+            )
+        self.term_set = TermSet(self.design, adapter.model, keep, second)
         self.engines = Engines(adapter, self.design, self.term_set)
         self.space = self.term_set.space(exclude, max_terms)
         self.terms = pd.Index(self.term_set.names, name="term")
@@ -81,7 +88,7 @@ class SubsetSpace(ModelSpace):
     def resolve_prior(self, prior: Prior) -> Prior:
         """The kept terms are not under test, and no free term may count as such."""
         term_set, names = self.term_set, self.design.names
-        kept = list(compress(term_set.terms, term_set.kept))
+        kept = list(compress(term_set.terms[: term_set.main_count], term_set.kept))
         if term_set.has_formula or not kept:
             prior = with_null(prior, " + ".join(term.name for term in kept) or "1")
         else:

@@ -120,7 +120,9 @@ class Subspaces:
         self.first = {}
         for block, where in likelihood.block_slices:
             self.first[where.start] = sum(len(part.owner) for part in parts)
-            if where.start in searched:
+            if term_set.second and block.coefficients:
+                parts.append(_second_part(block.coefficients, where, term_set))
+            elif where.start in searched:
                 parts.append(_part(searched[where.start], sizes, coding, term_set, term_set.kept))
             else:
                 size = where.stop - where.start
@@ -233,6 +235,18 @@ def _part(
     user_owner[own.source] = own.owner
     named, owner = slice(len(lengths)), np.append(np.full(own.shared, -1), own.owner)
     return _Part(matrix @ own.to_user, owner, own.to_user[named], user_owner[named], own)
+
+
+def _second_part(coefficients: Coefficients, where: slice, term_set: TermSet) -> _Part:
+    """The coordinates of a second regression whose terms are searched."""
+    assert term_set.second is not None
+    design = term_set.second.design
+    terms = np.full(len(design.names), INTERCEPT)
+    for place in range(term_set.main_count, len(term_set.terms)):
+        terms[np.subtract(term_set.terms[place].columns, term_set.width)] = place
+    coding = Coding(design.names, terms, np.empty((len(terms), 0)), False)
+    predictor = Predictor(coefficients, where, np.arange(len(terms))[None])
+    return _part(predictor, np.linalg.norm(design.matrix, axis=0), coding, term_set, term_set.kept)
 
 
 def _with_always(models: Array) -> Array:

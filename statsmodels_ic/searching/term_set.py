@@ -12,8 +12,10 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.second_part import SecondPart
 from ..data.bars import Bar, join_bars
 from ..data.formula import Design, Term, formula_engine
 from ..data.margins import needs_matrix
@@ -30,7 +32,8 @@ class TermSet:
     ----------
     intercept : Term or None
     terms : list of Term
-        All the others, in the design's order.
+        All the others, in the design's order. After the first `main_count` come those of any
+        `second` part, whose columns are numbered on from the design's `width`.
     needs : ndarray
         Which of `terms` needs which.
     kept : ndarray
@@ -39,7 +42,9 @@ class TermSet:
         The random effects, which every model keeps.
     """
 
-    def __init__(self, design: Design, model: Any, keep: Any) -> None:
+    def __init__(
+        self, design: Design, model: Any, keep: Any, second: SecondPart | None = None
+    ) -> None:
         self.has_formula, self.engine = design.formula is not None, formula_engine(model)
         response = getattr(model, "endog_names", None)
         self.response = _quoted(response) if isinstance(response, str) else "y"
@@ -56,6 +61,9 @@ class TermSet:
             # Cox and ordered models drop the intercept of their formula, which still codes factors.
             self.writes_zero = not self.intercept and () not in self._read(design.formula)
             self.bars = parse(design.formula, self.engine).bars
+        self.second, self.main_count, self.width = second, len(self.terms), len(design.names)
+        if second is not None:
+            self._add_terms(second)
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
             if str(name) in self.names or not self._is_intercept(name):
@@ -63,9 +71,15 @@ class TermSet:
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
 
-    def refit(self, adapter: Adapter, held: Iterable[bool]) -> Any:
-        """Fit the formula that holds these of the `terms`."""
-        return adapter.refit(formula=self.formula(held))
+    def refit(self, adapter: Adapter, held: Array, by_columns: bool = False) -> Any:
+        """Fit the model that holds these of the `terms`: by its formula if it has one."""
+        if self.second is not None:
+            adapter = adapter.with_parts(self._columns(held), self.second_columns(held))
+            held, others = np.split(held, [self.main_count])
+            held = np.pad(held | others if self.second.is_shared else held, (0, len(others)))
+        if self.has_formula and not by_columns:
+            return adapter.refit(formula=self.formula(held))
+        return adapter.refit(columns=self._columns(held))
 
     def space(self, exclude: Any, max_terms: int | None) -> Space:
         """The admissible models."""
@@ -113,9 +127,14 @@ class TermSet:
 
     def columns(self, model: Array) -> list[int]:
         """The design's columns of one model."""
-        terms = compress(self.terms, self.held(model[None])[0])
-        own = [column for term in terms for column in term.columns]
-        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
+        return self._columns(self.held(model[None])[0])
+
+    def second_columns(self, held: Array) -> list[int]:
+        """Those of the second part, for the model that holds these of the `terms`."""
+        assert self.second is not None
+        lacking = compress(self.terms[self.main_count :], ~held[self.main_count :])
+        dropped = {column - self.width for term in lacking for column in term.columns}
+        return sorted(set(range(len(self.second.design.names))) - dropped)
 
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
@@ -142,6 +161,22 @@ class TermSet:
                 "power or a kept term, or breaks exclude= or max_terms=. See .table.index."
             )
         return models
+
+    def _columns(self, held: Array) -> list[int]:
+        terms = compress(self.terms[: self.main_count], held)
+        own = [column for term in terms for column in term.columns]
+        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
+
+    def _add_terms(self, second: SecondPart) -> None:
+        terms = self.terms if second.is_shared else [t for t in second.design.terms if t.factors]
+        needs = self.needs if second.is_shared else needs_matrix(terms)
+        self.needs = block_diag(self.needs, needs).astype(bool)
+        for term in list(terms):
+            name = f"{second.label}({term.name})"
+            columns = tuple(column + self.width for column in term.columns)
+            self._written[name] = len(self.terms)
+            self.terms.append(Term(name, frozenset([name]), columns))
+            self.names.append(name)
 
     def _named_terms(self, name: str) -> list[int]:
         start = f"{self.response} ~ " + "0 + " * self.writes_zero

@@ -25,6 +25,7 @@ from .prediction import ResponseCdf, describe_link, predict_by_differences, pred
 from .reader import FitReader
 from .refit import Recipe, refit
 from .sandwich import RowDerivatives
+from .second_part import SecondPart
 
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
@@ -130,6 +131,14 @@ class Adapter(FitReader):
             An ordinary statsmodels result.
         """
         return refit(self, rows, columns, formula, namespace)
+
+    def second_part(self) -> SecondPart | None:
+        """The model's second regression, if it has one that a search can vary."""
+        return None
+
+    def with_parts(self, first: list[int], second: list[int]) -> Adapter:
+        """An adapter whose `refit` uses only these columns of `design` and of `second_part`."""
+        raise NotImplementedError
 
     def starting_at(self, params: Array) -> Adapter:
         """An adapter whose `refit` also tries these values of its likelihood's `names`."""

@@ -56,7 +56,15 @@ def read_hurdle(model: Any) -> HurdleLikelihood:
     """Of a hurdle model."""
     names = [*(f"zm_{name}" for name in _names(model.model1)), *_names(model.model2)]
     distributions = _distribution(model.model2.model_main), _distribution(model.model1.model_main)
-    return HurdleLikelihood(*_arrays(model), names, *distributions)
+    response, design, offset = _arrays(model)
+    zero, counts = (design * used for used in hurdle_columns(model))
+    return HurdleLikelihood(response, counts, offset, names, *distributions, zero)
+
+
+def hurdle_columns(model: Any) -> list[Array]:
+    """Which columns a hurdle model's zero part uses, and its count part."""
+    parts = (model.model1, slice(None)), (model.model2, np.asarray(model.endog) > 0)
+    return [part.exog.any(axis=0) | ~model.exog[rows].any(axis=0) for part, rows in parts]
 
 
 def read_multinomial(model: Any) -> MultinomialLikelihood:
