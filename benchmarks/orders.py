@@ -9,7 +9,7 @@ from statsmodels.tsa.api import ARIMA, ETSModel
 import statsmodels_ic as ic
 from benchmarks.orders_peers import from_r, from_statsforecast
 
-ARIMA_SIZES = {1: (50, 100, 500, 5000), 4: (50, 500), 12: (144,)}
+ARIMA_SIZES = {1: (50, 100, 500, 5000), 4: (50, 500, 5000), 12: (50, 144)}
 ETS_SIZES = {1: (50, 500, 5000), 4: (50, 500), 12: (144, 1000)}
 
 

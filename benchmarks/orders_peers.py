@@ -42,7 +42,8 @@ def answer(s):
     model.fit(np.array(s["y"], dtype=float))
     seconds = time.process_time() - start
     f = model.predict(s["h"], level=[80, 95])
-    return {"seconds": seconds, **{k.replace("-", ""): list(map(float, v)) for k, v in f.items()}}
+    f = {k.replace("-", ""): list(map(float, v)) for k, v in f.items()}
+    return {"seconds": seconds, "arma": list(map(int, model.model_.get("arma", ()))), **f}
 answer({"y": np.random.default_rng(0).normal(9, 1, 30), "period": 1, "h": 1})  # loads its code
 json.dump([answer(s) for s in job["series"]], open(sys.argv[2], "w"))
 """

@@ -18,8 +18,12 @@ from . import Array
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 compiled: Any = njit(cache=True, nogil=True, **OPTIONS)  # type: ignore[call-overload]
 """Decorates a function that Python calls."""
-inner: Any = register_jitable(**OPTIONS)
-"""Decorates a function that only compiled code calls."""
+inner: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # type: ignore[call-overload]
+"""Decorates a function that only compiled code may call."""
+inlined: Any = njit(inline="always", **OPTIONS)  # type: ignore[call-overload]
+"""The same for a large one with few callers, each of which would otherwise compile it again."""
+callback: Any = register_jitable(**OPTIONS)
+"""Decorates a function that is passed as an argument, in a way that numba can cache."""
 
 DIFFERENCE_STEP = 1e-7
 GAIN_TOLERANCE = 1e-5
@@ -35,7 +39,7 @@ def dot(first: Array, second: Array) -> float:
     return total
 
 
-@inner
+@inlined
 def least_squares(
     residuals: Any,
     problem: Any,
@@ -88,7 +92,12 @@ def least_squares(
             change[i] = gradient[i]
             room[0, i] = min(bounds[0, moving[i]] - point[moving[i]], 0.0)
             room[1, i] = max(bounds[1, moving[i]] - point[moving[i]], 0.0)
-        _linearise(residuals, problem, points, values, moving, room, n / squares, gradient, gauss)
+            for j in range(len(point)):
+                points[i + 1, j] = point[j]
+            length = DIFFERENCE_STEP * (1 + abs(point[moving[i]]))
+            points[i + 1, moving[i]] += length if length < room[1, i] else -length
+        residuals(problem, points[1:], values[1:])
+        _linearise(points, values, moving, n / squares, gradient, gauss)
         if count:
             for i in range(size):
                 change[i] -= gradient[i] + dot(gauss[i], step)
@@ -126,23 +135,9 @@ def least_squares(
 
 @inner
 def _linearise(
-    residuals: Any,
-    problem: Any,
-    points: Array,
-    values: Array,
-    moving: Array,
-    room: Array,
-    precision: float,
-    gradient: Array,
-    gauss: Array,
+    points: Array, values: Array, moving: Array, precision: float, gradient: Array, gauss: Array
 ) -> None:
     """The log-likelihood's gradient and Gauss-Newton curvature at the first of `points`."""
-    for i in range(len(moving)):
-        for j in range(points.shape[1]):
-            points[i + 1, j] = points[0, j]
-        length = DIFFERENCE_STEP * (1 + abs(points[0, moving[i]]))
-        points[i + 1, moving[i]] += length if length < room[1, i] else -length
-    residuals(problem, points[1:], values[1:])
     for i in range(len(moving)):
         slopes, per_unit = values[i + 1], 1 / (points[i + 1, moving[i]] - points[0, moving[i]])
         usable = dot(slopes, slopes) < np.inf

@@ -28,6 +28,9 @@ from ..selection.scoring import Scoring
 from ..selection.weights import NEGLIGIBLE
 from .workers import SearchOptions, require_whole
 
+ROUGH_ERROR, ROUGH_SHARE = 0.1, 0.15
+"""A log evidence may have this Monte Carlo error while its weight is below this share."""
+
 
 def search_orders(
     model: Any,
@@ -150,21 +153,26 @@ class OrderSpace(ListedSpace):
         return self.adapter(model).fit
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
-        """The likeliest models' evidence comes first, so that hopeless ones can go without."""
-        scores = self.scores.take(models)
-        if not scoring.is_bayesian:
-            return scores
+        """The likeliest models come first, so that the work on an evidence can suit its weight."""
+        if not scoring.is_bayesian or self.slack is None:
+            return super().score(models, scoring)
+        scores, total = self.scores.take(models), -np.inf
         log_prior = self.log_prior(models, scoring.model_prior_or(self.default_prior))
-        may_skip = self.slack is not None and isinstance(scoring.parameter_prior, GPrior)
         rows = np.argsort(bic(scores.llf, scores.k, self.n))[: np.isfinite(scores.llf).sum()]
-        best = -np.inf
+        is_default, best = isinstance(scoring.parameter_prior, GPrior), -np.inf
         for row in with_progress(rows, len(rows), "evidence", self.progress):
-            bound = self.evidence_bound(models, scores)[row] if may_skip else np.inf
-            if bound + log_prior[row] < best + np.log(NEGLIGIBLE):
+            bounds = self.evidence_bound(models, scores) if is_default else scores.llf
+            if bounds[row] + log_prior[row] < best + np.log(NEGLIGIBLE):
                 scores.refuse_evidence(row, "it could hold no real weight")
                 continue
-            scores.put([row], super().score(models[[row]], scoring))
-            best = np.fmax(best, scores.log_evidence[row] + log_prior[row])
+            may_be_rough = best > -np.inf and scoring.method in (None, "laplace")
+            for tolerance in [ROUGH_ERROR] * may_be_rough + [0.0]:
+                self.adapter(models[row]).evidence_tolerance = tolerance  # type: ignore[attr-defined]
+                scores.put([row], super().score(models[[row]], scoring))
+                log_weight = np.nan_to_num(scores.log_evidence[row], nan=-np.inf) + log_prior[row]
+                if log_weight < total + np.log(ROUGH_SHARE):
+                    break
+            best, total = max(best, log_weight), np.logaddexp(total, log_weight)
         return scores
 
     def evidence_bound(self, models: Array, scores: Scores) -> Array:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
+from scipy.signal import lfilter
 from statsmodels.tsa import api as tsa
 from statsmodels.tsa.ar_model import ar_select_order
 
@@ -28,6 +29,7 @@ LARGEST = {
     "differenced first": lambda: tsa.SARIMAX(www, None, (2, 1, 1), simple_differencing=True),
     "concentrated": lambda: tsa.SARIMAX(lh, None, (1, 0, 1), trend="c", concentrate_scale=True),
     "large units": lambda: tsa.ARIMA(www * 1e4, order=(2, 1, 1)),
+    "small units": lambda: tsa.ARIMA(www.mask(www.index == 0) * 1e-4, order=(2, 1, 1)),
     "ets": lambda: tsa.ETSModel(QUARTERLY, seasonal="add"),
     "bounded": lambda: tsa.ETSModel(www, trend="add", bounds={"smoothing_level": (0.1, 0.6)}),
     "autoreg": lambda: tsa.AutoReg(Y, 3, "ct", exog=EXOG),
@@ -117,6 +119,7 @@ def test_a_root_on_the_unit_circle_leaves_a_row_with_no_weight_and_no_warning(re
     assert (row["weight"], "unit circle" in row["note"]) == (0, True)
     assert np.abs(found["ARIMA(0,1,1)"].maroots).min() < 1.01
     assert found.table["delta"].iloc[0] == 0
+    assert "less differencing" in found.notes[0]
     assert not [warning for warning in recwarn if warning.category is ic.ICWarning]
 
 
@@ -189,6 +192,15 @@ def test_two_searches_go_into_one_table():
     assert both.table.loc["ARIMA(1,1,1)", "llf"] == pytest.approx(
         arima.table["llf"]["ARIMA(1,1,1)"]
     )
+
+
+def test_hopeless_models_go_without_an_evidence():
+    y = lfilter([1], [1, -0.7], np.random.default_rng(3).normal(size=600))
+    found = ic.search_orders(tsa.ARIMA(y, order=(3, 0, 2), trend="n"), "bic_laplace")
+    skipped = found.table["note"].str.contains("no real weight")
+    assert found.table.index[0] == "ARIMA(1,0,0) with zero mean"
+    assert skipped.any()
+    assert found.log_bayes_factor(found.table.index[0], skipped.idxmax()) > np.log(1000)
 
 
 def test_the_search_keeps_its_own_data_and_makes_no_fit_unasked(monkeypatch):

@@ -213,11 +213,12 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return [self.carried_over(model)]  # `find_maximum` looks at the other maxima
 
     def hold(self, model: Any, params: Array, cov_type: str | None) -> Any:
-        """With a stand-in for a diffuse start that is large in the series' own units."""
+        """With a stand-in for a diffuse start that suits the series' units."""
         if not self.model.concentrate_scale:
-            least = 1e6 * max(params[-1], np.sqrt(params[-1]) * np.nanmax(np.abs(model.endog)))
+            large = 1e6 * max(params[-1], np.sqrt(params[-1]) * np.nanmax(np.abs(model.endog)))
             for part, _ in start_blocks(model.ssm.initialization):
-                part.approximate_diffuse_variance = max(part.approximate_diffuse_variance, least)
+                part.approximate_diffuse_variance = large
+            model.ssm.tolerance *= min(params[-1], 1) ** 2  # of its test for a steady state
         return StateSpaceAdapter.hold(self, model, params, cov_type)
 
     @property

@@ -78,6 +78,7 @@ class GLSARAdapter(IterativeAdapter):
             # Feasible least squares would settle beside the maximum.
             draft = GLSARAdapter(model.fit(history={"rho": [model.rho] * 2}))
             model.rho = draft.maximum.point[-1 - self.held_back : -1]
+            vars(model).pop("pinv_wexog", None)  # of the columns as the old rho whitened them
             model.initialize()
             return model.fit(history={"params": [], "rho": [draft._rho, model.rho]}, **options)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...numerics import Array
-from ...numerics.least_squares import compiled, dot, inner, least_squares
+from ...numerics.least_squares import callback, compiled, dot, inner, least_squares
 from .process import ANCHOR, ENTERS, MISSING
 
 MAX_VARIANCE = 1e11
@@ -111,7 +111,7 @@ def _from_scores(terms: Any, point: Array) -> None:
         _from_partials(part)
 
 
-@inner
+@callback
 def _residuals(problem: Any, points: Array, out: Array) -> None:
     """Whitened residuals at the best mean, scaled so that their squares order the likelihood."""
     process, terms, columns, n, known_scale = problem

@@ -67,7 +67,9 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
             self.blocks = [*self.blocks, log_scale("sigma2")]
 
     def under_g_prior(self) -> Likelihood:
-        return ArmaLikelihood(self.regression, self.estimate, by_mean=True)
+        likelihood = ArmaLikelihood(self.regression, self.estimate, by_mean=True)
+        likelihood.evidence_tolerance = self.evidence_tolerance
+        return likelihood
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
         """Independent Gaussian errors of the differenced series."""

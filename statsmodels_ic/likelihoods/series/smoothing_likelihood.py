@@ -90,7 +90,9 @@ class SmoothingLikelihood(SeriesLikelihood):
         additive = not (smoother.relative or smoother.ratio.any())
         seasonal = smoother.free[SEASONS:].any() and len(smoother.weights)
         kind = SeasonalLikelihood if additive and seasonal else LinearisedLikelihood
-        return kind(smoother, self.estimate, self.place_names)
+        likelihood = kind(smoother, self.estimate, self.place_names)
+        likelihood.evidence_tolerance = self.evidence_tolerance
+        return likelihood
 
     def loglike(self, points: Array) -> Array:
         log_variance, (squares, log_unit) = (

@@ -105,7 +105,7 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):  # type: ignore[misc]
         }
         endog, exog = self.arrays(slice(None))
         model = type(self.model)(endog, exog=exog, **options)
-        model.loglikelihood_burn = max(model.loglikelihood_burn, form.burn - self._trimmed)
+        model.loglikelihood_burn = max(model.loglikelihood_burn, self.rows[0] - self._trimmed)
         fit = self.hold(model, maximum.point, self.cov_type)
         ARIMAAdapter(fit).remember("maximum", lambda: maximum)
         return fit
@@ -169,10 +169,16 @@ class ArimaGrid(Grid):
 
     def settle(self, orders: list[Order]) -> list[Order]:
         """An AR root near the unit circle is distrusted too, unless the series needs one."""
-        trusted = [order for order in orders if not order.flags]
-        values = aicc(np.array([o.llf for o in trusted]), np.array([o.k for o in trusted]), self.n)
-        near = np.array([order.name in self._ar_roots for order in trusted], dtype=bool)
-        if values[near].min(initial=np.inf) < values[~near].min(initial=np.inf) - CLEAR_LEAD:
+        llf, k = np.array([(order.llf, order.k) for order in orders]).T
+        values, ma = aicc(llf, k, self.n), np.array([bool(order.flags) for order in orders])
+        ar = np.array([order.name in self._ar_roots for order in orders])
+        lowest = [values[rows].min(initial=np.inf) for rows in (~ar & ~ma, ar, ma)]
+        if lowest[2] < min(lowest[:2]) - CLEAR_LEAD:
+            self.notes.append(
+                "Models with an MA root on the unit circle fit far better than those with weight. "
+                "The series may need less differencing."
+            )
+        if lowest[1] < lowest[0] - CLEAR_LEAD:
             self.notes.append(
                 f"The best models have an AR root within {ROOT_MARGIN} of the unit circle. They "
                 "keep their weight, as no other comes near. The series may need differencing."

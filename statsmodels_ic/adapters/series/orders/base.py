@@ -12,6 +12,7 @@ from ....data.model_data import require_same
 from ....data.quiet import quietly
 from ....errors import DegenerateFitError, ICError
 from ....flags import FitFlag
+from ....likelihoods.base import Likelihood
 from ....numerics import Array
 from ....numerics.checks import require_finite
 from ....registry import unwrap
@@ -113,6 +114,7 @@ class Unfitted:
     """
 
     llf_gap, gave_up, notes, _checked = 0.0, False, (), True
+    evidence_tolerance = 0.0
 
     def __init__(self, model: Any, **known: Any) -> None:
         self.model = model
@@ -136,6 +138,11 @@ class Unfitted:
     def facts(self) -> Facts:
         return self._read_facts()  # type: ignore[attr-defined]
 
+    def likelihood(self) -> Likelihood:
+        likelihood = super().likelihood()  # type: ignore[misc]
+        likelihood.evidence_tolerance = self.evidence_tolerance
+        return likelihood
+
     def traces(self) -> list[tuple[Array, Array]]:
         """None: its data are a private copy."""
         return []
@@ -144,6 +151,7 @@ class Unfitted:
         """No optimiser of the user's was involved."""
 
     def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        key = key, self.evidence_tolerance
         if key not in self._memo:
             self._memo[key] = compute()
         return self._memo[key]
@@ -188,6 +196,6 @@ def require_varying(series: Array, gaps: bool = False) -> None:
         np.nanmax(series, axis=0, initial=-np.inf) > np.nanmin(series, axis=0, initial=np.inf)
     ).all():
         raise DegenerateFitError(
-            "The series is constant, so every model of it is exact and none has a likelihood. Its "
-            "forecast is that constant."
+            "The series is constant or all missing, so no model of it has a likelihood. A constant "
+            "is its own forecast."
         )
