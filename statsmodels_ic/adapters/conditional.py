@@ -14,7 +14,7 @@ from ..data.sample import Measure, Sample
 from ..likelihoods.count_distributions import why_not_counts
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
-from .core.estimates import ModelPrediction, Moments
+from .core.estimates import ModelPrediction, Moments, inverse_information
 from .core.readers import group_codes, read_conditional
 from .core.regression import RegressionAdapter
 
@@ -60,10 +60,10 @@ class ConditionalLogitAdapter(RegressionAdapter):
         return np.zeros(len(self.param_names))
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        with suppress(ValueError):  # it raises where the Hessian is singular or empty
+        with suppress(ValueError):  # it raises where the Hessian is singular, empty or overflows
             if len(start):
                 return model.fit(start_params=start, **options)
-        inverse = np.linalg.pinv(-model.hessian(start)) if start.any() else np.diag(start)
+        inverse = inverse_information(read_conditional(model)) if start.any() else np.diag(start)
         return conditional.ConditionalResults(model, start, inverse, 1)
 
 

@@ -47,7 +47,7 @@ class LinearAdapter(Adapter):
     mean_link, has_scale = IDENTITY, True
 
     @property
-    def known_options(self) -> tuple[str, ...]:  # type: ignore[override]
+    def known_options(self) -> tuple[str, ...]:
         return {WLS: ("weights",), GLS: ("sigma", "cholsigmainv")}.get(type(self.model), ())
 
     @property

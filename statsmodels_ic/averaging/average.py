@@ -248,7 +248,7 @@ class Average:
 
     def __getstate__(self) -> dict[str, Any]:
         pool = self._pool
-        options = {"conditional": self.conditional, "share": pool.share}
+        options: dict[str, Any] = {"conditional": self.conditional, "share": pool.share}
         options |= {"standardize": self.standardize, "log_weights": pool.given}
         return resolve_name("statsmodels_ic.storage:dump")(pool.ranking) | {"average": options}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -148,7 +148,8 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
     full = pool.best
     groups, transform = full.groups(), standardising_map(full) if standardize else None
     places = [place for group in groups for place in group.places]
-    slots, separated = list(range(len(places))), []
+    slots = list(range(len(places)))
+    separated: list[Hashable] = []
 
     def stacked(batches: Iterable[Member]) -> _Stack:
         stacks = []

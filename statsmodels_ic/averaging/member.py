@@ -67,7 +67,9 @@ class Member(NamedTuple):
     def undetermined(self) -> Array:
         """Which parameters the data do not determine."""
         unknown, null = np.zeros(self.moments.mean.shape[1], dtype=bool), self.fitted.unidentified
-        for group in () if null is None else self.groups():
+        if null is None:
+            return unknown
+        for group in self.groups():
             if group.matrix is None and group.term.columns:
                 unknown[list(group.places)] = null[list(group.term.columns)].any(axis=1)
         return unknown

@@ -218,6 +218,7 @@ class Pool:
             derivatives, df = adapter.row_derivatives(batch.moments.mean), batch.moments.df
             assert derivatives is not None and batch.held is not None
             cov = sandwich(adapter.results, derivatives, batch.held)
+            assert cov is not None
             if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
                 df = np.full(len(df), adapter.interval_df())
             yield batch._replace(moments=batch.moments._replace(cov=cov, df=df))
@@ -288,7 +289,7 @@ class Pool:
             for column, place in zip(group.term.columns, group.places, strict=True)
         }
         involved, found = np.flatnonzero(null.any(axis=1)), []
-        places = [place_of[column] for column in involved]
+        places = [place_of[column] for column in involved.tolist()]
         held = np.vstack([batch.held[:, places] for batch in self.batches(self.heaviest)])  # type: ignore[index]
         for pattern in np.unique(held, axis=0):
             if (own := null_space(matrix[:, involved[pattern]])) is not None:

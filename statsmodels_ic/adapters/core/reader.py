@@ -46,7 +46,7 @@ class FitReader:
     models: ClassVar[tuple[type, ...]] = ()
     measure: ClassVar[Measure] = "density"
     evidence_support: ClassVar[str] = "default prior"
-    known_options: ClassVar[tuple[str, ...] | None] = None
+    known_options: Any = None
     responses: Any = 1
     _checked = False
 
