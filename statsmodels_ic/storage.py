@@ -219,7 +219,7 @@ def _dump_prior(prior: Any) -> Any:
     if not (isinstance(prior, _Record) or getattr(priors, name, None) is type(prior)):
         return prior
     arguments = {}
-    for key, value in (asdict(prior) if is_dataclass(prior) else vars(prior)).items():
+    for key, value in (asdict(prior) if is_dataclass(type(prior)) else vars(prior)).items():
         if key.startswith("_"):  # a mean or a spread, which may have labels
             key, labels, value = value.name, value.labels, value.values
             if labels is not None:

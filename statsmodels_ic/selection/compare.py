@@ -50,8 +50,9 @@ def compare(
     Parameters
     ----------
     *models : results, str, list or dict
-        Fitted results, formulas, or updates such as ``". ~ . - x"``. A dict names them. Without
-        `data`, formulas take the rows and options of the first fit; its updates always do.
+        Fitted results, a `Comparison` for those in its table, formulas, or updates
+        such as ``". ~ . - x"``. A dict names them. Without `data`, formulas take the rows and
+        options of the first fit; its updates always do.
     criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "qbic", "bic_laplace"}, optional
         ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`,
         ``"qaic"`` for fits with cluster, panel or HAC errors, and ``"bic_laplace"`` with
@@ -122,8 +123,9 @@ def compare(
             entry.hold(outcome)
     _name(entries, base)
 
+    counts = _stated_counts(models, entries)
     candidates, refitted = assemble(entries, base, rows == "common")
-    candidates, native = note_native_aicc(override(candidates, k, n))
+    candidates, native = note_native_aicc(override(override(candidates, *counts), k, n))
     remarks = [remark for remark in (dropped, refitted) if remark]
     space = GivenSpace(candidates, remarks + native)
     scoring = Scoring.resolve(criterion, default=space.default_criterion, **choices)
@@ -172,6 +174,21 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
     if not given:
         raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
     return given
+
+
+def _stated_counts(models: Sequence[Any], entries: Sequence[Entry]) -> list[dict[Any, float]]:
+    """By name, the k and the n that a `Comparison` among the models has in place of a fit's own."""
+    counts: list[dict[Any, float]] = [{}, {}]
+    names = {id(entry.adapter.fit): entry.name for entry in entries if entry.adapter}
+    for item in models:
+        if isinstance(item, Comparison) and item.how == "given":
+            table = item._ranking.scores(evidence=False)
+            for name in item._ranking.weighed_names():
+                adapter = item._ranking.adapter(name)
+                for stated, count in zip(counts, "kn", strict=True):
+                    if table[count][name] != getattr(adapter.facts, count):
+                        stated[names[id(adapter.fit)]] = table[count][name]
+    return counts
 
 
 def _entry(name: Any, item: Any) -> Entry:

@@ -182,7 +182,7 @@ class ListedSpace(ModelSpace):
         """Which terms (columns) each model (rows) holds, as booleans."""
 
     @property
-    def terms(self) -> pd.Index:  # type: ignore[override]
+    def terms(self) -> pd.Index:
         return self.membership.columns
 
     def names(self, models: Array) -> pd.Index:

@@ -10,6 +10,8 @@ from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
 
+Row = int | np.integer
+
 
 class Scores(NamedTuple):
     """One entry for each model. What cannot be had, or was not asked for, is NaN.
@@ -68,18 +70,18 @@ class Scores(NamedTuple):
     def flag(self, rows: Any, flags: FitFlag) -> None:
         self.flags[rows] |= flags.value
 
-    def add_note(self, row: int, note: str) -> None:
+    def add_note(self, row: Row, note: str) -> None:
         self.note[row] = "; ".join(filter(None, [self.note[row], note]))
 
-    def fail(self, row: int, reason: object) -> None:
+    def fail(self, row: Row, reason: object) -> None:
         """Record why a model gets no weight."""
         self._refuse(row, FitFlag.FAILED, reason)
 
-    def refuse_evidence(self, row: int, reason: object) -> None:
+    def refuse_evidence(self, row: Row, reason: object) -> None:
         """Record why a model has no evidence."""
         self._refuse(row, FitFlag.NO_EVIDENCE, reason)
 
-    def _refuse(self, row: int, flag: FitFlag, reason: object) -> None:
+    def _refuse(self, row: Row, flag: FitFlag, reason: object) -> None:
         self.flag(row, flag)
         kind = type(reason) if isinstance(reason, ICError) else DegenerateFitError
         self.refusal[row] = kind(str(reason))  # a new error holds no traceback, and so no arrays

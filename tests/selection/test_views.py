@@ -135,6 +135,13 @@ def test_sensitivity_holds_one_model_prior():
         bayes.sensitivity(of="terms")
 
 
+def test_comparisons_go_into_compare_with_their_counts():
+    given = ic.compare("mpg ~ disp", "mpg ~ carb", data=CARS, k={"mpg ~ disp": 6})
+    found = ic.search(FULL, top=4)
+    expected = pd.concat([given.table.aicc, found.table.aicc]).sort_values()
+    pd.testing.assert_series_equal(ic.compare(given, found).table.aicc, expected)
+
+
 def test_a_series_without_regressors_has_nothing_to_search():
     with pytest.raises(ic.ICError, match="search_orders"):
         ic.search(sm.tsa.ARIMA(load("lh").iloc[:, -1], order=(1, 0, 1)).fit())
