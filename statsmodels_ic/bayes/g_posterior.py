@@ -282,7 +282,7 @@ class GPosterior(Posterior):
 
         def posterior(at: Array, own: Array) -> Expansion:
             here, members = [state.take(own) for state in trial], active[own]
-            value, gradient, curvature = self._with_prior(at, *here, g[members])
+            value, gradient, curvature = self._with_prior(at, here[0], here[1], g[members])
             root = self._slope_root(at, members)[0] / np.sqrt(g[members, None, None])
             gradient[:, self.first :] -= here[1].value[:, 1:] / g[members, None]
             curvature[:, self.first :, self.first :] += root @ root.swapaxes(1, 2)

@@ -40,7 +40,7 @@ def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int
     return found
 
 
-def _kind(adapter: Adapter) -> Hashable | None:
+def _kind(adapter: Adapter) -> tuple[Any, ...] | None:
     """All of a plain GLM but its columns; None for any other fit."""
     data: Any = getattr(adapter, "glm_data", None)
     if data is None or adapter.model.endog is None or len(adapter.model.endog) > MOST_ROWS:
@@ -56,7 +56,7 @@ def _kind(adapter: Adapter) -> Hashable | None:
     family = likelihood.family
     form = type(family), family.link.power, family.link.latent, getattr(family, "alpha", None)
     rows = family.response, family.precision, family.frequency, likelihood.offset
-    return *form, likelihood.known_scale, *(values.tobytes() for values in rows)
+    return form, likelihood.known_scale, tuple(values.tobytes() for values in rows)
 
 
 def _batch(adapters: list[Any], prior: GPrior) -> Array:

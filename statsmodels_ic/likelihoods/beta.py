@@ -11,6 +11,7 @@ from ..errors import exact_fit
 from ..numerics import Array, LogDensity, jets
 from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
+from ..numerics.tolerances import EXACT_PRECISION
 from .base import NullFit, flat_height
 from .basis import Basis, standardise
 from .dispersion import log_divisor, typical_values
@@ -18,9 +19,6 @@ from .extras import Regression
 from .links import LOG, Link
 from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, plain_regression
-
-EXACT = 1e11
-"""A precision beyond which the residuals are mere rounding."""
 
 
 class ConstantPrecision(Regression):
@@ -110,7 +108,7 @@ class BetaLikelihood(RegressionLikelihood):
         return weighted_grams(self.basis.columns, weights), log_divisor(log_information, point)
 
     def remarks(self, point: Array) -> tuple[str, ...]:
-        if self.precision_link.inverse(self.indices[1].at(point)).max() > EXACT:
+        if self.precision_link.inverse(self.indices[1].at(point)).max() > EXACT_PRECISION:
             raise exact_fit()
         return ()
 
@@ -155,4 +153,4 @@ def _precision(
 
 def _moment_precision(response: Array, means: Array | float) -> float:
     ratio = np.mean(means * (1 - means)) / np.mean((response - means) ** 2)
-    return float(np.clip(ratio - 1, 0.1, EXACT))
+    return float(np.clip(ratio - 1, 0.1, EXACT_PRECISION))

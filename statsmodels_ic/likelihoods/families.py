@@ -112,7 +112,7 @@ class Family:
         rows, *derivatives = map(self._weighted, self._unit_terms(jets.plain(eta), order))
         kernel = eta.chain(rows, derivatives[0], -derivatives[1]) if order else rows
         scale = np.exp(jets.plain(log_scale))
-        constant = self.row_constants(scale)
+        constant: Value = self.row_constants(scale)
         if isinstance(log_scale, Jet):
             down, up = (self.row_constants(scale * np.exp(x)) for x in (-SCALE_STEP, SCALE_STEP))
             slope, bend = (up - down) / (2 * SCALE_STEP), (up + down - 2 * constant) / SCALE_STEP**2

@@ -10,11 +10,9 @@ import numpy as np
 
 from ..errors import exact_fit
 from ..numerics import LOG_2PI, Array, Expansion, solve
+from ..numerics.tolerances import EXACT_RESIDUAL
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
-
-EXACT = 1e-13
-"""Residuals below this fraction of the numbers that they come from are rounding error."""
 
 
 class Whitened(NamedTuple):
@@ -233,7 +231,10 @@ class LinearLikelihood(Likelihood):
         if (rss.diagonal() < 1e-12 * size**2).any():  # large terms may have cancelled
             size = size + np.linalg.norm(self.design, axis=0) @ np.abs(self.solution.params) / 50
         spread = np.sqrt(rss.diagonal())
-        if self.n <= self.solution.rank or (spread <= EXACT * size).any():
+        if self.n <= self.solution.rank or (spread <= EXACT_RESIDUAL * size).any():
             raise exact_fit()
-        if self.responses > 1 and np.linalg.eigvalsh(rss / np.outer(spread, spread))[0] < EXACT:
+        if (
+            self.responses > 1
+            and np.linalg.eigvalsh(rss / np.outer(spread, spread))[0] < EXACT_RESIDUAL
+        ):
             raise exact_fit()

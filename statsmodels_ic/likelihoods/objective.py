@@ -115,7 +115,7 @@ class Rows:
     data : object
         What the function needs of the responses; ``data[rows]`` takes some. It may be None.
     indices : sequence of Index
-    places : ndarray
+    places : ndarray or range
         Which of the likelihood's rows these are.
     """
 
@@ -123,7 +123,7 @@ class Rows:
     """About how many arrays of points by rows must fit into the cache together."""
 
     def __init__(
-        self, function: Callable[..., Value], data: Any, indices: Sequence[Index], places: Array
+        self, function: Callable[..., Value], data: Any, indices: Sequence[Index], places: Any
     ) -> None:
         self.function, self.data, self.indices, self.places = function, data, indices, places
 

@@ -5,119 +5,29 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, LogDensity, eigen, row_runs, weighted_gram
+from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
 from ..numerics.arrays import weighted_grams
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import NEWTON_GAIN, NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
 from .base import Block, NullFit, log_scale
 from .basis import Basis, standardise
-from .families import SCALE_STEP, Family
+from .families import Family
+from .kernel import Kernel, KernelRows, ScaledKernel
 from .links import CAUCHY
-from .objective import Index, Objective, Rows, RowSum, Terms
+from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, require_peak_above_plateau
 from .scale_families import ScaleFamily
 from .separation import flat_directions
 
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
-
-
-class KernelRows(Rows):
-    """`Family.kernel` as a function of the coefficients, in the family's own fast pass."""
-
-    temporaries = 2
-
-    @property
-    def family(self) -> Family:
-        return self.data
-
-    @property
-    def columns(self) -> Array:
-        return self.indices[0].columns
-
-    def predictor(self, coefficients: Array) -> Array:
-        return self.indices[0].at(coefficients)
-
-    def runs(self) -> Iterator[slice]:
-        return row_runs(*self.columns.shape)
-
-    def terms(self, points: Array, order: int, weights: Array | None = None) -> Terms:
-        value, *derivatives = self.data.expand(self.predictor(points), order)
-        return value, dict(zip([0], derivatives)), dict(zip([(0, 0)], derivatives[1:]))  # noqa: B905
-
-
-class Kernel(RowSum):
-    """The kernel of a family as a function of its coefficients, in `KernelRows`."""
-
-    def expand(self, points: Array, width: int | None = None) -> Expansion:
-        """Given `width`, the curvature at one point is that of so many leading coefficients."""
-        if points.ndim > 1:
-            return super().expand(points)
-        pieces = []
-        for part in self.parts:  # as for a batch, but in a third of the calls
-            value, score, observed = part.family.expand(part.predictor(points), 2)
-            leading = part.columns[:, :width]
-            pieces.append(Expansion(value, score @ part.columns, leading.T * observed @ leading))
-        return reduce(Expansion.plus, pieces)
-
-
-class ScaledKernel(Objective):
-    """``kernel / scale + constant(scale)``. An unknown scale is the last coordinate, as a log."""
-
-    def __init__(self, kernel: Kernel, family: Family, known_scale: float | None) -> None:
-        self.kernel, self.family, self.known_scale = kernel, family, known_scale
-        self.floor = -np.inf
-
-    def evaluate(self, points: Array, order: int) -> Expansion:
-        kernel = self.kernel.evaluate(points if self.known_scale else points[:, :-1], order)
-        kernel.value[kernel.value <= self.floor] = -np.inf
-        return self.scaled(kernel, points, order)
-
-    def expand(self, points: Array) -> Expansion:
-        return self.scaled(
-            self.kernel.expand(points if self.known_scale else points[..., :-1]), points
-        )
-
-    def scaled(self, kernel: Expansion, points: Array, order: int = 2) -> Expansion:
-        """Turn an expansion of the kernel, or a batch, into that of the log-likelihood."""
-        if self.known_scale:
-            fit = (
-                kernel
-                if self.known_scale == 1
-                else Expansion(*(x / self.known_scale for x in kernel))
-            )
-            return fit._replace(value=fit.value + self._constant)
-        scale, steps = (
-            np.exp(points[..., -1:]),
-            SCALE_STEP * np.array([0, -1, 1][: 3 if order else 1]),
-        )
-        scales = scale * np.exp(steps)
-        middle, *sides = self.family.constant(scales.ravel()).reshape(scales.shape).T
-        value, gradient, curvature = (
-            kernel.value / scale[..., 0],
-            kernel.gradient / scale,
-            kernel.curvature,
-        )
-        if order:
-            slope = (sides[1] - sides[0]) / (2 * SCALE_STEP) - value
-            gradient = np.concatenate([gradient, slope[..., None]], axis=-1)
-        if order > 1:
-            curvature = np.empty((*points.shape, points.shape[-1]))
-            curvature[..., :-1, :-1] = kernel.curvature / scale[..., None]
-            curvature[..., -1, :] = curvature[..., -1] = gradient
-            curvature[..., -1, -1] = (2 * middle - sides[0] - sides[1]) / SCALE_STEP**2 - value
-        return Expansion(value + middle, gradient, curvature)
-
-    @cached_property
-    def _constant(self) -> float:
-        return float(self.family.constant(np.array([self.known_scale]))[0])
 
 
 class SingleIndexLikelihood(RegressionLikelihood):
@@ -248,7 +158,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         return guess
 
     @cached_property
-    def guess(self) -> Array:  # type: ignore[override]
+    def guess(self) -> Array:
         with np.errstate(all="ignore"):
             return self._with_scale(self.coefficient_guess)
 

@@ -60,3 +60,7 @@ SINGULAR_VARIANCE = 1e-10
 """A robust variance that is this share of the classical one counts as zero."""
 SMALLEST_PEARSON = 1e-8
 """A smaller Pearson statistic counts as no residual variation."""
+EXACT_RESIDUAL = 1e-13
+"""Residuals below this fraction of the numbers that they come from are rounding error."""
+EXACT_PRECISION = 1e11
+"""So are those of a beta regression with a higher precision."""

@@ -11,8 +11,8 @@ from scipy.linalg import lapack
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
-from ..likelihoods.basis import ROUNDING
 from ..numerics import Array
+from ..numerics.tolerances import ROUNDING
 from ..registry import adapter_for
 from . import stacks
 from .term_set import TermSet

@@ -10,8 +10,9 @@ import numpy as np
 from ..bayes.linear import null_log_evidence
 from ..bayes.shrinkage import Shrinkage
 from ..flags import FitFlag
-from ..likelihoods.gaussian import EXACT, Whitened, gaussian_llf
+from ..likelihoods.gaussian import Whitened, gaussian_llf
 from ..numerics import Array
+from ..numerics.tolerances import EXACT_RESIDUAL
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
@@ -216,8 +217,11 @@ class LinearEngine(Engine):
 
     def _rounding(self, size: float) -> float:
         """The residual length that rounding can leave, as a share of the response's spread."""
-        rounding, rest = EXACT * size / np.sqrt(self.tss), self.root[self.width :, self.width]
+        rounding, rest = (
+            EXACT_RESIDUAL * size / np.sqrt(self.tss),
+            self.root[self.width :, self.width],
+        )
         if self.width and rest @ rest < 1e-12 * size**2 / self.tss:  # large terms may cancel
             slopes = np.linalg.lstsq(self.columns.root, self.root[:, self.width], rcond=1e-9)[0]
             rounding += self.columns.noise @ np.abs(slopes) / 50
-        return max(rounding, EXACT)
+        return max(rounding, EXACT_RESIDUAL)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import linalg, stats
+from scipy import linalg, special, stats
 from statsmodels.genmod import families
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
@@ -39,10 +39,15 @@ def test_count_information_is_that_of_the_glm_with_the_same_alpha(name):
     assert_allclose(in_user_units(likelihood, batch[-1]), expected)
 
 
-def test_beta_information_is_that_of_statsmodels():
-    model = BetaModel(cases.SHARES, X, X[:, :2])
-    likelihood = readers.read_beta(model)
-    expected = -model.hessian(likelihood.to_params(likelihood.start), observed=False)[:3, :3]
+def test_beta_information_is_the_variance_of_the_score():
+    likelihood = readers.read_beta(BetaModel(cases.SHARES, X, X[:, :2]))
+    params = likelihood.to_params(likelihood.start)
+    share, precision = special.expit(X @ params[:3]), np.exp(X[:, :2] @ params[3:])
+    # The score is linear in logit(y), whose variance is the sum of two trigammas.
+    variance = special.polygamma(1, share * precision) + special.polygamma(
+        1, (1 - share) * precision
+    )
+    expected = X.T * (precision * share * (1 - share)) ** 2 * variance @ X
     found = likelihood.information(likelihood.start)
     assert_allclose(in_user_units(likelihood, found), expected, rtol=1e-6)
 

@@ -48,7 +48,7 @@ def optimiser_is_to_blame(results: Any) -> bool:
 def gives_recorded_llf(results: Any) -> bool:
     """Whether the data still give the value at which the optimiser ended, if it recorded one."""
     report, model = getattr(results, "mle_retvals", {}), results.model
-    if "fopt" not in report or np.ndim(report.get("converged")):  # a hurdle reports on one part
+    if "fopt" not in report or np.ndim(report.get("converged", True)):  # as for a hurdle's parts
         return True
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))

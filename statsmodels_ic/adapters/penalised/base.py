@@ -14,9 +14,10 @@ from ...data.model_data import ModelData
 from ...data.sample import Sample
 from ...errors import DegenerateFitError, exact_fit, not_at_maximum
 from ...likelihoods.base import Likelihood
-from ...likelihoods.gaussian import EXACT, gaussian_llf
+from ...likelihoods.gaussian import gaussian_llf
 from ...likelihoods.scale_families import ScaleFamily
 from ...numerics import Array, weighted_gram
+from ...numerics.tolerances import EXACT_RESIDUAL
 from ...registry import ADAPTERS
 from ..core.base import Adapter
 from ..core.regression import RegressionAdapter
@@ -178,7 +179,7 @@ def _linear_point(plain: LinearAdapter, params: Array) -> Point:
     response, design, _, n, log_jacobian = plain.whitened()
     residuals = response - design @ params
     rss = residuals @ residuals
-    if rss <= EXACT**2 * (response @ response):
+    if rss <= EXACT_RESIDUAL**2 * (response @ response):
         raise exact_fit()
     llf = float(gaussian_llf(np.log(rss), n)) + log_jacobian
     return Point(llf, residuals @ design, design.T @ design, rss / n)

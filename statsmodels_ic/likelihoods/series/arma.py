@@ -10,9 +10,10 @@ import numpy as np
 
 from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks
+from ...numerics.tolerances import EXACT_RESIDUAL
 from ..base import Coefficients
 from ..basis import standardise
-from ..gaussian import EXACT, gaussian_llf
+from ..gaussian import gaussian_llf
 from .base import normal_log_density
 from .polynomial import Factor, Terms
 from .process import ENTERS, Process
@@ -127,7 +128,7 @@ class ArmaRegression:
 
         self.null_gram = self._null_products(self.columns)
         self.null_rss = float(self.null_gram[0, 0])
-        if self.n <= len(self.centre) or self.null_rss <= EXACT**2 * (levels @ levels):
+        if self.n <= len(self.centre) or self.null_rss <= EXACT_RESIDUAL**2 * (levels @ levels):
             raise exact_fit()
 
     @property
