@@ -1,14 +1,20 @@
 """For every adapter: each row of a search, and each estimate, is that of its plain refit."""
 
+from functools import partial
+
 import numpy as np
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from statsmodels.duration.hazard_regression import PHRegResults
 
 import statsmodels_ic as ic
+from statsmodels_ic.flags import FitFlag
 from statsmodels_ic.registry import adapter_for
 from statsmodels_ic.searching.refits import RefitEngine
 from tests.adapters.examples import EXAMPLES
 
-from .plain import quietly
+from .plain import quietly, simulate
 
 UNSEARCHED = {
     *("lasso", "gam", "logit_gam", "constrained_poisson", "own_state_space", "varmax"),
@@ -63,3 +69,68 @@ def test_batches_equal_refits(name):
         # statsmodels' Hessian of the negative binomial is wrong unless p is 1 or 2.
         errors_too = not adapter_for(fit).robust and name != "negative_binomial_p"
         assert_estimates_equal_refits(result, adapter_for(fit), errors_too)
+
+
+HARD = simulate(120, seed=5).assign(
+    strong=lambda d: np.random.default_rng(1).poisson(np.exp(1 + d.x)),
+    empty=lambda d: d["count"] * (d.g != "k"),
+    grade=lambda d: np.where(d.g == "k", d.w % 2, d.w - 1),
+    twice=lambda d: 2 * d.x,
+    place=np.arange(120) // 6,
+    level=lambda d: np.sin(d.place),
+)
+BFGS = {"method": "bfgs", "maxiter": 300, "disp": 0}
+
+
+def stratified_cox(formula, data):
+    """statsmodels cannot fit a term that is constant within the strata, so start at zero."""
+    model = smf.phreg(formula, data, strata="place")
+    model.fit = lambda **_: PHRegResults(model, np.zeros(2), np.eye(2))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("model", "formula", "flag", "count"),
+    [
+        # Given x the counts are Poisson; without it they are overdispersed.
+        (smf.negativebinomial, "strong ~ x + u + v", FitFlag.BOUNDARY, 4),
+        (sm.ZeroInflatedPoisson.from_formula, "strong ~ x + u + v", FitFlag.BOUNDARY, None),
+        (smf.negativebinomial, "empty ~ g + x + u", FitFlag.SEPARATED, 4),
+        (smf.mnlogit, "grade ~ g + x + u", FitFlag.SEPARATED, 4),
+        (smf.mnlogit, "w ~ x + twice + u", FitFlag.COLLINEAR, 2),
+        (stratified_cox, "positive ~ x + level", FitFlag.COLLINEAR, 2),
+        (smf.negativebinomial, "count ~ 0 + f + x", FitFlag.COLLINEAR, 0),
+        (smf.mnlogit, "w ~ 0 + f + h + x", FitFlag.COLLINEAR, 0),
+    ],
+)
+def test_boundaries_separation_collinearity_and_no_columns(model, formula, flag, count):
+    result = ic.search(quietly(model(formula, HARD).fit, **BFGS))
+    assert_rows_equal_refits(result)
+    flagged = result._ranking.listed.scores.has(flag)
+    assert flagged.sum() == count if count is not None else 0 < flagged.sum() < len(flagged)
+
+
+@pytest.mark.parametrize("name", ["negative_binomial", "gamma", "ordered_logit", "cox"])
+def test_rough_scores_and_light_models_do_not_show_in_a_large_space(name):
+    example, rng = EXAMPLES[name], np.random.default_rng(0)
+    noise = {f"z{place}": rng.normal(size=200) for place in range(8)}
+    fit = quietly(example.fit, example.data(200).assign(**noise), ["x1", "x2", "x3", *noise])
+    few, every = ic.search(fit, top=5), ic.search(fit, top=2048)
+    weights, models = every.weights.to_numpy(), every._ranking.listed.models
+    np.testing.assert_allclose(few.inclusion[few._ranking.space.terms], weights @ models, atol=1e-4)
+    batch, sums = every._ranking.model_moments(models), few._ranking.coefficient_sums()
+    mean = weights @ batch.mean
+    variance = weights @ (batch.cov.diagonal(axis1=1, axis2=2) + (batch.mean - mean) ** 2)
+    assert (abs(sums.first - mean) < 1e-3 * variance**0.5).all()
+    np.testing.assert_allclose(sums.second - sums.first**2, variance, rtol=2e-3)
+
+
+@pytest.mark.parametrize("make", [smf.ols, partial(smf.glm, family=sm.families.Poisson())])
+def test_many_kept_dummies_even_if_redundant_or_without_events(make):
+    data = HARD.assign(count=HARD["count"] * (HARD.place > 1))
+    fit = quietly(make("count ~ C(place) + level + x + u", data).fit)
+    result = ic.search(fit, keep=["C(place)", "level"])
+    for name, row in result.table.iterrows():
+        plain = quietly(make(name, data).fit)
+        assert row.llf == pytest.approx(plain.llf, abs=1e-4)
+        assert row.k == np.linalg.matrix_rank(plain.model.exog) + (make is smf.ols)

@@ -23,8 +23,9 @@ PLAIN = "x + z + u + v + a + b + c + d + h"
         (smf.ols("y ~ (x + z + f + h) ** 2 + x:z:h + u", DATA).fit(), {"criterion": "aic"}),
         (smf.ols("y ~ 0 + u + v + f", DATA).fit(), {}),
         (smf.logit(f"binary ~ {PLAIN} + f", DATA).fit(disp=0), {"criterion": "bic_laplace"}),
+        (smf.phreg(f"positive ~ {PLAIN} + f * h", DATA).fit(), {"criterion": "aic"}),
     ],
-    ids=["informed", "informed evidence", "limits", "margins", "no intercept", "logit"],
+    ids=["informed", "informed evidence", "limits", "margins", "no intercept", "logit", "cox"],
 )
 def test_sampling_agrees_with_enumeration_within_its_stated_error(fit, options):
     exact = ic.search(fit, top=5, **options)
