@@ -114,7 +114,7 @@ def test_no_model_is_below_statsmodels_own_fit_or_one_nested_in_it():
 
 
 def test_a_root_on_the_unit_circle_leaves_a_row_with_no_weight_and_no_warning(recwarn):
-    found = ic.search_orders(tsa.ARIMA(load("white_noise")["y"], order=(1, 1, 1)))
+    found = ic.search_orders(tsa.ARIMA(load("white_noise")["y"], order=(0, 1, 1)))
     row = found.table.loc["ARIMA(0,1,1)"]
     assert (row["weight"], "unit circle" in row["note"]) == (0, True)
     assert np.abs(found["ARIMA(0,1,1)"].maroots).min() < 1.01
