@@ -23,7 +23,7 @@ from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
-from ..numerics.tolerances import LLF_TOLERANCE
+from ..numerics.tolerances import LLF_TOLERANCE, SAME_VARIANCE
 from ..registry import adapts
 from .core.base import Adapter
 from .core.convergence import llf_gap_notes
@@ -212,7 +212,7 @@ class GLMAdapter(Adapter):
         else:  # the binomial is the negative binomial with alpha = -1
             own = mean + getattr(family, "alpha", -1.0) * mean**2
         known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
-        if known and not np.allclose(family.variance(mean), own):
+        if known and not abs(family.variance(mean) / own - 1).max() < SAME_VARIANCE:
             raise self.unsupported(
                 "likelihood of a family whose variance was replaced",
                 "Build a family that has that variance, such as Tweedie(var_power=...) or "
@@ -244,7 +244,7 @@ class GLMAdapter(Adapter):
                     "The fit did not converge to a valid estimate: some of its means are outside "
                     "the family's range. Use a link that keeps them inside, or other start_params."
                 )
-            if llf_gap > LLF_TOLERANCE and not likelihood.settled:
+            if llf_gap > LLF_TOLERANCE and not likelihood.optimum.converged:
                 raise not_at_maximum(llf_gap)
             self._require_maximum(llf_gap)
         return likelihood

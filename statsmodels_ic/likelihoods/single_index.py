@@ -88,10 +88,6 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def llf(self) -> float:
         return float(self.optimum.value)
 
-    @property
-    def settled(self) -> bool:
-        return self.optimum.converged
-
     @cached_property
     def llf_gap(self) -> float:
         scale = self.scale

@@ -64,3 +64,5 @@ EXACT_RESIDUAL = 1e-13
 """Residuals below this fraction of the numbers that they come from are rounding error."""
 EXACT_PRECISION = 1e11
 """So are those of a beta regression with a higher precision."""
+SAME_VARIANCE = 1e-5
+"""How far, relatively, a variance function may be from its family's own."""
