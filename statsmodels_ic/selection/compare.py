@@ -182,7 +182,7 @@ def _stated_counts(models: Sequence[Any], entries: Sequence[Entry]) -> list[dict
     names = {id(entry.adapter.fit): entry.name for entry in entries if entry.adapter}
     for item in models:
         if isinstance(item, Comparison) and item.how == "given":
-            table = item._ranking.scores(evidence=False)
+            table = item._ranking.table(evidence=False)
             for name in item._ranking.weighed_names():
                 adapter = item._ranking.adapter(name)
                 for stated, count in zip(counts, "kn", strict=True):

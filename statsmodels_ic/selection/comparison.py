@@ -206,12 +206,9 @@ class Comparison:
         """
         ranking = self._ranking
         rows = ranking.listing(models := ranking.best_by_size())
-        table = ranking.scores(listed=rows)
+        table = ranking.table(listed=rows).drop(columns="cum_weight")
         table.insert(0, "terms", ranking.space.held(models).sum(axis=1))
-        table["delta"] = table[self.criterion] - min(
-            np.nanmin(ranking.values()), table[self.criterion].min()
-        )
-        return table.drop(columns="note").assign(weight=np.exp(rows.log_shares), note=table["note"])
+        return table
 
     def inclusion_table(self, matched: bool = False) -> pd.DataFrame:
         """The evidence for each term: how the data change the odds of the models that hold it.
@@ -331,7 +328,7 @@ class Comparison:
 
     @cached_property
     def _table(self) -> pd.DataFrame:
-        return presentation.table(self._ranking)
+        return self._ranking.table()
 
 
 def weigh(ranking: Ranking, stacklevel: int = 2) -> Comparison:

@@ -25,14 +25,15 @@ class ListedRanking(Ranking):
     @cached_property
     def totals(self) -> Totals:
         space, (scores, logs) = self.space, self._weighed
-        notes = set_notes(scores.take(~space.set_aside).counts(), len(logs))
-        if not (space.lists_evidence or self.scoring.is_bayesian):
-            notes["The evidence is left out, as it is slow: .rank('bic_laplace') gives it."] = False
         if space.how == "given":  # the user chose each of them, so each is named
             failed = np.flatnonzero(scores.has(FitFlag.FAILED))
             notes = {
                 f"{space.index[i]!r} gets no weight. {scores.refusal[i]}": True for i in failed
             }
+        else:
+            notes = set_notes(scores.take(~space.set_aside).counts(), len(logs))
+        if not (space.lists_evidence or self.scoring.is_bayesian):
+            notes["The evidence is left out, as it is slow: .rank('bic_laplace') gives it."] = False
         log_total = logs.max() + np.log(np.sort(np.exp(logs - logs.max())).sum())
         return Totals(space.how, len(logs), float(log_total), notes)
 

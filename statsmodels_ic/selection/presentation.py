@@ -16,23 +16,12 @@ from ..report import plots
 from ..report.summary import Summary
 from ..report.table import Style, Table
 from . import captions
-from .ranking import Ranking
 from .sensitivity import sensitivity
 
 if TYPE_CHECKING:
     from .comparison import Comparison
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
-
-
-def table(ranking: Ranking, top: int | None = None, evidence: bool = True) -> pd.DataFrame:
-    """The `top` rows of `Comparison.table`. See `Ranking.scores`."""
-    scores, values = ranking.scores(top, evidence), ranking.values()
-    columns = {name: scores[name].to_numpy() for name in scores.columns[:-1]}
-    weights = ranking.weights().to_numpy()[:top]
-    columns |= {"delta": values[:top] - np.nanmin(values), "weight": weights}
-    columns |= {"cum_weight": weights.cumsum(), "note": scores["note"].array}
-    return pd.DataFrame(columns, index=scores.index)
 
 
 def summarise(
@@ -47,7 +36,7 @@ def summarise(
     evidence = (
         "bic_laplace" in columns if columns else ranking.space.prints_evidence(ranking.scoring)
     )
-    rows = table(ranking, top, evidence)
+    rows = ranking.table(top, evidence)
     shown = rows[_columns(comparison, rows, columns)].rename_axis("model")
     facts = captions.facts(ranking)
     if "bic_laplace" in shown and not ranking.scoring.is_bayesian:

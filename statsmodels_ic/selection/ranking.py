@@ -188,15 +188,15 @@ class Ranking(ABC):
         values = criterion.values(self.scoring.criterion, scores)
         return np.where(scores.has(FitFlag.FAILED), np.nan, values)
 
-    def scores(
+    def table(
         self, top: int | None = None, evidence: bool = True, listed: Listed | None = None
     ) -> pd.DataFrame:
-        """The `top` listed models' ``k n llf aic aicc bic bic_laplace``, criterion and ``note``.
+        """The `top` rows of `Comparison.table`, or the same for other `listed` models.
 
         What cannot be had is NaN, with the reason in ``note``. Without `evidence`, so is
         ``bic_laplace``, unless the models are ranked on it.
         """
-        names, models, scores, _ = listed or self.listed
+        names, models, scores, log_shares = listed or self.listed
         names, models, scores = names[:top], models[:top], scores.take(slice(top))
         criterion, quasi = self._for(models), self.space.is_quasi(models)
         columns = {"k": scores.k, "n": criterion.n, "llf": scores.llf}
@@ -204,6 +204,10 @@ class Ranking(ABC):
             columns[name] = np.where(
                 quasi & (name in CRITERIA), np.nan, criterion.values(name, scores)
             )
+        values = np.where(scores.has(FitFlag.FAILED), np.nan, columns[self.scoring.criterion])
+        columns["delta"] = values - np.nanmin(np.append(values, self.values()))
+        weights = np.exp(log_shares[:top])
+        columns |= {"weight": weights, "cum_weight": weights.cumsum()}
         if evidence and self.space.lists_evidence and not self.scoring.is_bayesian:
             scores = self._evidence(models, asked=False)
             columns["bic_laplace"] = criterion.values("bic_laplace", scores)
