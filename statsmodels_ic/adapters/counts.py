@@ -61,7 +61,7 @@ class CountAdapter(RegressionAdapter):
     )
     measure = "probability"
     describe = read_counts
-    known_options: ClassVar[tuple[str, ...]] = ("offset", "exposure", "loglike_method")
+    known_options: Any = ("offset", "exposure", "loglike_method")
     mean_link: Any = LOG
     interval_link = LOG
 

@@ -272,7 +272,7 @@ class Average:
             return np.sqrt(moments.variance(alpha))
 
     def _predictions(self, exog: Any, options: dict[str, Any], steps: Any = ...) -> Predictions:
-        pool, ahead = self._pool, steps is not ...
+        pool, ahead = self._pool.predicting, steps is not ...
         if ahead:
             if not (isinstance(steps, int | np.integer) and steps > 0):
                 raise ICError(f"steps must be a positive whole number, not {steps!r}.")

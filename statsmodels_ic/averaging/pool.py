@@ -14,6 +14,7 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Moments
 from ..adapters.core.fitted_rows import FittedRows, null_space
+from ..adapters.core.information import observed_information
 from ..adapters.core.sandwich import sandwich
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
@@ -141,6 +142,15 @@ class Pool:
         return members
 
     @cached_property
+    def predicting(self) -> Pool:
+        """The same models as predictions need them: a time series forecasts from its own fit."""
+        if self.full is None or not self.full.adapter.serial:
+            return self
+        refitted = Pool(self.ranking, self.share, self.given)
+        refitted.full = None
+        return refitted
+
+    @cached_property
     def lead(self) -> Member:
         """A fit whose response and rows are those of the set, and which so lends its labels."""
         plain = [member for member in self.fits if member.transform == UNCHANGED]
@@ -162,7 +172,10 @@ class Pool:
     @cached_property
     def full(self) -> FittedRows | None:
         """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        if self.ranking.full_fit() is None or self.widest.adapter.serial or self._first is None:
+        if self.ranking.full_fit() is None:
+            return None
+        adapter = self.widest.adapter  # a time series must say which errors its fits have
+        if (adapter.serial and adapter.information_rule is observed_information) or not self._first:
             return None
         try:
             _ = self._places

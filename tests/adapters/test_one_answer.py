@@ -194,7 +194,7 @@ def test_a_fit_that_stopped_short_is_averaged_at_the_maximum(name):
     assert comparison.table["llf"].iloc[0] == pytest.approx(ic.criteria(plain).llf, abs=5e-3)
     same_errors = getattr(plain, "cov_type", None) == getattr(fit, "cov_type", None)
     errors = same_errors and getattr(plain, "method", "") != "IRLS"
-    assert_average_is(comparison.average(), plain, future(name), errors, rtol=0.03)
+    assert_average_is(comparison.average(), plain, future(name), errors, rtol=0.01)
 
 
 @pytest.mark.parametrize(

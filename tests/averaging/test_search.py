@@ -93,6 +93,17 @@ def test_robust_errors_need_no_refits(monkeypatch, model, options, fit):
     assert_frame_equal(found.conf_int(), interval, rtol=1e-5, check_like=True)
 
 
+@pytest.mark.parametrize("order", [(1, 0, 1), (0, 1, 1)])
+def test_a_search_of_regressors_with_arma_errors(order):
+    data = DATA.assign(y=DATA["y"] + DATA["c"].ewm(alpha=0.4).mean() * 5)
+    fit = sm.tsa.ARIMA(data["y"], data[["a", "b"]], order).fit()
+    found = ic.search(fit)
+    expected = ic.compare({name: found[name] for name in found.table.index}).average()
+    assert_series_equal(found.average().params, expected.params, atol=2e-3, check_like=True)
+    assert_series_equal(found.average().bse, expected.bse, rtol=0.01, check_like=True)
+    assert_allclose(found.average().forecast(5, NEW), expected.forecast(5, NEW))
+
+
 def test_a_nonlinear_prediction_reports_the_share_that_it_used(monkeypatch):
     found = ic.search(smf.logit("event ~ a + b + c + t", DATA).fit(disp=0))
     monkeypatch.setattr(pool, "EVERY", 4)

@@ -148,6 +148,11 @@ class Adapter(FitReader):
         """The adapter of a refit at the scored maximum, if the fit stopped short; else itself."""
         if FitFlag.BELOW_MAXIMUM not in self.facts.flags:
             return self
+        unreachable = self.facts.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY)
+        if (
+            unreachable or self.serial or not self.refittable
+        ) and 0 < self.llf_gap <= LLF_TOLERANCE:
+            return self
         if not self.refittable:
             raise not_at_maximum(self.llf_gap)
         finished = adapter_for(self.refit())
@@ -176,7 +181,7 @@ class Adapter(FitReader):
     @cached_property
     def param_names(self) -> list[str]:
         """The names of the leading ``params``: those that are averaged or that predict."""
-        columns, params = self.main_design.names, getattr(self.fit, "params", None)
+        columns, params = self.main_design.names, getattr(self.fit, "params", 0.0)
         if self.mean_link is not None:
             return columns
         if np.ndim(params) != 1 or not (columns or hasattr(self.model, "endog")):
@@ -279,7 +284,7 @@ class Adapter(FitReader):
 
     def stored_covariance(self, scale: float) -> Array | None:
         """The inverse of the Hessian that the fit stores, at the ML `scale`; never a robust one."""
-        stored = getattr(self.results, "normalized_cov_params", None)
+        stored: Any = getattr(self.results, "normalized_cov_params", None)
         return np.asarray(stored) * scale if np.ndim(stored) == 2 else None
 
     def row_derivatives(self, params: Array) -> RowDerivatives | None:

@@ -7,6 +7,7 @@ the information, and the error variance or dispersion that goes with it.
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from ...likelihoods.single_index import SingleIndexLikelihood
 from ...numerics import Array, blocks
 
 InformationRule = Callable[[Likelihood, Array, Array], tuple[Array, Array]]
+STEP = 1e-5
+"""For differences in the working parameters."""
 
 
 def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:
@@ -22,6 +25,18 @@ def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tu
     has_scale = any(block.is_scale for block in likelihood.blocks)
     scale = likelihood.params(points)[:, -1] if has_scale else np.ones(len(points))
     return likelihood.expand(points).curvature, scale
+
+
+def outer_product_information(likelihood: Any, points: Array, df: Array) -> tuple[Array, Array]:
+    """The sum of the outer products of the scores of a series' one-step densities."""
+    size = points.shape[1]
+    moves, information = STEP * np.eye(size), np.empty((len(points), size, size))
+    for part in blocks(len(points), size * likelihood.predictive(points[:1]).size):
+        up, down = ((points[part, None] + sign * moves).reshape(-1, size) for sign in (1, -1))
+        change = np.nan_to_num(likelihood.predictive(up) - likelihood.predictive(down))
+        scores = change.reshape(len(points[part]), size, -1) / (2 * STEP)
+        information[part] = scores @ scores.swapaxes(1, 2)
+    return information, np.ones(len(points))
 
 
 def conditional_information(

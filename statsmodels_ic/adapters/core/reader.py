@@ -24,6 +24,8 @@ from ...registry import unwrap
 from .information import InformationRule, observed_information
 
 Value = TypeVar("Value")
+ESTIMATE_GAP = 1e-4
+"""A fit that is further below its maximum has estimates that miss it by 1% of their errors."""
 
 # Kept beside the results, not on them, so that their pickles never mention this package.
 _MEMOS: dict[int, dict[Any, Any]] = {}
@@ -93,7 +95,7 @@ class FitReader:
     @property
     def flags(self) -> FitFlag:
         """What is amiss with the fit. Logic reads these, and people read `notes`."""
-        return FitFlag.BELOW_MAXIMUM if self.llf_gap > LLF_TOLERANCE else FitFlag(0)
+        return FitFlag.BELOW_MAXIMUM if self.llf_gap > ESTIMATE_GAP else FitFlag(0)
 
     @property
     def gave_up(self) -> bool:

@@ -24,6 +24,7 @@ from ...numerics.newton import Optimum
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
+from ..core.information import InformationRule, outer_product_information
 from .base import constant_group, require_found
 from .state_space import ComponentsAdapter, StateSpaceAdapter, start_blocks
 
@@ -180,6 +181,11 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
 
     def likelihood(self) -> Likelihood:
         return arma_likelihood(self.regression, self.maximum.point[self.free])
+
+    @property
+    def information_rule(self) -> InformationRule:
+        is_opg = getattr(self.results, "cov_type", None) == "opg"
+        return outer_product_information if is_opg else super().information_rule
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """Of the levels, also after simple differencing."""
