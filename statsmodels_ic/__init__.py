@@ -20,6 +20,9 @@ from .mixins import install, register, uninstall
 
 # The rest is imported on first use, which keeps the plugin's own import cheap.
 _MODULES = {
+    "GLMM": ".models.glmm",
+    "GLMMResults": ".models.results",
+    "GLMMResultsWrapper": ".models.results",  # for pickles
     "Adapter": ".adapters.core.base",
     "FunctionLikelihood": ".likelihoods.function",
     "Recipe": ".adapters.core.refit",
@@ -48,6 +51,8 @@ if TYPE_CHECKING:
     from .data.formula import Design
     from .data.sample import Sample
     from .likelihoods.function import FunctionLikelihood
+    from .models.glmm import GLMM
+    from .models.results import GLMMResults
     from .report.summary import Summary
     from .searching.orders import search_orders
     from .searching.search import search
@@ -67,6 +72,7 @@ else:
 
 
 __all__ = [
+    "GLMM",
     "Adapter",
     "Average",
     "Comparison",
@@ -74,6 +80,7 @@ __all__ = [
     "Design",
     "Evidence",
     "FunctionLikelihood",
+    "GLMMResults",
     "GenericAdapter",
     "ICError",
     "ICWarning",

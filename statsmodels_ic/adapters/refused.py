@@ -23,13 +23,9 @@ _REASONS = {
         "empirical likelihood is no density of the data. Use its el_test(), or OLS without an "
         "intercept."
     ),
-    "genmod.bayes_mixed_glm.BayesMixedGLMResults": (
-        "a variational or MAP fit does not give the likelihood with the random effects integrated "
-        "out. Compare variational fits by model.vb_elbo(), or use MixedLM for a Gaussian response."
-    ),
     "genmod.generalized_estimating_equations.GEEResults": (
         "GEE solves estimating equations and has no likelihood; its own aic and bic ignore the "
-        "clusters. Use its qic(), or MixedLM for a Gaussian response."
+        "clusters. Use its qic(), or statsmodels_ic.GLMM."
     ),
     "genmod.qif.QIFResults": (
         "quadratic inference functions are no likelihood. Compare QIF fits by their own aic or "

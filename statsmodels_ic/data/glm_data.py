@@ -56,7 +56,7 @@ class GLMData:
         self.power = source.var_power if tweedie else VARIANCE_POWERS.get(type(source))
         # Discrete models keep a weights keyword as an attribute, and then ignore it.
         names = () if isinstance(model, DiscreteModel) else WEIGHTS
-        given = {name: np.asarray(getattr(model, name), dtype=float) for name in names}
+        given = {name: np.asarray(getattr(model, name, 1.0), dtype=float) for name in names}
         self._weights = {name: values for name, values in given.items() if (values != 1).any()}
 
     def check(self) -> None:

@@ -71,9 +71,14 @@ def test_criteria_and_ml_estimates_equal_lme4(name):
     found = ic.criteria(fit)
     assert found.k == expected["k"]
     assert_allclose([found.llf, fit.aicc], [expected["llf"], expected["aicc"]], atol=2e-4)
-    params, cov, scale = adapter_for(fit).likelihood().ml_estimate()
+    moments = adapter_for(fit).estimate()
+    params, scale = moments.mean[0, :2], moments.scale[0]
     assert_allclose(params, expected["params"], rtol=1e-3, atol=1e-4)
-    assert_allclose([*np.sqrt(cov.diagonal()), scale], [*expected["bse"], expected["scale"]], 1e-3)
+    assert scale == pytest.approx(expected["scale"], 1e-3)
+    if name != "singular":  # lme4 takes the variances as known; statsmodels does not
+        plain = adapter_for(fit).refit()
+        assert_allclose(np.sqrt(moments.cov[0].diagonal()[:2]), plain.bse_fe, 1e-3)
+        assert_allclose(plain.bse_fe, expected["bse"], 0.1)
     assert np.isfinite(fit.log_evidence)
     assert ic.criteria(adapter_for(fit).refit()).llf == pytest.approx(found.llf, abs=1e-5)
 
@@ -133,7 +138,7 @@ def test_evidence_of_a_random_slope_against_draws_from_its_prior():
 def test_exact_integration_agrees_with_sampling_every_parameter(name, prior):
     adapter = adapter_for(FITS[name]())
     with np.errstate(all="ignore"):
-        joint = joint_posterior(adapter.likelihood(), prior, INTERCEPT)
+        joint = joint_posterior(adapter.likelihood().for_integration(), prior, INTERCEPT)
         runs = [laplace.integrate(joint, None, "laplace", seed, np.inf) for seed in range(3)]
         # One run's variances are themselves up to 10% off.
         mean, cov = (
@@ -147,7 +152,7 @@ def test_exact_integration_agrees_with_sampling_every_parameter(name, prior):
 
 
 def test_the_prior_of_three_correlated_effects_has_mass_one():
-    block = adapter_for(FITS["two_slopes"]()).likelihood().blocks[0]
+    block = adapter_for(FITS["two_slopes"]()).likelihood().for_integration().blocks[0]
     proposal = stats.logistic(np.repeat([1.2, 0.0], 3), np.repeat([1.0, 0.6], 3))
     draws = proposal.ppf(stats.qmc.Sobol(6, seed=0).random(1 << 16))
     mass = np.exp(block.log_prior(draws) - proposal.logpdf(draws).sum(axis=1))
@@ -263,9 +268,9 @@ def test_data_edited_after_the_fit_are_refused():
 def test_refits_keep_the_random_effects():
     data = pd.DataFrame(LME4["trial"])
     fit, rows = trial(**NESTED).fit(), np.flatnonzero((data["g"] != 7) & (data["z"] < 1))
-    direct = smf.mixedlm("y ~ z", data.iloc[rows], groups="g", **NESTED).fit()
+    direct = smf.mixedlm("y ~ z", data.iloc[rows], groups="g", **NESTED).fit(reml=False)
     again = adapter_for(fit).refit(rows, formula="y ~ z")
-    assert again.reml
+    assert not again.reml  # it holds the estimate that is scored
     assert_allclose(ic.criteria(again), ic.criteria(direct), atol=1e-5)
     pd.testing.assert_series_equal(again.params, direct.params, atol=0.01)
     assert list(again.random_effects) == list(direct.random_effects)

@@ -87,11 +87,6 @@ def instrumented(model, data):
     return model(data["y"], sm.add_constant(data[["x"]]), sm.add_constant(data[["z"]]))
 
 
-def variational(data):
-    data = data.assign(high=(data["y"] > 10) * 1)
-    return sm.BinomialBayesMixedGLM.from_formula("high ~ x", {"g": "0 + C(g)"}, data).fit_vb()
-
-
 @pytest.mark.parametrize(
     ("make", "advice"),
     [
@@ -102,7 +97,6 @@ def variational(data):
         (lambda d: instrumented(gmm.LinearIVGMM, d).fit(optim_args={"disp": 0}), "compare_j"),
         (lambda d: RollingOLS.from_formula("y ~ x", d, window=20).fit(), "window"),
         (lambda d: sm.RecursiveLS.from_formula("y ~ x", d).fit(), "OLS"),
-        (variational, "vb_elbo"),
         (lambda d: ThetaModel(d["y"], period=4).fit(), "ETSModel"),
         (lambda d: sm.tsa.STLForecast(d["y"], sm.tsa.ARIMA, period=4).fit(), "SARIMAX"),
     ],

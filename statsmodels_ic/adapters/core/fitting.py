@@ -26,7 +26,9 @@ def fit_patiently(model: Any, options: Mapping[str, Any]) -> Outcome:
     """Fit without chatter. Where the default optimiser gives up, try a patient one."""
     if not hasattr(model, "fit"):
         raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
-    iterative = "disp" in inspect.signature(model.fit).parameters
+    parameters = inspect.signature(model.fit).parameters
+    options = {"reml": False, **options} if "reml" in parameters else options  # ML is scored
+    iterative = "disp" in parameters
     options = {"disp": 0, **options} if iterative else options
     try:
         outcome = _attempt(partial(model.fit, **options))

@@ -25,6 +25,7 @@ from ...data.quiet import filtered, quietly
 from ...data.row_values import named_columns, row_values
 from ...data.syntax import expand_columns, factors_of, has_dot, parse, readable
 from ...errors import ICError, NotComparableError
+from ...models.glmm import GLMM
 from ...numerics import Array
 from .base import Adapter
 from .fitting import Outcome, fit_patiently, refit_each, refit_rows
@@ -131,7 +132,7 @@ class FormulaFitter(NamedTuple):
         fit_options = {
             n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
         }
-        return FormulaFitter(self.frame, _mixed_model().from_formula, options, fit_options)
+        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
 
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
         frame, size, engine = self.frame, len(self.frame), current_engine()
@@ -226,10 +227,6 @@ def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None
         with quietly():
             fits |= fitter._mixed(mixed[0])._fit_all(mixed, data, data)
     return [fits[formula] for formula in formulas]
-
-
-def _mixed_model() -> Any:
-    raise ICError("No model for random effects in a formula is installed. Use smf.mixedlm.")
 
 
 def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:

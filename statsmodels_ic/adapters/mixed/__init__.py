@@ -1,5 +1,5 @@
-"""Linear mixed models."""
+"""Models with random effects."""
 
-from . import adapter
+from . import glmm, linear, variational
 
-__all__ = ["adapter"]
+__all__ = ["glmm", "linear", "variational"]

@@ -12,14 +12,13 @@ from scipy import sparse
 from statsmodels.regression.mixed_linear_model import MixedLMParams, VCSpec
 
 from ...data.formula import column_names
-from ...errors import DegenerateFitError, UnsupportedModelError
-from ...likelihoods.basis import standardise
+from ...errors import UnsupportedModelError
 from ...likelihoods.gaussian import LinearLikelihood
 from ...likelihoods.mixed.covariance import Covariance, lower
-from ...likelihoods.mixed.groups import Batch, Groups
-from ...likelihoods.mixed.likelihood import MixedLikelihood
+from ...likelihoods.mixed.design import Effects
+from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from .components import component_effects
 
 
 class Structure:
@@ -54,47 +53,42 @@ class Structure:
             )
 
     @cached_property
-    def likelihood(self) -> MixedLikelihood:
-        model, estimate = self.model, self.estimate
+    def terms(self) -> list[tuple[Effects, list[str]]]:
+        """The `sets` and then the `components`, each with the names of its parameters."""
+        return [*map(self._correlated, self.sets), *map(self._component, self.components.tolist())]
+
+    @cached_property
+    def likelihood(self) -> LinearMixedLikelihood:
+        model = self.model
         independent = LinearLikelihood(model.endog, model.exog, column_names(model))
-        fixed = independent.basis.columns
-        data = np.column_stack([fixed, model.endog - fixed @ independent.start[:-1]])
-        correlated = [self._correlated(effects) for effects in self.sets]
-        components = [self._component(place) for place in self.components.tolist()]
-        covariances = [covariance for covariance, _ in (*correlated, *components)]
+        return LinearMixedLikelihood(independent, self.terms)
 
-        by_shape: dict[tuple[int, ...], list[int]] = {}
-        for group, rows in enumerate(self.members):
-            shape = (len(rows), *(matrices[group].shape[1] for _, matrices in components))
-            by_shape.setdefault(shape, []).append(group)
-        batches = []
-        for alike in by_shape.values():
-            rows = np.array([self.members[group] for group in alike])
-            stacks = [np.array([each[g] for g in alike]) * c.to_user for c, each in components]
-            batches.append(Batch(data[rows], [columns[rows] for _, columns in correlated], stacks))
-
+    @property
+    def stored_roots(self) -> Array:
+        """Those of the fit's own variances."""
+        estimate = self.estimate
         stored = [estimate.cov_re[np.ix_(effects, effects)] for effects in self.sets]
         stored += list(estimate.vcomp[self.components, None, None])
-        ratios = np.concatenate(list(map(Covariance.standardised, covariances, stored)))
-        ratios = np.nan_to_num(ratios, posinf=0.0, neginf=0.0)
-        return MixedLikelihood(independent, Groups(batches), covariances, ratios)
+        usable = (np.nan_to_num(matrix, posinf=0.0, neginf=0.0) for matrix in stored)
+        return np.concatenate(list(map(Covariance.roots_of, self.likelihood.covariances, usable)))
 
-    def best(self, reml: bool) -> tuple[MixedLMParams, float]:
-        """The best ratios in statsmodels' terms, just inside any boundary, and their scale."""
-        best, likelihood = self.estimate.copy(), self.likelihood
-        ratios, _ = likelihood.summit(reml) if reml else likelihood.maximum
-        matrices = likelihood.user_ratios(ratios)
+    def best(self) -> MixedLMParams:
+        """The ML ratios in statsmodels' terms, just inside any boundary."""
+        best, likelihood, matrices = self.estimate.copy(), self.likelihood, []
+        roots, covariances = likelihood.roots(likelihood.maximum.point), likelihood.covariances
+        for covariance, place in zip(covariances, covariances.places, strict=True):
+            # statsmodels takes an eigenvalue below 1e-10, in the user's units, for an infinite one.
+            ridge = np.clip(3e-10 * np.linalg.norm(covariance.from_user, 2) ** 2, 1e-8, 1e-3)
+            matrices.append(covariance.matrices(covariance.widened(roots[place], ridge)[None])[0])
         for effects, matrix in zip(self.sets, matrices, strict=False):
             best.cov_re[np.ix_(effects, effects)] = matrix
         best.vcomp[self.components] = np.ravel(matrices[len(self.sets) :])
-        return best, likelihood.scale(ratios, reml)
+        return best
 
     def rebuild(self, make: Callable[..., Any], *args: Any, kept: Array, **options: Any) -> Any:
         """A new model, from ``make(*args, **options)``, with these effects on the `kept` rows."""
         old, kept = self.model, np.asarray(kept, dtype=int)
-        group, place = np.empty((2, len(old.endog)), dtype=int)
-        for number, rows in enumerate(self.members):
-            group[rows], place[rows] = number, np.arange(len(rows))
+        group, place = self._group_and_place
         inside = pd.Series(group[kept]).groupby(group[kept]).indices if old.k_vc else {}
         spec = old.exog_vc
         components = VCSpec(
@@ -115,32 +109,34 @@ class Structure:
         model.data.exog_re_names_full = old.data.exog_re_names_full
         return model
 
-    def _correlated(self, effects: Array) -> tuple[Covariance, Array]:
+    @cached_property
+    def _group_and_place(self) -> Array:
+        """For each row, its group and its place among that group's rows."""
+        sizes, found = (
+            np.array(list(map(len, self.members))),
+            np.empty((2, len(self.model.endog)), int),
+        )
+        starts = np.repeat(np.cumsum(sizes) - sizes, sizes)
+        groups = np.repeat(np.arange(len(sizes)), sizes)
+        found[:, np.concatenate(self.members)] = groups, np.arange(len(groups)) - starts
+        return found
+
+    def _correlated(self, effects: Array) -> tuple[Effects, list[str]]:
         model = self.model
-        basis = standardise(np.asarray(model.exog_re[:, effects], dtype=float))
-        if basis.rank < len(effects):
-            raise _redundant([model.data.exog_re_names[effect] for effect in effects])
         rows, columns = (effects[index] for index in lower(len(effects)))
         places = model.k_fe + rows * (rows + 1) // 2 + columns
+        values = np.asarray(model.exog_re[:, None, effects], dtype=float)
         names = [str(model.data.param_names[place]) for place in places]
-        return Covariance(names, basis.to_user, basis.from_user), basis.columns
+        return Effects(self._group_and_place[0][:, None], values), names
 
-    def _component(self, place: int) -> tuple[Covariance, list[Array]]:
-        spec = self.model.exog_vc
-        matrices = [
-            np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, dtype=float)
-            for matrix in spec.mats[place]
-        ]
-        squares = sum(np.vdot(matrix, matrix) for matrix in matrices)
-        unit = np.sqrt([[squares / len(self.model.endog)]])
-        require_finite(unit, "exog_vc")
-        if not squares:
-            raise _redundant([spec.names[place]])
-        return Covariance([f"{spec.names[place]} Var"], 1 / unit, unit), matrices
-
-
-def _redundant(names: list[str]) -> DegenerateFitError:
-    return DegenerateFitError(
-        f"The columns of the random effects {names} are collinear or zero, so their covariance "
-        "is not defined. Drop the redundant one."
-    )
+    def _component(self, place: int) -> tuple[Effects, list[str]]:
+        spec, entries, starts = self.model.exog_vc, [], [0]
+        for members, matrix in zip(self.members, spec.mats[place], strict=True):
+            matrix = matrix.toarray() if sparse.issparse(matrix) else np.asarray(matrix)
+            rows, columns = np.nonzero(matrix)
+            entries.append((matrix[rows, columns], members[rows], starts[-1] + columns))
+            starts.append(starts[-1] + max(matrix.shape[1], 1))
+        values, *index = map(np.concatenate, zip(*entries, strict=True))
+        matrix = sparse.coo_array((values, index), (len(self.model.endog), starts[-1]))
+        spare = np.array(starts)[self._group_and_place[0]]
+        return component_effects(matrix, spare), [f"{spec.names[place]} Var"]

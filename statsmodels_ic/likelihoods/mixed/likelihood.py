@@ -1,194 +1,320 @@
-"""The likelihood of a linear mixed model, and its maximum."""
+"""What all likelihoods with random effects share: their coordinates, and how to find a maximum."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import copy
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from ...errors import exact_fit, not_at_maximum
-from ...numerics import LOG_2PI, Array, Expansion, finite, finite_expansion, maximise_numerically
-from ..base import Block, NullFit, log_scale
-from ..correlated import CorrelatedLikelihood
-from ..gaussian import LinearLikelihood, gaussian_llf
-from .covariance import Covariance
-from .groups import Groups
+from ...errors import ICError
+from ...flags import FitFlag
+from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
+from ...numerics.newton import Optimum, best_optimum, maximise
+from ...numerics.tolerances import REGRESSION_GAIN, RIDGE
+from ..base import Block, Likelihood, NullFit
+from .covariance import Covariance, Covariances, from_roots, to_roots
+from .design import RandomDesign, RowMatrix
+from .equations import Roots
 
-ROOT_UNIT = 0.1
-"""The search is linear in Cholesky factors below this size, and logarithmic above it."""
-UNBOUNDED = 1e12
-"""A variance ratio above this means that the residual variance is rounding error."""
+STEP = 1e-5
+"""For differences of exact gradients, in coordinates of order 1."""
+CHEAP_CELLS = 8000
+"""A batch of this many numbers costs little more than one point does."""
+FEW_LEVELS = 30
+"""With fewer levels of a factor, the likelihood often has several maxima."""
+SMALL_ROOT, SAME_LLF = 0.05, 1e-7
+"""A root below the first is zero if that lowers the log-likelihood by less than the second."""
+
+Gradient = Callable[[Array], tuple[Array, Array]]
 
 
-class MixedLikelihood(CorrelatedLikelihood):
-    """Working parameters: fixed effects, each `Covariance`, and the log of the total variance.
+class MixedLikelihood(Likelihood):
+    """The coordinates: fixed effects, the stretched roots of each covariance, any dispersion.
 
-    The total is the residual variance plus the random effects' mean variance over the rows.
-
-    Parameters
+    Attributes
     ----------
-    independent : LinearLikelihood
+    independent : Likelihood
         The same fixed effects with no random ones.
-    groups : Groups
-        Its data are the basis of `independent`, then its residuals.
-    covariances : sequence of Covariance
-    stored : ndarray
-        The fit's own ratios.
+    design : RandomDesign
+        On standardised columns.
+    covariances : Covariances
+    dispersion_blocks : sequence of Block
+        The scale or alpha, if there is one.
+    further_roots : sequence of ndarray
+        Where else to look for the maximum.
+    max_steps : int
+        Of each run of Newton's method.
     """
 
-    def __init__(
-        self,
-        independent: LinearLikelihood,
-        groups: Groups,
-        covariances: Sequence[Covariance],
-        stored: Array,
-    ) -> None:
-        self.independent, self.groups, self.covariances = independent, groups, covariances
-        self.coefficients, self.n = independent.coefficients, independent.n
-        self.centre, self.stored_ratios = independent.start[:-1], stored
-        self._diagonal = np.concatenate([covariance.diagonal for covariance in covariances])
-        edges = np.cumsum([0, *(covariance.count for covariance in covariances)])
-        self._places = list(map(slice, edges[:-1], edges[1:]))
+    dispersion_blocks: Sequence[Block]
+    further_roots: Sequence[Array] = ()
+    max_steps = 200
+
+    def __init__(self, independent: Any, design: RandomDesign, covariances: Covariances) -> None:
+        self.independent, self.design, self.covariances = independent, design, covariances
+        self.coefficients, self.size = independent.coefficients, design.n
+        self.root_slice = slice(self.coefficients.size, self.coefficients.size + design.root_count)
+
+    # For subclasses
+
+    @property
+    def cells(self) -> int:
+        """About how many numbers one point needs at a time."""
+        raise NotImplementedError
+
+    def evaluate(self, points: Array, order: int) -> tuple[Array, Array]:
+        """The values at a few `points`, and with an `order` of 1 their gradients."""
+        raise NotImplementedError
+
+    def maximise_from(self, roots: Array) -> Optimum:
+        """A maximum near these `roots`. Of its expansion, only the value need be filled in."""
+        raise NotImplementedError
+
+    def first_roots(self) -> Array:
+        """A rough estimate of the roots."""
+        raise NotImplementedError
+
+    def effects(self, point: Array) -> Array:
+        """The modes of the standardised random effects, given the data."""
+        raise NotImplementedError
+
+    def group_terms(self, points: Array) -> tuple[Array, Array]:
+        """The log-likelihood at a few `points`, split into a term a row and a term an effect."""
+        raise NotImplementedError
+
+    def keep_rows(self, rows: Array) -> None:
+        """Cut all but the `design` down to these rows."""
+        raise NotImplementedError
+
+    # Values
+
+    def loglike(self, points: Array) -> Array:
+        return self.in_parts(self.evaluate, points, 0)[0]
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        values, gradients = self.in_parts(self.evaluate, points, 1)
+        return values, gradients
+
+    def in_parts(self, method: Callable[..., Any], points: Array, *arguments: Any) -> list[Array]:
+        """Apply a `method` that gives log densities and more to few points at a time."""
+        with np.errstate(all="ignore"):  # a point too far out has no likelihood
+            runs = blocks(len(points), self.cells) if len(points) else ()
+            parts = [method(points[run], *arguments) for run in runs]
+        if not parts:
+            return [np.empty(0), np.empty(points.shape)]
+        values, *others = (
+            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+        )
+        return [finite(values), *others]
+
+    def roots(self, points: Array) -> Array:
+        """The lower triangles of the Cholesky factors."""
+        return to_roots(points[..., self.root_slice])
+
+    # Groups
 
     @cached_property
-    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        return [*(covariance.block() for covariance in self.covariances), log_scale()]
+    def groups(self) -> Array:
+        """For each row, its group of the outermost factor, numbered from 0."""
+        groups, terms = self.design.groups, self.design.terms
+        if not terms:
+            return np.arange(self.design.n)
+        if groups.max() + 1 < min(term.levels for term in terms):
+            raise ICError(
+                "The random effects are crossed, so no group is independent of the others. Rank "
+                "on AICc, BIC or bic_laplace."
+            )
+        return groups
+
+    def group_loglike(self, points: Array) -> Array:
+        """The joint log density of each of the `groups`, shape (draws, groups)."""
+        count = int(self.groups.max()) + 1
+        adders = [
+            RowMatrix(own[:, None], np.ones((len(own), 1)), count)
+            for own in (self.groups, self.design.effect_groups)
+        ]
+
+        def add_up(part: Array) -> tuple[Array]:
+            rows, effects = self.group_terms(part)
+            return (adders[0].from_rows(rows) + adders[1].from_rows(effects),)
+
+        return self.in_parts(add_up, points)[0]
+
+    def take(self, rows: Array) -> MixedLikelihood:
+        """The likelihood of some rows in the same coordinates, for its values and its maximum."""
+        part = copy.copy(self)
+        part.further_roots = [self.roots(self.start)]
+        for name in list(vars(part)):
+            if isinstance(getattr(type(part), name, None), cached_property):
+                delattr(part, name)
+        part.design, part.size = self.design.take(rows), len(rows)
+        part.keep_rows(rows)
+        return part
+
+    # The maximum
 
     @cached_property
-    def maximum(self) -> tuple[Array, float]:
-        """The ML ratios and the llf there."""
-        return self.summit(reml=False)
+    def maximum(self) -> Optimum:
+        """The `optimum`, perhaps without its derivatives."""
+        with np.errstate(all="ignore"):
+            best = best_optimum(map(self.maximise_from, self._starts()), self._is_settled)
+            return self._on_boundary(best)
 
-    def summit(self, reml: bool) -> tuple[Array, float]:
-        """Climb `profile` from the stored ratios, and from any better guess."""
-
-        def density(points: Array) -> Array:
-            return self.profile(self._from_roots(points), reml)
-
-        roots = [self.each(Covariance.root, self.stored_ratios, 1e-9)]
-        roots += [np.exp(level) * self._diagonal for level in np.arange(-3.0, 8.0, 0.5)]
-        starts = np.arcsinh(np.array(roots) / ROOT_UNIT)
-        with np.errstate(all="ignore"):  # a step too far has no likelihood, and is taken back
-            places = {0, int(density(starts).argmax())}
-            peaks = [maximise_numerically(density, starts[place], 1e-3, 1e-8) for place in places]
-        best = max(peaks, key=lambda peak: peak.value)
-        point, peak, converged = best.point, best.expansion, best.converged
-        ratios = self._from_roots(point[None])[0]
-        if not ratios.max() < UNBOUNDED:
-            raise exact_fit()
-        if not converged:
-            raise not_at_maximum()
-        return ratios, peak.value
+    @cached_property
+    def optimum(self) -> Optimum:
+        found = self.maximum
+        if found.expansion.gradient.shape == found.point.shape:
+            return found
+        return found._replace(expansion=self.expand(found.point))
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        working = self.each(Covariance.working, self.maximum[0], 0.02)
-        ratios = self.each(Covariance.ratios, working[None])
-        estimate, _, scale = self._least_squares(ratios[0])
-        return np.concatenate([estimate, working, np.log(scale) + self._log_inflation(ratios)])
+        """The maximum, moved off any boundary: there the gradient is zero whatever the data."""
+        point = self.maximum.point.copy()
+        if self.maximum.flags & FitFlag.BOUNDARY:
+            roots = self.covariances.each(Covariance.widened, self.roots(point), 0.02)
+            point[self.root_slice] = from_roots(roots)
+        return point
 
-    def ml_estimate(self) -> tuple[Array, Array, float]:
-        """The user's fixed effects at `maximum`, their covariance, and the residual variance."""
-        estimate, inverse, scale = self._least_squares(self.maximum[0])
-        to_user = self.coefficients.to_user
-        return to_user @ estimate, scale * to_user @ inverse @ to_user.T, scale
+    @cached_property
+    def coefficient_cov(self) -> Array:
+        """Of the working coefficients, from the observed information of all parameters."""
+        curvature, size = self.optimum.curvature, self.coefficients.size
+        values, vectors = eigen(curvature[size:, size:])
+        bent = values > 1e-6  # on a boundary, the roots may have a direction that changes nothing
+        cross = curvature[:size, size:] @ vectors[:, bent]
+        return np.linalg.inv(
+            positive_definite(curvature[:size, :size] - cross / values[bent] @ cross.T)
+        )
 
-    def scale(self, ratios: Array, reml: bool) -> float:
-        """The best residual variance at `ratios`."""
-        return self._least_squares(ratios)[2] * self.n / (self.n - reml * len(self.centre))
+    def user_effects(self, point: Array) -> list[Array]:
+        """For each covariance the modes of its effects, shape (levels, effects)."""
+        effects, pairs = self.effects(point), zip(self.covariances, self.design.places, strict=True)
+        return [effects[places] @ covariance.to_user.T for covariance, places in pairs]
 
-    def each(self, method: Callable[..., Array], values: Array, *arguments: float) -> Array:
-        """Apply a `method` of each covariance to its share of the last axis of `values`."""
-        pairs = zip(self.covariances, self._places, strict=True)
-        parts = [method(covariance, values[..., place], *arguments) for covariance, place in pairs]
-        return np.concatenate(parts, axis=-1)
+    def singular(self, point: Array) -> list[bool]:
+        """For each covariance, whether it has a variance of zero or a perfect correlation."""
+        zero = (self.roots(point) == 0) & self.covariances.diagonal
+        return [bool(zero[place].any()) for place in self.covariances.places]
 
-    def user_ratios(self, ratios: Array) -> list[Array]:
-        """Each covariance as a matrix in the user's units, just inside any boundary."""
-        pairs = zip(self.covariances, self._places, strict=True)
-        return [covariance.in_user_units(ratios[place]) for covariance, place in pairs]
+    def _starts(self) -> Iterator[Array]:
+        first = self.first_roots()
+        yield from (*self.further_roots, first)
+        for factor in (6.0, 0.15) if len(first) else ():
+            yield first * factor
 
-    def profile(self, ratios: Array, reml: bool = False) -> Array:
-        """The llf at each row of `ratios`, with the fixed effects and the scale at their best."""
-        log_det, gram = self._products(ratios)
-        fixed = np.linalg.slogdet(gram[:, :-1, :-1])[1]
-        log_rss, df = np.linalg.slogdet(gram)[1] - fixed, self.n - reml * len(self.centre)
-        return finite(gaussian_llf(log_rss, df) - (log_det + reml * fixed) / 2)
+    def _is_settled(self, best: Optimum) -> bool:
+        """Whether a maximum is clear of the boundary, with levels enough to be the only one."""
+        levels = min((term.levels for term in self.design.terms), default=FEW_LEVELS)
+        inside = (np.abs(self.roots(best.point))[self.covariances.diagonal] > SMALL_ROOT).all()
+        return bool(
+            best.converged and (self.cells > CHEAP_CELLS or (inside and levels >= FEW_LEVELS))
+        )
 
-    def llf_gap(self, fe_params: Array) -> float:
-        """How far the llf at the user's `fe_params` and the stored ratios is below `maximum`."""
-        residual = self._residual((self.coefficients.from_user @ fe_params)[None])
-        log_det, rss = self.groups.products(self.stored_ratios[None], residual[:, :, None])
-        return self.maximum[1] - float(gaussian_llf(np.log(rss[0, 0, 0]), self.n) - log_det[0] / 2)
+    def _vanishing(self) -> Array:
+        """The coordinates at whose zero the parameter space ends."""
+        return self.root_slice.start + np.flatnonzero(self.covariances.diagonal)
 
-    def loglike(self, points: Array) -> Array:
-        ratios, log_variance = self._variances(points)
-        log_det, rss = self.groups.products(ratios, self._residual(points)[:, :, None])
-        return self._value(log_det, rss[:, 0, 0], log_variance)
+    def _on_boundary(self, found: Optimum) -> Optimum:
+        """Set to zero each root that the data cannot tell from it."""
+        point, places = found.point, self._vanishing()
+        for place in places[np.abs(to_roots(point[places])) < SMALL_ROOT]:
+            trial = np.where(np.arange(len(point)) == place, 0.0, point)
+            if self.loglike(trial[None])[0] > found.value - SAME_LLF:
+                point = trial
+        if point is found.point:
+            return found
+        return found._replace(point=point, flags=found.flags | FitFlag.BOUNDARY)
 
-    def expand(self, point: Array) -> Expansion:
-        """Exact in the fixed effects, and by differences in the few variance parameters."""
-        if point.ndim > 1:
-            return super().expand(point)
-        size, step, residual = self.coefficients.size, 1e-3, self._residual(point[None])[0]
-        moved = {}
+    def is_cheap(self, count: int) -> bool:
+        """Whether so many more points in a batch add little to the cost of one."""
+        return self.cells * count <= CHEAP_CELLS
 
-        def density(variances: Array) -> Array:
-            ratios, log_variance = self._variances(variances)
-            log_det, gram = self._products(ratios)
-            moved["gram"] = gram * np.exp(-log_variance)[:, None, None]
-            return self._value(log_det, gram @ residual @ residual, log_variance)
+    def newton(self, gradient: Gradient, start: Array) -> Optimum:
+        """Maximise a function that has exact gradients. The last curvature may be approximate."""
+        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6)
+        return maximise(None, expand, start, tolerance=REGRESSION_GAIN, max_steps=self.max_steps)
 
-        count = len(point) - size
-        value, gradient, curvature = finite_expansion(density, point[size:], np.full(count, step))
-        scores = moved["gram"][:, :-1] @ residual
-        up, down = (half[:count] for half in np.split(scores[1:], 2))
-        cross = (down - up) / (2 * step)
-        curvature = np.block([[moved["gram"][0, :-1, :-1], cross.T], [cross, curvature]])
-        return Expansion(value, np.concatenate([scores[0], gradient]), curvature)
+    # Parameters
 
-    def cross_products(self, shapes: Array) -> tuple[Array, Array]:
-        ratios = self.each(Covariance.ratios, shapes)
-        (log_det, gram), inflation = self._products(ratios), self._log_inflation(ratios)
-        return log_det - self.n * inflation, gram * np.exp(inflation)[:, None, None]
+    @property
+    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
+        return [*(covariance.block() for covariance in self.covariances), *self.dispersion_blocks]
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
-        return self.independent.null_fit(flat)
+        null, size = self.independent.null_fit(flat), self.coefficients.size
+        return null._replace(point=np.append(null.point[:size], self.start[size:]))
 
-    def params(self, points: Array) -> Array:
-        params = super().params(points)
-        params[:, -1] = np.exp(self._variances(points)[1])  # statsmodels' scale is the residual one
-        return params
+    def identified(self, beside_scale: bool) -> int:
+        """How many variances and covariances the design can tell apart, and from a scale.
 
-    def _least_squares(self, ratios: Array) -> tuple[Array, Array, float]:
-        """The working fixed effects, the inverse of their information at scale 1, and the scale."""
-        gram = self._products(ratios[None])[1][0]
-        inverse = np.linalg.inv(gram[:-1, :-1])
-        step = inverse @ gram[:-1, -1]
-        return self.centre + step, inverse, float(gram[-1, -1] - step @ gram[:-1, -1]) / self.n
+        Each multiplies one matrix in the covariance of the data. Those matrices are linearly
+        independent if their products with a few random vectors are.
+        """
+        design = self.design
+        width = max((term.size for term in design.terms), default=1)
+        probes = np.random.default_rng(0).standard_normal((1, width, design.n))
+        pulled, images = design.matrix.from_rows(probes), [probes] * beside_scale
+        for unit in np.eye(design.root_count):
+            roots = Roots(design, unit[None])
+            images.append(design.matrix.to_rows(roots.times(pulled) + roots.times(pulled, True)))
+        flat = np.reshape(images, (len(images), probes.size))
+        gram = flat @ flat.T
+        sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+        return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > 1e-11)) - beside_scale
 
-    def _variances(self, points: Array) -> tuple[Array, Array]:
-        """The ratios and the log residual variance, from the last columns of `points`."""
-        ratios = self.each(Covariance.ratios, points[:, -1 - len(self._diagonal) : -1])
-        return ratios, points[:, -1] - self._log_inflation(ratios)
 
-    def _log_inflation(self, ratios: Array) -> Array:
-        return np.log1p(ratios[:, self._diagonal].sum(axis=1))
+def moment_variances(design: RandomDesign, scores: Array, weights: Array) -> Array:
+    """Each effect's variance by moments, on the diagonals, from the rows' unit-variance scores."""
+    pull = design.matrix.from_rows(scores)
+    information = design.matrix.squared_from_rows(weights)
+    excess = np.divide(pull**2, information, out=np.ones_like(pull), where=information > 0) - 1
+    parts = [np.empty(0)]
+    for places in design.places:
+        variances = excess[places].sum(axis=0) / (information[places].sum(axis=0) + 1e-300)
+        parts.append(np.diag(variances)[np.tril_indices(len(variances))])
+    return np.concatenate(parts)
 
-    def _residual(self, points: Array) -> Array:
-        """The combination of the data's columns that is the residual at each point."""
-        gap = self.centre - points[:, : self.coefficients.size]
-        return np.column_stack([gap, np.ones(len(points))])
 
-    def _value(self, log_det: Array, rss: Array, log_variance: Array) -> Array:
-        deviance = self.n * (LOG_2PI + log_variance) + log_det + rss * np.exp(-log_variance)
-        return finite(-deviance / 2)
+def by_differences(gradient: Gradient, points: Array) -> Expansion:
+    """Expand at each of `points`, by forward differences of exact gradients."""
+    count, size = points.shape
+    moved = points[:, None] + STEP * np.eye(size + 1, size, -1)
+    values, gradients = gradient(moved.reshape(count * (size + 1), size))
+    gradients = gradients.reshape(count, size + 1, size)
+    curvature = (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
+    return Expansion(values[:: size + 1], gradients[:, 0], curvature + curvature.swapaxes(1, 2))
 
-    def _products(self, ratios: Array) -> tuple[Array, Array]:
-        identity = np.eye(self.coefficients.size + 1)
-        return self.groups.products(ratios, np.tile(identity, (len(ratios), 1, 1)))
 
-    def _from_roots(self, points: Array) -> Array:
-        """Ratios from stretched Cholesky factors, in which a zero variance is an ordinary point."""
-        return self.each(Covariance.squared, ROOT_UNIT * np.sinh(points))
+class _Secant:
+    """Expands by differences, and in between so many times by the BFGS update."""
+
+    def __init__(self, gradient: Gradient, updates: int) -> None:
+        self.gradient, self.updates, self.left = gradient, updates, 0
+
+    def __call__(self, point: Array) -> Expansion:
+        found = self._update(point) if self.left else None
+        if found is None:
+            found, self.left = by_differences(self.gradient, point[None]).take(0), self.updates
+            found.curvature[:] += RIDGE * np.eye(len(point))
+        if found.is_finite() and self.updates:
+            self.last = point, found
+        elif not hasattr(self, "last"):
+            self.left = 0
+        return found
+
+    def _update(self, point: Array) -> Expansion | None:
+        (value,), (gradient,) = self.gradient(point[None])
+        before, last = self.last
+        if not value > last.value:  # the solver takes this step back
+            return Expansion(value, np.full_like(point, np.nan), last.curvature)
+        move, change, self.left = point - before, last.gradient - gradient, self.left - 1
+        if not move @ change > 0:
+            return None
+        curvature = positive_definite(last.curvature)
+        pull = curvature @ move
+        update = np.outer(change, change) / (move @ change) - np.outer(pull, pull) / (move @ pull)
+        return Expansion(value, gradient, curvature + update)

@@ -1,5 +1,8 @@
 import numpy as np
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
+
+import statsmodels_ic as ic
 
 from . import example, formula, signal
 
@@ -29,3 +32,40 @@ def mixed_slope(data, terms):
 def mixed_components(data, terms):
     random = {"re_formula": "1", "vc_formula": {"pair": "0 + C(pair)"}}
     return smf.mixedlm(formula(terms), data, groups="g", **random).fit()
+
+
+def counted(data, rng):
+    level = rng.normal(size=data["g"].max() + 1)[data["g"]]
+    mean = data["w"] * np.exp(signal(data) + 0.6 * level)
+    return {"y": rng.poisson(mean * rng.gamma(3, 1 / 3, len(data)))}
+
+
+def binary(data, rng):
+    level = rng.normal(size=data["g"].max() + 1)[data["g"]]
+    return {"y": (signal(data) + level > rng.logistic(size=len(data))).astype(float)}
+
+
+def glmm(data, terms, bars="(1 | g)", **options):
+    return ic.GLMM.from_formula(f"{formula(terms)} + {bars}", data, **options).fit()
+
+
+@example(counted)
+def glmm_counts(data, terms):
+    return glmm(data, terms, family="negativebinomial", exposure="w")
+
+
+@example(clustered, continuous=True)
+def glmm_linear(data, terms):
+    return glmm(data, terms, var_weights="w")
+
+
+@example(counted)
+def bayes_mixed_counts(data, terms):
+    model = sm.PoissonBayesMixedGLM.from_formula(formula(terms), {"g": "0 + C(g)"}, data)
+    return model.fit_vb(minim_opts={"maxiter": 1})
+
+
+@example(binary)
+def bayes_mixed_binary(data, terms):
+    model = sm.BinomialBayesMixedGLM.from_formula(formula(terms), {"g": "0 + C(g)"}, data)
+    return model.fit_vb(minim_opts={"maxiter": 1})

@@ -11,21 +11,20 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, Mi
 
 from ...data.new_data import NewRows
 from ...errors import DegenerateFitError, ICError, not_at_maximum
-from ...likelihoods.mixed.likelihood import MixedLikelihood
+from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...registry import adapts
-from ..core.base import Adapter
 from ..core.convergence import llf_gap_notes
 from ..core.estimates import Moments
-from ..core.information import conditional_information
-from ..core.prediction import IDENTITY, quadratic_forms
+from ..core.prediction import IDENTITY
 from ..core.refit import Recipe
+from .base import RandomEffectsAdapter, unit_variances
 from .structure import Structure
 
 
 @adapts(MixedLMResults)
-class MixedAdapter(Adapter):
+class MixedAdapter(RandomEffectsAdapter):
     """Random intercepts, slopes and variance components.
 
     The maximum is found afresh from the data: statsmodels' own llf follows whichever fit last
@@ -33,29 +32,25 @@ class MixedAdapter(Adapter):
     """
 
     models = (MixedLM,)
-    information_rule = staticmethod(conditional_information)
     mean_link, has_scale = IDENTITY, True
 
     @property
-    def llf(self) -> float:
-        return self.likelihood().maximum[1]
-
-    @property
     def k(self) -> float:
-        return self.likelihood().independent.k + self._identified
+        return self.likelihood().coefficients.size + self._identified + 1
 
     @property
     def notes(self) -> tuple[str, ...]:
         notes = ["REML fit rescored by ML"] if self.results.reml else []
-        if spare := len(self.likelihood().stored_ratios) - self._identified:
+        if spare := self.likelihood().design.root_count - self._identified:
             notes.append(f"k leaves out {spare} variance parameter(s) that the design confounds")
-        return (*llf_gap_notes(self.llf_gap), *notes)
+        return (*llf_gap_notes(self.llf_gap), *notes, *(() if spare else super().notes))
 
-    @property
+    @cached_property
     def llf_gap(self) -> float:
-        if self.results.reml:  # its estimate, and that of its refit, maximise another criterion
+        if self.results.reml:  # its estimate maximises another criterion
             return 0.0
-        return self.likelihood().llf_gap(np.asarray(self.results.fe_params))
+        stored = np.asarray(self.results.fe_params), self._structure.stored_roots
+        return self.llf - self.likelihood().llf_at(*stored)
 
     def stored_covariance(self, scale: float) -> Array | None:
         if self.results.reml:
@@ -86,37 +81,28 @@ class MixedAdapter(Adapter):
             if (getattr(model, name)[rows] != np.concatenate(getattr(model, f"{name}_li"))).any():
                 raise not_at_maximum()
 
-    def likelihood(self) -> MixedLikelihood:
+    def likelihood(self) -> LinearMixedLikelihood:
         return self._structure.likelihood
 
-    @cached_property
-    def variances(self) -> tuple[float, Array, Array]:
-        """The fit's scale, cov_re and vcomp as they are at its maximum, by ML or REML."""
-        ratios, scale = self._structure.best(self.results.reml)
-        return scale, scale * ratios.cov_re, scale * ratios.vcomp
-
-    def estimate(self, c_hat: float | None = None) -> Moments:
-        mean, cov, scale = self.likelihood().ml_estimate()  # also of a REML fit
-        cov = cov * (c_hat or 1.0)
-        return Moments(mean[None], cov[None], np.array([scale]), np.array([np.inf]))
-
-    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
-        """The variance of an observation in a new group."""
-        model, (scale, cov_re, vcomp) = self.model, self.variances
-        noise = np.full(rows.size, scale)
+    def unit_variances(self, rows: NewRows) -> Array | str:
+        model, structure, parts = self.model, self._structure, []
         if model.k_re:
             try:
                 slopes = rows.side_matrix("exog_re", model.data.exog_re_names, model.exog_re)
             except ICError as error:
                 return str(error)
-            noise += quadratic_forms(cov_re[None], slopes)[0]
-        for variance, matrices in zip(vcomp, model.exog_vc.mats, strict=True):
-            dense = (m.toarray() if hasattr(m, "toarray") else np.asarray(m) for m in matrices)
-            loads = np.concatenate([np.sum(matrix**2, axis=1) for matrix in dense])
+            parts = [unit_variances(slopes[:, own]) for own in structure.sets]
+        for effects, _ in structure.terms[len(parts) :]:
+            loads = np.sum(effects.columns**2, axis=(1, 2))
             if np.ptp(loads) > 1e-9 * loads.max():
                 return "a variance component differs from row to row"
-            noise += variance * loads[0]
-        return noise[None]
+            parts.append(np.full((1, rows.size), loads[0]))
+        return np.vstack(parts)
+
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        """The variance of an observation in a new group."""
+        groups = self.group_variance(moments, rows)
+        return groups if isinstance(groups, str) else moments.scale[:, None] + groups
 
     def recipe(self) -> Recipe:
         # re_formula and vc_formula are not stored, so their columns are handed on instead.
@@ -131,13 +117,12 @@ class MixedAdapter(Adapter):
 
     @cached_property
     def _identified(self) -> int:
-        return self.likelihood().groups.identified(len(self.model.endog))
+        return self.likelihood().identified(beside_scale=True)
 
     def _fit(self, model: Any, rows: Array) -> Any:
-        """Find the maximum here, and let statsmodels only build the result."""
-        free, reml = self.results.freepat, self.results.reml
+        """Find the ML estimate here, and let statsmodels only build the result."""
+        free = self.results.freepat
         if free is not None:
             free = MixedLMParams.from_components(np.ones(model.k_fe), free.cov_re, vcomp=free.vcomp)
-        with np.errstate(all="ignore"):
-            best, _ = Structure(model, free, self.results.params_object).best(reml)
-        return model.fit(best, reml=reml, free=free, method="bfgs", gtol=np.inf)
+        best = Structure(model, free, self.results.params_object).best()
+        return model.fit(best, reml=False, free=free, method="bfgs", gtol=np.inf)

@@ -1,0 +1,87 @@
+"""What the adapters of all models with random effects share."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from ...data.new_data import NewRows
+from ...errors import not_at_maximum
+from ...flags import FitFlag
+from ...likelihoods.mixed.likelihood import MixedLikelihood
+from ...likelihoods.mixed.linear import LinearMixedLikelihood
+from ...likelihoods.mixed.remarks import remarks
+from ...numerics import Array, eigen
+from ..core.base import Adapter
+from ..core.estimates import Group, Moments
+
+
+class RandomEffectsAdapter(Adapter):
+    """Scores, averages and predicts at the ML estimate, with the random effects integrated out.
+
+    A prediction is for a typical group. The variances are among the `param_names` because the
+    distribution of a new observation needs them, but they are not averaged.
+    """
+
+    def likelihood(self) -> MixedLikelihood:
+        raise NotImplementedError
+
+    def unit_variances(self, rows: NewRows) -> Array | str:
+        """What each variance and covariance adds to each row's, or why that is not known."""
+        raise NotImplementedError
+
+    @property
+    def llf(self) -> float:
+        if not (maximum := self.likelihood().maximum).converged:
+            raise not_at_maximum()
+        return float(maximum.value)
+
+    @property
+    def k(self) -> float:
+        return len(self.likelihood().maximum.point)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return remarks(self.likelihood())
+
+    @property
+    def flags(self) -> FitFlag:
+        return super().flags | self.likelihood().maximum.flags
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return self.likelihood().names
+
+    def param_groups(self) -> list[Group]:
+        return self.term_groups()
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        likelihood = self.likelihood()
+        point, size = likelihood.maximum.point, likelihood.coefficients.size
+        values, vectors = eigen(likelihood.optimum.curvature[size:, size:])
+        moves = np.pad(vectors.T / np.sqrt(values.clip(1e-6))[:, None], ((0, 0), (size, 0)))
+        up, down = (likelihood.params(point + sign * moves) for sign in (1e-6, -1e-6))
+        cov = (up - down).T @ (up - down) / 4e-12
+        to_user = likelihood.coefficients.to_user
+        cov[: len(to_user), : len(to_user)] = to_user @ likelihood.coefficient_cov @ to_user.T
+        mean, scale = likelihood.params(point[None]), np.array([self.dispersion()])
+        return Moments(mean, cov[None] * (c_hat or 1.0), scale, np.array([np.inf]))
+
+    def dispersion(self) -> float:
+        return float(np.exp(self.likelihood().maximum.point[-1])) if self.has_scale else 1.0
+
+    def group_variance(self, moments: Moments, rows: NewRows) -> Array | str:
+        """The variance that the effects of a new group give each row's linear predictor."""
+        if isinstance(units := self.unit_variances(rows), str):
+            return units
+        first = len(self.likelihood().coefficients.names)
+        variance = moments.mean[:, first : first + len(units)] @ units
+        is_relative = isinstance(self.likelihood(), LinearMixedLikelihood)
+        return variance * moments.scale[:, None] if is_relative else variance
+
+
+def unit_variances(columns: Array) -> Array:
+    """For correlated effects of these `columns`, each row's share of each entry of a triangle."""
+    first, second = np.tril_indices(columns.shape[1])
+    return (columns[:, first] * columns[:, second] * np.where(first == second, 1, 2)).T

@@ -1,0 +1,1 @@
+"""The one model class that statsmodels lacks: generalised linear mixed models."""

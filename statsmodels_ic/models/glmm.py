@@ -1,0 +1,360 @@
+"""Generalised linear mixed models, fitted by maximum likelihood."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from numbers import Integral
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from statsmodels.base.model import Model
+from statsmodels.genmod import families
+
+from ..data.bars import Bar
+from ..data.formula import caller, column_names
+from ..data.formula_model import from_matrices
+from ..data.frames import as_numbers, to_pandas
+from ..data.glm_data import GLMData, total_offset
+from ..data.model_data import ModelData
+from ..errors import DegenerateFitError, ICError, ICWarning, UnsupportedModelError
+from ..likelihoods.mixed.laplace import LaplaceLikelihood
+from ..likelihoods.mixed.likelihood import MixedLikelihood
+from ..likelihoods.mixed.linear import LinearMixedLikelihood
+from ..likelihoods.mixed.quadrature import QuadratureLikelihood, takes_quadrature
+from .formulas import build_columns, complete_rows, evaluate
+from .random_terms import RandomTerm
+from .results import GLMMResults, GLMMResultsWrapper
+
+FAMILIES = {
+    "gaussian": families.Gaussian,
+    "binomial": families.Binomial,
+    "poisson": families.Poisson,
+    "negativebinomial": families.Poisson,  # with an alpha of its own
+    "gamma": partial(families.Gamma, families.links.Log()),
+}
+FAMILY_CLASSES = (
+    *(families.Gaussian, families.Binomial, families.Poisson, families.NegativeBinomial),
+    *(families.Gamma, families.InverseGaussian),
+)
+ROW_OPTIONS = ("offset", "exposure", "var_weights")
+MAX_NODES = 100
+
+
+class GLMM(Model):
+    """A generalised linear model with normal random effects.
+
+    Build one with `from_formula`. From arrays it has random intercepts alone.
+
+    Parameters
+    ----------
+    endog : array_like
+        The response. Binomial data may have two columns: successes and failures.
+    exog : array_like
+        The fixed effects' columns, with any constant.
+    groups : array_like
+        Each row's group. With several columns, each has a random intercept.
+    family : str or statsmodels family
+        ``"gaussian"``, ``"binomial"``, ``"poisson"``, ``"negativebinomial"`` (whose alpha is
+        estimated), ``"gamma"`` (with the log link), or a family with its link.
+    offset, exposure, var_weights : array_like, optional
+        As in ``GLM``.
+
+    Examples
+    --------
+    >>> fit = GLMM.from_formula("ticks ~ year + (1 | brood)", data, family="poisson").fit()
+    """
+
+    __module__ = "statsmodels_ic"
+    reads_bars = True
+    _formula_max_endog = 2
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        groups: Any,
+        family: Any = "gaussian",
+        offset: Any = None,
+        exposure: Any = None,
+        var_weights: Any = None,
+    ) -> None:
+        super().__init__(to_pandas(endog), to_pandas(exog), hasconst=False)
+        self.given_family, self.family = family, _read_family(family)
+        self.overdispersed = isinstance(family, str) and family.lower() == "negativebinomial"
+        self.endog, size = as_numbers(self.endog, "endog"), len(self.endog)
+        self.exog = as_numbers(self.exog, "exog")
+        self.freq_weights = self.n_trials = np.ones(size)
+        if self.endog.shape[1:] == (2,) and isinstance(self.family, families.Binomial):
+            self.n_trials = self.endog.sum(axis=1)
+            self.endog = self.endog[:, 0] / np.where(self.n_trials == 0, 1, self.n_trials)
+        if self.endog.ndim != 1:
+            raise ICError(
+                f"The response has {self.endog.shape[1]} columns. Make it one numeric column; only "
+                "family='binomial' takes two, for successes and failures."
+            )
+        self.offset = _per_row(offset, "offset", size)
+        self.var_weights = _per_row(
+            1.0 if var_weights is None else var_weights, "var_weights", size
+        )
+        self.exposure = _per_row(exposure, "exposure", size)
+        if self.exposure is not None:
+            if not isinstance(self.family.link, families.links.Log) or (self.exposure <= 0).any():
+                raise ICError("exposure= needs the log link and positive values. Or use offset=.")
+            self.exposure = np.log(self.exposure)  # as in GLM
+        self.random_terms = _read_groups(groups, size)
+        self._check()
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        subset: Any = None,
+        *,
+        family: Any = "gaussian",
+        missing: str = "drop",
+        eval_env: Any = None,
+        **options: Any,
+    ) -> GLMM:
+        """Build the model from a formula with bars, such as ``"y ~ x + (1 | site)"``.
+
+        Parameters
+        ----------
+        formula : str
+            The bars are ``(1 | g)``, ``(x | g)``, ``(0 + x | g)``, ``(x || g)``, ``(1 | a/b)``
+            and ``(1 | a:b)``. There may be several, crossed or nested.
+        data : DataFrame
+        subset : array_like, optional
+            The labels of the rows to use, or a mask.
+        family : str or statsmodels family
+        missing : {"drop", "raise"}
+            What to do with incomplete rows.
+        eval_env : mapping, optional
+            The names that the formula may use. By default the caller's.
+        **options
+            ``offset``, ``exposure`` and ``var_weights``: values, or the name of a column.
+        """
+        if unknown := [name for name in options if name not in ROW_OPTIONS]:
+            raise ICError(
+                f"GLMM takes no {unknown[0]}=. Its options are family, {', '.join(ROW_OPTIONS)}, "
+                "subset and missing; bars in the formula give the groups and random effects."
+            )
+        source = complete_rows(formula, data, subset, eval_env, missing, options)
+        return cls.on_rows(formula, source, family=family, **{**options, **source.values})
+
+    @classmethod
+    def on_rows(
+        cls, formula: str, source: ModelData, known: Sequence[RandomTerm] = (), **options: Any
+    ) -> GLMM:
+        """The model of a formula on complete rows, for which some random terms may be `known`."""
+        fixed, terms = evaluate(formula, source, known)
+        model = from_matrices(fixed, cls, partial(cls, groups=terms, **options))
+        model.formula_names = dict(source.names)
+        return model
+
+    def fit(self, n_quad: int = 1, maxiter: int = 200, **options: Any) -> GLMMResultsWrapper:
+        """Find the maximum of the likelihood.
+
+        Parameters
+        ----------
+        n_quad : int
+            The nodes of adaptive Gauss-Hermite quadrature, for a model with one scalar random
+            effect. 1 is Laplace's approximation. A Gaussian model is exact with any number.
+        maxiter : int
+            The most Newton steps from each start.
+
+        Returns
+        -------
+        GLMMResults
+        """
+        for name, value in options.items():
+            if name != "disp" and (name, value) not in (("reml", False), ("cov_type", "nonrobust")):
+                raise UnsupportedModelError(
+                    f"GLMM.fit takes no {name}={value!r}. It maximises the full likelihood by "
+                    "Newton's method, and its options are n_quad= and maxiter=."
+                )
+        likelihood = self.likelihood(n_quad)
+        likelihood.max_steps = maxiter
+        results = GLMMResults(self, likelihood, 1 if self.is_linear else int(n_quad))
+        if not results.converged:
+            warnings.warn(results.failure, ICWarning, stacklevel=caller()[1])
+        return GLMMResultsWrapper(results)
+
+    def predict(self, params: Any, exog: Any = None) -> Any:
+        """The mean of a typical group, in the fitted rows or in rows of a design with no offset."""
+        if exog is None:
+            return self.family.link.inverse(self.exog @ params + total_offset(self))
+        return self.family.link.inverse(np.asarray(exog) @ params)
+
+    def likelihood(self, n_quad: int = 1) -> MixedLikelihood:
+        """The likelihood, with the random effects integrated out."""
+        if isinstance(n_quad, bool) or not (
+            isinstance(n_quad, Integral) and 1 <= n_quad <= MAX_NODES
+        ):
+            raise ICError(f"n_quad= takes a whole number from 1 to {MAX_NODES}, not {n_quad!r}.")
+        data = self.glm_data
+        terms = [pair for term in self.entering_terms for pair in term.effects()]
+        likelihood: MixedLikelihood
+        if whitened := data.whitened():
+            likelihood = LinearMixedLikelihood(whitened.likelihood(column_names(self)), terms)
+        else:
+            independent: Any = data.likelihood(None, None, None if data.family.has_scale else 1.0)
+            likelihood = LaplaceLikelihood(independent, terms, self.overdispersed)
+            if n_quad > 1 and terms:
+                if not takes_quadrature(likelihood):
+                    raise UnsupportedModelError(
+                        "n_quad= needs a model with one scalar random effect, such as (1 | site). "
+                        "Leave it out, for Laplace's approximation."
+                    )
+                likelihood = QuadratureLikelihood.of(likelihood, int(n_quad))
+        if likelihood.identified(self._has_own_variance) < likelihood.design.root_count:
+            raise DegenerateFitError(
+                "The data cannot identify all of these variances and covariances: "
+                f"{[name for _, names in terms for name in names]}. Two bars may give the same "
+                "groups, or a random slope may never vary within a group. Drop one of them."
+            )
+        return likelihood
+
+    @property
+    def glm_data(self) -> GLMData:
+        """The response, weights and offset."""
+        return GLMData(self, self.family)
+
+    @property
+    def entering_terms(self) -> list[RandomTerm]:
+        """The random terms, on the rows that have a weight."""
+        rows = self.glm_data.rows
+        return [term.take(rows) for term in self.random_terms]
+
+    @property
+    def is_linear(self) -> bool:
+        """Whether this is a linear mixed model, whose likelihood has a closed form."""
+        gaussian = isinstance(self.family, families.Gaussian)
+        return gaussian and self.glm_data.family.link.power == 1
+
+    @property
+    def row_options(self) -> dict[str, Any]:
+        """The options that have a value for each row, as they are given."""
+        exposure = None if self.exposure is None else np.exp(self.exposure)
+        weights = self.var_weights if (self.var_weights != 1).any() else None
+        return dict(zip(ROW_OPTIONS, (self.offset, exposure, weights), strict=True))
+
+    @property
+    def _has_own_variance(self) -> bool:
+        """Whether an effect for each row would be one with the variance of the response."""
+        data = self.glm_data
+        return data.family.has_scale or (data.is_binomial and not data.family.is_weighted)
+
+    def _check(self) -> None:
+        data = self.glm_data
+        data.check()
+        if not (data.family.has_scale or data.whole_counts):
+            raise DegenerateFitError(
+                f"The {type(self.family).__name__} family needs whole counts. For proportions give "
+                "the trials, as two columns or as var_weights=; for rates give exposure=."
+            )
+        if self.overdispersed and data.family.is_weighted:
+            raise UnsupportedModelError("family='negativebinomial' takes no var_weights=.")
+        for term in self.entering_terms:
+            levels, rows = len(term.levels), len(term.codes)
+            effects = levels * len(term.names)
+            if levels < 2:
+                problem = f"has {levels} level, so it has no variance"
+            elif levels == rows and self._has_own_variance:
+                problem = "has one row in each group, so it cannot be told from the residuals"
+            elif effects > rows - data.family.has_scale:
+                problem = f"has {effects} random effects, more than {rows} rows can identify"
+            else:
+                continue
+            raise DegenerateFitError(f"{term.bar.text} {problem}. Drop it, or simplify it.")
+
+    # A pickle holds arrays, frames and text alone. Loading it evaluates the formula again.
+
+    def __getstate__(self) -> dict[str, Any]:
+        terms = [(tuple(t.bar), t.codes, t.levels, t.columns, t.names) for t in self.random_terms]
+        state = {
+            "family": self.given_family,
+            "terms": terms,
+            "formula": getattr(self, "formula", None),
+        }
+        if self.endog is None:  # remove_data()
+            return state | {"columns": self.exog_names, "response": self.endog_names}
+        state |= {
+            "arrays": (self.data.orig_endog, self.data.orig_exog),
+            "options": self.row_options,
+        }
+        if state["formula"]:
+            source, names = ModelData.of(self, len(self.endog)), getattr(self, "formula_names", {})
+            modules = {
+                n: value.__name__ for n, value in names.items() if isinstance(value, ModuleType)
+            }
+            others = {name: value for name, value in names.items() if name not in modules}
+            state["source"] = source.positions, source.frame, source.engine, modules, others
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        terms = [RandomTerm(Bar(*bar), *parts) for bar, *parts in state["terms"]]
+        if "arrays" not in state:
+            empty = pd.DataFrame(np.ones((1, len(state["columns"]))), columns=state["columns"])
+            Model.__init__(
+                self, pd.Series([0.0], name=str(state["response"])), empty, hasconst=False
+            )
+            self.given_family, self.family = state["family"], _read_family(state["family"])
+            self.endog, self.random_terms, self.formula = None, terms, state["formula"]
+            return
+        GLMM.__init__(self, *state["arrays"], terms, state["family"], **state["options"])
+        if "source" in state:
+            positions, frame, engine, modules, names = state["source"]
+            self.formula_names = names | {n: importlib.import_module(m) for n, m in modules.items()}
+            source = ModelData(positions, len(frame), None, frame, {}, self.formula_names, engine)
+            fixed, slopes = build_columns(state["formula"], source, [term.bar for term in terms])
+            from_matrices(fixed, GLMM, lambda *_: self)
+            self.random_terms = [
+                replace(t, spec=getattr(slopes[t.bar], "spec", None)) for t in terms
+            ]
+
+
+def _read_family(family: Any) -> Any:
+    if isinstance(family, str) and family.lower() in FAMILIES:
+        return FAMILIES[family.lower()]()
+    if type(family) in FAMILY_CLASSES:
+        mean, own = (
+            np.array([0.2, 0.7]),
+            {"alpha": family.alpha} if hasattr(family, "alpha") else {},
+        )
+        if np.allclose(family.variance(mean), type(family)(**own).variance(mean)):
+            return copy.copy(family)
+    raise UnsupportedModelError(
+        f"GLMM has no family {family!r}. Use one of {list(FAMILIES)}, or an instance of one of "
+        f"statsmodels' {', '.join(cls.__name__ for cls in FAMILY_CLASSES)} with its own variance."
+    )
+
+
+def _per_row(values: Any, name: str, size: int) -> Any:
+    if values is None:
+        return None
+    numbers = as_numbers(values, name)
+    if numbers.shape not in ((), (size,)):
+        raise ICError(f"{name}= has shape {numbers.shape}, but there are {size} rows.")
+    return np.full(size, numbers)
+
+
+def _read_groups(groups: Any, size: int) -> list[RandomTerm]:
+    if isinstance(groups, list) and all(isinstance(term, RandomTerm) for term in groups):
+        return groups
+    table = pd.DataFrame(to_pandas(groups))
+    if len(table) != size:
+        raise ICError(f"groups= has {len(table)} labels, but there are {size} rows.")
+    unnamed = "Group" if table.shape[1] == 1 else "Group {}"
+    names = [name if isinstance(name, str) else unnamed.format(name) for name in table.columns]
+    return [
+        RandomTerm.of(Bar("1", (name,)), [np.asarray(table.iloc[:, place])])
+        for place, name in enumerate(names)
+    ]

@@ -1,0 +1,310 @@
+"""A fitted generalised linear mixed model."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from scipy import linalg
+from statsmodels.base import wrapper
+from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
+from statsmodels.iolib.summary import Summary
+from statsmodels.iolib.table import SimpleTable
+
+from .. import information
+from ..data.model_data import ModelData, require_data
+from ..likelihoods.mixed.covariance import Covariance
+from ..likelihoods.mixed.likelihood import MixedLikelihood
+from ..likelihoods.mixed.remarks import remarks, variance_shares
+from ..numerics import Array
+from .prediction import predict
+
+if TYPE_CHECKING:
+    from .glmm import GLMM
+
+LAZY = (
+    "cov_params_default",
+    "random_effects",
+    "notes",
+    "rsquared_marginal",
+    "rsquared_conditional",
+)
+"""What is computed on first use, and so before the data are removed."""
+
+
+class GLMMResults(LikelihoodModelResults):
+    """What `GLMM.fit` returns.
+
+    Attributes
+    ----------
+    params, fe_params : Series
+        The fixed effects. ``bse``, ``conf_int()``, ``cov_params()`` and the tests are theirs, from
+        the observed information of all parameters.
+    llf, aic, bic : float
+    cov_re : dict of DataFrame
+        For each grouping factor, the covariance of its effects on the scale of the link.
+    scale : float
+        The residual variance, or the gamma family's dispersion. 1 for counts.
+    alpha : float or None
+        The negative binomial's, if it was estimated.
+    converged : bool
+    n_quad : int
+    """
+
+    __module__ = "statsmodels_ic"
+    cov_type = "nonrobust"
+    method = "ML"
+    failure = (
+        "The fit did not converge to a maximum. A variance may grow without bound, as it does if "
+        "the groups predict the response perfectly. Simplify the random effects, or raise maxiter=."
+    )
+
+    def __init__(self, model: GLMM, likelihood: MixedLikelihood, n_quad: int) -> None:
+        self.model, self.likelihood, self.n_quad, self.use_t = model, likelihood, n_quad, False
+        maximum, size = likelihood.maximum, len(likelihood.coefficients.names)
+        values = likelihood.params(maximum.point[None])[0]
+        self.params = self.fe_params = values[:size]
+        self._llf, self.converged = float(maximum.value), bool(maximum.converged)
+        self.scale = float(values[-1]) if model.glm_data.family.has_scale else 1.0
+        self.alpha = float(values[-1]) if model.overdispersed else None
+        self.nobs, self.k, self._point = model.glm_data.n, len(maximum.point), maximum.point
+        self.df_model = likelihood.coefficients.size - likelihood.coefficients.intercepts
+        self.df_resid, self._cache = self.nobs - self.k, {}
+        self._cov_terms = self._read_covariances()
+
+    @cached_property
+    def likelihood(self) -> MixedLikelihood:
+        """It is left out of a pickle, and built again."""
+        require_data(self.model)
+        likelihood = self.model.likelihood(self.n_quad)
+        likelihood.further_roots = [likelihood.roots(self._point)]
+        return likelihood
+
+    @property
+    def llf(self) -> float:
+        return self._llf
+
+    @property
+    def aic(self) -> float:
+        return float(information.aic(self.llf, self.k, self.nobs))
+
+    @property
+    def bic(self) -> float:
+        return float(information.bic(self.llf, self.k, self.nobs))
+
+    @cached_property
+    def cov_params_default(self) -> Array:
+        to_user = self.likelihood.coefficients.to_user
+        return to_user @ self.likelihood.coefficient_cov @ to_user.T
+
+    @property
+    def normalized_cov_params(self) -> Array:
+        return self.cov_params_default / self.scale
+
+    @property
+    def cov_re(self) -> dict[str, pd.DataFrame]:
+        grouped: dict[str, tuple[list[str], list[Array]]] = {}
+        for term, cov in zip(self.model.random_terms, self._cov_terms, strict=True):
+            names, blocks = grouped.setdefault(term.group, ([], []))
+            names += term.names
+            blocks.append(cov)
+        return {
+            group: pd.DataFrame(linalg.block_diag(*blocks), names, names)
+            for group, (names, blocks) in grouped.items()
+        }
+
+    @property
+    def variance_components(self) -> pd.DataFrame:
+        """Each random effect's ``variance`` and ``sd``, by grouping factor."""
+        variances = {
+            (group, name): variance
+            for group, cov in self.cov_re.items()
+            for name, variance in zip(cov.index, np.diag(cov), strict=True)
+        }
+        index = pd.MultiIndex.from_tuples(variances, names=["group", "effect"])
+        values = np.array(list(variances.values()))
+        return pd.DataFrame({"variance": values, "sd": np.sqrt(values)}, index)
+
+    @cached_property
+    def random_effects(self) -> dict[str, pd.DataFrame]:
+        """For each grouping factor, the most probable effects of each level, given the data."""
+        grouped: dict[str, list[pd.DataFrame]] = {}
+        for term, effects in zip(self.model.random_terms, self._effects_by_term, strict=True):
+            grouped.setdefault(term.group, []).append(effects)
+        return {group: pd.concat(frames, axis=1) for group, frames in grouped.items()}
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What is special about the maximum, such as a variance of zero."""
+        return remarks(self.likelihood)
+
+    @cached_property
+    def rsquared_marginal(self) -> float:
+        """The share of the variance, on the scale of the link, due to the fixed effects."""
+        return variance_shares(self.likelihood)[0]
+
+    @cached_property
+    def rsquared_conditional(self) -> float:
+        """The share due to the fixed and the random effects."""
+        return variance_shares(self.likelihood)[1]
+
+    @property
+    def fittedvalues(self) -> Array:
+        """The mean of each row, with the effects of its own groups."""
+        return np.asarray(self.predict(group="known"))
+
+    @property
+    def resid(self) -> Array:
+        """The response less `fittedvalues`."""
+        return self.model.endog - self.fittedvalues
+
+    @property
+    def resid_pearson(self) -> Array:
+        """`resid` over its standard deviation given the random effects, at scale 1."""
+        model, mean = self.model, self.fittedvalues
+        variance = model.family.variance(mean) + (self.alpha or 0.0) * mean**2
+        return (model.endog - mean) * np.sqrt(model.var_weights * model.n_trials / variance)
+
+    def predict(
+        self,
+        exog: Any = None,
+        group: str = "typical",
+        which: str = "mean",
+        offset: Any = None,
+        exposure: Any = None,
+    ) -> pd.Series:
+        """Predict the fitted rows, or new ones. The name of the result says what it is.
+
+        Parameters
+        ----------
+        exog : DataFrame, optional
+            New rows; for a model from arrays, rows of its design.
+        group : {"typical", "population", "known"}
+            ``"typical"`` sets the random effects to zero. ``"population"`` averages the mean over
+            their distribution. ``"known"`` uses the effects of each row's own groups, which must
+            be among those fitted.
+        which : {"mean", "linear"}
+            The mean response, or the linear predictor.
+        offset, exposure : array_like or str, optional
+            For new rows, if the model has them and no column of `exog` gives them.
+
+        Returns
+        -------
+        Series
+        """
+        require_data(self.model)
+        return predict(self, exog, group, which, {"offset": offset, "exposure": exposure})
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """Tables of the fit, the fixed effects and the random effects, with any notes."""
+        model, summary = self.model, Summary()
+        family = "NegativeBinomial" if self.alpha is not None else type(model.family).__name__
+        method = "ML" if self.n_quad == 1 else f"ML, {self.n_quad} nodes"
+        left = {
+            "Dep. Variable:": str(model.endog_names),
+            "Family:": family,
+            "Link:": type(model.family.link).__name__,
+            "Method:": method,
+            "Converged:": str(self.converged),
+        }
+        right = {
+            "No. Observations:": f"{self.nobs:.0f}",
+            "No. Parameters:": str(self.k),
+            "Log-Likelihood:": f"{self.llf:.3f}",
+            "AICc:": f"{float(information.aicc(self.llf, self.k, self.nobs)):.3f}",
+            "Scale:" if self.alpha is None else "Alpha:": f"{self.alpha or self.scale:.5g}",
+        }
+        sides = ([(name, [value]) for name, value in side.items()] for side in (left, right))
+        title = "Generalized Linear Mixed Model Results"
+        summary.add_table_2cols(self, title, *sides, yname="y", xname=model.exog_names)
+        summary.add_table_params(self, xname=model.exog_names, alpha=alpha, use_t=False)
+        if rows := self._variance_rows():
+            headers = ["Group", "Levels", "Effect", "Variance", "Std. Dev.", "Correlations"]
+            summary.tables.append(SimpleTable(rows, headers, title="Random Effects"))
+        if self.notes:
+            summary.add_extra_txt([f"Note: {note}." for note in self.notes])
+        return summary
+
+    def remove_data(self) -> None:
+        """Drop the arrays that have a value for each row, and keep the estimates."""
+        for name in LAZY:
+            getattr(self, name)
+        vars(self).pop("likelihood", None)
+        stripped = type(self.model).__new__(type(self.model))
+        vars(stripped).update(vars(self.model), endog=None)
+        stripped.random_terms = [
+            replace(term, codes=term.codes[:0], columns=term.columns[:0], spec=None)
+            for term in self.model.random_terms
+        ]
+        self.model = type(stripped).__new__(type(stripped))
+        self.model.__setstate__(stripped.__getstate__())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "likelihood"}
+
+    @property
+    def source(self) -> ModelData:
+        """The rows that were fitted, and the names with which to evaluate new ones."""
+        return replace(ModelData.of(self.model, len(self.model.endog)), adapter=self)
+
+    @cached_property
+    def _effects_by_term(self) -> list[pd.DataFrame]:
+        found = iter(self.likelihood.user_effects(self.likelihood.maximum.point))
+        return [
+            pd.DataFrame(np.hstack([next(found) for _ in own.sets]), own.levels, own.names).reindex(
+                term.levels, fill_value=0.0
+            )
+            for term, own in zip(self.model.random_terms, self.model.entering_terms, strict=True)
+        ]
+
+    def _read_covariances(self) -> list[Array]:
+        likelihood, unit = self.likelihood, self.scale if self.model.is_linear else 1.0
+        roots, covariances = likelihood.roots(self._point[None]), likelihood.covariances
+        found = map(
+            Covariance.matrices, covariances, (roots[:, place] for place in covariances.places)
+        )
+        matrices = []
+        for term in self.model.random_terms:
+            matrices.append(np.zeros((len(term.names),) * 2))
+            for own in term.sets:
+                matrices[-1][own, own] = unit * next(found)[0]
+        return matrices
+
+    def _variance_rows(self) -> list[list[str]]:
+        rows = []
+        for term, cov in zip(self.model.random_terms, self._cov_terms, strict=True):
+            spread = np.sqrt(cov.diagonal())
+            for place, name in enumerate(term.names):
+                products = spread[place] * spread[: place * term.bar.correlated]
+                pairs = zip(cov[place], products, strict=False)
+                correlations = " ".join(
+                    f"{c / product:.3f}" if product else "nan" for c, product in pairs
+                )
+                group = ["", ""] if place else [term.group, str(len(term.levels))]
+                rows.append(
+                    [
+                        *group,
+                        name,
+                        f"{spread[place] ** 2:.5g}",
+                        f"{spread[place]:.5g}",
+                        correlations,
+                    ]
+                )
+        return rows
+
+
+class GLMMResultsWrapper(LikelihoodResultsWrapper):
+    """Gives the results the labels of the user's data."""
+
+    __module__ = "statsmodels_ic"
+    _wrap_attrs = wrapper.union_dicts(
+        LikelihoodResultsWrapper._wrap_attrs,
+        {"fe_params": "columns"}
+        | dict.fromkeys(["fittedvalues", "resid", "resid_pearson"], "rows"),
+    )
+
+
+wrapper.populate_wrapper(GLMMResultsWrapper, GLMMResults)
