@@ -46,6 +46,7 @@ PLAIN = [name for name in LEADERS if not ADAPTERS[name].restricted]
 def fitted_with(name, options):
     """The example's model fitted with other options, and then once more without them."""
     model = make(name).model
+    options = options | ({"reml": False} if hasattr(model, "reml") else {})  # refits are by ML
     try:
         fit = model.fit(disp=0, **options)
         _ = fit.llf, fit.bse
@@ -88,6 +89,10 @@ def assert_average_is(average, plain, exog, errors=True, rtol=5e-3):
     """The `average` of one model has the coefficients, errors and means of the `plain` fit."""
     if getattr(plain, "reml", False):
         plain = plain.model.fit(reml=False)
+    if hasattr(plain, "fe_mean"):  # statsmodels has no ML fit of these
+        plain = ic.GLMM(
+            plain.model.endog, plain.model.data.orig_exog, np.arange(N) // 6, plain.model.family
+        ).fit()
     if type(model := plain.model).__name__ == "GLSAR":  # feasible least squares stops short
 
         def given(rho):
@@ -105,9 +110,7 @@ def assert_average_is(average, plain, exog, errors=True, rtol=5e-3):
         places = [adapter.param_names.index(name) for name in found.index]
         assert len(places) or kind == "LogitGam"
         assert_allclose(found, params[places], rtol=rtol, atol=rtol)
-        if kind == "MixedLM":  # its variances count as known, as in lme4
-            assert_allclose(average.bse, bse[places], rtol=0.1)
-        elif errors and adapter.evidence_support != "none":
+        if errors and adapter.evidence_support != "none":
             assert_allclose(average.bse, bse[places], rtol=0.02)
 
     exog = exog if adapter.design().names else None
