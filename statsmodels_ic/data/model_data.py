@@ -32,7 +32,7 @@ from .frames import (
     same_values,
     take,
 )
-from .syntax import factor_code, factors_of, functions, split_sides, variables_of
+from .syntax import factor_code, factors_of, functions, parse, split_sides, variables_of
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
 # that its pickles stay as they are.
@@ -162,6 +162,19 @@ class ModelData:
                     frame[name] = plain
         return replace(self, frame=frame, names=names)
 
+    def for_fitting(
+        self, formulas: Sequence[str], factors: Sequence[str], subset: Any
+    ) -> ModelData:
+        """`prepared`, with a boolean response as 0 and 1, on the rows that `subset` picks."""
+        data, lefts = self.prepared(factors), (parse(f, self.engine).left for f in formulas)
+        for name in data.columns(left[0][0] for left in lefts if len(left) == 1):
+            if pd.api.types.infer_dtype(data.table[name]) == "boolean":  # else it makes two columns
+                data.table[name] = data.table[name].astype(float)  # `prepared` made a copy
+        if subset is None:
+            return data
+        chosen = pd.Series(range(self.size), self.table.index).loc[subset].to_numpy()
+        return replace(data.take(chosen).alone(factors, drop_levels=False), _cache={})
+
     def names_in(self, factors: Sequence[str]) -> dict[str, Any]:
         """The names that the factors use. A variable never hides a function like ``center``."""
         called = [name for code in factors for name in functions(code)]
@@ -271,7 +284,10 @@ class ModelData:
         endog, exog = data.orig_endog, data.orig_exog
         if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
             exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns
-        for given, stored in ((endog, data.endog), (exog, data.exog)):
+        pairs = [(exog, data.exog)]
+        if np.size(endog) == np.size(data.endog):  # MNLogit stores indicators in its place
+            pairs.append((endog, data.endog))
+        for given, stored in pairs:
             if np.asarray(stored).dtype.kind == "f" and not (
                 np.size(given) == stored.size
                 and same_values(np.reshape(np.asarray(given), stored.shape), stored)

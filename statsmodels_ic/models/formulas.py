@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from ..data.bars import Bar
 from ..data.evaluation import Matrices, build_matrices, factor_values
@@ -35,13 +34,7 @@ def complete_rows(
     source = ModelData(
         np.arange(size), size, None, frame, row_values(options, frame), names, engine
     )
-    source = source.prepared(parsed.factors)
-    for name in source.columns(parsed.left[0] if len(parsed.left) == 1 else ()):
-        if pd.api.types.infer_dtype(source.table[name]) == "boolean":  # else it makes two columns
-            source.table[name] = source.table[name].astype(float)  # `prepared` made a copy
-    if subset is not None:
-        chosen = pd.Series(range(size), frame.index).loc[subset].to_numpy()
-        source = source.take(chosen).alone(parsed.factors, drop_levels=False)
+    source = source.for_fitting([formula], parsed.factors, subset)
     lacking = source.gaps(parsed.factors)
     if lacking and missing == "raise":
         raise ICError(f"Missing values: {describe_gaps(lacking)}. Drop those rows.")

@@ -101,6 +101,12 @@ def test_edited_arrays_are_refused(data, edit, kind):
             call()
 
 
+def test_a_recoded_response_is_no_edit(data):
+    y, design = data.time.to_numpy(), sm.add_constant(data.x.to_numpy())
+    result = ic.search(sm.MNLogit(y, design).fit(disp=0))
+    assert result["y ~ 1"].llf == pytest.approx(sm.MNLogit(y, design[:, :1]).fit(disp=0).llf)
+
+
 def test_a_frame_may_gain_a_column_after_an_array_fit(data):
     design = data[["x"]].assign(const=1.0)
     first = sm.OLS(data.y, design).fit()

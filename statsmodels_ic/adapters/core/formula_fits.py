@@ -140,17 +140,8 @@ class FormulaFitter(NamedTuple):
         values = row_values(self.options, frame) | {CLUSTERS + n: v for n, v in clusters.items()}
         values.pop("subset", None)
         names = {"np": np, **caller()[0]}
-        data = ModelData(np.arange(size), size, None, frame, values, names, engine).prepared(
-            factors
-        )
-        responses = {left[0][0] for f in formulas if len(left := parse(f, engine).left) == 1}
-        for name in data.columns(responses):  # the engines would make a boolean two columns
-            if pd.api.types.infer_dtype(data.table[name]) == "boolean":
-                data.table[name] = data.table[name].astype(float)  # `prepared` made a copy
-        if (subset := self.options.get("subset")) is not None:
-            chosen = pd.Series(range(size), frame.index).loc[subset].to_numpy()
-            data = replace(data.take(chosen).alone(factors, drop_levels=False), _cache={})
-        return data
+        data = ModelData(np.arange(size), size, None, frame, values, names, engine)
+        return data.for_fitting(formulas, factors, self.options.get("subset"))
 
     def _label(self, name: str) -> str:
         """The column that gave an option's values, or else the name itself."""
