@@ -48,7 +48,7 @@ class SearchRanking(Ranking):
             )
             way_out = " Raise draws=, or narrow the search with keep= or max_terms=."
             notes[note if agree else note + way_out] = not agree
-        notes |= set_notes(weighing.troubles, weighing.count)
+        notes |= set_notes(weighing.flag_counts, weighing.count)
         if self._job.engine.restart and len(short := self._settled[2]):
             notes[
                 f"{self.space.names(short)[0]!r} scores below a model that is nested in it, so its "

@@ -74,7 +74,7 @@ class ScoreTable(Weighing):
             most *= 8
         self.log_total = float(total)
         self.inclusion = self.held_shares()
-        self.troubles = +Counter(self.scores.counts())
+        self.flag_counts = +Counter(self.scores.counts())
 
     def align_total(self) -> None:
         """Put the total on the scale of the listed rows, which have their own fits' evidence.

@@ -29,14 +29,14 @@ class WeightTotals:
     shift : float
         The `sums` are of weights divided by ``exp(shift)``.
     sums : dict of ndarray
-    troubles : Counter
+    flag_counts : Counter
         How many models have each `FitFlag`.
     """
 
     top: int
     shift: float = -1e300
     sums: dict[str, Array] = field(default_factory=dict)
-    troubles: Counter[FitFlag] = field(default_factory=Counter)
+    flag_counts: Counter[FitFlag] = field(default_factory=Counter)
     codes: Array = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     log_weights: Array = field(default_factory=lambda: np.empty(0))
 
@@ -63,7 +63,7 @@ class WeightTotals:
         self.raise_shift(other.shift)
         for name, total in other.sums.items():
             self.add(name, total * np.exp(other.shift - self.shift))
-        self.troubles += other.troubles
+        self.flag_counts += other.flag_counts
         if self.top:
             self.offer(other.codes, other.log_weights)
         return self
@@ -87,7 +87,7 @@ class Weighing(ABC):
         The log of the sum of all the weights.
     inclusion, inclusion_error : ndarray
         For each free term.
-    troubles : Counter
+    flag_counts : Counter
     disagreement : float
         The largest R-hat among sampled chains.
     """
@@ -98,7 +98,7 @@ class Weighing(ABC):
     log_total: float
     inclusion: Array
     inclusion_error: Array | float = 0.0
-    troubles: Counter[FitFlag]
+    flag_counts: Counter[FitFlag]
     disagreement = 1.0
 
     def held_shares(self) -> Array:

@@ -274,11 +274,13 @@ class _Walk:
         if tree.may_be_exact:
             exact = engine.is_exact(unexplained, slopes)
             logs[exact], unexplained[exact], slopes[exact] = -np.inf, 1.0, 0
-            summary.troubles[FitFlag.EXACT] += int(exact.sum())
+            summary.flag_counts[FitFlag.EXACT] += int(exact.sum())
         if engine.columns.redundant:
-            summary.troubles[FitFlag.COLLINEAR] += len(logs)
+            summary.flag_counts[FitFlag.COLLINEAR] += len(logs)
         elif engine.columns.tolerance and not engine.coding.overlaps:
-            summary.troubles[FitFlag.COLLINEAR] += int(np.count_nonzero(nodes.code & COLLINEAR_BIT))
+            summary.flag_counts[FitFlag.COLLINEAR] += int(
+                np.count_nonzero(nodes.code & COLLINEAR_BIT)
+            )
         if tree.shrinkage:
             logs += tree.shrinkage.log_factor(slopes, unexplained)
         else:

@@ -33,7 +33,7 @@ class TreeWeighing(Weighing):
         self.log_total = summary.shift + float(np.log(total)) if weighed else -np.inf
         self.inclusion = summary.sums["inclusion"][:-1] / total
         self.inclusion[self.inclusion < 1e-100] = 0.0  # the walk rounds smaller weights up
-        self.troubles = +summary.troubles
+        self.flag_counts = +summary.flag_counts
 
     def leaders(self, count: int) -> tuple[Array, Scores]:
         models = self.heaviest(count)[0]

@@ -154,3 +154,12 @@ def test_a_separated_search_prints():
     result = ic.search(full, top=5)
     assert "separat" in repr(result)
     assert np.isfinite(result.table.aicc).all()
+
+
+def test_printing_a_search_computes_no_evidence_that_it_does_not_show(monkeypatch):
+    result = ic.search("type ~ glu + bp + bmi", data=pima(), model=smf.logit)
+    with monkeypatch.context() as patch:
+        patch.setattr(result._ranking, "_evidence", None)
+        assert "bic_laplace" not in repr(result)
+    shown = result.summary(top=1, columns=["bic_laplace"]).as_text()
+    assert f"{result.best.bic_laplace:.1f}"[:-1] in shown
