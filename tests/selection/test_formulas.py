@@ -179,7 +179,8 @@ def test_model_options_follow_the_rows(data, name, capsys):
     response, model, options = MODELS[name]
     formulas = [f"{response} ~ a", f"{response} ~ gappy"]
     complete = data.dropna()
-    expected = model(formulas[0], complete, **options(complete)).fit()
+    by_ml = {"reml": False} if name == "mixed" else {}  # a refit holds the estimate that is scored
+    expected = model(formulas[0], complete, **options(complete)).fit(**by_ml)
     fits = [
         model(f, d, **options(d)).fit() for f, d in zip(formulas, [data, complete], strict=True)
     ]
