@@ -16,7 +16,7 @@ from ..numerics import Array
 from .matching import Matching
 from .member import Member
 from .mixture import Corrected, Mixture
-from .pool import Pool
+from .pool import MOST_REFITS, Pool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
@@ -75,11 +75,9 @@ class _Stack(NamedTuple):
                 raise other_model(member.name if member.held is None else "a sub-model", term)
             mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
             unknown = (transform != 0) @ unknown
-        parts = []
-        for values in (np.where(unknown, np.nan, mean), variance, held):
-            parts.append(np.zeros((len(mean), size), dtype=values.dtype))
-            parts[-1][:, slots] = values[:, places]
-        return cls(member.log_weights, *parts, df)  # type: ignore[call-arg]
+        parts = np.zeros((3, len(mean), size))
+        parts[..., slots] = np.array([np.where(unknown, np.nan, mean), variance, held])[..., places]
+        return cls(member.log_weights, parts[0], parts[1], parts[2] > 0, df)
 
     @classmethod
     def joined(cls, stacks: Iterable[_Stack]) -> _Stack:
@@ -161,7 +159,9 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
     @cache
     def heaviest(closely: bool) -> tuple[_Stack, _Stack]:
         """With the fits' own kind of variance, and with the search's."""
-        own = stacked(pool.batches(pool.correctors(closely or pool.lacks_robust)))
+        if not closely and (pool.is_whole or pool.lacks_robust):
+            return heaviest(True)
+        own = stacked(pool.batches(pool.correctors(closely)))
         if not pool.lacks_robust:
             return own, own
         if pool.has_sandwich:
@@ -175,6 +175,14 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
     def mixtures(closely: bool) -> tuple[Mixture, Mixture]:
         wanted, own = heaviest(closely)
         return wanted.mixture(conditional), own.mixture(conditional)
+
+    @cache
+    def positive() -> Array:
+        if pool.is_whole or pool.lacks_robust or pool.ranking.how == "sampled":
+            return heaviest(True)[0].positive()
+        best = pool.ranking.heaviest_models(pool.share, MOST_REFITS)
+        chances = stacked(pool.batches(best)).positive()
+        return heaviest(True)[0].positive() if np.isnan(chances[shares > 0]).any() else chances
 
     moments: Mixture | Corrected
     if pool.is_whole:
@@ -202,9 +210,7 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
             f"{name} is separated: {SEPARATED}." for name in list(dict.fromkeys(separated))[:3]
         ]
     marks = _interactions(groups, dict(zip(places, shares, strict=True)))
-    return AveragedCoefficients(
-        moments, weight, share, lambda: heaviest(True)[0].positive(), is_effect, marks, notes
-    )
+    return AveragedCoefficients(moments, weight, share, positive, is_effect, marks, notes)
 
 
 def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str, str]:

@@ -71,8 +71,9 @@ class Matching:
     """
 
     def __init__(self, members: Sequence[Member], full: FittedRows | None = None) -> None:
+        meaning = members[0].adapter.meaning
         for member in members[1:]:
-            _require_one_meaning(member, members[0])
+            _require_one_meaning(member, members[0], meaning)
         self.labels: list[str] = []
         self.terms: list[SharedTerm] = []
         self._seen: dict[Hashable, tuple[SharedTerm, list[int]]] = {}
@@ -190,15 +191,15 @@ def _require_distinct_columns(terms: list[SharedTerm]) -> None:
                 )
 
 
-def _require_one_meaning(member: Member, first: Member) -> None:
+def _require_one_meaning(member: Member, first: Member, meaning: str) -> None:
     mine, theirs, pair = member.fitted, first.fitted, f"{member.name!r} and {first.name!r}"
     order = outcome_order(member, first)
     if member.transform != first.transform or (order and order != sorted(order)):
         raise _refusal(f"{pair} model different transforms or codings of the response")
-    if mine.adapter.meaning != theirs.adapter.meaning:
+    if mine.adapter.meaning != meaning:
         raise _refusal(
             f"those of {member.name!r} are {mine.adapter.meaning}, but those of {first.name!r} are "
-            f"{theirs.adapter.meaning}"
+            f"{meaning}"
         )
     if mine.offset is not theirs.offset and not same_values(mine.offset, theirs.offset):
         raise _refusal(f"{pair} have different offsets or exposures")

@@ -76,8 +76,8 @@ class Pool:
         """The models from which `Corrected` takes its corrections."""
         if closely or self.is_whole or self.ranking.how == "sampled":
             return self.heaviest
-        limit = MOST_REFITS if self.widest.adapter.interval_df() < LARGE_DF else TYPICAL
-        return self.ranking.heaviest_models(self.share, limit)
+        large = self.widest.adapter.interval_df() >= LARGE_DF
+        return self.ranking.heaviest_models(self.share, TYPICAL if large else MOST_REFITS)
 
     @cached_property
     def batched(self) -> Weighed:

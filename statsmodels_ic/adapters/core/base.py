@@ -181,9 +181,10 @@ class Adapter(FitReader):
     @cached_property
     def param_names(self) -> list[str]:
         """The names of the leading ``params``: those that are averaged or that predict."""
-        columns, params = self.main_design.names, getattr(self.fit, "params", 0.0)
+        columns = self.main_design.names
         if self.mean_link is not None:
             return columns
+        params = getattr(self.fit, "params", 0.0)
         if np.ndim(params) != 1 or not (columns or hasattr(self.model, "endog")):
             raise self.unsupported("average", "Define param_names on its adapter.")
         labels = getattr(params, "index", getattr(self.model, "exog_names", None) or columns)
