@@ -101,7 +101,7 @@ def test_any_admissible_model_can_be_named():
         np.exp((small.aicc - fit.aicc) / 2)
     )
     assert result.log_bayes_factor("y ~ x + z + x:z", "y ~ x") == pytest.approx(
-        fit.log_evidence - small.log_evidence
+        fit.evidence(result.prior).log_evidence - small.evidence(result.prior).log_evidence
     )
     for name in ("y ~ z", "y ~ x + x:z", "y ~ x + u + h", "y ~ x + w", "w ~ x", "y ~ 0 + x", 3):
         with pytest.raises(ic.UnknownNameError):

@@ -162,4 +162,4 @@ def test_printing_a_search_computes_no_evidence_that_it_does_not_show(monkeypatc
         patch.setattr(result._ranking, "_evidence", None)
         assert "bic_laplace" not in repr(result)
     shown = result.summary(top=1, columns=["bic_laplace"]).as_text()
-    assert f"{result.best.bic_laplace:.1f}"[:-1] in shown
+    assert f"{result.best.bic_laplace:.3f}" in shown
