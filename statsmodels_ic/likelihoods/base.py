@@ -240,6 +240,13 @@ class Likelihood:
         """A point well inside the parameter space, from which to look for a maximum."""
         return self.start
 
+    def maximum_with(self, held: Array) -> Array | None:
+        """The best point at which only the `held` ones of the coefficients' names are not zero.
+
+        Only for a likelihood that has its own way to find the highest of several maxima.
+        """
+        return None
+
     def pointwise(self, points: Array) -> Array:
         """Each row's full log density at each of `points`, shape (draws, rows)."""
         return self._independent_rows().pointwise(points)

@@ -21,13 +21,13 @@ from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
-from ..numerics.tolerances import RIDGE
+from ..numerics.tolerances import RIDGE, STALLED_GAIN
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from . import stacks
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits
-from .maxima import Maximiser
+from .maxima import Maxima, Maximiser
 from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
@@ -59,6 +59,7 @@ class LikelihoodEngine(Engine):
     ) -> None:
         self.likelihood, self.subspaces, self.refits = likelihood, subspaces, refits
         self.n, self.names = refits.n, likelihood.names
+        self._own_maxima: dict[bytes, Array | None] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.maximise = Maximiser(likelihood, subspaces, getattr(likelihood, "size", rows))
         self.limits = Limits(
@@ -83,6 +84,10 @@ class LikelihoodEngine(Engine):
         subspaces, scores = self.subspaces, Scores.blank(len(models))
         held, doubtful = subspaces.independent(models)
         found = self.maximise(held, rough)
+        if rough:
+            found.errors[:] += 2 * self._rival_gain
+        else:
+            self._take_own_maxima(models, held, found)
         scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
         scores.flags[:] = found.flags & ~FitFlag.FAILED.value
         if subspaces.may_be_collinear:
@@ -103,6 +108,42 @@ class LikelihoodEngine(Engine):
             is_final = (error <= SETTLED_ERROR) & (not rough and models.shape[1] > FEW_TERMS)
             scores.error[rows] += np.where(is_final, 0.0, error)
         return scores
+
+    def _take_own_maxima(
+        self, models: Array, held: Array, found: Maxima, wanted: Array | bool = True
+    ) -> None:
+        """Where the likelihood's own search for a model's maximum ends higher, take that."""
+        likelihood, count = self.likelihood, len(self.likelihood.coefficients.names)
+        if not self._has_own_maxima:
+            return
+        for row in np.flatnonzero(np.broadcast_to(wanted, len(models))):
+            if (key := models[row].tobytes()) not in self._own_maxima:
+                self._own_maxima[key] = None
+                with suppress(DegenerateFitError):
+                    names = self.held_names(models[[row]])[0, :count]
+                    self._own_maxima[key] = likelihood.maximum_with(names)
+            if (point := self._own_maxima[key]) is not None:
+                value = likelihood.loglike(point[None])[0]
+                if not value < found.values[row] + STALLED_GAIN:
+                    found.points[row] = self.subspaces.nearest(point, held[row])
+                    found.values[row], found.errors[row], found.flags[row] = value, 0.0, 0
+
+    @property
+    def _has_own_maxima(self) -> bool:
+        overrides = type(self.likelihood).maximum_with is not Likelihood.maximum_with
+        return overrides and self.subspaces.is_sliced
+
+    @cached_property
+    def _rival_gain(self) -> float:
+        """The most that this adds for a few models of all sizes."""
+        if not self._has_own_maxima:
+            return 0.0
+        chances = np.random.default_rng(0).random((8, self.subspaces.owner.max(initial=-1) + 1))
+        models = chances < np.linspace(0, 0.9, len(chances))[:, None]
+        found = self.maximise(held := self.subspaces.independent(models)[0])
+        before = found.values.copy()
+        self._take_own_maxima(models, held, found)
+        return float(np.nan_to_num(found.values - before, nan=1.0).max())
 
     def _evidence(self, scoring: Scoring) -> SubModelEvidence | None:
         """None if only each model's own fit can give its evidence, or say why it has none."""
@@ -143,7 +184,9 @@ class LikelihoodEngine(Engine):
         """The fields of `Estimates` from the mean on."""
         subspaces, likelihood = self.subspaces, self.likelihood
         held = subspaces.independent(models)[0]
-        points, values, _, flags = self.maximise(held, tails=tails)
+        points, values, _, flags = found = self.maximise(held, tails=tails)
+        if self._rival_gain:
+            self._take_own_maxima(models, held, found, tails is None or tails >= LIGHT_TAIL)
         for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
             with suppress(DegenerateFitError):
                 own, names = self.refits.likelihood(models[row]), self.held_names(models[[row]])[0]
@@ -223,7 +266,7 @@ class LikelihoodEngine(Engine):
     @property
     def start(self) -> Start | None:  # type: ignore[override]
         has_rivals = self.maximise.vanishing or self.maximise.further_starts
-        return self._params if has_rivals else None
+        return self._params if has_rivals or self._has_own_maxima else None
 
     def restart(self, models: Array, nested: Array) -> None:  # type: ignore[override]
         held, smaller = (self.subspaces.independent(rows)[0] for rows in (models, nested))
@@ -235,7 +278,8 @@ class LikelihoodEngine(Engine):
         """One model's estimate of those of the `names` that it holds."""
         held = self.subspaces.independent(model[None])[0]
         with np.errstate(all="ignore"):
-            points = self.maximise(held).points
+            points = (found := self.maximise(held)).points
+            self._take_own_maxima(model[None], held, found)
         params = self.subspaces.params(self.likelihood, points, stacks.padded_index(held).T)[0]
         return params[self.held_names(model[None])]
 

@@ -184,12 +184,17 @@ class Subspaces:
 
     def coordinates(self, full: Likelihood, own: Likelihood, names: Array, held: Array) -> Array:
         """The maximum of a sub-model's `own` likelihood, which has these `names` of the `full`."""
-        main, point = full.coefficients, np.zeros(len(held))
+        main = full.coefficients
         params, others = np.split(own.optimum.point, [own.coefficients.size])
         if main.size + len(others) != len(self.basis):
             raise not_at_maximum()
         params = (own.coefficients.to_user @ params)[: np.sum(names[: len(main.names)])]
         working = np.append(main.from_user[:, names[: len(main.names)]] @ params, others)
+        return self.nearest(working, held)
+
+    def nearest(self, working: Array, held: Array) -> Array:
+        """The point of one model that is nearest to a `working` point of the likelihood."""
+        point = np.zeros(len(held))
         point[held] = np.linalg.lstsq(self.basis[:, held], working, rcond=None)[0]
         return point
 

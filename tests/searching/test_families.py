@@ -12,6 +12,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.flags import FitFlag
 from statsmodels_ic.registry import adapter_for
 from statsmodels_ic.searching.refits import RefitEngine
+from tests import datasets
 from tests.adapters.examples import EXAMPLES
 
 from .plain import quietly, simulate
@@ -108,6 +109,14 @@ def test_boundaries_separation_collinearity_and_no_columns(model, formula, flag,
     assert_rows_equal_refits(result)
     flagged = result._ranking.listed.scores.has(flag)
     assert flagged.sum() == count if count is not None else 0 < flagged.sum() < len(flagged)
+
+
+def test_arma_errors_whose_sub_models_have_several_maxima():
+    """Regressors stand in for a season, which the ARMA terms take up in their own ways."""
+    passengers = np.log(datasets.load("airpassengers").iloc[:72, -1].to_numpy())
+    time = np.arange(72)
+    exog = np.column_stack([time / 72, np.cos(np.pi * time / 6), np.sin(np.pi * time / 3)])
+    assert_rows_equal_refits(ic.search(quietly(sm.tsa.ARIMA(passengers, exog, (2, 0, 1)).fit)))
 
 
 @pytest.mark.parametrize("name", ["negative_binomial", "gamma", "ordered_logit", "cox"])

@@ -39,16 +39,6 @@ def outer_product_information(likelihood: Any, points: Array, df: Array) -> tupl
     return information, np.ones(len(points))
 
 
-def conditional_information(
-    likelihood: Likelihood, points: Array, df: Array
-) -> tuple[Array, Array]:
-    """The same, but the coefficients' covariance takes the other parameters as known."""
-    curvature, scale = observed_information(likelihood, points, df)
-    size = likelihood.coefficients.size
-    curvature[:, :size, size:] = curvature[:, size:, :size] = 0.0
-    return curvature, scale
-
-
 def glm_information(
     likelihood: Likelihood, points: Array, df: Array, *, expected: bool, by_deviance: bool
 ) -> tuple[Array, Array]:

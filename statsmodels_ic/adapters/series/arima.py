@@ -10,7 +10,7 @@ from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff, prepare_trend_spec
 
-from ..._compat import arima_trend_offset
+from ..._compat import altered, arima_trend_offset
 from ...data.frames import take
 from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
@@ -143,6 +143,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     """Regression with seasonal ARIMA errors, by its exact likelihood."""
 
     evidence_support = "default prior"
+    _also_from: Array | None = None
 
     @classmethod
     def accepts(cls, results: Any) -> bool:
@@ -170,8 +171,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return max(self.form.burn, self.start[0] + self.start[1].lost)
 
     def find_maximum(self) -> Optimum:
-        trend = np.flatnonzero(self.free[: len(self.form.powers)]).tolist()
-        found = require_found(arma_maximum(self.regression, self.stored_llf(), trend))
+        found = require_found(arma_maximum(self.regression, self.stored_llf(), self._trend))
         params = self.stored.copy()
         params[self.free] = found.point[: self.free.sum()]
         return found._replace(point=params)
@@ -180,7 +180,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return self.regression.stored_llf(None if self.model.concentrate_scale else self.stored[-1])
 
     def likelihood(self) -> Likelihood:
-        return arma_likelihood(self.regression, self.maximum.point[self.free])
+        return arma_likelihood(self.regression, self.maximum.point[self.free], self._trend)
 
     @property
     def information_rule(self) -> InformationRule:
@@ -215,8 +215,16 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         known_scale = None if self.model.concentrate_scale or free[-1] else params[-1]
         return ArmaRegression(self._levels(self.series)[first:], *parts, process, known_scale)
 
+    def starting_at(self, params: Array) -> ARIMAAdapter:
+        return altered(self, _also_from=params)
+
     def starts(self, model: Any) -> list[Array]:
-        return [self.carried_over(model)]  # `find_maximum` looks at the other maxima
+        starts = [self.carried_over(model)]  # `find_maximum` looks at the other maxima
+        free = np.flatnonzero([name not in self.results.fixed_params for name in model.param_names])
+        if self._also_from is not None and np.isfinite(self._also_from).all():
+            starts.append(starts[0].copy())
+            starts[-1][free] = self._also_from[: len(free)]
+        return starts
 
     def hold(self, model: Any, params: Array, cov_type: str | None) -> Any:
         """With a stand-in for a diffuse start that suits the series' units."""
@@ -226,6 +234,10 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
                 part.approximate_diffuse_variance = large
             model.ssm.tolerance *= min(params[-1], 1) ** 2  # of its test for a steady state
         return StateSpaceAdapter.hold(self, model, params, cov_type)
+
+    @property
+    def _trend(self) -> list[int]:
+        return np.flatnonzero(self.free[: len(self.form.powers)]).tolist()
 
     @property
     def _trimmed(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -12,12 +13,14 @@ from ..base import Block, Likelihood, NullFit, log_scale
 from ..correlated import CorrelatedLikelihood
 from ..gaussian import LinearLikelihood, gaussian_null
 from .arma import ArmaRegression
-from .arma_maximum import cancelling_pairs
+from .arma_maximum import arma_maximum, cancelling_pairs
 from .base import SeriesLikelihood, normal_log_density
 from .process import MISSING
 
 
-def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
+def arma_likelihood(
+    regression: ArmaRegression, params: Array, trend: Sequence[int] = ()
+) -> Likelihood:
     """The likelihood around the free `params`; that of least squares if the errors are white."""
     process, first = regression.process, regression.mean.free.sum()
     correlated = any(len(factor.fixed) > 1 for factor in regression.factors)
@@ -26,7 +29,9 @@ def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
         or regression.known_scale
         or (process.order and np.isnan(regression.levels).any())
     ):
-        return ArmaLikelihood(regression, params[first : first + len(regression.estimate)])
+        likelihood = ArmaLikelihood(regression, params[first : first + len(regression.estimate)])
+        likelihood.trend = trend
+        return likelihood
     columns = regression.columns[:, process.rows - process.order]
     response = columns[0] + regression.centre @ columns[1:]
     design = columns[1:].T @ regression.coefficients.from_user
@@ -44,6 +49,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     by_mean : bool
         Whether SARIMAX's trend is read as a trend in the mean, as g-priors read it.
     """
+
+    trend: Sequence[int] = ()  # as for `arma_maximum`
 
     def __init__(self, regression: ArmaRegression, estimate: Array, by_mean: bool = False) -> None:
         self.regression, self.estimate, self.by_mean = regression, estimate, by_mean
@@ -93,6 +100,23 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         size = len(self.estimate)
         modes = find_modes(density, size, 8 if size < 4 else 16 if size < 6 else 32)
         return list(self._completed(modes)) if len(modes) else []
+
+    def maximum_with(self, held: Array) -> Array | None:
+        full = self.regression
+        if all(factor.is_ar or not factor.size for factor in full.factors):
+            return None
+        mean = full.mean.without(np.flatnonzero(full.mean.free)[~held].tolist())
+        own = ArmaRegression(full.levels, mean, full.factors, full.process, full.known_scale)
+        own.estimate = self.estimate
+        if (best := arma_maximum(own, -np.inf, self.trend)).value == -np.inf:
+            return None
+        likelihood = ArmaLikelihood(own, best.point[held.sum() : -1], self.by_mean)
+        mean_part, rest = np.split(
+            likelihood._near(likelihood.estimate, 1 - 1e-7), [len(own.centre)]
+        )
+        return np.append(
+            self.coefficients.from_user[:, held] @ own.coefficients.to_user @ mean_part, rest
+        )
 
     def cross_products(self, shapes: Array) -> tuple[Array, Array]:
         log_det, gram = self.regression.products(self._to_user(shapes), None, self.by_mean)
