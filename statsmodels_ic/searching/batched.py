@@ -20,6 +20,7 @@ from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
+from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
 from ..numerics.tolerances import RIDGE, STALLED_GAIN
 from ..priors import GPrior, Prior
@@ -62,8 +63,11 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.maximise = Maximiser(likelihood, subspaces, getattr(likelihood, "size", rows))
+        # A GLM's pass is the cheapest, and one with correlated rows or by differences the dearest.
+        power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
+        power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         self.limits = Limits(
-            chosen=min(1 << 20, (1 << 32) // rows),
+            chosen=(1 << power) * 4096 // max(rows, 4096),
             allowed=1 << 22,
             block=int(np.clip((1 << 25) // rows, 64, 4096)),
             chains=64,
@@ -260,7 +264,8 @@ class LikelihoodEngine(Engine):
         with np.errstate(all="ignore"):
             mean, cov = self._estimate(every, Scoring("aic"), None)[:2]
         ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
-        variances = (own.cov[0].diagonal() for own in (adapter.from_params(ours), theirs))
+        averaged = [place for group in adapter.param_groups() for place in group.places]
+        variances = (own.cov[0].diagonal()[averaged] for own in (adapter.from_params(ours), theirs))
         return bool(np.allclose(*variances, rtol=0.01, atol=0))
 
     @property
