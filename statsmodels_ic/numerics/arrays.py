@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -46,6 +47,16 @@ def weighted_sum(columns: Array, weights: Array) -> Array:
     return weights @ columns if len(columns) > 1 else weights.sum(-1, keepdims=True) * columns
 
 
+@cache
+def _pairs(height: int, width: int, symmetric: bool) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
+    first, second = np.indices((height, width))
+    if symmetric:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    codes, slots = np.unique(first * width + second, return_inverse=True)
+    return codes // width, codes % width, slots.reshape(height, width)
+
+
 class Gram:
     """``left.T @ diag(weights) @ right`` for each row of `weights`, of `count` rows in all.
 
@@ -57,12 +68,8 @@ class Gram:
         shape = left.shape[1], right.shape[1]
         small = len(left) * shape[0] * shape[1] <= 64 * BLOCK_CELLS
         if count >= 12 and small and min(len(left), len(right)) > 1:
-            first, second = np.indices(shape)
-            if left is right:
-                first, second = np.minimum(first, second), np.maximum(first, second)
-            codes, slots = np.unique(first * shape[1] + second, return_inverse=True)
-            self.slots = slots.reshape(shape)
-            self.pairs = (left.T[codes // shape[1]] * right.T[codes % shape[1]]).T
+            first, second, self.slots = _pairs(*shape, left is right)
+            self.pairs = (left.T[first] * right.T[second]).T
 
     def __call__(self, weights: Array) -> Array:
         left, right = self.left, self.right

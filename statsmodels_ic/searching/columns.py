@@ -131,7 +131,9 @@ class Columns:
     ) -> None:
         targets = matrix[:, :0] if targets is None else targets
         # The three codes index these arrays from their ends.
-        needs, kept = np.pad(term_set.needs, (0, 3)), np.append(term_set.kept, [True, False, True])
+        kept = np.append(term_set.kept, [True, False, True])
+        needs = np.zeros((len(kept), len(kept)), dtype=bool)
+        needs[:-3, :-3] = term_set.needs
         projected, codes = np.append(projected, [False, False, True]), np.arange(len(kept))
         first, last = codes == codes[INTERCEPT], codes == codes[UNUSED]
         rank = np.argsort(np.lexsort((needs.sum(axis=1), ~kept, ~projected, ~first, last)))
@@ -197,8 +199,8 @@ class Columns:
                 shift = first @ rest / length**2
                 rest -= np.multiply.outer(shift, first).T
                 shifts += shift
-            reduced = np.pad(triangle(rest), ((1, 0), (1, 0)))
-            reduced[0] = length * np.append(1.0, shifts)
+            reduced = np.zeros((min(rest.shape) + 1, work.shape[1]))
+            reduced[0], reduced[1:, 1:] = length * np.append(1.0, shifts), triangle(rest)
         else:
             reduced = triangle(work)
         self._pivots, diagonal = np.arange(count), reduced.diagonal()[:count]

@@ -27,6 +27,8 @@ from .subspaces import Subspaces
 
 SECANT_STEPS = 12
 """The most steps before a model is handed to Newton's method."""
+ROUGH_GAIN = 2e-5
+"""What a rough maximum as high as the full model's may leave to its last step."""
 RIVAL_ERROR = 0.02
 """Marks a model that may have other maxima, so that it is refitted if it is listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
@@ -185,7 +187,7 @@ class Maximiser:
     def _rough_tolerance(self, values: Array) -> Array:
         assert self.optimum is not None
         gap = np.abs(self.optimum.value - values)
-        return np.minimum(2e-6 * np.exp(gap / 2), 2e-6 + 0.02 * gap)
+        return np.minimum(ROUGH_GAIN * np.exp(gap / 2), ROUGH_GAIN + 0.02 * gap)
 
     def _secant_steps(self, held: Array, rough: bool, tails: Array | None) -> Maxima:
         """Limited-memory BFGS, from the quadratic. The models run along the last axis."""
@@ -204,7 +206,7 @@ class Maximiser:
         last = np.full(count, np.inf if self.optimum is None else self.optimum.value)
 
         is_plain = quadratic.is_coefficient.all()  # a dispersion can absorb a gap of any size
-        tolerance = np.full(count, 2e-6 if rough else REGRESSION_GAIN)
+        tolerance = np.full(count, ROUGH_GAIN if rough else REGRESSION_GAIN)
         if self.optimum is None:  # no separated model comes this near in `SECANT_STEPS`
             tolerance /= 100
         elif tails is not None:

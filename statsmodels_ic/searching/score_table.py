@@ -21,7 +21,9 @@ from .summary import UNCOUNTED, Moments, Weighing
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
-SMALL = 512
+EVIDENCE_BUDGET = 3e-3
+"""The same for guessed evidences, whose bounds are ten times their errors or more."""
+SMALL = 128
 """A space of up to this many models starts at tier 1."""
 
 
@@ -45,7 +47,8 @@ class ScoreTable(Weighing):
     def of_all(cls, job: Job) -> ScoreTable:
         """Enumerate the space."""
         table = cls(job, np.concatenate(list(job.space.listing())))
-        table.settle(0.0, BUDGET * min(1.0, table.count / 4096) ** 2)
+        budget = EVIDENCE_BUDGET if job.rule.scoring.is_bayesian else BUDGET
+        table.settle(0.0, budget * min(1.0, table.count / 4096) ** 2)
         table.align_total()
         return table
 
