@@ -93,7 +93,8 @@ def as_numbers(values: Any, name: str) -> Array:
     values = to_pandas(values)
     try:
         if isinstance(values, pd.DataFrame):
-            values = values.apply(plain_column)
+            plain = values.to_numpy()
+            values = plain if plain.dtype.kind in "biuf" else values.apply(plain_column)
         return np.asarray(plain_column(values) if isinstance(values, pd.Series) else values, float)
     except (TypeError, ValueError) as error:
         raise ICError(f"{name!r} must hold numbers in the new data, but {error}.") from None

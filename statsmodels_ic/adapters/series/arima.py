@@ -78,7 +78,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             len(self.series) - len(model.endog) + self._burn,
         )
 
-    @property
+    @cached_property
     def regressors(self) -> Any:
         model, given = self.model, self.model.data.orig_exog
         if type(model) is not ARIMA or given is None:
@@ -87,7 +87,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
         return take(given, slice(None), own) if len(own) else None
 
     def traces(self) -> list[tuple[Array, Array]]:
-        model, given = self.model, np.column_stack([self.series, self.design().matrix])
+        model, given = self.model, np.column_stack([self.series, self.main_design.matrix])
         given = diff(given, *self.form.differences) if self._trimmed else given
         traces = [(given[:, 0], model.endog)]
         if count := given.shape[1] - 1:

@@ -81,7 +81,7 @@ class AutoRegAdapter(LaggedAdapter):
     def traces(self) -> list[tuple[Array, Array]]:
         response, design = lag_regression(self.model)
         traces = [(self.series[self.held_back :], response)]
-        if (exog := self.design().matrix[self.held_back :]).size:
+        if (exog := self.main_design.matrix[self.held_back :]).size:
             traces.append((exog, design[:, -exog.shape[1] :]))
         return traces
 
@@ -183,7 +183,7 @@ class ARDLAdapter(AutoRegAdapter):
     def lags(self) -> list[list[int]]:
         return [list(lags) for lags in (self.model.ar_lags or (), *self.model.dl_lags.values())]
 
-    @property
+    @cached_property
     def regressors(self) -> Any:
         exog, keys = self.model.data.orig_exog, list(self.model.dl_lags)
         if not keys:
@@ -192,12 +192,11 @@ class ARDLAdapter(AutoRegAdapter):
 
     def traces(self) -> list[tuple[Array, Array]]:
         design, times = lag_regression(self.model)[1], self.rows
-        values = np.column_stack([self.series, self.design().matrix])
-        places = enumerate(self.lagged, self.first_lag)
-        traces = [
-            (values[times - lag, column], design[:, place]) for place, (column, lag) in places
-        ]
-        return [*traces, (self.series, ardl_response(self.model))]
+        values = np.column_stack([self.series, self.main_design.matrix])
+        columns, lags = np.array(self.lagged, dtype=int).reshape(-1, 2).T
+        lagged = values[times[:, None] - lags, columns]
+        recorded = design[:, self.first_lag : self.first_lag + len(lags)]
+        return [(lagged, recorded), (self.series, ardl_response(self.model))]
 
     def stored_covariance(self, scale: float) -> Array | None:
         """Its only stored matrix is the covariance, at the unbiased variance."""
