@@ -128,6 +128,16 @@ def empty_cells():
     return [steps(model.fit)]
 
 
+def many_levels():
+    """Simulated: printing two Poisson fits with 300 levels, some with no events, and 3,000 rows."""
+    rng = np.random.default_rng(300)
+    data = pd.DataFrame({"g": np.arange(3000) // 10, "x": rng.normal(size=3000)})
+    data["y"] = rng.poisson(np.exp(rng.normal(-0.5, 0.7, 300)[data.g] + 0.1 * data.x))
+    models = (smf.glm(f, data, family=sm.families.Poisson()) for f in ("y ~ C(g)", "y ~ C(g) + x"))
+    fits, times = zip(*(timed(model.fit) for model in models), strict=True)
+    return [{"models": 2, "fit": sum(times), "print": timed(lambda: str(ic.compare(*fits)))[1]}]
+
+
 def attrition():
     terms = """Age + Attrition + BusinessTravel + DailyRate + Department + DistanceFromHome
         + Education + Gender + JobLevel + MaritalStatus + MonthlyIncome + OverTime + JobRole"""
@@ -148,7 +158,7 @@ CASES = {
     case.__name__: case
     for case in (
         *(airfare, kept_poisson, nhefs, wide_cox, meats),
-        *(pbc, verb_agg, empty_cells, attrition, gamma),
+        *(pbc, verb_agg, many_levels, empty_cells, attrition, gamma),
     )
 }
 

@@ -218,6 +218,7 @@ def measure(name, terms, rows, effect, with_r):
     return row | {
         "average / search": averaged / took,
         "print / search": seconds(str, search, budget=0.5) / took,
+        "table / search": seconds(lambda result: result.table, search, budget=0.5) / took,
         "bic_laplace / search": seconds(lambda: search("bic_laplace"), budget=1.0) / took,
     }
 

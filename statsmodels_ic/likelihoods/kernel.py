@@ -47,7 +47,11 @@ class Kernel(RowSum):
         for part in self.parts:  # as for a batch, but in a third of the calls
             value, score, observed = part.family.expand(part.predictor(points), 2)
             leading = part.columns[:, :width]
-            pieces.append(Expansion(value, score @ part.columns, leading.T * observed @ leading))
+            if leading.shape[1] > 64 and observed.min() >= 0:  # a symmetric product takes half
+                weighted = leading = leading * np.sqrt(observed)[:, None]
+            else:
+                weighted = leading * observed[:, None]
+            pieces.append(Expansion(value, score @ part.columns, weighted.T @ leading))
         return reduce(Expansion.plus, pieces)
 
 
