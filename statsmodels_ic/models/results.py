@@ -80,7 +80,7 @@ class GLMMResults(LikelihoodModelResults):
         """It is left out of a pickle, and built again."""
         require_data(self.model)
         likelihood = self.model.likelihood(self.n_quad)
-        likelihood.further_roots = [likelihood.roots(self._point)]
+        likelihood.known_roots = likelihood.roots(self._point)
         return likelihood
 
     @property
@@ -97,8 +97,7 @@ class GLMMResults(LikelihoodModelResults):
 
     @cached_property
     def cov_params_default(self) -> Array:
-        to_user = self.likelihood.coefficients.to_user
-        return to_user @ self.likelihood.coefficient_cov @ to_user.T
+        return self.likelihood.coefficient_cov
 
     @property
     def normalized_cov_params(self) -> Array:

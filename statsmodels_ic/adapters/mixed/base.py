@@ -9,10 +9,10 @@ import numpy as np
 from ...data.new_data import NewRows
 from ...errors import not_at_maximum
 from ...flags import FitFlag
-from ...likelihoods.mixed.likelihood import MixedLikelihood
+from ...likelihoods.mixed.likelihood import STEP, MixedLikelihood
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...likelihoods.mixed.remarks import remarks
-from ...numerics import Array, eigen
+from ...numerics import Array
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
 
@@ -59,12 +59,10 @@ class RandomEffectsAdapter(Adapter):
     def estimate(self, c_hat: float | None = None) -> Moments:
         likelihood = self.likelihood()
         point, size = likelihood.maximum.point, likelihood.coefficients.size
-        values, vectors = eigen(likelihood.optimum.curvature[size:, size:])
-        moves = np.pad(vectors.T / np.sqrt(values.clip(1e-6))[:, None], ((0, 0), (size, 0)))
-        up, down = (likelihood.params(point + sign * moves) for sign in (1e-6, -1e-6))
-        cov = (up - down).T @ (up - down) / 4e-12
-        to_user = likelihood.coefficients.to_user
-        cov[: len(to_user), : len(to_user)] = to_user @ likelihood.coefficient_cov @ to_user.T
+        moves = STEP * np.eye(len(point))
+        slopes = (likelihood.params(point + moves) - likelihood.params(point - moves)) / (2 * STEP)
+        slopes[:size, : len(likelihood.coefficients.names)] = likelihood.coefficients.to_user.T
+        cov = slopes.T @ likelihood.cov @ slopes
         mean, scale = likelihood.params(point[None]), np.array([self.dispersion()])
         return Moments(mean, cov[None] * (c_hat or 1.0), scale, np.array([np.inf]))
 

@@ -49,8 +49,11 @@ class MixedAdapter(RandomEffectsAdapter):
     def llf_gap(self) -> float:
         if self.results.reml:  # its estimate maximises another criterion
             return 0.0
-        stored = np.asarray(self.results.fe_params), self._structure.stored_roots
-        return self.llf - self.likelihood().llf_at(*stored)
+        likelihood = self.likelihood()
+        assert likelihood.known_roots is not None
+        return self.llf - likelihood.llf_at(
+            np.asarray(self.results.fe_params), likelihood.known_roots
+        )
 
     def stored_covariance(self, scale: float) -> Array | None:
         if self.results.reml:

@@ -61,16 +61,13 @@ class Structure:
     def likelihood(self) -> LinearMixedLikelihood:
         model = self.model
         independent = LinearLikelihood(model.endog, model.exog, column_names(model))
-        return LinearMixedLikelihood(independent, self.terms)
-
-    @property
-    def stored_roots(self) -> Array:
-        """Those of the fit's own variances."""
-        estimate = self.estimate
+        likelihood, estimate = LinearMixedLikelihood(independent, self.terms), self.estimate
         stored = [estimate.cov_re[np.ix_(effects, effects)] for effects in self.sets]
         stored += list(estimate.vcomp[self.components, None, None])
         usable = (np.nan_to_num(matrix, posinf=0.0, neginf=0.0) for matrix in stored)
-        return np.concatenate(list(map(Covariance.roots_of, self.likelihood.covariances, usable)))
+        roots = map(Covariance.roots_of, likelihood.covariances, usable)
+        likelihood.known_roots = np.concatenate(list(roots))
+        return likelihood
 
     def best(self) -> MixedLMParams:
         """The ML ratios in statsmodels' terms, just inside any boundary."""

@@ -121,5 +121,5 @@ def _ml_results(model: Any, rows: Array) -> BayesMixedGLMResults:
         effects[used] = modes[len(modes) - len(used) :, 0]
     params = np.concatenate([fixed, np.log(np.maximum(variances, 1e-300)) / 2, effects])
     spread = np.full(len(params), np.nan)
-    spread[: len(fixed)] = np.diag(to_user @ likelihood.coefficient_cov @ to_user.T)
+    spread[: len(fixed)] = likelihood.coefficient_cov.diagonal()
     return BayesMixedGLMResults(model, params, spread)

@@ -18,7 +18,7 @@ from .covariance import Covariances, from_roots, root_slopes, standardised
 from .design import Effects, RandomDesign
 from .equations import Equations, Roots
 from .integration import InLogs
-from .likelihood import MixedLikelihood, by_differences, moment_variances
+from .likelihood import ROUGH_GAIN, MixedLikelihood, by_differences, moment_variances
 from .responses import OverdispersedResponse, Response, ScaledResponse
 
 MODE_STEP, EXACT_MODE_STEP = 1e-6, 1e-10
@@ -171,7 +171,7 @@ class LaplaceLikelihood(MixedLikelihood):
         variances = np.nan_to_num(moment_variances(self.design, score[0], weights[0]))
         return np.sqrt(np.log1p(variances.clip(0.01, 20))) * self.covariances.diagonal
 
-    def maximise_from(self, roots: Array) -> Optimum:
+    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         coefficients = self.independent.estimate
         extra = self.response.guess(self.predictor(coefficients[None])[0])
         latest = [-np.inf, np.zeros((1, 1, self.design.width))]
@@ -182,9 +182,10 @@ class LaplaceLikelihood(MixedLikelihood):
                 latest[:] = values[0], modes
             return values, gradients
 
-        found = self.newton(gradient, np.concatenate([coefficients, from_roots(roots), extra]))
-        if not self.is_cheap(len(found.point)):  # go on with the true curvature
-            found = self.newton(gradient, found.point)
+        start = np.concatenate([coefficients, from_roots(roots), extra])
+        found = self.newton(gradient, start, tolerance)
+        if tolerance < ROUGH_GAIN and not self.is_cheap(len(start)):  # with the true curvature
+            found = self.newton(gradient, found.point, tolerance)
         if found.value > self._best[0]:
             self._best = found.value, latest[1]
         flat = self.independent.optimum.flat[: len(coefficients)]

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from ...errors import ICError
 from ...flags import FitFlag
@@ -23,8 +24,12 @@ STEP = 1e-5
 """For differences of exact gradients, in coordinates of order 1."""
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
-FEW_LEVELS = 30
-"""With fewer levels of a factor, the likelihood often has several maxima."""
+PROBES = np.array([0.0, 0.25, 4.0, 16.0])
+"""At these multiples of each covariance's roots, a maximum is tested for a higher rival."""
+MANY_LEVELS = 20
+"""With as many levels of every factor, that test is spared."""
+ROUGH_GAIN = 1e-4
+"""`REGRESSION_GAIN` for a further start, until it proves to lead higher."""
 SMALL_ROOT, SAME_LLF = 0.05, 1e-7
 """A root below the first is zero if that lowers the log-likelihood by less than the second."""
 
@@ -43,15 +48,16 @@ class MixedLikelihood(Likelihood):
     covariances : Covariances
     dispersion_blocks : sequence of Block
         The scale or alpha, if there is one.
-    further_roots : sequence of ndarray
-        Where else to look for the maximum.
+    known_roots : ndarray or None
+        An earlier estimate, from which to look for the maximum.
     max_steps : int
         Of each run of Newton's method.
     """
 
     dispersion_blocks: Sequence[Block]
-    further_roots: Sequence[Array] = ()
+    known_roots: Array | None = None
     max_steps = 200
+    own_information = True
 
     def __init__(self, independent: Any, design: RandomDesign, covariances: Covariances) -> None:
         self.independent, self.design, self.covariances = independent, design, covariances
@@ -69,7 +75,7 @@ class MixedLikelihood(Likelihood):
         """The values at a few `points`, and with an `order` of 1 their gradients."""
         raise NotImplementedError
 
-    def maximise_from(self, roots: Array) -> Optimum:
+    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         """A maximum near these `roots`. Of its expansion, only the value need be filled in."""
         raise NotImplementedError
 
@@ -146,7 +152,7 @@ class MixedLikelihood(Likelihood):
     def take(self, rows: Array) -> MixedLikelihood:
         """The likelihood of some rows in the same coordinates, for its values and its maximum."""
         part = copy.copy(self)
-        part.further_roots = [self.roots(self.start)]
+        part.known_roots = self.roots(self.start)
         for name in list(vars(part)):
             if isinstance(getattr(type(part), name, None), cached_property):
                 delattr(part, name)
@@ -160,7 +166,13 @@ class MixedLikelihood(Likelihood):
     def maximum(self) -> Optimum:
         """The `optimum`, perhaps without its derivatives."""
         with np.errstate(all="ignore"):
-            best = best_optimum(map(self.maximise_from, self._starts()), self._is_settled)
+            start = self.first_roots() if self.known_roots is None else self.known_roots
+            best = self.maximise_from(start, REGRESSION_GAIN)
+            for roots in self._further_starts(best):
+                rough = self.maximise_from(roots, ROUGH_GAIN)
+                if not best.converged or rough.value > best.value + ROUGH_GAIN:
+                    rival = self.maximise_from(self.roots(rough.point), REGRESSION_GAIN)
+                    best = best_optimum([best, rival], lambda _: False)
             return self._on_boundary(best)
 
     @cached_property
@@ -180,15 +192,19 @@ class MixedLikelihood(Likelihood):
         return point
 
     @cached_property
-    def coefficient_cov(self) -> Array:
-        """Of the working coefficients, from the observed information of all parameters."""
+    def cov(self) -> Array:
+        """The inverse of the observed information at the maximum."""
         curvature, size = self.optimum.curvature, self.coefficients.size
         values, vectors = eigen(curvature[size:, size:])
         bent = values > 1e-6  # on a boundary, the roots may have a direction that changes nothing
-        cross = curvature[:size, size:] @ vectors[:, bent]
-        return np.linalg.inv(
-            positive_definite(curvature[:size, :size] - cross / values[bent] @ cross.T)
-        )
+        axes = linalg.block_diag(np.eye(size), vectors[:, bent]).reshape(len(curvature), -1)
+        return axes @ np.linalg.inv(positive_definite(axes.T @ curvature @ axes)) @ axes.T
+
+    @property
+    def coefficient_cov(self) -> Array:
+        """The part of `cov` for the user's coefficients."""
+        to_user, size = self.coefficients.to_user, self.coefficients.size
+        return to_user @ self.cov[:size, :size] @ to_user.T
 
     def user_effects(self, point: Array) -> list[Array]:
         """For each covariance the modes of its effects, shape (levels, effects)."""
@@ -200,19 +216,28 @@ class MixedLikelihood(Likelihood):
         zero = (self.roots(point) == 0) & self.covariances.diagonal
         return [bool(zero[place].any()) for place in self.covariances.places]
 
-    def _starts(self) -> Iterator[Array]:
-        first = self.first_roots()
-        yield from (*self.further_roots, first)
-        for factor in (6.0, 0.15) if len(first) else ():
-            yield first * factor
+    def best_values(self, points: Array) -> Array:
+        """What shows cheaply whether the roots of `points` are promising."""
+        return self.loglike(points)
 
-    def _is_settled(self, best: Optimum) -> bool:
-        """Whether a maximum is clear of the boundary, with levels enough to be the only one."""
-        levels = min((term.levels for term in self.design.terms), default=FEW_LEVELS)
-        inside = (np.abs(self.roots(best.point))[self.covariances.diagonal] > SMALL_ROOT).all()
-        return bool(
-            best.converged and (self.cells > CHEAP_CELLS or (inside and levels >= FEW_LEVELS))
-        )
+    def _further_starts(self, first: Optimum) -> Iterator[Array]:
+        """Small or unbalanced data may have maxima both on a boundary and inside it."""
+        roots, covariances = self.roots(first.point), self.covariances
+        if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
+            yield 3 * self.first_roots()
+        if not first.converged:
+            yield self.first_roots() / 5
+        elif min(
+            (term.levels for term in self.design.terms), default=MANY_LEVELS
+        ) < MANY_LEVELS and self.is_cheap(1):
+            trials = np.tile(first.point, (len(covariances), len(PROBES), 1))
+            for own, place in zip(trials, covariances.places, strict=True):
+                own[:, self.root_slice][:, place] = from_roots(np.outer(PROBES, roots[place]))
+            values = self.best_values(trials := trials.reshape(-1, len(first.point)))
+            if values.max() > first.value + ROUGH_GAIN:
+                yield covariances.each(
+                    Covariance.widened, self.roots(trials[values.argmax()]), 1e-4
+                )
 
     def _vanishing(self) -> Array:
         """The coordinates at whose zero the parameter space ends."""
@@ -233,10 +258,10 @@ class MixedLikelihood(Likelihood):
         """Whether so many more points in a batch add little to the cost of one."""
         return self.cells * count <= CHEAP_CELLS
 
-    def newton(self, gradient: Gradient, start: Array) -> Optimum:
+    def newton(self, gradient: Gradient, start: Array, tolerance: float) -> Optimum:
         """Maximise a function that has exact gradients. The last curvature may be approximate."""
         expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6)
-        return maximise(None, expand, start, tolerance=REGRESSION_GAIN, max_steps=self.max_steps)
+        return maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
 
     # Parameters
 

@@ -134,7 +134,7 @@ class LinearMixedLikelihood(MixedLikelihood):
         shares = moment_variances(self.design, scores, np.ones(self.size)).clip(0.01, 1) * diagonal
         return np.sqrt(shares / max(1 - shares.sum(), 0.05))
 
-    def maximise_from(self, roots: Array) -> Optimum:
+    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         """The fixed effects and the scale are profiled out."""
         best = [-np.inf, np.concatenate([self.centre, from_roots(roots), [0.0]])]
 
@@ -144,11 +144,14 @@ class LinearMixedLikelihood(MixedLikelihood):
                 best[:] = values[0], points[0]
             return values, gradients
 
-        found = self.newton(profile, from_roots(roots))
+        found = self.newton(profile, from_roots(roots), tolerance)
         point = np.asarray(best[1])
         if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
             raise exact_fit()
         return Optimum(point, Expansion(best[0], point[:0], np.empty((0, 0))), found.flags)
+
+    def best_values(self, points: Array) -> Array:
+        return self.in_parts(self._profile, points[:, self.root_slice])[0]
 
     def llf_at(self, coefficients: Array, roots: Array) -> float:
         """The log-likelihood at the user's `coefficients` and these `roots`, at the best scale."""
@@ -177,7 +180,9 @@ class LinearMixedLikelihood(MixedLikelihood):
         return float(np.log(self.root_weights).sum())
 
     def _equations(self, roots: Array) -> Equations:
-        return Equations(Roots(self.design, roots), self._reduced.products)
+        equations = Equations(Roots(self.design, roots), self._reduced.products)
+        equations.log_det[np.einsum("bt,bt->b", roots, roots) > 1e3 * UNBOUNDED] = np.nan
+        return equations
 
     def _residual(self, points: Array) -> Array:
         """The combination of the data's columns that is the residual at each point."""

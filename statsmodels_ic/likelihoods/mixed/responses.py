@@ -144,7 +144,7 @@ class OverdispersedResponse(Response):
 
     def block(self) -> Block:
         """The coordinate of alpha."""
-        return Block(["alpha"], self.alpha, None)
+        return Block(["alpha"], self.alpha, self._log_prior)
 
     def alpha(self, extra: Array) -> Array:
         """The variance is ``mean + alpha * mean**2``."""
@@ -190,6 +190,10 @@ class OverdispersedResponse(Response):
     @cached_property
     def _counts(self) -> Counts:
         return Counts(self.family.response)
+
+    def _log_prior(self, extra: Array) -> Array:
+        log_excess = np.log(self.alpha(extra) * self.typical)
+        return self.prior.log_prior(log_excess) + np.log(np.abs(self._stretch(extra)[:, 0]))
 
     def _share(self, eta: Array, extra: Array) -> Array:
         """The share of the variance that is beyond the Poisson's."""
