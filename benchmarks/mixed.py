@@ -98,7 +98,7 @@ def growth(family, rows):
 
 
 def rescoring(rows, re_formula, bars):
-    """AICc of a MixedLM fit by REML against lme4's refit by ML, and the evidence against the fit."""
+    """AICc of a REML fit against lme4's refit by ML, and the evidence against the fit."""
     data = simulate("gaussian", rows)
     model = smf.mixedlm("y ~ x + z", data, groups="g", re_formula=re_formula)
     fitting, fresh = harness.seconds(model.fit, repeats=1), adapter_for(model.fit()).refit

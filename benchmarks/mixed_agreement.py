@@ -103,7 +103,7 @@ def simulated_model(seed):
 
 
 def peer_answers(models):
-    """glmmTMB's llf, k, estimates and errors, from our fixed columns and its own reading of bars."""
+    """glmmTMB's llf, k, estimates and errors, from our fixed columns and the same bars."""
     frames, calls = {}, []
     for number, (_, family, model) in enumerate(models):
         fixed = {f"fixed{i}": column for i, column in enumerate(model.exog.T)}
@@ -144,9 +144,7 @@ if __name__ == "__main__":
     harness.show(list(compare(list(real_models()))))
     runs = pd.DataFrame(compare([simulated_model(seed) for seed in range(200)]))
     gaps = runs["llf above"]
-    print(
-        f"Simulations: lowest llf above glmmTMB's {gaps.min():.2g}; {(gaps > 0.01).sum()} above by 0.01;"
-    )
+    print(f"Our llf less glmmTMB's: at least {gaps.min():.2g}; over 0.01 in {(gaps > 0.01).sum()};")
     print(
         f"{gaps.isna().sum()} without its answer; {(~runs['converged']).sum()} of ours unconverged."
     )

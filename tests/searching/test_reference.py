@@ -41,7 +41,7 @@ MODELS = {
     "mixed": lambda: smf.mixedlm("Ozone ~ Wind + Temp + Day", AIR, groups="Month"),
 }
 OPTIONS = {"cox": {}, "mixed": {"reml": False}}
-OTHER_ERRORS = ("negative_binomial", "beta")
+OTHER_ERRORS = ("negative_binomial", "beta", "mixed")
 """R takes these from the expected information, and statsmodels from the observed."""
 
 
