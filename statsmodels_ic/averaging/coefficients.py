@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import special
 
 from ..adapters.core.estimates import Group
+from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
 from .matching import Matching
@@ -37,6 +38,8 @@ class AveragedCoefficients(NamedTuple):
         Gives the probability that each is positive, in the models that hold it.
     is_effect : ndarray
         Which are not dispersions or thresholds.
+    terms : list of Term
+        The one to which each belongs.
     marks : dict
         Remarks on single coefficients, by name.
     notes : list of str
@@ -47,6 +50,7 @@ class AveragedCoefficients(NamedTuple):
     share: float
     positive: Callable[[], Array]
     is_effect: Array
+    terms: list[Term]
     marks: dict[str, str]
     notes: list[str]
 
@@ -113,7 +117,7 @@ def average_coefficients(pool: Pool, conditional: bool, standardize: bool) -> Av
 
 def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
     members = pool.fits
-    matching = Matching(members, None if pool.ranking.full_fit() is None else pool.widest)
+    matching = Matching(members, None if pool.searched is None or pool.is_subset else pool.widest)
     size = len(matching.labels)
     stack = _Stack.joined(
         _Stack.of(member, standardising_map(member) if standardize else None, places, slots, size)
@@ -139,12 +143,18 @@ def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoeffi
         is_effect[term.slots] = term.values is not None or not term.part
     weight, share = pd.Series(stack.shares(), matching.labels), pool.heaviest.share
     moments = stack.mixture(conditional)
-    return AveragedCoefficients(moments, weight, share, stack.positive, is_effect, marks, notes)
+    terms = [Term(t.name, t.factors, tuple(t.slots)) for t in matching.terms for _ in t.slots]
+    return AveragedCoefficients(
+        moments, weight, share, stack.positive, is_effect, terms, marks, notes
+    )
 
 
 def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
     full = pool.best
     groups, transform = full.groups(), standardising_map(full) if standardize else None
+    if pool.is_subset:
+        used = np.any([np.any(batch.held, 0) for batch in pool.batches(pool.heaviest)], axis=0)
+        groups = [group for group in groups if used[group.places[0]]]
     places = [place for group in groups for place in group.places]
     slots = list(range(len(places)))
     separated: list[Hashable] = []
@@ -210,7 +220,8 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
             f"{name} is separated: {SEPARATED}." for name in list(dict.fromkeys(separated))[:3]
         ]
     marks = _interactions(groups, dict(zip(places, shares, strict=True)))
-    return AveragedCoefficients(moments, weight, share, positive, is_effect, marks, notes)
+    terms = [group.term for group in groups for _ in group.places]
+    return AveragedCoefficients(moments, weight, share, positive, is_effect, terms, marks, notes)
 
 
 def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str, str]:

@@ -52,6 +52,7 @@ class Pool:
 
     def __init__(self, ranking: Ranking, share: float, given: pd.Series | None = None) -> None:
         self.ranking, self.share, self.given = ranking, share, given
+        self.searched = ranking.full_fit()
         self._kept: list[tuple[Weighed, Member]] = []
 
     @property
@@ -59,6 +60,11 @@ class Pool:
         """Whether there are so few models that all are taken one by one."""
         ranking = self.ranking
         return self.given is not None or ranking.how == "given" or ranking.n_models <= EVERY
+
+    @property
+    def is_subset(self) -> bool:
+        """Whether the models were chosen from a search, and so may all lack some of its terms."""
+        return self.searched is not None and self.ranking.how == "given"
 
     @cached_property
     def heaviest(self) -> Weighed:
@@ -89,9 +95,9 @@ class Pool:
     @cached_property
     def widest(self) -> FittedRows:
         """The model with the most columns."""
-        if (fit := self.ranking.full_fit()) is None:
+        if self.searched is None:
             return max((member.fitted for member in self.fits), key=lambda f: len(f.design.names))
-        template = FittedRows(adapter_for(fit))
+        template = FittedRows(adapter_for(self.searched))
         template.is_template = True
         return template
 
@@ -143,11 +149,15 @@ class Pool:
 
     @cached_property
     def predicting(self) -> Pool:
-        """The same models as predictions need them: a time series forecasts from its own fit."""
-        if self.full is None or not self.full.adapter.serial:
+        """The same models as predictions need them.
+
+        A time series forecasts from its own fit, and new rows may lack what no model holds.
+        """
+        is_narrower = self.is_subset and not self.ranking.membership().any().all()
+        if not is_narrower and (self.full is None or not self.full.adapter.serial):
             return self
         refitted = Pool(self.ranking, self.share, self.given)
-        refitted.full = None
+        refitted.full, refitted.searched = None, None if is_narrower else self.searched
         return refitted
 
     @cached_property
@@ -172,7 +182,7 @@ class Pool:
     @cached_property
     def full(self) -> FittedRows | None:
         """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        if self.ranking.full_fit() is None:
+        if self.searched is None:
             return None
         adapter = self.widest.adapter  # a time series must say which errors its fits have
         if (adapter.serial and adapter.information_rule is observed_information) or not self._first:

@@ -13,7 +13,7 @@ from ..averaging.records import Weighed
 from ..bayes.evidence import require_known_names
 from ..numerics import Array
 from ..selection.notes import set_notes
-from ..selection.ranking import CoefficientSums, Listed, ModelMoments, Ranking, Totals
+from ..selection.ranking import CoefficientSums, Listed, Ranking, Totals
 from ..selection.scores import Scores
 from ..selection.weights import no_weights
 from . import restricted
@@ -108,9 +108,6 @@ class SearchRanking(Ranking):
             return super().best_by_size()
         return restricted.best_by_size(self._weighing, self.listed.models)
 
-    def full_fit(self) -> Any:
-        return self.space.full.fit
-
     @cached_property
     def free_inclusion(self) -> Array:
         """Two rows: the inclusion of each free term, and its Monte Carlo error."""
@@ -153,20 +150,6 @@ class SearchRanking(Ranking):
         names = self._job.engine.names
         ordered = rows if list(rows.columns) == names else rows[names]
         return self._combine(ordered.to_numpy(dtype=float), rows.index)
-
-    def model_moments(self, models: Array, shares: Array | None = None) -> ModelMoments | None:
-        engine = self._job.engine
-        if not engine.has_estimates(self.scoring):
-            return None
-        to_user, count = engine.to_user, len(models)
-        mean, cov = np.zeros((count, len(to_user))), np.zeros((count, len(to_user), len(to_user)))
-        scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
-        for run in engine.estimates(models, self.scoring, shares):
-            own = to_user.T[run.columns]
-            mean[run.places] = (run.mean[:, None] @ own)[:, 0]
-            cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (self.c_hat or 1.0)
-            scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
-        return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)
 
     def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:
         limit = min(limit or MOST_LISTED, MOST_LISTED, self.n_models)

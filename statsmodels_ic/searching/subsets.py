@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..averaging.records import ModelMoments
 from ..bayes.null import null_columns, with_null
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError, ICError, WorkLimitError
@@ -194,6 +195,32 @@ class SubsetSpace(ModelSpace):
                 f"scored: its log-likelihood differs by {gap:.3g}. Centre and scale the predictors."
             )
         return adapter.fit
+
+    def moments(
+        self,
+        models: Array,
+        scoring: Scoring,
+        c_hat: float | None = None,
+        shares: Array | None = None,
+    ) -> ModelMoments | None:
+        engine = self.engine(scoring)
+        if not engine.has_estimates(scoring):
+            return None
+        to_user, count = engine.to_user, len(models)
+        mean, cov = np.zeros((count, len(to_user))), np.zeros((count, len(to_user), len(to_user)))
+        scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
+        for run in engine.estimates(models, scoring, shares):
+            own = to_user.T[run.columns]
+            mean[run.places] = (run.mean[:, None] @ own)[:, 0]
+            cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (c_hat or 1.0)
+            scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
+        return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)
+
+    def full_fit(self) -> Any:
+        return self.full.fit
+
+    def kept_terms(self) -> list[str]:
+        return list(self.terms[self.term_set.kept])
 
     def largest(self) -> tuple[str, Adapter]:
         return "the full model", self.full

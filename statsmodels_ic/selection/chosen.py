@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import ResponseTransform
+from ..averaging.records import ModelMoments, ResponseTransform
 from ..errors import ICError
 from ..numerics import Array
 from ..priors import Prior
@@ -23,7 +23,7 @@ from .scores import Scores
 from .scoring import Scoring
 
 MOST_CHOSEN = 1 << 14
-"""The most models in a subset. Each keeps its name and scores, and is refitted for an average."""
+"""The most models in a subset. Each keeps its name and scores."""
 
 
 class ChosenSpace(ListedSpace):
@@ -60,6 +60,24 @@ class ChosenSpace(ListedSpace):
 
     def adapter(self, model: int) -> Adapter:
         return self.whole.adapter(self.models[model])
+
+    def full_fit(self) -> Any:
+        return self.whole.full_fit()
+
+    def moments(
+        self,
+        models: Array,
+        scoring: Scoring,
+        c_hat: float | None = None,
+        shares: Array | None = None,
+    ) -> ModelMoments | None:
+        return self.whole.moments(self.models[models], scoring, c_hat, shares)
+
+    def kept_terms(self) -> list[str]:
+        return self.whole.kept_terms()
+
+    def own_terms(self, model: int) -> dict[str, str]:
+        return self.whole.own_terms(self.models[model])
 
     def largest(self) -> tuple[str, Adapter]:
         return self.whole.largest()

@@ -65,8 +65,11 @@ class GivenSpace(ListedSpace):
     def needs(self) -> Array:
         return needs_matrix(self._terms[1])
 
+    def own_terms(self, model: int) -> dict[str, str]:
+        return self._terms[2][model]
+
     @cached_property
-    def _terms(self) -> tuple[pd.DataFrame, list[Term]]:
+    def _terms(self) -> tuple[pd.DataFrame, list[Term], list[dict[str, str]]]:
         return membership(self.candidates)
 
     def fit(self, model: int) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import UNCHANGED, ResponseTransform
+from ..averaging.records import UNCHANGED, ModelMoments, ResponseTransform
 from ..bayes.evidence import evidence_terms
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..flags import FitFlag
@@ -95,6 +95,28 @@ class ModelSpace(ABC):
     def adapter(self, model: Any) -> Adapter:
         """The adapter of one model's fit. A space may have it without making the fit."""
         return adapter_for(self.fit(model))
+
+    def full_fit(self) -> Any:
+        """The fit of which all are sub-models, if they come from a search."""
+        return None
+
+    def moments(
+        self,
+        models: Array,
+        scoring: Scoring,
+        c_hat: float | None = None,
+        shares: Array | None = None,
+    ) -> ModelMoments | None:
+        """See `Ranking.model_moments`."""
+        return None
+
+    def kept_terms(self) -> list[str]:
+        """The terms that the user has kept in every model of a search."""
+        return []
+
+    def own_terms(self, model: Any) -> dict[str, str]:
+        """A model's own name for each of the `terms` that it spells in another way."""
+        return {}
 
     def needs(self) -> Array:
         """Entry (i, j) says whether term j is a margin or a lower power of term i."""

@@ -282,11 +282,11 @@ class Ranking(ABC):
 
         One with a small share of the weight may be estimated with less care.
         """
-        return None
+        return self.space.moments(models, self.scoring, self.c_hat, shares)
 
     def full_fit(self) -> Any:
         """The fit whose sub-models were searched, if any."""
-        return None
+        return self.space.full_fit()
 
     @abstractmethod
     def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:

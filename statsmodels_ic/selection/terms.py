@@ -15,8 +15,13 @@ from ..data.syntax import canonical, term_key
 from .candidates import Candidate
 
 
-def membership(candidates: Sequence[Candidate]) -> tuple[pd.DataFrame, list[Term]]:
-    """Which terms (columns) each model (rows) holds, and those terms. ``a:b`` is ``b:a``."""
+def membership(
+    candidates: Sequence[Candidate],
+) -> tuple[pd.DataFrame, list[Term], list[dict[str, str]]]:
+    """Which terms (columns) each model (rows) holds, those terms, and each model's names for them.
+
+    ``a:b`` is ``b:a``.
+    """
     held = [_terms(candidate) for candidate in candidates]
     labels: dict[Hashable, str] = {}
     found = []
@@ -31,7 +36,7 @@ def membership(candidates: Sequence[Candidate]) -> tuple[pd.DataFrame, list[Term
         index=pd.Index([c.name for c in candidates], name="model", tupleize_cols=False),
         columns=pd.Index(list(labels.values()), name="term"),
     )
-    return table, found
+    return table, found, [{labels[key]: term.name for key, term in own.items()} for own in held]
 
 
 def _terms(candidate: Candidate) -> dict[Hashable, Term]:
