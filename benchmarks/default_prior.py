@@ -23,6 +23,7 @@ from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tsa.arima.model import ARIMA
 
 import statsmodels_ic as ic
+from statsmodels_ic.registry import adapter_for
 
 ROWS, SAMPLES, TARGET = 200, 8, 3.5
 GROUPS = np.arange(ROWS) // 5
@@ -89,24 +90,22 @@ def serial(rng, effect, ar, ma=0.0):
     return effect + signal.lfilter([1, ma], [1, -ar], rng.normal(size=ROWS + 200))[200:]
 
 
-def plain(model, maxiter=15, **options):
-    """The criteria finish a fit that stops short, so a few steps will do."""
-    return lambda y, x: model(y, x, **options).fit(maxiter=maxiter, disp=0)
+def plain(model, **options):
+    return lambda y, x: model(y, x, **options).fit(maxiter=500, disp=0)
 
 
 def counted(model, before=(), after=(), **options):
     def fit(y, x):
-        start = np.r_[before, np.log(y.mean()), np.zeros(x.shape[1] - 1), after]
-        return model(y, x, **options).fit(start, maxiter=2, disp=0, skip_hessian=True)
+        start = np.r_[before, np.log(y.mean()), 0.0, after]
+        return model(y, x, **options).fit(start, maxiter=500, disp=0, skip_hessian=True)
 
     return fit
 
 
 def glmm(family):
     def fit(y, x):
-        data = pd.DataFrame({"y": y, "x": x[:, -1], "g": GROUPS})
-        formula = f"y ~ {'x' if x.shape[1] > 1 else '1'} + (1 | g)"
-        return ic.GLMM.from_formula(formula, data, family=family).fit()
+        data = pd.DataFrame({"y": y, "x": x[:, 1], "g": GROUPS})
+        return ic.GLMM.from_formula("y ~ x + (1 | g)", data, family=family).fit()
 
     return fit
 
@@ -116,22 +115,16 @@ def grid(**values):
 
 
 def arima(order):
-    return lambda y, x: ARIMA(y, x, order, trend="n").fit(method_kwargs={"maxiter": 1})
+    return lambda y, x: ARIMA(y, x, order, trend="n").fit(cov_type="none")
 
 
-def ordered(y, x):
-    return OrderedModel(y, x[:, 1:] if x.shape[1] > 1 else None, distr="logit").fit(
-        maxiter=1, disp=0
-    )
-
-
-def without_intercept(make):
-    return lambda y, x: make(y, x[:, 1:] if x.shape[1] > 1 else 0 * x)
+def without_intercept(fit):
+    return lambda y, x: fit(y, x[:, 1:])
 
 
 DISPERSED = grid(mean=(0.5, 100, 10_000), alpha=(0.02, 2))
 POSITIVE = grid(mean=(0.5, 100, 10_000), alpha=(0.02, 1), least=(1,))
-INFLATED = grid(mean=(1, 10_000), alpha=(0.02, 1), zeros=(0.2, 0.7))
+INFLATED = grid(mean=(1, 1000), alpha=(0.1, 1), zeros=(0.2, 0.7))
 PREDICTORS = {
     "independent": lambda rng: rng.normal(size=ROWS),
     "between groups": lambda rng: rng.normal(size=ROWS)[GROUPS],
@@ -183,7 +176,7 @@ FAMILIES = {
     "truncated_poisson": (
         counts,
         counted(truncated_model.TruncatedLFPoisson),
-        grid(mean=(0.2, 1, 10_000), least=(1,)),
+        grid(mean=(0.1, 1, 10_000), least=(1,)),
     ),
     "truncated_nb": (
         counts,
@@ -193,12 +186,16 @@ FAMILIES = {
     "hurdle": (
         partial(counts, least=1),
         plain(truncated_model.HurdleCountModel, dist="negbin"),
-        grid(mean=(2, 1000), alpha=(0.5,), zeros=(0.2, 0.7)),
+        grid(mean=(0.3, 1000), alpha=(0.5,), zeros=(0.2, 0.7)),
     ),
     "multinomial": (ordinal, plain(sm.MNLogit), grid(levels=(3, 4))),
-    "ordered": (ordinal, ordered, grid(levels=(3, 7))),
-    "beta": (shares, plain(BetaModel, 1), grid(mean=(0.05, 0.5), precision=(5, 10_000))),
-    "student": (student, plain(TLinearModel, 100), grid(df=(1.5, 4, 100))),
+    "ordered": (
+        ordinal,
+        without_intercept(plain(OrderedModel, distr="logit")),
+        grid(levels=(3, 7)),
+    ),
+    "beta": (shares, plain(BetaModel), grid(mean=(0.05, 0.5), precision=(5, 10_000))),
+    "student": (student, plain(TLinearModel), grid(df=(1.5, 4, 10))),
     "cox": (
         times,
         without_intercept(lambda y, x: sm.PHReg(y[:, 0], x, y[:, 1]).fit()),
@@ -206,12 +203,12 @@ FAMILIES = {
     ),
     "conditional_logit": (
         grouped_binary,
-        without_intercept(plain(conditional_models.ConditionalLogit, 1, groups=GROUPS)),
+        without_intercept(plain(conditional_models.ConditionalLogit, groups=GROUPS)),
         grid(sd=(0.1, 2)),
     ),
     "mixed": (
         grouped,
-        lambda y, x: sm.MixedLM(y, x, GROUPS).fit(reml=False, method="bfgs", maxiter=1),
+        lambda y, x: sm.MixedLM(y, x, GROUPS).fit(reml=False),
         grid(sd=(0.1, 2, 30), x=GROUPED),
     ),
     "mixed_poisson": (
@@ -236,30 +233,31 @@ def log_bayes_factors(simulate, fit, setting, slope, seed):
     x = PREDICTORS[setting.pop("x", "independent")](rng)
     y = simulate(rng, slope * (x - x.mean()), **setting)
     with contextlib.redirect_stdout(io.StringIO()):
-        fits = [
-            fit(y, design) for design in (np.column_stack([np.ones(ROWS), x]), np.ones((ROWS, 1)))
-        ]
+        full = fit(y, np.column_stack([np.ones(ROWS), x]))
+        adapter = adapter_for(full)
+        fits = full, adapter.refit(columns=range(len(adapter.design().names) - 1))
     large, small = map(ic.criteria, fits)
     t = np.sqrt(2 * max(large.llf - small.llf, 0))
     return fits[0].log_evidence - fits[1].log_evidence, (small.bic - large.bic) / 2, t
 
 
 def means(simulate, fit, setting):
-    """For noise and for a real slope, which a pilot sample scales."""
-    slope = 0.3
-    for _ in range(5):
-        t = log_bayes_factors(simulate, fit, setting, slope, 0)[2]
-        if 6 < t < 12:
+    """For noise, and for a slope that is scaled until its mean t is near the target."""
+
+    def mean(slope, samples=SAMPLES):
+        return np.mean(
+            [log_bayes_factors(simulate, fit, setting, slope, s) for s in range(samples)], 0
+        )
+
+    slope, row = 0.3, {}
+    for samples in (1, 1, 1, SAMPLES, SAMPLES, SAMPLES):
+        found = mean(slope, samples)
+        if samples > 1 and abs(found[2] - TARGET) < 0.4:
             break
-        slope *= np.clip(8 / max(t, 1), 0.03, 4)
-    else:
-        t = log_bayes_factors(simulate, fit, setting, slope, 0)[2]
-    row = {}
-    for name, size in (("noise", 0.0), ("slope", slope * TARGET / t)):
-        found = [log_bayes_factors(simulate, fit, setting, size, s + 1) for s in range(SAMPLES)]
-        default, bic, mean_t = np.mean(found, axis=0)
+        slope *= np.clip(TARGET / max(found[2], 0.1), 0.03, 3)
+    for name, (default, bic, _) in {"noise": mean(0.0), "slope": found}.items():
         row |= {name: default, f"{name}, BIC": bic, f"{name}, gap": default - bic}
-    return {**row, "t": mean_t}
+    return {**row, "t": found[2]}
 
 
 def main():

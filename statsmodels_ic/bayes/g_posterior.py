@@ -124,7 +124,13 @@ class GPosterior(Posterior):
             )
         return mode
 
-    def find_modes(self, starts: Array, max_steps: int, known: Expansion | None = None) -> Mode:
+    def find_modes(
+        self,
+        starts: Array,
+        max_steps: int,
+        known: Expansion | None = None,
+        tolerance: float = MODE_GAIN,
+    ) -> Mode:
         """Alternate between the best g and a Newton step at that g. A failure leaves NaN."""
         points, every = starts.copy(), np.arange(len(starts))
         data = known or self._expand(points, every)
@@ -140,7 +146,7 @@ class GPosterior(Posterior):
             quadratic = self._reduce(points[own], data.take(own), parts.take(own), g[own], active)
             gain = 0.5 * (self._step(quadratic)[0] ** 2).sum(axis=1)
             steady = (abs(np.log(quadratic.g / g[active])) < STEADY_G) | (not self.has_extras)
-            converged[active] = np.where(stuck[active], gain < STALLED_GAIN, gain < MODE_GAIN)
+            converged[active] = np.where(stuck[active], gain < STALLED_GAIN, gain < tolerance)
             going = ~((converged[active] & steady) | stuck[active] | failed[active])
             g[active] = quadratic.g
             if not (remaining and going.any()):

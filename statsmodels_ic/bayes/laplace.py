@@ -12,11 +12,13 @@ from ..errors import DegenerateFitError, WorkLimitError
 from ..numerics import Array
 from . import importance
 from .corrections import correct
+from .g_posterior import GPosterior
 from .next_term import has_next_term
 from .posterior import GivenG, Mode, Posterior
 from .probe import mean_shift, probe
 from .proposal import Component, Proposal, effective_size
 from .record import Integral
+from .sliced import integrate_slices
 
 MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
 """Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
@@ -29,9 +31,9 @@ def integrate(
 ) -> Integral:
     """Fit the Gaussian, then take the first correction that can be trusted.
 
-    In order: a closed form or quadrature, the next term of the expansion, a few probes, and
-    sampling. The modes of `guide` are further places to draw from. Past `max_draws` random points,
-    this raises `WorkLimitError`.
+    In order: a closed form or quadrature, the next term of the expansion, a few probes,
+    quadrature over a dispersion, and sampling. The modes of `guide` are further places to draw from.
+    Past `max_draws` random points, this raises `WorkLimitError`.
     """
     integrator = _Integrator(posterior, guide, seed, max_draws)
     if method == "importance" and len(integrator.mode.point):
@@ -42,6 +44,7 @@ def integrate(
         integrator.exact()
         or integrator.expanded()
         or integrator.probed()
+        or integrator.sliced()
         or integrator.sampled(max(precision, tolerance), rough=tolerance > 0)
     )
 
@@ -118,6 +121,12 @@ class _Integrator:
         if estimate is None:
             return None
         return self._integral(estimate[0], self._sampled_moments, mc_error=estimate[1])
+
+    def sliced(self) -> Integral | None:
+        if not (self.regular and isinstance(self.posterior, GPosterior)):
+            return None
+        found = integrate_slices(self.posterior, self.mode)
+        return found and self._integral(*found)
 
     def sampled(self, precision: float, rough: bool = False) -> Integral:
         draws = self._sample(precision, rough)

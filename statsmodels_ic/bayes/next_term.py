@@ -17,8 +17,10 @@ WIDE_VARIANCE, WIDE_SHARE = 2.0, 0.25
 """Rows whose predictors have a larger posterior variance may hold this share of one dimension."""
 STEP = 1e-3
 """For differences in the predictor, which has no units under a link that admits any value."""
-TENSOR_WORK = 2e7
-"""The most products of rows and third derivatives for which the whole tensor is formed."""
+NEGLIGIBLE, PARTIAL_SIZE = 0.05, 0.07
+"""Below this bound the term is left out; and up to this size, most of its third-order tensor."""
+TENSOR_WORK, SIGN_PAIRS = 2e8, 256
+"""Past so many products, the tensor's norm is estimated from its action on pairs of fixed signs."""
 
 
 class NextTerm(NamedTuple):
@@ -54,20 +56,18 @@ def next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) ->
     """At working `points`, where `roots` map whitened coordinates to working moves."""
     count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
     term = NextTerm(*np.zeros((2, count)), np.zeros(count, dtype=bool), np.zeros((count, width)))
-    bounds = np.full(count, np.inf)
-    if rows > LARGE / 4 and width:  # K times the largest variance of a predictor bounds the term
-        bounds = (
-            width * likelihood.reach**2 * np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
-        )
-    needed = ((rows <= LARGE) | (bounds >= 0.05)) & (width > 0)
-    complete = (bounds > 1) & (rows * width**3 <= TENSOR_WORK)
-    for whole in (True, False):
-        members = np.flatnonzero(needed & (complete == whole))
+    members = np.arange(count if width else 0)
+    if rows > LARGE and width:  # K times the largest variance of a predictor bounds the term
+        largest = np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
+        members = members[width * likelihood.reach**2 * largest >= NEGLIGIBLE]
+    for complete in (rows < 5 * width**2, True):
         for run in blocks(len(members), width * len(likelihood.kernel.parts[0].columns)):
-            own = members[run]
-            found = _contract(likelihood, points[own], roots[own], whole)
+            found = _contract(likelihood, points[members[run]], roots[members[run]], complete)
             for field, values in zip(term, found, strict=True):
-                field[own] = values
+                field[members[run]] = values
+        if complete:
+            break
+        members = members[term.size[members] > PARTIAL_SIZE]
     return term
 
 
@@ -81,6 +81,9 @@ def _contract(
     """
     count, _, width = roots.shape
     moves = roots.swapaxes(1, 2).reshape(count * width, -1)
+    signs = None
+    if complete and len(likelihood.offset) * width**3 > TENSOR_WORK:
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, SIGN_PAIRS, width))
     kurtosis = shift = tensor = own = wide = np.zeros(())
     for part in likelihood.kernel.parts:
         third, fourth = part.family.higher_derivatives(part.predictor(points), STEP)
@@ -92,13 +95,17 @@ def _contract(
         shift = shift + (variance[:, None] @ skewed)[:, 0] / 2
         if variance.max() > WIDE_VARIANCE:
             wide = wide + np.sum(abs(third) * variance, axis=1, where=variance > WIDE_VARIANCE)
-        if complete:
+        if signs is not None:
+            tensor = tensor + (signs[0] @ rows * (signs[1] @ rows)) @ skewed
+        elif complete:
             products = (rows[:, k:] * rows[:, k, None] for k in range(width))
             tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=1)
         else:
             tensor = tensor + squares @ skewed
             own = own + np.sum((third * variance) ** 2 * variance, axis=1)
     repeats = _pair_counts(width) if complete else 3.0 - 2 * np.eye(width)
+    if signs is not None:
+        repeats = np.array(1 / SIGN_PAIRS)
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
     size = (np.abs(kurtosis) + skew) * (1 + 3 / width)
     return NextTerm(kurtosis + skew, size, wide > WIDE_SHARE, shift)

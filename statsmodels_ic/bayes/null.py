@@ -52,8 +52,11 @@ class NullTerms(NamedTuple):
         if adapter.serial and not any(found.values()):  # names such as D.x.L1, or x.y in a VAR
             for column, places in found.items():
                 places += [known[name] for name in names if f".{columns[column]}." in f".{name}."]
-        if lacking := [columns[column] for column, places in found.items() if not places]:
-            raise _lacks(f"column {lacking[0]!r}", "free coefficients", names)
+        lacking = [columns[column] for column, places in found.items() if not places]
+        if lacking and not adapter.restricted:  # a constraint may leave a column no coefficient
+            raise adapter.unsupported(
+                f"flat prior on {lacking[0]!r}", "Give a prior of your own, or rank on AICc or BIC."
+            )
         return self._replace(places=tuple(sorted(chain(*found.values()))))
 
     def directions(self, coefficients: Coefficients) -> Array | None:
@@ -171,6 +174,16 @@ class SlopePrior:
         other.prior = prior
         return other
 
+    def given_dispersion(self, glm: Likelihood, point: Array) -> SlopePrior:
+        """The prior of the `glm` that is left when the last parameter is fixed as in `point`."""
+        other, factor = copy.copy(self), np.exp(-self.log_dispersion(point[None])[0])
+        other.likelihood, other.origin, other.information = (
+            glm,
+            self.origin[:-1],
+            self.information * factor,
+        )
+        return other
+
     def own_information(self, points: Array) -> Array | None:
         """`information` at each of working `points`, if it moves by more than a factor."""
         if not (self.likelihood.own_information and self.tested.size):
@@ -178,8 +191,9 @@ class SlopePrior:
         count, at_null = len(self.information), points.copy()
         at_null[:, :count] = self.null.point[:count]
         matrices = self.likelihood.information(at_null)
-        valid = np.isfinite(matrices.sum(axis=(1, 2), keepdims=True))  # else it has no likelihood
-        return self.projected(np.where(valid, matrices, self.null.information))
+        sign, log_det = np.linalg.slogdet(self.flat.T @ np.nan_to_num(matrices) @ self.flat)
+        valid = (sign > 0) & np.isfinite(log_det + matrices.sum(axis=(1, 2)))  # else it is far out
+        return self.projected(np.where(valid[:, None, None], matrices, self.null.information))
 
     def projected(self, information: Array) -> Array:
         """One matrix or a stack of them, with the `flat` directions projected out."""

@@ -106,10 +106,13 @@ def _directions(rows: Array, weights: Array) -> tuple[Array, Any, Array]:
         return directions, sparse.csc_array((0, 0)), weights
     axes, triangle, _ = linalg.qr(rows.T, mode="economic", pivoting=True, check_finite=False)
     directions = axes.T[triangle.diagonal() ** 2 > LEAST_VARIANCE * 0.999]
+    del triangle  # as large as the design
+    owner, loading = np.zeros(len(rows), dtype=int), np.zeros(len(rows))
     for refine in (True, False):
-        loadings = rows @ directions.T
-        owner = np.abs(loadings).argmax(axis=1)
-        loading = loadings[places, owner]
+        for run in blocks(len(rows), len(directions)):
+            loadings = rows[run] @ directions.T
+            owner[run] = np.abs(loadings).argmax(axis=1)
+            loading[run] = np.take_along_axis(loadings, owner[run, None], axis=1)[:, 0]
         sums = sparse.csc_array((np.ones(len(rows)), (owner, places)), (len(directions), len(rows)))
         if refine:
             means = (sums * (weights * loading)).tocsr()[np.unique(owner)] @ rows

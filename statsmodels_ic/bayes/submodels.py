@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,13 +14,15 @@ from ..numerics import LOG_2PI, Array, blocks, finite_expansion, log_determinant
 from ..priors import G, GPrior
 from . import laplace
 from .corrections import Corrected, correct
-from .g_posterior import PRIOR_STEP, GPosterior
+from .g_posterior import MODE_GAIN, PRIOR_STEP, GPosterior
 from .mixture import Spectrum
 from .next_term import has_next_term
 from .null import SlopePrior
 from .posterior import Mode, blocks_log_prior
 
 MAX_STEPS = 30
+ROUGH_GAIN = 0.02
+"""The step that may be left untaken where the value has no correction of its own."""
 FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
@@ -58,7 +60,12 @@ class SubModelEvidence:
     """
 
     def __init__(self, likelihood: Likelihood, prior: GPrior, basis: Array, flat: int) -> None:
-        self.likelihood = likelihood = likelihood.under_g_prior()
+        self._inward: Callable[[Array], Array] | None = None
+        with np.errstate(all="ignore"):
+            self._warped = likelihood.for_integration().under_g_prior()
+        if any(block.log_prior is None for block in likelihood.blocks):
+            self._inward = getattr(self._warped, "inward", None)  # the prior is stated in those
+        self.likelihood = likelihood = self._warped if self._inward else likelihood.under_g_prior()
         self.prior, self.basis, size = prior, basis, likelihood.coefficients.size
         self.slopes = slice(flat, basis.shape[1] - int(basis[size:].any(axis=0).sum()))
         self.extras = slice(self.slopes.stop, None)
@@ -68,6 +75,7 @@ class SubModelEvidence:
         with np.errstate(all="ignore"):
             self.slope_prior = slope_prior = SlopePrior(likelihood, prior, self._flat_axes)
         self._is_usable = slope_prior.tested.shape[1] == size - flat
+        self._tolerance = MODE_GAIN if has_next_term(likelihood) else ROUGH_GAIN
         own = basis[:size, self.slopes]
         self._information = own.T @ slope_prior.information @ own
         # Among few events, a binary or count model is as far from Gaussian as among few rows.
@@ -80,6 +88,7 @@ class SubModelEvidence:
         reference, prior, flat = self._reference, self.slope_prior, self.slopes.start
         if reference is None:
             return np.full(len(held), np.nan), np.full(len(held), np.inf)
+        points = self._from_maxima(points, reference)
         own, slopes = held[:, self.slopes].astype(float), points[:, self.slopes]
         counts, volume = own.sum(axis=1), own @ reference.log_ratios
         distance = np.einsum("bp,bp->b", slopes @ self._information, slopes)
@@ -134,14 +143,37 @@ class SubModelEvidence:
             cov[members] = moves @ own_cov @ moves.swapaxes(1, 2)
             trusted[members] = found.error <= (0 if has_next_term(self.likelihood) else 0.1)
         mean[:, :flat] += to_own @ prior.origin
+        if self._inward:
+            mean[:, self.extras], jacobians = self._to_plain(mean[:, self.extras])
+            cov[:, self.extras] = jacobians @ cov[:, self.extras]
+            cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
+
+    def _to_plain(self, values: Array) -> tuple[Array, Array]:
+        """The blocks' parameters in the full likelihood's own coordinates, and the Jacobians."""
+        assert self._inward is not None
+        (count, size), first = values.shape, len(self.slope_prior.flat)
+        moved = (values[:, None] + PRIOR_STEP * np.eye(size + 1, size, -1)).reshape(-1, size)
+        plain = self._inward(np.pad(moved, ((0, 0), (first, 0))))[:, first:].reshape(
+            count, -1, size
+        )
+        return plain[:, 0], (plain[:, 1:] - plain[:, :1]).swapaxes(1, 2) / PRIOR_STEP
+
+    def _from_maxima(self, points: Array, reference: _Reference) -> Array:
+        """Roughly the same points in the coordinates of the prior, and away from boundaries."""
+        if not self._inward:
+            return points
+        own = np.tile(reference.point[len(self.slope_prior.flat) :], (len(points), 1))
+        (plain,), (jacobian,) = self._to_plain(own[:1])
+        moves = (points[:, self.extras] - plain) @ np.linalg.pinv(jacobian).T
+        return np.hstack([points[:, : self.extras.start], own + np.clip(moves, -1, 1)])
 
     def _solve(self, held: Array, points: Array) -> Iterator[tuple[Array, Array, Mode, Corrected]]:
         """For runs of equally wide models: their places, their other directions, and results."""
         if (reference := self._reference) is None:
             return
         prior, flat, size = self.slope_prior, self.slopes.start, len(self.basis)
-        starts = self._starts(points, reference) * held
+        starts = self._starts(self._from_maxima(points, reference), reference) * held
         order = np.r_[np.arange(held.shape[1])[self.extras], np.arange(flat, self.slopes.stop)]
         kinds = held[:, self.slopes].sum(axis=1) + (held.shape[1] + 1) * held[:, self.extras].sum(
             axis=1
@@ -161,7 +193,9 @@ class SubModelEvidence:
                 start = np.hstack([level, starts[members[:, None], index]])
                 with np.errstate(all="ignore"):
                     try:
-                        modes = GPosterior(prior, axes, int(slopes)).find_modes(start, MAX_STEPS)
+                        modes = GPosterior(prior, axes, int(slopes)).find_modes(
+                            start, MAX_STEPS, None, self._tolerance
+                        )
                     except np.linalg.LinAlgError:
                         continue
                     found = self._correct(modes, axes, int(extras), int(slopes))
@@ -220,7 +254,7 @@ class SubModelEvidence:
     @cached_property
     def _full_correction(self) -> tuple[float, float]:
         """What the route for one fit adds to Laplace's value, and the doubt about that."""
-        likelihood, warped = self.likelihood, self.likelihood.for_integration()
+        likelihood, warped = self.likelihood, self._warped
         try:
             plain = GPosterior.of_one(self.slope_prior).find_mode(likelihood.start).log_integral
             posterior = GPosterior.of_one(SlopePrior(warped, self.prior, self._flat_axes))

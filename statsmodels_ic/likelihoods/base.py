@@ -287,6 +287,10 @@ class Likelihood:
         scales = [where.start for block, where in self.block_slices if block.is_scale]
         return null.information, partial(_sum_of, scales)
 
+    def given_dispersion(self, point: Array) -> Likelihood | None:
+        """The GLM that is left, if any, when the one parameter of the blocks is as in `point`."""
+        return None
+
     def for_integration(self) -> Likelihood:
         """The same likelihood in working parameters in which the posterior is nearer a Gaussian."""
         return self

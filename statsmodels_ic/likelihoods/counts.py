@@ -11,9 +11,10 @@ from ..errors import DegenerateFitError
 from ..numerics import Array, LogDensity, jets
 from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
+from . import families
 from .base import NullFit
 from .basis import standardise
-from .count_distributions import CountDistribution, Counts, GeneralizedPoisson
+from .count_distributions import CountDistribution, Counts, GeneralizedPoisson, NegativeBinomial
 from .coupling import Coupling, HurdleCoupling, InflationCoupling
 from .dispersion import log_divisor, typical_values
 from .extras import BOUNDARY, Regression, binary_information
@@ -25,6 +26,8 @@ from .single_index import SingleIndexLikelihood
 
 NATIVE_FLOOR = -14.0
 """The least log overdispersion at which statsmodels' own formulas keep their digits."""
+TRUNCATED_CAP = 3.0
+"""J of truncated counts is at most this multiple of their mean excess over the least value."""
 
 Distribution = Callable[[float], CountDistribution]
 """Makes a distribution, given the typical mean."""
@@ -108,17 +111,31 @@ class CountLikelihood(RegressionLikelihood):
         return null._replace(point=np.append(null.point, self.guess[basis.rank :]))
 
     def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
-        if not self.dispersed:
-            return super().slope_variance(null)
         rank = self.basis.rank
         point = np.append(null.point[:rank], self.optimum.point[rank:])
         weights = self.row_information(point)
+        if self.limit >= 0:  # counts that crowd at the least value vary far less than a Poisson's
+            excess = self.response[self.seen].mean() - self.limit - 1
+            weights *= min(1.0, TRUNCATED_CAP * excess / np.exp(self.indices[0].at(point)).mean())
         eta = typical_values(self.indices[0].at(point), weights)
 
         def log_information(points: Array) -> Array:
-            return -np.log(self.distribution.variance(eta, points[:, rank, None]))
+            shape = points[:, rank : self.width].T[..., None]
+            return -np.log(self.distribution.variance(eta + 0 * points[:, :1], *shape))
 
         return weighted_grams(self.basis.columns, weights), log_divisor(log_information, point)
+
+    def given_dispersion(self, point: Array) -> SingleIndexLikelihood | None:
+        distribution, ones = self.distribution, np.ones(len(self.response))
+        if (
+            not isinstance(distribution, NegativeBinomial)
+            or distribution.power != 2
+            or self.limit >= 0
+        ):
+            return None
+        alpha = math.exp(point[-1]) / distribution.unit
+        family = families.NegativeBinomial(self.response, LOG, ones, ones, alpha)
+        return SingleIndexLikelihood(family, self.basis, self.offset, self.coefficients.names)
 
     def plateau(self) -> float:
         """With p = 1, truncated counts keep a distribution of their own as the mean vanishes."""

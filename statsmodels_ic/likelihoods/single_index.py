@@ -300,6 +300,10 @@ class SingleIndexLikelihood(RegressionLikelihood):
             information = self.information(null.point)
         return information, log_dispersion
 
+    def given_dispersion(self, point: Array) -> SingleIndexLikelihood:
+        names, scale = self.coefficients.names, math.exp(point[-1])
+        return SingleIndexLikelihood(self.family, self.basis, self.offset, names, known_scale=scale)
+
     def _null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
         count = self.coefficients.intercepts if flat is None else flat.shape[1]
         if not count:

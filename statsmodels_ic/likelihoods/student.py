@@ -113,6 +113,12 @@ class StudentLikelihood(RegressionLikelihood):
         df = self.fixed_df or self.extras[0].to_user(points[:, -2])
         return points[:, -1] + np.log1p(2 / (1 + df))
 
+    def inward(self, points: Array) -> Array:
+        """The coordinates of `points` where df may be any positive number."""
+        moved = points.copy()
+        moved[:, -2] = -np.log(self.extras[0].to_user(points[:, -2]))
+        return moved
+
     def for_integration(self) -> StudentLikelihood:
         if self.fixed_df:
             return self

@@ -68,6 +68,9 @@ class WarpedLikelihood(Likelihood):
         information, log_dispersion = self.inner.slope_variance(null)
         return information, lambda points: log_dispersion(self.inward(points))
 
+    def given_dispersion(self, point: Array) -> Likelihood | None:
+        return self.inner.given_dispersion(self.inward(point[None])[0])
+
     def under_g_prior(self) -> WarpedLikelihood:
         twin = copy.copy(self)
         twin.inner = self.inner.under_g_prior()

@@ -20,6 +20,7 @@ from statsmodels_ic.priors import G, HyperG, ZellnerSiow
 from statsmodels_ic.registry import adapter_for
 
 from ..adapters.examples import EXAMPLES
+from ..adapters.integrals import cauchy, flat, log_integral
 from ..datasets import load, pima, uscrime
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -246,8 +247,29 @@ def test_one_model_gives_one_answer_through_any_class(name, family, seed, n):
 def test_the_record_adds_up_prints_and_travels():
     fit = smf.logit("type ~ glu + bmi", pima()).fit(disp=0)
     record = fit.evidence()
-    parts = record.log_likelihood + record.log_prior + record.log_volume + record.correction
-    assert parts == pytest.approx(fit.log_evidence)
+    # The terms again, from statsmodels' Hessian, on centred columns that have the identity as J.
+    model, mode, share = fit.model, record.mode.to_numpy(), fit.model.endog.mean()
+    centred = model.exog[:, 1:] - model.exog[:, 1:].mean(axis=0)
+    to_slopes = np.linalg.inv(np.linalg.cholesky(centred.T @ centred / len(centred))).T
+    to_user = np.block(
+        [[np.ones(1), -model.exog[:, 1:].mean(axis=0) @ to_slopes], [np.zeros((2, 1)), to_slopes]]
+    )
+    slopes, score = np.linalg.solve(to_slopes, mode[1:]), model.score(mode) @ to_user
+    variance = slopes @ slopes / (score[1:] @ slopes)  # at the mode, the prior balances the score
+    curvature = np.diag([0, 1, 1]) / variance - to_user.T @ model.hessian(mode) @ to_user
+    log_prior = stats.norm.logpdf(slopes, 0, np.sqrt(variance)).sum() + flat(share * (1 - share))
+    assert record.log_prior == pytest.approx(log_prior, abs=0.01)
+    assert record.log_volume == pytest.approx(
+        -np.linalg.slogdet(curvature / (2 * np.pi))[1] / 2, abs=1e-3
+    )
+    information = share * (1 - share) * centred.T @ centred
+    truth = log_integral(
+        model.loglike,
+        lambda point: flat(share * (1 - share)) + cauchy(point[1:].T, information, len(centred)),
+        mode,
+    )
+    parts = record.log_likelihood + record.log_prior + record.log_volume
+    assert record.correction == pytest.approx(truth - parts, abs=0.03)
     assert fit.bic_laplace == record.bic_laplace == -2 * record.log_evidence
     assert record.log_likelihood == pytest.approx(fit.model.loglike(record.mode))
     assert record.terms.loc["log evidence", "BIC"] == pytest.approx(-fit.bic / 2)
