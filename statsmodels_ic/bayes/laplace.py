@@ -31,9 +31,9 @@ def integrate(
 ) -> Integral:
     """Fit the Gaussian, then take the first correction that can be trusted.
 
-    In order: a closed form or quadrature, the next term of the expansion, a few probes,
-    quadrature over a dispersion, and sampling. The modes of `guide` are further places to draw from.
-    Past `max_draws` random points, this raises `WorkLimitError`.
+    In order: a closed form or quadrature, the next term of the expansion, a few probes, quadrature
+    over a dispersion, and sampling. The modes of `guide` are further places to draw from. Past
+    `max_draws` random points, this raises `WorkLimitError`.
     """
     integrator = _Integrator(posterior, guide, seed, max_draws)
     if method == "importance" and len(integrator.mode.point):

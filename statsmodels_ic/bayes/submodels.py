@@ -63,8 +63,8 @@ class SubModelEvidence:
         self._inward: Callable[[Array], Array] | None = None
         with np.errstate(all="ignore"):
             self._warped = likelihood.for_integration().under_g_prior()
-        if any(block.log_prior is None for block in likelihood.blocks):
-            self._inward = getattr(self._warped, "inward", None)  # the prior is stated in those
+        if self._warped.own_information or any(x.log_prior is None for x in likelihood.blocks):
+            self._inward = getattr(self._warped, "inward", None)  # to the coordinates of the maxima
         self.likelihood = likelihood = self._warped if self._inward else likelihood.under_g_prior()
         self.prior, self.basis, size = prior, basis, likelihood.coefficients.size
         self.slopes = slice(flat, basis.shape[1] - int(basis[size:].any(axis=0).sum()))
