@@ -70,7 +70,9 @@ class Predictions:
     def moments(self) -> tuple[Mixture | Corrected, float]:
         """The averaged means with their variances, and the weight of the models behind them."""
         pool = self.pool
-        pool.require_variances()
+        # A time series forecasts with its parameters taken as known.
+        if not (self.ahead and all(member.adapter.serial for member in pool.fits)):
+            pool.require_variances()
         if (exact := self._exact()) is not None:
             moments: Any = Corrected(*exact, self._heaviest, pool.lacks_robust, pool.uses_t)
         else:

@@ -14,6 +14,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 from . import Array
+from .tolerances import LEAST_SQUARES_GAIN
 
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 compiled: Any = njit(cache=True, nogil=True, **OPTIONS)  # type: ignore[call-overload]
@@ -26,8 +27,6 @@ callback: Any = register_jitable(**OPTIONS)
 """Decorates a function that is passed as an argument, in a way that numba can cache."""
 
 DIFFERENCE_STEP = 1e-7
-GAIN_TOLERANCE = 1e-5
-"""A step that raises the log-likelihood by less than this counts as none."""
 
 
 @inner
@@ -109,7 +108,7 @@ def least_squares(
                 rise, correction = dot(gradient, step), _quadratic(secant, step) / 2
                 plain = rise - _quadratic(gauss, step) / 2
                 promised = plain - share * correction
-                if 0 <= promised < GAIN_TOLERANCE / (1 + damping):
+                if 0 <= promised < LEAST_SQUARES_GAIN / (1 + damping):
                     return squares, log_det
                 for i in range(size):
                     points[0, moving[i]] = point[moving[i]] + step[i]
@@ -127,7 +126,7 @@ def least_squares(
         squares = reached
         damping *= 0.2 if gain > 0.7 * promised else 1.0 if gain > 0.25 * promised else 3.0
         share = 1.0 if abs(plain - correction - gain) < abs(plain - gain) else 0.0
-        stalls = stalls + 1 if gain < GAIN_TOLERANCE else 0
+        stalls = stalls + 1 if gain < LEAST_SQUARES_GAIN else 0
         if stalls == 3 or squares == 0:
             break
     return squares, log_det

@@ -66,3 +66,10 @@ EXACT_PRECISION = 1e11
 """So are those of a beta regression with a higher precision."""
 SAME_VARIANCE = 1e-5
 """How far, relatively, a variance function may be from its family's own."""
+
+LEAST_SQUARES_GAIN = 1e-5
+"""`NEWTON_GAIN` for the compiled least squares of time series."""
+EXACT_ARMA = 1e-10
+"""An ARMA model that leaves this share of the sum of squares of white errors is exact."""
+EXACT_SMOOTHING = 1e-14
+"""So is a smoother that leaves this share of the squared changes of its series."""

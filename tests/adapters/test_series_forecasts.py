@@ -96,6 +96,8 @@ def test_appended_rows_move_the_estimate_that_is_averaged():
     assert "params miss" in ranked.table["note"].iloc[0]
     assert ranked.average().forecast(1).iloc[0] == pytest.approx(826.0, abs=0.05)
     assert_allclose(ranked.average().bse, whole.bse)
+    robust = tsa.AutoReg(nile[:25], 1).fit("HC0").append(nile[25:])
+    assert_allclose(alone(robust, 2).se_obs, whole.get_prediction(100, 101).se_mean)
 
 
 @pytest.mark.parametrize("order", [None, {"a": [1, 3], "b": 0}])

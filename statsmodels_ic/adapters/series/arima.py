@@ -183,7 +183,7 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return arma_likelihood(self.regression, self.maximum.point[self.free], self._trend)
 
     @property
-    def information_rule(self) -> InformationRule:
+    def information_rule(self) -> InformationRule | None:
         is_opg = getattr(self.results, "cov_type", None) == "opg"
         return outer_product_information if is_opg else super().information_rule
 

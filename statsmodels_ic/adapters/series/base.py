@@ -44,11 +44,11 @@ class SeriesAdapter(Adapter):
         return values[:, 0] if values.shape[1:] == (1,) else values
 
     @property
-    def responses(self) -> int:  # type: ignore[override]
+    def responses(self) -> int:
         return 1 if self.series.ndim == 1 else self.series.shape[1]
 
     @property
-    def outcomes(self) -> list[str] | None:  # type: ignore[override]
+    def outcomes(self) -> list[str] | None:
         return list(self.model.endog_names) if self.responses > 1 else None
 
     @property
@@ -143,6 +143,11 @@ class SeriesAdapter(Adapter):
         """Copies of the user's series and regressors; None for the second if no column is left."""
         regressors = self.regressors if columns is None or len(columns) else None
         return take(self.model.data.orig_endog, rows), take(regressors, rows, columns)
+
+    def dates(self, rows: slice) -> pd.Index | None:
+        """The dates of some rows, which the user may have given apart from the series."""
+        index = time_index(self.model)
+        return index[rows] if isinstance(index, pd.DatetimeIndex | pd.PeriodIndex) else None
 
     def cannot_cover(self, reason: str) -> NotComparableError:
         """The error for rows on which this model cannot be fitted."""

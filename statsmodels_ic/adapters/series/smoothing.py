@@ -13,7 +13,7 @@ from statsmodels.tsa.exponential_smoothing.ets import ETSModel, ETSResults
 from statsmodels.tsa.holtwinters import ExponentialSmoothing, Holt, SimpleExpSmoothing
 from statsmodels.tsa.holtwinters.results import HoltWintersResults
 
-from ..._compat import holt_winters_bounds, holt_winters_options, time_index
+from ..._compat import holt_winters_bounds, holt_winters_options
 from ...data.quiet import quietly
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Smoother
@@ -84,8 +84,8 @@ class SmoothingAdapter(IterativeAdapter):
         given = (self._used & ~self.smoother.free)[LEVEL:].sum() - self._has_spare_season
         if rows[0] and given:
             raise self.cannot_cover("its given initial states belong to the first row")
-        window, dates = self.window(rows), time_index(self.model)
-        options = self.form._asdict() | {"dates": dates[window] if hasattr(dates, "freq") else None}
+        window = self.window(rows)
+        options = self.form._asdict() | {"dates": self.dates(window)}
         if not self.form.seasonal:
             options["seasonal_periods"] = None
         return self.arrays(window)[0], options

@@ -42,7 +42,8 @@ class VARAdapter(LaggedAdapter):
         return [(np.linalg.norm(residuals, axis=0), spread)] if results.df_resid else []
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        model = VAR(*self.arrays(self.window(rows), columns))
+        window = self.window(rows)
+        model = VAR(*self.arrays(window, columns), dates=self.dates(window))
         return model.fit(self.held_back, trend=self.results.trend)
 
     @cached_property
@@ -125,6 +126,7 @@ class VECMAdapter(SeriesAdapter):
             raise self.cannot_cover("a later start would move its trend, which has no constant")
         return VECM(
             *self.arrays(window, columns),
+            dates=self.dates(window),
             exog_coint=take(model.exog_coint, window),
             k_ar_diff=model.k_ar_diff,
             coint_rank=self.results.coint_rank,

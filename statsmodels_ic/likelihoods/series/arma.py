@@ -295,7 +295,7 @@ def _filled(levels: Array) -> Array:
 
 
 def _columns(*arrays: Array) -> Columns:
-    return Columns(*(np.require(array, requirements="CW") for array in arrays))
+    return Columns(*(np.require(array, requirements=("C", "W")) for array in arrays))
 
 
 def _innovations(

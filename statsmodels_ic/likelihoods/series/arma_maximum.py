@@ -17,7 +17,7 @@ from ...errors import DegenerateFitError
 from ...flags import FitFlag
 from ...numerics import Array
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import EXACT_ARMA, LLF_TOLERANCE
 from ..gaussian import gaussian_llf
 from .arma import ArmaRegression
 from .base import optimum_at
@@ -137,7 +137,7 @@ def _highest(task: tuple[ArmaRegression, Key, Sequence[Array]]) -> Optimum:
     moving = [place.start + i for (_, place), count in spans for i in range(count)]
     points, llf = regression.maximise(np.array(starts), np.array(moving, dtype=np.intp))
     point, value = points[llf.argmax()], llf.max()
-    if value > gaussian_llf(np.log(1e-10 * regression.null_rss), regression.n):
+    if value > gaussian_llf(np.log(EXACT_ARMA * regression.null_rss), regression.n):
         return optimum_at(point, -np.inf, FitFlag.EXACT)
     if value == -np.inf:
         return optimum_at(point, value, FitFlag.FAILED)

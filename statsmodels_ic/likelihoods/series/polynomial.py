@@ -126,7 +126,7 @@ class Factor:
 
     @cached_property
     def _region(self) -> tuple[float, Array]:
-        """The log integral of the fade, by quasi-Monte Carlo, and the point where it peaks."""
+        """The log integral of the fade, by quasi-Monte Carlo, and the point where it is highest."""
         uniforms = qmc.Sobol(self.size, seed=0).random(4096) + 2.0**-31
         width = 0.35 / np.sqrt(self.size)
         points = width * special.logit(uniforms)

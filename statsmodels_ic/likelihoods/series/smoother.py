@@ -12,7 +12,7 @@ import numpy as np
 from ...flags import FitFlag
 from ...numerics import Array
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import EXACT_SMOOTHING, NEAR_MAXIMA
 from ..gaussian import gaussian_llf
 from .base import optimum_at
 
@@ -180,29 +180,35 @@ class Smoother(NamedTuple):
 
     def maximum(self, starts: Array, nested: Sequence[Optimum] = ()) -> Optimum:
         """The highest of the maxima above the points `starts`, the grid and the `nested` models."""
-        moving, n = self.free.nonzero()[0], len(self.series)
-        points, llf, _ = self._maximise(starts, moving, 1.0, MAX_STEPS)
-        best, value = points[llf.argmax()], llf.max()
+        n, (value, best) = len(self.series), self._highest(starts, -np.inf, starts[0])
         points, llf, _ = self.grid(best, min(0.01, 1 / n))
-        for others in (points[self.grid_maxima(llf)], None):
-            if others is None:
-                others = [o.point for o in nested if o.value > value + LLF_TOLERANCE / 10]
-            if len(others):
-                points, llf, _ = self._maximise(others, moving, 1.0, MAX_STEPS)
-                if llf.max() > value:
-                    best, value = points[llf.argmax()], llf.max()
-        floor = max(1e-14 * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series))
+        # The grid is coarse, so that neighbours that are nearly as high may lead elsewhere.
+        nodes = {
+            *self.grid_maxima(llf),
+            *(i for i in np.argsort(-llf)[:4] if llf[i] > llf.max() - 2),
+        }
+        value, best = self._highest(points[sorted(nodes)], value, best)
+        higher = [other.point for other in nested if other.value > value + NEAR_MAXIMA]
+        value, best = self._highest(higher, value, best)
+        floor = max(
+            EXACT_SMOOTHING * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series)
+        )
         if value > gaussian_llf(np.log(floor), n):
             return optimum_at(best, -np.inf, FitFlag.EXACT)
         return optimum_at(best, value, 0 if value > -np.inf else FitFlag.FAILED)
 
+    def _highest(self, starts: Any, value: float, best: Array) -> tuple[float, Array]:
+        """The highest of the maxima above `starts`, unless `best` is as high."""
+        if not len(starts):
+            return value, best
+        points, llf, _ = self._maximise(starts, self.free.nonzero()[0], 1.0, MAX_STEPS)
+        return (llf.max(), points[llf.argmax()]) if llf.max() > value else (value, best)
+
     def _maximise(
         self, starts: Any, moving: Array, damping: float, max_steps: int
     ) -> tuple[Array, Array, Array]:
-        bounds = (np.array([self.low, self.high]) - self.ratio) / self.units
-        bounds[0, :LEVEL], bounds[1, :LEVEL] = 0.0, 1.0
-        points = np.minimum(np.maximum(np.array(starts, order="C"), bounds[0]), bounds[1])
-        squares, log_det = _compiled().maximise(self, points, moving, bounds, damping, max_steps).T
+        points = np.array(starts, order="C")
+        squares, log_det = _compiled().maximise(self, points, moving, damping, max_steps).T
         return points, np.asarray(gaussian_llf(np.log(squares), len(self.series))), log_det
 
 

@@ -183,7 +183,7 @@ class LinearisedLikelihood(SmoothingLikelihood):
         self.origin, self.unit = 1.0 * ratio, np.where(ratio, 1 / self.level, 1.0)
 
 
-class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):  # type: ignore[misc]
+class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):
     """An additive model, linear in its many initial states, which are integrated out exactly."""
 
     own_information = False

@@ -28,11 +28,18 @@ def run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
 
 
 @compiled
-def maximise(
-    smoother: Any, points: Array, moving: Array, bounds: Array, damping: float, max_steps: int
-) -> Array:
+def maximise(smoother: Any, points: Array, moving: Array, damping: float, max_steps: int) -> Array:
     """Move each of `points` to a maximum. Its row of the result is what `least_squares` gives."""
     found, n = np.empty((len(points), 2)), len(smoother.series)
+    bounds = np.empty((2, points.shape[1]))
+    for place in range(points.shape[1]):
+        low, high, unit = 0.0, 1.0, smoother.units[place]
+        if place >= LEVEL:
+            low = (smoother.low[place] - smoother.ratio[place]) / unit
+            high = (smoother.high[place] - smoother.ratio[place]) / unit
+        bounds[0, place], bounds[1, place] = low, high
+        for draw in range(len(points)):
+            points[draw, place] = min(max(points[draw, place], low), high)
     for draw in range(len(points)):
         found[draw, 0], found[draw, 1] = least_squares(
             _residuals, smoother, points[draw], moving, bounds, (n, n), damping, max_steps

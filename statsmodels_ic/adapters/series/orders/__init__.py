@@ -33,7 +33,8 @@ GRIDS: dict[type, type[Grid]] = {
 
 def read_largest(given: Any) -> tuple[Any, dict[str, Any] | None]:
     """The model of a model or a fit, with its own copy of the data, and the options of its fit."""
-    model, options = getattr(unwrap(given), "model", given), {}
+    model = getattr(unwrap(given), "model", given)
+    options: dict[str, Any] | None = {}
     if type(model) not in GRIDS:
         name = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
         raise UnsupportedModelError(

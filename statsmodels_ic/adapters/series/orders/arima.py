@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property, partial
 from itertools import compress, product
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ PREFIXES = ("ar.L", "ma.L", "ar.S.L", "ma.S.L")
 TRENDS = {(): "n", (0,): "c", (1,): "t", (0, 1): "ct"}
 
 
-class ArimaCandidate(Unfitted, ARIMAAdapter):  # type: ignore[misc]
+class ArimaCandidate(Unfitted, ARIMAAdapter):
     """One `form`, with the maximum that was `found` in its ARMA coefficients."""
 
     found: Optimum
@@ -88,13 +87,7 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):  # type: ignore[misc]
     def make_fit(self) -> Any:
         form, maximum = self.form, self.maximum
         d, seasonal_d, period = form.differences
-        p, q, *seasonal = (
-            [lag // step for lag in lags] or 0
-            for lags, step in zip(form.lags, (1, 1, period, period), strict=True)
-        )
-        p, q, seasonal_p, seasonal_q = (
-            len(o) if o and len(o) == o[-1] else o for o in (p, q, *seasonal)
-        )
+        p, q, seasonal_p, seasonal_q = map(_as_order, form.lags, (1, 1, period, period))
         options = state_space_options(self.model) | self.lost_options
         options.pop("initialization", None)
         options |= {
@@ -286,20 +279,24 @@ class ArimaGrid(Grid):
         if terms or not (integrated or self.largest.main_design.names):
             name += f" with {' and '.join(terms) or 'zero mean'}"
         orders = {"p": p, "d": d, "q": q, "P": seasonal[0], "D": seasonal_d, "Q": seasonal[1]}
-        varies = dict(zip("pqPQ", largest.lags, strict=True))
+        varies: dict[str, Any] = dict(zip("pqPQ", largest.lags, strict=True))
         varies |= {
             letter: len({f.differences[i] for f in self.forms}) > 1 for i, letter in enumerate("dD")
         }
         return name, (*(f"{o}={value}" for o, value in orders.items() if varies[o]), *terms)
 
 
+def _as_order(lags: tuple[int, ...], step: int) -> int | list[int]:
+    """Some lags as statsmodels takes them: a run by its length, and others as a list."""
+    own = [lag // step for lag in lags]
+    return len(own) if len(own) == max(own, default=0) else own
+
+
 def _listed(name: str, given: Any, own: int) -> list[int]:
-    values = [own] if given is None else list(given) if np.iterable(given) else [given]
-    if not values or not all(
-        isinstance(v, Integral) and not isinstance(v, bool) and 0 <= v <= 3
-        for v in values
-        if given is not None
-    ):
+    if given is None:
+        return [own]
+    values = list(given) if np.iterable(given) else [given]
+    if not values or any(isinstance(v, bool) or v not in (0, 1, 2, 3) for v in values):
         raise ICError(
             f"{name}= takes orders of differencing from 0 to 3, such as [0, 1], not {given!r}."
         )

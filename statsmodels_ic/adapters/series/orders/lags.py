@@ -107,7 +107,7 @@ class LagGrid(Grid):
         )
 
 
-class _Data(Unfitted, SeriesAdapter):  # type: ignore[misc]
+class _Data(Unfitted, SeriesAdapter):
     """Reads the series and the regressors of a model."""
 
 
@@ -149,7 +149,8 @@ class VectorGrid(Grid):
 
     def _fit(self, lags: int) -> Adapter:
         with quietly():
-            model = VAR(*self.data.arrays(slice(self.first - lags, None)))
+            window = slice(self.first - lags, None)
+            model = VAR(*self.data.arrays(window), dates=self.data.dates(window))
             return adapter_for(model.fit(lags, trend=self.trend))
 
 

@@ -22,11 +22,11 @@ FIRST_SHARES = (0.5, 0.1, 0.1, 0.6)
 """Where in its range each weight starts."""
 
 
-class SmoothingCandidate(Unfitted, ETSAdapter):  # type: ignore[misc]
+class SmoothingCandidate(Unfitted, ETSAdapter):
     """One `form`, with the maximum that was `found` among its smoother's points."""
 
     found: Optimum
-    bounds: dict[str, Any] = {}  # type: ignore[assignment]  # noqa: RUF012
+    bounds: dict[str, Any] = {}  # noqa: RUF012
     fixed = ()  # type: ignore[assignment]
 
     @cached_property
