@@ -19,6 +19,7 @@ from ..bayes.submodels import SETTLED_ERROR, SubModelEvidence
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
+from ..likelihoods.extras import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
@@ -28,14 +29,14 @@ from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from . import stacks
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits
-from .maxima import Maxima, Maximiser
+from .maxima import Maximiser
+from .quadratic import Maxima
 from .refits import RefitEngine, Start
 from .rule import Rule
 from .subspaces import Subspaces
 
-FEW_TERMS = 5
-"""Up to this many free terms, each row has the very evidence of its own fit. With more, it may
-have another that is as accurate."""
+SHORT_TABLE = 32
+"""Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
 LIGHT_TAIL = 2e-3
 """In an average, the lightest models up to this share get only approximate covariances."""
 
@@ -74,9 +75,14 @@ class LikelihoodEngine(Engine):
             steps=1500,
         )
 
+    def listed_error(self, rows: int) -> float:
+        return SETTLED_ERROR if rows > SHORT_TABLE else 0.0
+
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         if tier > 1:
-            return self.refits.score(models, scoring, tier, self.start)
+            scores = self.refits.score(models, scoring, tier, self.start)
+            scores.flag(self._is_collinear(models, scores.k), FitFlag.COLLINEAR)
+            return scores
         scores, owner = Scores.blank(len(models)), self.subspaces.owner
         widths = models @ np.bincount(owner + 1, minlength=models.shape[1] + 1)[1:]
         with np.errstate(all="ignore"):
@@ -94,11 +100,11 @@ class LikelihoodEngine(Engine):
             self._take_own_maxima(models, held, found)
         scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
         scores.flags[:] = found.flags & ~FitFlag.FAILED.value
-        if subspaces.may_be_collinear:
-            unreduced = subspaces.held(models).sum(axis=1) + subspaces.redundant
-            scores.flag(scores.k < unreduced, FitFlag.COLLINEAR)
+        scores.flag(self._is_collinear(models, scores.k), FitFlag.COLLINEAR)
         scores.error[:] = found.errors + 1e-9 if rough else found.errors * (found.errors > 1e-4)
         scores.error[doubtful | np.isnan(found.values)] = np.inf
+        if not rough:
+            self._add_notes(scores, found.points)
         if not scoring.is_bayesian:
             return scores
         if (evidence := self._evidence(scoring)) is None:
@@ -109,9 +115,25 @@ class LikelihoodEngine(Engine):
                 evidence.rough(*maxima, found.values[rows]) if rough else evidence.laplace(*maxima)
             )
             scores.log_evidence[rows] = value
-            is_final = (error <= SETTLED_ERROR) & (not rough and models.shape[1] > FEW_TERMS)
-            scores.error[rows] += np.where(is_final, 0.0, error)
+            scores.error[rows] += error
         return scores
+
+    def _is_collinear(self, models: Array, k: Array) -> Array:
+        unreduced = self.subspaces.held(models).sum(axis=1) + self.subspaces.redundant
+        return (k < unreduced) & self.subspaces.may_be_collinear
+
+    def _add_notes(self, scores: Scores, points: Array) -> None:
+        """What each model's own fit would remark. A model that it would refuse is refitted."""
+        for block, place in self.maximise.vanishing:
+            for row in np.flatnonzero(points[:, place] < BOUNDARY / 2):
+                scores.add_note(row, f"{block.remark}: llf is its supremum")
+        if remarks := getattr(self.likelihood, "remarks", None):
+            for row, point in enumerate(points @ self.subspaces.basis.T):
+                try:
+                    for remark in remarks(point):
+                        scores.add_note(row, remark)
+                except DegenerateFitError:
+                    scores.error[row] = np.inf
 
     def _take_own_maxima(
         self, models: Array, held: Array, found: Maxima, wanted: Array | bool = True
@@ -195,8 +217,7 @@ class LikelihoodEngine(Engine):
             with suppress(DegenerateFitError):
                 own, names = self.refits.likelihood(models[row]), self.held_names(models[[row]])[0]
                 points[row] = subspaces.coordinates(likelihood, own, names, held[row])
-        collinear = held.sum(axis=1) < subspaces.held(models).sum(axis=1) + subspaces.redundant
-        flags |= collinear * FitFlag.COLLINEAR.value
+        flags |= self._is_collinear(models, held.sum(axis=1)) * FitFlag.COLLINEAR.value
         df = self.n - held[:, : subspaces.coefficients].sum(axis=1)
         if scoring.is_bayesian:
             return *self._posteriors(models, held, points, scoring, tails), df, flags
@@ -240,7 +261,7 @@ class LikelihoodEngine(Engine):
                 used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
                 mean[row, names] = own_mean[used]
                 cov[row][np.ix_(names, names)] = own_cov[used][:, used]
-        has_scale = self.maximise.scale is not None
+        has_scale = any(block.is_scale for block in self.likelihood.blocks)
         return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
 
     @cached_property

@@ -119,6 +119,10 @@ class Engine:
         """The models' llf and k, and under ``bic_laplace`` their evidence."""
         raise NotImplementedError
 
+    def listed_error(self, rows: int) -> float:
+        """The error that may be left, past tier 0, in a table of so many `rows`."""
+        return 0.0
+
     def has_estimates(self, scoring: Scoring) -> bool:
         """Whether `estimates` works. If not, an average refits the models."""
         return False

@@ -1,14 +1,12 @@
 """The maxima of a batch of sub-models of any likelihood.
 
-Each model starts at the maximum of one quadratic approximation, within its own subspace. It then
-steps with that fixed Hessian, which the secant updates of BFGS adapt to it, so that a step costs
-one gradient. The models that this does not settle go on by Newton's method.
+Most are found from a `Quadratic`. The others, and those that leave a boundary or may have several
+maxima, go on by Newton's method.
 """
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -19,84 +17,17 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.extras import BOUNDARY
 from ..likelihoods.regression import LEVELS, VAGUE
 from ..likelihoods.separation import is_flat
-from ..numerics import Array, Expansion, positive_definite
-from ..numerics.newton import Optimum, maximise_batch, newton_step
+from ..numerics import Array, Expansion
+from ..numerics.newton import Optimum, maximise_batch
 from ..numerics.tolerances import REGRESSION_GAIN, RIDGE
 from . import stacks
+from .quadratic import Maxima, Quadratic
 from .subspaces import Subspaces
 
-SECANT_STEPS = 12
-"""The most steps before a model is handed to Newton's method."""
-ROUGH_GAIN = 2e-5
-"""What a rough maximum as high as the full model's may leave to its last step."""
-RIVAL_ERROR = 0.02
+RIVAL_ERROR = 0.05
 """Marks a model that may have other maxima, so that it is refitted if it is listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
 """The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
-
-
-class Maxima(NamedTuple):
-    """One entry for each model.
-
-    Attributes
-    ----------
-    points : ndarray
-        In the coordinates of `Subspaces`, after the last step.
-    values : ndarray
-        The log-likelihood that this step promises; NaN if the model failed.
-    errors : ndarray
-        A generous bound on the error of that.
-    flags : ndarray
-    """
-
-    points: Array
-    values: Array
-    errors: Array
-    flags: Array
-
-    def put(self, rows: Array, other: Maxima) -> None:
-        for field, values in zip(self, other, strict=True):
-            field[rows] = values
-
-
-class Quadratic:
-    """A likelihood to second order, with what every model holds taken out once.
-
-    Attributes
-    ----------
-    axes : ndarray
-        Maps new coordinates to those of the subspaces. The first `count` are in every model, have
-        the identity as their curvature, and are uncorrelated with the free ones.
-    gram, pull : ndarray
-        For the free coordinates, `stacks.bordered`: the curvature, and the gradient at zero.
-    centre : ndarray
-        The best values of the first coordinates.
-    explained : float
-        Twice the rise from the model with no free terms to the full one.
-    """
-
-    def __init__(self, subspaces: Subspaces, point: Array, expansion: Expansion) -> None:
-        basis, self.free = subspaces.basis, np.flatnonzero(subspaces.owner >= 0)
-        always = np.flatnonzero(subspaces.always)
-        curvature = positive_definite(expansion.curvature + RIDGE * np.eye(len(point)))
-        bent = curvature @ basis
-        own, pull = basis.T @ bent, point @ bent + expansion.gradient @ basis
-        self.count = count = len(always)
-        inverse = np.eye(count)
-        if count:
-            root = linalg.cholesky(positive_definite(own[np.ix_(always, always)]), lower=True)
-            inverse = linalg.solve_triangular(root, inverse, lower=True)
-        cross = inverse @ own[np.ix_(always, self.free)]
-        self.axes = np.zeros((len(own), count + len(self.free)))
-        self.axes[always] = np.hstack([inverse.T, -inverse.T @ cross])
-        self.axes[self.free, count:] = np.eye(len(self.free))
-        self.basis, self.centre = basis @ self.axes, inverse @ pull[always]
-        self.gram = stacks.bordered(own[np.ix_(self.free, self.free)] - cross.T @ cross)
-        self.pull = stacks.bordered(pull[self.free] - self.centre @ cross)
-        whole = newton_step(Expansion(0.0, curvature @ point + expansion.gradient, curvature))[1]
-        self.explained = max(2 * whole - self.centre @ self.centre, 0.0)
-        self.is_coefficient = np.append(always, self.free) < subspaces.coefficients
-        self.curvatures = own.diagonal()
 
 
 class Maximiser:
@@ -117,7 +48,6 @@ class Maximiser:
     def __init__(self, likelihood: Likelihood, subspaces: Subspaces, size: float) -> None:
         self.likelihood, self.subspaces, self.size = likelihood, subspaces, size
         located = [(block, subspaces.first[at.start]) for block, at in likelihood.block_slices]
-        self.scale = next((place for block, place in located if block.is_scale), None)
         self.vanishing = [(block, place) for block, place in located if block.vanishes]
         self._inflation = np.zeros(len(subspaces.basis), dtype=bool)
         for block, where in likelihood.block_slices:
@@ -144,7 +74,11 @@ class Maximiser:
         So does one with a small one of the `tails` of `Engine.estimates`.
         """
         rough = rough and self.optimum is not None
-        found = self._secant_steps(held, rough, tails)
+        if self.quadratic is None:
+            never = np.full(len(held), np.inf)
+            found = Maxima(np.zeros(held.shape), -never, never, np.zeros(len(held), dtype=np.int32))
+        else:
+            found = self.quadratic.maximise(held, rough, tails)
         unsettled = ~np.isfinite(found.errors) | self.has_rivals
         unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
         if self.may_separate and self.optimum is not None:
@@ -172,9 +106,12 @@ class Maximiser:
                 if block.vanishes and optimum.curvature[where.start, where.start] < 1:
                     curvature[where, where] += np.eye(len(block.names))
             expansion = optimum.expansion._replace(curvature=curvature)
-            return Quadratic(self.subspaces, optimum.point, expansion)
+            return Quadratic(likelihood, self.subspaces, optimum.point, expansion, optimum.value)
         expansion = likelihood.expand(point)
-        return Quadratic(self.subspaces, point, expansion) if expansion.is_finite() else None
+        if not expansion.is_finite():
+            return None
+        highest = None if optimum is None else optimum.value
+        return Quadratic(likelihood, self.subspaces, point, expansion, highest)
 
     def _try_further_starts(self, held: Array, found: Maxima) -> None:
         rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
@@ -183,88 +120,6 @@ class Maximiser:
             again = self._newton_from(held[rows], starts)
             better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
-
-    def _rough_tolerance(self, values: Array) -> Array:
-        assert self.optimum is not None
-        gap = np.abs(self.optimum.value - values)
-        return np.minimum(ROUGH_GAIN * np.exp(gap / 2), ROUGH_GAIN + 0.02 * gap)
-
-    def _secant_steps(self, held: Array, rough: bool, tails: Array | None) -> Maxima:
-        """Limited-memory BFGS, from the quadratic. The models run along the last axis."""
-        quadratic, count = self.quadratic, len(held)
-        values, errors = np.full(count, -np.inf), np.full(count, np.inf)
-        if quadratic is None:
-            return Maxima(np.zeros(held.shape), values, errors, np.zeros(count, dtype=np.int32))
-        index, first = stacks.padded_index(held[:, quadratic.free]), quadratic.count
-        factor = stacks.submatrices(quadratic.gram, index)
-        stacks.cholesky(factor)
-        slopes = stacks.solve(factor, quadratic.pull[index])
-        point = np.vstack([np.tile(quadratic.centre[:, None], count), slopes])
-        places = np.vstack([np.tile(np.arange(first)[:, None], count), index + first])
-        lost = quadratic.explained - np.einsum("kb,kb->b", slopes, quadratic.pull[index])
-        spread, promise = self._rescale(point, places, np.maximum(lost, 0.0) / 2)
-        last = np.full(count, np.inf if self.optimum is None else self.optimum.value)
-
-        is_plain = quadratic.is_coefficient.all()  # a dispersion can absorb a gap of any size
-        tolerance = np.full(count, ROUGH_GAIN if rough else REGRESSION_GAIN)
-        if self.optimum is None:  # no separated model comes this near in `SECANT_STEPS`
-            tolerance /= 100
-        elif tails is not None:
-            tolerance = np.clip(REGRESSION_GAIN / tails**2, tolerance, 1e-3)
-        width, found = quadratic.axes.shape[1], point.copy()
-        active, own, value = np.arange(count), places, values.copy()
-        step = gradient = np.zeros_like(point)
-        pairs: list[tuple[Array, Array, Array]] = []
-        for number in range(SECANT_STEPS):
-            trial = stacks.scattered(own, point + step, width) @ quadratic.basis.T
-            there, slope = self.likelihood.gradient(trial)
-            slope = stacks.gathered(own, slope @ quadratic.basis)
-            better = (there >= value - 1e-7) & np.isfinite(there + slope.sum(axis=0))
-            change = np.where(better, gradient - slope, 0.0)
-            if number:
-                bend = np.einsum("kb,kb->b", step, change)
-                pairs.append((step, change, np.where(bend > 0, 1 / bend, 0.0)))
-            is_steady = is_plain | (np.abs(there - last - promise) < np.abs(promise) / 2)
-            point, value = point + step * better, np.where(better, there, value)
-            gradient = np.where(better, slope, gradient)
-            move = _secant_step(gradient, pairs, factor, spread)
-            gain = 0.5 * np.einsum("kb,kb->b", move, gradient)
-            step = np.where(better, move, step / 4)
-            last, promise = value, np.where(better, gain, 0.0)
-            allowed = tolerance[active]
-            if rough:  # a promise is believed only if the last one came true
-                allowed = np.where(is_steady, self._rough_tolerance(value), allowed)
-            done = better & (gain < allowed)
-            found[:, active], values[active] = point + step * done, value + np.where(done, gain, 0)
-            errors[active[done]] = gain[done] * (4 if is_plain else 32)
-            if not len(going := np.flatnonzero(~done & (value > -np.inf))):
-                break
-            if len(going) < len(active):
-                active, own, value, promise, point, step, gradient, factor, spread = (
-                    part.take(going, axis=-1)
-                    for part in (active, own, value, promise, point, step, gradient, factor, spread)
-                )
-                last, pairs = value, [(s[:, going], y[:, going], rho[going]) for s, y, rho in pairs]
-        points = stacks.scattered(places, found, width) @ quadratic.axes.T
-        return Maxima(points, values, errors, np.zeros(count, dtype=np.int32))
-
-    def _rescale(self, point: Array, places: Array, lost: Array) -> tuple[Array, Array]:
-        """Let a scale grow, in `point`, with what each model has `lost` on the quadratic.
-
-        Gives the factors by which the standard errors grow, and the change in the log-likelihood
-        from the full model. For a Gaussian these are exact.
-        """
-        quadratic = self.quadratic
-        if self.scale is None or self.optimum is None or quadratic is None:
-            return np.ones((1, len(lost))), -lost
-        ratio = 1 + lost / quadratic.curvatures[self.scale]
-        always, first = self.subspaces.always, quadratic.count
-        move = linalg.solve_triangular(
-            quadratic.axes[always, :first], np.flatnonzero(always) == self.scale
-        )
-        point[:first] += move[:, None] * np.log(ratio)
-        spread = np.where(np.append(quadratic.is_coefficient, True)[places], np.sqrt(ratio), 1.0)
-        return spread, -quadratic.curvatures[self.scale] * np.log(ratio)
 
     def _leave_boundaries(self, found: Maxima, levels: Array) -> Array:
         """Try other levels of the logs that are near minus infinity, where no step moves them.
@@ -390,19 +245,3 @@ class Maximiser:
         if (np.linalg.eigvalsh(corner) <= 0).any():
             return None
         return stacks.bordered(form[np.ix_(free, free)] - cross.T @ np.linalg.solve(corner, cross))
-
-
-def _secant_step(
-    gradient: Array, pairs: list[tuple[Array, Array, Array]], factor: Array, spread: Array
-) -> Array:
-    """The two-loop recursion. The first curvature is the identity, then ``factor factor'``."""
-    step, tails = gradient.copy(), []
-    for move, change, inverse in reversed(pairs):
-        tails.append(inverse * np.einsum("kb,kb->b", move, step))
-        step -= tails[-1] * change
-    step *= spread
-    step[len(step) - len(factor) :] = stacks.solve(factor, step[len(step) - len(factor) :])
-    step *= spread
-    for (move, change, inverse), share in zip(pairs, reversed(tails), strict=True):
-        step += (share - inverse * np.einsum("kb,kb->b", change, step)) * move
-    return step

@@ -100,7 +100,8 @@ class RefitEngine(Engine):
             return scores
         scores.llf[0], scores.k[0], scores.note[0] = facts.llf, facts.k, "; ".join(facts.notes)
         scores.flag(0, facts.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY))
-        matrix = adapter.design().matrix
+        design = adapter.design()
+        matrix = design.matrix if design.terms else design.matrix[:, :0]
         sizes = np.linalg.norm(matrix, axis=0) + 1e-300
         if matrix.size and np.linalg.matrix_rank(matrix / sizes) < matrix.shape[1]:
             scores.flag(0, FitFlag.COLLINEAR)

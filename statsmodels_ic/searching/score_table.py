@@ -58,8 +58,10 @@ class ScoreTable(Weighing):
 
     def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
-        # Where every model is listed, each will be refitted in any case.
-        most, settled = 256, self.job.engine.settled_error * (self.count > self.job.top)
+        most, engine = 256, self.job.engine
+        settled = (
+            engine.settled_error if self.count > self.job.top else engine.listed_error(self.count)
+        )
         while True:
             logs = self.log_weights + log_factors
             self._require_evidence()
@@ -80,12 +82,13 @@ class ScoreTable(Weighing):
         self.flag_counts = +Counter(self.scores.counts())
 
     def align_total(self) -> None:
-        """Put the total on the scale of the listed rows, which have their own fits' evidence.
+        """Put the total on the scale of the listed rows, if those have their own fits' evidence.
 
         A batch misses that by nearly the same small amount in every model, so the best one tells.
         """
         job, best = self.job, np.argmax(self.log_weights, keepdims=True)
-        if job.rule.scoring.is_bayesian and self.tiers[best] and self.scores.error[best]:
+        is_refitted = self.scores.error[best] > job.engine.listed_error(min(job.top, self.count))
+        if job.rule.scoring.is_bayesian and self.tiers[best] and is_refitted:
             gap = self._score(best, 2).log_evidence - self.scores.log_evidence[best]
             self.log_total += float(np.nan_to_num(gap[0]))
 
@@ -94,7 +97,9 @@ class ScoreTable(Weighing):
 
     def leaders(self, count: int) -> tuple[Array, Scores]:
         scores, tiers = self.scores.take(np.arange(self.count)), self.tiers.copy()
+        allowed = self.job.engine.listed_error(min(count, self.count))
         while True:
+            scores.error[(scores.error <= allowed) & (tiers > 0)] = 0.0
             logs = self.job.rule.log_weights(self.log_prior, scores)
             best = _best(logs, count)
             if not scores.error[best].any():

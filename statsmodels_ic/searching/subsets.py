@@ -32,7 +32,6 @@ from ..selection.robust import Adjustment
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .adjusted import AdjustedEngine, SubsetTests
-from .batched import LikelihoodEngine
 from .choice import Engines
 from .engine import Engine
 from .linear import LinearEngine
@@ -42,9 +41,9 @@ from .space import keys, pack
 from .term_set import TermSet
 from .workers import SearchOptions
 
-ALL_UNASKED, UNASKED_WORK = 32, 1000
-"""In a table with more rows than the first, the best are refitted for an evidence that is not
-ranked on, until their squared numbers of parameters add up to the second."""
+UNASKED_WORK = 1000
+"""In a long table, the best rows are refitted for an evidence that is not ranked on, until their
+squared numbers of parameters add up to this."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
 
@@ -161,14 +160,15 @@ class SubsetSpace(ModelSpace):
         engine = self.engine(scoring)
         step = max(8, engine.limits.block >> 2)
         tasks = [models[start : start + step] for start in range(0, len(models), step)]
-        is_limited = not scoring.asks_evidence and len(models) > ALL_UNASKED
-        if not (is_limited and isinstance(self.engines.choose(scoring), LikelihoodEngine)):
-            work = partial(engine.score_within, scoring=scoring, error=0.0)
+        allowed = engine.listed_error(len(models))
+        if scoring.asks_evidence or not allowed:
+            work = partial(engine.score_within, scoring=scoring, error=allowed)
             return Scores.joined(list(self.options.run(work, tasks)))
         scores = Scores.joined([engine.score(task, scoring, 1) for task in tasks])
-        rough = np.flatnonzero(scores.error)
+        rough = np.flatnonzero(scores.error > allowed)
         first, rest = np.split(rough, [np.sum(np.cumsum(scores.k[rough] ** 2) <= UNASKED_WORK)])
         scores.put(first, engine.score(models[first], scoring, 2))
+        rest = rest[scores.error[rest] > engine.settled_error]
         scores.put(rest, engine.score_within(models[rest], Scoring("aic"), 0.0))
         reason = WorkLimitError("It needs a fit of its own. Read result[name].bic_laplace.")
         for row in rest:

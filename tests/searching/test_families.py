@@ -108,7 +108,17 @@ def test_boundaries_separation_collinearity_and_no_columns(model, formula, flag,
     result = ic.search(quietly(model(formula, HARD).fit, **BFGS))
     assert_rows_equal_refits(result)
     flagged = result._ranking.listed.scores.has(flag)
+    assert (result.table.note[flagged] != "").all()
     assert flagged.sum() == count if count is not None else 0 < flagged.sum() < len(flagged)
+
+
+def test_a_long_table_refits_only_its_best_rows_for_an_evidence_not_ranked_on():
+    fit = quietly(smf.negativebinomial("empty ~ g + x + u + v + a + b", HARD).fit, **BFGS)
+    table = ic.search(fit).table
+    lacking = table.bic_laplace.isna()
+    assert 0 < lacking.sum() < 32 and not lacking.iloc[0]
+    assert table.note[lacking].str.contains("result.name..bic_laplace").all()
+    assert table.aicc.notna().all()
 
 
 def test_arma_errors_whose_sub_models_have_several_maxima():

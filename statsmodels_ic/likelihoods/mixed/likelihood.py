@@ -216,6 +216,11 @@ class MixedLikelihood(Likelihood):
         zero = (self.roots(point) == 0) & self.covariances.diagonal
         return [bool(zero[place].any()) for place in self.covariances.places]
 
+    def remarks(self, point: Array) -> tuple[str, ...]:
+        """Notes on a sub-model's maximum, whose roots come near zero but are not set to it."""
+        is_singular = (np.abs(to_roots(point[self._vanishing()])) < SMALL_ROOT / 100).any()
+        return ("singular fit: a variance is zero, or a correlation is 1 or -1",) * int(is_singular)
+
     def best_values(self, points: Array) -> Array:
         """What shows cheaply whether the roots of `points` are promising."""
         return self.loglike(points)
