@@ -38,6 +38,8 @@ class Sample:
         Whether each row is conditioned on the ones before it, so that their order matters.
     held_back : int
         How many leading rows are only conditioned on: lags, differencing, burn-in.
+    approximation : str or None
+        How random effects are integrated out, unless exactly. A set takes only one way.
     """
 
     response: Array
@@ -49,3 +51,4 @@ class Sample:
     partitions: Mapping[str, Array] = field(default_factory=dict)
     serial: bool = False
     held_back: int = 0
+    approximation: str | None = None

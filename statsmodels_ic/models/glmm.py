@@ -24,12 +24,13 @@ from ..data.frames import as_numbers, to_pandas
 from ..data.glm_data import GLMData, total_offset
 from ..data.model_data import ModelData
 from ..errors import DegenerateFitError, ICError, ICWarning, UnsupportedModelError
+from ..likelihoods.links import CAUCHY
 from ..likelihoods.mixed.laplace import LaplaceLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.mixed.linear import LinearMixedLikelihood
-from ..likelihoods.mixed.quadrature import QuadratureLikelihood, takes_quadrature
+from ..likelihoods.mixed.quadrature import MAX_NODES, QuadratureLikelihood, takes_quadrature
 from .formulas import build_columns, complete_rows, evaluate
-from .random_terms import RandomTerm
+from .random_terms import INTERCEPT, RandomTerm
 from .results import GLMMResults, GLMMResultsWrapper
 
 FAMILIES = {
@@ -44,7 +45,6 @@ FAMILY_CLASSES = (
     *(families.Gamma, families.InverseGaussian),
 )
 ROW_OPTIONS = ("offset", "exposure", "var_weights")
-MAX_NODES = 100
 
 
 class GLMM(Model):
@@ -159,7 +159,7 @@ class GLMM(Model):
         model.formula_names = dict(source.names)
         return model
 
-    def fit(self, n_quad: int = 1, maxiter: int = 200, **options: Any) -> GLMMResultsWrapper:
+    def fit(self, n_quad: int = 1, maxiter: int = 100, **options: Any) -> GLMMResultsWrapper:
         """Find the maximum of the likelihood.
 
         Parameters
@@ -262,6 +262,10 @@ class GLMM(Model):
             )
         if self.overdispersed and data.family.is_weighted:
             raise UnsupportedModelError("family='negativebinomial' takes no var_weights=.")
+        if data.family.link.latent is CAUCHY:
+            raise UnsupportedModelError(
+                "Under the Cauchy link Laplace's approximation has no maximum. Use another link."
+            )
         for term in self.entering_terms:
             levels, rows = len(term.levels), len(term.codes)
             effects = levels * len(term.names)
@@ -271,6 +275,11 @@ class GLMM(Model):
                 problem = "has one row in each group, so it cannot be told from the residuals"
             elif effects > rows - data.family.has_scale:
                 problem = f"has {effects} random effects, more than {rows} rows can identify"
+            elif data.is_binomial and _separates(term, data.family.response):
+                problem = (
+                    "separates the data: each group has only successes or only failures, so the "
+                    "variance is infinite"
+                )
             else:
                 continue
             raise DegenerateFitError(f"{term.bar.text} {problem}. Drop it, or simplify it.")
@@ -319,6 +328,11 @@ class GLMM(Model):
             self.random_terms = [
                 replace(t, spec=getattr(slopes[t.bar], "spec", None)) for t in terms
             ]
+
+
+def _separates(term: RandomTerm, shares: Any) -> bool:
+    means = np.bincount(term.codes, shares) / np.bincount(term.codes)
+    return bool(set(np.unique(means)) == {0, 1} and INTERCEPT in term.names)
 
 
 def _read_family(family: Any) -> Any:

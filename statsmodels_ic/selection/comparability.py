@@ -35,6 +35,7 @@ class Alignment:
         self.reference = reference = max(models, key=_knowledge)
         for model in models:
             _require_same_kind(reference, model)
+        _require_one_approximation(models)
         self.places = [ALL if m is reference else match_rows(reference, m) for m in models]
         self.shared = np.ones(reference.size, dtype=bool)
         for model, places in zip(models, self.places, strict=True):
@@ -124,6 +125,16 @@ def _require_same_kind(first: Observed, second: Observed) -> None:
         f"{first.name!r} and {second.name!r} cannot be compared: {reason}. Compare models of one "
         "kind, fitted to the data in one form."
     )
+
+
+def _require_one_approximation(models: Sequence[Observed]) -> None:
+    ways = {m.sample.approximation: m.name for m in models if m.sample.approximation}
+    if len(ways) > 1:
+        listed = " and ".join(f"{name!r} by {way}" for way, name in ways.items())
+        raise NotComparableError(
+            f"The random effects are integrated out in two ways, {listed}, and the difference "
+            "would count as fit. Fit all the models with the same n_quad=."
+        )
 
 
 def _require_same_conditions(first: Response, second: Response) -> None:

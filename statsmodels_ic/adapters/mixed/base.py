@@ -16,6 +16,8 @@ from ...numerics import Array
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
 
+LAPLACE = "Laplace's method"
+
 
 class RandomEffectsAdapter(Adapter):
     """Scores, averages and predicts at the ML estimate, with the random effects integrated out.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +22,7 @@ from ...registry import adapts
 from ..core.estimates import Moments
 from ..core.prediction import LOG, LOGIT
 from ..core.refit import Recipe
-from .base import RandomEffectsAdapter, unit_variances
+from .base import LAPLACE, RandomEffectsAdapter, unit_variances
 
 
 @adapts(GLMMResults)
@@ -49,7 +50,9 @@ class GLMMAdapter(RandomEffectsAdapter):
         return float(np.sum(self.results.resid_pearson**2))
 
     def sample(self) -> Sample:
-        return self.glm_data.sample()
+        way = LAPLACE if self.results.n_quad == 1 else "quadrature"
+        exact = self.model.is_linear or not self.model.random_terms
+        return replace(self.glm_data.sample(), approximation=None if exact else way)
 
     def likelihood(self) -> MixedLikelihood:
         return self.results.likelihood

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,7 +23,7 @@ from ...likelihoods.mixed.laplace import LaplaceLikelihood
 from ...numerics import Array
 from ...registry import adapts
 from ..core.refit import Recipe
-from .base import RandomEffectsAdapter
+from .base import LAPLACE, RandomEffectsAdapter
 from .components import component_effects
 
 
@@ -53,7 +54,7 @@ class BayesMixedAdapter(RandomEffectsAdapter):
             raise DegenerateFitError("The response is not made of whole counts. Use another model.")
 
     def sample(self) -> Sample:
-        return self._data.sample()
+        return replace(self._data.sample(), approximation=LAPLACE)
 
     def likelihood(self) -> LaplaceLikelihood:
         return self._likelihood

@@ -56,7 +56,7 @@ class MixedLikelihood(Likelihood):
 
     dispersion_blocks: Sequence[Block]
     known_roots: Array | None = None
-    max_steps = 200
+    max_steps = 100
     own_information = True
 
     def __init__(self, independent: Any, design: RandomDesign, covariances: Covariances) -> None:

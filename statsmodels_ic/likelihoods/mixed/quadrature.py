@@ -12,8 +12,9 @@ from ...numerics import Array, newton
 from .design import RowMatrix
 from .laplace import MODE_STEP, LaplaceLikelihood, Modes, Slopes
 
+MAX_NODES = 100
 CHECK_NODES = 15
-"""With how many nodes Laplace's approximation is checked."""
+"""With how many nodes Laplace's approximation is checked. Quadrature is, with thrice its own."""
 
 
 class QuadratureLikelihood(LaplaceLikelihood):
@@ -99,14 +100,15 @@ def takes_quadrature(likelihood: LaplaceLikelihood) -> bool:
     return design.root_count == 1 and not design.stacks
 
 
-def quadrature_gap(laplace: LaplaceLikelihood) -> float:
-    """About how far the maximum under quadrature lies above Laplace's."""
-    optimum = laplace.optimum
-    (value,), (gradient,) = QuadratureLikelihood.of(laplace, CHECK_NODES).gradient(
-        optimum.point[None]
-    )
+def quadrature_gap(likelihood: LaplaceLikelihood) -> tuple[float, int]:
+    """About how far the maximum moves up under quadrature with more nodes, and their number."""
+    count = max(CHECK_NODES, 3 * len(getattr(likelihood, "nodes", ())))
+    optimum, finer = likelihood.optimum, QuadratureLikelihood.of(likelihood, min(count, MAX_NODES))
+    (value,), (gradient,) = finer.gradient(optimum.point[None])
     gain = newton.newton_step(optimum.expansion._replace(gradient=gradient))[1]
-    return float(value + np.nan_to_num(gain) * (not optimum.flags) - optimum.value)
+    return float(value + np.nan_to_num(gain) * (not optimum.flags) - optimum.value), len(
+        finer.nodes
+    )
 
 
 def _where_held(shares: Array, values: Array) -> Array:

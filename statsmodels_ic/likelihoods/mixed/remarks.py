@@ -41,9 +41,9 @@ def remarks(likelihood: MixedLikelihood) -> tuple[str, ...]:
     if isinstance(likelihood, LaplaceLikelihood):
         if isinstance(likelihood.response, OverdispersedResponse) and point[-1] == 0:
             notes.append("alpha is on its boundary")
-        checkable = type(likelihood) is LaplaceLikelihood and takes_quadrature(likelihood)
-        if checkable and abs(gap := quadrature_gap(likelihood)) > NOTABLE_GAP:
-            notes.append(f"quadrature would move llf by about {gap:+.1f}: refit with n_quad=15")
+        gap, nodes = quadrature_gap(likelihood) if takes_quadrature(likelihood) else (0.0, 0)
+        if abs(gap) > NOTABLE_GAP:
+            notes.append(f"quadrature with n_quad={nodes} would move llf by about {gap:+.1f}")
     return tuple(notes)
 
 
