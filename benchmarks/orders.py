@@ -44,7 +44,7 @@ def compare(label, kind, sizes, search):
     answers = from_r(kind, series[:1] + series)[1:], from_statsforecast(kind, series)
     rows = []
     for one, r, statsforecast in zip(series, *answers, strict=True):
-        ours = seconds(lambda one=one: search(one).table, repeats=20, budget=1)
+        ours = seconds(lambda one=one: search(one).weights, repeats=20, budget=1)
         rows.append(
             {"work": label, "period": one["period"], "n": len(one["y"]), "seconds": ours}
             | {"x R": r["seconds"] / ours, "x statsforecast": statsforecast["seconds"] / ours}

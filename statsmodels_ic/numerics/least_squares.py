@@ -14,7 +14,7 @@ from numba import njit
 from numba.extending import register_jitable
 
 from . import Array
-from .tolerances import LEAST_SQUARES_GAIN
+from .tolerances import FORWARD_STEP, LEAST_SQUARES_GAIN, ON_BOUND, SECANT_ANGLE
 
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 compiled: Any = njit(cache=True, nogil=True, **OPTIONS)  # type: ignore[call-overload]
@@ -25,8 +25,6 @@ inlined: Any = njit(inline="always", **OPTIONS)  # type: ignore[call-overload]
 """The same for a large one with few callers, each of which would otherwise compile it again."""
 callback: Any = register_jitable(**OPTIONS)
 """Decorates a function that is passed as an argument, in a way that numba can cache."""
-
-DIFFERENCE_STEP = 1e-7
 
 
 @inner
@@ -93,7 +91,7 @@ def least_squares(
             room[1, i] = max(bounds[1, moving[i]] - point[moving[i]], 0.0)
             for j in range(len(point)):
                 points[i + 1, j] = point[j]
-            length = DIFFERENCE_STEP * (1 + abs(point[moving[i]]))
+            length = FORWARD_STEP * (1 + abs(point[moving[i]]))
             points[i + 1, moving[i]] += length if length < room[1, i] else -length
         residuals(problem, points[1:], values[1:])
         _linearise(points, values, moving, n / squares, gradient, gauss)
@@ -154,7 +152,9 @@ def _update_secant(secant: Array, step: Array, change: Array) -> None:
     for i in range(len(step)):
         change[i] -= shrink * dot(secant[i], step)
     product = dot(step, change)
-    weight = 1 / product if product**2 > 1e-6 * dot(step, step) * dot(change, change) else 0.0
+    weight = (
+        1 / product if product**2 > SECANT_ANGLE * dot(step, step) * dot(change, change) else 0.0
+    )
     for i in range(len(step)):
         for j in range(len(step)):
             secant[i, j] = shrink * secant[i, j] + weight * change[i] * change[j]
@@ -179,7 +179,7 @@ def _bounded_step(
     held = np.zeros(size)
     for i in range(size):
         step[i] = 0.0
-        held[i] = room[1, i] < 1e-12 if gradient[i] > 0 else room[0, i] > -1e-12
+        held[i] = room[1, i] < ON_BOUND if gradient[i] > 0 else room[0, i] > -ON_BOUND
     while True:
         log_det = 0.0
         for i in range(size):  # Cholesky's factor, and the forward substitution

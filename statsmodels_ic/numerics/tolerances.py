@@ -73,3 +73,19 @@ EXACT_ARMA = 1e-10
 """An ARMA model that leaves this share of the sum of squares of white errors is exact."""
 EXACT_SMOOTHING = 1e-14
 """So is a smoother that leaves this share of the squared changes of its series."""
+SAME_COVARIANCE = 1e-7
+"""The relative error within which a covariance is recognised as of some type."""
+DIFFERENCED_AWAY = 1e-11
+"""A column whose differences are below this share of its size has none."""
+UNSEEN_DIRECTION = 1e-9
+"""A direction of the regressors with less information for each entering row is left out."""
+STEADY_COVARIANCE = 1e-28
+"""A filter is steady once the squared changes of its covariance sum to less than this."""
+STEADY_TRACE = 1e-17
+"""The same for the change of the trace, in the recursion of rank one."""
+FORWARD_STEP = 1e-7
+"""The step of a forward difference of residuals, in coordinates of order 1."""
+SECANT_ANGLE = 1e-6
+"""A secant whose squared cosine with its step is smaller does not update the curvature."""
+ON_BOUND = 1e-12
+"""A coordinate of order 1 that is this near to a bound lies on it."""

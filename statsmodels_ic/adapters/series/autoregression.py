@@ -19,6 +19,7 @@ from ...data.quiet import quietly
 from ...likelihoods.base import Embedding
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
+from ...numerics.tolerances import SAME_COVARIANCE
 from ...registry import adapts, unwrap
 from ..core.estimates import Group, Moments
 from .base import SeriesAdapter, constant_group
@@ -108,7 +109,7 @@ class AutoRegAdapter(LaggedAdapter):
         if not (
             cov.size
             and np.ndim(plain)
-            and np.allclose(cov * plain[0, 0], plain * cov[0, 0], 1e-9, 0)
+            and np.allclose(cov * plain[0, 0], plain * cov[0, 0], SAME_COVARIANCE, 0)
         ):
             found = recognise_covariance(*lag_regression(self.model), cov)  # type: ignore[assignment]
         return found and found | {"use_t": results.use_t}

@@ -11,6 +11,7 @@ from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_unif
 from statsmodels.tsa.stattools import acovf
 
 from ...numerics import Array
+from ...numerics.tolerances import SAME_COVARIANCE
 
 
 def recognise_covariance(response: Array, design: Array, cov: Array) -> dict[str, Any] | None:
@@ -22,7 +23,7 @@ def recognise_covariance(response: Array, design: Array, cov: Array) -> dict[str
     unit = np.sqrt(np.abs(np.outer(cov.diagonal(), cov.diagonal())))
 
     def matches(other: Array) -> bool:
-        return bool((np.abs(other - cov) <= 1e-7 * unit).all())
+        return bool((np.abs(other - cov) <= SAME_COVARIANCE * unit).all())
 
     if matches(plain.cov_params()) or matches(plain.cov_params(scale=plain.ssr / plain.nobs)):
         return {"cov_type": "nonrobust"}
@@ -43,6 +44,8 @@ def _sandwiches(plain: Any, cov: Array) -> Iterator[dict[str, Any]]:
     bartlett = np.cumsum(uniform) / np.arange(1, rows + 1)
     for kernel, variances in ((weights_bartlett, bartlett), (weights_uniform, uniform)):
         for corrected, factor in ((False, 1.0), (True, rows / max(rows - columns, 1))):
-            for lags in np.flatnonzero(np.isclose(factor * variances, cov[place, place], 1e-7, 0)):
+            for lags in np.flatnonzero(
+                np.isclose(factor * variances, cov[place, place], SAME_COVARIANCE, 0)
+            ):
                 keywords = {"maxlags": int(lags), "kernel": kernel, "use_correction": corrected}
                 yield {"cov_type": "HAC", "cov_kwds": keywords}

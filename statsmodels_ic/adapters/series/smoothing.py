@@ -16,11 +16,12 @@ from statsmodels.tsa.holtwinters.results import HoltWintersResults
 from ..._compat import holt_winters_bounds, holt_winters_options
 from ...data.quiet import quietly
 from ...likelihoods.base import Likelihood
-from ...likelihoods.series.smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, Smoother
+from ...likelihoods.series.places import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
+from ...likelihoods.series.smoother import Smoother
 from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
 from ...numerics import Array
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import LLF_TOLERANCE, SAME_VALUE
 from ...registry import adapts
 from .base import IterativeAdapter, require_found
 
@@ -296,7 +297,7 @@ class HoltWintersAdapter(SmoothingAdapter):
         if "initial_level" not in holt_winters_options(model):
             level, trend, seasons = model.initial_values()
             guesses = np.r_[level, trend or 0.0, seasons[::-1] if model.has_seasonal else 0.0]
-            free[LEVEL:] |= used[LEVEL:] & np.isclose(estimate[LEVEL:], guesses, 1e-9, 0)
+            free[LEVEL:] |= used[LEVEL:] & np.isclose(estimate[LEVEL:], guesses, 10 * SAME_VALUE, 0)
         mixed = model.trend == "mul" and model.seasonal == "add"
         if model.has_seasonal and free[LEVEL] and free[SEASONS:].all() and not mixed:
             free[-1] = False  # the level can take over one season

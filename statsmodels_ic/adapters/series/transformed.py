@@ -12,7 +12,7 @@ from ...likelihoods.base import Block, Coefficients, Likelihood
 from ...likelihoods.series.base import optimum_at
 from ...numerics import Array, finite
 from ...numerics.newton import Optimum, maximise
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import LLF_TOLERANCE, NUMERICAL_GAIN
 
 
 class TransformedLikelihood(Likelihood):
@@ -67,7 +67,7 @@ class TransformedLikelihood(Likelihood):
         for _ in range(30):
             first = first or self.expand(point)
             found = maximise(
-                self.loglike, self.expand, point, tolerance=1e-6, max_steps=4, first=first
+                self.loglike, self.expand, point, tolerance=NUMERICAL_GAIN, max_steps=4, first=first
             )
             level = found.converged or not found.value - first.value > LLF_TOLERANCE / 20
             point, first = (self._off_saddle(found), None) if level else found[:2]

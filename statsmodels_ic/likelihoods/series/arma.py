@@ -10,15 +10,15 @@ import numpy as np
 
 from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks
-from ...numerics.tolerances import EXACT_RESIDUAL
+from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL, UNSEEN_DIRECTION
 from ..base import Coefficients
 from ..basis import standardise
 from ..gaussian import gaussian_llf
 from .base import normal_log_density
-from .polynomial import Factor, Terms
+from .polynomial import Factor, FactorTable
 from .process import ENTERS, Process
 
-WHITE = Terms.of([])
+WHITE = FactorTable.of([])
 
 
 class Mean(NamedTuple):
@@ -49,7 +49,7 @@ class Mean(NamedTuple):
         return Mean(drive, exog, names, self.estimate[kept], self.free[kept])
 
 
-class Columns(NamedTuple):
+class FilterColumns(NamedTuple):
     """What the filter is run on. A first axis of length 1 serves every draw.
 
     Attributes
@@ -105,7 +105,7 @@ class ArmaRegression:
             (f, slice(end - f.size, end)) for f, end in zip(factors, stops, strict=True)
         ]
         self.estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
-        self.terms = Terms.of(factors, stationary=not process.diffuse)
+        self.terms = FactorTable.of(factors, stationary=not process.diffuse)
         self.driven = mean.free[: mean.drive.shape[1]]
         if self.n < 2:
             raise exact_fit()
@@ -114,7 +114,9 @@ class ArmaRegression:
         differenced = process.differences(np.vstack([levels, mean.exog.T]))
         # A column that differencing removes must not come back as rounding error.
         sizes = np.abs(mean.exog).max(axis=0, initial=0)
-        differenced[1:][np.abs(differenced[1:]).max(axis=1, initial=0) <= 1e-11 * sizes] = 0.0
+        differenced[1:][
+            np.abs(differenced[1:]).max(axis=1, initial=0) <= DIFFERENCED_AWAY * sizes
+        ] = 0.0
         design = np.vstack([mean.drive[process.order :].T, differenced[1:]])
         offset = np.where(mean.free, 0.0, mean.estimate)
         self._standardise(differenced[0] - offset @ design, design[mean.free])
@@ -250,9 +252,9 @@ class ArmaRegression:
         slopes = gram[1 + first :, 1 + first :] - cross.T @ (cross / gram[1 : 1 + first, 1:2])
         values, vectors = np.linalg.eigh(slopes)
         axes = np.eye(basis.rank)
-        if (values < 1e-9 * self.n).any():
+        if (values < UNSEEN_DIRECTION * self.n).any():
             axes = np.hstack(
-                [axes[:, :first], axes[:, first:] @ vectors[:, values >= 1e-9 * self.n]]
+                [axes[:, :first], axes[:, first:] @ vectors[:, values >= UNSEEN_DIRECTION * self.n]]
             )
         self.centre = np.linalg.solve(axes.T @ gram[1:, 1:] @ axes, axes.T @ gram[1:, 0])
         if basis.has_constant:
@@ -284,7 +286,7 @@ def arma_forecast(
     loadings = -mean.estimate[None, None, :split]
     columns = _columns(values[None, None], mean.drive.T, loadings, np.zeros(split, dtype=bool))
     estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
-    errors, variances = _innovations(process, Terms.of(factors), estimate[None], columns)
+    errors, variances = _innovations(process, FactorTable.of(factors), estimate[None], columns)
     return filled[process.lost :] - errors[0, 0], variances[0]
 
 
@@ -294,12 +296,12 @@ def _filled(levels: Array) -> Array:
     return np.interp(time, time[observed], levels[observed])
 
 
-def _columns(*arrays: Array) -> Columns:
-    return Columns(*(np.require(array, requirements=("C", "W")) for array in arrays))
+def _columns(*arrays: Array) -> FilterColumns:
+    return FilterColumns(*(np.require(array, requirements=("C", "W")) for array in arrays))
 
 
 def _innovations(
-    process: Process, terms: Terms, coefficients: Array, columns: Columns
+    process: Process, terms: FactorTable, coefficients: Array, columns: FilterColumns
 ) -> tuple[Array, Array]:
     from .arma_filter import innovations
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from ...numerics import Array
 from ...numerics.least_squares import callback, compiled, dot, inner, least_squares
+from ...numerics.tolerances import STEADY_COVARIANCE, STEADY_TRACE
 from .process import ANCHOR, ENTERS, MISSING
 
 MAX_VARIANCE = 1e11
@@ -315,7 +316,7 @@ def _filter(
                     now[j] = entry
             for j in range(size):
                 first[j] = cov[0, j]
-            steady = moved < 1e-28 and roles[row] < MISSING
+            steady = moved < STEADY_COVARIANCE and roles[row] < MISSING
         else:
             lead = change[0]
             for j in range(size):
@@ -323,6 +324,6 @@ def _filter(
                 change[j] = change[j + 1] - lead * gain[j + 1]
                 moved += change[j] ** 2
             weight *= variance / first[0]
-            steady = -weight * moved < 1e-17
+            steady = -weight * moved < STEADY_TRACE
         if steady:
             reach = len(ma)

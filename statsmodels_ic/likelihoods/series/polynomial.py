@@ -140,7 +140,7 @@ class Factor:
         return float(special.logsumexp(log_weights) - np.log(len(points))), points[fade.argmax()]
 
 
-class Terms(NamedTuple):
+class FactorTable(NamedTuple):
     """Several factors, as the compiled filter reads them.
 
     Attributes
@@ -160,7 +160,7 @@ class Terms(NamedTuple):
     mapped: Array
 
     @classmethod
-    def of(cls, factors: Sequence[Factor], stationary: bool = True) -> Terms:
+    def of(cls, factors: Sequence[Factor], stationary: bool = True) -> FactorTable:
         fixed = np.zeros((len(factors), max((len(f.fixed) for f in factors), default=1)))
         owners: list[int] = []
         mapped = []

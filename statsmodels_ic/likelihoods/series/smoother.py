@@ -15,9 +15,8 @@ from ...numerics.newton import Optimum
 from ...numerics.tolerances import EXACT_SMOOTHING, NEAR_MAXIMA
 from ..gaussian import gaussian_llf
 from .base import optimum_at
+from .places import BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
 
-ALPHA, BETA, GAMMA, PHI, LEVEL, TREND, SEASONS = range(7)
-"""Places in a vector of parameters. The initial seasons run from the last place backwards."""
 GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
 """Each weight's shares of its range at which to look for maxima, besides one near the edge."""
 PATHS = 4000
@@ -157,7 +156,7 @@ class Smoother(NamedTuple):
     def grid(self, near: Array, edge: float) -> tuple[Array, Array, Array]:
         """Points with coarse shares, the smallest of which is `edge`, as `with_best_states` gives.
 
-        A fixed and a wandering pattern may both fit, with a valley between them.
+        A fixed and a wandering pattern may both fit, and those between them not.
         """
         shares = _grid(tuple(self.weights))[0]
         points = np.repeat(near[None], len(shares), axis=0)
@@ -183,10 +182,8 @@ class Smoother(NamedTuple):
         n, (value, best) = len(self.series), self._highest(starts, -np.inf, starts[0])
         points, llf, _ = self.grid(best, min(0.01, 1 / n))
         # The grid is coarse, so that neighbours that are nearly as high may lead elsewhere.
-        nodes = {
-            *self.grid_maxima(llf),
-            *(i for i in np.argsort(-llf)[:4] if llf[i] > llf.max() - 2),
-        }
+        near = np.argsort(-llf)[:4]
+        nodes = {*self.grid_maxima(llf).tolist(), *near[llf[near] > llf[near[0]] - 2].tolist()}
         value, best = self._highest(points[sorted(nodes)], value, best)
         higher = [other.point for other in nested if other.value > value + NEAR_MAXIMA]
         value, best = self._highest(higher, value, best)

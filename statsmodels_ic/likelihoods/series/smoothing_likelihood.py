@@ -17,7 +17,8 @@ from ..basis import standardise
 from ..correlated import CorrelatedLikelihood
 from ..gaussian import gaussian_null
 from .base import SeriesLikelihood, normal_log_density, standard_normal
-from .smoother import LEVEL, SEASONS, TREND, Smoother
+from .places import LEVEL, SEASONS, TREND
+from .smoother import Smoother
 
 
 class SmoothingLikelihood(SeriesLikelihood):

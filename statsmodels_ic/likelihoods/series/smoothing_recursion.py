@@ -8,7 +8,10 @@ import numpy as np
 
 from ...numerics import Array
 from ...numerics.least_squares import callback, compiled, inner, least_squares
-from .smoother import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
+from .places import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
+
+LARGE = 1e150
+"""A running product is moved into its logarithm before it can overflow."""
 
 
 @compiled
@@ -120,7 +123,7 @@ def _residuals(smoother: Any, points: Array, out: Array) -> None:
             if smoother.relative:
                 errors[time] /= forecasts[time, draw]
                 product *= abs(forecasts[time, draw])
-                if not 1e-150 < product < 1e150:
+                if not 1 / LARGE < product < LARGE:
                     log_unit, product = log_unit + np.log(product), 1.0
         unit = np.exp((log_unit + np.log(product)) / len(series))
         for time in range(len(series)):

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ....errors import ICError, UnsupportedModelError
-from ....likelihoods.series.smoother import BETA, GAMMA, LEVEL, SEASONS, TREND, Smoother
+from ....likelihoods.series.places import BETA, GAMMA, LEVEL, SEASONS, TREND
+from ....likelihoods.series.smoother import Smoother
 from ....numerics import Array
 from ....numerics.newton import Optimum
 from ..base import require_found
