@@ -36,6 +36,7 @@ _MODULES = {
     "compare": ".selection.compare",
     "Comparison": ".selection.comparison",
     "criteria": ".selection.criteria",
+    "cross_validate": ".selection.cross_validation",
     "search": ".searching.search",
     "search_orders": ".searching.orders",
     "load": ".storage",
@@ -59,6 +60,7 @@ if TYPE_CHECKING:
     from .selection.compare import compare
     from .selection.comparison import Comparison
     from .selection.criteria import criteria
+    from .selection.cross_validation import cross_validate
     from .storage import load
 else:
 
@@ -92,6 +94,7 @@ __all__ = [
     "UnsupportedModelError",
     "compare",
     "criteria",
+    "cross_validate",
     "evidence",
     "install",
     "load",

@@ -36,6 +36,7 @@ from .selection.model_space import ListedSpace, ModelSpace
 from .selection.ranking import Listed, Ranking, Totals
 from .selection.scores import Scores
 from .selection.scoring import OPTIONS, Scoring
+from .selection.stacked import HeldOut, StackedRanking, listed_ranking
 
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
@@ -84,6 +85,8 @@ def dump(ranking: Ranking) -> State:
     scoring = {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
     scoring |= {name: _dump_prior(scoring[name]) for name in ("prior", "model_prior")}
     state = {"format": FORMAT, "space": _dump_space(ranking.space), "scoring": scoring}
+    if isinstance(ranking, StackedRanking):
+        state["held_out"] = ranking.held_out._asdict()
     if isinstance(ranking, ListedRanking):
         return state | {"scores": _dump_scores(ranking.all_scores)}
     assert isinstance(ranking, SearchRanking)
@@ -109,8 +112,10 @@ def restore(state: State) -> Ranking:
     space, scores = _restore_space(state["space"]), _restore_scores(state["scores"])
     ranking: Ranking
     if isinstance(space, ListedSpace):
-        ranking = ListedRanking(space, Scoring(**options))
+        ranking = listed_ranking(space, Scoring(**options))
         ranking.all_scores = scores
+        if isinstance(ranking, StackedRanking):
+            ranking.held_out = HeldOut(**state["held_out"])
         return ranking
     ranking = SearchRanking(space, Scoring(**options))
     models = space.find(state["names"])

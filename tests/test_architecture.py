@@ -14,7 +14,7 @@ LAYERS = [
     {"numerics"},
     {"registry", "priors", "report"},
     {"likelihoods", "data", "models", "adapters"},
-    {"bayes"},
+    {"bayes", "validation"},
     {"averaging", "selection"},
     {"searching"},
     {"storage"},

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 import numpy as np
 
 from ..errors import ICError
-from ..numerics import Array
+from ..numerics import Array, finite
 from .base import Coefficients, Likelihood
 
 
@@ -21,15 +22,24 @@ class FunctionLikelihood(Likelihood):
     Parameters
     ----------
     function : callable
-        Maps one parameter vector to the full log-likelihood. Outside the parameter space it may
-        return NaN or -inf, or raise `ValueError` or `ArithmeticError`.
+        Maps one parameter vector to the full log-likelihood, or to its term for each independent
+        row. Outside the parameter space it may return NaN or -inf, or raise `ValueError` or
+        `ArithmeticError`.
     params : array_like
         The estimate.
     names : sequence of str
         One for each parameter. Priors refer to these.
     cov : array_like, optional
         The estimate's covariance. It improves the derivatives of correlated parameters.
+
+    Attributes
+    ----------
+    by_row : callable or None
+        The log density of each independent row, for cross-validation, if `function` gives only
+        their sum.
     """
+
+    by_row: Callable[[Array], Array] | None = None
 
     def __init__(
         self,
@@ -47,6 +57,15 @@ class FunctionLikelihood(Likelihood):
 
     def loglike(self, points: Array) -> Array:
         return self.evaluate(points @ self.coefficients.to_user.T)
+
+    def pointwise(self, points: Array) -> Array:
+        by_row, found = self.by_row or self.function, {}
+        with np.errstate(all="ignore"):
+            for draw, params in enumerate(points @ self.coefficients.to_user.T):
+                with suppress(ValueError, ArithmeticError):
+                    found[draw] = np.ravel(by_row(params))
+            size = np.size(next(iter(found.values())) if found else by_row(self.estimate.copy()))
+        return finite(np.array([found.get(i, np.full(size, np.nan)) for i in range(len(points))]))
 
     def evaluate(self, params: Array) -> Array:
         """The function at each row of the user's `params`; -inf wherever it fails."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -125,7 +125,7 @@ class RiskSets(WithinObjective):
         total = zero_expansions(points, order)
         gram = Gram(self.columns, self.columns, len(points)) if order > 1 else None
         for tile in blocks(len(points), 2 * len(self.offset)):
-            eta, risks, sums = self._risks(points[tile])
+            eta, risks, sums = self.risks(points[tile])
             total.value[tile] = (
                 self.outcomes @ eta - self.repeats @ np.log(sums) + np.sum(self.constants)
             )
@@ -138,7 +138,7 @@ class RiskSets(WithinObjective):
         return total
 
     def by_group(self, points: Array) -> tuple[Array, Array]:
-        eta, risks, sums = self._risks(points)
+        eta, risks, sums = self.risks(points)
         values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
         total, count = (self.outer @ (self.inner @ x) for x in (self.groups, np.ones(len(eta))))
         np.subtract.at(
@@ -146,7 +146,7 @@ class RiskSets(WithinObjective):
         )
         return (values.T + self.constants).T, self.outcomes[:, None] - self._expected(risks, sums)
 
-    def _risks(self, points: Array) -> tuple[Array, Array, Array]:
+    def risks(self, points: Array) -> tuple[Array, Array, Array]:
         """The predictors, their exponentials and each set's sum, with `points` on the last axis."""
         eta = self.columns @ points.T
         if self.offset.any():
@@ -174,6 +174,56 @@ class RiskSets(WithinObjective):
         return risks * (inner @ (outer @ (self.repeats[:, None] / sums)))
 
 
+class EventTimes(NamedTuple):
+    """The risk sets of a Cox model, before any rule for ties.
+
+    Attributes
+    ----------
+    rows : ndarray
+        The model's rows that are ever at risk, in the order of the objective.
+    outer, inner : sparse matrix
+        Their product marks which of those are at risk at each time.
+    events, when : ndarray
+        Which of them have an event, and at which time, in ascending order.
+    efron : bool
+        Whether Efron's rule applies.
+    """
+
+    rows: Array
+    outer: Any
+    inner: Any
+    events: Array
+    when: Array
+    efron: bool
+
+
+class CoxLikelihood(WithinLikelihood):
+    """A partial likelihood, which can also be taken among some of its rows."""
+
+    objective: RiskSets
+    times: EventTimes
+
+    def among(self, points: Array, weights: Array) -> tuple[Array, Array]:
+        """The value and gradient at each of `points`, with its own row of 0 or 1 `weights`."""
+        rows, outer, inner, events, when, efron = self.times
+        (eta, risks, _), present = self.objective.risks(points), weights.T[rows]
+        risks, counted = risks * present, present[events]
+        sums, firsts = (outer @ (inner @ risks))[when], np.flatnonzero(np.diff(when, prepend=-1))
+        if efron:
+            before = counted.cumsum(axis=0) - counted
+            ties = np.add.reduceat(counted, firsts).clip(1)
+            shares = (before - before[firsts][when]) / ties[when]
+            sums -= shares * np.add.reduceat(risks[events], firsts)[when]
+        sums = np.where(counted > 0, sums, 1.0)
+        inverse = counted / sums
+        residuals = -risks * (inner.T @ (outer.T @ np.add.reduceat(inverse, firsts)))
+        residuals[events] += counted
+        if efron:
+            residuals[events] += risks[events] * np.add.reduceat(inverse * shares, firsts)[when]
+        values = np.sum(counted * (eta[events] - np.log(sums)), axis=0)
+        return finite(values), residuals.T @ self.objective.columns
+
+
 def cox_likelihood(
     time: Array,
     status: Array,
@@ -183,7 +233,7 @@ def cox_likelihood(
     offset: Array,
     names: Sequence[str],
     efron: bool,
-) -> WithinLikelihood:
+) -> CoxLikelihood:
     """The partial likelihood. A row is at risk from its `entry` to its `time`, both included."""
     if not (np.isin(status, (0, 1)).all() and status.any()):
         raise DegenerateFitError(
@@ -200,11 +250,11 @@ def cox_likelihood(
     first, stop, status = first[rows], stop[rows], status[rows]
 
     outer, inner = interval_sums(first, stop, len(times))
-    repeats = ties.astype(float)
+    repeats, events = ties.astype(float), np.flatnonzero(status)
+    when = stop[events] - 1
+    times_of = EventTimes(rows, outer, inner, events, when, efron and ties.max() > 1)
     if efron and ties.max() > 1:
         # The j-th of d tied events competes with the risk set less j/d of those events' risks.
-        events = np.flatnonzero(status)
-        when = stop[events] - 1
         shares = (np.arange(len(events)) - (np.cumsum(ties) - ties)[when]) / ties[when]
         discounts = marks(np.arange(len(events)), when, len(events), len(times), -shares)
         outer = sparse.hstack([outer[when], discounts], format="csr")
@@ -212,7 +262,9 @@ def cox_likelihood(
         repeats = np.ones(len(events))
     groups = np.unique(strata[rows], return_inverse=True)[1]
     objective = RiskSets(status, offset[rows], groups, outer, inner, repeats)
-    return WithinLikelihood(objective, design[rows], names, int(status.sum()))
+    likelihood = CoxLikelihood(objective, design[rows], names, int(status.sum()))
+    likelihood.times = times_of
+    return likelihood
 
 
 def interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:

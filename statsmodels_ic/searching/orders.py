@@ -25,6 +25,7 @@ from ..selection.listed import ListedRanking
 from ..selection.model_space import ListedSpace
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
+from ..selection.stacked import reranked
 from ..selection.weights import NEGLIGIBLE
 from .workers import SearchOptions, require_whole
 
@@ -45,6 +46,9 @@ def search_orders(
     top: int = 100,
     n_jobs: int | None = None,
     seed: int = 0,
+    cv: Any = None,
+    initial: int | None = None,
+    horizon: int | None = None,
     progress: bool | None = None,
 ) -> Comparison:
     """Rank every order, form or lag length within a time-series model, each at its maximum.
@@ -54,14 +58,15 @@ def search_orders(
     model : model or results
         The largest candidate, fitted or not: an ``ARIMA``, ``SARIMAX``, ``ETSModel``, ``AutoReg``,
         ``ARDL`` or ``VAR``. Its regressors stay in every candidate.
-    criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace"}, optional
-        ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``.
+    criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace", "cv"}, optional
+        ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``. ``"cv"``
+        cross-validates the `top` models by AICc.
     max_order : int, optional
         The largest sum of p, q, P and Q, or of the lag lengths.
     d, D : int or list of int, optional
         Orders of differencing and of seasonal differencing to try, in place of the model's own.
         All candidates are then conditioned on the same first rows.
-    prior, model_prior, method, top, n_jobs, seed, progress
+    prior, model_prior, method, top, n_jobs, seed, cv, initial, horizon, progress
         As in `search`, but the default prior on models is ``Uniform()``.
 
     Returns
@@ -84,12 +89,15 @@ def search_orders(
     if max_order is not None:
         require_whole("max_order", max_order, 0)
     choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "method": method}
+    choices |= {"cv": cv, "initial": initial, "horizon": horizon}
     scoring = Scoring.resolve(criterion, seed=int(seed), **choices)
     if scoring.criterion in QUASI_CRITERIA:
         raise ICError(
             f"These models estimate their variance, so they have no {criterion}. Use 'aicc'."
         )
     space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
+    if scoring.is_validated:
+        return weigh(reranked(ListedRanking(space, Scoring("aicc")), scoring))
     return weigh(ListedRanking(space, scoring))
 
 

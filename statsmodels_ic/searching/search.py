@@ -11,6 +11,7 @@ from ..registry import adapter_for
 from ..selection.compare import fit_formula
 from ..selection.comparison import Comparison, weigh
 from ..selection.scoring import Scoring
+from ..selection.stacked import reranked
 from .ranking import SearchRanking
 from .subsets import SubsetSpace
 from .workers import SearchOptions, require_whole
@@ -35,6 +36,9 @@ def search(
     draws: int | None = None,
     n_jobs: int | None = None,
     seed: int = 0,
+    cv: Any = None,
+    initial: int | None = None,
+    horizon: int | None = None,
     progress: bool | None = None,
     fit_options: Mapping[str, Any] | None = None,
     **options: Any,
@@ -49,7 +53,8 @@ def search(
     fit : results or str
         The full model, or its formula. It may be exact, or have more terms than rows.
     criterion : str, optional
-        As in `compare`: ``"aicc"`` unless the fit or the options imply another.
+        As in `compare`: ``"aicc"`` unless the fit or the options imply another. ``"cv"``
+        searches by that default, and then cross-validates the `top` models.
     data, model : optional
         For a formula, as in `compare`. ``"y ~ ."`` stands for every other column.
     prior : Prior, optional
@@ -79,6 +84,8 @@ def search(
         The number of joblib workers; -1 for all. The result does not depend on it.
     seed : int
         Seeds any sampling.
+    cv, initial, horizon : optional
+        The folds of ``"cv"``, as in `compare`.
     progress : bool, optional
         Whether a long step shows a progress bar. By default only in a terminal or a notebook.
     fit_options, **options
@@ -112,6 +119,12 @@ def search(
         c_hat=c_hat,
         method=method,
         seed=int(seed),
+        cv=cv,
+        initial=initial,
+        horizon=horizon,
         default=space.default_criterion,
     )
+    if scoring.is_validated:
+        first = Scoring(space.default_criterion(), seed=scoring.seed)
+        return weigh(reranked(SearchRanking(space, first), scoring))
     return weigh(SearchRanking(space, scoring))

@@ -22,9 +22,9 @@ from .assembly import Entry, assemble
 from .candidates import note_native_aicc, override
 from .comparison import Comparison, weigh
 from .given import GivenSpace
-from .listed import ListedRanking
 from .names import default_name, unique_names
 from .scoring import Scoring
+from .stacked import listed_ranking
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")
 
@@ -40,6 +40,9 @@ def compare(
     c_hat: float | None = None,
     method: str | None = None,
     seed: int = 0,
+    cv: Any = None,
+    initial: int | None = None,
+    horizon: int | None = None,
     k: float | Mapping[str, float] | None = None,
     n: float | Mapping[str, float] | None = None,
     fit_options: Mapping[str, Any] | None = None,
@@ -53,10 +56,11 @@ def compare(
         Fitted results, a `Comparison` for those in its table, formulas, or updates
         such as ``". ~ . - x"``. A dict names them. Without `data`, formulas take the rows and
         options of the first fit; its updates always do.
-    criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "qbic", "bic_laplace"}, optional
+    criterion : {"aic", "aicc", "bic", "hqic", "qaic", "qaicc", "qbic", "bic_laplace", "cv"}
         ``"aicc"`` if left out; but ``"qaicc"`` for quasi-likelihood fits or with `c_hat`,
-        ``"qaic"`` for fits with cluster, panel or HAC errors, and ``"bic_laplace"`` with
-        `prior`, `model_prior` or `method`.
+        ``"qaic"`` for fits with cluster, panel or HAC errors (``"cv"`` if no one model
+        encompasses them), ``"bic_laplace"`` with `prior`, `model_prior` or `method`, and ``"cv"``
+        with `cv`, `initial` or `horizon`.
     data : pandas, polars or Arrow frame, optional
         The data for the formulas. They are all fitted to the rows that none of them lacks. With
         it, ``"y ~ ."`` stands for every other column.
@@ -73,7 +77,9 @@ def compare(
     method : {"laplace", "importance"}, optional
         How the evidence is computed. See `statsmodels_ic.evidence`.
     seed : int
-        Seeds any sampling.
+        Seeds any sampling, and random folds.
+    cv, initial, horizon : optional
+        The folds that all the models share. See `statsmodels_ic.cross_validate`.
     k, n : float or dict, optional
         Override the number of parameters or observations, for every model or by name.
     fit_options : dict, optional
@@ -97,13 +103,13 @@ def compare(
         If formulas lost rows, or a model gets no weight.
     """
     choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "c_hat": c_hat}
-    choices |= {"method": method, "seed": seed}
+    choices |= {"method": method, "seed": seed, "initial": initial, "horizon": horizon}
     if method in OPTIMISERS:
         raise ICError(
             "method= says how the evidence is computed: 'laplace' or 'importance'. Choose an "
             f"optimiser with fit_options={{'method': {method!r}}}."
         )
-    Scoring.resolve(criterion, **choices)  # before any fitting
+    choices["cv"] = Scoring.resolve(criterion, cv=cv, **choices).cv  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
     depth = caller()[1]
@@ -131,7 +137,7 @@ def compare(
     scoring = Scoring.resolve(criterion, default=space.default_criterion, **choices)
     if remarks and rows is None:
         warnings.warn(" ".join(remarks), ICWarning, stacklevel=depth)
-    return weigh(ListedRanking(space, scoring), depth)
+    return weigh(listed_ranking(space, scoring), depth)
 
 
 def fit_formula(

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from numbers import Real
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
 from typing import Any
 
 from ..bayes.evidence import check_options
@@ -13,8 +14,8 @@ from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA
 from ..priors import Flat, ModelPrior, Prior, Uniform, ZellnerSiow
 
-CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace")
-OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed")
+CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace", "cv")
+OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed", "cv", "initial", "horizon")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Scoring:
         Whether `model_prior` applies under every criterion, and not only under ``bic_laplace``.
     asks_evidence : bool
         False if the evidence only fills a column, so that its work is limited.
+    cv, initial, horizon
+        As in `cross_validate`.
     """
 
     criterion: str
@@ -47,6 +50,9 @@ class Scoring:
     seed: int = 0
     keeps_model_prior: bool = False
     asks_evidence: bool = True
+    cv: Any = field(default=None, compare=False)
+    initial: int | None = None
+    horizon: int | None = None
 
     @classmethod
     def resolve(
@@ -58,11 +64,17 @@ class Scoring:
         c_hat: float | None = None,
         method: str | None = None,
         seed: int = 0,
+        cv: Any = None,
+        initial: int | None = None,
+        horizon: int | None = None,
         default: Callable[[], str] = lambda: "aicc",
     ) -> Scoring:
         """Take the criterion that the options imply, or the `default`; refuse what it ignores."""
         bayesian = {"prior": prior, "model_prior": model_prior, "method": method}
         given = [name for name, value in bayesian.items() if value is not None]
+        folds = _fold_options(cv, initial, horizon)
+        if criterion is None and folds:
+            criterion = "cv"
         if criterion is None:
             criterion = "bic_laplace" if given else default() if c_hat is None else "qaicc"
         if criterion not in CRITERION_NAMES:
@@ -74,6 +86,10 @@ class Scoring:
         if given and criterion != "bic_laplace":
             raise ICError(
                 f"{criterion} would ignore {given[0]}=. Drop it, or use criterion='bic_laplace'."
+            )
+        if folds and criterion != "cv":
+            raise ICError(
+                f"{criterion} would ignore {next(iter(folds))}=. Drop it, or use criterion='cv'."
             )
         if c_hat is not None and criterion not in QUASI_CRITERIA:
             raise ICError(f"{criterion} would ignore c_hat=. Drop it, or use criterion='qaicc'.")
@@ -92,7 +108,7 @@ class Scoring:
             )
         if isinstance(model_prior, Mapping):
             model_prior = dict(model_prior)
-        return cls(criterion, prior, model_prior, c_hat, method, seed)
+        return cls(criterion, prior, model_prior, c_hat, method, seed, **folds)
 
     def revised(self, criterion: str | None, options: Mapping[str, Any]) -> Scoring:
         """A copy with another criterion or other options. The rest keep their values."""
@@ -100,7 +116,16 @@ class Scoring:
             raise ICError(f"Unknown option {unknown[0]}=. The options are {', '.join(OPTIONS)}.")
         if criterion is None and all(options[name] is None for name in options.keys() - {"seed"}):
             criterion = self.criterion
-        return replace(self, criterion=self.resolve(criterion, **options).criterion, **options)
+        new, names = self.resolve(criterion, **options), list(options)
+        if new.cv is not None:  # given folds and a window exclude each other
+            names += ["initial", "horizon"]
+        elif new.initial or new.horizon:
+            names += ["cv"]
+        return replace(self, **{name: getattr(new, name) for name in ("criterion", *names)})
+
+    @property
+    def is_validated(self) -> bool:
+        return self.criterion == "cv"
 
     @property
     def is_bayesian(self) -> bool:
@@ -121,3 +146,17 @@ class Scoring:
         if not (self.is_bayesian or self.keeps_model_prior):
             return Uniform()
         return default if self.model_prior is None else self.model_prior
+
+
+def _fold_options(cv: Any, initial: Any, horizon: Any) -> dict[str, Any]:
+    """Those that were given, checked, and safe from the user's later edits."""
+    window = {"initial": initial, "horizon": horizon}
+    window = {name: value for name, value in window.items() if value is not None}
+    for name, value in window.items():
+        if isinstance(value, bool) or not (isinstance(value, Integral) and int(value) > 0):
+            raise ICError(f"{name} must be a positive whole number of rows, not {value!r}.")
+        if cv is not None:
+            raise ICError(f"{name}= shapes the expanding window, which cv= replaces. Drop one.")
+    if cv is None:
+        return window
+    return {"cv": list(cv) if isinstance(cv, Iterator) else copy.deepcopy(cv)}

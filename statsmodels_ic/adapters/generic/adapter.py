@@ -173,11 +173,15 @@ class GenericAdapter(Adapter):
             )
         return measure if isinstance(measure, str) else None  # type: ignore[return-value]
 
+    @property
+    def _has_loglikeobs(self) -> bool:
+        own = type(self.model).loglikeobs is not GenericLikelihoodModel.loglikeobs
+        return own or hasattr(self.model, "nloglikeobs")
+
     @cached_property
     def _by_row(self) -> bool:
         """Whether the model gives one log-likelihood for each single response."""
-        own = type(self.model).loglikeobs is not GenericLikelihoodModel.loglikeobs
-        if np.ndim(self.model.endog) > 1 or not (own or hasattr(self.model, "nloglikeobs")):
+        if np.ndim(self.model.endog) > 1 or not self._has_loglikeobs:
             return False
         values = copy.copy(self.model).loglikeobs(self._params.copy())
         complete = bool(np.isclose(np.sum(values), self._stored_llf, rtol=1e-9))
@@ -196,7 +200,10 @@ class GenericAdapter(Adapter):
             names = [f"par{place}" for place in range(size)]
         cov = getattr(self.results, "normalized_cov_params", None)
         function = bounded if self._is_bounded else loglike
-        return FunctionLikelihood(function, self._params, names, cov)
+        likelihood = FunctionLikelihood(function, self._params, names, cov)
+        if self._has_loglikeobs and not self._is_bounded:
+            likelihood.by_row = copy.copy(self.model).loglikeobs
+        return likelihood
 
     @cached_property
     def _stored_llf(self) -> float:

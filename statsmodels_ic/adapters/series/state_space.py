@@ -124,6 +124,11 @@ class StateSpaceAdapter(IterativeAdapter):
             found = results.get_forecast(len(exog), exog=exog if exog.size else None, index=labels)
         return np.asarray(found.predicted_mean), np.asarray(found.se_mean) ** 2
 
+    def densities_given_past(self, window: Any) -> Array:
+        """For each row of the series, its log density at the maximum of a refit's adapter."""
+        densities = self._private.loglikeobs(window.maximum.point, includes_fixed=True)
+        return np.pad(densities, (self._trimmed, 0))
+
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         first = int(rows[0])
         endog, exog = self.arrays(slice(int(rows[-1]) + 1), columns)

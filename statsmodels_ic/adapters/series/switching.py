@@ -68,6 +68,11 @@ class MarkovAdapter(IterativeAdapter):
             "posterior. Rank on AICc or BIC.",
         )
 
+    def densities_given_past(self, window: Any) -> Array:
+        """For each row of the series, its log density at the maximum of a refit's adapter."""
+        densities = copy.deepcopy(self.model).loglikeobs(window.maximum.point)
+        return np.pad(densities, (self.held_back, 0))
+
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         old, window = self.model, self.window(rows)
         if window.start and "t" in old.trend and old.switching_trend not in ([1, 1], [0, 0]):

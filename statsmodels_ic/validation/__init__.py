@@ -1,0 +1,1 @@
+"""Held-out log densities, and the stacking weights that follow from them."""
