@@ -34,7 +34,7 @@ def stacking_weights(log_densities: Array, counts: Array | None = None) -> Array
         target[-1] = 1.0
         best = optimize.lsq_linear(system, target, (0, np.inf), "bvls", tol=1e-14).x.clip(0)
         best /= best.sum()
-        # No step may take away nearly all of a row's density: the expansion cannot see its log fall.
+        # No step may take nearly all of a row's density: the expansion cannot see its log fall.
         gains = ratios @ best - 1
         lengths = 0.5 ** np.arange(40)
         lengths = lengths[lengths * gains.min() > -0.9]
