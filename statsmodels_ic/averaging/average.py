@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from numbers import Real
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
@@ -10,11 +11,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..data.labels import Labels
 from ..data.new_data import NewData
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
+from ..report.options import require_switches
 from ..report.summary import Summary
-from ..report.table import Table
+from . import effects, fans, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
 from .pool import Pool
@@ -35,9 +38,7 @@ def average(
     weights: Any = None,
 ) -> Average:
     """See `Comparison.average`."""
-    for name, value in (("conditional", conditional), ("standardize", standardize)):
-        if not isinstance(value, bool | np.bool_):
-            raise ICError(f"{name} must be True or False, not {value!r}.")
+    require_switches(conditional=conditional, standardize=standardize)
     if not (isinstance(share, Real) and 0 < share <= 1):
         raise ICError(f"share must be above 0 and at most 1, not {share!r}.")
     given = None if weights is None else given_log_weights(ranking, weights)
@@ -190,7 +191,15 @@ class Average:
         """
         return Prediction(self._predictions(exog, {}, steps))
 
-    def summary(self, alpha: float = 0.05, digits: int = 3, *, exp: bool = False) -> Summary:
+    def summary(
+        self,
+        alpha: float = 0.05,
+        digits: int = 3,
+        *,
+        exp: bool = False,
+        kept: bool = True,
+        labels: Mapping[str, str] | None = None,
+    ) -> Summary:
         """Tabulate the coefficients, and say how they were averaged.
 
         Parameters
@@ -202,43 +211,90 @@ class Average:
         exp : bool
             Show the exponentials of the coefficients and of their intervals: odds, rate or hazard
             ratios. Dispersions and thresholds are left out.
+        kept : bool
+            False leaves out the dummies of kept terms, such as fixed effects, and with them the
+            intercept.
+        labels : dict, optional
+            What to call variables, terms and headers.
 
         Returns
         -------
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        pool, coefficients = self._pool, self._coefficients
-        normal_quantile(alpha)
-        ranking, ends = pool.ranking, [f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"]
-        columns, notes = {"coef": self.params}, [*coefficients.notes, *ranking.notes]
-        held = ranking.inclusion_name() if pool.given is None else "summed weight"
-        try:
-            columns["std err"] = self.bse
-        except ICError as error:
-            notes.insert(0, str(error))
-        else:
-            if ranking.scoring.is_bayesian:
-                columns["P(> 0)"] = self.prob_positive
-            else:
-                columns |= {"z": self.tvalues, "P>|z|": self.pvalues}
-            columns |= dict(
-                zip(ends, (end for _, end in self.conf_int(alpha).items()), strict=True)
-            )
-        frame = pd.DataFrame(columns | {held: self.weight})
-        frame["note"] = [coefficients.marks.get(name, "") for name in frame.index]
-        styles: Any = dict.fromkeys(["coef", "std err", *ends], "estimate")
-        styles |= dict.fromkeys([held, "P>|z|", "P(> 0)"], "share")
-        if exp:
-            ratio = pool.widest.adapter.ratio_name
-            frame = frame[coefficients.is_effect].drop(columns="std err", errors="ignore")
-            shown = frame.columns.intersection(["coef", *ends])
-            with np.errstate(over="ignore"):
-                frame[shown] = np.exp(frame[shown])
-            frame = frame.rename(columns={"coef": ratio})
-            styles[ratio] = "estimate"
-        facts = ranking.caption_facts() | self._methods()
-        return Summary("Model-averaged coefficients", facts, [Table(frame, styles)], notes, digits)
+        return presentation.summarise(self, alpha, digits, exp, kept, Labels(labels))
+
+    def plot_effect(
+        self,
+        x: str,
+        by: str | None = None,
+        *,
+        at: Mapping[str, Any] | None = None,
+        alpha: float = 0.05,
+        data: bool = True,
+        labels: Mapping[str, str] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the averaged mean along one predictor, with its interval and the data.
+
+        The other numeric predictors are held at their means, and factors at their commonest level.
+        Counts with an offset or an exposure are shown as rates.
+
+        Parameters
+        ----------
+        x : str
+            A variable of the models. A factor gets a point and an interval for each level.
+        by : str, optional
+            Another, for one curve at each of its levels, or at its 10%, 50% and 90% points.
+        at : dict, optional
+            Other values, by variable: one for a held predictor, several for `by`, and the range
+            or the levels of `x`.
+        alpha : float
+            The probability that an interval leaves out.
+        data : bool
+            Whether to draw the observations.
+        labels : dict, optional
+            What to call variables and levels.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes
+        """
+        return effects.plot_effect(self, x, by, at, alpha, data, Labels(labels), ax)
+
+    def plot_forecast(
+        self,
+        steps: int = 1,
+        exog: Any = None,
+        *,
+        levels: Sequence[float] = (0.5, 0.8, 0.95),
+        history: int | None = None,
+        series: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        ax: Any = None,
+    ) -> Any:
+        """Draw the series, its averaged forecast, and a fan of intervals.
+
+        Parameters
+        ----------
+        steps, exog
+            As in `forecast`.
+        levels : list of float
+            The probability within each interval.
+        history : int, optional
+            How many past times to show. By default ten for each step, and at least 150.
+        series : str, optional
+            Which of several series to draw; by default each, on Axes of its own.
+        labels : dict, optional
+            What to call the series and its time.
+        ax : matplotlib.axes.Axes, optional
+
+        Returns
+        -------
+        matplotlib.axes.Axes, or an array of them for several series
+        """
+        return fans.plot_forecast(self, steps, exog, levels, history, series, Labels(labels), ax)
 
     def __repr__(self) -> str:
         return self._display().as_text()
@@ -288,39 +344,6 @@ class Average:
         if ahead and data.size != steps:
             raise ICError(f"exog has {data.size} rows, but {steps} steps need one each.")
         return Predictions(pool, data, ahead)
-
-    def _methods(self) -> dict[str, str]:
-        pool = self._pool
-        estimates = "posterior means" if pool.ranking.scoring.is_bayesian else "ML estimates"
-        absent = "only the models that hold each" if self.conditional else "zero where absent"
-        methods = {
-            "Average": f"{'conditional' if self.conditional else 'full'}, of {estimates} ({absent})"
-        }
-        if pool.given is not None:
-            methods["Weights"] = f"as given, to {len(pool.given):,} of the models"
-        if self.standardize:
-            methods["Predictors"] = "numeric ones centred, and scaled to standard deviation 1"
-        if pool.ranking.scoring.is_bayesian:
-            methods["P(> 0)"] = "given that the coefficient is in the model"
-        if pool.full is None and not pool.is_whole:
-            methods["Averaged"] = self._refits()
-        errors = "within and between the models"
-        if pool.robust:
-            errors += f", from cov_type={pool.robust!r}"
-            if pool.lacks_robust and not pool.is_whole:
-                errors += f" in {self._refits()}"
-        elif pool.ranking.c_hat is not None:
-            errors += ", scaled by c-hat"
-        intervals = "normal" + (
-            ", with each model's variance widened to its t" if pool.uses_t else ""
-        )
-        return methods | {"Standard errors": errors, "Intervals": intervals}
-
-    def _refits(self) -> str:
-        count, share = len(self._pool.heaviest), self._pool.heaviest.share
-        if share < 1:
-            return f"the best {count:,} models, with {share:.1%} of the weight"
-        return f"{count:,} models that stand for all"
 
     def _display(self) -> Summary:
         try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import ICError
@@ -11,6 +11,7 @@ from .escape import one_line
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#999999"
+PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", "#666666")
 LITERAL = {"parse_math": False, "usetex": False}
 LABEL_WIDTH, LABEL_LINES = 48, 3
 
@@ -49,14 +50,35 @@ def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float
     return ax
 
 
-def finish(ax: Any, title: str, xlabel: str = "", ylabel: str = "") -> Any:
-    """Name the plot and its axes."""
+def finish(
+    ax: Any, title: str, xlabel: str = "", ylabel: str = "", notes: Sequence[str] = ()
+) -> Any:
+    """Name the plot and its axes, and put any `notes` below them."""
     lines = [part for line in title.split("\n") for part in _shorten(one_line(line), 56, 2)]
     ax.set_title("\n".join(lines), loc="center", fontsize=10, **LITERAL)
-    ax.set_xlabel(xlabel, **LITERAL)
-    ax.set_ylabel(ylabel, **LITERAL)
+    ax.set_xlabel(_wrapped(xlabel, 60), **LITERAL)
+    ax.set_ylabel(_wrapped(ylabel, 42), **LITERAL)
+    if notes:
+        text = _wrapped(" ".join(map(one_line, notes)), 72, 6)
+        style = {"fontsize": 8, "color": "#444444", "ha": "center", "va": "top", **LITERAL}
+        ax.annotate(text, (0.5, 0), (0, -6), ax.xaxis.label, "offset points", **style)
     ax.spines[["top", "right"]].set_visible(False)
     return ax
+
+
+def add_legend(
+    ax: Any, handles: Sequence[Any], names: Iterable[str], title: str = "", **place: Any
+) -> None:
+    """A legend without a frame, whose words stay text."""
+    blanks = [" "] * len(handles)  # matplotlib drops an entry whose name starts with "_"
+    legend = ax.legend(handles, blanks, title=title and " ", frameon=False, fontsize=9, **place)
+    for text, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
+        text.set(text=_wrapped(one_line(name), 24), **LITERAL)
+
+
+def _wrapped(text: str, width: int, most: int = 3) -> str:
+    lines = (_shorten(one_line(line), width, most) for line in text.split("\n"))
+    return "\n".join(part for parts in lines for part in parts)
 
 
 def _fold(name: str, place: int) -> str:

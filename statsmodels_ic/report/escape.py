@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import html
 import re
-import textwrap
 import unicodedata
 
 _LATEX = {
@@ -17,6 +16,12 @@ _LATEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
+    "\N{MULTIPLICATION SIGN}": r"\ensuremath{\times}",
+    "\N{MINUS SIGN}": r"\ensuremath{-}",
+    "\N{LESS-THAN OR EQUAL TO}": r"\ensuremath{\leq}",
+    "\N{GREATER-THAN OR EQUAL TO}": r"\ensuremath{\geq}",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
     # After the end of a row, these would be read as its options.
     "[": "{[}",
     "]": "{]}",
@@ -52,16 +57,16 @@ def to_markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(text, quote=False))
 
 
-def to_latex(text: str) -> str:
-    """Escape `text` for LaTeX."""
-    words = map(_latex_word, unicodedata.normalize("NFC", text).split(" "))
+def to_latex(text: str, longest: int = 56) -> str:
+    """Escape `text` for LaTeX. A line may break within a word of more than `longest` letters."""
+    words = (_latex_word(word, longest) for word in unicodedata.normalize("NFC", text).split(" "))
     return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(words))  # no dashes or quotes by ligature
 
 
-def _latex_word(word: str) -> str:
+def _latex_word(word: str, longest: int) -> str:
     if word == "~":  # a formula's, which LaTeX's own would set as high as an accent
         return r"\ensuremath{\sim}"
-    pieces = textwrap.wrap(word, 10) if len(word) > 56 else [word]  # or it may not fit on a line
+    pieces = re.findall(".{1,10}", word) if len(word) > longest else [word]
     return r"\allowbreak{}".join("".join(map(_latex_character, piece)) for piece in pieces)
 
 

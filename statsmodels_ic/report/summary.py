@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,15 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ICError
+from . import latex
 from .escape import one_line, to_html, to_latex, to_markdown
-from .table import Table
-
-Cells = list[list[str]]
-
-LATEX_LINE = 86
-"""About how many characters of a table fit across a page."""
-LATEX_PAGE = 40
-"""After how many lines a LaTeX table starts anew, so that a page can break."""
+from .table import Cells, Table, panels
 
 
 class Summary:
@@ -35,6 +28,8 @@ class Summary:
         Shown below the tables, after the rows' own notes.
     digits : int
         Decimals to show.
+    shared : mapping
+        More facts, for an export: what the names of its rows leave out.
 
     Attributes
     ----------
@@ -49,6 +44,7 @@ class Summary:
         tables: Sequence[Table],
         notes: Sequence[str] = (),
         digits: int = 3,
+        shared: Mapping[str, str] | None = None,
     ) -> None:
         if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
             raise ICError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
@@ -56,15 +52,17 @@ class Summary:
         marks = {note: f"({number})" for number, note in enumerate(row_notes, 1)}
         self.tables: list[pd.DataFrame] = [table.frame for table in tables]
         self._title = one_line(title)
-        self._facts = [one_line(f"{label}: {value}") for label, value in facts.items()]
-        self._cells = [table.cells(digits, marks) for table in tables]
+        self._facts = _statements(facts)
+        self._exported_facts = _statements({**(shared or {}), **facts})
+        both = [table.cells(digits, marks) for table in tables]
+        self._printed, self._cells = ([cells[side] for cells in both] for side in (0, 1))
         self._notes = [f"{mark} {note}" for note, mark in marks.items()]
         self._notes += map(one_line, notes)
 
     def as_text(self, width: int = 100) -> str:
         """Plain text. A name too long to fit beside its numbers in `width` stands above them."""
         parts = [[line for text in [self._title, *self._facts] for line in _wrap(text, width)]]
-        parts += [list(_text_table(cells, width)) for cells in self._cells]
+        parts += [part for cells in self._printed for part in _text_panels(cells.lines, width)]
         parts.append([line for note in self._notes for line in _wrap(note, width)])
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -77,25 +75,45 @@ class Summary:
         parts = [
             '<div class="tex2jax_ignore mathjax_ignore">',  # or Jupyter would typeset $...$
             f"<p><strong>{to_html(self._title)}</strong></p>",
-            paragraph(self._facts),
+            paragraph(self._exported_facts),
             *map(_html_table, self._cells),
             paragraph(self._notes),
             "</div>",
         ]
         return "\n".join(filter(None, parts))
 
-    def as_latex(self) -> str:
-        """A LaTeX fragment that needs only the booktabs package. It does not float."""
-        parts = [
-            r"\begin{flushleft}\footnotesize\setlength{\tabcolsep}{0.4em}",
-            rf"\textbf{{{to_latex(self._title)}}}\par",
-            *(rf"{to_latex(fact)}\par" for fact in self._facts),
-            *(line for cells in self._cells for line in _latex_table(cells)),
-            r"\smallskip",
-            *(rf"{to_latex(note)}\par" for note in self._notes),
-            r"\end{flushleft}",
-        ]
-        return "\n".join(parts)
+    def as_latex(self, caption: str | None = None, label: str | None = None) -> str:
+        r"""A LaTeX fragment that needs only the booktabs package.
+
+        Parameters
+        ----------
+        caption : str, optional
+            Plain text, in place of the title. The table is then numbered, and floats if it fits
+            on one page.
+        label : str, optional
+            The key by which ``\ref`` finds a table with a caption.
+        """
+        if label is not None and (
+            caption is None or not re.fullmatch(r"[\w:.-]+", str(label), re.A)
+        ):
+            raise ICError(
+                f"label= needs a caption=, and a key such as 'tab:models', not {label!r}."
+            )
+        tables, lines = latex.tables(self._cells)
+        facts = " ".join(f"{fact}." for fact in self._exported_facts)
+        lines += sum(1 + len(text) // 70 for text in (facts, *self._notes))
+        start, end = [r"\begin{flushleft}"], [r"\end{flushleft}"]
+        title = [rf"\textbf{{{to_latex(self._title)}}}\par"]
+        if caption is not None:
+            key = "" if label is None else rf"\label{{{label}}}"
+            numbered, title = rf"\caption{{{to_latex(one_line(caption))}}}{key}", []
+            if lines <= latex.PAGE_LINES:
+                start, end = [r"\begin{table}[htbp]", numbered, *start], [*end, r"\end{table}"]
+            else:
+                start += [r"\expandafter\def\csname @captype\endcsname{table}", numbered]
+        parts = [*start, r"\footnotesize", *title, rf"{to_latex(facts)}\par\nopagebreak", *tables]
+        notes = (rf"{to_latex(note)}\par" for note in self._notes)
+        return "\n".join([*parts, r"\smallskip", *notes, *end])
 
     def as_markdown(self) -> str:
         """Markdown, with pipe tables."""
@@ -105,7 +123,7 @@ class Summary:
 
         parts = [
             f"**{to_markdown(self._title)}**",
-            bullets(self._facts),
+            bullets(self._exported_facts),
             *map(_markdown_table, self._cells),
             bullets(self._notes),
         ]
@@ -122,11 +140,22 @@ def _wrap(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False)
 
 
-def _widths(cells: Cells) -> list[int]:
+def _statements(facts: Mapping[str, str]) -> list[str]:
+    return [one_line(f"{label}: {value}") for label, value in facts.items()]
+
+
+def _widths(cells: list[list[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*cells, strict=True)]
 
 
-def _text_table(cells: Cells, width: int) -> Iterator[str]:
+def _text_panels(cells: list[list[str]], width: int) -> Iterator[list[str]]:
+    """Columns that do not fit the `width` follow below, under the same names."""
+    widths = [size + 2 for size in _widths(cells)[1:]]
+    for panel in panels(widths, width - len(cells[0][0])):
+        yield list(_text_table([[row[0], *(row[1 + i] for i in panel)] for row in cells], width))
+
+
+def _text_table(cells: list[list[str]], width: int) -> Iterator[str]:
     longest, *widths = _widths(cells)
     numbers = sum(widths) + 2 * len(widths)
     room = min(longest, max(width - numbers, len(cells[0][0])))
@@ -147,46 +176,12 @@ def _html_table(cells: Cells) -> str:
         rest = "".join(f'<{tag} style="{style}">{to_html(value)}</{tag}>' for value in values)
         return f"<tr>{first}{rest}</tr>"
 
-    body = "\n".join(row("td", *values) for values in cells[1:])
-    return f"<table>\n<thead>{row('th', *cells[0])}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
+    body = "\n".join(row("td", *values) for values in cells.rows)
+    head = row("th", *cells.lines[0])
+    return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
 
 def _markdown_table(cells: Cells) -> str:
-    header, *rows = [[to_markdown(cell) for cell in row] for row in cells]
+    header, *rows = [[to_markdown(cell) for cell in row] for row in cells.lines]
     rule = [":--", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])
-
-
-def _latex_table(cells: Cells) -> Iterator[str]:
-    longest, *widths = _widths(cells)
-    room = max(LATEX_LINE - sum(widths) - 2 * len(widths), 12)
-    fitting = int(0.65 * room)  # capitals are wider than digits
-    first = rf"p{{{room / LATEX_LINE - 0.03:.2f}\linewidth}}" if longest > fitting else "l"
-
-    def row(name: str, *values: str) -> tuple[str, int]:
-        """The row, and about how many lines it takes. A long name stands above its numbers."""
-        numbers = " & ".join(map(_latex_number, values)) + r" \\"
-        if len(name) <= fitting:
-            return f"{to_latex(name)} & {numbers}", 1
-        label = rf"\raggedright\hangindent=1em {to_latex(name)}"
-        if len(name) <= 2 * fitting and max(map(len, name.split(" "))) <= fitting:
-            return f"{label} & {numbers}", 3
-        span = rf"\multicolumn{{{len(values) + 1}}}{{@{{}}p{{0.95\linewidth}}@{{}}}}{{{label}}}"
-        return rf"{span} \\ & {numbers}", 1 + math.ceil(len(name) / (0.6 * LATEX_LINE))
-
-    pages: list[list[str]] = [[]]
-    used = 0
-    for text, lines in (row(*values) for values in cells[1:]):
-        if used and used + lines > LATEX_PAGE:
-            pages.append([])
-            used = 0
-        pages[-1].append(text)
-        used += lines
-    for page in pages:
-        yield rf"\smallskip\begin{{tabular}}{{@{{}}{first}{'r' * len(widths)}@{{}}}}"
-        yield from (r"\toprule", row(*cells[0])[0], r"\midrule", *page)
-        yield from (r"\bottomrule", r"\end{tabular}\par")
-
-
-def _latex_number(text: str) -> str:
-    return re.sub(r"^-[\d.]+", r"$\g<0>$", to_latex(text))  # a minus, not a hyphen

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
 from .escape import one_line
+from .headers import HEADERS, Header
 
-Style = Literal["count", "fixed", "share", "estimate"]
+Style = Literal["count", "fixed", "share", "estimate", "term"]
+
+
+class Cells(NamedTuple):
+    """A table as text. The first column holds the rows' names."""
+
+    headers: list[Header]
+    rows: list[list[str]]
+
+    @property
+    def lines(self) -> list[list[str]]:
+        """The headers, then the rows."""
+        return [[header.text for header in self.headers], *self.rows]
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,11 +39,21 @@ class Table:
         How each column is rounded: see `format_number`. The default is ``"fixed"``.
     unweighed : collection
         The rows whose shares are truly zero. Elsewhere a zero is an underflow.
+    names, exported_names : sequence, optional
+        What the rows are called, in place of the index. An export leaves out a row called None.
+    headers : mapping
+        For an export, where `HEADERS` does not serve.
+    labels : mapping
+        The user's headers, for every format. A key is a column's name or its exported header.
     """
 
     frame: pd.DataFrame
     styles: Mapping[str, Style] = field(default_factory=dict)
     unweighed: Collection[Hashable] = ()
+    names: Sequence[str] | None = None
+    exported_names: Sequence[str | None] | None = None
+    headers: Mapping[str, Header] = field(default_factory=dict)
+    labels: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def notes(self) -> list[str]:
@@ -38,39 +61,74 @@ class Table:
         notes = self.frame.get("note", [""] * len(self.frame))
         return [one_line(note) if isinstance(note, str) else "" for note in notes]
 
-    def cells(self, digits: int, marks: Mapping[str, str]) -> list[list[str]]:
-        """The header and the rows as text. `marks` gives the footnote mark of each note."""
-        columns = [[one_line(name) for name in [self.frame.index.name or "", *self.frame.index]]]
-        for name, values in self.frame.items():
+    def cells(self, digits: int, marks: Mapping[str, str]) -> tuple[Cells, Cells]:
+        """The table as it is printed, and as it is exported. `marks` has each note's mark."""
+        frame, columns = self.frame, {}
+        for name, values in frame.items():
             if name != "note":
-                cells = (
-                    format_number(v, self._style(row, name), digits) for row, v in values.items()
-                )
-                columns.append([str(name), *cells])
+                style = self.styles.get(name, "fixed")
+                columns[name] = [
+                    format_number(value, self._style(row, style), digits)
+                    for row, value in values.items()
+                ]
         if any(self.notes):
-            columns.append(["note", *(marks.get(note, "") for note in self.notes)])
-        return [list(row) for row in zip(*columns, strict=True)]
+            columns["note"] = [marks.get(note, "") for note in self.notes]
 
-    def _style(self, row: Hashable, column: Any) -> Style:
-        style = self.styles.get(column, "fixed")
+        def named(names: Any, exported: bool) -> Cells:
+            headers = [self._header(name, exported) for name in (frame.index.name or "", *columns)]
+            rows = zip(names, *columns.values(), strict=True)
+            return Cells(headers, [[one_line(a), *rest] for a, *rest in rows if a is not None])
+
+        printed = self.names or list(map(str, frame.index))
+        return named(printed, False), named(self.exported_names or printed, True)
+
+    def _header(self, name: Any, exported: bool) -> Header:
+        plain = Header(one_line(name))
+        journal = self.headers.get(name) or HEADERS.get(name, plain)
+        label = self.labels.get(name, self.labels.get(journal.text))
+        return Header(one_line(label)) if label is not None else journal if exported else plain
+
+    def _style(self, row: Hashable, style: Style) -> Style:
         return "fixed" if style == "share" and row in self.unweighed else style
 
 
-def format_number(value: float, style: Style, digits: int) -> str:
+def format_number(value: float | str, style: Style, digits: int) -> str:
     """Round `value` to `digits` decimals.
 
     A ``"count"`` drops trailing zeros. A ``"share"`` never reads as zero. An
     ``"estimate"`` has one decimal more, and keeps `digits` significant figures however small.
+    A ``"term"`` keeps two figures, is blank where absent, and may be a mark.
     """
+    if isinstance(value, str):
+        return value
     if math.isnan(value):
-        return "-"
+        return "" if style == "term" else "-"
     if style == "count":
         return f"{value:.2f}".rstrip("0").rstrip(".")
     if style == "share" and value < 0.5 * 10**-digits:
         return f"<{10**-digits:.{digits}f}"
+    if style == "term" and 0 < abs(value) < 10 ** (1 - digits):
+        return f"{value:.1e}" if abs(value) < 1e-4 else f"{value:#.2g}".rstrip(".")
     if abs(value) >= 1e10 or (style == "estimate" and 0 < abs(value) < 1e-4):
         return f"{value:.{digits}e}"
     if style == "estimate":
         small = 0 < abs(value) < 0.01
         return f"{value:#.{max(digits, 1)}g}" if small else f"{value:.{digits + 1}f}"
-    return f"{value:.{digits}f}"
+    text = f"{value:.{digits}f}"
+    return text if float(text) else text.lstrip("-")
+
+
+def panels(widths: Sequence[float], room: float) -> list[list[int]]:
+    """Deal columns of these widths, in order, to the fewest even panels that fit the `room`."""
+
+    def deal(limit: float) -> list[list[int]]:
+        dealt: list[list[int]] = [[]]
+        for column, width in enumerate(widths):
+            if dealt[-1] and width + sum(widths[place] for place in dealt[-1]) > limit:
+                dealt.append([])
+            dealt[-1].append(column)
+        return dealt
+
+    fewest = deal(room)
+    tighter = (deal(room * share / 10) for share in range(5, 10))
+    return next((dealt for dealt in tighter if len(dealt) == len(fewest)), fewest)

@@ -5,25 +5,27 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from ..report.headers import HEADERS
 from ..report.table import format_number
 
 if TYPE_CHECKING:
     from .ranking import Ranking
 
-_CRITERIA = {"aicc": "AICc", "qaicc": "QAICc", "bic_laplace": "bic_laplace"}
 _HOW = {"enumerated": " (all, enumerated)", "sampled": " (sampled)"}
 
 
 def criterion_name(ranking: Ranking) -> str:
     """The criterion as it is written in prose."""
     criterion = ranking.scoring.criterion
-    return _CRITERIA.get(criterion, criterion.upper())
+    return criterion if ranking.scoring.is_bayesian else HEADERS[criterion].text
 
 
 def weight_name(ranking: Ranking) -> str:
     """What a model's weight is. Only under ``bic_laplace`` is it called a probability."""
     if ranking.scoring.is_bayesian:
         return "posterior probability"
+    if ranking.scoring.criterion == "cv":
+        return "stacking weight"
     return f"{criterion_name(ranking)} weight"
 
 

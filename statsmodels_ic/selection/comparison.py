@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pkgutil import resolve_name
@@ -17,7 +17,7 @@ from .. import averaging
 from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from . import chosen, inclusion, presentation
+from . import chosen, figures, inclusion, presentation
 from .ranking import Ranking
 from .sensitivity import sensitivity
 
@@ -281,24 +281,60 @@ class Comparison:
         options = {"standardize": standardize, "weights": weights}
         return averaging.average(self._ranking, conditional, share, **options)
 
-    def summary(self, **options: Any) -> Summary:
-        """The table for print, with ``as_text``, ``as_html``, ``as_latex`` and ``as_markdown``."""
-        return presentation.summarise(self, **options)
+    def summary(
+        self,
+        *,
+        top: int | None = None,
+        digits: int = 3,
+        columns: Sequence[str] | None = None,
+        style: str = "models",
+        labels: Mapping[str, str] | None = None,
+    ) -> Summary:
+        """Tabulate the models for a reader.
 
-    def plot(self, kind: str = "weights", ax: Any = None, **options: Any) -> Any:
+        Parameters
+        ----------
+        top : int, optional
+            How many models to show; by default all those of `table`.
+        digits : int
+            Decimals.
+        columns : list of str, optional
+            Any columns of `table`, and ``"r2"``, ``"r2_nagelkerke"`` or ``"log_bf"``.
+        style : {"models", "terms"}
+            ``"terms"`` adds a column for each term, with its coefficient or a mark.
+        labels : dict, optional
+            What to call variables, terms, models and headers.
+
+        Returns
+        -------
+        Summary
+            With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
+        """
+        return presentation.summarise(self._ranking, top, digits, columns, style, labels)
+
+    def plot(
+        self,
+        kind: str = "weights",
+        ax: Any = None,
+        *,
+        labels: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Any:
         """Draw the comparison.
 
         Parameters
         ----------
         kind : str
-            Which plot. The manual's page on reporting lists them.
+            Which plot. The manual's page on reporting lists them, with their options.
         ax : matplotlib.axes.Axes, optional
+        labels : dict, optional
+            As in `summary`.
 
         Returns
         -------
         matplotlib.axes.Axes
         """
-        return presentation.plot(self, kind, ax, **options)
+        return figures.plot(self, kind, ax, labels, options)
 
     def __getstate__(self) -> dict[str, Any]:
         # The format knows every kind of space, so it is found by name, as pickle finds a class.

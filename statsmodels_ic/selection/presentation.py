@@ -1,174 +1,164 @@
-"""A `Comparison` as tables and plots."""
+"""A `Comparison` as tables."""
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ICError, UnknownNameError
-from ..information import QUASI_CRITERIA
+from ..averaging.shown import listing
+from ..data.labels import Labels
+from ..errors import ICError
+from ..flags import FitFlag
+from ..information import CRITERIA
+from ..numerics import Array
 from ..priors import Uniform
-from ..report import plots
+from ..report.headers import HEADERS, delta_header
+from ..report.options import known_names, require_top
 from ..report.summary import Summary
 from ..report.table import Style, Table
-from . import captions
-from .sensitivity import sensitivity
-
-if TYPE_CHECKING:
-    from .comparison import Comparison
+from . import captions, r_squared
+from .estimates import INTERCEPT, term_estimates
+from .inclusion import on_bayes_factors
+from .model_space import ListedSpace
+from .ranking import Ranking
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
+MARK = "+"
 
 
 def summarise(
-    comparison: Comparison,
-    top: int | None = None,
-    digits: int = 3,
-    columns: Sequence[str] | None = None,
+    ranking: Ranking, top: Any, digits: int, columns: Any, style: str, given_labels: Any
 ) -> Summary:
-    """The `top` rows and chosen `columns` of the table, and after a search the terms' weights."""
-    ranking = comparison._ranking
-    _head(ranking.weights(), top)
-    evidence = (
-        "bic_laplace" in columns if columns else ranking.space.prints_evidence(ranking.scoring)
-    )
-    rows = ranking.table(top, evidence)
-    shown = rows[_columns(comparison, rows, columns)].rename_axis("model")
+    """See `Comparison.summary`."""
+    if style not in ("models", "terms"):
+        raise ICError(f"style must be 'models' or 'terms', not {style!r}.")
+    require_top(top)
+    labels, kept = Labels(given_labels), ranking.space.kept_terms()
+    rows, shown, notes = _numbers(ranking, top, columns, style, labels)
     facts = captions.facts(ranking)
     if "bic_laplace" in shown and not ranking.scoring.is_bayesian:
         facts["Prior"] = f"{ranking.scoring.parameter_prior}, for the bic_laplace column only"
     if len(shown) < ranking.n_models:
-        held = rows["weight"].sum()
-        facts["Shown"] = f"the best {len(shown):,}, with {held:.1%} of the weight"
-    tables = [Table(shown, _STYLES, rows.index[~np.isfinite(rows["delta"])])]
-    if ranking.how != "given" and len(ranking.inclusion()):
-        terms = ranking.inclusion().to_frame(captions.inclusion_name(ranking)).rename_axis("term")
-        if ranking.how == "sampled":
-            terms["Monte Carlo error"] = ranking.inclusion_error()
-        tables.append(Table(terms, {terms.columns[0]: "share"}))
-    title = f"Models ranked by {captions.criterion_name(ranking)}"
-    notes = list(ranking.notes)
+        facts["Shown"] = f"the best {len(shown):,}, with {rows['weight'].sum():.1%} of the weight"
     if "delta" in shown and ranking.model_prior != Uniform():
         notes.append("The weights and the order include the prior on models; delta does not.")
-    return Summary(title, facts, tables, notes, digits)
+
+    short, words = (
+        labels.models(shown.index, kept),
+        labels.headers(ranking.space.terms if labels.given else ()),
+    )
+    shared = {"Response": short.response, "In every model": listing(short.common, " + ")}
+    layout: dict[str, Any] = {
+        "frame": shown,
+        "styles": _STYLES,
+        "names": list(map(labels.model, shown.index)),
+        "exported_names": short.names,
+        "labels": words,
+    }
+    if style == "terms":
+        grid, term_labels, left_out, note = _grid(ranking, top, labels, shown.columns)
+        layout["frame"] = pd.concat([grid, shown], axis=1).rename_axis("model")
+        layout["styles"] = _STYLES | dict.fromkeys(grid.columns, "term")
+        layout["labels"], notes = words | term_labels, [note, *notes] if note else notes
+        is_plain = not ranking.membership().duplicated().any()
+        if is_plain and labels.say_only_terms(shown.index):
+            layout["names"] = layout["exported_names"] = [str(i + 1) for i in range(len(shown))]
+        common = dict.fromkeys([*labels.terms(left_out), *short.common])
+        shared["In every model"] = listing(
+            [t for t in common if t not in term_labels.values()], " + "
+        )
+        facts = {name: text for name, text in shared.items() if text} | facts
+    headers = {"delta": delta_header(ranking.scoring.criterion)}
+    tables = [Table(unweighed=rows.index[~np.isfinite(rows["delta"])], headers=headers, **layout)]
+    if ranking.how != "given" and len(ranking.inclusion()):
+        tables.append(_inclusion(ranking, labels, words))
+    title = f"Models ranked by {captions.criterion_name(ranking)}"
+    stated = {name: text for name, text in shared.items() if text}
+    return Summary(title, facts, tables, [*notes, *ranking.notes], digits, stated)
 
 
-def plot(comparison: Comparison, kind: str = "weights", ax: Any = None, **options: Any) -> Any:
-    """Draw one of `KINDS`, and return its Axes."""
-    draw = KINDS.get("models" if kind == "map" else kind) if isinstance(kind, str) else None
-    if draw is None:
-        raise ICError(f"Unknown plot kind {kind!r}. Use one of {', '.join(KINDS)}.")
-    known = ["ax", *list(inspect.signature(draw).parameters)[2:]]
-    if unknown := [name for name in options if name not in known]:
-        raise ICError(f"The {kind} plot has no option {unknown[0]}=. It takes {', '.join(known)}.")
-    return draw(comparison, ax, **options)
-
-
-def _weights(comparison: Comparison, ax: Any, top: int | None = 20) -> Any:
-    ranking = comparison._ranking
-    weights = _head(ranking.weights(), top)
-    label = captions.weight_name(ranking)
-    if (others := ranking.n_models - len(weights)) > 0:
-        label += f"\n(the other {others:,} hold {max(1 - weights.sum(), 0.0):.1%})"
-    return plots.shares(weights, _title(comparison, "Model weights"), label, ax, most=weights.max())
-
-
-def _inclusion(comparison: Comparison, ax: Any, top: int | None = None) -> Any:
-    ranking = comparison._ranking
-    shares = _head(_by_inclusion(comparison), top)
-    errors = ranking.inclusion_error()[shares.index] if ranking.how == "sampled" else None
-    title = _title(comparison, "Inclusion of terms")
-    return plots.shares(shares, title, captions.inclusion_name(ranking), ax, errors)
-
-
-def _models(comparison: Comparison, ax: Any, top: int | None = 30) -> Any:
-    ranking = comparison._ranking
-    weights = _head(ranking.weights(), top).fillna(0.0)
-    held = ranking.membership().loc[weights.index, _by_inclusion(comparison).index]
-    title = _title(comparison, "Terms of the best models")
-    return plots.model_map(held, weights, title, captions.weight_name(ranking), ax)
-
-
-def _coefficients(
-    comparison: Comparison,
-    ax: Any,
-    conditional: bool = False,
-    alpha: float = 0.05,
-    names: Sequence[str] | None = None,
-) -> Any:
-    average = comparison.average(conditional=conditional)
-    estimates = average.conf_int(alpha).set_axis(["lower", "upper"], axis=1)
-    estimates["estimate"] = average.params
-    if names is None:  # the intercept is on another scale, and would squeeze the rest
-        names = [name for name in estimates.index if name not in ("Intercept", "const")]
-    shown = estimates.loc[_known(names, estimates.index, "coefficient") or estimates.index]
-    title = _title(comparison, f"{'Conditional' if conditional else 'Full'} averages")
-    return plots.intervals(shown, title, f"coefficient, with {100 * (1 - alpha):g}% interval", ax)
-
-
-def _size(comparison: Comparison, ax: Any) -> Any:
-    ranking = comparison._ranking
-    sizes, label = ranking.sizes()[["prior", "posterior"]], "probability"
-    if not ranking.scoring.is_bayesian:
-        sizes = sizes.set_axis(["share of the models", captions.weight_name(ranking)], axis=1)
-        label = "share"
-    return plots.sizes(sizes, _title(comparison, "Model size"), label, ax)
-
-
-def _sensitivity(comparison: Comparison, ax: Any, top: int | None = 10) -> Any:
-    ranking, what = comparison._ranking, "Model weights"
-    if ranking.how == "sampled":  # shares of the whole would take a new search for each column
-        weights = sensitivity(ranking, among=_head(ranking.weights(), top).index)
-        what = "Weights among these models"
-    else:
-        weights = _head(comparison.sensitivity(), top)
-    title = f"{what}, by criterion and c-hat"
-    if ranking.criterion.units:
-        title = f"{what}, by criterion"
-    elif ranking.c_hat is None:
-        prior = ranking.scoring.parameter_prior
-        title = f"{what}, by criterion and prior\nbic_laplace is under {prior}"
-    return plots.weight_grid(weights, title, ax)
-
-
-KINDS: dict[str, Callable[..., Any]] = {
-    "weights": _weights,
-    "inclusion": _inclusion,
-    "models": _models,
-    "coefficients": _coefficients,
-    "size": _size,
-    "sensitivity": _sensitivity,
-}
-
-
-def _columns(comparison: Comparison, table: pd.DataFrame, asked: Sequence[str] | None) -> list[str]:
+def _numbers(
+    ranking: Ranking, top: int | None, asked: Any, style: str, labels: Labels
+) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+    """The rows of the table, the columns that are shown, and the notes that define any new ones."""
+    criterion, notes = ranking.scoring.criterion, []
     if asked is None:
-        usual = ["aicc", "bic", "bic_laplace"] * (comparison.criterion not in QUASI_CRITERIA)
-        criteria = [name for name in usual if table[name].notna().any()]
-        asked = ["k", "llf", *criteria, comparison.criterion, "delta", "weight"]
-    return list(dict.fromkeys([*_known(asked, table.columns, "column"), "note"]))
+        evidence = style == "models" and ranking.space.prints_evidence(ranking.scoring)
+        rows = ranking.table(top, evidence)
+        usual = ["aicc", "bic", "bic_laplace"] * (criterion in (*CRITERIA, "bic_laplace"))
+        others = [name for name in usual if style == "models" and rows[name].notna().any()]
+        asked = ["k", "llf", *others, criterion, "delta", *{"cv_se"} & set(rows), "weight"]
+    else:
+        asked = (
+            list(asked)
+            if isinstance(asked, Iterable) and not isinstance(asked, str | dict)
+            else asked
+        )
+        rows = ranking.table(top, isinstance(asked, str | list) and "bic_laplace" in asked)
+    asked = known_names(asked, [*rows.columns, *r_squared.KINDS, "log_bf"], "columns", "column")
+    if "log_bf" in asked:
+        rows["log_bf"], note = _log_bayes_factors(ranking, top, labels)
+        notes.append(note)
+    if any(name in r_squared.KINDS for name in asked):
+        rows = rows.assign(**r_squared.r_squared(ranking, top))
+        kinds = [k for k in ("r2", "r2_marginal", "r2_conditional") if rows[k].notna().any()]
+        asked = [kind for name in asked for kind in (name == "r2" and kinds) or [name]]
+        for kind in filter(asked.__contains__, r_squared.KINDS):
+            lacking = f"These models have no {HEADERS[kind].text}."
+            notes.append(r_squared.NOTES[kind] if rows[kind].notna().any() else lacking)
+    return rows, rows[list(dict.fromkeys([*asked, "note"]))].rename_axis("model"), notes
 
 
-def _known(names: Sequence[str], known: pd.Index, what: str) -> list[str]:
-    names = [names] if isinstance(names, str) else list(names)
-    if unknown := [name for name in names if name not in known]:
-        raise UnknownNameError(f"Unknown {what} {unknown[0]!r}. Choose from {list(known)}.")
-    return names
+def _log_bayes_factors(ranking: Ranking, top: int | None, labels: Labels) -> tuple[Array, str]:
+    """Against the model with the fewest parameters, whether or not the table lists it."""
+    space, other = ranking.space, on_bayes_factors(ranking)
+    models, criterion = ranking.listed.models[:top], other.scoring.criterion
+    if isinstance(space, ListedSpace):
+        sizes = np.where(space.scores.has(FitFlag.FAILED | FitFlag.EXACT), np.nan, space.scores.k)
+        smallest = np.lexsort((-space.scores.llf, sizes))[:1]
+    else:
+        smallest = np.zeros_like(models[:1])
+    name = space.names(smallest)[0]
+    values = ranking.values()[:top] if other is ranking else other.values(models)
+    listed = values[ranking.listed.names[:top] == name]
+    base = listed[0] if np.isfinite(listed).any() else other.score(name, criterion)
+    source = f"from {criterion.upper()}"
+    if other.scoring.is_bayesian:
+        source = f"under the prior {other.scoring.parameter_prior}"
+    return (base - values) / 2, (
+        f"log BF is the log Bayes factor against {labels.model(name)}, {source}."
+    )
 
 
-def _head(rows: Any, top: int | None) -> Any:
-    if top is not None and not (isinstance(top, int | np.integer) and top > 0):
-        raise ICError(f"top must be a positive whole number or None, not {top!r}.")
-    return rows.iloc[:top]
+def _grid(
+    ranking: Ranking, top: int | None, labels: Labels, taken: Sequence[str]
+) -> tuple[pd.DataFrame, dict[str, str], list[str], str]:
+    """The terms' columns, their headers, the terms that are left out, and a note."""
+    held, values, intercept, nuisance = term_estimates(ranking, top)
+    columns, headers = {}, {}
+    if intercept.notna().any() and not nuisance and INTERCEPT not in held:
+        columns[INTERCEPT], headers[INTERCEPT] = intercept, labels.term(INTERCEPT)
+    for term in held.columns[held.any() & ~held.columns.isin(nuisance)]:
+        key = f"{term} (term)" if term in (*taken, "model") else term
+        marked = held[term] & values[term].isna()
+        columns[key] = (
+            values[term].astype(object).mask(marked, MARK) if marked.any() else values[term]
+        )
+        headers[key] = key if labels.term(term) == term else labels.term(term)
+    notes = ["The coefficients are each model's ML estimates."] * int(values.notna().any().any())
+    if any(column.dtype == object for column in columns.values()):
+        notes.append(f"A {MARK} marks a {'factor or other ' * len(notes)}term that a model holds.")
+    return pd.DataFrame(columns, held.index), headers, nuisance, " ".join(notes)
 
 
-def _by_inclusion(comparison: Comparison) -> pd.Series:
-    return comparison.inclusion.sort_values(ascending=False, kind="stable")
-
-
-def _title(comparison: Comparison, what: str) -> str:
-    return f"{what}: {captions.subtitle(comparison._ranking)}"
+def _inclusion(ranking: Ranking, labels: Labels, words: dict[str, str]) -> Table:
+    shares = ranking.inclusion().sort_values(ascending=False, kind="stable")
+    terms = shares.to_frame(captions.inclusion_name(ranking)).rename_axis("term")
+    if ranking.how == "sampled":
+        terms["Monte Carlo error"] = ranking.inclusion_error()
+    names, kept = labels.terms(terms.index), terms.index.isin(ranking.space.kept_terms())
+    free = [None if is_kept else name for name, is_kept in zip(names, kept, strict=True)]
+    return Table(terms, {terms.columns[0]: "share"}, (), names, free, labels=words)

@@ -9,7 +9,7 @@ from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
-from statsmodels_ic.selection.presentation import KINDS
+from statsmodels_ic.selection.figures import KINDS
 from tests import datasets
 
 from .conftest import ODD
@@ -68,11 +68,12 @@ def test_inclusion_is_sorted_and_is_not_called_a_probability():
     assert ax.get_xlabel() == "summed AICc weight"
 
 
-def test_the_map_shades_the_terms_that_each_model_holds():
+def test_the_map_shows_the_sign_of_each_term_under_the_weights():
     ax = SEARCH.plot("map")
-    held = [[term in name for name in SEARCH.table.index] for term in labels(ax)]
-    cells = ax.collections[0].get_array().filled(0)
-    assert_allclose(cells, np.array(held) * SEARCH.table["weight"].to_numpy())
+    signs = [np.sign(SEARCH[name].params).reindex(labels(ax)) for name in SEARCH]
+    assert_allclose(ax.collections[0].get_array().filled(np.nan), np.transpose(signs))
+    heights = np.array([bar.get_height() for bar in ax.patches])
+    assert_allclose(heights / heights[0], SEARCH.weights / SEARCH.weights.max())
 
 
 def test_coefficients_are_drawn_with_their_intervals():

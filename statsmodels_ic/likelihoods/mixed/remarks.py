@@ -7,11 +7,12 @@ import math
 import numpy as np
 
 from ..links import LOGISTIC, MAXIMUM, MINIMUM, NORMAL
+from .covariance import from_roots
 from .laplace import LaplaceLikelihood
 from .likelihood import MixedLikelihood
 from .linear import LinearMixedLikelihood
 from .quadrature import quadrature_gap, takes_quadrature
-from .responses import OverdispersedResponse
+from .responses import LEAST_EXCESS, OverdispersedResponse
 
 NOTABLE_GAP = 1.0
 """A change in llf, from Laplace's approximation to quadrature, that the user is told of."""
@@ -72,6 +73,21 @@ def variance_shares(
         residual = _residual_variance(likelihood, point[None, likelihood.root_slice.stop :])
     total = fixed + random + residual
     return float(fixed / total), float((fixed + random) / total)
+
+
+def point_at(likelihood: MixedLikelihood, params: np.ndarray) -> np.ndarray:
+    """The working point at which the user's parameters, in the order of `names`, are these."""
+    stop = len(likelihood.coefficients.names)
+    parts = [likelihood.coefficients.from_user @ params[:stop]]
+    for covariance in likelihood.covariances:
+        matrix = np.zeros((covariance.size,) * 2)
+        values = params[stop : (stop := stop + len(covariance.names))]
+        matrix[covariance.triangle] = matrix.T[covariance.triangle] = values
+        parts.append(from_roots(covariance.roots_of(matrix)))
+    if isinstance(response := getattr(likelihood, "response", None), OverdispersedResponse):
+        excess = np.maximum(params[stop:] * response.typical - LEAST_EXCESS, 0.0)
+        return np.concatenate([*parts, from_roots(np.sqrt(excess))])
+    return np.concatenate([*parts, np.log(params[stop:])])
 
 
 def _residual_variance(likelihood: LaplaceLikelihood, extra: np.ndarray) -> float:
