@@ -203,7 +203,7 @@ def _groups(found: _Predictors, by: str) -> list[Any]:
 def _response_scale(
     pool: Pool, lead: FittedRows, labels: Labels
 ) -> tuple[dict[str, float], Array | float | None, str]:
-    """The options of the prediction, what divides the data (None if none are shown), and a label."""
+    """The options of the prediction, what divides the data (None hides them), and a label."""
     adapter, label = lead.adapter, _response_label(lead, labels)
     fits = [lead] if pool.full else [member.fitted for member in pool.fits]
     options: dict[str, float] = {}
