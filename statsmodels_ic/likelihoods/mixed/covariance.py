@@ -105,8 +105,8 @@ class Covariance:
         return np.concatenate([np.log(left[:, 0]), fisher])
 
     def block(self) -> Block:
-        """The coordinates for finding the maximum. Their prior is that of positive diagonals."""
-        return Block(self.names, self._from_coordinates, self._coordinate_log_prior)
+        """The coordinates for finding the maximum."""
+        return Block(self.names, self._from_coordinates, None)
 
     def log_block(self) -> Block:
         """The values of integration, with their prior."""
@@ -129,25 +129,15 @@ class Covariance:
         half = (self.size + 1) / 2
         return multigammaln(2 * half, self.size) - 2 * multigammaln(half, self.size)
 
-    def _matrix_log_prior(self, roots: Array) -> Array:
-        factors, size = self.factors(roots), self.size
-        log_det = np.linalg.slogdet(np.eye(size) + factors @ factors.swapaxes(1, 2))[1]
-        return self._log_norm - (size + 1) * log_det
-
-    def _coordinate_log_prior(self, coordinates: Array) -> Array:
-        roots, powers = to_roots(coordinates), np.arange(self.size, 0, -1)
-        jacobian = np.log(np.abs(roots[:, self.diagonal])) @ powers + self.size * np.log(2)
-        return (
-            self._matrix_log_prior(roots) + jacobian + np.log(root_slopes(coordinates)).sum(axis=1)
-        )
-
     def _log_prior(self, logs: Array) -> Array:
         size = self.size
         if size == 1:
             return LOGISTIC.log_pdf(logs[:, 0])
         jacobian = (size + 1) / 2 * logs[:, :size].sum(axis=1)
         jacobian -= np.log(np.cosh(logs[:, size:])) @ (size - lower(size, -1)[1])
-        return self._matrix_log_prior(self.from_logs(logs)) + jacobian
+        factors = self.factors(self.from_logs(logs))
+        log_det = np.linalg.slogdet(np.eye(size) + factors @ factors.swapaxes(1, 2))[1]
+        return self._log_norm - (size + 1) * log_det + jacobian
 
 
 class Covariances(list[Covariance]):

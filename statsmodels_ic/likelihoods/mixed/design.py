@@ -22,7 +22,7 @@ MAX_BLOCK = 5000
 """The most effects in one dense block."""
 MAX_CELLS = 100_000_000
 """The most numbers that the dense blocks, or their links to the first factor, may take."""
-MANY_SLOTS = 8
+MAX_PAIRED_SLOTS = 8
 """With more effects than this in a row, a sparse product beats listing each row's pairs."""
 
 
@@ -56,7 +56,7 @@ class Effects(NamedTuple):
         return Effects(renumbered[codes], self.columns[rows])
 
 
-class Stack(NamedTuple):
+class BlockStack(NamedTuple):
     """Dense blocks of one padded size: the places of their `effects` and of their `cells`."""
 
     blocks: int
@@ -178,7 +178,7 @@ class RandomDesign:
             self.first_roots[own, own] = self._root_places(number)
             self.places[number] = index[: terms[number].levels, own]
 
-        self.stacks: list[Stack] = []
+        self.stacks: list[BlockStack] = []
         self.links: list[Links] = []
         self.other_roots = np.empty((1, 0), dtype=int)
         self.groups, self.block_cells, self._cells = self.codes, 0, self.size * self.split
@@ -215,7 +215,7 @@ class RandomDesign:
         links = [cells[:, each.cells].reshape(count, *each.rows.shape, -1) for each in self.links]
         if not self.stacks:
             return CrossProducts(first, links, np.empty((count, 0)))
-        if count > 1 or self._index.shape[1] <= MANY_SLOTS:
+        if count > 1 or self._index.shape[1] <= MAX_PAIRED_SLOTS:
             return CrossProducts(first, links, self._other_products.from_rows(weights))
         others, blocks = self.matrix.matrix[:, self.split :], np.zeros((1, self.block_cells))
         product = (others.T @ others.multiply(weights.T)).tocoo()
@@ -280,7 +280,7 @@ class RandomDesign:
             first_cell[members] = self.block_cells + size**2 * order
             effects = slice(width, width := width + size * len(members))
             cells = slice(self.block_cells, self.block_cells + size**2 * len(members))
-            self.stacks.append(Stack(len(members), size, effects, cells))
+            self.stacks.append(BlockStack(len(members), size, effects, cells))
             self.block_cells = cells.stop
         _require_memory(self.block_cells)
 

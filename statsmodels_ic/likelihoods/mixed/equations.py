@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ...numerics import Array
-from .design import CrossProducts, RandomDesign, Stack
+from .design import BlockStack, CrossProducts, RandomDesign
 
 SMALL_BLOCK = 12
 """Up to this size, elimination on a whole stack beats LAPACK on one matrix at a time."""
@@ -148,9 +148,9 @@ class Equations:
 
 
 class _Blocks:
-    """The factorised blocks ``I + L'SL`` of one `Stack` of the Schur complement S."""
+    """The factorised blocks ``I + L'SL`` of one `BlockStack` of the Schur complement S."""
 
-    def __init__(self, stack: Stack, schur: Array, diagonals: Array) -> None:
+    def __init__(self, stack: BlockStack, schur: Array, diagonals: Array) -> None:
         count, size, self.stack = len(schur), stack.size, stack
         self.shape = (count, stack.blocks, size, size)
         own = diagonals[:, :size, 0, stack.effects]

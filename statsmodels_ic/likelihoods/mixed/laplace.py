@@ -19,11 +19,13 @@ from .design import Effects, RandomDesign
 from .equations import Equations, Roots
 from .integration import InLogs
 from .likelihood import ROUGH_GAIN, MixedLikelihood, by_differences, moment_variances
-from .responses import OverdispersedResponse, Response, ScaledResponse
+from .responses import ConditionalResponse, OverdispersedResponse, ScaledResponse
 
 MODE_STEP, EXACT_MODE_STEP = 1e-6, 1e-10
 """The modes are found when Newton's step is this small: for values, and for their differences."""
-MAX_MODE_STEPS = 100
+MAX_MODE_STEPS = 60
+BACKTRACKS = (0.5,) * 4 + (0.9,) * 8
+"""The shares of what is left of a step that are taken back in turn."""
 LONGEST_MOVE = 4.0
 """How far a first step towards the modes may move a predictor."""
 
@@ -39,6 +41,7 @@ class Modes(NamedTuple):
     observed: Array
     pull: Array  # Z' score
     equations: Equations
+    pending: Array  # the members that need more steps
 
 
 class Slopes(NamedTuple):
@@ -77,7 +80,7 @@ class LaplaceLikelihood(MixedLikelihood):
         terms: Sequence[tuple[Effects, Sequence[str]]],
         overdispersed: bool = False,
     ) -> None:
-        scaled = ScaledResponse if independent.known_scale is None else Response
+        scaled = ScaledResponse if independent.known_scale is None else ConditionalResponse
         self.response = (OverdispersedResponse if overdispersed else scaled)(independent.family)
         pairs = [standardised(effects, names, self.response.unit) for effects, names in terms]
         design = RandomDesign([effects for effects, _ in pairs], len(independent.offset))
@@ -218,8 +221,11 @@ class LaplaceLikelihood(MixedLikelihood):
 
     # The integral over the random effects
 
-    def modes(self, points: Array, start: Array, tolerance: float) -> Modes:
-        """Damped Newton steps from the effects `start`. The value is NaN where they fail."""
+    def modes(self, points: Array, start: Array, tolerance: float, pending: int = 0) -> Modes:
+        """Damped Newton steps from the effects `start`, until at most so many are `pending`.
+
+        The value is NaN where they fail.
+        """
         design, response, extra = self.design, self.response, self._extra(points)
         roots = Roots(design, self.roots(points))
         effects = np.broadcast_to(start, (len(points), 1, design.width)).copy()
@@ -227,18 +233,18 @@ class LaplaceLikelihood(MixedLikelihood):
         eta, best = self.predictor(points) + move, np.full(len(points), -1e300)
         failed, length = np.zeros(len(points), dtype=bool), np.full(len(points), np.inf)
         for count in range(MAX_MODE_STEPS):
-            for halvings in range(12, -1, -1):
-                kernel, score, observed = response.expand(eta, extra)
-                value = kernel - np.einsum("brq,brq->b", effects, effects) / 2
-                worse = ~(value >= best - 1e-12 * np.abs(best) - 1e-10) & ~failed
-                if not (halvings and worse.any()):
+            kernel, score, observed = response.expand(eta, extra)
+            value, floor = kernel - _penalty(effects), best - 1e-12 * np.abs(best) - 1e-10
+            for back in BACKTRACKS:
+                if not len(worse := np.flatnonzero(~(value >= floor) & ~failed)):
                     break
-                back = 0.5 if halvings > 8 else 0.9
                 effects[worse] -= back * step[worse]
                 eta[worse] -= back * move[worse]
                 step[worse] *= 1 - back
                 move[worse] *= 1 - back
-            failed, best = failed | worse, value
+                kernel, score[worse], observed[worse] = response.expand(eta[worse], extra[worse])
+                value[worse] = kernel - _penalty(effects[worse])
+            failed, best = failed | ~(value >= floor), value
             equations = concave = Equations(roots, design.cross_products(observed))
             if (convex := np.isnan(equations.log_det) & ~failed).any():
                 concave = Equations(
@@ -249,7 +255,8 @@ class LaplaceLikelihood(MixedLikelihood):
             change, settled = roots.times(step), length < 1e-6
             length = np.maximum(np.abs(step), np.abs(change)).max(axis=(1, 2))
             failed |= ~np.isfinite(length)
-            if (done := failed | settled | (length < tolerance)).all():
+            done = failed | settled | (length < tolerance)
+            if len(done) - np.count_nonzero(done) <= pending:
                 break
             move = design.matrix.to_rows(change)[:, 0]
             if count < 20 and not length.max() < 0.5:
@@ -258,7 +265,17 @@ class LaplaceLikelihood(MixedLikelihood):
                 step, move = step * share[:, None], move * share
             effects, eta = effects + step, eta + move
         value = np.where(done & ~failed, value, np.nan)
-        return Modes(effects, value, eta, extra, score, observed, pull, equations)
+        return Modes(
+            effects,
+            value,
+            eta,
+            extra,
+            score,
+            observed,
+            pull,
+            equations,
+            ~done & (count + 1 < MAX_MODE_STEPS),
+        )
 
     def integrate(self, modes: Modes, order: int) -> tuple[Array, Slopes | None]:
         """The log integral less the response's constants and, with an `order` of 1, its slopes."""
@@ -298,13 +315,26 @@ class LaplaceLikelihood(MixedLikelihood):
     def _evaluate(
         self, points: Array, order: int, start: Array, tolerance: float
     ) -> tuple[Array, Array, Array]:
-        """Values, gradients and modes. The modes, and the curvature, move with the parameters."""
-        modes, matrix = self.modes(points, start, tolerance), self.design.matrix
-        effects, _, eta, extra, score, observed, pull, equations = modes
+        """Values, gradients and modes. The slowest points of a batch go on by themselves."""
+        modes = self.modes(
+            points, start, tolerance, len(points) // 3 * (not self.is_cheap(len(points)))
+        )
+        values, gradients = self._differentiate(points, modes, order)
+        if len(slow := np.flatnonzero(modes.pending)):
+            found = self._evaluate(points[slow], order, modes.effects[slow], tolerance)
+            values[slow], gradients[slow], modes.effects[slow] = found
+        return values, gradients, modes.effects
+
+    def _differentiate(self, points: Array, modes: Modes, order: int) -> tuple[Array, Array]:
+        """The modes, and the curvature there, move with the parameters."""
+        (effects, _, eta, extra, score, observed, pull, equations, _), matrix = (
+            modes,
+            self.design.matrix,
+        )
         values, slopes = self.integrate(modes, order)
         values = values + self.response.constants(extra).sum(axis=-1)
         if slopes is None:
-            return values, points[:, :0], effects
+            return values, np.empty((len(points), 0))
         roots, half_variances = equations.roots, equations.variances() * (slopes.log_det / 2)
         skew = half_variances * self.response.third(eta, extra, observed)
         shift = equations.solve(roots.times(matrix.from_rows(skew[:, None]), True) + slopes.effects)
@@ -320,4 +350,8 @@ class LaplaceLikelihood(MixedLikelihood):
             by_score, by_observed = self.response.slopes(eta, extra, score, observed)
             rows = slopes.extra + move * by_score - half_variances * by_observed
             parts.append(rows.sum(axis=1, keepdims=True))
-        return values, np.hstack(parts), effects
+        return values, np.hstack(parts)
+
+
+def _penalty(effects: Array) -> Array:
+    return np.einsum("brq,brq->b", effects, effects) / 2

@@ -26,7 +26,7 @@ CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
 PROBES = np.array([0.0, 0.25, 4.0, 16.0])
 """At these multiples of each covariance's roots, a maximum is tested for a higher rival."""
-MANY_LEVELS = 20
+ENOUGH_LEVELS = 20
 """With as many levels of every factor, that test is spared."""
 ROUGH_GAIN = 1e-4
 """`REGRESSION_GAIN` for a further start, until it proves to lead higher."""
@@ -57,7 +57,6 @@ class MixedLikelihood(Likelihood):
     dispersion_blocks: Sequence[Block]
     known_roots: Array | None = None
     max_steps = 100
-    own_information = True
 
     def __init__(self, independent: Any, design: RandomDesign, covariances: Covariances) -> None:
         self.independent, self.design, self.covariances = independent, design, covariances
@@ -233,8 +232,8 @@ class MixedLikelihood(Likelihood):
         if not first.converged:
             yield self.first_roots() / 5
         elif min(
-            (term.levels for term in self.design.terms), default=MANY_LEVELS
-        ) < MANY_LEVELS and self.is_cheap(1):
+            (term.levels for term in self.design.terms), default=ENOUGH_LEVELS
+        ) < ENOUGH_LEVELS and self.is_cheap(1):
             trials = np.tile(first.point, (len(covariances), len(PROBES), 1))
             for own, place in zip(trials, covariances.places, strict=True):
                 own[:, self.root_slice][:, place] = from_roots(np.outer(PROBES, roots[place]))

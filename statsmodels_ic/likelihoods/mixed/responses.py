@@ -25,7 +25,12 @@ LEAST_EXCESS = 1e-9
 """The least variance over mean, less 1, of a negative binomial."""
 
 
-class Response:
+def typical_count(response: Array) -> float:
+    """The root mean square of the means, as far as counts tell it, at which alpha is measured."""
+    return math.sqrt(max(np.mean(response * (response - 1)), response.mean() ** 2))
+
+
+class ConditionalResponse:
     """A family with no dispersion to estimate.
 
     Attributes
@@ -39,7 +44,7 @@ class Response:
         self.family, power = family, family.link.power
         self.unit = abs(power * np.abs(family.response).mean() ** power) if power else 1.0
 
-    def take(self, rows: Array) -> Response:
+    def take(self, rows: Array) -> ConditionalResponse:
         """The same response in some of the rows."""
         part = copy.copy(self)
         part.family = self.family.part(rows)
@@ -90,7 +95,7 @@ class Response:
         return self.family.row_constants(1.0)
 
 
-class ScaledResponse(Response):
+class ScaledResponse(ConditionalResponse):
     """A family with a scale, whose log is `extra`."""
 
     def guess(self, eta: Array) -> Array:
@@ -129,22 +134,22 @@ class ScaledResponse(Response):
         return np.exp(extra)
 
 
-class OverdispersedResponse(Response):
+class OverdispersedResponse(ConditionalResponse):
     """Negative binomial counts with the log link and an unknown alpha. `family` is their Poisson.
 
-    `extra` is the stretched root of alpha times the mean count, so zero is an ordinary point.
+    `extra` is the stretched root of alpha times a typical count, so zero is an ordinary point.
     """
 
     distribution = NegativeBinomial(2)
 
     def __init__(self, family: Family) -> None:
         super().__init__(family)
-        self.typical = float(family.response.mean()) or 1.0
+        self.typical = typical_count(family.response) or 1.0
         self.prior = Overdispersion("alpha", self.typical, OVERDISPERSION_SCALE, 1.0)
 
     def block(self) -> Block:
         """The coordinate of alpha."""
-        return Block(["alpha"], self.alpha, self._log_prior)
+        return Block(["alpha"], self.alpha, None)
 
     def alpha(self, extra: Array) -> Array:
         """The variance is ``mean + alpha * mean**2``."""
@@ -190,10 +195,6 @@ class OverdispersedResponse(Response):
     @cached_property
     def _counts(self) -> Counts:
         return Counts(self.family.response)
-
-    def _log_prior(self, extra: Array) -> Array:
-        log_excess = np.log(self.alpha(extra) * self.typical)
-        return self.prior.log_prior(log_excess) + np.log(np.abs(self._stretch(extra)[:, 0]))
 
     def _share(self, eta: Array, extra: Array) -> Array:
         """The share of the variance that is beyond the Poisson's."""
