@@ -147,6 +147,7 @@ def register(results_class: type, adapter: type[Adapter]) -> None:
         A subclass of `Adapter`. It is tried before any earlier adapter for the same class.
     """
     from .adapters.core.base import Adapter
+    from .adapters.core.extension import isolated
 
     if not (isinstance(adapter, type) and issubclass(adapter, Adapter)):
         raise ICError(f"The adapter must be a subclass of statsmodels_ic.Adapter, not {adapter!r}.")
@@ -155,7 +156,7 @@ def register(results_class: type, adapter: type[Adapter]) -> None:
             f"{results_class!r} is not a results class. For a wrapped fit, pass type(fit._results)."
         )
     registry.load_adapters()  # first, so that the new adapter is tried before them
-    registry.adapts(results_class)(adapter)
+    registry.adapts(results_class)(isolated(adapter))
     if _attached:
         install()
 

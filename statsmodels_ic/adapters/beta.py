@@ -10,16 +10,22 @@ import numpy as np
 from statsmodels.othermod import betareg
 
 from .._compat import altered
+from ..data.links import read_link
+from ..likelihoods.beta import BetaLikelihood
 from ..numerics import Array
-from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.estimates import is_nearer
 from .core.information import InformationRule
 from .core.prediction import LOGIT
-from .core.readers import read_beta
-from .core.refit import Recipe
-from .core.regression import RegressionAdapter
-from .core.second_part import SecondPart, with_columns
+from .core.regression import RegressionAdapter, as_floats, exog_names
+from .core.second_part import SecondPart
+
+
+def read_beta(model: Any) -> BetaLikelihood:
+    """Of BetaModel."""
+    arrays = map(as_floats, (model.endog, model.exog, model.exog_precision))
+    links = read_link(model.link), read_link(model.link_precision)
+    return BetaLikelihood(*arrays, exog_names(model), *links)  # type: ignore[call-arg, arg-type]
 
 
 @adapts(betareg.BetaResults)
@@ -30,15 +36,11 @@ class BetaAdapter(RegressionAdapter):
     describe = read_beta
     known_options = ("exog_precision", "link", "link_precision")
     interval_link = LOGIT
-    _second: list[int] | None = None
+    second_option = "exog_precision"
 
     @property
     def mean_link(self) -> Any:
         return self.model.link
-
-    def check(self) -> None:
-        super().check()
-        require_finite(self.model.exog_precision, "exog_precision")
 
     def options(self) -> Mapping[str, Any]:
         return {"link": self.model.link, "link_precision": self.model.link_precision}
@@ -52,12 +54,6 @@ class BetaAdapter(RegressionAdapter):
     def second_part(self) -> SecondPart:
         names = [name.removeprefix("precision-") for name in self.regression.extras[0].names]
         return SecondPart.of_columns("precision", np.asarray(self.model.exog_precision), names)
-
-    def with_parts(self, first: list[int], second: list[int]) -> BetaAdapter:
-        return altered(self, _second=second)
-
-    def recipe(self) -> Recipe:
-        return with_columns(super().recipe(), "exog_precision", self._second)
 
     @cached_property
     def expected_information(self) -> bool:

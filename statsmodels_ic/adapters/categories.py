@@ -14,14 +14,31 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.miscmodels import ordinal_model
 
 from .._compat import category_labels
+from ..data.formula import column_names
+from ..data.glm_data import total_offset
 from ..data.new_data import NewRows
+from ..likelihoods.categories import MultinomialLikelihood, OrderedLikelihood
+from ..likelihoods.links import scipy_latent
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOGIT, describe_distribution
-from .core.readers import read_multinomial, read_ordered
 from .core.refit import Recipe
-from .core.regression import RegressionAdapter
+from .core.regression import RegressionAdapter, as_floats, exog_names
+
+
+def read_multinomial(model: Any) -> MultinomialLikelihood:
+    """Of MNLogit."""
+    dummies, labels = as_floats(model.wendog), category_labels(model)
+    return MultinomialLikelihood(dummies, as_floats(model.exog), column_names(model), labels)
+
+
+def read_ordered(model: Any) -> OrderedLikelihood:
+    """Of OrderedModel."""
+    codes = np.asarray(model.endog, dtype=int)
+    exog = as_floats(model.exog) if model.k_vars else np.empty((len(codes), 0))
+    latent = scipy_latent(model.distr), model.distr.ppf
+    return OrderedLikelihood(codes, exog, total_offset(model), exog_names(model), *latent)
 
 
 class CategoryAdapter(RegressionAdapter):
@@ -40,9 +57,6 @@ class MultinomialAdapter(CategoryAdapter):
     known_options = ()
     meaning = "log odds against the first category"
     ratio_name = "odds ratio"
-
-    def row_options(self) -> Mapping[str, Any]:
-        return {}
 
     @property
     def outcomes(self) -> list[Any]:
@@ -83,7 +97,7 @@ class OrderedAdapter(CategoryAdapter):
         return {"distr": self.model.distr, "hasconst": False}
 
     def recipe(self) -> Recipe:
-        return dataclasses.replace(super().recipe(), from_arrays=self._build)
+        return dataclasses.replace(super().recipe(), from_arrays=self._build, needs_column=False)
 
     @property
     def outcomes(self) -> list[Any]:

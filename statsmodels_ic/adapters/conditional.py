@@ -7,21 +7,36 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from statsmodels.discrete import conditional_models as conditional
 
+from ..data.formula import column_names
 from ..data.new_data import NewRows
 from ..data.sample import Measure, Sample
+from ..likelihoods.conditional import conditional_likelihood
 from ..likelihoods.count_distributions import why_not_counts
+from ..likelihoods.risk_sets import WithinLikelihood
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.estimates import ModelPrediction, Moments, inverse_information
-from .core.readers import group_codes, read_conditional
-from .core.regression import RegressionAdapter
+from .core.regression import RegressionAdapter, model_arrays
 
 REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (
     "its conditional likelihood sums over every permutation of each group, which is too costly to "
     "verify or integrate. Use ConditionalLogit for two categories, or MNLogit."
 )
+
+
+def read_conditional(model: Any) -> WithinLikelihood:
+    """Of ConditionalLogit or ConditionalPoisson."""
+    (response, design, offset), groups = model_arrays(model), group_codes(model)
+    binary = isinstance(model, conditional.ConditionalLogit)
+    return conditional_likelihood(response, groups, design, offset, column_names(model), binary)
+
+
+def group_codes(model: Any) -> Array:
+    """Each row's group, from 0; -1 if it is missing."""
+    return pd.factorize(np.asarray(model.groups))[0]
 
 
 @adapts(conditional.ConditionalResults)

@@ -1,4 +1,4 @@
-"""GLM with every family and link, and its discrete twins Logit, Probit and Poisson."""
+"""GLM with every family and link, and the discrete models that are GLMs."""
 
 from __future__ import annotations
 
@@ -12,8 +12,7 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ..data.glm_data import GLMData
-from ..data.links import read_link
+from ..data.glm_data import GLMData, offset_options
 from ..data.model_data import require_data
 from ..data.new_data import NewRows
 from ..data.sample import Sample
@@ -30,7 +29,7 @@ from .core.convergence import llf_gap_notes
 from .core.estimates import Moments
 from .core.glm_fitting import GLMFitting, converged
 from .core.information import InformationRule, glm_information
-from .core.prediction import LOG, LOGIT, ResponseCdf
+from .core.prediction import ResponseCdf, glm_interval_link
 from .core.refit import Recipe
 from .core.sandwich import RowDerivatives
 
@@ -121,11 +120,7 @@ class GLMAdapter(Adapter):
 
     def recipe(self) -> Recipe:
         model, cls = self.model, type(self.model)
-        exposure = getattr(model, "exposure", None)
-        row_options = {
-            "offset": getattr(model, "offset", None),
-            "exposure": None if exposure is None else np.exp(exposure),
-        }
+        row_options = offset_options(model)
         if not isinstance(model, GLM):
             return Recipe(cls, cls.from_formula, self.fitting.fit, {}, row_options)
         for name in ("freq_weights", "var_weights"):
@@ -143,9 +138,7 @@ class GLMAdapter(Adapter):
 
     @property
     def interval_link(self) -> Any:
-        if self.glm_data.is_binomial:
-            return self.mean_link if read_link(self.mean_link).latent else LOGIT
-        return None if self.glm_data.power == 0 and read_link(self.mean_link).power != 0 else LOG
+        return glm_interval_link(self.glm_data)
 
     @property
     def has_scale(self) -> bool:
@@ -156,7 +149,9 @@ class GLMAdapter(Adapter):
 
     def row_derivatives(self, params: Array) -> RowDerivatives:
         design = self.glm_data.design
-        return RowDerivatives(design, *self.family.derivatives(params @ design.T + self.offset))
+        return RowDerivatives(
+            design, *self.family.derivatives(params @ design.T + self.glm_data.offset)
+        )
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
         if self.glm_data.power == 0:
@@ -170,10 +165,6 @@ class GLMAdapter(Adapter):
             return None
         return self.family.cdf and partial(self.family.cdf, scale=moments.scale[:, None])
 
-    def entering(self, values: Array) -> Array:
-        """The rows of `values` that enter the likelihood."""
-        return self.glm_data.entering(values)
-
     @cached_property
     def glm_data(self) -> GLMData:
         """The model apart from its estimate."""
@@ -183,11 +174,6 @@ class GLMAdapter(Adapter):
     def family(self) -> Family:
         """The response, link and weights of the entering rows."""
         return self.glm_data.family
-
-    @property
-    def offset(self) -> Array:
-        """The offset plus the log exposure, for the entering rows."""
-        return self.glm_data.offset
 
     @property
     def known_scale(self) -> float | None:
@@ -277,10 +263,10 @@ class DiscreteAdapter(GLMAdapter):
 
     @property
     def _native_family(self) -> Any:
-        return _TWINS[type(self.model)]
+        return _FAMILIES[type(self.model)]
 
 
-_TWINS = {
+_FAMILIES = {
     discrete.Logit: native.Binomial(),
     discrete.Probit: native.Binomial(native.links.Probit()),
     discrete.Poisson: native.Poisson(),

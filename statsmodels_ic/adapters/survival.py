@@ -10,14 +10,39 @@ from typing import Any
 import numpy as np
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
+from ..data.formula import column_names
 from ..data.sample import Sample
+from ..likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ..numerics import Array
 from ..numerics.checks import require_finite
 from ..registry import adapts
 from .core.prediction import LOG
-from .core.readers import entry_times, event_status, read_cox, stratum_codes
 from .core.refit import Recipe
-from .core.regression import RegressionAdapter
+from .core.regression import RegressionAdapter, model_arrays
+
+
+def read_cox(model: Any) -> WithinLikelihood:
+    """Of PHReg."""
+    time, design, offset = model_arrays(model)
+    rows = event_status(model), entry_times(model), stratum_codes(model)
+    return cox_likelihood(time, *rows, design, offset, column_names(model), model.ties == "efron")
+
+
+def event_status(model: Any) -> Array:
+    """1 for an event and 0 for a censored time."""
+    return np.asarray(model.status, dtype=float)
+
+
+def entry_times(model: Any) -> Array:
+    """When each row comes to be at risk."""
+    return np.zeros(len(model.endog)) if model.entry is None else np.asarray(model.entry, float)
+
+
+def stratum_codes(model: Any) -> Array:
+    """Each row's stratum, from 0."""
+    if model.strata is None:
+        return np.zeros(len(model.endog), dtype=int)
+    return np.unique(model.strata, return_inverse=True)[1]
 
 
 def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
@@ -78,7 +103,7 @@ class CoxAdapter(RegressionAdapter):
                 "refit with this fit's groups=",
                 "Its model was fitted again without them. Fit a new model.",
             )
-        return dataclasses.replace(super().recipe(), from_arrays=_build)
+        return dataclasses.replace(super().recipe(), from_arrays=_build, needs_column=False)
 
     def options(self) -> Mapping[str, Any]:
         return {"ties": self.model.ties}

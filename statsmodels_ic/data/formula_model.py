@@ -14,11 +14,10 @@ from .evaluation import Matrices
 from .formula import HAS_ENGINES, NO_COLUMNS
 from .syntax import readable
 
-WITHOUT_INTERCEPT = ("PHReg", "OrderedModel")
-"""The classes whose null model has no columns, and whose recipes can build it."""
 
-
-def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -> Any:
+def from_matrices(
+    built: Matrices, cls: type, make: Callable[[Any, Any], Any], needs_column: bool = True
+) -> Any:
     """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
     formula, endog, exog, spec, source = built
     if endog.shape[1] > max_response_columns(cls):
@@ -31,7 +30,7 @@ def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -
             f"{exog.columns[infinite][0]!r} in {formula!r} has infinite values, as the log of 0 "
             "is. Change the term, or drop those rows."
         )
-    model = make(endog, with_a_column(exog, cls))
+    model = make(endog, with_a_column(exog) if needs_column else exog)
     data = model.data
     model.formula = data.formula = readable(formula, source.engine)
     setattr(data, "model_spec" if HAS_ENGINES else "design_info", spec)
@@ -41,9 +40,9 @@ def from_matrices(built: Matrices, cls: type, make: Callable[[Any, Any], Any]) -
     return model
 
 
-def with_a_column(exog: Any, cls: type) -> Any:
+def with_a_column(exog: Any) -> Any:
     """The design, or a column of zeros for one that is empty, which statsmodels cannot take."""
-    if exog is None or np.size(exog) or cls.__name__ in WITHOUT_INTERCEPT:
+    if exog is None or np.size(exog):
         return exog
     zeros = np.zeros((len(exog), 1))
     return pd.DataFrame(zeros, exog.index, [NO_COLUMNS]) if hasattr(exog, "iloc") else zeros

@@ -214,6 +214,13 @@ def total_offset(model: Any) -> Array:
     return total
 
 
+def offset_options(model: Any) -> dict[str, Any]:
+    """A model's ``offset`` and ``exposure`` as they were given, or None."""
+    logged = getattr(model, "exposure", None)
+    exposure = None if logged is None else np.exp(logged)
+    return {"offset": getattr(model, "offset", None), "exposure": exposure}
+
+
 def _whole(values: Array) -> bool:
     runs = (values[rows] for rows in blocks(len(values), 4))
     return all(np.abs(run - np.rint(run)).max() < WHOLE_NUMBER for run in runs)

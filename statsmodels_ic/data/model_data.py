@@ -280,7 +280,10 @@ class ModelData:
 
     def arrays(self) -> tuple[Any, Any]:
         """The fit's response and design in the form in which they were given, for a refit."""
-        data = self.adapter.model.data
+        data: Any = getattr(self.adapter.model, "data", None)
+        if not hasattr(data, "orig_endog"):  # not a statsmodels model
+            design = self.adapter.design()
+            return self.adapter.sample().response, pd.DataFrame(design.matrix, columns=design.names)
         endog, exog = data.orig_endog, data.orig_exog
         if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
             exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns

@@ -10,7 +10,8 @@ from scipy import special, stats
 from statsmodels.discrete import conditional_models as conditional
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core.readers import read_conditional, read_cox
+from statsmodels_ic.adapters.conditional import read_conditional
+from statsmodels_ic.adapters.survival import read_cox
 from statsmodels_ic.registry import adapter_for
 
 from .examples import EXAMPLES

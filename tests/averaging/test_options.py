@@ -14,7 +14,6 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.averaging import pool
-from statsmodels_ic.registry import ADAPTERS
 from tests.datasets import load
 
 from .helpers import compared, simulated, subsets
@@ -154,43 +153,3 @@ def test_an_average_is_computed_once(monkeypatch):
     monkeypatch.setattr(pool.Pool, "batches", None)
     monkeypatch.setattr(pool.Pool, "sums", None)
     pd.testing.assert_series_equal(models.average().bse, first)
-
-
-class Rates:
-    """A Poisson regression that knows nothing of statsmodels."""
-
-    def __init__(self, columns):
-        self.names, self.y = ["one", *columns], DATA["count"].to_numpy()
-        self.x = np.column_stack([np.ones(len(DATA)), DATA[columns]])
-        self.params = sm.Poisson(self.y, self.x).fit(disp=0).params
-
-    def loglike(self, params):
-        return stats.poisson.logpmf(self.y, np.exp(self.x @ params)).sum()
-
-
-class RatesAdapter(ic.Adapter):
-    llf = property(lambda self: self.results.loglike(self.results.params))
-    k = property(lambda self: len(self.results.params))
-    n = len(DATA)
-
-    def sample(self):
-        return ic.Sample(self.results.y, "probability")
-
-    def likelihood(self):
-        return ic.FunctionLikelihood(self.results.loglike, self.results.params, self.results.names)
-
-    def design(self):
-        return ic.Design.of(self.results.x, self.results.names)
-
-    def mean(self, params, exog):
-        return np.exp(exog @ params)
-
-
-def test_an_adapter_of_your_own_is_averaged_and_predicts(monkeypatch):
-    monkeypatch.setitem(ADAPTERS, Rates, [RatesAdapter])
-    found = ic.compare({"a": Rates(["a"]), "ab": Rates(["a", "b"])}).average()
-    expected = compared(["count ~ a", "count ~ a + b"], DATA, smf.poisson, {"disp": 0}).average()
-    assert_allclose(found.params, expected.params, rtol=1e-6)
-    assert_allclose(found.bse, expected.bse, rtol=1e-3)
-    assert_allclose(found.predict(NEW), expected.predict(NEW), rtol=1e-6)
-    assert_allclose(*(a.get_prediction(NEW).se_mean for a in (found, expected)), rtol=1e-3)

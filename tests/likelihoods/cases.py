@@ -9,7 +9,10 @@ from statsmodels.genmod.families import links
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
-from statsmodels_ic.adapters.core import readers
+from statsmodels_ic.adapters.beta import read_beta
+from statsmodels_ic.adapters.categories import read_multinomial, read_ordered
+from statsmodels_ic.adapters.counts import read_counts, read_truncated
+from statsmodels_ic.adapters.excess_zeros import read_hurdle, read_inflated
 from statsmodels_ic.data.glm_data import GLMData
 from statsmodels_ic.likelihoods.gaussian import LinearLikelihood
 from statsmodels_ic.likelihoods.student import StudentLikelihood
@@ -116,39 +119,39 @@ CASES = {
     ),
     "tweedie": (lambda: glm(INFLATED, families.Tweedie(var_power=1.5), None), tweedie),
     "nb2": (
-        lambda: readers.read_counts(sm.NegativeBinomial(COUNTS, X, offset=OFFSET)),
+        lambda: read_counts(sm.NegativeBinomial(COUNTS, X, offset=OFFSET)),
         lambda p: nbinom(mean(p, OFFSET), p[3]).logpmf(COUNTS),
     ),
     "nb1": (
-        lambda: readers.read_counts(sm.NegativeBinomialP(COUNTS, X, p=1)),
+        lambda: read_counts(sm.NegativeBinomialP(COUNTS, X, p=1)),
         lambda p: nbinom(mean(p), p[3], 1).logpmf(COUNTS),
     ),
     "generalised poisson": (
-        lambda: readers.read_counts(sm.GeneralizedPoisson(COUNTS, X, p=2)),
+        lambda: read_counts(sm.GeneralizedPoisson(COUNTS, X, p=2)),
         sm.GeneralizedPoisson(COUNTS, X, p=2).loglikeobs,
     ),
     "truncated": (
-        lambda: readers.read_truncated(truncated.TruncatedLFPoisson(COUNTS + 2, X, truncation=1)),
+        lambda: read_truncated(truncated.TruncatedLFPoisson(COUNTS + 2, X, truncation=1)),
         lambda p: stats.poisson.logpmf(COUNTS + 2, mean(p)) - stats.poisson.logsf(1, mean(p)),
     ),
     "inflated": (
-        lambda: readers.read_inflated(sm.ZeroInflatedNegativeBinomialP(INFLATED, X, X[:, :2])),
+        lambda: read_inflated(sm.ZeroInflatedNegativeBinomialP(INFLATED, X, X[:, :2])),
         lambda p: inflated(special.expit(X[:, :2] @ p[4:]), nbinom(mean(p), p[3])),
     ),
     "hurdle": (
-        lambda: readers.read_hurdle(truncated.HurdleCountModel(INFLATED, X, dist="negbin")),
+        lambda: read_hurdle(truncated.HurdleCountModel(INFLATED, X, dist="negbin")),
         lambda p: hurdle(np.exp(-mean(p[4:])), nbinom(mean(p), p[3])),
     ),
     "ordered logit": (
-        lambda: readers.read_ordered(OrderedModel(GRADES, X[:, 1:], OFFSET, "logit")),
+        lambda: read_ordered(OrderedModel(GRADES, X[:, 1:], OFFSET, "logit")),
         lambda p: ordered(p, stats.logistic),
     ),
     "ordered gumbel": (
-        lambda: readers.read_ordered(OrderedModel(GRADES, X[:, 1:], OFFSET, stats.gumbel_l)),
+        lambda: read_ordered(OrderedModel(GRADES, X[:, 1:], OFFSET, stats.gumbel_l)),
         lambda p: ordered(p, stats.gumbel_l),
     ),
-    "multinomial": (lambda: readers.read_multinomial(sm.MNLogit(GRADES, X)), multinomial),
-    "beta": (lambda: readers.read_beta(BetaModel(SHARES, X, X[:, :2])), beta),
+    "multinomial": (lambda: read_multinomial(sm.MNLogit(GRADES, X)), multinomial),
+    "beta": (lambda: read_beta(BetaModel(SHARES, X, X[:, :2])), beta),
     "student": (
         lambda: StudentLikelihood(LinearLikelihood(HEAVY, X, "abc"), None),
         lambda p: stats.t.logpdf(HEAVY, p[3], X @ p[:3], p[4]),

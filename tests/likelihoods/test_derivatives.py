@@ -12,7 +12,8 @@ from statsmodels.discrete.conditional_models import ConditionalLogit, Conditiona
 from statsmodels.tools.numdiff import approx_fprime, approx_hess3
 
 import statsmodels_ic as ic
-from statsmodels_ic.adapters.core import readers
+from statsmodels_ic.adapters.conditional import read_conditional
+from statsmodels_ic.adapters.survival import read_cox
 from statsmodels_ic.likelihoods.gaussian import LinearLikelihood
 from statsmodels_ic.numerics import arrays
 
@@ -101,11 +102,11 @@ def test_coordinates_for_the_evidence_describe_the_same_model(name):
 
 def cox(**options):
     times, status = np.ceil(4 * cases.POSITIVE), np.arange(N) % 4 > 0
-    return sm.PHReg(times, X[:, 1:], status, offset=OFFSET, **options), readers.read_cox
+    return sm.PHReg(times, X[:, 1:], status, offset=OFFSET, **options), read_cox
 
 
 def conditional(model, response, size):
-    return model(response, X[:, 1:], groups=np.arange(N) // size), readers.read_conditional
+    return model(response, X[:, 1:], groups=np.arange(N) // size), read_conditional
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,9 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tools.numdiff import approx_fprime
 
-from statsmodels_ic.adapters.core import readers
+from statsmodels_ic.adapters.beta import read_beta
+from statsmodels_ic.adapters.categories import read_multinomial, read_ordered
+from statsmodels_ic.adapters.counts import read_counts
 from statsmodels_ic.data.glm_data import GLMData
 
 from . import cases
@@ -40,7 +42,7 @@ def test_count_information_is_that_of_the_glm_with_the_same_alpha(name):
 
 
 def test_beta_information_is_the_variance_of_the_score():
-    likelihood = readers.read_beta(BetaModel(cases.SHARES, X, X[:, :2]))
+    likelihood = read_beta(BetaModel(cases.SHARES, X, X[:, :2]))
     params = likelihood.to_params(likelihood.start)
     share, precision = special.expit(X @ params[:3]), np.exp(X[:, :2] @ params[3:])
     # The score is linear in logit(y), whose variance is the sum of two trigammas.
@@ -54,7 +56,7 @@ def test_beta_information_is_the_variance_of_the_score():
 
 def test_ordered_information_is_the_variance_of_the_score_given_the_thresholds():
     model = OrderedModel(cases.GRADES, X[:, 1:], OFFSET, "probit")
-    likelihood = readers.read_ordered(model)
+    likelihood = read_ordered(model)
 
     def shares(point):
         return model.predict(likelihood.to_params(point)).ravel()
@@ -115,9 +117,9 @@ def test_rows_that_the_null_terms_predict_perfectly_do_not_count():
 
 def test_a_design_of_rank_zero_has_a_maximum_and_a_null():
     nothing = np.zeros((N, 1))
-    multinomial = readers.read_multinomial(sm.MNLogit(cases.GRADES, nothing))
+    multinomial = read_multinomial(sm.MNLogit(cases.GRADES, nothing))
     assert multinomial.optimum.value == pytest.approx(-N * np.log(4))
-    counts = readers.read_counts(sm.NegativeBinomial(cases.COUNTS, nothing))
+    counts = read_counts(sm.NegativeBinomial(cases.COUNTS, nothing))
     alphas = np.geomspace(0.5, 20, 3000)[:, None]
     highest = cases.nbinom(1.0, alphas).logpmf(cases.COUNTS).sum(axis=1).max()
     assert counts.optimum.value == pytest.approx(highest, abs=1e-4)

@@ -5,7 +5,8 @@ import pytest
 import statsmodels.api as sm
 from statsmodels.discrete.truncated_model import HurdleCountModel
 
-from statsmodels_ic.adapters.core import readers
+from statsmodels_ic.adapters.categories import read_multinomial
+from statsmodels_ic.adapters.excess_zeros import read_hurdle, read_inflated
 from statsmodels_ic.data.glm_data import GLMData
 from statsmodels_ic.flags import FitFlag
 
@@ -30,7 +31,7 @@ def small_counts(seed):
 def test_a_maximum_on_the_boundary_is_found_beside_one_inside():
     counts, design = small_counts(11)
     poisson = HurdleCountModel(counts, design[:, :3]).fit(disp=0, method="newton")
-    optimum = readers.read_hurdle(HurdleCountModel(counts, design[:, :3], dist="negbin")).optimum
+    optimum = read_hurdle(HurdleCountModel(counts, design[:, :3], dist="negbin")).optimum
     assert optimum.value == pytest.approx(poisson.llf, abs=1e-4)
     assert optimum.flags == FitFlag.BOUNDARY
 
@@ -42,7 +43,7 @@ def test_a_maximum_on_the_boundary_is_found_beside_one_inside():
 def test_a_slope_never_lowers_the_maximum_of_a_vague_inflation(seed, kind, column):
     counts, design = small_counts(seed)
     null, wider = (
-        readers.read_inflated(kind(counts, design[:, own], design[:, :2])).optimum.value
+        read_inflated(kind(counts, design[:, own], design[:, :2])).optimum.value
         for own in ([0], [0, column])
     )
     assert wider >= null - 1e-3
@@ -67,7 +68,7 @@ def test_separation_names_its_term_and_leaves_the_supremum():
     rest = sm.Logit(response[~unit], X[~unit]).fit(disp=0)
     model = sm.GLM(response, design, family=sm.families.Binomial())
     glm = GLMData(model, model.family).likelihood(None, None, 1.0)
-    for likelihood in glm, readers.read_multinomial(sm.MNLogit(response, design)):
+    for likelihood in glm, read_multinomial(sm.MNLogit(response, design)):
         assert likelihood.optimum.flags == FitFlag.SEPARATED
         assert likelihood.optimum.value == pytest.approx(rest.llf, abs=1e-6)
         assert likelihood.separation in ("x3", "x3[1]")

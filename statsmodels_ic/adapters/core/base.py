@@ -21,6 +21,7 @@ from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
 from .estimates import Group, ModelPrediction, Moments, inverse_information
+from .extension import allow_attributes, is_builtin, isolated
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .reader import FitReader
 from .refit import Recipe, refit
@@ -36,8 +37,8 @@ class Adapter(FitReader):
 
     `llf`, `k` and `n` give the information criteria. `sample` lets `compare` check the data,
     `likelihood` adds the evidence, and `recipe` adds refits and search. The fit's ``params`` are
-    averaged, and `mean_link` or `mean` adds predictions. An adapter computes no criterion and
-    never changes the fit.
+    averaged, and `mean_link` or `mean_response` adds predictions. An adapter computes no
+    criterion and never changes the fit.
 
     Parameters
     ----------
@@ -82,6 +83,11 @@ class Adapter(FitReader):
     interval_link: Any = None
     outcomes: Any = None
     has_scale: Any = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if not is_builtin(cls):
+            allow_attributes(cls)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return adapter_for, (self.fit,)
@@ -130,7 +136,8 @@ class Adapter(FitReader):
         results
             An ordinary statsmodels result.
         """
-        return refit(self, rows, columns, formula, namespace)
+        adapter = self if is_builtin(type(self)) else isolated(type(self))(self.fit)
+        return refit(adapter, rows, columns, formula, namespace)
 
     def second_part(self) -> SecondPart | None:
         """The model's second regression, if it has one that a search can vary."""
@@ -322,14 +329,14 @@ class Adapter(FitReader):
         """The mean response at the next times, one for each of the `rows`."""
         return self.predict(moments, rows)
 
-    def mean(self, params: Array, exog: Array) -> Array:
+    def mean_response(self, params: Array, exog: Array) -> Array:
         """The mean response for rows of the design. By default the model's own ``predict``."""
         return copy.copy(self.model).predict(params, exog)
 
     def means(self, params: Array, rows: NewRows) -> Array:
-        """`mean` for a batch, shape (models, rows) or (models, rows, outcomes)."""
+        """`mean_response` for a batch, shape (models, rows) or (models, rows, outcomes)."""
         try:
-            means = np.array([self.mean(one, rows.matrix) for one in params], dtype=float)
+            means = np.array([self.mean_response(one, rows.matrix) for one in params], dtype=float)
         except (AttributeError, NotImplementedError):
             means = np.empty(0)
         if means.shape[1:] != (rows.size,) or rows.fitted.offset is not None:

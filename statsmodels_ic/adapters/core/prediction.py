@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import links
 
+from ...data.glm_data import GLMData
 from ...data.links import link_name, read_link
 from ...numerics import Array, blocks
 from .estimates import ModelPrediction, Moments
@@ -90,6 +91,14 @@ def predict_by_differences(
         return np.maximum(np.einsum("mpr,mpr->mr", cov @ slopes, slopes), 0).reshape(mean.shape)
 
     return ModelPrediction(mean, variance, noise)
+
+
+def glm_interval_link(data: GLMData) -> Any:
+    """The scale on which intervals for a GLM's mean are symmetric, and so stay in its range."""
+    link = read_link(data.source.link)
+    if data.is_binomial:
+        return data.source.link if link.latent else LOGIT
+    return None if data.power == 0 and link.power != 0 else LOG
 
 
 def describe_link(link: Any) -> str:

@@ -47,6 +47,8 @@ class Recipe:
         Model options with one entry for each of the model's rows. None values are left out.
     fit : callable
         ``(model, rows)`` to a result, where `rows` are the old model's rows that were kept.
+    needs_column : bool
+        Whether a model with no columns must be given one of zeros, as most classes must.
     """
 
     from_arrays: Callable[..., Any]
@@ -54,6 +56,7 @@ class Recipe:
     fit: Callable[[Any, Array], Any]
     options: Mapping[str, Any] = field(default_factory=dict)
     row_options: Mapping[str, Any] = field(default_factory=dict)
+    needs_column: bool = True
 
 
 Builder = Callable[[Recipe, dict[str, Any]], Any]
@@ -90,7 +93,8 @@ def refit_with_design(adapter: Adapter, design: Array) -> Any:
 
 def _refit_arrays(adapter: Adapter, rows: Array | None, endog: Any, exog: Any) -> Any:
     def build(recipe: Recipe, options: dict[str, Any]) -> Any:
-        return recipe.from_arrays(endog, with_a_column(exog, type(adapter.model)), **options)
+        columns = with_a_column(exog) if recipe.needs_column else exog
+        return recipe.from_arrays(endog, columns, **options)
 
     return _follow_recipe(adapter, rows, build)
 
@@ -181,7 +185,8 @@ def _builders(
     reaching = {code for code in factors if reads_other_rows(whole, code, by_order=relearn)}
 
     def by_matrices(built: Matrices, recipe: Recipe, options: dict[str, Any]) -> Any:
-        return from_matrices(built.without(dropped), cls, partial(recipe.from_arrays, **options))
+        make = partial(recipe.from_arrays, **options)
+        return from_matrices(built.without(dropped), cls, make, recipe.needs_column)
 
     def by_formula(formula: str, recipe: Recipe, options: dict[str, Any]) -> Any:
         # A model with no columns cannot be built from its formula.

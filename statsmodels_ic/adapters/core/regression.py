@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from ...data.glm_data import total_offset
+from ..._compat import altered
+from ...data.glm_data import offset_options, total_offset
 from ...errors import not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
@@ -20,6 +20,7 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from .base import Adapter
 from .convergence import gives_recorded_llf, llf_gap_notes, optimiser_is_to_blame, was_cut_short
 from .refit import Recipe, covariance_options
+from .second_part import with_columns
 
 
 class RegressionAdapter(Adapter):
@@ -29,10 +30,14 @@ class RegressionAdapter(Adapter):
     ----------
     describe : callable
         Makes the likelihood of a model, fitted or not.
+    second_option : str or None
+        The row option that holds the columns of `second_part`.
     """
 
-    _start: Array | None = None
     describe: ClassVar[Callable[..., Any]]
+    second_option: ClassVar[str | None] = None
+    _start: Array | None = None
+    _second_columns: list[int] | None = None
 
     @property
     def llf(self) -> float:
@@ -66,6 +71,8 @@ class RegressionAdapter(Adapter):
     def check(self) -> None:
         super().check()
         require_finite(total_offset(self.model), "offset or exposure")
+        if self.second_option:
+            require_finite(getattr(self.model, self.second_option), self.second_option)
 
     def gives_recorded_objective(self) -> bool:
         return gives_recorded_llf(self.results)
@@ -78,7 +85,11 @@ class RegressionAdapter(Adapter):
 
     def recipe(self) -> Recipe:
         cls = type(self.model)
-        return Recipe(cls, cls.from_formula, self._fit, self.options(), self.row_options())
+        recipe = Recipe(cls, cls.from_formula, self._fit, self.options(), self.row_options())
+        return with_columns(recipe, self.second_option, self._second_columns)
+
+    def with_parts(self, first: list[int], second: list[int]) -> Adapter:
+        return altered(self, _second_columns=second)
 
     def options(self) -> Mapping[str, Any]:
         """The model's options that do not depend on the rows."""
@@ -86,7 +97,7 @@ class RegressionAdapter(Adapter):
 
     def row_options(self) -> Mapping[str, Any]:
         """The model's options that hold a value for each row."""
-        return {"offset": getattr(self.model, "offset", None)}
+        return offset_options(self.model)
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
@@ -125,9 +136,7 @@ class RegressionAdapter(Adapter):
         return likelihood
 
     def starting_at(self, params: Array) -> Adapter:
-        started = copy.copy(self)
-        started._start = params if np.isfinite(params).all() else None
-        return started
+        return altered(self, _start=params if np.isfinite(params).all() else None)
 
     def _fit(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
@@ -146,6 +155,21 @@ class RegressionAdapter(Adapter):
             tolerance = np.inf if optimum.converged else 1e-5
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
             return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)
+
+
+def model_arrays(model: Any) -> tuple[Array, Array, Array]:
+    """A model's response, design and total offset."""
+    return as_floats(model.endog), as_floats(model.exog), total_offset(model)
+
+
+def exog_names(model: Any) -> list[str]:
+    """What statsmodels calls a model's parameters."""
+    return [str(name) for name in model.exog_names]
+
+
+def as_floats(values: Any) -> Array:
+    """An array of floats, without a copy if it is one."""
+    return np.asarray(values, dtype=float)
 
 
 def _names(likelihood: RegressionLikelihood) -> list[str]:

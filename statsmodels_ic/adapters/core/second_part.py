@@ -45,9 +45,9 @@ class SecondPart(NamedTuple):
         return cls(label, Design(matrix, names, [*constants, *terms], None))
 
 
-def with_columns(recipe: Recipe, option: str, columns: list[int] | None) -> Recipe:
+def with_columns(recipe: Recipe, option: str | None, columns: list[int] | None) -> Recipe:
     """The recipe whose models get only these columns of a row `option`; None stands for all."""
-    if columns is None or option not in recipe.row_options:
+    if option is None or columns is None or option not in recipe.row_options:
         return recipe
 
     def build(make: Callable[..., Any], *arguments: Any, **options: Any) -> Any:

@@ -127,7 +127,7 @@ class PenalisedAdapter(DerivedAdapter):
         if not isinstance(plain, GLMAdapter) or plain.family.has_scale:
             return super().pearson_chi2()
         with np.errstate(all="ignore"):
-            predictor = plain.entering(self.model.exog) @ self.params + plain.offset
+            predictor = plain.glm_data.design @ self.params + plain.glm_data.offset
             return plain.family.pearson_chi2(predictor)
 
     def covariance(self) -> Array | None:
@@ -186,8 +186,8 @@ def _linear_point(plain: LinearAdapter, params: Array) -> Point:
 
 
 def _glm_point(plain: GLMAdapter, params: Array) -> Point:
-    family, design = plain.family, plain.entering(np.asarray(plain.model.exog, dtype=float))
-    predictor = design @ params + plain.offset
+    family, design = plain.family, plain.glm_data.design
+    predictor = design @ params + plain.glm_data.offset
     kernel, estimated = float(family.kernel(predictor)), None
     if not np.isfinite(kernel):
         raise not_at_maximum()

@@ -15,7 +15,8 @@ from ...numerics import Array
 from ...registry import adapts
 from ..core.refit import Recipe, covariance_options
 from ..core.regression import RegressionAdapter
-from ..counts import CountAdapter, HurdleAdapter, InflatedAdapter, TruncatedAdapter
+from ..counts import CountAdapter, TruncatedAdapter
+from ..excess_zeros import HurdleAdapter, InflatedAdapter
 from ..glm import DiscreteAdapter
 from .base import PenalisedAdapter, not_converged
 

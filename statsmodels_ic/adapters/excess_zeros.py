@@ -1,0 +1,208 @@
+"""Zero-inflated and hurdle models."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.linalg import block_diag
+from statsmodels.discrete import count_model, truncated_model
+
+from .._compat import altered, has_default_inflation
+from ..data.formula import Design, column_terms
+from ..data.new_data import NewRows
+from ..likelihoods.counts import HurdleLikelihood, InflatedLikelihood
+from ..likelihoods.links import LOGISTIC, NORMAL
+from ..numerics import Array
+from ..registry import adapts, unwrap
+from .core.estimates import Group
+from .core.refit import Recipe
+from .core.regression import as_floats, exog_names, model_arrays
+from .core.second_part import SecondPart
+from .counts import CountAdapter, count_distribution, distribution_name
+
+
+def read_inflated(model: Any) -> InflatedLikelihood:
+    """Of a zero-inflated model."""
+    zero = as_floats(model.exog_infl), LOGISTIC if model.inflation == "logit" else NORMAL
+    return InflatedLikelihood(
+        *model_arrays(model), exog_names(model), count_distribution(model.model_main), *zero
+    )
+
+
+def read_hurdle(model: Any) -> HurdleLikelihood:
+    """Of a hurdle model."""
+    names = [*(f"zm_{name}" for name in exog_names(model.model1)), *exog_names(model.model2)]
+    distributions = (
+        count_distribution(model.model2.model_main),
+        count_distribution(model.model1.model_main),
+    )
+    response, design, offset = model_arrays(model)
+    zero, counts = (design * used for used in hurdle_columns(model))
+    return HurdleLikelihood(response, counts, offset, names, *distributions, zero)
+
+
+def hurdle_columns(model: Any) -> list[Array]:
+    """Which columns a hurdle model's zero part uses, and its count part."""
+    parts = (model.model1, slice(None)), (model.model2, np.asarray(model.endog) > 0)
+    return [part.exog.any(axis=0) | ~model.exog[rows].any(axis=0) for part, rows in parts]
+
+
+@adapts(
+    count_model.ZeroInflatedPoissonResults,
+    count_model.ZeroInflatedNegativeBinomialResults,
+    count_model.ZeroInflatedGeneralizedPoissonResults,
+)
+class InflatedAdapter(CountAdapter):
+    """Zero-inflated counts. The terms are those of the counts; the inflation is the second part."""
+
+    models = (
+        count_model.ZeroInflatedPoisson,
+        count_model.ZeroInflatedNegativeBinomialP,
+        count_model.ZeroInflatedGeneralizedPoisson,
+    )
+    describe = read_inflated
+    known_options = ("offset", "exposure", "exog_infl", "inflation")
+    mean_link = None
+    meaning = "effects on the log mean of the counts that are not structural zeros"
+    second_option = "exog_infl"
+
+    def design(self) -> Design:
+        return _renamed(super().design(), self)
+
+    def options(self) -> Mapping[str, Any]:
+        return {**super().options(), "inflation": self.model.inflation}
+
+    def row_options(self) -> Mapping[str, Any]:
+        if has_default_inflation(self.model):  # only then does predict() supply the constant
+            return super().row_options()
+        return {**super().row_options(), "exog_infl": self.second_part().frame()}
+
+    def second_part(self) -> SecondPart:
+        matrix = np.asarray(self.model.exog_infl, dtype=float)
+        return SecondPart.of_columns("inflate", matrix, self._inflation_names)
+
+    def param_groups(self) -> list[Group]:
+        model, part = self.model, f"inflation ({self.model.inflation})"
+        matrix = np.asarray(model.exog_infl, dtype=float)
+        terms = column_terms(matrix, self.param_names[: model.k_inflate])
+        inflation = [Group(term, (term.name,), term.columns, part, matrix) for term in terms]
+        return inflation + self._count_groups(model.k_inflate, model.model_main)
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        model, first = self.model, self.model.k_inflate
+        columns = rows.side_matrix("exog_infl", self._inflation_names, model.exog_infl)
+        eta = self._predictors(params, first, rows, self.regression.distribution)[0]
+        return np.exp(self.regression.latent.log_sf(params[:, :first] @ columns.T) + eta)
+
+    @property
+    def _inflation_names(self) -> list[str]:
+        return [name.removeprefix("inflate_") for name in self.param_names[: self.model.k_inflate]]
+
+
+@adapts(truncated_model.HurdleCountResults)
+class HurdleAdapter(CountAdapter):
+    """Hurdle models, whose two parts share their regressors.
+
+    A search can leave a column out of one part. That part then holds zeros in its place.
+    """
+
+    models = (truncated_model.HurdleCountModel,)
+    describe = read_hurdle
+    known_options, mean_link = (), None
+    meaning = "effects in the two parts of a hurdle model"
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        columns, model = self.main_design.names, self.model
+        zero = [*columns, *["alpha"] * model.k_extra1]
+        return [*(f"zm_{name}" for name in zero), *columns, *["alpha"] * model.k_extra2]
+
+    @property
+    def posterior_names(self) -> list[str]:
+        return list(self.model.exog_names)
+
+    def param_groups(self) -> list[Group]:
+        zero, positive = self.model.model1.model_main, self.model.model2.model_main
+        hurdle = self._count_groups(0, zero, f"hurdle ({distribution_name(zero)})")
+        counts = self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
+        parts = zip((hurdle, counts), self._used, strict=True)
+        return [g for groups, used in parts for g in groups if used[list(g.term.columns)].all()]
+
+    def second_part(self) -> SecondPart:
+        return SecondPart("zero", self.design(), is_shared=True)
+
+    def with_parts(self, first: list[int], second: list[int]) -> HurdleAdapter:
+        either = sorted({*first, *second})
+        return altered(self, _used=[np.isin(either, own) for own in (second, first)])
+
+    def recipe(self) -> Recipe:
+        return dataclasses.replace(super().recipe(), fit=self._fit_parts)
+
+    @cached_property
+    def _used(self) -> list[Array]:
+        """Which columns the zero part uses, and the count part."""
+        return hurdle_columns(self.model)
+
+    def _fit_parts(self, model: Any, rows: Array) -> Any:
+        if all(used.all() for used in self._used):
+            return self._fit(model, rows)
+        if model.exog.shape[1] != len(self._used[0]):
+            raise self.unsupported("refit of parts with different terms", "Search the full model.")
+        for name, used in zip(("model1", "model2"), self._used, strict=True):
+            twin = type(model)(model.endog, model.exog * used, **self.options())
+            getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
+            setattr(model, name, getattr(twin, name))
+        fit = self._fit(model, rows)
+        results, covariances = unwrap(fit), []
+        for part in map(unwrap, (results.results_zero, results.results_count)):
+            part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))
+            covariances.append(part.normalized_cov_params)
+        results.normalized_cov_params = block_diag(*covariances)
+        unused = sum(int(np.sum(~used)) for used in self._used)
+        results.df_model, results.df_resid = results.df_model - unused, results.df_resid + unused
+        return fit
+
+    def means(self, params: Array, rows: NewRows) -> Array:
+        zero, counts = self.regression.zero_distribution, self.regression.distribution
+        crossed = np.exp(zero.log_above(0, *self._predictors(params, 0, rows, zero)))
+        start = rows.matrix.shape[1] + self.model.k_extra1
+        return crossed * counts.moments_above(0, *self._predictors(params, start, rows, counts))[0]
+
+    def design(self) -> Design:
+        return _renamed(super().design(), self)
+
+    def options(self) -> Mapping[str, Any]:
+        zero, count = self.model.model1.model_main, self.model.model2.model_main
+        return {
+            "dist": "negbin" if count.k_extra else "poisson",
+            "zerodist": "negbin" if zero.k_extra else "poisson",
+            **super().options(),
+        }
+
+    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
+        # statsmodels 0.14 would hand the same start to both parts.
+        parts = (model.model1, model.model2)
+        starts = np.split(start, [model.exog.shape[1] + model.model1.model_main.k_extra])
+        for part, own in zip(parts, starts, strict=True):
+            part.fit = partial(_fit_part, part, own)
+        try:
+            return model.fit(**options)
+        finally:
+            for part in parts:
+                del part.fit
+
+
+def _fit_part(part: Any, start: Array, **options: Any) -> Any:
+    return type(part).fit(part, **{**options, "start_params": start})
+
+
+def _renamed(design: Design, adapter: CountAdapter) -> Design:
+    """Name unlabelled columns after their own coefficients, which do not come first."""
+    if hasattr(adapter.model.data.orig_exog, "columns"):
+        return design
+    names = list(adapter.regression.coefficients.names)
+    return Design.of(design.matrix, names)
