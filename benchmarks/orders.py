@@ -2,6 +2,8 @@
 
 from benchmarks.harness import seconds, show  # isort: skip
 
+from functools import partial
+
 import numpy as np
 from scipy.signal import lfilter
 from statsmodels.tsa.api import ARIMA, ETSModel
@@ -37,31 +39,29 @@ def largest_ets(y, period):
     return ETSModel(y, trend="add", damped_trend=True, **seasonal)
 
 
-def compare(label, kind, sizes, search):
+def compare(kind, sizes, largest, **options):
     series = [simulated(n, period) for period, own in sizes.items() for n in own]
-    search(series[0])  # loads the compiled code
-    # R's first call loads its code too, so it is given one more series than is reported.
-    answers = from_r(kind, series[:1] + series)[1:], from_statsforecast(kind, series)
+    ic.search_orders(largest(series[0]), **options)  # loads the compiled code
+    repeats = 3 if kind == "ets" else 1
+    asked = series[:1] + series * repeats  # R's first call loads its code too
+    times = [
+        np.reshape([answer["seconds"] for answer in ask(kind, asked, False)[1:]], (repeats, -1))
+        for ask in (from_r, from_statsforecast)
+    ]
     rows = []
-    for one, r, statsforecast in zip(series, *answers, strict=True):
-        ours = seconds(lambda one=one: search(one).weights, repeats=20, budget=1)
-        rows.append(
-            {"work": label, "period": one["period"], "n": len(one["y"]), "seconds": ours}
-            | {"x R": r["seconds"] / ours, "x statsforecast": statsforecast["seconds"] / ours}
-        )
+    for one, r, statsforecast in zip(series, *np.min(times, axis=1), strict=True):
+        search = partial(ic.search_orders, largest(one), **options)
+        ours = seconds(search, repeats=20, budget=1)
+        row = {"period": one["period"], "n": len(one["y"]), "seconds": ours}
+        rows.append(row | {"x R": r / ours, "x statsforecast": statsforecast / ours})
     show(rows)
 
 
-def search_arima(s):
-    model = largest_arima(np.array(s["y"]), s["period"], s["d"], s["D"])
-    return ic.search_orders(model, max_order=5)
-
-
 if __name__ == "__main__":
-    compare("ARIMA", "exhaustive", ARIMA_SIZES, search_arima)
+    compare("ets", ETS_SIZES, lambda s: largest_ets(np.array(s["y"]), s["period"]))
     compare(
-        "ETS",
-        "ets",
-        ETS_SIZES,
-        lambda s: ic.search_orders(largest_ets(np.array(s["y"]), s["period"])),
+        "exhaustive",
+        ARIMA_SIZES,
+        lambda s: largest_arima(np.array(s["y"]), s["period"], s["d"], s["D"]),
+        max_order=5,
     )

@@ -49,22 +49,22 @@ json.dump([answer(s) for s in job["series"]], open(sys.argv[2], "w"))
 """
 
 
-def from_r(kind, series):
+def from_r(kind, series, cached=True):
     """Exhaustive ``auto.arima`` for the `kind` "exhaustive", and ``ets`` for "ets"."""
-    return _ask(os.environ.get("RSCRIPT", "Rscript"), R_CODE, kind, series)
+    return _ask(os.environ.get("RSCRIPT", "Rscript"), R_CODE, kind, series, cached)
 
 
-def from_statsforecast(kind, series):
+def from_statsforecast(kind, series, cached=True):
     """`AutoARIMA` for the `kind` "stepwise" or "exhaustive", and `AutoETS` for "ets"."""
-    return _ask(os.environ.get("PEERS_PYTHON", sys.executable), PYTHON_CODE, kind, series)
+    return _ask(os.environ.get("PEERS_PYTHON", sys.executable), PYTHON_CODE, kind, series, cached)
 
 
-def _ask(program, code, kind, series):
+def _ask(program, code, kind, series, cached):
     question = json.dumps({"kind": kind, "series": series})
     digest = hashlib.sha1((code + question).encode()).hexdigest()[:12]
     folder = Path(tempfile.gettempdir(), "statsmodels_ic_peers", digest)
     script, asked, answered = (folder / name for name in ("script", "in.json", "out.json"))
-    if not answered.exists():
+    if not (cached and answered.exists()):
         folder.mkdir(parents=True, exist_ok=True)
         script.write_text(code)
         asked.write_text(question)

@@ -89,3 +89,9 @@ SECANT_ANGLE = 1e-6
 """A secant whose squared cosine with its step is smaller does not update the curvature."""
 ON_BOUND = 1e-12
 """A coordinate of order 1 that is this near to a bound lies on it."""
+SMALLEST_VARIANCE = 1e-9
+"""statsmodels' filter passes over an observation whose forecast variance is a tenth of this."""
+DIFFUSE_VARIANCE = 1e-10
+"""A forecast with more diffuse variance than this still depends on the unknown start."""
+EXACT_REGIME = 1e-10
+"""A regime with this share of the series' variance fits its rows exactly."""

@@ -320,5 +320,5 @@ def _was_stopped(fit: Any) -> bool:
     if hasattr(fit, "mle_settings"):
         return was_cut_short(fit)
     report = getattr(fit, "mle_retvals", None) or {}  # Holt-Winters keeps only scipy's report
-    ran_out = "iteration" in str(report.get("message")).lower() and not report.get("success")
+    ran_out = report.get("status") in (1, 9) and not report.get("success")  # L-BFGS-B, SLSQP
     return ran_out and report.get("nit", 0) < LEAST_MAXITER

@@ -28,13 +28,15 @@ from ...likelihoods.basis import standardise
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import (
+    DIFFUSE_VARIANCE,
+    EXACT_SMOOTHING,
+    LLF_TOLERANCE,
+    SMALLEST_VARIANCE,
+)
 from ...registry import adapts
 from .base import IterativeAdapter
 from .transformed import LogVarianceLikelihood, TransformedLikelihood
-
-SMALLEST_VARIANCE = 1e-9
-"""statsmodels' filter passes over an observation whose forecast variance is a tenth of this."""
 
 
 @adapts(MLEResults)
@@ -94,13 +96,15 @@ class StateSpaceAdapter(IterativeAdapter):
         likelihood = self._transformed(TransformedLikelihood)
         maximum = likelihood.maximum()
         if maximum.value > self.stored_llf() + LLF_TOLERANCE and self.model.k_endog == 1:
-            # The optimiser went astray, so the nearest maximum may be an accident of the units.
+            # The optimiser stopped short, so the nearest maximum may be an accident of the units.
             likelihood.move_start(np.asarray(self._private.start_params, dtype=float))
             with suppress(DegenerateFitError):
                 maximum = max(maximum, likelihood.maximum(), key=lambda found: found.value)
         variances = self._filter(maximum.point).forecasts_error_cov.diagonal()
         variances = variances[self._entering[0]][~np.isnan(self.model.endog[self._entering[0]])]
-        if not variances.min() > max(SMALLEST_VARIANCE, 1e-14 * np.nanvar(self.series, 0).min()):
+        if not variances.min() > max(
+            SMALLEST_VARIANCE, EXACT_SMOOTHING * np.nanvar(self.series, 0).min()
+        ):
             raise DegenerateFitError(
                 "A forecast variance is too small for statsmodels' filter: the fit is exact, and "
                 "so degenerate, or the series is in tiny units and should be rescaled."
@@ -227,7 +231,9 @@ class StateSpaceAdapter(IterativeAdapter):
         output, observed = self._filter(self.results.params), ~np.isnan(self.model.endog)
         settling = np.zeros(len(observed), dtype=bool)
         if output.nobs_diffuse:
-            settling = ((output.forecasts_error_diffuse_cov.diagonal() > 1e-10) & observed).any(1)
+            settling = (
+                (output.forecasts_error_diffuse_cov.diagonal() > DIFFUSE_VARIANCE) & observed
+            ).any(1)
         settling[: self._burn] = True
         rows = np.flatnonzero(observed.any(axis=1) & ~settling)
         if not len(rows):

@@ -22,6 +22,7 @@ from ...errors import exact_fit
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.newton import Optimum
+from ...numerics.tolerances import EXACT_REGIME
 from ...registry import adapts
 from .base import IterativeAdapter
 from .transformed import TransformedLikelihood
@@ -57,7 +58,7 @@ class MarkovAdapter(IterativeAdapter):
     def find_maximum(self) -> Optimum:
         model, free = copy.deepcopy(self.model), np.ones(len(self.stored), dtype=bool)
         maximum = TransformedLikelihood(model, model.loglike, self.stored, free).maximum()
-        if maximum.point[model.parameters["variance"]].min() < 1e-10 * self.series.var():
+        if maximum.point[model.parameters["variance"]].min() < EXACT_REGIME * self.series.var():
             raise exact_fit()  # a regime has closed in on a few points
         return maximum
 
