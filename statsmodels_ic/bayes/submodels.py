@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
+from ..likelihoods.correlated import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite_expansion, log_determinant, positive_definite
 from ..priors import G, GPrior
 from . import laplace
@@ -19,6 +21,7 @@ from .mixture import Spectrum
 from .next_term import has_next_term
 from .null import SlopePrior
 from .posterior import Mode, blocks_log_prior
+from .shared_shapes import SharedShapes
 
 MAX_STEPS = 30
 ROUGH_GAIN = 0.02
@@ -121,6 +124,9 @@ class SubModelEvidence:
 
     def laplace(self, held: Array, points: Array) -> tuple[Array, Array]:
         """Log evidences and errors, by Laplace's method at each posterior mode."""
+        if self._shared is not None:
+            with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+                return self._shared.log_evidences(held[:, self.slopes])
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
         for members, _, _, found in self._solve(held, points):
             value[members], error[members] = found.log_evidence, found.error
@@ -222,6 +228,9 @@ class SubModelEvidence:
         shift, doubt = self._full_correction
         lacking = prior.tested.shape[1] + len(axes[0]) - len(prior.flat) - slopes - extras
         error = doubt + lacking * (len(axes[0]) + 4) / (30 * self._events)
+        if not extras and not likelihood.separation:  # it grows as the square of the width
+            share = (axes.shape[2] / max(len(axes[0]), 1)) ** 2
+            shift, error = shift * share, 0.002 + abs(shift) * (0.05 + (1 - share) / 10)
         value = modes.log_integral + shift + self._log_block_measure(axes, extras)
         errors = np.where(modes.converged, error, np.inf)
         return Corrected(value, errors, lambda: modes.given_g().moments())
@@ -236,6 +245,18 @@ class SubModelEvidence:
             precision = dropped.swapaxes(1, 2) @ self._block_precision @ dropped
             value -= np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
         return value
+
+    @cached_property
+    def _shared(self) -> SharedShapes | None:
+        """For correlated Gaussian errors, which need no mode."""
+        likelihood, prior = self.likelihood, self.slope_prior
+        if not (isinstance(likelihood, CorrelatedLikelihood) and likelihood.own_information):
+            return None
+        with np.errstate(all="ignore"), suppress(DegenerateFitError, np.linalg.LinAlgError):
+            if likelihood.known_scale is None and self._is_usable:
+                shared = SharedShapes(likelihood, prior, self.basis[: len(prior.flat), self.slopes])
+                return shared if shared.is_accurate else None
+        return None
 
     @cached_property
     def _block_precision(self) -> Array:

@@ -1,0 +1,26 @@
+"""Batched evidence: the weights of a search against those of each sub-model's own fit."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import statsmodels_ic as ic
+
+from ..adapters.examples import EXAMPLES
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+NAMES = ["poisson", "negative_binomial", "multinomial", "student", "mixed_slope", "glsar"]
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_batched_log_bayes_factors_are_those_of_the_fits(name):
+    data, rng = EXAMPLES[name].data(240), np.random.default_rng(1)
+    noise = {f"z{i}": rng.normal(size=240) for i in range(5)}
+    fit = EXAMPLES[name].fit(data.assign(**noise), ["x1", "x2", *noise])
+    result = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform(), top=4)
+    own = np.array([result[model].log_evidence for model in result.table.index])
+    assert_allclose(
+        -result.table["bic_laplace"] / 2, own, atol=0.001 if name == "poisson" else 0.06
+    )
+    assert_allclose(result.weights / result.weights.sum(), special.softmax(own), atol=0.01)
