@@ -32,6 +32,8 @@ def plain(call, *arguments, **options):
     """A call into statsmodels alone, whose failure is not ours."""
     try:
         return call(*arguments, **options)
+    except ic.ICError:
+        raise
     except Exception as error:
         raise NoReferenceError(repr(error)) from error
 

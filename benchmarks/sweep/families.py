@@ -13,6 +13,8 @@ from statsmodels.discrete.truncated_model import HurdleCountModel
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
+import statsmodels_ic as ic
+
 LOG = sm.families.links.Log()
 PATIENT = {"method": "bfgs", "maxiter": 500, "disp": 0}
 
@@ -67,6 +69,16 @@ def mixed(formula, data):
     return smf.mixedlm(formula, data, groups="g").fit(reml=False)
 
 
+def with_bars(family):
+    """statsmodels has no such fit, so a sub-model is checked against a fit of its own formula."""
+
+    def fit(formula, data):
+        formula = formula if "|" in formula else f"{formula} + (1 | g)"
+        return ic.GLMM.from_formula(formula, data, family=family).fit()
+
+    return fit
+
+
 FAMILIES = {
     "ols": Family("continuous", lambda formula, data: smf.ols(formula, data).fit(), exact=True),
     "wls": Family("continuous", weighted, exact=True),
@@ -88,4 +100,6 @@ FAMILIES = {
     "cox": Family("positive", cox, predicts=False),
     "conditional logit": Family("binary", conditional, grouped=True, predicts=False),
     "mixed": Family("continuous", mixed, grouped=True),
+    "mixed logit": Family("binary", with_bars("binomial"), exact=True, grouped=True),
+    "mixed counts": Family("count", with_bars("negativebinomial"), exact=True, grouped=True),
 }

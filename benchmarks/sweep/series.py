@@ -40,7 +40,7 @@ class Case:
         self.make, self.series, self.period = make, series, period
 
     def steps(self):
-        return [self.fit_plainly, self.compare, self.forecast]
+        return [self.fit_plainly, self.compare, self.forecast, self.orders]
 
     def fit_plainly(self):
         options = {"disp": 0} if self.make is ets else {}
@@ -62,6 +62,13 @@ class Case:
             if abs(row["llf"] - fit.llf) < 0.005:
                 ours = ic.compare(fit).average().forecast(STEPS)
                 agree(f"forecast of {name}", ours, fit.forecast(STEPS), 0.1 * np.std(fit.resid))
+
+    def orders(self):
+        result = ic.search_orders(self.make(self.series, self.period)[-1])
+        repr(result)
+        forecast = result.average().get_forecast(STEPS).summary_frame()
+        agree("finite forecasts", np.isfinite(forecast).all(axis=None), True, 0)
+        agree("the llf of the best", result.table["llf"].iloc[0], result.best.llf, 0.02)
 
 
 def cases(seed, count):
