@@ -322,6 +322,11 @@ class Average:
         return pd.Series(np.array(values), index=self._coefficients.weight.index.rename(None))
 
     def _spread(self, alpha: float | None = None) -> Array:
+        if self._pool.given is None and self._pool.ranking.scoring.is_validated:
+            raise UnsupportedModelError(
+                "Stacked coefficients have no standard errors: stacking weights say how to mix "
+                "predictions, and are not probabilities. Use .rank('aicc').average() for those."
+            )
         moments = self._coefficients.moments
         self._pool.require_variances()
         with np.errstate(invalid="ignore"):

@@ -149,6 +149,8 @@ def _methods(average: Average) -> dict[str, str]:
         methods["P(> 0)"] = "given that the coefficient is in the model"
     if pool.full is None and not pool.is_whole:
         methods["Averaged"] = _refits(pool)
+    if pool.given is None and pool.ranking.scoring.is_validated:
+        return methods | {"Weights": "by stacking"}
     errors = "within and between the models"
     if pool.robust:
         errors += f", from cov_type={pool.robust!r}"

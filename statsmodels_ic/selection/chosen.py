@@ -37,6 +37,7 @@ class ChosenSpace(ListedSpace):
         self.whole, self.models, self.notes = whole, models, (*whole.notes, note)
         self.quasi, self.is_dependent = whole.quasi, whole.is_dependent
         self.responses, self.default_prior = whole.responses, whole.default_prior
+        self.lists_evidence, self.progress = whole.lists_evidence, whole.progress
 
     @cached_property
     def membership(self) -> pd.DataFrame:
@@ -145,6 +146,8 @@ def _within(ranking: Ranking, delta: float) -> Array:
     if not (isinstance(delta, Real) and float(delta) >= 0):
         raise ICError(f"delta must be a number that is not negative, not {delta!r}.")
     highest = np.nanmin(ranking.values()) + delta
+    if ranking.scoring.is_validated:  # its weights do not follow delta, but it lists every model
+        return ranking.listed.models[ranking.values() <= highest + 1e-9]
     # The least weight of such a model, less a margin for scores that are not yet final.
     floor = ranking.lowest_log_prior() - highest / 2 - ranking.totals.log_total - 1.0
     for limit in (len(ranking.listed.models), MOST_CHOSEN + 1):

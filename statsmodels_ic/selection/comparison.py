@@ -14,12 +14,13 @@ import numpy as np
 import pandas as pd
 
 from .. import averaging
-from ..errors import ICError, ICWarning
+from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
 from . import chosen, figures, inclusion, presentation
 from .ranking import Ranking
 from .sensitivity import sensitivity
+from .stacked import StackedRanking, reranked
 
 PRINTED_ROWS = 20
 
@@ -78,7 +79,7 @@ class Comparison:
 
     @property
     def table(self) -> pd.DataFrame:
-        """One row a model, by falling weight, at full precision.
+        """One row a model, by falling weight (by rising ``cv`` under that), at full precision.
 
         ``delta`` is the ranking criterion less its lowest value. It leaves out the model prior,
         so under a prior that is not uniform the first row's need not be 0.
@@ -86,8 +87,17 @@ class Comparison:
         return self._table.copy()
 
     @property
+    def pointwise(self) -> pd.DataFrame:
+        """Under ``cv``, the held-out log densities: a column for each model, as `table` has them."""
+        if not isinstance(self._ranking, StackedRanking):
+            raise UnsupportedModelError(
+                "Only cv has held-out densities. Use .rank('cv').pointwise."
+            )
+        return self._ranking.pointwise()
+
+    @property
     def best(self) -> Any:
-        """The fitted result with the most weight."""
+        """The fitted result with the most weight, or with the lowest ``cv``."""
         return self[self._ranking.weights().index[0]]
 
     @property
@@ -106,6 +116,7 @@ class Comparison:
     @property
     def median_model(self) -> str:
         """The name of the model that holds just the terms whose `inclusion` is above one half."""
+        self._require_probabilities("median model")
         return inclusion.median_model(self._ranking)
 
     def __getitem__(self, name: str) -> Any:
@@ -126,16 +137,17 @@ class Comparison:
         Parameters
         ----------
         criterion : str, optional
-            If left out, the one that the options imply.
+            If left out, the one that the options imply. After a search, ``"cv"`` takes the models
+            that the table lists.
         **options
-            ``prior``, ``model_prior``, ``c_hat``, ``method`` or ``seed``, as in
-            `statsmodels_ic.compare`. Those left out keep their values.
+            ``prior``, ``model_prior``, ``c_hat``, ``method``, ``seed``, ``cv``, ``initial`` or
+            ``horizon``, as in `statsmodels_ic.compare`. Those left out keep their values.
 
         Returns
         -------
         Comparison
         """
-        return weigh(self._ranking.rescored(self._ranking.asked.revised(criterion, options)))
+        return weigh(reranked(self._ranking, self._ranking.asked.revised(criterion, options)))
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """The log Bayes factor of model `a` against model `b`.
@@ -148,6 +160,7 @@ class Comparison:
 
     def evidence_ratio(self, a: str, b: str) -> float:
         """The weight of model `a` over that of model `b`, the model prior included."""
+        self._require_probabilities("evidence ratio")
         first, second = self._ranking.log_weights([a, b])
         if first == second == -np.inf:
             raise ICError(f"Neither {a!r} nor {b!r} has any weight, so they have no ratio.")
@@ -162,6 +175,7 @@ class Comparison:
         DataFrame
             The top of `table`.
         """
+        self._require_probabilities("confidence set")
         chosen.require_level(level)
         total = self._ranking.weights().sum()
         if total < level - 1e-9:
@@ -191,7 +205,10 @@ class Comparison:
         -------
         Comparison
         """
-        ranking = chosen.subset(self._ranking, delta, level, names)
+        if isinstance(ranking := self._ranking, StackedRanking):
+            ranking = ranking.subset(delta, level, names)
+        else:
+            ranking = chosen.subset(ranking, delta, level, names)
         ranking.doubts()  # the user was warned when the whole set was weighed
         return Comparison(ranking)
 
@@ -361,6 +378,10 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return self.summary(top=PRINTED_ROWS).as_html()
+
+    def _require_probabilities(self, what: str) -> None:
+        if isinstance(self._ranking, StackedRanking):
+            self._ranking.require_probabilities(what)
 
     @cached_property
     def _table(self) -> pd.DataFrame:

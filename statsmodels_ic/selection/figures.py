@@ -19,6 +19,7 @@ from ..report.options import require_top
 from . import captions
 from .estimates import term_estimates
 from .sensitivity import sensitivity
+from .stacked import CLEARLY
 
 if TYPE_CHECKING:
     from .comparison import Comparison
@@ -130,6 +131,18 @@ def _sensitivity(
     return plots.weight_grid(pd.DataFrame(weights).rename(columns=headers), title, ax, notes)
 
 
+def _cv(comparison: Comparison, ax: Any, labels: Labels, top: int | None = 20) -> Any:
+    if comparison.criterion != "cv":
+        raise ICError("Only cv has standard errors of delta. Use .rank('cv').plot('cv').")
+    table = comparison._ranking.table(top, evidence=False).dropna(subset="delta")
+    delta, reach = table["delta"], CLEARLY * table["cv_se"]
+    rows = pd.DataFrame({"estimate": delta, "lower": delta - reach, "upper": delta + reach})
+    rows, notes = by_model(comparison, rows, labels)
+    label = "distance from the lowest CV, with two standard errors"
+    title = _title(comparison, "Prediction of held-out rows")
+    return plots.intervals(rows, title, labels.given.get("delta", label), ax, notes)
+
+
 KINDS: dict[str, Callable[..., Any]] = {
     "weights": _weights,
     "inclusion": _inclusion,
@@ -137,6 +150,7 @@ KINDS: dict[str, Callable[..., Any]] = {
     "coefficients": _coefficients,
     "size": _size,
     "sensitivity": _sensitivity,
+    "cv": _cv,
 }
 
 

@@ -96,6 +96,11 @@ class GivenSpace(ListedSpace):
     def prints_evidence(self, scoring: Scoring) -> bool:
         return True
 
+    def default_criterion(self) -> str:
+        """Dependent rows with no reference to adjust by are cross-validated."""
+        criterion = super().default_criterion()
+        return "cv" if self.is_dependent and criterion == "aicc" else criterion
+
     def is_poisson(self) -> bool:
         return all(has_poisson_variance(c.adapter) for c in self.candidates if not c.problem)
 

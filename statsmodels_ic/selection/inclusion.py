@@ -23,7 +23,8 @@ def on_bayes_factors(ranking: Ranking) -> Ranking:
     criterion = ranking.scoring.criterion
     if criterion in ("bic", "qbic", "bic_laplace"):
         return ranking
-    other = "qbic" if criterion in QUASI_CRITERIA else "bic_laplace"
+    is_dependent = ranking.scoring.is_validated and ranking.space.is_dependent
+    other = "qbic" if criterion in QUASI_CRITERIA or is_dependent else "bic_laplace"
     return ranking.rescored(replace(ranking.asked, criterion=other))
 
 

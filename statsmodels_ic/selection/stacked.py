@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +80,6 @@ def reranked(ranking: Ranking, scoring: Scoring) -> Ranking:
         if len(models) == ranking.n_models:
             note = f"These are all the {len(models):,} models of a search."
         space = chosen.ChosenSpace(space, models, note)
-        space.lists_evidence, space.progress = ranking.space.lists_evidence, ranking.space.progress
     return StackedRanking(space, scoring)
 
 
@@ -177,8 +175,6 @@ class StackedRanking(ListedRanking):
         """See `Comparison.subset`. The models keep their folds and densities."""
         if level is not None:
             self.require_probabilities("subset by level=")
-        if names is None and isinstance(delta, Real) and float(delta) >= 0:
-            delta, names = None, self.space.index[self.cv <= np.nanmin(self.cv) + delta + 1e-9]
         space: Any = chosen.subset(self, delta, None, names).space
         ranking = StackedRanking(space, self.asked)
         ranking.all_scores = self._weighed[0].take(space.models)

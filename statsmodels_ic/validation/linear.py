@@ -120,7 +120,7 @@ def _require_fold(
             f"There is no prediction of {folds.describe(fold)}: no training row informs a "
             f"coefficient that it needs ({listed}). It has a leverage of 1, as with a level that "
             "occurs nowhere else, or a fixed effect that is nested in the folds. Merge rare "
-            "levels, drop the term, or choose other folds."
+            "levels, drop the term, or choose other folds or another criterion."
         )
 
 

@@ -156,8 +156,9 @@ def test_other_criteria_keep_their_values_with_a_warning():
 
 def test_a_set_of_two_classes_has_no_reference():
     fits = [m("binary ~ x", DATA).fit(disp=0, **CLUSTER) for m in (smf.logit, smf.probit)]
+    assert ic.compare(fits).criterion == "cv"
     with pytest.warns(ic.ICWarning, match="overconfident"):
-        assert ic.compare(fits).criterion == "aicc"
+        ic.compare(fits, criterion="aicc")
     with pytest.raises(ic.ICError, match="differ in their class"):
         ic.compare(fits, criterion="qaic")
 
