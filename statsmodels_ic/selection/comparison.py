@@ -88,7 +88,7 @@ class Comparison:
 
     @property
     def pointwise(self) -> pd.DataFrame:
-        """Under ``cv``, the held-out log densities: a column for each model, as `table` has them."""
+        """Under ``cv``, the held-out log densities: a column for each row of `table`."""
         if not isinstance(self._ranking, StackedRanking):
             raise UnsupportedModelError(
                 "Only cv has held-out densities. Use .rank('cv').pointwise."

@@ -47,7 +47,8 @@ def criterion_notes(space: ModelSpace, criterion: Criterion) -> dict[str, bool]:
         return {
             f"{scoring.criterion} takes the rows for independent, but the fits have clustered or "
             "autocorrelated errors, so its weights are overconfident. qaic, qaicc and qbic allow "
-            "for that, among models of one kind that differ in their columns; cv does for any.": True
+            "for that, among models of one kind that differ in their columns; cv does "
+            "among any.": True
         }
     return _overdispersion(space) if scoring.criterion in ("aic", "aicc") else {}
 

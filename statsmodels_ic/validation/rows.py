@@ -22,6 +22,7 @@ from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE
 from .folds import Folds, batches, exceeds, products_by_fold
 from .steps import (
     ALLOWED_ERROR,
+    FIRST_BATCH,
     LEAST_SHARE,
     NEARLY_FLAT,
     improve_riskiest,
@@ -30,6 +31,8 @@ from .steps import (
     whitening,
 )
 
+FEW_ROWS = 150
+"""With no more rows than this, exact solutions of all folds cost little more than steps."""
 SETTLED = 1e-3
 """A density with less slope and curvature along a flat direction has reached its limit."""
 
@@ -105,12 +108,12 @@ class RowValidation:
         folds, every = self.folds, np.arange(len(self.folds))
         if not self.size:
             return self.row_sum.pointwise(self.point[None])[0, folds.rows]
-        if folds.training is not None:
+        if folds.training is not None or folds.size <= FEW_ROWS:
             self._solve(every)
             return self.values
         if folds.is_by_row:
             risks = self._step_by_row()
-        elif len(folds) <= 32:
+        elif len(folds) <= 2 * FIRST_BATCH:
             risks = np.full(len(folds), np.inf)
         else:
             risks = np.concatenate([self._step(own) for own in self._batches(every)])

@@ -42,7 +42,9 @@ def at_maximum(model, params):
     """Finish the optimiser's work, on statsmodels' own likelihood."""
     for _ in range(3):
         score = approx_fprime(params, model.loglike, centered=True)
-        trial = params + np.linalg.lstsq(-approx_hess(params, model.loglike), score, rcond=1e-7)[0]
+        if not np.isfinite(hessian := approx_hess(params, model.loglike)).all():
+            break  # on a boundary
+        trial = params + np.linalg.lstsq(-hessian, score, rcond=1e-7)[0]
         if not model.loglike(trial) > model.loglike(params) + 1e-9:
             break
         params = trial
@@ -99,7 +101,9 @@ def log_likelihood(fit):
     def plain(other):
         if not isinstance(other, ConditionalPoisson):
             return other.loglike(params)
-        groups = other._endog_grp  # statsmodels leaves out the multinomial coefficients
+        groups = map(
+            np.array, other._endog_grp
+        )  # statsmodels leaves out the multinomial coefficients
         orders = sum(special.gammaln(y.sum() + 1) - special.gammaln(y + 1).sum() for y in groups)
         return other.loglike(params) + orders
 
