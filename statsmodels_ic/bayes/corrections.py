@@ -36,19 +36,20 @@ def correct(
     term = next_term(likelihood, points, roots)
     # The curvature changes, to first order, over the Newton step that was left untaken.
     value = modes.log_integral + term.value + (modes.step * term.shift).sum(axis=1)
-    error = np.where(term.size <= TRUSTED, 0.0, 0.1 + np.minimum(term.size, 6) / 2)
     # Nearly all outcomes are predicted perfectly if the likelihood is this close to 1.
-    error[term.is_wide | (modes.log_likelihood > -2 * roots.shape[2])] += 0.3
-    apart, limit = {}, SKEW_ERROR + SKEW_ERROR_EACH * roots.shape[2]
-    if len(hard := np.flatnonzero((error > 0) & modes.converged)):
-        given = modes.given_g()
-        for member in hard:
+    is_wide = term.is_wide | (modes.log_likelihood > -2 * roots.shape[2])
+    is_large, error, apart = ~(term.size <= TRUSTED), np.zeros(len(value)), {}
+    if np.count_nonzero(is_wide | is_large | ~modes.converged):
+        error = np.where(is_large, 0.1 + np.minimum(term.size, 6) / 2, 0.0) + 0.3 * is_wide
+        given, limit = modes.given_g(), SKEW_ERROR + SKEW_ERROR_EACH * roots.shape[2]
+        for member in np.flatnonzero((error > 0) & modes.converged):
             own = GivenG(*(part[member] for part in given))
             found = integrate_separately(likelihood, points[member], roots[member], own)
             if found.error <= limit and np.isfinite(found.value):
                 apart[member], error[member] = found, 0.0
                 value[member] += found.value
-    rough = modes.log_integral + np.clip(term.value, -1, 1)
+        error[~modes.converged] = np.inf
+        value = np.where(error > 0, modes.log_integral + np.clip(term.value, -1, 1), value)
 
     def moments() -> tuple[Array, Array]:
         mean, cov = modes.given_g().moments()
@@ -56,5 +57,4 @@ def correct(
             mean[member], cov[member] = found.mean, found.cov
         return mean + term.shift, cov
 
-    error[~modes.converged] = np.inf
-    return Corrected(np.where(error > 0, rough, value), error, moments)
+    return Corrected(value, error, moments)

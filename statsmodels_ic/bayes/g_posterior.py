@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from ..errors import DegenerateFitError
 from ..numerics import (
@@ -28,10 +27,14 @@ from .posterior import GivenG, Mode, Posterior, blocks_log_prior
 
 MODE_GAIN = 1e-5
 """Stop when a Newton step promises less. Each correction allows for the step that is left."""
-STEADY_G = 0.01
-"""Where g pulls on a dispersion, its log must change by less than this between steps."""
+STEADY_G, NEAR_G = 0.01, 0.15
+"""Where g acts on a dispersion, its log must change by less between the last steps; or for the
+expansion at the previous g to give the next step."""
 PRIOR_STEP = 1e-3
 """For differences of the prior in the working parameters of the blocks, which are of order 1."""
+ALL = slice(None)
+Members = Any
+"""Which models: `ALL`, for which a view is faster, or their numbers."""
 
 
 class _Quadratic(NamedTuple):
@@ -43,6 +46,8 @@ class _Quadratic(NamedTuple):
     log_factor: Array  # what the integral over those adds
     over_g: OverG
     g: Array
+    move: Array  # of the slopes, to the mode at that g
+    precision: Array  # of the slopes there
 
 
 class GPosterior(Posterior):
@@ -78,7 +83,7 @@ class GPosterior(Posterior):
         rest, slopes = flat + size - count, slope_prior.tested.shape[1]
         axes = np.zeros((size, rest + slopes))
         axes[:count, :flat], axes[:count, rest:] = slope_prior.flat, slope_prior.tested
-        axes[count:, flat:rest] = np.eye(size - count)
+        axes[count:, flat:rest].flat[:: size - count + 1] = 1.0
         return cls(slope_prior, axes[None], slopes)
 
     def working(self, points: Array) -> Array:
@@ -91,9 +96,8 @@ class GPosterior(Posterior):
         return self.axes[0] @ moves
 
     def log_prior(self, points: Array) -> Array:
-        first, prior = np.zeros(1, dtype=int), self.slope_prior
-        runs = blocks(len(points), self.count**2 // 16)
-        parts = np.concatenate([self._prior_parts(points[run, None], first)[:, 0] for run in runs])
+        prior, runs = self.slope_prior, blocks(len(points), self.count**2 // 16)
+        parts = np.concatenate([self._prior_parts(points[run, None], ALL)[:, 0] for run in runs])
         if not self.count:
             return parts[:, 0]
         distance = np.einsum("dp,dp->d", parts[:, 1:], points[:, self.first :])
@@ -102,12 +106,15 @@ class GPosterior(Posterior):
     def frame(self, mode: Mode) -> Array:
         """Axes that no change of units, order or coding of the columns can turn."""
         root = self.root[0].T @ mode.root[self.first :, self.first :]
-        variances = np.sum(root**2, axis=0)
+        variances = (root * root).sum(axis=0)
         effect = mode.point[self.first :] @ self.root[0] @ root / np.sqrt(variances)
-        effect /= np.linalg.norm(effect) + 1e-300
+        effect /= math.sqrt(effect @ effect) + 1e-300
         # The estimate's direction splits tied eigenvalues, and fixes the signs.
-        axes = eigen(np.diag(variances / variances.sum()) + np.outer(effect, effect))[1]
-        return block_diag(np.eye(self.first), axes * np.where(effect @ axes < 0, -1.0, 1.0))
+        matrix, frame = effect[:, None] * effect, np.eye(len(mode.point))
+        matrix.flat[:: self.count + 1] += variances / variances.sum()
+        axes = eigen(matrix)[1]
+        frame[self.first :, self.first :] = np.where(effect @ axes < 0, -axes, axes)
+        return frame
 
     def find_mode(self, start: Array) -> Mode:
         likelihood, known = self.likelihood, None
@@ -117,7 +124,7 @@ class GPosterior(Posterior):
         elif start is likelihood.start and likelihood.stored is not None:
             known = self._in_coordinates(likelihood.stored.as_batch(), self.axes)
         mode = self.find_modes(self.coordinates(start)[None], 100, known).take(0)
-        if not np.isfinite(mode.log_integral):
+        if not math.isfinite(mode.log_integral):
             raise DegenerateFitError(
                 "The likelihood has no finite curvature near the estimate, which lies on the "
                 "edge of its range. Use another link or model, or rank on AICc or BIC."
@@ -133,49 +140,51 @@ class GPosterior(Posterior):
     ) -> Mode:
         """Alternate between the best g and a Newton step at that g. A failure leaves NaN."""
         points, every = starts.copy(), np.arange(len(starts))
-        data = known or self._expand(points, every)
+        data = known or self._expand(points, ALL)
         failed = ~data.is_finite()
-        points[failed], data.gradient[failed] = 0.0, 0.0
-        data.curvature[failed] = np.eye(points.shape[1])
-        parts = self._expand_parts(points, every)
+        if np.count_nonzero(failed):
+            points[failed], data.gradient[failed] = 0.0, 0.0
+            data.curvature[failed] = np.eye(points.shape[1])
+        parts, active = self._expand_parts(points, ALL), ALL
         distance = (parts.value[:, 1:] * points[:, self.first :]).sum(axis=1)
-        g, active = (self.slope_prior.size + distance) / (self.count + 1), every
-        converged, stuck = np.zeros((2, len(points)), dtype=bool)
+        g = (self.slope_prior.size + distance) / (self.count + 1)
+        converged, stuck, limits = ~failed, failed.copy(), np.full(len(points), tolerance)
         for remaining in range(max_steps, -1, -1):
-            own = active if len(active) < len(every) else slice(None)  # a view is faster
-            quadratic = self._reduce(points[own], data.take(own), parts.take(own), g[own], active)
-            gain = 0.5 * (self._step(quadratic)[0] ** 2).sum(axis=1)
-            steady = (abs(np.log(quadratic.g / g[active])) < STEADY_G) | (not self.has_extras)
-            converged[active] = np.where(stuck[active], gain < STALLED_GAIN, gain < tolerance)
-            going = ~((converged[active] & steady) | stuck[active] | failed[active])
-            g[active] = quadratic.g
-            if not (remaining and going.any()):
+            states = points[active], data.take(active), parts.take(active)
+            found = self._reduce(*states, g[active], active)
+            step = np.concatenate([found.step, found.move * np.sqrt(found.precision)], axis=1)
+            gain = 0.5 * (step * step).sum(axis=1)
+            converged[active] = settled = gain < limits[active]
+            drift = abs(np.log(found.g / g[active])) if self.has_extras else np.zeros(len(gain))
+            if self.has_extras:
+                settled = settled & (drift < STEADY_G)
+            going, g[active] = ~(settled | stuck[active]), found.g
+            if not (remaining and (count := np.count_nonzero(going))):
                 break
-            active = active[going]
-            if not (far := gain.max() > 1) and not self.has_extras:
-                move = np.concatenate(
-                    [quadratic.step, quadratic.spectrum.step(quadratic.g[:, None])[0]], axis=1
-                )
-                trials = points[active] + (quadratic.axes @ move[..., None])[going, :, 0]
-                if self._accept(points, data, parts, g, active, trials):
+            active = active if count == len(going) else every[active][going]
+            far = gain.max() > 1
+            if not far and drift.max() < NEAR_G:
+                moves = found.axes @ np.concatenate([found.step, found.move], axis=1)[..., None]
+                if self._accept(points, data, parts, g, active, moves[going, :, 0]):
                     continue
-            moved = self._advance(points, data, parts, g, active, far)
-            stuck[active] = ~moved & steady[going]
-        if len(active) < len(every):
-            quadratic = self._reduce(points, data, parts, g, every)
+            moved = self._advance(points, data, parts, g, every[active], far)
+            stuck[active] = ~moved & (drift[going] < STEADY_G)
+            limits[stuck] = STALLED_GAIN
+        if active is not ALL:
+            found = self._reduce(points, data, parts, g, ALL)
         data.value[failed] = np.nan
-        return self._modes(points, data, parts, quadratic, converged & ~failed)
+        return self._modes(points, data, parts, found, converged & ~failed)
 
-    def _working(self, points: Array, members: Array) -> Array:
-        return self.slope_prior.origin + (self.axes[members] @ points[..., None])[..., 0]
+    def _working(self, points: Array, members: Members) -> Array:
+        """The working parameters of points (..., members, width)."""
+        axes = self.axes[members]
+        moves = points @ axes[0].T if len(axes) == 1 else (axes @ points[..., None])[..., 0]
+        return self.slope_prior.origin + moves
 
-    def _expand(self, points: Array, members: Array) -> Expansion:
-        working = self._working(points, members)
-        if len(working) == 1:  # every likelihood can expand one point
-            return self._in_coordinates(
-                self.likelihood.expand(working[0]).as_batch(), self.axes[members]
-            )
-        return self._in_coordinates(self.likelihood.expand(working), self.axes[members])
+    def _expand(self, points: Array, members: Members) -> Expansion:
+        working, expand = self._working(points, members), self.likelihood.expand
+        found = expand(working[0]).as_batch() if len(working) == 1 else expand(working)
+        return self._in_coordinates(found, self.axes[members])
 
     @staticmethod
     def _in_coordinates(expansion: Expansion, axes: Array) -> Expansion:
@@ -183,7 +192,7 @@ class GPosterior(Posterior):
         curvature = axes.swapaxes(1, 2) @ curvature @ axes
         return Expansion(value, (gradient[:, None] @ axes)[:, 0], curvature)
 
-    def _information(self, working: Array, members: Array) -> tuple[Array | None, Array]:
+    def _information(self, working: Array, members: Members) -> tuple[Array | None, Array]:
         """J at working points (..., members, K) if it changes shape, and the log of its divisor."""
         prior, points = self.slope_prior, working.reshape(-1, working.shape[-1])
         log_dispersion = prior.log_dispersion(points).reshape(working.shape[:-1])
@@ -193,29 +202,25 @@ class GPosterior(Posterior):
         own = self._slope_axes[members]
         return own.swapaxes(1, 2) @ matrices @ own, log_dispersion
 
-    def _prior_parts(self, points: Array, members: Array) -> Array:
+    def _prior_parts(self, points: Array, members: Members) -> Array:
         """For points (..., members, width): the log prior less its factors in g, then ``J b``."""
-        matrices, log_dispersion = None, np.zeros(points.shape[:-1])
-        base = self.slope_prior.log_height - self.count / 2 * LOG_2PI + log_dispersion
+        parts, slopes = np.empty((*points.shape[:-1], self.count + 1)), points[..., self.first :]
+        base, matrices = self.slope_prior.log_height - self.count / 2 * LOG_2PI, None
         if self.has_extras:
-            if len(members) == 1:
-                working = self.slope_prior.origin + points @ self.axes[members[0]].T
-            else:
-                working = self._working(points, members)
+            working = self._working(points, members)
             matrices, log_dispersion = self._information(working, members)
-            flat = working.reshape(-1, working.shape[-1])
-            base += blocks_log_prior(self.likelihood, flat).reshape(base.shape)
-        slopes = points[..., self.first :]
+            others = blocks_log_prior(self.likelihood, working.reshape(-1, working.shape[-1]))
+            base = base + others.reshape(log_dispersion.shape) - self.count / 2 * log_dispersion
+            slopes = slopes * np.exp(-log_dispersion)[..., None]
         if matrices is None:
-            base += self.log_root[members]
-            pull = (slopes.swapaxes(0, -2) @ self.information[members]).swapaxes(0, -2)
+            parts[..., 0] = base + self.log_root[members]
+            parts[..., 1:] = (slopes.swapaxes(0, -2) @ self.information[members]).swapaxes(0, -2)
         else:
-            base += np.linalg.slogdet(matrices)[1] / 2
-            pull = (matrices @ slopes[..., None])[..., 0]
-        base -= self.count / 2 * log_dispersion
-        return np.concatenate([base[..., None], pull * np.exp(-log_dispersion)[..., None]], axis=-1)
+            parts[..., 0] = base + np.linalg.slogdet(matrices)[1] / 2
+            parts[..., 1:] = (matrices @ slopes[..., None])[..., 0]
+        return parts
 
-    def _expand_parts(self, points: Array, members: Array) -> Expansion:
+    def _expand_parts(self, points: Array, members: Members) -> Expansion:
         """`_prior_parts` with their derivatives in the blocks' parameters."""
         extras = self.extras
         if not self.has_extras:
@@ -223,7 +228,7 @@ class GPosterior(Posterior):
             return Expansion(parts, np.empty((*parts.shape, 0)), np.empty((*parts.shape, 0, 0)))
 
         def moved_parts(moves: Array) -> Array:
-            moved = np.tile(points, (len(moves), 1, 1))
+            moved = points[None].repeat(len(moves), axis=0)
             moved[..., extras] += moves[:, None]
             return self._prior_parts(moved, members)
 
@@ -231,24 +236,25 @@ class GPosterior(Posterior):
         return finite_expansion(moved_parts, np.zeros(size), np.full(size, PRIOR_STEP))
 
     def _with_prior(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Expansion:
-        """Add the log prior at `g`, but not its derivatives in the slopes alone."""
+        """Add the derivatives of the log prior at `g`, but not those in the slopes alone."""
         extras, slopes = self.extras, slice(self.first, None)
         mix = np.ones((len(g), self.count + 1))
         mix[:, 1:] = points[:, slopes] / (-2 * g[:, None])
-        value = data.value + (mix * parts.value).sum(axis=1) - self.count / 2 * np.log(g)
-        if not self.has_extras:
-            return data._replace(value=value)
         gradient, curvature = data.gradient.copy(), data.curvature.copy()
-        gradient[:, extras] += np.einsum("bp,bpe->be", mix, parts.gradient)
-        curvature[:, extras, extras] += np.einsum("bp,bpef->bef", mix, parts.curvature)
+        gradient[:, extras] += (mix[:, None] @ parts.gradient)[:, 0]
+        curvature[:, extras, extras] += (mix[..., None, None] * parts.curvature).sum(axis=1)
         curvature[:, slopes, extras] += parts.gradient[:, 1:] / g[:, None, None]
         curvature[:, extras, slopes] = curvature[:, slopes, extras].swapaxes(1, 2)
-        return Expansion(value, gradient, curvature)
+        return Expansion(data.value, gradient, curvature)
 
-    def _slope_root(self, points: Array, members: Array) -> tuple[Array, Array, Array]:
+    def _height(self, points: Array, log_likelihood: Array, parts: Array, g: Array) -> Array:
+        """The log posterior at `g`, but for its terms in g alone."""
+        distance = (parts[:, 1:] * points[:, self.first :]).sum(axis=1)
+        return log_likelihood + parts[:, 0] - distance / (2 * g)
+
+    def _slope_root(self, points: Array, members: Members) -> tuple[Array, Array, Array]:
         """The Cholesky factor of J at `points`, its inverse transposed, and its log determinant."""
-        own = members if len(members) < len(self.root) else slice(None)
-        fixed = self.root[own], self._whitener[own], self.log_root[own]
+        fixed = self.root[members], self._whitener[members], self.log_root[members]
         if not (self.has_extras and self.count):
             return fixed
         matrices, log_dispersion = self._information(self._working(points, members), members)
@@ -264,20 +270,20 @@ class GPosterior(Posterior):
         data: Expansion,
         parts: Expansion,
         g: Array,
-        active: Array,
-        trials: Array,
+        active: Members,
+        moves: Array,
     ) -> bool:
-        """Move to `trials`, in place, if all are higher. This spares the solver for short steps."""
-
-        def height(at: Array, value: Array, own: Array) -> Array:
-            return value - (own[:, 1:] * at[:, self.first :]).sum(axis=1) / (2 * g[active])
-
+        """Make the `moves`, in place, if all lead higher. This spares the solver short steps."""
+        trials, g = points[active] + moves, g[active]
         found, own = self._expand(trials, active), self._expand_parts(trials, active)
-        before = height(points[active], data.value[active], parts.value[active])
-        if not (found.is_finite() & (height(trials, found.value, own.value) > before)).all():
+        before = self._height(points[active], data.value[active], parts.value[active], g)
+        if not (
+            found.is_finite() & (self._height(trials, found.value, own.value, g) > before)
+        ).all():
             return False
-        points[active], parts.value[active] = trials, own.value
-        _put(data, active, found)
+        points[active] = trials
+        data.put(active, found)
+        parts.put(active, own)
         return True
 
     def _advance(
@@ -288,7 +294,8 @@ class GPosterior(Posterior):
 
         def posterior(at: Array, own: Array) -> Expansion:
             here, members = [state.take(own) for state in trial], active[own]
-            value, gradient, curvature = self._with_prior(at, here[0], here[1], g[members])
+            _, gradient, curvature = self._with_prior(at, here[0], here[1], g[members])
+            value = self._height(at, here[0].value, here[1].value, g[members])
             root = self._slope_root(at, members)[0] / np.sqrt(g[members, None, None])
             gradient[:, self.first :] -= here[1].value[:, 1:] / g[members, None]
             curvature[:, self.first :, self.first :] += root @ root.swapaxes(1, 2)
@@ -297,15 +304,13 @@ class GPosterior(Posterior):
         def expand(at: Array, own: Array) -> Expansion:
             found = self._expand(at, active[own]), self._expand_parts(at, active[own])
             for state, new in zip(trial, found, strict=True):
-                _put(state, own, new)
+                state.put(own, new)
             return posterior(at, own)
 
         def density(at: Array, own: Array) -> Array:
             members = active[own]
-            base = self._prior_parts(at[None], members)[0]
-            distance = np.sum(base[:, 1:] * at[:, self.first :], axis=1) / g[members]
-            log_prior = base[:, 0] - (distance + self.count * np.log(g[members])) / 2
-            return self.likelihood.loglike(self._working(at, members)) + log_prior
+            values = self.likelihood.loglike(self._working(at, members))
+            return self._height(at, values, self._prior_parts(at[None], members)[0], g[members])
 
         starts = points[active]
         first = posterior(starts, np.arange(len(active)))
@@ -315,11 +320,11 @@ class GPosterior(Posterior):
         moved = (optimum.point != starts).any(axis=1) & optimum.expansion.is_finite()
         points[active[moved]] = optimum.point[moved]
         for state, new in zip((data, parts), trial, strict=True):
-            _put(state, active[moved], new.take(moved))
+            state.put(active[moved], new.take(moved))
         return moved
 
     def _reduce(
-        self, points: Array, data: Expansion, parts: Expansion, g: Array, members: Array
+        self, points: Array, data: Expansion, parts: Expansion, g: Array, members: Members
     ) -> _Quadratic:
         """Integrate all but the slopes out, and diagonalise the slopes against J."""
         _, gradient, curvature = (
@@ -341,19 +346,14 @@ class GPosterior(Posterior):
         over_g = spectrum.integrate(self.slope_prior.prior, self.slope_prior.size)
         step = gradient[:, :first]
         log_factor = _log_diagonals(rest) - log_root + 0.5 * (step * step).sum(axis=1)
-        return _Quadratic(spectrum, axes, step, log_factor, over_g, over_g.best)
-
-    @staticmethod
-    def _step(quadratic: _Quadratic) -> tuple[Array, Array]:
-        """The whitened step to the mode at the best g, and the slopes' whitening factors."""
-        move, precision = quadratic.spectrum.step(quadratic.g[:, None])
-        unit = np.sqrt(precision)
-        return np.concatenate([quadratic.step, move * unit], axis=1), unit
+        g = over_g.best
+        return _Quadratic(spectrum, axes, step, log_factor, over_g, g, *spectrum.step(g[:, None]))
 
     def _modes(
         self, points: Array, data: Expansion, parts: Expansion, found: _Quadratic, converged: Array
     ) -> Mode:
-        (step, unit), root, g = self._step(found), found.axes, found.g
+        unit, root, g = np.sqrt(found.precision), found.axes, found.g
+        step = np.concatenate([found.step, found.move * unit], axis=1)
         root[:, :, self.first :] /= unit[:, None]
         base, distance = parts.value[:, 0], (found.spectrum.position**2).sum(axis=1)
         log_prior = base - 0.5 * (self.count * np.log(g) + distance / g)
@@ -371,11 +371,6 @@ class GPosterior(Posterior):
 
         log_integral = data.value + constant + found.over_g.log_integral
         return Mode(points, root, step, data.value, log_prior, log_integral, converged, given_g)
-
-
-def _put(state: Expansion, members: Array, new: Expansion) -> None:
-    for field, values in zip(state, new, strict=True):
-        field[members] = values
 
 
 def _log_diagonals(stack: Array) -> Array:

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import Array
+from ..numerics import Array, cholesky, log_determinant
 from . import importance
 from .corrections import correct
 from .g_posterior import GPosterior
@@ -152,8 +152,8 @@ class _Integrator:
         """Centre, root and log determinant of the map from standard normal points."""
         mode, frame = self.mode, self.posterior.frame(self.mode)
         mean, cov = mode.given_g().moments()
-        root = mode.root @ frame @ np.linalg.cholesky(frame.T @ cov @ frame)
-        return mode.point + mode.root @ mean, root, float(np.linalg.slogdet(root)[1])
+        root = mode.root @ frame @ cholesky(frame.T @ cov @ frame)
+        return mode.point + mode.root @ mean, root, log_determinant(root)
 
     def _whitened_density(self, points: Array) -> Array:
         self.draws_left -= len(points)

@@ -27,12 +27,15 @@ class OverG(NamedTuple):
         log_g, weights = self.log_g, self.weights
         if len(log_g) == 1:
             return np.full(weights.shape[:-1], np.exp(log_g[0]))
-        top = weights[..., 1:-1].argmax(axis=-1) + 1
-        at = top + np.arange(0, weights.size, len(log_g)).reshape(top.shape)
+        if weights.size == len(log_g):  # plain numbers are faster than arrays of one
+            top = at = weights.flat[1:-1].argmax() + 1
+        else:
+            top = weights[..., 1:-1].argmax(axis=-1) + 1
+            at = top + np.arange(0, weights.size, len(log_g)).reshape(top.shape)
         before, middle, after = np.log(weights.take([at - 1, at, at + 1]) + 1e-300)
         rise, fall = middle - before, middle - after
         shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + 1e-300)
-        return np.exp(log_g[top] + shift * (log_g[1] - log_g[0]))
+        return np.exp(log_g[top] + shift * (log_g[1] - log_g[0])).reshape(weights.shape[:-1])
 
 
 def over_g(
@@ -76,15 +79,16 @@ class Spectrum(NamedTuple):
 
         Each axis stands for `repeats` equal ones.
         """
-        position, gradient, curvature = (part[..., None] for part in self)
+        position, gradient, curvature = self
+        linear = (position * position * curvature + 2 * position * gradient)[..., None]
+        square = (gradient * gradient)[..., None]
 
         def log_factor(g: Array) -> Array:
-            pull, growth = position / g, 1 + curvature * g
-            axes = (gradient - pull) ** 2 * g / growth - np.log(growth) - position * pull
-            return repeats / 2 * axes.sum(axis=-2)
+            growth = 1 + curvature[..., None] * g
+            return repeats / 2 * ((square * g - linear) / growth - np.log(growth)).sum(axis=-2)
 
-        estimate = self.position + self.gradient / self.curvature
-        signal = repeats * (estimate * estimate + 1 / self.curvature).sum(axis=-1)
+        estimate = position + gradient / curvature
+        signal = repeats * (estimate * estimate + 1 / curvature).sum(axis=-1)
         return over_g(prior, size, repeats * self.position.shape[-1], signal, log_factor)
 
     def step(self, g: Array) -> tuple[Array, Array]:

@@ -46,7 +46,7 @@ class NextTerm(NamedTuple):
 
 
 def has_next_term(likelihood: Likelihood) -> TypeGuard[SingleIndexLikelihood]:
-    """Whether it is a GLM with a known scale and no wall, which derivatives could not see."""
+    """Whether it is a GLM with a known scale and no edge to its support, which no derivative shows."""
     if not isinstance(likelihood, SingleIndexLikelihood):
         return False
     return likelihood.known_scale is not None and likelihood.family.unbounded
@@ -81,17 +81,17 @@ def _contract(
     """
     count, _, width = roots.shape
     moves = roots.swapaxes(1, 2).reshape(count * width, -1)
-    signs = None
+    signs, scale = None, likelihood.scale
     if complete and len(likelihood.offset) * width**3 > TENSOR_WORK:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, SIGN_PAIRS, width))
-    kurtosis = shift = tensor = own = wide = np.zeros(())
+    kurtosis = shift = tensor = own = wide = np.float64(0)
     for part in likelihood.kernel.parts:
         third, fourth = part.family.higher_derivatives(part.predictor(points), STEP)
-        third = third / likelihood.scale
+        third = third / scale
         rows = (moves @ part.columns.T).reshape(count, width, -1)
         squares, skewed = rows * rows, (rows * third[:, None]).swapaxes(1, 2)
         variance = squares.sum(axis=1)
-        kurtosis = kurtosis + (fourth * variance * variance).sum(axis=1) / (8 * likelihood.scale)
+        kurtosis = kurtosis + (fourth * variance * variance).sum(axis=1) / (8 * scale)
         shift = shift + (variance[:, None] @ skewed)[:, 0] / 2
         if variance.max() > WIDE_VARIANCE:
             wide = wide + np.sum(abs(third) * variance, axis=1, where=variance > WIDE_VARIANCE)
@@ -102,8 +102,8 @@ def _contract(
             tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=1)
         else:
             tensor = tensor + squares @ skewed
-            own = own + np.sum((third * variance) ** 2 * variance, axis=1)
-    repeats = _pair_counts(width) if complete else 3.0 - 2 * np.eye(width)
+            own = own + ((third * variance) ** 2 * variance).sum(axis=1)
+    repeats = _repeats(width, complete)
     if signs is not None:
         repeats = np.array(1 / SIGN_PAIRS)
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
@@ -112,5 +112,6 @@ def _contract(
 
 
 @cache
-def _pair_counts(width: int) -> Array:
-    return 2.0 - np.equal(*np.triu_indices(width))[:, None]
+def _repeats(width: int, complete: bool) -> Array:
+    """How often each entry that is kept stands in the whole tensor."""
+    return 2.0 - np.equal(*np.triu_indices(width))[:, None] if complete else 3 - 2 * np.eye(width)

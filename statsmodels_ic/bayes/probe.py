@@ -32,17 +32,17 @@ def probe(
     estimates the next term of the expansion.
     """
     draw = _seeded_points if isinstance(seed, int) else _normal_points
-    points = draw(size, seed)
-    ratios = np.empty((2, 0))
+    points, ratios, done = draw(size, seed), np.empty((2, STAGES[-1].pairs)), 0
     for stage in STAGES:
-        new = points[ratios.shape[1] : stage.pairs]
-        gaussian = -0.5 * (size * LOG_2PI + np.sum(new**2, axis=1))
-        ratios = np.hstack([ratios, density(np.vstack([new, -new])).reshape(2, -1) - gaussian])
-        pairs = np.exp(ratios - ratios.max()).mean(axis=0)
-        error = float(pairs.std(ddof=1) / pairs.mean() / np.sqrt(stage.pairs))
-        excess = -float(np.log(pairs.mean()))
+        new, run, done = points[done : stage.pairs], slice(done, stage.pairs), stage.pairs
+        gaussian = -0.5 * (size * LOG_2PI + (new * new).sum(axis=1))
+        ratios[:, run] = density(np.concatenate([new, -new])).reshape(2, -1) - gaussian
+        top = ratios[:, :done].max()
+        pairs = np.exp(ratios[:, :done] - top).sum(axis=0) / 2
+        gaps = pairs / (mean := pairs.sum() / done) - 1
+        error, excess = float(gaps @ gaps / (done * (done - 1))) ** 0.5, -float(np.log(mean))
         if error <= min(stage.error, precision) and excess <= stage.excess:
-            return float(ratios.max()) - excess, error
+            return float(top) - excess, error
         if stage.pairs > STAGES[0].pairs and not error <= 2.5 * precision:
             break
     return None

@@ -77,6 +77,9 @@ def formula_spec(model: Any) -> Any:
 
 def column_names(model: Any) -> list[str]:
     """The names of the columns of ``model.exog``, without the extra parameters some models add."""
+    spec = formula_spec(model) if isinstance(getattr(model, "formula", None), str) else None
+    if spec is not None and len(names := list(spec.column_names)) == model.exog.shape[1]:
+        return names  # as in the frame, whose labels are slower to read
     labels = getattr(model.data.orig_exog, "columns", None)
     names = model.exog_names if labels is None else labels.tolist()
     return [str(name) for name in names[: model.exog.shape[1]]]

@@ -130,12 +130,12 @@ class Block:
 
 def log_scale(name: str = "scale", unit_information: float = 0.5) -> Block:
     """The log scale with its flat prior. A Gaussian observation carries information 1/2."""
-    height = flat_height(np.array([[unit_information]]))
+    height = 0.5 * float(np.log(abs(unit_information)) - LOG_2PI)
     return Block([name], np.exp, partial(_flat, height), is_scale=True)
 
 
 def _sum_of(places: list[int], points: Array) -> Array:
-    return points[:, places].sum(axis=1)
+    return sum((points[:, place] for place in places), np.zeros(len(points)))
 
 
 def _flat(height: float, values: Array) -> Array:
@@ -328,7 +328,8 @@ class Likelihood:
         for block in self.blocks:
             start, stop = stop, stop + len(block.names)
             names = [unused_name(name, self.coefficients.names) for name in block.names]
-            located.append((replace(block, names=names), slice(start, stop)))
+            named = block if names == block.names else replace(block, names=names)
+            located.append((named, slice(start, stop)))
         return located
 
 

@@ -29,10 +29,18 @@ class Counts:
 
     def __init__(self, values: Array) -> None:
         self.values = values
-        self.log_factorials = special.gammaln(values + 1)
 
     def __getitem__(self, rows: Array | slice) -> Counts:
         return Counts(self.values[rows])
+
+    @cached_property
+    def log_factorials(self) -> Array:
+        values = self.values
+        if len(values) > 1000 and (most := values.max()) < len(values) / 4:  # a table is faster
+            whole = values.astype(np.intp)
+            if not np.count_nonzero(whole != values):
+                return special.gammaln(np.arange(1, most + 2)).take(whole)
+        return special.gammaln(values + 1)
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:

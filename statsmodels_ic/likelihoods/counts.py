@@ -69,7 +69,8 @@ class CountLikelihood(RegressionLikelihood):
         self.response, self.offset, self.param_names = response, offset, list(names)
         self.size, self.limit = len(response), limit
         # Under the Poisson, y (y - 1) estimates the squared mean whatever the regressors.
-        typical = math.sqrt(max(np.mean(response * (response - 1)), response.mean() ** 2))
+        mean = response.sum() / self.size
+        typical = math.sqrt(max(response @ response / self.size - mean, mean**2))
         self.distribution = distribution(typical)
 
         self.basis = basis = standardise(design if len(seen) == len(design) else design[seen])
@@ -80,7 +81,8 @@ class CountLikelihood(RegressionLikelihood):
         self.indices = [Index.of(basis.columns, offset=offset[seen])]
         self.indices += [Index.scalar(basis.rank) for _ in self.extras]
         self.dispersed, self.width = bool(self.extras), basis.rank + len(self.extras)
-        self.order = np.roll(np.arange(first + design.shape[1] + len(self.extras)), -first)
+        count = first + design.shape[1] + len(self.extras)
+        self.order = np.arange(first, first + count) % count
         self.counted = Rows(self._log_pmf, Counts(response[seen]), self.indices, seen)
         self.objective = RowSum(self.counted)
 
@@ -117,13 +119,15 @@ class CountLikelihood(RegressionLikelihood):
         if self.limit >= 0:  # counts that crowd at the least value vary far less than a Poisson's
             excess = self.response[self.seen].mean() - self.limit - 1
             weights *= min(1.0, TRUNCATED_CAP * excess / np.exp(self.indices[0].at(point)).mean())
+        information = weighted_grams(self.basis.columns, weights)
+        if not self.dispersed:
+            return information, super().slope_variance(null)[1]
         eta = typical_values(self.indices[0].at(point), weights)
 
         def log_information(points: Array) -> Array:
-            shape = points[:, rank : self.width].T[..., None]
-            return -np.log(self.distribution.variance(eta + 0 * points[:, :1], *shape))
+            return -np.log(self.distribution.variance(eta, points[:, rank, None]))
 
-        return weighted_grams(self.basis.columns, weights), log_divisor(log_information, point)
+        return information, log_divisor(log_information, point)
 
     def given_dispersion(self, point: Array) -> SingleIndexLikelihood | None:
         distribution, ones = self.distribution, np.ones(len(self.response))
@@ -188,9 +192,8 @@ class CountLikelihood(RegressionLikelihood):
         if self.basis.has_constant:
             factor = counts.sum() / means.sum()
             estimate[0], means = estimate[0] + np.log(factor), means * factor
-        return estimate, float(
-            np.mean(((counts - means) ** 2 - counts) / means**self.distribution.power)
-        )
+        excess = ((counts - means) ** 2 - counts) / means**self.distribution.power
+        return estimate, float(excess.sum() / len(counts))
 
 
 class InflatedLikelihood(CountLikelihood):

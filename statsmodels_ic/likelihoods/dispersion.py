@@ -18,7 +18,7 @@ TYPICAL_ROWS = 16
 
 def typical_values(values: Array, weights: Array) -> Array:
     """Evenly spaced weighted quantiles, or the one value that all rows share."""
-    if np.ptp(values) < 1e-9:
+    if values.max() - values.min() < 1e-9:
         return values[:1]
     order, shares = np.argsort(values), (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
     return values[order[np.searchsorted(np.cumsum(weights[order]), shares * weights.sum())]]
@@ -30,4 +30,5 @@ def log_divisor(log_information: Callable[[Array], Array], point: Array) -> LogD
 
 
 def _log_divisor(log_information: Callable[[Array], Array], own: Array, points: Array) -> Array:
-    return -np.log(np.exp(log_information(points) - own).mean(axis=1))
+    changes = log_information(points) - own
+    return -(changes[:, 0] if own.size == 1 else np.log(np.exp(changes).mean(axis=1)))

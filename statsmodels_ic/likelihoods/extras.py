@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 from scipy import linalg
 
-from ..numerics import LOG_2PI, Array
+from ..numerics import LOG_2PI, Array, solve
 from .base import Block, Coefficients
 from .basis import Basis
 from .links import LOGISTIC, Latent
@@ -165,14 +165,17 @@ class Regression(Extra):
     ) -> None:
         self.names, self.basis, self.coefficients = names, basis, basis.coefficients(names)
         self.intercept_prior, self.information = intercept_prior, information
-        self.guess = np.where(np.arange(basis.rank) < basis.has_constant, level, 0.0)
+        self.guess = np.zeros(basis.rank)
+        self.guess[: int(basis.has_constant)] = level
 
     def log_prior(self, values: Array) -> Array:
-        intercept, slopes = np.split(values, [int(self.basis.has_constant)], axis=1)
-        logs = math.log(self.information) - LOG_2PI - self.information * slopes**2
-        if self.intercept_prior is None:
-            return logs.sum(axis=1) / 2
-        return self.intercept_prior.log_pdf(intercept).sum(axis=1) + logs.sum(axis=1) / 2
+        slopes, total = values[:, int(self.basis.has_constant) :], np.zeros(len(values))
+        if slopes.size:
+            logs = math.log(self.information) - LOG_2PI - self.information * slopes**2
+            total = logs.sum(axis=1) / 2
+        if self.intercept_prior is None or not self.basis.has_constant:
+            return total
+        return total + self.intercept_prior.log_pdf(values[:, 0])
 
     def index(self, start: int) -> Index:
         """The predictor, if its coordinates begin at `start`."""
@@ -183,7 +186,7 @@ class Regression(Extra):
     def to_user(self, values: Array) -> Array:
         params = np.zeros((*values.shape[:-1], len(self.names)))
         free = self.free
-        params[..., free] = np.linalg.solve(self.basis.from_user[:, free], values.T).T
+        params[..., free] = solve(self.basis.from_user[:, free], values.T).T
         return params
 
     def from_user(self, params: Array) -> Array:

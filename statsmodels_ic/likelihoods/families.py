@@ -290,7 +290,9 @@ class Poisson(Family):
     def row_constants(self, scale: Array | float) -> Array:
         counts = self.precision * self.response
         constants = self.distribution.constant(Counts(counts), *map(np.atleast_1d, self.shape))
-        return self.frequency * (constants + counts * np.log(self.precision))
+        if np.count_nonzero(self.precision != 1):
+            constants = constants + counts * np.log(self.precision)
+        return self.frequency * constants
 
     def cdf(self, values: Array, mean: Array, scale: Array) -> Array:
         return self.distribution.cdf(values, np.log(mean), *map(np.asarray, self.shape))

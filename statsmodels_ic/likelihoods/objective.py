@@ -82,7 +82,7 @@ class Index(NamedTuple):
     def at(self, points: Array) -> Array:
         """The predictor, with rows on the last axis."""
         values = points[..., self.where] @ self.columns.T
-        return values + self.offset if self.has_offset else values
+        return values + self.offset if isinstance(self.offset, np.ndarray) else values
 
     @property
     def has_offset(self) -> bool:
@@ -150,7 +150,7 @@ class Rows:
 
         def full(term: Any) -> Array:
             term = term if weights is None else term * weights
-            return term if np.shape(term) == shape else term * np.ones(shape)
+            return term if getattr(term, "shape", None) == shape else term * np.ones(shape)
 
         rows = self.densities(points, order)
         if not order:

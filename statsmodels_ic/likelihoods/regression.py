@@ -118,10 +118,11 @@ class RegressionLikelihood(Likelihood):
 
     def to_point(self, params: Array) -> Array:
         """The coordinates of statsmodels' ``params``."""
-        sizes = [len(self.coefficients.names), *(len(extra.names) for extra in self.extras)]
-        main, *others = np.split(params[self.order], np.cumsum(sizes)[:-1])
-        extras = (extra.from_user(part) for extra, part in zip(self.extras, others, strict=True))
-        return np.concatenate([self.coefficients.from_user @ main, *extras])
+        ordered, stop = params[self.order], len(self.coefficients.names)
+        parts = [self.coefficients.from_user @ ordered[:stop]]
+        for extra in self.extras:
+            parts.append(extra.from_user(ordered[stop : (stop := stop + len(extra.names))]))
+        return np.concatenate(parts)
 
     def to_params(self, point: Array) -> Array:
         """The ``params`` that statsmodels would store for these coordinates."""
@@ -300,7 +301,7 @@ class RegressionLikelihood(Likelihood):
         main = self.coefficients
         intercepts = np.eye(main.size, main.intercepts)
         flat = intercepts if flat is None else flat
-        if self.guess_is_null and np.array_equal(flat, intercepts):
+        if self.guess_is_null and (flat is intercepts or np.array_equal(flat, intercepts)):
             return flat, self.guess, flat[:, :0]
         optimum, count = self.restricted(flat).optimum, flat.shape[1]
         free = (

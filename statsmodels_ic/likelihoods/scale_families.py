@@ -94,7 +94,7 @@ class NumericalScaleFamily(ScaleFamily):
         def density(points: Array) -> Array:
             return kernel * np.exp(-points[:, 0]) + self.constant(np.exp(points[:, 0]))
 
-        start = np.log([super().best_scale(kernel)])
+        start = np.log([self._rough_scale(super().best_scale(kernel))])
         return float(np.exp(maximise_numerically(density, start, SCALE_STEP, NEWTON_GAIN).point[0]))
 
     def log_scale_information(self, scale: float) -> float:
@@ -102,6 +102,9 @@ class NumericalScaleFamily(ScaleFamily):
         down, middle, up = self.constant(scale * np.exp([-step, 0.0, step]))
         # At the ML scale, kernel / scale equals the slope of the constant.
         return float((2 * middle - up - down) / step**2 - (up - down) / (2 * step)) / self.size
+
+    def _rough_scale(self, mean_deviance: float) -> float:
+        return mean_deviance
 
 
 class Gamma(NumericalScaleFamily):
@@ -122,8 +125,19 @@ class Gamma(NumericalScaleFamily):
         errors = _stirling_error(self.precision / scale)
         return super().row_constants(scale) - self.frequency * errors
 
+    def _rough_scale(self, mean_deviance: float) -> float:
+        """Solve for the scale with two terms of Stirling's series, by fixed-point steps."""
+        precisions, counts = self._distinct_precisions
+        first, second = (float(counts @ precisions**-power) / self.size for power in (1.0, 3.0))
+        scale = mean_deviance
+        for _ in range(8 if scale * first < 1 and scale**3 * second < 1 else 0):
+            scale = mean_deviance / (1 + first * scale / 6 - second * scale**3 / 60)
+        return scale
+
     @cached_property
     def _distinct_precisions(self) -> tuple[Array, Array]:
+        if not self.is_weighted and (self.precision == 1).all():
+            return np.ones(1), np.array([self.size])
         precisions, which = np.unique(self.precision, return_inverse=True)
         return precisions, np.bincount(which, self.frequency)
 

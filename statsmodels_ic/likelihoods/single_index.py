@@ -81,8 +81,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
     @property
     def scale(self) -> float:
         """The known scale, or the ML one."""
-        point = self.optimum.point
-        return self.known_scale or math.exp(point[-1])
+        return self.known_scale or math.exp(self.optimum.point[-1])
 
     @property
     def llf(self) -> float:
@@ -90,8 +89,9 @@ class SingleIndexLikelihood(RegressionLikelihood):
 
     @cached_property
     def llf_gap(self) -> float:
-        scale = self.scale
-        return max(float(self._kernel_optimum.value) - self._stored_expansion.value, 0.0) / scale
+        with np.errstate(all="ignore"):
+            gap = float(self._kernel_optimum.value) - self._stored_expansion.value
+        return max(gap, 0.0) / self.scale
 
     @cached_property
     def reach(self) -> float:
@@ -108,9 +108,12 @@ class SingleIndexLikelihood(RegressionLikelihood):
         if known and not self.separation:
             # On large data the prior barely moves the mode, and the stored Hessian still holds.
             move, (value, gradient, curvature) = point - self.estimate, self.optimum.expansion
-            if len(point) * np.linalg.norm(move) < STORED_HESSIAN / self.reach:
-                pull = curvature @ move
-                return Expansion(value + (gradient - pull / 2) @ move, gradient - pull, curvature)
+            limit = STORED_HESSIAN / len(point)
+            size = math.sqrt(move @ move)  # `reach` takes a pass, and is at least the root of K
+            if size * math.sqrt(len(point)) < limit and size * self.reach < limit:
+                change = curvature @ move
+                value += (gradient - change / 2) @ move
+                return Expansion(value, gradient - change, curvature)
         return self.objective.expand(point)
 
     def information(self, point: Array) -> Array:

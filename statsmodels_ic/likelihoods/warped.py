@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..numerics import Array, Expansion, LogDensity, finite_expansion
+from ..numerics import Array, Expansion, LogDensity, finite_expansion, solve
 from .base import Block, Likelihood, NullFit
 from .coupling import Coupling
 from .extras import Extra
@@ -111,9 +111,11 @@ class WarpedLikelihood(Likelihood):
         return Block(plain.names, lambda values: plain.to_user(unwarp(values)[0]), log_prior)
 
     def _is_sharp(self, position: int) -> bool:
-        if self.inner.optimum.flat.size:
+        optimum = self.inner.optimum
+        if optimum.flat.size:
             return False
-        return bool(np.linalg.inv(self.inner.optimum.curvature)[position, position] < SHARP**2)
+        variances = solve(optimum.curvature, np.eye(len(optimum.point))).diagonal()
+        return bool(variances[position] < SHARP**2)
 
     def _likeliest_level(self, extra: Extra, where: slice, point: Array) -> float:
         """Roughly the posterior mode of the extra's first coordinate, given all the others."""
@@ -146,11 +148,14 @@ class WarpedLikelihood(Likelihood):
 
     def _warped(self, expansion: Expansion, point: Array) -> Expansion:
         """Carry an expansion over to the working parameters at `point`."""
+        if not self._warps:
+            return expansion
         slope, bend = np.ones(len(point)), np.zeros(len(point))
         for where, warp in self._warps:
             _, slope[where], bend[where] = warp.forward(point[where])
         value, gradient, curvature = expansion
-        curvature = curvature * np.outer(slope, slope) - np.diag(gradient * bend)
+        curvature = curvature * (slope[:, None] * slope)
+        curvature.flat[:: len(point) + 1] -= gradient * bend
         return Expansion(value, gradient * slope, curvature)
 
     def _uncouple(self, points: Array) -> Array:

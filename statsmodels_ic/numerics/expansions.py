@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from functools import cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +37,10 @@ class Expansion(NamedTuple):
         """Some members of a batch, or one."""
         return Expansion(self.value[members], self.gradient[members], self.curvature[members])
 
+    def put(self, members: Any, new: Expansion) -> None:
+        """Replace some members of a batch, in place."""
+        self.value[members], self.gradient[members], self.curvature[members] = new
+
     def plus(self, other: Expansion) -> Expansion:
         return Expansion(self[0] + other[0], self[1] + other[1], self[2] + other[2])
 
@@ -66,23 +70,21 @@ def finite_expansion(density: LogDensity, point: Array, steps: Array) -> Expansi
 
     If it gives an array for each point, the axes of that array lead those of the result.
     """
-    size = len(point)
-    axes = np.diag(steps)
-    first, second = _pairs(size)
-    moves = np.vstack([axes, axes[first] + axes[second]])
-    values = density(np.vstack([point, point + moves, point - moves]))
+    size, (moves, slots, factors) = len(point), _stencil(len(point))
+    values, count = density(point + moves * steps), len(moves) // 2
     values = values.transpose(*range(1, values.ndim), 0)
-    up, down = values[..., 1 : len(moves) + 1], values[..., len(moves) + 1 :]
-    curvature = np.empty((*values.shape[:-1], size, size))
+    up, down = values[..., 1 : count + 1], values[..., count + 1 :]
     with np.errstate(invalid="ignore"):
         drop = 2 * values[..., :1] - up - down
-        curvature[..., range(size), range(size)] = drop[..., :size]
-        cross = (drop[..., size:] - drop[..., first] - drop[..., second]) / 2
+        cross = drop.take(slots, axis=-1) - (drop[..., :size, None] + drop[..., None, :size])
         gradient = (up - down)[..., :size] / (2 * steps)
-    curvature[..., first, second] = curvature[..., second, first] = cross
-    return Expansion(values[..., 0][()], gradient, curvature / np.outer(steps, steps))
+    return Expansion(values[..., 0][()], gradient, cross * (factors / (steps[:, None] * steps)))
 
 
-@cache
-def _pairs(size: int) -> tuple[Array, ...]:
-    return np.triu_indices(size, 1)
+@lru_cache(maxsize=32)
+def _stencil(size: int) -> tuple[Array, Array, Array]:
+    """The moves in steps; then for each entry of the curvature, its move and its factor."""
+    axes, (first, second) = np.eye(size, dtype=np.int8), np.triu_indices(size, 1)
+    moves, slots = np.vstack([axes, axes[first] + axes[second]]), np.diag(np.arange(size))
+    slots[first, second] = slots[second, first] = np.arange(size, len(moves))
+    return np.vstack([np.zeros((1, size), np.int8), moves, -moves]), slots, 0.5 - 1.5 * axes

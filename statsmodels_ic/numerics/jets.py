@@ -6,6 +6,7 @@ Every function here takes a plain array as well as a `Jet`, and then computes no
 from __future__ import annotations
 
 from collections.abc import Callable
+from operator import neg
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,9 @@ from .arrays import Array
 
 Value = Any
 """A number, an array or a `Jet`."""
+
+_ONE = 1.0
+"""The derivative of a variable in itself. It is known by identity, and spares a product."""
 
 
 class Jet:
@@ -32,79 +36,78 @@ class Jet:
     @classmethod
     def variable(cls, value: Array, number: int, order: int = 2) -> Jet:
         """The variable with this `number`, at `value`, with derivatives up to this `order`."""
-        return cls(value, {number: 1.0}, {} if order > 1 else None)
+        return cls(value, {number: _ONE}, {} if order > 1 else None)
 
     def map(self, linear: Callable[[Any], Any]) -> Jet:
         """Apply a linear function."""
-        return Jet(linear(self.value), *self._mapped(linear))
+        first = {key: linear(term) for key, term in self.first.items()}
+        second = self.second and {key: linear(term) for key, term in self.second.items()}
+        return Jet(linear(self.value), first, second)
 
-    def chain(self, value: Array, slope: Array, bend: Array | None) -> Jet:
+    def chain(self, value: Array, slope: Array, second_derivative: Array | None) -> Jet:
         """Apply a function, given its value and two derivatives here."""
-        first, second = self._mapped(lambda term: _times(term, slope))
+        first, second = _scaled(self.first, slope), _scaled(self.second, slope)
         if second is not None:
-            for i, left in self.first.items():
-                scaled = _times(left, bend)
+            for i, left in _scaled(self.first, second_derivative).items():
                 for j, right in self.first.items():
                     if i <= j:
-                        _add(second, (i, j), _times(right, scaled))
+                        term = left if right is _ONE else left * right
+                        second[i, j] = second[i, j] + term if (i, j) in second else term
         return Jet(value, first, second)
 
     def __add__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)
-        return self._joined(other, _add, self.value + other.value)
+        first, second = _sum(self.first, other.first), _sum(self.second, other.second)
+        return Jet(self.value + other.value, first, second)
 
     def __sub__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value - other, self.first, self.second)
-        return self._joined(other, _subtract, self.value - other.value)
+        first, second = _difference(self.first, other.first), _difference(self.second, other.second)
+        return Jet(self.value - other.value, first, second)
 
     def __mul__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
-            return self.map(lambda term: _times(term, other))
-        mirror = Jet(None, *other._mapped(lambda term: _times(term, self.value)))
-        product = self * other.value
-        product = product._joined(mirror, _add, product.value)
-        if product.second is not None:
+            return Jet(self.value * other, _scaled(self.first, other), _scaled(self.second, other))
+        first = _sum(_scaled(self.first, other.value), _scaled(other.first, self.value))
+        second = _sum(_scaled(self.second, other.value), _scaled(other.second, self.value))
+        if second is not None:
             for i, left in self.first.items():
-                for j, right in other.first.items():
-                    term = _times(left, right)
-                    _add(product.second, (min(i, j), max(i, j)), 2 * term if i == j else term)
-        return product
+                for j, term in _scaled(other.first, left).items():
+                    pair, term = (i, j) if i < j else (j, i), 2 * term if i == j else term
+                    second[pair] = second[pair] + term if pair in second else term
+        return Jet(self.value * other.value, first, second)
 
     def __neg__(self) -> Jet:
-        return self.map(lambda term: -term)
+        return self.map(neg)
 
     def __rsub__(self, other: Value) -> Jet:
-        return Jet(other - self.value, *self._mapped(lambda term: -term))
+        return Jet(other - self.value, _difference({}, self.first), _difference({}, self.second))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
-    def _mapped(self, linear: Callable[[Any], Any]) -> tuple[dict[int, Any], dict[Any, Any] | None]:
-        first = {key: linear(term) for key, term in self.first.items()}
-        if self.second is None:
-            return first, None
-        return first, {key: linear(term) for key, term in self.second.items()}
 
-    def _joined(self, other: Jet, join: Callable[..., None], value: Any) -> Jet:
-        first, second = dict(self.first), None if self.second is None else dict(self.second)
-        for total, terms in ((first, other.first), (second, other.second or {})):
-            for key, term in terms.items():
-                join(total, key, term)
-        return Jet(value, first, second)
+# Each of these takes derivatives by key, or None for those that are not wanted.
 
 
-def _times(term: Any, factor: Any) -> Any:
-    return factor if type(term) is float and term == 1.0 else term * factor
+def _scaled(terms: Any, factor: Any) -> Any:
+    if terms is None:
+        return None
+    return {key: factor if term is _ONE else term * factor for key, term in terms.items()}
 
 
-def _add(terms: dict[Any, Any], key: Any, term: Any) -> None:
-    terms[key] = terms[key] + term if key in terms else term
+def _sum(terms: Any, others: Any) -> Any:
+    if terms is None or not others:
+        return terms
+    return terms | {key: terms[key] + x if key in terms else x for key, x in others.items()}
 
 
-def _subtract(terms: dict[Any, Any], key: Any, term: Any) -> None:
-    terms[key] = terms[key] - term if key in terms else -term
+def _difference(terms: Any, others: Any) -> Any:
+    if terms is None or others is None:
+        return None
+    return terms | {key: terms[key] - x if key in terms else -x for key, x in others.items()}
 
 
 def plain(x: Value) -> Any:
@@ -133,22 +136,24 @@ def take(x: Value, index: Array) -> Value:
 def smooth(
     function: Callable[[Array], Array],
     slope: Callable[[Array, Array], Any],
-    bend: Callable[[Array, Array, Array], Any],
+    second: Callable[[Array, Array, Array], Any],
 ) -> Callable[[Value], Value]:
-    """Extend `function` to jets. `slope` takes its argument and value; `bend` also the slope."""
+    """Extend `function` to jets. `slope` takes its argument and value; `second` also the slope."""
 
     def extended(x: Value) -> Value:
         if not isinstance(x, Jet):
             return function(x)
         value = function(x.value)
         first = slope(x.value, value)
-        return x.chain(value, first, None if x.second is None else bend(x.value, value, first))
+        return x.chain(value, first, None if x.second is None else second(x.value, value, first))
 
     return extended
 
 
 def trigamma(x: Array) -> Array:
     """The second derivative of log gamma to 1e-8, many times faster than scipy's."""
+    if np.size(x) <= 16:  # the series takes more calls than these values are worth
+        return special.zeta(2, x)
     inverse = 1 / (x + 4)
     square = inverse * inverse
     series = 1 / 6 - square * (1 / 30 - square * (1 / 42 - square / 30))
@@ -158,7 +163,7 @@ def trigamma(x: Array) -> Array:
 
 
 def _softplus(x: Array) -> Array:
-    if np.max(x, initial=0.0) < 700:
+    if np.maximum.reduce(x, axis=None, initial=0.0) < 700:
         return np.log1p(np.exp(x))
     return np.logaddexp(0.0, x)
 

@@ -50,13 +50,9 @@ def cholesky(matrix: Array) -> Array:
 
 def invert_root(root: Array) -> Array:
     """The inverse of a `cholesky` factor, or of each of a stack."""
-    if len(root) > 1 and root.ndim > 2:
-        return np.linalg.inv(root)
-    return (
-        lapack.dtrtri(root.reshape(root.shape[-2:]), lower=True)[0].reshape(root.shape)
-        if root.size
-        else root
-    )
+    if root.ndim > 2:
+        return np.linalg.inv(root) if len(root) > 1 else invert_root(root[0])[None]
+    return lapack.dtrtri(root, lower=True)[0] if root.size else root
 
 
 def log_determinant(matrix: Array) -> float:
@@ -72,10 +68,11 @@ def positive_definite(matrix: Array) -> Array:
     if matrix.size == 0:
         return matrix
     if matrix.ndim > 2:
-        if len(matrix) > 1:
-            with suppress(np.linalg.LinAlgError):
-                np.linalg.cholesky(matrix)
-                return matrix
+        if len(matrix) == 1:
+            return positive_definite(matrix[0])[None]
+        with suppress(np.linalg.LinAlgError):
+            np.linalg.cholesky(matrix)
+            return matrix
         return np.array([positive_definite(one) for one in matrix])
     factor, failed = lapack.dpotrf(matrix)
     clear = factor.diagonal() ** 2 > LEAST_PIVOT * matrix.diagonal()

@@ -68,6 +68,9 @@ def newton_step(expansion: Expansion) -> tuple[Array, Any]:
     if gradient.ndim == 1:
         step = solve(positive_definite(curvature), gradient)
         return step, 0.5 * float(gradient @ step)
+    if len(gradient) == 1:
+        step, gain = newton_step(expansion.take(0))
+        return step[None], np.array([gain])
     steps, irregular = np.empty_like(gradient), range(len(gradient))
     if len(gradient) > max(gradient.shape[1], 1):
         steps, regular = cholesky_solve(curvature, gradient)
@@ -112,11 +115,12 @@ def maximise_batch(
         steps, gains = newton_step(here)
         going = gains >= (tolerance(here.value) if callable(tolerance) else tolerance)
         converged[active] = ~going & np.isfinite(gains)
-        active, steps, gains = active[going], steps[going], gains[going]
-        if not (remaining and len(active)):
+        if not (remaining and (count := np.count_nonzero(going))):
             break
+        if count < len(active):
+            active, steps, gains = active[going], steps[going], gains[going]
         stuck = _advance(density, expand, points, state, active, steps)
-        if np.count_nonzero(stuck):  # at a wall of the support, or within rounding of the maximum
+        if np.count_nonzero(stuck):  # at the edge of the support, or within rounding of the maximum
             converged[active[stuck]] = gains[stuck] < STALLED_GAIN
             active = active[~stuck]
         if density is not None:
@@ -190,23 +194,23 @@ def _advance(
     steps: Array,
 ) -> Array:
     """Move the `active` members up along their steps, in place. Give those that cannot move."""
-    stuck = np.ones(len(active), dtype=bool)
+    stuck, members = np.ones(len(active), dtype=bool), active
     for length in LENGTHS:
-        members = active[stuck]
-        trials = points[members] + length * steps[stuck]
+        own = members if len(members) < len(points) else slice(None)  # a view is faster
+        trials = points[own] + length * steps
         if density is None:
             there = expand(trials, members)
-            better = there.is_finite() & (there.value > state.value[members])
-            kept = slice(None) if np.count_nonzero(better) == len(better) else better
-            for field, new in zip(state, there, strict=True):
-                field[members[kept]] = new[kept]
+            better = there.is_finite() & (there.value > state.value[own])
         else:
-            better = density(trials, members) > state.value[members]
-        points[members[better]] = trials[better]
-        stuck[stuck] = ~better
-        if not np.count_nonzero(stuck):
+            better = density(trials, members) > state.value[own]
+        is_last = np.count_nonzero(better) == len(better)
+        kept, own = (slice(None), own) if is_last else (better, members[better])
+        points[own], stuck[stuck] = trials[kept], ~better
+        if density is None:
+            state.put(own, there.take(kept))
+        if is_last:
             break
+        members, steps = members[~better], steps[~better]
     if density is not None and len(moved := active[~stuck]):
-        for field, new in zip(state, expand(points[moved], moved), strict=True):
-            field[moved] = new
+        state.put(moved, expand(points[moved], moved))
     return stuck
