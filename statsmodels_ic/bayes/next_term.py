@@ -46,7 +46,7 @@ class NextTerm(NamedTuple):
 
 
 def has_next_term(likelihood: Likelihood) -> TypeGuard[SingleIndexLikelihood]:
-    """Whether it is a GLM with a known scale and no edge to its support, which no derivative shows."""
+    """Whether it is a GLM with a known scale, whose link admits any predictor."""
     if not isinstance(likelihood, SingleIndexLikelihood):
         return False
     return likelihood.known_scale is not None and likelihood.family.unbounded
