@@ -116,7 +116,7 @@ def test_a_long_table_refits_only_its_best_rows_for_an_evidence_not_ranked_on():
     fit = quietly(smf.negativebinomial("empty ~ g + x + u + v + a + b", HARD).fit, **BFGS)
     table = ic.search(fit).table
     lacking = table.bic_laplace.isna()
-    assert 0 < lacking.sum() < 32 and not lacking.iloc[0]
+    assert lacking.any() and not lacking.iloc[:10].any()
     assert table.note[lacking].str.contains("result.name..bic_laplace").all()
     assert table.aicc.notna().all()
 
