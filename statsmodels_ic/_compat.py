@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
+
+ModelClass = TypeVar("ModelClass", bound=type)
 
 # Results and models
 
@@ -16,6 +18,11 @@ from typing import Any
 def inner_results(wrapper: Any) -> Any:
     """The results object inside one pandas wrapper."""
     return wrapper._results
+
+
+def label_attributes(wrapper_class: Any, labels: Mapping[str, str]) -> None:
+    """Make a results wrapper label these attributes too, by ``"rows"`` or ``"columns"``."""
+    wrapper_class._wrap_attrs = {**wrapper_class._wrap_attrs, **labels}
 
 
 def altered(original: Any, **changes: Any) -> Any:
@@ -30,11 +37,30 @@ def with_own_cache(results: Any) -> Any:
     return altered(results, _cache=dict(getattr(results, "_cache", {})))
 
 
+def keyword_names(model: Any) -> list[str]:
+    """The names of the keyword arguments that a model keeps."""
+    return list(getattr(model, "_init_keys", ()))
+
+
 def given_options(model: Any) -> list[str]:
-    """The names of the keyword arguments that a model keeps, apart from its formula's."""
+    """Those that were given a value, apart from its formula's."""
     internal = ("missing", "missing_idx", "hasconst", "formula", "design_info", "model_spec")
-    names = getattr(model, "_init_keys", ())
+    names = keyword_names(model)
     return [n for n in names if n not in internal and getattr(model, n, None) is not None]
+
+
+def is_penalised(model: Any) -> bool:
+    """Whether a model has statsmodels' ``PenalizedMixin``."""
+    from statsmodels.base._penalized import PenalizedMixin
+
+    return isinstance(model, PenalizedMixin)
+
+
+def multivariate_results_class() -> type:
+    """The class of the results of ``MANOVA``'s least squares."""
+    from statsmodels.multivariate.multivariate_ols import _MultivariateOLSResults
+
+    return _MultivariateOLSResults
 
 
 def category_labels(model: Any) -> list[Any]:
@@ -137,6 +163,12 @@ def holt_winters_bounds(model: Any) -> dict[str, tuple[float, float]]:
 def max_response_columns(model_class: Any) -> float:
     """How many columns the left side of a formula may give."""
     return model_class._formula_max_endog or float("inf")
+
+
+def two_column_response(model_class: ModelClass) -> ModelClass:
+    """Class decorator that lets the left side of a formula give two columns."""
+    model_class._formula_max_endog = 2  # type: ignore[attr-defined]
+    return model_class
 
 
 def patsy_namespace(spec: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from statsmodels.base.wrapper import ResultsWrapper
 
+from ._compat import inner_results
 from .errors import UnsupportedModelError
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def dotted_name(cls: type) -> str:
 def unwrap(fit: Any) -> Any:
     """The results object behind statsmodels' pandas wrapper."""
     while isinstance(fit, ResultsWrapper):
-        fit = fit._results
+        fit = inner_results(fit)
     return fit
 
 

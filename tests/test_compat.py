@@ -30,6 +30,20 @@ def test_given_options():
     assert _compat.given_options(model) == ["exposure"]
 
 
+def test_keyword_names():
+    assert "exposure" in _compat.keyword_names(smf.poisson("y ~ f", FRAME, exposure=FRAME["y"]))
+
+
+def test_is_penalised():
+    smoother = sm.gam.BSplines(np.arange(5.0), df=[4], degree=[3])
+    assert _compat.is_penalised(sm.gam.GLMGam(FRAME["y"], smoother=smoother))
+    assert not _compat.is_penalised(smf.glm("y ~ f", FRAME))
+
+
+def test_multivariate_results_class():
+    assert hasattr(_compat.multivariate_results_class(), "mv_test")
+
+
 def test_category_labels():
     assert _compat.category_labels(sm.MNLogit(FRAME["f"], np.ones(5))) == ["a", "b"]
 
@@ -58,6 +72,19 @@ def test_with_own_cache():
 def test_max_response_columns():
     limits = [_compat.max_response_columns(cls) for cls in (sm.OLS, sm.GLM)]
     assert limits == [1, 2]
+
+
+def test_two_column_response():
+    model = _compat.two_column_response(type("Wide", (sm.OLS,), {}))
+    assert model.from_formula("f ~ y", FRAME).endog.shape == (5, 2)
+
+
+def test_label_attributes():
+    fit = smf.ols("y ~ f", FRAME).fit()
+    wrapper = type("Wrapper", (type(fit),), {})
+    _compat.label_attributes(wrapper, {"doubled": "columns"})
+    results = _compat.altered(_compat.inner_results(fit), doubled=2 * fit.params.to_numpy())
+    pd.testing.assert_series_equal(wrapper(results).doubled, 2 * fit.params)
 
 
 def test_patsy_namespace():

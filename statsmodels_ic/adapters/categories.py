@@ -16,12 +16,12 @@ from statsmodels.miscmodels import ordinal_model
 from .._compat import category_labels
 from ..data.formula import column_names
 from ..data.glm_data import total_offset
-from ..data.new_data import NewRows
 from ..likelihoods.categories import MultinomialLikelihood, OrderedLikelihood
 from ..likelihoods.links import scipy_latent
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
+from .core.new_data import NewRows
 from .core.prediction import LOGIT, describe_distribution
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter, as_floats, exog_names

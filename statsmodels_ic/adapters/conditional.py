@@ -11,7 +11,6 @@ import pandas as pd
 from statsmodels.discrete import conditional_models as conditional
 
 from ..data.formula import column_names
-from ..data.new_data import NewRows
 from ..data.sample import Measure, Sample
 from ..likelihoods.conditional import conditional_likelihood
 from ..likelihoods.count_distributions import why_not_counts
@@ -19,6 +18,7 @@ from ..likelihoods.risk_sets import WithinLikelihood
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.estimates import ModelPrediction, Moments, inverse_information
+from .core.new_data import NewRows
 from .core.regression import RegressionAdapter, model_arrays
 
 REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (

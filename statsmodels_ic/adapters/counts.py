@@ -15,7 +15,6 @@ from statsmodels.genmod import families
 
 from ..data.formula import Design
 from ..data.model_data import ModelData
-from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import DegenerateFitError
 from ..likelihoods.count_distributions import (
@@ -28,6 +27,7 @@ from ..likelihoods.counts import CountLikelihood, Distribution
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
+from .core.new_data import NewRows
 from .core.prediction import LOG, ResponseCdf
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter, exog_names, model_arrays

@@ -13,12 +13,12 @@ from statsmodels.discrete import count_model, truncated_model
 
 from .._compat import altered, has_default_inflation
 from ..data.formula import Design, column_terms
-from ..data.new_data import NewRows
 from ..likelihoods.counts import HurdleLikelihood, InflatedLikelihood
 from ..likelihoods.links import LOGISTIC, NORMAL
 from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.estimates import Group
+from .core.new_data import NewRows
 from .core.refit import Recipe
 from .core.regression import as_floats, exog_names, model_arrays
 from .core.second_part import SecondPart

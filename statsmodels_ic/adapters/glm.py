@@ -14,7 +14,6 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from ..data.glm_data import GLMData, offset_options
 from ..data.model_data import require_data
-from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
@@ -29,6 +28,7 @@ from .core.convergence import llf_gap_notes
 from .core.estimates import Moments
 from .core.glm_fitting import GLMFitting, converged
 from .core.information import InformationRule, glm_information
+from .core.new_data import NewRows
 from .core.prediction import ResponseCdf, glm_interval_link
 from .core.refit import Recipe
 from .core.sandwich import RowDerivatives
@@ -245,7 +245,7 @@ class GLMAdapter(Adapter):
         """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
         # A small gap behind a claim of convergence may come from a small edit of the data.
         allowed = LLF_TOLERANCE / 100 if converged(self.results) else LLF_TOLERANCE
-        if llf_gap > allowed and not self.fitting.optimiser_is_to_blame():
+        if llf_gap > allowed and not self.fitting.may_be_finished():
             raise not_at_maximum(llf_gap)
 
 

@@ -16,7 +16,6 @@ from statsmodels.regression.linear_model import (
 )
 
 from ..data.formula import column_names
-from ..data.new_data import NewRows
 from ..data.sample import Sample
 from ..errors import not_at_maximum
 from ..flags import FitFlag
@@ -27,6 +26,7 @@ from ..numerics.checks import require_weights
 from ..registry import adapts
 from .core.base import Adapter
 from .core.estimates import Moments
+from .core.new_data import NewRows
 from .core.prediction import IDENTITY
 from .core.refit import Recipe, covariance_options
 from .core.sandwich import RowDerivatives

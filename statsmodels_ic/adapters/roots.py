@@ -3,12 +3,13 @@
 from statsmodels.base.model import Results
 from statsmodels.genmod.bayes_mixed_glm import BayesMixedGLMResults
 from statsmodels.multivariate.factor import FactorResults
-from statsmodels.multivariate.multivariate_ols import _MultivariateOLSResults
 from statsmodels.regression.rolling import RollingRegressionResults
 from statsmodels.tsa.forecasting.stl import STLForecastResults
 from statsmodels.tsa.forecasting.theta import ThetaModelResults
 from statsmodels.tsa.vector_ar.var_model import VARResults
 from statsmodels.tsa.vector_ar.vecm import VECMResults
+
+from .._compat import multivariate_results_class
 
 ROOTS = (
     Results,
@@ -19,5 +20,5 @@ ROOTS = (
     ThetaModelResults,
     VARResults,
     VECMResults,
-    _MultivariateOLSResults,
+    multivariate_results_class(),
 )

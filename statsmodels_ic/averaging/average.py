@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from ..adapters.core.new_data import NewData
 from ..data.labels import Labels
-from ..data.new_data import NewData
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report.options import require_switches

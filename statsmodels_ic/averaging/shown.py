@@ -8,7 +8,7 @@ import numpy as np
 
 from ..data.formula import Design, Term
 
-MANY_DUMMIES = 6
+LEAST_DUMMIES = 6
 """A factor with this many columns that every model holds counts as kept, as fixed effects are."""
 NAMED = 6
 """A note names at most this many terms."""
@@ -34,12 +34,12 @@ def nuisance_terms(
     for term, label in terms:
         name = term.name
         if has_levels(term, label):
-            if name in kept or (name in everywhere and len(term.columns) >= MANY_DUMMIES):
+            if name in kept or (name in everywhere and len(term.columns) >= LEAST_DUMMIES):
                 factors.append(name)
         elif name in everywhere and name in columns:
             values = design.matrix[:, columns[name]]
             by_hand += [name] * bool(np.all((values == 0) | (values == 1)))
-    if len(by_hand := list(dict.fromkeys(by_hand))) < MANY_DUMMIES:
+    if len(by_hand := list(dict.fromkeys(by_hand))) < LEAST_DUMMIES:
         by_hand = []  # a few columns of 0 and 1 are predictors of their own
     return list(dict.fromkeys(factors + by_hand))
 

@@ -19,7 +19,7 @@ EXACT = 1e-10
 """The relative residual below which a column is a combination of others."""
 
 
-class _Columns(NamedTuple):
+class _TermColumns(NamedTuple):
     """A term's columns as they are and standardised, with the data that they are built from."""
 
     raw: Array
@@ -61,7 +61,7 @@ def other_model(name: object, term: str) -> ICError:
     )
 
 
-def _standardise(member: Member, terms: list[Group]) -> list[_Columns]:
+def _standardise(member: Member, terms: list[Group]) -> list[_TermColumns]:
     """Products and powers of predictors become the same products of standardised ones."""
     fitted, done, known = member.fitted, {}, []
     has_formula = fitted.design.formula is not None and all(g.matrix is None for g in terms)
@@ -80,7 +80,7 @@ def _standardise(member: Member, terms: list[Group]) -> list[_Columns]:
         # formulaic names a boolean's column like a number's.
         is_boolean = not term.factors & numbers and np.isin(raw, (0, 1)).all()
         if has_formula and (numeric <= 0 or is_boolean):
-            columns = _Columns(raw, raw, variables)
+            columns = _TermColumns(raw, raw, variables)
         elif product := _as_product(raw, variables, known):
             columns = product
         elif len(term.factors) == 1:
@@ -92,13 +92,15 @@ def _standardise(member: Member, terms: list[Group]) -> list[_Columns]:
     return [done[group.places] for group in terms]
 
 
-def _number(raw: Array, variables: frozenset[str]) -> _Columns:
+def _number(raw: Array, variables: frozenset[str]) -> _TermColumns:
     spread = raw.std(axis=0, ddof=1)
     standard = (raw - raw.mean(axis=0)) / spread if spread.all() else raw
-    return _Columns(raw, standard, variables, raw.shape[1] == 1)
+    return _TermColumns(raw, standard, variables, raw.shape[1] == 1)
 
 
-def _as_product(raw: Array, variables: frozenset[str], known: list[_Columns]) -> _Columns | None:
+def _as_product(
+    raw: Array, variables: frozenset[str], known: list[_TermColumns]
+) -> _TermColumns | None:
     """Write the columns as a known number times known columns, if they are such."""
     related, ones = [c for c in known if c.variables <= variables], np.ones((len(raw), 1))
     numbers = [columns for columns in related if columns.is_number]
@@ -113,12 +115,12 @@ def _as_product(raw: Array, variables: frozenset[str], known: list[_Columns]) ->
             weights = _solve(number.raw * np.hstack([ones, *(c.raw for c in others)]), raw)
             if weights is not None:
                 rest = np.hstack([ones, *(c.standard for c in others)]) @ weights
-                return _Columns(raw, number.standard * rest, variables, raw.shape[1] == 1)
+                return _TermColumns(raw, number.standard * rest, variables, raw.shape[1] == 1)
     return None
 
 
 def _level(
-    member: Member, groups: list[Group], columns: dict[tuple[int, ...], _Columns]
+    member: Member, groups: list[Group], columns: dict[tuple[int, ...], _TermColumns]
 ) -> Array | None:
     """The change in the parameters that adds 1 to the linear predictor, if there is one."""
     level = np.zeros(len(member.adapter.param_names))

@@ -92,7 +92,7 @@ def factor_values(data: ModelData, code: str) -> Array:
 
 
 def lacking_rows(data: ModelData, factors: Iterable[str]) -> dict[str, Array]:
-    """The frame's rows that these factors lack, by the column or else the factor to blame."""
+    """The frame's rows that these factors lack, by the column or else the factor at fault."""
     lacking: dict[str, Array] = {}
     for code in factors:
         holes = {name: data.table[name].isna().to_numpy() for name in data.columns([code])}
@@ -102,9 +102,9 @@ def lacking_rows(data: ModelData, factors: Iterable[str]) -> dict[str, Array]:
         missing = None if values is None else missing_rows(values)
         if missing is None or (holes and missing.all()):  # one gap spoils a spline or a mean
             missing = empty
-        blamed = {name: mask & missing for name, mask in holes.items()}
-        blamed[code] = (missing & ~empty) | blamed.get(code, False)
-        for name, mask in blamed.items():
+        causes = {name: mask & missing for name, mask in holes.items()}
+        causes[code] = (missing & ~empty) | causes.get(code, False)
+        for name, mask in causes.items():
             if mask.any():
                 lacking[name] = mask | lacking.get(name, False)
     return lacking
@@ -233,7 +233,8 @@ def _diagnose(data: ModelData, code: str, error: Exception) -> str:
     unknown += [name for name in functions(code) if name not in known]
     if not (unknown and isinstance(error, NameError | KeyError | patsy.PatsyError)):
         return f"The term {code!r} cannot be evaluated: {error!r}"
-    name = next((name for name in unknown if repr(name) in str(error)), unknown[0])
+    missing = getattr(error.__cause__ or error, "name", None)  # patsy wraps a NameError
+    name = missing if missing in unknown else unknown[0]
     close = difflib.get_close_matches(name, list(map(str, columns)), n=1)
     hint = f"Did you mean {close[0]!r}?" if close else "Check its spelling, or define it."
     return f"{name!r} is neither a column of the data nor a name that the caller has. {hint}"

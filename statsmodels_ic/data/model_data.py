@@ -13,11 +13,9 @@ import numpy as np
 import pandas as pd
 
 from .._compat import patsy_namespace
-from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..errors import ICError
 from ..numerics import Array
-from ..numerics.tolerances import SAME_AS_RECORDED, SAME_VALUE
 from .evaluation import (
-    build_matrices,
     lacking_rows,
     require_python,
     transforms,
@@ -25,14 +23,11 @@ from .evaluation import (
 from .formula import caller, data_removed, formula_engine, formula_spec, spec_engine
 from .frames import (
     as_frame,
-    as_numbers,
-    checksum,
     missing_rows,
     plain_column,
-    same_values,
     take,
 )
-from .syntax import factor_code, factors_of, functions, parse, split_sides, variables_of
+from .syntax import factor_code, functions, parse, split_sides, variables_of
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
 # that its pickles stay as they are.
@@ -59,8 +54,8 @@ class ModelData:
         The variables and functions that formulas may use.
     engine : str
         ``"patsy"`` or ``"formulaic"``.
-    adapter : Adapter or None
-        The fit whose data these are, if there is one yet.
+    model : statsmodels model or None
+        The one whose data these are, if it has been built.
     """
 
     positions: Array
@@ -70,7 +65,7 @@ class ModelData:
     values: Mapping[str, Any] = field(default_factory=dict)
     names: Mapping[str, Any] = field(default_factory=dict)
     engine: str = "patsy"
-    adapter: Any = None
+    model: Any = None
     _cache: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -83,17 +78,12 @@ class ModelData:
         with suppress(ICError):  # there is none, or it is a dict that does not form a table
             frame = as_frame(getattr(data, "frame", None))
         labels = getattr(data, "row_labels", None)
-        return cls(positions, size, labels, frame, engine=formula_engine(model))
+        return cls(positions, size, labels, frame, engine=formula_engine(model), model=model)
 
     @property
     def table(self) -> pd.DataFrame:
         """The frame, or an empty one if there is none."""
         return pd.DataFrame() if self.frame is None else self.frame
-
-    @property
-    def formula(self) -> str | None:
-        """The fit's formula, if it also has a frame on which to evaluate others."""
-        return None if self.frame is None else self.adapter.design().formula
 
     # Rows
 
@@ -133,7 +123,7 @@ class ModelData:
         return self.on(frame)
 
     def gaps(self, factors: Iterable[str]) -> dict[str, Array]:
-        """The model's rows that the factors or the `values` lack, by what is to blame."""
+        """The model's rows that the factors or the `values` lack, by the name of the cause."""
         lacking = {name: mask[self.positions] for name, mask in lacking_rows(self, factors).items()}
         lacking |= {name: missing_rows(np.asarray(value)) for name, value in self.values.items()}
         return {name: mask for name, mask in lacking.items() if mask.any()}
@@ -195,14 +185,13 @@ class ModelData:
 
     def with_names(self, namespace: Mapping[str, Any] | None = None, spec: Any = None) -> ModelData:
         """A fit's data with the names that it was made with, then `namespace` or the caller's."""
-        model = self.adapter.model
-        spec = formula_spec(model) if spec is None else spec
+        spec = formula_spec(self.model) if spec is None else spec
         if (engine := spec_engine(spec)) == "patsy":
             own = patsy_namespace(spec)
         else:
             used = spec.variables_by_source.get("transforms", ())
             own = {name: value for name, value in transforms(engine).items() if name in used}
-            own |= _NAMES.get(model.data, {})
+            own |= _NAMES.get(self.model.data, {})
         return replace(self, names={"np": np, **(namespace or caller()[0]), **own}, engine=engine)
 
     def keep_names(self, model: Any) -> None:
@@ -213,90 +202,7 @@ class ModelData:
     @property
     def knows_names(self) -> bool:
         """Whether the names with which the fit was made are on record."""
-        return self.engine == "patsy" or self.adapter.model.data in _NAMES
-
-    def record_names(self) -> None:
-        """Remember the caller's names, if they give the fit, for refits and predictions."""
-        if not self.knows_names and self.formula is not None:
-            with suppress(ICError):
-                used = self.with_names().names_in(factors_of([self.formula], self.engine))
-                if used.keys() - {"np", *transforms(self.engine)}:
-                    self.verified()
-
-    # Edits
-
-    def require_unedited(self) -> None:
-        """Refuse a fit whose arrays, which may be the user's own, have changed since it was made.
-
-        The first call checks them against what the fit recorded, and later ones against a checksum.
-        """
-        adapter, model = self.adapter, self.adapter.model
-        require_data(model)
-        own = () if self.formula else ("endog", "exog")  # a formula makes arrays of its own
-        arrays = [getattr(model, name, None) for name in own]
-        with suppress(UnsupportedModelError):  # a class that refits in its own way
-            arrays += adapter.recipe().row_options.values()
-        now = checksum(values for values in arrays if values is not None)
-
-        def first() -> int:
-            for current, recorded in adapter.traces():
-                require_same(current, recorded)
-            if not adapter.gives_recorded_objective():
-                try:  # that record is rough near a maximum at infinity, so ask for a second sign
-                    type(adapter)(adapter.fit).likelihood()
-                except DegenerateFitError as error:
-                    raise DegenerateFitError(str(edited_since())) from error
-            self.record_names()
-            return now
-
-        if adapter.remember("checksum", first) != now:
-            raise edited_since()
-
-    def verified(self, namespace: Mapping[str, Any] | None = None) -> tuple[ModelData, list[str]]:
-        """The data of a formula fit with its names, if the frame and the names still give the fit.
-
-        Also returns the columns of the formula that the fit dropped.
-        """
-        data, formula, model = self.with_names(namespace), str(self.formula), self.adapter.model
-        if len(self.table) != self.size:
-            raise edited_since()
-        factors = factors_of([formula], self.engine)
-        ready = data.prepared(factors)
-        state = checksum(ready.table[name] for name in ready.columns(factors))
-        if self._cache.get("verified", [None])[0] != state:
-            try:
-                (now,) = build_matrices(ready, [formula])
-            except ICError as error:
-                raise edited_since(f"Or its formula lacks a name here. {error}") from error
-            fitted, dropped = model.data.orig_exog, []
-            if now.exog.shape[1] > fitted.shape[1]:
-                dropped = [name for name in now.exog.columns if name not in fitted.columns]
-            same = not now.exog.size or same_values(now.without(dropped).exog, fitted)
-            if not (same and same_values(now.endog, model.data.orig_endog)):
-                raise changed_names(formula, ready.changeable(factors))
-            replace(data, names=data.names_in(factors)).keep_names(model)
-            self._cache["verified"] = state, dropped
-        return data, self._cache["verified"][1]
-
-    def arrays(self) -> tuple[Any, Any]:
-        """The fit's response and design in the form in which they were given, for a refit."""
-        data: Any = getattr(self.adapter.model, "data", None)
-        if not hasattr(data, "orig_endog"):  # not a statsmodels model
-            design = self.adapter.design()
-            return self.adapter.sample().response, pd.DataFrame(design.matrix, columns=design.names)
-        endog, exog = data.orig_endog, data.orig_exog
-        if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
-            exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns
-        pairs = [(exog, data.exog)]
-        if np.size(endog) == np.size(data.endog):  # MNLogit stores indicators in its place
-            pairs.append((endog, data.endog))
-        for given, stored in pairs:
-            if np.asarray(stored).dtype.kind == "f" and not (
-                np.size(given) == stored.size
-                and same_values(np.reshape(np.asarray(given), stored.shape), stored)
-            ):
-                raise edited_since()
-        return endog, exog
+        return self.engine == "patsy" or self.model.data in _NAMES
 
 
 def require_data(model: Any, name: Any = None) -> None:
@@ -322,15 +228,6 @@ def require_python_formula(model: Any) -> None:
         for part in name.split(":")
         if part.startswith("I(")
     )
-
-
-def require_same(current: Any, recorded: Any) -> None:
-    """Refuse values that follow from a fit's data as they are now, and differ from its record."""
-    then = as_numbers(recorded, "the fit's record")
-    now = as_numbers(current, "the data").reshape(then.shape)
-    spread = np.nanstd(then) if then.size else 0.0
-    if not np.allclose(now, then, 10 * SAME_VALUE, SAME_AS_RECORDED * spread, equal_nan=True):
-        raise DegenerateFitError(str(edited_since()))
 
 
 def edited_since(more: str = "") -> ICError:

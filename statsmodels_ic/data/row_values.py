@@ -12,7 +12,7 @@ import pandas as pd
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
 from ..numerics.tolerances import SINGLE_PRECISION
-from .frames import as_numbers, plain_column, to_pandas
+from .frames import as_numbers, new_column, plain_column, to_pandas
 
 NAMING_COLUMNS = (
     *("weights", "freq_weights", "var_weights", "offset", "exposure", "sigma", "groups", "time"),
@@ -65,6 +65,26 @@ def from_column(name: str, fitted: Array, old: pd.DataFrame, new: pd.DataFrame) 
             f"the new data. Pass {name}= with the name of one, or with its values."
         )
     return values
+
+
+def for_new_rows(name: str, values: Any, new: Any, size: int) -> Array:
+    """The option `name` for `size` rows: a number, their values, or a column of the `new` data."""
+    if isinstance(values, str) and isinstance(new, pd.DataFrame):
+        values = new_column(new, values, f"{name}=")
+    values = as_numbers(values, name)
+    if values.shape not in ((), (size,)):
+        raise ICError(f"{name}= has shape {values.shape}, but there are {size} rows.")
+    if name != "offset" and (values <= 0).any():
+        raise ICError(f"{name}= must be positive.")
+    return np.broadcast_to(values, size)
+
+
+def not_given(name: str) -> ICError:
+    """The error for an offset or exposure that new data do not give."""
+    return ICError(
+        f"A model was fitted with {name}=, and the new data have no column that gives it. "
+        f"Pass {name}= with its values or a column's name, or exposure=1 for rates."
+    )
 
 
 def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:

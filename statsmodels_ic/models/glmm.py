@@ -17,6 +17,7 @@ import pandas as pd
 from statsmodels.base.model import Model
 from statsmodels.genmod import families
 
+from .._compat import two_column_response
 from ..data.bars import Bar
 from ..data.formula import caller, column_names
 from ..data.formula_model import from_matrices
@@ -47,6 +48,7 @@ FAMILY_CLASSES = (
 ROW_OPTIONS = ("offset", "exposure", "var_weights")
 
 
+@two_column_response
 class GLMM(Model):
     """A generalised linear model with normal random effects.
 
@@ -73,7 +75,6 @@ class GLMM(Model):
 
     __module__ = "statsmodels_ic"
     reads_bars = True
-    _formula_max_endog = 2
 
     def __init__(
         self,

@@ -12,7 +12,7 @@ from ..data.formula import NO_COLUMNS, formula_spec, read_design
 from ..data.frames import as_frame, as_numbers, new_column, to_pandas
 from ..data.links import read_link
 from ..data.new_design import new_design
-from ..data.row_values import from_column
+from ..data.row_values import for_new_rows, from_column, not_given
 from ..errors import ICError
 from ..numerics import Array, blocks
 
@@ -84,31 +84,23 @@ def _design(results: Any, new: pd.DataFrame) -> Array:
 def _shift(results: Any, new: pd.DataFrame | None, options: Mapping[str, Any], size: int) -> Array:
     """The offset plus the log exposure. Neither is ever assumed."""
     shift, source = np.zeros(size), results.source
+
+    def old() -> pd.DataFrame:
+        return source.table if source.frame is None else source.table.iloc[source.positions]
+
     for name, values in options.items():
         fitted = results.model.row_options[name]
         if values is None and fitted is not None:
-            old = source.table.iloc[source.positions] if source.frame is not None else source.table
-            values = fitted if new is None else from_column(name, fitted, old, new)
-            if values is None and np.ndim(options["exposure"]) == 0 and options["exposure"] == 1:
-                continue
-            if values is None:
-                raise ICError(
-                    f"The model was fitted with {name}=, and the new data have no column that "
-                    f"gives it. Pass {name}= with its values or a column's name, or exposure=1 for "
-                    "rates."
-                )
+            values = fitted if new is None else from_column(name, fitted, old(), new)
+            if values is None and not (
+                np.ndim(options["exposure"]) == 0 and options["exposure"] == 1
+            ):
+                raise not_given(name)
         if values is None:
             continue
-        if isinstance(values, str):
-            rows = source.table.iloc[source.positions] if new is None else new
-            values = new_column(rows, values, f"{name}=")
-        values = as_numbers(values, name)
-        if values.shape not in ((), (size,)):
-            raise ICError(f"{name}= has shape {values.shape}, but there are {size} rows.")
-        if name == "exposure" and (
-            (values <= 0).any() or read_link(results.model.family.link).power != 0
-        ):
-            raise ICError("exposure= needs the log link and positive values.")
+        if name == "exposure" and read_link(results.model.family.link).power != 0:
+            raise ICError("exposure= needs the log link.")
+        values = for_new_rows(name, values, old() if new is None else new, size)
         shift += np.log(values) if name == "exposure" else values
     return shift
 

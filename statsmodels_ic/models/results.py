@@ -15,6 +15,7 @@ from statsmodels.iolib.summary import Summary
 from statsmodels.iolib.table import SimpleTable
 
 from .. import information
+from .._compat import label_attributes
 from ..data.model_data import ModelData, require_data
 from ..likelihoods.mixed.covariance import Covariance
 from ..likelihoods.mixed.likelihood import MixedLikelihood
@@ -247,7 +248,7 @@ class GLMMResults(LikelihoodModelResults):
     @property
     def source(self) -> ModelData:
         """The rows that were fitted, and the names with which to evaluate new ones."""
-        return replace(ModelData.of(self.model, len(self.model.endog)), adapter=self)
+        return ModelData.of(self.model, len(self.model.endog))
 
     @cached_property
     def _effects_by_term(self) -> list[pd.DataFrame]:
@@ -299,11 +300,10 @@ class GLMMResultsWrapper(LikelihoodResultsWrapper):
     """Gives the results the labels of the user's data."""
 
     __module__ = "statsmodels_ic"
-    _wrap_attrs = wrapper.union_dicts(
-        LikelihoodResultsWrapper._wrap_attrs,
-        {"fe_params": "columns"}
-        | dict.fromkeys(["fittedvalues", "resid", "resid_pearson"], "rows"),
-    )
 
 
+label_attributes(
+    GLMMResultsWrapper,
+    {"fe_params": "columns"} | dict.fromkeys(["fittedvalues", "resid", "resid_pearson"], "rows"),
+)
 wrapper.populate_wrapper(GLMMResultsWrapper, GLMMResults)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,8 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ...data.formula import Design
-from ...data.model_data import ModelData, require_data
-from ...data.new_data import NewRows
+from ...data.model_data import require_data
 from ...errors import UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
 from ...numerics import Array
@@ -22,6 +20,8 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
 from .estimates import Group, ModelPrediction, Moments, inverse_information
 from .extension import allow_attributes, is_builtin, isolated
+from .fit_data import FitData
+from .new_data import NewRows
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .reader import FitReader
 from .refit import Recipe, refit
@@ -93,12 +93,12 @@ class Adapter(FitReader):
         return adapter_for, (self.fit,)
 
     @property
-    def data(self) -> ModelData:
+    def data(self) -> FitData:
         """What the model was fitted to: its `source`, which can also be checked and evaluated."""
         require_data(self.model)
         if "_source" not in vars(self):
             self._source = self.source()
-        return dataclasses.replace(self._source, adapter=self)
+        return FitData(**vars(self._source) | {"model": self.model, "adapter": self})
 
     @property
     def refittable(self) -> bool:

@@ -36,8 +36,8 @@ def was_cut_short(results: Any) -> bool:
     return hasattr(results, "mle_retvals") and allowed < default and not claims_convergence(results)
 
 
-def optimiser_is_to_blame(results: Any) -> bool:
-    """Whether a fit is below its maximum through no act of the user's, so that it may be finished.
+def may_be_finished(results: Any) -> bool:
+    """Whether a fit is below its maximum through no act of the user's.
 
     The user's acts are to cut the fit short and to edit its data afterwards.
     """

@@ -22,8 +22,8 @@ Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
 
 
-def fit_patiently(model: Any, options: Mapping[str, Any]) -> Outcome:
-    """Fit without chatter. Where the default optimiser gives up, try a patient one."""
+def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
+    """Fit without output. Where the default optimiser fails, try BFGS with many steps."""
     if not hasattr(model, "fit"):
         raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
     parameters = inspect.signature(model.fit).parameters
@@ -38,10 +38,8 @@ def fit_patiently(model: Any, options: Mapping[str, Any]) -> Outcome:
     if unscored and "maxiter" in options:  # the user's own limit
         return outcome
     by_default = not {"method", "maxiter"} & options.keys()
-    gave_up = isinstance(outcome, ICError) or (
-        iterative and (unscored or _reports_failure(outcome))
-    )
-    if by_default and gave_up:
+    failed = isinstance(outcome, ICError) or (iterative and (unscored or _reports_failure(outcome)))
+    if by_default and failed:
         outcome = _fit_by_bfgs(model, options) or outcome
     return _finished(outcome)
 
@@ -64,8 +62,8 @@ def _fit_by_bfgs(model: Any, options: Mapping[str, Any]) -> Adapter | None:
     """A redundant column breaks Newton's method, from which some models also take their start."""
     for start in ({}, {"start_params": np.full(len(model.exog_names or ()), 1e-3)}):
         with suppress(TypeError):  # the model has no such options
-            patient = {"method": "bfgs", "maxiter": 2000, **start, **options}
-            if isinstance(outcome := _attempt(partial(model.fit, **patient)), Adapter):
+            settings = {"method": "bfgs", "maxiter": 2000, **start, **options}
+            if isinstance(outcome := _attempt(partial(model.fit, **settings)), Adapter):
                 return outcome
     return None
 

@@ -28,7 +28,7 @@ from ...errors import ICError, NotComparableError
 from ...models.glmm import GLMM
 from ...numerics import Array
 from .base import Adapter
-from .fitting import Outcome, fit_patiently, refit_each, refit_rows
+from .fitting import Outcome, fit_to_maximum, refit_each, refit_rows
 from .mixed_version import mixed_options
 from .refit import is_plain, takes_bars
 
@@ -190,7 +190,7 @@ class FormulaFitter(NamedTuple):
         clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
         if clusters:
             options = options | {"cov_kwds": {**options["cov_kwds"], **clusters}}
-        outcome = fit_patiently(model, options)
+        outcome = fit_to_maximum(model, options)
         if isinstance(outcome, ICError) or len(model.endog) <= len(data.positions):
             return outcome
         # A formula with lags, which kept rows that others lack.

@@ -18,7 +18,7 @@ from ...likelihoods.families import Family
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array, weighted_gram
 from ...registry import adapter_for, unwrap
-from .convergence import claims_convergence, gives_recorded_llf, optimiser_is_to_blame
+from .convergence import claims_convergence, gives_recorded_llf, may_be_finished
 from .estimates import is_nearer
 from .refit import covariance_options
 
@@ -67,10 +67,10 @@ class GLMFitting:
         total = self.scale * self.results.df_resid
         return bool(abs(deviance - total) < 0.01 * abs(pearson - total))
 
-    def optimiser_is_to_blame(self) -> bool:
+    def may_be_finished(self) -> bool:
         """As the function of that name, from the records that a GLM keeps."""
         if not self.is_glm:
-            return optimiser_is_to_blame(self.results)
+            return may_be_finished(self.results)
         spent = converged(self.results) or self.results.fit_history["iteration"] >= IRLS_MAXITER
         return spent and self.gives_recorded_objective()
 

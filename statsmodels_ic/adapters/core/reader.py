@@ -18,7 +18,6 @@ from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
-from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import unwrap
 from .information import InformationRule, observed_information
@@ -151,11 +150,6 @@ class FitReader:
     def likelihood(self) -> Likelihood:
         """The likelihood as a function of its parameters, with their roles."""
         raise self.unsupported("evidence", "Rank on AICc or BIC instead.")
-
-    @property
-    def optimum(self) -> Optimum:
-        """The maximum at which the fit is scored, in the working parameters of `likelihood`."""
-        return self.likelihood().optimum
 
     def unverified_likelihood(self) -> Likelihood:
         """`likelihood`, even if the fit's own estimate is of no use. A search needs no estimate."""

@@ -18,7 +18,7 @@ from ...numerics.checks import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from .base import Adapter
-from .convergence import gives_recorded_llf, llf_gap_notes, optimiser_is_to_blame, was_cut_short
+from .convergence import gives_recorded_llf, llf_gap_notes, may_be_finished, was_cut_short
 from .refit import Recipe, covariance_options
 from .second_part import with_columns
 
@@ -116,6 +116,7 @@ class RegressionAdapter(Adapter):
 
     @property
     def optimum(self) -> Optimum:
+        """The maximum at which the fit is scored."""
         return self._verified.optimum
 
     @cached_property
@@ -131,7 +132,7 @@ class RegressionAdapter(Adapter):
         if likelihood.llf_gap > LLF_TOLERANCE:
             # Near a maximum at infinity, statsmodels' llf is too rough to show an edit of the data.
             unreachable = optimum.flat.size and not was_cut_short(self.results)
-            if not (unreachable or optimiser_is_to_blame(self.results)):
+            if not (unreachable or may_be_finished(self.results)):
                 raise not_at_maximum(likelihood.llf_gap)
         return likelihood
 

@@ -9,10 +9,9 @@ from functools import cached_property, partial
 from typing import Any, get_args
 
 import numpy as np
-from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
-from ..._compat import altered
+from ..._compat import altered, is_penalised, keyword_names
 from ...data.sample import Measure, Sample
 from ...errors import UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
@@ -23,7 +22,7 @@ from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
-from ..core.convergence import claims_convergence, llf_gap_notes, optimiser_is_to_blame
+from ..core.convergence import claims_convergence, llf_gap_notes, may_be_finished
 from ..core.refit import Recipe, covariance_options
 from .measure import likely_measure, verified_measure
 
@@ -65,7 +64,7 @@ class GenericAdapter(Adapter):
             return 0.0
         optimum = self.likelihood().optimum
         gap = max(optimum.value - self._stored_llf, 0.0)
-        if gap > LLF_TOLERANCE and not (optimum.converged and optimiser_is_to_blame(self.results)):
+        if gap > LLF_TOLERANCE and not (optimum.converged and may_be_finished(self.results)):
             raise not_at_maximum(gap)
         if not (optimum.converged or claims_convergence(self.results)):
             raise not_at_maximum()
@@ -73,7 +72,7 @@ class GenericAdapter(Adapter):
 
     def check(self) -> None:
         super().check()
-        if isinstance(self.model, PenalizedMixin) or self._settings.get("constraints"):
+        if is_penalised(self.model) or self._settings.get("constraints"):
             raise self.unsupported(
                 "count of parameters for a penalised or constrained fit",
                 "Fit without the penalty, or write the constraint into the likelihood.",
@@ -120,7 +119,7 @@ class GenericAdapter(Adapter):
         return Recipe(build(cls), build(cls.from_formula), self._fit, options, by_row)
 
     def at_maximum(self) -> Adapter:
-        """A model that cannot be built again lends itself to a copy of the results."""
+        """If the model cannot be built again, a copy of the results holds the maximum."""
         if self.refittable or FitFlag.BELOW_MAXIMUM not in self.facts.flags:
             return super().at_maximum()
         params, cov = self._maximum, None
@@ -223,9 +222,9 @@ class GenericAdapter(Adapter):
         basis, width = standardise(np.asarray(exog, dtype=float)), exog.shape[1]
         if basis.rank == width:
             return 0
-        idle = np.eye(width) - basis.to_user @ basis.from_user
+        unused = np.eye(width) - basis.to_user @ basis.from_user
         moved = self._params.copy()
-        moved[:width] += idle @ (np.sqrt(np.arange(2, width + 2)) / (np.abs(exog).max(0) + 1e-8))
+        moved[:width] += unused @ (np.sqrt(np.arange(2, width + 2)) / (np.abs(exog).max(0) + 1e-8))
         return width - basis.rank if self._reproduces(self.model, moved) else 0
 
     @cached_property
@@ -234,7 +233,7 @@ class GenericAdapter(Adapter):
         model = self.model
         if model.exog is None or self._is_bounded:
             return None
-        names = {*inspect.signature(type(model)).parameters, *model._init_keys} - NOT_OPTIONS
+        names = {*inspect.signature(type(model)).parameters, *keyword_names(model)} - NOT_OPTIONS
         options = {
             name: value
             for name in names & vars(model).keys()

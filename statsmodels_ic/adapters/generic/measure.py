@@ -13,7 +13,7 @@ from ...data.sample import Measure
 from ...numerics import Array
 
 STRETCH = np.linspace(-11.0, 11.0, 251)
-"""Their sinh gives nodes that are dense near zero and reach far, for a peak of any width."""
+"""Their sinh gives nodes that are dense near zero and reach far, for a mode of any width."""
 SUPPORTS = ((np.positive, np.positive), (np.log, np.exp), (logit, expit))
 """Maps to and from the line, for a density on the line, above zero, and between 0 and 1."""
 

@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ...data.new_data import NewRows
 from ...errors import not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.mixed.likelihood import STEP, MixedLikelihood
@@ -15,6 +14,7 @@ from ...likelihoods.mixed.remarks import remarks
 from ...numerics import Array
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
+from ..core.new_data import NewRows
 
 LAPLACE = "Laplace's method"
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from ...data.glm_data import GLMData
 from ...data.model_data import require_data
-from ...data.new_data import NewRows
 from ...data.sample import Sample
 from ...errors import DegenerateFitError, ICError
 from ...likelihoods.mixed.likelihood import MixedLikelihood
@@ -20,6 +19,7 @@ from ...models.results import GLMMResults
 from ...numerics import Array
 from ...registry import adapts
 from ..core.estimates import Moments
+from ..core.new_data import NewRows
 from ..core.prediction import LOG, LOGIT
 from ..core.refit import Recipe
 from .base import LAPLACE, RandomEffectsAdapter, unit_variances

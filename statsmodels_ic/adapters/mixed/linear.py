@@ -9,7 +9,6 @@ import numpy as np
 from statsmodels.base.model import Model
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, MixedLMResults
 
-from ...data.new_data import NewRows
 from ...errors import DegenerateFitError, ICError, not_at_maximum
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...numerics import Array
@@ -17,6 +16,7 @@ from ...numerics.checks import require_finite
 from ...registry import adapts
 from ..core.convergence import llf_gap_notes
 from ..core.estimates import Moments
+from ..core.new_data import NewRows
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe
 from .base import RandomEffectsAdapter, unit_variances

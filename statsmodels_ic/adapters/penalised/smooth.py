@@ -8,20 +8,19 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-from statsmodels.base._penalized import PenalizedMixin
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.gam.generalized_additive_model import GLMGam, GLMGamResults, LogitGam
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ..._compat import altered
+from ..._compat import altered, is_penalised
 from ...data.formula import Design, read_design
-from ...data.new_data import NewRows
 from ...errors import DegenerateFitError, ICError
 from ...numerics import Array, Expansion, newton_step
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.new_data import NewRows
 from ..core.prediction import predict_through_link
 from .base import PenalisedAdapter, effective_df, plain_adapter
 
@@ -59,7 +58,7 @@ class SmoothAdapter(PenalisedAdapter):
 
     @classmethod
     def accepts(cls, results: Any) -> bool:
-        return isinstance(results.model, PenalizedMixin)
+        return is_penalised(results.model)
 
     @property
     def k(self) -> float:

@@ -14,7 +14,6 @@ from ..._compat import time_index
 from ...data.formula import Design, Term, column_terms
 from ...data.frames import as_numbers, take
 from ...data.model_data import ModelData
-from ...data.new_data import NewRows
 from ...data.quiet import quietly
 from ...data.sample import Sample
 from ...errors import NotComparableError, exact_fit, not_at_maximum
@@ -25,6 +24,7 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter
 from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.new_data import NewRows
 from ..core.reader import Facts
 
 
@@ -265,7 +265,7 @@ class IterativeAdapter(SeriesAdapter):
 
     def require_fair_budget(self) -> None:
         """Raise `DegenerateFitError` if the user stopped the optimiser below the maximum."""
-        # Some versions keep the report on the wrapper alone, so this verdict is not remembered.
+        # Some versions keep the report on the wrapper alone, so this result is not remembered.
         if _was_stopped(self.fit) and self.llf_gap > LLF_TOLERANCE:
             raise not_at_maximum(self.llf_gap)
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from statsmodels.regression.linear_model import GLSAR, RegressionResults
 
-from ...data.new_data import NewRows
 from ...errors import not_at_maximum
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression, Mean, arma_forecast
@@ -23,6 +22,7 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import ModelPrediction, Moments
+from ..core.new_data import NewRows
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe, covariance_options
 from .base import IterativeAdapter, require_found

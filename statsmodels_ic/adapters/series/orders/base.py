@@ -8,7 +8,6 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ....data.model_data import require_same
 from ....data.quiet import quietly
 from ....errors import DegenerateFitError, ICError
 from ....flags import FitFlag
@@ -17,6 +16,7 @@ from ....numerics import Array
 from ....numerics.checks import require_finite
 from ....registry import unwrap
 from ...core.base import Adapter
+from ...core.fit_data import require_same
 from ...core.reader import Facts
 
 MAX_MODELS = 10_000

@@ -6,16 +6,13 @@ import warnings
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ICError, ICWarning
-from ..numerics import Array
-from ..numerics.tolerances import ESTIMABLE
-from .formula import NO_COLUMNS, formula_spec
-from .frames import (
+from ...data.formula import NO_COLUMNS, formula_spec
+from ...data.frames import (
     as_numbers,
     find_column,
     find_label,
@@ -24,12 +21,13 @@ from .frames import (
     same_values,
     to_pandas,
 )
-from .new_design import new_design
-from .row_values import from_column
-from .syntax import variables_of
-
-if TYPE_CHECKING:
-    from ..adapters.core.fitted_rows import FittedRows
+from ...data.new_design import new_design
+from ...data.row_values import for_new_rows, from_column, not_given
+from ...data.syntax import variables_of
+from ...errors import ICError, ICWarning
+from ...numerics import Array
+from ...numerics.tolerances import ESTIMABLE
+from .fitted_rows import FittedRows
 
 NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
 OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
@@ -107,19 +105,9 @@ class NewData:
             return fitted
         values = None if name in self.options else self._from_column(model, name, fitted)
         if values is None and name != "weights" and name not in self.options:
-            raise ICError(
-                f"A model was fitted with {name}=, and the new data have no column that gives it. "
-                f"Pass {name}= with its values or a column's name, or exposure=1 for rates."
-            )
+            raise not_given(name)
         values = self._option(name, fitted) if values is None else values
-        if isinstance(values, str) and isinstance(self.new, pd.DataFrame):
-            values = new_column(self.new, values, f"{name}=")
-        values = as_numbers(values, name)
-        if values.shape not in ((), (self.size,)):
-            raise ICError(f"{name}= has shape {values.shape}, but there are {self.size} rows.")
-        if name != "offset" and (values <= 0).any():
-            raise ICError(f"{name}= must be positive.")
-        return np.broadcast_to(values, self.size)
+        return for_new_rows(name, values, self.new, self.size)
 
     def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
         """A second design, from the option `name` or else from the columns with these `labels`."""
@@ -142,8 +130,10 @@ class NewData:
 
     def finish(self, stacklevel: int) -> None:
         """Refuse an option that no model has asked for, and issue the warnings."""
-        if idle := [name for name in self.options if name not in (*self._fitted, *self._used)]:
-            raise ICError(f"No model was fitted with {idle[0]}=, so it would be ignored. Drop it.")
+        if unused := [name for name in self.options if name not in (*self._fitted, *self._used)]:
+            raise ICError(
+                f"No model was fitted with {unused[0]}=, so it would be ignored. Drop it."
+            )
         for message in self.warnings.values():
             warnings.warn(message, ICWarning, stacklevel=stacklevel + 1)
 
