@@ -15,6 +15,7 @@ from ..data.sample import Sample
 from ..likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ..numerics import Array
 from ..numerics.checks import require_finite
+from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
 from .core.prediction import LOG
 from .core.refit import Recipe
@@ -141,7 +142,10 @@ class CoxAdapter(RegressionAdapter):
             if np.linalg.cond(stored / np.outer(errors, errors)) < 1e9 and errors.max() < 1e100:
                 likelihood, from_user = self.regression, self.regression.coefficients.from_user
                 information = likelihood.expand(likelihood.to_point(params)).curvature
-                if len(information) == len(params) and np.linalg.eigvalsh(information)[0] > 1e-4:
+                if (
+                    len(information) == len(params)
+                    and np.linalg.eigvalsh(information)[0] > INFORMED_COX
+                ):
                     product = from_user @ stored @ from_user.T @ information
                     return bool(np.abs(product - np.eye(len(params))).max() < 1e-3)
         return self.model.groups is None

@@ -15,6 +15,7 @@ from ..data.syntax import term_key
 from ..errors import NotComparableError
 from ..likelihoods.basis import standardise
 from ..numerics import Array
+from ..numerics.tolerances import CONSTANT_SUM
 from .member import Member, outcome_order
 
 
@@ -234,7 +235,7 @@ def _held_together(terms: list[SharedTerm]) -> bool:
 def _sums_to_constant(values: Array | None) -> bool:
     assert values is not None
     total = values.sum(axis=1)
-    return bool(np.ptp(total) < 1e-9 * abs(total[0]))
+    return bool(np.ptp(total) < CONSTANT_SUM * abs(total[0]))
 
 
 def _slopes(terms: list[SharedTerm]) -> int:

@@ -14,6 +14,7 @@ from ..adapters.core.estimates import Group, Moments
 from ..adapters.core.fitted_rows import FittedRows
 from ..errors import NotComparableError
 from ..numerics import Array
+from ..numerics.tolerances import SAME_TOTAL
 from .records import UNCHANGED, ResponseTransform
 
 
@@ -94,7 +95,7 @@ def outcome_order(member: Member, lead: Member) -> list[int] | None:
         member.transform != lead.transform
         or mine.adapter.serial
         or theirs.adapter.serial
-        or math.isclose(mine.response_total, theirs.response_total, rel_tol=1e-6)
+        or math.isclose(mine.response_total, theirs.response_total, rel_tol=SAME_TOTAL)
     ):
         return None
     raise NotComparableError(

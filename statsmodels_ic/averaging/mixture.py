@@ -13,6 +13,7 @@ from scipy import special
 
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import LOST_VARIANCE
 
 
 class Mixture:
@@ -95,7 +96,7 @@ class Corrected:
         self.mean, self._variance, self._heaviest = mean, variance, heaviest
         self._robust, self._uses_t = robust, uses_t
         # It came as a difference of squares, which a large mean turns into rounding error.
-        self._lost = variance < 1e-9 * mean**2
+        self._lost = variance < LOST_VARIANCE * mean**2
 
     def variance(self, alpha: float | None = None) -> Array:
         """See `Mixture.variance`."""

@@ -20,6 +20,7 @@ from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
+from ..numerics.tolerances import NEGLIGIBLE_MODELS, SAME_SANDWICH
 from ..registry import adapter_for
 from ..report.progress import with_progress
 from .member import Member
@@ -32,8 +33,6 @@ EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
 MOST_REFITS = 2048
 """The most models of a search that are refitted, or on which a correction is estimated."""
-NEGLIGIBLE = 1e-10
-"""The lightest models of a search are left out up to this share of the rarest term's weight."""
 TYPICAL, LARGE_DF = 100, 250
 """From `LARGE_DF` on, t is so near z that `TYPICAL` models suffice to widen an interval."""
 MOST_BATCHED = 65_536
@@ -74,7 +73,7 @@ class Pool:
             return Weighed(ranking.space.find(list(self.given.index)), self.given.to_numpy())
         if ranking.how != "given":
             chosen = ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
-            return chosen[self._tails(chosen) > NEGLIGIBLE]
+            return chosen[self._tails(chosen) > NEGLIGIBLE_MODELS]
         _, models, _, logs = ranking.listed
         return Weighed(models[logs > -np.inf], logs[logs > -np.inf])
 
@@ -162,7 +161,7 @@ class Pool:
 
     @cached_property
     def lead(self) -> Member:
-        """A fit whose response and rows are those of the set, and which so lends its labels."""
+        """A fit whose response and rows are those of the set, and whose labels are used."""
         plain = [member for member in self.fits if member.transform == UNCHANGED]
         in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
         return next(in_order, (plain or self.fits)[0])
@@ -228,7 +227,9 @@ class Pool:
             rows = adapter.row_derivatives(params)
             cov = rows and sandwich(adapter.results, rows, np.ones(params.shape, dtype=bool))
             own = np.diagonal(adapter.covariance())  # type: ignore[arg-type]
-            return cov is not None and np.allclose(cov[0].diagonal(), own, rtol=1e-5, atol=0)
+            return cov is not None and np.allclose(
+                cov[0].diagonal(), own, rtol=SAME_SANDWICH, atol=0
+            )
         return False
 
     def robust_members(self, rows: int = 0) -> Iterator[Member]:

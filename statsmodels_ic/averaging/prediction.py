@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..errors import UnsupportedModelError
 from ..numerics import Array
+from ..numerics.tolerances import QUANTILE_WIDTH
 from .member import Member
 from .mixture import normal_quantile
 from .predicting import Predictions
@@ -155,7 +156,7 @@ def _solve(cdf: Callable[[Array], Array], level: float, start: Array, whole: boo
             if not (short := (cdf(low) >= level) | (cdf(high) < level)).any():
                 break
             width = np.where(short, 4 * width, width)
-        while (high - low > (0.5 if whole else 0.0) + 1e-11 * width).any():
+        while (high - low > (0.5 if whole else 0.0) + QUANTILE_WIDTH * width).any():
             middle = (low + high) / 2
             reached = cdf(middle) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)

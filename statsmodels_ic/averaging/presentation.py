@@ -10,6 +10,7 @@ import pandas as pd
 from ..data.labels import Labels
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import WHOLE_SHARE
 from ..report import plots
 from ..report.options import known_names, require_switches
 from ..report.summary import Summary
@@ -127,7 +128,9 @@ def _dummies(average: Average, labels: Labels) -> tuple[Array, list[str]]:
     """Which coefficients are the dummies of kept terms, and a note that says so."""
     pool, coefficients = average._pool, average._coefficients
     terms, weight = coefficients.terms, coefficients.weight
-    everywhere = {term.name for term, share in zip(terms, weight, strict=True) if share > 1 - 1e-13}
+    everywhere = {
+        term.name for term, share in zip(terms, weight, strict=True) if share > 1 - WHOLE_SHARE
+    }
     if pool.searched is not None:
         everywhere = set(pool.ranking.space.kept_terms())
     kept, design = pool.ranking.space.kept_terms(), pool.widest.design

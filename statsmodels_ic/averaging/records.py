@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..numerics import Array
+from ..numerics.tolerances import SAME_SHARE
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Weighed:
     def share(self) -> float:
         """Their total weight, rounded to 1 if they are all."""
         total = float(np.exp(self.log_weights).sum())
-        return 1.0 if total > 1 - 1e-9 else total
+        return 1.0 if total > 1 - SAME_SHARE else total
 
 
 class CoefficientSums(NamedTuple):

@@ -12,6 +12,7 @@ from scipy import special
 from ..adapters.core.estimates import ModelPrediction
 from ..errors import UnsupportedModelError
 from ..numerics import Array
+from ..numerics.tolerances import WHOLE_ROOT
 from .member import Member
 from .records import UNCHANGED, ResponseTransform
 
@@ -101,7 +102,7 @@ def _expectation(centre: Array, spread: Array, power: float) -> _Expectation:
     if power == 0:
         mean = np.exp(centre + spread**2 / 2)
         return _Expectation(mean, mean**2 * np.expm1(spread**2), mean, mean * spread)
-    root, whole = 1 / power, abs(1 / power - round(1 / power)) < 1e-9
+    root, whole = 1 / power, abs(1 / power - round(1 / power)) < WHOLE_ROOT
     nodes, masses = np.polynomial.hermite_e.hermegauss(61)
     mean, square, by_centre, by_spread = np.zeros((4, *centre.shape))
     for node, mass in zip(nodes, masses / masses.sum(), strict=True):

@@ -13,10 +13,8 @@ import numpy as np
 from ..adapters.core.estimates import Group
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import EXACT_COMBINATION
 from .member import Member
-
-EXACT = 1e-10
-"""The relative residual below which a column is a combination of others."""
 
 
 class _TermColumns(NamedTuple):
@@ -140,6 +138,8 @@ def _solve(matrix: Array, target: Array) -> Array | None:
     """The weights that make `target` of the columns, with rounding set to zero; or None."""
     sizes, wanted = (np.linalg.norm(m, axis=0) + 1e-300 for m in (matrix, target))
     weights = np.linalg.lstsq(matrix / sizes, target / wanted, rcond=None)[0]
-    if np.linalg.norm(matrix / sizes @ weights - target / wanted, axis=0).max() > EXACT:
+    if np.linalg.norm(matrix / sizes @ weights - target / wanted, axis=0).max() > EXACT_COMBINATION:
         return None
-    return np.where(np.abs(weights) > EXACT / 100, weights, 0.0) * wanted / sizes[:, None]
+    return (
+        np.where(np.abs(weights) > EXACT_COMBINATION / 100, weights, 0.0) * wanted / sizes[:, None]
+    )

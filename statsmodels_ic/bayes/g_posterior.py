@@ -37,7 +37,7 @@ Members = Any
 """Which models: `ALL`, for which a view is faster, or their numbers."""
 
 
-class _Quadratic(NamedTuple):
+class _QuadraticInG(NamedTuple):
     """Expansions in which the slopes are diagonal, and all else is integrated out."""
 
     spectrum: Spectrum
@@ -325,7 +325,7 @@ class GPosterior(Posterior):
 
     def _reduce(
         self, points: Array, data: Expansion, parts: Expansion, g: Array, members: Members
-    ) -> _Quadratic:
+    ) -> _QuadraticInG:
         """Integrate all but the slopes out, and diagonalise the slopes against J."""
         _, gradient, curvature = (
             self._with_prior(points, data, parts, g) if self.has_extras else data
@@ -347,10 +347,17 @@ class GPosterior(Posterior):
         step = gradient[:, :first]
         log_factor = _log_diagonals(rest) - log_root + 0.5 * (step * step).sum(axis=1)
         g = over_g.best
-        return _Quadratic(spectrum, axes, step, log_factor, over_g, g, *spectrum.step(g[:, None]))
+        return _QuadraticInG(
+            spectrum, axes, step, log_factor, over_g, g, *spectrum.step(g[:, None])
+        )
 
     def _modes(
-        self, points: Array, data: Expansion, parts: Expansion, found: _Quadratic, converged: Array
+        self,
+        points: Array,
+        data: Expansion,
+        parts: Expansion,
+        found: _QuadraticInG,
+        converged: Array,
     ) -> Mode:
         unit, root, g = np.sqrt(found.precision), found.axes, found.g
         step = np.concatenate([found.step, found.move * unit], axis=1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError, WorkLimitError
 from ..numerics import Array, cholesky, log_determinant
+from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .corrections import correct
 from .g_posterior import GPosterior
@@ -194,5 +195,5 @@ class _Integrator:
 
     def _sampled_moments(self, draws: importance.Sampled | None = None) -> tuple[Array, Array]:
         draws, (centre, root, _) = draws or self._sample(MOMENTS_PRECISION, True), self._whitening
-        used = draws.weights > 1e-14
+        used = draws.weights > NEGLIGIBLE_NODE
         return self.posterior.moments(centre + draws.points[used] @ root.T, draws.weights[used])

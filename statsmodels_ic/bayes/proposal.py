@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from ..numerics import Array
+from ..numerics.tolerances import LIGHT_NODE
 from .mixture import sum_exp
 
 DEFENSIVE_SHARE = 0.06
@@ -86,7 +87,7 @@ class Proposal:
         """Move towards the weighted draws, after splitting the largest component if asked."""
         size = points.shape[1]
         weights = _tempered(log_weights, min(5.0 * size + 20, len(points) / 8))
-        points, weights = points[weights > 1e-12], weights[weights > 1e-12]
+        points, weights = points[weights > LIGHT_NODE], weights[weights > LIGHT_NODE]
         components = _split(self.main, points, weights) if split else self.main
         for _ in range(4):
             shares = sum_exp(_log_densities(components, points))[1] * weights[:, None]

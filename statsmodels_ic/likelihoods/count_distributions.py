@@ -11,7 +11,7 @@ from scipy import special
 
 from ..numerics import Array, jets
 from ..numerics.jets import Value
-from ..numerics.tolerances import WHOLE_NUMBER
+from ..numerics.tolerances import TAIL_DIGITS, WHOLE_NUMBER
 from .extras import Dispersion, Extra, Overdispersion
 
 OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
@@ -100,7 +100,7 @@ class CountDistribution:
             return log_positive
         positive = jets.exp(log_positive)
         above = positive - self._mass(range(1, limit + 1), eta, *shape)
-        exact = jets.plain(above) > 1e-7 * jets.plain(positive)
+        exact = jets.plain(above) > TAIL_DIGITS * jets.plain(positive)
         if not exact.all():  # the difference has lost its digits, so sum the tail itself
             tail = self._mass(range(limit + 1, 2 * limit + 20), eta, *shape)
             above = jets.where(exact, above, tail)

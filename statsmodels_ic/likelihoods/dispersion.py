@@ -12,13 +12,14 @@ from functools import partial
 import numpy as np
 
 from ..numerics import Array, LogDensity
+from ..numerics.tolerances import SAME_PREDICTOR
 
 TYPICAL_ROWS = 16
 
 
 def typical_values(values: Array, weights: Array) -> Array:
     """Evenly spaced weighted quantiles, or the one value that all rows share."""
-    if values.max() - values.min() < 1e-9:
+    if values.max() - values.min() < SAME_PREDICTOR:
         return values[:1]
     order, shares = np.argsort(values), (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
     return values[order[np.searchsorted(np.cumsum(weights[order]), shares * weights.sum())]]

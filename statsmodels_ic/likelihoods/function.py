@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import ICError
 from ..numerics import Array, finite
+from ..numerics.tolerances import SAME_SCORE
 from .base import Coefficients, Likelihood
 
 
@@ -84,7 +85,7 @@ class FunctionLikelihood(Likelihood):
         size = len(self.estimate)
         values = self.evaluate(self.estimate * np.vstack([np.ones(size), 1 - 2 * np.eye(size)]))
         images = self.estimate[None]
-        for place in np.flatnonzero(np.abs(values[1:] - values[0]) < 1e-9)[:4]:
+        for place in np.flatnonzero(np.abs(values[1:] - values[0]) < SAME_SCORE)[:4]:
             images = np.vstack([images, images * (1 - 2 * np.eye(size)[place])])
         return list(images[1:] @ self.coefficients.from_user.T)
 

@@ -336,7 +336,7 @@ class RegressionLikelihood(Likelihood):
         return WarpedLikelihood(self) if warped else self
 
     def under_g_prior(self) -> RegressionLikelihood:
-        """A flat intercept has no integral over a plateau, so keep to the peak above it."""
+        """A flat intercept has no integral over a plateau, so keep to the maximum above it."""
         if (plateau := self.plateau()) == -np.inf:
             return self
         require_peak_above_plateau(self.optimum.value - plateau, "p=2")
@@ -356,10 +356,11 @@ def plain_regression(
 
 
 def require_peak_above_plateau(margin: float, other_model: str) -> None:
-    """Refuse the default evidence if the llf levels off in the intercept too near its peak."""
+    """Refuse the default evidence if the llf levels off in the intercept too near its maximum."""
     if not margin >= PLATEAU_MARGIN:
         raise DegenerateFitError(
-            f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its peak, "
+            f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its "
+            "maximum, "
             f"so a flat intercept gives no evidence. Use {other_model}, or a proper prior such as "
             "prior=Normal(0, sd=10)."
         )

@@ -11,7 +11,7 @@ from scipy import special
 from ..errors import exact_fit
 from ..numerics import LOG_2PI, Array, blocks
 from ..numerics.newton import maximise_numerically
-from ..numerics.tolerances import NEWTON_GAIN
+from ..numerics.tolerances import EXACT_DEVIANCE, NEWTON_GAIN
 from .families import SCALE_STEP, Family
 
 
@@ -36,7 +36,7 @@ class ScaleFamily(Family):
     def require_residuals(self, kernel: float) -> None:
         """Raise `DegenerateFitError` if the deviance at this value of the kernel is rounding."""
         magnitude = self.weights @ np.abs(self.response) ** (2 - self.power)
-        if -kernel <= (1e-22 if self.power in (0, 3) else 1e-14) * magnitude:
+        if -kernel <= (1e-22 if self.power in (0, 3) else EXACT_DEVIANCE) * magnitude:
             raise exact_fit()
 
     def log_scale_information(self, scale: float) -> float:

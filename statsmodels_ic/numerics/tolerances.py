@@ -95,3 +95,139 @@ DIFFUSE_VARIANCE = 1e-10
 """A forecast with more diffuse variance than this still depends on the unknown start."""
 EXACT_REGIME = 1e-10
 """A regime with this share of the series' variance fits its rows exactly."""
+
+# Reading a fit
+
+NULL_LOADING = 1e-7
+"""A column with less of a part in a combination that is zero has none."""
+SAME_RECORDED_SCALE = 1e-7
+"""The relative error within which data give the scale that a fit recorded."""
+SAME_RECORDED_LLF = 1e-9
+"""The relative error within which data give an llf or a deviance that the fit recorded."""
+SAME_DEVIANCE = 1e-4
+"""The absolute error within which they give its deviance."""
+SAME_LOGLIKE = 1e-6
+"""A user's model that is built again must give its log-likelihood this closely."""
+CONSTANT_SUM = 1e-9
+"""Sums that differ by less than this share of their size are the same in every row."""
+SCORE_SLACK, EXACT_SCORE_SLACK = 1e-3, 1e-7
+"""How far a penalised score may miss, relative to its size and to its standard deviation.
+
+The second is for ridge in linear models, which has a closed form.
+"""
+TRIMMED = 1e-9
+"""An L1 coefficient that is smaller, times its penalty, is zero."""
+INFORMED_COX = 1e-4
+"""With less information in some direction, a Cox fit's covariance cannot be recognised."""
+SAME_TOTAL = 1e-6
+"""The relative error within which the totals of two responses are the same."""
+SAME_SANDWICH = 1e-5
+"""The relative error within which a batch must give the fit's own robust variances."""
+WHOLE_ROOT = 1e-9
+"""How far from a whole number the inverse of a power may be, and count as one."""
+SAME_COUNT = 1e-6
+"""Two counts of parameters that differ by less are equal."""
+
+# Weights and averages
+
+LOST_VARIANCE = 1e-9
+"""A variance below this share of the squared mean is lost in a difference of squares."""
+NEGLIGIBLE_MODELS = 1e-10
+"""The lightest models of a search are left out up to this share of the rarest term's weight."""
+QUANTILE_WIDTH = 1e-11
+"""The bisection for a quantile ends at this share of its first interval."""
+WHOLE_SHARE = 1e-13
+"""A term that lacks less weight than this is in every model."""
+SAME_SHARE = 1e-9
+"""Two sums of weights that differ by less are equal."""
+EXACT_COMBINATION = 1e-10
+"""The relative residual below which a column is a combination of others."""
+SAME_SCORE = 1e-9
+"""Two values of a criterion, a log weight or a log-likelihood that differ by less are tied."""
+REACHED_SHARE = 1e-12
+"""`SAME_SHARE` while models are still being gathered."""
+LISTED_SHARE = 1e-6
+"""`SAME_SHARE` for weights that a search may have left approximate."""
+STACKING_STEP_GAIN = 1e-14
+"""The tolerance of the least squares in each step towards the stacking weights."""
+
+# Evidence
+
+NEGLIGIBLE_NODE = 1e-14
+"""A draw or a node with less weight is left out of the moments."""
+LIGHT_NODE = 1e-12
+"""One with less weight is left out of a proposal or a correction."""
+ALONG_AXIS = 1e-12
+"""A direction of length 1 with less than this outside the intercepts is one of them."""
+
+# Likelihoods
+
+TAIL_DIGITS = 1e-7
+"""A tail below this share of the whole has lost its digits in a subtraction."""
+SAME_PREDICTOR = 1e-9
+"""Rows whose values all differ by less share one value."""
+MODE_STEP, EXACT_MODE_STEP = 1e-6, 1e-10
+"""Random effects are found when a step is this small: for values, and for their differences."""
+BOUNDARY_CURVATURE = 1e-6
+"""A direction of the variance parameters with less curvature changes nothing."""
+CONFOUNDED = 1e-11
+"""Variance parameters whose correlations have a smaller eigenvalue are confounded."""
+FURTHER_START_GAIN = 1e-4
+"""`REGRESSION_GAIN` for a further start, until it proves to lead higher."""
+SMALL_ROOT, ZERO_ROOT_LOSS = 0.05, 1e-7
+"""A root of a variance below the first is zero if that lowers llf by less than the second."""
+LEAST_EXCESS = 1e-9
+"""The least variance over mean, less 1, of a negative binomial."""
+EXACT_DEVIANCE = 1e-14
+"""A deviance below this share of its terms' size is rounding error."""
+CANCELLED_SQUARES = 1e-12
+"""Residual squares below this share of the response's may come from large terms that cancel."""
+
+# Search
+
+DEPENDENT_COLUMN = 1e-9
+"""A column with less than this share of its length left depends on the earlier ones."""
+RECODED = 1e-10
+"""The relative error within which a recoded term lies in the span of the full design."""
+SOUND_PIVOTS = 1e-7
+"""The least product of pivots at which a regression is solved from its cross products."""
+SOUND_PIVOTS_BY_ROW = 1e-8
+"""What each row adds to that."""
+ROUGH_GAIN = 2e-5
+"""What a rough maximum as high as the full model's may leave to its last step."""
+CERTAIN_INCLUSION = 1e-5
+"""If less weight than this lacks a term, it is not had by subtraction."""
+SURE_INCLUSION = 1e-6
+"""A term whose inclusion has a smaller variance is not calibrated."""
+CALIBRATED = 1e-5
+"""The calibration of a sample's inclusion ends at this error."""
+HELD_CONSTANT = 1e-9
+"""The shared columns span an intercept if they miss less of its square."""
+NEARLY_DEPENDENT = 1e-5
+"""A unit column with less than this left of it makes a model too ill-conditioned for a batch."""
+UNCOUNTED = 1e-8
+"""What `Weighing.moments` may leave out, as a part of the rarest term's share."""
+
+# Transforms of the response
+
+CENTRED = 1e-7
+"""A response whose mean is below this share of its range is centred."""
+NO_SHIFT = 1e-9
+"""A change of units whose level is below this share of the response has none."""
+NAMED_POWER = 1e-7
+"""How far a fitted power may be from a usual one, and be taken for it."""
+POWER_ROOT = 1e-14
+"""The tolerance of the search for that power."""
+USUAL_BASE = 1e-5
+"""How far a logarithm may be from that of a usual base, and be taken for it."""
+
+# Cross-validation
+
+CANCELLED_FOLD = 1e-6
+"""A fold that keeps less than this share of a sum of squares is fitted to its own rows."""
+UNINFORMED = 1e-9
+"""A combination of columns of length 1 is zero on the training rows if it is shorter there."""
+STACKING_GAP = 1e-10
+"""The weights are found when no others can raise the mean log density by more than this."""
+SAME_DENSITY = 1e-6
+"""Models whose log densities are all this close are one model, and share its weight evenly."""

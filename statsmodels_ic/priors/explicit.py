@@ -28,7 +28,7 @@ class Flat(Prior):
     """Density 1 for every coefficient. It depends on units, so `compare` gives no weights."""
 
 
-class _Entries:
+class _NamedPriors:
     """A number, vector or matrix over the coefficients, given by position or by name."""
 
     def __init__(self, prior: str, name: str, value: Any, ndim: int) -> None:
@@ -79,7 +79,7 @@ class _Entries:
         else:
             require_moderate(self.prior, self.name, self.values)
 
-    def times(self, factor: float) -> _Entries:
+    def times(self, factor: float) -> _NamedPriors:
         scaled = copy.copy(self)
         scaled.values = np.asarray(self.values * factor)
         return scaled
@@ -107,9 +107,11 @@ class Normal(Prior):
     def __init__(self, mean: Any = 0.0, sd: Any = None, cov: Any = None) -> None:
         if (sd is None) == (cov is None):
             raise ICError("Normal needs either sd= or cov=, and not both.")
-        self._mean = _Entries("Normal", "mean", mean, 1)
+        self._mean = _NamedPriors("Normal", "mean", mean, 1)
         self._spread = (
-            _Entries("Normal", "sd", sd, 1) if cov is None else _Entries("Normal", "cov", cov, 2)
+            _NamedPriors("Normal", "sd", sd, 1)
+            if cov is None
+            else _NamedPriors("Normal", "cov", cov, 2)
         )
         self._spread.require_spread()
 
@@ -149,8 +151,8 @@ class NormalGamma(Prior):
 
     def __init__(self, mean: Any, precision: Any, shape: float, rate: float) -> None:
         require_positive("NormalGamma", shape=shape, rate=rate)
-        self._mean = _Entries("NormalGamma", "mean", mean, 1)
-        self._precision = _Entries("NormalGamma", "precision", precision, 2)
+        self._mean = _NamedPriors("NormalGamma", "mean", mean, 1)
+        self._precision = _NamedPriors("NormalGamma", "precision", precision, 2)
         self._precision.require_spread()
         self.shape, self.rate = float(shape), float(rate)
 

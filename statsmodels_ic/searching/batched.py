@@ -64,7 +64,7 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.maximise = Maximiser(likelihood, subspaces, getattr(likelihood, "size", rows))
-        # A GLM's pass is the cheapest, and one with correlated rows or by differences the dearest.
+        # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         self.limits = Limits(
@@ -95,13 +95,15 @@ class LikelihoodEngine(Engine):
         held, doubtful = subspaces.independent(models)
         found = self.maximise(held, rough)
         if rough:
-            found.errors[:] += 2 * self._rival_gain
+            found.errors[:] += 2 * self._own_search_gain
         else:
             self._take_own_maxima(models, held, found)
         scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
         scores.flags[:] = found.flags & ~FitFlag.FAILED.value
         scores.flag(self._is_collinear(models, scores.k), FitFlag.COLLINEAR)
-        scores.error[:] = found.errors + 1e-9 if rough else found.errors * (found.errors > 1e-4)
+        scores.error[:] = (
+            found.errors + 1e-9 if rough else found.errors * (found.errors > STALLED_GAIN)
+        )
         scores.error[doubtful | np.isnan(found.values)] = np.inf
         if not rough:
             self._add_notes(scores, found.points)
@@ -160,7 +162,7 @@ class LikelihoodEngine(Engine):
         return overrides and self.subspaces.is_sliced
 
     @cached_property
-    def _rival_gain(self) -> float:
+    def _own_search_gain(self) -> float:
         """The most that this adds for a few models of all sizes."""
         if not self._has_own_maxima:
             return 0.0
@@ -211,7 +213,7 @@ class LikelihoodEngine(Engine):
         subspaces, likelihood = self.subspaces, self.likelihood
         held = subspaces.independent(models)[0]
         points, values, _, flags = found = self.maximise(held, tails=tails)
-        if self._rival_gain:
+        if self._own_search_gain:
             self._take_own_maxima(models, held, found, tails is None or tails >= LIGHT_TAIL)
         for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
             with suppress(DegenerateFitError):
@@ -291,8 +293,8 @@ class LikelihoodEngine(Engine):
 
     @property
     def start(self) -> Start | None:  # type: ignore[override]
-        has_rivals = self.maximise.vanishing or self.maximise.further_starts
-        return self._params if has_rivals or self._has_own_maxima else None
+        may_have_several = self.maximise.vanishing or self.maximise.further_starts
+        return self._params if may_have_several or self._has_own_maxima else None
 
     def restart(self, models: Array, nested: Array) -> None:  # type: ignore[override]
         held, smaller = (self.subspaces.independent(rows)[0] for rows in (models, nested))

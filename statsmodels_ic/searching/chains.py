@@ -65,7 +65,7 @@ def pick(weights: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     return np.minimum(drawn, sums.shape[1] - 1), sums[:, -1]
 
 
-def pick_of_few(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
+def pick_of_short_list(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
     """As ``pick(allowed * weights, rng)[0]``, but quicker if few columns are allowed."""
     rows, columns = np.divmod(np.flatnonzero(allowed), len(weights))
     sums = np.append(0.0, np.cumsum(weights[columns]))
@@ -74,7 +74,7 @@ def pick_of_few(allowed: Array, weights: Array, rng: np.random.Generator) -> Arr
     return np.append(columns, 0)[np.searchsorted(sums, points, side="right") - 1]
 
 
-def pick_of_many(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
+def pick_of_long_list(allowed: Array, weights: Array, rng: np.random.Generator) -> Array:
     """The same if most columns are allowed: the first allowed one among a few tries."""
     rows, sums = np.arange(len(allowed)), np.cumsum(weights)
     tries = np.searchsorted(sums, rng.random((len(rows), TRIES)) * sums[-1])
@@ -142,10 +142,10 @@ class Metropolis:
         drops, adds = kind != 0, kind != 1
         proposed = models.copy()
         droppable = space.droppable(models)
-        leaving = pick_of_few(droppable, 1 / odds, rng)
+        leaving = pick_of_short_list(droppable, 1 / odds, rng)
         proposed[rows[drops], leaving[drops]] = False
         addable = space.addable(proposed)
-        entering = pick_of_many(addable, odds, rng)
+        entering = pick_of_long_list(addable, odds, rng)
         proposed[rows[adds], entering[adds]] = True
         out_total, in_total = droppable @ (1 / odds), addable @ odds
         back_total = space.droppable(proposed) @ (1 / odds)

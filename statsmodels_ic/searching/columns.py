@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..numerics import Array
-from ..numerics.tolerances import ROUNDING
+from ..numerics.tolerances import DEPENDENT_COLUMN, RECODED, ROUNDING
 from ..registry import adapter_for
 from . import stacks
 from .term_set import TermSet
@@ -72,7 +72,7 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
         wanted = alone.matrix[:, own]
         mixture, _, rank, _ = np.linalg.lstsq(design.matrix / sizes, wanted, rcond=None)
         mixture /= sizes[:, None]
-        if np.abs(design.matrix @ mixture - wanted).max() > 1e-10 * np.abs(wanted).max():
+        if np.abs(design.matrix @ mixture - wanted).max() > RECODED * np.abs(wanted).max():
             return None
         terms = np.append(np.where(terms == place, UNUSED, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])
@@ -204,7 +204,7 @@ class Columns:
         else:
             reduced = triangle(work)
         self._pivots, diagonal = np.arange(count), reduced.diagonal()[:count]
-        if len(diagonal) < count or (diagonal <= 1e-9 * sizes).any():
+        if len(diagonal) < count or (diagonal <= DEPENDENT_COLUMN * sizes).any():
             scaled = reduced[:count, :count] / (sizes + 1e-300)
             axes, upper, pivots = linalg.qr(scaled, pivoting=True)
             self._pivots = pivots[: np.sum(np.abs(upper.diagonal()) > 10 * ROUNDING)]
@@ -228,7 +228,7 @@ class Columns:
                 share = root[:, j] @ others
                 share += (root[:, j] - others @ share) @ others
             else:
-                share = np.linalg.lstsq(others, root[:, j], rcond=1e-9)[0]
+                share = np.linalg.lstsq(others, root[:, j], rcond=DEPENDENT_COLUMN)[0]
             root[:, j] -= others @ share
             transform[:, j] -= transform[:, before] @ share
             length = np.linalg.norm(root[:, j])

@@ -9,14 +9,13 @@ from __future__ import annotations
 import numpy as np
 
 from ..numerics import Array
+from ..numerics.tolerances import LEAST_PIVOT
 from .chains import Trace, burn_in, pick, recorded_steps, scattered
 from .engine import LeastSquaresWeights
 from .space import Space, pack
 from .sweeps import SweptMatrices
 
 MOST_COLUMNS = 200
-LEAST_PIVOT = 1e-13
-"""A column of length 1 with a smaller square left may depend on the others."""
 STEEPEST = 600.0
 """The largest change in log weight whose exponential is safe to hold."""
 RESTART = 512

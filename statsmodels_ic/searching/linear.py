@@ -12,7 +12,14 @@ from ..bayes.shrinkage import Shrinkage
 from ..flags import FitFlag
 from ..likelihoods.gaussian import Whitened, gaussian_llf
 from ..numerics import Array
-from ..numerics.tolerances import EXACT_RESIDUAL
+from ..numerics.tolerances import (
+    CANCELLED_SQUARES,
+    DEPENDENT_COLUMN,
+    EXACT_RESIDUAL,
+    LEAST_PIVOT,
+    SOUND_PIVOTS,
+    SOUND_PIVOTS_BY_ROW,
+)
 from ..priors import GPrior
 from ..selection.scoring import Scoring
 from . import stacks
@@ -52,7 +59,7 @@ class LinearEngine(Engine):
         self.gram = stacks.bordered(self.root.T @ self.root)
         self.floor = self._rounding(float(np.linalg.norm(data.response))) ** 2
         self.hides_constant = False
-        if len(lengths) > 1 and lengths[1] > 1e-9 * np.linalg.norm(data.constant):
+        if len(lengths) > 1 and lengths[1] > DEPENDENT_COLUMN * np.linalg.norm(data.constant):
             every = np.ones((1, self.width), dtype=bool)
             self.hides_constant = bool(self._residuals(every, self.width + 1)[0][0] < 1e-18)
         self._tables: dict[GPrior, tuple[int, Shrinkage]] = {}
@@ -162,7 +169,7 @@ class LinearEngine(Engine):
             rule.by_size,
             np.where(slopes < rows, by_columns, -np.inf),
             partial(self._log_fit, shrinkage, kept, rule.c_hat or 1.0),
-            may_be_singular=self.columns.least**2 * self.least_unexplained < 1e-13 * self.n,
+            may_be_singular=self.columns.least**2 * self.least_unexplained < LEAST_PIVOT * self.n,
         )
 
     def _log_fit(
@@ -207,7 +214,10 @@ class LinearEngine(Engine):
             with np.errstate(all="ignore"):
                 pivots = stacks.squared_pivots(stacks.submatrices(self.gram, index))
                 left[part] = pivots[-1]
-                sound = pivots[:-1].min(axis=0, initial=1.0) * pivots[-1] > 1e-7 + 1e-8 * self.n
+                sound = (
+                    pivots[:-1].min(axis=0, initial=1.0) * pivots[-1]
+                    > SOUND_PIVOTS + SOUND_PIVOTS_BY_ROW * self.n
+                )
             if not sound.all():
                 tolerance = self.columns.tolerance
                 lengths = stacks.orthogonal_lengths(self.root, index[:, ~sound], tolerance)
@@ -221,7 +231,11 @@ class LinearEngine(Engine):
             EXACT_RESIDUAL * size / np.sqrt(self.tss),
             self.root[self.width :, self.width],
         )
-        if self.width and rest @ rest < 1e-12 * size**2 / self.tss:  # large terms may cancel
-            slopes = np.linalg.lstsq(self.columns.root, self.root[:, self.width], rcond=1e-9)[0]
+        if (
+            self.width and rest @ rest < CANCELLED_SQUARES * size**2 / self.tss
+        ):  # large terms may cancel
+            slopes = np.linalg.lstsq(
+                self.columns.root, self.root[:, self.width], rcond=DEPENDENT_COLUMN
+            )[0]
             rounding += self.columns.noise @ np.abs(slopes) / 50
         return max(rounding, EXACT_RESIDUAL)

@@ -19,12 +19,12 @@ from ..likelihoods.regression import LEVELS, VAGUE
 from ..likelihoods.separation import is_flat
 from ..numerics import Array, Expansion
 from ..numerics.newton import Optimum, maximise_batch
-from ..numerics.tolerances import REGRESSION_GAIN, RIDGE
+from ..numerics.tolerances import EQUAL_MAXIMA, LEVEL_GAIN, REGRESSION_GAIN, RIDGE
 from . import stacks
 from .quadratic import Maxima, Quadratic
 from .subspaces import Subspaces
 
-RIVAL_ERROR = 0.05
+OTHER_MAXIMUM_ERROR = 0.05
 """Marks a model that may have other maxima, so that it is refitted if it is listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
 """The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
@@ -39,7 +39,7 @@ class Maximiser:
         That of the full model, if it is a fair guide to the others.
     may_separate : bool
         No sub-model is separated unless the full model is.
-    has_rivals : bool
+    may_have_several : bool
         Whether sub-models are likely to have several maxima, so that each gets further starts.
     further_starts : dict
         By the bytes of a model's coordinates, one more point from which it starts.
@@ -54,7 +54,7 @@ class Maximiser:
             self._inflation[where] = block.vanishes and len(block.names) > 1
         self.optimum: Optimum | None = None
         self.further_starts: dict[bytes, Array] = {}
-        self.may_separate, self.has_rivals = True, likelihood.hidden_modes
+        self.may_separate, self.may_have_several = True, likelihood.hidden_modes
         try:
             optimum = likelihood.optimum
         except DegenerateFitError:  # the full model may be exact, where its sub-models are not
@@ -65,7 +65,7 @@ class Maximiser:
             self.optimum = optimum
             if self._inflation.any():
                 axes = np.eye(len(optimum.point))[None]
-                self.has_rivals |= self._spreads(axes, optimum.curvature[None])[0] > VAGUE / 2
+                self.may_have_several |= self._spreads(axes, optimum.curvature[None])[0] > VAGUE / 2
 
     def __call__(self, held: Array, rough: bool = False, tails: Array | None = None) -> Maxima:
         """Maximise the models that hold these coordinates.
@@ -79,7 +79,7 @@ class Maximiser:
             found = Maxima(np.zeros(held.shape), -never, never, np.zeros(len(held), dtype=np.int32))
         else:
             found = self.quadratic.maximise(held, rough, tails)
-        unsettled = ~np.isfinite(found.errors) | self.has_rivals
+        unsettled = ~np.isfinite(found.errors) | self.may_have_several
         unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
         if self.may_separate and self.optimum is not None:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
@@ -134,7 +134,7 @@ class Maximiser:
             for level in levels[(levels > BOUNDARY) | (len(block.names) == 1)] if len(rows) else ():
                 start[:, place] = level
                 values = self.likelihood.loglike(start @ basis.T)
-                better = values > found.values[rows] + 1e-7
+                better = values > found.values[rows] + LEVEL_GAIN
                 found.points[rows[better]], found.values[rows[better]] = (
                     start[better],
                     values[better],
@@ -145,15 +145,15 @@ class Maximiser:
     def _newton(self, held: Array, points: Array, values: Array) -> Maxima:
         """From `points` if their `values` beat a safe start; from that too where in doubt."""
         guesses, guessed = self._guesses(held)
-        is_good = values > np.where(self.has_rivals, -np.inf, guessed)
+        is_good = values > np.where(self.may_have_several, -np.inf, guessed)
         found = self._newton_from(held, np.where(is_good[:, None], points, guesses))
         # A slope at infinity is in no doubt, unless other parameters could take its place.
         doubts = ~FitFlag.SEPARATED.value if self.subspaces.coefficients == held.shape[1] else -1
-        rows = np.flatnonzero(is_good & ((found.flags & doubts != 0) | self.has_rivals))
+        rows = np.flatnonzero(is_good & ((found.flags & doubts != 0) | self.may_have_several))
         starts = [guesses[rows], np.tile(self._smallest, (len(rows), 1))] if len(rows) else []
-        for start in starts[: 1 + self.has_rivals]:
+        for start in starts[: 1 + self.may_have_several]:
             again = self._newton_from(held[rows], start)
-            better = ~(again.values < found.values[rows] + 1e-6) & np.isfinite(again.values)
+            better = ~(again.values < found.values[rows] + EQUAL_MAXIMA) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
         return found
 
@@ -201,9 +201,9 @@ class Maximiser:
             ends = np.linalg.solve(upper, best.point[..., None])[..., 0]
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
             found.values[rows], found.errors[rows] = best.value, np.where(best.converged, 0, np.inf)
-            if self.has_rivals:
+            if self.may_have_several:
                 vague = self._spreads(axes, best.curvature) > VAGUE
-                found.errors[rows] += RIVAL_ERROR * (vague | self.likelihood.hidden_modes)
+                found.errors[rows] += OTHER_MAXIMUM_ERROR * (vague | self.likelihood.hidden_modes)
             flat = np.flatnonzero(best.converged & is_flat(best.curvature, self.size))
             if len(flat) and (self.may_separate or self.vanishing):
                 found.flags[rows[flat]] = self._flat_flags(axes[flat], best.curvature[flat])

@@ -15,14 +15,12 @@ from scipy import linalg
 from ..likelihoods.base import Likelihood
 from ..numerics import Array, Expansion, positive_definite
 from ..numerics.newton import newton_step
-from ..numerics.tolerances import REGRESSION_GAIN, RIDGE
+from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE, ROUGH_GAIN
 from . import stacks
 from .subspaces import Subspaces
 
 SECANT_STEPS = 12
 """The most steps before a model is handed to Newton's method."""
-ROUGH_GAIN = 2e-5
-"""What a rough maximum as high as the full model's may leave to its last step."""
 
 
 class Maxima(NamedTuple):
@@ -131,7 +129,7 @@ class Quadratic:
             trial = stacks.scattered(own, point + step, width) @ self.basis.T
             there, slope = self.likelihood.gradient(trial)
             slope = stacks.gathered(own, slope @ self.basis)
-            better = (there >= value - 1e-7) & np.isfinite(there + slope.sum(axis=0))
+            better = (there >= value - LEVEL_GAIN) & np.isfinite(there + slope.sum(axis=0))
             change = np.where(better, gradient - slope, 0.0)
             if number:
                 bend = np.einsum("kb,kb->b", step, change)

@@ -12,6 +12,7 @@ from scipy.special import softmax
 from ..averaging.records import Weighed
 from ..bayes.evidence import require_known_names
 from ..numerics import Array
+from ..numerics.tolerances import REACHED_SHARE, SAME_SHARE
 from ..selection.notes import set_notes
 from ..selection.ranking import CoefficientSums, Listed, Ranking, Totals
 from ..selection.scores import Scores
@@ -23,7 +24,7 @@ from .rule import Rule
 from .sampling import AGREEMENT
 from .space import below_nested
 from .subsets import SubsetSpace
-from .summary import Moments, Weighing, thinned
+from .summary import MomentSums, Weighing, thinned
 
 MOST_GATHERED = 1 << 17
 """The most models of an enumeration that are held at once to answer a question."""
@@ -76,7 +77,7 @@ class SearchRanking(Ranking):
         """
         if self.how != "sampled":
             heaviest = self.heaviest_models(share, limit)
-            if heaviest.share >= share - 1e-9 or self.n_models <= limit:
+            if heaviest.share >= share - SAME_SHARE or self.n_models <= limit:
                 return heaviest
         packed, shares = self._weighing.population()
         rows, shares = thinned(shares, limit)
@@ -155,7 +156,7 @@ class SearchRanking(Ranking):
         limit = min(limit or MOST_LISTED, MOST_LISTED, self.n_models)
         _, models, _, log_shares = self.listed
         count = len(models)
-        while count < limit and (share >= 1 or np.exp(log_shares).sum() < share - 1e-12):
+        while count < limit and (share >= 1 or np.exp(log_shares).sum() < share - REACHED_SHARE):
             count = min(limit, max(64 * count, 1 << 14))
             models, logs = self._weighing.heaviest(count)
             order = np.argsort(-logs, kind="stable")
@@ -196,7 +197,7 @@ class SearchRanking(Ranking):
         return self._weighing.sizes()
 
     @cached_property
-    def _moments(self) -> Moments | None:
+    def _moments(self) -> MomentSums | None:
         return self._weighing.moments() if self._job.engine.has_estimates(self.scoring) else None
 
     def _combine(self, rows: Array, index: pd.Index) -> CoefficientSums:

@@ -10,13 +10,12 @@ import numpy as np
 from scipy.special import logsumexp
 
 from ..numerics import Array
+from ..numerics.tolerances import CERTAIN_INCLUSION, SAME_SCORE
 from .job import Job
 from .planning import weigh_space
 from .space import Space
 from .summary import Weighing
 
-CERTAIN = 1e-5
-"""If less weight than this lacks a term, it is not had by subtraction."""
 TILTED_MODELS = 4096
 """How many models are kept of a search in which the best of each size have about equal weight."""
 
@@ -41,7 +40,7 @@ def log_inclusion(weighing: Weighing) -> tuple[Array, Array]:
             space = replace(job.space, clashes=clashes)
             alike = term and not job.space.is_tied
             prior[term] = prior[0] if alike else logsumexp(log_prior_by_size(job, space)) - total
-            if 1 - inclusion[term] < CERTAIN:
+            if 1 - inclusion[term] < CERTAIN_INCLUSION:
                 problem = copy.copy(job.problem)
                 problem.space = space
                 posterior[1, term] = (
@@ -65,7 +64,7 @@ def best_by_size(weighing: Weighing, models: Array) -> Array:
         values, sizes = job.rule.log_weights(job.rule.log_prior(models), scores), models.sum(axis=1)
         order = np.argsort(-values, kind="stable")
         rows = order[np.unique(sizes[order], return_index=True)[1]]
-        rows = rows[values[rows] > logs[sizes[rows]] + 1e-9]
+        rows = rows[values[rows] > logs[sizes[rows]] + SAME_SCORE]
         best[sizes[rows]], logs[sizes[rows]] = models[rows], values[rows]
         return models[rows]
 

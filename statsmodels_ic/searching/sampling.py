@@ -1,4 +1,4 @@
-"""The survey of a space too large to enumerate."""
+"""The weights of a space that is too large to enumerate, from a sample."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from scipy.special import logit
 
 from ..errors import DegenerateFitError
 from ..numerics import Array
+from ..numerics.tolerances import CALIBRATED, SURE_INCLUSION
 from .chains import RECORDS, Metropolis, Trace, burn_in
 from .engine import LeastSquaresWeights, Scores
 from .informed import MOST_COLUMNS, Informed
@@ -144,8 +145,10 @@ class SampledWeighing(ScoreTable):
             weighted = centred * np.sqrt(shares, dtype=np.float32)[:, None]
             cov = (weighted.T @ weighted).astype(float)
             spread = np.maximum(cov.diagonal(), 1e-30)
-            change = np.where(spread > 1e-6, wanted - logit(np.clip(held, 1e-6, 1 - 1e-6)), 0.0)
-            if miss < 1e-5 or miss > 2 * least:
+            change = np.where(
+                spread > SURE_INCLUSION, wanted - logit(np.clip(held, 1e-6, 1 - 1e-6)), 0.0
+            )
+            if miss < CALIBRATED or miss > 2 * least:
                 break
             tilt = np.linalg.solve(cov + np.diag(1e-4 * spread), np.clip(change, -2, 2) * spread)
             shares = shares * np.exp(centred @ np.clip(tilt, -3, 3).astype(np.float32))
@@ -170,7 +173,7 @@ def sample(job: Job) -> SampledWeighing:
 
 
 def _is_hopeless(job: Job) -> bool:
-    """Given as many terms as rows, AIC and its kin have more peaks than any run would cover."""
+    """Given as many terms as rows, AIC and the like have more maxima than a run would cover."""
     return job.space.largest >= job.engine.n and not job.rule.scoring.is_bayesian
 
 

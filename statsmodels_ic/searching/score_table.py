@@ -11,13 +11,14 @@ import numpy as np
 from ..bayes.mixture import sum_exp
 from ..flags import FitFlag
 from ..numerics import Array
+from ..numerics.tolerances import UNCOUNTED
 from ..selection.scoring import Scoring
 from ..selection.weights import require_evidence
 from . import stacks
 from .engine import Engine, Scores
 from .job import Job
 from .space import Space
-from .summary import UNCOUNTED, Moments, Weighing
+from .summary import MomentSums, Weighing
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
@@ -119,7 +120,7 @@ class ScoreTable(Weighing):
         sizes = np.concatenate([block.sum(axis=1) for _, block in self._blocks()])
         return np.bincount(sizes, self.shares, self.job.space.largest + 1)
 
-    def moments(self) -> Moments:
+    def moments(self) -> MomentSums:
         return sum_moments(self.job, self.packed, self.shares, self.rarest())
 
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
@@ -148,7 +149,7 @@ class ScoreTable(Weighing):
             require_evidence(self.job.problem, models, scores, log_prior, best)
 
 
-def sum_moments(job: Job, packed: Array, shares: Array, rarest: float) -> Moments:
+def sum_moments(job: Job, packed: Array, shares: Array, rarest: float) -> MomentSums:
     """The sums over these models, with care enough for a term whose share is the `rarest`."""
     order, tails = np.argsort(shares), np.empty(len(shares))
     tails[order] = np.cumsum(shares[order])
@@ -156,7 +157,7 @@ def sum_moments(job: Job, packed: Array, shares: Array, rarest: float) -> Moment
     packed, shares, tails = packed[rows], shares[rows] / shares[rows].sum(), tails[rows] / rarest
     tasks = [(packed[run], shares[run], tails[run]) for run in _runs(job.engine, len(rows), 0)]
     work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
-    return reduce(lambda a, b: Moments(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
+    return reduce(lambda a, b: MomentSums(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
 
 
 def _runs(engine: Engine, count: int, tier: int) -> list[slice]:
@@ -176,7 +177,7 @@ def _score_packed(
 
 def _sum_moments(
     engine: Engine, space: Space, scoring: Scoring, dispersion: float, task: tuple[Array, ...]
-) -> Moments:
+) -> MomentSums:
     packed, shares, tails = task
     first = second = np.zeros(())
     for places, index, mean, cov, *_ in engine.estimates(space.unpack(packed), scoring, tails):
@@ -185,4 +186,4 @@ def _sum_moments(
         products = share[..., None] * (dispersion * cov + mean[:, :, None] * mean[:, None, :])
         first = first + np.bincount(index.ravel(), (share * mean).ravel(), width)
         second = second + np.bincount(cells, products.ravel(), width**2).reshape(width, width)
-    return Moments(first, second)
+    return MomentSums(first, second)

@@ -46,7 +46,7 @@ class Space:
 
     @cached_property
     def counts(self) -> list[int] | None:
-        """The number of models of each size, or None if they are too tangled to count."""
+        """The number of models of each size, or None if the rules are too complex for that."""
         return count_by_size(self.needs, self.clashes, self.largest)
 
     @property

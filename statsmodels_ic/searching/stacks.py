@@ -11,7 +11,7 @@ from ..numerics import Array
 
 CHUNK_CELLS = 1 << 18
 """The most cells in a stack that is worked on at once."""
-FEW_MODELS = 128
+SMALL_STACK = 128
 """Up to this many models, the number of NumPy calls matters more than the arithmetic."""
 
 
@@ -80,7 +80,7 @@ def cholesky(stack: Array) -> Array:
 
 def squared_pivots(stack: Array) -> Array:
     """The squared diagonals of the Cholesky factors. The stack may be overwritten."""
-    if stack.shape[2] <= FEW_MODELS:
+    if stack.shape[2] <= SMALL_STACK:
         with suppress(np.linalg.LinAlgError):
             return np.linalg.cholesky(stack.T).diagonal(axis1=1, axis2=2).T ** 2
     cholesky(stack)
@@ -123,7 +123,7 @@ def chunks(count: int, cells: int) -> Iterator[slice]:
 
 def by_similar_width(widths: Array) -> Iterator[Array]:
     """The places of runs of models that need little filling up to be equally wide."""
-    classes = np.log2(np.maximum(widths, 16) - 1).astype(int) * (len(widths) > FEW_MODELS)
+    classes = np.log2(np.maximum(widths, 16) - 1).astype(int) * (len(widths) > SMALL_STACK)
     for power in np.flatnonzero(np.bincount(classes)):
         places = np.flatnonzero(classes == power)
         for part in chunks(len(places), (widths[places].max() + 1) ** 2):

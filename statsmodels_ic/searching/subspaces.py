@@ -12,11 +12,9 @@ from ..data.formula import Design
 from ..errors import UnsupportedModelError, not_at_maximum
 from ..likelihoods.base import Coefficients, Likelihood
 from ..numerics import Array
+from ..numerics.tolerances import ALONG_AXIS, HELD_CONSTANT, NEARLY_DEPENDENT
 from .columns import INTERCEPT, UNSEARCHED, Coding, Columns
 from .term_set import TermSet
-
-NEARLY_DEPENDENT = 1e-5
-"""A unit column with less than this left of it makes a model too ill-conditioned for a batch."""
 
 
 class Predictor(NamedTuple):
@@ -148,7 +146,7 @@ class Subspaces:
         self.is_sliced = not coding.extra.size and len(self.user_owner) == len(likelihood.names)
         self.is_regular = all(own.least >= NEARLY_DEPENDENT for _, own in self._columns)
         intercepts = self.basis[: likelihood.coefficients.intercepts, : self.shared]
-        self.hides_constant = bool((np.sum(intercepts**2, axis=1) < 1 - 1e-9).any())
+        self.hides_constant = bool((np.sum(intercepts**2, axis=1) < 1 - HELD_CONSTANT).any())
         self.always = self.independent(np.zeros((1, len(term_set.free)), dtype=bool))[0][0]
 
     def held(self, models: Array) -> Array:
@@ -222,7 +220,7 @@ def _part(
     coefficients, _, equations = predictor
     matrix, (count, width) = coefficients.from_user, equations.shape
     lengths = np.linalg.norm(matrix, axis=0)
-    is_level = np.linalg.norm(matrix[coefficients.intercepts :], axis=0) < 1e-12 * lengths
+    is_level = np.linalg.norm(matrix[coefficients.intercepts :], axis=0) < ALONG_AXIS * lengths
     terms, rounding = np.where(is_level, INTERCEPT, UNSEARCHED), np.zeros(len(lengths))
     for places in equations:
         columns = np.flatnonzero(places >= 0)

@@ -14,9 +14,6 @@ from ..numerics import Array
 from .engine import Scores
 from .job import Job
 
-UNCOUNTED = 1e-8
-"""What `Weighing.moments` may leave out, as a part of the rarest term's share."""
-
 
 @dataclass
 class WeightTotals:
@@ -69,7 +66,7 @@ class WeightTotals:
         return self
 
 
-class Moments(NamedTuple):
+class MomentSums(NamedTuple):
     """The weighted sums of the working coefficients, and of their second-moment matrices."""
 
     first: Array
@@ -127,7 +124,7 @@ class Weighing(ABC):
         """The share of each number of free terms."""
 
     @abstractmethod
-    def moments(self) -> Moments:
+    def moments(self) -> MomentSums:
         """The sums over all the models, if the engine has estimates."""
 
 

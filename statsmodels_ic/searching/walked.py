@@ -1,4 +1,4 @@
-"""The survey of a linear space by its tree, in constant memory."""
+"""The weights of a linear space from its tree, in constant memory."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ from functools import partial, reduce
 import numpy as np
 
 from ..numerics import Array
+from ..numerics.tolerances import UNCOUNTED
 from .engine import Scores
 from .job import Job
 from .linear import LinearEngine
 from .sampling import sample
 from .score_table import sum_moments
 from .space import pack
-from .summary import UNCOUNTED, Moments, Weighing, WeightTotals
+from .summary import MomentSums, Weighing, WeightTotals
 from .tree import Tree
 
 POPULATION = 1 << 17
@@ -57,7 +58,7 @@ class TreeWeighing(Weighing):
         sums = self._walk(0, "sizes").sums
         return sums["sizes"] / sums["total"]
 
-    def moments(self) -> Moments:
+    def moments(self) -> MomentSums:
         tree, engine = self._tree, self._tree.engine
         if engine.columns.tolerance:  # the walk cannot solve for the coefficients of these
             return sum_moments(self.job, *self.population(), self.rarest())
@@ -68,7 +69,7 @@ class TreeWeighing(Weighing):
         second = np.outer(mean, mean)
         second[first:, first:] = sums["second"][np.ix_(back, back)] * engine.tss / total
         second[range(first), range(first)] += sums["scale"] / total * engine.tss
-        return Moments(mean, second)
+        return MomentSums(mean, second)
 
     def _walk(self, top: int, wanted: str, floor: float = 0.0) -> WeightTotals:
         walk = partial(self._tree.walk, top=top, wanted=wanted, floor=floor)

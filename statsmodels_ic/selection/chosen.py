@@ -14,6 +14,7 @@ from ..adapters.core.base import Adapter
 from ..averaging.records import ModelMoments, ResponseTransform
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
 from ..priors import Prior
 from .listed import ListedRanking
 from .model_space import ListedSpace, ModelSpace, PriorOnModels
@@ -137,8 +138,10 @@ def require_level(level: Any) -> None:
 def _holding(ranking: Ranking, level: float) -> Array:
     require_level(level)
     weights = ranking.heaviest(level, MOST_CHOSEN)
-    if weights.sum() < level - 1e-6:
-        raise _too_many(f"The best {len(weights):,} models hold {weights.sum():.3g} of the weight")
+    if weights.sum() < level - LISTED_SHARE:
+        raise _over_limit(
+            f"The best {len(weights):,} models hold {weights.sum():.3g} of the weight"
+        )
     return ranking.space.find(list(weights.index))
 
 
@@ -147,7 +150,7 @@ def _within(ranking: Ranking, delta: float) -> Array:
         raise ICError(f"delta must be a number that is not negative, not {delta!r}.")
     highest = np.nanmin(ranking.values()) + delta
     if ranking.scoring.is_validated:  # its weights do not follow delta, but it lists every model
-        return ranking.listed.models[ranking.values() <= highest + 1e-9]
+        return ranking.listed.models[ranking.values() <= highest + SAME_SCORE]
     # The least weight of such a model, less a margin for scores that are not yet final.
     floor = ranking.lowest_log_prior() - highest / 2 - ranking.totals.log_total - 1.0
     for limit in (len(ranking.listed.models), MOST_CHOSEN + 1):
@@ -155,13 +158,13 @@ def _within(ranking: Ranking, delta: float) -> Array:
         if log_shares[-1] < floor:
             break
     models = models[log_shares >= floor]
-    models = models[ranking.values(models) <= highest + 1e-9]
+    models = models[ranking.values(models) <= highest + SAME_SCORE]
     if len(models) > MOST_CHOSEN:
-        raise _too_many(f"More models than that have a delta of at most {delta:g}")
+        raise _over_limit(f"More models than that have a delta of at most {delta:g}")
     return models
 
 
-def _too_many(what: str) -> ICError:
+def _over_limit(what: str) -> ICError:
     return ICError(
         f"A subset holds at most {MOST_CHOSEN:,} of the models found. {what}. Choose fewer, or "
         "use all the models: the weights, inclusion and averages of a search cover them."

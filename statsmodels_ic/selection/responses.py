@@ -13,6 +13,7 @@ import pandas as pd
 from ..averaging.records import UNCHANGED, ResponseTransform
 from ..errors import NotComparableError
 from ..numerics import Array
+from ..numerics.tolerances import CENTRED, NO_SHIFT
 from .candidates import Candidate
 from .observed import Observed
 from .transforms import PROBES, Form, recognise, same_numbers
@@ -180,14 +181,14 @@ def _looks(values: Array) -> tuple[int, bool, tuple[float, float]]:
     probes = [abs(value) for value in values[:PROBES].tolist() if np.isfinite(value)]
     digits = max((len(f"{value:.11e}"[:13].rstrip("0")) - 1 for value in probes), default=0)
     mean, spread = float(np.nanmean(values)), float(np.nanmax(values) - np.nanmin(values))
-    return min(digits, 11), abs(mean) < 1e-7 * spread, (abs(np.log(spread / 10)), -mean)
+    return min(digits, 11), abs(mean) < CENTRED * spread, (abs(np.log(spread / 10)), -mean)
 
 
 def _with_jacobian(candidate: Candidate, response: Response, raw: Array, form: Form) -> Candidate:
     sample = response.model.sample
     counted = np.isfinite(raw)
     if sample.measure != "density":  # the zeros have a probability, which no transform changes
-        if form.power != 1 or abs(form.level) > 1e-9 * abs(form.slope) * raw.max():
+        if form.power != 1 or abs(form.level) > NO_SHIFT * abs(form.slope) * raw.max():
             raise different_responses([response.model])
         counted = raw > 0
     weights = counted * (1.0 if sample.weights is None else response.take(sample.weights))

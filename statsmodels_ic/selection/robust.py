@@ -16,10 +16,10 @@ from ..adapters.core.base import Adapter
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE
+from ..numerics.tolerances import IN_SPAN, ROUNDING, SAME_COUNT, SINGULAR_VARIANCE
 from .dependence import Dependence, informative_clusters
 
-FEW_CLUSTERS = 10
+LEAST_CLUSTERS = 10
 """The robust variance of a column that varies in fewer clusters is far too small."""
 SMALLEST_P = 1e-250
 """Smaller p-values are handled by their logs."""
@@ -111,7 +111,7 @@ class Reference:
             _, sizes, axes = np.linalg.svd(outside, full_matrices=False)
             rows = axes[sizes > IN_SPAN] @ rows
             lacking[lacking] = np.linalg.norm(outside, axis=0) > IN_SPAN
-        if k is not None and abs(self.k - k - len(rows) * self.equations) > 1e-6:
+        if k is not None and abs(self.k - k - len(rows) * self.equations) > SAME_COUNT:
             raise NoReferenceError("the models differ in more than their columns")
         self.tested |= lacking
         return rows
@@ -155,10 +155,10 @@ class Reference:
             )
             for column in np.flatnonzero(self.tested & bool(len(ways)))
         }
-        if sparse := [f"{name} in {n}" for name, n in counts.items() if 0 < n < FEW_CLUSTERS]:
+        if sparse := [f"{name} in {n}" for name, n in counts.items() if 0 < n < LEAST_CLUSTERS]:
             listed = ", ".join(sparse[:5]) + f" and {len(sparse) - 5} more" * (len(sparse) > 5)
             notes[
-                f"Some tested columns vary in fewer than {FEW_CLUSTERS} clusters ({listed}), so "
+                f"Some tested columns vary in fewer than {LEAST_CLUSTERS} clusters ({listed}), so "
                 "their robust errors are too small and their weights too large."
             ] = True
         return Adjustment(dependence.units, notes)

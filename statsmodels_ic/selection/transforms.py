@@ -12,7 +12,13 @@ from scipy import optimize, special
 
 from ..averaging.records import ResponseTransform
 from ..numerics import Array
-from ..numerics.tolerances import EXACT_TRANSFORM, SINGLE_PRECISION
+from ..numerics.tolerances import (
+    EXACT_TRANSFORM,
+    NAMED_POWER,
+    POWER_ROOT,
+    SINGLE_PRECISION,
+    USUAL_BASE,
+)
 
 NAMED_POWERS = {
     1.0: "rescaled",
@@ -63,7 +69,7 @@ class Form(NamedTuple):
             usual = [(1, 0), (1 / self.power, -1 / self.power)]
         else:
             usual = [(1 / math.log(base), 0) for base in (math.e, 2, 10)]
-        plain = any(np.allclose((self.slope, self.level), pair, atol=1e-5) for pair in usual)
+        plain = any(np.allclose((self.slope, self.level), pair, atol=USUAL_BASE) for pair in usual)
         oddities = 1.5 * (not plain) + bool(self.shift) + 0.5 * self.estimated
         return 1 + oddities + 0.2 * (abs(self.power) > 1)
 
@@ -139,7 +145,7 @@ def _shapes(x: Array, t: Array) -> Iterator[tuple[float, float]]:
     for shift in shifts:
         lowest = max(x[0] + shift, 1e-30 * rise[1])
         for power in _roots(partial(misfit, lowest=lowest), -10, 10):
-            if min(abs(power - named) for named in NAMED_POWERS) > 1e-7:
+            if min(abs(power - named) for named in NAMED_POWERS) > NAMED_POWER:
                 yield power, shift
     for power in (0.0, 0.5, -1.0):
         for size in _roots(partial(misfit_of_shift, power), -40, 8):
@@ -150,7 +156,7 @@ def _roots(function: Callable[[float], float], low: float, high: float) -> list[
     """The root of a monotone function, if it has one between the bounds."""
     if not function(low) * function(high) < 0:
         return []
-    return [optimize.brentq(function, low, high, xtol=1e-14, disp=False)]
+    return [optimize.brentq(function, low, high, xtol=POWER_ROOT, disp=False)]
 
 
 def _line_through(shape: Form, x: Array, t: Array) -> Form:

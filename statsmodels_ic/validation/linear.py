@@ -11,13 +11,8 @@ from ..likelihoods.basis import Basis, standardise
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.separation import separating_terms
 from ..numerics import LOG_2PI, Array
-from ..numerics.tolerances import ESTIMABLE, EXACT_RESIDUAL
+from ..numerics.tolerances import CANCELLED_FOLD, ESTIMABLE, EXACT_RESIDUAL, UNINFORMED
 from .folds import Folds, batches, exceeds, products_by_fold
-
-CANCELLED = 1e-6
-"""A fold that keeps less than this share of a sum of squares is fitted to its own rows."""
-UNINFORMED = 1e-9
-"""A combination of columns of length 1 is zero on the training rows if it is shorter there."""
 
 
 def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds: Folds) -> Array:
@@ -37,12 +32,12 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
         errors = residuals[folds.rows, 0] / kept
         rss = 1 - errors**2 * kept
         squares, log_det = errors**2 / rss, np.log(rss)
-        hard = np.flatnonzero(~(kept * rss > CANCELLED))
+        hard = np.flatnonzero(~(kept * rss > CANCELLED_FOLD))
     else:
         data, (squares, log_det) = np.hstack([columns, residuals]), np.empty((2, len(folds.rows)))
         is_easy = np.empty(len(folds), dtype=bool)
         for members, products in _training_products(data, folds):
-            is_easy[members] = exceeds(products, CANCELLED)
+            is_easy[members] = exceeds(products, CANCELLED_FOLD)
             products[~is_easy[members]] = np.eye(rank + width)
             roots, (places, owner) = np.linalg.cholesky(products), folds.places(members)
             log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, rank:]).sum(axis=1)[owner]
@@ -75,7 +70,7 @@ def require_informed(
     basis = standardise(design)
     columns = _unit_columns(basis)
     for batch, products in _training_products(columns, folds, members) if basis.rank else ():
-        for fold in batch[~exceeds(products, CANCELLED)]:
+        for fold in batch[~exceeds(products, CANCELLED_FOLD)]:
             _require_fold(basis, columns, names, folds, fold)
 
 

@@ -6,11 +6,7 @@ import numpy as np
 from scipy import optimize
 
 from ..numerics import Array
-
-STACKING_GAP = 1e-10
-"""The weights are found when no others can raise the mean log density by more than this."""
-SAME_DENSITY = 1e-6
-"""Models whose log densities are all this close are one model, and share its weight evenly."""
+from ..numerics.tolerances import SAME_DENSITY, STACKING_GAP, STACKING_STEP_GAIN
 
 
 def stacking_weights(log_densities: Array, counts: Array | None = None) -> Array:
@@ -32,7 +28,9 @@ def stacking_weights(log_densities: Array, counts: Array | None = None) -> Array
         triangle = np.linalg.qr((ratios - 2) * np.sqrt(shares)[:, None], mode="r")
         system, target = np.vstack([triangle, np.ones(len(weights))]), np.zeros(len(triangle) + 1)
         target[-1] = 1.0
-        best = optimize.lsq_linear(system, target, (0, np.inf), "bvls", tol=1e-14).x.clip(0)
+        best = optimize.lsq_linear(
+            system, target, (0, np.inf), "bvls", tol=STACKING_STEP_GAIN
+        ).x.clip(0)
         best /= best.sum()
         # No step may take nearly all of a row's density: the expansion cannot see its log fall.
         gains = ratios @ best - 1

@@ -11,6 +11,7 @@ import pandas as pd
 from ...data.frames import fingerprints
 from ...likelihoods.basis import standardise
 from ...numerics import Array
+from ...numerics.tolerances import NULL_LOADING
 
 if TYPE_CHECKING:
     from .base import Adapter
@@ -29,7 +30,7 @@ class FittedRows:
     Attributes
     ----------
     is_template : bool
-        Whether it only lends its columns to sub-models, and may itself be exact or collinear.
+        Whether it only gives its columns to sub-models, and may itself be exact or collinear.
     """
 
     is_template = False
@@ -140,4 +141,4 @@ def null_space(matrix: Array) -> Array | None:
         return None
     units[units == 0] = 1.0
     null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
-    return np.where(np.abs(null) > 1e-7, null, 0.0) / units[:, None]
+    return np.where(np.abs(null) > NULL_LOADING, null, 0.0) / units[:, None]

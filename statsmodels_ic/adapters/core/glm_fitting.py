@@ -17,6 +17,7 @@ from ...flags import FitFlag
 from ...likelihoods.families import Family
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array, weighted_gram
+from ...numerics.tolerances import SAME_DEVIANCE, SAME_RECORDED_LLF, SAME_RECORDED_SCALE
 from ...registry import adapter_for, unwrap
 from .convergence import claims_convergence, gives_recorded_llf, may_be_finished
 from .estimates import is_nearer
@@ -84,9 +85,13 @@ class GLMFitting:
         pearson, deviance = self._residual_sums()
         if self.known_scale is None:
             total = self.scale * results.df_resid
-            return any(math.isclose(own, total, rel_tol=1e-7) for own in (pearson, deviance))
+            return any(
+                math.isclose(own, total, rel_tol=SAME_RECORDED_SCALE) for own in (pearson, deviance)
+            )
         stored = results.fit_history.get("deviance", [np.nan])[-1]
-        return math.isclose(deviance / self.scale, stored, rel_tol=1e-9, abs_tol=1e-4)
+        return math.isclose(
+            deviance / self.scale, stored, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE
+        )
 
     def fit(self, model: Any, rows: Array) -> Any:
         """Fit as the user did; where that falls short, let statsmodels take our maximum."""

@@ -19,7 +19,7 @@ from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.function import FunctionLikelihood
 from ...numerics import Array
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import LLF_TOLERANCE, SAME_LOGLIKE, SAME_RECORDED_LLF
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.convergence import claims_convergence, llf_gap_notes, may_be_finished
@@ -183,7 +183,7 @@ class GenericAdapter(Adapter):
         if np.ndim(self.model.endog) > 1 or not self._has_loglikeobs:
             return False
         values = copy.copy(self.model).loglikeobs(self._params.copy())
-        complete = bool(np.isclose(np.sum(values), self._stored_llf, rtol=1e-9))
+        complete = bool(np.isclose(np.sum(values), self._stored_llf, rtol=SAME_RECORDED_LLF))
         return complete and np.size(values) == len(self.model.endog)
 
     @cached_property
@@ -252,7 +252,9 @@ class GenericAdapter(Adapter):
 
     def _reproduces(self, model: Any, params: Array) -> bool:
         with np.errstate(all="ignore"):
-            return bool(abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < 1e-6)
+            return bool(
+                abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < SAME_LOGLIKE
+            )
 
 
 def _fit_with(model: Any, start: Array, **options: Any) -> Any:

@@ -13,6 +13,7 @@ from ...errors import DegenerateFitError, ICError, not_at_maximum
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
+from ...numerics.tolerances import CONSTANT_SUM
 from ...registry import adapts
 from ..core.convergence import llf_gap_notes
 from ..core.estimates import Moments
@@ -97,7 +98,7 @@ class MixedAdapter(RandomEffectsAdapter):
             parts = [unit_variances(slopes[:, own]) for own in structure.sets]
         for effects, _ in structure.terms[len(parts) :]:
             loads = np.sum(effects.columns**2, axis=(1, 2))
-            if np.ptp(loads) > 1e-9 * loads.max():
+            if np.ptp(loads) > CONSTANT_SUM * loads.max():
                 return "a variance component differs from row to row"
             parts.append(np.full((1, rows.size), loads[0]))
         return np.vstack(parts)

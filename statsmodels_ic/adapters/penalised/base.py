@@ -17,7 +17,7 @@ from ...likelihoods.base import Likelihood
 from ...likelihoods.gaussian import gaussian_llf
 from ...likelihoods.scale_families import ScaleFamily
 from ...numerics import Array, weighted_gram
-from ...numerics.tolerances import EXACT_RESIDUAL
+from ...numerics.tolerances import EXACT_RESIDUAL, ROUNDING
 from ...registry import ADAPTERS
 from ..core.base import Adapter
 from ..core.regression import RegressionAdapter
@@ -171,7 +171,7 @@ def effective_df(information: Array, penalty: Array) -> float:
     """The trace of the hat matrix under a quadratic penalty; with no penalty, the rank."""
     total = information + penalty
     unit = np.sqrt(total.diagonal()) + 1e-150
-    inverse = np.linalg.pinv(total / np.outer(unit, unit), 1e-13, hermitian=True)
+    inverse = np.linalg.pinv(total / np.outer(unit, unit), ROUNDING, hermitian=True)
     return float(np.sum(inverse * information / np.outer(unit, unit)))
 
 

@@ -15,14 +15,10 @@ from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults
 from ...errors import not_at_maximum
 from ...likelihoods.basis import standardise
 from ...numerics import Array
+from ...numerics.tolerances import EXACT_SCORE_SLACK, SCORE_SLACK
 from ...registry import adapts
 from .base import PenalisedAdapter, effective_df, not_converged
 
-SLACK, EXACT_SLACK = 1e-3, 1e-7
-"""How far a score may miss, relative to its own size and to its standard deviation.
-
-The second is for ridge in linear models, which has a closed form.
-"""
 RIDGE = "ridge: k is the effective degrees of freedom"
 
 
@@ -120,7 +116,11 @@ class ElasticNetAdapter(PenalisedAdapter):
     @cached_property
     def _pulls(self) -> Pulls:
         active, point = self.params != 0, self.point
-        share = EXACT_SLACK if self._may_be_direct and isinstance(self.model, (WLS, GLS)) else SLACK
+        share = (
+            EXACT_SCORE_SLACK
+            if self._may_be_direct and isinstance(self.model, (WLS, GLS))
+            else SCORE_SLACK
+        )
         pull = (point.score * np.sign(self.params))[active]
         noise = share * np.sqrt(point.information.diagonal()[active] * (point.scale or 1.0))
         slack = noise + share * np.abs(pull)

@@ -12,6 +12,7 @@ from statsmodels.discrete import discrete_model as discrete
 from ...data.formula import column_names
 from ...errors import ICError
 from ...numerics import Array
+from ...numerics.tolerances import TRIMMED
 from ...registry import adapts
 from ..core.refit import Recipe, covariance_options
 from ..core.regression import RegressionAdapter
@@ -51,7 +52,7 @@ class L1Adapter(PenalisedAdapter):
     def k(self) -> float:
         # When its check of the optimum fails, statsmodels leaves its zeros as rounding noise.
         size, alpha = np.abs(self.params.ravel(order="F")), self._alpha.ravel(order="F")
-        return int(np.sum((alpha == 0) | (size * np.maximum(alpha, 1) > 1e-9)))
+        return int(np.sum((alpha == 0) | (size * np.maximum(alpha, 1) > TRIMMED)))
 
     @property
     def notes(self) -> tuple[str, ...]:

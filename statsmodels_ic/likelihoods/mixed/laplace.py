@@ -12,17 +12,16 @@ from ...flags import FitFlag
 from ...numerics import Array, Expansion, blocks
 from ...numerics.arrays import weighted_grams
 from ...numerics.newton import Optimum
+from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
 from ..base import Block, Likelihood
 from ..single_index import SingleIndexLikelihood
 from .covariance import Covariances, from_roots, root_slopes, standardised
 from .design import Effects, RandomDesign
 from .equations import Equations, Roots
 from .integration import InLogs
-from .likelihood import ROUGH_GAIN, MixedLikelihood, by_differences, moment_variances
+from .likelihood import MixedLikelihood, by_differences, moment_variances
 from .responses import ConditionalResponse, OverdispersedResponse, ScaledResponse
 
-MODE_STEP, EXACT_MODE_STEP = 1e-6, 1e-10
-"""The modes are found when Newton's step is this small: for values, and for their differences."""
 MAX_MODE_STEPS = 60
 BACKTRACKS = (0.5,) * 4 + (0.9,) * 8
 """The shares of what is left of a step that are taken back in turn."""
@@ -187,7 +186,9 @@ class LaplaceLikelihood(MixedLikelihood):
 
         start = np.concatenate([coefficients, from_roots(roots), extra])
         found = self.newton(gradient, start, tolerance)
-        if tolerance < ROUGH_GAIN and not self.is_cheap(len(start)):  # with the true curvature
+        if tolerance < FURTHER_START_GAIN and not self.is_cheap(
+            len(start)
+        ):  # with the true curvature
             found = self.newton(gradient, found.point, tolerance)
         if found.value > self._best[0]:
             self._best = found.value, latest[1]
@@ -252,7 +253,7 @@ class LaplaceLikelihood(MixedLikelihood):
                 )
             pull = design.matrix.from_rows(score[:, None])
             step = concave.solve(roots.times(pull, transposed=True) - effects)
-            change, settled = roots.times(step), length < 1e-6
+            change, settled = roots.times(step), length < MODE_STEP
             length = np.maximum(np.abs(step), np.abs(change)).max(axis=(1, 2))
             failed |= ~np.isfinite(length)
             done = failed | settled | (length < tolerance)

@@ -14,7 +14,15 @@ from ...errors import ICError
 from ...flags import FitFlag
 from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
 from ...numerics.newton import Optimum, best_optimum, maximise
-from ...numerics.tolerances import REGRESSION_GAIN, RIDGE
+from ...numerics.tolerances import (
+    BOUNDARY_CURVATURE,
+    CONFOUNDED,
+    FURTHER_START_GAIN,
+    REGRESSION_GAIN,
+    RIDGE,
+    SMALL_ROOT,
+    ZERO_ROOT_LOSS,
+)
 from ..base import Block, Likelihood, NullFit
 from .covariance import Covariance, Covariances, from_roots, to_roots
 from .design import RandomDesign, RowMatrix
@@ -25,13 +33,9 @@ STEP = 1e-5
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
 PROBES = np.array([0.0, 0.25, 4.0, 16.0])
-"""At these multiples of each covariance's roots, a maximum is tested for a higher rival."""
+"""At these multiples of each covariance's roots, a maximum is tested for a higher one."""
 ENOUGH_LEVELS = 20
 """With as many levels of every factor, that test is spared."""
-ROUGH_GAIN = 1e-4
-"""`REGRESSION_GAIN` for a further start, until it proves to lead higher."""
-SMALL_ROOT, SAME_LLF = 0.05, 1e-7
-"""A root below the first is zero if that lowers the log-likelihood by less than the second."""
 
 Gradient = Callable[[Array], tuple[Array, Array]]
 
@@ -168,10 +172,10 @@ class MixedLikelihood(Likelihood):
             start = self.first_roots() if self.known_roots is None else self.known_roots
             best = self.maximise_from(start, REGRESSION_GAIN)
             for roots in self._further_starts(best):
-                rough = self.maximise_from(roots, ROUGH_GAIN)
-                if not best.converged or rough.value > best.value + ROUGH_GAIN:
-                    rival = self.maximise_from(self.roots(rough.point), REGRESSION_GAIN)
-                    best = best_optimum([best, rival], lambda _: False)
+                rough = self.maximise_from(roots, FURTHER_START_GAIN)
+                if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
+                    further = self.maximise_from(self.roots(rough.point), REGRESSION_GAIN)
+                    best = best_optimum([best, further], lambda _: False)
             return self._on_boundary(best)
 
     @cached_property
@@ -195,7 +199,9 @@ class MixedLikelihood(Likelihood):
         """The inverse of the observed information at the maximum."""
         curvature, size = self.optimum.curvature, self.coefficients.size
         values, vectors = eigen(curvature[size:, size:])
-        bent = values > 1e-6  # on a boundary, the roots may have a direction that changes nothing
+        bent = (
+            values > BOUNDARY_CURVATURE
+        )  # on a boundary, the roots may have a direction that changes nothing
         axes = linalg.block_diag(np.eye(size), vectors[:, bent]).reshape(len(curvature), -1)
         return axes @ np.linalg.inv(positive_definite(axes.T @ curvature @ axes)) @ axes.T
 
@@ -238,7 +244,7 @@ class MixedLikelihood(Likelihood):
             for own, place in zip(trials, covariances.places, strict=True):
                 own[:, self.root_slice][:, place] = from_roots(np.outer(PROBES, roots[place]))
             values = self.best_values(trials := trials.reshape(-1, len(first.point)))
-            if values.max() > first.value + ROUGH_GAIN:
+            if values.max() > first.value + FURTHER_START_GAIN:
                 yield covariances.each(
                     Covariance.widened, self.roots(trials[values.argmax()]), 1e-4
                 )
@@ -252,7 +258,7 @@ class MixedLikelihood(Likelihood):
         point, places = found.point, self._vanishing()
         for place in places[np.abs(to_roots(point[places])) < SMALL_ROOT]:
             trial = np.where(np.arange(len(point)) == place, 0.0, point)
-            if self.loglike(trial[None])[0] > found.value - SAME_LLF:
+            if self.loglike(trial[None])[0] > found.value - ZERO_ROOT_LOSS:
                 point = trial
         if point is found.point:
             return found
@@ -293,7 +299,7 @@ class MixedLikelihood(Likelihood):
         flat = np.reshape(images, (len(images), probes.size))
         gram = flat @ flat.T
         sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
-        return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > 1e-11)) - beside_scale
+        return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
 
 
 def moment_variances(design: RandomDesign, scores: Array, weights: Array) -> Array:

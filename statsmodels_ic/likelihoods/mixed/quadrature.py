@@ -9,8 +9,9 @@ import numpy as np
 from scipy import special
 
 from ...numerics import Array, newton
+from ...numerics.tolerances import MODE_STEP
 from .design import RowMatrix
-from .laplace import MODE_STEP, LaplaceLikelihood, Modes, Slopes
+from .laplace import LaplaceLikelihood, Modes, Slopes
 
 MAX_NODES = 100
 CHECK_NODES = 15

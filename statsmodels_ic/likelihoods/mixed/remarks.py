@@ -6,13 +6,14 @@ import math
 
 import numpy as np
 
+from ...numerics.tolerances import LEAST_EXCESS
 from ..links import LOGISTIC, MAXIMUM, MINIMUM, NORMAL
 from .covariance import from_roots
 from .laplace import LaplaceLikelihood
 from .likelihood import MixedLikelihood
 from .linear import LinearMixedLikelihood
 from .quadrature import quadrature_gap, takes_quadrature
-from .responses import LEAST_EXCESS, OverdispersedResponse
+from .responses import OverdispersedResponse
 
 NOTABLE_GAP = 1.0
 """A change in llf, from Laplace's approximation to quadrature, that the user is told of."""

@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from ...numerics import Array, jets
+from ...numerics.tolerances import LEAST_EXCESS
 from ..base import Block
 from ..count_distributions import OVERDISPERSION_SCALE, Counts, NegativeBinomial
 from ..extras import Overdispersion
@@ -21,8 +22,6 @@ from .covariance import from_roots, root_slopes, to_roots
 
 PREDICTOR_STEP = 1e-4
 """For the third derivative of a family that has no formula for it, in units of the predictor."""
-LEAST_EXCESS = 1e-9
-"""The least variance over mean, less 1, of a negative binomial."""
 
 
 def typical_count(response: Array) -> float:

@@ -108,7 +108,7 @@ class Grid:
 
 
 class Unfitted:
-    """A mixin for the adapter of a candidate. Its `model` is the largest one, and lends its data.
+    """A mixin for the adapter of a candidate. Its `model` is the largest one, and gives the data.
 
     Whatever else tells it apart is given as `known` values of the adapter's cached properties.
     """
