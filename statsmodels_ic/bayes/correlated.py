@@ -156,10 +156,14 @@ class ShapePosterior(Posterior):
         volume += self.has_scale * math.log(4 * math.pi / (likelihood.n + count)) / 2
         deviance = likelihood.n * (LOG_2PI + math.log(scale)) + given.log_det[0] + total / scale
         log_prior = self.slope_prior.log_height + self.log_prior(mode.point[None])[0]
-        numbers = (penalty - deviance) / 2, log_prior - log_width - penalty / 2, volume
         return Terms(
-            log_evidence, *map(float, numbers), likelihood.params(point)[0], likelihood.names
-        )  # type: ignore[call-arg]
+            log_evidence,
+            float(penalty - deviance) / 2,
+            float(log_prior - log_width - penalty / 2),
+            float(volume),
+            likelihood.params(point)[0],
+            likelihood.names,
+        )
 
     def _complete(self, working: Array, given: _Given, slopes: Array, scales: Array) -> None:
         """Fill in the coefficients and the scale of `working` points."""

@@ -38,7 +38,7 @@ class ExplicitPosterior(Posterior):
 
         def expand(point: Array) -> Expansion:
             data, prior = self.likelihood.expand(point), expand_prior(point)
-            if not prior.is_finite():  # at a wall of the prior's support
+            if not prior.is_finite():  # at the edge of the prior's support
                 return data._replace(value=data.value + prior.value)
             return data.plus(prior)
 

@@ -72,8 +72,8 @@ class SharedShapes:
         for count in np.unique(counts).tolist():
             models = np.flatnonzero(counts == count)
             for run in (models[part] for part in blocks(len(models), shapes * count**2 // 4)):
-                index = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
-                index = index.reshape(len(run), count + 1)
+                columns = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
+                index = columns.reshape(len(run), count + 1)
                 stack = self.gram[:, index[:, :, None], index[:, None]]
                 left = cholesky(stack.reshape(-1, count + 1, count + 1))[:, -1, -1] ** 2
                 factors = self.shrinkage.log_factor(np.full(len(left), count), np.minimum(left, 1))

@@ -32,7 +32,7 @@ SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
 
 
-class _Reference(NamedTuple):
+class _FullModel(NamedTuple):
     """The full model at its posterior mode under ``G()``, which exists even under separation."""
 
     point: Array
@@ -165,7 +165,7 @@ class SubModelEvidence:
         )
         return plain[:, 0], (plain[:, 1:] - plain[:, :1]).swapaxes(1, 2) / PRIOR_STEP
 
-    def _from_maxima(self, points: Array, reference: _Reference) -> Array:
+    def _from_maxima(self, points: Array, reference: _FullModel) -> Array:
         """Roughly the same points in the coordinates of the prior, and away from boundaries."""
         if not self._inward:
             return points
@@ -207,7 +207,7 @@ class SubModelEvidence:
                     found = self._correct(modes, axes, int(extras), int(slopes))
                 yield members, index, modes, found
 
-    def _starts(self, points: Array, reference: _Reference) -> Array:
+    def _starts(self, points: Array, reference: _FullModel) -> Array:
         """The ML points; but what lies at infinity starts where the prior has mass."""
         starts, prior, size = points.copy(), self.slope_prior, len(self.slope_prior.information)
         if self.likelihood.separation:
@@ -286,7 +286,7 @@ class SubModelEvidence:
         return shift, 0.002 + abs(shift) / 10 + bool(likelihood.separation) / 2
 
     @cached_property
-    def _reference(self) -> _Reference | None:
+    def _reference(self) -> _FullModel | None:
         likelihood, prior = self.likelihood, self.slope_prior
         with np.errstate(all="ignore"):
             try:
@@ -311,5 +311,5 @@ class SubModelEvidence:
         log_rest = prior.log_height + blocks_log_prior(likelihood, point[None])[0]
         log_rest += first / 2 * LOG_2PI + log_determinant(rest)
         numbers = float(mode.log_likelihood), float(log_rest), log_dispersion
-        reference = _Reference(point, *numbers, (alone + last) / 2, abs(alone - last) / 2)
+        reference = _FullModel(point, *numbers, (alone + last) / 2, abs(alone - last) / 2)
         return reference if self._is_usable else None
