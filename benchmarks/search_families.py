@@ -208,8 +208,9 @@ def measure(name, terms, rows, effect, with_r):
     def search(criterion=None):
         return ic.search(full, criterion, progress=False)
 
-    took = seconds(search, budget=1.0)
-    averaged = seconds(lambda result: str(result.average().summary()), search, budget=1.0)
+    str(ic.search(full, max_terms=1).average().summary())  # loads what the family needs
+    took = seconds(search, repeats=2, budget=0.3)
+    averaged = seconds(lambda result: str(result.average().summary()), search, 1)
     row = {"family": name, "us a model": took / count * 1e6}
     if with_r:
         dredge, model_avg = r_seconds(name, data, terms)
@@ -217,9 +218,9 @@ def measure(name, terms, rows, effect, with_r):
         row |= {"model.avg ratio": model_avg * count / averaged}
     return row | {
         "average / search": averaged / took,
-        "print / search": seconds(str, search, budget=0.5) / took,
-        "table / search": seconds(lambda result: result.table, search, budget=0.5) / took,
-        "bic_laplace / search": seconds(lambda: search("bic_laplace"), budget=1.0) / took,
+        "print / search": seconds(str, search, 1) / took,
+        "table / search": seconds(lambda result: result.table, search, 1) / took,
+        "bic_laplace / search": seconds(lambda: search("bic_laplace"), repeats=1) / took,
     }
 
 
@@ -232,4 +233,5 @@ if __name__ == "__main__":
     parser.add_argument("--no-r", action="store_true")
     given = parser.parse_args()
     sizes = given.terms, given.rows, given.effect
-    show([measure(name, *sizes, not given.no_r) for name in given.families])
+    for name in given.families:
+        show([measure(name, *sizes, not given.no_r)])

@@ -37,6 +37,8 @@ from .subspaces import Subspaces
 
 SHORT_TABLE = 32
 """Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
+SHORT_SERIES = 300
+"""With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
 LIGHT_TAIL = 2e-3
 """In an average, the lightest models up to this share get only approximate covariances."""
 
@@ -96,7 +98,7 @@ class LikelihoodEngine(Engine):
         found = self.maximise(held, rough)
         if rough:
             found.errors[:] += 2 * self._own_search_gain
-        else:
+        elif self._has_own_maxima and (self.n <= SHORT_SERIES or self._own_search_gain):
             self._take_own_maxima(models, held, found)
         scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
         scores.flags[:] = found.flags & ~FitFlag.FAILED.value
