@@ -72,8 +72,9 @@ class GLMAdapter(Adapter):
 
     @property
     def gave_up(self) -> bool:
-        reachable = not self.likelihood().separation
-        return reachable and not converged(self.results) and self.llf_gap > LLF_TOLERANCE
+        if converged(self.results) or FitFlag.BELOW_MAXIMUM not in self.facts.flags:
+            return False
+        return not self.likelihood().separation and self.llf_gap > LLF_TOLERANCE
 
     @property
     def quasi(self) -> str | None:
@@ -94,7 +95,8 @@ class GLMAdapter(Adapter):
 
     def check(self) -> None:
         require_data(self.model)
-        self._require_own_variance()
+        if isinstance(self.model, GLM):
+            self._require_own_variance()
         self.glm_data.check()
 
     def sample(self) -> Sample:
@@ -204,7 +206,7 @@ class GLMAdapter(Adapter):
                 "Build a family that has that variance, such as Tweedie(var_power=...) or "
                 "NegativeBinomial(alpha=...).",
             )
-        if not self.glm_data.is_binomial and np.any(getattr(self.model, "n_trials", 1) != 1):
+        if not self.glm_data.is_binomial and "n_trials" in self.glm_data.weights:
             raise self.unsupported("likelihood with n_trials= in this family", "Use var_weights=.")
 
     @property

@@ -166,7 +166,7 @@ class LinearAdapter(Adapter):
         cls = OLSResults if isinstance(model, OLS) else RegressionResults
         return RegressionResultsWrapper(cls(model, params, model.normalized_cov_params, **options))
 
-    @property
+    @cached_property
     def _lost(self) -> bool:
         """Whether statsmodels took a badly scaled column for a redundant one, or for rounding."""
         likelihood = self.likelihood()
@@ -222,4 +222,4 @@ class LinearAdapter(Adapter):
 def _is_well_conditioned(model: Any, ratio: float = WELL_CONDITIONED) -> bool:
     singular = getattr(model, "wexog_singular_values", ())
     complete = len(singular) == model.exog.shape[1]
-    return complete and bool(np.min(singular) > ratio * np.max(singular))
+    return complete and bool(min(singular) > ratio * max(singular))

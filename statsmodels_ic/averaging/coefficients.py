@@ -111,8 +111,9 @@ def average_coefficients(pool: Pool, conditional: bool, standardize: bool) -> Av
     """Average a search's own estimates if it has them, and else those of the fits."""
     average = _of_fits if pool.full is None else _of_search
     found = average(pool, conditional, standardize)
-    unknown = found.weight.index[np.isnan(found.moments.mean) & (found.weight > 0)]
-    return found._replace(marks=found.marks | dict.fromkeys(unknown, UNIDENTIFIED))
+    unknown = np.flatnonzero(np.isnan(found.moments.mean) & (found.weight.to_numpy() > 0))
+    marks = {found.weight.index[slot]: UNIDENTIFIED for slot in unknown}
+    return found._replace(marks=found.marks | marks)
 
 
 def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:

@@ -47,6 +47,8 @@ class GLMData:
     ----------
     power : float or None
         The power of the mean in the variance function, if it is one.
+    weights : dict
+        By name, those of the model's weights that are not all 1.
     """
 
     def __init__(self, model: Any, source: Any) -> None:
@@ -57,11 +59,13 @@ class GLMData:
         # Discrete models keep a weights keyword as an attribute, and then ignore it.
         names = () if isinstance(model, DiscreteModel) else WEIGHTS
         given = {name: np.asarray(getattr(model, name, 1.0), dtype=float) for name in names}
-        self._weights = {name: values for name, values in given.items() if (values != 1).any()}
+        self.weights = {
+            name: values for name, values in given.items() if np.count_nonzero(values != 1)
+        }
 
     def check(self) -> None:
         """Raise `DegenerateFitError` unless all the numbers are usable."""
-        for name, values in self._weights.items():
+        for name, values in self.weights.items():
             if name == "n_trials":
                 require_finite(values, "endog")
             else:
@@ -77,13 +81,14 @@ class GLMData:
     @cached_property
     def rows(self) -> Array | None:
         """The rows with no weight of zero, or None if that is all of them."""
-        if all(values.all() for values in self._weights.values()):
+        if all(values.all() for values in self.weights.values()):
             return None
-        return np.flatnonzero(np.all(list(self._weights.values()), axis=0))
+        return np.flatnonzero(np.all(list(self.weights.values()), axis=0))
 
     @property
     def n(self) -> float:
-        return float(self._weight("freq_weights").sum())
+        counted = "freq_weights" in self.weights
+        return float(self._weight("freq_weights").sum() if counted else len(self.offset))
 
     @property
     def design(self) -> Array:
@@ -119,13 +124,13 @@ class GLMData:
     @property
     def whole_counts(self) -> bool:
         """Whether the response amounts to whole counts, out of whole trials if it is binomial."""
-        whole_trials = not (self.is_binomial and self._weights) or _whole(self.family.precision)
+        whole_trials = not (self.is_binomial and self.weights) or _whole(self.family.precision)
         return whole_trials and self._counts[1]
 
     def sample(self) -> Sample:
         """The observations that enter the likelihood."""
         family, rows = self.family, self.rows
-        weights = None if not self._weights or (family.frequency == 1).all() else family.frequency
+        weights = None if not self.weights or (family.frequency == 1).all() else family.frequency
         if family.has_scale:
             if family.on_boundary().any():
                 return Sample(family.response, "density with a mass at zero", rows, weights)
@@ -133,7 +138,7 @@ class GLMData:
         counts = self._counts[0]
         if not self.is_binomial:
             return Sample(counts, "probability", rows, weights)
-        if (family.precision == 1).all() and family.on_boundary().all():
+        if (not self.weights or (family.precision == 1).all()) and family.on_boundary().all():
             return Sample(counts, "categories", rows, weights)
         return Sample(counts, "probability", rows, weights, conditions={"trials": family.precision})
 
@@ -145,7 +150,7 @@ class GLMData:
         root = np.sqrt(family.weights)
         return Whitened(
             (family.response - self.offset) * root,
-            self.design * root[:, None] if self._weights else self.design,
+            self.design * root[:, None] if self.weights else self.design,
             root,
             family.size,
             0.5 * float(family.frequency @ np.log(family.precision)),
@@ -167,7 +172,7 @@ class GLMData:
     def _counts(self) -> tuple[Array, bool]:
         """The response as counts, and whether they are whole but for rounding."""
         counts = (
-            self.family.response * self.family.precision if self._weights else self.family.response
+            self.family.response * self.family.precision if self.weights else self.family.response
         )
         if not any(
             np.count_nonzero(counts[run] != np.rint(counts[run])) for run in blocks(len(counts), 4)
@@ -180,14 +185,14 @@ class GLMData:
         return np.ones(len(self.offset))
 
     def _weight(self, name: str) -> Array:
-        return self.entering(self._weights[name]) if name in self._weights else self._ones
+        return self.entering(self.weights[name]) if name in self.weights else self._ones
 
     def _precision_and_frequency(self, response: Array) -> tuple[Array, Array]:
         """Variance weights are trials, exposures or precisions; failing that, they repeat rows."""
         weights, frequency = self._weight("var_weights"), self._weight("freq_weights")
-        if "n_trials" in self._weights:
+        if "n_trials" in self.weights:
             return self._weight("n_trials"), frequency * weights
-        if "var_weights" not in self._weights or self.is_binomial or self.power not in (None, 1):
+        if "var_weights" not in self.weights or self.is_binomial or self.power not in (None, 1):
             return weights, frequency
         are_rates = self.power == 1 and not _whole(response) and _whole(response * weights)
         return (weights, frequency) if are_rates else (self._ones, frequency * weights)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import exact_fit
-from ..numerics import LOG_2PI, Array, Expansion, solve
+from ..numerics import LOG_2PI, Array, Expansion, log_determinant, solve
 from ..numerics.tolerances import EXACT_RESIDUAL
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
@@ -101,6 +101,8 @@ class LinearLikelihood(Likelihood):
         spare a decomposition if they still solve the normal equations.
     """
 
+    blocks = (log_scale(),)
+
     def __init__(
         self,
         response: Array,
@@ -120,8 +122,8 @@ class LinearLikelihood(Likelihood):
         self.n = float(len(design) if n is None else n)
         self.log_jacobian = log_jacobian
         self.responses = self.response.shape[1]
-        self.blocks = [log_scale()]
 
+        self.squares = (self.response * self.response).sum(axis=0)
         self.level = self.constant @ self.response / self.constant_norm
         self.centred = self.response - self.constant[:, None] * self.level
         self.solution = (stored and self._confirm(*stored)) or self._solve()
@@ -133,7 +135,7 @@ class LinearLikelihood(Likelihood):
     @property
     def llf(self) -> float:
         """The maximum of the log-likelihood."""
-        log_det = np.linalg.slogdet(self.solution.rss)[1]
+        log_det = log_determinant(self.solution.rss)
         return float(gaussian_llf(log_det, self.n, self.responses)) + self.log_jacobian
 
     @property
@@ -145,7 +147,7 @@ class LinearLikelihood(Likelihood):
         """How far the log-likelihood at the user's `params` is below `llf`, beyond rounding."""
         gap = self.design @ (params - self.solution.params[:, 0])
         rounding = 1e-18 if params.dtype == np.float64 else 1e-9
-        excess = max(gap @ gap - rounding * np.sum(self.response**2), 0.0)
+        excess = max(gap @ gap - rounding * self.squares[0], 0.0)
         return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
 
     @cached_property
@@ -170,9 +172,11 @@ class LinearLikelihood(Likelihood):
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
         gap, precision = points[:, :-1] - self.start[:-1], np.exp(-points[:, -1:])
-        pull = gap @ self.gram
-        rss = self.solution.rss[0, 0] + np.sum(gap * pull, axis=1, keepdims=True)
-        return self.loglike(points), np.hstack([-precision * pull, (precision * rss - self.n) / 2])
+        slopes = gap @ self.gram
+        rss = self.solution.rss[0, 0] + np.sum(gap * slopes, axis=1, keepdims=True)
+        return self.loglike(points), np.hstack(
+            [-precision * slopes, (precision * rss - self.n) / 2]
+        )
 
     def expand(self, point: Array) -> Expansion:
         points = np.atleast_2d(point)
@@ -200,7 +204,7 @@ class LinearLikelihood(Likelihood):
         params = params.reshape(len(inverse_gram), -1)
         residuals = self.response - self.design @ params
         rss, score = residuals.T @ residuals, self.design.T @ residuals
-        if not (np.sum(inverse_gram @ score * score, axis=0) <= 1e-13 * rss.diagonal()).all():
+        if not ((inverse_gram @ score * score).sum(axis=0) <= 1e-13 * rss.diagonal()).all():
             return None
         ones = inverse_gram @ (self.constant @ self.design)
         miss = self.constant - self.design @ ones
@@ -214,7 +218,7 @@ class LinearLikelihood(Likelihood):
     def _solve(self) -> LeastSquares:
         basis = self.basis
         target = self.centred if basis.has_constant else self.response
-        inverse = np.linalg.inv(self.gram)
+        inverse = solve(self.gram, np.eye(basis.rank))
         estimate = inverse @ (basis.columns.T @ target)
         residuals = target - basis.columns @ estimate
         ones = None
@@ -226,12 +230,14 @@ class LinearLikelihood(Likelihood):
         return LeastSquares(params, inverse_gram, ones, basis.rank, residuals.T @ residuals)
 
     def _require_residuals(self) -> None:
-        size = np.sqrt(np.sum(self.response**2, axis=0))
+        size = np.sqrt(self.squares)
         rss = self.solution.rss
-        if (rss.diagonal() < 1e-12 * size**2).any():  # large terms may have cancelled
+        if np.count_nonzero(
+            rss.diagonal() < 1e-12 * self.squares
+        ):  # large terms may have cancelled
             size = size + np.linalg.norm(self.design, axis=0) @ np.abs(self.solution.params) / 50
         spread = np.sqrt(rss.diagonal())
-        if self.n <= self.solution.rank or (spread <= EXACT_RESIDUAL * size).any():
+        if self.n <= self.solution.rank or np.count_nonzero(spread <= EXACT_RESIDUAL * size):
             raise exact_fit()
         if (
             self.responses > 1

@@ -14,6 +14,7 @@ from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
 from ..numerics.arrays import weighted_grams
+from ..numerics.linalg import cholesky_solve
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import NEWTON_GAIN, NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
 from .base import Block, NullFit, log_scale
@@ -24,10 +25,12 @@ from .links import CAUCHY
 from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, require_peak_above_plateau
 from .scale_families import ScaleFamily
-from .separation import flat_directions
+from .separation import flat_directions, is_flat
 
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
+FLAT_MARGIN = 10
+"""The test for flat directions is so much wider here, since the rows then confirm them."""
 
 
 class SingleIndexLikelihood(RegressionLikelihood):
@@ -179,6 +182,22 @@ class SingleIndexLikelihood(RegressionLikelihood):
             return self.optimum.point
         return np.append(self.coefficient_guess, self.optimum.point[self.basis.rank :])
 
+    def regular_maxima(self, held: Array, params: Array) -> Array:
+        """For sub-models with a known scale: the llf if `params` are a regular maximum, else NaN.
+
+        Both have a row for each sub-model and a column for each of the design's, of full rank. Where
+        the whole model's curvature is not flat, neither is that of a sub-model.
+        """
+        axes = self.basis.from_user
+        with np.errstate(all="ignore"):
+            value, gradient, curvature = self.expand(params @ axes.T)
+            own = axes.T @ curvature @ axes * (held[:, None] & held[..., None])
+            gradient = gradient @ axes * held
+            steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
+            regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
+            regular &= ~is_flat(curvature, FLAT_MARGIN * self.family.weights.sum())
+        return np.where(regular & np.isfinite(value), value, np.nan)
+
     @cached_property
     def _kernel_optimum(self) -> Optimum:
         """Far out in a tail the kernel is flat too, so restart wherever there is doubt."""
@@ -244,7 +263,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         curvature, size = kernel.curvature, self.family.weights.sum()
         if self.family.has_scale and curvature.size:  # the kernel has the units of the response
             curvature = curvature * size / np.abs(curvature.diagonal()).max()
-        return flat_directions(curvature, 10 * size)
+        return flat_directions(curvature, FLAT_MARGIN * size)
 
     def _with_scale(self, coefficients: Array, kernel: float | None = None) -> Array:
         """The working point of these `coefficients`, at their best scale if that is estimated."""

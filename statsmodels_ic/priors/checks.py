@@ -16,12 +16,13 @@ def require_positive(prior: str, **values: Any) -> None:
     for name, value in values.items():
         if not (isinstance(value, Real) and 0 < float(value) < np.inf):
             raise ICError(f"{prior} needs a positive, finite number for {name}, not {value!r}.")
-        require_moderate(prior, name, np.array(value, dtype=float))
+        require_moderate(prior, name, float(value))
 
 
-def require_moderate(prior: str, name: str, values: Array) -> None:
+def require_moderate(prior: str, name: str, values: Array | float) -> None:
     """Raise `ICError` if the squares of positive `values` could overflow or underflow."""
-    if not ((values > 1e-100) & (values < 1e100)).all():
+    moderate = (values > 1e-100) & (values < 1e100)
+    if not (moderate if isinstance(moderate, bool) else moderate.all()):
         raise ICError(f"{prior} needs {name} between 1e-100 and 1e100.")
 
 

@@ -12,6 +12,7 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.fitting import Outcome, refit_rows
 from ..adapters.core.formula_fits import refit_formulas
 from ..adapters.core.refit import needs_formula_fit
+from ..adapters.glm_sets import read_together
 from ..data.evaluation import reads_other_rows
 from ..data.frames import describe_gaps
 from ..data.model_data import require_data
@@ -53,8 +54,9 @@ class Entry:
             require_data(self.adapter.model, self.name)
             try:
                 self.adapter.check_once()
-                self.adapter.data.record_names()
-                self.observed = Observed(self.name, self.adapter)
+                observed = Observed(self.name, self.adapter)
+                observed.data.record_names()
+                self.observed = observed
             except DegenerateFitError as error:
                 self.failure = str(error)
         return self.observed is not None
@@ -102,6 +104,7 @@ def assemble(
     if waiting or any(entry.observed is None for entry in checked):
         checked, alignment = _align(entries)
 
+    read_together({i: entry.adapter for i, entry in enumerate(checked) if entry.adapter})
     candidates = {entry: entry.candidate() for entry in entries}
     if alignment is not None:
         if alignment.oversized():

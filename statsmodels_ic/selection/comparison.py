@@ -106,7 +106,9 @@ class Comparison:
 
         A summed AIC or AICc weight is not a probability: pure noise scores about 0.35.
         """
-        return self._ranking.inclusion().sort_values(ascending=False, kind="stable")
+        shares = self._ranking.inclusion()
+        order = np.argsort(-(values := shares.to_numpy()), kind="stable")
+        return pd.Series(values[order], shares.index.take(order), name=shares.name)
 
     @property
     def inclusion_error(self) -> pd.Series:

@@ -109,7 +109,7 @@ class GivenSpace(ListedSpace):
 
     @cached_property
     def _adjusted(self) -> tuple[Adjustment, Array]:
-        scored, values = ~self.scores.has(FitFlag.FAILED), np.full(len(self.index), np.nan)
+        scored, values = ~self.scores.has(FitFlag.FAILED), np.full(len(self.labels), np.nan)
         reference, values[scored] = adjust([c for c in self.candidates if not c.problem])
         return reference.adjustment(), values
 
@@ -130,7 +130,7 @@ class GivenSpace(ListedSpace):
         self._parameters[model] = terms.names
         if (rise := terms.log_likelihood - candidate.adapter.facts.llf) > HIGHER_MAXIMUM:
             note = (
-                f"the likelihood has a peak at least {rise:.3g} above llf, which only "
+                f"the likelihood has a maximum at least {rise:.3g} above llf, which only "
                 "bic_laplace counts: refit with start_params=fit.evidence().mode"
             )
         return terms.log_evidence + candidate.evidence_shift, note

@@ -6,6 +6,7 @@ import difflib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -178,7 +179,7 @@ class ListedSpace(ModelSpace):
 
     Attributes
     ----------
-    index : Index
+    labels : list
         The names.
     scores : Scores
         llf, k, flags and notes. `Scores.fail` takes away a model's weight.
@@ -194,7 +195,7 @@ class ListedSpace(ModelSpace):
     top: int | None = None
 
     def __init__(self, names: Sequence[Any], scores: Scores, n: float) -> None:
-        self.index = pd.Index(list(names), name="model", tupleize_cols=False)
+        self.labels = list(names)
         self.scores, self.n, self.set_aside = scores, n, np.zeros(len(names), dtype=bool)
         self._places = {name: place for place, name in enumerate(names)}
 
@@ -208,7 +209,13 @@ class ListedSpace(ModelSpace):
         return self.membership.columns
 
     def names(self, models: Array) -> pd.Index:
-        return self.index[models]
+        labels = [self.labels[model] for model in np.asarray(models).tolist()]
+        return pd.Index(labels, name="model", tupleize_cols=False)
+
+    @cached_property
+    def index(self) -> pd.Index:
+        """All the `names`."""
+        return self.names(np.arange(len(self.labels)))
 
     def find(self, names: Sequence[Any]) -> Array:
         for name in names:
@@ -253,7 +260,7 @@ class ListedSpace(ModelSpace):
     def largest(self) -> tuple[str, Adapter]:
         scored = np.flatnonzero(~self.scores.has(FitFlag.FAILED))
         model = max(scored, key=lambda i: (self.scores.k[i], self.scores.llf[i]))
-        return str(self.index[model]), self.adapter(model)
+        return str(self.labels[model]), self.adapter(model)
 
 
 def has_poisson_variance(adapter: Adapter) -> bool:

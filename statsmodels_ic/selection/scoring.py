@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
-from ..bayes.evidence import check_options
+from ..bayes.evidence import DEFAULT_PRIOR, check_options
 from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA
-from ..priors import Flat, ModelPrior, Prior, Uniform, ZellnerSiow
+from ..priors import Flat, ModelPrior, Prior, Uniform
 
 CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace", "cv")
 OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed", "cv", "initial", "horizon")
@@ -134,7 +134,7 @@ class Scoring:
     @property
     def parameter_prior(self) -> Prior:
         """The prior behind the ``bic_laplace`` column."""
-        return self.prior or ZellnerSiow()
+        return self.prior or DEFAULT_PRIOR
 
     @property
     def evidence_options(self) -> tuple[Prior | None, str, int, bool]:

@@ -44,3 +44,21 @@ def test_a_table_has_the_evidence_of_each_fit(make, prior):
     table = ic.compare(fits, criterion="bic_laplace", prior=prior).table
     alone = [-2 * fit.evidence(prior).log_evidence for fit in fits.values()]
     assert_allclose(table["bic_laplace"].loc[list(fits)], alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["newton", "bfgs"])
+def test_a_table_has_the_facts_and_notes_of_each_fit(method):
+    data = DATA.assign(rare=(np.arange(120) < 30) * DATA["hit"])  # which separates
+    rights = [*RIGHT[:6], "1", "a + rare", "0 + a"]
+
+    def fits():
+        made = {x: smf.logit(f"hit ~ {x}", data).fit(method=method, disp=0) for x in rights}
+        return made | {"cut short": smf.logit("hit ~ a + b + c", data).fit(maxiter=1, disp=0)}
+
+    table = ic.compare(fits()).table
+    assert "separation" in table["note"]["a + rare"] and table["weight"]["cut short"] == 0
+    for name, fit in list(fits().items())[:-1]:
+        alone = ic.compare({name: fit}).table.loc[name]
+        assert table["note"][name] == alone["note"]
+        columns = ["llf", "k", "n", "bic_laplace"]
+        assert_allclose(table.loc[name, columns].tolist(), alone[columns].tolist(), atol=1e-5)

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from statsmodels.base.data import PandasData
 
 from ...data.formula import Design
 from ...data.model_data import require_data
@@ -191,10 +192,12 @@ class Adapter(FitReader):
         columns = self.main_design.names
         if self.mean_link is not None:
             return columns
-        params = getattr(self.fit, "params", 0.0)
+        params, data = getattr(self.results, "params", 0.0), getattr(self.model, "data", None)
         if np.ndim(params) != 1 or not (columns or hasattr(self.model, "endog")):
             raise self.unsupported("average", "Define param_names on its adapter.")
         labels = getattr(params, "index", getattr(self.model, "exog_names", None) or columns)
+        if self.fit is not self.results and isinstance(data, PandasData):  # as the wrapper has them
+            labels = data.param_names or labels
         size = np.size(params)
         return [*map(str, labels), *(f"par{i}" for i in range(len(labels), size))][:size]
 

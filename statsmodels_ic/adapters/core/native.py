@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import inspect
 import re
 from typing import Any
 
@@ -25,7 +24,8 @@ TRAITS = ("class", "family", "link", *FAMILY_OPTIONS, *OPTIONS, "k_ar", *ROW_OPT
 
 def native_aicc(results: Any) -> float | None:
     """The AICc that the results class defines for itself, if any. The fit is left as it is."""
-    member = inspect.getattr_static(results, "aicc", None)
+    owners = (vars(owner) for owner in (results, *type(results).__mro__))
+    member = next((members["aicc"] for members in owners if "aicc" in members), None)
     if member is None or type(member).__module__.startswith(__name__.partition(".")[0]):
         return None
     twin = with_own_cache(results)

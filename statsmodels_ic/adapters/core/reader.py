@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from collections.abc import Callable, Hashable
 from functools import cached_property
@@ -102,8 +103,8 @@ class FitReader:
 
         `llf` is still the maximum, but the fit itself is not fit to be chosen.
         """
-        converged = (getattr(self.fit, "mle_retvals", None) or {}).get("converged", True)
-        return not np.all(converged) and self.llf_gap > LLF_TOLERANCE
+        converged = (getattr(self.results, "mle_retvals", None) or {}).get("converged", True)
+        return not (converged is True or np.all(converged)) and self.llf_gap > LLF_TOLERANCE
 
     @property
     def quasi(self) -> str | None:
@@ -209,7 +210,7 @@ class FitReader:
         with np.errstate(all="ignore"):
             numbers = float(self.llf), float(self.k), float(self.n)
             facts = Facts(*numbers, self.notes, self.quasi, self.flags)
-        if not np.isfinite(facts.llf):
+        if not math.isfinite(facts.llf):
             raise DegenerateFitError(
                 f"The log-likelihood of this fit is {facts.llf}. Check that the response is in "
                 "the model's range, or refit from other starting values."
