@@ -185,8 +185,8 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def regular_maxima(self, held: Array, params: Array) -> Array:
         """For sub-models with a known scale: the llf if `params` are a regular maximum, else NaN.
 
-        Both have a row for each sub-model and a column for each of the design's, of full rank. Where
-        the whole model's curvature is not flat, neither is that of a sub-model.
+        Both have a row for each sub-model and a column for each of the design's, of full rank.
+        Where the whole model's curvature is not flat, neither is that of a sub-model.
         """
         axes = self.basis.from_user
         with np.errstate(all="ignore"):
