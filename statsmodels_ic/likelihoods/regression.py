@@ -360,7 +360,6 @@ def require_peak_above_plateau(margin: float, other_model: str) -> None:
     if not margin >= PLATEAU_MARGIN:
         raise DegenerateFitError(
             f"The likelihood levels off in the intercept only {max(margin, 0):.1f} below its "
-            "maximum, "
-            f"so a flat intercept gives no evidence. Use {other_model}, or a proper prior such as "
-            "prior=Normal(0, sd=10)."
+            f"maximum, so a flat intercept gives no evidence. Use {other_model}, or a proper prior "
+            "such as prior=Normal(0, sd=10)."
         )

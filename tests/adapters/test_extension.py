@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
-from scipy import stats
+from scipy import special, stats
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
 import statsmodels_ic as ic
@@ -34,7 +34,8 @@ class Rates:
         self.params = sm.Poisson(self.y, self.x).fit(disp=0).params
 
     def logpmf(self, params):
-        return stats.poisson.logpmf(self.y, np.exp(self.x @ params))
+        eta = self.x @ params
+        return self.y * eta - np.exp(eta) - special.gammaln(self.y + 1)
 
 
 class WithoutRecipe(ic.Adapter):
@@ -114,6 +115,12 @@ def test_batched_search_refits_and_prediction(fits):
     assert_allclose(*(a.get_prediction(new).se_mean for a in (found, expected)), rtol=0.01)
 
 
+def test_cross_validation(fits):
+    for cv in (5, "loo"):
+        found, expected = (ic.cross_validate(fit, cv) for fit in fits)
+        assert_allclose(found, expected, atol=2e-3)
+
+
 def test_given_fits_are_averaged_without_a_recipe(register):
     register(Rates, WithoutRecipe)
     frames = {"a": DATA[COLUMNS[:2]], "ab": DATA[COLUMNS[:3]]}
@@ -142,7 +149,8 @@ def test_its_own_refit_may_call_the_default_one(register):
 def test_a_subclass_of_the_generic_adapter(register, how):
     class Normal(GenericLikelihoodModel):
         def loglikeobs(self, params):
-            return stats.norm.logpdf(self.endog, self.exog @ params[:-1], np.exp(params[-1]))
+            errors = (self.endog - self.exog @ params[:-1]) / np.exp(params[-1])
+            return -(errors**2 + np.log(2 * np.pi)) / 2 - params[-1]
 
     register(GenericLikelihoodModelResults, with_own_names(ic.GenericAdapter, how))
     model = Normal.from_formula("y ~ a + b", DATA, extra_params_names=["log_scale"])
