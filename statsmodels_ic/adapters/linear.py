@@ -23,6 +23,7 @@ from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
 from ..numerics.checks import require_weights
+from ..numerics.tolerances import LOST_LLF, RECORD_CONDITIONED, WELL_CONDITIONED
 from ..registry import adapts
 from .core.base import Adapter
 from .core.estimates import Moments
@@ -30,13 +31,6 @@ from .core.new_data import NewRows
 from .core.prediction import IDENTITY
 from .core.refit import Recipe, covariance_options
 from .core.sandwich import RowDerivatives
-
-WELL_CONDITIONED = 1e-6
-"""Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
-LOST_LLF = 1e-6
-"""A least-squares solution that loses more than this of the log-likelihood is not the maximum."""
-RECORD_CONDITIONED = 1e-8
-"""Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
 
 
 @adapts(OLSResults, RegressionResults)

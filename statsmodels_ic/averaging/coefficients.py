@@ -14,9 +14,10 @@ from ..adapters.core.estimates import Group
 from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
+from ..numerics.tolerances import SMALLER_SHARE
 from .matching import Matching
 from .member import Member
-from .mixture import Corrected, Mixture
+from .mixture import CorrectedMixture, Mixture
 from .pool import MOST_REFITS, Pool
 from .standardise import other_model, standardising_map
 
@@ -45,7 +46,7 @@ class AveragedCoefficients(NamedTuple):
     notes : list of str
     """
 
-    moments: Mixture | Corrected
+    moments: Mixture | CorrectedMixture
     weight: pd.Series
     share: float
     positive: Callable[[], Array]
@@ -195,7 +196,7 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
         chances = stacked(pool.batches(best)).positive()
         return heaviest(True)[0].positive() if np.isnan(chances[shares > 0]).any() else chances
 
-    moments: Mixture | Corrected
+    moments: Mixture | CorrectedMixture
     if pool.is_whole:
         stack = heaviest(True)[0]
         moments, shares, share = stack.mixture(conditional), stack.shares(), 1.0
@@ -206,12 +207,14 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
         if transform is not None or full.undetermined().any():
             mean = np.where(np.isnan(heaviest(False)[1].mean).any(axis=0), np.nan, mean)
         variance, share = np.maximum(square - mean**2, 0), 1.0
-        moments = Corrected(mean, variance, mixtures, pool.lacks_robust, pool.uses_t)
+        moments = CorrectedMixture(mean, variance, mixtures, pool.lacks_robust, pool.uses_t)
     else:
         stack, share = stacked(pool.batches(pool.batched)), pool.batched.share
         moments, shares = stack.mixture(conditional), stack.shares()
         if pool.lacks_robust:
-            moments = Corrected(moments.mean, moments.variance(), mixtures, True, pool.uses_t)
+            moments = CorrectedMixture(
+                moments.mean, moments.variance(), mixtures, True, pool.uses_t
+            )
 
     weight = pd.Series(np.minimum(shares, 1), [name for group in groups for name in group.labels])
     is_effect = np.array([bool(g.term.columns) or not g.part for g in groups for _ in g.places])
@@ -233,7 +236,7 @@ def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str
         for other in products
         if group.term.factors and group.term.factors < other.term.factors
         if group.part == other.part
-        if 0 < shares[other.places[0]] < shares[group.places[0]] * (1 - 1e-10)
+        if 0 < shares[other.places[0]] < shares[group.places[0]] * (1 - SMALLER_SHARE)
         for label in group.labels
     }
 

@@ -66,7 +66,7 @@ class Mixture:
         return _widened(self._noise, alpha) / self.weight
 
 
-class Corrected:
+class CorrectedMixture:
     """The moments of very many models, corrected by what the heaviest few show.
 
     A search knows the classical variance over all its models. Robust variances and t quantiles

@@ -78,7 +78,7 @@ class Pool:
         return Weighed(models[logs > -np.inf], logs[logs > -np.inf])
 
     def correctors(self, closely: bool) -> Weighed:
-        """The models from which `Corrected` takes its corrections."""
+        """The models from which `CorrectedMixture` takes its corrections."""
         if closely or self.is_whole or self.ranking.how == "sampled":
             return self.heaviest
         large = self.widest.adapter.interval_df() >= LARGE_DF

@@ -16,7 +16,7 @@ from ..data.links import read_link
 from ..errors import NotComparableError
 from ..numerics import Array
 from .member import Member, outcome_order
-from .mixture import Corrected, Mixture
+from .mixture import CorrectedMixture, Mixture
 from .pool import Pool
 from .records import UNCHANGED, Weighed
 from .response import on_response_scale
@@ -67,18 +67,18 @@ class Predictions:
             return pd.Series(values, self.index)
         return pd.DataFrame(values, self.index, self.first.adapter.outcomes)
 
-    def moments(self) -> tuple[Mixture | Corrected, float]:
+    def moments(self) -> tuple[Mixture | CorrectedMixture, float]:
         """The averaged means with their variances, and the weight of the models behind them."""
         pool = self.pool
         # A time series forecasts with its parameters taken as known.
         if not (self.ahead and all(member.adapter.serial for member in pool.fits)):
             pool.require_variances()
         if (exact := self._exact()) is not None:
-            moments: Any = Corrected(*exact, self._heaviest, pool.lacks_robust, pool.uses_t)
+            moments: Any = CorrectedMixture(*exact, self._heaviest, pool.lacks_robust, pool.uses_t)
         else:
             moments = self._mixture(self._members(pool.batched))
             if pool.lacks_robust:
-                moments = Corrected(
+                moments = CorrectedMixture(
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
         self.data.finish(stacklevel=4)

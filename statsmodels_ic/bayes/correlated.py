@@ -17,6 +17,7 @@ from ..errors import DegenerateFitError
 from ..likelihoods.correlated import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite
 from ..numerics.newton import maximise_numerically
+from ..numerics.tolerances import NEGLIGIBLE_NODE
 from .mixture import OverG, over_g, sum_exp
 from .null import SlopePrior
 from .posterior import Mode, Posterior, blocks_log_prior, log_volume, weighted_moments
@@ -104,7 +105,7 @@ class ShapePosterior(Posterior):
             if abs(value - previous) < RULES_AGREE:
                 break
             previous = float(value)
-        used = weights > 1e-14
+        used = weights > NEGLIGIBLE_NODE
         return float(value) + math.log(mode.root[0, 0]), shapes[used], weights[used]
 
     def moments(self, points: Array, weights: Array) -> tuple[Array, Array]:

@@ -20,13 +20,11 @@ from ..numerics import (
     positive_definite,
 )
 from ..numerics.newton import maximise_batch
-from ..numerics.tolerances import STALLED_GAIN
+from ..numerics.tolerances import MODE_GAIN, STALLED_GAIN
 from .mixture import OverG, Spectrum
 from .null import SlopePrior
 from .posterior import GivenG, Mode, Posterior, blocks_log_prior
 
-MODE_GAIN = 1e-5
-"""Stop when a Newton step promises less. Each correction allows for the step that is left."""
 STEADY_G, NEAR_G = 0.01, 0.15
 """Where g acts on a dispersion, its log must change by less between the last steps; or for the
 expansion at the previous g to give the next step."""

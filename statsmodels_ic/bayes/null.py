@@ -18,13 +18,9 @@ from ..data.syntax import parse, term_key
 from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Coefficients, Likelihood
 from ..numerics import Array, eigen, solve
+from ..numerics.tolerances import DEPENDENT_DIRECTION, NO_INFORMATION
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
-
-DEPENDENT = 1e-9
-"""A unit direction with less than this outside the span of some others lies in that span."""
-NO_INFORMATION = 1e-7
-"""The share of the information below which only perfectly predicted rows inform a direction."""
 
 
 class NullTerms(NamedTuple):
@@ -69,7 +65,7 @@ class NullTerms(NamedTuple):
             return spanning[:, :0]
         spanning /= np.linalg.norm(spanning, axis=0) + 1e-300
         axes, triangle, _ = linalg.qr(spanning, mode="economic", pivoting=True)
-        return axes[:, np.abs(triangle.diagonal()) > DEPENDENT]
+        return axes[:, np.abs(triangle.diagonal()) > DEPENDENT_DIRECTION]
 
 
 INTERCEPT = NullTerms()

@@ -12,6 +12,7 @@ from scipy.stats import qmc
 
 from ..likelihoods.correlated import CorrelatedLikelihood
 from ..numerics import Array, blocks, cholesky, solve
+from ..numerics.tolerances import LEAST_UNEXPLAINED
 from . import laplace
 from .correlated import ShapePosterior
 from .mixture import sum_exp
@@ -22,8 +23,6 @@ PAIRS, WIDENING = 32, 1.15
 """For several parameters: mirrored draws from the Gaussian at the mode, made this much wider."""
 STRETCH = np.arange(-10, 11) * 0.35
 """For one parameter the nodes are the sinh of these, in posterior widths from the mode."""
-LEAST_UNEXPLAINED = 1e-7
-"""Below this ``1 - R^2``, sub-models cannot be told apart from their cross products."""
 MAX_NODE_SHARE = 0.5
 """A posterior with more of its mass on one node is not resolved by them."""
 

@@ -14,6 +14,7 @@ from scipy import linalg, sparse
 
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import LOG_2PI, Array, blocks
+from ..numerics.tolerances import LIGHT_NODE, NO_SKEW
 from .mixture import sum_exp
 from .next_term import STEP
 from .posterior import GivenG
@@ -52,7 +53,7 @@ def integrate_separately(
         [np.square(part.columns @ root).sum(axis=1) for part in likelihood.kernel.parts]
     )
     third, fourth = np.divide(family.higher_derivatives(predictor, STEP), likelihood.scale)
-    wide = np.flatnonzero((variance > LEAST_VARIANCE) & (abs(third) + abs(fourth) > 1e-14))
+    wide = np.flatnonzero((variance > LEAST_VARIANCE) & (abs(third) + abs(fourth) > NO_SKEW))
     score, observed = (part[wide] / likelihood.scale for part in family.derivatives(predictor))
     directions, sums, loading = _directions(rows[wide] @ root, abs(observed))
     own = np.zeros(len(variance))
@@ -70,7 +71,7 @@ def integrate_separately(
         change += sums[:, run] @ np.fmax(moved, -1e100).T / likelihood.scale
 
     # At each g: the Gaussian along each direction, less the part that its own rows make.
-    nodes = given.weights * given.ratios > 1e-12
+    nodes = given.weights * given.ratios > LIGHT_NODE
     weights, ratios, means, variances = (part[nodes] for part in given)
     mean, spread = means @ directions.T, variances @ (directions**2).T
     floor = np.maximum(1 - curvature, 0) / np.clip(ratios, 1, WIDEST)[:, None]

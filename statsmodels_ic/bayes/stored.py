@@ -13,6 +13,7 @@ from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..numerics import LOG_2PI, Array, log_determinant
 from ..numerics.newton import maximise_numerically
+from ..numerics.tolerances import ROUNDING, STORED_EIGENVALUE, STORED_POINT
 from .posterior import Posterior
 from .record import Terms
 
@@ -88,13 +89,13 @@ class _Stored:
             lengths = np.linalg.norm(jacobian, axis=1)
             gap = self.estimate[self.own] - values[0]
             step, _, rank, _ = np.linalg.lstsq(
-                jacobian / lengths[:, None], gap / lengths, rcond=1e-13
+                jacobian / lengths[:, None], gap / lengths, rcond=ROUNDING
             )
             if rank < len(gap) and number:
                 break
             if rank < len(gap):
                 raise _no_value("The design is rank-deficient, so the stored Hessian is singular")
-            if (np.abs(step) <= 1e-7 * np.maximum(np.abs(point), 1.0)).all():
+            if (np.abs(step) <= STORED_POINT * np.maximum(np.abs(point), 1.0)).all():
                 return point + step, jacobian
             others = self.posterior.working_moves(step)[
                 self.posterior.likelihood.coefficients.size :
@@ -113,7 +114,7 @@ class _Stored:
         covariance = np.asarray(covariance)[np.ix_(self.own, self.own)]
         unit = np.sqrt(covariance.diagonal())
         values = np.linalg.eigvalsh(np.nan_to_num(covariance / unit / unit[:, None]))
-        if not (values > 1e-15).all():
+        if not (values > STORED_EIGENVALUE).all():
             raise _no_value("The stored Hessian is not that of a maximum, as on a boundary")
         return float(np.log(unit).sum() + np.log(2 * np.pi * values).sum() / 2)
 

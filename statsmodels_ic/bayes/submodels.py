@@ -13,10 +13,11 @@ from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.correlated import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite_expansion, log_determinant, positive_definite
+from ..numerics.tolerances import ALONG_AXIS, MODE_GAIN
 from ..priors import G, GPrior
 from . import laplace
 from .corrections import Corrected, correct
-from .g_posterior import MODE_GAIN, PRIOR_STEP, GPosterior
+from .g_posterior import PRIOR_STEP, GPosterior
 from .mixture import Spectrum
 from .next_term import has_next_term
 from .null import SlopePrior
@@ -73,7 +74,7 @@ class SubModelEvidence:
         self.slopes = slice(flat, basis.shape[1] - int(basis[size:].any(axis=0).sum()))
         self.extras = slice(self.slopes.stop, None)
         axes, intercepts = np.linalg.qr(basis[:size, :flat])[0], likelihood.coefficients.intercepts
-        usual = flat == intercepts and not (abs(axes[flat:]) > 1e-12).any()
+        usual = flat == intercepts and not (abs(axes[flat:]) > ALONG_AXIS).any()
         self._flat_axes = None if usual else axes
         with np.errstate(all="ignore"):
             self.slope_prior = slope_prior = SlopePrior(likelihood, prior, self._flat_axes)

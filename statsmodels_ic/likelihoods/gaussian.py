@@ -10,7 +10,7 @@ import numpy as np
 
 from ..errors import exact_fit
 from ..numerics import LOG_2PI, Array, Expansion, log_determinant, solve
-from ..numerics.tolerances import EXACT_RESIDUAL
+from ..numerics.tolerances import CANCELLED_SQUARES, EXACT_RESIDUAL, NEAR_CONSTANT, SOLVED_SQUARES
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
 
@@ -204,12 +204,16 @@ class LinearLikelihood(Likelihood):
         params = params.reshape(len(inverse_gram), -1)
         residuals = self.response - self.design @ params
         rss, score = residuals.T @ residuals, self.design.T @ residuals
-        if not ((inverse_gram @ score * score).sum(axis=0) <= 1e-13 * rss.diagonal()).all():
+        if not (
+            (inverse_gram @ score * score).sum(axis=0) <= SOLVED_SQUARES * rss.diagonal()
+        ).all():
             return None
         ones = inverse_gram @ (self.constant @ self.design)
         miss = self.constant - self.design @ ones
         distance = miss @ miss / self.constant_norm
-        if 1e-18 < distance < 1e-6:  # too near to tell whether the design spans the constant
+        if (
+            1e-18 < distance < NEAR_CONSTANT
+        ):  # too near to tell whether the design spans the constant
             return None
         return LeastSquares(
             params, inverse_gram, ones if distance <= 1e-18 else None, len(params), rss
@@ -233,7 +237,7 @@ class LinearLikelihood(Likelihood):
         size = np.sqrt(self.squares)
         rss = self.solution.rss
         if np.count_nonzero(
-            rss.diagonal() < 1e-12 * self.squares
+            rss.diagonal() < CANCELLED_SQUARES * self.squares
         ):  # large terms may have cancelled
             size = size + np.linalg.norm(self.design, axis=0) @ np.abs(self.solution.params) / 50
         spread = np.sqrt(rss.diagonal())

@@ -127,6 +127,14 @@ WHOLE_ROOT = 1e-9
 """How far from a whole number the inverse of a power may be, and count as one."""
 SAME_COUNT = 1e-6
 """Two counts of parameters that differ by less are equal."""
+ESTIMATE_GAP = 1e-4
+"""A fit that is further below its maximum has estimates that miss it by 1% of their errors."""
+WELL_CONDITIONED = 1e-6
+"""Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
+RECORD_CONDITIONED = 1e-8
+"""Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
+LOST_LLF = 1e-6
+"""A least-squares solution that loses more than this of the log-likelihood is not the maximum."""
 
 # Weights and averages
 
@@ -150,6 +158,8 @@ LISTED_SHARE = 1e-6
 """`SAME_SHARE` for weights that a search may have left approximate."""
 STACKING_STEP_GAIN = 1e-14
 """The tolerance of the least squares in each step towards the stacking weights."""
+SMALLER_SHARE = 1e-10
+"""The relative difference from which one term's weight is smaller than another's."""
 
 # Evidence
 
@@ -159,6 +169,22 @@ LIGHT_NODE = 1e-12
 """One with less weight is left out of a proposal or a correction."""
 ALONG_AXIS = 1e-12
 """A direction of length 1 with less than this outside the intercepts is one of them."""
+MODE_GAIN = 1e-5
+"""Stop when a Newton step promises less. Each correction allows for the step that is left."""
+DEPENDENT_DIRECTION = 1e-9
+"""A unit direction with less than this outside the span of some others lies in that span."""
+NO_INFORMATION = 1e-7
+"""The share of the information below which only perfectly predicted rows inform a direction."""
+LEAST_UNEXPLAINED = 1e-7
+"""Below this ``1 - R^2``, sub-models cannot be told apart from their cross products."""
+NO_SKEW = 1e-14
+"""A row whose third and fourth derivatives are smaller needs no correction."""
+STORED_EIGENVALUE = 1e-15
+"""Stored correlations with no larger eigenvalue are not those of a maximum."""
+STORED_POINT = 1e-7
+"""The relative step at which the working point of a stored estimate is found."""
+PRIOR_EIGENVALUE = 1e-14
+"""A prior's correlations with no larger eigenvalue are not positive definite."""
 
 # Likelihoods
 
@@ -182,6 +208,10 @@ EXACT_DEVIANCE = 1e-14
 """A deviance below this share of its terms' size is rounding error."""
 CANCELLED_SQUARES = 1e-12
 """Residual squares below this share of the response's may come from large terms that cancel."""
+SOLVED_SQUARES = 1e-13
+"""A stored solution is used if a step would take less than this share of its residual squares."""
+NEAR_CONSTANT = 1e-6
+"""If a design misses less of the constant's square, it may span the constant."""
 
 # Search
 

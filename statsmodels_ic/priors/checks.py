@@ -9,6 +9,7 @@ import numpy as np
 
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import PRIOR_EIGENVALUE
 
 
 def require_positive(prior: str, **values: Any) -> None:
@@ -44,6 +45,9 @@ def require_positive_definite(prior: str, name: str, matrix: Array) -> None:
     if (matrix.diagonal() > 0).all():
         unit = np.sqrt(matrix.diagonal())
         correlation = matrix / np.outer(unit, unit)
-        if np.allclose(correlation, correlation.T) and np.linalg.eigvalsh(correlation)[0] > 1e-14:
+        if (
+            np.allclose(correlation, correlation.T)
+            and np.linalg.eigvalsh(correlation)[0] > PRIOR_EIGENVALUE
+        ):
             return
     raise ICError(f"{prior} needs a symmetric, positive definite matrix for {name}.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._compat import altered
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import LLF_TOLERANCE, SAME_RECORDED_LLF
 
 LEAST_MAXITER = 35
 """The smallest default of ``maxiter`` in statsmodels."""
@@ -53,4 +53,6 @@ def gives_recorded_llf(results: Any) -> bool:
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))
     then = -report["fopt"] * len(model.endog)
-    return math.isclose(now, then, rel_tol=1e-9, abs_tol=LLF_TOLERANCE) or not math.isfinite(then)
+    return math.isclose(
+        now, then, rel_tol=SAME_RECORDED_LLF, abs_tol=LLF_TOLERANCE
+    ) or not math.isfinite(then)

@@ -19,13 +19,11 @@ from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import ESTIMATE_GAP, LLF_TOLERANCE
 from ...registry import unwrap
 from .information import InformationRule, observed_information
 
 Value = TypeVar("Value")
-ESTIMATE_GAP = 1e-4
-"""A fit that is further below its maximum has estimates that miss it by 1% of their errors."""
 
 # Kept beside the results, not on them, so that their pickles never mention this package.
 _MEMOS: dict[int, dict[Any, Any]] = {}
