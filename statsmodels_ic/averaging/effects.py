@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.mixed.base import RandomEffectsAdapter
 from ..data.frames import plain_column
 from ..data.labels import Labels
 from ..data.links import read_link
@@ -18,6 +19,7 @@ from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import curves
 from ..report.options import known_names, require_switches
+from .mixture import normal_quantile
 from .pool import Pool
 from .records import UNCHANGED
 from .shown import listing
@@ -99,10 +101,9 @@ def plot_effect(
         new[name] = pd.Series(column, dtype=new[name].dtype if name in found.factors else float)
 
     options, divisor, ylabel = _response_scale(pool, lead, labels)
-    prediction = average.get_prediction(new, **options)
-    ends = np.concatenate(
-        [prediction.predicted_mean[..., None], prediction.conf_int(alpha=alpha)], -1
-    )
+    if not lead.adapter.has_named_columns and hasattr(lead.model, "exog_infl"):
+        options["exog_infl"] = np.tile(np.mean(lead.model.exog_infl, axis=0), (len(new), 1))
+    ends, note = _mean_and_ends(average, new, options, alpha)
     if outcomes is None:
         ends = ends.reshape(len(groups), len(along), 3)
     else:
@@ -112,17 +113,16 @@ def plot_effect(
     points = None
     if data and divisor is not None:
         observed = found.frame[x]
-        group = (
-            np.full(len(observed), -1)
-            if by is None
-            else pd.Index(groups).get_indexer(found.frame[by])
-        )
+        group = np.full(len(observed), -1)
+        if by is not None and (by in found.factors or found.frame[by].nunique() <= FEW_VALUES):
+            group = pd.Index(groups).get_indexer(found.frame[by])
         place = pd.Index(along).get_indexer(observed) if is_factor else observed.to_numpy(float)
         response = lead.aligned(np.asarray(lead.model.endog, dtype=float)) / divisor
         points = pd.DataFrame({"x": place, "y": response, "curve": group})
         points = points[points["x"].between(places.min(), places.max())]
     held = [f"{labels.term(name)} = {_text(value, labels)}" for name, value in fixed.items()]
-    note = f"Averaged mean with {100 * (1 - alpha):g}% interval"
+    if isinstance(lead.adapter, RandomEffectsAdapter):
+        note += ", for a typical group"
     note += f", at {listing(held)}." if held else "."
     return curves.effect(
         places,
@@ -132,6 +132,21 @@ def plot_effect(
         curves.Captions(labels.term(x), ylabel, labels.term(by) if by else "", [note]),
         ax,
     )
+
+
+def _mean_and_ends(
+    average: Average, new: pd.DataFrame, options: dict[str, Any], alpha: float
+) -> tuple[Array, str]:
+    """The mean and the ends of its interval along a last axis, and the words for them."""
+    normal_quantile(alpha)
+    try:
+        average._pool.predicting.require_variances()
+    except UnsupportedModelError:
+        mean = np.asarray(average.predict(new, **options))[..., None]
+        return mean * [1, np.nan, np.nan], "Averaged mean (the models give no interval)"
+    prediction = average.get_prediction(new, **options)
+    parts = [prediction.predicted_mean[..., None], prediction.conf_int(alpha=alpha)]
+    return np.concatenate(parts, axis=-1), f"Averaged mean with {100 * (1 - alpha):g}% interval"
 
 
 def _predictors(pool: Pool) -> _Predictors:
@@ -172,7 +187,10 @@ def _slopes(fitted: FittedRows) -> list[str]:
 
 
 def _side_columns(fitted: FittedRows) -> dict[str, pd.Series]:
-    """The regressors of a zero-inflated model's zeros."""
+    """The regressors of a zero-inflated model's zeros, or the variables of a GAM's smooths."""
+    if (smoother := getattr(fitted.model, "smoother", None)) is not None:
+        values = fitted.aligned(np.asarray(smoother.x, dtype=float))
+        return dict(pd.DataFrame(values, columns=list(map(str, smoother.variable_names))).items())
     second = fitted.adapter.second_part() if hasattr(fitted.model, "exog_infl") else None
     if second is None:
         return {}
@@ -202,11 +220,11 @@ def _groups(found: _Predictors, by: str) -> list[Any]:
 
 def _response_scale(
     pool: Pool, lead: FittedRows, labels: Labels
-) -> tuple[dict[str, float], Array | float | None, str]:
+) -> tuple[dict[str, Any], Array | float | None, str]:
     """The options of the prediction, what divides the data (None hides them), and a label."""
     adapter, label = lead.adapter, _response_label(lead, labels)
     fits = [lead] if pool.full else [member.fitted for member in pool.fits]
-    options: dict[str, float] = {}
+    options: dict[str, Any] = {}
     divisor: Any = 1.0
     if adapter.outcomes is not None:
         divisor, label = None, f"probability of {label}"
@@ -230,8 +248,11 @@ def _response_scale(
 def _response_label(lead: FittedRows, labels: Labels) -> str:
     """What the models' predictions are of."""
     formula, name = lead.design.formula, getattr(lead.model, "endog_names", "y")
+    if np.shape(lead.model.data.orig_endog)[1:] == (2,) and lead.adapter.outcomes is None:
+        successes = name if isinstance(name, str) else name[0]
+        return labels.given.get("proportion", f"proportion of {labels.term(successes)}")
     stated = labels.models([formula]).response if formula else None
-    return stated or labels.term(name if isinstance(name, str) else "proportion")
+    return stated or labels.term(name)
 
 
 def _text(value: Any, labels: Labels) -> str:

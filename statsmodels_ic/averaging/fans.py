@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from .._compat import time_index
 from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
 from ..report import curves
@@ -18,7 +17,7 @@ from .records import UNCHANGED
 if TYPE_CHECKING:
     from .average import Average
 
-LEAST_HISTORY, HISTORY_PER_STEP = 150, 10
+LEAST_HISTORY, HISTORY_PER_STEP = 100, 6
 """By default the past is cut to this many times, or to so many for each step if that is more."""
 
 
@@ -74,12 +73,11 @@ def plot_forecast(
 
 def _times(model: Any, ahead: pd.Index, size: int) -> tuple[pd.Index, pd.Index]:
     """The times of the series and of its forecast, as dates or as numbers."""
-    index = time_index(model)
     if isinstance(ahead, pd.PeriodIndex):
         past = pd.period_range(end=ahead[0] - 1, periods=size)
         return past.to_timestamp(), ahead.to_timestamp()
     if isinstance(ahead, pd.DatetimeIndex):
-        return pd.date_range(end=index[-1], periods=size, freq=index.freq), ahead
+        return pd.date_range(end=ahead[0], periods=size + 1, freq=ahead.freq)[:-1], ahead
     labels = getattr(model.data.orig_endog, "index", None)
     if isinstance(labels, pd.Index) and labels.dtype.kind in "iuf":
         steps = np.diff(labels)

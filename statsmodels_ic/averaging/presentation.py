@@ -12,6 +12,7 @@ from ..errors import ICError
 from ..numerics import Array
 from ..numerics.tolerances import WHOLE_SHARE
 from ..report import plots
+from ..report.headers import Header
 from ..report.options import known_names, require_switches
 from ..report.summary import Summary
 from ..report.table import Table
@@ -62,11 +63,15 @@ def summarise(
         frame = frame.rename(columns={"coef": ratio})
         styles[ratio] = "estimate"
     words = labels.headers(term.name for term in coefficients.terms)
-    table = Table(frame, styles, names=labels.terms(frame.index), labels=words)
+    table = Table(
+        frame, styles, names=labels.terms(frame.index), headers={"": Header("term")}, labels=words
+    )
     facts = ranking.caption_facts() | _methods(average)
     response = labels.models(ranking.listed.names).response
     shared = {"Response": response} if response else {}
-    return Summary("Model-averaged coefficients", facts, [table], notes, digits, shared)
+    return Summary(
+        "Model-averaged coefficients", facts, [table], notes, digits, shared, ranking.advice
+    )
 
 
 def plot_coefficients(

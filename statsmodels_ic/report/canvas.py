@@ -13,7 +13,7 @@ from .escape import one_line
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#999999"
 PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", "#666666")
 LITERAL = {"parse_math": False, "usetex": False}
-LABEL_WIDTH, LABEL_LINES = 48, 3
+LABEL_WIDTH, LABEL_LINES, MANY_ROWS = 48, 3, 20
 
 
 def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
@@ -35,12 +35,15 @@ def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
 
 def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float = 1.4) -> Any:
     """Axes with a labelled row at 0, 1, ... from the top. `width` leaves out the labels."""
-    labels = [_fold(one_line(name), place) for place, name in enumerate(names, 1)]
+    labels = [one_line(name) for name in names]
+    is_long = len(labels) > MANY_ROWS  # one line a row keeps it within a page
+    if not (is_long and max(map(len, labels)) <= 1.6 * LABEL_WIDTH):
+        labels = [_fold(name, place) for place, name in enumerate(labels, 1)]
     if not labels:
         raise ICError("There is nothing to plot: the models have no terms but the intercept.")
     lines = max(label.count("\n") + 1 for label in labels)
     longest = max(len(line) for label in labels for line in label.split("\n"))
-    height = margin + max(len(labels) * (0.1 + 0.15 * lines), 1.2)
+    height = margin + max(len(labels) * (0.1 - 0.06 * is_long + 0.15 * lines), 1.2)
     given, ax = ax is not None, make_axes(ax, width + 0.08 * longest, height)
     points = 72 * ax.bbox.height / ax.figure.dpi / len(labels)  # the user's Axes may be small
     size = min(9, max(4, points / lines / 1.15)) if given else 9

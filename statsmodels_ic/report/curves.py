@@ -94,6 +94,8 @@ def fan(
     handles += ax.plot(
         forecast.index, forecast.to_numpy(), color=BLUE, linewidth=1.8, marker="o" * is_single
     )
+    ends = [history.index[-1], forecast.index[0]], [history.iloc[-1], forecast.iloc[0]]
+    ax.plot(*ends, ":", color=BLUE, linewidth=1.1)
     opacities = np.linspace(0.15, 0.4, len(bands))
     for opacity, (lower, upper) in zip(opacities, (ends.T for ends in bands.values()), strict=True):
         tint = tuple(1 - opacity * (1 - np.array([0.0, 0.447, 0.698])))  # BLUE on white

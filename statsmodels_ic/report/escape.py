@@ -22,6 +22,8 @@ _LATEX = {
     "\N{GREATER-THAN OR EQUAL TO}": r"\ensuremath{\geq}",
     "\N{EN DASH}": r"\textendash{}",
     "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
+    "\N{SUPERSCRIPT THREE}": r"\textsuperscript{3}",
     # After the end of a row, these would be read as its options.
     "[": "{[}",
     "]": "{]}",
@@ -38,7 +40,7 @@ _LATEX |= {
     for place, name in enumerate(names.split())
     if name != "-"
 }
-_PDFLATEX_LETTERS = "ßæÆøØœŒłŁ°±²³µ£§"
+_PDFLATEX_LETTERS = "ßæÆøØœŒłŁ°±µ£§"
 _OGONEK = "\u0328"
 
 

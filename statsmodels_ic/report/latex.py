@@ -13,6 +13,8 @@ from .table import Cells, panels
 
 PAGE_LINES = 40
 """After how many lines a table starts anew, so that a page can break."""
+TIGHTER = 0.9
+"""The spacing of the rows of a table that nearly fills a page."""
 NAME_ROOM = 9.0
 """The least width of a column of long names."""
 LONGEST_WORD = 20
@@ -28,14 +30,20 @@ class _Size(NamedTuple):
 
 
 _SIZES = (_Size(r"\footnotesize", 38.8, 0.8), _Size(r"\scriptsize", 42.0, 0.6))
-_WIDTHS = {
-    **dict.fromkeys(" .,:;!|'[]ijlf", 0.32),
-    **dict.fromkeys("()-rstI", 0.4),
-    **dict.fromkeys("0123456789aceogz/*$_{}\\^", 0.5),
-    **dict.fromkeys("bdhknpquvxy", 0.56),
-    **dict.fromkeys("mMW%@#", 1.0),
+_LETTERS = {
+    0.29: ".,:;!|'[]il",
+    0.34: " -jf",
+    0.40: "()rstI",
+    0.45: "cez",
+    0.50: "0123456789agoJ/*$_{}\\^",
+    0.56: "bdhknpquvxyS",
+    0.69: "EFLPZ",
+    0.76: "wABCHNRTUVXY",
+    0.92: "mM%@#",
+    1.03: "W",
 }
-"""Upper bounds for Computer Modern. Other characters up to Greek count as 0.8."""
+_WIDTHS = {letter: width for width, letters in _LETTERS.items() for letter in letters}
+"""Those of Computer Modern, rounded up. Other characters up to Greek count as 0.84."""
 
 
 def tables(all_cells: Sequence[Cells]) -> tuple[list[str], int]:
@@ -48,8 +56,9 @@ def tables(all_cells: Sequence[Cells]) -> tuple[list[str], int]:
             (s for s in _SIZES if names + sum(c.least + s.gap for c in columns) <= s.line),
             _SIZES[0],
         )
-        source.append(rf"{{{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}em}}%")
-        for panel in panels([column.least + size.gap for column in columns], size.line - names):
+        source.append(rf"{{\centering{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}em}}%")
+        widths = [column.least + size.gap for column in columns]
+        for panel in panels(widths, size.line - names, cells.terms):
             for lines, count in _pages(cells, [columns[place] for place in panel], size):
                 source, total = source + lines, total + count
         source.append("}")
@@ -62,14 +71,17 @@ class _Column:
     def __init__(self, cells: Cells, place: int) -> None:
         self.header, self.values = cells.headers[place], [row[place] for row in cells.rows]
         numbers, text = max(map(_number_width, self.values), default=0.0), self.header.text
-        words = [text] if self.header.latex else _words(text)
-        self.whole = max(numbers, _width(text))
+        words = _words(text)
+        self.whole = max(numbers, _width(text) + 0.15 * bool(self.header.latex))
         self.least = max([numbers, *map(_width, words), min(self.whole / 3, 12.0)])
+        self.least = self.whole if self.header.latex else self.least
 
     def heading(self, width: float) -> str:
         if width >= self.whole:
             return _header(self.header)
-        text = to_latex(self.header.text, LONGEST_WORD)
+        text = r"\allowbreak{}".join(
+            to_latex(part, LONGEST_WORD) for part in _parts(self.header.text)
+        )
         return rf"\parbox[b]{{{width + 0.005:.2f}em}}{{\raggedleft\strut {text}\strut}}"
 
 
@@ -106,7 +118,14 @@ def _pages(cells: Cells, columns: list[_Column], size: _Size) -> Iterator[tuple[
             pages.append([])
         pages[-1].append(entry)
     for page in pages:
-        lines = [*head, *(text for text, _ in page), r"\bottomrule", r"\end{tabular}\par"]
+        stretch = TIGHTER if sum(count for _, count in page) > 0.8 * PAGE_LINES else 1
+        lines = [
+            rf"\renewcommand{{\arraystretch}}{{{stretch}}}%",
+            *head,
+            *(text for text, _ in page),
+            r"\bottomrule",
+            r"\end{tabular}\par",
+        ]
         yield lines, 3 + sum(count for _, count in page)
 
 
@@ -114,11 +133,16 @@ def _header(header: Header) -> str:
     return header.latex or to_latex(header.text)
 
 
+def _parts(text: str) -> list[str]:
+    """A header may also break before a bracket, and after the colon of a product."""
+    return re.split(r"(?<=\w)(?=\()|(?<=:)(?=\w)", text)
+
+
 def _words(text: str) -> list[str]:
-    """The pieces between which `to_latex` lets a header break."""
+    """The pieces between which a header may break."""
     return [
         word[start : start + step]
-        for word in text.split(" ")
+        for word in " ".join(_parts(text)).split(" ")
         for step in [10 if len(word) > LONGEST_WORD else LONGEST_WORD]
         for start in range(0, len(word), step)
     ]
@@ -126,11 +150,11 @@ def _words(text: str) -> list[str]:
 
 def _width(text: str) -> float:
     # pdfLaTeX writes the code point of a character that it does not know.
-    return sum(_WIDTHS.get(letter, 0.8 if letter < "\u0400" else 4.8) for letter in text)
+    return sum(_WIDTHS.get(letter, 0.84 if letter < "\u0400" else 4.8) for letter in text)
 
 
 def _number_width(text: str) -> float:
-    return _width(text) + 0.4 * text.startswith("-") + 1.7 * ("e" in text)
+    return _width(text) + 0.45 * text.startswith("-") + 1.8 * ("e" in text)
 
 
 def _number(text: str) -> str:

@@ -17,7 +17,7 @@ SKY = "#56B4E9"
 _SIGNS = (
     (1, "+", SKY, "positive"),
     (-1, "_", ORANGE, "negative"),
-    (0, "o", "#CCCCCC", "no one sign"),
+    (0, "o", "#CCCCCC", "no single sign"),
 )
 
 
@@ -131,16 +131,14 @@ def intervals(
     The numbers stand at the right, since one axis cannot suit every coefficient's units.
     `ratios` go on a log scale.
     """
-    ax = row_axes(ax, estimates.index, width=6.6, margin=1.4 + 0.2 * len(notes))
+    ax = row_axes(ax, estimates.index, width=5.8, margin=1.4 + 0.2 * len(notes))
     rows = np.arange(len(estimates))
     ax.axvline(float(ratios), color=GREY, linewidth=0.8)
     ax.hlines(rows, estimates["lower"], estimates["upper"], color=BLUE)
     ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
     style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
     for row, numbers in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
-        text = "{:.3g} [{:.3g}, {:.3g}]".format(*numbers)
-        text = re.sub(r"(?<!e)-", "\N{MINUS SIGN}", text)
-        ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), **style)
+        ax.text(1.02, row, _interval_text(*numbers), transform=ax.get_yaxis_transform(), **style)
     if ratios:
         _ratio_scale(ax)
     else:
@@ -180,6 +178,17 @@ def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
     ax.legend(loc="upper right", ncols=2, frameon=False, borderaxespad=0.0)
     title = f"Log evidence {totals['Laplace']:.2f}, and {totals['BIC']:.2f} by BIC\nprior {prior}"
     return finish(ax, title, f"contribution beyond the maximum log likelihood, llf = {llf:.2f}")
+
+
+def _interval_text(estimate: float, lower: float, upper: float) -> str:
+    """With the decimals that give the standard error about two figures."""
+    with np.errstate(all="ignore"):
+        decimals = 1 - np.floor(np.log10((upper - lower) / 4))
+    is_plain = -4 <= decimals <= 6 and abs(estimate) < 1e6
+    form = f"{{:.{max(int(decimals), 0)}f}}" if is_plain else "{:.3g}"
+    text = f"{form} [{form}, {form}]".format(estimate, lower, upper)
+    text = re.sub(r"-(0\.?0*)(?![\d.])", r"\1", text)
+    return re.sub(r"(?<!e)-", "\N{MINUS SIGN}", text)
 
 
 def _digits(most: float, least: int) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -29,7 +29,9 @@ class Summary:
     digits : int
         Decimals to show.
     shared : mapping
-        More facts, for an export: what the names of its rows leave out.
+        Facts for an export only, such as what the names of its rows leave out.
+    advice : collection of str
+        The notes that speak to the analyst, and which an export leaves out.
 
     Attributes
     ----------
@@ -45,6 +47,7 @@ class Summary:
         notes: Sequence[str] = (),
         digits: int = 3,
         shared: Mapping[str, str] | None = None,
+        advice: Collection[str] = (),
     ) -> None:
         if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
             raise ICError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
@@ -52,17 +55,20 @@ class Summary:
         marks = {note: f"({number})" for number, note in enumerate(row_notes, 1)}
         self.tables: list[pd.DataFrame] = [table.frame for table in tables]
         self._title = one_line(title)
+        shared = shared or {}
+        leading = {label: text for label, text in shared.items() if label not in facts}
         self._facts = _statements(facts)
-        self._exported_facts = _statements({**(shared or {}), **facts})
+        self._exported_facts = _statements({**leading, **facts, **shared})
         both = [table.cells(digits, marks) for table in tables]
         self._printed, self._cells = ([cells[side] for cells in both] for side in (0, 1))
         self._notes = [f"{mark} {note}" for note, mark in marks.items()]
         self._notes += map(one_line, notes)
+        self._exported_notes = [note for note in self._notes if note not in advice]
 
     def as_text(self, width: int = 100) -> str:
         """Plain text. A name too long to fit beside its numbers in `width` stands above them."""
         parts = [[line for text in [self._title, *self._facts] for line in _wrap(text, width)]]
-        parts += [part for cells in self._printed for part in _text_panels(cells.lines, width)]
+        parts += [part for cells in self._printed for part in _text_panels(cells, width)]
         parts.append([line for note in self._notes for line in _wrap(note, width)])
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -77,7 +83,7 @@ class Summary:
             f"<p><strong>{to_html(self._title)}</strong></p>",
             paragraph(self._exported_facts),
             *map(_html_table, self._cells),
-            paragraph(self._notes),
+            paragraph(self._exported_notes),
             "</div>",
         ]
         return "\n".join(filter(None, parts))
@@ -102,18 +108,23 @@ class Summary:
         tables, lines = latex.tables(self._cells)
         facts = " ".join(f"{fact}." for fact in self._exported_facts)
         lines += sum(1 + len(text) // 70 for text in (facts, *self._notes))
-        start, end = [r"\begin{flushleft}"], [r"\end{flushleft}"]
-        title = [rf"\textbf{{{to_latex(self._title)}}}\par"]
+        title = rf"{{\footnotesize\textbf{{{to_latex(self._title)}}}\par}}"
+        floats = caption is not None and lines <= latex.PAGE_LINES
         if caption is not None:
-            key = "" if label is None else rf"\label{{{label}}}"
-            numbered, title = rf"\caption{{{to_latex(one_line(caption))}}}{key}", []
-            if lines <= latex.PAGE_LINES:
-                start, end = [r"\begin{table}[htbp]", numbered, *start], [*end, r"\end{table}"]
-            else:
-                start += [r"\expandafter\def\csname @captype\endcsname{table}", numbered]
-        parts = [*start, r"\footnotesize", *title, rf"{to_latex(facts)}\par\nopagebreak", *tables]
-        notes = (rf"{to_latex(note)}\par" for note in self._notes)
-        return "\n".join([*parts, r"\smallskip", *notes, *end])
+            title = "" if floats else r"\expandafter\def\csname @captype\endcsname{table}"
+            title += rf"\caption{{{to_latex(one_line(caption))}}}"
+            title += "" if label is None else rf"\label{{{label}}}"
+        parts = [
+            r"\begin{flushleft}\begin{minipage}{\linewidth}\raggedright",
+            title,
+            rf"\smallskip\footnotesize {to_latex(facts)}\strut",
+            r"\end{minipage}\par\nopagebreak",
+            *tables,
+            r"\medskip\footnotesize",
+            *(rf"{to_latex(note)}\par" for note in self._exported_notes),
+            r"\end{flushleft}",
+        ]
+        return "\n".join([r"\begin{table}[htbp]", *parts, r"\end{table}"] if floats else parts)
 
     def as_markdown(self) -> str:
         """Markdown, with pipe tables."""
@@ -125,7 +136,7 @@ class Summary:
             f"**{to_markdown(self._title)}**",
             bullets(self._exported_facts),
             *map(_markdown_table, self._cells),
-            bullets(self._notes),
+            bullets(self._exported_notes),
         ]
         return "\n\n".join(filter(None, parts))
 
@@ -148,10 +159,11 @@ def _widths(cells: list[list[str]]) -> list[int]:
     return [max(map(len, column)) for column in zip(*cells, strict=True)]
 
 
-def _text_panels(cells: list[list[str]], width: int) -> Iterator[list[str]]:
+def _text_panels(table: Cells, width: int) -> Iterator[list[str]]:
     """Columns that do not fit the `width` follow below, under the same names."""
+    cells = table.lines
     widths = [size + 2 for size in _widths(cells)[1:]]
-    for panel in panels(widths, width - len(cells[0][0])):
+    for panel in panels(widths, width - len(cells[0][0]), table.terms):
         yield list(_text_table([[row[0], *(row[1 + i] for i in panel)] for row in cells], width))
 
 

@@ -16,10 +16,11 @@ Style = Literal["count", "fixed", "share", "estimate", "term"]
 
 
 class Cells(NamedTuple):
-    """A table as text. The first column holds the rows' names."""
+    """A table as text. The first column holds the rows' names, and then come any `terms`."""
 
     headers: list[Header]
     rows: list[list[str]]
+    terms: int = 0
 
     @property
     def lines(self) -> list[list[str]]:
@@ -77,7 +78,8 @@ class Table:
         def named(names: Any, exported: bool) -> Cells:
             headers = [self._header(name, exported) for name in (frame.index.name or "", *columns)]
             rows = zip(names, *columns.values(), strict=True)
-            return Cells(headers, [[one_line(a), *rest] for a, *rest in rows if a is not None])
+            shown = [[one_line(name), *rest] for name, *rest in rows if name is not None]
+            return Cells(headers, shown, list(self.styles.values()).count("term"))
 
         printed = self.names or list(map(str, frame.index))
         return named(printed, False), named(self.exported_names or printed, True)
@@ -118,8 +120,11 @@ def format_number(value: float | str, style: Style, digits: int) -> str:
     return text if float(text) else text.lstrip("-")
 
 
-def panels(widths: Sequence[float], room: float) -> list[list[int]]:
-    """Deal columns of these widths, in order, to the fewest even panels that fit the `room`."""
+def panels(widths: Sequence[float], room: float, split: int = 0) -> list[list[int]]:
+    """Deal columns of these widths, in order, to the fewest even panels that fit the `room`.
+
+    If that takes no more panels, one starts at the column `split`.
+    """
 
     def deal(limit: float) -> list[list[int]]:
         dealt: list[list[int]] = [[]]
@@ -130,5 +135,9 @@ def panels(widths: Sequence[float], room: float) -> list[list[int]]:
         return dealt
 
     fewest = deal(room)
+    if split:
+        others = [[split + i for i in panel] for panel in panels(widths[split:], room)]
+        if len(parted := panels(widths[:split], room) + others) == len(fewest):
+            return parted
     tighter = (deal(room * share / 10) for share in range(5, 10))
     return next((dealt for dealt in tighter if len(dealt) == len(fewest)), fewest)

@@ -54,7 +54,7 @@ def subtitle(ranking: Ranking) -> str:
     """The criterion and the priors, for a plot."""
     models = f"{ranking.n_models:,} model{'s' * (ranking.n_models != 1)}"
     priors = _priors(ranking) if ranking.scoring.is_bayesian else []
-    return "\n".join([f"{criterion_name(ranking)}, {models}", *priors])
+    return "\n".join([f"{HEADERS[ranking.scoring.criterion].text}, {models}", *priors])
 
 
 def _priors(ranking: Ranking) -> list[str]:

@@ -307,6 +307,7 @@ class Comparison:
         digits: int = 3,
         columns: Sequence[str] | None = None,
         style: str = "models",
+        inclusion: bool = True,
         labels: Mapping[str, str] | None = None,
     ) -> Summary:
         """Tabulate the models for a reader.
@@ -321,6 +322,8 @@ class Comparison:
             Any columns of `table`, and ``"r2"``, ``"r2_nagelkerke"`` or ``"log_bf"``.
         style : {"models", "terms"}
             ``"terms"`` adds a column for each term, with its coefficient or a mark.
+        inclusion : bool
+            Whether, after a search, a second table gives each term's weight.
         labels : dict, optional
             What to call variables, terms, models and headers.
 
@@ -329,7 +332,7 @@ class Comparison:
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        return presentation.summarise(self._ranking, top, digits, columns, style, labels)
+        return presentation.summarise(self._ranking, top, digits, columns, style, labels, inclusion)
 
     def plot(
         self,

@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Group
+from ..adapters.core.fitted_rows import FittedRows
 from ..averaging.shown import has_levels, nuisance_terms
 from ..errors import ICError
 from ..flags import FitFlag
@@ -94,8 +95,7 @@ def _groups(adapter: Adapter) -> list[Group]:
 
 def _params(adapter: Adapter) -> Array:
     params = adapter.estimate().mean
-    is_collinear = adapter.facts.k - adapter.has_scale < params.size and not adapter.restricted
-    return np.full(params.shape, np.nan) if is_collinear else params
+    return params if FittedRows(adapter).unidentified is None else np.full(params.shape, np.nan)
 
 
 def _by_term(groups: Sequence[Group], params: Array, terms: Sequence[str]) -> Array:

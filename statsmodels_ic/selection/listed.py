@@ -16,11 +16,14 @@ from .ranking import Listed, Ranking, Totals
 from .scores import Scores
 from .weights import no_weights, require_evidence
 
+SLOW_EVIDENCE = "The evidence is left out, as it is slow: .rank('bic_laplace') gives it."
+
 
 class ListedRanking(Ranking):
     """The ranking of a `ListedSpace`, which scores every model and keeps the scores."""
 
     space: ListedSpace
+    advice = (SLOW_EVIDENCE,)
 
     @cached_property
     def totals(self) -> Totals:
@@ -33,7 +36,7 @@ class ListedRanking(Ranking):
         else:
             notes = set_notes(scores.take(~space.set_aside).counts(), len(logs))
         if not (space.lists_evidence or self.scoring.is_bayesian):
-            notes["The evidence is left out, as it is slow: .rank('bic_laplace') gives it."] = False
+            notes[SLOW_EVIDENCE] = False
         log_total = logs.max() + np.log(np.sort(np.exp(logs - logs.max())).sum())
         return Totals(space.how, len(logs), float(log_total), notes)
 

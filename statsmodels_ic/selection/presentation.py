@@ -16,7 +16,7 @@ from ..information import CRITERIA
 from ..numerics import Array
 from ..priors import Uniform
 from ..report.headers import HEADERS, delta_header
-from ..report.options import known_names, require_top
+from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
 from ..report.table import Style, Table
 from . import captions, r_squared
@@ -30,12 +30,19 @@ MARK = "+"
 
 
 def summarise(
-    ranking: Ranking, top: Any, digits: int, columns: Any, style: str, given_labels: Any
+    ranking: Ranking,
+    top: Any,
+    digits: int,
+    columns: Any,
+    style: str,
+    given_labels: Any,
+    inclusion: bool,
 ) -> Summary:
     """See `Comparison.summary`."""
     if style not in ("models", "terms"):
         raise ICError(f"style must be 'models' or 'terms', not {style!r}.")
     require_top(top)
+    require_switches(inclusion=inclusion)
     labels, kept = Labels(given_labels), ranking.space.kept_terms()
     rows, shown, notes = _numbers(ranking, top, columns, style, labels)
     facts = captions.facts(ranking)
@@ -73,11 +80,13 @@ def summarise(
         facts = {name: text for name, text in shared.items() if text} | facts
     headers = {"delta": delta_header(ranking.scoring.criterion)}
     tables = [Table(unweighed=rows.index[~np.isfinite(rows["delta"])], headers=headers, **layout)]
-    if ranking.how != "given" and len(ranking.inclusion()):
+    if inclusion and ranking.how != "given" and len(ranking.inclusion()):
         tables.append(_inclusion(ranking, labels, words))
     title = f"Models ranked by {captions.criterion_name(ranking)}"
     stated = {name: text for name, text in shared.items() if text}
-    return Summary(title, facts, tables, [*notes, *ranking.notes], digits, stated)
+    if "Prior" in facts:
+        stated["Prior"] = facts["Prior"].replace("bic_laplace", HEADERS["bic_laplace"].text)
+    return Summary(title, facts, tables, [*notes, *ranking.notes], digits, stated, ranking.advice)
 
 
 def _numbers(
@@ -150,7 +159,8 @@ def _grid(
         headers[key] = key if labels.term(term) == term else labels.term(term)
     notes = ["The coefficients are each model's ML estimates."] * int(values.notna().any().any())
     if any(column.dtype == object for column in columns.values()):
-        notes.append(f"A {MARK} marks a {'factor or other ' * len(notes)}term that a model holds.")
+        what = "a term with no single coefficient, such as a factor" if notes else "a model's terms"
+        notes.append(f"A {MARK} marks {what}.")
     return pd.DataFrame(columns, held.index), headers, nuisance, " ".join(notes)
 
 

@@ -10,7 +10,7 @@ from ..adapters.core.base import Adapter
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..errors import ICError
 from ..flags import FitFlag
-from ..likelihoods.gaussian import LinearLikelihood, gaussian_llf
+from ..likelihoods.gaussian import gaussian_llf
 from ..likelihoods.mixed.remarks import point_at, variance_shares
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
@@ -64,16 +64,16 @@ def _by_likelihood_ratio(adapter: Adapter, llf: Array | float, n: float) -> Arra
 
 def _null_llf(adapter: Adapter) -> float:
     """The maximum with an intercept alone, in every part of the model. Offsets stay."""
-    data = adapter.whitened() if hasattr(adapter, "whitened") else None
-    likelihood = None if data else adapter.unverified_likelihood()
-    if data := data or (isinstance(likelihood, LinearLikelihood) and likelihood):
-        response, ones = np.reshape(data.response, (len(data.constant), -1)), data.constant
-        if response.shape[1] > 1:
+    if adapter.serial:  # white noise about a mean
+        series = np.asarray(adapter.sample().response, dtype=float)
+        if series.ndim > 1:
             return np.nan
-        centred = response[:, 0] - ones * (ones @ response[:, 0]) / (ones @ ones)
+        return float(gaussian_llf(np.log(series.var() * len(series)), len(series)))
+    if data := hasattr(adapter, "whitened") and adapter.whitened():
+        ones = data.constant
+        centred = data.response - ones * (ones @ data.response) / (ones @ ones)
         return float(gaussian_llf(np.log(centred @ centred), data.n)) + data.log_jacobian
-    if adapter.serial or likelihood is None:
-        return np.nan
+    likelihood = adapter.unverified_likelihood()
     main, second = likelihood.coefficients, adapter.second_part()
     family = getattr(likelihood, "family", None)
     if isinstance(likelihood, RegressionLikelihood) and second is None:

@@ -69,7 +69,11 @@ class Ranking(ABC):
         The one in force, given or estimated.
     averages : dict
         What averages have computed so far, by their ``share``.
+    advice : tuple of str
+        The `notes` that speak to the analyst, and which an export leaves out.
     """
+
+    advice: tuple[str, ...] = ()
 
     def __init__(self, space: ModelSpace, scoring: Scoring) -> None:
         self.space, self.asked = space, scoring

@@ -1,7 +1,12 @@
+import itertools
+import subprocess
+
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib import pyplot
+from matplotlib.text import Text
 
 import statsmodels_ic as ic
 
@@ -27,3 +32,36 @@ def wide():
     data["y"] = 0.3 * data[names[:30]].sum(axis=1) + rng.normal(size=400)
     formulas = [f"y ~ {' + '.join(names[:size])}" for size in range(29, 41)]
     return ic.compare(*formulas, data=data, criterion="bic_laplace")
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    pyplot.close("all")
+
+
+def labels(ax):
+    return [label.get_text() for label in ax.get_yticklabels()]
+
+
+def check_layout(ax):
+    figure = ax.figure
+    figure.draw_without_rendering()
+    whole = figure.get_tightbbox()
+    assert (whole.min > -0.01).all()
+    assert (whole.max < figure.get_size_inches() + 0.01).all()
+    low, high = sorted(ax.get_ylim())
+    ticks = [label for label in ax.get_yticklabels() if low <= label.get_position()[1] <= high]
+    texts = [*ticks, *ax.texts, ax.title, ax.xaxis.label]
+    boxes = [Text.get_window_extent(text) for text in texts if text.get_text()]
+    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
+
+
+def compile_latex(body, folder, size=10):
+    preamble = rf"\documentclass[{size}pt]{{article}}\usepackage{{booktabs}}\begin{{document}}"
+    (folder / "t.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}", encoding="utf-8")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "t.tex"]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert run.returncode == 0, run.stdout
+    assert "Overfull" not in run.stdout
+    assert "too large" not in run.stdout

@@ -1,56 +1,31 @@
-import itertools
 import sys
 
 import numpy as np
 import pytest
 import statsmodels.formula.api as smf
 from matplotlib import pyplot
-from matplotlib.text import Text
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
 from statsmodels_ic.selection.figures import KINDS
 from tests import datasets
 
-from .conftest import ODD
+from .conftest import ODD, check_layout, labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
 SEARCH = ic.search(smf.ols("y ~ X1 + X2 + X3 + X4", datasets.load("cement")).fit(), top=5)
 
 
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
-
-
-def labels(ax):
-    return [label.get_text() for label in ax.get_yticklabels()]
-
-
-def check_layout(ax):
-    figure = ax.figure
-    figure.draw_without_rendering()
-    whole = figure.get_tightbbox()
-    assert (whole.min > -0.01).all()
-    assert (whole.max < figure.get_size_inches() + 0.01).all()
-    low, high = sorted(ax.get_ylim())
-    ticks = [label for label in ax.get_yticklabels() if low <= label.get_position()[1] <= high]
-    texts = [*ticks, *ax.texts, ax.title, ax.xaxis.label]
-    boxes = [Text.get_window_extent(text) for text in texts if text.get_text()]
-    assert not any(a.overlaps(b) for a, b in itertools.combinations(boxes, 2))
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_nothing_overlaps_or_is_cut_off(odd, wide, kind):
     for comparison in (odd, wide):
-        check_layout(comparison.plot(kind))
+        check_layout((comparison.rank("cv") if kind == "cv" else comparison).plot(kind))
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "size"])
 def test_names_stay_text_on_the_given_axes(odd, kind):
     ax = pyplot.subplots()[1]
-    assert odd.plot(kind, ax=ax) is ax
+    assert (odd.rank("cv") if kind == "cv" else odd).plot(kind, ax=ax) is ax
     assert set(ODD[:2]) <= set(labels(ax))
     assert not any(label.get_parse_math() for label in ax.get_yticklabels())
 

@@ -1,6 +1,5 @@
 import re
 import shutil
-import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
@@ -15,10 +14,11 @@ from statsmodels_ic.report.escape import one_line, to_latex, to_markdown
 from statsmodels_ic.report.table import format_number
 from tests import datasets
 
-from .conftest import ODD
+from .conftest import ODD, compile_latex
 
 FORMATS = ("as_text", "as_html", "as_latex", "as_markdown")
 CEMENT = smf.ols("y ~ X1 + X2 + X3 + X4", datasets.load("cement")).fit()
+CARS = smf.ols("mpg ~ wt * hp + qsec + am + C(cyl) + disp", datasets.load("mtcars")).fit()
 TROUBLE = st.text("ab \\{}$&#%_^~<>|[]*`", max_size=20)
 
 
@@ -130,13 +130,10 @@ def test_latex_leaves_no_special_character(text):
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_latex_compiles_within_the_page(odd, wide, tmp_path):
     summaries = [*both(odd), *both(wide), *both(ic.search(CEMENT))]
+    summaries += [comparison.summary(style="terms") for comparison in (odd, wide)]
     body = "\n\n".join(summary.as_latex() for summary in summaries)
-    preamble = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "t.tex").write_text(f"{preamble}\n{body}\n\\end{{document}}", encoding="utf-8")
-    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "t.tex"]
-    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert run.returncode == 0, run.stdout
-    assert "Overfull" not in run.stdout
+    long = ic.search(CARS).summary(style="terms", columns=["k", "llf", "delta", "r2", "log_bf"])
+    compile_latex(body + long.as_latex("100 models, 5% of $x$", "tab:long"), tmp_path, size=12)
 
 
 @pytest.mark.parametrize("options", [{"top": 0}, {"digits": -1}, {"columns": ["aiccc"]}])

@@ -197,6 +197,19 @@ class LaplaceLikelihood(MixedLikelihood):
         return found._replace(flags=flags, flat=np.eye(len(found.point), len(flat)) @ flat)
 
     @cached_property
+    def null_point(self) -> Array | None:
+        """The maximum with every slope at zero, if there is one and the model has an intercept."""
+        point, main = self.maximum.point, self.coefficients
+        free = np.delete(np.eye(len(point)), range(main.intercepts, main.size), axis=0)
+
+        def gradient(values: Array) -> tuple[Array, Array]:
+            value, slopes = self.gradient(values @ free)
+            return value, slopes @ free.T
+
+        found = self.newton(gradient, free @ point, FURTHER_START_GAIN / 1000)
+        return found.point @ free if main.intercepts and found.converged else None
+
+    @cached_property
     def start(self) -> Array:  # type: ignore[override]
         point, size = MixedLikelihood.start.func(self), self.coefficients.size
         point[:size] = self.independent.start[:size] if self.separation else point[:size]

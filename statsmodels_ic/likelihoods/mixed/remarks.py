@@ -61,11 +61,7 @@ def variance_shares(
     point = likelihood.maximum.point if point is None else point
     size, weights = likelihood.coefficients.size, getattr(likelihood, "root_weights", 1.0)
     fixed = np.var(likelihood.independent.basis.columns @ point[:size] / weights, ddof=1)
-    roots, random = likelihood.roots(point[None]), 0.0
-    covariances = zip(likelihood.covariances, likelihood.covariances.places, strict=True)
-    for (covariance, place), term in zip(covariances, likelihood.design.terms, strict=True):
-        loads = term.columns @ covariance.factors(roots[:, place])[0]
-        random += float(np.mean(np.sum(loads**2, axis=(1, 2)) / weights**2))
+    random = _random_variance(likelihood, point)
     if isinstance(likelihood, LinearMixedLikelihood):
         residual = math.exp(point[-1])
         random *= residual
@@ -91,10 +87,25 @@ def point_at(likelihood: MixedLikelihood, params: np.ndarray) -> np.ndarray:
     return np.concatenate([*parts, np.log(params[stop:])])
 
 
+def _random_variance(likelihood: MixedLikelihood, point: np.ndarray) -> float:
+    """The mean over the rows of the variance that the random effects give the linear predictor."""
+    roots, weights = likelihood.roots(point[None]), getattr(likelihood, "root_weights", 1.0)
+    covariances = zip(likelihood.covariances, likelihood.covariances.places, strict=True)
+    random = 0.0
+    for (covariance, place), term in zip(covariances, likelihood.design.terms, strict=True):
+        loads = term.columns @ covariance.factors(roots[:, place])[0]
+        random += float(np.mean(np.sum(loads**2, axis=(1, 2)) / weights**2))
+    return random
+
+
 def _residual_variance(likelihood: LaplaceLikelihood, extra: np.ndarray) -> float:
     response, family = likelihood.response, likelihood.response.family
     if family.link.latent in LATENT_VARIANCES:
         return LATENT_VARIANCES[family.link.latent] / float(family.precision.mean())
     eta = family.link(np.array([[np.average(family.response, weights=family.weights)]]))
+    if family.link.power == 0 and not family.has_scale and likelihood.null_point is not None:
+        null = likelihood.null_point  # counts take the mean of the model without slopes
+        eta = np.log(np.exp(likelihood.predictor(null[None])).mean(keepdims=True))
+        eta += _random_variance(likelihood, null) / 2
     variance = 1 / float(np.mean(response.information(eta, extra)))
     return math.log1p(variance) if family.link.power == 0 else variance

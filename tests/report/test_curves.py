@@ -1,0 +1,137 @@
+"""The plots of an average, against the weighted predictions of statsmodels' own fits."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import statsmodels_ic as ic
+from tests import datasets
+
+from .conftest import ODD, check_layout
+
+pytestmark = pytest.mark.filterwarnings("ignore:Glyph")
+CARS = datasets.load("mtcars")
+MODELS = ic.search(smf.ols("mpg ~ wt * C(cyl) + np.log(hp)", CARS).fit())
+LAKE = pd.Series(datasets.load("lakehuron").iloc[:, -1].to_numpy(), range(1875, 1973), name="level")
+
+
+def weighted(models, call):
+    return sum(weight * np.asarray(call(models[name])) for name, weight in models.weights.items())
+
+
+def band(collection):
+    """The lower and upper ends of a filled band, from left to right."""
+    ends = pd.DataFrame(collection.get_paths()[0].vertices).groupby(0)[1]
+    return np.column_stack([ends.min(), ends.max()])
+
+
+def test_the_curve_is_the_average_at_typical_values_over_the_data():
+    ax = MODELS.average().plot_effect("hp", alpha=0.1)
+    x, y = ax.lines[0].get_data()
+    new = pd.DataFrame({"hp": x, "wt": CARS["wt"].mean(), "cyl": 8})
+    assert (x.min(), x.max()) == (CARS["hp"].min(), CARS["hp"].max())
+    assert_allclose(y, weighted(MODELS, lambda fit: fit.predict(new)))
+    assert_allclose(ax.collections[0].get_offsets(), CARS[["hp", "mpg"]])
+    assert_allclose(
+        band(ax.collections[1]), MODELS.average().get_prediction(new).conf_int(alpha=0.1)
+    )
+    assert "cyl = 8" in ax.texts[0].get_text().replace("\n", " ")
+    check_layout(ax)
+
+
+def test_by_gives_a_curve_for_each_level_and_at_moves_the_rest():
+    words = {"cyl": ODD[0], "4": "_four", "wt": "$w$"}
+    ax = MODELS.average().plot_effect("wt", "cyl", at={"hp": 100}, labels=words)
+    for line, level in zip(ax.lines, (4, 6, 8), strict=True):
+        new = pd.DataFrame({"wt": line.get_xdata(), "hp": 100, "cyl": level})
+        assert_allclose(line.get_ydata(), weighted(MODELS, lambda fit, new=new: fit.predict(new)))
+    legend = ax.get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["_four", "6", "8"]
+    assert not any(text.get_parse_math() for text in (legend.get_title(), ax.xaxis.label))
+    check_layout(ax)
+
+
+def test_a_factor_gets_points_and_a_numeric_by_its_quantiles():
+    ax = MODELS.average().plot_effect("cyl", by="wt", data=False)
+    for line, value in zip(ax.lines, CARS["wt"].quantile([0.1, 0.5, 0.9]), strict=True):
+        new = pd.DataFrame({"cyl": [4, 6, 8], "hp": CARS["hp"].mean(), "wt": value})
+        assert_allclose(line.get_ydata(), weighted(MODELS, lambda fit, new=new: fit.predict(new)))
+
+
+@pytest.mark.parametrize("options", [{"exposure": CARS["hp"]}, {"offset": np.log(CARS["hp"])}])
+def test_counts_with_an_exposure_are_shown_as_rates(options):
+    models = ic.search(smf.poisson("carb ~ wt", CARS, **options).fit(disp=0))
+    ax = models.average().plot_effect("wt")
+    x, y = ax.lines[0].get_data()
+    rates = weighted(models, lambda fit: np.exp(fit.params.iloc[0] + fit.params.get("wt", 0) * x))
+    assert_allclose(y, rates, rtol=1e-6)
+    assert_allclose(ax.collections[0].get_offsets()[:, 1], CARS["carb"] / CARS["hp"])
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_fits_from_arrays(named):
+    design = sm.add_constant(CARS[["wt", "hp"]])
+    fit = sm.OLS(CARS["mpg"], design if named else design.to_numpy()).fit()
+    x, y = ic.compare(fit).average().plot_effect("wt" if named else "x1").lines[0].get_data()
+    assert_allclose(y, np.asarray(fit.params) @ [x**0, x, x**0 * CARS["hp"].mean()])
+
+
+def test_untidy_data_give_the_same_curve():
+    data = CARS.assign(gearbox=np.where(CARS["am"], "manual", "auto"))
+    untidy = data.astype({"gearbox": "category", "wt": "Float64"}).set_axis([0, 1] * 16)
+    untidy = pd.concat([untidy, untidy[:1].assign(mpg=np.nan)])
+    first, second = (
+        ic.compare("mpg ~ wt * gearbox", "mpg ~ wt", data=frame)
+        .average()
+        .plot_effect("wt", "gearbox")
+        for frame in (data, untidy)
+    )
+    assert_allclose(*([line.get_xydata() for line in ax.lines] for ax in (first, second)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"x": "qsec"}, "Unknown predictor 'qsec'"),
+        ({"x": "wt", "by": "wt"}, "second predictor"),
+        ({"x": "wt", "at": {"cyl": 5}}, r"one of \[4, 6, 8\]"),
+        ({"x": "wt", "at": {"hp": [1, 2]}}, "several values"),
+        ({"x": "wt", "at": {"wt": 2}}, "a range"),
+        ({"x": "wt", "alpha": 2}, "alpha"),
+    ],
+)
+def test_bad_requests_for_an_effect_are_named(options, message):
+    with pytest.raises(ic.ICError, match=message):
+        MODELS.average().plot_effect(**options)
+
+
+def test_the_fan_continues_the_series():
+    models = ic.compare(*(sm.tsa.AutoReg(LAKE, lags, hold_back=2).fit() for lags in (1, 2)))
+    ax = models.average().plot_forecast(5, levels=[0.5, 0.9], history=30)
+    assert_allclose(ax.lines[0].get_xydata(), LAKE[-30:].reset_index())
+    assert_allclose(ax.lines[1].get_xdata(), range(1973, 1978))
+    assert_allclose(ax.lines[1].get_ydata(), weighted(models, lambda fit: fit.forecast(5)))
+    for collection, alpha in zip(ax.collections, (0.1, 0.5), strict=True):
+        assert_allclose(band(collection), models.average().get_forecast(5).conf_int(alpha=alpha))
+    assert [text.get_text() for text in ax.get_legend().get_texts()][2:] == ["50%", "90%"]
+    check_layout(ax)
+    with pytest.raises(ic.ICError, match="plot_forecast"):
+        models.average().plot_effect("x")
+    with pytest.raises(ic.ICError, match="levels="):
+        models.average().plot_forecast(5, levels=95)
+
+
+def test_several_dated_series_get_a_panel_each():
+    data = sm.datasets.macrodata.load_pandas().data[["unemp", "infl"]]
+    data.index = pd.date_range("1959-01-01", periods=len(data), freq="QS")
+    fit = sm.tsa.VAR(data).fit(2)
+    axes = ic.compare(fit).average().plot_forecast(4, levels=0.95)
+    mean = fit.forecast(data.to_numpy(), 4)
+    for place, (ax, name) in enumerate(zip(axes, data, strict=True)):
+        assert ax.get_ylabel() == name
+        assert_allclose(ax.lines[1].get_ydata(), mean[:, place])
+        assert_allclose(band(ax.collections[0]).mean(axis=1), mean[:, place])
+        assert ax.lines[0].get_xdata()[-1] == data.index[-1]
