@@ -60,8 +60,9 @@ FAMILIES = {
     "arima": (1_000, lambda x, d: sm.tsa.ARIMA(d.y, d[x.split(" + ")], order=(1, 0, 1)).fit()),
 }
 SMALL = 200
-ROUNDS = 3
-BUDGET = 0.02  # seconds for the repeats of one call in one round
+ROUNDS = 6
+ROUND_TIME, CALL_TIME = 0.004, 0.06  # seconds for one call: in a round, and in all of them
+CLEAR = 0.5  # a lower ratio needs no further round
 
 
 @cache
@@ -138,7 +139,7 @@ def call_names():
 def time_call(family, n, name):
     """The least CPU time of one round, or NaN for a refusal."""
     try:
-        return seconds(*calls(family, n)[name], repeats=15, budget=BUDGET)
+        return seconds(*calls(family, n)[name], repeats=15, budget=ROUND_TIME)
     except import_module("statsmodels_ic").ICError:
         return np.nan
 
@@ -148,7 +149,8 @@ def ratios(workers, family, n):
     for name in workers[0].submit(call_names).result():
         least = np.full(2, np.inf)
         for done in range(ROUNDS):
-            if done < 2 or least.max() < 2 * BUDGET:
+            is_cheap = done < 2 or done * least.max() < CALL_TIME
+            if is_cheap and not least[0] < CLEAR * least[1]:
                 times = [worker.submit(time_call, family, n, name).result() for worker in workers]
                 least = np.minimum(least, times)
         row[name] = least[0] / least[1]

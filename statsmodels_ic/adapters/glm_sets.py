@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..flags import FitFlag
+from ..likelihoods.kernel_maximum import are_regular_maxima
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array
 from .core.base import Adapter
@@ -54,14 +55,16 @@ def glm_sets(adapters: Mapping[int, Adapter]) -> Iterator[GLMSet]:
 def read_together(adapters: Mapping[int, Adapter]) -> None:
     """Record the facts of those checked fits that a batch shows to be at a regular maximum."""
     for fits, union, held, params in glm_sets(adapters):
-        if union.basis.rank == held.shape[1] and not union.family.has_scale:
-            llfs = union.regular_maxima(held, params).tolist()
-            for adapter, llf, k in zip(fits.values(), llfs, held.sum(axis=1), strict=True):
-                if llf == llf:
-                    numbers = llf, float(k), adapter.n
-                    adapter.remember(
-                        "facts", partial(Facts, *numbers, (), adapter.quasi, FitFlag(0))
-                    )
+        if union.basis.rank < held.shape[1] or union.family.has_scale:
+            continue
+        axes, members = union.basis.from_user, list(fits.values())
+        with np.errstate(all="ignore"):
+            found = union.expand(params @ axes.T)
+            regular = are_regular_maxima(found, axes, held, union.family.weights.sum())
+        for member in np.flatnonzero(regular):
+            adapter = members[member]
+            numbers = float(found.value[member]), float(len(adapter.fitting.params)), adapter.n
+            adapter.remember("facts", partial(Facts, *numbers, (), adapter.quasi, FitFlag(0)))
 
 
 def _place(known: list[Any], item: Any) -> int:

@@ -111,8 +111,6 @@ def _matched_outcomes(mine: FittedRows, theirs: FittedRows) -> list[int] | None:
     if first.serial:  # a series is known by its last values
         own, other = (np.nan_to_num(rows.model.endog[-10:]).T.tolist() for rows in (mine, theirs))
         return [own.index(series) for series in other] if sorted(own) == sorted(other) else None
-    codes = [rows.aligned(np.asarray(rows.model.endog, dtype=int)) for rows in (theirs, mine)]
-    pairs = np.unique(np.column_stack(codes), axis=0)
-    return (
-        pairs[:, 1].tolist() if len(pairs) == len(first.outcomes) == len(second.outcomes) else None
-    )
+    lead, own = (rows.aligned(np.asarray(rows.model.endog, dtype=int)) for rows in (theirs, mine))
+    pairs = np.flatnonzero(np.bincount(lead * (count := own.max() + 1) + own)) % count
+    return pairs.tolist() if len(pairs) == len(first.outcomes) == len(second.outcomes) else None

@@ -219,7 +219,9 @@ def require_python_formula(model: Any) -> None:
         require_python([split_sides(formula)[0], *factors])
     # Other formulas, as for random slopes or ``patsy.dmatrices``, leave only their columns' names.
     data = getattr(model, "data", None)
-    own = None if isinstance(formula, str) and spec is not None else getattr(data, "xnames", None)
+    is_bare = type(getattr(data, "orig_exog", None)) is np.ndarray  # numbering it takes a pass
+    has_formula = isinstance(formula, str) and spec is not None
+    own = None if is_bare or has_formula else getattr(data, "xnames", None)
     names = [*(own or ()), *(getattr(data, "exog_re_names", None) or ())]
     require_python(
         part

@@ -21,7 +21,7 @@ from ..numerics import (
 )
 from ..numerics.newton import Optimum, maximise
 from ..numerics.tolerances import NUMERICAL_GAIN
-from .objective import RowExpansions, RowSum
+from .objective import RowSum
 
 
 class NullFit(NamedTuple):
@@ -250,18 +250,6 @@ class Likelihood:
     def pointwise(self, points: Array) -> Array:
         """Each row's full log density at each of `points`, shape (draws, rows)."""
         return self._independent_rows().pointwise(points)
-
-    def paired(self, points: Array) -> Array:
-        """The log density of each row at its own point; `points` has shape (rows, K)."""
-        return self._independent_rows().paired(points)
-
-    def row_scores(self, point: Array) -> Array:
-        """Each row's gradient at `point`, shape (rows, K)."""
-        return self._independent_rows().scores(point)
-
-    def row_expansions(self, point: Array) -> RowExpansions:
-        """Each row's score and curvature at `point`, in its linear predictors."""
-        return self._independent_rows().expansions(point)
 
     def weighted(self, points: Array, weights: Array, order: int = 2) -> Expansion:
         """Expand at each of `points` to this `order`, with its own row of `weights` on the rows."""

@@ -1,4 +1,4 @@
-"""Changes of several coordinates at once, which straighten a curved ridge of the posterior."""
+"""Changes of several coordinates at once, which make a curved ridge of the posterior straight."""
 
 from __future__ import annotations
 
@@ -19,19 +19,19 @@ class Coupling(Extra):
     def __init__(self, parts: Sequence[Extra]) -> None:
         self.parts, self.vanishes = parts, parts[0].vanishes
         self.names = [name for part in parts for name in part.names]
-        self.guess = self.straighten(np.concatenate([part.guess for part in parts]))
+        self.guess = self.from_parts(np.concatenate([part.guess for part in parts]))
         self._edges = np.cumsum([len(part.guess) for part in parts[:-1]], dtype=int)
 
-    def bend(self, values: Array) -> tuple[Array, Array | float]:
+    def to_parts(self, values: Array) -> tuple[Array, Array | float]:
         """The parts' own coordinates for each row of `values`, and the log Jacobian."""
         raise NotImplementedError
 
-    def straighten(self, point: Array) -> Array:
-        """The inverse of `bend`, at one point."""
+    def from_parts(self, point: Array) -> Array:
+        """The inverse of `to_parts`, at one point."""
         raise NotImplementedError
 
     def to_user(self, values: Array) -> Array:
-        shares = np.split(self.bend(values)[0], self._edges, axis=1)
+        shares = np.split(self.to_parts(values)[0], self._edges, axis=1)
         return np.hstack([x.to_user(own) for x, own in zip(self.parts, shares, strict=True)])
 
     @property
@@ -40,8 +40,8 @@ class Coupling(Extra):
         return np.concatenate([at + x.free for at, x in zip(starts, self.parts, strict=True)])
 
     def log_prior(self, values: Array) -> Array:
-        bent, total = self.bend(values)
-        for part, own in zip(self.parts, np.split(bent, self._edges, axis=1), strict=True):
+        plain, total = self.to_parts(values)
+        for part, own in zip(self.parts, np.split(plain, self._edges, axis=1), strict=True):
             total = total + part.log_prior(own)
         return np.asarray(total)
 
@@ -52,7 +52,7 @@ class HurdleCoupling(Coupling):
     The zeros say little about alpha, and the NB2 coefficients that fit them grow along with it.
     """
 
-    def bend(self, values: Array) -> tuple[Array, Array]:
+    def to_parts(self, values: Array) -> tuple[Array, Array]:
         log_alpha, slopes = values[:, :1], values[:, 2:]
         excess = np.exp(log_alpha + values[:, 1:2])  # log(1 + alpha * mean)
         stretch = excess / -np.expm1(-excess)
@@ -60,7 +60,7 @@ class HurdleCoupling(Coupling):
         log_jacobian = (1 + slopes.shape[1]) * np.log(stretch[:, 0])
         return np.hstack([log_alpha, intercept, slopes * stretch]), log_jacobian
 
-    def straighten(self, point: Array) -> Array:
+    def from_parts(self, point: Array) -> Array:
         excess = np.logaddexp(0, point[0] + point[1])
         slopes = point[2:] * -np.expm1(-excess) / excess
         return np.concatenate([[point[0], np.log(excess) - point[0]], slopes])
@@ -77,12 +77,12 @@ class InflationCoupling(Coupling):
         self.width = width
         super().__init__([inflation])
 
-    def bend(self, values: Array) -> tuple[Array, float]:
-        return np.column_stack([values[:, 0] - self._lift(values), values[:, 1:]]), 0.0
+    def to_parts(self, values: Array) -> tuple[Array, float]:
+        return np.column_stack([values[:, 0] - self._intercept_shift(values), values[:, 1:]]), 0.0
 
-    def straighten(self, point: Array) -> Array:
-        return np.append(point[0] + self._lift(point), point[1:])
+    def from_parts(self, point: Array) -> Array:
+        return np.append(point[0] + self._intercept_shift(point), point[1:])
 
-    def _lift(self, values: Array) -> Array:
+    def _intercept_shift(self, values: Array) -> Array:
         spread = np.linalg.norm(values[..., 1:], axis=-1)
         return REACH * (np.hypot(self.width, spread) - self.width)

@@ -65,7 +65,7 @@ class Family:
         return softened
 
     def expand(self, eta: Array, order: int) -> list[Array]:
-        """`kernel`, then the first `order` of the `derivatives`, in one pass that spoils `eta`."""
+        """`kernel`, then the first `order` of the `derivatives`. This overwrites `eta`."""
         rows, *derivatives = self._unit_terms(eta, order)
         return [rows @ self.weights, *map(self._weighted, derivatives)]
 
@@ -115,8 +115,11 @@ class Family:
         constant: Value = self.row_constants(scale)
         if isinstance(log_scale, Jet):
             down, up = (self.row_constants(scale * np.exp(x)) for x in (-SCALE_STEP, SCALE_STEP))
-            slope, bend = (up - down) / (2 * SCALE_STEP), (up + down - 2 * constant) / SCALE_STEP**2
-            constant = log_scale.chain(constant, slope, bend)
+            slope, second = (
+                (up - down) / (2 * SCALE_STEP),
+                (up + down - 2 * constant) / SCALE_STEP**2,
+            )
+            constant = log_scale.chain(constant, slope, second)
         return kernel * jets.exp(-log_scale) + constant
 
     def on_boundary(self) -> Array:
@@ -128,12 +131,12 @@ class Family:
         return self
 
     def plateau(self) -> float | None:
-        """The kernel's finite limit as the intercept runs away, if it has one."""
+        """The kernel's finite limit as the intercept goes to infinity, if it has one."""
         return None
 
     @property
     def unbounded(self) -> bool:
-        """Whether every linear predictor gives a valid mean, so that the likelihood has no wall."""
+        """Whether every linear predictor gives a valid mean."""
         return self.link.power == 0
 
     @property
@@ -157,8 +160,8 @@ class Family:
             ratio, residual = slope / variance, self.response - mean
             terms.append(residual * ratio)
         if order > 1:
-            bend = self.link.bend(eta, mean, slope)
-            terms.append(ratio * slope - residual * (bend / variance - ratio**2 * variance_slope))
+            second = self.link.second_derivative(eta, mean, slope)
+            terms.append(ratio * slope - residual * (second / variance - ratio**2 * variance_slope))
         return terms
 
     def _row_kernel(self, mean: Array, eta: Array) -> Array:
@@ -191,7 +194,7 @@ class Canonical(Family):
         return [self.response * eta - cumulant, *residuals, *moments[1:]]
 
     def _cumulant(self, eta: Array, order: int) -> list[Array]:
-        """The cumulant function and its first `order` derivatives. This spoils `eta`."""
+        """The cumulant function and its first `order` derivatives. This overwrites `eta`."""
         raise NotImplementedError
 
 

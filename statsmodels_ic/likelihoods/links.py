@@ -127,7 +127,7 @@ class Link:
         """The mean, for jets too."""
         if self.power == 0:
             return jets.exp(eta)
-        return jets.smooth(self.source.inverse, self.slope, self.bend)(eta)
+        return jets.smooth(self.source.inverse, self.slope, self.second_derivative)(eta)
 
     def slope(self, eta: Array, mean: Array) -> Array:
         """The mean's derivative in the predictor."""
@@ -135,8 +135,8 @@ class Link:
             return mean * (1 - mean) if self.latent is LOGISTIC else self.source.inverse_deriv(eta)
         return mean if self.power == 0 else eta ** (1 / self.power - 1) / self.power
 
-    def bend(self, eta: Array, mean: Array, slope: Array) -> Array:
-        """Its second derivative."""
+    def second_derivative(self, eta: Array, mean: Array, slope: Array) -> Array:
+        """Of the mean in the predictor."""
         if self.power is None:
             logistic = self.latent is LOGISTIC
             return slope * (1 - 2 * mean) if logistic else self.source.inverse_deriv2(eta)

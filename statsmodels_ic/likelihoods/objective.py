@@ -89,22 +89,6 @@ class Index(NamedTuple):
         return isinstance(self.offset, np.ndarray)
 
 
-class RowExpansions(NamedTuple):
-    """Each row's log density to second order in its m linear predictors.
-
-    Attributes
-    ----------
-    axes : ndarray
-        Shape (rows, m, K): how the predictors move with the working parameters.
-    scores, curvatures : ndarray
-        Shapes (rows, m) and (rows, m, m).
-    """
-
-    axes: Array
-    scores: Array
-    curvatures: Array
-
-
 class Rows:
     """Observations whose log densities are ``function(data, *predictors)``.
 
@@ -230,34 +214,3 @@ class RowSum(Objective):
             )
             values[part.places] += part.function(part.data, *predictors)
         return finite(values)
-
-    def scores(self, point: Array) -> Array:
-        """Each row's gradient at `point`, shape (rows, K)."""
-        scores = np.zeros((self.size, len(point)))
-        for part in self.parts:
-            for i, score in part.terms(point[None], 1)[1].items():
-                scores[part.places, part.indices[i].where] += score.T * part.indices[i].columns
-        return scores
-
-    def expansions(self, point: Array) -> RowExpansions:
-        """Each row's score and curvature at `point`, in its linear predictors."""
-        size, starts = self.size, []
-        used = np.zeros(size, dtype=int)
-        for part in self.parts:  # a row in several groups has the predictors of them all
-            starts.append(used[part.places])
-            used[part.places] += len(part.indices)
-        width = used.max()
-        found = RowExpansions(
-            np.zeros((size, width, len(point))),
-            np.zeros((size, width)),
-            np.zeros((size, width, width)),
-        )
-        for part, start in zip(self.parts, starts, strict=True):
-            rows, (_, scores, curvatures) = part.places, part.terms(point[None], 2)
-            for i, score in scores.items():
-                found.axes[rows, start + i, part.indices[i].where] = part.indices[i].columns
-                found.scores[rows, start + i] = score[0]
-            for (i, j), curvature in curvatures.items():
-                found.curvatures[rows, start + i, start + j] = curvature[0]
-                found.curvatures[rows, start + j, start + i] = curvature[0]
-        return found

@@ -55,8 +55,8 @@ class WithinObjective(Objective):
 class WithinLikelihood(RegressionLikelihood):
     """Slopes that act only through differences within groups, so that there is no intercept.
 
-    `size` is N of the default prior. Only the groups are independent, so `pointwise` and
-    `row_scores` have one entry for each group that carries information.
+    `size` is N of the default prior. Only the groups are independent, so `pointwise` has one
+    entry for each group that carries information.
     """
 
     objective: WithinObjective
@@ -87,10 +87,6 @@ class WithinLikelihood(RegressionLikelihood):
     def pointwise(self, points: Array) -> Array:
         tiles = blocks(len(points), len(self.objective.groups))
         return finite(np.vstack([self.objective.by_group(points[tile])[0].T for tile in tiles]))
-
-    def row_scores(self, point: Array) -> Array:
-        residuals = self.objective.by_group(point[None])[1]
-        return np.add.reduceat(residuals * self.objective.columns, self.objective.starts)
 
 
 class RiskSets(WithinObjective):

@@ -14,7 +14,7 @@ from .base import Coefficients
 
 
 def is_flat(curvature: Array, size: float) -> Any:
-    """Whether a log-likelihood of `size` observations fails to bend clearly in some direction.
+    """Whether a log-likelihood of `size` observations has almost no curvature in some direction.
 
     `curvature` is in standardised coordinates, and may be a stack. Where Newton's method has
     converged on separated data it is flat, so a model that is not flat is not separated.

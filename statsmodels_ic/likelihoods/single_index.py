@@ -4,33 +4,29 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
-from ..errors import DegenerateFitError, not_at_maximum
+from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
 from ..numerics.arrays import weighted_grams
-from ..numerics.linalg import cholesky_solve
-from ..numerics.newton import Optimum, best_optimum, maximise
-from ..numerics.tolerances import NEWTON_GAIN, NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
+from ..numerics.newton import Optimum
+from ..numerics.tolerances import NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
 from .base import Block, NullFit, log_scale
 from .basis import Basis, standardise
 from .families import Family
-from .kernel import Kernel, KernelRows, ScaledKernel
+from .kernel import ScaledKernel
+from .kernel_maximum import KernelMaximiser
 from .links import CAUCHY
 from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, require_peak_above_plateau
 from .scale_families import ScaleFamily
-from .separation import flat_directions, is_flat
 
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
-FLAT_MARGIN = 10
-"""The test for flat directions is so much wider here, since the rows then confirm them."""
 
 
 class SingleIndexLikelihood(RegressionLikelihood):
@@ -71,7 +67,8 @@ class SingleIndexLikelihood(RegressionLikelihood):
         self.stored_point = None if params is None else self.basis.from_user @ params
         self.index = Index.of(self.basis.columns, offset=offset)
         self.guess_is_null = not (self.index.has_offset and (offset != offset[0]).any())
-        self.kernel = self._kernel(family)
+        self._maximiser = KernelMaximiser(family, self.index, known_scale)
+        self.kernel = self._maximiser.kernel
         self.objective = ScaledKernel(self.kernel, family, known_scale)
         self._covariance = covariance
         self._reuses_hessian = family.canonical and len(offset) > LARGE
@@ -182,58 +179,13 @@ class SingleIndexLikelihood(RegressionLikelihood):
             return self.optimum.point
         return np.append(self.coefficient_guess, self.optimum.point[self.basis.rank :])
 
-    def regular_maxima(self, held: Array, params: Array) -> Array:
-        """For sub-models with a known scale: the llf if `params` are a regular maximum, else NaN.
-
-        Both have a row for each sub-model and a column for each of the design's, of full rank.
-        Where the whole model's curvature is not flat, neither is that of a sub-model.
-        """
-        axes = self.basis.from_user
-        with np.errstate(all="ignore"):
-            value, gradient, curvature = self.expand(params @ axes.T)
-            own = axes.T @ curvature @ axes * (held[:, None] & held[..., None])
-            gradient = gradient @ axes * held
-            steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
-            regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
-            regular &= ~is_flat(curvature, FLAT_MARGIN * self.family.weights.sum())
-        return np.where(regular & np.isfinite(value), value, np.nan)
-
     @cached_property
     def _kernel_optimum(self) -> Optimum:
-        """Far out in a tail the kernel is flat too, so restart wherever there is doubt."""
-        first, found = self._stored_expansion, []
-        if self.stored_point is not None:
-            found = [near := self._maximise(self.kernel, self.stored_point, first)]
-            close = near.value - first.value < self._rough_scale(near.value)
-            if near.converged and close and not self._flat(near.expansion).size:
-                return near
-        found.append(fresh := self._maximise(self.kernel, self.coefficient_guess))
-        optimum = best_optimum(
-            chain(found, self._wall_optima()),
-            lambda best: best is fresh and best.converged,
-            self._rough_scale(fresh.value),
-        )
-        if not np.isfinite(optimum.value):
-            raise not_at_maximum()
-        return optimum._replace(flat=self._flat(optimum.expansion))
-
-    def _wall_optima(self) -> Iterator[Optimum]:
-        """A maximum where a mean is at the edge of its range, and Newton's method jams.
-
-        Responses that are moved off that edge act as a log barrier, which is then faded out.
-        """
-        if not self.family.unbounded and self.family.on_boundary().any():
-            point = self.coefficient_guess
-            for share in 10.0 ** -np.arange(1, 10):
-                point, _, flags, _ = self._maximise(
-                    self._kernel(self.family.softened(share)), point
-                )
-            yield Optimum(point, self.kernel.expand(point), flags)
-
-    def _maximise(self, kernel: Kernel, start: Array, first: Expansion | None = None) -> Optimum:
-        first = first or kernel.expand(start)
-        tolerance = NEWTON_GAIN * self._rough_scale(first.value)
-        return maximise(kernel.values, kernel.expand, start, tolerance=tolerance, first=first)
+        stored, first = self.stored_point, self._stored_expansion
+        near = None if stored is None else self._maximiser.near(stored, first)
+        if near is not None and self._maximiser.is_regular(near, first):
+            return near
+        return self._maximiser.best(self.coefficient_guess, near)
 
     @cached_property
     def _stored_expansion(self) -> Expansion:
@@ -250,20 +202,6 @@ class SingleIndexLikelihood(RegressionLikelihood):
                     return corner._replace(curvature=curvature)
         expansion = self.kernel.expand(stored)
         return expansion if math.isfinite(expansion.value) else expansion._replace(value=-np.inf)
-
-    def _kernel(self, family: Family) -> Kernel:
-        return Kernel(KernelRows(Family.kernel, family, [self.index], range(len(self.offset))))
-
-    def _rough_scale(self, kernel: float) -> float:
-        """About the change in the kernel that moves the log-likelihood by 1."""
-        scale = self.known_scale or -2 * kernel / self.size
-        return scale if 0 < scale < np.inf else 1.0
-
-    def _flat(self, kernel: Expansion) -> Array:
-        curvature, size = kernel.curvature, self.family.weights.sum()
-        if self.family.has_scale and curvature.size:  # the kernel has the units of the response
-            curvature = curvature * size / np.abs(curvature.diagonal()).max()
-        return flat_directions(curvature, FLAT_MARGIN * size)
 
     def _with_scale(self, coefficients: Array, kernel: float | None = None) -> Array:
         """The working point of these `coefficients`, at their best scale if that is estimated."""

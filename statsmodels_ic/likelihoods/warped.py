@@ -84,7 +84,7 @@ class WarpedLikelihood(Likelihood):
         where = slice(len(point) - len(coupling.guess), len(point))
         if self._is_sharp(where.start):
             return located
-        self._coupling, point[where] = coupling, coupling.straighten(point[where])
+        self._coupling, point[where] = coupling, coupling.from_parts(point[where])
         return [*located[: -len(coupling.parts)], (coupling, where)]
 
     def _block(self, extra: Extra, where: slice, point: Array) -> Block:
@@ -130,14 +130,14 @@ class WarpedLikelihood(Likelihood):
         here = np.exp(point[position])
         value, gradient, curvature = self._coupled_expansion(point)
         slope = gradient[position] / here
-        bend = (curvature[position, position] + gradient[position]) / here**2
-        if bend > 0:
-            move, far = 3 / max(np.sqrt(bend), -slope), point.copy()
+        second = (curvature[position, position] + gradient[position]) / here**2
+        if second > 0:
+            move, far = 3 / max(np.sqrt(second), -slope), point.copy()
             far[position] = np.log(here + move)
             there = self.inner.loglike(self._uncouple(far[None]))[0]
-            miss = there - value - move * (slope - bend * move / 2)
+            miss = there - value - move * (slope - second * move / 2)
             if abs(miss) < 1.5:
-                return truncated_normal_warp(slope + bend * here, bend)
+                return truncated_normal_warp(slope + second * here, second)
         return exponential_warp(point[position])
 
     def _unwarp(self, points: Array) -> Array:
@@ -150,19 +150,19 @@ class WarpedLikelihood(Likelihood):
         """Carry an expansion over to the working parameters at `point`."""
         if not self._warps:
             return expansion
-        slope, bend = np.ones(len(point)), np.zeros(len(point))
+        slope, second = np.ones(len(point)), np.zeros(len(point))
         for where, warp in self._warps:
-            _, slope[where], bend[where] = warp.forward(point[where])
+            _, slope[where], second[where] = warp.forward(point[where])
         value, gradient, curvature = expansion
         curvature = curvature * (slope[:, None] * slope)
-        curvature.flat[:: len(point) + 1] -= gradient * bend
+        curvature.flat[:: len(point) + 1] -= gradient * second
         return Expansion(value, gradient * slope, curvature)
 
     def _uncouple(self, points: Array) -> Array:
         if self._coupling is None:
             return points
         kept, coupled = np.split(points, [-len(self._coupling.guess)], axis=1)
-        return np.hstack([kept, self._coupling.bend(coupled)[0]])
+        return np.hstack([kept, self._coupling.to_parts(coupled)[0]])
 
     def _coupled_expansion(self, point: Array) -> Expansion:
         """The chain rule, with the coupling's derivatives by differences."""
@@ -171,13 +171,13 @@ class WarpedLikelihood(Likelihood):
             return expansion
         (value, gradient, curvature), where = expansion, slice(-len(coupling.guess), None)
         jacobian = _jacobians(self._uncouple, point[None])[0]
-        bending = finite_expansion(
-            lambda values: coupling.bend(values)[0] @ gradient[where],
+        change = finite_expansion(
+            lambda values: coupling.to_parts(values)[0] @ gradient[where],
             point[where],
             np.full(len(coupling.guess), STEP),
         )
         curvature = jacobian.T @ curvature @ jacobian
-        curvature[where, where] += bending.curvature
+        curvature[where, where] += change.curvature
         return Expansion(value, gradient @ jacobian, curvature)
 
 

@@ -41,9 +41,9 @@ def gamma_warp(modes: Array) -> Warp:
     logs = exponential_warp(np.log(modes))
 
     def forward(working: Array) -> tuple[Array, Array, Array]:
-        log_value, slope, bend = logs.forward(working)
+        log_value, slope, second = logs.forward(working)
         value = np.exp(log_value)
-        return value, value * slope, value * (bend + slope**2)
+        return value, value * slope, value * (second + slope**2)
 
     return Warp(forward, lambda value: logs.inverse(np.log(value)))
 

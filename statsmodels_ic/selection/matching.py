@@ -18,7 +18,7 @@ from ..numerics import Array
 from .observed import ALL, Observed
 from .responses import Response, different_responses, related, same_groups
 from .shared_columns import (
-    TELLING_VALUES,
+    DISTINCT_VALUES,
     SharedColumn,
     count_pairs,
     identify_rows,
@@ -71,7 +71,7 @@ def _proposals(first: Observed, second: Observed) -> Iterator[tuple[bool, Places
         yield False, _by_position(first, second)
     if first.size == second.size:
         yield False, ALL
-    elif len(pd.unique(first.response.ravel())) >= TELLING_VALUES:  # a slice of the other array
+    elif len(pd.unique(first.response.ravel())) >= DISTINCT_VALUES:  # a slice of the other array
         for start in (second.size - first.size, 0):
             places = np.arange(start, start + first.size)
             yield False, np.where((places >= 0) & (places < second.size), places, -1)
@@ -114,9 +114,9 @@ def _is_certain(first: Observed, second: Observed, places: Places) -> bool:
     starts = {column[other][0]: column for column in second.regressors.values()}
     for column in first.regressors.values():
         values = column[own]
-        irregular = len(set(np.diff(values[:TELLING_VALUES]).round(9).tolist())) > 5  # no trend
+        irregular = len(set(np.diff(values[:DISTINCT_VALUES]).round(9).tolist())) > 5  # no trend
         if irregular and values[0] in starts and np.array_equal(values, starts[values[0]][other]):
-            return len(set(values[:TELLING_VALUES].tolist())) == TELLING_VALUES
+            return len(set(values[:DISTINCT_VALUES].tolist())) == DISTINCT_VALUES
     return False
 
 
@@ -160,7 +160,7 @@ def _by_values(
     if places is None:
         return
     reordered = bool((np.diff(places[places >= 0]) < 0).any())
-    if not shared and not _response_may_lead(first, second, reordered):
+    if not shared and not _response_suffices(first, second, reordered):
         return
     if not ranked or places.min() >= 0:  # ranks agree only between equal sets of rows
         yield places
@@ -175,14 +175,14 @@ def _response_differs(shared: list[SharedColumn], response: SharedColumn) -> boo
     return together < 0.9 * count_pairs(shared)
 
 
-def _response_may_lead(first: Observed, second: Observed, reordered: bool) -> bool:
+def _response_suffices(first: Observed, second: Observed, reordered: bool) -> bool:
     """Whether the response's values alone may match the rows.
 
     They cannot tell a change of row order from a permuted response. Labels could have shown the
     former, so only bare arrays get the benefit of the doubt, and models without regressors.
     """
     if reordered and first.labels is not None and second.labels is not None:
-        blind = any(all(np.ptp(c) == 0 for c in m.regressors.values()) for m in (first, second))
-        if not blind or first.response_name != second.response_name:
+        empty = any(all(np.ptp(c) == 0 for c in m.regressors.values()) for m in (first, second))
+        if not empty or first.response_name != second.response_name:
             return False
-    return len(pd.unique(first.response.ravel())) >= min(TELLING_VALUES, max(first.size, 5))
+    return len(pd.unique(first.response.ravel())) >= min(DISTINCT_VALUES, max(first.size, 5))

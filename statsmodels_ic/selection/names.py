@@ -36,9 +36,9 @@ def unique_names(names: Sequence[Any], fits: Sequence[Any]) -> list[Any]:
     names = list(names)
     for clash in [name for name, count in Counter(names).items() if count > 1]:
         traits = {i: model_traits(unwrap(fits[i])) for i, name in enumerate(names) if name == clash}
-        telling = _telling(list(traits.values()))
+        differing = _differing_traits(list(traits.values()))
         for i, own in traits.items():
-            if phrases := [own[key] for key in telling if own.get(key)]:
+            if phrases := [own[key] for key in differing if own.get(key)]:
                 names[i] = f"{clash} [{', '.join(phrases)}]"
     taken: set[Any] = set()
     for i, name in enumerate(names):
@@ -50,7 +50,7 @@ def unique_names(names: Sequence[Any], fits: Sequence[Any]) -> list[Any]:
     return names
 
 
-def _telling(traits: list[dict[str, str]]) -> list[str]:
+def _differing_traits(traits: list[dict[str, str]]) -> list[str]:
     """The traits of which each splits the fits further than those before it."""
     chosen: list[str] = []
     groups = 1

@@ -15,7 +15,7 @@ SharedColumn = tuple[Array, Array]
 """One variable in each of two models, as integer codes that are equal where its values are."""
 
 MOST_COLUMNS = 12
-TELLING_VALUES = 10
+DISTINCT_VALUES = 10
 """Two variables with this many distinct values do not have the same ones by accident."""
 
 
@@ -79,7 +79,7 @@ def _stretches(keys: SharedColumn) -> SharedColumn:
     """For each row, how many sure pairs precede it. All 0 unless those are in the same order."""
     (a, b), (own, other) = keys, _counts(keys)
     sure = (own == 1) & (other == 1)
-    in_order = sure.sum() >= TELLING_VALUES and np.array_equal(a[sure[a]], b[sure[b]])
+    in_order = sure.sum() >= DISTINCT_VALUES and np.array_equal(a[sure[a]], b[sure[b]])
     return np.cumsum(sure[a]) * in_order, np.cumsum(sure[b]) * in_order
 
 
@@ -126,7 +126,7 @@ def _shared_regressors(
     wanted = np.array(list(set().union(*probes.values())))
     present = [set(c[pd.Index(c).isin(wanted)].tolist()) for c in second.values()]
     for name, values in probes.items():
-        if len(values) >= TELLING_VALUES:
+        if len(values) >= DISTINCT_VALUES:
             pairs = zip(second.values(), present, strict=True)
             twin = next((c for c, held in pairs if 2 * len(values & held) > len(values)), None)
         elif is_numbered(name):

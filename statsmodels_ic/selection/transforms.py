@@ -163,8 +163,8 @@ def _line_through(shape: Form, x: Array, t: Array) -> Form:
     """Least squares for the slope and level, in relative errors."""
     curve, weights = shape(x), (np.abs(t) / np.abs(t).max() + 1e-8) ** -1.0
     centre, mean = (values @ weights / weights.sum() for values in (curve, t))
-    pull = (curve - centre) * weights
-    slope = pull @ (t - mean) / (pull @ (curve - centre))
+    weighted = (curve - centre) * weights
+    slope = weighted @ (t - mean) / (weighted @ (curve - centre))
     return shape._replace(slope=float(slope), level=float(mean - slope * centre))
 
 

@@ -51,11 +51,13 @@ def test_each_row_has_its_full_density(name):
     assert_allclose(likelihood.pointwise(points[:3]), expected, atol=1e-6)
     assert_allclose(likelihood.loglike(points[:3]), expected.sum(axis=1), atol=1e-5)
     which = np.arange(N) % 3
-    assert_allclose(likelihood.paired(points[which]), expected[which, np.arange(N)], atol=1e-6)
+    assert_allclose(
+        likelihood.row_sum.paired(points[which]), expected[which, np.arange(N)], atol=1e-6
+    )
 
 
 @everyone
-def test_derivatives_of_one_point_of_a_batch_and_by_row(name):
+def test_derivatives_of_one_point_and_of_a_batch(name):
     likelihood, points, density = prepared(name)
     point, one = points[-1], likelihood.expand(points[-1])
     assert_expands(one, lambda x: density(x).sum(), point)
@@ -63,12 +65,6 @@ def test_derivatives_of_one_point_of_a_batch_and_by_row(name):
         assert_allclose(found, expected, atol=1e-6)
     for found, expected in zip(likelihood.gradient(points), one, strict=False):
         assert_allclose(found[-1], expected, atol=1e-8)
-
-    scores = approx_fprime(point, density, 1e-5, centered=True)
-    assert_allclose(likelihood.row_scores(point), scores, atol=1e-4)
-    axes, own, curvatures = likelihood.row_expansions(point)
-    assert_allclose(np.einsum("nm,nmk->nk", own, axes), scores, atol=1e-4)
-    assert_allclose(np.einsum("nik,nij,njl->kl", axes, curvatures, axes), one.curvature, atol=0.02)
 
 
 @pytest.mark.parametrize("name", ["logit", "gamma", "hurdle", "ordered logit"])
@@ -135,15 +131,13 @@ def test_partial_and_conditional_derivatives_are_those_of_statsmodels(make):
 
 
 @pytest.mark.parametrize("size", [3, 8])
-def test_a_conditional_logit_has_a_density_and_a_score_for_each_group(size):
+def test_a_conditional_logit_has_a_density_for_each_group(size):
     model, read = conditional(ConditionalLogit, cases.BINARY, size)
     likelihood, params = read(model), np.array([0.3, -0.1])
     point, groups = likelihood.to_point(params), range(likelihood.objective.groups.max() + 1)
     assert_allclose(
         likelihood.pointwise(point[None])[0], [model.loglike_grp(g, params) for g in groups]
     )
-    scores = likelihood.row_scores(point) @ likelihood.coefficients.from_user
-    assert_allclose(scores, [model.score_grp(g, params) for g in groups], atol=1e-10)
 
 
 def test_each_stratum_of_a_cox_model_has_its_own_partial_likelihood():
