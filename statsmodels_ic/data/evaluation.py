@@ -95,6 +95,8 @@ def lacking_rows(data: ModelData, factors: Iterable[str]) -> dict[str, Array]:
     """The frame's rows that these factors lack, by the column or else the factor at fault."""
     lacking: dict[str, Array] = {}
     for code in factors:
+        if _is_column(data, code) and not pd.isna(data.table[code].array).any():
+            continue
         holes = {name: data.table[name].isna().to_numpy() for name in data.columns([code])}
         holes = {name: mask for name, mask in holes.items() if mask.any()}
         empty = np.any([np.zeros(len(data.table), bool), *holes.values()], axis=0)

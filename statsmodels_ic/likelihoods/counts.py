@@ -33,6 +33,15 @@ Distribution = Callable[[float], CountDistribution]
 """Makes a distribution, given the typical mean."""
 
 
+def typical_count(response: Array) -> float:
+    """The root mean square of the means, at which a dispersion is measured.
+
+    Under the Poisson, ``y (y - 1)`` estimates the squared mean whatever the regressors.
+    """
+    mean = response.sum() / len(response)
+    return math.sqrt(max(response @ response / len(response) - mean, mean**2))
+
+
 class CountLikelihood(RegressionLikelihood):
     """Counts with a log-linear mean, for which only those above `limit` are seen.
 
@@ -68,10 +77,7 @@ class CountLikelihood(RegressionLikelihood):
             )
         self.response, self.offset, self.param_names = response, offset, list(names)
         self.size, self.limit = len(response), limit
-        # Under the Poisson, y (y - 1) estimates the squared mean whatever the regressors.
-        mean = response.sum() / self.size
-        typical = math.sqrt(max(response @ response / self.size - mean, mean**2))
-        self.distribution = distribution(typical)
+        self.distribution = distribution(typical_count(response))
 
         self.basis = basis = standardise(design if len(seen) == len(design) else design[seen])
         self.columns = basis.columns if len(seen) == len(design) else design @ basis.to_user

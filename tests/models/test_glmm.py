@@ -198,6 +198,25 @@ def test_an_interval_covers_an_observation_in_a_new_group():
     assert half.item() == pytest.approx(stats.norm.ppf(0.975) * variance**0.5, 1e-3)
 
 
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial"])
+def test_so_it_does_for_counts(name):
+    fit, new, rng = (
+        fitted(name),
+        pd.DataFrame({"year": [1996], "height": -0.3}),
+        np.random.default_rng(0),
+    )
+    prediction = ic.compare(fit, criterion="aic").average().get_prediction(new)
+    row = np.array([1, 1, 0, -0.3])
+    spread = np.sqrt(fit.variance_components["variance"].item() + row @ fit.cov_params() @ row)
+    mean = np.exp(rng.normal(row @ fit.params, spread, 100_000))
+    counts = rng.poisson(
+        mean * rng.gamma(1 / fit.alpha, fit.alpha, len(mean)) if fit.alpha else mean
+    )
+    assert_allclose(
+        np.ravel(prediction.conf_int(obs=True, alpha=0.2)), np.quantile(counts, [0.1, 0.9]), atol=1
+    )
+
+
 @pytest.mark.parametrize(
     ("formula", "family", "note"),
     [

@@ -7,22 +7,28 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from ...data.glm_data import GLMData
 from ...data.model_data import require_data
 from ...data.sample import Sample
 from ...errors import DegenerateFitError, ICError
+from ...likelihoods.count_distributions import NegativeBinomial
 from ...likelihoods.mixed.likelihood import MixedLikelihood
 from ...models.formulas import complete_rows
 from ...models.glmm import GLMM
 from ...models.results import GLMMResults
 from ...numerics import Array
 from ...registry import adapts
-from ..core.estimates import Moments
+from ..core.estimates import ModelPrediction, Moments
 from ..core.new_data import NewRows
 from ..core.prediction import LOG, LOGIT
 from ..core.refit import Recipe
 from .base import LAPLACE, RandomEffectsAdapter, unit_variances
+
+SCORES = np.linspace(-4.5, 4.5, 61)
+NODES = list(zip(SCORES, softmax(-(SCORES**2) / 2), strict=True))
+"""Over a new group's effect. They are evenly spaced, since a count's distribution can be steep."""
 
 
 @adapts(GLMMResults)
@@ -109,6 +115,28 @@ class GLMMAdapter(RandomEffectsAdapter):
             return residual
         groups = self.group_variance(moments, rows)
         return groups if isinstance(groups, str) else residual + groups
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        """The mean of a typical group, and the distribution of an observation in a new one."""
+        found, family = super().predict(moments, rows), self.glm_data.family
+        if self.model.is_linear or not family.cdf or family.is_weighted or family.link.power != 0:
+            return found
+        if isinstance(groups := self.group_variance(moments, rows), str):
+            return found._replace(noise=groups)
+
+        def given(values: Array, mean: Array) -> Array:
+            if not self.model.overdispersed:
+                return family.cdf(values, mean, moments.scale[:, None])
+            return NegativeBinomial(2).cdf(values, np.log(mean), np.log(moments.mean[:, -1:]))
+
+        def cdf(values: Array) -> Array:
+            spread = np.sqrt(groups + found.variance() / found.mean**2)
+            parts = (
+                mass * given(values, found.mean * np.exp(node * spread)) for node, mass in NODES
+            )
+            return sum(parts, np.zeros(found.mean.shape))
+
+        return found._replace(cdf=cdf)
 
     def _from_arrays(self, endog: Any, exog: Any, kept: Array, **options: Any) -> GLMM:
         model = GLMM(endog, exog, [term.take(kept) for term in self.model.random_terms], **options)

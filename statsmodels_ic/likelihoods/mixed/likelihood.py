@@ -199,9 +199,7 @@ class MixedLikelihood(Likelihood):
         """The inverse of the observed information at the maximum."""
         curvature, size = self.optimum.curvature, self.coefficients.size
         values, vectors = eigen(curvature[size:, size:])
-        bent = (
-            values > BOUNDARY_CURVATURE
-        )  # on a boundary, the roots may have a direction that changes nothing
+        bent = values > BOUNDARY_CURVATURE  # on a boundary, some moves of the roots change nothing
         axes = linalg.block_diag(np.eye(size), vectors[:, bent]).reshape(len(curvature), -1)
         return axes @ np.linalg.inv(positive_definite(axes.T @ curvature @ axes)) @ axes.T
 
@@ -268,9 +266,11 @@ class MixedLikelihood(Likelihood):
         """Whether so many more points in a batch add little to the cost of one."""
         return self.cells * count <= CHEAP_CELLS
 
-    def newton(self, gradient: Gradient, start: Array, tolerance: float) -> Optimum:
-        """Maximise a function that has exact gradients. The last curvature may be approximate."""
-        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6)
+    def newton(
+        self, gradient: Gradient, start: Array, tolerance: float, rough: Array | None = None
+    ) -> Optimum:
+        """Maximise a function that has exact gradients, from any `rough` first curvature."""
+        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, rough)
         return maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
 
     # Parameters
@@ -290,13 +290,13 @@ class MixedLikelihood(Likelihood):
         independent if their products with a few random vectors are.
         """
         design = self.design
-        width = max((term.size for term in design.terms), default=1)
+        if not design.terms:
+            return 0
+        width = max(term.size for term in design.terms)
         probes = np.random.default_rng(0).standard_normal((1, width, design.n))
-        pulled, images = design.matrix.from_rows(probes), [probes] * beside_scale
-        for unit in np.eye(design.root_count):
-            roots = Roots(design, unit[None])
-            images.append(design.matrix.to_rows(roots.times(pulled) + roots.times(pulled, True)))
-        flat = np.reshape(images, (len(images), probes.size))
+        pulled, roots = design.matrix.from_rows(probes), Roots(design, np.eye(design.root_count))
+        images = design.matrix.to_rows(roots.times(pulled) + roots.times(pulled, transposed=True))
+        flat = np.concatenate([images, probes[:beside_scale]]).reshape(-1, probes.size)
         gram = flat @ flat.T
         sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
@@ -327,12 +327,19 @@ def by_differences(gradient: Gradient, points: Array) -> Expansion:
 class _Secant:
     """Expands by differences, and in between so many times by the BFGS update."""
 
-    def __init__(self, gradient: Gradient, updates: int) -> None:
-        self.gradient, self.updates, self.left = gradient, updates, 0
+    def __init__(self, gradient: Gradient, updates: int, rough: Array | None) -> None:
+        self.gradient, self.updates, self.rough, self.left = gradient, updates, rough, 0
 
     def __call__(self, point: Array) -> Expansion:
         found = self._update(point) if self.left else None
-        if found is None:
+        if self.rough is not None:
+            (value,), (gradient,) = self.gradient(point[None])
+            found, self.rough, self.left = (
+                Expansion(value, gradient, self.rough),
+                None,
+                self.updates,
+            )
+        elif found is None:
             found, self.left = by_differences(self.gradient, point[None]).take(0), self.updates
             found.curvature[:] += RIDGE * np.eye(len(point))
         if found.is_finite() and self.updates:

@@ -11,6 +11,7 @@ import numpy as np
 from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, Expansion, blocks
 from ...numerics.newton import Optimum
+from ...numerics.tolerances import SMALL_ROOT
 from ..base import Likelihood, log_scale
 from ..gaussian import LinearLikelihood, gaussian_llf
 from .covariance import Covariances, from_roots, root_slopes, standardised, to_roots
@@ -21,6 +22,8 @@ from .likelihood import STEP, MixedLikelihood, moment_variances
 
 UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
+LARGE = 1_000_000
+"""From this many cells on, it pays to guess the first curvature."""
 
 
 class _Reduced(NamedTuple):
@@ -144,7 +147,7 @@ class LinearMixedLikelihood(MixedLikelihood):
                 best[:] = values[0], points[0]
             return values, gradients
 
-        found = self.newton(profile, from_roots(roots), tolerance)
+        found = self.newton(profile, from_roots(roots), tolerance, self._rough_curvature(roots))
         point = np.asarray(best[1])
         if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
             raise exact_fit()
@@ -178,6 +181,16 @@ class LinearMixedLikelihood(MixedLikelihood):
     @cached_property
     def _log_jacobian(self) -> float:
         return float(np.log(self.root_weights).sum())
+
+    def _rough_curvature(self, roots: Array) -> Array | None:
+        """For large models of clearly positive variances, that of each variance by itself."""
+        design = self.design
+        if self.cells < LARGE or len(roots) != len(design.terms) or (roots < 3 * SMALL_ROOT).any():
+            return None
+        sizes = design.matrix.squared_from_rows(np.ones(design.n))
+        pairs = zip(roots, design.places, strict=True)
+        information = [2 * np.sum((root / (root**2 + 1 / sizes[own])) ** 2) for root, own in pairs]
+        return np.diag(information * root_slopes(from_roots(roots)) ** 2)
 
     def _equations(self, roots: Array) -> Equations:
         equations = Equations(Roots(self.design, roots), self._reduced.products)

@@ -16,17 +16,13 @@ from ...numerics import Array, jets
 from ...numerics.tolerances import LEAST_EXCESS
 from ..base import Block
 from ..count_distributions import OVERDISPERSION_SCALE, Counts, NegativeBinomial
+from ..counts import typical_count
 from ..extras import Overdispersion
 from ..families import SCALE_STEP, Family
 from .covariance import from_roots, root_slopes, to_roots
 
 PREDICTOR_STEP = 1e-4
 """For the third derivative of a family that has no formula for it, in units of the predictor."""
-
-
-def typical_count(response: Array) -> float:
-    """The root mean square of the means, as far as counts tell it, at which alpha is measured."""
-    return math.sqrt(max(np.mean(response * (response - 1)), response.mean() ** 2))
 
 
 class ConditionalResponse:
