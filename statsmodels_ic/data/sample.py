@@ -52,3 +52,9 @@ class Sample:
     serial: bool = False
     held_back: int = 0
     approximation: str | None = None
+
+    def index(self, order: Array | None = None) -> Any:
+        """What picks the entering rows from all the model's, and puts them in any `order`."""
+        if self.rows is None:
+            return slice(None) if order is None else order
+        return self.rows if order is None else self.rows[order]

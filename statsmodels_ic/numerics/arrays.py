@@ -18,9 +18,9 @@ BLOCK_CELLS = 1 << 16
 """Size of a temporary array that stays in the processor's cache."""
 
 
-def blocks(count: int, width: int) -> Iterator[slice]:
-    """Cut `count` items of `width` cells each into slices of about `BLOCK_CELLS` cells."""
-    step = max(1, BLOCK_CELLS // max(width, 1))
+def blocks(count: int, width: int, cells: int | None = None) -> Iterator[slice]:
+    """Cut `count` items of `width` cells each into slices of about `cells`, or `BLOCK_CELLS`."""
+    step = max(1, (cells or BLOCK_CELLS) // max(width, 1))
     return (slice(start, start + step) for start in range(0, count, step))
 
 

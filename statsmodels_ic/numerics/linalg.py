@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 from scipy.linalg import lapack
 
+from . import stacks
 from .arrays import Array
 from .tolerances import LEAST_PIVOT
 
@@ -90,18 +91,7 @@ def cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:
 
     For a large stack of small matrices this is several times faster than one LAPACK call each.
     """
-    factor, solution = np.array(matrices.T, order="C"), np.array(right.T, order="C")
-    size, floor = len(factor), LEAST_PIVOT * np.abs(np.einsum("iib->ib", factor))
-    regular = np.ones(len(right), dtype=bool)
+    factor = np.array(matrices.T, order="C")
     with np.errstate(all="ignore"):
-        for j in range(size):
-            column = factor[j:, j]
-            column -= np.einsum("ikb,kb->ib", factor[j:, :j], factor[j, :j])
-            regular &= column[0] > floor[j]
-            column /= np.sqrt(column[0])
-            solution[j] /= column[0]
-            solution[j + 1 :] -= column[1:] * solution[j]
-        for j in reversed(range(size)):
-            solution[j] /= factor[j, j]
-            solution[:j] -= factor[j, :j] * solution[j]
-    return solution.T, regular
+        regular = stacks.cholesky(factor) > LEAST_PIVOT
+        return stacks.solve(factor, right.T).T, regular

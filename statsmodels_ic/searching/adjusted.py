@@ -8,9 +8,9 @@ from functools import partial
 import numpy as np
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.dependence import read_dependence
 from ..numerics import Array, blocks
 from ..numerics.tolerances import IN_SPAN
-from ..selection.dependence import read_dependence
 from ..selection.robust import NoReferenceError, Reference, quasi_llf
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
@@ -32,14 +32,14 @@ class SubsetTests:
     """
 
     def __init__(self, full: Adapter, term_set: TermSet) -> None:
-        design, rows = full.design(), full.sample().rows
+        design = full.design()
         dependence, coding = read_dependence(full), find_coding(full, design, term_set)
         if dependence is None or coding is None:
             raise NoReferenceError(
                 "the fit does not record the options of its cov_type, or some sub-model is not "
                 "nested in it"
             )
-        reference = Reference(full, dependence, slice(None) if rows is None else rows)
+        reference = Reference(full, dependence, full.sample().index())
         columns = coding.extended(np.eye(len(design.names)))
         kept = np.isin(coding.terms, np.flatnonzero(term_set.kept))
         kept[list(term_set.intercept.columns if term_set.intercept else ())] = True

@@ -22,12 +22,11 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.extras import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..numerics import Array
+from ..numerics import Array, stacks
 from ..numerics.tolerances import RIDGE, STALLED_GAIN
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
-from . import stacks
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits
 from .maxima import Maximiser
 from .quadratic import Maxima

@@ -11,10 +11,9 @@ from scipy.linalg import lapack
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
-from ..numerics import Array
+from ..numerics import Array, stacks
 from ..numerics.tolerances import DEPENDENT_COLUMN, RECODED, ROUNDING
 from ..registry import adapter_for
-from . import stacks
 from .term_set import TermSet
 
 INTERCEPT, UNUSED, UNSEARCHED = -1, -2, -3

@@ -11,7 +11,7 @@ from ..bayes.linear import null_log_evidence
 from ..bayes.shrinkage import Shrinkage
 from ..flags import FitFlag
 from ..likelihoods.gaussian import Whitened, gaussian_llf
-from ..numerics import Array
+from ..numerics import Array, stacks
 from ..numerics.tolerances import (
     CANCELLED_SQUARES,
     DEPENDENT_COLUMN,
@@ -22,7 +22,6 @@ from ..numerics.tolerances import (
 )
 from ..priors import GPrior
 from ..selection.scoring import Scoring
-from . import stacks
 from .columns import Coding, Columns, triangle
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Rule, Scores
 from .term_set import TermSet

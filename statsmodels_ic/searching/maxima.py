@@ -17,10 +17,9 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.extras import BOUNDARY
 from ..likelihoods.regression import LEVELS, VAGUE
 from ..likelihoods.separation import is_flat
-from ..numerics import Array, Expansion
+from ..numerics import Array, Expansion, stacks
 from ..numerics.newton import Optimum, maximise_batch
 from ..numerics.tolerances import EQUAL_MAXIMA, LEVEL_GAIN, REGRESSION_GAIN, RIDGE
-from . import stacks
 from .quadratic import Maxima, Quadratic
 from .subspaces import Subspaces
 

@@ -13,10 +13,9 @@ import numpy as np
 from scipy import linalg
 
 from ..likelihoods.base import Likelihood
-from ..numerics import Array, Expansion, positive_definite
+from ..numerics import Array, Expansion, positive_definite, stacks
 from ..numerics.newton import newton_step
 from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE, ROUGH_GAIN
-from . import stacks
 from .subspaces import Subspaces
 
 SECANT_STEPS = 12

@@ -10,11 +10,10 @@ import numpy as np
 
 from ..bayes.mixture import sum_exp
 from ..flags import FitFlag
-from ..numerics import Array
+from ..numerics import Array, stacks
 from ..numerics.tolerances import UNCOUNTED
 from ..selection.scoring import Scoring
 from ..selection.weights import require_evidence
-from . import stacks
 from .engine import Engine, Scores
 from .job import Job
 from .space import Space

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.dependence import declares_dependence
 from ..averaging.records import ModelMoments
 from ..bayes.null import null_columns, with_null
 from ..data.model_data import require_data
@@ -20,7 +21,6 @@ from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial, Prior
 from ..registry import adapter_for
-from ..selection.dependence import declares_dependence
 from ..selection.model_space import (
     ModelSpace,
     PriorOnModels,

@@ -36,10 +36,8 @@ def _same_span(first: Candidate, second: Candidate) -> bool:
     """False if equal likelihoods are an accident, as they can be with discrete data."""
     designs = []
     for candidate in (first, second):
-        matrix, order = candidate.adapter.design().matrix, candidate.row_order
-        entering = candidate.adapter.sample().rows
-        matrix = matrix if entering is None else matrix[entering]
-        matrix = matrix if order is None else matrix[order]
+        adapter = candidate.adapter
+        matrix = adapter.design().matrix[adapter.sample().index(candidate.row_order)]
         designs.append(np.column_stack([np.ones(len(matrix)), matrix]))
     if len(designs[0]) != len(designs[1]) or not all(np.isfinite(d).all() for d in designs):
         return True

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.dependence import declares_dependence
 from ..averaging.records import ResponseTransform
 from ..bayes.evidence import DEFAULT_PRIOR, evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
@@ -22,7 +23,6 @@ from ..flags import FitFlag
 from ..numerics import Array
 from ..priors import Prior
 from .candidates import Candidate
-from .dependence import declares_dependence
 from .model_space import ListedSpace, has_poisson_variance
 from .nesting import adjust
 from .robust import Adjustment

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
+from ..adapters.core.dependence import Dependence, declares_dependence, read_dependence
 from ..adapters.core.native import TRAITS, model_traits
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, NotComparableError
@@ -16,7 +17,6 @@ from ..numerics import Array
 from ..numerics.tolerances import IN_SPAN
 from ..registry import adapter_for
 from .candidates import Candidate
-from .dependence import Dependence, declares_dependence, read_dependence
 from .robust import NoReferenceError, Reference, quasi_llf, residuals
 from .transforms import same_numbers
 
@@ -83,10 +83,7 @@ def aligned(candidate: Candidate, values: Array) -> Array:
 
 
 def _rows(candidate: Candidate) -> Any:
-    rows, order = candidate.adapter.sample().rows, candidate.row_order
-    if order is None:
-        return slice(None) if rows is None else rows
-    return order if rows is None else rows[order]
+    return candidate.adapter.sample().index(candidate.row_order)
 
 
 def _row_values(candidate: Candidate, name: str) -> Array:

@@ -13,11 +13,11 @@ import pandas as pd
 from scipy import special
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.dependence import Dependence, informative_clusters
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
 from ..numerics.tolerances import IN_SPAN, ROUNDING, SAME_COUNT, SINGULAR_VARIANCE
-from .dependence import Dependence, informative_clusters
 
 LEAST_CLUSTERS = 10
 """The robust variance of a column that varies in fewer clusters is far too small."""

@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.dependence import declares_dependence, read_dependence
 from ..data.quiet import quietly
 from ..data.row_values import row_values
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
 from ..validation.densities import joint_groups, read_likelihood
 from ..validation.folds import Folds
-from .dependence import declares_dependence, read_dependence
 from .scoring import Scoring
 
 

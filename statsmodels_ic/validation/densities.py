@@ -76,8 +76,7 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
 
     def check(members: Array | None = None) -> None:
         design = adapter.design()
-        matrix, names = design.matrix, design.names
-        matrix = matrix if sample.rows is None else matrix[sample.rows]
+        matrix, names = design.matrix[sample.index()], design.names
         if sample.kind != "full" or adapter.level_without_intercept() is not None:
             matrix, names = np.column_stack([matrix, np.ones(len(matrix))]), [*names, "the level"]
         if matrix.size and not adapter.restricted:

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from ...numerics import Array, blocks
 from ...numerics.arrays import Gram, weighted_grams
+from .dependence import cluster_codes, hac_lags
 from .prediction import quadratic_forms
 
 
@@ -45,9 +46,7 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
         unexplained = (1 - quadratic_forms(bread, design)) ** (power - 1) if power > 1 else 1.0
         meat = weighted_grams(design, scores**2 / unexplained) * (correction if power == 1 else 1)
     elif kind == "cluster":
-        labels = options["groups"]
-        ways = labels if isinstance(labels, tuple) else np.asarray(labels).reshape(count, -1).T
-        codes = [pd.factorize(np.asarray(way))[0] for way in ways]
+        codes = list(cluster_codes(options["groups"], count).T)
         if len(codes) == 2:  # less what both ways count
             codes.append(pd.factorize(codes[0] * count + codes[1])[0])
         meat = np.zeros_like(bread)
@@ -60,9 +59,7 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
                 * (factor if options["use_correction"] else 1)
             )
     elif kind == "hac":
-        lags = (
-            int(4 * (count / 100) ** (2 / 9)) if options["maxlags"] is None else options["maxlags"]
-        )
+        lags = hac_lags(options["maxlags"], count)
         meat = _autocorrelated(design, scores, options["weights_func"](lags))
         meat *= correction if options["use_correction"] else 1
     else:

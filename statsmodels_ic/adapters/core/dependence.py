@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Adapter
-from ..numerics import Array
+from ...numerics import Array
+
+if TYPE_CHECKING:
+    from .base import Adapter
 
 
 class Dependence(NamedTuple):
@@ -56,19 +58,25 @@ def read_dependence(adapter: Adapter) -> Dependence | None:
         runs = np.asarray(options["time"] if labels is None else labels)
         starts = runs[1:] < runs[:-1] if labels is None else runs[1:] != runs[:-1]
         labels = np.cumsum(np.append(False, starts))
-    clusters = np.empty((rows, 0), dtype=int) if labels is None else _codes(labels, rows)
+    clusters = np.empty((rows, 0), dtype=int) if labels is None else cluster_codes(labels, rows)
     units = independent = float(min((len(np.unique(way)) for way in clusters.T), default=rows))
     lags = options.get("maxlags")
     if cov_type in ("hac", "hac-groupsum"):
-        lags = int(4 * (units / 100) ** (2 / 9)) if lags is None else lags  # as in statsmodels
+        lags = hac_lags(lags, units)
         # Each stretch of the series as long as the window counts as one cluster.
         independent = units / (2 * float(np.sum(options["weights_func"](lags))) - 1)
     return Dependence(cov_type, clusters, lags, units, independent)
 
 
-def _codes(labels: Any, rows: int) -> Array:
+def cluster_codes(labels: Any, rows: int) -> Array:
+    """One column of codes for each way of clustering."""
     ways = labels if isinstance(labels, tuple) else np.asarray(labels).reshape(rows, -1).T
     return np.column_stack([pd.factorize(np.asarray(way))[0] for way in ways])
+
+
+def hac_lags(given: int | None, periods: float) -> int:
+    """``maxlags``, or statsmodels' choice if it is None."""
+    return int(4 * (periods / 100) ** (2 / 9)) if given is None else given
 
 
 def informative_clusters(column: Array, clusters: Array) -> int:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from ..numerics import Array
+from .arrays import Array, blocks
 
 CHUNK_CELLS = 1 << 18
 """The most cells in a stack that is worked on at once."""
@@ -117,8 +117,7 @@ def orthogonal_lengths(root: Array, index: Array, tolerance: float) -> Array:
 
 def chunks(count: int, cells: int) -> Iterator[slice]:
     """Cut `count` models of `cells` cells each into runs of about `CHUNK_CELLS` cells."""
-    step = max(1, CHUNK_CELLS // max(cells, 1))
-    return (slice(start, start + step) for start in range(0, count, step))
+    return blocks(count, cells, CHUNK_CELLS)
 
 
 def by_similar_width(widths: Array) -> Iterator[Array]:
