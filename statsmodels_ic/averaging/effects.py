@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 GRID = 100
 """The points along a curve."""
-FEW_VALUES, QUANTILES = 4, (0.1, 0.5, 0.9)
+MOST_VALUES, QUANTILES = 4, (0.1, 0.5, 0.9)
 """A numeric `by` with more values than these is taken at these quantiles."""
 MOST_CURVES, MOST_LEVELS = 8, 60
 
@@ -114,7 +114,7 @@ def plot_effect(
     if data and divisor is not None:
         observed = found.frame[x]
         group = np.full(len(observed), -1)
-        if by is not None and (by in found.factors or found.frame[by].nunique() <= FEW_VALUES):
+        if by is not None and (by in found.factors or found.frame[by].nunique() <= MOST_VALUES):
             group = pd.Index(groups).get_indexer(found.frame[by])
         place = pd.Index(along).get_indexer(observed) if is_factor else observed.to_numpy(float)
         response = lead.aligned(np.asarray(lead.model.endog, dtype=float)) / divisor
@@ -211,7 +211,7 @@ def _along(found: _Predictors, x: str, chosen: list[Any] | None, is_factor: bool
 
 
 def _groups(found: _Predictors, by: str) -> list[Any]:
-    if by not in found.factors and found.frame[by].nunique() > FEW_VALUES:
+    if by not in found.factors and found.frame[by].nunique() > MOST_VALUES:
         return found.frame[by].quantile(QUANTILES).unique().tolist()
     if len(levels := found.levels(by)) > MOST_CURVES:
         raise ICError(f"{by!r} has {len(levels):,} levels. Choose some, with at={{{by!r}: [...]}}.")

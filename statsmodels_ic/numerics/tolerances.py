@@ -250,6 +250,8 @@ POWER_ROOT = 1e-14
 """The tolerance of the search for that power."""
 USUAL_BASE = 1e-5
 """How far a logarithm may be from that of a usual base, and be taken for it."""
+SORTED_RUNS = 1e-4
+"""A column is in runs if more than this share of its pairs of rows lie in one."""
 
 # Cross-validation
 

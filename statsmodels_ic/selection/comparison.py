@@ -15,6 +15,7 @@ import pandas as pd
 
 from .. import averaging
 from ..errors import ICError, ICWarning, UnsupportedModelError
+from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
 from . import chosen, figures, inclusion, presentation
@@ -180,7 +181,7 @@ class Comparison:
         self._require_probabilities("confidence set")
         chosen.require_level(level)
         total = self._ranking.weights().sum()
-        if total < level - 1e-9:
+        if total < level - SAME_SHARE:
             raise ICError(
                 f"The {len(self)} listed models hold only {total:.4g} of the weight, less than "
                 f"{level:g}. Search again with a larger top=, or lower the level."

@@ -15,6 +15,7 @@ import pandas as pd
 
 from ..errors import NotComparableError
 from ..numerics import Array
+from ..numerics.tolerances import SORTED_RUNS
 from .observed import ALL, Observed
 from .responses import Response, different_responses, related, same_groups
 from .shared_columns import (
@@ -125,7 +126,7 @@ def _could_agree_by_chance(response: Array) -> bool:
     values = response.reshape(len(response), -1)[:, 0]
     changes = np.flatnonzero(values[1:] != values[:-1])
     runs = np.diff(changes, prepend=-1, append=len(values) - 1).astype(float)
-    return len(values) < 5 or runs @ (runs - 1) > 1e-4 * len(values) ** 2
+    return len(values) < 5 or runs @ (runs - 1) > SORTED_RUNS * len(values) ** 2
 
 
 def _disproved(
