@@ -17,6 +17,9 @@ from .arma_maximum import arma_maximum, cancelling_pairs
 from .base import SeriesLikelihood, normal_log_density
 from .process import MISSING
 
+RIDGE_GAP = 20.0
+"""One AR and one MA term that gain this much llf leave no mass where they cancel."""
+
 
 def arma_likelihood(
     regression: ArmaRegression, params: Array, trend: Sequence[int] = ()
@@ -91,7 +94,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
         """The posterior may have several modes where AR and MA roots can cancel."""
-        if not self.cancelling:
+        if not self.cancelling or (self.cancelling == 2 and self._ridge_gap() > RIDGE_GAP):
             return []
 
         def density(working: Array) -> Array:
@@ -190,6 +193,15 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     @property
     def _step(self) -> float:
         return 0.01 / np.sqrt(self.n)
+
+    def _ridge_gap(self) -> float:
+        """The least loss in llf where an AR and an MA factor cancel whole."""
+        pairs = cancelling_pairs(self.regression.factors)
+        points = np.tile(self.estimate, (len(pairs) + 1, 1))
+        for point, pair in zip(points[1:], pairs, strict=True):
+            point[self.located[pair[0]][1]] = point[self.located[pair[1]][1]] = 0.0
+        llf = self.regression.profile(points)[0]
+        return float(llf[0] - llf[1:].max())
 
     def _residual(self, points: Array) -> tuple[Array, Array, bool]:
         """The arguments with which the regression filters the residuals of `points`."""
