@@ -7,7 +7,7 @@ import importlib
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Integral
 from types import ModuleType
 from typing import Any
@@ -223,7 +223,7 @@ class GLMM(Model):
             )
         return likelihood
 
-    @property
+    @cached_property
     def glm_data(self) -> GLMData:
         """The response, weights and offset."""
         return GLMData(self, self.family)

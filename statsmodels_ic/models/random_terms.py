@@ -51,13 +51,7 @@ class RandomTerm:
     @classmethod
     def of(cls, bar: Bar, labels: Sequence[Array], built: Matrices | None = None) -> RandomTerm:
         """From the values of each grouping variable, and any columns beside an intercept."""
-        try:
-            codes, levels = _as_index(labels, bar).factorize(sort=True)
-        except TypeError:  # labels of several types have no order
-            codes, levels = _as_index(labels, bar).factorize()
-        if (codes < 0).any():
-            raise ICError(f"The groups of {bar.text} have missing values. Drop those rows.")
-        levels = levels.set_names(list(bar.groups))
+        codes, levels = _number_groups(labels, bar)
         if built is None:
             return cls(bar, codes, levels, np.ones((len(codes), 1)), [INTERCEPT])
         columns = built.exog.to_numpy(dtype=float)
@@ -114,6 +108,22 @@ class RandomTerm:
         """The group of each row of `new`."""
         new = new.prepared(self.bar.groups)
         return _as_index([factor_values(new, code) for code in self.bar.groups], self.bar)
+
+
+def _number_groups(labels: Sequence[Array], bar: Bar) -> tuple[Array, pd.Index]:
+    """Each row's group, and the groups' labels in order."""
+    factors = [pd.factorize(_as_index([own], bar), sort=True) for own in labels]
+    if any((codes < 0).any() for codes, _ in factors):
+        raise ICError(f"The groups of {bar.text} have missing values. Drop those rows.")
+    (codes, levels), *others = factors
+    if not others:
+        return codes, levels.rename(bar.groups[0])
+    for own, inner in others:
+        _, first, codes = np.unique(
+            codes * len(inner) + own, return_index=True, return_inverse=True
+        )
+    parts = [levels for _, levels in factors], [own[first] for own, _ in factors]
+    return codes, pd.MultiIndex(*parts, names=bar.groups, verify_integrity=False)
 
 
 def _as_index(labels: Sequence[Array], bar: Bar) -> pd.Index:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array, Expansion, blocks
+from ...numerics import Array, Expansion, blocks, finite
 from ...numerics.arrays import weighted_grams
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
@@ -22,6 +22,7 @@ from .integration import InLogs
 from .likelihood import MixedLikelihood, by_differences, moment_variances
 from .responses import ConditionalResponse, OverdispersedResponse, ScaledResponse
 
+NEAR_MODE_STEP = 100 * EXACT_MODE_STEP
 MAX_MODE_STEPS = 60
 BACKTRACKS = (0.5,) * 4 + (0.9,) * 8
 """The shares of what is left of a step that are taken back in turn."""
@@ -113,9 +114,11 @@ class LaplaceLikelihood(MixedLikelihood):
 
     def expand(self, point: Array) -> Expansion:
         def gradient(points: Array) -> tuple[Array, Array]:
-            return self._exact_gradient(points, self._known_modes, points.shape[1] + 1)[:2]
+            found = self._exact_gradient(points, self._known_modes, points.shape[1] + 1)
+            return found[0], found[1]
 
-        expansion = by_differences(gradient, np.atleast_2d(point))
+        with np.errstate(all="ignore"):
+            expansion = by_differences(gradient, np.atleast_2d(point))
         return expansion if point.ndim > 1 else expansion.take(0)
 
     def information(self, point: Array) -> Array:
@@ -181,14 +184,13 @@ class LaplaceLikelihood(MixedLikelihood):
         def gradient(points: Array) -> tuple[Array, Array]:
             values, gradients, modes = self._exact_gradient(points, latest[1], len(points))
             if values[0] > latest[0]:
-                latest[:] = values[0], modes
+                latest[:] = values[0], modes[:1]
             return values, gradients
 
         start = np.concatenate([coefficients, from_roots(roots), extra])
         found = self.newton(gradient, start, tolerance)
-        if tolerance < FURTHER_START_GAIN and not self.is_cheap(
-            len(start)
-        ):  # with the true curvature
+        is_final = tolerance < FURTHER_START_GAIN
+        if is_final and not self.is_cheap(len(start)):  # go on with the true curvature
             found = self.newton(gradient, found.point, tolerance)
         if found.value > self._best[0]:
             self._best = found.value, latest[1]
@@ -304,27 +306,20 @@ class LaplaceLikelihood(MixedLikelihood):
     def _extra(self, points: Array) -> Array:
         return points[:, self.root_slice.stop :]
 
-    def _exact_gradient(self, points: Array, start: Array, run: int) -> tuple[Array, Array, Array]:
-        """Values, gradients and the first modes, for runs of points that lie close together."""
-        if self.is_cheap(len(points) - 1):
-            with np.errstate(all="ignore"):
-                values, gradients, modes = self._evaluate(points, 1, start, EXACT_MODE_STEP)
-            return np.where(np.isfinite(values), values, -np.inf), gradients, modes[:1]
+    def _exact_gradient(self, points: Array, start: Array, run: int) -> list[Array]:
+        """Values, gradients and modes. In each `run` of close points, the first starts the rest."""
+        if run == 1 or self.is_cheap(len(points) - 1):
+            return self.in_parts(self._evaluate, points, 1, start, EXACT_MODE_STEP)
         values, gradients = np.empty(len(points)), np.empty(points.shape)
-        others = np.arange(len(points)).reshape(-1, run)[:, 1:]
-        with np.errstate(all="ignore"):
-            for part in blocks(len(others), self.cells):
-                first = np.arange(0, len(points), run)[part]
-                values[first], gradients[first], modes = self._evaluate(
-                    points[first], 1, start, EXACT_MODE_STEP
-                )
-                rest, owner = others[part].ravel(), np.repeat(np.arange(len(first)), run - 1)
-                for own in blocks(len(rest), self.cells):
-                    near = np.nan_to_num(modes[owner[own]])
-                    values[rest[own]], gradients[rest[own]], _ = self._evaluate(
-                        points[rest[own]], 1, near, EXACT_MODE_STEP
-                    )
-        return np.where(np.isfinite(values), values, -np.inf), gradients, modes[:1]
+        places = np.arange(len(points)).reshape(-1, run)
+        for part in (places[own] for own in blocks(len(places), self.cells)):
+            first, rest = part[:, 0], part[:, 1:].ravel()
+            values[first], gradients[first], modes = self._exact_gradient(points[first], start, 1)
+            owners = np.repeat(np.arange(len(first)), run - 1)
+            for own in blocks(len(rest), self.cells):  # one Newton step takes each to its modes
+                near = points[rest[own]], 1, modes[owners[own]], NEAR_MODE_STEP
+                values[rest[own]], gradients[rest[own]], _ = self._evaluate(*near)
+        return [finite(values), gradients, modes]
 
     def _evaluate(
         self, points: Array, order: int, start: Array, tolerance: float
