@@ -21,7 +21,7 @@ MODELS = {
 }
 SLOPES = {"weak": 0.2, "very strong": 2.0}
 MEDIAN_COUNTS = (0.5, 4, 5000)
-ROWS, SAMPLES = 100, 100
+ROWS, SAMPLES = 100, 40
 
 
 def simulate(truth, means, rng):

@@ -14,7 +14,7 @@ from statsmodels.tsa.arima_process import arma_generate_sample
 
 import statsmodels_ic as ic
 
-REPEATS = 100
+REPEATS = 40
 SLOPES = {"weak": 0.2, "very strong": 200.0}
 
 

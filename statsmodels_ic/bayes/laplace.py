@@ -146,7 +146,17 @@ class _Integrator:
         if not math.isfinite(value):
             raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
         terms = self.posterior.terms(self.mode, float(value))
-        return Integral(terms._replace(**how), moments)  # type: ignore[arg-type]
+        posterior = self.posterior
+
+        def with_unbounded() -> tuple[Array, Array]:
+            mean, cov = moments()
+            if isinstance(posterior, GPosterior) and posterior.slope_prior.null.free.size:
+                to_user = self.likelihood.coefficients.to_user
+                named = slice(len(to_user))
+                cov[named, named] += to_user @ posterior.slope_prior.unbounded_cov @ to_user.T
+            return mean, cov
+
+        return Integral(terms._replace(**how), with_unbounded)  # type: ignore[arg-type]
 
     @cached_property
     def _whitening(self) -> tuple[Array, Array, float]:

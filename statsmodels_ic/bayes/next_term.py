@@ -55,7 +55,9 @@ def has_next_term(likelihood: Likelihood) -> TypeGuard[SingleIndexLikelihood]:
 def next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
     """At working `points`, where `roots` map whitened coordinates to working moves."""
     count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
-    term = NextTerm(*np.zeros((2, count)), np.zeros(count, dtype=bool), np.zeros((count, width)))
+    term = NextTerm(
+        np.zeros(count), np.zeros(count), np.zeros(count, dtype=bool), np.zeros((count, width))
+    )
     members = np.arange(count if width else 0)
     if rows > LARGE and width:  # K times the largest variance of a predictor bounds the term
         largest = np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
@@ -108,7 +110,7 @@ def _contract(
         repeats = np.array(1 / SIGN_PAIRS)
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
     size = (np.abs(kurtosis) + skew) * (1 + 3 / width)
-    return NextTerm(kurtosis + skew, size, wide > WIDE_SHARE, shift)
+    return NextTerm(kurtosis + skew, size, np.asarray(wide > WIDE_SHARE), np.asarray(shift))
 
 
 @cache

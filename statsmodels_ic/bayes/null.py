@@ -22,6 +22,9 @@ from ..numerics.tolerances import DEPENDENT_DIRECTION, NO_INFORMATION
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
 
+UNBOUNDED_SD = 1000.0
+"""Of a standardised coefficient that only perfectly predicted rows inform."""
+
 
 class NullTerms(NamedTuple):
     """What gets a flat prior: the constant, if the design spans it, and these places.
@@ -163,6 +166,11 @@ class SlopePrior:
         if null.free.size:
             values, vectors = eigen(self.tested.T @ self.information @ self.tested)
             self.tested = self.tested @ vectors[:, values > NO_INFORMATION * information.max()]
+
+    @property
+    def unbounded_cov(self) -> Array:
+        """Stands for the infinite posterior variance where the null fit is at infinity."""
+        return UNBOUNDED_SD**2 * self.null.free @ self.null.free.T
 
     def with_prior(self, prior: GPrior) -> SlopePrior:
         """The same under another prior on g."""

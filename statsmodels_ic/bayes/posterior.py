@@ -87,7 +87,7 @@ class Mode(NamedTuple):
 
     def take(self, member: int) -> Mode:
         """One member of a batch."""
-        fields = (field[member] for field in self[:-1])  # type: ignore[index]
+        fields = (field[member] for field in self[:-1])
         return Mode(*fields, lambda: GivenG(*(part[member] for part in self.given_g())))  # type: ignore[call-arg]
 
     def unwhitened(self, mean: Array, cov: Array) -> tuple[Array, Array]:

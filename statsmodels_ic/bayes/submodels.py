@@ -150,6 +150,8 @@ class SubModelEvidence:
             cov[members] = moves @ own_cov @ moves.swapaxes(1, 2)
             trusted[members] = found.error <= (0 if has_next_term(self.likelihood) else 0.1)
         mean[:, :flat] += to_own @ prior.origin
+        to_own = to_own[:, : len(prior.flat)]
+        cov[:, :flat, :flat] += to_own @ prior.unbounded_cov @ to_own.T
         if self._inward:
             mean[:, self.extras], jacobians = self._to_plain(mean[:, self.extras])
             cov[:, self.extras] = jacobians @ cov[:, self.extras]

@@ -124,6 +124,18 @@ def test_units_with_no_events_drop_out_and_the_rest_are_conditioned_on():
         assert found == pytest.approx(expected, abs=0.05)
 
 
+def test_the_effect_of_a_unit_with_no_events_has_no_usable_error():
+    data = panel(15)
+    totals = data.groupby("unit")["count"].sum()
+    fit = smf.glm("count ~ C(unit) + x", data, family=POISSON()).fit()
+    prior, rows = ZellnerSiow(null="C(unit)"), data[data["unit"] == totals.idxmax()]
+    for result in (ic.search(fit, prior=prior, keep="C(unit)"), ic.compare(fit, prior=prior)):
+        average = result.average()
+        assert totals.min() == 0 and average.bse[f"C(unit)[T.{totals[1:].idxmin()}]"] > 100
+        found = average.get_prediction(rows).summary_frame()["mean_se"]
+        assert (found < 2 * fit.get_prediction(rows).se_mean).all()
+
+
 def test_a_negative_binomial_with_null_terms_equals_an_independent_integral():
     rng = np.random.default_rng(0)
     design, exposure = sm.add_constant(rng.normal(size=(80, 2))), rng.lognormal(size=80)
