@@ -156,7 +156,7 @@ def register(results_class: type, adapter: type[Adapter]) -> None:
             f"{results_class!r} is not a results class. For a wrapped fit, pass type(fit._results)."
         )
     registry.load_adapters()  # first, so that the new adapter is tried before them
-    registry.adapts(results_class)(isolated(adapter))
+    registry.adapts(results_class)(isolated(adapter))  # type: ignore[arg-type]
     if _attached:
         install()
 

@@ -94,7 +94,8 @@ def _kind(adapter: GLMAdapter) -> tuple[Any, ...] | None:
 
 def _as_set(fits: dict[int, GLMAdapter]) -> GLMSet | None:
     first = next(iter(fits.values()))
-    offset, members = first.glm_data.offset, {}
+    offset = first.glm_data.offset
+    members: dict[Any, Any] = {}
     columns = [np.ones(len(offset)).tobytes()]
     held, params = (np.zeros((len(fits), MOST_COLUMNS), dtype=kind) for kind in (bool, float))
     for key, adapter in fits.items():

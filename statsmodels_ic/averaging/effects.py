@@ -61,7 +61,7 @@ class _Predictors(NamedTuple):
         values = list(values) if pd.api.types.is_list_like(values) else [values]
         levels = self.levels(name) if name in self.factors else None
         for value in values or [None]:
-            is_number = isinstance(value, Real) and np.isfinite(value)
+            is_number = isinstance(value, Real) and np.isfinite(float(value))
             if not (is_number if levels is None else value in levels):
                 wanted = "a number" if levels is None else f"one of {levels[:20]}"
                 raise ICError(f"at= gives {name!r} the value {value!r}, but it takes {wanted}.")
@@ -235,7 +235,7 @@ def _response_scale(
     if any(fitted.offset is not None for fitted in fits):
         is_rate = adapter.mean_link is None or read_link(adapter.mean_link).power == 0
         is_rate &= adapter.outcomes is None
-        offsets = [f.row_values("offset") for f in fits if f.row_values("offset") is not None]
+        offsets = [own for f in fits if (own := f.row_values("offset")) is not None]
         options = {"exposure": 1} if is_rate else {"offset": float(np.mean(offsets[0]))}
         if is_rate and offsets and any(f.row_values("exposure") is not None for f in fits):
             options["offset"] = 0

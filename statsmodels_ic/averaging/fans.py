@@ -34,7 +34,7 @@ def plot_forecast(
     """See `Average.plot_forecast`."""
     require_top(history, "history")
     shares = list(levels) if pd.api.types.is_list_like(levels) else [levels]
-    if not all(isinstance(share, Real) and 0 < share < 1 for share in shares):
+    if not all(isinstance(share, Real) and 0 < float(share) < 1 for share in shares):
         raise ICError(f"levels= takes shares between 0 and 1, such as (0.8, 0.95), not {levels!r}.")
     forecast, notes = average.get_forecast(steps, exog), []
     fits = sorted(average._pool.predicting.fits, key=lambda member: not member.adapter.serial)

@@ -86,7 +86,7 @@ def plot_coefficients(
 ) -> Any:
     """Points with intervals: for the `names`, or else for the slopes."""
     require_switches(exp=exp, kept=kept)
-    coefficients, notes = average._coefficients, []  # type: ignore[var-annotated]
+    coefficients, notes = average._coefficients, []
     estimates = average.conf_int(alpha).set_axis(["lower", "upper"], axis=1)
     estimates["estimate"] = average.params
     if names is not None:

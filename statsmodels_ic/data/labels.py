@@ -58,7 +58,7 @@ class Labels:
         labelled = list(map(self._factor, factors))
         return name if labelled == factors else TIMES.join(labelled)
 
-    def terms(self, names: Iterable[object]) -> list[str]:
+    def terms(self, names: Iterable[Any]) -> list[str]:
         """`term` for each."""
         return list(map(self.term, names))
 
@@ -69,7 +69,7 @@ class Labels:
             return self.given.get(name, name)
         return f"{self.term(formula.response)} ~ {self._sum(formula.terms)}{formula.suffix}"
 
-    def models(self, names: Iterable[object], kept: Sequence[str] = ()) -> ShortNames:
+    def models(self, names: Iterable[Any], kept: Sequence[str] = ()) -> ShortNames:
         """Formulas lose the response and the random effects that all have, and any `kept` terms."""
         names = list(map(str, names))
         formulas = [formula for formula in map(_Formula.of, names) if formula]
@@ -85,7 +85,7 @@ class Labels:
             short.append(self.given.get(name, text + suffix))
         return ShortNames(short, self.term(formulas[0].response), list(map(self._summand, common)))
 
-    def say_only_terms(self, names: Iterable[object]) -> bool:
+    def say_only_terms(self, names: Iterable[Any]) -> bool:
         """Whether these are unlabelled formulas that differ in nothing but their fixed terms."""
         rests = set()
         for name in map(str, names):

@@ -13,7 +13,7 @@ from .escape import one_line
 BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#999999"
 PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", "#666666")
 LITERAL = {"parse_math": False, "usetex": False}
-LABEL_WIDTH, LABEL_LINES, MANY_ROWS = 48, 3, 20
+LABEL_WIDTH, LABEL_LINES, LONG_PLOT = 48, 3, 20
 
 
 def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
@@ -36,7 +36,7 @@ def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
 def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float = 1.4) -> Any:
     """Axes with a labelled row at 0, 1, ... from the top. `width` leaves out the labels."""
     labels = [one_line(name) for name in names]
-    is_long = len(labels) > MANY_ROWS  # one line a row keeps it within a page
+    is_long = len(labels) > LONG_PLOT  # one line a row keeps it within a page
     if not (is_long and max(map(len, labels)) <= 1.6 * LABEL_WIDTH):
         labels = [_fold(name, place) for place, name in enumerate(labels, 1)]
     if not labels:

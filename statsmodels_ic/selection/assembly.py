@@ -120,9 +120,9 @@ def _learned_from_dropped_rows(adapter: Adapter) -> bool:
     if data.formula is None or not len(data.positions) < data.size == len(data.table):
         return False
     factors = factors_of([data.formula], data.engine)
-    data = data.with_names().prepared(factors)
+    ready = data.with_names().prepared(factors)
     return any(
-        reads_other_rows(data, code, by_order=False) and not reads_other_rows(data, code, True)
+        reads_other_rows(ready, code, by_order=False) and not reads_other_rows(ready, code, True)
         for code in factors
     )
 

@@ -99,7 +99,8 @@ class Adapter(FitReader):
         require_data(self.model)
         if "_source" not in vars(self):
             self._source = self.source()
-        return FitData(**vars(self._source) | {"model": self.model, "adapter": self})
+        fields: dict[str, Any] = {**vars(self._source), "model": self.model, "adapter": self}
+        return FitData(**fields)
 
     @property
     def refittable(self) -> bool:
@@ -137,7 +138,8 @@ class Adapter(FitReader):
         results
             An ordinary statsmodels result.
         """
-        adapter = self if is_builtin(type(self)) else isolated(type(self))(self.fit)
+        cls: Any = type(self)
+        adapter = self if is_builtin(cls) else isolated(cls)(self.fit)
         return refit(adapter, rows, columns, formula, namespace)
 
     def second_part(self) -> SecondPart | None:

@@ -200,7 +200,7 @@ def _builders(
         return by_matrices(build_matrices(alone, [formula])[0], recipe, options)
 
     # The matrices say nothing of random effects, so other bars than the fit's need the formula.
-    bars = parse(str(data.formula), engine).bars
+    bars = parse(str(adapter.data.formula), engine).bars
     alike = [formula for formula in formulas if parse(formula, engine).bars == bars]
     on_whole = [f for f in alike if reaching.intersection(parse(f, engine).factors)]
     built = build_matrices(whole, on_whole)

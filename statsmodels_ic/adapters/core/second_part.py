@@ -55,7 +55,8 @@ def with_columns(recipe: Recipe, option: str | None, columns: list[int] | None) 
         options[option] = frame if columns else frame.assign(**{NO_COLUMNS: 0.0})
         return make(*arguments, **options)
 
-    makers = {
-        name: partial(build, getattr(recipe, name)) for name in ("from_arrays", "from_formula")
-    }
-    return replace(recipe, **makers)
+    from_arrays, from_formula = (
+        partial(build, recipe.from_arrays),
+        partial(build, recipe.from_formula),
+    )
+    return replace(recipe, from_arrays=from_arrays, from_formula=from_formula)
