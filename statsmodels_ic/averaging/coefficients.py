@@ -23,7 +23,6 @@ from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
 UNIDENTIFIED = "not estimable in a model whose columns are collinear"
-SEPARATED = "its estimates are arbitrarily large"
 
 
 class AveragedCoefficients(NamedTuple):
@@ -133,11 +132,8 @@ def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoeffi
         if term.holders & other.holders and term.holders - other.holders
         for slot in term.slots
     }
-    notes = [
-        f"{member.name} is separated: {SEPARATED}."
-        for member in ([] if pool.ranking.scoring.is_bayesian else members)
-        if FitFlag.SEPARATED in member.adapter.facts.flags
-    ][:3]
+    separated = (m.name for m in members if FitFlag.SEPARATED in m.adapter.facts.flags)
+    notes = _separation_notes(pool, separated)
     if matching.left_out:
         notes.append(f"Not averaged, as some models lack them: {', '.join(matching.left_out)}.")
     is_effect = np.zeros(size, dtype=bool)
@@ -218,14 +214,16 @@ def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoef
 
     weight = pd.Series(np.minimum(shares, 1), [name for group in groups for name in group.labels])
     is_effect = np.array([bool(g.term.columns) or not g.part for g in groups for _ in g.places])
-    notes = []
-    if separated and not pool.ranking.scoring.is_bayesian:
-        notes = [
-            f"{name} is separated: {SEPARATED}." for name in list(dict.fromkeys(separated))[:3]
-        ]
+    notes = _separation_notes(pool, separated)
     marks = _interactions(groups, dict(zip(places, shares, strict=True)))
     terms = [group.term for group in groups for _ in group.places]
     return AveragedCoefficients(moments, weight, share, positive, is_effect, terms, marks, notes)
+
+
+def _separation_notes(pool: Pool, names: Iterable[Hashable]) -> list[str]:
+    """For the first three models whose ML estimate is at infinity."""
+    first = [] if pool.ranking.scoring.is_bayesian else list(dict.fromkeys(names))[:3]
+    return [f"{name} is separated: its estimates are arbitrarily large." for name in first]
 
 
 def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str, str]:

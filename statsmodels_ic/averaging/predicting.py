@@ -53,7 +53,7 @@ class Predictions:
         else:
             mean = self._mixture(self._members(pool.batched), variances=False).mean
             share = pool.batched.share
-        data.finish(stacklevel=3)
+        data.finish()
         labelled = self.labelled(mean)
         if self.index is not None:
             labelled.attrs["share"] = share
@@ -81,7 +81,7 @@ class Predictions:
                 moments = CorrectedMixture(
                     moments.mean, moments.variance(), self._heaviest, True, pool.uses_t
                 )
-        self.data.finish(stacklevel=4)
+        self.data.finish()
         return moments, 1.0 if exact else pool.batched.share
 
     @cached_property

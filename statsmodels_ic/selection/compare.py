@@ -112,7 +112,6 @@ def compare(
     choices["cv"] = Scoring.resolve(criterion, cv=cv, **choices).cv  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
-    depth = caller()[1]
     entries = [_entry(key, item) for key, item in _flatten(models)]
     base = next((entry for entry in entries if entry.adapter), None)
     on_data = [] if data is None and model is None else _on_data(entries, base, data, model)
@@ -136,8 +135,8 @@ def compare(
     space = GivenSpace(candidates, remarks + native)
     scoring = Scoring.resolve(criterion, default=space.default_criterion, **choices)
     if remarks and rows is None:
-        warnings.warn(" ".join(remarks), ICWarning, stacklevel=depth)
-    return weigh(listed_ranking(space, scoring), depth)
+        warnings.warn(" ".join(remarks), ICWarning, stacklevel=caller()[1])
+    return weigh(listed_ranking(space, scoring))
 
 
 def fit_formula(

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from .. import averaging
+from ..data.formula import caller
 from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
@@ -394,8 +395,8 @@ class Comparison:
         return self._ranking.table()
 
 
-def weigh(ranking: Ranking, stacklevel: int = 2) -> Comparison:
-    """Weigh the models now, and warn the user, who is `stacklevel` calls away, of any doubts."""
+def weigh(ranking: Ranking) -> Comparison:
+    """Weigh the models now, and warn the user of any doubts."""
     if doubts := ranking.doubts():
-        warnings.warn(" ".join(doubts), ICWarning, stacklevel=stacklevel + 1)
+        warnings.warn(" ".join(doubts), ICWarning, stacklevel=caller()[1])
     return Comparison(ranking)

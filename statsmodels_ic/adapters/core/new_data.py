@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...data.formula import NO_COLUMNS, formula_spec
+from ...data.formula import NO_COLUMNS, caller, formula_spec
 from ...data.frames import (
     as_numbers,
     find_column,
@@ -128,14 +128,14 @@ class NewData:
             )
         return matrix
 
-    def finish(self, stacklevel: int) -> None:
+    def finish(self) -> None:
         """Refuse an option that no model has asked for, and issue the warnings."""
         if unused := [name for name in self.options if name not in (*self._fitted, *self._used)]:
             raise ICError(
                 f"No model was fitted with {unused[0]}=, so it would be ignored. Drop it."
             )
         for message in self.warnings.values():
-            warnings.warn(message, ICWarning, stacklevel=stacklevel + 1)
+            warnings.warn(message, ICWarning, stacklevel=caller()[1])
 
     def _asks_for_rates(self) -> bool:
         """Whether ``exposure=1`` stands alone, which also means an offset of 0."""
