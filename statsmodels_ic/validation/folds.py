@@ -12,6 +12,9 @@ import numpy as np
 from ..errors import ICError
 from ..numerics import BLOCK_CELLS, Array
 
+LARGE_FOLD = 64
+"""Folds with more rows than this, on average, are multiplied one by one."""
+
 
 @dataclass(frozen=True, eq=False)
 class Folds:
@@ -122,7 +125,8 @@ class Folds:
         """The places in `rows` of some folds, and to which of the `members` each belongs."""
         sizes = self.sizes[members]
         owner = np.repeat(np.arange(len(members)), sizes)
-        return np.arange(len(owner)) + (self.starts[members] + sizes - sizes.cumsum())[owner], owner
+        shifts = self.starts[members] + sizes - sizes.cumsum()
+        return np.arange(len(owner)) + shifts.repeat(sizes), owner
 
     def train(self, fold: int) -> Array:
         """The training rows of one fold."""
@@ -174,6 +178,8 @@ class Folds:
 def batches(members: Array, cells: Any) -> Iterator[Array]:
     """Runs of `members` that each take a few megabytes, given the `cells` of each or of all."""
     totals = np.cumsum(np.broadcast_to(cells, len(members))) // (8 * BLOCK_CELLS)
+    if len(members) and totals[0] == totals[-1]:
+        return iter([members])
     return iter(np.split(members, np.flatnonzero(np.diff(totals)) + 1) if len(members) else ())
 
 
@@ -181,17 +187,26 @@ def products_by_fold(left: Array, right: Array, owner: Array, count: int) -> Arr
     """``left.T @ right`` over the rows of each of `count` folds. `owner` is in ascending order."""
     products = np.zeros((count, left.shape[1], right.shape[1]))
     starts = np.searchsorted(owner, np.arange(count + 1))
+    if len(owner) > LARGE_FOLD * count:
+        for product, own in zip(products, map(slice, starts, starts[1:]), strict=True):
+            np.matmul(left[own].T, right[own], out=product)
+        return products
     sizes = np.diff(starts)
-    for size in np.unique(sizes[sizes > 0]):
+    for size in set(sizes.tolist()):
         folds = np.flatnonzero(sizes == size)
-        if size > 256:
-            for fold in folds:
-                own = slice(starts[fold], starts[fold + 1])
-                products[fold] = left[own].T @ right[own]
-        else:
-            rows = starts[folds, None] + np.arange(size)
-            products[folds] = left[rows].swapaxes(1, 2) @ right[rows]
+        rows = starts[folds, None] + np.arange(size)
+        products[folds] = left[rows].swapaxes(1, 2) @ right[rows]
     return products
+
+
+def times_by_fold(rows: Array, matrices: Array, owner: Array) -> Array:
+    """Each of the `rows` times the matrix of its fold. `owner` is in ascending order."""
+    if len(owner) <= LARGE_FOLD * (owner[-1] - owner[0] + 1):
+        return np.einsum("nk,nkr->nr", rows, matrices[owner])
+    folds = np.arange(owner[0], owner[-1] + 1)
+    starts = np.searchsorted(owner, np.append(folds, owner[-1] + 1))
+    parts = zip(folds, map(slice, starts, starts[1:]), strict=True)
+    return np.concatenate([rows[own] @ matrices[fold] for fold, own in parts])
 
 
 def exceeds(matrices: Array, floor: float) -> Array:

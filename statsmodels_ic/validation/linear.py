@@ -12,7 +12,7 @@ from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.separation import separating_terms
 from ..numerics import LOG_2PI, Array
 from ..numerics.tolerances import CANCELLED_FOLD, ESTIMABLE, EXACT_RESIDUAL, UNINFORMED
-from .folds import Folds, batches, exceeds, products_by_fold
+from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
 
 
 def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds: Folds) -> Array:
@@ -34,7 +34,11 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
         squares, log_det = errors**2 / rss, np.log(rss)
         hard = np.flatnonzero(~(kept * rss > CANCELLED_FOLD))
     else:
-        data, (squares, log_det) = np.hstack([columns, residuals]), np.empty((2, len(folds.rows)))
+        data, (squares, log_det) = (
+            np.empty((folds.size, rank + width)),
+            np.empty((2, len(folds.rows))),
+        )
+        data[:, :rank], data[:, rank:] = columns, residuals
         is_easy = np.empty(len(folds), dtype=bool)
         for members, products in _training_products(data, folds):
             is_easy[members] = exceeds(products, CANCELLED_FOLD)
@@ -42,7 +46,7 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
             roots, (places, owner) = np.linalg.cholesky(products), folds.places(members)
             log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, rank:]).sum(axis=1)[owner]
             last = np.linalg.solve(roots.swapaxes(1, 2), np.eye(rank + width)[None, :, rank:])
-            errors = np.einsum("nk,nkr->nr", data[folds.rows[places]], last[owner])
+            errors = times_by_fold(data.take(folds.rows[places], axis=0), last, owner)
             squares[places] = np.einsum("nr,nr->n", errors, errors)
         hard = np.flatnonzero(~is_easy)
     for fold in hard:
@@ -87,7 +91,7 @@ def _training_products(
     for batch in batches(members, width * (width + folds.sizes[members])):
         if folds.training is None:
             places, owner = folds.places(batch)
-            held = data[folds.rows[places]]
+            held = data.take(folds.rows[places], axis=0)
             yield batch, np.eye(width) - products_by_fold(held, held, owner, len(batch))
         elif folds.is_window:
             ends = [len(folds.training[fold]) for fold in batch]

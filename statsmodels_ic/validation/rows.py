@@ -19,7 +19,7 @@ from ..numerics import Array, Expansion
 from ..numerics.jets import Jet
 from ..numerics.newton import maximise_batch
 from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE
-from .folds import Folds, batches, exceeds, products_by_fold
+from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
 from .steps import (
     ALLOWED_ERROR,
     FIRST_BATCH,
@@ -46,7 +46,10 @@ class HeldOutRows:
 
     def values(self, points: Array) -> Array:
         """Each row's log density at the point of its fold."""
-        return self.rows.paired(points[self.owner])
+        values = np.zeros(len(self.owner))
+        for part in self.rows.parts:
+            values[part.places] += part.function(part.data, *self._predictors(part, points))
+        return values
 
     def totals(self, values: Array) -> Array:
         """The sums of `values` by fold."""
@@ -57,29 +60,33 @@ class HeldOutRows:
         total = zero_expansions(np.empty((self.count, points.shape[-1])), order)
         for part in self.rows.parts:
             owner = self.owner[part.places]
-            if points.ndim == 1:
-                predictors = [index.at(points) for index in part.indices]
-            else:
-                own = points[owner]
-                predictors = [
-                    (own[:, x.where] * x.columns).sum(axis=1) + x.offset for x in part.indices
-                ]
-            jet, shape = _jet(part, predictors, order), (len(owner), 1)
-            firsts = np.flatnonzero(np.diff(owner, prepend=-1))
-            present, rank = owner[firsts], np.searchsorted(owner[firsts], owner)
+            jet, rank = _jet(part, self._predictors(part, points), order), owner - owner[0]
+            present, count = slice(owner[0], owner[-1] + 1), rank[-1] + 1
+            columns = [_on_all(index.columns, len(owner)) for index in part.indices]
             for i, score in jet.first.items():
-                columns, where, _ = part.indices[i]
-                terms = _column(score, shape) * columns
-                total.gradient[present, where] += np.add.reduceat(terms, firsts)
+                terms = _on_all(np.reshape(score, (-1, 1)), len(owner))
+                sums = products_by_fold(terms, columns[i], rank, count)
+                total.gradient[present, part.indices[i].where] += sums[:, 0]
             for (i, j), second in jet.second.items() if order > 1 else ():
                 left, right = part.indices[i], part.indices[j]
-                other = np.broadcast_to(right.columns, (len(owner), right.columns.shape[1]))
-                terms = _column(second, shape) * left.columns
-                products = products_by_fold(terms, other, rank, len(present))
+                terms = np.reshape(second, (-1, 1)) * columns[i]
+                products = products_by_fold(terms, columns[j], rank, count)
                 total.curvature[present, left.where, right.where] -= products
                 if i != j:
                     total.curvature[present, right.where, left.where] -= products.swapaxes(1, 2)
         return total
+
+    def _predictors(self, part: Rows, points: Array) -> list[Any]:
+        if points.ndim == 1:
+            return [index.at(points) for index in part.indices]
+        owner = self.owner[part.places]
+        return [
+            offset
+            + times_by_fold(_on_all(columns, len(owner)), points[:, where, None], owner)[:, 0]
+            if columns.size
+            else offset
+            for columns, where, offset in part.indices
+        ]
 
 
 class RowValidation:
@@ -179,15 +186,15 @@ class RowValidation:
             points = self.point + first @ self.axes.T
             scores = self.likelihood.gradient(points)[1] - held.expand(points, 1).gradient
             second = np.linalg.solve(curvatures, (scores @ self.axes)[..., None])[..., 0]
-            points += second @ self.axes.T
+            # The ratio of these two steps gives the part of a third that lies along the first.
+            size = np.sum(second**2, axis=1)
+            ratio = size / np.maximum(np.sum(first**2, axis=1), 1e-300)
+            is_regular &= (ratio < 0.04) | (size < REGRESSION_GAIN)
+            points += (second + 2 * ratio.clip(max=0.04)[:, None] * first) @ self.axes.T
             self.values[held.places] = values = held.values(points)
-            # Each further step would shrink by twice the ratio of these two.
-            sizes = np.sum(first**2, axis=1), np.sum(second**2, axis=1)
             is_regular &= np.isfinite(held.totals(values)) & ~self._leaving_edge[batch]
-            errors.append(np.where(is_regular, 2 * sizes[1], np.inf))
-            starts.append(
-                np.where((is_regular & (sizes[1] < sizes[0]))[:, None], points, self.point)
-            )
+            errors.append(np.where(is_regular, size * (1 + 6 * np.sqrt(ratio)) / 2, np.inf))
+            starts.append(np.where(is_regular[:, None], points, self.point))
         error = np.nan_to_num(np.concatenate(errors), nan=np.inf)
         order = np.argsort(error)
         hard = np.sort(order[np.cumsum(error[order]) > ALLOWED_ERROR])
@@ -212,6 +219,8 @@ class RowValidation:
     def _solve(self, members: Array, starts: Array | None = None) -> None:
         """Solve some folds together. Any that might have a better maximum is then solved alone."""
         ridge = 1e-3 * RIDGE * np.diag(np.abs(self.curvature.diagonal()))
+        ridge += self.curvature - self.optimum.curvature
+        least = LEAST_SHARE / 2 if self.optimum.flat.size else NEARLY_FLAT
         starts = np.tile(self.point, (len(members), 1)) if starts is None else starts
         is_settled = np.zeros(len(members), dtype=bool)
         together = np.flatnonzero(~self._leaving_edge[members])
@@ -229,9 +238,8 @@ class RowValidation:
             self.values[held.places] = values = held.values(found.point)
             is_settled[batch] = (
                 found.converged
-                & exceeds(self.axes.T @ found.curvature @ self.axes, NEARLY_FLAT)
+                & exceeds(self.axes.T @ found.curvature @ self.axes, least)
                 & np.isfinite(held.totals(values))
-                & (not self.optimum.flat.size)
             )
         if len(alone := np.sort(members[~is_settled])):
             self.check(alone)
@@ -264,9 +272,11 @@ def take_rows(row_sum: RowSum, rows: Array) -> RowSum:
     """The sum over some of the `rows`, which may repeat, numbered in their given order."""
     groups = []
     for group in row_sum.groups:
-        found = np.searchsorted(group.places, rows).clip(max=len(group.places) - 1)
-        present = np.flatnonzero(group.places[found] == rows)
-        groups.append(group.take(found[present]))
+        found, present = rows, np.arange(len(rows))
+        if len(row_sum.groups) > 1:
+            found = np.searchsorted(group.places, rows).clip(max=len(group.places) - 1)
+            found = found[present := np.flatnonzero(group.places[found] == rows)]
+        groups.append(group.take(found))
         groups[-1].places = present
     return RowSum(*groups)
 
@@ -281,8 +291,9 @@ def _jet(part: Rows, predictors: list[Any], order: int) -> Jet:
     return found if isinstance(found, Jet) else Jet(found, {}, {})
 
 
-def _column(term: Any, shape: tuple[int, int]) -> Array:
-    return np.broadcast_to(np.reshape(term, (-1, 1)), shape)
+def _on_all(columns: Array, count: int) -> Array:
+    """One row of `columns` may stand for all."""
+    return columns if len(columns) == count else columns.repeat(count, axis=0)
 
 
 def _solve_each(matrices: Array, right: Array) -> Array:

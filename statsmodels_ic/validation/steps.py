@@ -12,6 +12,8 @@ from .folds import Folds
 
 ALLOWED_ERROR = 0.01
 """About how far each kind of shortcut may move the sum of all the held-out log densities."""
+SMALL_RISK = 0.07
+"""The errors of first steps are at most about half their `risk`, so this much needs no check."""
 LEAST_SHARE = 0.6
 """A fold that keeps less of the curvature in some direction is solved exactly."""
 NEARLY_FLAT = 1e-4
@@ -43,7 +45,7 @@ def improve_riskiest(risks: Array, improve: Callable[[Array], Array]) -> None:
 
     `improve` takes some folds, and gives the change in the total of each.
     """
-    if risks.sum() < ALLOWED_ERROR:
+    if risks.sum() < SMALL_RISK:
         return
     order, done = np.argsort(-risks), int(np.isinf(risks).sum())
     left, size = np.append(np.cumsum(risks[order][::-1])[::-1], 0.0), FIRST_BATCH
@@ -52,7 +54,7 @@ def improve_riskiest(risks: Array, improve: Callable[[Array], Array]) -> None:
         changes = improve(order[first : done + size])[done - first :]
         own, first = risks[order[done : done + size]], min(done + size, len(order))
         done, size = first, 2 * size
-        if not left[done] > ALLOWED_ERROR:
+        if left[done] < SMALL_RISK / 2:
             return
         bound = abs(changes.sum()) + np.linalg.norm(changes)
         if bound * left[done] < 2 * ALLOWED_ERROR * own.sum():

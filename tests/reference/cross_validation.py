@@ -33,13 +33,20 @@ def case(name, label):
     size, has_outlier, by_group = CASES[label]
     data = EXAMPLES[name].data(size, seed=1)
     if has_outlier:
-        data.loc[data["y"].idxmax(), "x1"] = -5.0
+        data.loc[data["y"].idxmax(), "x1"] = (
+            -2.0 if name == "inverse_gaussian" else -5.0
+        )  # IRLS fails
     by_group |= name.startswith(("conditional", "mixed"))
     return data, data["g"] if by_group else data.index.to_series()
 
 
 def at_maximum(model, params):
     """Finish the optimiser's work, on statsmodels' own likelihood."""
+    if not np.abs(approx_fprime(params, model.loglike, centered=True)).max() < 0.1:
+        options = {"xatol": 1e-5, "fatol": 1e-7, "maxfev": 5000}
+        params = optimize.minimize(
+            lambda x: -model.loglike(x), params, method="Nelder-Mead", options=options
+        ).x
     for _ in range(3):
         score = approx_fprime(params, model.loglike, centered=True)
         if not np.isfinite(hessian := approx_hess(params, model.loglike)).all():
