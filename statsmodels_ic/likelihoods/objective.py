@@ -203,14 +203,3 @@ class RowSum(Objective):
             for tile in blocks(len(points), part.temporaries * len(part.places)):
                 values[tile, part.places] += part.densities(points[tile])
         return finite(values)
-
-    def paired(self, points: Array) -> Array:
-        """The log density of each row at its own point; `points` has shape (rows, K)."""
-        values = np.zeros(self.size)
-        for part in self.parts:
-            own = points[part.places]
-            predictors = (
-                (own[:, x.where] * x.columns).sum(axis=1) + x.offset for x in part.indices
-            )
-            values[part.places] += part.function(part.data, *predictors)
-        return finite(values)

@@ -259,6 +259,16 @@ CANCELLED_FOLD = 1e-6
 """A fold that keeps less than this share of a sum of squares is fitted to its own rows."""
 UNINFORMED = 1e-9
 """A combination of columns of length 1 is zero on the training rows if it is shorter there."""
+CV_ERROR = 0.01
+"""About how far each kind of shortcut may move the sum of all the held-out log densities."""
+CV_RISK = 0.07
+"""First steps err by at most about half their summed risk, so this much needs no check."""
+REGULAR_FOLD = 0.6
+"""A fold that keeps less of the curvature in some direction is solved exactly."""
+FLAT_FOLD = 1e-4
+"""One that keeps less than this may have its maximum at infinity."""
+SETTLED_DENSITY = 1e-3
+"""A density with less slope and curvature along a flat direction has reached its limit."""
 STACKING_GAP = 1e-10
 """The weights are found when no others can raise the mean log density by more than this."""
 SAME_DENSITY = 1e-6

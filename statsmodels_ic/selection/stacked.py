@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..flags import FitFlag
 from ..numerics import Array
 from ..report.progress import with_progress
 from ..validation.stacking import stacking_weights, total_errors
@@ -203,6 +204,12 @@ class StackedRanking(ListedRanking):
         weights[usable] = stacking_weights(self.held_out.values[:, usable], self.held_out.counts)
         with np.errstate(divide="ignore"):
             return self.all_scores, np.log(weights)
+
+    def _evidence(self, models: Array, asked: bool = True) -> Scores:
+        scores, own = super()._evidence(models, asked), self._weighed[0].take(models)
+        for row in () if asked else np.flatnonzero(own.has(FitFlag.FAILED)):
+            scores.fail(row, own.refusal[row])
+        return scores
 
     def _for(self, models: Array) -> Criterion:
         return _WithCV(**vars(super()._for(models)), cv=self.cv[models])

@@ -8,17 +8,9 @@ import numpy as np
 
 from ..numerics import Array, Expansion, difference_steps, finite_expansion
 from ..numerics.newton import Optimum, maximise
-from ..numerics.tolerances import NUMERICAL_GAIN
+from ..numerics.tolerances import FLAT_FOLD, NUMERICAL_GAIN, REGULAR_FOLD
 from .folds import Folds, exceeds
-from .steps import (
-    FIRST_BATCH,
-    LEAST_SHARE,
-    NEARLY_FLAT,
-    improve_riskiest,
-    no_estimate,
-    risk,
-    whitening,
-)
+from .steps import FIRST_BATCH, improve_riskiest, no_estimate, risk, whitening
 
 Pointwise = Callable[[Array], Array]
 """Maps points, shape (draws, K), to the log density of each unit, shape (draws, units)."""
@@ -66,7 +58,7 @@ def _step(units: Expansion, folds: Folds) -> tuple[Array, Array]:
     total = scores.sum(axis=0), bends.sum(axis=0)
     scores, bends, identity = scores[folds.rows], bends[folds.rows], np.eye(len(axes))
     shares = np.add.reduceat(bends, folds.starts[:-1])
-    is_regular = exceeds(total[1] - shares, LEAST_SHARE)
+    is_regular = exceeds(total[1] - shares, REGULAR_FOLD)
     curvatures = np.where(is_regular[:, None, None], total[1] - shares, identity)
     pulls = total[0] - np.add.reduceat(scores, folds.starts[:-1])
     steps = np.linalg.solve(curvatures, pulls[..., None])[..., 0]
@@ -104,5 +96,5 @@ def _numerical_refit(
 def is_regular_maximum(found: Optimum, whole: Array) -> bool:
     """Whether a fold has converged, and kept some of the `whole` curvature in every direction."""
     axes = whitening(whole)
-    is_lost = not exceeds((axes.T @ found.curvature @ axes)[None], NEARLY_FLAT)[0]
+    is_lost = not exceeds((axes.T @ found.curvature @ axes)[None], FLAT_FOLD)[0]
     return bool(found.converged) and not is_lost

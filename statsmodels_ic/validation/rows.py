@@ -18,23 +18,20 @@ from ..likelihoods.regression import LEVELS, RegressionLikelihood, plain_regress
 from ..numerics import Array, Expansion
 from ..numerics.jets import Jet
 from ..numerics.newton import maximise_batch
-from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE
-from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
-from .steps import (
-    ALLOWED_ERROR,
-    FIRST_BATCH,
-    LEAST_SHARE,
-    NEARLY_FLAT,
-    improve_riskiest,
-    no_estimate,
-    risk,
-    whitening,
+from ..numerics.tolerances import (
+    CV_ERROR,
+    FLAT_FOLD,
+    LEVEL_GAIN,
+    REGRESSION_GAIN,
+    REGULAR_FOLD,
+    RIDGE,
+    SETTLED_DENSITY,
 )
+from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
+from .steps import FIRST_BATCH, improve_riskiest, no_estimate, risk, whitening
 
 FEW_ROWS = 150
 """With no more rows than this, exact solutions of all folds cost little more than steps."""
-SETTLED = 1e-3
-"""A density with less slope and curvature along a flat direction has reached its limit."""
 
 
 class HeldOutRows:
@@ -155,14 +152,14 @@ class RowValidation:
             drop[part.places] += np.einsum("an,an->n", moves, pull)
             leverage[part.places] += np.sqrt(np.abs(np.einsum("abn,ban->n", share, share)))
         self.values = values[self.folds.rows]
-        is_regular = (leverage < 1 - LEAST_SHARE) & np.isfinite(values)
+        is_regular = (leverage < 1 - REGULAR_FOLD) & np.isfinite(values)
         return np.where(is_regular, risk(drop, leverage), np.inf)[self.folds.rows]
 
     def _first_step(self, held: HeldOutRows) -> tuple[Array, Array, Array]:
         """Along the `axes`: each fold's step and curvature, and whether that is near the fit's."""
         _, scores, own = held.expand(self.point, 2)
         curvatures = np.eye(self.size) - self.axes.T @ own @ self.axes
-        is_regular = exceeds(curvatures, LEAST_SHARE)
+        is_regular = exceeds(curvatures, REGULAR_FOLD)
         curvatures[~is_regular] = np.eye(self.size)
         scores = (self.optimum.expansion.gradient - scores) @ self.axes * is_regular[:, None]
         return np.linalg.solve(curvatures, scores[..., None])[..., 0], curvatures, is_regular
@@ -197,7 +194,7 @@ class RowValidation:
             starts.append(np.where(is_regular[:, None], points, self.point))
         error = np.nan_to_num(np.concatenate(errors), nan=np.inf)
         order = np.argsort(error)
-        hard = np.sort(order[np.cumsum(error[order]) > ALLOWED_ERROR])
+        hard = np.sort(order[np.cumsum(error[order]) > CV_ERROR])
         self._solve(members[hard], np.concatenate(starts)[hard])
         return np.bincount(owner, self.values[places] - before, len(members))
 
@@ -220,7 +217,7 @@ class RowValidation:
         """Solve some folds together. Any that might have a better maximum is then solved alone."""
         ridge = 1e-3 * RIDGE * np.diag(np.abs(self.curvature.diagonal()))
         ridge += self.curvature - self.optimum.curvature
-        least = LEAST_SHARE / 2 if self.optimum.flat.size else NEARLY_FLAT
+        least = REGULAR_FOLD / 2 if self.optimum.flat.size else FLAT_FOLD
         starts = np.tile(self.point, (len(members), 1)) if starts is None else starts
         is_settled = np.zeros(len(members), dtype=bool)
         together = np.flatnonzero(~self._leaving_edge[members])
@@ -263,7 +260,9 @@ class RowValidation:
         held, flat = HeldOutRows(self.row_sum, self.folds, np.array([fold])), flat * units[:, None]
         values, (_, scores, bends) = held.values(units * point[None]), held.expand(units * point, 2)
         moves = np.abs(np.append(scores @ flat, flat.T @ bends @ flat))
-        if not (optimum.converged and np.isfinite(values).all() and (moves < SETTLED).all()):
+        if not (
+            optimum.converged and np.isfinite(values).all() and (moves < SETTLED_DENSITY).all()
+        ):
             raise no_estimate(self.folds, fold)
         return values
 

@@ -8,16 +8,9 @@ import numpy as np
 
 from ..errors import DegenerateFitError
 from ..numerics import Array, eigen
+from ..numerics.tolerances import CV_ERROR, CV_RISK
 from .folds import Folds
 
-ALLOWED_ERROR = 0.01
-"""About how far each kind of shortcut may move the sum of all the held-out log densities."""
-SMALL_RISK = 0.07
-"""The errors of first steps are at most about half their `risk`, so this much needs no check."""
-LEAST_SHARE = 0.6
-"""A fold that keeps less of the curvature in some direction is solved exactly."""
-NEARLY_FLAT = 1e-4
-"""One that keeps less than this may have its maximum at infinity."""
 FIRST_BATCH = 16
 """How many folds are improved before the errors of the others are judged from theirs."""
 
@@ -45,7 +38,7 @@ def improve_riskiest(risks: Array, improve: Callable[[Array], Array]) -> None:
 
     `improve` takes some folds, and gives the change in the total of each.
     """
-    if risks.sum() < SMALL_RISK:
+    if risks.sum() < CV_RISK:
         return
     order, done = np.argsort(-risks), int(np.isinf(risks).sum())
     left, size = np.append(np.cumsum(risks[order][::-1])[::-1], 0.0), FIRST_BATCH
@@ -54,10 +47,10 @@ def improve_riskiest(risks: Array, improve: Callable[[Array], Array]) -> None:
         changes = improve(order[first : done + size])[done - first :]
         own, first = risks[order[done : done + size]], min(done + size, len(order))
         done, size = first, 2 * size
-        if left[done] < SMALL_RISK / 2:
+        if left[done] < CV_RISK / 2:
             return
         bound = abs(changes.sum()) + np.linalg.norm(changes)
-        if bound * left[done] < 2 * ALLOWED_ERROR * own.sum():
+        if bound * left[done] < 2 * CV_ERROR * own.sum():
             return
 
 

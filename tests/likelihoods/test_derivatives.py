@@ -50,10 +50,6 @@ def test_each_row_has_its_full_density(name):
     expected = np.array([density(point) for point in points[:3]])
     assert_allclose(likelihood.pointwise(points[:3]), expected, atol=1e-6)
     assert_allclose(likelihood.loglike(points[:3]), expected.sum(axis=1), atol=1e-5)
-    which = np.arange(N) % 3
-    assert_allclose(
-        likelihood.row_sum.paired(points[which]), expected[which, np.arange(N)], atol=1e-6
-    )
 
 
 @everyone

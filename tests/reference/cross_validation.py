@@ -26,12 +26,15 @@ NAMES = [
     if example.fit.__module__.endswith(MODULES) and not name.startswith(("glmm", "bayes"))
 ] + ["constrained_poisson"]
 CASES = {"30 rows": (30, False, False), "outlier": (60, True, False), "groups": (60, True, True)}
+SEEDS = {"negative_binomial_p": 0, "truncated_negative_binomial": 0, "student": 0}
+SEEDS |= {"inflated_negative_binomial": 2, "hurdle": 2}
+"""With the usual seed, some of statsmodels' refits to 29 rows fail at a boundary."""
 
 
 def case(name, label):
     """The data and each row's fold. The outlier is a row whose x1 was moved far after the draw."""
     size, has_outlier, by_group = CASES[label]
-    data = EXAMPLES[name].data(size, seed=1)
+    data = EXAMPLES[name].data(size, seed=SEEDS.get(name, 1) if size == 30 else 1)
     if has_outlier:
         data.loc[data["y"].idxmax(), "x1"] = (
             -2.0 if name == "inverse_gaussian" else -5.0
