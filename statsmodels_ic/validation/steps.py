@@ -49,8 +49,9 @@ def improve_riskiest(risks: Array, improve: Callable[[Array], Array]) -> None:
         done, size = first, 2 * size
         if left[done] < CV_RISK / 2:
             return
-        bound = abs(changes.sum()) + np.linalg.norm(changes)
-        if bound * left[done] < 2 * CV_ERROR * own.sum():
+        ratios = changes / own  # not of their sums, which one outlier would decide
+        bound = abs(ratios.mean()) + 2 * ratios.std() / np.sqrt(len(ratios))
+        if bound * left[done] < 2 * CV_ERROR:
             return
 
 
