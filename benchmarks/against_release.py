@@ -63,6 +63,7 @@ SMALL = 200
 ROUNDS = 6
 ROUND_TIME, CALL_TIME = 0.004, 0.06  # seconds for one call: in a round, and in all of them
 CLEAR = 0.5  # a lower ratio needs no further round
+SLOW = 0.15  # seconds
 
 
 @cache
@@ -147,12 +148,13 @@ def time_call(family, n, name):
 def ratios(workers, family, n):
     row = {"family": family, "n": n}
     for name in workers[0].submit(call_names).result():
-        least = np.full(2, np.inf)
+        least = np.full(2, np.nan)
         for done in range(ROUNDS):
-            is_cheap = done < 2 or done * least.max() < CALL_TIME
-            if is_cheap and not least[0] < CLEAR * least[1]:
+            spent, is_clear = done * least.max(), least[0] < CLEAR * least[1]
+            is_warm = done > 1 or (is_clear and spent > SLOW)  # a first call may import modules
+            if not (is_warm and (is_clear or spent > CALL_TIME)):
                 times = [worker.submit(time_call, family, n, name).result() for worker in workers]
-                least = np.minimum(least, times)
+                least = np.fmin(least, times)
         row[name] = least[0] / least[1]
     return row
 

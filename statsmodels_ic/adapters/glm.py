@@ -126,9 +126,9 @@ class GLMAdapter(Adapter):
         if not isinstance(model, GLM):
             return Recipe(cls, cls.from_formula, self.fitting.fit, {}, row_options)
         for name in ("freq_weights", "var_weights"):
-            if (getattr(model, name) != 1).any():
+            if np.count_nonzero(getattr(model, name) != 1):
                 row_options[name] = getattr(model, name)
-        if np.size(model.data.orig_endog) == len(model.endog) and np.any(model.n_trials != 1):
+        if np.any(model.n_trials != 1) and np.size(model.data.orig_endog) == len(model.endog):
             row_options["n_trials"] = model.n_trials
         # A binomial family object stores the trials of whichever model last used it.
         options = {"family": copy.copy(model.family)}

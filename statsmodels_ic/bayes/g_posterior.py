@@ -41,7 +41,7 @@ class _QuadraticInG(NamedTuple):
     spectrum: Spectrum
     axes: Array  # whitened for the other parameters; then those of the spectrum
     step: Array  # of the other parameters
-    log_factor: Array  # what the integral over those adds
+    log_root: Array  # half the log determinant of J
     over_g: OverG
     g: Array
     move: Array  # of the slopes, to the mode at that g
@@ -342,12 +342,9 @@ class GPosterior(Posterior):
         position = (points[:, None, first:] @ root @ vectors)[:, 0]
         spectrum = Spectrum(position, gradient[:, first:], np.maximum(values, 1e-30))
         over_g = spectrum.integrate(self.slope_prior.prior, self.slope_prior.size)
-        step = gradient[:, :first]
-        log_factor = _log_diagonals(rest) - log_root + 0.5 * (step * step).sum(axis=1)
         g = over_g.best
-        return _QuadraticInG(
-            spectrum, axes, step, log_factor, over_g, g, *spectrum.step(g[:, None])
-        )
+        move = spectrum.step(g[:, None])
+        return _QuadraticInG(spectrum, axes, gradient[:, :first], log_root, over_g, g, *move)
 
     def _modes(
         self,
@@ -362,7 +359,10 @@ class GPosterior(Posterior):
         root[:, :, self.first :] /= unit[:, None]
         base, distance = parts.value[:, 0], (found.spectrum.position**2).sum(axis=1)
         log_prior = base - 0.5 * (self.count * np.log(g) + distance / g)
-        constant = base + points.shape[1] / 2 * LOG_2PI + found.log_factor
+        rest = _log_diagonals(root[:, : self.first, : self.first]) + 0.5 * (found.step**2).sum(
+            axis=1
+        )
+        constant = base + rest - found.log_root + points.shape[1] / 2 * LOG_2PI
 
         def given_g() -> GivenG:
             nodes = np.exp(found.over_g.log_g)

@@ -109,7 +109,7 @@ class GLMData:
         if self.is_binomial:
             return families.binomial(*data)
         if type(source) is native.NegativeBinomial:
-            return families.NegativeBinomial(*data, source.alpha)
+            return families.FixedNegativeBinomial(*data, source.alpha)
         if power == 1:
             return families.poisson(*data)
         if power in SCALE_FAMILIES:

@@ -144,7 +144,7 @@ class CountLikelihood(RegressionLikelihood):
         ):
             return None
         alpha = math.exp(point[-1]) / distribution.unit
-        family = families.NegativeBinomial(self.response, LOG, ones, ones, alpha)
+        family = families.FixedNegativeBinomial(self.response, LOG, ones, ones, alpha)
         return SingleIndexLikelihood(family, self.basis, self.offset, self.coefficients.names)
 
     def plateau(self) -> float:

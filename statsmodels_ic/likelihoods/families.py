@@ -324,7 +324,7 @@ def poisson(response: Array, link: Link, precision: Array, frequency: Array) -> 
     return (LogPoisson if link.power == 0 else Poisson)(response, link, precision, frequency)
 
 
-class NegativeBinomial(Poisson):
+class FixedNegativeBinomial(Poisson):
     """Negative binomial (NB2) with a known `alpha`, and a precision of 1."""
 
     distribution = count_distributions.NegativeBinomial(2)

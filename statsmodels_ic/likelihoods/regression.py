@@ -12,6 +12,7 @@ from scipy import linalg
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, eigen, finite, positive_definite, solve
+from ..numerics.linalg import block_diagonal
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import (
     LEVEL_GAIN,
@@ -70,7 +71,7 @@ class RegressionLikelihood(Likelihood):
     floor = -np.inf
 
     def plateau(self) -> float:
-        """The log-likelihood's limit as the intercept runs away, if that is finite."""
+        """The log-likelihood's limit as the intercept goes to infinity, if that is finite."""
         return -np.inf
 
     def coupling(self) -> Coupling | None:
@@ -187,7 +188,7 @@ class RegressionLikelihood(Likelihood):
     def maximise_from(self, start: Array, first: Expansion | None = None) -> Optimum:
         """Newton's method from `start`, where the expansion is `first`.
 
-        The method crawls towards a boundary and cannot leave one, so between runs each parameter
+        The method is slow near a boundary and cannot leave one, so between runs each parameter
         that may be zero is tried at several levels.
         """
         optimum = self._newton(start, 4, first)
@@ -202,9 +203,9 @@ class RegressionLikelihood(Likelihood):
                 break
             previous, optimum = optimum, self._newton(point, 100)
             gain = optimum.value - previous.value
-            if not gain > STALLED_GAIN:  # converged, creeping along a ridge, or stuck
-                creeping = gain > 0 and optimum.flat.size > 0
-                return optimum._replace(flags=FitFlag(0)) if creeping else optimum
+            if not gain > STALLED_GAIN:  # converged, levelled off along a ridge, or stuck
+                levelled = gain > 0 and optimum.flat.size > 0
+                return optimum._replace(flags=FitFlag(0)) if levelled else optimum
         return optimum
 
     def _find_optimum(self) -> Optimum:
@@ -286,7 +287,7 @@ class RegressionLikelihood(Likelihood):
     def restricted(self, directions: Array) -> RegressionLikelihood:
         """The model whose coefficients lie in the span of orthonormal working `directions`."""
         others = np.eye(len(self.guess) - self.coefficients.size)
-        objective = self.objective.along(linalg.block_diag(directions, others))
+        objective = self.objective.along(block_diagonal(directions, others))
         guess = self.coefficient_guess @ directions
         return plain_regression(objective, guess, self.size, self.extras)
 
@@ -339,7 +340,7 @@ class RegressionLikelihood(Likelihood):
         """A flat intercept has no integral over a plateau, so keep to the maximum above it."""
         if (plateau := self.plateau()) == -np.inf:
             return self
-        require_peak_above_plateau(self.optimum.value - plateau, "p=2")
+        require_maximum_above_plateau(self.optimum.value - plateau, "p=2")
         raised = copy.copy(self)
         raised.floor = plateau + 0.1
         return raised
@@ -355,7 +356,7 @@ def plain_regression(
     return plain
 
 
-def require_peak_above_plateau(margin: float, other_model: str) -> None:
+def require_maximum_above_plateau(margin: float, other_model: str) -> None:
     """Refuse the default evidence if the llf levels off in the intercept too near its maximum."""
     if not margin >= PLATEAU_MARGIN:
         raise DegenerateFitError(

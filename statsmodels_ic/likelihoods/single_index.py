@@ -22,7 +22,7 @@ from .kernel import ScaledKernel
 from .kernel_maximum import KernelMaximiser
 from .links import CAUCHY
 from .objective import Index, Rows, RowSum
-from .regression import RegressionLikelihood, require_peak_above_plateau
+from .regression import RegressionLikelihood, require_maximum_above_plateau
 from .scale_families import ScaleFamily
 
 LARGE = 10_000
@@ -297,7 +297,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
             margin = self.size / 2 * np.log(plateau / kernel)
         else:
             margin = (kernel - plateau) / self.scale
-        require_peak_above_plateau(margin, "another link")
+        require_maximum_above_plateau(margin, "another link")
         raised = copy.copy(self)
         raised.objective = copy.copy(self.objective)
         raised.objective.floor = 0.999 * plateau

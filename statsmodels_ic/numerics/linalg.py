@@ -56,6 +56,15 @@ def invert_root(root: Array) -> Array:
     return lapack.dtrtri(root, lower=True)[0] if root.size else root
 
 
+def block_diagonal(*parts: Array) -> Array:
+    """``scipy.linalg.block_diag`` of matrices."""
+    whole = np.zeros((sum(map(len, parts)), sum(part.shape[1] for part in parts)))
+    row = column = 0
+    for part in parts:
+        whole[row : (row := row + len(part)), column : (column := column + part.shape[1])] = part
+    return whole
+
+
 def log_determinant(matrix: Array) -> float:
     """The log of the absolute determinant of one matrix."""
     return float(np.log(abs(lapack.dgetrf(matrix)[0].diagonal())).sum()) if matrix.size else 0.0

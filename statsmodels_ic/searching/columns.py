@@ -163,7 +163,7 @@ class Columns:
         to_user[self.source, self.shared :] = self.transform
         if self.shared:
             right = np.hstack([np.eye(self.shared), -self._loadings @ self.transform])
-            to_user[self.common[self._pivots]] = linalg.solve_triangular(self._corner, right)
+            to_user[self.common[self._pivots]] = lapack.dtrtrs(self._corner, right)[0]
         return to_user
 
     @property

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg
 
 from ..likelihoods.base import Likelihood
-from ..numerics import Array, Expansion, positive_definite, stacks
+from ..numerics import Array, Expansion, cholesky, invert_root, positive_definite, stacks
 from ..numerics.newton import newton_step
 from ..numerics.tolerances import LEVEL_GAIN, REGRESSION_GAIN, RIDGE, ROUGH_GAIN
 from .subspaces import Subspaces
@@ -84,16 +84,13 @@ class Quadratic:
         bent = curvature @ basis
         own, pull = basis.T @ bent, point @ bent + expansion.gradient @ basis
         self.count = count = len(always)
-        inverse = np.eye(count)
-        if count:
-            root = linalg.cholesky(positive_definite(own[np.ix_(always, always)]), lower=True)
-            inverse = linalg.solve_triangular(root, inverse, lower=True)
-        cross = inverse @ own[np.ix_(always, self.free)]
+        inverse = invert_root(cholesky(positive_definite(own[always][:, always])))
+        cross = inverse @ own[always][:, self.free]
         self.axes = np.zeros((len(own), count + len(self.free)))
         self.axes[always] = np.hstack([inverse.T, -inverse.T @ cross])
         self.axes[self.free, count:] = np.eye(len(self.free))
         self.basis, self.centre = basis @ self.axes, inverse @ pull[always]
-        self.gram = stacks.bordered(own[np.ix_(self.free, self.free)] - cross.T @ cross)
+        self.gram = stacks.bordered(own[self.free][:, self.free] - cross.T @ cross)
         self.pull = stacks.bordered(pull[self.free] - self.centre @ cross)
         whole = newton_step(Expansion(0.0, curvature @ point + expansion.gradient, curvature))[1]
         self.explained = max(2 * whole - self.centre @ self.centre, 0.0)
@@ -108,8 +105,8 @@ class Quadratic:
         factor = stacks.submatrices(self.gram, index)
         stacks.cholesky(factor)
         slopes = stacks.solve(factor, self.pull[index])
-        point = np.vstack([np.tile(self.centre[:, None], count), slopes])
-        places = np.vstack([np.tile(np.arange(first)[:, None], count), index + first])
+        point = np.concatenate([self.centre[:, None].repeat(count, axis=1), slopes])
+        places = np.concatenate([np.arange(first)[:, None].repeat(count, axis=1), index + first])
         lost = self.explained - np.einsum("kb,kb->b", slopes, self.pull[index])
         spread, promise = self._rescale(point, places, np.maximum(lost, 0.0) / 2)
         last = np.full(count, np.inf if self.highest is None else self.highest)

@@ -79,11 +79,14 @@ class SubsetSpace(ModelSpace):
         self.term_set = TermSet(self.design, adapter.model, keep, second)
         self.engines = Engines(adapter, self.design, self.term_set)
         self.space = self.term_set.space(exclude, max_terms)
-        self.terms = pd.Index(self.term_set.names, name="term")
         self.quasi, self.progress = adapter.quasi, options.progress
         self.responses = adapter.responses
         self.is_dependent = declares_dependence(adapter)
         self._fits: dict[bytes, Any] = {}
+
+    @cached_property
+    def terms(self) -> pd.Index:  # type: ignore[override]
+        return pd.Index(self.term_set.names, name="term")
 
     @property
     def n(self) -> float:  # type: ignore[override]

@@ -5,13 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..errors import UnsupportedModelError, not_at_maximum
 from ..likelihoods.base import Coefficients, Likelihood
 from ..numerics import Array
+from ..numerics.linalg import block_diagonal
 from ..numerics.tolerances import ALONG_AXIS, HELD_CONSTANT, NEARLY_DEPENDENT
 from .columns import INTERCEPT, UNSEARCHED, Coding, Columns
 from .term_set import TermSet
@@ -126,8 +126,8 @@ class Subspaces:
                 size = where.stop - where.start
                 always, none = np.full(size, -1), np.zeros((len(block.names), size))
                 parts.append(_Part(np.eye(size), always, none, always[: len(none)], None))
-        self.basis = block_diag(*(part.basis for part in parts))
-        self.to_user = block_diag(*(part.to_user for part in parts))
+        self.basis = block_diagonal(*(part.basis for part in parts))
+        self.to_user = block_diagonal(*(part.to_user for part in parts))
         self.owner = np.concatenate([part.owner for part in parts])
         self.user_owner = np.concatenate([part.user_owner for part in parts])
         self.is_linear = np.concatenate(
@@ -140,7 +140,8 @@ class Subspaces:
             if part.columns is not None
         ]
         self.shared, self.coefficients = self._columns[0][1].shared, int(starts[1])
-        self.is_flat = np.isin(np.arange(len(self.user_owner)), self._columns[0][1].common)
+        self.is_flat = np.zeros(len(self.user_owner), dtype=bool)
+        self.is_flat[self._columns[0][1].common] = True
         self.redundant = sum(columns.redundant for _, columns in self._columns)
         self.may_be_collinear = not coding.overlaps
         self.is_sliced = not coding.extra.size and len(self.user_owner) == len(likelihood.names)
@@ -253,4 +254,4 @@ def _second_part(coefficients: Coefficients, where: slice, term_set: TermSet) ->
 
 
 def _with_always(models: Array) -> Array:
-    return np.column_stack([models, np.ones(len(models), dtype=models.dtype)])
+    return np.concatenate([models, np.ones((len(models), 1), dtype=models.dtype)], axis=1)

@@ -93,7 +93,7 @@ class TermSet:
                     f"{pair[1]!r}, perhaps as margins, and exclude= parts them. Relax one of these."
                 )
             clashes |= np.outer(first, second) | np.outer(second, first)
-        clashes[np.diag_indices_from(clashes)] |= clashes[self.kept].any(axis=0)
+        clashes.flat[:: len(clashes) + 1] |= clashes[self.kept].any(axis=0)
 
         kept = int(self.kept.sum())
         room = len(self.free) if max_terms is None else int(max_terms) - kept

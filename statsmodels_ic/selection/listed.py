@@ -31,7 +31,7 @@ class ListedRanking(Ranking):
         if space.how == "given":  # the user chose each of them, so each is named
             failed = np.flatnonzero(scores.has(FitFlag.FAILED))
             notes = {
-                f"{space.index[i]!r} gets no weight. {scores.refusal[i]}": True for i in failed
+                f"{space.labels[i]!r} gets no weight. {scores.refusal[i]}": True for i in failed
             }
         else:
             notes = set_notes(scores.take(~space.set_aside).counts(), len(logs))
@@ -62,7 +62,7 @@ class ListedRanking(Ranking):
     def name_holding(self, terms: Array) -> Any:
         models = self.best_models(1.0, None)[0]
         matches = models[(self.space.held(models) == terms).all(axis=1)]
-        return self.space.index[matches[0]] if len(matches) else None
+        return self.space.labels[matches[0]] if len(matches) else None
 
     def inclusion(self) -> pd.Series:
         shares = np.exp(self._log_shares) @ self.space.held(self._models)
@@ -75,13 +75,13 @@ class ListedRanking(Ranking):
         return pd.DataFrame(shares, index=sizes).groupby("terms").sum()
 
     def best_models(self, share: float, limit: int | None) -> tuple[Array, Array]:
-        logs, names = self._log_shares, list(map(str, self.space.index))
+        logs, names = self._log_shares, list(map(str, self.space.labels))
         order = np.array(sorted(self._models, key=lambda i: (-logs[i], names[i])))
         return order, logs[order]
 
     @property
     def _models(self) -> Array:
-        return np.arange(len(self.space.index))
+        return np.arange(len(self.space.labels))
 
     @property
     def _log_shares(self) -> Array:

@@ -167,7 +167,7 @@ class Ranking(ABC):
 
     def weights(self) -> pd.Series:
         """The listed models' weights by name, best first, as shares of all the models."""
-        return pd.Series(np.exp(self.listed.log_shares), index=self.listed.names)
+        return pd.Series(np.exp(self.listed.log_shares), self.listed.names, name="weight")
 
     def weighed_names(self) -> pd.Index:
         """The names of the listed models that have a weight, however small."""
@@ -201,7 +201,8 @@ class Ranking(ABC):
         ``bic_laplace``, unless the models are ranked on it.
         """
         names, models, scores, log_shares = listed or self.listed
-        names, models, scores = names[:top], models[:top], scores.take(slice(top))
+        if top is not None:
+            names, models, scores = names[:top], models[:top], scores.take(slice(top))
         criterion, quasi = self._for(models), self.space.is_quasi(models)
         columns = {"k": scores.k, "n": criterion.n, "llf": scores.llf}
         for name in dict.fromkeys(["aic", "aicc", "bic", "bic_laplace", self.scoring.criterion]):
@@ -209,7 +210,7 @@ class Ranking(ABC):
                 quasi & (name in CRITERIA), np.nan, criterion.values(name, scores)
             )
         values = np.where(scores.has(FitFlag.FAILED), np.nan, columns[self.scoring.criterion])
-        columns["delta"] = values - np.nanmin(np.append(values, self.values()))
+        columns["delta"] = values - np.fmin.reduce(np.append(values, self.values()))
         weights = np.exp(log_shares[:top])
         columns |= {"weight": weights, "cum_weight": weights.cumsum()}
         if evidence and self.space.lists_evidence and not self.scoring.is_bayesian:

@@ -64,7 +64,7 @@ class GLMFitting:
     @cached_property
     def scale_by_deviance(self) -> bool:
         """Whether the fit has ``scale="dev"``."""
-        pearson, deviance = self._residual_sums()
+        pearson, deviance = self._pearson(), self._deviance()
         total = self.scale * self.results.df_resid
         return bool(abs(deviance - total) < 0.01 * abs(pearson - total))
 
@@ -82,15 +82,15 @@ class GLMFitting:
             return gives_recorded_llf(results)
         if self.method.lower() not in SECOND_ORDER:
             return True
-        pearson, deviance = self._residual_sums()
         if self.known_scale is None:
             total = self.scale * results.df_resid
             return any(
-                math.isclose(own, total, rel_tol=SAME_RECORDED_SCALE) for own in (pearson, deviance)
+                math.isclose(own(), total, rel_tol=SAME_RECORDED_SCALE)
+                for own in (self._pearson, self._deviance)
             )
         stored = results.fit_history.get("deviance", [np.nan])[-1]
         return math.isclose(
-            deviance / self.scale, stored, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE
+            self._deviance() / self.scale, stored, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE
         )
 
     def fit(self, model: Any, rows: Array) -> Any:
@@ -140,14 +140,24 @@ class GLMFitting:
             options["scale"] = "dev" if self.scale_by_deviance else "X2"
         return options
 
-    def _residual_sums(self) -> tuple[float, float]:
-        """Pearson's statistic and the deviance, as statsmodels has them at the fit's params."""
-        model, family = self.model, self.model.family
-        weights = model.var_weights, model.freq_weights
+    def _pearson(self) -> float:
+        """As statsmodels has it at the fit's params."""
+        model, mean = self.model, self._mean()
         with np.errstate(all="ignore"):
-            mean = family.fitted(model.exog @ self.params + total_offset(model))
-            pearson = np.sum(model.iweights * (model.endog - mean) ** 2 / family.variance(mean))
-            return pearson, family.deviance(model.endog, mean, *weights)
+            return np.sum(model.iweights * (model.endog - mean) ** 2 / model.family.variance(mean))
+
+    def _deviance(self) -> float:
+        model = self.model
+        with np.errstate(all="ignore"):
+            return model.family.deviance(
+                model.endog, self._mean(), model.var_weights, model.freq_weights
+            )
+
+    def _mean(self) -> Array:
+        with np.errstate(all="ignore"):
+            return self.model.family.fitted(
+                self.model.exog @ self.params + total_offset(self.model)
+            )
 
 
 def converged(results: Any) -> bool:

@@ -63,6 +63,15 @@ class StudentAdapter(GenericAdapter):
     def _maximum(self) -> Array:
         return self._likelihood.to_params(self._likelihood.optimum.point)
 
+    @cached_property
+    def _redundant(self) -> int:
+        return self.model.exog.shape[1] - self._likelihood.coefficients.size
+
+    @cached_property
+    def _options(self) -> dict[str, Any] | None:
+        fixed = {"fix_df": self.model.fix_df} if self.model.fix_df else {}
+        return None if self._is_bounded else fixed
+
     def _build(self, make: Any, *args: Any, **options: Any) -> Any:
         with quietly(), contextlib.redirect_stdout(io.StringIO()):  # the constructor prints a line
             return make(*args, **options)
