@@ -14,7 +14,7 @@ from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
 from ..numerics.arrays import weighted_grams
 from ..numerics.newton import Optimum
-from ..numerics.tolerances import NO_VARIATION, PERFECT_SCORE, STORED_HESSIAN
+from ..numerics.tolerances import NO_VARIATION, PERFECT_SCORE, STORED_CONDITION, STORED_HESSIAN
 from .base import Block, NullFit, log_scale
 from .basis import Basis, standardise
 from .families import Family
@@ -196,7 +196,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         if self._reuses_hessian and covariance is not None and len(covariance) == len(stored):
             working = self.basis.from_user @ covariance @ self.basis.from_user.T
             values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
-            if values[0] > 1e-6 * values[-1]:
+            if values[0] > STORED_CONDITION * values[-1]:
                 curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
                 if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=STORED_HESSIAN):
                     return corner._replace(curvature=curvature)

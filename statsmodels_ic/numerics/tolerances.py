@@ -135,6 +135,10 @@ RECORD_CONDITIONED = 1e-8
 """Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
 LOST_LLF = 1e-6
 """A least-squares solution that loses more than this of the log-likelihood is not the maximum."""
+UNCONVERGED_GRADIENT = 1e-5
+"""statsmodels' own ``gtol``, for a refit whose maximum was not found beforehand."""
+DUPLICATE_LLF = 1e-11
+"""The relative difference, beyond `EQUAL_MAXIMA`, up to which two fits may be one model."""
 
 # Weights and averages
 
@@ -212,6 +216,8 @@ SOLVED_SQUARES = 1e-13
 """A stored solution is used if a step would take less than this share of its residual squares."""
 NEAR_CONSTANT = 1e-6
 """If a design misses less of the constant's square, it may span the constant."""
+STORED_CONDITION = 1e-6
+"""A stored covariance with a smaller ratio of eigenvalues is not inverted."""
 
 # Search
 
@@ -252,6 +258,10 @@ USUAL_BASE = 1e-5
 """How far a logarithm may be from that of a usual base, and be taken for it."""
 SORTED_RUNS = 1e-4
 """A column is in runs if more than this share of its pairs of rows lie in one."""
+LOOSEST_TRANSFORM = 1e-4
+"""No transform may miss by more than this share of the response's range."""
+LEVEL_ROUNDING = 1e-14
+"""What the rounding of a large level adds to that, as a share of the level."""
 
 # Cross-validation
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..likelihoods.basis import standardise
+from ..numerics.tolerances import DUPLICATE_LLF, EQUAL_MAXIMA
 from .candidates import Candidate
 
 
@@ -16,7 +17,7 @@ def note_duplicates(candidates: Sequence[Candidate]) -> list[Candidate]:
     groups = {candidate.name: [candidate.name] for candidate in candidates}
     tied: list[Candidate] = []  # one of each model among those with the present k and llf
     for candidate in scored:
-        lowest = candidate.llf - 1e-6 - 1e-11 * abs(candidate.llf)
+        lowest = candidate.llf - EQUAL_MAXIMA - DUPLICATE_LLF * abs(candidate.llf)
         tied = [other for other in tied if other.k == candidate.k and other.llf >= lowest]
         twin = next((other for other in tied if _same_span(other, candidate)), None)
         if twin is None:

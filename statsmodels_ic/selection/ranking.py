@@ -17,6 +17,7 @@ from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
+from ..numerics.tolerances import REACHED_SHARE
 from . import captions
 from .model_space import ModelSpace
 from .notes import criterion_notes, model_notes
@@ -262,7 +263,7 @@ class Ranking(ABC):
         """The fewest best models that hold `share`, but at most `limit`."""
         models, log_shares = self.best_models(share, limit)
         shares = np.exp(log_shares)
-        enough = np.searchsorted(shares.cumsum(), share - 1e-12) + 1 if share < 1 else None
+        enough = np.searchsorted(shares.cumsum(), share - REACHED_SHARE) + 1 if share < 1 else None
         kept = np.flatnonzero(shares[:enough][:limit])
         return Weighed(models[kept], log_shares[kept])
 

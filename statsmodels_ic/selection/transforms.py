@@ -14,6 +14,8 @@ from ..averaging.records import ResponseTransform
 from ..numerics import Array
 from ..numerics.tolerances import (
     EXACT_TRANSFORM,
+    LEVEL_ROUNDING,
+    LOOSEST_TRANSFORM,
     NAMED_POWER,
     POWER_ROOT,
     SINGLE_PRECISION,
@@ -171,5 +173,5 @@ def _line_through(shape: Form, x: Array, t: Array) -> Form:
 def _close(found: Array, target: Array, precision: float) -> bool:
     size = np.abs(target)
     typical = size[:: max(len(size) // PROBES, 1)].mean()
-    ceiling = 1e-4 * np.ptp(target) + 1e-14 * size.max()  # a large level must not hide a change
+    ceiling = LOOSEST_TRANSFORM * np.ptp(target) + LEVEL_ROUNDING * size.max()
     return bool((np.abs(found - target) <= np.minimum(precision * (size + typical), ceiling)).all())

@@ -30,7 +30,7 @@ from ..numerics.tolerances import (
 from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
 from .steps import FIRST_BATCH, improve_riskiest, no_estimate, risk, whitening
 
-FEW_ROWS = 150
+SMALL_SAMPLE = 150
 """With no more rows than this, exact solutions of all folds cost little more than steps."""
 
 
@@ -112,7 +112,7 @@ class RowValidation:
         folds, every = self.folds, np.arange(len(self.folds))
         if not self.size:
             return self.row_sum.pointwise(self.point[None])[0, folds.rows]
-        if folds.training is not None or folds.size <= FEW_ROWS:
+        if folds.training is not None or folds.size <= SMALL_SAMPLE:
             self._solve(every)
             return self.values
         if folds.is_by_row:

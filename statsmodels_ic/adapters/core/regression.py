@@ -16,7 +16,7 @@ from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import LLF_TOLERANCE, UNCONVERGED_GRADIENT
 from .base import Adapter
 from .convergence import gives_recorded_llf, llf_gap_notes, may_be_finished, was_cut_short
 from .refit import Recipe, covariance_options
@@ -153,7 +153,7 @@ class RegressionAdapter(Adapter):
                 start[likelihood.order] = self._start
                 likelihood.further_starts = [*likelihood.further_starts, likelihood.to_point(start)]
             optimum = likelihood.optimum
-            tolerance = np.inf if optimum.converged else 1e-5
+            tolerance = np.inf if optimum.converged else UNCONVERGED_GRADIENT
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
             return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)
 
