@@ -90,6 +90,10 @@ def evidence_terms(
         likelihood, flat = _read(adapter, chosen, null)
         if method == "stored":
             return _stored(adapter, likelihood, chosen, flat)
+        if adapter.serial and isinstance(chosen, GPrior) and chosen.null in (None, "1"):
+            main = likelihood.coefficients  # without slopes, every g-prior gives one evidence
+            if main.size == main.intercepts and replace(chosen, null=None) != DEFAULT_PRIOR:
+                return evidence_terms(adapter, None, method, seed, asked)
         limit = _max_draws(adapter, asked)
         return integrate_likelihood(likelihood, chosen, method, seed, flat, limit).terms
 

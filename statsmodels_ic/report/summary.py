@@ -106,7 +106,10 @@ class Summary:
                 f"label= needs a caption=, and a key such as 'tab:models', not {label!r}."
             )
         tables, lines = latex.tables(self._cells)
-        facts = " ".join(f"{fact}." for fact in self._exported_facts)
+        facts = " ".join(
+            rf"\mbox{{{fact}.}}" if len(fact) < 40 else f"{fact}."  # a short one stays on a line
+            for fact in map(to_latex, self._exported_facts)
+        )
         lines += sum(1 + len(text) // 70 for text in (facts, *self._notes))
         title = rf"{{\footnotesize\textbf{{{to_latex(self._title)}}}\par}}"
         floats = caption is not None and lines <= latex.PAGE_LINES
@@ -117,7 +120,7 @@ class Summary:
         parts = [
             r"\begin{flushleft}\begin{minipage}{\linewidth}\raggedright",
             title,
-            rf"\smallskip\footnotesize {to_latex(facts)}\strut",
+            rf"\smallskip\footnotesize {facts}\strut",
             r"\end{minipage}\par\nopagebreak",
             *tables,
             r"\medskip\footnotesize",

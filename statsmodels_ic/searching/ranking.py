@@ -112,9 +112,12 @@ class SearchRanking(Ranking):
     @cached_property
     def free_inclusion(self) -> Array:
         """Two rows: the inclusion of each free term, and its Monte Carlo error."""
-        return np.array(
-            np.broadcast_arrays(self._weighing.inclusion, self._weighing.inclusion_error)
-        )
+        weighing = None
+        if self.space.is_restarted and "_settled" not in vars(self):  # as for a sensitivity
+            weighing = weigh_space(self._job)  # which spares the final scores of a table
+        if weighing is None or weighing.log_total == -np.inf:
+            weighing = self._weighing
+        return np.array(np.broadcast_arrays(weighing.inclusion, weighing.inclusion_error))
 
     def inclusion(self) -> pd.Series:
         shares = self.space.held(np.minimum(self.free_inclusion[0], 1.0)[None])[0]
@@ -190,6 +193,7 @@ class SearchRanking(Ranking):
             if not (len(short) and tries_left):
                 break
             job.engine.restart(short, nested)
+        self.space.is_restarted = True
         return weighing, best, short
 
     @cached_property

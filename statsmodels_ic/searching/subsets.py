@@ -55,8 +55,11 @@ class SubsetSpace(ModelSpace):
     ----------
     space : Space
         Which of those rows are admissible.
+    is_restarted : bool
+        Whether a ranking has checked its best models against those nested in them.
     """
 
+    is_restarted = False
     default_prior = BetaBinomial()  # a uniform one would let noise terms in
 
     def __init__(

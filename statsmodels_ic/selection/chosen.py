@@ -153,7 +153,7 @@ def _within(ranking: Ranking, delta: float) -> Array:
         return ranking.listed.models[ranking.values() <= highest + SAME_SCORE]
     # The least weight of such a model, less a margin for scores that are not yet final.
     floor = ranking.lowest_log_prior() - highest / 2 - ranking.totals.log_total - 1.0
-    for limit in (len(ranking.listed.models), MOST_CHOSEN + 1):
+    for limit in (len(ranking.listed.models), MOST_CHOSEN // 16, MOST_CHOSEN + 1):
         models, log_shares = ranking.best_models(1.0, limit)
         if log_shares[-1] < floor:
             break

@@ -146,7 +146,7 @@ class Reference:
         units = "periods" if dependence.cov_type == "hac-groupsum" else "clusters"
         counted = f", with {dependence.units:g} {units}" * bool(self.clusters.size)
         notes = {
-            f"The likelihoods are adjusted for cov_type={dependence.cov_type!r}{counted}.": False
+            f"The likelihoods are adjusted for {dependence.cov_type}-robust errors{counted}.": False
         }
         ways = self.clusters.T if units == "clusters" else ()
         counts = {
