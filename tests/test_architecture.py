@@ -45,25 +45,23 @@ class Module:
         self.name, self.text, self.layer = name, text, name.partition(".")[0]
         self.tree = ast.parse(text)
         self.nodes = list(ast.walk(self.tree))
-        self.imports = list(self._imports(self.tree))
+        self.imports = list(self._imports())
 
     def of_type(self, kind):
         return [node for node in self.nodes if isinstance(node, kind)]
 
-    def _imports(self, node):
+    def _imports(self):
         """The dotted names that are imported at run time, inside functions and by name too."""
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            folder = f"{PACKAGE}.{self.name}".rpartition(".")[0]
-            base = importlib.util.resolve_name("." * node.level + (node.module or ""), folder)
-            yield from (f"{base}.{alias.name}" for alias in node.names)
-        elif isinstance(node, ast.Constant):
-            if re.fullmatch(rf"{PACKAGE}[.\w]+:\w+", str(node.value)):
-                yield node.value.replace(":", ".")
-        elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
-            for child in ast.iter_child_nodes(node):
-                yield from self._imports(child)
+        guards = (n for n in self.of_type(ast.If) if getattr(n.test, "id", "") == "TYPE_CHECKING")
+        for_annotations = {node for guard in guards for node in guard.body}
+        folder = f"{PACKAGE}.{self.name}".rpartition(".")[0]
+        for node in set(self.of_type(ast.Import | ast.ImportFrom)) - for_annotations:
+            start = ""
+            if isinstance(node, ast.ImportFrom):
+                source = "." * node.level + (node.module or "")
+                start = importlib.util.resolve_name(source, folder) + "."
+            yield from (start + alias.name for alias in node.names)
+        yield from map(".".join, re.findall(rf"""["']({PACKAGE}[.\w]+):(\w+)""", self.text))
 
 
 @pytest.fixture(scope="module")

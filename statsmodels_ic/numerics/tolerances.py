@@ -1,5 +1,7 @@
 """The tolerances of the package, by name."""
 
+# Maxima
+
 LLF_TOLERANCE = 0.01
 """How far below its maximum a log-likelihood may be while the fit still counts as converged."""
 
@@ -26,6 +28,8 @@ PLATEAU_MARGIN = 10.0
 NUMERICAL_GAIN = 1e-6
 """`NEWTON_GAIN` where the derivatives are finite differences."""
 
+# Data
+
 SAME_VALUE = 1e-10
 """Two values are the same if they differ by no more than this share of their column's largest."""
 SAME_AS_RECORDED = 1e-6
@@ -38,6 +42,8 @@ ESTIMABLE = 1e-7
 """A new row is estimable if no more than this share of it lies along an unidentified direction."""
 LEVEL_GAIN = 1e-7
 """What another level of a parameter near its boundary must gain in order to be taken."""
+
+# Linear algebra
 
 ROUNDING = 1e-13
 """A combination of columns counts as zero below this fraction of the columns' own sizes."""
@@ -54,6 +60,8 @@ WHOLE_NUMBER = 1e-6
 STORED_HESSIAN = 1e-3
 """The relative error up to which a known Hessian stands in for a pass over large data."""
 
+# Degenerate fits
+
 IN_SPAN = 1e-7
 """A column of length 1 that is this close to the span of another model's lies in it."""
 SINGULAR_VARIANCE = 1e-10
@@ -66,6 +74,8 @@ EXACT_PRECISION = 1e11
 """So are those of a beta regression with a higher precision."""
 SAME_VARIANCE = 1e-5
 """How far, relatively, a variance function may be from its family's own."""
+
+# Time series
 
 LEAST_SQUARES_GAIN = 1e-5
 """`NEWTON_GAIN` for the compiled least squares of time series."""
