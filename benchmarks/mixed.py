@@ -121,9 +121,5 @@ if __name__ == "__main__":
     harness.show(list(against_r([*simulated_cases(), *real_cases()])))
     harness.show([growth(f, 10**power) for f in ("gaussian", "poisson") for power in (4, 5, 6)])
     harness.show(
-        [
-            rescoring(n, *pair)
-            for n in (100, 10_000)
-            for pair in zip(("1", "~x"), BARS, strict=False)
-        ]
+        [rescoring(n, *pair) for n in (100, 2000) for pair in zip(("1", "~x"), BARS, strict=False)]
     )

@@ -75,6 +75,8 @@ class GLMM(Model):
 
     __module__ = "statsmodels_ic"
     reads_bars = True
+    endog: Any
+    exog: Any
 
     def __init__(
         self,
@@ -319,7 +321,8 @@ class GLMM(Model):
             self.given_family, self.family = state["family"], _read_family(state["family"])
             self.endog, self.random_terms, self.formula = None, terms, state["formula"]
             return
-        GLMM.__init__(self, *state["arrays"], terms, state["family"], **state["options"])
+        endog, exog = state["arrays"]
+        GLMM.__init__(self, endog, exog, terms, state["family"], **state["options"])
         if "source" in state:
             positions, frame, engine, modules, names = state["source"]
             self.formula_names = names | {n: importlib.import_module(m) for n, m in modules.items()}

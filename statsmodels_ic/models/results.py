@@ -73,7 +73,8 @@ class GLMMResults(LikelihoodModelResults):
         self.alpha = float(values[-1]) if model.overdispersed else None
         self.nobs, self.k, self._point = model.glm_data.n, len(maximum.point), maximum.point
         self.df_model = likelihood.coefficients.size - likelihood.coefficients.intercepts
-        self.df_resid, self._cache = self.nobs - self.k, {}
+        self.df_resid = self.nobs - self.k
+        self._cache: dict[str, Any] = {}
         self._cov_terms = self._read_covariances()
 
     @cached_property
@@ -232,9 +233,9 @@ class GLMMResults(LikelihoodModelResults):
         """Drop the arrays that have a value for each row, and keep the estimates."""
         for name in LAZY:
             getattr(self, name)
-        vars(self).pop("likelihood", None)
+        self.__dict__.pop("likelihood", None)
         stripped = type(self.model).__new__(type(self.model))
-        vars(stripped).update(vars(self.model), endog=None)
+        stripped.__dict__.update(vars(self.model), endog=None)
         stripped.random_terms = [
             replace(term, codes=term.codes[:0], columns=term.columns[:0], spec=None)
             for term in self.model.random_terms

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -124,7 +124,8 @@ class LaplaceLikelihood(MixedLikelihood):
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
         points, size = np.atleast_2d(point), self.coefficients.size
-        fixed, found = np.delete(points, self.root_slice, axis=1), []
+        fixed = np.delete(points, self.root_slice, axis=1)
+        found: list[Array] = []
         shared = bool((fixed == fixed[0]).all())  # then the weights need one pass over the rows
         width = self.design.cells + size * (self.design.width if shared else self.design.n)
         for run in blocks(len(points), width):
@@ -179,7 +180,7 @@ class LaplaceLikelihood(MixedLikelihood):
     def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         coefficients = self.independent.estimate
         extra = self.response.guess(self.predictor(coefficients[None])[0])
-        latest = [-np.inf, np.zeros((1, 1, self.design.width))]
+        latest: list[Any] = [-np.inf, np.zeros((1, 1, self.design.width))]
 
         def gradient(points: Array) -> tuple[Array, Array]:
             values, gradients, modes = self._exact_gradient(points, latest[1], len(points))
@@ -213,7 +214,7 @@ class LaplaceLikelihood(MixedLikelihood):
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        point, size = MixedLikelihood.start.func(self), self.coefficients.size
+        point, size = self._off_boundary(), self.coefficients.size
         point[:size] = self.independent.start[:size] if self.separation else point[:size]
         if isinstance(self.response, OverdispersedResponse):
             point[-1] = max(abs(point[-1]), 1.0)

@@ -188,6 +188,9 @@ class MixedLikelihood(Likelihood):
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
         """The maximum, moved off any boundary: there the gradient is zero whatever the data."""
+        return self._off_boundary()
+
+    def _off_boundary(self) -> Array:
         point = self.maximum.point.copy()
         if self.maximum.flags & FitFlag.BOUNDARY:
             roots = self.covariances.each(Covariance.widened, self.roots(point), 0.02)
