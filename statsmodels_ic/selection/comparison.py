@@ -77,7 +77,7 @@ class Comparison:
     @property
     def weights(self) -> pd.Series:
         """The table's ``weight`` column, without the cost of its other columns."""
-        return self._ranking.weights().rename("weight").copy()
+        return self._ranking.weights().copy()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -100,7 +100,7 @@ class Comparison:
     @property
     def best(self) -> Any:
         """The fitted result with the most weight, or with the lowest ``cv``."""
-        return self[self._ranking.weights().index[0]]
+        return self._ranking.space.fit(self._ranking.listed.models[0])
 
     @property
     def inclusion(self) -> pd.Series:
