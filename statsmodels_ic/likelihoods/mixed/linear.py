@@ -225,7 +225,7 @@ class LinearMixedLikelihood(MixedLikelihood):
         """The values and gradients in the roots' coordinates, and the whole points."""
         equations = self._equations(to_roots(coordinates))
         modes, _, scores, gram = self._solve(equations)
-        valid = np.isfinite(gram.sum(axis=(1, 2))) & (np.linalg.slogdet(gram)[0] > 0)
+        valid = np.isfinite(gram.sum(axis=(1, 2))) & (np.linalg.slogdet(gram[:, :-1, :-1])[0] > 0)
         gram[~valid] = np.eye(len(self.data))
         residual = np.ones((len(gram), 1, len(self.data)))
         residual[:, 0, :-1] = -np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[:, :, 0]
