@@ -128,7 +128,7 @@ class LikelihoodEngine(Engine):
     def _add_notes(self, scores: Scores, points: Array) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""
         for block, place in self.maximise.vanishing:
-            for row in np.flatnonzero(points[:, place] < BOUNDARY / 2):
+            for row in np.flatnonzero(points[:, place] < BOUNDARY / 2).tolist():
                 scores.add_note(row, f"{block.remark}: llf is its supremum")
         if remarks := getattr(self.likelihood, "remarks", None):
             for row, point in enumerate(points @ self.subspaces.basis.T):
@@ -259,7 +259,9 @@ class LikelihoodEngine(Engine):
             null = NullTerms(True, tuple(np.flatnonzero(subspaces.is_flat[names]).tolist()))
             with suppress(DegenerateFitError):  # a model with no evidence has no weight
                 own = self.refits.likelihood(models[row])
-                integral = integrate_likelihood(own, *scoring.evidence_options[:3], null)
+                integral = integrate_likelihood(
+                    own, scoring.parameter_prior, "laplace", scoring.seed, null
+                )
                 own_mean, own_cov = integral.moments()
                 used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
                 mean[row, names] = own_mean[used]
@@ -289,15 +291,15 @@ class LikelihoodEngine(Engine):
             mean, cov = self._estimate(every, Scoring("aic"), None)[:2]
         ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
         averaged = [place for group in adapter.param_groups() for place in group.places]
-        variances = (own.cov[0].diagonal()[averaged] for own in (adapter.from_params(ours), theirs))
-        return bool(np.allclose(*variances, rtol=0.01, atol=0))
+        found, stated = (x.cov[0].diagonal()[averaged] for x in (adapter.from_params(ours), theirs))
+        return bool(np.allclose(found, stated, rtol=0.01, atol=0))
 
     @property
     def start(self) -> Start | None:  # type: ignore[override]
         may_have_several = self.maximise.vanishing or self.maximise.further_starts
         return self._params if may_have_several or self._has_own_maxima else None
 
-    def restart(self, models: Array, nested: Array) -> None:  # type: ignore[override]
+    def restart(self, models: Array, nested: Array) -> None:
         held, smaller = (self.subspaces.independent(rows)[0] for rows in (models, nested))
         with np.errstate(all="ignore"):
             points = self.maximise(smaller).points * held

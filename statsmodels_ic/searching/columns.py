@@ -218,7 +218,7 @@ class Columns:
         transform = np.diag(1 / np.where(lengths > ROUNDING * sizes, lengths, np.inf))
         root = self.root = self.root * transform.diagonal()
         # Whether a column and all those before it are orthonormal, as within a term with no needs.
-        orthonormal = ~earlier.any(axis=1)
+        orthonormal: Array = earlier.sum(axis=1) == 0
         for j in np.flatnonzero(~orthonormal):
             before = np.flatnonzero(earlier[j])
             last, others = before[-1], root[:, before]

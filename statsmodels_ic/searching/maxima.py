@@ -185,7 +185,7 @@ class Maximiser:
 
     def _newton_run(self, held: Array, points: Array, steps: int) -> Maxima:
         count, size = len(held), len(self.subspaces.basis)
-        found = Maxima(points.copy(), *np.zeros((2, count)), np.zeros(count, dtype=np.int32))
+        found = Maxima(points.copy(), np.zeros(count), np.zeros(count), np.zeros(count, np.int32))
         for rows, index in stacks.by_width(held, size + size**2 // 16):
             axes, upper = np.linalg.qr(self.subspaces.basis.T[index].swapaxes(1, 2))
 

@@ -85,12 +85,12 @@ class SampledWeighing(ScoreTable):
     def _compare_chains(self, traces: list[Trace], states: Array, visits: Array) -> None:
         """Pool the chains, and take the Monte Carlo error and R-hat from their spread."""
         informed = traces[0].tally is not None
-        shares = [visits]
+        unpack, shares = self.job.space.unpack, visits[:, None]
         if informed:
-            shares.append(np.concatenate([trace.times for trace in traces]))
-            shares[1] /= shares[1].sum()
-            self.efficiency = float(1 / np.sum(visits * (visits / (shares[1] + 1e-300))))
-        unpack, shares = self.job.space.unpack, np.stack(shares, axis=1)
+            stays = np.concatenate([trace.times for trace in traces])
+            stays /= stays.sum()
+            self.efficiency = float(1 / np.sum(visits * (visits / (stays + 1e-300))))
+            shares = np.stack([visits, stays], axis=1)
         held = np.array([own @ unpack(models) for own, models in zip(shares, states, strict=True)])
         totals = np.concatenate([held, shares.sum(axis=2, keepdims=True)], axis=2)
         if informed:  # the records only correct the tallies, for the errors in the chains' weights
@@ -201,7 +201,8 @@ def _run(job: Job, weights: LeastSquaresWeights | None, stretch: int) -> Sampled
     else:
         group = Informed(weights, space, chains // GROUPS, steps, min(stretch * records, RECORDS))
     traces = list(job.run(group, np.random.SeedSequence(job.rule.scoring.seed).spawn(groups)))
-    return None if None in traces else SampledWeighing(job, traces)
+    complete = [trace for trace in traces if trace is not None]
+    return SampledWeighing(job, complete) if len(complete) == len(traces) else None
 
 
 def _informed_weights(job: Job) -> LeastSquaresWeights | None:

@@ -88,7 +88,7 @@ class SubsetSpace(ModelSpace):
         self._fits: dict[bytes, Any] = {}
 
     @cached_property
-    def terms(self) -> pd.Index:  # type: ignore[override]
+    def terms(self) -> pd.Index:
         return pd.Index(self.term_set.names, name="term")
 
     @property
@@ -172,7 +172,9 @@ class SubsetSpace(ModelSpace):
             return Scores.joined(list(self.options.run(work, tasks)))
         scores = Scores.joined([engine.score(task, scoring, 1) for task in tasks])
         rough = np.flatnonzero(scores.error > allowed)
-        first, rest = np.split(rough, [np.sum(np.cumsum(scores.k[rough] ** 2) <= UNASKED_WORK)])
+        first, rest = np.split(
+            rough, [int(np.sum(np.cumsum(scores.k[rough] ** 2) <= UNASKED_WORK))]
+        )
         scores.put(first, engine.score(models[first], scoring, 2))
         rest = rest[scores.error[rest] > engine.settled_error]
         scores.put(rest, engine.score_within(models[rest], Scoring("aic"), 0.0))
