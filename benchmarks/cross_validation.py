@@ -19,55 +19,52 @@ from scipy import special
 import statsmodels_ic as ic
 
 COLUMNS = 6
-GAMMA = sm.families.Gamma(sm.families.links.Log())
+GAMMA, POISSON = sm.families.Gamma(sm.families.links.Log()), sm.families.Poisson()
 FAMILIES = {
-    "OLS": (lambda eta, rng: rng.normal(eta), lambda y, x: sm.OLS(y, x).fit()),
-    "Logit": (
-        lambda eta, rng: rng.binomial(1, special.expit(eta)),
-        lambda y, x: sm.Logit(y, x).fit(disp=0),
-    ),
-    "Poisson GLM": (
-        lambda eta, rng: rng.poisson(np.exp(eta)),
-        lambda y, x: sm.GLM(y, x, sm.families.Poisson()).fit(),
-    ),
-    "Gamma GLM": (
-        lambda eta, rng: rng.gamma(4, np.exp(eta) / 4),
-        lambda y, x: sm.GLM(y, x, GAMMA).fit(),
-    ),
+    "OLS": (sm.OLS, {}, lambda eta, rng: rng.normal(eta)),
+    "Logit": (sm.Logit, {}, lambda eta, rng: rng.binomial(1, special.expit(eta))),
+    "Poisson GLM": (sm.GLM, {"family": POISSON}, lambda eta, rng: rng.poisson(np.exp(eta))),
+    "Gamma GLM": (sm.GLM, {"family": GAMMA}, lambda eta, rng: rng.gamma(4, np.exp(eta) / 4)),
     "Negative binomial": (
+        sm.NegativeBinomial,
+        {},
         lambda eta, rng: rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, len(eta))),
-        lambda y, x: sm.NegativeBinomial(y, x).fit(disp=0),
     ),
 }
 
 
-def cost(family, n):
+def cost(family, n, by_formula=False):
     """Each call is the first on a new fit. The loop only refits and predicts."""
-    (draw, fit), rng = FAMILIES[family], np.random.default_rng(0)
+    (model, options, draw), rng = FAMILIES[family], np.random.default_rng(0)
     x = sm.add_constant(rng.normal(size=(n, COLUMNS - 1)))
     y, fold = draw(x @ np.linspace(0.4, -0.3, COLUMNS), rng), np.arange(n) % 10
+    data = pd.DataFrame(x[:, 1:]).add_prefix("x").assign(y=y) if by_formula else None
     limits = {"repeats": max(2, 30_000 // n), "budget": 0.5}
+    quiet = {} if model is sm.OLS else {"disp": 0}
+
+    def fit(rows=slice(None)):
+        if data is None:
+            return model(y[rows], x[rows], **options).fit(**quiet)
+        formula = f"y ~ {' + '.join(data.columns[:-1])}"
+        return model.from_formula(formula, data[rows], **options).fit(**quiet)
 
     def loop():
         for held in (fold == number for number in range(10)):
-            fit(y[~held], x[~held]).predict(x[held])
+            fit(~held).predict((x if data is None else data)[held])
 
-    def new():
-        return fit(y, x)
-
-    ten = seconds(lambda own: ic.cross_validate(own, 10), new, **limits) if n < 10**6 else np.nan
-    fitted = new()
-    return {
-        "family": family,
-        "n": n,
-        "leave-one-out / fit": seconds(ic.cross_validate, new, **limits) / seconds(new, **limits),
-        "bytes a row": peak_bytes(lambda: ic.cross_validate(fitted)) / n,
-        "loop / ten folds": seconds(loop, **limits) / ten if n < 10**6 else np.nan,
-    }
+    fitted = fit()
+    row = {"family": family, "n": n, "formula": by_formula}
+    row["leave-one-out / fit"] = seconds(ic.cross_validate, fit, **limits) / seconds(fit, **limits)
+    row["bytes a row"] = peak_bytes(lambda: ic.cross_validate(fitted)) / n
+    if n < 10**6:
+        ten = seconds(lambda own: ic.cross_validate(own, 10), fit, **limits)
+        row["loop / ten folds"] = seconds(loop, **limits) / ten
+    return row
 
 
 def speed():
-    show([cost(family, n) for family in FAMILIES for n in (10**3, 10**4, 10**5, 10**6)])
+    cases = [(10**3, True), (10**3,), (10**4,), (10**5,), (10**6,)]
+    show([cost(family, *case) for family in FAMILIES for case in cases])
 
 
 # For each kind of model, the response and predictors of data sets from rdatasets.
@@ -143,7 +140,8 @@ def study():
     print("\nGain over the AICc winner for 100 rows")
     print(gains.groupby("model").agg(["median", "mean"]).round(2).T.to_string())
     summary = {"median": gains.median(), "sets ahead": (gains > 0).sum(), "worst": gains.min()}
-    print(pd.DataFrame(summary | {"sets best": gains.idxmax(axis=1).value_counts()}).round(2))
+    summary["sets best"] = gains.idxmax(axis=1).value_counts()
+    print(pd.DataFrame(summary).fillna(0).round(2))
 
 
 if __name__ == "__main__":

@@ -64,7 +64,8 @@ class ModelRows:
     def labels(self) -> pd.Index:
         labels = self.data.labels
         if labels is None:
-            return pd.Index(self.data.positions[self.rows])
+            is_whole = self.order is None and len(self.rows) == self.data.size
+            return pd.Index(range(self.data.size) if is_whole else self.data.positions[self.rows])
         return labels if self.order is None and self.sample.rows is None else labels[self.rows]
 
     def joint(self) -> Groups | None:

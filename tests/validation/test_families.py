@@ -31,8 +31,8 @@ def test_against_refits(name, label, monkeypatch):
     data, folds = case(name, label)
     fit, expected = EXAMPLES[name].fit(data, TERMS), REFITS[f"{name}: {label}"]
     has_steps = label != "30 rows" and not name.startswith(("mixed", "con", "cox", "inflated_"))
-    for few in (rows.FEW_ROWS, 0)[: 1 + has_steps]:  # exactly, then by steps
-        monkeypatch.setattr(rows, "FEW_ROWS", few)
+    for limit in (rows.SMALL_SAMPLE, 0)[: 1 + has_steps]:  # exactly, then by steps
+        monkeypatch.setattr(rows, "SMALL_SAMPLE", limit)
         found = by_fold(ic.cross_validate(fit, folds), folds).reindex(folds.unique(), fill_value=0)
         assert found.sum() == pytest.approx(sum(expected), abs=0.05)
         assert_allclose(found, expected, atol=0.03)
@@ -51,7 +51,7 @@ def test_steps_agree_with_exact_solutions_on_more_rows(name, cv, monkeypatch):
     data.loc[data["y"].idxmax(), "x1"] = -4.0
     fit = EXAMPLES[name].fit(data, [*TERMS, "C(g // 10)"])
     stepped = ic.cross_validate(fit, cv)
-    monkeypatch.setattr(rows, "FEW_ROWS", 300)
+    monkeypatch.setattr(rows, "SMALL_SAMPLE", 300)
     assert stepped.sum() == pytest.approx(ic.cross_validate(fit, cv).sum(), abs=0.04)
 
 
@@ -65,8 +65,8 @@ def test_a_fold_may_move_alpha_off_its_boundary(monkeypatch):
         best = stats.nbinom.logpmf(rest[:, None], sizes, chances).sum(axis=0).argmax()
         expected.append(stats.nbinom.logpmf(y[row], sizes[best], chances[best]))
     assert y.var() < y.mean() < y[1:].var()
-    for few in (150, 0):
-        monkeypatch.setattr(rows, "FEW_ROWS", few)
+    for limit in (150, 0):
+        monkeypatch.setattr(rows, "SMALL_SAMPLE", limit)
         assert_allclose(ic.cross_validate(fit), expected, atol=2e-3)
 
 

@@ -135,6 +135,26 @@ def test_a_state_space_model_is_refitted():
     assert_allclose(ic.cross_validate(fit, initial=39), expected, atol=0.01)
 
 
+@pytest.mark.parametrize(("terms", "seasons"), [("n", 0), ("cili", 0), ("colo", 4)])
+def test_a_vecm_is_refitted(terms, seasons):
+    data = EXAMPLES["vecm"].data(40)[["y", "y2"]].to_numpy()
+    whole, own = (
+        tsa.VECM(y, deterministic=terms, seasons=seasons).fit() for y in (data, data[:39])
+    )
+    expected = stats.multivariate_normal.logpdf(data[39], own.predict(1)[0], own.sigma_u)
+    assert_allclose(ic.cross_validate(whole, initial=39), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_holt_winters_is_a_density_of_the_series_itself():
+    y = EXAMPLES["holt_winters"].data(40)["y"]
+    options = {"seasonal": "add", "seasonal_periods": 4}
+    own = tsa.ExponentialSmoothing(10 * np.log(y[:39]), **options).fit()
+    expected = stats.norm.logpdf(10 * np.log(y[39]), own.forecast(1), np.sqrt(own.sse / 39))
+    fit = tsa.ExponentialSmoothing(y, use_boxcox=0.0, **options).fit()
+    assert_allclose(ic.cross_validate(fit, initial=39), expected + np.log(10 / y[39]), atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -16,6 +16,7 @@ from statsmodels.tsa.holtwinters.results import HoltWintersResults
 from ..._compat import holt_winters_bounds, holt_winters_options
 from ...data.quiet import quietly
 from ...likelihoods.base import Likelihood
+from ...likelihoods.series.base import normal_log_density
 from ...likelihoods.series.places import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
 from ...likelihoods.series.smoother import Smoother
 from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
@@ -234,6 +235,12 @@ class HoltWintersAdapter(SmoothingAdapter):
 
     def likelihood(self) -> Likelihood:
         raise self.unsupported("evidence", "Fit the same model with ETSModel, or rank on AICc.")
+
+    def densities_given_past(self, window: Any) -> Array:
+        """For each row of the series, its log density at the maximum of a refit's adapter."""
+        errors = self.smoother.series - self.smoother.run(window.maximum.point[None])[0][0]
+        densities = normal_log_density(errors, np.mean(errors[: len(window.series)] ** 2))
+        return densities + (0 if self._power is None else (self._power - 1) * np.log(self.series))
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """By its own method, which undoes the Box-Cox transform and removes any bias."""

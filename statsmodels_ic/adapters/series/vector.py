@@ -17,6 +17,7 @@ from ...data.frames import take
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.gaussian import LinearLikelihood
+from ...likelihoods.series.base import normal_log_density
 from ...numerics import Array
 from ...registry import adapts
 from ..core.estimates import Group, Moments
@@ -144,6 +145,16 @@ class VECMAdapter(SeriesAdapter):
         future = exog if exog.size else None
         mean, _, upper = altered(self.results).predict(len(exog), alpha=0.05, exog_fc=future)
         return mean, ((upper - mean) / special.ndtri(0.975)) ** 2
+
+    def densities_given_past(self, window: Any) -> Array:
+        """For each row of the series, its log density at the maximum of a refit's adapter."""
+        (changes, short_run, levels), fit = vecm_regression(self.results), window.results
+        errors = changes - levels @ np.vstack([fit.beta, fit.det_coef_coint]) @ fit.alpha.T
+        errors -= short_run @ np.hstack([fit.gamma, fit.det_coef]).T
+        root = np.linalg.cholesky(fit.sigma_u)
+        white = np.linalg.solve(root, errors.T).T * root.diagonal()
+        densities = normal_log_density(white, root.diagonal() ** 2).sum(axis=1)
+        return np.pad(densities, (self.held_back, 0))
 
     @cached_property
     def _regressions(self) -> tuple[LinearLikelihood, LinearLikelihood]:
