@@ -31,7 +31,7 @@ def finite(values: Array) -> Array:
 
 def row_runs(rows: int, width: int) -> Iterator[slice]:
     """Like `blocks`, but short enough for several temporaries to be small beside the design."""
-    return blocks(rows, max(min(width, 32), BLOCK_CELLS // max(rows // 8, 4096)))
+    return blocks(rows, max(min(width, 32), BLOCK_CELLS // max(rows // 8, 2048)))
 
 
 def weighted_gram(columns: Array, weights: Array) -> Array:
