@@ -22,7 +22,7 @@ FAMILIES = sys.argv[1:] or [
     *("ols", "logit", "probit", "poisson", "gamma", "negative_binomial", "inflated_poisson"),
     *("multinomial", "ordered_logit", "beta", "cox", "mixed_intercept", "arima", "ets"),
 ]
-SIZES = {20: (5, 14), 100: (5, 13), 1_000: (3, 12), 10_000: (1, 11)}  # data sets, log2 draws
+SIZES = {20: (5, 14), 100: (5, 13), 1_000: (3, 12)}  # data sets, log2 draws
 
 
 def true_log_evidence(fit, log2_draws):

@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
 
-GROUPS, SIZE, RUNS = 20, 5, 60
+GROUPS, SIZE, RUNS = 20, 5, 30
 # The true model, its rival, and the standard deviations of the random intercept and slope.
 CASES = [
     ("ols", "intercept", 0.0, 0.0),
