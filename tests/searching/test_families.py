@@ -147,9 +147,11 @@ def test_rough_scores_and_light_models_do_not_show_in_a_large_space(name):
 @pytest.mark.parametrize("make", [smf.ols, partial(smf.glm, family=sm.families.Poisson())])
 def test_many_kept_dummies_even_if_redundant_or_without_events(make):
     data = HARD.assign(count=HARD["count"] * (HARD.place > 1))
-    fit = quietly(make("count ~ C(place) + level + x + u", data).fit)
+    fit = quietly(
+        make("count ~ C(place) + level + x + u", data).fit, maxiter=15
+    )  # more can overflow
     result = ic.search(fit, keep=["C(place)", "level"])
     for name, row in result.table.iterrows():
-        plain = quietly(make(name, data).fit)
+        plain = quietly(make(name, data).fit, maxiter=15)
         assert row.llf == pytest.approx(plain.llf, abs=1e-4)
         assert row.k == np.linalg.matrix_rank(plain.model.exog) + (make is smf.ols)
