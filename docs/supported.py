@@ -29,7 +29,9 @@ models/*
 
 ## Refused
 
-These results raise `UnsupportedModelError`.
+These results raise `UnsupportedModelError`. So does a fit whose model was given a keyword that
+statsmodels keeps but ignores, such as `offset=` on OLS or `exposure=` on Logit, and a GLM whose
+family's `variance` was replaced.
 
 | Results | Reason |
 |---|---|

@@ -11,6 +11,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
+import statsmodels_ic as ic
 from statsmodels_ic.registry import ADAPTERS
 
 ROOT = Path(__file__).parent.parent
@@ -32,7 +33,7 @@ def scratch(tmp_path, monkeypatch):
     plt.close("all")
 
 
-@pytest.mark.parametrize("page", filter(code_blocks, PAGES), ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", list(filter(code_blocks, PAGES)), ids=lambda page: page.stem)
 def test_examples_run(page, scratch, monkeypatch):
     module = types.ModuleType("page")
     monkeypatch.setitem(sys.modules, "page", module)
@@ -51,6 +52,15 @@ def test_the_readme_shows_the_example_and_its_real_output(scratch, capsys):
 def test_ci_runs_the_readmes_test_command():
     (command,) = (block for block in code_blocks(PAGES[0], "sh") if "pytest" in block)
     assert command in (ROOT / ".ci" / "run").read_text("utf-8")
+
+
+def test_the_api_page_lists_every_public_name():
+    page = (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert set(re.findall(r"\.\. auto\w+:: statsmodels_ic\.(\w+)(?:\(\))?$", page, re.M)) == set(
+        ic.__all__
+    )
+    (priors,) = re.findall(r"statsmodels_ic\.priors\n +:members:([^`]*)", page)
+    assert set(re.findall(r"\w+", priors)) == set(ic.priors.__all__)
 
 
 def test_the_table_of_models_matches_the_registry():

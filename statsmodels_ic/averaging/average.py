@@ -145,8 +145,8 @@ class Average:
         **options
             ``offset``, ``exposure``, ``weights``, ``exog_infl``, ``exog_smooth`` or ``exog_re``
             for the new rows, if models were fitted with them. One that came from a column of the
-            data is read from that column of `exog`. Failing both, there is no offset and the
-            exposure is 1, as in statsmodels, with a warning.
+            data is read from that column of `exog`. An offset or exposure that neither gives is
+            refused; ``exposure=1`` gives rates.
 
         Returns
         -------

@@ -63,7 +63,7 @@ def search(
         On models, for ``bic_laplace``. The default is ``BetaBinomial(1, 1)`` over the free terms.
     c_hat : float, optional
         For QAIC(c). By default it comes from the full model.
-    method : {"laplace", "importance"}, optional
+    method : {"laplace", "importance", "stored"}, optional
         How each evidence is computed.
     keep : str or list of str, optional
         Terms that every model holds, with all that they need.

@@ -74,7 +74,7 @@ def compare(
         The prior on models, or probabilities by name. The default is ``Uniform()``.
     c_hat : float, optional
         The overdispersion for QAIC, QAICc and QBIC. If left out, that of the largest model.
-    method : {"laplace", "importance"}, optional
+    method : {"laplace", "importance", "stored"}, optional
         How the evidence is computed. See `statsmodels_ic.evidence`.
     seed : int
         Seeds any sampling, and random folds.
