@@ -73,7 +73,6 @@ CASES = {
     "panel 10": lambda: regression(smf.ols, "y", 2000, 10, " + C(g)", clustered, keep=["C(g)"]),
     "given 40": lambda: given(1000),
     "arma": lambda: orders(200),
-    "arma long": lambda: orders(2000),
 }
 
 

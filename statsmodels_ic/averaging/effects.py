@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.new_data import NewData
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..data.frames import plain_column
 from ..data.labels import Labels
@@ -21,6 +22,8 @@ from ..report import curves
 from ..report.options import known_names, require_switches
 from .mixture import normal_quantile
 from .pool import Pool
+from .predicting import Predictions
+from .prediction import Prediction
 from .records import UNCHANGED
 from .shown import listing
 
@@ -68,6 +71,16 @@ class _Predictors(NamedTuple):
         return values
 
 
+class _Relative(NewData):
+    """Rows as differences from the `reference`, since a Cox model has no level of its own."""
+
+    reference = 0
+
+    def matrix(self, model: FittedRows) -> Array:
+        matrix = super().matrix(model)
+        return matrix - matrix[self.reference]
+
+
 def plot_effect(
     average: Average, x: Any, by: Any, at: Any, alpha: float, data: bool, labels: Labels, ax: Any
 ) -> Any:
@@ -103,7 +116,12 @@ def plot_effect(
     options, divisor, ylabel = _response_scale(pool, lead, labels)
     if not lead.adapter.has_named_columns and hasattr(lead.model, "exog_infl"):
         options["exog_infl"] = np.tile(np.mean(lead.model.exog_infl, axis=0), (len(new), 1))
-    ends, note = _mean_and_ends(average, new, options, alpha)
+    data_at = NewData(new, pool.widest, options)
+    if is_relative := lead.adapter.sample().kind == "partial":
+        data_at = _Relative(new, pool.widest, options)
+        if not is_factor:
+            data_at.reference = int(np.abs(np.array(along) - found.frame[x].mean()).argmin())
+    ends, note = _mean_and_ends(pool, data_at, alpha)
     if outcomes is None:
         ends = ends.reshape(len(groups), len(along), 3)
     else:
@@ -124,6 +142,10 @@ def plot_effect(
     if isinstance(lead.adapter, RandomEffectsAdapter):
         note += ", for a typical group"
     note += f", at {listing(held)}." if held else "."
+    if is_relative:
+        row = new.iloc[data_at.reference]  # type: ignore[attr-defined]
+        base = ", ".join(f"{labels.term(name)} = {_text(row[name], labels)}" for name in varied)
+        note += f" Risks are relative to {base}."
     return curves.effect(
         places,
         list(zip(names, ends, strict=True)),
@@ -134,17 +156,15 @@ def plot_effect(
     )
 
 
-def _mean_and_ends(
-    average: Average, new: pd.DataFrame, options: dict[str, Any], alpha: float
-) -> tuple[Array, str]:
+def _mean_and_ends(pool: Pool, data: NewData, alpha: float) -> tuple[Array, str]:
     """The mean and the ends of its interval along a last axis, and the words for them."""
     normal_quantile(alpha)
     try:
-        average._pool.predicting.require_variances()
+        pool.require_variances()
     except UnsupportedModelError:
-        mean = np.asarray(average.predict(new, **options))[..., None]
+        mean = np.asarray(Predictions(pool, data).labelled_mean())[..., None]
         return mean * [1, np.nan, np.nan], "Averaged mean (the models give no interval)"
-    prediction = average.get_prediction(new, **options)
+    prediction = Prediction(Predictions(pool, data))
     parts = [prediction.predicted_mean[..., None], prediction.conf_int(alpha=alpha)]
     return np.concatenate(parts, axis=-1), f"Averaged mean with {100 * (1 - alpha):g}% interval"
 
@@ -230,7 +250,9 @@ def _response_scale(
         divisor, label = None, f"probability of {label}"
     elif adapter.sample().kind == "partial":
         divisor, label = None, labels.term("relative risk")
-    elif pool.full is None and pool.lead.transform != UNCHANGED:
+    elif adapter.sample().measure == "categories":
+        label = f"probability of {label}"
+    if pool.full is None and pool.lead.transform != UNCHANGED:
         divisor = None
     if any(fitted.offset is not None for fitted in fits):
         is_rate = adapter.mean_link is None or read_link(adapter.mean_link).power == 0

@@ -109,7 +109,7 @@ def plot_coefficients(
     if exp:
         label = average._pool.widest.adapter.ratio_name
         label, estimates = labels.given.get(label, label), np.exp(estimates.clip(-100, 100))
-    label += " per standard deviation" * average.standardize
+    notes += ["Numeric predictors have mean 0 and standard deviation 1."] * average.standardize
     label += f", with {100 * (1 - alpha):g}% interval"
     return plots.intervals(estimates, title, label, ax, [*notes, *coefficients.notes], exp)
 

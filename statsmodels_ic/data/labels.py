@@ -119,7 +119,9 @@ class Labels:
                 if name in self.given:
                     return form.format(self.given[name], **found.groupdict())
         if (level := _LEVEL.fullmatch(code)) and (factor := self._factor(level[1])) != level[1]:
-            return f"{factor}: {self.given.get(level[2], level[2])}"
+            return (
+                factor if level[2] == "True" else f"{factor}: {self.given.get(level[2], level[2])}"
+            )
         return code
 
 

@@ -108,7 +108,11 @@ def fan(
     ax.margins(x=0.015)
     if has_legend:
         names = ["observed", "forecast", *(f"{100 * level:g}%" for level in reversed(list(bands)))]
-        above = {"loc": "lower left", "bbox_to_anchor": (0.0, 1.0), "columnspacing": 1.2}
+        above: dict[str, Any] = {
+            "loc": "lower left",
+            "bbox_to_anchor": (0.0, 1.0),
+            "columnspacing": 1.2,
+        }
         add_legend(ax, handles, names, ncols=min(len(names), 6), borderaxespad=0.0, **above)
     return finish(ax, "", captions.xlabel, captions.ylabel, captions.notes)
 

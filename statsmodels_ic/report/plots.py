@@ -138,7 +138,9 @@ def intervals(
     ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
     style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
     for row, numbers in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
-        ax.text(1.02, row, _interval_text(*numbers), transform=ax.get_yaxis_transform(), **style)
+        ax.text(
+            1.02, row, _interval_text(*numbers, ratios), transform=ax.get_yaxis_transform(), **style
+        )
     if ratios:
         _ratio_scale(ax)
     else:
@@ -180,10 +182,11 @@ def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
     return finish(ax, title, f"contribution beyond the maximum log likelihood, llf = {llf:.2f}")
 
 
-def _interval_text(estimate: float, lower: float, upper: float) -> str:
+def _interval_text(estimate: float, lower: float, upper: float, is_ratio: bool) -> str:
     """With the decimals that give the standard error about two figures."""
     with np.errstate(all="ignore"):
         decimals = 1 - np.floor(np.log10((upper - lower) / 4))
+    decimals = max(decimals, 2) if is_ratio and estimate < 100 else decimals  # 1.03 is not 1
     is_plain = -4 <= decimals <= 6 and abs(estimate) < 1e6
     form = f"{{:.{max(int(decimals), 0)}f}}" if is_plain else "{:.3g}"
     text = f"{form} [{form}, {form}]".format(estimate, lower, upper)

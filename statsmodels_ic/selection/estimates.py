@@ -100,7 +100,7 @@ def _params(adapter: Adapter) -> Array:
 
 def _by_term(groups: Sequence[Group], params: Array, terms: Sequence[str]) -> Array:
     """A column for each of the `terms`, and a last one for the intercept."""
-    places = defaultdict(list)
+    places: dict[str | None, list[int]] = defaultdict(list)
     for group in groups:
         if not has_levels(group.term, group.labels[0]):
             places[group.term.name if group.term.factors else None] += group.places

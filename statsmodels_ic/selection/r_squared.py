@@ -40,6 +40,7 @@ def r_squared(ranking: Ranking, top: int | None) -> dict[str, Array]:
     if full is not None and not isinstance(full, RandomEffectsAdapter):
         values[rows, :2] = _by_likelihood_ratio(full, scores.llf[rows], space.n)
     elif len(rows) and (batch := searched_params(ranking, models[rows])):
+        assert isinstance(batch[0], RandomEffectsAdapter)
         mixed = batch[0].likelihood()
         values[rows, 2:] = [variance_shares(mixed, point_at(mixed, own)) for own in batch[1]]
     else:

@@ -71,6 +71,16 @@ def test_counts_with_an_exposure_are_shown_as_rates(options):
     assert_allclose(ax.collections[0].get_offsets()[:, 1], CARS["carb"] / CARS["hp"])
 
 
+def test_a_risk_is_relative_to_the_middle_of_the_curve():
+    fit = smf.phreg("mpg ~ wt + qsec", CARS, status=CARS["am"]).fit()
+    ax = ic.compare(fit).average().plot_effect("wt")
+    x, y = ax.lines[0].get_data()
+    gaps = x - x[np.abs(x - CARS["wt"].mean()).argmin()]
+    assert_allclose(y, np.exp(fit.params[0] * gaps), rtol=1e-5)
+    ends = np.sort(np.exp(np.outer(gaps, fit.conf_int()[0])), axis=1)
+    assert_allclose(band(ax.collections[0]), ends, rtol=1e-4)
+
+
 @pytest.mark.parametrize("named", [True, False])
 def test_fits_from_arrays(named):
     design = sm.add_constant(CARS[["wt", "hp"]])
