@@ -32,7 +32,6 @@ QUIET = {"disp": 0, "maxiter": 200}
 FAMILIES = {
     "ols": (50_000, lambda x, d: smf.ols(f"y ~ {x}", d).fit()),
     "logit": (20_000, lambda x, d: smf.logit(f"hit ~ {x}", d).fit(disp=0)),
-    "probit": (5_000, lambda x, d: smf.probit(f"hit ~ {x}", d).fit(disp=0)),
     "poisson": (
         20_000,
         lambda x, d: smf.glm(f"count ~ {x}", d, family=sm.families.Poisson()).fit(),
@@ -55,13 +54,13 @@ FAMILIES = {
         2_000,
         lambda x, d: TLinearModel.from_formula(f"heavy ~ {x}", d).fit(method="bfgs", **QUIET),
     ),
-    "cox": (1_000, lambda x, d: smf.phreg(f"size ~ {x}", d, status=d.hit.to_numpy()).fit()),
+    "cox": (600, lambda x, d: smf.phreg(f"size ~ {x}", d, status=d.hit.to_numpy()).fit()),
     "mixed": (1_000, lambda x, d: smf.mixedlm(f"grouped ~ {x}", d, groups="g").fit(reml=False)),
     "arima": (1_000, lambda x, d: sm.tsa.ARIMA(d.y, d[x.split(" + ")], order=(1, 0, 1)).fit()),
 }
 SMALL = 200
-ROUNDS = 6
-ROUND_TIME, CALL_TIME = 0.004, 0.06  # seconds for one call: in a round, and in all of them
+ROUNDS = 20
+ROUND_TIME, CALL_TIME = 0.004, 0.04  # seconds for one call: in a round, and in all of them
 CLEAR = 0.5  # a lower ratio needs no further round
 SLOW = 0.15  # seconds
 

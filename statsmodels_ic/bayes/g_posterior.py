@@ -203,7 +203,8 @@ class GPosterior(Posterior):
     def _prior_parts(self, points: Array, members: Members) -> Array:
         """For points (..., members, width): the log prior less its factors in g, then ``J b``."""
         parts, slopes = np.empty((*points.shape[:-1], self.count + 1)), points[..., self.first :]
-        base, matrices = self.slope_prior.log_height - self.count / 2 * LOG_2PI, None
+        base: Any = self.slope_prior.log_height - self.count / 2 * LOG_2PI
+        matrices = None
         if self.has_extras:
             working = self._working(points, members)
             matrices, log_dispersion = self._information(working, members)
