@@ -10,21 +10,24 @@ from ..errors import DegenerateFitError, ICError
 from ..likelihoods.basis import Basis, standardise
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.separation import separating_terms
-from ..numerics import LOG_2PI, Array
-from ..numerics.tolerances import CANCELLED_FOLD, ESTIMABLE, EXACT_RESIDUAL, UNINFORMED
+from ..numerics import LOG_2PI, Array, eigen
+from ..numerics.tolerances import (
+    CANCELLED_FOLD,
+    ESTIMABLE,
+    EXACT_RESIDUAL,
+    GRAM_CONDITION,
+    UNINFORMED,
+)
 from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
 
 
 def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds: Folds) -> Array:
     """The log density of each of ``folds.rows``, at the estimate and ML variance of its fold."""
-    basis, rank = likelihood.basis, likelihood.basis.rank
-    columns = _unit_columns(basis)
-    target = likelihood.centred if basis.has_constant else likelihood.response
-    residuals = target - columns @ (columns.T @ target)
+    (columns, residuals), rank = _orthonormal(likelihood), likelihood.solution.rank
     # With residuals that are white too, the products of all the data are the identity.
     root = np.linalg.cholesky(residuals.T @ residuals)
     unmix = np.linalg.inv(root).T
-    residuals, width = residuals @ unmix, likelihood.responses
+    residuals, width = np.dot(residuals, unmix), likelihood.responses
     counts = np.ones(folds.size) if frequency is None else frequency
 
     if folds.is_by_row and width == 1:
@@ -50,7 +53,8 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
             squares[places] = np.einsum("nr,nr->n", errors, errors)
         hard = np.flatnonzero(~is_easy)
     for fold in hard:
-        _require_fold(basis, columns, likelihood.coefficient_names, folds, fold)
+        columns = _unit_columns(likelihood.basis)
+        _require_fold(likelihood.basis, columns, likelihood.coefficient_names, folds, fold)
         own = _refit(columns, likelihood.response @ unmix, folds, fold)
         squares[folds.span(fold)], log_det[folds.span(fold)] = own
 
@@ -76,6 +80,20 @@ def require_informed(
     for batch, products in _training_products(columns, folds, members) if basis.rank else ():
         for fold in batch[~exceeds(products, CANCELLED_FOLD)]:
             _require_fold(basis, columns, names, folds, fold)
+
+
+def _orthonormal(likelihood: LinearLikelihood) -> tuple[Array, Array]:
+    """Such columns that span the design, and the residuals. A stored inverse spares the basis."""
+    params, inverse_gram, *_ = likelihood.solution
+    if len(params) == likelihood.solution.rank > 0:
+        unit = np.sqrt(inverse_gram.diagonal())
+        values, vectors = eigen(inverse_gram / unit / unit[:, None])
+        if values[0] > GRAM_CONDITION:
+            columns = likelihood.design @ (unit[:, None] * vectors * np.sqrt(values))
+            return columns, likelihood.response - likelihood.design @ params
+    columns = _unit_columns(likelihood.basis)
+    target = likelihood.centred if likelihood.basis.has_constant else likelihood.response
+    return columns, target - columns @ (columns.T @ target)
 
 
 def _unit_columns(basis: Basis) -> Array:
