@@ -57,7 +57,7 @@ def prepare(frame, family, rng):
     data = data.replace([np.inf, -np.inf], np.nan).dropna()
     if family.response in ("binary", "grade"):
         data["y"] = pd.factorize(data["y"], sort=True)[0]
-    terms = [name if re.fullmatch(r"[a-z]\w{4,}", name) else f"Q({name!r})" for name in usable]
+    terms = [name if re.fullmatch(r"[a-z]\w{8,}", name) else f"Q({name!r})" for name in usable]
     if rng.random() < 0.3:
         terms[-1] = f"{terms[0]}:{terms[1]}" if len(terms) > 2 else terms[-1]
     return (data, terms) if len(data) >= 25 else None

@@ -177,7 +177,7 @@ def integrate_likelihood(
             integral = laplace.integrate(marginal, None, method, seed, max_draws)
         else:
             joint, guide = joint_posterior(likelihood, prior, null), likelihood.guide()
-            tilted = guide and joint_posterior(guide, prior, null)
+            tilted = None if guide is None else joint_posterior(guide, prior, null)
             integral = laplace.integrate(joint, tilted, method, seed, max_draws)
     return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
 

@@ -98,10 +98,8 @@ class _Integrator:
         if not (self.regular and posterior.gaussian_prior and has_next_term(likelihood)):
             return None
         point, root = posterior.working(mode.point[None]), posterior.working_moves(mode.root)
-        batch = Mode(
-            *(np.asarray(field)[None] for field in mode[:-1]),  # type: ignore[call-arg]
-            lambda: GivenG(*(part[None] for part in mode.given_g())),
-        )
+        fields = [np.asarray(field)[None] for field in mode[:-1]]
+        batch = Mode._make([*fields, lambda: GivenG(*(part[None] for part in mode.given_g()))])
         found = correct(likelihood, batch, point, root[None])
         if found.error[0]:
             return None

@@ -19,6 +19,8 @@ STEP = 1e-3
 """For differences in the predictor, which has no units under a link that admits any value."""
 NEGLIGIBLE, PARTIAL_SIZE = 0.05, 0.07
 """Below this bound the term is left out; and up to this size, most of its third-order tensor."""
+PARTIAL_ROWS = 100
+"""With fewer rows the whole tensor is cheap, and one row's square is a poor stand-in for it."""
 TENSOR_WORK, SIGN_PAIRS = 2e8, 256
 """Past so many products, the tensor's norm is estimated from its action on pairs of fixed signs."""
 
@@ -62,7 +64,7 @@ def next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) ->
     if rows > LARGE and width:  # K times the largest variance of a predictor bounds the term
         largest = np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
         members = members[width * likelihood.reach**2 * largest >= NEGLIGIBLE]
-    for complete in (rows < 5 * width**2, True):
+    for complete in (rows < max(5 * width**2, PARTIAL_ROWS), True):
         for run in blocks(len(members), width * len(likelihood.kernel.parts[0].columns)):
             found = _contract(likelihood, points[members[run]], roots[members[run]], complete)
             for field, values in zip(term, found, strict=True):

@@ -104,7 +104,8 @@ def null_columns(prior: Prior, terms: Sequence[Term], names: Sequence[str]) -> N
         return NullTerms(bool(null), tuple(sorted({known[name] for name in null})))
     by_key = {term_key(term.factors or [term.name]): term for term in terms}
     engine = "formulaic" if "`" in null or "{" in null else current_engine()
-    right, columns = parse(null, engine).right, set()
+    right = parse(null, engine).right
+    columns: set[int] = set()
     for factors in filter(None, right):
         if term_key(factors) not in by_key:
             raise _lacks(f"term {':'.join(factors)!r}", "terms", [term.name for term in terms])

@@ -137,10 +137,9 @@ def intervals(
     ax.hlines(rows, estimates["lower"], estimates["upper"], color=BLUE)
     ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
     style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
-    for row, numbers in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
-        ax.text(
-            1.02, row, _interval_text(*numbers, ratios), transform=ax.get_yaxis_transform(), **style
-        )
+    for row, (point, low, high) in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
+        text = _interval_text(point, low, high, ratios)
+        ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), **style)
     if ratios:
         _ratio_scale(ax)
     else:

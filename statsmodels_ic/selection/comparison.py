@@ -157,10 +157,14 @@ class Comparison:
         """The log Bayes factor of model `a` against model `b`.
 
         It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic`` or
-        ``qbic``. Neither AICc nor the model prior enters it.
+        ``qbic``. Clustered and HAC fits use ``qbic`` under the quasi-criteria and ``cv`` too.
+        Neither AICc nor the model prior enters it.
         """
-        criterion = self.criterion if self.criterion in ("bic", "qbic") else "bic_laplace"
-        return (self._ranking.score(b, criterion) - self._ranking.score(a, criterion)) / 2
+        ranking = self._ranking
+        ranking = inclusion.on_bayes_factors(ranking) if ranking.space.is_dependent else ranking
+        criterion = ranking.scoring.criterion
+        criterion = criterion if criterion in ("bic", "qbic") else "bic_laplace"
+        return (ranking.score(b, criterion) - ranking.score(a, criterion)) / 2
 
     def evidence_ratio(self, a: str, b: str) -> float:
         """The weight of model `a` over that of model `b`, the model prior included."""

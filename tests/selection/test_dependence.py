@@ -259,3 +259,11 @@ def test_overdispersed_counts_get_a_warning():
         poisson.rank("qaicc")
         ic.compare(poisson.best, smf.negativebinomial(formulas[0], data).fit(disp=0))
         ic.compare("carb ~ wt", "carb ~ hp", data=load("mtcars"), model=smf.poisson)
+
+
+def test_a_bayes_factor_allows_for_the_clusters_by_default():
+    names = "y ~ x + z", "y ~ x"
+    result = ic.compare([fit(name, **CLUSTER) for name in names])
+    qbic = result.rank("qbic").table["qbic"]
+    assert result.criterion == "qaic"
+    assert result.log_bayes_factor(*names) == pytest.approx((qbic[names[1]] - qbic[names[0]]) / 2)
