@@ -211,7 +211,7 @@ def times_by_fold(rows: Array, matrices: Array, owner: Array) -> Array:
 
 def exceeds(matrices: Array, floor: float) -> Array:
     """Which of a stack of symmetric matrices have all their eigenvalues above `floor`."""
-    is_finite = np.isfinite(matrices).all(axis=(1, 2))
+    is_finite = np.isfinite(matrices.sum(axis=(1, 2)))
     reduced = np.where(is_finite[:, None, None], matrices, 0.0) - floor * np.eye(matrices.shape[1])
     try:
         np.linalg.cholesky(reduced)

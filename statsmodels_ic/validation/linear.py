@@ -52,7 +52,7 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
             errors = times_by_fold(data.take(folds.rows[places], axis=0), last, owner)
             squares[places] = np.einsum("nr,nr->n", errors, errors)
         hard = np.flatnonzero(~is_easy)
-    for fold in hard:
+    for fold in hard.tolist():
         columns = _unit_columns(likelihood.basis)
         _require_fold(likelihood.basis, columns, likelihood.coefficient_names, folds, fold)
         own = _refit(columns, likelihood.response @ unmix, folds, fold)

@@ -64,7 +64,7 @@ class HeldOutRows:
                 terms = _on_all(np.reshape(score, (-1, 1)), len(owner))
                 sums = products_by_fold(terms, columns[i], rank, count)
                 total.gradient[present, part.indices[i].where] += sums[:, 0]
-            for (i, j), second in jet.second.items() if order > 1 else ():
+            for (i, j), second in (jet.second or {}).items() if order > 1 else ():
                 left, right = part.indices[i], part.indices[j]
                 terms = np.reshape(second, (-1, 1)) * columns[i]
                 products = products_by_fold(terms, columns[j], rank, count)
@@ -142,7 +142,7 @@ class RowValidation:
                 scores[a] = jet.first[i]
                 for b, j in enumerate(moving[: a + 1]):
                     spread[a, b] = spread[b, a] = np.einsum("nk,nk->n", loads[a], loads[b])
-                    bend[a, b] = bend[b, a] = jet.second.get((min(i, j), max(i, j)), 0.0)
+                    bend[a, b] = bend[b, a] = (jet.second or {}).get((min(i, j), max(i, j)), 0.0)
             share = -np.einsum("abn,bcn->acn", bend, spread)
             pull = _solve_each(np.eye(len(moving))[..., None] - share, scores)
             moves = np.einsum("abn,bn->an", spread, pull)

@@ -43,7 +43,7 @@ def held_out_by_refits(adapter: Any, folds: Folds) -> Array:
     for fold in range(len(folds)):
         train, span = rows[folds.train(fold)], folds.span(fold)
         _require_enough(adapter.facts.k / adapter.responses, len(train))
-        window = adapter_for(adapter.refit(train))
+        window: Any = adapter_for(adapter.refit(train))
         times, params = rows[folds.rows[span]], window.estimate().mean[0]
         if folds.horizon == 1 and hasattr(adapter, "densities_given_past"):
             values[span] = adapter.densities_given_past(window)[times]
