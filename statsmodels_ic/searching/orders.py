@@ -60,7 +60,7 @@ def search_orders(
         ``ARDL`` or ``VAR``. Its regressors stay in every candidate.
     criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace", "cv"}, optional
         ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``. ``"cv"``
-        cross-validates the `top` models by AICc.
+        cross-validates the `top` models by AICc, and is the default for a fit with HAC errors.
     max_order : int, optional
         The largest sum of p, q, P and Q, or of the lag lengths.
     d, D : int or list of int, optional
@@ -96,6 +96,8 @@ def search_orders(
             f"These models estimate their variance, so they have no {criterion}. Use 'aicc'."
         )
     space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
+    if space.is_dependent:
+        scoring = Scoring.resolve(criterion, seed=int(seed), **choices, default=lambda: "cv")
     if scoring.is_validated:
         return weigh(reranked(ListedRanking(space, Scoring("aicc")), scoring))
     return weigh(ListedRanking(space, scoring))
@@ -125,6 +127,7 @@ class OrderSpace(ListedSpace):
                 scores.llf[row] = order.llf
         super().__init__([order.name for order in self.orders], scores, grid.n)
         self.responses, self.slack = grid.responses, grid.evidence_slack
+        self.is_dependent = grid.is_dependent
         self.lists_evidence = self.slack is None
         self.set_aside = scores.has(FitFlag.BOUNDARY)
         self.notes = tuple(grid.notes)

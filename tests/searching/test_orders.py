@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from scipy.signal import lfilter
+from scipy.stats import norm
 from statsmodels.tsa import api as tsa
 from statsmodels.tsa.ar_model import ar_select_order
 
@@ -267,3 +268,27 @@ def test_bad_input_is_named(make, options, words):
     model = make()
     with pytest.raises(ic.ICError, match=words):
         ic.search_orders(model, **options)
+
+
+@pytest.mark.parametrize("kind", [tsa.ARIMA, tsa.SARIMAX])
+def test_an_autoregression_is_not_held_at_the_unit_root_of_the_one_with_no_mean(kind):
+    y = 50 + lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=60))
+    table = ic.search_orders(kind(y, order=(1, 1, 0)), d=[0, 1]).table
+    given_first_row = sm.OLS(y[1:], sm.add_constant(y[:-1])).fit()
+    assert table.llf["ARIMA(1,0,0) with non-zero mean"] == pytest.approx(given_first_row.llf)
+
+
+def test_white_noise_is_cross_validated_past_one_step():
+    y = np.asarray(lh, dtype=float)
+    found = ic.search_orders(tsa.ARIMA(y, order=(1, 0, 0)), initial=45, horizon=2)
+    expected = [norm.logpdf(y[end + 1], y[:end].mean(), y[:end].std()) for end in (45, 46)]
+    assert_allclose(found.pointwise["ARIMA(0,0,0) with non-zero mean"], expected, atol=1e-6)
+
+
+def test_lags_with_hac_errors_are_ranked_as_compare_ranks_them():
+    options = {"cov_type": "HAC", "cov_kwds": {"maxlags": 2}}
+    fits = [tsa.AutoReg(Y, lags, hold_back=2).fit(**options) for lags in range(3)]
+    found = ic.search_orders(fits[-1])
+    assert_allclose(found.table["cv"], ic.compare(*fits).table["cv"])
+    with pytest.warns(ic.ICWarning, match="takes the rows for independent"):
+        ic.search_orders(fits[-1], "aicc")

@@ -119,7 +119,9 @@ def _starts(regression: ArmaRegression, key: Key, found: Mapping[Key, Optimum]) 
     starts = [np.zeros(len(regression.estimate))]
     starts += [optimum.point for optimum in sorted(nested, key=lambda optimum: optimum.value)]
     if not any(key[i] for i, factor in enumerate(regression.factors) if not factor.is_ar):
-        return starts[-1:]  # an autoregression has one maximum
+        # An autoregression has one maximum, but a start on the unit circle cannot leave it.
+        is_stuck = near_unit_root(regression, starts[-1], ar=True)
+        return [starts[0], starts[-1]] if is_stuck else starts[-1:]
     for pair, added in product(cancelling_pairs(regression.factors), NEAR_PAIRS):
         if (less := _less(key, *pair * (len(added[0]) - 1))) in found:
             starts.append(start := found[less].point.copy())

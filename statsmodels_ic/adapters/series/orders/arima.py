@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from itertools import compress, product
 from typing import Any
@@ -102,6 +102,10 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):
         fit = self.hold(model, maximum.point, self.cov_type)
         ARIMAAdapter(fit).remember("maximum", lambda: maximum)
         return fit
+
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        """From its own fit, since `model` has the largest orders."""
+        return ARIMAAdapter(self.fit).refit_rows(rows, columns)
 
     @property
     def _burn(self) -> int:

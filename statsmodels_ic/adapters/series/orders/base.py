@@ -59,11 +59,14 @@ class Grid:
         The number of candidates.
     notes : list of str
         Remarks on the whole set.
+    is_dependent : bool
+        Whether the fit has HAC errors.
     evidence_slack : float or None
         By how much a candidate's log evidence may exceed what that of a nested one suggests. None
         if the evidence is in closed form, and so worth computing for every model.
     """
 
+    is_dependent: bool = False
     evidence_slack: ClassVar[float | None] = None
     responses = 1
     n: int
