@@ -272,6 +272,8 @@ def _response_label(lead: FittedRows, labels: Labels) -> str:
     formula, name = lead.design.formula, getattr(lead.model, "endog_names", "y")
     if np.shape(lead.model.data.orig_endog)[1:] == (2,) and lead.adapter.outcomes is None:
         successes = name if isinstance(name, str) else name[0]
+        if lead.adapter.sample().measure == "categories":  # one trial a row
+            return labels.term(successes)
         return labels.given.get("proportion", f"proportion of {labels.term(successes)}")
     stated = labels.models([formula]).response if formula else None
     return stated or labels.term(name)

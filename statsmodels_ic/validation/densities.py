@@ -87,7 +87,8 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
         if isinstance(likelihood, LinearLikelihood) and folds.horizon == 1:
             return held_out_linear(likelihood, None, folds)
         check()
-        if isinstance(likelihood, SeriesLikelihood):
+        needs_levels = folds.horizon > 1 and getattr(adapter, "is_of_differences", False)
+        if isinstance(likelihood, SeriesLikelihood) and not needs_levels:
             return held_out_series(likelihood, folds)
         return held_out_by_refits(adapter, folds)
     assert likelihood is not None

@@ -145,3 +145,10 @@ def test_several_dated_series_get_a_panel_each():
         assert_allclose(ax.lines[1].get_ydata(), mean[:, place])
         assert_allclose(band(ax.collections[0]).mean(axis=1), mean[:, place])
         assert ax.lines[0].get_xdata()[-1] == data.index[-1]
+
+
+def test_a_response_of_text_names_the_level_that_is_modelled():
+    data = CARS.assign(manual=np.where(CARS["am"] == 1, "yes", "no"))
+    fit = smf.glm("manual ~ wt", data, family=sm.families.Binomial()).fit()
+    ax = ic.compare(fit).average().plot_effect("wt")
+    assert ax.get_ylabel() == "probability of manual[no]"

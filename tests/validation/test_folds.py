@@ -116,6 +116,15 @@ def test_series_against_forecasts_of_refits(make, horizon):
     assert_allclose(ic.cross_validate(fit, initial=46, horizon=horizon), expected, atol=0.01)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_simple_differencing_is_validated_on_the_levels():
+    fits = [
+        tsa.SARIMAX(SERIES, order=(1, 1, 0), simple_differencing=simple).fit(disp=0)
+        for simple in (True, False)
+    ]
+    assert_allclose(*(ic.cross_validate(fit, initial=46, horizon=3) for fit in fits), atol=1e-4)
+
+
 def test_a_var_has_the_joint_density_of_its_series():
     data = EXAMPLES["var"].data(30)[["y", "y2"]].to_numpy()
     expected = []

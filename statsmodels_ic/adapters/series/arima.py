@@ -170,6 +170,10 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     def held_back(self) -> int:
         return max(self.form.burn, self.start[0] + self.start[1].lost)
 
+    @property
+    def is_of_differences(self) -> bool:
+        return bool(self._trimmed)
+
     def find_maximum(self) -> Optimum:
         found = require_found(arma_maximum(self.regression, self.stored_llf(), self._trend))
         params = self.stored.copy()

@@ -57,6 +57,11 @@ class SeriesAdapter(Adapter):
         return 0
 
     @property
+    def is_of_differences(self) -> bool:
+        """Whether the likelihood sees only the differences, and so forecasts no level."""
+        return False
+
+    @property
     def rows(self) -> Array:
         """The rows that enter the likelihood."""
         return np.arange(self.held_back, len(self.series))
