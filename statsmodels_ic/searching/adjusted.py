@@ -96,6 +96,9 @@ class AdjustedEngine(Engine):
     def to_user(self) -> Array:  # type: ignore[override]
         return self.plain.to_user
 
+    def finds_higher_maxima(self, models: Array) -> bool:
+        return self.plain.finds_higher_maxima(models)
+
     def has_estimates(self, scoring: Scoring) -> bool:
         return self.plain.has_estimates(scoring)
 

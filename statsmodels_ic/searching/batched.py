@@ -168,7 +168,18 @@ class LikelihoodEngine(Engine):
         if not self._has_own_maxima:
             return 0.0
         chances = np.random.default_rng(0).random((8, self.subspaces.owner.max(initial=-1) + 1))
-        models = chances < np.linspace(0, 0.9, len(chances))[:, None]
+        return self._gain(chances < np.linspace(0, 0.9, len(chances))[:, None])
+
+    def finds_higher_maxima(self, models: Array) -> bool:
+        if not self._has_own_maxima or self.n <= SHORT_SERIES or not len(models):
+            return False
+        with np.errstate(all="ignore"):
+            if self._own_search_gain:
+                return False
+            self._own_search_gain = self._gain(models)
+        return self._own_search_gain > 0
+
+    def _gain(self, models: Array) -> float:
         found = self.maximise(held := self.subspaces.independent(models)[0])
         before = found.values.copy()
         self._take_own_maxima(models, held, found)

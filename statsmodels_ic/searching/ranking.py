@@ -24,7 +24,7 @@ from .rule import Rule
 from .sampling import AGREEMENT
 from .space import below_nested
 from .subsets import SubsetSpace
-from .summary import MomentSums, Weighing, thinned
+from .summary import MomentSums, Weighing, leading, thinned
 
 MOST_GATHERED = 1 << 17
 """The most models of an enumeration that are held at once to answer a question."""
@@ -189,6 +189,10 @@ class SearchRanking(Ranking):
             if job.engine.restart is None:
                 return weighing, None, np.empty(0)
             best = weighing.leaders(job.top)
+            logs = job.rule.log_weights(job.rule.log_prior(best[0]), best[1])
+            heavy = leading(logs, np.exp(logs - weighing.log_total), 1)
+            if job.engine.finds_higher_maxima(best[0][heavy]):
+                best = (weighing := weigh_space(job)).leaders(job.top)
             short, nested = below_nested(best[0], best[1].llf)
             if not (len(short) and tries_left):
                 break

@@ -120,6 +120,8 @@ class SampledWeighing(ScoreTable):
             if not len(new):
                 break
             more, expanded[best] = ScoreTable(job, new), True
+            if self.shift is not None:
+                self.shift.apply(more.scores, more.tiers == 1)
             self.scores = Scores.joined([self.scores, more.scores])
             for name in ("packed", "log_prior", "tiers"):
                 setattr(self, name, np.concatenate([getattr(self, name), getattr(more, name)]))
@@ -168,7 +170,6 @@ def sample(job: Job) -> SampledWeighing:
     weighing.add_neighbours()
     if weights is not None:
         weighing.calibrate()
-    weighing.align_total()
     return weighing
 
 

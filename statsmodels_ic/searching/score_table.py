@@ -14,10 +14,11 @@ from ..numerics import Array, stacks
 from ..numerics.tolerances import UNCOUNTED
 from ..selection.scoring import Scoring
 from ..selection.weights import require_evidence
+from .anchors import Shift, find_shift, needing_refits
 from .engine import Engine, Scores
 from .job import Job
 from .space import Space
-from .summary import MomentSums, Weighing
+from .summary import MomentSums, Weighing, leading
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
@@ -34,7 +35,11 @@ class ScoreTable(Weighing):
     ----------
     shares : ndarray
         The share of the whole space's weight for which each model stands.
+    shift : Shift or None
+        What has been added to the evidences of tier 1.
     """
+
+    shift: Shift | None = None
 
     def __init__(self, job: Job, packed: Array) -> None:
         self.job, self.packed, self.count = job, packed, len(packed)
@@ -49,7 +54,6 @@ class ScoreTable(Weighing):
         table = cls(job, np.concatenate(list(job.space.listing())))
         budget = EVIDENCE_BUDGET if job.rule.scoring.is_bayesian else BUDGET
         table.settle(0.0, budget * min(1.0, table.count / 4096) ** 2)
-        table.align_total()
         return table
 
     @property
@@ -73,24 +77,14 @@ class ScoreTable(Weighing):
             error = self.scores.error[rough]
             risk = np.exp(np.minimum(logs[rough] - total + error, 10)) * -np.expm1(-error)
             order = np.argsort(risk)
-            if not len(needed := order[np.cumsum(risk[order]) > budget]):
+            if len(needed := order[np.cumsum(risk[order]) > budget]):
+                self._advance(self.scores, self.tiers, np.sort(rough[needed[-most:]]))
+                most *= 8
+            elif not self._anchor():
                 break
-            self._advance(self.scores, self.tiers, np.sort(rough[needed[-most:]]))
-            most *= 8
         self.log_total = float(total)
         self.inclusion = self.held_shares()
         self.flag_counts = +Counter(self.scores.counts())
-
-    def align_total(self) -> None:
-        """Put the total on the scale of the listed rows, if those have their own fits' evidence.
-
-        A batch misses that by nearly the same small amount in every model, so the best one tells.
-        """
-        job, best = self.job, np.argmax(self.log_weights, keepdims=True)
-        is_refitted = self.scores.error[best] > job.engine.listed_error(min(job.top, self.count))
-        if job.rule.scoring.is_bayesian and self.tiers[best] and is_refitted:
-            gap = self._score(best, 2).log_evidence - self.scores.log_evidence[best]
-            self.log_total += float(np.nan_to_num(gap[0]))
 
     def held_shares(self) -> Array:
         return np.sum([self.shares[rows] @ block for rows, block in self._blocks()], axis=0)
@@ -99,12 +93,15 @@ class ScoreTable(Weighing):
         scores, tiers = self.scores.take(np.arange(self.count)), self.tiers.copy()
         allowed = self.job.engine.listed_error(min(count, self.count))
         while True:
-            scores.error[(scores.error <= allowed) & (tiers > 0)] = 0.0
+            error = np.where((scores.error <= allowed) & (tiers > 0), 0.0, scores.error)
             logs = self.job.rule.log_weights(self.log_prior, scores)
             best = _best(logs, count)
-            if not scores.error[best].any():
-                best = _best(logs + scores.error, count)
-            if not len(rough := best[scores.error[best] > 0]):
+            if not error[best].any():
+                best = _best(logs + error, count)
+            if not len(rough := best[error[best] > 0]):
+                rows = self._leading(scores, np.exp(logs - self.log_total))
+                rough = np.intersect1d(needing_refits(self.shift, scores, rows), best)
+            if not len(rough):
                 return self.job.space.unpack(self.packed[best]), scores.take(best)
             self._advance(scores, tiers, np.sort(rough))
 
@@ -122,6 +119,28 @@ class ScoreTable(Weighing):
     def moments(self) -> MomentSums:
         return sum_moments(self.job, self.packed, self.shares, self.rarest())
 
+    def _leading(self, scores: Scores, shares: Array) -> Array:
+        """The models whose evidence is to be that of their own fits; none if it always is."""
+        job = self.job
+        if not (job.rule.scoring.is_bayesian and job.engine.settled_error):
+            return np.empty(0, dtype=int)
+        return leading(job.rule.log_weights(self.log_prior, scores), shares, job.top)
+
+    def _anchor(self) -> bool:
+        """Take one step towards a `shift`, and say whether any score has changed."""
+        scores, tiers = self.scores, self.tiers
+        rows = self._leading(scores, self.shares)
+        rough = rows[tiers[rows] == 0]
+        if self.shift is None and not len(rough):
+            self.shift = find_shift(self.job.engine, scores, rows, partial(self._score, tier=2))
+            if self.shift is not None:
+                self.shift.apply(scores, tiers == 1)
+                return True
+        if self.count <= self.job.top and not len(rough):  # so that the table adds up to the sums
+            rough = needing_refits(self.shift, scores, rows)
+        self._advance(scores, tiers, np.sort(rough))
+        return bool(len(rough))
+
     def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
         """Take these models up a tier, and further if that gives no bound on the error."""
         while len(rows):
@@ -135,7 +154,10 @@ class ScoreTable(Weighing):
         job = self.job
         tasks = [self.packed[rows[run]] for run in _runs(job.engine, len(rows), tier)]
         work = partial(_score_packed, job.engine, job.space, job.rule.scoring, tier)
-        return Scores.joined(list(job.run(work, tasks)))
+        scores = Scores.joined(list(job.run(work, tasks)))
+        if self.shift is not None and tier == 1:
+            self.shift.apply(scores)
+        return scores
 
     def _blocks(self) -> Iterator[tuple[slice, Array]]:
         for rows in stacks.chunks(self.count, self.job.space.width):

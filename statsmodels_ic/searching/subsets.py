@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,12 +16,14 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import declares_dependence
 from ..averaging.records import ModelMoments
 from ..bayes.null import null_columns, with_null
+from ..data.formula import caller
 from ..data.model_data import require_data
-from ..errors import DegenerateFitError, ICError, WorkLimitError
+from ..errors import DegenerateFitError, ICError, ICWarning, WorkLimitError
 from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial, Prior
 from ..registry import adapter_for
+from ..selection.comparison import PRINTED_ROWS
 from ..selection.model_space import (
     ModelSpace,
     PriorOnModels,
@@ -32,6 +35,7 @@ from ..selection.robust import Adjustment
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .adjusted import AdjustedEngine, SubsetTests
+from .anchors import find_shift, needing_refits
 from .choice import Engines
 from .engine import Engine
 from .linear import LinearEngine
@@ -167,15 +171,24 @@ class SubsetSpace(ModelSpace):
         step = max(8, engine.limits.block >> 2)
         tasks = [models[start : start + step] for start in range(0, len(models), step)]
         allowed = engine.listed_error(len(models))
-        if scoring.asks_evidence or not allowed:
+        if not (allowed and scoring.is_bayesian):
             work = partial(engine.score_within, scoring=scoring, error=allowed)
             return Scores.joined(list(self.options.run(work, tasks)))
-        scores = Scores.joined([engine.score(task, scoring, 1) for task in tasks])
-        rough = np.flatnonzero(scores.error > allowed)
-        first, rest = np.split(
-            rough, [int(np.sum(np.cumsum(scores.k[rough] ** 2) <= UNASKED_WORK))]
-        )
-        scores.put(first, engine.score(models[first], scoring, 2))
+        work = partial(engine.score, scoring=scoring, tier=1)
+        scores = Scores.joined(list(self.options.run(work, tasks)))
+
+        def refit(rows: Array) -> Scores:
+            return engine.score(models[rows], scoring, 2)
+
+        printed, rough = np.arange(PRINTED_ROWS), np.empty(0, dtype=int)
+        if shift := find_shift(engine, scores, printed, refit):
+            shift.apply(scores)
+            rough = needing_refits(shift, scores, printed) if scoring.asks_evidence else rough
+        rough = np.union1d(rough, np.flatnonzero(scores.error > allowed))
+        work_done = np.cumsum(scores.k[rough] ** 2)
+        count = len(rough) if scoring.asks_evidence else int(np.sum(work_done <= UNASKED_WORK))
+        first, rest = np.split(rough, [count])
+        scores.put(first, refit(first))
         rest = rest[scores.error[rest] > engine.settled_error]
         scores.put(rest, engine.score_within(models[rest], Scoring("aic"), 0.0))
         reason = WorkLimitError("It needs a fit of its own. Read result[name].bic_laplace.")
@@ -197,7 +210,13 @@ class SubsetSpace(ModelSpace):
         if scores.has(NO_WEIGHT)[0]:
             return fit
         adapter = adapter_for(fit).at_maximum()
-        if not abs(gap := adapter.facts.llf - scores.llf[0]) <= LLF_TOLERANCE:
+        if (gap := adapter.facts.llf - scores.llf[0]) > LLF_TOLERANCE and start is not None:
+            message = (
+                f"{self.names(model[None])[0]!r} has several maxima. This fit is at one whose "
+                f"log-likelihood is {gap:.3g} above that in the search, where its weight is too low."
+            )
+            warnings.warn(message, ICWarning, stacklevel=caller()[1])
+        elif not abs(gap) <= LLF_TOLERANCE:
             raise DegenerateFitError(
                 f"statsmodels' fit of {self.names(model[None])[0]!r} is not the model that was "
                 f"scored: its log-likelihood differs by {gap:.3g}. Centre and scale the predictors."

@@ -11,8 +11,12 @@ import numpy as np
 
 from ..flags import FitFlag
 from ..numerics import Array
+from ..selection.comparison import PRINTED_ROWS
 from .engine import Scores
 from .job import Job
+
+REAL_SHARE = 0.01
+"""A model with more of the weight gets the care that a printed one gets."""
 
 
 @dataclass
@@ -126,6 +130,14 @@ class Weighing(ABC):
     @abstractmethod
     def moments(self) -> MomentSums:
         """The sums over all the models, if the engine has estimates."""
+
+
+def leading(logs: Array, shares: Array, top: int) -> Array:
+    """The models that are printed or hold real weight, best first."""
+    count = max(min(top, PRINTED_ROWS), int(np.sum(shares > REAL_SHARE)))
+    count = min(count, int(np.isfinite(logs).sum()))
+    rows = np.argpartition(logs, -count)[len(logs) - count :]
+    return rows[np.argsort(-logs[rows], kind="stable")]
 
 
 def thinned(shares: Array, limit: int) -> tuple[Array, Array]:

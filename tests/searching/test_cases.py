@@ -8,6 +8,7 @@ import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
 from statsmodels_ic.priors import BetaBinomial, G, HyperG, Uniform
+from statsmodels_ic.searching.batched import LikelihoodEngine
 from tests import datasets
 
 from .plain import assert_rows_are_plain_fits, quietly
@@ -149,5 +150,6 @@ def test_no_model_scores_below_one_that_is_nested_in_it(monkeypatch):
     assert (llf[:, None] - llf[None])[nested].max() < 1e-3
     assert [result[name].llf for name in result] == pytest.approx(list(llf), abs=0.01)
     monkeypatch.setattr("statsmodels_ic.searching.ranking.RESTARTS", 0)
+    monkeypatch.setattr(LikelihoodEngine, "_has_own_maxima", False)  # one start for each model
     with pytest.warns(ic.ICWarning, match="scores below a model that is nested in it"):
         ic.search(full)

@@ -11,6 +11,7 @@ from statsmodels.duration.hazard_regression import PHRegResults
 import statsmodels_ic as ic
 from statsmodels_ic.flags import FitFlag
 from statsmodels_ic.registry import adapter_for
+from statsmodels_ic.searching.batched import LikelihoodEngine
 from statsmodels_ic.searching.refits import RefitEngine
 from tests import datasets
 from tests.adapters.examples import EXAMPLES
@@ -119,6 +120,42 @@ def test_a_long_table_refits_only_its_best_rows_for_an_evidence_not_ranked_on():
     assert lacking.any() and not lacking.iloc[:10].any()
     assert table.note[lacking].str.contains("result.name..bic_laplace").all()
     assert table.aicc.notna().all()
+
+
+def test_the_rows_of_a_long_table_have_their_own_fits_evidence():
+    gamma = sm.families.Gamma(sm.families.links.Log())
+    fit = smf.glm("positive ~ x + z + u + v + a + b + c", HARD, family=gamma).fit()
+    result, by_aicc = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform()), ic.search(fit)
+    table = result.table.iloc[np.r_[:20, 20:100:16]]
+    own = np.array([ic.evidence(result[name], result.prior).bic_laplace for name in table.index])
+    gaps = abs(table.bic_laplace - own)
+    assert gaps.iloc[0] < 1e-6 and gaps.iloc[:20].max() < 0.02 and gaps.max() < 0.1
+    assert np.nanmax(abs(by_aicc.table.bic_laplace.reindex(table.index) - own)) < 0.1
+    assert np.ptp(np.log(table.weight) + table.bic_laplace / 2) < 1e-9
+    every = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform(), top=128)
+    assert result.weights.iloc[0] == pytest.approx(every.weights.iloc[0], rel=0.01)
+
+
+def listed_llf(result):
+    return result._ranking.table(evidence=False).llf
+
+
+def test_a_maximum_that_the_trial_on_a_long_series_misses(monkeypatch):
+    rng = np.random.default_rng(4)  # the errors are independent, so the AR and MA roots cancel
+    exog = rng.normal(size=(340, 4))
+    full = quietly(sm.tsa.ARIMA(exog[:, 0] / 2 + rng.normal(size=340), exog, (1, 0, 1)).fit)
+    right = listed_llf(ic.search(full))
+    monkeypatch.setattr(LikelihoodEngine, "_own_search_gain", 0.0)
+    monkeypatch.setattr(LikelihoodEngine, "finds_higher_maxima", lambda *_: False)
+    unchecked = quietly(ic.search, full)
+    name = (right - listed_llf(unchecked)).idxmax()
+    with pytest.warns(ic.ICWarning, match="several maxima"):
+        assert ic.criteria(unchecked[name]).llf == pytest.approx(right[name], abs=1e-3)
+    monkeypatch.undo()
+    monkeypatch.setattr(LikelihoodEngine, "_own_search_gain", 0.0)
+    heavy = listed_llf(result := ic.search(full))[result.weights > 0.01]
+    np.testing.assert_allclose(heavy, right[heavy.index], atol=1e-3)
+    assert (heavy - listed_llf(unchecked)).max() > 0.01
 
 
 def test_arma_errors_whose_sub_models_have_several_maxima():
