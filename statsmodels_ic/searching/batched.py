@@ -32,14 +32,13 @@ from .maxima import Maximiser
 from .quadratic import Maxima
 from .refits import RefitEngine, Start
 from .rule import Rule
+from .shared_information import LIGHT_TAIL, Information, shared_information
 from .subspaces import Subspaces
 
 SHORT_TABLE = 32
 """Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
 SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
-LIGHT_TAIL = 2e-3
-"""In an average, the lightest models up to this share get only approximate covariances."""
 
 
 class LikelihoodEngine(Engine):
@@ -236,15 +235,15 @@ class LikelihoodEngine(Engine):
         if scoring.is_bayesian:
             return *self._posteriors(models, held, points, scoring, tails), df, flags
 
-        assert self._information is not None
-        working, source = points @ subspaces.basis.T, np.arange(len(models))
-        if tails is not None:
-            light = np.flatnonzero((tails < LIGHT_TAIL) & (flags == 0))
-            source[light] = light[tails[light].argmax()] if len(light) else 0
-        rows, source = np.unique(source, return_inverse=True)
-        information, scale = (
-            x[source] for x in self._information(likelihood, working[rows], df[rows])
-        )
+        def exact(rows: Array) -> Information:
+            assert self._information is not None
+            return self._information(likelihood, working[rows], df[rows])
+
+        working = points @ subspaces.basis.T
+        if tails is None:
+            information, scale = exact(np.arange(len(models)))
+        else:
+            information, scale = shared_information(exact, working, tails, flags == 0)
         index = stacks.padded_index(held).T
         axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
         curvature = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)

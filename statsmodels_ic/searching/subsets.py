@@ -213,7 +213,7 @@ class SubsetSpace(ModelSpace):
         if (gap := adapter.facts.llf - scores.llf[0]) > LLF_TOLERANCE and start is not None:
             message = (
                 f"{self.names(model[None])[0]!r} has several maxima. This fit is at one whose "
-                f"log-likelihood is {gap:.3g} above that in the search, where its weight is too low."
+                f"log-likelihood is {gap:.3g} above the search's, so its weight is too low."
             )
             warnings.warn(message, ICWarning, stacklevel=caller()[1])
         elif not abs(gap) <= LLF_TOLERANCE:

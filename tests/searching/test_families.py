@@ -181,6 +181,22 @@ def test_rough_scores_and_light_models_do_not_show_in_a_large_space(name):
     np.testing.assert_allclose(sums.second - sums.first**2, variance, rtol=2e-3)
 
 
+def test_an_average_computes_few_hessians_and_keeps_its_errors(monkeypatch):
+    rng, sizes = np.random.default_rng(0), []
+    exog = rng.normal(size=(600, 10))
+    fit = sm.PHReg(rng.exponential(np.exp(exog[:, 0] / 5)), exog).fit()
+    likelihood = type(adapter_for(fit).likelihood())
+    result, expand = ic.search(fit), likelihood.expand
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            likelihood, "expand", lambda own, at: sizes.append(len(at)) or expand(own, at)
+        )
+        errors = result.average().bse
+    assert 0 < sum(sizes) < 256
+    monkeypatch.setattr("statsmodels_ic.searching.shared_information.SAMPLE", 1024)
+    np.testing.assert_allclose(errors, ic.search(fit).average().bse, rtol=3e-4)
+
+
 @pytest.mark.parametrize("make", [smf.ols, partial(smf.glm, family=sm.families.Poisson())])
 def test_many_kept_dummies_even_if_redundant_or_without_events(make):
     data = HARD.assign(count=HARD["count"] * (HARD.place > 1))
