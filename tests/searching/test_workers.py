@@ -39,10 +39,14 @@ def conditional_fit():
     return ConditionalLogit(DATA.binary, DATA[list("xzuv")], groups=groups).fit(disp=0)
 
 
-def searches():
-    def bend(values):  # the workers cannot import it
-        return values**3
+def power(exponent):
+    return lambda values: values**exponent
 
+
+bend = power(3)  # the workers cannot import it, but formulaic must see it where search is called
+
+
+def searches():
     many = "binary ~ x + z + u + v + a + b + c + d + f + h + g + w + positive"
     normal = {"prior": ic.priors.Normal(0, sd=3)}
     return [
