@@ -133,6 +133,14 @@ class SubModelEvidence:
             value[members], error[members] = found.log_evidence, found.error
         return value, np.where(np.isfinite(value), error, np.inf)
 
+    @property
+    def exact_error(self) -> float:
+        """With no larger error, a value of `laplace` is within about 0.01 of its own fit's.
+
+        A correction that is borrowed from the full model also has a bias, which errors leave out.
+        """
+        return 0.003 if self._shared is None else 0.012
+
     def moments(self, held: Array, points: Array) -> tuple[Array, Array, Array]:
         """Posterior means and covariances in the directions, and which can be trusted."""
         mean, cov = np.zeros(held.shape), np.zeros((*held.shape, held.shape[1]))

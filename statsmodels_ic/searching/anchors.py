@@ -13,10 +13,9 @@ import numpy as np
 
 from ..numerics import Array
 from ..selection.scores import Scores
+from ..selection.scoring import Scoring
 from .engine import Engine
 
-EXACT_ERROR = 0.003
-"""A log evidence with no larger error counts as that of the model's own fit."""
 TRIALS, TRIAL_MISS = 5, 0.004
 """If a line in k misses none of so many refits by more than this, it stands for further ones."""
 
@@ -44,14 +43,14 @@ class Shift(NamedTuple):
 
 
 def find_shift(
-    engine: Engine, scores: Scores, rows: Array, refit: Callable[[Array], Scores]
+    engine: Engine, scoring: Scoring, scores: Scores, rows: Array, refit: Callable[[Array], Scores]
 ) -> Shift | None:
     """Refit the first of the `rows` and a few others of all sizes, in place of their `scores`.
 
     None if no row needs it.
     """
     error = scores.error[rows]
-    rows = rows[(error > EXACT_ERROR) & (error <= engine.settled_error)]
+    rows = rows[(error > engine.exact_error(scoring)) & (error <= engine.settled_error)]
     if not len(rows):
         return None
     others = rows[1:][np.argsort(scores.k[rows[1:]], kind="stable")]
@@ -72,7 +71,9 @@ def find_shift(
     return Shift(knots, line, engine.settled_error, is_close)
 
 
-def needing_refits(shift: Shift | None, scores: Scores, rows: Array) -> Array:
+def needing_refits(
+    engine: Engine, scoring: Scoring, shift: Shift | None, scores: Scores, rows: Array
+) -> Array:
     """Those of the `rows` whose evidence may yet differ from that of their own fits."""
-    allowed = shift.largest_error if shift and shift.is_close else EXACT_ERROR
+    allowed = shift.largest_error if shift and shift.is_close else engine.exact_error(scoring)
     return rows[scores.error[rows] > allowed]

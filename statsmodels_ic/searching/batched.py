@@ -78,6 +78,10 @@ class LikelihoodEngine(Engine):
     def listed_error(self, rows: int) -> float:
         return SETTLED_ERROR if rows > SHORT_TABLE else 0.0
 
+    def exact_error(self, scoring: Scoring) -> float:
+        evidence = self._evidence(scoring) if scoring.is_bayesian else None
+        return 0.0 if evidence is None else evidence.exact_error
+
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         if tier > 1:
             scores = self.refits.score(models, scoring, tier, self.start)

@@ -123,6 +123,10 @@ class Engine:
         """The error that may be left, past tier 0, in a table of so many `rows`."""
         return 0.0
 
+    def exact_error(self, scoring: Scoring) -> float:
+        """A log evidence with no larger error counts as that of the model's own fit."""
+        return 0.0
+
     def finds_higher_maxima(self, models: Array) -> bool:
         """Whether a slower search gains on any of these. If so, it serves from then on."""
         return False

@@ -91,7 +91,8 @@ class ScoreTable(Weighing):
 
     def leaders(self, count: int) -> tuple[Array, Scores]:
         scores, tiers = self.scores.take(np.arange(self.count)), self.tiers.copy()
-        allowed = self.job.engine.listed_error(min(count, self.count))
+        engine, scoring = self.job.engine, self.job.rule.scoring
+        allowed = engine.listed_error(min(count, self.count))
         while True:
             error = np.where((scores.error <= allowed) & (tiers > 0), 0.0, scores.error)
             logs = self.job.rule.log_weights(self.log_prior, scores)
@@ -100,7 +101,8 @@ class ScoreTable(Weighing):
                 best = _best(logs + error, count)
             if not len(rough := best[error[best] > 0]):
                 rows = self._leading(scores, np.exp(logs - self.log_total))
-                rough = np.intersect1d(needing_refits(self.shift, scores, rows), best)
+                rough = needing_refits(engine, scoring, self.shift, scores, rows)
+                rough = np.intersect1d(rough, best)
             if not len(rough):
                 return self.job.space.unpack(self.packed[best]), scores.take(best)
             self._advance(scores, tiers, np.sort(rough))
@@ -129,15 +131,16 @@ class ScoreTable(Weighing):
     def _anchor(self) -> bool:
         """Take one step towards a `shift`, and say whether any score has changed."""
         scores, tiers = self.scores, self.tiers
+        engine, scoring = self.job.engine, self.job.rule.scoring
         rows = self._leading(scores, self.shares)
         rough = rows[tiers[rows] == 0]
         if self.shift is None and not len(rough):
-            self.shift = find_shift(self.job.engine, scores, rows, partial(self._score, tier=2))
+            self.shift = find_shift(engine, scoring, scores, rows, partial(self._score, tier=2))
             if self.shift is not None:
                 self.shift.apply(scores, tiers == 1)
                 return True
         if self.count <= self.job.top and not len(rough):  # so that the table adds up to the sums
-            rough = needing_refits(self.shift, scores, rows)
+            rough = needing_refits(engine, scoring, self.shift, scores, rows)
         self._advance(scores, tiers, np.sort(rough))
         return bool(len(rough))
 

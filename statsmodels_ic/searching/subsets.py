@@ -181,9 +181,10 @@ class SubsetSpace(ModelSpace):
             return engine.score(models[rows], scoring, 2)
 
         printed, rough = np.arange(PRINTED_ROWS), np.empty(0, dtype=int)
-        if shift := find_shift(engine, scores, printed, refit):
+        if shift := find_shift(engine, scoring, scores, printed, refit):
             shift.apply(scores)
-            rough = needing_refits(shift, scores, printed) if scoring.asks_evidence else rough
+            if scoring.asks_evidence:
+                rough = needing_refits(engine, scoring, shift, scores, printed)
         rough = np.union1d(rough, np.flatnonzero(scores.error > allowed))
         work_done = np.cumsum(scores.k[rough] ** 2)
         count = len(rough) if scoring.asks_evidence else int(np.sum(work_done <= UNASKED_WORK))
