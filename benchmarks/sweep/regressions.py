@@ -60,7 +60,7 @@ def prepare(frame, family, rng):
     terms = [name if re.fullmatch(r"[a-z]\w{8,}", name) else f"Q({name!r})" for name in usable]
     if rng.random() < 0.3:
         terms[-1] = f"{terms[0]}:{terms[1]}" if len(terms) > 2 else terms[-1]
-    return (data, terms) if len(data) >= 25 else None
+    return (data, terms) if len(data) >= 25 and data["y"].nunique() > 1 else None
 
 
 class Case:

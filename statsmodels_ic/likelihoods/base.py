@@ -211,6 +211,10 @@ class Likelihood:
         self._steps = difference_steps(self.loglike, point, self._steps)
         return finite_expansion(self.loglike, point, self._steps)
 
+    def levels_off(self) -> bool:
+        """Whether the value has a finite limit as the intercept goes to infinity."""
+        return False
+
     def gradient(self, points: Array) -> tuple[Array, Array]:
         """The values at `points` and their gradients, shape (draws, K). Numerical by default."""
         size = points.shape[1]

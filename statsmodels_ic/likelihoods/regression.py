@@ -74,6 +74,9 @@ class RegressionLikelihood(Likelihood):
         """The log-likelihood's limit as the intercept goes to infinity, if that is finite."""
         return -np.inf
 
+    def levels_off(self) -> bool:
+        return self.plateau() > -np.inf
+
     def coupling(self) -> Coupling | None:
         """Better coordinates for the last extras, for use where the first of them is vague."""
         return None

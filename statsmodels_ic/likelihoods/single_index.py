@@ -289,6 +289,9 @@ class SingleIndexLikelihood(RegressionLikelihood):
         response = self.family.response
         return bool((response == response[0]).all() and self.family.on_boundary()[0])
 
+    def levels_off(self) -> bool:
+        return self.family.plateau() is not None
+
     def under_g_prior(self) -> SingleIndexLikelihood:
         if (plateau := self.family.plateau()) is None or not self.basis.has_constant:
             return self

@@ -214,6 +214,10 @@ CONFOUNDED = 1e-11
 """Variance parameters whose correlations have a smaller eigenvalue are confounded."""
 FURTHER_START_GAIN = 1e-4
 """`REGRESSION_GAIN` for a further start, until it proves to lead higher."""
+NEAR_ZERO_LOSS = 4.0
+"""If llf falls by less when variances are set to zero, a higher maximum may lie there."""
+ZERO_START = 1e-4
+"""A start for a root that may be zero, where no step could move it."""
 SMALL_ROOT, ZERO_ROOT_LOSS = 0.05, 1e-7
 """A root of a variance below the first is zero if that lowers llf by less than the second."""
 LEAST_EXCESS = 1e-9

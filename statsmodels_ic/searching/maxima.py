@@ -19,7 +19,15 @@ from ..likelihoods.regression import LEVELS, VAGUE
 from ..likelihoods.separation import is_flat
 from ..numerics import Array, Expansion, stacks
 from ..numerics.newton import Optimum, maximise_batch
-from ..numerics.tolerances import EQUAL_MAXIMA, LEVEL_GAIN, REGRESSION_GAIN, RIDGE
+from ..numerics.tolerances import (
+    EQUAL_MAXIMA,
+    FURTHER_START_GAIN,
+    LEVEL_GAIN,
+    NEAR_ZERO_LOSS,
+    REGRESSION_GAIN,
+    RIDGE,
+    SMALL_ROOT,
+)
 from .quadratic import Maxima, Quadratic
 from .subspaces import Subspaces
 
@@ -80,10 +88,12 @@ class Maximiser:
             found = self.quadratic.maximise(held, rough, tails)
         unsettled = ~np.isfinite(found.errors) | self.may_have_several
         unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
+        unsettled |= self._is_on_plateau(found)
         if self.may_separate and self.optimum is not None:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
         if len(rows := np.flatnonzero(unsettled)):
             found.put(rows, self._newton(held[rows], found.points[rows], found.values[rows]))
+        self._try_zero_variances(held, found, 0.0 if rough else NEAR_ZERO_LOSS)
         if self.further_starts:
             self._try_further_starts(held, found)
         for _, place in self.vanishing:
@@ -114,11 +124,8 @@ class Maximiser:
 
     def _try_further_starts(self, held: Array, found: Maxima) -> None:
         rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
-        if len(rows):
-            starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
-            again = self._newton_from(held[rows], starts)
-            better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
-            found.put(rows[better], Maxima(*(field[better] for field in again)))
+        starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
+        self._keep_higher(held, found, rows, starts)
 
     def _leave_boundaries(self, found: Maxima, levels: Array) -> Array:
         """Try other levels of the logs that are near minus infinity, where no step moves them.
@@ -140,6 +147,35 @@ class Maximiser:
                 )
                 moved[rows[better]] = True
         return moved
+
+    def _try_zero_variances(self, held: Array, found: Maxima, margin: float) -> None:
+        """A model that left the full model's zero variances may have a higher maximum there.
+
+        It is sought if the value at those variances is less than `margin` below the model's own.
+        """
+        optimum, others = self.optimum, slice(self.subspaces.coefficients, None)
+        if optimum is None or not optimum.flags & FitFlag.BOUNDARY or self.vanishing:
+            return
+        basis = self.subspaces.basis
+        has_left = np.abs(found.points @ basis[optimum.point == 0].T) > SMALL_ROOT
+        if len(rows := np.flatnonzero(has_left.any(axis=1))):
+            trials = found.points[rows]
+            trials[:, others] = np.linalg.lstsq(basis, optimum.point, rcond=None)[0][others]
+            is_near = self.likelihood.loglike(trials @ basis.T) > found.values[rows] - margin
+            self._keep_higher(held, found, rows[is_near], trials[is_near])
+
+    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Array) -> None:
+        if len(rows):
+            again = self._newton_from(held[rows], starts)
+            better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
+            found.put(rows[better], Maxima(*(field[better] for field in again)))
+
+    def _is_on_plateau(self, found: Maxima) -> Array:
+        """Where the likelihood levels off, steps may stall below even the smallest model."""
+        if not self.likelihood.levels_off():
+            return np.zeros(len(found.values), dtype=bool)
+        least = self.likelihood.loglike((self.subspaces.basis @ self._smallest)[None])[0]
+        return found.values < least - FURTHER_START_GAIN
 
     def _newton(self, held: Array, points: Array, values: Array) -> Maxima:
         """From `points` if their `values` beat a safe start; from that too where in doubt."""

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from scipy import stats
 
 import statsmodels_ic as ic
 from statsmodels_ic.priors import BetaBinomial, G, HyperG, Uniform
@@ -153,3 +154,25 @@ def test_no_model_scores_below_one_that_is_nested_in_it(monkeypatch):
     monkeypatch.setattr(LikelihoodEngine, "_has_own_maxima", False)  # one start for each model
     with pytest.warns(ic.ICWarning, match="scores below a model that is nested in it"):
         ic.search(full)
+
+
+def test_rows_with_a_maximum_at_a_zero_variance_and_one_inside_take_the_higher():
+    data = datasets.load("cps")
+    formula = "exper ~ union + y85fem + married + year + (1 | educ)"
+    result = ic.search(ic.GLMM.from_formula(formula, data, family="negativebinomial").fit())
+    for name, llf in result.summary(columns=["llf"]).tables[0]["llf"].items():
+        plain = smf.negativebinomial(name.removesuffix(" + (1 | educ)"), data).fit(disp=0)
+        own = ic.GLMM.from_formula(name, data, family="negativebinomial").fit()
+        assert llf > plain.llf - 1e-3
+        assert llf == pytest.approx(own.llf, abs=1e-3)
+
+
+def test_no_row_stalls_where_the_likelihood_levels_off():
+    data, family = datasets.load("swiss"), sm.families.InverseGaussian(sm.families.links.Log())
+    fit = smf.glm("Agriculture ~ Examination * Fertility + Education", data, family=family).fit()
+    y = data["Agriculture"]
+    scale = np.mean(1 / y - 1 / y.mean())
+    null = stats.invgauss.logpdf(y, y.mean() * scale, scale=1 / scale).sum()
+    llf = ic.search(fit).table["llf"]
+    assert llf["Agriculture ~ 1"] == pytest.approx(null, abs=1e-3)
+    assert llf.idxmin() == "Agriculture ~ 1"

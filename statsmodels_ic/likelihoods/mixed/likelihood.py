@@ -18,10 +18,12 @@ from ...numerics.tolerances import (
     BOUNDARY_CURVATURE,
     CONFOUNDED,
     FURTHER_START_GAIN,
+    NEAR_ZERO_LOSS,
     REGRESSION_GAIN,
     RIDGE,
     SMALL_ROOT,
     ZERO_ROOT_LOSS,
+    ZERO_START,
 )
 from ..base import Block, Likelihood, NullFit
 from .covariance import Covariance, Covariances, from_roots, to_roots
@@ -36,6 +38,8 @@ PROBES = np.array([0.0, 0.25, 4.0, 16.0])
 """At these multiples of each covariance's roots, a maximum is tested for a higher one."""
 ENOUGH_LEVELS = 20
 """With as many levels of every factor, that test is spared."""
+ENOUGH_ROWS = 5000
+"""With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
 
 Gradient = Callable[[Array], tuple[Array, Array]]
 
@@ -236,6 +240,11 @@ class MixedLikelihood(Likelihood):
         roots, covariances = self.roots(first.point), self.covariances
         if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
             yield 3 * self.first_roots()
+        if first.converged and self.size < ENOUGH_ROWS and (np.abs(roots) >= ZERO_START).any():
+            without = first.point.copy()
+            without[self.root_slice] = 0.0
+            if self.best_values(without[None])[0] > first.value - NEAR_ZERO_LOSS:
+                yield covariances.each(Covariance.widened, 0 * roots, ZERO_START)
         if not first.converged:
             yield self.first_roots() / 5
         elif min(
@@ -246,9 +255,8 @@ class MixedLikelihood(Likelihood):
                 own[:, self.root_slice][:, place] = from_roots(np.outer(PROBES, roots[place]))
             values = self.best_values(trials := trials.reshape(-1, len(first.point)))
             if values.max() > first.value + FURTHER_START_GAIN:
-                yield covariances.each(
-                    Covariance.widened, self.roots(trials[values.argmax()]), 1e-4
-                )
+                best = self.roots(trials[values.argmax()])
+                yield covariances.each(Covariance.widened, best, ZERO_START)
 
     def _vanishing(self) -> Array:
         """The coordinates at whose zero the parameter space ends."""
