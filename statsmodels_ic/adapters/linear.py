@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -199,7 +199,7 @@ class LinearAdapter(Adapter):
             and inverse_gram.dtype == np.float64
         )
         stored = (params, np.asarray(inverse_gram)) if trusted else None
-        likelihood = self.whitened().likelihood(column_names(model), stored)
+        likelihood = self.whitened().likelihood(partial(column_names, model), stored)
         if trusted and (llf_gap := likelihood.llf_gap(params)) > LOST_LLF:
             raise not_at_maximum(llf_gap)
         return likelihood

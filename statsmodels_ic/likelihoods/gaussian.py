@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,6 +13,8 @@ from ..numerics import LOG_2PI, Array, Expansion, log_determinant, solve
 from ..numerics.tolerances import CANCELLED_SQUARES, EXACT_RESIDUAL, NEAR_CONSTANT, SOLVED_SQUARES
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
+
+Names = Sequence[str] | Callable[[], Sequence[str]]
 
 
 class Whitened(NamedTuple):
@@ -25,7 +27,7 @@ class Whitened(NamedTuple):
     log_jacobian: float
 
     def likelihood(
-        self, names: Sequence[str], stored: tuple[Array, Array] | None = None
+        self, names: Names, stored: tuple[Array, Array] | None = None
     ) -> LinearLikelihood:
         """Solve the model with all of the columns."""
         response, design, constant, n, log_jacobian = self
@@ -88,8 +90,9 @@ class LinearLikelihood(Likelihood):
         Whitened, less any offset. Shape (rows,) or (rows, responses).
     design : ndarray
         Whitened.
-    names : sequence of str
-        The coefficients' names; for several responses, equation by equation.
+    names : sequence of str, or callable
+        The coefficients' names; for several responses, equation by equation. A function is called
+        when they are first needed: statsmodels takes a pass over an array to name its columns.
     constant : ndarray, optional
         A whitened column of ones.
     n : float, optional
@@ -107,7 +110,7 @@ class LinearLikelihood(Likelihood):
         self,
         response: Array,
         design: Array,
-        names: Sequence[str],
+        names: Names,
         *,
         constant: Array | None = None,
         n: float | None = None,
@@ -116,7 +119,7 @@ class LinearLikelihood(Likelihood):
     ) -> None:
         self.response = np.asarray(response, dtype=float).reshape(len(design), -1)
         self.design = np.asarray(design, dtype=float)
-        self.coefficient_names = names
+        self._names = names
         self.constant = np.ones(len(design)) if constant is None else constant
         self.constant_norm = float(self.constant @ self.constant)
         self.n = float(len(design) if n is None else n)
@@ -149,6 +152,10 @@ class LinearLikelihood(Likelihood):
         rounding = 1e-18 if params.dtype == np.float64 else 1e-9
         excess = max(gap @ gap - rounding * self.squares[0], 0.0)
         return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
+
+    @cached_property
+    def coefficient_names(self) -> Sequence[str]:
+        return self._names() if callable(self._names) else self._names
 
     @cached_property
     def basis(self) -> Basis:

@@ -89,6 +89,8 @@ class Entries(NamedTuple):
             return cls(split, index, folds.owner, len(folds.rows) / len(set(folds.rows)), rows)
         if joint is None and split.fold_labels is labels:
             return cls(split, labels, None, 1.0, folds.rows)
+        if joint is None and (np.bincount(folds.rows, minlength=folds.size) == 1).all():
+            return cls(split, labels, folds.rows, 1.0, np.arange(folds.size))
         codes, labels = joint or (np.arange(folds.size), labels)
         counts = np.bincount(codes[folds.rows], minlength=len(labels))
         held, rows = np.flatnonzero(counts), np.empty(len(labels), dtype=int)

@@ -105,7 +105,7 @@ class Folds:
     @cached_property
     def sizes(self) -> Array:
         """How many rows each fold holds out."""
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @cached_property
     def owner(self) -> Array:
@@ -123,6 +123,8 @@ class Folds:
 
     def places(self, members: Array) -> tuple[Array, Array]:
         """The places in `rows` of some folds, and to which of the `members` each belongs."""
+        if len(members) == len(self) and (members[1:] > members[:-1]).all():
+            return np.arange(len(self.rows)), self.owner
         sizes = self.sizes[members]
         owner = np.repeat(np.arange(len(members)), sizes)
         shifts = self.starts[members] + sizes - sizes.cumsum()
@@ -177,7 +179,7 @@ class Folds:
 
 def batches(members: Array, cells: Any) -> Iterator[Array]:
     """Runs of `members` that each take a few megabytes, given the `cells` of each or of all."""
-    totals = np.cumsum(np.broadcast_to(cells, len(members))) // (8 * BLOCK_CELLS)
+    totals = np.full(len(members), cells).cumsum() // (8 * BLOCK_CELLS)
     if len(members) and totals[0] == totals[-1]:
         return iter([members])
     return iter(np.split(members, np.flatnonzero(np.diff(totals)) + 1) if len(members) else ())
@@ -185,13 +187,17 @@ def batches(members: Array, cells: Any) -> Iterator[Array]:
 
 def products_by_fold(left: Array, right: Array, owner: Array, count: int) -> Array:
     """``left.T @ right`` over the rows of each of `count` folds. `owner` is in ascending order."""
+    starts = owner.searchsorted(np.arange(count + 1))
+    sizes = starts[1:] - starts[:-1]
+    if len(owner) and (sizes == sizes[0]).all():
+        shape = count, sizes[0]
+        left, right = left.reshape(*shape, left.shape[1]), right.reshape(*shape, right.shape[1])
+        return left.swapaxes(1, 2) @ right
     products = np.zeros((count, left.shape[1], right.shape[1]))
-    starts = np.searchsorted(owner, np.arange(count + 1))
     if len(owner) > LARGE_FOLD * count:
         for product, own in zip(products, map(slice, starts, starts[1:]), strict=True):
             np.matmul(left[own].T, right[own], out=product)
         return products
-    sizes = np.diff(starts)
     for size in set(sizes.tolist()):
         folds = np.flatnonzero(sizes == size)
         rows = starts[folds, None] + np.arange(size)

@@ -28,7 +28,6 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
     root = np.linalg.cholesky(residuals.T @ residuals)
     unmix = np.linalg.inv(root).T
     residuals, width = np.dot(residuals, unmix), likelihood.responses
-    counts = np.ones(folds.size) if frequency is None else frequency
 
     if folds.is_by_row and width == 1:
         kept = 1 - np.einsum("nk,nk->n", columns, columns)[folds.rows]
@@ -58,13 +57,14 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
         own = _refit(columns, likelihood.response @ unmix, folds, fold)
         squares[folds.span(fold)], log_det[folds.span(fold)] = own
 
-    held = counts[folds.rows]
+    held = 1.0 if frequency is None else frequency[folds.rows]
     if folds.is_by_row:
         size = likelihood.n - held
     elif folds.training is None:
-        size = likelihood.n - np.add.reduceat(held, folds.starts[:-1])[folds.owner]
+        totals = folds.sizes if frequency is None else np.add.reduceat(held, folds.starts[:-1])
+        size = (likelihood.n - totals).repeat(folds.sizes)
     else:
-        sizes = [len(own) if frequency is None else counts[own].sum() for own in folds.training]
+        sizes = [len(own) if frequency is None else frequency[own].sum() for own in folds.training]
         size = np.array(sizes)[folds.owner]
     log_det += 2 * np.log(root.diagonal()).sum() + width * (LOG_2PI - np.log(size))
     log_precision = np.log(likelihood.constant[folds.rows] ** 2 / held)

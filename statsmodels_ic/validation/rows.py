@@ -192,10 +192,11 @@ class RowValidation:
             is_regular &= np.isfinite(held.totals(values)) & ~self._leaving_edge[batch]
             errors.append(np.where(is_regular, size * (1 + 6 * np.sqrt(ratio)) / 2, np.inf))
             starts.append(np.where(is_regular[:, None], points, self.point))
-        error = np.nan_to_num(np.concatenate(errors), nan=np.inf)
+        error = np.fmin(np.concatenate(errors), np.inf)  # NaN becomes infinite
         order = np.argsort(error)
         hard = np.sort(order[np.cumsum(error[order]) > CV_ERROR])
-        self._solve(members[hard], np.concatenate(starts)[hard])
+        if len(hard):
+            self._solve(members[hard], np.concatenate(starts)[hard])
         return np.bincount(owner, self.values[places] - before, len(members))
 
     @cached_property
