@@ -96,6 +96,18 @@ class Predictions:
         return None if None in links else LOG if type(LOG) in kinds else LOGIT
 
     @cached_property
+    def on_link_scale(self) -> Mixture:
+        """The moments of the models' means after each has been taken through the `link`."""
+        pool, link, mixture = self.pool, self.link, Mixture()
+        models = (
+            self.by_model() if pool.lacks_robust else self._by_model(self._members(pool.batched))
+        )
+        for member, predicted in models:
+            variance = predicted.variance() * link.deriv(predicted.mean) ** 2
+            mixture.add(member.weights, link(predicted.mean), member.moments.df, variance)
+        return mixture
+
+    @cached_property
     def errors(self) -> list[tuple[Member, str | None, bool]]:
         """For each kind of model: why its errors are not Gaussian, and if its cdf is special."""
         members = self.pool.fits if self.pool.full is None else [self.pool.best]

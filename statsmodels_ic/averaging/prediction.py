@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.links import read_link
 from ..errors import UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import QUANTILE_WIDTH
@@ -15,6 +16,14 @@ from .member import Member
 from .mixture import normal_quantile
 from .predicting import Predictions
 from .response import observation_cdf
+
+TRUSTED_REACH = 1.0
+"""Up to this distance on the scale of the link, an end by the delta method stands as it is.
+
+Near a mean of 0, a light model that predicts far more can make the standard error many times the
+mean. The delta method would then carry the interval beyond what any model allows."""
+LINK_MARGIN = 1.25
+"""Further out, an end stays within the interval of the models' averaged links, widened so much."""
 
 
 class Prediction:
@@ -123,7 +132,14 @@ class Prediction:
         if link is None:
             return mean[..., None] + half
         with np.errstate(all="ignore"):
-            return link.inverse(link(mean)[..., None] + half * link.deriv(mean)[..., None])
+            centre, half = link(mean)[..., None], half * link.deriv(mean)[..., None]
+            if read_link(link).power in (None, 0) and (np.abs(half) > TRUSTED_REACH).any():
+                linked = self._predictions.on_link_scale
+                reach = LINK_MARGIN * z * np.sqrt(linked.variance(alpha))[..., None] * [-1, 1]
+                most = (linked.mean[..., None] + reach - centre) * [-1, 1]
+                most = np.maximum(most, TRUSTED_REACH)
+                half = np.where(np.abs(half) > most, np.sign(half) * most, half)
+            return link.inverse(centre + half)
 
     def _quantiles(self, alpha: float) -> Array:
         """The ends of the central interval of the mixture of the models' distributions."""

@@ -7,7 +7,7 @@ gradient.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -20,6 +20,11 @@ from .subspaces import Subspaces
 
 SECANT_STEPS = 12
 """The most steps before a model is handed to Newton's method."""
+KEPT_NUMBERS = 1 << 20
+"""Rough maxima are kept until their points hold this many numbers, since they are the same under
+every criterion and prior."""
+KEPT_BATCH = 32
+"""Those of a smaller batch are not kept."""
 
 
 class Maxima(NamedTuple):
@@ -96,9 +101,23 @@ class Quadratic:
         self.explained = max(2 * whole - self.centre @ self.centre, 0.0)
         self.is_coefficient = np.append(always, self.free) < subspaces.coefficients
         self.curvatures = own.diagonal()
+        self._kept: dict[bytes, Maxima] = {}
+        self._room = KEPT_NUMBERS
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_kept": {}, "_room": 0}  # a worker's copy serves one task
 
     def maximise(self, held: Array, rough: bool, tails: Array | None) -> Maxima:
         """Step as `Maximiser` asks. A model that does not settle has an infinite error."""
+        if not rough or tails is not None or len(held) < KEPT_BATCH:
+            return self._maximise(held, rough, tails)
+        if (found := self._kept.get(key := held.tobytes())) is None:
+            found = self._maximise(held, rough, tails)
+            if held.size <= self._room:
+                self._kept[key], self._room = found, self._room - held.size
+        return Maxima(*(field.copy() for field in found))
+
+    def _maximise(self, held: Array, rough: bool, tails: Array | None) -> Maxima:
         count = len(held)  # from here on the models run along the last axis
         values, errors = np.full(count, -np.inf), np.full(count, np.inf)
         index, first = stacks.padded_index(held[:, self.free]), self.count

@@ -63,6 +63,25 @@ def test_a_vector_of_the_callers_is_not_reused_for_new_rows():
     assert_allclose(average.predict({"dose": dose[:2]}), average.predict()[:2])
 
 
+@pytest.mark.parametrize("kind", ["logit", "poisson", "mnlogit"])
+def test_a_light_model_does_not_stretch_the_interval_of_a_small_mean(kind):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=200)
+    y = np.digitize(1.5 * x + rng.logistic(size=200), [0, 1.5] if kind == "mnlogit" else [0])
+    data, new = pd.DataFrame({"x": x, "y": y}), pd.DataFrame({"x": [-8.0, -12.0]})
+    comparison = ic.compare([getattr(smf, kind)(f, data).fit(disp=0) for f in ("y ~ x", "y ~ 1")])
+    average = comparison.average(weights={"y ~ x": 0.9995, "y ~ 1": 0.0005})
+    prediction = average.get_prediction(new)
+    ends, mean = prediction.conf_int(), prediction.predicted_mean
+    own = comparison.subset(names="y ~ x").average().get_prediction(new).conf_int()
+    assert ((ends[..., 0] <= mean) & (mean <= ends[..., 1])).all()
+    small = mean < 0.01
+    assert small.sum() >= 2
+    assert (own[small, 1] < ends[small, 1]).all()
+    assert (ends[small, 1] < 10 * np.maximum(own[small, 1], mean[small])).all()
+    assert_allclose(average.get_prediction(new[:1]).conf_int(), ends[:1])
+
+
 def test_a_separated_model_claims_no_certainty():
     data = DATA.assign(event=(DATA["a"] > 0).astype(int))
     average = compared(["event ~ a"], data, smf.glm, family=sm.families.Binomial()).average()

@@ -135,6 +135,16 @@ def test_sensitivity_holds_one_model_prior():
         bayes.sensitivity(of="terms")
 
 
+def test_sensitivity_equals_fresh_searches():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(300, 8))
+    fit = sm.Poisson(rng.poisson(np.exp(x[:, 0] / 4)), sm.add_constant(x)).fit(disp=0)
+    table = ic.search(fit).sensitivity(of="inclusion")
+    for criterion, options in {"bic": {}, "bic_laplace": {"model_prior": priors.Uniform()}}.items():
+        fresh = ic.search(fit, criterion, **options).inclusion[table.index]
+        np.testing.assert_allclose(table[criterion], fresh, rtol=1e-9)
+
+
 def test_comparisons_go_into_compare_with_their_counts():
     given = ic.compare("mpg ~ disp", "mpg ~ carb", data=CARS, k={"mpg ~ disp": 6})
     found = ic.search(FULL, top=4)
