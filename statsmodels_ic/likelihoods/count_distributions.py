@@ -24,6 +24,10 @@ def why_not_counts(response: Array) -> str | None:
     return None if whole else "its response is not made of whole counts"
 
 
+LARGEST_LOG_MEAN = 300.0
+"""Here a count is surely above any limit, and further on the derivatives would overflow."""
+
+
 class Counts:
     """Observed counts, with what every evaluation needs of them."""
 
@@ -95,6 +99,8 @@ class CountDistribution:
         """The log probability of a count above `limit`."""
         if limit < 0:
             return 0.0
+        if np.max(jets.plain(eta), initial=0.0) > LARGEST_LOG_MEAN:
+            eta = jets.where(jets.plain(eta) < LARGEST_LOG_MEAN, eta, LARGEST_LOG_MEAN)
         log_positive = jets.log_complement(self.log_zero(eta, *shape))
         if limit == 0:
             return log_positive

@@ -94,6 +94,8 @@ class Maximiser:
         if len(rows := np.flatnonzero(unsettled)):
             found.put(rows, self._newton(held[rows], found.points[rows], found.values[rows]))
         self._try_zero_variances(held, found, 0.0 if rough else NEAR_ZERO_LOSS)
+        if self.likelihood.levels_off() and not rough:  # it is not concave
+            self._keep_higher(held, found, np.arange(len(held)), self._guesses(held)[0])
         if self.further_starts:
             self._try_further_starts(held, found)
         for _, place in self.vanishing:

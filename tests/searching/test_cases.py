@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import stats
+from statsmodels.discrete.truncated_model import HurdleCountModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.priors import BetaBinomial, G, HyperG, Uniform
@@ -176,3 +177,35 @@ def test_no_row_stalls_where_the_likelihood_levels_off():
     llf = ic.search(fit).table["llf"]
     assert llf["Agriculture ~ 1"] == pytest.approx(null, abs=1e-3)
     assert llf.idxmin() == "Agriculture ~ 1"
+
+
+def test_a_row_of_a_likelihood_that_is_not_concave_has_its_highest_maximum():
+    data = datasets.load("illiteracy")
+    family = sm.families.InverseGaussian(sm.families.links.Log())
+    formula = "nwhite ~ pop_il + fpwhite_il + nwhite_il + fbwhite"
+    result = ic.search(smf.glm(formula, data, family=family).fit())
+    name, y = "nwhite ~ pop_il + nwhite_il + fbwhite", data["nwhite"]
+    means = result[name].fittedvalues
+    scale = np.mean((y / means - 1) ** 2 / y)
+    llf = stats.invgauss.logpdf(y, means * scale, scale=1 / scale).sum()
+    assert result.table["llf"][name] == pytest.approx(llf, abs=1e-3)
+    assert llf > -715.4  # another maximum is at -715.70
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_hurdle_model_whose_zeros_are_separated_reaches_its_supremum():
+    data = datasets.load("baumann")
+    result = ic.search("post2 ~ pre1 * pre2 + post1", data=data, model=HurdleCountModel)
+    name = "post2 ~ pre1 + pre2"
+    positive = sm.TruncatedLFPoisson.from_formula(name, data[data["post2"] > 0]).fit(disp=0)
+    assert result.weights.index[0] == name
+    assert ic.criteria(result.best)["llf"] == pytest.approx(positive.llf, abs=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_factor_with_one_level_does_not_stop_a_prediction():
+    data = datasets.load("mtcars").assign(site="north")
+    new = data.iloc[:3]
+    average = ic.search(smf.ols("mpg ~ wt + C(cyl) + site", data).fit()).average()
+    without = ic.search(smf.ols("mpg ~ wt + C(cyl)", data).fit()).average()
+    assert average.predict(new).to_numpy() == pytest.approx(without.predict(new).to_numpy())
