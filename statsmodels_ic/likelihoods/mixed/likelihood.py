@@ -178,7 +178,10 @@ class MixedLikelihood(Likelihood):
             for roots in self._further_starts(best):
                 rough = self.maximise_from(roots, FURTHER_START_GAIN)
                 if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
-                    further = self.maximise_from(self.roots(rough.point), REGRESSION_GAIN)
+                    near = self.roots(rough.point)
+                    if not near.any():
+                        near = self.covariances.each(Covariance.widened, near, ZERO_START)
+                    further = self.maximise_from(near, REGRESSION_GAIN)
                     best = best_optimum([best, further], lambda _: False)
             return self._on_boundary(best)
 
@@ -244,7 +247,7 @@ class MixedLikelihood(Likelihood):
             without = first.point.copy()
             without[self.root_slice] = 0.0
             if self.best_values(without[None])[0] > first.value - NEAR_ZERO_LOSS:
-                yield covariances.each(Covariance.widened, 0 * roots, ZERO_START)
+                yield 0 * roots  # no step leaves it, so it is quickly judged
         if not first.converged:
             yield self.first_roots() / 5
         elif min(
