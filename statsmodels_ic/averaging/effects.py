@@ -24,8 +24,8 @@ from .mixture import normal_quantile
 from .pool import Pool
 from .predicting import Predictions
 from .prediction import Prediction
+from .presentation import listing
 from .records import UNCHANGED
-from .shown import listing
 
 if TYPE_CHECKING:
     from .average import Average

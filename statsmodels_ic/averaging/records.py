@@ -54,6 +54,25 @@ class CoefficientSums(NamedTuple):
     second: pd.Series
 
 
+class ModelSums(NamedTuple):
+    """Weighted sums over all the models of a search. An absent coefficient is zero.
+
+    Attributes
+    ----------
+    weight : ndarray
+        For each parameter of `ModelMoments`, the weight of the models that hold it.
+    first, second : ndarray
+        The sums of ``w * b`` and of ``w * (cov(b) + b b')``, for well-conditioned coefficients b.
+    to_user : ndarray
+        Maps those to the parameters.
+    """
+
+    weight: Array
+    first: Array
+    second: Array
+    to_user: Array
+
+
 class ModelMoments(NamedTuple):
     """Several models' estimates, over the columns of the searched design; zero where absent.
 

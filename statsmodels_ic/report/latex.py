@@ -8,8 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from .escape import to_latex
-from .headers import Header
-from .table import Cells, panels
+from .table import Cells, Header, panels
 
 PAGE_LINES = 40
 """After how many lines a table starts anew, so that a page can break."""

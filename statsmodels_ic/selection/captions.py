@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-from ..report.headers import HEADERS
-from ..report.table import format_number
+from ..report.table import HEADERS, format_number
 
 if TYPE_CHECKING:
     from .ranking import Ranking

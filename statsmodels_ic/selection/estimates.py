@@ -13,7 +13,7 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Group
 from ..adapters.core.fitted_rows import FittedRows
-from ..averaging.shown import has_levels, nuisance_terms
+from ..averaging.presentation import has_levels, nuisance_terms
 from ..errors import ICError
 from ..flags import FitFlag
 from ..numerics import Array

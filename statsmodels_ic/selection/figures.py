@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..averaging.presentation import plot_coefficients
-from ..averaging.shown import listing
+from ..averaging.presentation import listing, plot_coefficients
 from ..data.labels import Labels
 from ..errors import ICError
 from ..report import plots
-from ..report.headers import HEADERS
 from ..report.options import require_top
+from ..report.table import HEADERS
 from . import captions
 from .estimates import term_estimates
 from .sensitivity import sensitivity

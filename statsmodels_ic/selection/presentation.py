@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..averaging.shown import listing
+from ..averaging.presentation import listing
 from ..data.labels import Labels
 from ..errors import ICError
 from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
 from ..priors import Uniform
-from ..report.headers import HEADERS, delta_header
 from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
-from ..report.table import Style, Table
+from ..report.table import HEADERS, Style, Table, delta_header
 from . import captions, r_squared
 from .estimates import INTERCEPT, term_estimates
 from .inclusion import on_bayes_factors
