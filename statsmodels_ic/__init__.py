@@ -28,7 +28,7 @@ _MODULES = {
     "Recipe": ".adapters.core.refit",
     "Design": ".data.formula",
     "Sample": ".data.sample",
-    "GenericAdapter": ".adapters.generic.adapter",
+    "GenericAdapter": ".adapters.generic",
     "evidence": ".bayes.evidence",
     "Evidence": ".bayes.record",
     "Summary": ".report.summary",
@@ -45,7 +45,7 @@ _MODULES = {
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter
     from .adapters.core.refit import Recipe
-    from .adapters.generic.adapter import GenericAdapter
+    from .adapters.generic import GenericAdapter
     from .averaging import Average
     from .bayes.evidence import evidence
     from .bayes.record import Evidence

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from statsmodels.base.wrapper import ResultsWrapper
 
 from . import information, registry
-from .adapters.roots import ROOTS
 from .errors import DegenerateFitError, ICError, UnsupportedModelError
-from .registry import adapter_for, unwrap
+from .registry import ROOTS, adapter_for, unwrap
 
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter

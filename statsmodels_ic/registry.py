@@ -8,13 +8,22 @@ from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from statsmodels.base.model import Results
 from statsmodels.base.wrapper import ResultsWrapper
+from statsmodels.genmod.bayes_mixed_glm import BayesMixedGLMResults
+from statsmodels.multivariate.factor import FactorResults
+from statsmodels.regression.rolling import RollingRegressionResults
+from statsmodels.tsa.forecasting.stl import STLForecastResults
+from statsmodels.tsa.forecasting.theta import ThetaModelResults
+from statsmodels.tsa.vector_ar.var_model import VARResults
+from statsmodels.tsa.vector_ar.vecm import VECMResults
 
-from ._compat import inner_results
+from ._compat import inner_results, multivariate_results_class
 from .errors import UnsupportedModelError
 
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter
+
 
 AdapterClass = TypeVar("AdapterClass", bound="type[Adapter]")
 
@@ -82,3 +91,17 @@ def _refusal(results: Any) -> str:
         f"No adapter knows the likelihood of this {name}. Pass a fitted result of a supported "
         "class, or describe this one with statsmodels_ic.register(results_class, adapter)."
     )
+
+
+# The classes from which all of statsmodels' fitted results descend.
+ROOTS = (
+    Results,
+    BayesMixedGLMResults,
+    FactorResults,
+    RollingRegressionResults,
+    STLForecastResults,
+    ThetaModelResults,
+    VARResults,
+    VECMResults,
+    multivariate_results_class(),
+)

@@ -133,7 +133,7 @@ def _dump_space(space: ModelSpace) -> State:
         state = {"model": model, "fit_options": fit_options, "limits": limits}
         return {"kind": "search_orders", **state, "options": asdict(options)}
     if isinstance(space, SubsetSpace):
-        space.full.data.require_unedited()
+        space.full.require_unedited()
         subsets = (
             space.term_set.names,
             space.term_set.kept,
@@ -146,7 +146,7 @@ def _dump_space(space: ModelSpace) -> State:
     models = []
     for candidate in space.candidates:
         if not candidate.problem and getattr(candidate.adapter.model, "endog", ()) is not None:
-            candidate.adapter.data.require_unedited()
+            candidate.adapter.require_unedited()
         model = {field.name: getattr(candidate, field.name) for field in fields(candidate)}
         models.append(model | {"transform": tuple(candidate.transform)})
     return {"kind": "compare", "models": models, "notes": space.notes}

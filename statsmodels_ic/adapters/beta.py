@@ -10,15 +10,14 @@ import numpy as np
 from statsmodels.othermod import betareg
 
 from .._compat import altered
-from ..data.links import read_link
+from ..data.formula import SecondPart
+from ..data.glm_data import read_link
 from ..likelihoods.beta import BetaLikelihood
 from ..numerics import Array
 from ..registry import adapts
-from .core.estimates import is_nearer
-from .core.information import InformationRule
+from .core.estimates import InformationRule, is_nearer
 from .core.prediction import LOGIT
 from .core.regression import RegressionAdapter, as_floats, exog_names
-from .core.second_part import SecondPart
 
 
 def read_beta(model: Any) -> BetaLikelihood:

@@ -21,10 +21,10 @@ from ..likelihoods.links import scipy_latent
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
-from .core.new_data import NewRows
 from .core.prediction import LOGIT, describe_distribution
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter, as_floats, exog_names
+from .core.rows import NewRows
 
 
 def read_multinomial(model: Any) -> MultinomialLikelihood:

@@ -18,8 +18,8 @@ from ..likelihoods.risk_sets import WithinLikelihood
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.estimates import ModelPrediction, Moments, inverse_information
-from .core.new_data import NewRows
 from .core.regression import RegressionAdapter, model_arrays
+from .core.rows import NewRows
 
 REFUSALS[dotted_name(conditional.ConditionalMNLogit)] = (
     "its conditional likelihood sums over every permutation of each group, which is too costly to "

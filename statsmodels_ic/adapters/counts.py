@@ -27,10 +27,10 @@ from ..likelihoods.counts import CountLikelihood, Distribution
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
-from .core.new_data import NewRows
 from .core.prediction import LOG, ResponseCdf
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter, exog_names, model_arrays
+from .core.rows import NewRows
 from .glm import DiscreteAdapter
 
 

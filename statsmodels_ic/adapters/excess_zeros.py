@@ -12,16 +12,15 @@ from scipy.linalg import block_diag
 from statsmodels.discrete import count_model, truncated_model
 
 from .._compat import altered, has_default_inflation
-from ..data.formula import Design, column_terms
+from ..data.formula import Design, SecondPart, column_terms
 from ..likelihoods.counts import HurdleLikelihood, InflatedLikelihood
 from ..likelihoods.links import LOGISTIC, NORMAL
 from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.estimates import Group
-from .core.new_data import NewRows
 from .core.refit import Recipe
 from .core.regression import as_floats, exog_names, model_arrays
-from .core.second_part import SecondPart
+from .core.rows import NewRows
 from .counts import CountAdapter, count_distribution, distribution_name
 
 

@@ -26,11 +26,11 @@ from ..numerics.checks import require_weights
 from ..numerics.tolerances import LOST_LLF, RECORD_CONDITIONED, WELL_CONDITIONED
 from ..registry import adapts
 from .core.base import Adapter
+from .core.dependence import RowDerivatives
 from .core.estimates import Moments
-from .core.new_data import NewRows
 from .core.prediction import IDENTITY
 from .core.refit import Recipe, covariance_options
-from .core.sandwich import RowDerivatives
+from .core.rows import NewRows
 
 
 @adapts(OLSResults, RegressionResults)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from ..adapters.core.new_data import NewData
+from ..adapters.core.rows import NewData
 from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array

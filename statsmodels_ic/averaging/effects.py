@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.fitted_rows import FittedRows
-from ..adapters.core.new_data import NewData
+from ..adapters.core.rows import FittedRows, NewData
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..data.frames import plain_column
+from ..data.glm_data import read_link
 from ..data.labels import Labels
-from ..data.links import read_link
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import curves

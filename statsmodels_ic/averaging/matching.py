@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..adapters.core.estimates import Group
-from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.rows import FittedRows
 from ..data.frames import find_column, fingerprints, same_values
 from ..data.syntax import term_key
 from ..errors import NotComparableError

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Group, Moments
-from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.rows import FittedRows
 from ..errors import NotComparableError
 from ..numerics import Array
 from ..numerics.tolerances import SAME_TOTAL

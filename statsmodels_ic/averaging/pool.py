@@ -12,10 +12,9 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.estimates import Moments
-from ..adapters.core.fitted_rows import FittedRows, null_space
-from ..adapters.core.information import observed_information
-from ..adapters.core.sandwich import sandwich
+from ..adapters.core.dependence import sandwich
+from ..adapters.core.estimates import Moments, observed_information
+from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..flags import FitFlag

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.estimates import ModelPrediction
-from ..adapters.core.new_data import NewData, NewRows
 from ..adapters.core.prediction import LOG, LOGIT
-from ..data.links import read_link
+from ..adapters.core.rows import NewData, NewRows
+from ..data.glm_data import read_link
 from ..errors import NotComparableError
 from ..numerics import Array
 from .member import Member, outcome_order

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.links import read_link
+from ..data.glm_data import read_link
 from ..errors import UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import QUANTILE_WIDTH

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 import difflib
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,12 +14,12 @@ import patsy
 import patsy.builtins
 import statsmodels.formula
 
-from .._compat import formulaic_matrices, patsy_values
+from .._compat import formulaic_matrices, max_response_columns, patsy_values
 from ..errors import ICError
 from ..numerics import Array
 from . import r_syntax
+from .formula import HAS_ENGINES, NO_COLUMNS
 from .frames import missing_rows, same_values
-from .outline import unquoted
 from .syntax import (
     Factors,
     Parsed,
@@ -29,12 +29,14 @@ from .syntax import (
     parse,
     readable,
     split_sides,
+    unquoted,
     variables,
     write,
 )
 
 if TYPE_CHECKING:
     from .model_data import ModelData
+
 
 PATSY_BUILTINS = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
 
@@ -308,3 +310,36 @@ def _legacy_order(terms: Sequence[Factors], categorical: set[str]) -> list[Facto
     numeric = {term: frozenset(term) - categorical for term in terms}
     groups = list(dict.fromkeys([frozenset(), *numeric.values()]))
     return sorted(terms, key=lambda term: (groups.index(numeric[term]), len(term)))
+
+
+def from_matrices(
+    built: Matrices, cls: type, make: Callable[[Any, Any], Any], needs_column: bool = True
+) -> Any:
+    """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
+    formula, endog, exog, spec, source = built
+    if endog.shape[1] > max_response_columns(cls):
+        raise ICError(
+            f"The response of {formula!r} gives {endog.shape[1]} columns, which {cls.__name__} "
+            "cannot fit. Make it one numeric column."
+        )
+    if (infinite := np.isinf(exog.to_numpy(dtype=float)).any(axis=0)).any():
+        raise ICError(
+            f"{exog.columns[infinite][0]!r} in {formula!r} has infinite values, as the log of 0 "
+            "is. Change the term, or drop those rows."
+        )
+    model = make(endog, with_a_column(exog) if needs_column else exog)
+    data = model.data
+    model.formula = data.formula = readable(formula, source.engine)
+    setattr(data, "model_spec" if HAS_ENGINES else "design_info", spec)
+    data.frame = source.frame
+    data.missing_row_idx = np.delete(np.arange(source.size), source.positions).tolist()
+    source.keep_names(model)
+    return model
+
+
+def with_a_column(exog: Any) -> Any:
+    """The design, or a column of zeros for one that is empty, which statsmodels cannot take."""
+    if exog is None or np.size(exog):
+        return exog
+    zeros = np.zeros((len(exog), 1))
+    return pd.DataFrame(zeros, exog.index, [NO_COLUMNS]) if hasattr(exog, "iloc") else zeros

@@ -5,12 +5,13 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ICError
+from ..errors import ICError, UnknownNameError
 from ..numerics import Array
 from ..numerics.tolerances import SAME_VALUE
 
@@ -157,3 +158,62 @@ def fingerprints(matrix: Array) -> list[float]:
 @lru_cache(maxsize=2)
 def _random_weights(rows: int) -> Array:
     return np.random.default_rng(0).normal(size=rows)
+
+
+NAMING_COLUMNS = (
+    *("weights", "freq_weights", "var_weights", "offset", "exposure", "sigma", "groups", "time"),
+    *("status", "entry", "strata", "exog_infl", "exog_precision"),
+)
+"""The options that may be given as the name of a column."""
+
+
+def row_values(options: Mapping[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
+    """The options that follow the rows. A Series goes by its labels, if they are the frame's."""
+    found = {}
+    for name, given in options.items():
+        value = _resolve(name, given, frame)
+        if np.shape(value)[:1] == (len(frame),):
+            found[name] = value
+        elif name in NAMING_COLUMNS and np.size(value) > 1:
+            raise ICError(
+                f"{name}= has {len(value)} values, but the data have {len(frame)} rows. Give one "
+                "for each row, or the name of a column."
+            )
+    return found
+
+
+def named_columns(options: Mapping[str, Any]) -> list[str]:
+    """The columns that these options name."""
+    return [given for name in NAMING_COLUMNS if isinstance(given := options.get(name), str)]
+
+
+def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
+    if isinstance(value, str) and name in NAMING_COLUMNS:
+        if value not in frame.columns:
+            raise UnknownNameError(f"{name}={value!r} is not a column of the data. Check its name.")
+        value = frame[[value] if name.startswith("exog_") else value]
+    if isinstance(table := to_pandas(value), pd.Series | pd.DataFrame):
+        value = _in_frame_order(name, table, frame.index) if table is value else table
+        if isinstance(value, pd.Series):
+            return np.asarray(plain_column(value))
+        return value.apply(plain_column)
+    if isinstance(value, list | tuple) and name in NAMING_COLUMNS:
+        if len(value) == len(frame) or all(isinstance(part, Real) for part in value):
+            return np.asarray(value)
+        return np.column_stack([_resolve(name, part, frame) for part in value])  # two-way clusters
+    return np.asarray(value) if isinstance(value, np.ndarray | pd.Index | pd.Categorical) else value
+
+
+def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
+    labels = value.index
+    if labels.equals(index) or not labels.is_unique:
+        return value
+    if not index.isin(labels).all():  # the rows that it lacks are missing, unless it was reset
+        is_part = labels.isin(index).all() and not labels.equals(pd.RangeIndex(len(labels)))
+        return value.reindex(index) if is_part else value
+    if labels.equals(pd.RangeIndex(len(index))):
+        raise ICError(
+            f"The index of {name}= is not that of the data, so it could follow the rows by label "
+            "or by position. Pass a column's name, or an array in the order of the rows."
+        )
+    return value.loc[index]

@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from statsmodels.discrete.discrete_model import DiscreteModel
 from statsmodels.genmod import families as native
+from statsmodels.genmod.families import links
 
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..likelihoods import families, scale_families
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
+from ..likelihoods.links import CAUCHY, LOGISTIC, MAXIMUM, MINIMUM, NORMAL, Link
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..likelihoods.tweedie import Tweedie
 from ..numerics import Array, blocks
 from ..numerics.checks import require_finite, require_weights
 from ..numerics.tolerances import WHOLE_NUMBER
 from .formula import column_names
-from .links import read_link
 from .sample import Sample
 
 WEIGHTS = ("freq_weights", "var_weights", "n_trials")
@@ -229,3 +230,27 @@ def offset_options(model: Any) -> dict[str, Any]:
 def _whole(values: Array) -> bool:
     runs = (values[rows] for rows in blocks(len(values), 4))
     return all(np.abs(run - np.rint(run)).max() < WHOLE_NUMBER for run in runs)
+
+
+_LATENT = {
+    "logit": LOGISTIC,
+    "probit": NORMAL,
+    "cloglog": MINIMUM,
+    "loglog": MAXIMUM,
+    "cauchy": CAUCHY,
+}
+
+
+def link_name(link: Any) -> str:
+    """The lower-case name of one of statsmodels' own links; empty for a user's subclass."""
+    return type(link).__name__.lower() if type(link).__module__ == links.__name__ else ""
+
+
+def read_link(link: Any) -> Link:
+    """The link, with its power or its latent distribution if it is a standard one."""
+    name = link_name(link)
+    if name == "cdflink" and getattr(link.dbn, "name", "") == "norm":
+        name = "probit"
+    if name and isinstance(link, links.Power):
+        return Link(link, float(link.power))
+    return Link(link, 0.0 if name == "log" else None, _LATENT.get(name))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..errors import ICError
-from .outline import outline
+from .syntax import outline
 
 TIMES = " \N{MULTIPLICATION SIGN} "
 _VARIABLE = r"""(?P<name>[^\W\d][\w.]*|`[^`]*`|Q\((?:'[^']*'|"[^"]*")\))"""

@@ -13,9 +13,11 @@ import numpy as np
 import pandas as pd
 
 from .._compat import patsy_namespace
-from ..errors import ICError
+from ..errors import DegenerateFitError, ICError
 from ..numerics import Array
+from ..numerics.tolerances import SAME_AS_RECORDED, SAME_VALUE
 from .evaluation import (
+    build_matrices,
     lacking_rows,
     require_python,
     transforms,
@@ -23,11 +25,14 @@ from .evaluation import (
 from .formula import caller, data_removed, formula_engine, formula_spec, spec_engine
 from .frames import (
     as_frame,
+    as_numbers,
+    checksum,
     missing_rows,
     plain_column,
+    same_values,
     take,
 )
-from .syntax import factor_code, functions, parse, split_sides, variables_of
+from .syntax import factor_code, factors_of, functions, parse, split_sides, variables_of
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
 # that its pickles stay as they are.
@@ -56,6 +61,8 @@ class ModelData:
         ``"patsy"`` or ``"formulaic"``.
     model : statsmodels model or None
         The one whose data these are, if it has been built.
+    formula : str or None
+        A fit's formula, if it also has a frame on which to evaluate others.
     """
 
     positions: Array
@@ -66,6 +73,7 @@ class ModelData:
     names: Mapping[str, Any] = field(default_factory=dict)
     engine: str = "patsy"
     model: Any = None
+    formula: str | None = None
     _cache: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -194,6 +202,40 @@ class ModelData:
             own |= _NAMES.get(self.model.data, {})
         return replace(self, names={"np": np, **(namespace or caller()[0]), **own}, engine=engine)
 
+    def verified(self, namespace: Mapping[str, Any] | None = None) -> tuple[ModelData, list[str]]:
+        """The data of a formula fit with its names, if the frame and the names still give the fit.
+
+        Also returns the columns of the formula that the fit dropped.
+        """
+        data, formula, model = self.with_names(namespace), str(self.formula), self.model
+        if len(self.table) != self.size:
+            raise edited_since()
+        factors = factors_of([formula], self.engine)
+        ready = data.prepared(factors)
+        state = checksum(ready.table[name] for name in ready.columns(factors))
+        if self._cache.get("verified", [None])[0] != state:
+            try:
+                (now,) = build_matrices(ready, [formula])
+            except ICError as error:
+                raise edited_since(f"Or its formula lacks a name here. {error}") from error
+            fitted, dropped = model.data.orig_exog, []
+            if now.exog.shape[1] > fitted.shape[1]:
+                dropped = [name for name in now.exog.columns if name not in fitted.columns]
+            same = not now.exog.size or same_values(now.without(dropped).exog, fitted)
+            if not (same and same_values(now.endog, model.data.orig_endog)):
+                raise changed_names(formula, ready.changeable(factors))
+            replace(data, names=data.names_in(factors)).keep_names(model)
+            self._cache["verified"] = state, dropped
+        return data, self._cache["verified"][1]
+
+    def record_names(self) -> None:
+        """Remember the caller's names, if they give the fit, for refits and predictions."""
+        if not self.knows_names and self.formula is not None:
+            with suppress(ICError):
+                used = self.with_names().names_in(factors_of([self.formula], self.engine))
+                if used.keys() - {"np", *transforms(self.engine)}:
+                    self.verified()
+
     def keep_names(self, model: Any) -> None:
         """Remember that `model` was built with these names, unless its engine does."""
         if self.engine != "patsy" and hasattr(model, "data"):
@@ -249,3 +291,12 @@ def changed_names(formula: str, names: Sequence[str]) -> ICError:
         "has changed since the fit, or the frame was edited. Write the value into the formula, as "
         "f'I(x - {knot})' does, or compute the column beforehand."
     )
+
+
+def require_same(current: Any, recorded: Any) -> None:
+    """Refuse values that follow from a fit's data as they are now, and differ from its record."""
+    then = as_numbers(recorded, "the fit's record")
+    now = as_numbers(current, "the data").reshape(then.shape)
+    spread = np.nanstd(then) if then.size else 0.0
+    if not np.allclose(now, then, 10 * SAME_VALUE, SAME_AS_RECORDED * spread, equal_nan=True):
+        raise DegenerateFitError(str(edited_since()))

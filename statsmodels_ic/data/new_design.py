@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import builtins
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ import pandas as pd
 
 from ..errors import ICError
 from ..numerics import Array
+from ..numerics.tolerances import SINGLE_PRECISION
 from .evaluation import apply_spec, require_levels, transforms
 from .formula import Design
 from .frames import as_numbers, new_column, same_values
@@ -91,3 +92,62 @@ def _typed_like(old: pd.DataFrame, columns: Mapping[str, pd.Series], size: int) 
             values = values if kind.kind == "b" else values.astype(kind)
         typed[name] = values
     return pd.DataFrame(typed, index=range(size))
+
+
+def from_column(name: str, fitted: Array, old: pd.DataFrame, new: pd.DataFrame) -> Array | None:
+    """The option `name` for the `new` rows, if they hold the column of `old` that gave `fitted`.
+
+    The column is known by its values. A name would mislead: ``np.log(data["t"])`` keeps it.
+    """
+    found = {}
+    shared = new.columns.drop_duplicates(keep=False).intersection(
+        old.columns.drop_duplicates(keep=False)
+    )
+    with np.errstate(all="ignore"):
+        for label in shared:
+            if old[label].dtype.kind in "iuf":
+                convert = _conversion(as_numbers(old[label], label), fitted, name == "offset")
+                if convert is not None:
+                    found[label] = convert(as_numbers(new[label], label))
+    if not found:
+        return None
+    values, *others = found.values()
+    if not all(np.allclose(values, other, equal_nan=True) for other in others):
+        raise ICError(
+            f"The fitted {name} follows each of the columns {list(found)}, but they disagree in "
+            f"the new data. Pass {name}= with the name of one, or with its values."
+        )
+    return values
+
+
+def for_new_rows(name: str, values: Any, new: Any, size: int) -> Array:
+    """The option `name` for `size` rows: a number, their values, or a column of the `new` data."""
+    if isinstance(values, str) and isinstance(new, pd.DataFrame):
+        values = new_column(new, values, f"{name}=")
+    values = as_numbers(values, name)
+    if values.shape not in ((), (size,)):
+        raise ICError(f"{name}= has shape {values.shape}, but there are {size} rows.")
+    if name != "offset" and (values <= 0).any():
+        raise ICError(f"{name}= must be positive.")
+    return np.broadcast_to(values, size)
+
+
+def not_given(name: str) -> ICError:
+    """The error for an offset or exposure that new data do not give."""
+    return ICError(
+        f"A model was fitted with {name}=, and the new data have no column that gives it. "
+        f"Pass {name}= with its values or a column's name, or exposure=1 for rates."
+    )
+
+
+def _conversion(column: Array, fitted: Array, may_log: bool) -> Callable[[Array], Array] | None:
+    """What turns `column` into `fitted`: a change of units, or its log after one."""
+    largest = np.abs(column).argmax()
+    varies = np.ptp(column) > 0  # any constant is any other in some units
+    factor = fitted[largest] / column[largest] if varies else 1.0
+    level = fitted[largest] - np.log(column[largest]) if varies else 0.0
+    conversions = (lambda values: factor * values, lambda values: level + np.log(values))
+    for convert in conversions[: 1 + may_log]:
+        if np.abs(convert(column) - fitted).max() <= SINGLE_PRECISION * np.abs(fitted).max():
+            return convert
+    return None

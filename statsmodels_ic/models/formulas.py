@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ..data.bars import Bar
 from ..data.evaluation import Matrices, build_matrices, factor_values
 from ..data.formula import caller, current_engine
-from ..data.frames import as_frame, describe_gaps
+from ..data.frames import as_frame, describe_gaps, row_values
 from ..data.model_data import ModelData
-from ..data.row_values import row_values
-from ..data.syntax import parse, split_sides
+from ..data.syntax import Bar, parse, split_sides
 from ..errors import ICError
 from .random_terms import RandomTerm
 

@@ -18,12 +18,12 @@ from statsmodels.base.model import Model
 from statsmodels.genmod import families
 
 from .._compat import two_column_response
-from ..data.bars import Bar
+from ..data.evaluation import from_matrices
 from ..data.formula import caller, column_names
-from ..data.formula_model import from_matrices
 from ..data.frames import as_numbers, to_pandas
 from ..data.glm_data import GLMData, total_offset
 from ..data.model_data import ModelData
+from ..data.syntax import Bar
 from ..errors import DegenerateFitError, ICError, ICWarning, UnsupportedModelError
 from ..likelihoods.links import CAUCHY
 from ..likelihoods.mixed.laplace import LaplaceLikelihood

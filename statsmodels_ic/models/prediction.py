@@ -10,9 +10,8 @@ import pandas as pd
 
 from ..data.formula import NO_COLUMNS, formula_spec, read_design
 from ..data.frames import as_frame, as_numbers, new_column, to_pandas
-from ..data.links import read_link
-from ..data.new_design import new_design
-from ..data.row_values import for_new_rows, from_column, not_given
+from ..data.glm_data import read_link
+from ..data.new_design import for_new_rows, from_column, new_design, not_given
 from ..errors import ICError
 from ..numerics import Array, blocks
 

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..data.bars import Bar
 from ..data.evaluation import Matrices, factor_values
 from ..data.formula import Design, Term
 from ..data.model_data import ModelData
 from ..data.new_design import new_design
-from ..data.syntax import parse
+from ..data.syntax import Bar, parse
 from ..errors import ICError
 from ..likelihoods.mixed.covariance import lower
 from ..likelihoods.mixed.design import Effects

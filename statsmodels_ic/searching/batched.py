@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..adapters.core.information import InformationRule
+from ..adapters.core.estimates import InformationRule
 from ..bayes.evidence import integrate_likelihood
 from ..bayes.null import NullTerms
 from ..bayes.submodels import SETTLED_ERROR, SubModelEvidence

@@ -180,7 +180,7 @@ class SearchRanking(Ranking):
     @cached_property
     def _settled(self) -> tuple[Weighing, tuple[Array, Scores] | None, Array]:
         """The weighing, its best models if they were checked, and those left below a nested one."""
-        self.space.full.data.require_unedited()
+        self.space.full.require_unedited()
         job = self._job
         for tries_left in range(RESTARTS, -1, -1):
             weighing = weigh_space(job)

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import declares_dependence
 from ..averaging.records import ModelMoments
 from ..bayes.null import null_columns, with_null
 from ..data.formula import caller
@@ -75,10 +74,10 @@ class SubsetSpace(ModelSpace):
         options: SearchOptions,
         both_parts: bool = False,
     ) -> None:
-        adapter.data.require_unedited()
+        adapter.require_unedited()
         self.full, self.design, self.options = adapter, adapter.design(), options
         second = adapter.second_part() if both_parts else None
-        if both_parts and (second is None or declares_dependence(adapter)):
+        if both_parts and (second is None or adapter.declares_dependence):
             raise ICError(
                 "both_parts=True needs a zero-inflated, hurdle or beta model whose errors are not "
                 "clustered or autocorrelated."
@@ -88,7 +87,7 @@ class SubsetSpace(ModelSpace):
         self.space = self.term_set.space(exclude, max_terms)
         self.quasi, self.progress = adapter.quasi, options.progress
         self.responses = adapter.responses
-        self.is_dependent = declares_dependence(adapter)
+        self.is_dependent = adapter.declares_dependence
         self._fits: dict[bytes, Any] = {}
 
     @cached_property
@@ -166,7 +165,7 @@ class SubsetSpace(ModelSpace):
         return by_size, dict(zip(models, stated_log_prior(prior, prior).tolist(), strict=True))
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
-        self.full.data.require_unedited()
+        self.full.require_unedited()
         engine = self.engine(scoring)
         step = max(8, engine.limits.block >> 2)
         tasks = [models[start : start + step] for start in range(0, len(models), step)]

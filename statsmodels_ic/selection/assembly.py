@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.fitting import Outcome, refit_rows
-from ..adapters.core.formula_fits import refit_formulas
+from ..adapters.core.fitting import Outcome, refit_formulas, refit_rows
 from ..adapters.core.refit import needs_formula_fit
 from ..adapters.glm_sets import read_together
 from ..data.evaluation import reads_other_rows

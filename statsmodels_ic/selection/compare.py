@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..adapters.core.formula_fits import DEFAULT_MODEL, FormulaFitter
+from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
 from ..adapters.core.refit import needs_formula_fit
 from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Group
-from ..adapters.core.fitted_rows import FittedRows
+from ..adapters.core.rows import FittedRows
 from ..averaging.presentation import has_levels, nuisance_terms
 from ..errors import ICError
 from ..flags import FitFlag

@@ -10,13 +10,11 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import declares_dependence
 from ..averaging.records import ResponseTransform
 from ..bayes.evidence import DEFAULT_PRIOR, evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
 from ..bayes.together import evidence_together
-from ..data.formula import Term
-from ..data.margins import needs_matrix
+from ..data.formula import Term, needs_matrix
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
@@ -54,7 +52,7 @@ class GivenSpace(ListedSpace):
         self.candidates, self.notes = tuple(candidates), tuple(notes)
         self.quasi = next((f"{c.name!r}: {c.quasi}" for c in candidates if c.quasi), None)
         self.responses = scored[0].adapter.responses
-        self.is_dependent = any(declares_dependence(c.adapter) for c in scored)
+        self.is_dependent = any(c.adapter.declares_dependence for c in scored)
         self._together: tuple[Scoring | None, dict[int, float]] = None, {}
         self._parameters: dict[int, list[str]] = {}
 
@@ -122,7 +120,7 @@ class GivenSpace(ListedSpace):
     def log_evidence(self, model: int, scoring: Scoring) -> tuple[float, str]:
         candidate, note = self.candidates[model], ""
         require_data(candidate.adapter.model, candidate.name)
-        candidate.adapter.data.require_unedited()
+        candidate.adapter.require_unedited()
         batch_scoring, known = self._together
         if scoring is batch_scoring and model in known:
             return known[model] + candidate.evidence_shift, note

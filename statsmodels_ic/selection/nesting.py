@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import linalg
 
-from ..adapters.core.dependence import Dependence, declares_dependence, read_dependence
+from ..adapters.core.dependence import Dependence, read_dependence
 from ..adapters.core.native import TRAITS, model_traits
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, NotComparableError
@@ -95,7 +95,7 @@ def _row_values(candidate: Candidate, name: str) -> Array:
 
 def _shared_dependence(candidates: Sequence[Candidate]) -> list[Dependence]:
     """Each fit's dependence, if all declare the same."""
-    first = next(c for c in candidates if declares_dependence(c.adapter))
+    first = next(c for c in candidates if c.adapter.declares_dependence)
     found = [read_dependence(candidate.adapter) for candidate in candidates]
     if (model := found[candidates.index(first)]) is None:
         raise NoReferenceError(f"{first.name!r} does not record the options of its cov_type")

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import declares_dependence, read_dependence
+from ..adapters.core.dependence import read_dependence
+from ..data.frames import row_values
 from ..data.quiet import quietly
-from ..data.row_values import row_values
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
 from ..validation.densities import joint_groups, read_likelihood
@@ -84,7 +84,7 @@ class ModelRows:
         adapter = self.adapter
         if adapter.serial:
             return [], self.rows
-        if not declares_dependence(adapter):
+        if not adapter.declares_dependence:
             return [], None
         if (dependence := read_dependence(adapter)) is None:
             raise ICError("The fit does not record its clusters. Give their labels as cv=.")

@@ -105,7 +105,7 @@ class StackedRanking(ListedRanking):
         for model in usable:
             with _named(space.index[model]):
                 adapter = space.adapter(model)
-                adapter.data.require_unedited()
+                adapter.require_unedited()
                 models[model] = ModelRows(adapter, space.row_order(model))
         if not models:
             raise no_weights("cv", scores)

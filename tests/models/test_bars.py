@@ -1,7 +1,7 @@
 import pytest
 
 import statsmodels_ic as ic
-from statsmodels_ic.data.bars import join_bars, split_bars
+from statsmodels_ic.data.syntax import join_bars, split_bars
 
 
 @pytest.mark.parametrize(

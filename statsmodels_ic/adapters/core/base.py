@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -12,22 +13,21 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
 
-from ...data.formula import Design
-from ...data.model_data import require_data
-from ...errors import UnsupportedModelError, not_at_maximum
+from ...data.formula import Design, SecondPart
+from ...data.frames import checksum
+from ...data.model_data import ModelData, edited_since, require_data, require_same
+from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
+from .dependence import RowDerivatives
 from .estimates import Group, ModelPrediction, Moments, inverse_information
 from .extension import allow_attributes, is_builtin, isolated
-from .fit_data import FitData
-from .new_data import NewRows
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .reader import FitReader
 from .refit import Recipe, refit
-from .sandwich import RowDerivatives
-from .second_part import SecondPart
+from .rows import NewRows
 
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
@@ -94,13 +94,43 @@ class Adapter(FitReader):
         return adapter_for, (self.fit,)
 
     @property
-    def data(self) -> FitData:
-        """What the model was fitted to: its `source`, which can also be checked and evaluated."""
+    def data(self) -> ModelData:
+        """What the model was fitted to: its `source`, with its formula."""
         require_data(self.model)
-        if "_source" not in vars(self):
-            self._source = self.source()
-        fields: dict[str, Any] = {**vars(self._source), "model": self.model, "adapter": self}
-        return FitData(**fields)
+        return self._data
+
+    @cached_property
+    def _data(self) -> ModelData:
+        source = self.source()
+        formula = None if source.frame is None else self.design().formula
+        return replace(source, model=self.model, formula=formula)
+
+    def require_unedited(self) -> None:
+        """Refuse a fit whose arrays, which may be the user's own, have changed since it was made.
+
+        The first call checks them against what the fit recorded, and later ones against a checksum.
+        """
+        model = self.model
+        require_data(model)
+        own = () if self.data.formula else ("endog", "exog")  # a formula makes arrays of its own
+        arrays = [getattr(model, name, None) for name in own]
+        with suppress(UnsupportedModelError):  # a class that refits in its own way
+            arrays += self.recipe().row_options.values()
+        now = checksum(values for values in arrays if values is not None)
+
+        def first() -> int:
+            for current, recorded in self.traces():
+                require_same(current, recorded)
+            if not self.gives_recorded_objective():
+                try:  # that record is rough near a maximum at infinity, so ask for a second sign
+                    type(self)(self.fit).likelihood()
+                except DegenerateFitError as error:
+                    raise DegenerateFitError(str(edited_since())) from error
+            self.data.record_names()
+            return now
+
+        if self.remember("checksum", first) != now:
+            raise edited_since()
 
     @property
     def refittable(self) -> bool:
@@ -309,6 +339,11 @@ class Adapter(FitReader):
         """The covariance type, unless it is the model's own."""
         cov_type = str(getattr(self.results, "cov_type", "nonrobust"))
         return None if cov_type.lower() in CLASSICAL else cov_type
+
+    @property
+    def declares_dependence(self) -> bool:
+        """Whether it has cluster, panel or HAC errors. HC0 to HC3 leave the rows independent."""
+        return (self.robust or "").lower().startswith(("cluster", "hac"))
 
     def dispersion(self) -> float:
         """The estimated error variance or dispersion."""

@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ...numerics import Array
+from ...numerics import Array, blocks
+from ...numerics.arrays import Gram, weighted_grams
+from .prediction import quadratic_forms
 
 if TYPE_CHECKING:
     from .base import Adapter
@@ -38,14 +41,9 @@ class Dependence(NamedTuple):
     independent: float
 
 
-def declares_dependence(adapter: Adapter) -> bool:
-    """Whether the fit has cluster, panel or HAC errors. HC0 to HC3 leave the rows independent."""
-    return (adapter.robust or "").lower().startswith(("cluster", "hac"))
-
-
 def read_dependence(adapter: Adapter) -> Dependence | None:
     """The fit's dependence; None if it declares none, or does not record its options."""
-    if not declares_dependence(adapter):
+    if not adapter.declares_dependence:
         return None
     results = adapter.results  # a Cox model takes its clusters as groups=
     groups = getattr(results, "groups", getattr(adapter.model, "groups", None))
@@ -85,3 +83,77 @@ def informative_clusters(column: Array, clusters: Array) -> int:
     if within := int((ranges["max"] > ranges["min"]).sum()):
         return within
     return len(ranges) - int(ranges["min"].value_counts().max())
+
+
+class RowDerivatives(NamedTuple):
+    """Each row's score and observed information in its linear predictor, for each model.
+
+    Attributes
+    ----------
+    design : ndarray
+    scores, weights : ndarray
+        Shape (models, rows). `weights` is None for least squares, where all are 1.
+    """
+
+    design: Array
+    scores: Array
+    weights: Array | None
+
+
+def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
+    """The covariances of the models that hold these columns, of the kind that `results` has.
+
+    None for a kind that is not known here.
+    """
+    kind, options = results.cov_type.lower(), results.cov_kwds
+    units = np.linalg.norm(rows.design, axis=0) + 1e-300
+    design, (count, width) = rows.design / units, rows.design.shape
+    pairs = held[:, :, None] & held[:, None]
+    gram = design.T @ design if rows.weights is None else weighted_grams(design, rows.weights)
+    bread = np.linalg.inv(np.where(pairs, gram, np.eye(width))) * pairs
+    scores, correction = rows.scores, count / (count - held.sum(axis=1))[:, None, None]
+    if kind in ("hc0", "hc1", "hc2", "hc3"):
+        power = int(kind[2]) if rows.weights is None else 0  # elsewhere all of them are HC0
+        unexplained = (1 - quadratic_forms(bread, design)) ** (power - 1) if power > 1 else 1.0
+        meat = weighted_grams(design, scores**2 / unexplained) * (correction if power == 1 else 1)
+    elif kind == "cluster":
+        codes = list(cluster_codes(options["groups"], count).T)
+        if len(codes) == 2:  # less what both ways count
+            codes.append(pd.factorize(codes[0] * count + codes[1])[0])
+        meat = np.zeros_like(bread)
+        for sign, own in zip((1, 1, -1), codes, strict=False):
+            clusters = own.max() + 1
+            factor = clusters / (clusters - 1) * (count - 1) / count * correction
+            meat += (
+                sign
+                * _clustered(design, scores, own)
+                * (factor if options["use_correction"] else 1)
+            )
+    elif kind == "hac":
+        lags = hac_lags(options["maxlags"], count)
+        meat = _autocorrelated(design, scores, options["weights_func"](lags))
+        meat *= correction if options["use_correction"] else 1
+    else:
+        return None
+    return bread @ meat @ bread / np.outer(units, units) * (options.get("scaling_factor") or 1.0)
+
+
+def _clustered(design: Array, scores: Array, codes: Array) -> Array:
+    """The sum of the outer products of the clusters' scores."""
+    (count, width), clusters = design.shape, codes.max() + 1
+    places = (codes[:, None] * width + np.arange(width)).ravel(), np.repeat(np.arange(count), width)
+    spread = sparse.csr_array((design.ravel(), places), shape=(clusters * width, count))
+    meat = np.empty((len(scores), width, width))
+    for part in blocks(len(scores), clusters * width):
+        totals = np.ascontiguousarray((spread @ scores[part].T).T).reshape(-1, clusters, width)
+        meat[part] = totals.swapaxes(1, 2) @ totals
+    return meat
+
+
+def _autocorrelated(design: Array, scores: Array, window: Array) -> Array:
+    """The weighted sum of the scores' products at each lag."""
+    meat = window[0] * weighted_grams(design, scores**2)
+    for lag, weight in enumerate(window[1 : len(design)], 1):
+        lagged = Gram(design[lag:], design[:-lag], len(scores))(scores[:, lag:] * scores[:, :-lag])
+        meat += weight * (lagged + lagged.swapaxes(1, 2))
+    return meat

@@ -2,21 +2,36 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
+from statsmodels.discrete import discrete_model as discrete
+from statsmodels.genmod import families
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import OLS, WLS
+from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
-from ...errors import DegenerateFitError, ICError
+from ...data.evaluation import build_matrices, from_matrices, reads_other_rows
+from ...data.formula import caller, current_engine, eval_environment
+from ...data.frames import describe_gaps, named_columns, row_values
+from ...data.model_data import ModelData
+from ...data.quiet import filtered, quietly
+from ...data.syntax import expand_columns, factors_of, has_bars, has_dot, parse, readable
+from ...errors import DegenerateFitError, ICError, NotComparableError
+from ...models.glmm import GLMM
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
 from .base import Adapter
-from .refit import formula_refits
+from .refit import formula_refits, is_plain, takes_bars
 
 Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
@@ -101,3 +116,248 @@ def _reports_failure(adapter: Adapter) -> bool:
         return False  # its own refit finishes it, and keeps its kind of standard errors
     report = getattr(adapter.fit, "mle_retvals", {})
     return not np.all(report.get("converged", getattr(adapter.fit, "converged", True)))
+
+
+DEFAULT_MODEL = OLS
+FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")
+"""Options that go to ``fit`` even if they are given beside the model's."""
+FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
+CLUSTERS = "cov_kwds: "
+"""Marks the values for each row that belong to ``cov_kwds``."""
+
+
+class FormulaFitter(NamedTuple):
+    """Builds and fits ``model(formula, frame, **options)``. Make one with `of`."""
+
+    frame: pd.DataFrame
+    make: Any
+    options: dict[str, Any]
+    fit_options: dict[str, Any]
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        model: Any,
+        options: Mapping[str, Any],
+        fit_options: Mapping[str, Any] | None,
+    ) -> FormulaFitter:
+        """Sort the options, as `compare` takes them, into those of the model and of its fit."""
+        if model is None:
+            model = GLM if "family" in options else DEFAULT_MODEL
+        if isinstance(model, partial) and not model.args:  # its options may have a value by row
+            model, options = model.func, {**model.keywords, **options}
+        if not callable(model):
+            raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
+        if frame.columns.nlevels == 1 and not all(isinstance(c, str) for c in frame.columns):
+            frame = frame.rename(columns=str)
+        for_fit = {name: value for name, value in options.items() if name in FIT_OPTIONS}
+        own = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
+        fitter = cls(
+            frame, getattr(model, "from_formula", model), own, for_fit | {**(fit_options or {})}
+        )
+        return fitter._mixed("family=") if isinstance(own.get("family"), str) else fitter
+
+    @property
+    def model_class(self) -> Any:
+        """The class whose ``from_formula`` is `make`, or else that function itself."""
+        return getattr(self.make, "__self__", self.make)
+
+    def written_out(self, formula: str) -> str:
+        """The formula with every other column in place of a dot."""
+        if not has_dot(formula):
+            return formula
+        if self.frame.columns.nlevels > 1:
+            raise ICError("A dot needs columns with one level of names. Flatten them first.")
+        used = named_columns(self.options)
+        return expand_columns(formula, list(self.frame.columns), used, current_engine())
+
+    def fit(self, formulas: Sequence[str]) -> tuple[list[Outcome], str | None]:
+        """Fit the formulas to the rows that none lacks, and say which rows were left out."""
+        formulas, engine = [self.written_out(formula) for formula in formulas], current_engine()
+        factors = factors_of([*formulas, *_option_formulas(self.options)], engine)
+        data = self._data(formulas, factors)
+        lacking = {self._label(name): mask for name, mask in data.gaps(factors).items()}
+        shared = np.flatnonzero(~np.any([np.zeros(data.size, bool), *lacking.values()], axis=0))
+        gaps = f"Missing values: {describe_gaps(lacking)}." if lacking else "The frame is empty."
+        if not len(shared):
+            raise NotComparableError(f"The formulas have no shared rows. {gaps} Use other columns.")
+        if lacking and self.options.get("missing") == "raise":
+            raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
+
+        # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
+        kept, fitters = data.take(shared), self._by_kind(formulas)
+        fits: dict[str, Outcome] = {}
+        with quietly():
+            lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
+            lagged = [f for f in formulas if lags.intersection(parse(f, engine).factors)]
+            alone = kept.alone(factors, drop_levels=True)
+            others = [formula for formula in formulas if formula not in lagged]
+            for group, rows, whole in ((lagged, kept, data), (others, alone, alone)):
+                for fitter, own in fitters:
+                    fits |= fitter._fit_all([f for f in group if f in own], rows, whole)
+        remark = f"All formulas use the {len(shared)} of {data.size} rows that they share. {gaps}"
+        return [fits[formula] for formula in formulas], remark if lacking else None
+
+    def _by_kind(self, formulas: Sequence[str]) -> list[tuple[FormulaFitter, Sequence[str]]]:
+        """The formulas without bars and those with them, each with their fitter."""
+        mixed = list(filter(has_bars, formulas))
+        if not mixed or takes_bars(self.model_class):
+            return [(self, formulas)]
+        fit_options = {n: value for n, value in self.fit_options.items() if n != "n_quad"}
+        plain = [formula for formula in formulas if formula not in mixed]
+        fitter = self._mixed(mixed[0])
+        if self.model_class is MixedLM:  # it would need groups=
+            return [(fitter, formulas)]
+        return [(self._replace(fit_options=fit_options), plain), (fitter, mixed)]
+
+    def _mixed(self, cause: str) -> FormulaFitter:
+        if takes_bars(self.model_class):
+            return self
+        options = mixed_options(self.model_class, self.options, cause)
+        fit_options = {
+            n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
+        }
+        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
+
+    def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
+        frame, size, engine = self.frame, len(self.frame), current_engine()
+        clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame)
+        values = row_values(self.options, frame) | {CLUSTERS + n: v for n, v in clusters.items()}
+        values.pop("subset", None)
+        names = {"np": np, **caller()[0]}
+        data = ModelData(np.arange(size), size, None, frame, values, names, engine)
+        return data.for_fitting(formulas, factors, self.options.get("subset"))
+
+    def _label(self, name: str) -> str:
+        """The column that gave an option's values, or else the name itself."""
+        options = self.fit_options["cov_kwds"] if name.startswith(CLUSTERS) else self.options
+        given = options.get(name.removeprefix(CLUSTERS))
+        return given if isinstance(given, str) else name.removeprefix(CLUSTERS)
+
+    def _model_options(self, data: ModelData) -> dict[str, Any]:
+        options = {n: v for n, v in self.options.items() if n not in ("missing", "subset")}
+        values = {"var_weights": data.values.get("weights"), **data.values}  # as GLMM names them
+        return options | {name: values[name] for name in options if values.get(name) is not None}
+
+    def _fit_all(
+        self, formulas: Sequence[str], rows: ModelData, whole: ModelData
+    ) -> dict[str, Outcome]:
+        """The models are built on `rows`, or on the `whole` frame if their class reads it."""
+        if not is_plain(self.make) or "drop_cols" in self.options:
+            models = [self._from_formula(formula, whole) for formula in formulas]
+        else:
+            cls, options = self.model_class, self._model_options(rows)
+            models = [
+                from_matrices(built, cls, partial(_build, built.formula, cls, options))
+                for built in build_matrices(rows, formulas)
+            ]
+        return {f: self._fit(model, rows) for f, model in zip(formulas, models, strict=True)}
+
+    def _from_formula(self, formula: str, data: ModelData) -> Any:
+        options, frame = self._model_options(data), data.table
+        if isinstance(self.options.get("groups"), str):  # its name labels the random effects
+            options["groups"] = self.options["groups"]
+        parameters = inspect.signature(self.make).parameters
+        if "eval_env" in parameters or any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
+            options.setdefault("eval_env", eval_environment(data.names))
+        if "vc_formula" in options and not frame.index.is_unique:  # MixedLM selects by label
+            frame = frame.reset_index(drop=True)
+        written = readable(formula, data.engine)
+        if "data" in parameters:
+            model = _build(formula, self.make, {"data": frame, **options}, written)
+        else:
+            model = _build(formula, self.make, options, written, frame)
+        data.keep_names(model)
+        return model
+
+    def _fit(self, model: Any, data: ModelData) -> Outcome:
+        options = self.fit_options
+        clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
+        if clusters:
+            options = options | {"cov_kwds": {**options["cov_kwds"], **clusters}}
+        outcome = fit_to_maximum(model, options)
+        if isinstance(outcome, ICError) or len(model.endog) <= len(data.positions):
+            return outcome
+        # A formula with lags, which kept rows that others lack.
+        return refit_rows(outcome, np.flatnonzero(np.isin(outcome.data.positions, data.positions)))
+
+
+def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
+    """Fit other formulas with the rows and options of a fit, or of its mixed version."""
+    cls = type(adapter.model)
+    mixed = [] if takes_bars(cls) else list(filter(has_bars, formulas))
+    plain = [formula for formula in formulas if formula not in mixed]
+    fits = dict(zip(plain, refit_each(adapter, plain, rows), strict=True))
+    if mixed:
+        if own := adapter.robust or adapter.quasi or (cls is MixedLM and "groups="):
+            raise ICError(
+                f"{mixed[0]!r} has random effects, so it cannot keep all the options of the first "
+                f"fit ({own}). Give it with data=, or fit it with GLMM."
+            )
+        recipe, data = adapter.recipe(), adapter.data.verified()[0]
+        values = {name: value for name, value in recipe.row_options.items() if value is not None}
+        factors = factors_of(mixed, data.engine)
+        data = replace(data, values=values).prepared(factors).take(rows)
+        data = data.alone(factors, drop_levels=rows is not None)
+        fitter = FormulaFitter(data.table, cls.from_formula, {**recipe.options, **values}, {})
+        with quietly():
+            fits |= fitter._mixed(mixed[0])._fit_all(mixed, data, data)
+    return [fits[formula] for formula in formulas]
+
+
+def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:
+    if "family" in options:  # a binomial family stores the trials of the last model to use it
+        options = {**options, "family": copy.copy(options["family"])}
+    with filtered("error", "unknown kwargs|Weights are not supported"):
+        try:
+            return make(*arguments, **options)
+        except Warning as error:
+            raise ICError(
+                f"The model would ignore an option ({error}). Check its spelling, or choose a "
+                "model= that takes it, such as smf.wls or smf.glm."
+            ) from None
+        except Exception as error:  # the model and its options are the user's
+            raise ICError(f"No model can be built from {formula!r}: {error}") from error
+
+
+def _option_formulas(options: Mapping[str, Any]) -> list[str]:
+    given = [options[name] for name in FORMULA_OPTIONS if options.get(name) is not None]
+    return [f for value in given for f in (value.values() if hasattr(value, "values") else [value])]
+
+
+FAMILIES = {
+    OLS: "gaussian",
+    WLS: "gaussian",
+    MixedLM: "gaussian",
+    GLM: "gaussian",
+    discrete.Logit: "binomial",
+    discrete.Probit: families.Binomial(families.links.Probit()),
+    discrete.Poisson: "poisson",
+    discrete.NegativeBinomial: "negativebinomial",
+    discrete.NegativeBinomialP: "negativebinomial",
+}
+QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
+"""The options that make a negative binomial model the one that `GLMM` has."""
+SHARED_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
+
+
+def mixed_options(cls: Any, options: Mapping[str, Any], formula: str) -> dict[str, Any]:
+    """The options of `GLMM` for the mixed version of a class with these `options`."""
+    if cls not in FAMILIES:
+        raise ICError(
+            f"{formula!r} has random effects, and {getattr(cls, '__name__', cls)} has no mixed "
+            "version. Use smf.ols, wls, glm, logit, probit, poisson or negativebinomial."
+        )
+    mixed = {"family": FAMILIES[cls]}
+    for name, value in options.items():
+        if name in SHARED_OPTIONS or (name == "family" and cls is GLM):
+            mixed[name] = value
+        elif name == "weights" and cls is WLS:
+            mixed["var_weights"] = value
+        elif not (name in QUADRATIC_VARIANCE and value == QUADRATIC_VARIANCE[name]):
+            raise ICError(
+                f"{formula!r} has random effects, and the mixed version of {cls.__name__} takes no "
+                f"{name}=. Leave it out; bars say which groups and random effects there are."
+            )
+    return mixed

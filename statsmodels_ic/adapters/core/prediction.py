@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from statsmodels.genmod.families import links
 
-from ...data.glm_data import GLMData
-from ...data.links import link_name, read_link
+from ...data.glm_data import GLMData, link_name, read_link
 from ...numerics import Array, blocks
 from .estimates import ModelPrediction, Moments
 

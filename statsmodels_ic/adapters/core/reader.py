@@ -21,7 +21,7 @@ from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.tolerances import ESTIMATE_GAP, LLF_TOLERANCE
 from ...registry import unwrap
-from .information import InformationRule, observed_information
+from .estimates import InformationRule, observed_information
 
 Value = TypeVar("Value")
 

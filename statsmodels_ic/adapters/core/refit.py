@@ -11,17 +11,22 @@ import numpy as np
 import pandas as pd
 from statsmodels.base.model import Model
 
-from ...data.bars import has_bars
-from ...data.evaluation import Matrices, build_matrices, reads_other_rows
+from ...data.evaluation import (
+    Matrices,
+    build_matrices,
+    from_matrices,
+    reads_other_rows,
+    with_a_column,
+)
 from ...data.formula import (
     column_names,
     current_engine,
     eval_environment,
 )
-from ...data.formula_model import from_matrices, with_a_column
-from ...data.frames import take
+from ...data.frames import same_values, take
+from ...data.model_data import edited_since
 from ...data.quiet import quietly
-from ...data.syntax import factors_of, parse, readable
+from ...data.syntax import factors_of, has_bars, parse, readable
 from ...errors import ICError
 from ...numerics import Array
 from ...registry import unwrap
@@ -80,15 +85,15 @@ def refit(
         return formula_refits(adapter, [formula or data.formula], rows, namespace)[0]()
     if formula is not None:
         raise needs_formula_fit(formula, adapter)
-    data.require_unedited()
-    (endog, exog), kept = data.arrays(), slice(None) if rows is None else np.asarray(rows)
+    adapter.require_unedited()
+    (endog, exog), kept = given_arrays(adapter), slice(None) if rows is None else np.asarray(rows)
     return _refit_arrays(adapter, rows, take(endog, kept), take(exog, kept, columns))
 
 
 def refit_with_design(adapter: Adapter, design: Array) -> Any:
     """Fit the same kind of model to the same rows, with any columns."""
-    adapter.data.require_unedited()
-    return _refit_arrays(adapter, None, adapter.data.arrays()[0], design)
+    adapter.require_unedited()
+    return _refit_arrays(adapter, None, given_arrays(adapter)[0], design)
 
 
 def _refit_arrays(adapter: Adapter, rows: Array | None, endog: Any, exog: Any) -> Any:
@@ -106,7 +111,7 @@ def formula_refits(
     namespace: Mapping[str, Any] | None = None,
 ) -> list[Callable[[], Any]]:
     """For each formula a call that refits it. The terms that they share are evaluated once."""
-    adapter.data.require_unedited()
+    adapter.require_unedited()
     with quietly():
         builders = _builders(adapter, formulas, rows, namespace)
     return [partial(_follow_recipe, adapter, rows, builders[f]) for f in formulas]
@@ -208,3 +213,24 @@ def _builders(
         built += build_matrices(alone, [f for f in alike if f not in on_whole])
     builders: dict[str, Builder] = {formula: partial(by_formula, formula) for formula in formulas}
     return builders | {matrices.formula: partial(by_matrices, matrices) for matrices in built}
+
+
+def given_arrays(adapter: Adapter) -> tuple[Any, Any]:
+    """The fit's response and design in the form in which they were given, for a refit."""
+    data: Any = getattr(adapter.model, "data", None)
+    if not hasattr(data, "orig_endog"):  # not a statsmodels model
+        design = adapter.design()
+        return adapter.sample().response, pd.DataFrame(design.matrix, columns=design.names)
+    endog, exog = data.orig_endog, data.orig_exog
+    if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
+        exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns
+    pairs = [(exog, data.exog)]
+    if np.size(endog) == np.size(data.endog):  # MNLogit stores indicators in its place
+        pairs.append((endog, data.endog))
+    for given, stored in pairs:
+        if np.asarray(stored).dtype.kind == "f" and not (
+            np.size(given) == stored.size
+            and same_values(np.reshape(np.asarray(given), stored.shape), stored)
+        ):
+            raise edited_since()
+    return endog, exog

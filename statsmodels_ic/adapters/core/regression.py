@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._compat import altered
+from ...data.formula import NO_COLUMNS
 from ...data.glm_data import offset_options, total_offset
 from ...errors import not_at_maximum
 from ...flags import FitFlag
@@ -16,11 +20,9 @@ from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE, UNCONVERGED_GRADIENT
+from ...numerics.tolerances import LLF_TOLERANCE, SAME_RECORDED_LLF, UNCONVERGED_GRADIENT
 from .base import Adapter
-from .convergence import gives_recorded_llf, llf_gap_notes, may_be_finished, was_cut_short
 from .refit import Recipe, covariance_options
-from .second_part import with_columns
 
 
 class RegressionAdapter(Adapter):
@@ -175,3 +177,67 @@ def as_floats(values: Any) -> Array:
 
 def _names(likelihood: RegressionLikelihood) -> list[str]:
     return [*likelihood.coefficients.names, *(name for x in likelihood.extras for name in x.names)]
+
+
+def with_columns(recipe: Recipe, option: str | None, columns: list[int] | None) -> Recipe:
+    """The recipe whose models get only these columns of a row `option`; None stands for all."""
+    if option is None or columns is None or option not in recipe.row_options:
+        return recipe
+
+    def build(make: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        frame = options[option].iloc[:, columns]
+        options[option] = frame if columns else frame.assign(**{NO_COLUMNS: 0.0})
+        return make(*arguments, **options)
+
+    from_arrays, from_formula = (
+        partial(build, recipe.from_arrays),
+        partial(build, recipe.from_formula),
+    )
+    return replace(recipe, from_arrays=from_arrays, from_formula=from_formula)
+
+
+LEAST_MAXITER = 35
+"""The smallest default of ``maxiter`` in statsmodels."""
+
+
+def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:
+    """The note for a fit that is scored above its own ``params``, if the gap matters."""
+    if not llf_gap > LLF_TOLERANCE:
+        return ()
+    gap = f"{llf_gap:.3g}" if llf_gap < 1e6 else "far"
+    return (f"llf is the maximum, which its params miss by {gap}",)
+
+
+def claims_convergence(results: Any) -> bool:
+    """Whether the optimiser reported success, in every part of the model."""
+    return bool(np.asarray(getattr(results, "mle_retvals", {}).get("converged", False)).all())
+
+
+def was_cut_short(results: Any) -> bool:
+    """Whether the fit failed to converge in fewer iterations than its class allows by default."""
+    own = inspect.signature(results.model.fit).parameters.get("maxiter")
+    default = own.default if own and isinstance(own.default, int) else LEAST_MAXITER
+    allowed = getattr(results, "mle_settings", {}).get("maxiter") or 0
+    return hasattr(results, "mle_retvals") and allowed < default and not claims_convergence(results)
+
+
+def may_be_finished(results: Any) -> bool:
+    """Whether a fit is below its maximum through no act of the user's.
+
+    The user's acts are to cut the fit short and to edit its data afterwards.
+    """
+    has_report = hasattr(results, "mle_retvals")
+    return has_report and not was_cut_short(results) and gives_recorded_llf(results)
+
+
+def gives_recorded_llf(results: Any) -> bool:
+    """Whether the data still give the value at which the optimiser ended, if it recorded one."""
+    report, model = getattr(results, "mle_retvals", {}), results.model
+    if "fopt" not in report or np.ndim(report.get("converged", True)):  # as for a hurdle's parts
+        return True
+    with np.errstate(all="ignore"):
+        now = np.sum(altered(model).loglike(np.array(results.params)))
+    then = -report["fopt"] * len(model.endog)
+    return math.isclose(
+        now, then, rel_tol=SAME_RECORDED_LLF, abs_tol=LLF_TOLERANCE
+    ) or not math.isfinite(then)

@@ -14,7 +14,7 @@ from ...likelihoods.mixed.remarks import remarks
 from ...numerics import Array
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
-from ..core.new_data import NewRows
+from ..core.rows import NewRows
 
 LAPLACE = "Laplace's method"
 

@@ -21,9 +21,9 @@ from ...models.results import GLMMResults
 from ...numerics import Array
 from ...registry import adapts
 from ..core.estimates import ModelPrediction, Moments
-from ..core.new_data import NewRows
 from ..core.prediction import LOG, LOGIT
 from ..core.refit import Recipe
+from ..core.rows import NewRows
 from .base import LAPLACE, RandomEffectsAdapter, unit_variances
 
 SCORES = np.linspace(-4.5, 4.5, 61)

@@ -15,11 +15,11 @@ from ...numerics import Array
 from ...numerics.checks import require_finite
 from ...numerics.tolerances import CONSTANT_SUM
 from ...registry import adapts
-from ..core.convergence import llf_gap_notes
 from ..core.estimates import Moments
-from ..core.new_data import NewRows
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe
+from ..core.regression import llf_gap_notes
+from ..core.rows import NewRows
 from .base import RandomEffectsAdapter, unit_variances
 from .structure import Structure
 

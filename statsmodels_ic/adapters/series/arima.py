@@ -23,8 +23,7 @@ from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...registry import adapts
 from ..core.base import Adapter
-from ..core.estimates import Group, Moments
-from ..core.information import InformationRule, outer_product_information
+from ..core.estimates import Group, InformationRule, Moments, outer_product_information
 from .base import constant_group, require_found
 from .state_space import ComponentsAdapter, StateSpaceAdapter, start_blocks
 

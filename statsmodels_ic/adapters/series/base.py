@@ -22,10 +22,10 @@ from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter
-from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
-from ..core.new_data import NewRows
 from ..core.reader import Facts
+from ..core.regression import LEAST_MAXITER, llf_gap_notes, was_cut_short
+from ..core.rows import NewRows
 
 
 class SeriesAdapter(Adapter):
@@ -85,7 +85,7 @@ class SeriesAdapter(Adapter):
 
     def check(self) -> None:
         super().check()
-        self.data.require_unedited()
+        self.require_unedited()
 
     def sample(self) -> Sample:
         rows = self.rows

@@ -22,9 +22,9 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import ModelPrediction, Moments
-from ..core.new_data import NewRows
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe, covariance_options
+from ..core.rows import NewRows
 from .base import IterativeAdapter, require_found
 
 

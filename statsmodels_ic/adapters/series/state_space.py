@@ -56,7 +56,7 @@ class StateSpaceAdapter(IterativeAdapter):
     def check(self) -> None:
         require_data(self.model)
         require_finite(self.series[~np.isnan(self.series)], "endog")
-        self.data.require_unedited()
+        self.require_unedited()
         self.require_variation()
 
     def traces(self) -> list[tuple[Array, Array]]:

@@ -45,7 +45,7 @@ def read_largest(given: Any) -> tuple[Any, dict[str, Any] | None]:
     require_data(model)
     if model is not given:
         adapter = adapter_for(given)
-        adapter.data.require_unedited()
+        adapter.require_unedited()
         if fixed := getattr(adapter.results, "fixed_params", ()):
             raise ICError(
                 f"This fit holds {', '.join(fixed)} fixed, which its smaller models cannot all do. "

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ....data.model_data import require_same
 from ....data.quiet import quietly
 from ....errors import DegenerateFitError, ICError
 from ....flags import FitFlag
@@ -16,7 +17,6 @@ from ....numerics import Array
 from ....numerics.checks import require_finite
 from ....registry import unwrap
 from ...core.base import Adapter
-from ...core.fit_data import require_same
 from ...core.reader import Facts
 
 MAX_MODELS = 10_000

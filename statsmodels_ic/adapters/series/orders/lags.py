@@ -18,7 +18,6 @@ from ....likelihoods.gaussian import LinearLikelihood
 from ....numerics.checks import require_finite
 from ....registry import adapter_for
 from ...core.base import Adapter
-from ...core.dependence import declares_dependence
 from ...core.estimates import Moments
 from ..autoregression import ARDLAdapter, AutoRegAdapter
 from ..base import SeriesAdapter, known
@@ -73,7 +72,7 @@ class LagGrid(Grid):
         fixed = design.shape[1] - sum(spare)
         everything = counts_up_to(spare, max_order)
         self.candidates = self.keep(everything, lambda counts: self.n > fixed + sum(counts) + 2)
-        self.is_dependent = declares_dependence(self._candidate(largest.lags))
+        self.is_dependent = self._candidate(largest.lags).declares_dependence
 
     @staticmethod
     def options_of(adapter: Any) -> dict[str, Any] | None:

@@ -12,12 +12,12 @@ from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from statsmodels.regression.linear_model import GLS, OLS, WLS, OLSResults
 
-from ...errors import not_at_maximum
-from ...likelihoods.basis import standardise
-from ...numerics import Array
-from ...numerics.tolerances import EXACT_SCORE_SLACK, SCORE_SLACK
-from ...registry import adapts
-from .base import PenalisedAdapter, effective_df, not_converged
+from ..errors import not_at_maximum
+from ..likelihoods.basis import standardise
+from ..numerics import Array
+from ..numerics.tolerances import EXACT_SCORE_SLACK, SCORE_SLACK
+from ..registry import adapts
+from .penalised import PenalisedAdapter, effective_df, not_converged
 
 RIDGE = "ridge: k is the effective degrees of freedom"
 

@@ -13,16 +13,16 @@ import pandas as pd
 from statsmodels.discrete import discrete_model as discrete
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ..._compat import altered
-from ...data.formula import column_names
-from ...errors import ICError
-from ...flags import FitFlag
-from ...likelihoods.base import Embedding, Likelihood
-from ...numerics import Array
-from ...registry import adapts, unwrap
-from ..core.base import Adapter
-from ..core.refit import Recipe, covariance_options
-from .base import DerivedAdapter, plain_adapter
+from .._compat import altered
+from ..data.formula import column_names
+from ..errors import ICError
+from ..flags import FitFlag
+from ..likelihoods.base import Embedding, Likelihood
+from ..numerics import Array
+from ..registry import adapts, unwrap
+from .core.base import Adapter
+from .core.refit import Recipe, covariance_options
+from .penalised import DerivedAdapter, plain_adapter
 
 
 @adapts(GLMResults, discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)

@@ -12,17 +12,17 @@ from statsmodels.discrete import discrete_model as discrete
 from statsmodels.gam.generalized_additive_model import GLMGam, GLMGamResults, LogitGam
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
-from ..._compat import altered, is_penalised
-from ...data.formula import Design, read_design
-from ...errors import DegenerateFitError, ICError
-from ...numerics import Array, Expansion, newton_step
-from ...numerics.tolerances import LLF_TOLERANCE
-from ...registry import adapts
-from ..core.base import Adapter
-from ..core.estimates import Group, ModelPrediction, Moments
-from ..core.new_data import NewRows
-from ..core.prediction import predict_through_link
-from .base import PenalisedAdapter, effective_df, plain_adapter
+from .._compat import altered, is_penalised
+from ..data.formula import Design, read_design
+from ..errors import DegenerateFitError, ICError
+from ..numerics import Array, Expansion, newton_step
+from ..numerics.tolerances import LLF_TOLERANCE
+from ..registry import adapts
+from .core.base import Adapter
+from .core.estimates import Group, ModelPrediction, Moments
+from .core.prediction import predict_through_link
+from .core.rows import NewRows
+from .penalised import PenalisedAdapter, effective_df, plain_adapter
 
 ORDINARY = {GLMGam: GLM, LogitGam: discrete.Logit}
 

@@ -11,16 +11,16 @@ import numpy as np
 from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
-from ...data.formula import column_names
-from ...data.quiet import quietly
-from ...likelihoods.gaussian import LinearLikelihood
-from ...likelihoods.student import StudentLikelihood
-from ...numerics import Array
-from ...registry import adapts
-from ..core.estimates import ModelPrediction, Moments
-from ..core.new_data import NewRows
-from ..core.prediction import IDENTITY
-from .adapter import GenericAdapter
+from ..data.formula import column_names
+from ..data.quiet import quietly
+from ..likelihoods.gaussian import LinearLikelihood
+from ..likelihoods.student import StudentLikelihood
+from ..numerics import Array
+from ..registry import adapts
+from .core.estimates import ModelPrediction, Moments
+from .core.prediction import IDENTITY
+from .core.rows import NewRows
+from .generic import GenericAdapter
 
 
 @adapts(GenericLikelihoodModelResults)
