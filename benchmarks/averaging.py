@@ -19,7 +19,7 @@ from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
 import statsmodels_ic as ic
-from statsmodels_ic.selection.figures import KINDS
+from statsmodels_ic.api.figures import KINDS
 
 # MuMIn is timed on fits that already exist; `refit` is what it needs to get them from dredge.
 MUMIN = """

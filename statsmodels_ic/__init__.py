@@ -33,19 +33,23 @@ _MODULES = {
     "Evidence": ".bayes.record",
     "Summary": ".report.summary",
     "Average": ".averaging",
-    "compare": ".selection.compare",
-    "Comparison": ".selection.comparison",
-    "criteria": ".selection.criteria",
-    "cross_validate": ".selection.cross_validation",
-    "search": ".searching.search",
-    "search_orders": ".searching.orders",
-    "load": ".storage",
+    "compare": ".api.compare",
+    "Comparison": ".api.comparison",
+    "criteria": ".api.single",
+    "cross_validate": ".api.single",
+    "search": ".api.search",
+    "search_orders": ".api.search",
+    "load": ".api.comparison",
 }
 
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter
     from .adapters.core.refit import Recipe
     from .adapters.generic import GenericAdapter
+    from .api.compare import compare
+    from .api.comparison import Comparison, load
+    from .api.search import search, search_orders
+    from .api.single import criteria, cross_validate
     from .averaging import Average
     from .bayes.evidence import evidence
     from .bayes.record import Evidence
@@ -55,13 +59,6 @@ if TYPE_CHECKING:
     from .models.glmm import GLMM
     from .models.results import GLMMResults
     from .report.summary import Summary
-    from .searching.orders import search_orders
-    from .searching.search import search
-    from .selection.compare import compare
-    from .selection.comparison import Comparison
-    from .selection.criteria import criteria
-    from .selection.cross_validation import cross_validate
-    from .storage import load
 else:
 
     def __getattr__(name: str) -> object:

@@ -16,9 +16,9 @@ from .registry import ROOTS, adapter_for, unwrap
 
 if TYPE_CHECKING:
     from .adapters.core.base import Adapter
+    from .api.comparison import Comparison
     from .bayes.record import Evidence
     from .priors import Prior
-    from .selection.comparison import Comparison
 
 
 class computed:
@@ -90,7 +90,7 @@ class CompareMixin:
 
         See `statsmodels_ic.compare` for the options.
         """
-        from .selection.compare import compare
+        from .api.compare import compare
 
         return compare(self, *others, **options)
 

@@ -1,4 +1,4 @@
-"""Pickles of comparisons and averages, and `load`.
+"""Pickles of comparisons and averages.
 
 Format 2 is a dict of plain values, arrays, frames and statsmodels' fits, with a version number. It
 names no class of this package but ``Comparison`` or ``Average``, so the inside may change freely.
@@ -16,8 +16,6 @@ import pandas as pd
 
 from . import errors, priors
 from ._compat import restore_formula
-from .averaging import Average
-from .averaging.records import ResponseTransform
 from .errors import ICError
 from .flags import FitFlag
 from .numerics import Array
@@ -29,11 +27,11 @@ from .searching.workers import SearchOptions
 from .selection.assembly import Entry, assemble
 from .selection.candidates import Candidate, override
 from .selection.chosen import ChosenSpace
-from .selection.comparison import Comparison
 from .selection.given import GivenSpace
 from .selection.listed import ListedRanking
 from .selection.model_space import ListedSpace, ModelSpace
 from .selection.ranking import Listed, Ranking, Totals
+from .selection.records import ResponseTransform
 from .selection.scores import Scores
 from .selection.scoring import OPTIONS, Scoring
 from .selection.stacked import HeldOut, StackedRanking, listed_ranking
@@ -41,43 +39,6 @@ from .selection.stacked import HeldOut, StackedRanking, listed_ranking
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
 State = dict[str, Any]
-
-
-def load(path: Any) -> Comparison | Average:
-    """Open a pickled `Comparison` or `Average`, from this release or an earlier one.
-
-    Load only files that you trust: like any pickle, a file can run code as it is read.
-
-    Parameters
-    ----------
-    path : str, path or binary file
-
-    Returns
-    -------
-    Comparison or Average
-        One from release 0.1.0 is weighed again, from its fits and options.
-
-    Raises
-    ------
-    ICError
-        If the file holds something else, is damaged, or is of a newer format.
-    """
-    with nullcontext(path) if hasattr(path, "read") else open(path, "rb") as file:
-        try:
-            found = _Reader(file).load()
-        except (ICError, OSError):
-            raise
-        except Exception as error:  # unpickling may raise anything
-            raise ICError(
-                f"{path} cannot be read as a pickled Comparison ({type(error).__name__}: {error}). "
-                "It is damaged or of another kind, or its fits need other versions of statsmodels "
-                "or pandas, or a function that their formulas call."
-            ) from error
-    if isinstance(found, _Record):
-        return _from_format_1(found)
-    if not isinstance(found, Comparison | Average):
-        raise ICError(f"{path} holds a {type(found).__name__}, not a Comparison or an Average.")
-    return found
 
 
 def dump(ranking: Ranking) -> State:
@@ -221,7 +182,7 @@ def _restore_scores(state: State) -> Scores:
 def _dump_prior(prior: Any) -> Any:
     """One of our priors as its name and arguments. Anything else is the user's, and stays."""
     name = type(prior).__name__
-    if not (isinstance(prior, _Record) or getattr(priors, name, None) is type(prior)):
+    if not (isinstance(prior, Record) or getattr(priors, name, None) is type(prior)):
         return prior
     arguments = {}
     for key, value in (asdict(prior) if is_dataclass(type(prior)) else vars(prior)).items():
@@ -241,13 +202,13 @@ def _restore_prior(state: Any) -> Any:
     return getattr(priors, state[0])(**state[1]) if isinstance(state, tuple) else state
 
 
-class _Record:
+class Record:
     """Stands for any class or function of release 0.1.0, and keeps its arguments and attributes."""
 
     arguments: tuple[Any, ...]
     __slots__ = ("__dict__", "arguments")
 
-    def __new__(cls, *arguments: Any) -> _Record:
+    def __new__(cls, *arguments: Any) -> Record:
         record = super().__new__(cls)
         record.arguments = arguments
         return record
@@ -265,18 +226,27 @@ class _Reader(pickle.Unpickler):
                 raise ICError(f"This file holds a {name}, not a Comparison or an Average.")
             self.is_format_1 = module != PACKAGE
         if is_ours and self.is_format_1:
-            return type(name, (_Record,), {})
+            return type(name, (Record,), {})
         return super().find_class(module, name)
 
 
-def _from_format_1(record: Any) -> Comparison | Average:
-    if type(record).__name__ == "Average":
-        old, conditional, share = record.arguments
-        return Average(_ranking_from_format_1(old), conditional, share)
-    return Comparison(_ranking_from_format_1(record._ranking))
+def read(path: Any) -> Any:
+    """What a file holds; a `Record` if it is of format 1."""
+    with nullcontext(path) if hasattr(path, "read") else open(path, "rb") as file:
+        try:
+            return _Reader(file).load()
+        except (ICError, OSError):
+            raise
+        except Exception as error:  # unpickling may raise anything
+            raise ICError(
+                f"{path} cannot be read as a pickled Comparison ({type(error).__name__}: {error}). "
+                "It is damaged or of another kind, or its fits need other versions of statsmodels "
+                "or pandas, or a function that their formulas call."
+            ) from error
 
 
-def _ranking_from_format_1(old: Any) -> Ranking:
+def from_format_1(old: Any) -> Ranking:
+    """The ranking that a `Record` stands for, weighed again."""
     options = vars(old.scoring)
     options |= {
         name: _restore_prior(_dump_prior(options[name])) for name in ("prior", "model_prior")

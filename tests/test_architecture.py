@@ -21,17 +21,16 @@ LAYERS = [
     "models",
     "adapters",
     "bayes validation",
-    "averaging",
     "selection",
     "searching",
     "storage",
+    "averaging",
+    "api",
     "mixins",
     "__init__",
 ]
 LEVEL = {part: level for level, parts in enumerate(LAYERS) for part in parts.split()}
 KNOW_STATSMODELS = {"_compat", "registry", "data", "models", "adapters", "mixins"}
-PICKLED = {("averaging.average", "storage"), ("selection.comparison", "storage")}
-"""The only calls upwards: pickle asks these classes for a state that `storage` defines."""
 METAPHORS = re.compile(
     r"(climb|scout|survey|witness|trouble|blame|rival|patient)\w*|vocabular(y|ies)|astray|"
     r"(summit|peak|ledger|outlook|law|shortfall|wall|valley|cliff|effort|verdict)s?"
@@ -78,7 +77,7 @@ def edges(modules):
     for module in modules:
         for name in module.imports:
             target = known.get(name) or known.get(name.rpartition(".")[0])
-            if target and (module.name, target) not in PICKLED:
+            if target:
                 yield module.name, target
 
 

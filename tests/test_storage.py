@@ -20,6 +20,8 @@ from tests.datasets import load
 
 OLD = Path(__file__).parent / "data" / "format_1"
 ANSWERS = json.loads((OLD / "answers.json").read_text())
+SECOND = OLD.with_name("format_2")
+SECOND_ANSWERS = json.loads((SECOND / "answers.json").read_text())
 APPROXIMATE = ("sampled", "independent")  # by Monte Carlo, and by Laplace's method
 CARS = load("mtcars").assign(twice=lambda cars: 2 * cars.mpg)
 FULL = "mpg ~ wt * am + hp + qsec"
@@ -89,6 +91,22 @@ def test_pickles_of_the_first_release_open(name):
 def test_an_average_of_the_first_release_opens():
     expected = ic.load(OLD / "constrained.pickle").average(conditional=True).params
     pd.testing.assert_series_equal(ic.load(OLD / "average.pickle").params, expected)
+
+
+@pytest.mark.parametrize("opened", [ic.load, lambda path: pickle.loads(path.read_bytes())])
+@pytest.mark.parametrize("name", SECOND_ANSWERS)
+def test_pickles_of_format_2_open_whole(name, opened):
+    result, answer = opened(SECOND / f"{name}.pickle"), SECOND_ANSWERS[name]
+    if name == "average":
+        assert result.params.to_dict() == pytest.approx(answer)
+        return
+    expected = pd.DataFrame(answer["table"], dtype=float)
+    assert [result.criterion, result.how, result.n_models, list(result.notes)] == answer["facts"]
+    assert list(result) == list(expected.index)
+    np.testing.assert_allclose(result.table.drop(columns="note"), expected, atol=1e-4)
+    assert result.inclusion.to_dict() == pytest.approx(answer["inclusion"])
+    assert np.isfinite(result.average().forecast() if name == "orders" else result.average().predict()).all()
+    pd.testing.assert_frame_equal(reloaded(result).table, result.table)
 
 
 def test_other_files_and_newer_formats_are_refused(monkeypatch):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -303,13 +302,17 @@ class Average:
         return self._display().as_html()
 
     def __getstate__(self) -> dict[str, Any]:
+        from ..storage import dump
+
         pool = self._pool
         options: dict[str, Any] = {"conditional": self.conditional, "share": pool.share}
         options |= {"standardize": self.standardize, "log_weights": pool.given}
-        return resolve_name("statsmodels_ic.storage:dump")(pool.ranking) | {"average": options}
+        return dump(pool.ranking) | {"average": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        ranking = resolve_name("statsmodels_ic.storage:restore")(state)
+        from ..storage import restore
+
+        ranking = restore(state)
         vars(self).update(vars(Average(ranking, **state["average"])))
 
     @property

@@ -19,12 +19,12 @@ from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import curves
 from ..report.options import known_names, require_switches
+from ..selection.records import UNCHANGED
 from .mixture import normal_quantile
 from .pool import Pool
 from .predicting import Predictions
 from .prediction import Prediction
 from .presentation import listing
-from .records import UNCHANGED
 
 if TYPE_CHECKING:
     from .average import Average

@@ -12,7 +12,7 @@ from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
 from ..report import curves
 from ..report.options import known_names, require_top
-from .records import UNCHANGED
+from ..selection.records import UNCHANGED
 
 if TYPE_CHECKING:
     from .average import Average

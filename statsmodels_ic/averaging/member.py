@@ -15,7 +15,7 @@ from ..adapters.core.rows import FittedRows
 from ..errors import NotComparableError
 from ..numerics import Array
 from ..numerics.tolerances import SAME_TOTAL
-from .records import UNCHANGED, ResponseTransform
+from ..selection.records import UNCHANGED, ResponseTransform
 
 
 class Member(NamedTuple):

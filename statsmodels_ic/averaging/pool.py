@@ -22,8 +22,8 @@ from ..numerics import Array
 from ..numerics.tolerances import NEGLIGIBLE_MODELS, SAME_SANDWICH
 from ..registry import adapter_for
 from ..report.progress import with_progress
+from ..selection.records import UNCHANGED, ModelMoments, Weighed
 from .member import Member
-from .records import UNCHANGED, ModelMoments, Weighed
 
 if TYPE_CHECKING:
     from ..selection.ranking import Ranking

@@ -15,10 +15,10 @@ from ..adapters.core.rows import NewData, NewRows
 from ..data.glm_data import read_link
 from ..errors import NotComparableError
 from ..numerics import Array
+from ..selection.records import UNCHANGED, Weighed
 from .member import Member, outcome_order
 from .mixture import CorrectedMixture, Mixture
 from .pool import Pool
-from .records import UNCHANGED, Weighed
 from .response import on_response_scale
 
 

@@ -13,8 +13,8 @@ from ..adapters.core.estimates import ModelPrediction
 from ..errors import UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import WHOLE_ROOT
+from ..selection.records import UNCHANGED, ResponseTransform
 from .member import Member
-from .records import UNCHANGED, ResponseTransform
 
 
 class _Expectation(NamedTuple):

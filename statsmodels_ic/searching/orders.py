@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,95 +11,20 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.series.orders import GRIDS, read_largest
-from ..errors import ICError
+from ..adapters.series.orders import GRIDS
 from ..flags import FitFlag
-from ..information import QUASI_CRITERIA, bic
+from ..information import bic
 from ..likelihoods.series.arma_maximum import ROOT_MARGIN
 from ..numerics import Array
-from ..priors import GPrior, ModelPrior, Prior
+from ..priors import GPrior
 from ..report.progress import with_progress
-from ..selection.comparison import Comparison, weigh
-from ..selection.listed import ListedRanking
-from ..selection.model_space import ListedSpace
+from ..selection.model_space import NEGLIGIBLE, ListedSpace
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
-from ..selection.stacked import reranked
-from ..selection.weights import NEGLIGIBLE
-from .workers import SearchOptions, require_whole
+from .workers import SearchOptions
 
 ROUGH_ERROR, ROUGH_SHARE = 0.1, 0.15
 """A log evidence may have this Monte Carlo error while its weight is below this share."""
-
-
-def search_orders(
-    model: Any,
-    criterion: str | None = None,
-    *,
-    max_order: int | None = None,
-    d: int | Iterable[int] | None = None,
-    D: int | Iterable[int] | None = None,
-    prior: Prior | None = None,
-    model_prior: ModelPrior | Mapping[str, float] | None = None,
-    method: str | None = None,
-    top: int = 100,
-    n_jobs: int | None = None,
-    seed: int = 0,
-    cv: Any = None,
-    initial: int | None = None,
-    horizon: int | None = None,
-    progress: bool | None = None,
-) -> Comparison:
-    """Rank every order, form or lag length within a time-series model, each at its maximum.
-
-    Parameters
-    ----------
-    model : model or results
-        The largest candidate, fitted or not: an ``ARIMA``, ``SARIMAX``, ``ETSModel``, ``AutoReg``,
-        ``ARDL`` or ``VAR``. Its regressors stay in every candidate.
-    criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace", "cv"}, optional
-        ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``. ``"cv"``
-        cross-validates the `top` models by AICc, and is the default for a fit with HAC errors.
-    max_order : int, optional
-        The largest sum of p, q, P and Q, or of the lag lengths.
-    d, D : int or list of int, optional
-        Orders of differencing and of seasonal differencing to try, in place of the model's own.
-        All candidates are then conditioned on the same first rows.
-    prior, model_prior, method, top, n_jobs, seed, cv, initial, horizon, progress
-        As in `search`, but the default prior on models is ``Uniform()``.
-
-    Returns
-    -------
-    Comparison
-        A statsmodels result is made only when one is asked for, as by ``.best``.
-
-    Raises
-    ------
-    ICError
-        For a constant or too short series, a model of another class, or too large a grid.
-
-    Examples
-    --------
-    >>> found = search_orders(ARIMA(y, order=(3, 1, 3), trend="t"))  # doctest: +SKIP
-    >>> found.average().get_forecast(12).summary_frame()  # doctest: +SKIP
-    """
-    options = SearchOptions(top=top, n_jobs=n_jobs, progress=progress)
-    require_whole("seed", seed, 0)
-    if max_order is not None:
-        require_whole("max_order", max_order, 0)
-    choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "method": method}
-    choices |= {"cv": cv, "initial": initial, "horizon": horizon}
-    scoring = Scoring.resolve(criterion, seed=int(seed), **choices)
-    if scoring.criterion in QUASI_CRITERIA:
-        raise ICError(
-            f"These models estimate their variance, so they have no {criterion}. Use 'aicc'."
-        )
-    space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
-    if space.is_dependent:
-        scoring = Scoring.resolve(criterion, seed=int(seed), **choices, default=lambda: "cv")
-    if scoring.is_validated:
-        return weigh(reranked(ListedRanking(space, Scoring("aicc")), scoring))
-    return weigh(ListedRanking(space, scoring))
 
 
 class OrderSpace(ListedSpace):

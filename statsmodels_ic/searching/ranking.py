@@ -9,14 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from ..averaging.records import Weighed
 from ..bayes.evidence import require_known_names
 from ..numerics import Array
 from ..numerics.tolerances import REACHED_SHARE, SAME_SHARE
-from ..selection.notes import set_notes
-from ..selection.ranking import CoefficientSums, Listed, Ranking, Totals
-from ..selection.scores import Scores
-from ..selection.weights import no_weights
+from ..selection.ranking import Listed, Ranking, Totals
+from ..selection.records import CoefficientSums, Weighed
+from ..selection.scores import Scores, no_weights, set_notes
 from . import restricted
 from .job import Job
 from .planning import MOST_LISTED, weigh_space

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..numerics import Array
-from ..selection.weights import Criterion
+from ..selection.scoring import Criterion
 from .space import keys, pack
 
 

@@ -12,10 +12,11 @@ from ..bayes.mixture import sum_exp
 from ..flags import FitFlag
 from ..numerics import Array, stacks
 from ..numerics.tolerances import UNCOUNTED
+from ..selection.model_space import require_evidence
+from ..selection.scores import Scores
 from ..selection.scoring import Scoring
-from ..selection.weights import require_evidence
 from .anchors import Shift, find_shift, needing_refits
-from .engine import Engine, Scores
+from .engine import Engine
 from .job import Job
 from .space import Space
 from .summary import MomentSums, Weighing, leading

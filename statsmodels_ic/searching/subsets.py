@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import ModelMoments
 from ..bayes.null import null_columns, with_null
 from ..data.formula import caller
 from ..data.model_data import require_data
@@ -22,16 +21,16 @@ from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial, Prior
 from ..registry import adapter_for
-from ..selection.comparison import PRINTED_ROWS
 from ..selection.model_space import (
+    PRINTED_ROWS,
     ModelSpace,
     PriorOnModels,
     has_poisson_variance,
     stated_log_prior,
 )
-from ..selection.notes import NO_WEIGHT
+from ..selection.records import ModelMoments
 from ..selection.robust import Adjustment
-from ..selection.scores import Scores
+from ..selection.scores import NO_WEIGHT, Scores
 from ..selection.scoring import Scoring
 from .adjusted import AdjustedEngine, SubsetTests
 from .anchors import find_shift, needing_refits

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..flags import FitFlag
 from ..numerics import Array
-from ..selection.comparison import PRINTED_ROWS
+from ..selection.model_space import PRINTED_ROWS
 from .engine import Scores
 from .job import Job
 

@@ -1,1 +1,1 @@
-"""Comparing a set of models: comparability, ranking and averaging."""
+"""Weighing a set of models: comparability, criteria, weights and cross-validation."""

@@ -11,12 +11,12 @@ from typing import Any
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.native import native_aicc
-from ..averaging.records import UNCHANGED, ResponseTransform
 from ..errors import DegenerateFitError, ICError, not_at_maximum
 from ..information import aicc
 from ..numerics import Array
 from ..registry import adapter_for
 from .model_space import require_model_name
+from .records import UNCHANGED, ResponseTransform
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import ModelMoments, ResponseTransform
 from ..errors import ICError
 from ..numerics import Array
 from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
@@ -19,6 +18,7 @@ from ..priors import Prior
 from .listed import ListedRanking
 from .model_space import ListedSpace, ModelSpace, PriorOnModels
 from .ranking import Ranking
+from .records import ModelMoments, ResponseTransform
 from .robust import Adjustment
 from .scores import Scores
 from .scoring import Scoring

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import ResponseTransform
 from ..bayes.evidence import DEFAULT_PRIOR, evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
 from ..bayes.together import evidence_together
@@ -23,6 +22,7 @@ from ..priors import Prior
 from .candidates import Candidate
 from .model_space import ListedSpace, has_poisson_variance
 from .nesting import adjust
+from .records import ResponseTransform
 from .robust import Adjustment
 from .scores import Scores
 from .scoring import Scoring

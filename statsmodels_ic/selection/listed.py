@@ -10,11 +10,9 @@ import pandas as pd
 
 from ..flags import FitFlag
 from ..numerics import Array
-from .model_space import ListedSpace
-from .notes import set_notes
+from .model_space import ListedSpace, require_evidence
 from .ranking import Listed, Ranking, Totals
-from .scores import Scores
-from .weights import no_weights, require_evidence
+from .scores import Scores, no_weights, set_notes
 
 SLOW_EVIDENCE = "The evidence is left out, as it is slow: .rank('bic_laplace') gives it."
 

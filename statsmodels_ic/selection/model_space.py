@@ -14,18 +14,19 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import UNCHANGED, ModelMoments, ResponseTransform
 from ..bayes.evidence import evidence_terms
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import QUASI_CRITERIA
 from ..numerics import Array
+from ..numerics.tolerances import SMALLEST_PEARSON
 from ..priors import ModelPrior, Prior, Uniform
 from ..registry import adapter_for
 from ..report.progress import with_progress
+from .records import UNCHANGED, ModelMoments, ResponseTransform
 from .robust import Adjustment, NoReferenceError
 from .scores import Scores
-from .scoring import Scoring
+from .scoring import Criterion, Scoring
 
 PriorOnModels = ModelPrior | Mapping[str, float]
 
@@ -134,6 +135,20 @@ class ModelSpace(ABC):
                 self.adjustment()
                 return "qaic"
         return "qaicc" if self.quasi else "aicc"
+
+    def criterion(self, scoring: Scoring) -> Criterion:
+        """Estimate any c-hat, and refuse a criterion that the models do not have."""
+        c_hat = units = None
+        if self.adjusts(scoring):
+            units = self.adjustment().units
+        elif scoring.criterion in QUASI_CRITERIA:
+            c_hat = scoring.c_hat or estimate_c_hat(self)
+        elif self.quasi:
+            raise UnsupportedModelError(
+                f"There is only a quasi-likelihood ({self.quasi}), and so no "
+                f"{scoring.criterion}. Rank on QAICc, with criterion='qaicc'."
+            )
+        return Criterion(scoring, self.n, self.responses, c_hat, units)
 
     def adjusts(self, scoring: Scoring) -> bool:
         """Whether the criterion reads `Scores.quasi_llf`."""
@@ -292,3 +307,37 @@ def stated_log_prior(probabilities: Mapping[str, float], names: Collection[Any])
         raise ICError("model_prior gives every model the probability 0. Make one positive.")
     with np.errstate(divide="ignore"):
         return np.log([float(probabilities[name]) for name in names])
+
+
+PRINTED_ROWS = 20
+
+NEGLIGIBLE = 1e-3
+"""A model without an evidence may be left out if it could not get more weight than this."""
+
+
+def estimate_c_hat(space: ModelSpace) -> float:
+    """Pearson's statistic of the largest model, over its residual degrees of freedom."""
+    name, adapter = space.largest()
+    facts, chi2 = adapter.facts, adapter.pearson_chi2()
+    if facts.n <= facts.k or not SMALLEST_PEARSON < chi2 < np.inf:
+        raise DegenerateFitError(
+            f"c-hat cannot be estimated from {name}, which leaves no residual variation. Pass "
+            "c_hat=, or use smaller models."
+        )
+    return chi2 / (facts.n - facts.k)
+
+
+def require_evidence(
+    space: ModelSpace, models: Array, scores: Scores, log_prior: Array, best: float
+) -> None:
+    """Refuse the weights if a model has no evidence, and could come near the `best` log weight."""
+    bounds = log_prior + space.evidence_bound(models, scores)
+    bounds = np.where(scores.has(FitFlag.NO_EVIDENCE), bounds, -np.inf)
+    if bounds.max(initial=-np.inf) > best + np.log(NEGLIGIBLE):
+        worst = bounds.argmax()
+        name, error = space.names(models[[worst]])[0], scores.refusal[worst]
+        way_out = " Use a prior with light tails, such as prior=priors.G(), or rank on BIC."
+        raise type(error)(
+            f"There are no weights under bic_laplace: {name!r} could hold real weight, but has "
+            f"no evidence. {error}{way_out * isinstance(error, DegenerateFitError)}"
+        )

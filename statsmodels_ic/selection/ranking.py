@@ -10,20 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import chdtrc
 
 from ..adapters.core.base import Adapter
-from ..averaging.records import CoefficientSums, ModelMoments, ResponseTransform, Weighed
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
 from ..numerics.tolerances import REACHED_SHARE
 from . import captions
-from .model_space import ModelSpace
-from .notes import criterion_notes, model_notes
-from .scores import Scores
-from .scoring import Scoring
-from .weights import Criterion
+from .model_space import ModelSpace, estimate_c_hat
+from .records import CoefficientSums, ModelMoments, ResponseTransform, Weighed
+from .scores import Scores, model_notes
+from .scoring import Criterion, Scoring
 
 CONTENDERS = 8
 """The best model by its final score is among this many best by their rough ones."""
@@ -79,7 +78,7 @@ class Ranking(ABC):
     def __init__(self, space: ModelSpace, scoring: Scoring) -> None:
         self.space, self.asked = space, scoring
         self.scoring = replace(scoring, prior=space.resolve_prior(scoring.parameter_prior))
-        self.criterion = Criterion.settle(space, self.scoring)
+        self.criterion = space.criterion(self.scoring)
         self.c_hat = self.criterion.c_hat
         self.model_prior = scoring.model_prior_or(space.default_prior)
         self.averages: dict[float, dict[Any, Any]] = {}
@@ -233,6 +232,10 @@ class Ranking(ABC):
             raise kind(f"{name!r} has no {'evidence' if bayesian else criterion}: {reason}")
         return value
 
+    def find(self, names: Sequence[Any]) -> Array:
+        """The models with these names, or `UnknownNameError`."""
+        return self.space.find(names)
+
     def fit(self, name: str) -> Any:
         """The statsmodels result of a model."""
         return self.space.fit(self.space.find([name])[0])
@@ -321,3 +324,42 @@ class Ranking(ABC):
             for row in np.flatnonzero(np.isfinite(scores.llf)):
                 scores.refuse_evidence(row, error)
             return scores
+
+
+OVERDISPERSED, BY_CHANCE = 2.0, 1e-3
+"""A c-hat this large deserves a warning, unless chance gives it more often than that."""
+
+
+def criterion_notes(space: ModelSpace, criterion: Criterion) -> dict[str, bool]:
+    """Remarks on how the criterion suits the models, and whether each deserves a warning."""
+    scoring = criterion.scoring
+    if criterion.units is not None:
+        return space.adjustment().notes
+    if criterion.c_hat is not None:
+        origin = "as given" if scoring.c_hat else f"from {space.largest()[0]}"
+        return {f"c-hat = {criterion.c_hat:.5g}, {origin}, counts as one more parameter.": False}
+    if space.is_dependent:
+        return {
+            f"{scoring.criterion} takes the rows for independent, but the fits have clustered or "
+            "autocorrelated errors, so its weights are overconfident. qaic, qaicc and qbic allow "
+            "for that, among models of one kind that differ in their columns; cv does "
+            "among any.": True
+        }
+    return _overdispersion(space) if scoring.criterion in ("aic", "aicc") else {}
+
+
+def _overdispersion(space: ModelSpace) -> dict[str, bool]:
+    if not space.is_poisson():
+        return {}
+    try:
+        c_hat, (name, adapter) = estimate_c_hat(space), space.largest()
+    except (DegenerateFitError, UnsupportedModelError):
+        return {}
+    spare = adapter.facts.n - adapter.facts.k
+    if c_hat < OVERDISPERSED or chdtrc(spare, c_hat * spare) > BY_CHANCE:
+        return {}
+    return {
+        f"The counts are overdispersed: c-hat = {c_hat:.3g} in {name}, so these weights favour "
+        "models that are too large. Rank on QAICc, with criterion='qaicc', or fit negative "
+        "binomial models.": True
+    }

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..averaging.records import UNCHANGED, ResponseTransform
 from ..errors import NotComparableError
 from ..numerics import Array
 from ..numerics.tolerances import CENTRED, NO_SHIFT
 from .candidates import Candidate
 from .observed import Observed
+from .records import UNCHANGED, ResponseTransform
 from .transforms import PROBES, Form, recognise, same_numbers
 
 SWAPPED = ResponseTransform(factor=-1.0, offset=0.0)

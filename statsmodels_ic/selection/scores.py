@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,3 +86,51 @@ class Scores(NamedTuple):
         self.flag(row, flag)
         kind = type(reason) if isinstance(reason, ICError) else DegenerateFitError
         self.refusal[row] = kind(str(reason))  # a new error holds no traceback, and so no arrays
+
+
+def no_weights(criterion: str, scores: Scores) -> DegenerateFitError:
+    """The error for a set in which no model has weight, with the reasons of some of them."""
+    reasons = list(dict.fromkeys(map(str, filter(None, scores.refusal))))[:3]
+    return DegenerateFitError(
+        f"No model can be weighed: each is exact, failed, or lacks a finite {criterion} or a prior "
+        "probability. "
+        + (" ".join(reasons) or "AICc needs n > k + 1; use smaller models or another criterion.")
+    )
+
+
+ON_A_SET = {
+    FitFlag.COLLINEAR: "collinear: k counts their rank, and each keeps its weight",
+    FitFlag.SEPARATED: "separated: their llf is its supremum",
+    FitFlag.FAILED: "given no weight, as their fit failed or did not converge",
+    FitFlag.EXACT: "given no weight, as they fit exactly",
+    FitFlag.NO_EVIDENCE: "without an evidence, but could hold no real weight",
+}
+
+NO_WEIGHT = FitFlag.FAILED | FitFlag.EXACT
+
+
+def set_notes(counts: Mapping[FitFlag, int], total: int) -> dict[str, bool]:
+    """How many of the models have each flag, and whether that deserves a warning."""
+    return {
+        f"{counts[flag]:,} of the {total:,} models are {words}.": bool(flag & NO_WEIGHT)
+        for flag, words in ON_A_SET.items()
+        if counts.get(flag)
+    }
+
+
+def model_notes(scores: Scores, aicc: Array, quasi: Array) -> list[str]:
+    """The ``note`` column."""
+    failed = scores.has(FitFlag.FAILED)
+    remarks = {
+        "collinear: k counts the rank": scores.has(FitFlag.COLLINEAR),
+        "no weight: the fit is exact, so its likelihood is unbounded": scores.has(FitFlag.EXACT),
+        "separation: llf is its supremum": scores.has(FitFlag.SEPARATED) & (scores.note == ""),
+        "quasi-likelihood: no AIC, AICc, BIC or evidence": quasi,
+        "AICc is infinite, as n <= k + 1": aicc == np.inf,
+    }
+    column = []
+    for row, (note, refusal) in enumerate(zip(scores.note, scores.refusal, strict=True)):
+        notes = [note, *(words for words, applies in remarks.items() if applies[row])]
+        notes.append(refusal and f"no {'weight' if failed[row] else 'bic_laplace'}: {refusal}")
+        column.append("; ".join(filter(None, notes)))
+    return column

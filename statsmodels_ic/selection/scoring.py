@@ -9,10 +9,14 @@ from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
 
+import numpy as np
+
 from ..bayes.evidence import DEFAULT_PRIOR, check_options
 from ..errors import ICError
-from ..information import CRITERIA, QUASI_CRITERIA
+from ..information import CRITERIA, QUASI_CRITERIA, score
+from ..numerics import Array
 from ..priors import Flat, ModelPrior, Prior, Uniform
+from .scores import Scores
 
 CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace", "cv")
 OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed", "cv", "initial", "horizon")
@@ -160,3 +164,45 @@ def _fold_options(cv: Any, initial: Any, horizon: Any) -> dict[str, Any]:
     if cv is None:
         return window
     return {"cv": list(cv) if isinstance(cv, Iterator) else copy.deepcopy(cv)}
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A scoring, with what it takes from the data.
+
+    Attributes
+    ----------
+    n : float or ndarray
+        The number of observations, for all the models or for each.
+    c_hat : float or None
+        The one in force, given or estimated.
+    units : float or None
+        If the likelihoods are adjusted for dependent rows, the units that QBIC counts.
+    """
+
+    scoring: Scoring
+    n: Any
+    responses: int
+    c_hat: float | None
+    units: float | None
+
+    def values(self, name: str, scores: Scores) -> Array:
+        """The criterion called `name`, for each model. Lower is better."""
+        if name == "bic_laplace":
+            return -2 * scores.log_evidence
+        is_adjusted = name in QUASI_CRITERIA and self.units is not None
+        return self._score(name, scores.quasi_llf if is_adjusted else scores.llf, scores.k)
+
+    def log_fit(self, llf: Any, k: Any) -> Array:
+        """Minus half the information criterion on which the models are ranked."""
+        return -self._score(self.scoring.criterion, llf, k) / 2
+
+    def _score(self, name: str, llf: Any, k: Any) -> Array:
+        if name in QUASI_CRITERIA and self.units is not None:
+            return QUASI_CRITERIA[name](llf, k, self.units if name == "qbic" else self.n)
+        return score(name, llf, k, self.n, self.c_hat, self.responses)
+
+    def log_weights(self, log_prior: Array, scores: Scores) -> Array:
+        """Up to one constant for the whole space. A model with no value gets no weight."""
+        values = self.values(self.scoring.criterion, scores)
+        return np.where(np.isfinite(values), log_prior - values / 2, -np.inf)

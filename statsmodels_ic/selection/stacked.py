@@ -17,15 +17,12 @@ from ..numerics import Array
 from ..report.progress import with_progress
 from ..validation.stacking import stacking_weights, total_errors
 from . import chosen
-from .cross_validation import Entries
 from .listed import ListedRanking
 from .model_space import ListedSpace
-from .notes import NO_WEIGHT
 from .ranking import Listed, Ranking
-from .scores import Scores
-from .scoring import Scoring
-from .splitting import ModelRows, split_rows
-from .weights import Criterion, no_weights
+from .scores import NO_WEIGHT, Scores, no_weights
+from .scoring import Criterion, Scoring
+from .splitting import Entries, ModelRows, split_rows
 
 CLEARLY = 2.0
 """The best model is clearly ahead of one whose delta is more than this many standard errors."""

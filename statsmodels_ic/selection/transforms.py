@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from ..averaging.records import ResponseTransform
 from ..numerics import Array
 from ..numerics.tolerances import (
     EXACT_TRANSFORM,
@@ -21,6 +20,7 @@ from ..numerics.tolerances import (
     SINGLE_PRECISION,
     USUAL_BASE,
 )
+from .records import ResponseTransform
 
 NAMED_POWERS = {
     1.0: "rescaled",

@@ -7,7 +7,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
-from statsmodels_ic.selection.figures import KINDS
+from statsmodels_ic.api.figures import KINDS
 from tests import datasets
 
 from .conftest import ODD, check_layout, labels

@@ -18,11 +18,11 @@ from ..priors import Uniform
 from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
 from ..report.table import HEADERS, Style, Table, delta_header
-from . import captions, r_squared
-from .estimates import INTERCEPT, term_estimates
-from .inclusion import on_bayes_factors
-from .model_space import ListedSpace
-from .ranking import Ranking
+from ..selection import captions
+from ..selection.inclusion import on_bayes_factors
+from ..selection.model_space import ListedSpace
+from ..selection.ranking import Ranking
+from .estimates import INTERCEPT, R2_KINDS, R2_NOTES, r_squared, term_estimates
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
 MARK = "+"
@@ -106,17 +106,17 @@ def _numbers(
             else asked
         )
         rows = ranking.table(top, isinstance(asked, str | list) and "bic_laplace" in asked)
-    asked = known_names(asked, [*rows.columns, *r_squared.KINDS, "log_bf"], "columns", "column")
+    asked = known_names(asked, [*rows.columns, *R2_KINDS, "log_bf"], "columns", "column")
     if "log_bf" in asked:
         rows["log_bf"], note = _log_bayes_factors(ranking, top, labels)
         notes.append(note)
-    if any(name in r_squared.KINDS for name in asked):
-        rows = rows.assign(**r_squared.r_squared(ranking, top))
+    if any(name in R2_KINDS for name in asked):
+        rows = rows.assign(**r_squared(ranking, top))
         kinds = [k for k in ("r2", "r2_marginal", "r2_conditional") if rows[k].notna().any()]
         asked = [kind for name in asked for kind in (name == "r2" and kinds) or [name]]
-        for kind in filter(asked.__contains__, r_squared.KINDS):
+        for kind in filter(asked.__contains__, R2_KINDS):
             lacking = f"These models have no {HEADERS[kind].text}."
-            notes.append(r_squared.NOTES[kind] if rows[kind].notna().any() else lacking)
+            notes.append(R2_NOTES[kind] if rows[kind].notna().any() else lacking)
     return rows, rows[list(dict.fromkeys([*asked, "note"]))].rename_axis("model"), notes
 
 

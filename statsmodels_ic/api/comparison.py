@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -19,12 +18,12 @@ from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from . import chosen, figures, inclusion, presentation
-from .ranking import Ranking
-from .sensitivity import sensitivity
-from .stacked import StackedRanking, reranked
-
-PRINTED_ROWS = 20
+from ..selection import chosen, inclusion
+from ..selection.model_space import PRINTED_ROWS
+from ..selection.ranking import Ranking
+from ..selection.sensitivity import sensitivity
+from ..selection.stacked import StackedRanking, reranked
+from . import figures, tables
 
 
 class Comparison:
@@ -338,7 +337,7 @@ class Comparison:
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        return presentation.summarise(self._ranking, top, digits, columns, style, labels, inclusion)
+        return tables.summarise(self._ranking, top, digits, columns, style, labels, inclusion)
 
     def plot(
         self,
@@ -365,13 +364,16 @@ class Comparison:
         return figures.plot(self, kind, ax, labels, options)
 
     def __getstate__(self) -> dict[str, Any]:
-        # The format knows every kind of space, so it is found by name, as pickle finds a class.
-        state = resolve_name("statsmodels_ic.storage:dump")(self._ranking)
+        from ..storage import dump
+
+        state = dump(self._ranking)
         table = vars(self).get("_table")
         return state | {"table": None if table is None else table.to_dict("list")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._ranking = resolve_name("statsmodels_ic.storage:restore")(state)
+        from ..storage import restore
+
+        self._ranking = restore(state)
         if state["table"] is not None:
             self._table = pd.DataFrame(state["table"], self._ranking.listed.names)
 
@@ -404,3 +406,35 @@ def weigh(ranking: Ranking) -> Comparison:
     if doubts := ranking.doubts():
         warnings.warn(" ".join(doubts), ICWarning, stacklevel=caller()[1])
     return Comparison(ranking)
+
+
+def load(path: Any) -> Comparison | averaging.Average:
+    """Open a pickled `Comparison` or `Average`, from this release or an earlier one.
+
+    Load only files that you trust: like any pickle, a file can run code as it is read.
+
+    Parameters
+    ----------
+    path : str, path or binary file
+
+    Returns
+    -------
+    Comparison or Average
+        One from release 0.1.0 is weighed again, from its fits and options.
+
+    Raises
+    ------
+    ICError
+        If the file holds something else, is damaged, or is of a newer format.
+    """
+    from .. import storage
+
+    found = storage.read(path)
+    if isinstance(found, storage.Record):
+        if type(found).__name__ == "Comparison":
+            return Comparison(storage.from_format_1(found._ranking))
+        ranking, conditional, share = found.arguments
+        return averaging.Average(storage.from_format_1(ranking), conditional, share)
+    if not isinstance(found, Comparison | averaging.Average):
+        raise ICError(f"{path} holds a {type(found).__name__}, not a Comparison or an Average.")
+    return found

@@ -15,10 +15,10 @@ from ..errors import ICError
 from ..report import plots
 from ..report.options import require_top
 from ..report.table import HEADERS
-from . import captions
+from ..selection import captions
+from ..selection.sensitivity import sensitivity
+from ..selection.stacked import CLEARLY
 from .estimates import term_estimates
-from .sensitivity import sensitivity
-from .stacked import CLEARLY
 
 if TYPE_CHECKING:
     from .comparison import Comparison

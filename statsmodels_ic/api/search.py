@@ -1,20 +1,24 @@
-"""Score every sub-model of a fit."""
+"""Rank every sub-model of a fit, or every order within a time-series model."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..adapters.series.orders import read_largest
 from ..errors import ICError
+from ..information import QUASI_CRITERIA
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
-from ..selection.compare import fit_formula
-from ..selection.comparison import Comparison, weigh
+from ..searching.orders import OrderSpace
+from ..searching.ranking import SearchRanking
+from ..searching.subsets import SubsetSpace
+from ..searching.workers import SearchOptions, require_whole
+from ..selection.listed import ListedRanking
 from ..selection.scoring import Scoring
 from ..selection.stacked import reranked
-from .ranking import SearchRanking
-from .subsets import SubsetSpace
-from .workers import SearchOptions, require_whole
+from .compare import fit_formula
+from .comparison import Comparison, weigh
 
 
 def search(
@@ -128,3 +132,73 @@ def search(
         first = Scoring(space.default_criterion(), seed=scoring.seed)
         return weigh(reranked(SearchRanking(space, first), scoring))
     return weigh(SearchRanking(space, scoring))
+
+
+def search_orders(
+    model: Any,
+    criterion: str | None = None,
+    *,
+    max_order: int | None = None,
+    d: int | Iterable[int] | None = None,
+    D: int | Iterable[int] | None = None,
+    prior: Prior | None = None,
+    model_prior: ModelPrior | Mapping[str, float] | None = None,
+    method: str | None = None,
+    top: int = 100,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    cv: Any = None,
+    initial: int | None = None,
+    horizon: int | None = None,
+    progress: bool | None = None,
+) -> Comparison:
+    """Rank every order, form or lag length within a time-series model, each at its maximum.
+
+    Parameters
+    ----------
+    model : model or results
+        The largest candidate, fitted or not: an ``ARIMA``, ``SARIMAX``, ``ETSModel``, ``AutoReg``,
+        ``ARDL`` or ``VAR``. Its regressors stay in every candidate.
+    criterion : {"aicc", "aic", "bic", "hqic", "bic_laplace", "cv"}, optional
+        ``"aicc"``, unless `prior`, `model_prior` or `method` implies ``"bic_laplace"``. ``"cv"``
+        cross-validates the `top` models by AICc, and is the default for a fit with HAC errors.
+    max_order : int, optional
+        The largest sum of p, q, P and Q, or of the lag lengths.
+    d, D : int or list of int, optional
+        Orders of differencing and of seasonal differencing to try, in place of the model's own.
+        All candidates are then conditioned on the same first rows.
+    prior, model_prior, method, top, n_jobs, seed, cv, initial, horizon, progress
+        As in `search`, but the default prior on models is ``Uniform()``.
+
+    Returns
+    -------
+    Comparison
+        A statsmodels result is made only when one is asked for, as by ``.best``.
+
+    Raises
+    ------
+    ICError
+        For a constant or too short series, a model of another class, or too large a grid.
+
+    Examples
+    --------
+    >>> found = search_orders(ARIMA(y, order=(3, 1, 3), trend="t"))  # doctest: +SKIP
+    >>> found.average().get_forecast(12).summary_frame()  # doctest: +SKIP
+    """
+    options = SearchOptions(top=top, n_jobs=n_jobs, progress=progress)
+    require_whole("seed", seed, 0)
+    if max_order is not None:
+        require_whole("max_order", max_order, 0)
+    choices: dict[str, Any] = {"prior": prior, "model_prior": model_prior, "method": method}
+    choices |= {"cv": cv, "initial": initial, "horizon": horizon}
+    scoring = Scoring.resolve(criterion, seed=int(seed), **choices)
+    if scoring.criterion in QUASI_CRITERIA:
+        raise ICError(
+            f"These models estimate their variance, so they have no {criterion}. Use 'aicc'."
+        )
+    space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
+    if space.is_dependent:
+        scoring = Scoring.resolve(criterion, seed=int(seed), **choices, default=lambda: "cv")
+    if scoring.is_validated:
+        return weigh(reranked(ListedRanking(space, Scoring("aicc")), scoring))
+    return weigh(ListedRanking(space, scoring))

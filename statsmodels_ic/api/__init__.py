@@ -1,0 +1,1 @@
+"""The public functions, the `Comparison` that they return, and its tables and plots."""
