@@ -105,7 +105,9 @@ def test_pickles_of_format_2_open_whole(name, opened):
     assert list(result) == list(expected.index)
     np.testing.assert_allclose(result.table.drop(columns="note"), expected, atol=1e-4)
     assert result.inclusion.to_dict() == pytest.approx(answer["inclusion"])
-    assert np.isfinite(result.average().forecast() if name == "orders" else result.average().predict()).all()
+    assert np.isfinite(
+        result.average().forecast() if name == "orders" else result.average().predict()
+    ).all()
     pd.testing.assert_frame_equal(reloaded(result).table, result.table)
 
 
