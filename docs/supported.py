@@ -17,24 +17,16 @@ parent's row, since it may have another likelihood: [add it](extending.md).
 | Models | What is covered | Evidence |
 |---|---|---|
 """
-FAMILIES = """
-These pages give each family's counts and priors, with the reasons.
-
-```{toctree}
-:glob:
-:maxdepth: 1
-
-models/*
-```
-
+REFUSED = """
 ## Refused
 
-These results raise `UnsupportedModelError`. So does a fit whose model was given a keyword that
-statsmodels keeps but ignores, such as `offset=` on OLS or `exposure=` on Logit, and a GLM whose
-family's `variance` was replaced.
+These results have no likelihood on the common scale. They raise `UnsupportedModelError`, whose
+message says why, and what to use instead:
 
-| Results | Reason |
-|---|---|
+{}.
+
+So does a fit whose model was given a keyword that statsmodels keeps but ignores, such as `offset=`
+on OLS or `exposure=` on Logit, and a GLM whose family's `variance` was replaced.
 """
 
 
@@ -53,11 +45,8 @@ def page():
         f"| {models} | {doc.splitlines()[0].replace('``', '`')} | {adapter.evidence_support} |\n"
         for _, models, doc, adapter in rows
     )
-    reasons = defaultdict(list)
-    for name, reason in REFUSALS.items():
-        reasons[reason].append(f"`{name.rpartition('.')[2]}`")
-    refused = "".join(f"| {', '.join(names)} | {reason} |\n" for reason, names in reasons.items())
-    return HEAD + supported + FAMILIES + refused
+    refused = sorted({f"`{name.rpartition('.')[2]}`" for name in REFUSALS})
+    return HEAD + supported + REFUSED.format(", ".join(refused))
 
 
 def names(classes):
