@@ -12,9 +12,8 @@ from statsmodels.discrete import conditional_models as conditional
 
 from ..data.formula import column_names
 from ..data.sample import Measure, Sample
-from ..likelihoods.conditional import conditional_likelihood
 from ..likelihoods.count_distributions import why_not_counts
-from ..likelihoods.risk_sets import WithinLikelihood
+from ..likelihoods.risk_sets import WithinLikelihood, conditional_likelihood
 from ..numerics import Array
 from ..registry import REFUSALS, adapts, dotted_name
 from .core.estimates import ModelPrediction, Moments, inverse_information

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..flags import FitFlag
-from ..likelihoods.kernel_maximum import are_regular_maxima
-from ..likelihoods.single_index import SingleIndexLikelihood
+from ..likelihoods.single_index import SingleIndexLikelihood, are_regular_maxima
 from ..numerics import Array
 from .core.base import Adapter
 from .core.reader import Facts

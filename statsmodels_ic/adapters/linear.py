@@ -22,7 +22,7 @@ from ..flags import FitFlag
 from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
-from ..numerics.checks import require_weights
+from ..numerics.arrays import require_weights
 from ..numerics.tolerances import LOST_LLF, RECORD_CONDITIONED, WELL_CONDITIONED
 from ..registry import adapts
 from .core.base import Adapter

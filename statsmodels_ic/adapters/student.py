@@ -13,8 +13,8 @@ from statsmodels.miscmodels.tmodel import TLinearModel
 
 from ..data.formula import column_names
 from ..data.quiet import quietly
+from ..likelihoods.continuous import StudentLikelihood
 from ..likelihoods.gaussian import LinearLikelihood
-from ..likelihoods.student import StudentLikelihood
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import ModelPrediction, Moments

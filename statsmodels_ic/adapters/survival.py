@@ -14,7 +14,7 @@ from ..data.formula import column_names
 from ..data.sample import Sample
 from ..likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ..numerics import Array
-from ..numerics.checks import require_finite
+from ..numerics.arrays import require_finite
 from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
 from .core.prediction import LOG

@@ -14,7 +14,7 @@ from numpy.polynomial.hermite_e import hermegauss
 from scipy.linalg import block_diag
 
 from ..errors import DegenerateFitError
-from ..likelihoods.correlated import CorrelatedLikelihood
+from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite
 from ..numerics.newton import maximise_numerically
 from ..numerics.tolerances import NEGLIGIBLE_NODE

@@ -14,8 +14,7 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.reader import Facts
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
-from ..likelihoods.correlated import CorrelatedLikelihood
-from ..likelihoods.gaussian import LinearLikelihood
+from ..likelihoods.gaussian import CorrelatedLikelihood, LinearLikelihood
 from ..priors import Flat, GPrior, Independent, Normal, NormalGamma, Prior, ZellnerSiow
 from ..registry import adapter_for
 from . import laplace, linear

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from ..likelihoods.correlated import CorrelatedLikelihood
+from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..numerics import Array, blocks, cholesky, solve
 from ..numerics.tolerances import LEAST_UNEXPLAINED
 from . import laplace

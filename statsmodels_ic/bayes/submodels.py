@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
-from ..likelihoods.correlated import CorrelatedLikelihood
+from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite_expansion, log_determinant, positive_definite
 from ..numerics.tolerances import ALONG_AXIS, MODE_GAIN
 from ..priors import G, GPrior

@@ -14,10 +14,10 @@ from ..errors import DegenerateFitError, UnsupportedModelError
 from ..likelihoods import families, scale_families
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..likelihoods.links import CAUCHY, LOGISTIC, MAXIMUM, MINIMUM, NORMAL, Link
+from ..likelihoods.scale_families import Tweedie
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..likelihoods.tweedie import Tweedie
 from ..numerics import Array, blocks
-from ..numerics.checks import require_finite, require_weights
+from ..numerics.arrays import require_finite, require_weights
 from ..numerics.tolerances import WHOLE_NUMBER
 from .formula import column_names
 from .sample import Sample

@@ -9,13 +9,12 @@ import numpy as np
 
 from ..errors import not_at_maximum
 from ..numerics import Array, Expansion
-from ..numerics.linalg import cholesky_solve
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import NEWTON_GAIN
 from .families import Family
 from .kernel import Kernel, KernelRows
+from .maximum import flat_directions
 from .objective import Index
-from .separation import flat_directions, is_flat
 
 FLAT_MARGIN = 10
 """The test for flat directions is so much wider here, since the rows then confirm them."""
@@ -74,16 +73,3 @@ class KernelMaximiser:
         if self.family.has_scale and curvature.size:  # the kernel has the units of the response
             curvature = curvature * size / np.abs(curvature.diagonal()).max()
         return flat_directions(curvature, FLAT_MARGIN * size)
-
-
-def are_regular_maxima(found: Expansion, axes: Array, held: Array, size: float) -> Array:
-    """Which sub-models are at a regular maximum, from the whole model's expansion at each.
-
-    `held` says which of the independent `axes` (columns) each has, and `size` is the sum of the
-    weights. Where the whole model's curvature is not flat, neither is that of a sub-model.
-    """
-    own = axes.T @ found.curvature @ axes * (held[:, None] & held[..., None])
-    gradient = found.gradient @ axes * held
-    steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
-    regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
-    return regular & found.is_finite() & ~is_flat(found.curvature, FLAT_MARGIN * size)

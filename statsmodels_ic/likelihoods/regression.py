@@ -25,8 +25,8 @@ from ..numerics.tolerances import (
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
 from .coupling import Coupling
 from .extras import BOUNDARY, Extra
+from .maximum import flat_directions, separating_terms
 from .objective import Objective, RowSum
-from .separation import flat_directions, separating_terms
 from .warped import WarpedLikelihood
 
 LEVELS = np.array([BOUNDARY, -9.0, -7.0, -5.0, -3.5, -2.0, -0.5])

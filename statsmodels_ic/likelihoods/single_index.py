@@ -13,14 +13,22 @@ from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
 from ..numerics.arrays import weighted_grams
+from ..numerics.linalg import cholesky_solve
 from ..numerics.newton import Optimum
-from ..numerics.tolerances import NO_VARIATION, PERFECT_SCORE, STORED_CONDITION, STORED_HESSIAN
+from ..numerics.tolerances import (
+    NEWTON_GAIN,
+    NO_VARIATION,
+    PERFECT_SCORE,
+    STORED_CONDITION,
+    STORED_HESSIAN,
+)
 from .base import Block, NullFit, log_scale
 from .basis import Basis, standardise
 from .families import Family
 from .kernel import ScaledKernel
-from .kernel_maximum import KernelMaximiser
+from .kernel_maximum import FLAT_MARGIN, KernelMaximiser
 from .links import CAUCHY
+from .maximum import is_flat
 from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, require_maximum_above_plateau
 from .scale_families import ScaleFamily
@@ -312,3 +320,16 @@ def _no_null_mean() -> DegenerateFitError:
         "With all slopes at zero the mean is outside its range, so the default prior does not "
         "exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
     )
+
+
+def are_regular_maxima(found: Expansion, axes: Array, held: Array, size: float) -> Array:
+    """Which sub-models are at a regular maximum, from the whole model's expansion at each.
+
+    `held` says which of the independent `axes` (columns) each has, and `size` is the sum of the
+    weights. Where the whole model's curvature is not flat, neither is that of a sub-model.
+    """
+    own = axes.T @ found.curvature @ axes * (held[:, None] & held[..., None])
+    gradient = found.gradient @ axes * held
+    steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
+    regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
+    return regular & found.is_finite() & ~is_flat(found.curvature, FLAT_MARGIN * size)

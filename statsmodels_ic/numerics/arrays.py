@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..errors import DegenerateFitError
+
 Array = NDArray[Any]
 LogDensity = Callable[[Array], Array]
 """Maps points, shape (draws, K), to values, shape (draws,); -inf outside the support."""
@@ -90,3 +92,20 @@ def weighted_grams(columns: Array, weights: Array) -> Array:
     if weights.ndim == 1:
         return weighted_gram(columns, weights)
     return Gram(columns, columns, len(weights))(weights)
+
+
+def require_finite(values: Array, name: str) -> None:
+    """Raise `DegenerateFitError` if numeric `values` hold NaN or inf."""
+    values = np.asarray(values)
+    if values.dtype.kind == "f" and not np.isfinite(values).all():
+        raise DegenerateFitError(
+            f"The model's {name} holds {np.sum(~np.isfinite(values))} missing (NaN) or infinite "
+            "values. Drop those rows, or build the model with missing='drop'."
+        )
+
+
+def require_weights(weights: Array) -> None:
+    """Raise `DegenerateFitError` unless `weights` are finite, none negative and some positive."""
+    require_finite(weights, "weights")
+    if weights.min() < 0 or not weights.any():
+        raise DegenerateFitError("Weights must not be negative or all zero. Fix them.")

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ..flags import FitFlag
-from .arrays import Array, LogDensity
+from .arrays import Array, LogDensity, finite
 from .expansions import Expansion, finite_expansion
 from .linalg import cholesky_solve, positive_definite, solve
 from .tolerances import EQUAL_MAXIMA, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
@@ -214,3 +215,35 @@ def _advance(
     if density is not None and len(moved := active[~stuck]):
         state.put(moved, expand(points[moved], moved))
     return stuck
+
+
+STEP = 1e-3
+
+
+def find_modes(density: LogDensity, size: int, starts: int) -> Array:
+    """The distinct modes found, best first, of a posterior whose priors are standard normal."""
+    from scipy.stats import qmc
+
+    axes = STEP * np.eye(size + 1, size, -1)
+    first, second = np.triu_indices(size + 1)
+
+    def expand(points: Array, _: Array) -> Expansion:
+        """By forward differences, with the curvature of the prior as the least."""
+        moved = points[:, None] + axes[first] + axes[second]
+        values = np.empty((len(points), size + 1, size + 1))
+        values[:, first, second] = density(np.concatenate(moved)).reshape(len(points), -1)
+        values[:, second, first] = values[:, first, second]
+        slopes = (values[:, 1:] - values[:, :1]) / STEP
+        curvature = np.nan_to_num((slopes[:, :, :1] - slopes[:, :, 1:]) / STEP, posinf=0, neginf=0)
+        gradient = slopes[:, :, 0] + STEP / 2 * np.einsum("bii->bi", curvature)
+        sizes, vectors = np.linalg.eigh(curvature)
+        curvature = vectors * np.maximum(np.abs(sizes), 1.0)[:, None] @ vectors.swapaxes(1, 2)
+        return Expansion(values[:, 0, 0], gradient, curvature)
+
+    points = special.ndtri(qmc.Sobol(size, seed=0).random(starts))
+    found = maximise_batch(lambda at, _: density(at), expand, points, tolerance=0.003, max_steps=30)
+    values, modes = finite(found.value), np.empty((0, size))
+    for point, value in zip(found.point[np.argsort(-values)], -np.sort(-values), strict=True):
+        if value > values.max() - 6 and (np.abs(modes - point).max(axis=1) > 0.3).all():
+            modes = np.vstack([modes, point])
+    return modes[:6]

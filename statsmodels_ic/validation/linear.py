@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import DegenerateFitError, ICError
 from ..likelihoods.basis import Basis, standardise
 from ..likelihoods.gaussian import LinearLikelihood
-from ..likelihoods.separation import separating_terms
+from ..likelihoods.maximum import separating_terms
 from ..numerics import LOG_2PI, Array, eigen
 from ..numerics.tolerances import (
     CANCELLED_FOLD,

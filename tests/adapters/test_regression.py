@@ -10,7 +10,7 @@ from scipy import optimize, special, stats
 
 import statsmodels_ic as ic
 from statsmodels_ic.likelihoods.links import LOG
-from statsmodels_ic.likelihoods.tweedie import Tweedie
+from statsmodels_ic.likelihoods.scale_families import Tweedie
 from statsmodels_ic.registry import adapter_for
 from tests.datasets import load
 

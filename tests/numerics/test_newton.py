@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 
 from statsmodels_ic.flags import FitFlag
-from statsmodels_ic.likelihoods.separation import flat_directions, is_flat
+from statsmodels_ic.likelihoods.maximum import flat_directions, is_flat
 from statsmodels_ic.numerics import Expansion
 from statsmodels_ic.numerics.newton import (
     Optimum,

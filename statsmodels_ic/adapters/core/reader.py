@@ -18,7 +18,7 @@ from ...errors import DegenerateFitError, UnsupportedModelError
 from ...flags import FitFlag
 from ...likelihoods.base import Likelihood
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from ...numerics.arrays import require_finite
 from ...numerics.tolerances import ESTIMATE_GAP, LLF_TOLERANCE
 from ...registry import unwrap
 from .estimates import InformationRule, observed_information

@@ -18,7 +18,7 @@ from ...errors import not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE, SAME_RECORDED_LLF, UNCONVERGED_GRADIENT
 from .base import Adapter

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from ...likelihoods.mixed.design import Effects
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from ...numerics.arrays import require_finite
 
 
 def component_effects(matrix: Any, spare: Array | int = 0) -> Effects:

@@ -12,7 +12,7 @@ from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams, Mi
 from ...errors import DegenerateFitError, ICError, not_at_maximum
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from ...numerics.arrays import require_finite
 from ...numerics.tolerances import CONSTANT_SUM
 from ...registry import adapts
 from ..core.estimates import Moments

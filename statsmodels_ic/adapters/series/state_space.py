@@ -26,7 +26,7 @@ from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...numerics import Array
-from ...numerics.checks import require_finite
+from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
     DIFFUSE_VARIANCE,

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...numerics import Array, Expansion
 from ..base import Likelihood, NullFit
-from ..correlated import CorrelatedLikelihood
+from ..gaussian import CorrelatedLikelihood
 from .covariance import Covariance, from_roots, to_roots
 from .responses import OverdispersedResponse
 

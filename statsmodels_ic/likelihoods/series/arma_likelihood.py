@@ -8,10 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from ...numerics import Array, Expansion
-from ...numerics.multistart import find_modes
+from ...numerics.newton import find_modes
 from ..base import Block, Likelihood, NullFit, log_scale
-from ..correlated import CorrelatedLikelihood
-from ..gaussian import LinearLikelihood, gaussian_null
+from ..gaussian import CorrelatedLikelihood, LinearLikelihood, gaussian_null
 from .arma import ArmaRegression
 from .arma_maximum import arma_maximum, cancelling_pairs
 from .base import SeriesLikelihood, normal_log_density

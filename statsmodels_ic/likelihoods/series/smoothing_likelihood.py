@@ -14,8 +14,7 @@ from scipy import special
 from ...numerics import LOG_2PI, Array, blocks, finite
 from ..base import Block, Coefficients, Likelihood, NullFit, log_scale
 from ..basis import standardise
-from ..correlated import CorrelatedLikelihood
-from ..gaussian import gaussian_null
+from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .base import SeriesLikelihood, normal_log_density, standard_normal
 from .places import LEVEL, SEASONS, TREND
 from .smoother import Smoother

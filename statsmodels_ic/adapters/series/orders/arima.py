@@ -17,7 +17,7 @@ from ....likelihoods.series.arma import ArmaRegression
 from ....likelihoods.series.arma_maximum import ROOT_MARGIN, Key, near_unit_root, nested_maxima
 from ....likelihoods.series.base import optimum_at
 from ....numerics import Array
-from ....numerics.checks import require_finite
+from ....numerics.arrays import require_finite
 from ....numerics.newton import Optimum
 from ...core.estimates import Moments
 from ..arima import ARIMAAdapter, ArimaForm, is_plain_arima

@@ -14,7 +14,7 @@ from ....errors import DegenerateFitError, ICError
 from ....flags import FitFlag
 from ....likelihoods.base import Likelihood
 from ....numerics import Array
-from ....numerics.checks import require_finite
+from ....numerics.arrays import require_finite
 from ....registry import unwrap
 from ...core.base import Adapter
 from ...core.reader import Facts

@@ -15,7 +15,7 @@ from ....data.quiet import quietly
 from ....errors import DegenerateFitError
 from ....flags import FitFlag
 from ....likelihoods.gaussian import LinearLikelihood
-from ....numerics.checks import require_finite
+from ....numerics.arrays import require_finite
 from ....registry import adapter_for
 from ...core.base import Adapter
 from ...core.estimates import Moments

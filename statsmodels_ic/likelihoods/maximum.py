@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -10,7 +10,9 @@ from scipy.linalg import lapack
 from ..numerics import Array, eigen
 from ..numerics.linalg import cholesky_solve
 from ..numerics.tolerances import FLAT_CURVATURE
-from .base import Coefficients
+
+if TYPE_CHECKING:
+    from .base import Coefficients
 
 
 def is_flat(curvature: Array, size: float) -> Any:
