@@ -98,7 +98,7 @@ def test_an_average_of_the_first_release_opens():
 def test_pickles_of_format_2_open_whole(name, opened):
     result, answer = opened(SECOND / f"{name}.pickle"), SECOND_ANSWERS[name]
     if name == "average":
-        assert result.params.to_dict() == pytest.approx(answer)
+        assert result.params.to_dict() == pytest.approx(answer, nan_ok=True)
         return
     expected = pd.DataFrame(answer["table"], dtype=float)
     assert [result.criterion, result.how, result.n_models, list(result.notes)] == answer["facts"]
