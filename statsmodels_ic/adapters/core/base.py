@@ -97,10 +97,10 @@ class Adapter(FitReader):
     def data(self) -> ModelData:
         """What the model was fitted to: its `source`, with its formula."""
         require_data(self.model)
-        return self._data
+        return self._source
 
     @cached_property
-    def _data(self) -> ModelData:
+    def _source(self) -> ModelData:
         source = self.source()
         formula = None if source.frame is None else self.design().formula
         return replace(source, model=self.model, formula=formula)
