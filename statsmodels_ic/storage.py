@@ -26,7 +26,6 @@ from .searching.subsets import SubsetSpace
 from .searching.workers import SearchOptions
 from .selection.assembly import Entry, assemble
 from .selection.candidates import Candidate, override
-from .selection.chosen import ChosenSpace
 from .selection.given import GivenSpace
 from .selection.listed import ListedRanking
 from .selection.model_space import ListedSpace, ModelSpace
@@ -49,6 +48,9 @@ def dump(ranking: Ranking) -> State:
     if isinstance(ranking, StackedRanking):
         state["held_out"] = ranking.held_out._asdict()
     if isinstance(ranking, ListedRanking):
+        for note in ranking.choices:
+            chosen = {"kind": "subset", "names": list(ranking.names), "note": note}
+            state["space"] = chosen | {"whole": state["space"]}
         return state | {"scores": _dump_scores(ranking.all_scores)}
     assert isinstance(ranking, SearchRanking)
     names, _, scores, log_shares = ranking.listed
@@ -70,10 +72,14 @@ def restore(state: State) -> Ranking:
         )
     options = dict(state["scoring"])
     options |= {name: _restore_prior(options[name]) for name in ("prior", "model_prior")}
-    space, scores = _restore_space(state["space"]), _restore_scores(state["scores"])
+    whole, choices = state["space"], []
+    while whole["kind"] == "subset":
+        whole, choices = whole["whole"], [whole["note"], *choices]
+    space, scores = _restore_space(whole), _restore_scores(state["scores"])
     ranking: Ranking
-    if isinstance(space, ListedSpace):
-        ranking = listed_ranking(space, Scoring(**options))
+    if choices or isinstance(space, ListedSpace):
+        chosen = space.find(state["space"]["names"]) if choices else None
+        ranking = listed_ranking(space, Scoring(**options), chosen, choices)
         ranking.all_scores = scores
         if isinstance(ranking, StackedRanking):
             ranking.held_out = HeldOut(**state["held_out"])
@@ -86,9 +92,6 @@ def restore(state: State) -> Ranking:
 
 
 def _dump_space(space: ModelSpace) -> State:
-    if isinstance(space, ChosenSpace):
-        whole, names = _dump_space(space.whole), list(space.index)
-        return {"kind": "subset", "whole": whole, "names": names, "note": space.notes[-1]}
     if isinstance(space, OrderSpace):
         model, fit_options, limits, options = space.arguments
         state = {"model": model, "fit_options": fit_options, "limits": limits}
@@ -123,9 +126,6 @@ def _search_state(
 
 
 def _restore_space(state: State) -> ModelSpace:
-    if state["kind"] == "subset":
-        whole = _restore_space(state["whole"])
-        return ChosenSpace(whole, whole.find(state["names"]), state["note"])
     if state["kind"] == "compare":
         models = (
             m | {"fit": _whole(m["fit"]), "transform": ResponseTransform(*m["transform"])}

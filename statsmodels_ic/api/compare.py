@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
@@ -171,7 +172,10 @@ def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
     given: list[tuple[Any, Any]] = []
     for item in models:
         if isinstance(item, Comparison):
-            given += [(name, item[name]) for name in item._ranking.weighed_names()]
+            given += [
+                (name, item[name])
+                for name in item.weights.index[np.isfinite(item._ranking.listed_values)]
+            ]
         elif isinstance(item, Mapping | pd.Series):
             given += item.items()
         elif isinstance(item, Iterable) and not (isinstance(item, str) or hasattr(item, "columns")):
@@ -190,8 +194,8 @@ def _stated_counts(models: Sequence[Any], entries: Sequence[Entry]) -> list[dict
     for item in models:
         if isinstance(item, Comparison) and item.how == "given":
             table = item._ranking.table(evidence=False)
-            for name in item._ranking.weighed_names():
-                adapter = item._ranking.adapter(name)
+            for name in table.index[np.isfinite(item._ranking.listed_values)]:
+                adapter = item._ranking.space.adapter(item._ranking.find([name])[0])
                 for stated, count in zip(counts, "kn", strict=True):
                     if table[count][name] != getattr(adapter.facts, count):
                         stated[names[id(adapter.fit)]] = table[count][name]

@@ -18,11 +18,11 @@ from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from ..selection import chosen, inclusion
+from ..selection import views
 from ..selection.model_space import PRINTED_ROWS
 from ..selection.ranking import Ranking
 from ..selection.sensitivity import sensitivity
-from ..selection.stacked import StackedRanking, reranked
+from ..selection.stacked import StackedRanking
 from . import figures, tables
 
 
@@ -76,7 +76,7 @@ class Comparison:
     @property
     def weights(self) -> pd.Series:
         """The table's ``weight`` column, without the cost of its other columns."""
-        return self._ranking.weights().copy()
+        return self._ranking.weights()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -90,11 +90,10 @@ class Comparison:
     @property
     def pointwise(self) -> pd.DataFrame:
         """Under ``cv``, the held-out log densities: a column for each row of `table`."""
-        if not isinstance(self._ranking, StackedRanking):
-            raise UnsupportedModelError(
-                "Only cv has held-out densities. Use .rank('cv').pointwise."
-            )
-        return self._ranking.pointwise()
+        if not isinstance(ranking := self._ranking, StackedRanking):
+            raise UnsupportedModelError("Only cv has held-out densities. Use .rank('cv') first.")
+        densities = ranking.held_out.values[:, ranking.places(ranking.listed.models)]
+        return pd.DataFrame(densities, ranking.held_out.labels, ranking.listed.names)
 
     @property
     def best(self) -> Any:
@@ -119,17 +118,16 @@ class Comparison:
     @property
     def median_model(self) -> str:
         """The name of the model that holds just the terms whose `inclusion` is above one half."""
-        self._require_probabilities("median model")
-        return inclusion.median_model(self._ranking)
+        return views.median_model(self._ranking)
 
     def __getitem__(self, name: str) -> Any:
-        return self._ranking.fit(name)
+        return self._ranking.space.fit(self._ranking.find([name])[0])
 
     def __len__(self) -> int:
-        return len(self._ranking.weights())
+        return len(self._ranking.listed.names)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._ranking.weights().index)
+        return iter(self._ranking.listed.names)
 
     def __contains__(self, name: object) -> bool:
         return name in list(self)
@@ -150,25 +148,22 @@ class Comparison:
         -------
         Comparison
         """
-        return weigh(reranked(self._ranking, self._ranking.asked.revised(criterion, options)))
+        return weigh(views.reranked(self._ranking, self._ranking.asked.revised(criterion, options)))
 
     def log_bayes_factor(self, a: str, b: str) -> float:
         """The log Bayes factor of model `a` against model `b`.
 
-        It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic`` or
-        ``qbic``. Clustered and HAC fits use ``qbic`` under the quasi-criteria and ``cv`` too.
-        Neither AICc nor the model prior enters it.
+        It is the difference of their log evidence, or of -BIC/2 when ranked on ``bic``. Under a
+        quasi-criterion it is that of -QBIC/2, which allows for the overdispersion or the clusters,
+        and so it is under ``cv`` for clustered and HAC fits. The model prior does not enter it.
         """
-        ranking = self._ranking
-        ranking = inclusion.on_bayes_factors(ranking) if ranking.space.is_dependent else ranking
-        criterion = ranking.scoring.criterion
-        criterion = criterion if criterion in ("bic", "qbic") else "bic_laplace"
-        return (ranking.score(b, criterion) - ranking.score(a, criterion)) / 2
+        ranking = views.on_bayes_factors(self._ranking)
+        return views.log_evidence(ranking, a) - views.log_evidence(ranking, b)
 
     def evidence_ratio(self, a: str, b: str) -> float:
         """The weight of model `a` over that of model `b`, the model prior included."""
-        self._require_probabilities("evidence ratio")
-        first, second = self._ranking.log_weights([a, b])
+        views.require_probabilities(self._ranking, "evidence ratio")
+        first, second = self._ranking.final_log_shares(self._ranking.find([a, b]))
         if first == second == -np.inf:
             raise ICError(f"Neither {a!r} nor {b!r} has any weight, so they have no ratio.")
         with np.errstate(over="ignore"):
@@ -182,15 +177,13 @@ class Comparison:
         DataFrame
             The top of `table`.
         """
-        self._require_probabilities("confidence set")
-        chosen.require_level(level)
-        total = self._ranking.weights().sum()
-        if total < level - SAME_SHARE:
+        models, held = views.holding(self._ranking, level, len(self), "confidence set")
+        if held < level - SAME_SHARE:
             raise ICError(
-                f"The {len(self)} listed models hold only {total:.4g} of the weight, less than "
+                f"The {len(self)} listed models hold only {held:.4g} of the weight, less than "
                 f"{level:g}. Search again with a larger top=, or lower the level."
             )
-        return self.table.iloc[: len(self._ranking.heaviest(level, len(self)))]
+        return self.table.iloc[: len(models)]
 
     def subset(
         self, delta: float | None = None, level: float | None = None, names: Any = None
@@ -212,10 +205,7 @@ class Comparison:
         -------
         Comparison
         """
-        if isinstance(ranking := self._ranking, StackedRanking):
-            ranking = ranking.subset(delta, level, names)
-        else:
-            ranking = chosen.subset(ranking, delta, level, names)
+        ranking = views.subset(self._ranking, delta, level, names)
         ranking.doubts()  # the user was warned when the whole set was weighed
         return Comparison(ranking)
 
@@ -252,7 +242,7 @@ class Comparison:
             By term, strongest first: the ``prior`` and ``posterior`` probability of the models
             that hold it, and the ``log_bayes_factor``, which is NaN if all of them do.
         """
-        return inclusion.inclusion_table(self._ranking, matched)
+        return views.inclusion_table(self._ranking, matched)
 
     def sensitivity(self, of: str = "weights") -> pd.DataFrame:
         """The weights under each criterion and over a range of prior scales.
@@ -391,10 +381,6 @@ class Comparison:
 
     def _repr_html_(self) -> str:
         return self.summary(top=PRINTED_ROWS).as_html()
-
-    def _require_probabilities(self, what: str) -> None:
-        if isinstance(self._ranking, StackedRanking):
-            self._ranking.require_probabilities(what)
 
     @cached_property
     def _table(self) -> pd.DataFrame:

@@ -15,7 +15,6 @@ from ..errors import ICError
 from ..report import plots
 from ..report.options import require_top
 from ..report.table import HEADERS
-from ..selection import captions
 from ..selection.sensitivity import sensitivity
 from ..selection.stacked import CLEARLY
 from .estimates import term_estimates
@@ -61,7 +60,7 @@ def _inclusion(comparison: Comparison, ax: Any, labels: Labels, top: int | None 
         shares, notes = shares.drop(kept), [_in_every_model(kept, labels)]
     shares = shares.iloc[:top]
     errors = ranking.inclusion_error()[shares.index] if ranking.how == "sampled" else None
-    title, label = _title(comparison, "Inclusion of terms"), captions.inclusion_name(ranking)
+    title, label = _title(comparison, "Inclusion of terms"), ranking.inclusion_name()
     shares, label = shares.set_axis(labels.terms(shares.index)), labels.given.get(label, label)
     return plots.shares(shares, title, label, ax, errors, notes=notes)
 
@@ -154,7 +153,7 @@ KINDS: dict[str, Callable[..., Any]] = {
 
 
 def _weight_label(comparison: Comparison, labels: Labels) -> str:
-    name, words = captions.weight_name(comparison._ranking), labels.given
+    name, words = comparison._ranking.weight_name(), labels.given
     if "weight" in words:
         words = labels.headers(comparison._ranking.space.terms)
     return words.get(name, words.get("weight", name))
@@ -165,4 +164,7 @@ def _in_every_model(terms: Sequence[str], labels: Labels) -> str:
 
 
 def _title(comparison: Comparison, what: str) -> str:
-    return f"{what}: {captions.subtitle(comparison._ranking)}"
+    ranking = comparison._ranking
+    models = f"{ranking.n_models:,} model{'s' * (ranking.n_models != 1)}"
+    first = f"{what}: {HEADERS[ranking.scoring.criterion].text}, {models}"
+    return "\n".join([first, *ranking.prior_names()])

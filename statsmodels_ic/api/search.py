@@ -16,7 +16,7 @@ from ..searching.subsets import SubsetSpace
 from ..searching.workers import SearchOptions, require_whole
 from ..selection.listed import ListedRanking
 from ..selection.scoring import Scoring
-from ..selection.stacked import reranked
+from ..selection.views import reranked
 from .compare import fit_formula
 from .comparison import Comparison, weigh
 

@@ -11,17 +11,16 @@ import pandas as pd
 from ..averaging.presentation import listing
 from ..data.labels import Labels
 from ..errors import ICError
-from ..flags import FitFlag
 from ..information import CRITERIA
 from ..numerics import Array
 from ..priors import Uniform
 from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
 from ..report.table import HEADERS, Style, Table, delta_header
-from ..selection import captions
-from ..selection.inclusion import on_bayes_factors
-from ..selection.model_space import ListedSpace
+from ..selection.listed import ListedRanking
 from ..selection.ranking import Ranking
+from ..selection.scores import NO_WEIGHT
+from ..selection.views import log_evidence, on_bayes_factors
 from .estimates import INTERCEPT, R2_KINDS, R2_NOTES, r_squared, term_estimates
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
@@ -44,7 +43,7 @@ def summarise(
     require_switches(inclusion=inclusion)
     labels, kept = Labels(given_labels), ranking.space.kept_terms()
     rows, shown, notes = _numbers(ranking, top, columns, style, labels)
-    facts = captions.facts(ranking)
+    facts = ranking.caption_facts()
     if "bic_laplace" in shown and not ranking.scoring.is_bayesian:
         facts["Prior"] = f"{ranking.scoring.parameter_prior}, for the bic_laplace column only"
     if len(shown) < ranking.n_models:
@@ -81,7 +80,7 @@ def summarise(
     tables = [Table(unweighed=rows.index[~np.isfinite(rows["delta"])], headers=headers, **layout)]
     if inclusion and ranking.how != "given" and len(ranking.inclusion()):
         tables.append(_inclusion(ranking, labels, words))
-    title = f"Models ranked by {captions.criterion_name(ranking)}"
+    title = f"Models ranked by {ranking.criterion_name()}"
     stated = {name: text for name, text in shared.items() if text}
     if "Prior" in facts:
         stated["Prior"] = facts["Prior"].replace("bic_laplace", HEADERS["bic_laplace"].text)
@@ -122,23 +121,22 @@ def _numbers(
 
 def _log_bayes_factors(ranking: Ranking, top: int | None, labels: Labels) -> tuple[Array, str]:
     """Against the model with the fewest parameters, whether or not the table lists it."""
-    space, other = ranking.space, on_bayes_factors(ranking)
-    models, criterion = ranking.listed.models[:top], other.scoring.criterion
-    if isinstance(space, ListedSpace):
-        sizes = np.where(space.scores.has(FitFlag.FAILED | FitFlag.EXACT), np.nan, space.scores.k)
-        smallest = np.lexsort((-space.scores.llf, sizes))[:1]
+    other, (names, models, scores, _) = on_bayes_factors(ranking), ranking.listed
+    if isinstance(ranking, ListedRanking):
+        every = ranking.all_scores
+        sizes = np.where(every.has(NO_WEIGHT), np.nan, every.k)
+        name = ranking.names[np.lexsort((-every.llf, sizes))[0]]
     else:
-        smallest = np.zeros_like(models[:1])
-    name = space.names(smallest)[0]
-    values = ranking.values()[:top] if other is ranking else other.values(models)
-    listed = values[ranking.listed.names[:top] == name]
-    base = listed[0] if np.isfinite(listed).any() else other.score(name, criterion)
-    source = f"from {criterion.upper()}"
+        name = ranking.space.names(np.zeros_like(models[:1]))[0]
+    models, scores = models[:top], scores.take(slice(top))
+    scores = scores if other is ranking else other.space.score(models, other.scoring)
+    logs = -other.values(models, scores) / 2
+    listed = logs[names[:top] == name]
+    base = listed[0] if np.isfinite(listed).any() else log_evidence(other, name)
+    source = f"from {other.criterion_name()}"
     if other.scoring.is_bayesian:
-        source = f"under the prior {other.scoring.parameter_prior}"
-    return (base - values) / 2, (
-        f"log BF is the log Bayes factor against {labels.model(name)}, {source}."
-    )
+        source = f"under the prior {other.scoring.prior}"
+    return logs - base, f"log BF is the log Bayes factor against {labels.model(name)}, {source}."
 
 
 def _grid(
@@ -165,7 +163,7 @@ def _grid(
 
 def _inclusion(ranking: Ranking, labels: Labels, words: dict[str, str]) -> Table:
     shares = ranking.inclusion().sort_values(ascending=False, kind="stable")
-    terms = shares.to_frame(captions.inclusion_name(ranking)).rename_axis("term")
+    terms = shares.to_frame(ranking.inclusion_name()).rename_axis("term")
     if ranking.how == "sampled":
         terms["Monte Carlo error"] = ranking.inclusion_error()
     names, kept = labels.terms(terms.index), terms.index.isin(ranking.space.kept_terms())

@@ -33,11 +33,11 @@ def given_log_weights(ranking: Ranking, weights: Any) -> pd.Series:
         raise ICError(
             "weights= must be finite and not negative, and at least one must be positive."
         )
-    index = ranking.space.names(ranking.space.find(names))
+    index = ranking.space.names(ranking.find(names))
     if index.has_duplicates:
         raise ICError(f"weights= names {index[index.duplicated()][0]!r} twice. Name it once.")
     shares = pd.Series(values / values.max(), index)[values > 0]
-    scores = ranking.space.score(ranking.space.find(list(shares.index)), ranking.scoring)
+    scores = ranking.space.score(ranking.find(list(shares.index)), ranking.scoring)
     if (failed := scores.has(FitFlag.FAILED)).any():
         raise ICError(
             f"weights= gives weight to {shares.index[failed][0]!r}, which has no valid fit: "

@@ -21,17 +21,11 @@ from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial, Prior
 from ..registry import adapter_for
-from ..selection.model_space import (
-    PRINTED_ROWS,
-    ModelSpace,
-    PriorOnModels,
-    has_poisson_variance,
-    stated_log_prior,
-)
+from ..selection.model_space import PRINTED_ROWS, ModelSpace, has_poisson_variance, stated_log_prior
 from ..selection.records import ModelMoments
 from ..selection.robust import Adjustment
 from ..selection.scores import NO_WEIGHT, Scores
-from ..selection.scoring import Scoring
+from ..selection.scoring import PriorOnModels, Scoring
 from .adjusted import AdjustedEngine, SubsetTests
 from .anchors import find_shift, needing_refits
 from .choice import Engines

@@ -7,7 +7,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,7 @@ from ..report.progress import with_progress
 from .records import UNCHANGED, ModelMoments, ResponseTransform
 from .robust import Adjustment, NoReferenceError
 from .scores import Scores
-from .scoring import Criterion, Scoring
-
-PriorOnModels = ModelPrior | Mapping[str, float]
+from .scoring import Criterion, PriorOnModels, Scoring, is_size
 
 
 class ModelSpace(ABC):
@@ -224,13 +221,12 @@ class ListedSpace(ModelSpace):
         return self.membership.columns
 
     def names(self, models: Array) -> pd.Index:
-        labels = [self.labels[model] for model in np.asarray(models).tolist()]
-        return pd.Index(labels, name="model", tupleize_cols=False)
+        return self.index[models]
 
     @cached_property
     def index(self) -> pd.Index:
-        """All the `names`."""
-        return self.names(np.arange(len(self.labels)))
+        """All the names."""
+        return pd.Index(self.labels, name="model", tupleize_cols=False)
 
     def find(self, names: Sequence[Any]) -> Array:
         for name in names:
@@ -296,7 +292,7 @@ def stated_log_prior(probabilities: Mapping[str, float], names: Collection[Any])
     """Check a dict of prior probabilities, and give their logs in the order of `names`."""
     for name, value in probabilities.items():
         require_model_name(name, names)
-        if not (isinstance(value, Real) and 0 <= float(value) < np.inf):
+        if not is_size(value):
             raise ICError(
                 f"model_prior gives {name!r} the probability {value!r}. Each must be a finite "
                 "number that is not negative."

@@ -1,4 +1,4 @@
-"""The scores of a batch of models, whatever made them."""
+"""The scores of a batch of models, whatever made them, and the notes on their flags."""
 
 from __future__ import annotations
 
@@ -74,18 +74,15 @@ class Scores(NamedTuple):
     def add_note(self, row: Row, note: str) -> None:
         self.note[row] = "; ".join(filter(None, [self.note[row], note]))
 
-    def fail(self, row: Row, reason: object) -> None:
+    def fail(self, row: Row, reason: object, flag: FitFlag = FitFlag.FAILED) -> None:
         """Record why a model gets no weight."""
-        self._refuse(row, FitFlag.FAILED, reason)
-
-    def refuse_evidence(self, row: Row, reason: object) -> None:
-        """Record why a model has no evidence."""
-        self._refuse(row, FitFlag.NO_EVIDENCE, reason)
-
-    def _refuse(self, row: Row, flag: FitFlag, reason: object) -> None:
         self.flag(row, flag)
         kind = type(reason) if isinstance(reason, ICError) else DegenerateFitError
         self.refusal[row] = kind(str(reason))  # a new error holds no traceback, and so no arrays
+
+    def refuse_evidence(self, row: Row, reason: object) -> None:
+        """Record why a model has no evidence."""
+        self.fail(row, reason, FitFlag.NO_EVIDENCE)
 
 
 def no_weights(criterion: str, scores: Scores) -> DegenerateFitError:
@@ -118,9 +115,9 @@ def set_notes(counts: Mapping[FitFlag, int], total: int) -> dict[str, bool]:
     }
 
 
-def model_notes(scores: Scores, aicc: Array, quasi: Array) -> list[str]:
+def model_notes(scores: Scores, aicc: Array, quasi: Array) -> Array:
     """The ``note`` column."""
-    failed = scores.has(FitFlag.FAILED)
+    failed, noted = scores.has(FitFlag.FAILED), scores._replace(note=scores.note.copy())
     remarks = {
         "collinear: k counts the rank": scores.has(FitFlag.COLLINEAR),
         "no weight: the fit is exact, so its likelihood is unbounded": scores.has(FitFlag.EXACT),
@@ -128,9 +125,10 @@ def model_notes(scores: Scores, aicc: Array, quasi: Array) -> list[str]:
         "quasi-likelihood: no AIC, AICc, BIC or evidence": quasi,
         "AICc is infinite, as n <= k + 1": aicc == np.inf,
     }
-    column = []
-    for row, (note, refusal) in enumerate(zip(scores.note, scores.refusal, strict=True)):
-        notes = [note, *(words for words, applies in remarks.items() if applies[row])]
-        notes.append(refusal and f"no {'weight' if failed[row] else 'bic_laplace'}: {refusal}")
-        column.append("; ".join(filter(None, notes)))
-    return column
+    for words, applies in remarks.items():
+        for row in applies.nonzero()[0]:
+            noted.add_note(row, words)
+    for row in scores.refusal.nonzero()[0]:
+        lacking = "weight" if failed[row] else "bic_laplace"
+        noted.add_note(row, f"no {lacking}: {scores.refusal[row]}")
+    return noted.note

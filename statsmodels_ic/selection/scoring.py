@@ -1,4 +1,4 @@
-"""The choice of criterion and priors, shared by `compare` and `search`."""
+"""The choice of criterion and priors, and the one rule that turns scores into weights."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import copy
 import difflib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,18 @@ from ..errors import ICError
 from ..information import CRITERIA, QUASI_CRITERIA, score
 from ..numerics import Array
 from ..priors import Flat, ModelPrior, Prior, Uniform
+from ..report.options import require_top
 from .scores import Scores
 
 CRITERION_NAMES = (*CRITERIA, *QUASI_CRITERIA, "bic_laplace", "cv")
-OPTIONS = ("prior", "model_prior", "c_hat", "method", "seed", "cv", "initial", "horizon")
+READ_BY = {
+    **dict.fromkeys(["cv", "initial", "horizon"], ("cv",)),
+    **dict.fromkeys(["prior", "model_prior", "method"], ("bic_laplace",)),
+    "c_hat": ("qaicc", "qaic", "qbic"),
+}
+"""The criteria that read each option. Given alone, an option implies the first of them."""
+OPTIONS = (*READ_BY, "seed")
+PriorOnModels = ModelPrior | Mapping[str, float]
 
 
 @dataclass(frozen=True)
@@ -48,7 +56,7 @@ class Scoring:
 
     criterion: str
     prior: Prior | None = None
-    model_prior: ModelPrior | Mapping[str, float] | None = None
+    model_prior: PriorOnModels | None = None
     c_hat: float | None = None
     method: str | None = None
     seed: int = 0
@@ -60,59 +68,29 @@ class Scoring:
 
     @classmethod
     def resolve(
-        cls,
-        criterion: str | None = None,
-        *,
-        prior: Prior | None = None,
-        model_prior: ModelPrior | Mapping[str, float] | None = None,
-        c_hat: float | None = None,
-        method: str | None = None,
-        seed: int = 0,
-        cv: Any = None,
-        initial: int | None = None,
-        horizon: int | None = None,
-        default: Callable[[], str] = lambda: "aicc",
+        cls, criterion: str | None, default: Callable[[], str] = lambda: "aicc", **options: Any
     ) -> Scoring:
         """Take the criterion that the options imply, or the `default`; refuse what it ignores."""
-        bayesian = {"prior": prior, "model_prior": model_prior, "method": method}
-        given = [name for name, value in bayesian.items() if value is not None]
-        folds = _fold_options(cv, initial, horizon)
-        if criterion is None and folds:
-            criterion = "cv"
+        given = [name for name in READ_BY if options.get(name) is not None]
         if criterion is None:
-            criterion = "bic_laplace" if given else default() if c_hat is None else "qaicc"
+            criterion = READ_BY[given[0]][0] if given else default()
         if criterion not in CRITERION_NAMES:
             close = difflib.get_close_matches(str(criterion).lower(), CRITERION_NAMES, n=1)
             hint = f" Did you mean {close[0]!r}?" if close else ""
             raise ICError(
                 f"Unknown criterion {criterion!r}.{hint} Use one of {', '.join(CRITERION_NAMES)}."
             )
-        if given and criterion != "bic_laplace":
-            raise ICError(
-                f"{criterion} would ignore {given[0]}=. Drop it, or use criterion='bic_laplace'."
-            )
-        if folds and criterion != "cv":
-            raise ICError(
-                f"{criterion} would ignore {next(iter(folds))}=. Drop it, or use criterion='cv'."
-            )
-        if c_hat is not None and criterion not in QUASI_CRITERIA:
-            raise ICError(f"{criterion} would ignore c_hat=. Drop it, or use criterion='qaicc'.")
-        if c_hat is not None and not (isinstance(c_hat, Real) and 0 < c_hat < float("inf")):
-            raise ICError(f"c_hat must be a positive number, not {c_hat!r}.")
-        check_options(prior, method or "laplace", seed)
-        if isinstance(prior, Flat):
-            raise ICError(
-                "Flat() gives no weights: its Bayes factors depend on the units of the "
-                "predictors. Use the default prior or another proper one."
-            )
-        if model_prior is not None and not isinstance(model_prior, ModelPrior | Mapping):
-            raise ICError(
-                "model_prior must be Uniform(), Bernoulli(p), BetaBinomial(a, b) or a dict of "
-                f"probabilities by name, not {model_prior!r}."
-            )
-        if isinstance(model_prior, Mapping):
-            model_prior = dict(model_prior)
-        return cls(criterion, prior, model_prior, c_hat, method, seed, **folds)
+        for name in given:
+            if criterion not in READ_BY[name]:
+                way_out = f"Drop it, or use criterion={READ_BY[name][0]!r}."
+                raise ICError(f"{criterion} would ignore {name}=. {way_out}")
+        # Copies, which are safe from the user's later edits.
+        if isinstance(options.get("model_prior"), Mapping):
+            options["model_prior"] = dict(options["model_prior"])
+        if (cv := options.get("cv")) is not None:
+            options["cv"] = list(cv) if isinstance(cv, Iterator) else copy.deepcopy(cv)
+        (scoring := cls(criterion, **options))._check()
+        return scoring
 
     def revised(self, criterion: str | None, options: Mapping[str, Any]) -> Scoring:
         """A copy with another criterion or other options. The rest keep their values."""
@@ -145,25 +123,35 @@ class Scoring:
         """The prior, method and seed of `evidence`, and whether it was asked for."""
         return self.prior, self.method or "laplace", self.seed, self.asks_evidence
 
-    def model_prior_or(self, default: ModelPrior) -> ModelPrior | Mapping[str, float]:
+    def model_prior_or(self, default: ModelPrior) -> PriorOnModels:
         """The model prior in force: uniform unless the criterion is ``bic_laplace``."""
         if not (self.is_bayesian or self.keeps_model_prior):
             return Uniform()
         return default if self.model_prior is None else self.model_prior
 
+    def _check(self) -> None:
+        check_options(self.prior, self.method or "laplace", self.seed)
+        if isinstance(self.prior, Flat):
+            raise ICError(
+                "Flat() gives no weights: its Bayes factors depend on the units of the "
+                "predictors. Use the default prior or another proper one."
+            )
+        if not isinstance(self.model_prior, ModelPrior | dict | None):
+            raise ICError(
+                "model_prior must be Uniform(), Bernoulli(p), BetaBinomial(a, b) or a dict of "
+                f"probabilities by name, not {self.model_prior!r}."
+            )
+        if self.c_hat is not None and not (is_size(self.c_hat) and self.c_hat):
+            raise ICError(f"c_hat must be a positive number, not {self.c_hat!r}.")
+        for name, rows in {"initial": self.initial, "horizon": self.horizon}.items():
+            require_top(rows, name)
+            if rows and self.cv is not None:
+                raise ICError(f"{name}= shapes the expanding window, which cv= replaces. Drop one.")
 
-def _fold_options(cv: Any, initial: Any, horizon: Any) -> dict[str, Any]:
-    """Those that were given, checked, and safe from the user's later edits."""
-    window = {"initial": initial, "horizon": horizon}
-    window = {name: value for name, value in window.items() if value is not None}
-    for name, value in window.items():
-        if isinstance(value, bool) or not (isinstance(value, Integral) and int(value) > 0):
-            raise ICError(f"{name} must be a positive whole number of rows, not {value!r}.")
-        if cv is not None:
-            raise ICError(f"{name}= shapes the expanding window, which cv= replaces. Drop one.")
-    if cv is None:
-        return window
-    return {"cv": list(cv) if isinstance(cv, Iterator) else copy.deepcopy(cv)}
+
+def is_size(value: Any) -> bool:
+    """Whether an option's value is a finite number that is not negative."""
+    return isinstance(value, Real) and 0 <= float(value) < np.inf
 
 
 @dataclass(frozen=True)

@@ -40,9 +40,9 @@ def sensitivity(
             if of == "inclusion":
                 columns[label] = other.inclusion()[index].to_numpy()
             elif among is None:
-                columns[label] = np.exp(other.log_weights(list(index)))
+                columns[label] = np.exp(other.final_log_shares(other.find(list(index))))
             else:
-                columns[label] = softmax(other.log_odds(list(index)))
+                columns[label] = softmax(other.log_odds(other.find(list(index))))
         except ICError as error:
             columns[label], notes[label] = np.full(len(index), np.nan), str(error)
     table = pd.DataFrame(columns, index=index)

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from ..errors import DegenerateFitError, ICError, UnsupportedModelError
+from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..numerics import Array
 from ..report.progress import with_progress
 from ..validation.stacking import stacking_weights, total_errors
-from . import chosen
 from .listed import ListedRanking
-from .model_space import ListedSpace
-from .ranking import Listed, Ranking
+from .model_space import ModelSpace
+from .ranking import Listed
 from .scores import NO_WEIGHT, Scores, no_weights
-from .scoring import Criterion, Scoring
+from .scoring import Scoring
 from .splitting import Entries, ModelRows, split_rows
 
+UNSOUND_FOLDS = (
+    "These folds train on rows that the fits declare dependent on the held-out ones, so cv favours "
+    "models that are too large. Leave cv= out."
+)
 CLEARLY = 2.0
 """The best model is clearly ahead of one whose delta is more than this many standard errors."""
 
@@ -50,83 +52,41 @@ class HeldOut(NamedTuple):
     notes: dict[str, bool]
 
 
-@dataclass(frozen=True)
-class _WithCV(Criterion):
-    cv: Array
-
-    def values(self, name: str, scores: Scores) -> Array:
-        return self.cv if name == "cv" else super().values(name, scores)
-
-
-def listed_ranking(space: ListedSpace, scoring: Scoring) -> ListedRanking:
+def listed_ranking(
+    space: ModelSpace, scoring: Scoring, models: Array | None = None, choices: Sequence[str] = ()
+) -> ListedRanking:
     """The ranking of the kind that the criterion needs."""
-    return (StackedRanking if scoring.is_validated else ListedRanking)(space, scoring)
-
-
-def reranked(ranking: Ranking, scoring: Scoring) -> Ranking:
-    """The same models under another scoring. Of a search, ``cv`` takes the listed ones."""
-    if not scoring.is_validated:
-        return ranking.rescored(scoring)
-    space = ranking.space
-    if ranking.how != "given":
-        models = ranking.listed.models[ranking.listed.log_shares > -np.inf]
-        note = (
-            f"These are the best {len(models):,} of {ranking.n_models:,} models by "
-            f"{ranking.scoring.criterion}. They were chosen on the rows that now test them, so "
-            "their cv is somewhat too low."
-        )
-        if len(models) == ranking.n_models:
-            note = f"These are all the {len(models):,} models of a search."
-        space = chosen.ChosenSpace(space, models, note)
-    return StackedRanking(space, scoring)
+    kind = StackedRanking if scoring.is_validated else ListedRanking
+    return kind(space, scoring, models, choices)
 
 
 class StackedRanking(ListedRanking):
     """Its table is in the order of ``cv``, and not of the weights."""
 
-    def rescored(self, scoring: Scoring) -> Ranking:
-        return listed_ranking(self.space, scoring)
-
-    def require_probabilities(self, what: str) -> None:
-        """Refuse something that would read the weights as probabilities."""
-        raise UnsupportedModelError(
-            f"There is no {what} under cv: stacking weights say how to mix predictions, and are "
-            "not probabilities. Read delta beside cv_se, or use .rank('bic_laplace')."
-        )
-
     @cached_property
     def held_out(self) -> HeldOut:
         """Validate every model. One with a fold that has no estimate fails in `all_scores`."""
-        space, scores = self.space, self.all_scores
-        usable, models = np.flatnonzero(~scores.has(NO_WEIGHT)), {}
-        for model in usable:
-            with _named(space.index[model]):
-                adapter = space.adapter(model)
-                adapter.require_unedited()
-                models[model] = ModelRows(adapter, space.row_order(model))
-        if not models:
+        space, scores, rows = self.space, self.all_scores, {}
+        for place in np.flatnonzero(~scores.has(NO_WEIGHT)):
+            with _named(self.names[place]):
+                (adapter := space.adapter(self.models[place])).require_unedited()
+                rows[place] = ModelRows(adapter, space.row_order(self.models[place]))
+        if not rows:
             raise no_weights("cv", scores)
-        entries = Entries.of(split := split_rows(list(models.values()), self.scoring))
-        values = np.full((len(entries.index), len(space.index)), np.nan)
-        for model in with_progress(usable, len(usable), "cross-validation", space.progress):
-            with _named(space.index[model]):
+        entries = Entries.of(split := split_rows(list(rows.values()), self.scoring))
+        values = np.full((len(entries.index), len(self.models)), np.nan)
+        for place in with_progress(rows, len(rows), "cross-validation", space.progress):
+            with _named(self.names[place]):
                 try:
-                    values[:, model] = entries.densities(models[model], space.transform(model))
+                    transform = space.transform(self.models[place])
+                    values[:, place] = entries.densities(rows[place], transform)
                 except DegenerateFitError as error:
-                    scores.fail(model, error)
+                    scores.fail(place, error)
         notes = {f"Held out: {split.words}. Stacking weights are not probabilities.": False}
         if not split.is_sound:
-            notes[
-                "These folds train on rows that the fits declare dependent on the held-out ones, "
-                "so cv favours models that are too large. Leave cv= out."
-            ] = True
+            notes[UNSOUND_FOLDS] = True
         horizon = split.folds.horizon
         return HeldOut(entries.index, values, entries.units(), entries.counts(), horizon, notes)
-
-    def pointwise(self) -> pd.DataFrame:
-        """See `Comparison.pointwise`."""
-        held_out, listed = self.held_out, self.listed
-        return pd.DataFrame(held_out.values[:, listed.models], held_out.labels, listed.names)
 
     @cached_property
     def cv(self) -> Array:
@@ -143,47 +103,39 @@ class StackedRanking(ListedRanking):
         return errors
 
     @cached_property
-    def listed(self) -> Listed:
-        cv, names = np.nan_to_num(self.cv, nan=np.inf), list(map(str, self.space.index))
-        order = np.array(sorted(self._models, key=lambda i: (round(cv[i], 9), names[i])))
-        scores = self._weighed[0].take(order)
-        return Listed(self.space.names(order), order, scores, self._log_shares[order])
+    def log_weights(self) -> Array:
+        usable, weights = np.isfinite(self.cv), np.zeros(len(self.cv))
+        if usable.any():
+            densities = self.held_out.values[:, usable]
+            weights[usable] = stacking_weights(densities, self.held_out.counts)
+        with np.errstate(divide="ignore"):
+            return np.log(weights)
 
-    def listing(self, models: Array) -> Listed:
-        scores = self._weighed[0].take(models)
-        return Listed(self.space.names(models), models, scores, self._log_shares[models])
+    @cached_property
+    def listed(self) -> Listed:
+        return self._rows(self._order(self.cv.round(9)))
+
+    def values(self, models: Array, scores: Scores) -> Array:
+        return self.cv[self.places(models)]
 
     def table(self, *arguments: Any, **options: Any) -> pd.DataFrame:
         table = super().table(*arguments, **options)
-        errors = self.cv_errors[self.space.find(list(table.index))]
+        errors = self.cv_errors[[self._places[name] for name in table.index]]
         table.insert(table.columns.get_loc("delta") + 1, "cv_se", errors)
         return table
 
-    def weighed_names(self) -> pd.Index:
-        return self.listed.names[np.isfinite(self.cv[self.listed.models])]
-
     def inclusion(self) -> pd.Series:
-        return super().inclusion().rename("summed stacking weight")
+        return super().inclusion().rename(self.inclusion_name())
 
     def best_by_size(self) -> Array:
-        models = self.space.find(list(self.weighed_names()))
+        models = self.listed.models[np.isfinite(self.listed_values)]
         return models[np.unique(self.space.held(models).sum(axis=1), return_index=True)[1]]
 
-    def subset(self, delta: Any, level: Any, names: Any) -> StackedRanking:
-        """See `Comparison.subset`. The models keep their folds and densities."""
-        if level is not None:
-            self.require_probabilities("subset by level=")
-        space: Any = chosen.subset(self, delta, None, names).space
-        ranking = StackedRanking(space, self.asked)
-        ranking.all_scores = self._weighed[0].take(space.models)
-        ranking.held_out = self.held_out._replace(values=self.held_out.values[:, space.models])
-        return ranking
-
     @cached_property
-    def _criterion_notes(self) -> dict[str, bool]:
-        names, models = self.listed[:2]
-        delta, errors = self.cv[models] - self.cv[models[0]], self.cv_errors[models]
-        close = names[1:][(np.isfinite(delta) & ~(delta > CLEARLY * errors))[1:]]
+    def criterion_notes(self) -> dict[str, bool]:
+        delta = self.listed_values[1:] - self.listed_values[0]
+        errors = self.cv_errors[self.places(self.listed.models[1:])]
+        close = self.listed.names[1:][np.isfinite(delta) & ~(delta > CLEARLY * errors)]
         if not len(close):
             return self.held_out.notes
         others = f"{close[0]!r}" + f" and {len(close) - 1:,} more" * (len(close) > 1)
@@ -193,23 +145,11 @@ class StackedRanking(ListedRanking):
         )
         return self.held_out.notes | {remark: False}
 
-    @cached_property
-    def _weighed(self) -> tuple[Scores, Array]:
-        usable, weights = np.isfinite(self.cv), np.zeros(len(self.cv))
-        if not usable.any():
-            raise no_weights("cv", self.all_scores)
-        weights[usable] = stacking_weights(self.held_out.values[:, usable], self.held_out.counts)
-        with np.errstate(divide="ignore"):
-            return self.all_scores, np.log(weights)
-
-    def _evidence(self, models: Array, asked: bool = True) -> Scores:
-        scores, own = super()._evidence(models, asked), self._weighed[0].take(models)
-        for row in () if asked else np.flatnonzero(own.has(FitFlag.FAILED)):
-            scores.fail(row, own.refusal[row])
-        return scores
-
-    def _for(self, models: Array) -> Criterion:
-        return _WithCV(**vars(super()._for(models)), cv=self.cv[models])
+    def _with_evidence(self, models: Array, scores: Scores) -> Scores:
+        found = super()._with_evidence(models, scores)
+        for row in np.flatnonzero(scores.has(FitFlag.FAILED)):  # as a fold may have failed
+            found.fail(row, scores.refusal[row])
+        return found
 
 
 @contextmanager

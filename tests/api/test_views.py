@@ -169,7 +169,7 @@ def test_a_separated_search_prints():
 def test_printing_a_search_computes_no_evidence_that_it_does_not_show(monkeypatch):
     result = ic.search("type ~ glu + bp + bmi", data=pima(), model=smf.logit)
     with monkeypatch.context() as patch:
-        patch.setattr(result._ranking, "_evidence", None)
+        patch.setattr(result._ranking, "_with_evidence", None)
         assert "bic_laplace" not in repr(result)
     shown = result.summary(top=1, columns=["bic_laplace"]).as_text()
     assert f"{result.best.bic_laplace:.3f}" in shown

@@ -23,6 +23,11 @@ MAKERS = {
 }
 
 
+def heaviest(ranking, share, limit=None):
+    chosen = ranking.heaviest_models(share, limit)
+    return pd.Series(np.exp(chosen.log_weights), ranking.space.names(chosen.models))
+
+
 def own_moments(fit, result, names):
     if result.criterion == "bic_laplace":
         mean, cov = posterior_moments(adapter_for(fit), result.prior)
@@ -45,7 +50,7 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
     full = MAKERS[kind](formula)
     result = ic.search(full, keep=keep, top=2, **options)
     ranking, names = result._ranking, list(full.params.index)
-    weights = ranking.heaviest(1.0)
+    weights = heaviest(ranking, 1.0)
     assert len(weights) == result.n_models
     fits = [plain_fit(MAKERS[kind], name) for name in weights.index]
     means, covs = map(np.array, zip(*(own_moments(f, result, names) for f in fits), strict=True))
@@ -112,8 +117,8 @@ def test_heaviest_stops_at_the_share_or_the_limit():
     fit = smf.ols("y ~ x + z + u + v + a + b", DATA).fit()
     every, ranking = ic.search(fit).weights, ic.search(fit, top=2)._ranking
     enough = int((every.cumsum() < 0.9).sum()) + 1
-    pd.testing.assert_series_equal(ranking.heaviest(0.9), every.head(enough), check_names=False)
-    assert list(ranking.heaviest(0.999, limit=5).index) == list(every.index[:5])
+    pd.testing.assert_series_equal(heaviest(ranking, 0.9), every.head(enough), check_names=False)
+    assert list(heaviest(ranking, 0.999, limit=5).index) == list(every.index[:5])
 
 
 @pytest.mark.parametrize("how", ["enumerate", "sample"])
@@ -151,7 +156,7 @@ def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, popula
     monkeypatch.setattr(walked, "POPULATION", population)
     fit = MAKERS[kind]("count ~ x + z + u + v + a + b + c + d + f + h + g + binary")
     result = ic.search(fit, top=1, how=how)
-    assert result._ranking.heaviest(0.99, 300).sum() < 0.95
+    assert heaviest(result._ranking, 0.99, 300).sum() < 0.95
     chosen = result._ranking.representatives(0.99, 300)
     assert len(chosen) <= 300
     assert chosen.share == pytest.approx(1)
@@ -164,7 +169,11 @@ def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, popula
 def test_log_odds_need_no_new_weighing():
     fit = MAKERS["poisson"]("count ~ x + z + u")
     bayes = ic.search(fit, "bic_laplace")
-    odds = ic.search(fit, top=1)._ranking.rescored(bayes._ranking.scoring).log_odds(list(bayes))
+    odds = (
+        ic.search(fit, top=1)
+        ._ranking.rescored(bayes._ranking.scoring)
+        .log_odds(bayes._ranking.listed.models)
+    )
     np.testing.assert_allclose(np.diff(odds), np.diff(np.log(bayes.weights)))
 
 

@@ -140,6 +140,12 @@ def test_overdispersion_on_quine():
         )
     with pytest.raises(ic.UnsupportedModelError, match="QAICc"):
         result.rank("aicc")
+    for ranked in (result, plain):  # the evidence would ignore the overdispersion
+        gain = (quasi[1].family.loglike(data.Days, quasi[1].mu) - plain["Days ~ 1"].llf) / 13.167
+        factor = ranked.log_bayes_factor("Days ~ Eth", "Days ~ 1")
+        assert factor == pytest.approx(gain - np.log(len(data)) / 2, abs=1e-3)
+        column = ranked.summary(columns=["log_bf"]).tables[0].log_bf
+        assert column["Days ~ Eth"] == pytest.approx(factor)
 
 
 def test_links_on_beetle_get_telling_names():
