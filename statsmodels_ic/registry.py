@@ -6,6 +6,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable
 from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from statsmodels.base.model import Results
@@ -46,12 +47,15 @@ def unwrap(fit: Any) -> Any:
 
 
 def adapts(*results_classes: type) -> Callable[[AdapterClass], AdapterClass]:
-    """Class decorator that registers an adapter. The latest one that accepts a fit reads it."""
+    """Class decorator that registers an adapter. The latest one that accepts a fit reads it.
+
+    Those of penalised and constrained fits, which are rare, are asked last.
+    """
 
     def add(adapter: AdapterClass) -> AdapterClass:
         for results_class in results_classes:
             others = [known for known in ADAPTERS.get(results_class, []) if known is not adapter]
-            ADAPTERS[results_class] = [adapter, *others]
+            ADAPTERS[results_class] = sorted([adapter, *others], key=attrgetter("restricted"))
         return adapter
 
     return add
@@ -63,6 +67,12 @@ def load_adapters() -> None:
     package = importlib.import_module(".adapters", __package__)
     for module in pkgutil.iter_modules(package.__path__):
         importlib.import_module(f"{package.__name__}.{module.name}")
+
+
+def ordinary_adapters() -> list[type[Adapter]]:
+    """The registered adapters, but for those of penalised and constrained fits."""
+    load_adapters()
+    return [known for each in ADAPTERS.values() for known in each if not known.restricted]
 
 
 def adapter_for(fit: Any) -> Adapter:

@@ -4,8 +4,11 @@ import os
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("MPLBACKEND", "Agg")
 
+import pytest
+import statsmodels.formula
 from hypothesis import HealthCheck, settings
 
+from statsmodels_ic.data.formula import HAS_ENGINES
 from statsmodels_ic.registry import load_adapters
 
 load_adapters()  # some tests read the registry directly
@@ -19,3 +22,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(params=["patsy", "formulaic"][: 1 + HAS_ENGINES])
+def engine(request, monkeypatch):
+    if HAS_ENGINES:
+        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)
+    return request.param

@@ -33,7 +33,8 @@ class BetaAdapter(RegressionAdapter):
 
     models = (betareg.BetaModel,)
     describe = read_beta
-    known_options = ("exog_precision", "link", "link_precision")
+    by_row = ("exog_precision",)
+    known_options = ("link", "link_precision", *by_row)
     interval_link = LOGIT
     second_option = "exog_precision"
 

@@ -90,7 +90,7 @@ class OrderedAdapter(CategoryAdapter):
 
     models = (ordinal_model.OrderedModel,)
     describe = read_ordered
-    known_options = ("offset",)
+    known_options = by_row = ("offset",)
     keeps_params = False
 
     def options(self) -> Mapping[str, Any]:

@@ -45,7 +45,7 @@ class ConditionalLogitAdapter(RegressionAdapter):
     models: ClassVar[tuple[type, ...]] = (conditional.ConditionalLogit,)
     measure: ClassVar[Measure] = "categories"
     describe = read_conditional
-    known_options = ("groups", "offset")
+    known_options = by_row = ("groups", "offset")
     ratio_name = "odds ratio"
 
     @property
@@ -58,9 +58,6 @@ class ConditionalLogitAdapter(RegressionAdapter):
 
     def options(self) -> Mapping[str, Any]:
         return {"hasconst": False}  # the search for a constant fails if there are no regressors
-
-    def row_options(self) -> Mapping[str, Any]:
-        return {**super().row_options(), "groups": self.model.groups}
 
     @property
     def meaning(self) -> str:

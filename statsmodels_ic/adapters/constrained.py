@@ -16,16 +16,16 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from .._compat import altered
 from ..data.formula import column_names
 from ..errors import ICError
-from ..flags import FitFlag
 from ..likelihoods.base import Embedding, Likelihood
 from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
-from .penalised import DerivedAdapter, plain_adapter
+from .penalised import DerivedAdapter, forwards, plain_adapter
 
 
 @adapts(GLMResults, discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
+@forwards("_reduced", "llf", "k", "notes", "llf_gap", "flags", "pearson_chi2")
 class ConstrainedAdapter(DerivedAdapter):
     """``fit_constrained`` of GLM, Logit, Probit and Poisson."""
 
@@ -34,29 +34,6 @@ class ConstrainedAdapter(DerivedAdapter):
     @classmethod
     def accepts(cls, results: Any) -> bool:
         return hasattr(results, "constraints") and cls.knows_model(results)
-
-    @property
-    def llf(self) -> float:
-        return self._reduced.llf
-
-    @property
-    def k(self) -> float:
-        return self._reduced.k
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return self._reduced.notes
-
-    @property
-    def llf_gap(self) -> float:
-        return self._reduced.llf_gap
-
-    @property
-    def flags(self) -> FitFlag:
-        return self._reduced.flags
-
-    def pearson_chi2(self) -> float:
-        return self._reduced.pearson_chi2()
 
     def stored_covariance(self, scale: float) -> Array | None:
         covariance = None if self.robust else self.covariance()

@@ -60,6 +60,7 @@ class GeometricAdapter(DiscreteAdapter):
     """The geometric model, which is the negative binomial GLM with alpha fixed at 1."""
 
     models = (discrete.NegativeBinomial,)  # type: ignore[assignment]
+    traits = ("loglike_method",)
 
     def recipe(self) -> Recipe:
         return dataclasses.replace(super().recipe(), options={"loglike_method": "geometric"})
@@ -84,7 +85,10 @@ class CountAdapter(RegressionAdapter):
     )
     measure = "probability"
     describe = read_counts
-    known_options: Any = ("offset", "exposure", "loglike_method")
+    by_row: Any = ("offset", "exposure")
+    known_options: Any = ("loglike_method", *by_row)
+    traits = ("loglike_method", "parameterization", "k_inflate", "inflation")
+    mixed_families = dict.fromkeys(models[:2], "negativebinomial")
     mean_link: Any = LOG
     interval_link = LOG
 

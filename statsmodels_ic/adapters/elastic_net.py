@@ -17,7 +17,7 @@ from ..likelihoods.basis import standardise
 from ..numerics import Array
 from ..numerics.tolerances import EXACT_SCORE_SLACK, SCORE_SLACK
 from ..registry import adapts
-from .penalised import PenalisedAdapter, effective_df, not_converged
+from .penalised import LASSO, PenalisedAdapter, effective_df, not_converged
 
 RIDGE = "ridge: k is the effective degrees of freedom"
 
@@ -99,7 +99,7 @@ class ElasticNetAdapter(PenalisedAdapter):
 
         count = pulls.felt.sum()
         if count > 1 and pulls.weights(np.ones_like(pulls.size)) is not None:
-            return Penalty("lasso: k counts the non-zero coefficients")
+            return Penalty(LASSO)
         if self._may_be_direct and type(self.model) in (OLS, GLM):  # nothing else lacks the flag
             if type(self.model) is GLM and (pulls.pull[pulls.felt] < 0).any():
                 raise not_converged()

@@ -64,7 +64,8 @@ class InflatedAdapter(CountAdapter):
         count_model.ZeroInflatedGeneralizedPoisson,
     )
     describe = read_inflated
-    known_options = ("offset", "exposure", "exog_infl", "inflation")
+    by_row = ("offset", "exposure", "exog_infl")
+    known_options = ("inflation", *by_row)
     mean_link = None
     meaning = "effects on the log mean of the counts that are not structural zeros"
     second_option = "exog_infl"
@@ -75,10 +76,11 @@ class InflatedAdapter(CountAdapter):
     def options(self) -> Mapping[str, Any]:
         return {**super().options(), "inflation": self.model.inflation}
 
-    def row_options(self) -> Mapping[str, Any]:
-        if has_default_inflation(self.model):  # only then does predict() supply the constant
-            return super().row_options()
-        return {**super().row_options(), "exog_infl": self.second_part().frame()}
+    def row_options(self) -> dict[str, Any]:
+        is_default = has_default_inflation(self.model)  # only then does predict() supply it
+        return super().row_options() | {
+            "exog_infl": None if is_default else self.second_part().frame()
+        }
 
     def second_part(self) -> SecondPart:
         matrix = np.asarray(self.model.exog_infl, dtype=float)

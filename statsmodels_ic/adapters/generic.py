@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
 
 from .._compat import altered, is_penalised, keyword_names
-from ..data.quiet import filtered
+from ..data.quiet import quietly
 from ..data.sample import Measure, Sample
 from ..errors import UnsupportedModelError, not_at_maximum
 from ..flags import FitFlag
@@ -313,7 +313,7 @@ class _Probe:
     def values(self, responses: Array) -> Array:
         """The log-likelihoods, with the shape (values, rows); -inf wherever they fail."""
         found = np.full((len(responses), len(self.rows)), -np.inf)
-        with filtered("ignore"):
+        with quietly():
             for place, values in enumerate(responses):
                 endog = self.response.astype(np.result_type(self.response, values))
                 endog[self.rows] = values

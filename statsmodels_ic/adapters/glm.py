@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any, ClassVar
@@ -43,6 +44,13 @@ SECOND_ORDER = ("irls", "newton")
 """The optimisers that record enough to tell whether the data have changed."""
 IRLS_MAXITER = 100
 """statsmodels' default."""
+
+
+_FAMILIES = {
+    discrete.Logit: native.Binomial(),
+    discrete.Probit: native.Binomial(native.links.Probit()),
+    discrete.Poisson: native.Poisson(),
+}
 
 
 class GLMFitting:
@@ -190,7 +198,9 @@ class GLMAdapter(Adapter):
     """Generalised linear models. The likelihood is recomputed from the data and the estimate."""
 
     models: ClassVar[tuple[type, ...]] = (GLM,)
-    known_options: Any = ("family", "offset", "exposure", "freq_weights", "var_weights", "n_trials")
+    by_row: Any = ("freq_weights", "var_weights", "offset", "exposure")
+    known_options: Any = ("family", "n_trials", *by_row)
+    mixed_families: ClassVar[Mapping[type, Any]] = {GLM: "gaussian"}
 
     @property
     def llf(self) -> float:
@@ -407,6 +417,7 @@ class DiscreteAdapter(GLMAdapter):
     """The discrete models that are GLMs under another name."""
 
     models = (discrete.Logit, discrete.Probit, discrete.Poisson)
+    by_row, mixed_families = ("offset", "exposure"), _FAMILIES
 
     @property
     def known_options(self) -> tuple[str, ...]:
@@ -417,10 +428,3 @@ class DiscreteAdapter(GLMAdapter):
     @property
     def _native_family(self) -> Any:
         return _FAMILIES[type(self.model)]
-
-
-_FAMILIES = {
-    discrete.Logit: native.Binomial(),
-    discrete.Probit: native.Binomial(native.links.Probit()),
-    discrete.Poisson: native.Poisson(),
-}

@@ -38,6 +38,7 @@ class LinearAdapter(Adapter):
     """Least squares with known weights or a known error correlation."""
 
     models = (OLS, WLS, GLS)
+    by_row, mixed_families = ("weights", "sigma"), {OLS: "gaussian", WLS: "gaussian"}
     mean_link, has_scale = IDENTITY, True
 
     @property
@@ -107,22 +108,9 @@ class LinearAdapter(Adapter):
         return Whitened(response, design, constant, len(response), self._log_jacobian())
 
     def recipe(self) -> Recipe:
-        cls = type(self.model)
-        options: dict[str, Any] = {}
-        row_options = {"weights": self._weights}
-        if cls is GLS and self.model.sigma is not None:
-            row_options["sigma"] = np.arange(len(self.model.endog))
-
-        def build(make: Any) -> Any:
-            def with_sigma(*args: Any, **kwargs: Any) -> Any:
-                if "sigma" in kwargs:  # the rows' numbers stand in for a matrix of rows by rows
-                    kept = np.asarray(kwargs["sigma"], dtype=int)
-                    kwargs["sigma"] = self.model.sigma[np.ix_(*[kept] * self.model.sigma.ndim)]
-                return make(*args, **kwargs)
-
-            return with_sigma
-
-        return Recipe(build(cls), build(cls.from_formula), self._fit, options, row_options)
+        cls, sigma = type(self.model), getattr(self.model, "sigma", None)
+        by_row = {"weights": self._weights, "sigma": sigma}
+        return Recipe(cls, cls.from_formula, self._fit, {}, by_row)
 
     def covariance(self) -> Array:
         return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)

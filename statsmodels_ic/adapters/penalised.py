@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
 from operator import attrgetter
@@ -12,16 +13,14 @@ from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
 
 from .._compat import altered
-from ..data.formula import Design, column_names
-from ..data.model_data import ModelData
-from ..data.sample import Sample
+from ..data.formula import column_names
 from ..errors import DegenerateFitError, ICError, exact_fit, not_at_maximum
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import gaussian_llf
 from ..likelihoods.scale_families import ScaleFamily
 from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import EXACT_RESIDUAL, ROUNDING, TRIMMED
-from ..registry import ADAPTERS, adapts
+from ..registry import AdapterClass, adapts, ordinary_adapters
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
 from .core.regression import RegressionAdapter
@@ -50,30 +49,29 @@ class Point(NamedTuple):
     scale: float | None = None
 
 
-def _as_plain(member: str) -> Any:
-    return property(attrgetter(f"plain.{member}"))
+def forwards(target: str, *members: str) -> Callable[[AdapterClass], AdapterClass]:
+    """Class decorator that takes these `members` from the adapter in the attribute `target`."""
+
+    def add(cls: AdapterClass) -> AdapterClass:
+        for member in members:
+            setattr(cls, member, property(attrgetter(f"{target}.{member}")))
+        return cls
+
+    return add
 
 
+@forwards("plain", "known_options", "by_row", "traits", "check", "sample", "source", "design")
+@forwards("plain", "param_names", "param_groups", "meaning", "level_without_intercept", "quasi")
+@forwards("plain", "mean_link", "interval_link", "outcomes", "has_scale", "dispersion")
+@forwards("plain", "ratio_name", "predict")
 class DerivedAdapter(Adapter):
-    """Takes the data from `plain`, the adapter that an ordinary fit of the same model has."""
+    """Its data, and what its parameters mean and predict, are those of an ordinary fit."""
 
     restricted = True
-    # What the parameters mean, and how they predict, is as in an ordinary fit.
-    known_options = _as_plain("known_options")
-    mean_link = _as_plain("mean_link")
-    interval_link = _as_plain("interval_link")
-    outcomes = _as_plain("outcomes")
-    has_scale = _as_plain("has_scale")
-    param_names = _as_plain("param_names")
-    meaning = _as_plain("meaning")
-    param_groups = _as_plain("param_groups")
-    ratio_name = _as_plain("ratio_name")
-    level_without_intercept = _as_plain("level_without_intercept")
-    dispersion = _as_plain("dispersion")
-    predict = _as_plain("predict")
 
     @cached_property
     def plain(self) -> Adapter:
+        """The adapter that an ordinary fit of the same model has."""
         return plain_adapter(self.results)
 
     @property
@@ -81,22 +79,6 @@ class DerivedAdapter(Adapter):
         if isinstance(self.plain, LinearAdapter):  # its own n would solve for every column
             return len(self.sample().response)
         return self.plain.n
-
-    @property
-    def quasi(self) -> str | None:
-        return self.plain.quasi
-
-    def check(self) -> None:
-        self.plain.check()
-
-    def sample(self) -> Sample:
-        return self.plain.sample()
-
-    def source(self) -> ModelData:
-        return self.plain.source()
-
-    def design(self) -> Design:
-        return self.plain.design()
 
 
 class PenalisedAdapter(DerivedAdapter):
@@ -155,13 +137,8 @@ def plain_adapter(results: Any, **changes: Any) -> Adapter:
     twin = altered(results, **{"scale": vars(results).get("scale", 1.0), **changes})
     if getattr(twin.model, "loglike_method", None) == "geometric":
         return GeometricAdapter(twin)
-    return next(
-        adapter(twin)
-        for adapters in ADAPTERS.values()
-        for adapter in adapters
-        if type(twin.model) in adapter.models
-        and not issubclass(adapter, DerivedAdapter | GeometricAdapter)
-    )
+    others = (known for known in ordinary_adapters() if known is not GeometricAdapter)
+    return next(known for known in others if type(twin.model) in known.models)(twin)
 
 
 def not_converged() -> DegenerateFitError:
@@ -205,6 +182,7 @@ def _glm_point(plain: GLMAdapter, params: Array) -> Point:
     return Point(llf, family.derivatives(predictor)[0] @ design, information, estimated)
 
 
+LASSO = "lasso: k counts the non-zero coefficients"
 ORDINARY = (DiscreteAdapter, CountAdapter, InflatedAdapter, TruncatedAdapter, HurdleAdapter)
 SETTINGS = ("maxiter", "trim_mode", "auto_trim_tol", "size_trim_tol", "qc_tol")
 
@@ -225,6 +203,7 @@ class L1Adapter(PenalisedAdapter):
     """``fit_regularized`` of the discrete models."""
 
     models = (discrete.MNLogit, *(model for adapter in ORDINARY for model in adapter.models))
+    notes = (LASSO,)
 
     @property
     def llf(self) -> float:
@@ -237,10 +216,6 @@ class L1Adapter(PenalisedAdapter):
         # When its check of the optimum fails, statsmodels leaves its zeros as rounding noise.
         size, alpha = np.abs(self.params.ravel(order="F")), self._alpha.ravel(order="F")
         return int(np.sum((alpha == 0) | (size * np.maximum(alpha, 1) > TRIMMED)))
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return ("lasso: k counts the non-zero coefficients",)
 
     def check(self) -> None:
         super().check()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,7 +11,7 @@ from statsmodels.gam.generalized_additive_model import GLMGam, GLMGamResults, Lo
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from .._compat import altered, is_penalised
-from ..data.formula import Design, read_design
+from ..data.formula import Design, spec_terms
 from ..errors import DegenerateFitError, ICError
 from ..numerics import Array, Expansion, newton_step
 from ..numerics.tolerances import LLF_TOLERANCE
@@ -27,17 +25,6 @@ from .penalised import PenalisedAdapter, effective_df, plain_adapter
 ORDINARY = {GLMGam: GLM, LogitGam: discrete.Logit}
 
 
-@dataclass(eq=False)
-class _LinearPart:
-    """What `read_design` needs of a model."""
-
-    data: Any
-    endog: Array
-    exog: Array | None
-    exog_names: list[str]
-    formula: str | None
-
-
 @adapts(
     GLMGamResults,
     GLMResults,
@@ -49,6 +36,7 @@ class SmoothAdapter(PenalisedAdapter):
     """GLMGam and LogitGam. Other models with a `PenalizedMixin` are refused here."""
 
     models = (GLMGam, LogitGam)
+    notes = ("k is the effective degrees of freedom",)
 
     @property
     def known_options(self) -> tuple[str, ...] | None:
@@ -64,10 +52,6 @@ class SmoothAdapter(PenalisedAdapter):
     def k(self) -> float:
         return effective_df(self.point.information, self._penalty) + (self.point.scale is not None)
 
-    @property
-    def notes(self) -> tuple[str, ...]:
-        return ("k is the effective degrees of freedom",)
-
     def check(self) -> None:
         if not self.knows_model(self.results) or hasattr(self.results, "k_constr"):
             raise self.unsupported(
@@ -82,19 +66,19 @@ class SmoothAdapter(PenalisedAdapter):
         model = altered(self.model, __class__=ORDINARY[type(self.model)])
         return plain_adapter(self.results, model=model)
 
-    @cached_property
-    def formula_model(self) -> Any:
-        """The linear part as a model of its own. GLMGam keeps its formula under other names."""
-        model, size = self.model, getattr(self.model, "k_exog_linear", 0)
-        spec = getattr(model, "model_spec_linear", getattr(model, "design_info_linear", None))
-        formula = getattr(model, "formula_linear", None)
-        data = SimpleNamespace(model_spec=formula and spec, orig_exog=None)
-        exog = model.exog[:, :size] if size else None
-        return _LinearPart(data, model.endog, exog, model.exog_names, formula)
+    @property
+    def formula_spec(self) -> Any:
+        """That of the linear part, which GLMGam keeps under other names."""
+        model = self.model
+        return getattr(model, "model_spec_linear", getattr(model, "design_info_linear", None))
 
     @cached_property
     def main_design(self) -> Design:
-        return read_design(self.formula_model)
+        model, size = self.model, getattr(self.model, "k_exog_linear", 0)
+        matrix, names = model.exog[:, :size], [str(name) for name in model.exog_names[:size]]
+        if not size or (formula := getattr(model, "formula_linear", None)) is None:
+            return Design.of(matrix, names)
+        return Design(matrix, names, spec_terms(self.formula_spec, names), formula)
 
     @property
     def meaning(self) -> str:

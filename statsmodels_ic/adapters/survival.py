@@ -66,7 +66,8 @@ class CoxAdapter(RegressionAdapter):
 
     models = (PHReg,)
     describe = read_cox
-    known_options = ("status", "entry", "strata", "offset")
+    traits = ("ties",)
+    known_options = by_row = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
     meaning, ratio_name = "log hazard ratios", "hazard ratio"
 
@@ -108,9 +109,6 @@ class CoxAdapter(RegressionAdapter):
 
     def options(self) -> Mapping[str, Any]:
         return {"ties": self.model.ties}
-
-    def row_options(self) -> Mapping[str, Any]:
-        return {name: getattr(self.model, name) for name in ("status", "entry", "strata", "offset")}
 
     def level_without_intercept(self) -> Array:
         return np.zeros(len(self.param_names))

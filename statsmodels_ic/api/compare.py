@@ -14,14 +14,14 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
-from ..adapters.core.native import TRAITS, model_traits
+from ..adapters.core.native import model_traits
 from ..adapters.core.refit import needs_formula_fit
 from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame
 from ..data.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
 from ..priors import ModelPrior, Prior
-from ..registry import adapter_for, unwrap
+from ..registry import adapter_for
 from ..selection.assembly import Entry, assemble
 from ..selection.candidates import note_native_aicc, override
 from ..selection.given import GivenSpace
@@ -280,12 +280,11 @@ def _frame(data: Any, base: Entry | None) -> pd.DataFrame:
 
 def _name(entries: Sequence[Entry], base: Entry | None) -> None:
     adapters = [entry.adapter or (base.adapter if base else None) for entry in entries]
-    fits = [adapter and adapter.fit for adapter in adapters]
     names = [
-        (entry.formula or default_name(fit)) if entry.name is None else entry.name
-        for entry, fit in zip(entries, fits, strict=True)
+        (entry.formula or default_name(adapter)) if entry.name is None else entry.name
+        for entry, adapter in zip(entries, adapters, strict=True)
     ]
-    for entry, name in zip(entries, unique_names(names, fits), strict=True):
+    for entry, name in zip(entries, unique_names(names, adapters), strict=True):
         entry.name = name
 
 
@@ -294,12 +293,12 @@ ORDERS = ("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar")
 MOST_COLUMNS = 8
 
 
-def default_name(fit: Any) -> str:
+def default_name(adapter: Any) -> str:
     """The formula of a fit, else its class with its orders and columns."""
-    model: Any = getattr(unwrap(fit), "model", None)
+    model: Any = adapter.model
     if isinstance(formula := getattr(model, "formula", None), str):
         return formula
-    traits = model_traits(unwrap(fit))
+    traits = model_traits(adapter)
     orders = [name for name in ORDERS if re.search("[1-9]", traits.get(name, ""))]
     parts = [traits[name] for name in orders if name != "k_ar" or len(orders) == 1]
     exog = getattr(getattr(model, "data", None), "orig_exog", None)
@@ -311,11 +310,13 @@ def default_name(fit: Any) -> str:
     return f"{traits['class']}({', '.join(parts)})" if parts else traits["class"]
 
 
-def unique_names(names: Sequence[Any], fits: Sequence[Any]) -> list[Any]:
+def unique_names(names: Sequence[Any], adapters: Sequence[Any]) -> list[Any]:
     """Tell equal names apart by the options in which their fits differ, else by a number."""
     names = list(names)
     for clash in [name for name, count in Counter(names).items() if count > 1]:
-        traits = {i: model_traits(unwrap(fits[i])) for i, name in enumerate(names) if name == clash}
+        traits = {
+            i: model_traits(a) if a else {} for i, a in enumerate(adapters) if names[i] == clash
+        }
         differing = _differing_traits(list(traits.values()))
         for i, own in traits.items():
             if phrases := [own[key] for key in differing if own.get(key)]:
@@ -334,8 +335,8 @@ def _differing_traits(traits: list[dict[str, str]]) -> list[str]:
     """The traits of which each splits the fits further than those before it."""
     chosen: list[str] = []
     groups = 1
-    for key in TRAITS:
-        split = len({tuple(own.get(name) for name in (*chosen, key)) for own in traits})
+    for key in dict.fromkeys(key for own in traits for key in own):
+        split = len({tuple(own.get(name, "") for name in (*chosen, key)) for own in traits})
         if split > groups:
             chosen, groups = [*chosen, key], split
     return chosen

@@ -29,6 +29,7 @@ from .syntax import (
     parse,
     readable,
     split_sides,
+    term_factors,
     unquoted,
     variables,
     write,
@@ -281,10 +282,10 @@ def _with_formulaic(data: ModelData, formulas: Sequence[str]) -> list[tuple[Any,
         regular = [f for f in regular if parsed[f].left == parsed[regular[0]].left]
         terms = list(dict.fromkeys(term for formula in regular for term in parsed[formula].right))
         endog, exog, spec = evaluate(write(split_sides(regular[0])[0], terms))
-        known = {tuple(map(factor_code, term.factors)): term for term in spec.terms}
+        known = {term_factors(term): term for term in spec.terms}
         categorical = set(map(factor_code, spec.factor_contrasts))
         for formula in regular:
-            order = [term or ("1",) for term in _legacy_order(parsed[formula].right, categorical)]
+            order = _legacy_order(parsed[formula].right, categorical)
             if all(term in known for term in order):  # else the union spells a:b as b:a
                 own = spec.subset([known[term] for term in order], ordering="none")
                 built[formula] = endog, exog[list(own.column_names)], own

@@ -19,7 +19,7 @@ import statsmodels.formula
 
 from ..errors import DegenerateFitError
 from ..numerics import Array
-from .syntax import expression, factor_code
+from .syntax import expression, term_factors
 
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
 NO_COLUMNS = "(none)"
@@ -80,14 +80,24 @@ def formula_spec(model: Any) -> Any:
     return getattr(data, "design_info", None) if spec is None else spec
 
 
+def model_formula(model: Any) -> str | None:
+    """The formula from which a model was built, if any."""
+    formula = getattr(model, "formula", None)
+    return formula if isinstance(formula, str) and formula_spec(model) is not None else None
+
+
+def spec_factors(spec: Any) -> list[str]:
+    """The code of the factors in a `formula_spec`, even those that give no column."""
+    return [code for term in spec.terms for code in term_factors(term)]
+
+
 def column_names(model: Any) -> list[str]:
     """The names of the columns of ``model.exog``, without the extra parameters some models add."""
-    spec = formula_spec(model) if isinstance(getattr(model, "formula", None), str) else None
-    if spec is not None and len(names := list(spec.column_names)) == model.exog.shape[1]:
+    width = model.exog.shape[1]
+    if model_formula(model) and len(names := list(formula_spec(model).column_names)) == width:
         return names  # as in the frame, whose labels are slower to read
     labels = getattr(model.data.orig_exog, "columns", None)
-    names = model.exog_names if labels is None else labels.tolist()
-    return [str(name) for name in names[: model.exog.shape[1]]]
+    return [str(name) for name in (model.exog_names if labels is None else labels.tolist())[:width]]
 
 
 def data_removed(name: object = None) -> DegenerateFitError:
@@ -104,27 +114,25 @@ def read_design(model: Any) -> Design:
         raise data_removed()
     if getattr(model, "exog", None) is None:
         return Design(np.empty((len(model.endog), 0)), [], [], None)
-    matrix, spec = np.asarray(model.exog), formula_spec(model)
-    if spec is None or not isinstance(getattr(model, "formula", None), str):
-        names = column_names(model)
-        return Design.of(matrix, names)
+    matrix = np.asarray(model.exog)
+    if (formula := model_formula(model)) is None:
+        return Design.of(matrix, column_names(model))
     if model not in _LAYOUTS:
-        _LAYOUTS[model] = _layout(spec, column_names(model))
+        names = column_names(model)
+        _LAYOUTS[model] = names, spec_terms(formula_spec(model), names)
     names, terms = _LAYOUTS[model]
-    return Design(matrix, list(names), list(terms), model.formula)
+    return Design(matrix, list(names), list(terms), formula)
 
 
-def _layout(spec: Any, names: list[str]) -> tuple[list[str], list[Term]]:
-    spec_names = list(spec.column_names)
-    place = {name: column for column, name in enumerate(names)}
+def spec_terms(spec: Any, names: list[str]) -> list[Term]:
+    """The terms of a `formula_spec` that have columns among these `names`."""
+    spec_names, place = list(spec.column_names), {name: i for i, name in enumerate(names)}
     terms = []
     for term, where in spec.term_slices.items():
-        factors = [factor_code(factor) for factor in term.factors]
-        factors = [code for code in factors if code != "1"]
-        columns = tuple(place[name] for name in spec_names[where] if name in place)
-        if columns:
+        if columns := tuple([place[name] for name in spec_names[where] if name in place]):
+            factors = term_factors(term)
             terms.append(Term(":".join(factors) or "Intercept", frozenset(factors), columns))
-    return names, terms
+    return terms
 
 
 def column_terms(matrix: Array, names: list[str]) -> list[Term]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Real
 from typing import Any
@@ -160,21 +160,19 @@ def _random_weights(rows: int) -> Array:
     return np.random.default_rng(0).normal(size=rows)
 
 
-NAMING_COLUMNS = (
-    *("weights", "freq_weights", "var_weights", "offset", "exposure", "sigma", "groups", "time"),
-    *("status", "entry", "strata", "exog_infl", "exog_precision"),
-)
-"""The options that may be given as the name of a column."""
+def row_values(
+    options: Mapping[str, Any], frame: pd.DataFrame, by_row: Collection[str]
+) -> dict[str, Any]:
+    """The options that follow the rows. A Series goes by its labels, if they are the frame's.
 
-
-def row_values(options: Mapping[str, Any], frame: pd.DataFrame) -> dict[str, Any]:
-    """The options that follow the rows. A Series goes by its labels, if they are the frame's."""
+    Those `by_row` must follow them, and may also be a list or the name of a column.
+    """
     found = {}
     for name, given in options.items():
-        value = _resolve(name, given, frame)
+        value = _resolve(name, given, frame) if name in by_row else _plain(name, given, frame)
         if np.shape(value)[:1] == (len(frame),):
             found[name] = value
-        elif name in NAMING_COLUMNS and np.size(value) > 1:
+        elif name in by_row and np.size(value) > 1:
             raise ICError(
                 f"{name}= has {len(value)} values, but the data have {len(frame)} rows. Give one "
                 "for each row, or the name of a column."
@@ -182,26 +180,25 @@ def row_values(options: Mapping[str, Any], frame: pd.DataFrame) -> dict[str, Any
     return found
 
 
-def named_columns(options: Mapping[str, Any]) -> list[str]:
-    """The columns that these options name."""
-    return [given for name in NAMING_COLUMNS if isinstance(given := options.get(name), str)]
-
-
 def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
-    if isinstance(value, str) and name in NAMING_COLUMNS:
+    if isinstance(value, str):
         if value not in frame.columns:
             raise UnknownNameError(f"{name}={value!r} is not a column of the data. Check its name.")
         value = frame[[value] if name.startswith("exog_") else value]
+    if not isinstance(value, list | tuple):
+        return _plain(name, value, frame)
+    if len(value) == len(frame) or all(isinstance(part, Real) for part in value):
+        return np.asarray(value)
+    return np.column_stack([_resolve(name, part, frame) for part in value])  # two-way clusters
+
+
+def _plain(name: str, value: Any, frame: pd.DataFrame) -> Any:
+    """An array or frame of plain types, in the order of the rows. Anything else stays as it is."""
     if isinstance(table := to_pandas(value), pd.Series | pd.DataFrame):
         value = _in_frame_order(name, table, frame.index) if table is value else table
-        if isinstance(value, pd.Series):
-            return np.asarray(plain_column(value))
-        return value.apply(plain_column)
-    if isinstance(value, list | tuple) and name in NAMING_COLUMNS:
-        if len(value) == len(frame) or all(isinstance(part, Real) for part in value):
-            return np.asarray(value)
-        return np.column_stack([_resolve(name, part, frame) for part in value])  # two-way clusters
-    return np.asarray(value) if isinstance(value, np.ndarray | pd.Index | pd.Categorical) else value
+        value = plain_column(value) if value.ndim == 1 else value.apply(plain_column)
+    is_array = isinstance(value, np.ndarray | pd.Series | pd.Index | pd.Categorical)
+    return np.asarray(value) if is_array else value
 
 
 def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:

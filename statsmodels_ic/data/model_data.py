@@ -22,7 +22,15 @@ from .evaluation import (
     require_python,
     transforms,
 )
-from .formula import caller, data_removed, formula_engine, formula_spec, spec_engine
+from .formula import (
+    caller,
+    data_removed,
+    formula_engine,
+    formula_spec,
+    model_formula,
+    spec_engine,
+    spec_factors,
+)
 from .frames import (
     as_frame,
     as_numbers,
@@ -32,7 +40,7 @@ from .frames import (
     same_values,
     take,
 )
-from .syntax import factor_code, factors_of, functions, parse, split_sides, variables_of
+from .syntax import factors_of, functions, parse, split_sides, variables_of
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
 # that its pickles stay as they are.
@@ -61,8 +69,6 @@ class ModelData:
         ``"patsy"`` or ``"formulaic"``.
     model : statsmodels model or None
         The one whose data these are, if it has been built.
-    formula : str or None
-        A fit's formula, if it also has a frame on which to evaluate others.
     """
 
     positions: Array
@@ -73,7 +79,6 @@ class ModelData:
     names: Mapping[str, Any] = field(default_factory=dict)
     engine: str = "patsy"
     model: Any = None
-    formula: str | None = None
     _cache: dict[str, Any] = field(default_factory=dict, repr=False)
 
     @classmethod
@@ -92,6 +97,11 @@ class ModelData:
     def table(self) -> pd.DataFrame:
         """The frame, or an empty one if there is none."""
         return pd.DataFrame() if self.frame is None else self.frame
+
+    @property
+    def formula(self) -> str | None:
+        """The model's formula, if it also has a frame on which to evaluate others."""
+        return None if self.frame is None else model_formula(self.model)
 
     # Rows
 
@@ -255,23 +265,16 @@ def require_data(model: Any, name: Any = None) -> None:
 
 def require_python_formula(model: Any) -> None:
     """Refuse a model whose formula holds R syntax that Python has evaluated as something else."""
-    formula, spec = getattr(model, "formula", None), formula_spec(model)
-    if isinstance(formula, str) and spec is not None and ("^" in formula or "|" in formula):
-        factors = [factor_code(factor) for term in spec.terms for factor in term.factors]
-        require_python([split_sides(formula)[0], *factors])
+    formula, data = model_formula(model), getattr(model, "data", None)
+    if formula and ("^" in formula or "|" in formula):
+        require_python([split_sides(formula)[0], *spec_factors(formula_spec(model))])
     # Other formulas, as for random slopes or ``patsy.dmatrices``, leave only their columns' names.
-    data = getattr(model, "data", None)
-    is_bare = type(getattr(data, "orig_exog", None)) is np.ndarray  # numbering it takes a pass
-    has_formula = isinstance(formula, str) and spec is not None
-    own = None if is_bare or has_formula else getattr(data, "xnames", None)
-    names = [*(own or ()), *(getattr(data, "exog_re_names", None) or ())]
-    require_python(
-        part
-        for name in map(str, names)
-        if " ^ " in name
-        for part in name.split(":")
-        if part.startswith("I(")
-    )
+    names = list(getattr(data, "exog_re_names", None) or ())
+    if not formula and type(getattr(data, "orig_exog", None)) is not np.ndarray:
+        names += getattr(data, "xnames", None) or ()  # numbering a bare array would take a pass
+    for name in map(str, names):
+        if " ^ " in name:
+            require_python(part for part in name.split(":") if part.startswith("I("))
 
 
 def edited_since(more: str = "") -> ICError:

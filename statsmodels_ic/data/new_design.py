@@ -14,10 +14,10 @@ from ..errors import ICError
 from ..numerics import Array
 from ..numerics.tolerances import SINGLE_PRECISION
 from .evaluation import apply_spec, require_levels, transforms
-from .formula import Design
+from .formula import Design, spec_factors
 from .frames import as_numbers, new_column, same_values
 from .model_data import ModelData, changed_names
-from .syntax import factor_code, variables_of
+from .syntax import variables_of
 
 TEST_ROWS = 5
 """How many fitted rows are used to test that a term does not depend on the other rows."""
@@ -26,9 +26,7 @@ TEST_ROWS = 5
 def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) -> Array:
     """The columns of a fit's `design` on the `new` rows; NaN in a row with a missing cell."""
     data, formula = data.with_names(spec=spec), str(design.formula)
-    # A factor with one level gives no column, but the engines evaluate it all the same.
-    factors = [factor_code(factor) for term in spec.terms for factor in term.factors]
-    factors = [code for code in factors if code != "1"]
+    factors = spec_factors(spec)
     old, names = data.table, data.names_in(factors)
     # A vector of the caller's that stood in for a column must not keep its old values.
     vectors = {name for name, value in names.items() if getattr(value, "shape", 0) == (data.size,)}

@@ -1,4 +1,4 @@
-"""Warning filters that apply to one thread, for the length of one statsmodels call.
+"""Silence statsmodels' warnings in one thread, for the length of one call.
 
 statsmodels has no switch for its warnings, and Python's filters are global. Without a filter,
 comparing four logits on mtcars, some of them separated, issued 104 warnings that the table's notes
@@ -14,7 +14,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_EDITING = threading.Lock()
 _FITTING = threading.RLock()
 
 
@@ -28,26 +27,17 @@ class _OneThread(type):
 
 
 @contextmanager
-def filtered(action: Any, message: str = "") -> Iterator[None]:
-    """Apply a filter, as ``warnings.filterwarnings`` takes it, to this thread alone."""
-    category: Any = _OneThread("ThreadWarning", (Warning,), {"thread": threading.get_ident()})
-    with _EDITING:
-        warnings.filterwarnings(action, message, category)
-        filters = warnings.filters
-    try:
-        yield
-    finally:
-        with _EDITING:
-            lists: list[Any] = [filters, warnings.filters]  # they differ if one was swapped in
-            for held in lists:
-                held[:] = [entry for entry in held if entry[2] is not category]
-
-
-@contextmanager
 def quietly() -> Iterator[None]:
-    """Silence statsmodels' warnings: whoever scores a fit reports what went wrong with it.
+    """Ignore this thread's warnings: whoever scores a fit reports what went wrong with it.
 
     Threads take turns, because statsmodels swaps the filters while it fits.
     """
-    with _FITTING, filtered("ignore"):
-        yield
+    category: Any = _OneThread("ThreadWarning", (Warning,), {"thread": threading.get_ident()})
+    with _FITTING:
+        warnings.filterwarnings("ignore", category=category)
+        filters: Any = warnings.filters
+        try:
+            yield
+        finally:
+            for held in (filters, warnings.filters):  # they differ if one was swapped in
+                held[:] = [entry for entry in held if entry[2] is not category]

@@ -298,6 +298,11 @@ def canonical(code: str) -> str:
             return ast.unparse(tree)
 
 
+def term_factors(term: Any) -> Factors:
+    """The code of the factors of a patsy or formulaic term."""
+    return tuple([code for code in map(factor_code, term.factors) if code != "1"])
+
+
 def factor_code(factor: Any) -> str:
     """A patsy or formulaic factor, as it is written in a formula of that engine."""
     if isinstance(factor, patsy.EvalFactor):
@@ -363,8 +368,7 @@ def _terms(side: str, engine: str) -> tuple[Factors, ...]:
         terms = patsy.ModelDesc.from_formula(side).rhs_termlist
     else:
         terms = formulaic_terms(side)
-    codes = [map(factor_code, term.factors) for term in terms]
-    return tuple(tuple(code for code in term if code != "1") for term in codes)
+    return tuple(map(term_factors, terms))
 
 
 def _fill(text: str, value: str) -> str:

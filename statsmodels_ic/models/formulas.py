@@ -30,7 +30,7 @@ def complete_rows(
     frame, engine = as_frame(data), current_engine()
     parsed, size = parse(formula, engine), len(frame)
     source = ModelData(
-        np.arange(size), size, None, frame, row_values(options, frame), names, engine
+        np.arange(size), size, None, frame, row_values(options, frame, options), names, engine
     )
     source = source.for_fitting([formula], parsed.factors, subset)
     lacking = source.gaps(parsed.factors)

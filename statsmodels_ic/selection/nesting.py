@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import linalg
 
 from ..adapters.core.dependence import Dependence, read_dependence
-from ..adapters.core.native import TRAITS, model_traits
+from ..adapters.core.native import model_traits
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, NotComparableError
 from ..numerics import Array
@@ -19,16 +19,6 @@ from ..registry import adapter_for
 from .candidates import Candidate
 from .robust import NoReferenceError, Reference, quasi_llf, residuals
 from .transforms import same_numbers
-
-ROW_VALUES = (
-    "weights",
-    "var_weights",
-    "sigma",
-    "offset",
-    "exposure",
-    "exog_infl",
-    "exog_precision",
-)
 
 
 def adjust(candidates: Sequence[Candidate]) -> tuple[Reference, Array]:
@@ -68,10 +58,11 @@ def is_same_kind(first: Candidate, second: Candidate) -> bool:
         return True
     if first.transform is not second.transform and first.transform != second.transform:
         return False
-    traits = [model_traits(c.adapter.results) for c in (first, second)]
-    if any(traits[0].get(n) != traits[1].get(n) for n in {*TRAITS} - {"cov_type", *ROW_VALUES}):
+    adapter, traits = first.adapter, [model_traits(c.adapter) for c in (first, second)]
+    if any(traits[0][n] != traits[1].get(n) for n in {*traits[0]} - {"cov_type", *adapter.by_row}):
         return False
-    pairs = ((_row_values(first, name), _row_values(second, name)) for name in ROW_VALUES)
+    names = {*adapter.by_row} - {"groups", "strata"}  # labels, which the samples have compared
+    pairs = ((_row_values(first, name), _row_values(second, name)) for name in names)
     return all(
         a.shape[1:] == b.shape[1:] and same_numbers(*np.broadcast_arrays(a, b)) for a, b in pairs
     )
@@ -87,8 +78,7 @@ def _rows(candidate: Candidate) -> Any:
 
 
 def _row_values(candidate: Candidate, name: str) -> Array:
-    model = candidate.adapter.model  # a GLM's weights are those of its last iteration
-    values = None if name == "weights" and hasattr(model, "family") else getattr(model, name, None)
+    values = getattr(candidate.adapter.model, name, None)
     values = np.asarray(float("weights" in name) if values is None else values, dtype=float)
     return aligned(candidate, values) if values.size > 1 else values.reshape(1)
 

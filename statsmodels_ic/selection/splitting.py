@@ -238,7 +238,7 @@ def _given_groups(cv: Any, models: Iterable[ModelRows]) -> Groups:
     model = next(iter(models))
     data, values = model.data, cv
     if data.labels is not None and isinstance(cv, pd.Series):
-        values = row_values({"cv": cv}, pd.DataFrame(index=data.labels)).get("cv", cv)
+        values = row_values({"cv": cv}, pd.DataFrame(index=data.labels), ()).get("cv", cv)
     values = np.asarray(values)
     places = {len(model.rows): model.aligned(np.arange(len(model.rows)))}
     places |= {data.size: data.positions[model.rows], len(data.positions): model.rows}

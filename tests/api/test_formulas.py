@@ -21,13 +21,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::statsmodels_ic.ICWarning")
 GAPS = [3, 17, 40, 41]
 
 
-@pytest.fixture(params=["patsy", "formulaic"][: 1 + HAS_ENGINES])
-def engine(request, monkeypatch):
-    if HAS_ENGINES:
-        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)
-    return request.param
-
-
 @pytest.fixture
 def data():
     rng = np.random.default_rng(0)

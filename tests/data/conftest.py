@@ -1,16 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula
-
-from statsmodels_ic.data.formula import HAS_ENGINES
-
-
-@pytest.fixture(params=["patsy", "formulaic"][: 1 + HAS_ENGINES])
-def engine(request, monkeypatch):
-    if HAS_ENGINES:
-        monkeypatch.setattr(statsmodels.formula.options, "formula_engine", request.param)
-    return request.param
 
 
 @pytest.fixture

@@ -12,8 +12,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete import discrete_model as discrete
-from statsmodels.genmod import families
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM
@@ -21,16 +19,16 @@ from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
 from ...data.evaluation import build_matrices, from_matrices, reads_other_rows
 from ...data.formula import caller, current_engine, eval_environment
-from ...data.frames import describe_gaps, named_columns, row_values
+from ...data.frames import describe_gaps, row_values
 from ...data.model_data import ModelData
-from ...data.quiet import filtered, quietly
+from ...data.quiet import quietly
 from ...data.syntax import expand_columns, factors_of, has_bars, has_dot, parse, readable
 from ...errors import DegenerateFitError, ICError, NotComparableError
 from ...models.glmm import GLMM
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
-from ...registry import adapter_for
-from .base import Adapter
+from ...registry import adapter_for, ordinary_adapters
+from .base import Adapter, ignored_option
 from .refit import formula_refits, is_plain, takes_bars
 
 Outcome = Adapter | DegenerateFitError
@@ -169,7 +167,7 @@ class FormulaFitter(NamedTuple):
             return formula
         if self.frame.columns.nlevels > 1:
             raise ICError("A dot needs columns with one level of names. Flatten them first.")
-        used = named_columns(self.options)
+        used = [given for name in _by_row() if isinstance(given := self.options.get(name), str)]
         return expand_columns(formula, list(self.frame.columns), used, current_engine())
 
     def fit(self, formulas: Sequence[str]) -> tuple[list[Outcome], str | None]:
@@ -222,8 +220,10 @@ class FormulaFitter(NamedTuple):
 
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
         frame, size, engine = self.frame, len(self.frame), current_engine()
-        clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame)
-        values = row_values(self.options, frame) | {CLUSTERS + n: v for n, v in clusters.items()}
+        clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame, ("groups", "time"))
+        values = row_values(self.options, frame, _by_row()) | {
+            CLUSTERS + n: v for n, v in clusters.items()
+        }
         values.pop("subset", None)
         names = {"np": np, **caller()[0]}
         data = ModelData(np.arange(size), size, None, frame, values, names, engine)
@@ -309,16 +309,18 @@ def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None
 def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:
     if "family" in options:  # a binomial family stores the trials of the last model to use it
         options = {**options, "family": copy.copy(options["family"])}
-    with filtered("error", "unknown kwargs|Weights are not supported"):
-        try:
-            return make(*arguments, **options)
-        except Warning as error:
-            raise ICError(
-                f"The model would ignore an option ({error}). Check its spelling, or choose a "
-                "model= that takes it, such as smf.wls or smf.glm."
-            ) from None
-        except Exception as error:  # the model and its options are the user's
-            raise ICError(f"No model can be built from {formula!r}: {error}") from error
+    try:
+        model = make(*arguments, **options)
+    except Exception as error:  # the model and its options are the user's
+        raise ICError(f"No model can be built from {formula!r}: {error}") from error
+    if type(model) is OLS and np.any(model.weights != 1):  # the one option that leaves no record
+        raise ignored_option("OLS", "weights")
+    return model
+
+
+def _by_row() -> set[str]:
+    """The options that hold a value for each row in some class, since ``model=`` may build any."""
+    return {name for adapter in ordinary_adapters() for name in adapter.by_row}
 
 
 def _option_formulas(options: Mapping[str, Any]) -> list[str]:
@@ -326,17 +328,6 @@ def _option_formulas(options: Mapping[str, Any]) -> list[str]:
     return [f for value in given for f in (value.values() if hasattr(value, "values") else [value])]
 
 
-FAMILIES = {
-    OLS: "gaussian",
-    WLS: "gaussian",
-    MixedLM: "gaussian",
-    GLM: "gaussian",
-    discrete.Logit: "binomial",
-    discrete.Probit: families.Binomial(families.links.Probit()),
-    discrete.Poisson: "poisson",
-    discrete.NegativeBinomial: "negativebinomial",
-    discrete.NegativeBinomialP: "negativebinomial",
-}
 QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
 """The options that make a negative binomial model the one that `GLMM` has."""
 SHARED_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
@@ -344,12 +335,13 @@ SHARED_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eva
 
 def mixed_options(cls: Any, options: Mapping[str, Any], formula: str) -> dict[str, Any]:
     """The options of `GLMM` for the mixed version of a class with these `options`."""
-    if cls not in FAMILIES:
+    families = {m: f for known in ordinary_adapters() for m, f in known.mixed_families.items()}
+    if cls not in families:
         raise ICError(
             f"{formula!r} has random effects, and {getattr(cls, '__name__', cls)} has no mixed "
             "version. Use smf.ols, wls, glm, logit, probit, poisson or negativebinomial."
         )
-    mixed = {"family": FAMILIES[cls]}
+    mixed = {"family": families[cls]}
     for name, value in options.items():
         if name in SHARED_OPTIONS or (name == "family" and cls is GLM):
             mixed[name] = value

@@ -13,7 +13,7 @@ import numpy as np
 
 from ..._compat import altered
 from ...data.formula import NO_COLUMNS
-from ...data.glm_data import offset_options, total_offset
+from ...data.glm_data import total_offset
 from ...errors import not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
@@ -97,9 +97,12 @@ class RegressionAdapter(Adapter):
         """The model's options that do not depend on the rows."""
         return {}
 
-    def row_options(self) -> Mapping[str, Any]:
-        """The model's options that hold a value for each row."""
-        return offset_options(self.model)
+    def row_options(self) -> dict[str, Any]:
+        """The model's options `by_row`, as a new model takes them."""
+        given = {name: getattr(self.model, name, None) for name in self.by_row}
+        if given.get("exposure") is not None:  # it is stored as its log
+            given["exposure"] = np.exp(given["exposure"])
+        return given
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...data.formula import NO_COLUMNS, caller, formula_spec
+from ...data.formula import NO_COLUMNS, caller
 from ...data.frames import (
     as_numbers,
     find_column,
@@ -160,7 +160,6 @@ def null_space(matrix: Array) -> Array | None:
 
 
 NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
-OPTIONS = (*NEUTRAL, "exog_infl", "exog_smooth", "exog_re")
 
 
 class NewData:
@@ -173,7 +172,7 @@ class NewData:
     widest : FittedRows
         The model with the most columns: an array is laid out as its design is.
     options : mapping
-        Any of `OPTIONS`, for the models that were fitted with them.
+        Offsets, weights, second designs and the like, for the models that were fitted with them.
 
     Attributes
     ----------
@@ -184,8 +183,6 @@ class NewData:
     """
 
     def __init__(self, new: Any, widest: FittedRows, options: Mapping[str, Any]) -> None:
-        if unknown := [name for name in options if name not in OPTIONS]:
-            raise ICError(f"Unknown option {unknown[0]}=. Predictions take {', '.join(OPTIONS)}.")
         self.options = {n: to_pandas(value) for n, value in options.items() if value is not None}
         self.widest = widest
         self.new = None if new is None else _as_table(to_pandas(new), widest)
@@ -262,7 +259,8 @@ class NewData:
         """Refuse an option that no model has asked for, and issue the warnings."""
         if unused := [name for name in self.options if name not in (*self._fitted, *self._used)]:
             raise ICError(
-                f"No model was fitted with {unused[0]}=, so it would be ignored. Drop it."
+                f"Unknown option for these models: none was fitted with {unused[0]}=, so it would "
+                "be ignored. Check its spelling, or drop it."
             )
         for message in self.warnings.values():
             warnings.warn(message, ICWarning, stacklevel=caller()[1])
@@ -306,8 +304,7 @@ class NewData:
             matrix = np.ones((self.size, len(design.names)))
         elif design.formula is not None and not all(map(str.isidentifier, design.names)):
             # Columns that are plain numeric variables need no formula engine.
-            spec = formula_spec(model.adapter.formula_model)
-            matrix = new_design(model.adapter.data, design, spec, new)
+            matrix = new_design(model.adapter.data, design, model.adapter.formula_spec, new)
         elif isinstance(new, pd.DataFrame) and (
             model.adapter.has_named_columns or new.columns.empty
         ):

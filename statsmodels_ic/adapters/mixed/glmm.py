@@ -36,6 +36,7 @@ class GLMMAdapter(RandomEffectsAdapter):
     """Gaussian, binomial, count and gamma responses with random effects."""
 
     models = (GLMM,)
+    by_row = ("var_weights", "offset", "exposure")
 
     @property
     def n(self) -> float:

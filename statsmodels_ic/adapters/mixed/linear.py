@@ -33,6 +33,7 @@ class MixedAdapter(RandomEffectsAdapter):
     """
 
     models = (MixedLM,)
+    by_row, traits, mixed_families = ("groups",), ("k_re", "k_vc"), {MixedLM: "gaussian"}
     mean_link, has_scale = IDENTITY, True
 
     @property

@@ -21,9 +21,8 @@ from ...flags import FitFlag
 from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
-from ..core.base import Adapter
+from ..core.base import Adapter, Facts
 from ..core.estimates import Group, ModelPrediction, Moments
-from ..core.reader import Facts
 from ..core.regression import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.rows import NewRows
 
@@ -36,6 +35,11 @@ class SeriesAdapter(Adapter):
     """
 
     serial = True
+    traits = (
+        *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
+        *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
+        *("seasonal_periods", "damped_trend", "deterministic"),
+    )
 
     @cached_property
     def series(self) -> Array:

@@ -16,8 +16,7 @@ from ....likelihoods.base import Likelihood
 from ....numerics import Array
 from ....numerics.arrays import require_finite
 from ....registry import unwrap
-from ...core.base import Adapter
-from ...core.reader import Facts
+from ...core.base import Adapter, Facts
 
 MAX_MODELS = 10_000
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
