@@ -14,7 +14,8 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.estimates import Group
 from ..adapters.core.rows import FittedRows
 from ..adapters.mixed.base import RandomEffectsAdapter
-from ..averaging.presentation import has_levels, nuisance_terms
+from ..averaging.coefficients import has_levels
+from ..averaging.presentation import nuisance_terms
 from ..errors import ICError
 from ..flags import FitFlag
 from ..likelihoods.gaussian import gaussian_llf

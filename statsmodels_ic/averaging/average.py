@@ -4,43 +4,37 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
+from .. import storage
 from ..adapters.core.rows import NewData
 from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
+from ..flags import FitFlag
 from ..numerics import Array
 from ..report.options import require_switches
 from ..report.summary import Summary
-from . import effects, fans, presentation
+from ..selection.ranking import Ranking
+from ..selection.records import Weighed
+from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
-from .pool import Pool
-from .predicting import Predictions
+from .pool import Pool, open_pool
 from .prediction import Prediction
-from .weights import given_log_weights
-
-if TYPE_CHECKING:
-    from ..selection.ranking import Ranking
 
 
 def average(
-    ranking: Ranking,
-    conditional: bool = False,
-    share: float = 0.99,
-    *,
-    standardize: bool = False,
-    weights: Any = None,
+    ranking: Ranking, conditional: bool, share: float, *, standardize: bool, weights: Any
 ) -> Average:
     """See `Comparison.average`."""
     require_switches(conditional=conditional, standardize=standardize)
     if not (isinstance(share, Real) and 0 < share <= 1):
         raise ICError(f"share must be above 0 and at most 1, not {share!r}.")
-    given = None if weights is None else given_log_weights(ranking, weights)
+    given = None if weights is None else _given_log_weights(ranking, weights)
     return Average(ranking, bool(conditional), float(share), bool(standardize), given)
 
 
@@ -71,14 +65,14 @@ class Average:
         log_weights: pd.Series | None = None,
     ) -> None:
         self.conditional, self.standardize = conditional, standardize
+        self._ranking, self._share, self._log_weights = ranking, share, log_weights
         # The ranking keeps what was computed under its own weights for the next average.
-        self._known = ranking.averages.setdefault(share, {}) if log_weights is None else {}
-        self._pool: Pool = self._known.setdefault("pool", Pool(ranking, share, log_weights))
+        self._pools = ranking.averages if log_weights is None else {}
 
     @property
     def params(self) -> pd.Series:
         """The averaged coefficients. Refused if their meanings differ between the models."""
-        return self._by_name(self._coefficients.moments.mean)
+        return self._by_name(self._coefficients.mean(self.conditional))
 
     @property
     def bse(self) -> pd.Series:
@@ -88,26 +82,25 @@ class Average:
     @property
     def tvalues(self) -> pd.Series:
         """The z statistics. Their standard errors are widened as for a 95% `conf_int`."""
-        with np.errstate(all="ignore"):
-            return self._by_name(self._coefficients.moments.mean / self._spread(0.05))
+        return self._by_name(self._tests()[0])
 
     @property
     def pvalues(self) -> pd.Series:
         """The two-sided p-values of `tvalues`, from the normal distribution."""
-        return 2 * special.ndtr(-self.tvalues.abs())
+        return self._by_name(self._tests()[1])
 
     @property
     def prob_positive(self) -> pd.Series:
         """The posterior probability that each coefficient is positive, if it is in the model."""
-        if not self._pool.ranking.scoring.is_bayesian:
+        if not self._ranking.scoring.is_bayesian:
             raise ICError("The probability of a sign needs a posterior. Rank on 'bic_laplace'.")
         self._pool.require_variances()
-        return self._by_name(self._coefficients.positive())
+        return self._by_name(self._coefficients.positive)
 
     @property
     def weight(self) -> pd.Series:
         """For each coefficient, the weight of the models that hold it."""
-        return self._by_name(self._coefficients.weight.to_numpy())
+        return self._by_name(self._coefficients.weight)
 
     @property
     def share(self) -> float:
@@ -130,8 +123,7 @@ class Average:
         DataFrame
             The lower and upper ends, in columns 0 and 1.
         """
-        params, half = self.params, normal_quantile(alpha) * self._spread(alpha)
-        return pd.DataFrame({0: params - half, 1: params + half})
+        return pd.DataFrame(dict(enumerate(self._ends(alpha))), self._coefficients.names)
 
     def predict(self, exog: Any = None, **options: Any) -> Any:
         """Average the models' means, on the scale of the response.
@@ -153,7 +145,7 @@ class Average:
             One column for each category, if the response has several. For pandas input,
             ``.attrs["share"]`` is the weight of the models that were averaged.
         """
-        return self._predictions(exog, options).labelled_mean()
+        return self._predict(exog, options, has_errors=False).predicted_mean
 
     def get_prediction(self, exog: Any = None, **options: Any) -> Prediction:
         """Like `predict`, with standard errors and intervals.
@@ -163,7 +155,7 @@ class Average:
         Prediction
             With ``predicted_mean``, ``se_mean``, ``conf_int()``, ``summary_frame()``, ``share``.
         """
-        return Prediction(self._predictions(exog, options))
+        return self._predict(exog, options, has_errors=True)
 
     def forecast(self, steps: int = 1, exog: Any = None) -> Any:
         """Average the forecasts of time-series models, on the scale of the response.
@@ -179,7 +171,7 @@ class Average:
         -------
         Series, DataFrame or ndarray
         """
-        return self._predictions(exog, {}, steps).labelled_mean()
+        return self._forecast(steps, exog, has_errors=False).predicted_mean
 
     def get_forecast(self, steps: int = 1, exog: Any = None) -> Prediction:
         """Like `forecast`, with standard deviations and intervals for the future values.
@@ -188,7 +180,7 @@ class Average:
         -------
         Prediction
         """
-        return Prediction(self._predictions(exog, {}, steps))
+        return self._forecast(steps, exog, has_errors=True)
 
     def summary(
         self,
@@ -260,7 +252,7 @@ class Average:
         -------
         matplotlib.axes.Axes
         """
-        return effects.plot_effect(self, x, by, at, alpha, data, Labels(labels), ax)
+        return curves.plot_effect(self._pool.predicting, x, by, at, alpha, data, Labels(labels), ax)
 
     def plot_forecast(
         self,
@@ -282,7 +274,7 @@ class Average:
         levels : list of float
             The probability within each interval.
         history : int, optional
-            How many past times to show. By default ten for each step, and at least 150.
+            How many past times to show. By default six for each step, and at least 100.
         series : str, optional
             Which of several series to draw; by default each, on Axes of its own.
         labels : dict, optional
@@ -293,7 +285,15 @@ class Average:
         -------
         matplotlib.axes.Axes, or an array of them for several series
         """
-        return fans.plot_forecast(self, steps, exog, levels, history, series, Labels(labels), ax)
+        return curves.plot_forecast(
+            self.get_forecast(steps, exog),
+            self._pool.predicting,
+            levels,
+            history,
+            series,
+            Labels(labels),
+            ax,
+        )
 
     def __repr__(self) -> str:
         return self._display().as_text()
@@ -302,59 +302,103 @@ class Average:
         return self._display().as_html()
 
     def __getstate__(self) -> dict[str, Any]:
-        from ..storage import dump
-
-        pool = self._pool
-        options: dict[str, Any] = {"conditional": self.conditional, "share": pool.share}
-        options |= {"standardize": self.standardize, "log_weights": pool.given}
-        return dump(pool.ranking) | {"average": options}
+        options: dict[str, Any] = {"conditional": self.conditional, "share": self._share}
+        options |= {"standardize": self.standardize, "log_weights": self._log_weights}
+        return storage.dump(self._ranking) | {"average": options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from ..storage import restore
+        vars(self).update(vars(Average(storage.restore(state), **state["average"])))
 
-        ranking = restore(state)
-        vars(self).update(vars(Average(ranking, **state["average"])))
+    @property
+    def _pool(self) -> Pool:
+        if self._share not in self._pools:
+            ranking, logs = self._ranking, self._log_weights
+            given = (
+                None if logs is None else Weighed(ranking.find(list(logs.index)), logs.to_numpy())
+            )
+            self._pools[self._share] = open_pool(ranking, self._share, given)
+        return self._pools[self._share]
 
     @property
     def _coefficients(self) -> AveragedCoefficients:
-        if (key := (self.conditional, self.standardize)) not in self._known:
-            self._known[key] = average_coefficients(self._pool, *key)
-        return self._known[key]
+        if self.standardize not in (known := self._pool.coefficients):
+            known[self.standardize] = average_coefficients(self._pool, self.standardize)
+        return known[self.standardize]
 
     def _by_name(self, values: Array) -> pd.Series:
-        return pd.Series(np.array(values), index=self._coefficients.weight.index.rename(None))
+        return pd.Series(values, self._coefficients.names, copy=True)
 
+    @np.errstate(invalid="ignore")
     def _spread(self, alpha: float | None = None) -> Array:
-        if self._pool.given is None and self._pool.ranking.scoring.is_validated:
+        if self._log_weights is None and self._ranking.scoring.is_validated:
             raise UnsupportedModelError(
                 "Stacked coefficients have no standard errors: stacking weights say how to mix "
                 "predictions, and are not probabilities. Use .rank('aicc').average() for those."
             )
-        moments = self._coefficients.moments
+        coefficients = self._coefficients
         self._pool.require_variances()
-        with np.errstate(invalid="ignore"):
-            return np.sqrt(moments.variance(alpha))
+        return np.sqrt(coefficients.variance(self.conditional, alpha))
 
-    def _predictions(self, exog: Any, options: dict[str, Any], steps: Any = ...) -> Predictions:
-        pool, ahead = self._pool.predicting, steps is not ...
-        if ahead:
-            if not (isinstance(steps, int | np.integer) and steps > 0):
-                raise ICError(f"steps must be a positive whole number, not {steps!r}.")
-            if pool.full is not None or not any(member.adapter.serial for member in pool.fits):
-                raise UnsupportedModelError("No model is of a time series. Use predict(new).")
-            terms = [t for member in pool.fits for t in member.fitted.design.terms if t.factors]
-            if terms and exog is None:
-                raise ICError(f"A model uses {terms[0].name!r}: pass exog= with a row a step.")
-            if exog is not None and not terms:
-                raise ICError("No model has regressors, so exog= would be ignored. Drop it.")
-            exog = pd.DataFrame(index=range(steps)) if exog is None else exog
-        data = NewData(exog, pool.widest, options)
-        if ahead and data.size != steps:
+    @np.errstate(all="ignore")
+    def _tests(self) -> tuple[Array, Array]:
+        z = self._coefficients.mean(self.conditional) / self._spread(0.05)
+        return z, 2 * special.ndtr(-abs(z))
+
+    def _ends(self, alpha: float) -> tuple[Array, Array]:
+        mean = self._coefficients.mean(self.conditional)
+        half = normal_quantile(alpha) * self._spread(alpha)
+        return mean - half, mean + half
+
+    def _predict(self, exog: Any, options: dict[str, Any], has_errors: bool) -> Prediction:
+        pool = self._pool.predicting
+        return Prediction(pool, NewData(exog, pool.widest, options), False, has_errors)
+
+    def _forecast(self, steps: Any, exog: Any, has_errors: bool) -> Prediction:
+        pool = self._pool.predicting
+        if not (isinstance(steps, int | np.integer) and steps > 0):
+            raise ICError(f"steps must be a positive whole number, not {steps!r}.")
+        if not any(fitted.adapter.serial for fitted in pool.designs):
+            raise UnsupportedModelError("No model is of a time series. Use predict(new).")
+        terms = [term for fitted in pool.designs for term in fitted.design.terms if term.factors]
+        if terms and exog is None:
+            raise ICError(f"A model uses {terms[0].name!r}: pass exog= with a row a step.")
+        if exog is not None and not terms:
+            raise ICError("No model has regressors, so exog= would be ignored. Drop it.")
+        data = NewData(pd.DataFrame(index=range(steps)) if exog is None else exog, pool.widest, {})
+        if data.size != steps:
             raise ICError(f"exog has {data.size} rows, but {steps} steps need one each.")
-        return Predictions(pool, data, ahead)
+        return Prediction(pool, data, True, has_errors)
 
     def _display(self) -> Summary:
         try:
             return self.summary()
         except ICError as error:
-            return Summary("Model average", self._pool.ranking.caption_facts(), [], [str(error)])
+            return Summary("Model average", self._ranking.caption_facts(), [], [str(error)])
+
+
+def _given_log_weights(ranking: Ranking, weights: Any) -> pd.Series:
+    """The logs of the user's positive `weights`, scaled to sum to 1, by name and heaviest first."""
+    listed, by_name = ranking.listed.names, isinstance(weights, Mapping | pd.Series)
+    names = list(weights.keys() if by_name else listed)
+    try:
+        values = np.array([value for _, value in weights.items()] if by_name else weights, float)
+    except (TypeError, ValueError):
+        values = np.empty((0, 0))
+    if values.shape != (len(names),):
+        raise ICError(
+            "weights= takes a dict or a Series of numbers by model name, or one number for each "
+            f"of the {len(listed):,} rows of the table, in its order."
+        )
+    if not (np.isfinite(values).all() and (values >= 0).all() and values.any()):
+        raise ICError("weights= must be finite and not negative, and not all zero.")
+    index = ranking.space.names(models := ranking.find(names))
+    if index.has_duplicates:
+        raise ICError(f"weights= names {index[index.duplicated()][0]!r} twice. Name it once.")
+    shares = pd.Series(values / values.max(), index)[values > 0]
+    scores = ranking.space.score(models[values > 0], ranking.scoring)
+    if (failed := scores.has(FitFlag.FAILED)).any():
+        raise ICError(
+            f"weights= gives weight to {shares.index[failed][0]!r}, which has no valid fit: "
+            f"{scores.refusal[failed.argmax()]}"
+        )
+    return np.log(shares / shares.sum()).sort_values(ascending=False, kind="stable")

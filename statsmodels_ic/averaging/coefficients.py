@@ -1,24 +1,28 @@
-"""Averaged coefficients."""
+"""Averaged coefficients.
+
+Each is first averaged over the models that hold it. The full average, in which it is zero in the
+other models, follows from that and its weight.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from ..adapters.core.estimates import Group
+from ..adapters.core.rows import FittedRows
 from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import SMALLER_SHARE
+from ..numerics.tolerances import SMALLER_SHARE, WHOLE_SHARE
 from .matching import Matching
-from .member import Member
 from .mixture import CorrectedMixture, Mixture
-from .pool import MOST_REFITS, Pool
+from .pool import Member, Pool, SearchPool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
@@ -26,228 +30,241 @@ UNIDENTIFIED = "not estimable in a model whose columns are collinear"
 
 
 class AveragedCoefficients(NamedTuple):
-    """The averages, in the order of `weight`.
+    """The averages. Each list and array has an entry for each of the `names`.
 
     Attributes
     ----------
-    weight : Series
-        The weight of the models that hold each coefficient.
+    groups : list of Group
+        The one to which each belongs.
+    moments : Mixture or CorrectedMixture
+        Over the models that hold each.
+    weight, positive : ndarray
+        The weight of those models, and the probability in them that it is positive.
+    marks : list of str
+        A remark on each, which may be empty.
     share : float
         The weight of the models that were averaged.
-    positive : callable
-        Gives the probability that each is positive, in the models that hold it.
-    is_effect : ndarray
-        Which are not dispersions or thresholds.
-    terms : list of Term
-        The one to which each belongs.
-    marks : dict
-        Remarks on single coefficients, by name.
-    notes : list of str
     """
 
+    names: list[str]
+    groups: list[Group]
     moments: Mixture | CorrectedMixture
-    weight: pd.Series
+    weight: Array
+    positive: Array
+    marks: list[str]
     share: float
-    positive: Callable[[], Array]
-    is_effect: Array
-    terms: list[Term]
-    marks: dict[str, str]
     notes: list[str]
+
+    def mean(self, conditional: bool) -> Array:
+        """The conditional or the full average."""
+        mean, weight = self.moments.mean, self.weight
+        return mean if conditional else np.where(weight > 0, weight * mean, 0.0)
+
+    def variance(self, conditional: bool, alpha: float | None) -> Array:
+        """Its variance: see `Mixture.variance`."""
+        variance, weight = self.moments.variance(alpha), self.weight
+        full = weight * (variance + (1 - weight) * self.moments.mean**2)
+        return variance if conditional else np.where(weight > 0, full, 0.0)
 
 
 class _Stack(NamedTuple):
     """The estimates of several models (rows) over common slots; zero where absent."""
 
+    models: Array
     log_weights: Array
+    flags: Array
+    df: Array
     mean: Array
     variance: Array
     held: Array
-    df: Array
-
-    @classmethod
-    def of(
-        cls, member: Member, transform: Array | None, places: list[int], slots: list[int], size: int
-    ) -> _Stack:
-        """Put the parameters at `places`, after any linear `transform`, into the `slots`."""
-        mean, cov, _, df = member.moments
-        held = np.ones(mean.shape, dtype=bool) if member.held is None else member.held
-        variance, unknown = cov.diagonal(0, 1, 2), member.undetermined()
-        if transform is not None:
-            if (lacking := held @ (transform != 0).T & ~held).any():
-                model, place = np.argwhere(lacking)[0]
-                term = member.adapter.param_names[np.argmax(held[model] & (transform[place] != 0))]
-                raise other_model(member.name if member.held is None else "a sub-model", term)
-            mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
-            unknown = (transform != 0) @ unknown
-        parts = np.zeros((3, len(mean), size))
-        parts[..., slots] = np.array([np.where(unknown, np.nan, mean), variance, held])[..., places]
-        return cls(member.log_weights, parts[0], parts[1], parts[2] > 0, df)
 
     @classmethod
     def joined(cls, stacks: Iterable[_Stack]) -> _Stack:
         return cls(*map(np.concatenate, zip(*stacks, strict=True)))
 
-    def weights(self, conditional: bool) -> Array:
-        """For each slot the weights of the models that count, with a largest of 1."""
-        logs = np.where(self.held | (not conditional), self.log_weights[:, None], -np.inf)
-        with np.errstate(invalid="ignore"):  # no model may hold a coefficient
-            return np.exp(logs - logs.max(axis=0))
+    def weights(self) -> Array:
+        """For each slot the weights of the models that hold it, with a largest of 1."""
+        logs = np.where(self.held, self.log_weights[:, None], -np.inf)
+        return np.exp(logs - logs.max(axis=0))
 
-    def mixture(self, conditional: bool) -> Mixture:
-        return Mixture().add(self.weights(conditional), self.mean, self.df, self.variance)
+    def mixture(self) -> Mixture:
+        return Mixture().add(self.weights(), self.mean, self.df, self.variance)
 
     def shares(self) -> Array:
         weights = np.exp(self.log_weights)
-        return np.minimum(weights @ self.held / weights.sum(), 1)
+        return weights @ self.held / weights.sum()
 
     def positive(self) -> Array:
-        weights = self.weights(conditional=True)
-        with np.errstate(all="ignore"):
-            chances = np.where(self.held, special.ndtr(self.mean / np.sqrt(self.variance)), 0.0)
-        return np.sum(weights * chances, axis=0) / weights.sum(axis=0)
+        chances = np.where(self.held, special.ndtr(self.mean / np.sqrt(self.variance)), 0.0)
+        return np.sum((weights := self.weights()) * chances, axis=0) / weights.sum(axis=0)
 
 
-def average_coefficients(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
-    """Average a search's own estimates if it has them, and else those of the fits."""
-    average = _of_fits if pool.full is None else _of_search
-    found = average(pool, conditional, standardize)
-    unknown = np.flatnonzero(np.isnan(found.moments.mean) & (found.weight.to_numpy() > 0))
-    marks = {found.weight.index[slot]: UNIDENTIFIED for slot in unknown}
-    return found._replace(marks=found.marks | marks)
+class _Layout:
+    """How the parameters of one design become the coefficients that are averaged.
+
+    Attributes
+    ----------
+    groups : list of Group
+        The parameters to average. A level that never occurs has no estimate.
+    transform : ndarray or None
+        A linear map that comes first.
+    unknown : ndarray
+        Which parameters, after that, the data do not determine.
+    """
+
+    def __init__(self, fitted: FittedRows, name: object, standardize: bool) -> None:
+        adapter, size = fitted.adapter, len(fitted.adapter.param_names)
+        self.groups: list[Group] = []
+        self.transform, self.unknown = None, np.zeros(size, dtype=bool)
+        level = adapter.level_without_intercept()
+        for group in adapter.param_groups():
+            if group.matrix is None and group.term.columns:
+                if fitted.unidentified is not None:
+                    involved = fitted.unidentified[list(group.term.columns)].any(axis=1)
+                    self.unknown[list(group.places)] = involved
+                if 0.0 in fitted.prints:
+                    group = _part_of(group, [fitted.prints[i] != 0 for i in group.term.columns])
+                if level is not None and not level.any() and _has_every_level(fitted, group):
+                    group = self._as_contrasts(group)
+            self.groups += [group] * bool(group.places)
+        if standardize:
+            standard = standardising_map(fitted, self.groups, name)
+            self.transform = standard if self.transform is None else standard @ self.transform
+        if self.transform is not None:
+            self.unknown = (self.transform != 0) @ self.unknown
+
+    def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
+        """Put the coefficients at `places` into the `slots`, of which there are `size`."""
+        (mean, cov, _, df), held, transform = member.moments, member.held, self.transform
+        variance = cov.diagonal(0, 1, 2)
+        if transform is not None:
+            if (lacking := held @ (transform != 0).T & ~held).any():
+                model, place = np.argwhere(lacking)[0]
+                column = np.argmax(held[model] & (transform[place] != 0))
+                raise other_model("a sub-model", member.fitted.adapter.param_names[column])
+            mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
+        mean, parts = np.where(self.unknown, np.nan, mean), np.zeros((3, len(mean), size))
+        parts[..., slots] = np.array([mean, variance, held])[..., places]
+        return _Stack(member.models, member.log_weights, member.flags, df, *parts[:2], parts[2] > 0)
+
+    def _as_contrasts(self, group: Group) -> Group:
+        """In a model that has no level, as Cox's, only the differences between levels are known."""
+        if self.transform is None:
+            self.transform = np.eye(len(self.unknown))
+        self.transform[group.places[1:], group.places[0]] = -1.0
+        start = f"{group.term.name}["
+        levels = (label.removeprefix(start).removeprefix("T.") for label in group.labels)
+        group = group._replace(labels=tuple(f"{start}T.{level}" for level in levels))
+        return _part_of(group, [place != group.places[0] for place in group.places])
 
 
-def _of_fits(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
-    members = pool.fits
-    matching = Matching(members, None if pool.searched is None or pool.is_subset else pool.widest)
-    size = len(matching.labels)
-    stack = _Stack.joined(
-        _Stack.of(member, standardising_map(member) if standardize else None, places, slots, size)
-        for member, places, slots in zip(members, matching.places, matching.slots, strict=True)
-    )
-    marks = {
-        matching.labels[slot]: INTERACTION
-        for term in matching.terms
-        for other in matching.terms
-        if term.factors and term.factors < other.factors and term.part == other.part
-        if term.holders & other.holders and term.holders - other.holders
-        for slot in term.slots
-    }
-    separated = (m.name for m in members if FitFlag.SEPARATED in m.adapter.facts.flags)
-    notes = _separation_notes(pool, separated)
-    if matching.left_out:
-        notes.append(f"Not averaged, as some models lack them: {', '.join(matching.left_out)}.")
-    is_effect = np.zeros(size, dtype=bool)
-    for term in matching.terms:
-        is_effect[term.slots] = term.values is not None or not term.part
-    weight, share = pd.Series(stack.shares(), matching.labels), pool.heaviest.share
-    moments = stack.mixture(conditional)
-    terms = [Term(t.name, t.factors, tuple(t.slots)) for t in matching.terms for _ in t.slots]
-    return AveragedCoefficients(
-        moments, weight, share, stack.positive, is_effect, terms, marks, notes
-    )
+@np.errstate(all="ignore")  # no model may hold a coefficient
+def average_coefficients(pool: Pool, standardize: bool) -> AveragedCoefficients:
+    """Average the estimates of a search or of fits, or refuse if their meanings differ."""
+    notes, moments, share = [], None, 1.0
+    if isinstance(pool, SearchPool):
+        layout = _Layout(pool.widest, pool.ranking.listed.names[0], standardize)
+        groups = layout.groups
+        if pool.is_subset:
+            used = np.vstack([batch.held for batch in pool.classical()]).any(axis=0)
+            groups = [group for group in groups if used[group.places[0]]]
+        places = [place for group in groups for place in group.places]
+        sample = _stacked(pool.sample(), layout, places)
+        if pool.needs_sums:
+            moments, weight, positive, share = _of_large_search(pool, sample, layout, places)
+    else:
+        groups, sample, notes = _of_fits(pool, standardize)
+        share = pool.heaviest.share
+    if moments is None:
+        moments, weight, positive = sample.mixture(), sample.shares(), sample.positive()
+    weight = np.where(weight > 1 - WHOLE_SHARE, 1.0, weight)
+
+    separated = sample.models[sample.flags & int(FitFlag.SEPARATED) > 0][:3]
+    if len(separated) and not pool.ranking.scoring.is_bayesian:
+        names = pool.ranking.space.names(separated)
+        notes[:0] = [f"{name} is separated: its estimates are arbitrarily large." for name in names]
+    names = [label for group in groups for label in group.labels]
+    groups = [group for group in groups for _ in group.labels]
+    marks = _interactions(groups, weight)
+    for slot in np.flatnonzero(np.isnan(moments.mean) & (weight > 0)):
+        marks[slot] = UNIDENTIFIED
+    return AveragedCoefficients(names, groups, moments, weight, positive, marks, share, notes)
 
 
-def _of_search(pool: Pool, conditional: bool, standardize: bool) -> AveragedCoefficients:
-    full = pool.best
-    groups, transform = full.groups(), standardising_map(full) if standardize else None
-    if pool.is_subset:
-        used = np.any([np.any(batch.held, 0) for batch in pool.batches(pool.heaviest)], axis=0)
-        groups = [group for group in groups if used[group.places[0]]]
-    places = [place for group in groups for place in group.places]
+def has_levels(term: Term, first_label: str) -> bool:
+    """Whether a term has levels or basis functions, which both engines put in square brackets."""
+    return first_label.count("[") > term.name.count("[")
+
+
+def _of_fits(pool: Pool, standardize: bool) -> tuple[list[Group], _Stack, list[str]]:
+    """The groups of the slots, the fits' estimates in those, and a note on what is left out."""
+    layouts = [_Layout(member.fitted, member.name, standardize) for member in pool.fits]
+    full = None
+    if pool.searched is not None and not pool.is_subset:
+        full = pool.searched, _Layout(pool.searched, None, False).groups
+    matching = Matching(pool.fits, [layout.groups for layout in layouts], full)
+    entries = zip(layouts, pool.fits, matching.places, matching.slots, strict=True)
+    stack = _Stack.joined(layout.stack(*own, len(matching.labels)) for layout, *own in entries)
+    note = f"Not averaged, as some models lack them: {', '.join(matching.left_out)}."
+    return [term.group for term in matching.terms], stack, [note] if matching.left_out else []
+
+
+def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _Stack:
     slots = list(range(len(places)))
-    separated: list[Hashable] = []
+    return _Stack.joined(layout.stack(batch, places, slots, len(slots)) for batch in batches)
 
-    def stacked(batches: Iterable[Member]) -> _Stack:
-        stacks = []
-        for batch in batches:
-            stacks.append(_Stack.of(batch, transform, places, slots, len(slots)))
-            separated.extend(batch.separated)
-        return _Stack.joined(stacks)
 
-    @cache
-    def heaviest(closely: bool) -> tuple[_Stack, _Stack]:
-        """With the fits' own kind of variance, and with the search's."""
-        if not closely and (pool.is_whole or pool.lacks_robust):
-            return heaviest(True)
-        own = stacked(pool.batches(pool.correctors(closely)))
-        if not pool.lacks_robust:
-            return own, own
-        if pool.has_sandwich:
-            return stacked(pool.robust_members()), own
-        refits = _Stack.joined(
-            _refit_stack(member, full, places, held, standardize)
-            for member, held in zip(pool.fits, own.held, strict=True)
-        )
-        return refits._replace(mean=own.mean), own
-
-    def mixtures(closely: bool) -> tuple[Mixture, Mixture]:
-        wanted, own = heaviest(closely)
-        return wanted.mixture(conditional), own.mixture(conditional)
-
-    @cache
-    def positive() -> Array:
-        if pool.is_whole or pool.lacks_robust or pool.ranking.how == "sampled":
-            return heaviest(True)[0].positive()
-        best = pool.ranking.heaviest_models(pool.share, MOST_REFITS)
-        chances = stacked(pool.batches(best)).positive()
-        return heaviest(True)[0].positive() if np.isnan(chances[shares > 0]).any() else chances
-
-    moments: Mixture | CorrectedMixture
-    if pool.is_whole:
-        stack = heaviest(True)[0]
-        moments, shares, share = stack.mixture(conditional), stack.shares(), 1.0
-    elif (sums := pool.sums(transform)) is not None:
-        shares, first, second = (values[places] for values in sums)
-        with np.errstate(all="ignore"):
-            mean, square = (values / (shares if conditional else 1.0) for values in (first, second))
-        if transform is not None or full.undetermined().any():
-            mean = np.where(np.isnan(heaviest(False)[1].mean).any(axis=0), np.nan, mean)
-        variance, share = np.maximum(square - mean**2, 0), 1.0
-        moments = CorrectedMixture(mean, variance, mixtures, pool.lacks_robust, pool.uses_t)
+def _of_large_search(
+    pool: SearchPool, sample: _Stack, layout: _Layout, places: list[int]
+) -> tuple[CorrectedMixture, Array, Array, float]:
+    """The `moments`, `weight`, `positive` and `share` of `AveragedCoefficients`."""
+    rows = np.eye(len(layout.unknown)) if layout.transform is None else layout.transform
+    if sums := pool.sums(rows[places], places):
+        (weight, mean, variance), share = sums, 1.0
+        mean[layout.unknown[places]] = np.nan
     else:
-        stack, share = stacked(pool.batches(pool.batched)), pool.batched.share
-        moments, shares = stack.mixture(conditional), stack.shares()
-        if pool.lacks_robust:
-            moments = CorrectedMixture(
-                moments.mean, moments.variance(), mixtures, True, pool.uses_t
-            )
-
-    weight = pd.Series(np.minimum(shares, 1), [name for group in groups for name in group.labels])
-    is_effect = np.array([bool(g.term.columns) or not g.part for g in groups for _ in g.places])
-    notes = _separation_notes(pool, separated)
-    marks = _interactions(groups, dict(zip(places, shares, strict=True)))
-    terms = [group.term for group in groups for _ in group.places]
-    return AveragedCoefficients(moments, weight, share, positive, is_effect, terms, marks, notes)
-
-
-def _separation_notes(pool: Pool, names: Iterable[Hashable]) -> list[str]:
-    """For the first three models whose ML estimate is at infinity."""
-    first = [] if pool.ranking.scoring.is_bayesian else list(dict.fromkeys(names))[:3]
-    return [f"{name} is separated: its estimates are arbitrarily large." for name in first]
+        stack, share = (
+            _stacked(pool.batches(pool.batched), layout, places),
+            pool.batched.share,
+        )
+        weight, mean, variance = stack.shares(), (whole := stack.mixture()).mean, whole.variance()
+    own = classical = sample.mixture()
+    if pool.robust:
+        classical = _stacked(pool.classical(), layout, places).mixture()
+    moments = CorrectedMixture(mean, variance, own, classical)
+    # The sample shows how far the probability of a sign is from that of a normal variable.
+    excess = special.ndtri(sample.positive()) - own.mean / np.sqrt(own.variance())
+    scores = mean / np.sqrt(moments.variance()) + np.where(np.isfinite(excess), excess, 0.0)
+    return moments, weight, special.ndtr(scores), share
 
 
-def _interactions(groups: Sequence[Group], shares: dict[int, float]) -> dict[str, str]:
-    products = [group for group in groups if len(group.term.factors) > 1]
-    return {
-        label: INTERACTION
-        for group in groups
-        for other in products
-        if group.term.factors and group.term.factors < other.term.factors
-        if group.part == other.part
-        if 0 < shares[other.places[0]] < shares[group.places[0]] * (1 - SMALLER_SHARE)
-        for label in group.labels
+def _interactions(groups: Sequence[Group], weight: Array) -> list[str]:
+    """Mark the margins of a product whose weight shows that some models hold only one of them."""
+    products = {
+        (group.part, group.term.factors): share
+        for group, share in zip(groups, weight.tolist(), strict=True)
+        if len(group.term.factors) > 1 and share > 0
     }
 
+    def is_mixed(group: Group, share: float) -> bool:
+        return any(
+            part == group.part and abs(other - share) > SMALLER_SHARE * share > 0
+            for (part, factors), other in products.items()
+            if group.term.factors and group.term.factors < factors
+        )
 
-def _refit_stack(
-    member: Member, full: Member, places: list[int], held: Array, standardize: bool
-) -> _Stack:
-    """A refitted sub-model in the slots of the full one. A formula may order it otherwise."""
-    slots = np.flatnonzero(held).tolist()
-    if member.fitted.design.formula is None:
-        own = [place for group in member.groups() for place in group.places]
-    else:
-        names = member.adapter.param_names
-        own = [names.index(full.adapter.param_names[places[slot]]) for slot in slots]
-    transform = standardising_map(member) if standardize else None
-    return _Stack.of(member, transform, own, slots, len(places))
+    return [INTERACTION * is_mixed(*pair) for pair in zip(groups, weight.tolist(), strict=True)]
+
+
+def _has_every_level(fitted: FittedRows, group: Group) -> bool:
+    if len(group.places) < 2 or len(group.term.factors) > 1:
+        return False
+    values = fitted.matrix[:, list(group.term.columns)]
+    return bool(np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all())
+
+
+def _part_of(group: Group, wanted: Sequence[bool]) -> Group:
+    columns, labels, places = (
+        tuple(compress(own, wanted)) for own in (group.term.columns, group.labels, group.places)
+    )
+    return group._replace(term=replace(group.term, columns=columns), labels=labels, places=places)

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
-from functools import cached_property
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ..errors import ICError
 from ..numerics import Array
-from ..numerics.tolerances import LOST_VARIANCE
 
 
 class Mixture:
@@ -35,26 +32,20 @@ class Mixture:
         self._noise: dict[float, Any] = defaultdict(float)
 
     def add(
-        self,
-        weights: Array,
-        means: Array,
-        df: Array,
-        variances: Array | None = None,
-        noise: Array | None = None,
+        self, weights: Array, means: Array, df: Array, variances: Any = None, noise: Any = None
     ) -> Mixture:
         """Add models, along the first axis. `weights` may differ from quantity to quantity."""
         weight = weights.sum(axis=0)
         mean = means[0] if len(means) == 1 else _total(weights, means) / weight
         gap, part = mean - self.mean, weight / (self.weight + weight)
         self._between = self._between + gap * gap * (self.weight * part)
-        if len(means) > 1:
+        if len(means) > 1 and variances is not None:
             self._between += _total(weights, (means - mean) ** 2)
         self.mean, self.weight = self.mean + gap * part, self.weight + weight
         for sums, values in ((self._within, variances), (self._noise, noise)):
-            if values is not None:
-                for degrees in (distinct := set(df.tolist())):
-                    chosen = df == degrees if len(distinct) > 1 else slice(None)
-                    sums[degrees] = sums[degrees] + _total(weights[chosen], values[chosen])
+            for degrees in (distinct := () if values is None else set(df.tolist())):
+                chosen = df == degrees if len(distinct) > 1 else slice(None)
+                sums[degrees] = sums[degrees] + _total(weights[chosen], values[chosen])
         return self
 
     def variance(self, alpha: float | None = None) -> Array:
@@ -66,58 +57,37 @@ class Mixture:
         return _widened(self._noise, alpha) / self.weight
 
 
-class CorrectedMixture:
-    """The moments of very many models, corrected by what the heaviest few show.
+class CorrectedMixture(NamedTuple):
+    """The moments of very many models, corrected by what a sample of them shows.
 
     A search knows the classical variance over all its models. Robust variances and t quantiles
-    need the models one by one, so the heaviest give the ratio by which those change it.
+    need the models one by one, so the sample gives the ratio by which those change it.
 
-    Parameters
+    Attributes
     ----------
-    mean, variance : ndarray
-        Over all the models.
-    heaviest : callable
-        Gives two mixtures of the same few models: as wanted, and as in `variance`. Its argument
-        says whether much depends on them.
-    robust : bool
-        Whether the two differ.
-    uses_t : bool
-        Whether any model has finite degrees of freedom.
+    mean, classical : ndarray
+        The mean and the classical variance over all the models.
+    sample, classical_sample : Mixture
+        With the fits' own kind of variance, and with the classical one.
     """
 
-    def __init__(
-        self,
-        mean: Array,
-        variance: Array,
-        heaviest: Callable[[bool], tuple[Mixture, Mixture]],
-        robust: bool,
-        uses_t: bool,
-    ) -> None:
-        self.mean, self._variance, self._heaviest = mean, variance, heaviest
-        self._robust, self._uses_t = robust, uses_t
-        # It came as a difference of squares, which a large mean turns into rounding error.
-        self._lost = variance < LOST_VARIANCE * mean**2
+    mean: Array
+    classical: Array
+    sample: Mixture
+    classical_sample: Mixture
 
     def variance(self, alpha: float | None = None) -> Array:
         """See `Mixture.variance`."""
-        lost = self._lost
-        if not (self._robust or (self._uses_t and alpha is not None) or lost.any()):
-            return self._variance
-        wanted, classical = self._mixtures
-        base, own = classical.variance(), wanted.variance(alpha)
-        with np.errstate(all="ignore"):  # none of the few may hold a coefficient
-            ratio = np.where(base > 0, own / base, np.nan)
-            typical = np.median(ratio[base > 0]) if self._robust and (base > 0).any() else 1.0
-        ratio = np.where(base > 0, ratio, typical)
-        return np.where(lost, own, self._variance * np.where(self._variance > 0, ratio, 1))
+        base = self.classical_sample.variance()
+        is_known = base > 0  # no model of the sample may hold a coefficient
+        ratios = self.sample.variance(alpha) / np.where(is_known, base, 1.0)
+        if not is_known.all():
+            ratios[~is_known] = np.median(ratios[is_known]) if is_known.any() else 1.0
+        return self.classical * ratios
 
     def noise(self, alpha: float | None = None) -> Array:
         """See `Mixture.noise`."""
-        return self._mixtures[0].noise(alpha)
-
-    @cached_property
-    def _mixtures(self) -> tuple[Mixture, Mixture]:
-        return self._heaviest(self._robust or bool(self._lost.any()))
+        return self.sample.noise(alpha)
 
 
 def normal_quantile(alpha: float) -> float:

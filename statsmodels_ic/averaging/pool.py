@@ -1,32 +1,29 @@
-"""The models that an average draws on, each with its weight and its estimates."""
+"""The models that an average draws on, each with its weight and its estimates.
+
+They come as `Member` records: one for each fit, or one for a batch of a search's models.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import sandwich
 from ..adapters.core.estimates import Moments, observed_information
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
-from ..flags import FitFlag
-from ..numerics import Array
-from ..numerics.tolerances import NEGLIGIBLE_MODELS, SAME_SANDWICH
+from ..numerics import Array, blocks
+from ..numerics.tolerances import LOST_VARIANCE, NEGLIGIBLE_MODELS, SAME_SANDWICH
 from ..registry import adapter_for
 from ..report.progress import with_progress
-from ..selection.records import UNCHANGED, ModelMoments, Weighed
-from .member import Member
-
-if TYPE_CHECKING:
-    from ..selection.ranking import Ranking
+from ..selection.ranking import Ranking
+from ..selection.records import UNCHANGED, ResponseTransform, Weighed
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
@@ -42,108 +39,133 @@ KEPT_CELLS = 1 << 22
 """Batches with no more covariances than this in all are kept for the next call."""
 
 
-class Pool:
-    """The weighed models of a ranking, or those to which the user has `given` log weights.
+class Member(NamedTuple):
+    """Models whose estimates are over the parameters of one fit, and zero where absent.
 
-    A large search gives the best that hold `share` or, if they are too many, a sample by weight.
+    Attributes
+    ----------
+    name : hashable
+        What a message calls them.
+    models, log_weights, moments, flags
+        Along the first axis: the models as their space knows them, and what belongs to each.
+    held : ndarray
+        Which parameters each one holds.
     """
 
-    def __init__(self, ranking: Ranking, share: float, given: pd.Series | None = None) -> None:
-        self.ranking, self.share, self.given = ranking, share, given
-        self.searched = ranking.full_fit()
-        self._kept: list[tuple[Weighed, Member]] = []
+    name: Any
+    fitted: FittedRows
+    transform: ResponseTransform
+    models: Array
+    log_weights: Array
+    moments: Moments
+    flags: Array
+    held: Array
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether there are so few models that all are taken one by one."""
-        ranking = self.ranking
-        return self.given is not None or ranking.how == "given" or ranking.n_models <= EVERY
 
-    @property
-    def is_subset(self) -> bool:
-        """Whether the models were chosen from a search, and so may all lack some of its terms."""
-        return self.searched is not None and self.ranking.how == "given"
+def open_pool(ranking: Ranking, share: float, given: Weighed | None) -> Pool:
+    """The pool of a search's own estimates if it has them, and else that of the models' fits."""
+    if (fit := ranking.space.full_fit()) is None:
+        return Pool(ranking, share, given, None)
+    searched = FittedRows(adapter := adapter_for(fit))
+    searched.is_template = True
+    # A time series must say which kind of errors its fits have.
+    if not (adapter.serial and adapter.information_rule is observed_information):
+        batch = ranking.space.moments(ranking.listed.models[:0], ranking.scoring)
+        with suppress(UnsupportedModelError):  # the likelihood may lack a parameter
+            if batch is not None:
+                places = adapter.places_among(batch.names or searched.design.names)
+                return SearchPool(ranking, share, given, searched, places)
+    return Pool(ranking, share, given, searched)
+
+
+class Pool:
+    """The weighed models of a ranking, or those `given` by the user, each with a fit of its own.
+
+    A large search gives the best that hold `share` or, if they are too many, a sample by weight.
+
+    Attributes
+    ----------
+    searched : FittedRows or None
+        The fit whose sub-models these are.
+    is_whole : bool
+        Whether there are so few models that all are taken one by one.
+    is_subset : bool
+        Whether the models were chosen from a search, and so may all lack some of its terms.
+    needs_sums : bool
+        Whether `sample` is only a part of the models that are averaged: see `SearchPool`.
+    coefficients : dict
+        The averages that have been computed, by whether they are standardised.
+    """
+
+    needs_sums = False
+
+    def __init__(
+        self, ranking: Ranking, share: float, given: Weighed | None, searched: FittedRows | None
+    ) -> None:
+        self.ranking, self.share, self.given, self.searched = ranking, share, given, searched
+        self.is_whole = given is not None or ranking.how == "given" or ranking.n_models <= EVERY
+        self.is_subset = searched is not None and ranking.how == "given"
+        self.coefficients: dict[bool, Any] = {}
 
     @cached_property
     def heaviest(self) -> Weighed:
         """The models that are taken one by one, heaviest first."""
         ranking = self.ranking
         if self.given is not None:
-            return Weighed(ranking.space.find(list(self.given.index)), self.given.to_numpy())
-        if ranking.how != "given":
-            chosen = ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
-            return chosen[self._tails(chosen) > NEGLIGIBLE_MODELS]
-        _, models, _, logs = ranking.listed
-        return Weighed(models[logs > -np.inf], logs[logs > -np.inf])
-
-    def correctors(self, closely: bool) -> Weighed:
-        """The models from which `CorrectedMixture` takes its corrections."""
-        if closely or self.is_whole or self.ranking.how == "sampled":
-            return self.heaviest
-        large = self.widest.adapter.interval_df() >= LARGE_DF
-        return self.ranking.heaviest_models(self.share, TYPICAL if large else MOST_REFITS)
+            return self.given
+        if ranking.how == "given":
+            listed = ranking.listed
+            return Weighed(listed.models, listed.log_shares)[listed.log_shares > -np.inf]
+        chosen = ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
+        return chosen[self._tails(chosen) > NEGLIGIBLE_MODELS]
 
     @cached_property
-    def batched(self) -> Weighed:
-        """The models that are taken in batches."""
-        if self.full is None or self.is_whole:
-            return self.heaviest
-        return self.ranking.representatives(self.share, MOST_BATCHED)
+    def fits(self) -> list[Member]:
+        """One member for each design: here the `heaviest` models."""
+        space, models, logs = self.ranking.space, self.heaviest.models, self.heaviest.log_weights
+        entries = zip(space.names(models), models, logs, strict=True)
+        return [self._fit(*e) for e in with_progress(entries, len(logs), "average", space.progress)]
+
+    @property
+    def designs(self) -> list[FittedRows]:
+        """Those of the `fits`."""
+        return [member.fitted for member in self.fits]
+
+    def sample(self, rows: int = 0) -> Iterable[Member]:
+        """The models with the fits' own kind of errors, in batches that can predict `rows`."""
+        return self.fits
+
+    def classical(self, rows: int = 0) -> Iterable[Member]:
+        """The same models, with whichever errors cost the least."""
+        return self.fits
+
+    def representatives(self, limit: int, rows: int) -> Iterable[Member]:
+        """Like `sample`, but standing for all the models; at most `limit`, if they are batched."""
+        return self.fits
 
     @cached_property
     def widest(self) -> FittedRows:
         """The model with the most columns."""
-        if self.searched is None:
-            return max((member.fitted for member in self.fits), key=lambda f: len(f.design.names))
-        template = FittedRows(adapter_for(self.searched))
-        template.is_template = True
-        return template
+        return self.searched or max(self.designs, key=lambda fitted: len(fitted.design.names))
+
+    @cached_property
+    def lead(self) -> Member:
+        """A fit whose response and rows are those of the set, and whose labels are used."""
+        plain = [member for member in self.fits if member.transform == UNCHANGED]
+        in_order = (m for m in plain if self.ranking.space.row_order(m.models[0]) is None)
+        return next(in_order, (plain or self.fits)[0])
 
     @cached_property
     def robust(self) -> str | None:
         """The robust covariance type of the fits, if they have one."""
-        if self.full is not None:
-            return self.full.adapter.robust
-        return next(filter(None, (member.adapter.robust for member in self.fits)), None)
-
-    @property
-    def uses_t(self) -> bool:
-        """Whether the intervals allow for finite degrees of freedom."""
-        if self.full is None:
-            return any(member.moments.df[0] < np.inf for member in self.fits)
-        classical = bool(self.robust) or not self.ranking.scoring.is_bayesian
-        return classical and self.full.adapter.interval_df() < np.inf
-
-    def require_variances(self) -> None:
-        """Raise unless every model has a covariance, and all are robust or none is."""
-        if self.full is not None:
-            return
-        for member in self.fits:
-            if self.robust and not member.adapter.robust:
-                raise NotComparableError(
-                    f"There are no averaged standard errors: {member.name!r} has classical ones, "
-                    f"but other models use cov_type={self.robust!r}. Fit all with that cov_type."
-                )
-            cov = member.moments.cov
-            if cov.size and math.isnan(cov[0, 0, 0]) and np.isnan(cov).all():
-                raise UnsupportedModelError(
-                    f"There are no averaged standard errors: {member.name!r} "
-                    f"({member.adapter.kind}) has no covariance of its estimates. The averaged "
-                    "values themselves are still available."
-                )
-
-    # One fit for each model
+        return next(filter(None, (fitted.adapter.robust for fitted in self.designs)), None)
 
     @cached_property
-    def fits(self) -> list[Member]:
-        """The `heaviest` models, each with its own adapter."""
-        space, chosen, members = self.ranking.space, self.heaviest, []
-        entries = zip(space.names(chosen.models), chosen.models, chosen.log_weights, strict=True)
-        for name, model, log in with_progress(entries, len(chosen), "average", space.progress):
-            fitted = FittedRows(space.adapter(model), space.row_order(model))
-            moments = self._estimate(fitted.adapter)
-            members.append(Member(name, fitted, np.array([log]), moments, space.transform(model)))
-        return members
+    def interval_df(self) -> float:
+        """The fewest degrees of freedom that an interval allows for. A posterior has no limit."""
+        if self.ranking.scoring.is_bayesian and not self.robust:
+            return np.inf
+        return min(fitted.adapter.interval_df() for fitted in self.designs)
 
     @cached_property
     def predicting(self) -> Pool:
@@ -151,154 +173,205 @@ class Pool:
 
         A time series forecasts from its own fit, and new rows may lack what no model holds.
         """
-        is_narrower = self.is_subset and not self.ranking.membership().any().all()
-        if not is_narrower and (self.full is None or not self.full.adapter.serial):
-            return self
-        refitted = Pool(self.ranking, self.share, self.given)
-        refitted.full, refitted.searched = None, None if is_narrower else self.searched
-        return refitted
+        ranking = self.ranking
+        if self.is_subset and not ranking.space.held(ranking.listed.models).any(axis=0).all():
+            return Pool(ranking, self.share, self.given, None)
+        if isinstance(self, SearchPool) and self.widest.adapter.serial:
+            return Pool(ranking, self.share, self.given, self.searched)
+        return self
+
+    def require_variances(self) -> None:
+        """Raise unless every model has a covariance, and all are robust or none is."""
+        for member in [] if isinstance(self, SearchPool) else self.fits:
+            adapter, cov = member.fitted.adapter, member.moments.cov
+            if self.robust and not adapter.robust:
+                raise NotComparableError(
+                    f"There are no averaged standard errors: {member.name!r} has classical ones, "
+                    f"but other models use cov_type={self.robust!r}. Fit all with that cov_type."
+                )
+            if cov.size and math.isnan(cov[0, 0, 0]) and np.isnan(cov).all():
+                raise UnsupportedModelError(
+                    f"There are no averaged standard errors: {member.name!r} ({adapter.kind}) has "
+                    "no covariance of its estimates. The averaged values themselves are still "
+                    "available."
+                )
+
+    def _fit(self, name: Any, model: Any, log_weight: float) -> Member:
+        space, scoring = self.ranking.space, self.ranking.scoring
+        fitted = FittedRows(adapter := space.adapter(model), space.row_order(model))
+        if scoring.is_bayesian:
+            moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
+            if adapter.robust:
+                moments = adapter.estimate()._replace(mean=moments.mean, scale=moments.scale)
+        else:
+            moments = adapter.estimate(self.ranking.c_hat)
+        models, logs, flags = (np.array([x]) for x in (model, log_weight, int(adapter.facts.flags)))
+        held = np.ones(moments.mean.shape, dtype=bool)
+        return Member(name, fitted, space.transform(model), models, logs, moments, flags, held)
+
+    def _tails(self, chosen: Weighed) -> Array:
+        """The weight of each model and of all lighter ones, over that of the rarest term."""
+        weights = positive_weights(chosen.log_weights - chosen.log_weights.max())
+        terms, order = weights @ self.ranking.space.held(chosen.models), np.argsort(weights)
+        tails = np.cumsum(weights[order])[np.argsort(order)]
+        return tails / terms.min(initial=weights.sum(), where=terms > 0)
+
+
+class SearchPool(Pool):
+    """Sub-models whose estimates come from the search in batches, with classical covariances.
+
+    If they are too many to take one by one, an average starts from the `sums` over all of them, or
+    else from the `batched` ones. The `sample` then shows what robust errors and t would change.
+
+    Parameters
+    ----------
+    places : list of int
+        Where the adapter's parameters are among the search's.
+    """
+
+    def __init__(
+        self,
+        ranking: Ranking,
+        share: float,
+        given: Weighed | None,
+        searched: FittedRows,
+        places: list[int],
+    ) -> None:
+        super().__init__(ranking, share, given, searched)
+        self.needs_sums, self._places = not self.is_whole, places
+        self._batches: dict[bytes, Member] = {}
+        self._refits: dict[bytes, tuple[Array, float]] = {}
+        searched.unidentified = self._unidentified()
 
     @cached_property
-    def lead(self) -> Member:
-        """A fit whose response and rows are those of the set, and whose labels are used."""
-        plain = [member for member in self.fits if member.transform == UNCHANGED]
-        in_order = (member for member in plain if self.ranking.row_order(member.name) is None)
-        return next(in_order, (plain or self.fits)[0])
-
-    def _estimate(self, adapter: Adapter) -> Moments:
-        scoring = self.ranking.scoring
-        if not scoring.is_bayesian:
-            return adapter.estimate(self.ranking.c_hat)
-        moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
-        if adapter.robust:
-            sandwich = adapter.estimate()
-            return moments._replace(cov=sandwich.cov, df=sandwich.df)
-        return moments
-
-    # A search's own estimates
-
-    @cached_property
-    def full(self) -> FittedRows | None:
-        """The searched fit, if its sub-models' estimates can be had without fitting them."""
-        if self.searched is None:
-            return None
-        adapter = self.widest.adapter  # a time series must say which errors its fits have
-        if (adapter.serial and adapter.information_rule is observed_information) or not self._first:
-            return None
-        try:
-            _ = self._places
-        except UnsupportedModelError:  # the likelihood lacks a parameter, as of an empty category
-            return None
-        self.widest.unidentified = self._unidentified()
-        return self.widest
-
-    @cached_property
-    def best(self) -> Member:
-        """A batch of the best model alone."""
-        assert self._first is not None
-        return self._member(Weighed(self.ranking.listed.models[:1], np.zeros(1)), self._first)
+    def fits(self) -> list[Member]:
+        """The best model, whose design is that of all."""
+        return [self._fetch(self.ranking.listed.models[:1], np.zeros(1), np.ones(1))]
 
     @property
-    def lacks_robust(self) -> bool:
-        """Whether the search's covariances are classical, but the fit's are robust."""
-        return self.full is not None and bool(self.robust)
-
-    def batches(self, chosen: Weighed, rows: int = 0) -> Iterator[Member]:
-        """These models of a search, in batches of a size that can predict `rows`."""
-        cells = len(self.widest.adapter.param_names) ** 2
-        size = min(MOST_REFITS, BATCH_CELLS // max(rows, cells, 1) + 1)
-        whole = next((batch for known, batch in self._kept if known is chosen), None)
-        if whole is None and len(chosen) * cells <= KEPT_CELLS:
-            whole = self._fetch(chosen)
-            self._kept = [*self._kept[-1:], (chosen, whole)]
-        for start in range(0, len(chosen), size):
-            part = slice(start, start + size)
-            yield self._fetch(chosen[part]) if whole is None else whole.take(part)
+    def designs(self) -> list[FittedRows]:
+        return [self.widest]
 
     @cached_property
-    def has_sandwich(self) -> bool:
+    def sampled(self) -> Weighed:
+        """The models of `sample`. Where little depends on them, the best ones will do."""
+        if self.is_whole or self.robust:
+            return self.heaviest
+        limit = TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS
+        if self.ranking.how == "sampled":
+            return self.ranking.representatives(self.share, limit)
+        return self.ranking.heaviest_models(self.share, limit)
+
+    @cached_property
+    def batched(self) -> Weighed:
+        """The models that are averaged where there are no `sums`."""
+        return self.ranking.representatives(self.share, MOST_BATCHED)
+
+    def sample(self, rows: int = 0) -> Iterator[Member]:
+        return self._with_own_errors(self.sampled, rows)
+
+    def classical(self, rows: int = 0) -> Iterator[Member]:
+        return self.batches(self.sampled, rows)
+
+    def representatives(self, limit: int, rows: int) -> Iterator[Member]:
+        chosen = self.heaviest
+        if len(chosen) > limit and self.given is None and not self.is_subset:
+            chosen = self.ranking.representatives(self.share, limit)
+        return self._with_own_errors(chosen, rows)
+
+    def batches(self, chosen: Weighed, rows: int = 0) -> Iterator[Member]:
+        """These models with classical errors, in batches of a size that can predict `rows`."""
+        models, logs, cells = chosen.models, chosen.log_weights, len(self._places) ** 2
+        key, tails = models.tobytes() + logs.tobytes(), self._tails(chosen)
+        if key not in self._batches and len(logs) * cells <= KEPT_CELLS:
+            self._batches[key] = self._fetch(models, logs, tails)
+        for part in blocks(len(logs), max(rows, cells), BATCH_CELLS):
+            if (kept := self._batches.get(key)) is None:
+                yield self._fetch(models[part], logs[part], tails[part])
+            else:
+                moments = Moments(*(values[part] for values in kept.moments))
+                own = models[part], logs[part], moments, kept.flags[part], kept.held[part]
+                yield Member(kept.name, kept.fitted, kept.transform, *own)
+
+    def sums(self, rows: Array, of: Any = None) -> tuple[Array, Array, Array] | None:
+        """Over all the models: the weight, mean and variance of combinations of the parameters.
+
+        The combinations are the `rows`. Each may be over only the models that hold the parameter
+        at its place in `of`. None if the search has no sums, or if they cannot give the variance.
+        """
+        sums = self.ranking.moment_sums() if self.widest.adapter.keeps_params else None
+        if sums is None:
+            return None
+        weight = np.ones(len(rows)) if of is None else sums.weight[self._places][of]
+        working = rows @ sums.to_user[self._places[: rows.shape[1]]]
+        with np.errstate(all="ignore"):
+            mean = working @ sums.first / weight
+            variance = np.sum(working @ sums.second * working, axis=1) / weight - mean**2
+        # It is a difference of squares, which a large mean turns into rounding error.
+        is_lost = (variance < LOST_VARIANCE * mean**2).any()
+        return None if is_lost else (weight, mean + working @ sums.origin, variance)
+
+    def _fetch(self, models: Array, logs: Array, tails: Array) -> Member:
+        ranking, adapter, places = self.ranking, self.widest.adapter, self._places
+        batch = ranking.space.moments(models, ranking.scoring, ranking.c_hat, tails)
+        assert batch is not None
+        mean, cov, held = batch.mean, batch.cov, batch.held
+        if places != list(range(mean.shape[1])):
+            mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
+        df = np.where(self.interval_df < np.inf, batch.df, np.inf)
+        moments = adapter.from_params(Moments(mean, cov, batch.scale, df))
+        name, flags = ranking.listed.names[0], np.broadcast_to(batch.flags, len(logs))
+        return Member(name, self.widest, UNCHANGED, models, logs, moments, flags, held)
+
+    def _with_own_errors(self, chosen: Weighed, rows: int) -> Iterator[Member]:
+        if not self.robust:
+            return self.batches(chosen, rows)
+        return map(self._with_robust_errors, self.batches(chosen, rows + len(self.widest.matrix)))
+
+    def _with_robust_errors(self, batch: Member) -> Member:
+        adapter, df = self.widest.adapter, batch.moments.df
+        if self._has_sandwich:
+            cov = self._sandwich(batch.moments.mean, batch.held)
+            if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
+                df = np.full(len(df), self.interval_df)
+        else:
+            refits, progress = (
+                map(self._refit, batch.models, batch.held),
+                self.ranking.space.progress,
+            )
+            found = with_progress(refits, len(df), "average", progress)
+            cov, df = map(np.array, zip(*found, strict=True))
+        return batch._replace(moments=batch.moments._replace(cov=cov, df=df))
+
+    def _sandwich(self, params: Array, held: Array) -> Any:
+        adapter = self.widest.adapter
+        return (rows := adapter.row_derivatives(params)) and sandwich(adapter.results, rows, held)
+
+    @cached_property
+    def _has_sandwich(self) -> bool:
         """Whether batches can be given robust errors: the formulas must give the fit's own."""
         adapter = self.widest.adapter
         if self.ranking.scoring.is_bayesian or self.widest.unidentified is not None:
             return False
         params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            rows = adapter.row_derivatives(params)
-            cov = rows and sandwich(adapter.results, rows, np.ones(params.shape, dtype=bool))
-            own = np.diagonal(adapter.covariance())  # type: ignore[arg-type]
-            return cov is not None and np.allclose(
-                cov[0].diagonal(), own, rtol=SAME_SANDWICH, atol=0
-            )
+            if (cov := self._sandwich(params, np.ones(params.shape, dtype=bool))) is not None:
+                own = np.diagonal(np.asarray(adapter.covariance()))
+                return np.allclose(cov[0].diagonal(), own, rtol=SAME_SANDWICH, atol=0)
         return False
 
-    def robust_members(self, rows: int = 0) -> Iterator[Member]:
-        """The `heaviest` models of a search with the fit's robust errors: batches, or refits."""
-        if not self.has_sandwich:
-            yield from self.fits
-            return
-        adapter = self.widest.adapter
-        for batch in self.batches(self.heaviest, max(rows, len(self.widest.matrix))):
-            derivatives, df = adapter.row_derivatives(batch.moments.mean), batch.moments.df
-            assert derivatives is not None and batch.held is not None
-            cov = sandwich(adapter.results, derivatives, batch.held)
-            assert cov is not None
-            if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
-                df = np.full(len(df), adapter.interval_df())
-            yield batch._replace(moments=batch.moments._replace(cov=cov, df=df))
-
-    def sums(self, combinations: Array | None = None) -> tuple[Array, Array, Array] | None:
-        """The `CoefficientSums` of the parameters, or of `combinations` of them, as arrays.
-
-        None unless the search has them for the parameters as they are averaged.
-        """
-        if self.given is not None or not self.widest.adapter.keeps_params:
-            return None
-        if (sums := self.ranking.coefficient_sums()) is None:
-            return None
-        weight, first, second = (values.to_numpy(dtype=float)[self._places] for values in sums)
-        if combinations is None:
-            return weight, first, second
-        rows = np.zeros((len(combinations), len(sums.first)))
-        rows[:, self._places[: combinations.shape[1]]] = combinations
-        if (
-            sums := self.ranking.combination_sums(pd.DataFrame(rows, None, sums.first.index))
-        ) is None:
-            return None
-        return weight, sums.first.to_numpy(), sums.second.to_numpy()
-
-    @cached_property
-    def _first(self) -> ModelMoments | None:
-        return self.ranking.model_moments(self.ranking.listed.models[:1])
-
-    @cached_property
-    def _places(self) -> list[int]:
-        """Where the adapter's parameters are among the search's."""
-        assert self._first is not None
-        return self.widest.adapter.places_among(self._first.names or self.widest.design.names)
-
-    def _fetch(self, chosen: Weighed) -> Member:
-        batch = self.ranking.model_moments(chosen.models, self._tails(chosen))
-        assert batch is not None
-        return self._member(chosen, batch)
-
-    def _tails(self, chosen: Weighed) -> Array:
-        """The weight of each model and of all lighter ones, over that of the rarest term."""
-        weights = np.exp(np.maximum(chosen.log_weights - chosen.log_weights.max(), -700.0))
-        terms, order = weights @ self.ranking.space.held(chosen.models), np.argsort(weights)
-        tails = np.cumsum(weights[order])[np.argsort(order)]
-        return tails / terms.min(initial=weights.sum(), where=terms > 0)
-
-    def _member(self, chosen: Weighed, batch: ModelMoments) -> Member:
-        adapter, places = self.widest.adapter, self._places
-        mean, cov, held = batch.mean, batch.cov, batch.held
-        if places != list(range(mean.shape[1])):
-            mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
-        uses_t = adapter.interval_df() < np.inf and not self.ranking.scoring.is_bayesian
-        df = np.asarray(batch.df, dtype=float) if uses_t else np.full(len(chosen), np.inf)
-        moments = adapter.from_params(Moments(mean, cov, batch.scale, df))
-        named = [0, *np.flatnonzero(batch.flags & int(FitFlag.SEPARATED))[:3]]
-        name, *separated = self.ranking.space.names(chosen.models[named])
-        return Member(name, self.widest, chosen.log_weights, moments, UNCHANGED, held, separated)
+    def _refit(self, model: Array, held: Array) -> tuple[Array, float]:
+        """A model's covariance and df from its own fit. A formula may order that otherwise."""
+        if (key := model.tobytes()) not in self._refits:
+            full, refit = self.widest.adapter, self.ranking.space.adapter(model)
+            places = [p for group in full.param_groups() for p in group.places if held[p]]
+            own = [place for group in refit.param_groups() for place in group.places]
+            if refit.main_design.formula is not None:
+                own = [refit.param_names.index(full.param_names[place]) for place in places]
+            moments, cov = refit.estimate(), np.zeros((len(held), len(held)))
+            cov[np.ix_(places, places)] = moments.cov[0][np.ix_(own, own)]
+            self._refits[key] = cov, moments.df[0]
+        return self._refits[key]
 
     def _unidentified(self) -> Array | None:
         """The combinations of coefficients that any of the heaviest models leaves open."""
@@ -313,9 +386,14 @@ class Pool:
         }
         involved, found = np.flatnonzero(null.any(axis=1)), []
         places = [place_of[column] for column in involved.tolist()]
-        held = np.vstack([batch.held[:, places] for batch in self.batches(self.heaviest)])  # type: ignore[index]
+        held = np.vstack([batch.held[:, places] for batch in self.batches(self.heaviest)])
         for pattern in np.unique(held, axis=0):
             if (own := null_space(matrix[:, involved[pattern]])) is not None:
                 found.append(np.zeros((len(null), own.shape[1])))
                 found[-1][involved[pattern]] = own
         return np.unique(np.hstack(found), axis=1) if found else None
+
+
+def positive_weights(log_weights: Array) -> Array:
+    """The weights, of which none underflows to zero."""
+    return np.exp(np.maximum(log_weights, -700.0))

@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..adapters.core.estimates import ModelPrediction
+from ..adapters.core.rows import NewData, NewRows
 from ..data.glm_data import read_link
-from ..errors import UnsupportedModelError
+from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import QUANTILE_WIDTH
-from .member import Member
-from .mixture import normal_quantile
-from .predicting import Predictions
-from .response import observation_cdf
+from ..selection.records import UNCHANGED
+from .mixture import CorrectedMixture, Mixture, normal_quantile
+from .pool import MOST_REFITS, Member, Pool, SearchPool, positive_weights
+from .response import Cdf, normal_cdf, observation_cdf, on_response_scale, shared_link
 
-TRUSTED_REACH = 1.0
-"""Up to this distance on the scale of the link, an end by the delta method stands as it is.
+LINEAR_REACH = 1.0
+"""Up to this half-width on the scale of the link, the delta method gives a mean's interval.
 
-Near a mean of 0, a light model that predicts far more can make the standard error many times the
-mean. The delta method would then carry the interval beyond what any model allows."""
-LINK_MARGIN = 1.25
-"""Further out, an end stays within the interval of the models' averaged links, widened so much."""
+Beyond it the link is far from linear over the interval. From twice as far the ends are quantiles
+of the mixture of the models' own distributions on that scale, and in between the two are blended.
+"""
+QUANTILE_LEVEL = 4e-3
+"""A bisection ends once its interval holds this part of the probability beyond the quantile."""
+MOST_MIXED = 256
+"""The most models of a search in that mixture."""
 
 
 class Prediction:
@@ -39,31 +45,44 @@ class Prediction:
     row_labels : Index
     """
 
-    def __init__(self, predictions: Predictions) -> None:
-        self._predictions = predictions
-        self._moments, self.share = predictions.moments()
-        index = predictions.index
-        self.row_labels = pd.RangeIndex(len(self._moments.mean)) if index is None else index
+    def __init__(self, pool: Pool, data: NewData, ahead: bool, has_errors: bool = True) -> None:
+        self._pool, self._data, self._ahead, self._has_errors = pool, data, ahead, has_errors
+        self._lead = lead = pool.widest if isinstance(pool, SearchPool) else pool.lead.fitted
+        self._index = None if ahead else lead.labels if data.new is None else data.index
+        self._not_gaussian: str | None = None  # why a new observation has no variance
+        self._has_own_cdf = False
+        if ahead and len({fitted.trailing for fitted in pool.designs}) > 1:
+            raise NotComparableError(
+                "The models' series end at different times, so their forecasts are not of the same "
+                "periods. Drop the missing values at the end, and fit them again."
+            )
+        # A time series forecasts with its parameters taken as known.
+        if has_errors and not (ahead and all(fitted.adapter.serial for fitted in pool.designs)):
+            pool.require_variances()
+        if data.new is not None and not ahead:
+            data.matrix(pool.widest)  # its columns serve most of the others
+        self._moments, self.share = self._average()
+        data.finish()
+        self.row_labels = pd.RangeIndex(data.size) if self._index is None else self._index
 
     @property
     def predicted_mean(self) -> Any:
         """The averaged means."""
-        return self._dated(self._moments.mean)
+        return self._shown(self._moments.mean)
 
     @property
     def se_mean(self) -> Any:
         """Their standard errors. For a forecast, the standard deviations of the future values."""
-        return self.se_obs if self._predictions.ahead else np.sqrt(self._moments.variance())
+        return self.se_obs if self._ahead else np.sqrt(self._moments.variance())
 
     predicted, se = predicted_mean, se_mean  # the names in statsmodels' discrete models
 
     @property
     def se_obs(self) -> Any:
         """The standard deviation of a new observation, for models with Gaussian errors."""
-        for member, reason, _ in self._predictions.errors:
-            if reason:
-                raise _no_interval(member, reason)
-        return self._dated(np.sqrt(self._moments.variance() + self._moments.noise()))
+        if self._not_gaussian:
+            raise UnsupportedModelError(self._not_gaussian)
+        return self._shown(np.sqrt(self._moments.variance() + self._moments.noise()))
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Any:
         """Compute intervals for the means, or for new observations.
@@ -82,12 +101,12 @@ class Prediction:
         """
         if isinstance(obs, float):  # statsmodels' forecasts take alpha first
             obs, alpha = False, obs
-        ends, predictions = self._ends(obs, alpha), self._predictions
-        if not predictions.ahead or predictions.index is None:
+        ends = self._of_observations(alpha) if obs or self._ahead else self._of_means(alpha)
+        if not self._ahead or self._index is None:
             return ends
-        names = predictions.first.adapter.outcomes or [predictions.first.model.endog_names]
+        names = self._lead.adapter.outcomes or [self._lead.model.endog_names]
         columns = [f"{end} {name}" for end in ("lower", "upper") for name in names]
-        return pd.DataFrame(ends.reshape(len(ends), -1, order="F"), predictions.index, columns)
+        return pd.DataFrame(ends.reshape(len(ends), -1, order="F"), self._index, columns)
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """Tabulate the means, their standard errors and intervals.
@@ -104,82 +123,158 @@ class Prediction:
             observations. There is one row for each row and outcome.
         """
         columns = {"mean": self.predicted_mean, "mean_se": self.se_mean}
-        gaussian = not any(reason for _, reason, _ in self._predictions.errors)
-        for kind in ("mean", "obs")[: 1 + (gaussian and not self._predictions.ahead)]:
-            ends = self._ends(kind == "obs", alpha)
+        intervals = {"mean": self._of_observations if self._ahead else self._of_means}
+        if not (self._not_gaussian or self._ahead):
+            intervals["obs"] = self._of_observations
+        for kind, interval in intervals.items():
+            ends = interval(alpha)
             columns |= {f"{kind}_ci_lower": ends[..., 0], f"{kind}_ci_upper": ends[..., 1]}
-        index, outcomes = self.row_labels, self._predictions.first.adapter.outcomes
+        index, outcomes = self.row_labels, self._lead.adapter.outcomes
         if outcomes is not None:
             index = pd.MultiIndex.from_product([index.to_flat_index(), outcomes])
-        return pd.DataFrame(
-            {name: np.ravel(values) for name, values in columns.items()}, index=index
-        )
+        return pd.DataFrame({name: np.ravel(values) for name, values in columns.items()}, index)
 
     def __repr__(self) -> str:
         return f"{self.summary_frame()}\nAveraged over models with {self.share:.1%} of the weight"
 
-    def _dated(self, values: Array) -> Any:
-        return self._predictions.labelled(values) if self._predictions.ahead else values
+    def _shown(self, values: Array) -> Any:
+        """In pandas where statsmodels has it so: for a forecast, and for means alone."""
+        outcomes = self._lead.adapter.outcomes
+        if self._index is None or (self._has_errors and not self._ahead):
+            return values
+        shown = pd.Series if outcomes is None else partial(pd.DataFrame, columns=outcomes)
+        labelled = shown(values, self._index)
+        labelled.attrs = {} if self._has_errors else {"share": self.share}
+        return labelled
 
-    def _ends(self, obs: bool, alpha: float) -> Array:
-        z, mean = normal_quantile(alpha), self._moments.mean
-        variance, link = self._moments.variance(alpha), self._predictions.link
-        if obs or self._predictions.ahead:
-            if any(reason or special for _, reason, special in self._predictions.errors):
-                return self._quantiles(alpha)
-            variance, link = variance + self._moments.noise(alpha), None
-        half = z * np.sqrt(variance)[..., None] * [-1, 1]
+    def _average(self) -> tuple[Mixture | CorrectedMixture, float]:
+        """The moments of the models' means, and the weight of the models behind them."""
+        pool, data, lead = self._pool, self._data, self._lead
+        if not (isinstance(pool, SearchPool) and pool.needs_sums):
+            members = pool.sample(data.size) if self._has_errors else pool.classical(data.size)
+            return self._mixture(members), pool.heaviest.share
+        link = lead.adapter.mean_link
+        if (
+            link is not None
+            and read_link(link).power == 1
+            and (sums := pool.sums(data.matrix(lead)))
+        ):
+            mean, variance, share = sums[1] + data.shift(lead), sums[2], 1.0
+        else:
+            whole, share = (
+                self._mixture(pool.batches(pool.batched, data.size)),
+                pool.batched.share,
+            )
+            mean, variance = whole.mean, whole.variance()
+        own = classical = self._mixture(pool.sample(data.size) if self._has_errors else [])
+        if pool.robust and self._has_errors:
+            classical = self._mixture(pool.classical(data.size))
+        return CorrectedMixture(mean, variance, own, classical), share
+
+    def _mixture(self, members: Iterable[Member]) -> Mixture:
+        mixture = Mixture()
+        for member, predicted in self._by_model(members):
+            variance, noise = None, None
+            if self._has_errors:
+                variance, noise = predicted.variance(), predicted.noise
+            if isinstance(noise, str):
+                self._not_gaussian, noise = self._not_gaussian or _no_interval(member, noise), None
+            self._has_own_cdf |= predicted.cdf is not None
+            weights = positive_weights(member.log_weights)
+            mixture.add(weights, predicted.mean, member.moments.df, variance, noise)
+        return mixture
+
+    def _by_model(self, members: Iterable[Member]) -> Iterator[tuple[Member, ModelPrediction]]:
+        for member in members:
+            adapter = member.fitted.adapter
+            predict = adapter.forecast if self._ahead else adapter.predict
+            predicted = predict(member.moments, NewRows(self._data, member.fitted))
+            if self._index is None:
+                self._index = predicted.times
+            if member.fitted is not self._lead or member.transform != UNCHANGED:
+                predicted = on_response_scale(predicted, member, self._pool.lead)
+            yield member, predicted
+
+    @np.errstate(all="ignore")
+    def _of_means(self, alpha: float) -> Array:
+        """Symmetric on the scale of the link, so that the ends stay in the range of the mean."""
+        mean, link = self._moments.mean, shared_link(self._pool.fits)
+        half = normal_quantile(alpha) * np.sqrt(self._moments.variance(alpha))
         if link is None:
-            return mean[..., None] + half
-        with np.errstate(all="ignore"):
-            centre, half = link(mean)[..., None], half * link.deriv(mean)[..., None]
-            if read_link(link).power in (None, 0) and (np.abs(half) > TRUSTED_REACH).any():
-                linked = self._predictions.on_link_scale
-                reach = LINK_MARGIN * z * np.sqrt(linked.variance(alpha))[..., None] * [-1, 1]
-                most = (linked.mean[..., None] + reach - centre) * [-1, 1]
-                most = np.maximum(most, TRUSTED_REACH)
-                half = np.where(np.abs(half) > most, np.sign(half) * most, half)
-            return link.inverse(centre + half)
-
-    def _quantiles(self, alpha: float) -> Array:
-        """The ends of the central interval of the mixture of the models' distributions."""
+            return mean[..., None] + half[..., None] * [-1, 1]
+        centre, half = link(mean), half * link.deriv(mean)
+        ends = centre[..., None] + half[..., None] * [-1, 1]
+        if read_link(link).power not in (None, 0) or not (far := half > LINEAR_REACH).any():
+            return link.inverse(ends)
         parts = []
-        if self._predictions.pool.ranking.c_hat is not None:
+        for member, own in self._by_model(self._pool.representatives(MOST_MIXED, len(mean))):
+            means = own.mean[:, far]
+            errors = np.sqrt(own.variance()[:, far]) * link.deriv(means)
+            parts.append((member, normal_cdf(link(means), errors, member.moments.df)))
+        quantiles = _central_interval(parts, alpha, centre[far], np.minimum(half[far], 8.0))
+        blend = np.minimum(half[far] / LINEAR_REACH - 1, 1)[:, None]
+        ends[far] = blend * quantiles + np.where(blend < 1, (1 - blend) * ends[far], 0.0)
+        # A very light model can carry the mean past a quantile.
+        lower, upper = np.moveaxis(link.inverse(ends), -1, 0)
+        return np.stack([np.minimum(lower, mean), np.maximum(upper, mean)], axis=-1)
+
+    def _of_observations(self, alpha: float) -> Array:
+        """Normal if every model is Gaussian, and else from the mixture of their distributions."""
+        z, moments = normal_quantile(alpha), self._moments
+        if not (self._not_gaussian or self._has_own_cdf):
+            half = z * np.sqrt(moments.variance(alpha) + moments.noise(alpha))
+            return moments.mean[..., None] + half[..., None] * [-1, 1]
+        if self._pool.ranking.c_hat is not None:
             raise UnsupportedModelError(
                 "There is no interval for a new observation under QAIC or QAICc: c-hat gives its "
                 "variance, but no distribution. Compare negative binomial models by AICc instead."
             )
-        for member, predicted in self._predictions.by_model():
-            if (cdf := observation_cdf(predicted, member)) is None:
-                raise _no_interval(member, str(predicted.noise))
-            parts.append((member.weights, cdf))
-        total = sum(weights.sum() for weights, _ in parts)
-
-        def below(values: Array) -> Array:
-            return np.sum([np.tensordot(w, cdf(values), 1) for w, cdf in parts], axis=0) / total
-
-        counts = self._predictions.first.adapter.sample().measure == "probability"
-        ends = [_solve(below, p, self._moments.mean, counts) for p in (alpha / 2, 1 - alpha / 2)]
-        return np.stack(ends, axis=-1)
+        parts = []
+        for member, own in self._by_model(self._pool.representatives(MOST_REFITS, self._data.size)):
+            if (cdf := observation_cdf(own, member)) is None:
+                raise UnsupportedModelError(_no_interval(member, str(own.noise)))
+            parts.append((member, cdf))
+        counts = self._lead.adapter.sample().measure == "probability"
+        return _central_interval(parts, alpha, moments.mean, abs(moments.mean) + counts, counts)
 
 
-def _solve(cdf: Callable[[Array], Array], level: float, start: Array, whole: bool) -> Array:
-    """The least value at which `cdf` reaches `level`, by bisection."""
-    width = np.abs(start) + whole + 1e-30
-    with np.errstate(all="ignore"):
-        for _ in range(100):
-            low, high = start - width, start + width
-            if not (short := (cdf(low) >= level) | (cdf(high) < level)).any():
-                break
-            width = np.where(short, 4 * width, width)
-        while (high - low > (0.5 if whole else 0.0) + QUANTILE_WIDTH * width).any():
-            middle = (low + high) / 2
-            reached = cdf(middle) >= level
-            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return np.where(np.isnan(cdf(high)), np.nan, np.floor(high) if whole else high)
+@np.errstate(all="ignore")
+def _central_interval(
+    parts: list[tuple[Member, Cdf]], alpha: float, start: Array, width: Array, whole: bool = False
+) -> Array:
+    """Of the members' mixed distributions; sought first within `width` of `start`."""
+    weights = [positive_weights(member.log_weights) for member, _ in parts]
+    total = sum(map(np.sum, weights))
+
+    def cdf(values: Array) -> Array:
+        shares = (
+            np.tensordot(w, own(values), 1) for w, (_, own) in zip(weights, parts, strict=True)
+        )
+        return sum(shares, np.zeros(())) / total
+
+    ends = [_quantile(cdf, p, start, width + 1e-30, whole) for p in (alpha / 2, 1 - alpha / 2)]
+    return np.stack(ends, axis=-1)
 
 
-def _no_interval(member: Member, reason: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"{member.name!r} gives no interval for a new observation: {reason.rstrip('.')}."
-    )
+def _quantile(cdf: Cdf, level: float, start: Array, width: Array, whole: bool) -> Array:
+    """The least value at which `cdf` reaches `level`: by bisection, and a last linear step."""
+    for _ in range(100):
+        low, high = start - width, start + width
+        below, above = cdf(low), cdf(high)
+        if not (short := (below >= level) | (above < level)).any():
+            break
+        width = np.where(short, 4 * width, width)
+    least = 0.0 if whole else QUANTILE_LEVEL * min(level, 1 - level)
+    while (
+        wide := (high - low > whole / 2 + QUANTILE_WIDTH * width) & (above - below > least)
+    ).any():
+        middle = (low + high) / 2
+        reached = (there := cdf(middle)) >= level
+        high, above = np.where(wide & reached, (middle, there), (high, above))
+        low, below = np.where(wide & ~reached, (middle, there), (low, below))
+    found = np.floor(high) if whole else low + (high - low) * (level - below) / (above - below)
+    return np.where(np.isnan(above), np.nan, found)
+
+
+def _no_interval(member: Member, reason: str) -> str:
+    return f"{member.name!r} gives no interval for a new observation: {reason.rstrip('.')}."

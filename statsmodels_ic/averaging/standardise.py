@@ -5,16 +5,15 @@ Where that leaves the model as it is, they are a linear image of its own, so not
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
 
 from ..adapters.core.estimates import Group
+from ..adapters.core.rows import FittedRows
 from ..errors import ICError
 from ..numerics import Array
 from ..numerics.tolerances import EXACT_COMBINATION
-from .member import Member
 
 
 class _TermColumns(NamedTuple):
@@ -26,28 +25,23 @@ class _TermColumns(NamedTuple):
     is_number: bool = False
 
 
-def standardising_map(member: Member) -> Array:
-    """The matrix that takes a model's parameters to the standardised ones."""
-    transform, parts = np.eye(len(member.adapter.param_names)), defaultdict(list)
-    for group in member.groups():
-        parts[group.part].append(group)
-    for groups in parts.values():
+def standardising_map(fitted: FittedRows, all_groups: list[Group], name: object) -> Array:
+    """The matrix that takes the parameters of the model `name` to the standardised ones."""
+    transform = np.eye(len(fitted.adapter.param_names))
+    for part in dict.fromkeys(group.part for group in all_groups):
+        groups = [group for group in all_groups if group.part == part]
         terms = [group for group in groups if group.term.columns and group.term.factors]
-        columns = dict(zip((g.places for g in terms), _standardise(member, terms), strict=True))
-        level = _level(member, groups, columns)
+        columns = _standardise(fitted, terms, name)
+        level = _level(fitted, groups, columns)
         for group in terms:
-            own = columns[group.places]
-            if own.standard is own.raw:
+            if (own := columns[group.places]).standard is own.raw:
                 continue
             margins = {at: c.standard for at, c in columns.items() if c.variables <= own.variables}
             solution = _solve(np.column_stack([np.ones(len(own.raw)), *margins.values()]), own.raw)
             if solution is None or (level is None and solution[0].any()):
-                raise other_model(member.name, group.term.name)
-            image = np.zeros((len(transform), len(group.places)))
-            image[np.concatenate(list(margins))] = solution[1:]
-            transform[:, group.places] = image + (
-                0 if level is None else np.outer(level, solution[0])
-            )
+                raise other_model(name, group.term.name)
+            transform[:, group.places] = 0.0 if level is None else np.outer(level, solution[0])
+            transform[np.ix_(np.concatenate(list(margins)), group.places)] += solution[1:]
     return transform
 
 
@@ -59,19 +53,20 @@ def other_model(name: object, term: str) -> ICError:
     )
 
 
-def _standardise(member: Member, terms: list[Group]) -> list[_TermColumns]:
-    """Products and powers of predictors become the same products of standardised ones."""
-    fitted, done, known = member.fitted, {}, []
-    has_formula = fitted.design.formula is not None and all(g.matrix is None for g in terms)
-    if has_formula:
+def _standardise(
+    fitted: FittedRows, terms: list[Group], model: object
+) -> dict[tuple[int, ...], _TermColumns]:
+    """By their places. Products and powers of predictors become those of standardised ones."""
+    done, known, counts = {}, [], fitted.row_values("freq_weights", 1.0)
+    if has_formula := fitted.design.formula is not None and all(g.matrix is None for g in terms):
         frame = fitted.frame()
         for name in sorted({name for group in terms for name in fitted.variables(group)}):
             if name in frame.columns and frame[name].dtype.kind in "iuf":
-                known.append(_number(frame[name].to_numpy(dtype=float)[:, None], frozenset([name])))
+                values = frame[name].to_numpy(dtype=float)[:, None]
+                known.append(_number(values, frozenset([name]), counts))
     numbers = {name for columns in known for name in columns.variables}
     for group in sorted(terms, key=lambda g: (len(g.term.factors), len(g.term.name), g.term.name)):
-        term, raw = group.term, fitted.values(group)
-        assert raw is not None
+        term, raw = group.term, np.asarray(fitted.values(group))
         variables = fitted.variables(group) if has_formula else frozenset(group.labels)
         # Both engines put a level, or the number of a basis function, in square brackets.
         numeric = len(term.factors) - (group.labels[0].count("[") - term.name.count("["))
@@ -82,18 +77,22 @@ def _standardise(member: Member, terms: list[Group]) -> list[_TermColumns]:
         elif product := _as_product(raw, variables, known):
             columns = product
         elif len(term.factors) == 1:
-            columns = _number(raw, variables)
+            columns = _number(raw, variables, counts)
         else:
-            raise other_model(member.name, term.name)
+            raise other_model(model, term.name)
         done[group.places] = columns
         known.append(columns)
-    return [done[group.places] for group in terms]
+    return done
 
 
-def _number(raw: Array, variables: frozenset[str]) -> _TermColumns:
-    spread = raw.std(axis=0, ddof=1)
-    standard = (raw - raw.mean(axis=0)) / spread if spread.all() else raw
-    return _TermColumns(raw, standard, variables, raw.shape[1] == 1)
+def _number(raw: Array, variables: frozenset[str], counts: Array | None) -> _TermColumns:
+    """A row stands for as many as its frequency weight in `counts` says."""
+    centred, n = raw - np.average(raw, 0, counts), len(raw) if counts is None else counts.sum()
+    # Weights that sum to 1 or less count no rows, so no degree of freedom is taken off.
+    spread = np.sqrt(np.average(centred**2, 0, counts) * (n / (n - 1) if n > 1 else 1))
+    return _TermColumns(
+        raw, centred / spread if spread.all() else raw, variables, raw.shape[1] == 1
+    )
 
 
 def _as_product(
@@ -102,11 +101,8 @@ def _as_product(
     """Write the columns as a known number times known columns, if they are such."""
     related, ones = [c for c in known if c.variables <= variables], np.ones((len(raw), 1))
     numbers = [columns for columns in related if columns.is_number]
-    if (
-        len(variables) == 1
-        and numbers
-        and _solve(np.hstack([ones, numbers[0].raw]), raw) is not None
-    ):
+    is_alone = len(variables) == 1 and bool(numbers)
+    if is_alone and _solve(np.hstack([ones, numbers[0].raw]), raw) is not None:
         return None  # the number itself, perhaps in other units
     for others in [[], *([columns] for columns in related), related]:
         for number in numbers:
@@ -118,20 +114,20 @@ def _as_product(
 
 
 def _level(
-    member: Member, groups: list[Group], columns: dict[tuple[int, ...], _TermColumns]
+    fitted: FittedRows, groups: list[Group], columns: dict[tuple[int, ...], _TermColumns]
 ) -> Array | None:
     """The change in the parameters that adds 1 to the linear predictor, if there is one."""
-    level = np.zeros(len(member.adapter.param_names))
+    level = np.zeros(len(fitted.adapter.param_names))
     for group in groups:
         own = columns.get(group.places)
         if not group.term.factors:
-            values = member.fitted.values(group)
+            values = fitted.values(group)
             level[group.places[0]] = 1.0 if values is None else 1 / values[0, 0]
             return level
         if own and own.raw is own.standard and np.allclose(own.raw.sum(axis=1), 1):
             level[list(group.places)] = 1.0
             return level
-    return member.adapter.level_without_intercept()
+    return fitted.adapter.level_without_intercept()
 
 
 def _solve(matrix: Array, target: Array) -> Array | None:
@@ -140,6 +136,5 @@ def _solve(matrix: Array, target: Array) -> Array | None:
     weights = np.linalg.lstsq(matrix / sizes, target / wanted, rcond=None)[0]
     if np.linalg.norm(matrix / sizes @ weights - target / wanted, axis=0).max() > EXACT_COMBINATION:
         return None
-    return (
-        np.where(np.abs(weights) > EXACT_COMBINATION / 100, weights, 0.0) * wanted / sizes[:, None]
-    )
+    weights[np.abs(weights) <= EXACT_COMBINATION / 100] = 0.0
+    return weights * wanted / sizes[:, None]

@@ -7,27 +7,22 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import ICError
-from .escape import one_line
+from .table import one_line
 
-# Okabe and Ito's colours, which stay apart under every common colour blindness.
-BLUE, ORANGE, GREY = "#0072B2", "#E69F00", "#999999"
-PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, "#56B4E9", "#000000", "#666666")
 LITERAL = {"parse_math": False, "usetex": False}
 LABEL_WIDTH, LABEL_LINES, LONG_PLOT = 48, 3, 20
 
 
-def make_axes(ax: Any, width: float = 6.4, height: float = 4.0) -> Any:
-    """`ax`, or new Axes in a figure of the given inches."""
+def make_axes(ax: Any, width: float = 6.4, height: float = 4.0, rows: int = 1) -> Any:
+    """`ax`, or new Axes in a figure of the given inches: an array of them for several `rows`."""
     try:
         from matplotlib.axes import Axes
     except ImportError as error:
-        raise ImportError(
-            "Plots need matplotlib (the plot extra): pip install matplotlib."
-        ) from error
+        raise ImportError("Plots need the plot extra: pip install matplotlib.") from error
     if ax is None:
         from matplotlib import pyplot
 
-        return pyplot.subplots(figsize=(width, height), layout="constrained")[1]
+        return pyplot.subplots(rows, sharex=True, figsize=(width, height), layout="constrained")[1]
     if not isinstance(ax, Axes):
         raise ICError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
     return ax
@@ -57,12 +52,11 @@ def finish(
     ax: Any, title: str, xlabel: str = "", ylabel: str = "", notes: Sequence[str] = ()
 ) -> Any:
     """Name the plot and its axes, and put any `notes` below them."""
-    lines = [part for line in title.split("\n") for part in _shorten(one_line(line), 56, 2)]
-    ax.set_title("\n".join(lines), loc="center", fontsize=10, **LITERAL)
+    ax.set_title(_wrapped(title, 56, 2), loc="center", fontsize=10, **LITERAL)
     ax.set_xlabel(_wrapped(xlabel, 60), **LITERAL)
     ax.set_ylabel(_wrapped(ylabel, 42), **LITERAL)
     if notes:
-        text = _wrapped(" ".join(map(one_line, notes)), 72, 6)
+        text = _wrapped(one_line(" ".join(notes)), 72, 6)
         style = {"fontsize": 8, "color": "#444444", "ha": "center", "va": "top", **LITERAL}
         ax.annotate(text, (0.5, 0), (0, -6), ax.xaxis.label, "offset points", **style)
     ax.spines[["top", "right"]].set_visible(False)
@@ -80,20 +74,16 @@ def add_legend(
 
 
 def _wrapped(text: str, width: int, most: int = 3) -> str:
-    lines = (_shorten(one_line(line), width, most) for line in text.split("\n"))
-    return "\n".join(part for parts in lines for part in parts)
+    """At most `most` lines for each of those of `text`: its start, and its end."""
+    lines = []
+    for line in map(one_line, text.split("\n")):
+        own = textwrap.wrap(line, width, break_on_hyphens=False)
+        lines += own if len(own) <= most else [*own[: most - 1], "... " + line[4 - width :]]
+    return "\n".join(lines)
 
 
 def _fold(name: str, place: int) -> str:
     """Wrap a name. One that must be shortened is numbered, so that no two read alike."""
     if len(textwrap.wrap(name, LABEL_WIDTH, break_on_hyphens=False)) > LABEL_LINES:
         name = f"{place}. {name}"
-    return "\n".join(_shorten(name, LABEL_WIDTH, LABEL_LINES))
-
-
-def _shorten(text: str, width: int, most: int) -> list[str]:
-    """At most `most` lines: the start of `text`, and its end."""
-    lines = textwrap.wrap(text, width, break_on_hyphens=False)
-    if len(lines) <= most:
-        return lines
-    return [*lines[: most - 1], "... " + text[4 - width :]]
+    return _wrapped(name, LABEL_WIDTH, LABEL_LINES)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from .escape import to_latex
-from .table import Cells, Header, panels
+from .table import Cells, panels
 
 PAGE_LINES = 40
 """After how many lines a table starts anew, so that a page can break."""
@@ -45,16 +45,56 @@ _WIDTHS = {letter: width for width, letters in _LETTERS.items() for letter in le
 """Those of Computer Modern, rounded up. Other characters up to Greek count as 0.84."""
 
 
+_LATEX = {
+    **{character: "\\" + character for character in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+    "`": r"\`{}",
+    "\N{MULTIPLICATION SIGN}": r"\ensuremath{\times}",
+    "\N{MINUS SIGN}": r"\ensuremath{-}",
+    "\N{LESS-THAN OR EQUAL TO}": r"\ensuremath{\leq}",
+    "\N{GREATER-THAN OR EQUAL TO}": r"\ensuremath{\geq}",
+    "\N{EN DASH}": r"\textendash{}",
+    "\N{RIGHT SINGLE QUOTATION MARK}": "'",
+    "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
+    "\N{SUPERSCRIPT THREE}": r"\textsuperscript{3}",
+    # After the end of a row, these would be read as its options.
+    **{character: f"{{{character}}}" for character in "[]*"},
+}
+_SMALL_GREEK = (
+    "alpha beta gamma delta varepsilon zeta eta theta iota kappa lambda mu nu xi - pi rho "
+    "varsigma sigma tau upsilon varphi chi psi omega"
+)
+_CAPITAL_GREEK = "- - Gamma Delta - - - Theta - - Lambda - - Xi - Pi - - Sigma - - Phi - Psi Omega"
+_LATEX |= {
+    chr(first + place): rf"\ensuremath{{\{name}}}"
+    for first, names in ((0x3B1, _SMALL_GREEK), (0x391, _CAPITAL_GREEK))
+    for place, name in enumerate(names.split())
+    if name != "-"
+}
+_PDFLATEX_LETTERS = "ßæÆøØœŒłŁ°±µ£§"
+_OGONEK = "\u0328"
+
+
+def to_latex(text: str, longest: int = 56) -> str:
+    """Escape `text` for LaTeX. A line may break within a word of more than `longest` letters."""
+    words = (_latex_word(word, longest) for word in unicodedata.normalize("NFC", text).split(" "))
+    return re.sub(r"([-',])(?=\1)", r"\1{}", " ".join(words))  # no dashes or quotes by ligature
+
+
 def tables(all_cells: Sequence[Cells]) -> tuple[list[str], int]:
     """The source of the tables, and about how many lines they take."""
     source, total = [], 0
     for cells in all_cells:
         columns = [_Column(cells, place) for place in range(1, len(cells.headers))]
         names = min(max(_width(line[0]) for line in cells.lines), NAME_ROOM)
-        size = next(
-            (s for s in _SIZES if names + sum(c.least + s.gap for c in columns) <= s.line),
-            _SIZES[0],
-        )
+        fitting = (s for s in _SIZES if names + sum(c.least + s.gap for c in columns) <= s.line)
+        size = next(fitting, _SIZES[0])
         source.append(rf"{{\centering{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}em}}%")
         widths = [column.least + size.gap for column in columns]
         for panel in panels(widths, size.line - names, cells.terms):
@@ -70,17 +110,20 @@ class _Column:
     def __init__(self, cells: Cells, place: int) -> None:
         self.header, self.values = cells.headers[place], [row[place] for row in cells.rows]
         numbers, text = max(map(_number_width, self.values), default=0.0), self.header.text
-        words = _words(text)
+        words = [
+            piece
+            for word in " ".join(_parts(text)).split(" ")
+            for piece in _pieces(word, LONGEST_WORD)
+        ]
         self.whole = max(numbers, _width(text) + 0.15 * bool(self.header.latex))
         self.least = max([numbers, *map(_width, words), min(self.whole / 3, 12.0)])
         self.least = self.whole if self.header.latex else self.least
 
     def heading(self, width: float) -> str:
         if width >= self.whole:
-            return _header(self.header)
-        text = r"\allowbreak{}".join(
-            to_latex(part, LONGEST_WORD) for part in _parts(self.header.text)
-        )
+            return self.header.latex or to_latex(self.header.text)
+        parts = (to_latex(part, LONGEST_WORD) for part in _parts(self.header.text))
+        text = r"\allowbreak{}".join(parts)
         return rf"\parbox[b]{{{width + 0.005:.2f}em}}{{\raggedleft\strut {text}\strut}}"
 
 
@@ -106,10 +149,8 @@ def _pages(cells: Cells, columns: list[_Column], size: _Size) -> Iterator[tuple[
         return rf"{span} \\{rest}", 1 + math.ceil(width / (0.6 * size.line))
 
     headings = [column.heading(width) for column, width in zip(columns, widths, strict=True)]
-    head = [
-        rf"\medskip\begin{{tabular}}{{@{{}}{first}{'r' * len(columns)}@{{}}}}",
-        *(r"\toprule", row(cells.headers[0].text, headings)[0], r"\midrule"),
-    ]
+    head = row(cells.headers[0].text, headings)[0]
+    start = rf"\medskip\begin{{tabular}}{{@{{}}{first}{'r' * len(columns)}@{{}}}}"
     pages: list[list[tuple[str, int]]] = [[]]
     for place, (name, *_) in enumerate(cells.rows):
         entry = row(name, [_number(column.values[place]) for column in columns])
@@ -117,34 +158,39 @@ def _pages(cells: Cells, columns: list[_Column], size: _Size) -> Iterator[tuple[
             pages.append([])
         pages[-1].append(entry)
     for page in pages:
-        stretch = TIGHTER if sum(count for _, count in page) > 0.8 * PAGE_LINES else 1
-        lines = [
-            rf"\renewcommand{{\arraystretch}}{{{stretch}}}%",
-            *head,
-            *(text for text, _ in page),
-            r"\bottomrule",
-            r"\end{tabular}\par",
-        ]
-        yield lines, 3 + sum(count for _, count in page)
+        height = sum(count for _, count in page)
+        stretch = (
+            rf"\renewcommand{{\arraystretch}}{{{TIGHTER if height > 0.8 * PAGE_LINES else 1}}}%"
+        )
+        body = [r"\toprule", head, r"\midrule", *(text for text, _ in page), r"\bottomrule"]
+        yield [stretch, start, *body, r"\end{tabular}\par"], 3 + height
 
 
-def _header(header: Header) -> str:
-    return header.latex or to_latex(header.text)
+def _latex_word(word: str, longest: int) -> str:
+    if word == "~":  # a formula's, which LaTeX's own would set as high as an accent
+        return r"\ensuremath{\sim}"
+    pieces = ("".join(map(_latex_character, piece)) for piece in _pieces(word, longest))
+    return r"\allowbreak{}".join(pieces)
+
+
+def _pieces(word: str, longest: int) -> list[str]:
+    return re.findall(".{1,10}", word) if len(word) > longest else [word]
+
+
+def _latex_character(character: str) -> str:
+    if character in _LATEX:
+        return _LATEX[character]
+    parts = unicodedata.normalize("NFD", character)
+    accented = parts[0].isascii() and character <= "\u017f" and _OGONEK not in parts
+    if accented or character in _PDFLATEX_LETTERS:
+        return character
+    # pdfLaTeX stops at a character that it does not know; the Unicode engines take any.
+    return rf"\ifdefined\Umathcode {character}\else(U+{ord(character):04X})\fi{{}}"
 
 
 def _parts(text: str) -> list[str]:
     """A header may also break before a bracket, and after the colon of a product."""
     return re.split(r"(?<=\w)(?=\()|(?<=:)(?=\w)", text)
-
-
-def _words(text: str) -> list[str]:
-    """The pieces between which a header may break."""
-    return [
-        word[start : start + step]
-        for word in " ".join(_parts(text)).split(" ")
-        for step in [10 if len(word) > LONGEST_WORD else LONGEST_WORD]
-        for start in range(0, len(word), step)
-    ]
 
 
 def _width(text: str) -> float:

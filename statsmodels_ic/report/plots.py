@@ -1,24 +1,30 @@
-"""The plots. Each takes plain pandas objects and returns matplotlib Axes."""
+"""The plots. Each takes plain arrays or pandas objects and returns matplotlib Axes."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from .canvas import BLUE, GREY, LITERAL, ORANGE, add_legend, finish, make_axes, row_axes
-from .escape import one_line
-from .table import format_number
+from ..numerics import Array
+from .canvas import LITERAL, add_legend, finish, make_axes, row_axes
+from .table import format_number, one_line
 
-SKY = "#56B4E9"
-_SIGNS = (
-    (1, "+", SKY, "positive"),
-    (-1, "_", ORANGE, "negative"),
-    (0, "o", "#CCCCCC", "no single sign"),
-)
+# Okabe and Ito's colours, which stay apart under every common colour blindness.
+BLUE, ORANGE, SKY, GREY = "#0072B2", "#E69F00", "#56B4E9", "#999999"
+PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, SKY, "#000000", "#666666")
+MOST_POINTS = 5000
+"""Of more rows than this, a random sample is drawn."""
+_LINES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv<>P"  # they stay apart in a print without colour
+_SIGNS = {1: ("+", SKY, "positive"), -1: ("_", ORANGE, "negative")}
+_SIGNS[0] = ("o", "#CCCCCC", "no single sign")
+_SLANTED = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+_BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "alignment": "left"}
+_ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "columnspacing": 1.2, "borderaxespad": 0}
 
 
 def shares(
@@ -42,88 +48,58 @@ def shares(
 
 
 def model_map(
-    signs: pd.DataFrame,
-    weights: pd.Series,
-    title: str,
-    label: str,
-    ax: Any = None,
-    notes: Sequence[str] = (),
+    signs: pd.DataFrame, weights: pd.Series, title: str, label: str, ax: Any, notes: Sequence[str]
 ) -> Any:
     """Terms (the columns of `signs`) by ranked models, under bars of the models' weights.
 
     A sign is 1 or -1, 0 for a term that has none, and NaN for one that the model lacks.
     """
     count, cells = len(signs), signs.to_numpy(dtype=float).T
-    ax = row_axes(
-        ax, signs.columns, float(np.clip(3.6 + 0.1 * count, 5.4, 8.0)), 2.3 + 0.2 * bool(notes)
-    )
+    ax = row_axes(ax, signs.columns, np.clip(3.6 + 0.1 * count, 5.4, 8.0), 2.3 + 0.2 * bool(notes))
     _grid(ax, cells, [ORANGE, "#CCCCCC", SKY], -1.0, 1.0)
-    handles, names, side = [], [], min(6.0, 250 / count)
-    for sign, marker, colour, name in _SIGNS:
+    handles = {}
+    for sign, (marker, colour, name) in _SIGNS.items():
         rows, columns = np.nonzero(cells == sign)
         if len(rows):
-            ax.plot(
-                columns,
-                rows,
-                ls="",
-                marker=marker,
-                color="black",
-                ms=side if sign else side / 3,
-                mew=1,
-            )
-            (patch,) = ax.plot([], [], "s", color=colour, ms=11)
-            handles.append((patch, ax.plot([], [], marker, color="black", ms=6 if sign else 2)[0]))
-            names.append(name)
+            size = 6 if sign else 2
+            ax.plot(columns, rows, f"k{marker}", ms=size * min(1.0, 42 / count), mew=1)
+            patch = ax.plot([], [], "s", color=colour, ms=11)
+            handles[name] = (*patch, *ax.plot([], [], f"k{marker}", ms=size))
     step = -(-count // 15)
     ax.set_xticks(range(0, count, step), map(str, range(1, count + 1, step)))
-    ax.set_xlim(-0.5, count - 0.5)
     ax.spines[:].set_visible(False)
     rise = np.clip(len(cells) / 4, 1.2, 2.5)  # in rows: the bars stand above the first
     ax.bar(range(count), -rise * weights.to_numpy() / weights.max(), 0.8, -0.6, color="#555555")
-    ax.set_ylim(top=-0.7 - rise)
-    text = f"{one_line(label)}\n(0 to {weights.max():.2g})"
+    ax.set(xlim=(-0.5, count - 0.5), ylim=(len(cells) - 0.5, -0.7 - rise))
+    text = f"{one_line(label)} \n(0 to {weights.max():.2g}) "
     style = {"fontsize": 8, "ha": "right", "va": "center", "style": "italic", **LITERAL}
-    ax.annotate(
-        text,
-        (-0.5, -0.6 - rise / 2),
-        (-4, 0),
-        textcoords="offset points",
-        annotation_clip=False,
-        **style,
-    )
-    add_legend(ax, handles, names, loc="upper left", bbox_to_anchor=(1.0, 1.0), handletextpad=0.3)
+    ax.text(-0.5, -0.6 - rise / 2, text, **style)
+    add_legend(ax, list(handles.values()), handles, handletextpad=0.3, **_BESIDE)
     return finish(ax, title, "rank of the model (blank: term left out)", notes=notes)
 
 
-def weight_grid(
-    weights: pd.DataFrame, title: str, ax: Any = None, notes: Sequence[str] = ()
-) -> Any:
+def weight_grid(weights: pd.DataFrame, title: str, ax: Any, notes: Sequence[str]) -> Any:
     """Each model's weight (rows) under each setting (columns), shaded and written out."""
-    settings = [one_line(name) for name in weights.columns]
-    margin = 1.2 + 0.3 * bool(notes) + 0.06 * max(map(len, settings))
-    cells = weights.to_numpy(dtype=float)
-    most = float(np.nanmax(cells, initial=1e-300))
-    digits = _digits(most, 2)
+    settings, cells = list(map(one_line, weights.columns)), weights.to_numpy(dtype=float)
+    digits = _digits(most := float(np.nanmax(cells, initial=1e-300)), 2)
     width = max(5.0, (0.39 + 0.08 * digits) * len(settings) + 0.6)
-    ax = row_axes(ax, weights.index, width, margin)
+    ax = row_axes(
+        ax, weights.index, width, 1.2 + 0.3 * bool(notes) + 0.06 * max(map(len, settings))
+    )
     _grid(ax, cells, ["#C6DBEF", BLUE, "#06264D"], 0.0, most)  # even a zero differs from a blank
     for (row, column), value in np.ndenumerate(cells):
-        text, colour = (
-            format_number(value, "share", digits),
-            "white" if value > most / 3 else "black",
-        )
-        ax.text(column, row, text, color=colour, ha="center", va="center", fontsize=8)
-    slanted = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    ax.set_xticks(range(len(settings)), settings, fontsize=9, **slanted, **LITERAL)
+        style = {"color": "white" if value > most / 3 else "black", "ha": "center", "va": "center"}
+        ax.text(column, row, format_number(value, "share", digits), fontsize=8, **style)
+    ax.set_xticks(range(len(settings)), settings, fontsize=9, **_SLANTED, **LITERAL)
     return finish(ax, title, notes=notes)
 
 
 def intervals(
-    estimates: pd.DataFrame,
+    frame: pd.DataFrame,
     title: str,
     xlabel: str,
-    ax: Any = None,
-    notes: Sequence[str] = (),
+    ax: Any,
+    notes: Sequence[str],
     ratios: bool = False,
 ) -> Any:
     """A point and a line for each row of ``estimate``, ``lower`` and ``upper``.
@@ -131,15 +107,14 @@ def intervals(
     The numbers stand at the right, since one axis cannot suit every coefficient's units.
     `ratios` go on a log scale.
     """
-    ax = row_axes(ax, estimates.index, width=5.8, margin=1.4 + 0.2 * len(notes))
-    rows = np.arange(len(estimates))
+    ax = row_axes(ax, frame.index, width=5.8, margin=1.4 + 0.2 * len(notes))
+    rows, values = np.arange(len(frame)), frame[["estimate", "lower", "upper"]].to_numpy()
     ax.axvline(float(ratios), color=GREY, linewidth=0.8)
-    ax.hlines(rows, estimates["lower"], estimates["upper"], color=BLUE)
-    ax.plot(estimates["estimate"].to_numpy(), rows, "o", color=BLUE, markersize=5)
+    ax.hlines(rows, values[:, 1], values[:, 2], color=BLUE)
+    ax.plot(values[:, 0], rows, "o", color=BLUE, markersize=5)
     style = {"fontsize": 0.9 * ax.get_yticklabels()[0].get_fontsize(), "va": "center"}
-    for row, (point, low, high) in enumerate(estimates[["estimate", "lower", "upper"]].to_numpy()):
-        text = _interval_text(point, low, high, ratios)
-        ax.text(1.02, row, text, transform=ax.get_yaxis_transform(), **style)
+    for row, own in enumerate(values):
+        ax.text(1.02, row, _interval_text(own, ratios), transform=ax.get_yaxis_transform(), **style)
     if ratios:
         _ratio_scale(ax)
     else:
@@ -164,25 +139,84 @@ def evidence_terms(terms: pd.DataFrame, prior: str, ax: Any = None) -> Any:
     The first, the log likelihood, would dwarf the rest. So it and the total, which is the last,
     are measured from BIC's value of it: the maximum.
     """
-    llf, totals = terms["BIC"].iloc[0], terms.iloc[-1]
-    ends = terms.index[[0, -1]]
+    llf, totals, ends = terms["BIC"].iloc[0], terms.iloc[-1], terms.index[[0, -1]]
     terms = terms.sub(llf * terms.index.isin(ends), axis=0)
-    names = [f"{name} - llf" if name in ends else name for name in terms.index]
-    ax = row_axes(ax, names, width=5.6, margin=2.8)
-    for bars in _pairs(ax.barh, np.arange(len(terms)), terms):
+    ax = row_axes(ax, [f"{name} - llf" if name in ends else name for name in terms.index], 5.6, 2.8)
+    for bars in (pairs := _pairs(ax.barh, np.arange(len(terms)), terms)):
         ax.bar_label(bars, fmt="%.2f", padding=3, fontsize=8)
     ax.vlines(0, -0.5, len(terms) - 0.5, color=GREY, linewidth=0.8)
     ax.use_sticky_edges = False
     ax.margins(x=0.2)
     ax.locator_params(axis="x", nbins=6)
     ax.set_ylim(top=-1.1)  # the legend's room
-    ax.legend(loc="upper right", ncols=2, frameon=False, borderaxespad=0.0)
+    add_legend(ax, pairs, terms.columns, loc="upper right", ncols=2, borderaxespad=0.0)
     title = f"Log evidence {totals['Laplace']:.2f}, and {totals['BIC']:.2f} by BIC\nprior {prior}"
     return finish(ax, title, f"contribution beyond the maximum log likelihood, llf = {llf:.2f}")
 
 
-def _interval_text(estimate: float, lower: float, upper: float, is_ratio: bool) -> str:
-    """With the decimals that give the standard error about two figures."""
+def effect(
+    places: Array, curves: Array, names: list[str], legend: str, points: Any, levels: Any, ax: Any
+) -> tuple[Any, list[str]]:
+    """Named curves, each with the columns mean, lower and upper, over the data; and any notes.
+
+    The `points`, if any, have an ``x``, a ``y`` and the place of their ``curve``, or -1. If
+    `places` stand for `levels`, each gets a point and an interval.
+    """
+    ax, notes, handles = make_axes(ax, 5.2 + 1.2 * (len(curves) > 1), 4.0), [], []
+    random, step = np.random.default_rng(0), 0.7 / len(curves) * (levels is not None)
+    shifts = step * (np.arange(len(curves)) - (len(curves) - 1) / 2)
+    styles = list(zip(shifts, cycle(PALETTE), cycle(_LINES), cycle(_MARKERS), strict=False))
+    if points is not None and len(points) > MOST_POINTS:
+        notes = [f"The points are {MOST_POINTS:,} of the {len(points):,} rows, drawn at random."]
+        points = points.sample(MOST_POINTS, random_state=random)
+    for curve, own in () if points is None else points.groupby("curve"):
+        shift, colour, _, marker = styles[curve] if curve >= 0 else (0.0, GREY, "", "o")
+        across = own["x"] + shift + min(step, 0.4) * random.uniform(-0.3, 0.3, len(own))
+        opacity = float(np.clip(8 / np.sqrt(len(points)), 0.12, 0.6))
+        ax.scatter(across, own["y"], 12, color=colour, marker=marker, alpha=opacity, linewidths=0)
+    for (mean, lower, upper), (shift, colour, line, marker) in zip(
+        curves.swapaxes(1, 2), styles, strict=True
+    ):
+        if levels is None:
+            ax.fill_between(places, lower, upper, color=colour, alpha=0.2, linewidth=0)
+            handles += ax.plot(places, mean, line, color=colour, linewidth=1.8)
+        else:
+            ax.vlines(places + shift, lower, upper, color=colour, linewidth=2)
+            handles += ax.plot(places + shift, mean, marker, color=colour, mec="white", ms=8)
+    if levels is not None:
+        is_crowded = max(map(len, levels)) * len(levels) > 45
+        ax.set_xticks(places, map(one_line, levels), **LITERAL, **(_SLANTED if is_crowded else {}))
+        ax.set_xlim(-0.6, len(levels) - 0.4)
+    if len(curves) > 1:
+        add_legend(ax, handles, names, legend, **_BESIDE)
+    return ax, notes
+
+
+def fan(
+    past: pd.Series, mean: pd.Series, bands: Mapping[float, Array], ax: Any, legend: bool
+) -> None:
+    """A series, its forecast, and the ends of the intervals of each level, widest first."""
+    is_single = len(mean) == 1
+    handles = ax.plot(past.index, past.to_numpy(), color="#222222", linewidth=1.1)
+    handles += ax.plot(mean.index, mean.to_numpy(), color=BLUE, lw=1.8, marker="o" * is_single)
+    ax.plot([past.index[-1], mean.index[0]], [past.iloc[-1], mean.iloc[0]], ":", color=BLUE, lw=1.1)
+    for opacity, ends in zip(np.linspace(0.15, 0.4, len(bands)), bands.values(), strict=True):
+        tint = tuple(1 - opacity * (1 - np.array([0.0, 0.447, 0.698])))  # BLUE on white
+        draw, width = (ax.vlines, 8) if is_single else (ax.fill_between, 0)
+        handles.insert(2, draw(mean.index, *ends.T, color=tint, linewidth=width, zorder=1))
+    if past.index.dtype.kind == "M":
+        from matplotlib.dates import ConciseDateFormatter
+
+        ax.xaxis.set_major_formatter(ConciseDateFormatter(ax.xaxis.get_major_locator()))
+    ax.margins(x=0.015)
+    if legend:
+        names = ["observed", "forecast", *(f"{100 * level:g}%" for level in reversed(list(bands)))]
+        add_legend(ax, handles, names, ncols=min(len(names), 6), **_ABOVE)
+
+
+def _interval_text(values: Array, is_ratio: bool) -> str:
+    """An estimate and its ends, with enough decimals for two figures of its standard error."""
+    estimate, lower, upper = values
     with np.errstate(all="ignore"):
         decimals = 1 - np.floor(np.log10((upper - lower) / 4))
     decimals = max(decimals, 2) if is_ratio and estimate < 100 else decimals  # 1.03 is not 1

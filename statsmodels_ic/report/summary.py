@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -11,8 +12,10 @@ import pandas as pd
 
 from ..errors import ICError
 from . import latex
-from .escape import one_line, to_html, to_latex, to_markdown
-from .table import Cells, Table, panels
+from .latex import to_latex
+from .table import Cells, Table, one_line, panels
+
+_LABEL = re.compile(r"[\w:.-]+", re.ASCII)
 
 
 class Summary:
@@ -55,12 +58,11 @@ class Summary:
         marks = {note: f"({number})" for number, note in enumerate(row_notes, 1)}
         self.tables: list[pd.DataFrame] = [table.frame for table in tables]
         self._title = one_line(title)
-        shared = shared or {}
+        shared = {label: text for label, text in (shared or {}).items() if text}
         leading = {label: text for label, text in shared.items() if label not in facts}
         self._facts = _statements(facts)
         self._exported_facts = _statements({**leading, **facts, **shared})
-        both = [table.cells(digits, marks) for table in tables]
-        self._printed, self._cells = ([cells[side] for cells in both] for side in (0, 1))
+        self._tables, self._digits, self._marks = tables, digits, marks
         self._notes = [f"{mark} {note}" for note, mark in marks.items()]
         self._notes += map(one_line, notes)
         self._exported_notes = [note for note in self._notes if note not in advice]
@@ -68,7 +70,9 @@ class Summary:
     def as_text(self, width: int = 100) -> str:
         """Plain text. A name too long to fit beside its numbers in `width` stands above them."""
         parts = [[line for text in [self._title, *self._facts] for line in _wrap(text, width)]]
-        parts += [part for cells in self._printed for part in _text_panels(cells, width)]
+        parts += [
+            part for cells in self._cells(exported=False) for part in _text_panels(cells, width)
+        ]
         parts.append([line for note in self._notes for line in _wrap(note, width)])
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -76,13 +80,13 @@ class Summary:
         """An HTML fragment."""
 
         def paragraph(lines: Sequence[str]) -> str:
-            return f"<p>{'<br>'.join(map(to_html, lines))}</p>" if lines else ""
+            return f"<p>{'<br>'.join(map(html.escape, lines))}</p>" if lines else ""
 
         parts = [
             '<div class="tex2jax_ignore mathjax_ignore">',  # or Jupyter would typeset $...$
-            f"<p><strong>{to_html(self._title)}</strong></p>",
+            f"<p><strong>{html.escape(self._title)}</strong></p>",
             paragraph(self._exported_facts),
-            *map(_html_table, self._cells),
+            *map(_html_table, self._cells(exported=True)),
             paragraph(self._exported_notes),
             "</div>",
         ]
@@ -99,13 +103,9 @@ class Summary:
         label : str, optional
             The key by which ``\ref`` finds a table with a caption.
         """
-        if label is not None and (
-            caption is None or not re.fullmatch(r"[\w:.-]+", str(label), re.A)
-        ):
-            raise ICError(
-                f"label= needs a caption=, and a key such as 'tab:models', not {label!r}."
-            )
-        tables, lines = latex.tables(self._cells)
+        if label is not None and not (caption is not None and _LABEL.fullmatch(str(label))):
+            raise ICError(f"label= needs caption= and a key such as 'tab:models', not {label!r}.")
+        tables, lines = latex.tables(self._cells(exported=True))
         facts = " ".join(
             rf"\mbox{{{fact}.}}" if len(fact) < 40 else f"{fact}."  # a short one stays on a line
             for fact in map(to_latex, self._exported_facts)
@@ -135,19 +135,22 @@ class Summary:
         def bullets(lines: Sequence[str]) -> str:
             return "\n".join(f"- {to_markdown(line)}" for line in lines)
 
-        parts = [
+        title, tables = (
             f"**{to_markdown(self._title)}**",
-            bullets(self._exported_facts),
-            *map(_markdown_table, self._cells),
-            bullets(self._exported_notes),
-        ]
+            map(_markdown, self._cells(exported=True)),
+        )
+        parts = [title, bullets(self._exported_facts), *tables, bullets(self._exported_notes)]
         return "\n\n".join(filter(None, parts))
 
-    def _repr_html_(self) -> str:
-        return self.as_html()
+    _repr_html_, __repr__ = as_html, as_text
 
-    def __repr__(self) -> str:
-        return self.as_text()
+    def _cells(self, exported: bool) -> list[Cells]:
+        return [table.cells(self._digits, self._marks, exported) for table in self._tables]
+
+
+def to_markdown(text: str) -> str:
+    """Escape `text` for CommonMark, with the tables and mathematics of GitHub and Jupyter."""
+    return re.sub(r"([\\`*_\[\]|~$#])", r"\\\1", html.escape(text, quote=False))
 
 
 def _wrap(text: str, width: int) -> list[str]:
@@ -186,9 +189,9 @@ def _text_table(cells: list[list[str]], width: int) -> Iterator[str]:
 
 def _html_table(cells: Cells) -> str:
     def row(tag: str, name: str, *values: str) -> str:
-        first = f'<{tag} style="text-align:left">{to_html(name)}</{tag}>'
+        first = f'<{tag} style="text-align:left">{html.escape(name)}</{tag}>'
         style = "text-align:right;white-space:nowrap"
-        rest = "".join(f'<{tag} style="{style}">{to_html(value)}</{tag}>' for value in values)
+        rest = "".join(f'<{tag} style="{style}">{html.escape(value)}</{tag}>' for value in values)
         return f"<tr>{first}{rest}</tr>"
 
     body = "\n".join(row("td", *values) for values in cells.rows)
@@ -196,7 +199,7 @@ def _html_table(cells: Cells) -> str:
     return f"<table>\n<thead>{head}</thead>\n<tbody>\n{body}\n</tbody>\n</table>"
 
 
-def _markdown_table(cells: Cells) -> str:
+def _markdown(cells: Cells) -> str:
     header, *rows = [[to_markdown(cell) for cell in row] for row in cells.lines]
     rule = [":--", *["--:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, rule, *rows])

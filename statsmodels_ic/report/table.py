@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-from .escape import one_line
+Style = Literal["count", "fixed", "share", "estimate", "term"]
 
 
 class Header(NamedTuple):
@@ -19,13 +22,11 @@ class Header(NamedTuple):
     latex: str | None = None
 
 
-CRITERION_HEADERS = {"aicc": "AICc", "qaicc": "QAICc", "bic_laplace": "Laplace BIC"}
-"""Any other criterion is written in capitals."""
-
 _R2 = "R\N{SUPERSCRIPT TWO}"
 HEADERS = {
     **{name: Header(name.upper()) for name in ("aic", "bic", "hqic", "qaic", "qbic", "cv")},
-    **{name: Header(text) for name, text in CRITERION_HEADERS.items()},
+    **{name: Header(f"{name[:-1].upper()}c") for name in ("aicc", "qaicc")},
+    "bic_laplace": Header("Laplace BIC"),
     **{name: Header(name, f"${name}$") for name in ("k", "n", "z")},
     "llf": Header("log L", r"$\log L$"),
     "cum_weight": Header("cumulative weight"),
@@ -47,9 +48,6 @@ def delta_header(criterion: str) -> Header:
     name = HEADERS[criterion].text
     name = " " * (" " in name) + name
     return Header(f"\N{GREEK CAPITAL LETTER DELTA}{name}", rf"$\Delta${name}")
-
-
-Style = Literal["count", "fixed", "share", "estimate", "term"]
 
 
 class Cells(NamedTuple):
@@ -93,33 +91,28 @@ class Table:
     headers: Mapping[str, Header] = field(default_factory=dict)
     labels: Mapping[str, str] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def notes(self) -> list[str]:
         """The note of each row, empty where there is none."""
         notes = self.frame.get("note", [""] * len(self.frame))
         return [one_line(note) if isinstance(note, str) else "" for note in notes]
 
-    def cells(self, digits: int, marks: Mapping[str, str]) -> tuple[Cells, Cells]:
-        """The table as it is printed, and as it is exported. `marks` has each note's mark."""
+    def cells(self, digits: int, marks: Mapping[str, str], exported: bool) -> Cells:
+        """The table as it is printed, or as it is `exported`. `marks` has each note's mark."""
         frame, columns = self.frame, {}
-        for name, values in frame.items():
+        unweighed = [row in self.unweighed for row in frame.index]
+        for name, values in zip(frame.columns, frame.to_numpy(dtype=object).T, strict=True):
             if name != "note":
                 style = self.styles.get(name, "fixed")
-                columns[name] = [
-                    format_number(value, self._style(row, style), digits)
-                    for row, value in values.items()
-                ]
+                styles = ["fixed" if style == "share" and zero else style for zero in unweighed]
+                columns[name] = list(map(format_number, values, styles, repeat(digits)))
         if any(self.notes):
             columns["note"] = [marks.get(note, "") for note in self.notes]
-
-        def named(names: Any, exported: bool) -> Cells:
-            headers = [self._header(name, exported) for name in (frame.index.name or "", *columns)]
-            rows = zip(names, *columns.values(), strict=True)
-            shown = [[one_line(name), *rest] for name, *rest in rows if name is not None]
-            return Cells(headers, shown, list(self.styles.values()).count("term"))
-
-        printed = self.names or list(map(str, frame.index))
-        return named(printed, False), named(self.exported_names or printed, True)
+        headers = [self._header(name, exported) for name in (frame.index.name or "", *columns)]
+        names = (exported and self.exported_names) or self.names or list(map(str, frame.index))
+        rows = zip(names, *columns.values(), strict=True)
+        shown = [[one_line(name), *rest] for name, *rest in rows if name is not None]
+        return Cells(headers, shown, list(self.styles.values()).count("term"))
 
     def _header(self, name: Any, exported: bool) -> Header:
         plain = Header(one_line(name))
@@ -127,8 +120,10 @@ class Table:
         label = self.labels.get(name, self.labels.get(journal.text))
         return Header(one_line(label)) if label is not None else journal if exported else plain
 
-    def _style(self, row: Hashable, style: Style) -> Style:
-        return "fixed" if style == "share" and row in self.unweighed else style
+
+def one_line(text: object) -> str:
+    """`text` with a space for each line break, tab or other control character."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", " ", str(text))
 
 
 def format_number(value: float | str, style: Style, digits: int) -> str:

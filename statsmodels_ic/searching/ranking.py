@@ -13,7 +13,7 @@ from ..bayes.evidence import require_known_names
 from ..numerics import Array
 from ..numerics.tolerances import REACHED_SHARE, SAME_SHARE
 from ..selection.ranking import Listed, Ranking, Totals
-from ..selection.records import CoefficientSums, Weighed
+from ..selection.records import CoefficientSums, ModelSums, Weighed
 from ..selection.scores import Scores, no_weights, set_notes
 from . import restricted
 from .job import Job
@@ -137,6 +137,13 @@ class SearchRanking(Ranking):
         index = pd.Index(np.arange(len(prior)) + self.space.term_set.kept.sum(), name="terms")
         table = pd.DataFrame({"prior": prior, "posterior": self._sizes}, index=index)
         return table if space.counts is None else table[[count > 0 for count in space.counts]]
+
+    def moment_sums(self) -> ModelSums | None:
+        if (sums := self._moments) is None:
+            return None
+        engine = self._job.engine
+        weight = engine.held_names(self._weighing.held_shares()[None])[0]
+        return ModelSums(weight, *sums, engine.to_user, np.zeros(len(sums.first)))
 
     def coefficient_sums(self) -> CoefficientSums | None:
         if self._moments is None:

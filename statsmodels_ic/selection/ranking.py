@@ -19,7 +19,7 @@ from ..numerics import Array
 from ..numerics.tolerances import REACHED_SHARE
 from ..report.table import HEADERS, format_number
 from .model_space import ModelSpace, estimate_c_hat
-from .records import CoefficientSums, ModelMoments, Weighed
+from .records import CoefficientSums, ModelMoments, ModelSums, Weighed
 from .scores import Scores, model_notes
 from .scoring import Criterion, Scoring
 
@@ -160,6 +160,10 @@ class Ranking(ABC):
     def representatives(self, share: float, limit: int) -> Weighed:
         """At most `limit` models that stand for the whole set, with the weight each stands for."""
         return self.heaviest_models(share, limit)
+
+    def moment_sums(self) -> ModelSums | None:
+        """Sums over all the models, if they can be had without fitting each one."""
+        return None
 
     def coefficient_sums(self) -> CoefficientSums | None:
         """Sums over all the models, if they can be had without fitting each one."""

@@ -65,12 +65,16 @@ class ModelSums(NamedTuple):
         The sums of ``w * b`` and of ``w * (cov(b) + b b')``, for well-conditioned coefficients b.
     to_user : ndarray
         Maps those to the parameters.
+    origin : ndarray
+        What was taken from b before the sums, so that a large mean does not drown the variance. It
+        is zero for a coefficient that some model lacks.
     """
 
     weight: Array
     first: Array
     second: Array
     to_user: Array
+    origin: Array
 
 
 class ModelMoments(NamedTuple):

@@ -150,6 +150,6 @@ def test_the_probability_of_a_positive_sign():
 def test_an_average_is_computed_once(monkeypatch):
     models = ic.search(smf.poisson("count ~ a + b", DATA).fit(disp=0))
     first = models.average().bse
-    monkeypatch.setattr(pool.Pool, "batches", None)
-    monkeypatch.setattr(pool.Pool, "sums", None)
+    monkeypatch.setattr(pool.SearchPool, "batches", None)
+    monkeypatch.setattr(pool.SearchPool, "sums", None)
     pd.testing.assert_series_equal(models.average().bse, first)

@@ -13,6 +13,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 import statsmodels_ic as ic
 from statsmodels_ic.averaging import pool
 from statsmodels_ic.searching.batched import LikelihoodEngine
+from statsmodels_ic.searching.subsets import SubsetSpace
 
 from .helpers import compared, simulated, subsets
 
@@ -89,7 +90,7 @@ def test_robust_errors_need_no_refits(monkeypatch, model, options, fit):
     expected = compared(formulas, DATA, model, fit, "aic", **options).average()
     found = ic.search(model(formulas[-1], DATA, **options).fit(**fit), criterion="aic").average()
     interval = expected.conf_int()
-    monkeypatch.setattr(pool.Pool, "fits", None)
+    monkeypatch.setattr(SubsetSpace, "fit", None)
     assert_frame_equal(found.conf_int(), interval, rtol=1e-5, check_like=True)
 
 

@@ -10,8 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import statsmodels_ic as ic
-from statsmodels_ic.report.escape import one_line, to_latex, to_markdown
-from statsmodels_ic.report.table import format_number
+from statsmodels_ic.report.latex import to_latex
+from statsmodels_ic.report.summary import to_markdown
+from statsmodels_ic.report.table import format_number, one_line
 from tests import datasets
 
 from .conftest import ODD, compile_latex
