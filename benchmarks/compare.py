@@ -10,8 +10,7 @@ import statsmodels.formula.api as smf
 import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
 from statsmodels_ic.selection.candidates import Candidate
-from statsmodels_ic.selection.comparability import Alignment
-from statsmodels_ic.selection.observed import Observed
+from statsmodels_ic.selection.comparability import assemble
 
 NUMERIC = [f"x{i}" for i in range(8)]
 MIXED = ["x0", "x1", "np.log(w)", "I(x2 ** 2)", "f", "C(g)", "bs(x3, df=4)", "x0:x4"]
@@ -71,8 +70,10 @@ def formulas_against_a_loop():
 
 def checks_against_the_fits():
     def check(fits):
-        models = [Observed(str(i), adapter_for(fit)) for i, fit in enumerate(fits)]
-        Alignment(models).settle([Candidate(m.name, m.adapter.fit, 0.0, 1, m.size) for m in models])
+        models = [Candidate(str(i), adapter_for(fit)) for i, fit in enumerate(fits)]
+        for model in models:
+            model.read = lambda: None  # scoring a fit is no check
+        assemble(models, None, False)
 
     for n in (100_000, 1_000_000):
         data = simulate(n)[[*NUMERIC, "y", "hit"]]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import pickle
 from contextlib import nullcontext
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, is_dataclass, replace
 from typing import Any
 
 import pandas as pd
@@ -24,8 +24,8 @@ from .searching.orders import OrderSpace
 from .searching.ranking import SearchRanking
 from .searching.subsets import SubsetSpace
 from .searching.workers import SearchOptions
-from .selection.assembly import Entry, assemble
-from .selection.candidates import Candidate, override
+from .selection.candidates import Candidate
+from .selection.comparability import assemble
 from .selection.given import GivenSpace
 from .selection.listed import ListedRanking
 from .selection.model_space import ListedSpace, ModelSpace
@@ -37,6 +37,17 @@ from .selection.stacked import HeldOut, StackedRanking, listed_ranking
 
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
+CANDIDATE_FIELDS = [
+    "name",
+    "llf",
+    "k",
+    "n",
+    "notes",
+    "quasi",
+    "problem",
+    "evidence_shift",
+    "row_order",
+]
 State = dict[str, Any]
 
 
@@ -108,11 +119,11 @@ def _dump_space(space: ModelSpace) -> State:
         return state | {"both_parts": space.term_set.second is not None}
     assert isinstance(space, GivenSpace)
     models = []
-    for candidate in space.candidates:
-        if not candidate.problem and getattr(candidate.adapter.model, "endog", ()) is not None:
-            candidate.adapter.require_unedited()
-        model = {field.name: getattr(candidate, field.name) for field in fields(candidate)}
-        models.append(model | {"transform": tuple(candidate.transform)})
+    for c in space.candidates:
+        if not c.problem and getattr(c.adapter.model, "endog", ()) is not None:
+            c.adapter.require_unedited()
+        own = {"fit": c.adapter and c.adapter.fit, "transform": tuple(c.transform)}
+        models.append({name: getattr(c, name) for name in CANDIDATE_FIELDS} | own)
     return {"kind": "compare", "models": models, "notes": space.notes}
 
 
@@ -127,16 +138,20 @@ def _search_state(
 
 def _restore_space(state: State) -> ModelSpace:
     if state["kind"] == "compare":
-        models = (
-            m | {"fit": _whole(m["fit"]), "transform": ResponseTransform(*m["transform"])}
-            for m in state["models"]
-        )
-        return GivenSpace([Candidate(**model) for model in models], state["notes"])
+        candidates = [
+            Candidate(
+                adapter=_adapter(model["fit"]),
+                transform=ResponseTransform(*model["transform"]),
+                **{name: model[name] for name in CANDIDATE_FIELDS},
+            )
+            for model in state["models"]
+        ]
+        return GivenSpace(candidates, state["notes"])
     options = SearchOptions(**state["options"])
     if state["kind"] == "search_orders":
         return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
     space = SubsetSpace(
-        adapter_for(_whole(state["fit"])),
+        _adapter(state["fit"]),
         state["keep"],
         None,
         state["max_terms"],
@@ -147,8 +162,8 @@ def _restore_space(state: State) -> ModelSpace:
     return space
 
 
-def _whole(fit: Any) -> Any:
-    """An unpickled fit with the terms of its formula, whichever statsmodels pickled it."""
+def _adapter(fit: Any) -> Any:
+    """That of any unpickled fit, with the terms of its formula, whichever statsmodels wrote it."""
     try:
         restore_formula(getattr(fit, "model", None))
     except Exception as error:  # each formula engine has its own errors
@@ -156,7 +171,7 @@ def _whole(fit: Any) -> Any:
             f"The formula {fit.model.formula!r} cannot be evaluated again ({error}). Load the file "
             "with the version of statsmodels that wrote it."
         ) from error
-    return fit
+    return None if fit is None else adapter_for(fit)
 
 
 def _dump_scores(scores: Scores) -> State:
@@ -259,20 +274,10 @@ def from_format_1(old: Any) -> Ranking:
             problem.fit, terms.names, terms.kept, subsets.clashes, subsets.largest, work
         )
         return SearchRanking(_restore_space(state), Scoring(**options))
-    entries = [
-        Entry(c.name, failure=c.problem)
-        if c.fit is None
-        else Entry(c.name, adapter=adapter_for(_whole(c.fit)))
-        for c in old.candidates
-    ]
-    # That format tells only in its notes that k= or n= was given.
-    k, n = (
-        {
-            c.name: getattr(c, x)
-            for c in old.candidates
-            if any(t.startswith(f"{x} given") for t in c.notes)
-        }
-        for x in "kn"
-    )
-    candidates = override(assemble(entries, None, False)[0], k, n)
+    candidates = []
+    for c in old.candidates:  # that format tells only in its notes that k= or n= was given
+        given = [x for x in "kn" if any(text.startswith(f"{x} given") for text in c.notes)]
+        stated, problem = {x: getattr(c, x) for x in given}, c.problem if c.fit is None else None
+        candidates.append(Candidate(c.name, _adapter(c.fit), problem=problem, stated=stated))
+    assemble(candidates, None, False)
     return ListedRanking(GivenSpace(candidates, old._given_notes), Scoring(**options))

@@ -6,30 +6,38 @@ import difflib
 import inspect
 import re
 import warnings
-from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, count, starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..adapters.core.base import Adapter
 from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
-from ..adapters.core.native import model_traits
+from ..adapters.core.native import model_traits, native_aicc
 from ..adapters.core.refit import needs_formula_fit
 from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame
 from ..data.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
+from ..information import aicc
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
-from ..selection.assembly import Entry, assemble
-from ..selection.candidates import note_native_aicc, override
+from ..selection.candidates import Candidate
+from ..selection.comparability import assemble
 from ..selection.given import GivenSpace
-from ..selection.scoring import Scoring
+from ..selection.model_space import require_model_name
+from ..selection.scoring import Scoring, is_size
 from ..selection.stacked import listed_ranking
 from .comparison import Comparison, weigh
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")
+ORDERS = ("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar")
+NAMED_COLUMNS = 8
+"""A model's default name lists at most this many of its columns."""
+SAME_AICC = 0.01
 
 
 def compare(
@@ -115,28 +123,15 @@ def compare(
     choices["cv"] = Scoring.resolve(criterion, cv=cv, **choices).cv  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
-    entries = [_entry(key, item) for key, item in _flatten(models)]
-    base = next((entry for entry in entries if entry.adapter), None)
-    on_data = [] if data is None and model is None else _on_data(entries, base, data, model)
-    if not on_data:
-        _refuse_unused({"model": model, "fit_options": fit_options, **options})
-    if all(entry.formula is None for entry in entries):
-        _refuse_unused({"data": data})
-    fitter = FormulaFitter.of(_frame(data, base), model, options, fit_options) if on_data else None
-    _expand_updates(entries, base, on_data, fitter, with_data=data is not None)
-    dropped = None
-    if fitter:
-        outcomes, dropped = fitter.fit([str(entry.formula) for entry in on_data])
-        for entry, outcome in zip(on_data, outcomes, strict=True):
-            entry.hold(outcome)
-    _name(entries, base)
-
-    counts = _stated_counts(models, entries)
-    candidates, refitted = assemble(entries, base, rows == "common")
-    candidates, native = note_native_aicc(override(override(candidates, *counts), k, n))
-    remarks = [remark for remark in (dropped, refitted) if remark]
-    space = GivenSpace(candidates, remarks + native)
-    scoring = Scoring.resolve(criterion, default=space.default_criterion, **choices)
+    if not (candidates := [candidate for item in models for candidate in _candidates(item)]):
+        raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
+    base = next((candidate for candidate in candidates if candidate.adapter), None)
+    dropped = _fit_formulas(candidates, base, data, model, options, fit_options)
+    _name(candidates, base)
+    _state_counts(candidates, k=k, n=n)
+    remarks = list(filter(None, [dropped, assemble(candidates, base, rows == "common")]))
+    space = GivenSpace(candidates, remarks + _note_native_aicc(candidates))
+    scoring = Scoring.resolve(criterion, space.default_criterion, **choices)
     if remarks and rows is None:
         warnings.warn(" ".join(remarks), ICWarning, stacklevel=caller()[1])
     return weigh(listed_ranking(space, scoring))
@@ -155,7 +150,7 @@ def fit_formula(
         given = {"data": data, "model": model, "fit_options": fit_options, **options}
         _refuse_unused(given, function)
         return formula
-    _entry(None, formula)
+    _candidate(None, formula)
     if data is None or is_update(formula, with_data=True):
         raise needs_formula_fit(formula)
     fitter = FormulaFitter.of(as_frame(data), model, options, fit_options)
@@ -167,68 +162,133 @@ def fit_formula(
     return outcome.fit
 
 
-def _flatten(models: Iterable[Any]) -> list[tuple[Any, Any]]:
-    """The models with their names, which are None where none was given."""
-    given: list[tuple[Any, Any]] = []
-    for item in models:
-        if isinstance(item, Comparison):
-            given += [
-                (name, item[name])
-                for name in item.weights.index[np.isfinite(item._ranking.listed_values)]
-            ]
-        elif isinstance(item, Mapping | pd.Series):
-            given += item.items()
-        elif isinstance(item, Iterable) and not (isinstance(item, str) or hasattr(item, "columns")):
-            given += [(None, member) for member in item]
-        else:
-            given.append((None, item))
-    if not given:
-        raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
-    return given
+def _candidates(item: Any) -> Iterator[Candidate]:
+    """Those that one argument of `compare` stands for. A name is None unless it was given."""
+    if isinstance(item, Comparison):
+        space, (names, models, scores, _) = item._ranking.space, item._ranking.listed
+        labels, counts = names.tolist(), {"k": scores.k, "n": space.nobs(models)}
+        for row in np.flatnonzero(np.isfinite(item._ranking.listed_values)):
+            candidate = _candidate(labels[row], space.fit(models[row]))
+            for name, values in counts.items() if isinstance(space, GivenSpace) else ():
+                if values[row] != getattr(candidate.adapter.facts, name):
+                    candidate.stated[name] = values[row]
+            yield candidate
+    elif isinstance(item, Mapping | pd.Series):
+        yield from starmap(_candidate, item.items())
+    elif isinstance(item, Iterable) and not (isinstance(item, str) or hasattr(item, "columns")):
+        yield from (_candidate(None, member) for member in item)
+    else:
+        yield _candidate(None, item)
 
 
-def _stated_counts(models: Sequence[Any], entries: Sequence[Entry]) -> list[dict[Any, float]]:
-    """By name, the k and the n that a `Comparison` among the models has in place of a fit's own."""
-    counts: list[dict[Any, float]] = [{}, {}]
-    names = {id(entry.adapter.fit): entry.name for entry in entries if entry.adapter}
-    for item in models:
-        if isinstance(item, Comparison) and item.how == "given":
-            table = item._ranking.table(evidence=False)
-            for name in table.index[np.isfinite(item._ranking.listed_values)]:
-                adapter = item._ranking.space.adapter(item._ranking.find([name])[0])
-                for stated, count in zip(counts, "kn", strict=True):
-                    if table[count][name] != getattr(adapter.facts, count):
-                        stated[names[id(adapter.fit)]] = table[count][name]
-    return counts
-
-
-def _entry(name: Any, item: Any) -> Entry:
+def _candidate(name: Any, item: Any) -> Candidate:
     if hasattr(item, "columns"):
         raise ICError("A DataFrame is not a model. Pass it as data=.")
     if not isinstance(item, str):
-        return Entry(name, adapter=adapter_for(item))
+        return Candidate(name, adapter_for(item))
     if "~" not in item:
         raise ICError(
             f"{item!r} is not a formula, such as 'y ~ x' or '. ~ . + x'. A criterion goes in "
             "criterion=."
         )
-    return Entry(name, formula=item)
+    return Candidate(name, formula=item)
 
 
-def _on_data(entries: Sequence[Entry], base: Entry | None, data: Any, model: Any) -> list[Entry]:
-    """The formulas to fit with ``model=``. The others are updates that follow their fit."""
-    formulas = [entry for entry in entries if entry.formula is not None]
-    if model is not None or base is not entries[0] or base.adapter is None:
-        return formulas
-    full = [entry for entry in formulas if not is_update(str(entry.formula), with_data=True)]
-    if data is getattr(getattr(base.adapter.model, "data", None), "frame", None):
+def _state_counts(candidates: Sequence[Candidate], **options: Any) -> None:
+    """Record the user's ``k=`` and ``n=``: one number for all the models, or numbers by name."""
+    named = {candidate.name: candidate for candidate in candidates}
+    for option, given in options.items():
+        values = given if hasattr(given, "items") else dict.fromkeys(named, given)
+        for name, value in () if given is None else values.items():
+            require_model_name(name, named)
+            if not (is_size(value) and (value or option == "k")):
+                raise ICError(
+                    f"{option}= takes a positive number, or a dict of them by name, not {value!r}."
+                )
+            named[name].stated[option] = float(value)
+
+
+def _note_native_aicc(candidates: Sequence[Candidate]) -> list[str]:
+    """Say once that statsmodels' own AICc differs: on the one model, or in a note on the set."""
+    differing = {}
+    for c in candidates:
+        if not c.problem and (native := native_aicc(c.adapter.results)) is not None:
+            if abs(native - aicc(*c.adapter.facts[:3], c.adapter.responses)) > SAME_AICC:
+                differing[c] = f"statsmodels' own aicc is {native:.3f}, by another definition"
+            if len(differing) > 1:
+                return ["statsmodels' own aicc follows another definition."]
+    for candidate, note in differing.items():
+        candidate.notes += (note,)
+    return []
+
+
+# Formulas
+
+
+def _fit_formulas(
+    candidates: Sequence[Candidate],
+    base: Candidate | None,
+    data: Any,
+    model: Any,
+    options: Mapping[str, Any],
+    fit_options: Mapping[str, Any] | None,
+) -> str | None:
+    """Write out the updates, and fit the formulas that go with `data`; say if rows were dropped.
+
+    The other formulas wait for the rows and options of `base`, the first fit.
+    """
+    first, formulas = candidates[0], [c for c in candidates if c.formula is not None]
+    on_data = [] if data is None and model is None else formulas
+    if on_data and model is None and base is first:
+        on_data = _apart_from_fit(formulas, first.adapter.model, data)
+    if not on_data:
+        given = {"model": model, "fit_options": fit_options, **options}
+        _refuse_unused(given | {"data": None if formulas else data})
+        if base is None:
+            raise needs_formula_fit(formulas[0].formula)
+    origin = getattr(base and base.adapter.model, "formula", None)
+    if on_data:
+        frame = as_frame(base.adapter.data.frame if data is None and base else data)
+        fitter = FormulaFitter.of(frame, model, options, fit_options)
+        origin = first.formula if first in on_data else origin
+        if data is not None and isinstance(origin, str) and not is_update(origin, True):
+            origin = fitter.written_out(origin)
+    for candidate in formulas:
+        if is_update(str(candidate.formula), data is not None):
+            candidate.formula = _expanded(
+                str(candidate.formula), origin, base, candidate in on_data
+            )
+    if not on_data:
+        return None
+    outcomes, dropped = fitter.fit([str(candidate.formula) for candidate in on_data])
+    for candidate, outcome in zip(on_data, outcomes, strict=True):
+        candidate.hold(outcome)
+    return dropped
+
+
+def _apart_from_fit(formulas: list[Candidate], model: Any, data: Any) -> list[Candidate]:
+    """The formulas to fit to `data`, without the updates that follow the fit of `model`."""
+    full = [c for c in formulas if not is_update(str(c.formula), with_data=True)]
+    if data is getattr(getattr(model, "data", None), "frame", None):
         return full
-    if len(full) < len(formulas) and type(base.adapter.model) is not DEFAULT_MODEL:
+    if len(full) < len(formulas) and type(model) is not DEFAULT_MODEL:
         raise ICError(
             "An update keeps the rows and options of its fit, and data= is not that fit's frame. "
             "Leave data= out, or say which model to fit with model=."
         )
     return formulas
+
+
+def _expanded(update: str, origin: Any, base: Candidate | None, is_on_data: bool) -> str:
+    if origin is None and base and not base.adapter.refittable:
+        raise needs_formula_fit(update, base.adapter)
+    if not isinstance(origin, str) or is_update(origin):
+        raise ICError(
+            f"{update!r} is an update, but there is no formula for its dots to stand for. Give a "
+            "full formula, or a fit made from one, first."
+        )
+    engine = current_engine() if is_on_data or not base else formula_engine(base.adapter.model)
+    return expand_update(update, origin, engine)
 
 
 def _refuse_unused(options: Mapping[str, Any], function: Callable[..., Any] = compare) -> None:
@@ -243,99 +303,50 @@ def _refuse_unused(options: Mapping[str, Any], function: Callable[..., Any] = co
         )
 
 
-def _expand_updates(
-    entries: Sequence[Entry],
-    base: Entry | None,
-    on_data: Sequence[Entry],
-    fitter: FormulaFitter | None,
-    with_data: bool,
-) -> None:
-    """Write out the updates, from the first model."""
-    model = base.adapter.model if base and base.adapter else None
-    origin = entries[0].formula if entries[0] in on_data else getattr(model, "formula", None)
-    if fitter and with_data and isinstance(origin, str) and not is_update(origin, with_data):
-        origin = fitter.written_out(origin)
-    for entry in entries:
-        if entry.formula is None:
-            continue
-        if base is None and not on_data:
-            raise needs_formula_fit(entry.formula)
-        if is_update(entry.formula, with_data):
-            if origin is None and base and base.adapter and not base.adapter.refittable:
-                raise needs_formula_fit(entry.formula, base.adapter)
-            if not isinstance(origin, str) or is_update(origin):
-                raise ICError(
-                    f"{entry.formula!r} is an update, but there is no formula for its dots to "
-                    "stand for. Give a full formula, or a fit made from one, first."
-                )
-            engine = current_engine() if entry in on_data else formula_engine(model)
-            entry.formula = expand_update(entry.formula, origin, engine)
+# Names
 
 
-def _frame(data: Any, base: Entry | None) -> pd.DataFrame:
-    if data is None and base is not None and base.adapter is not None:
-        data = base.adapter.data.frame
-    return as_frame(data)
+def _name(candidates: Sequence[Candidate], base: Candidate | None) -> None:
+    """Give each a name. Equal ones gain the options in which their fits differ, else a number."""
+    namesakes = defaultdict(list)
+    for c in candidates:
+        c.name = (c.formula or _default_name(c.adapter)) if c.name is None else c.name
+        namesakes[c.name].append(c)
+    for group in (group for group in namesakes.values() if len(group) > 1):
+        adapters = [c.adapter or (base and base.adapter) for c in group]
+        traits = [model_traits(adapter) if adapter else {} for adapter in adapters]
+        telling = _telling_traits(traits)
+        for candidate, own in zip(group, traits, strict=True):
+            if phrases := [own[key] for key in telling if own.get(key)]:
+                candidate.name = f"{candidate.name} [{', '.join(phrases)}]"
+    taken = set()
+    for candidate in candidates:
+        numbered = chain([candidate.name], (f"{candidate.name} #{i}" for i in count(2)))
+        candidate.name = next(name for name in numbered if name not in taken)
+        taken.add(candidate.name)
 
 
-def _name(entries: Sequence[Entry], base: Entry | None) -> None:
-    adapters = [entry.adapter or (base.adapter if base else None) for entry in entries]
-    names = [
-        (entry.formula or default_name(adapter)) if entry.name is None else entry.name
-        for entry, adapter in zip(entries, adapters, strict=True)
-    ]
-    for entry, name in zip(entries, unique_names(names, adapters), strict=True):
-        entry.name = name
-
-
-ORDERS = ("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar")
-
-MOST_COLUMNS = 8
-
-
-def default_name(adapter: Any) -> str:
+def _default_name(adapter: Adapter) -> str:
     """The formula of a fit, else its class with its orders and columns."""
-    model: Any = adapter.model
+    model = adapter.model
     if isinstance(formula := getattr(model, "formula", None), str):
         return formula
     traits = model_traits(adapter)
     orders = [name for name in ORDERS if re.search("[1-9]", traits.get(name, ""))]
     parts = [traits[name] for name in orders if name != "k_ar" or len(orders) == 1]
-    exog = getattr(getattr(model, "data", None), "orig_exog", None)
-    if exog is not None:
+    if (exog := getattr(getattr(model, "data", None), "orig_exog", None)) is not None:
         columns = list(getattr(exog, "columns", ())) or ([] if parts else model.exog_names or [])
-        parts += map(str, columns[:MOST_COLUMNS])
-        if len(columns) > MOST_COLUMNS:
-            parts.append(f"{len(columns) - MOST_COLUMNS} more")
+        parts += map(str, columns[:NAMED_COLUMNS])
+        if len(columns) > NAMED_COLUMNS:
+            parts.append(f"{len(columns) - NAMED_COLUMNS} more")
     return f"{traits['class']}({', '.join(parts)})" if parts else traits["class"]
 
 
-def unique_names(names: Sequence[Any], adapters: Sequence[Any]) -> list[Any]:
-    """Tell equal names apart by the options in which their fits differ, else by a number."""
-    names = list(names)
-    for clash in [name for name, count in Counter(names).items() if count > 1]:
-        traits = {
-            i: model_traits(a) if a else {} for i, a in enumerate(adapters) if names[i] == clash
-        }
-        differing = _differing_traits(list(traits.values()))
-        for i, own in traits.items():
-            if phrases := [own[key] for key in differing if own.get(key)]:
-                names[i] = f"{clash} [{', '.join(phrases)}]"
-    taken: set[Any] = set()
-    for i, name in enumerate(names):
-        number = 1
-        while names[i] in taken:
-            number += 1
-            names[i] = f"{name} #{number}"
-        taken.add(names[i])
-    return names
-
-
-def _differing_traits(traits: list[dict[str, str]]) -> list[str]:
+def _telling_traits(traits: list[dict[str, str]]) -> list[str]:
     """The traits of which each splits the fits further than those before it."""
     chosen: list[str] = []
     groups = 1
-    for key in dict.fromkeys(key for own in traits for key in own):
+    for key in dict.fromkeys(chain(*traits)):
         split = len({tuple(own.get(name, "") for name in (*chosen, key)) for own in traits})
         if split > groups:
             chosen, groups = [*chosen, key], split

@@ -1,42 +1,51 @@
-"""One given model, with its numbers on the scale of the whole set."""
+"""One given model: its numbers on the scale of the whole set, and the rows that they are of."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf, log, nan
-from numbers import Real
+from math import log, nan
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from ..adapters.core.base import Adapter
-from ..adapters.core.native import native_aicc
+from ..adapters.core.fitting import Outcome
+from ..adapters.core.native import response_name
+from ..data.sample import Sample
+from ..data.syntax import split_sides, variables
 from ..errors import DegenerateFitError, ICError, not_at_maximum
-from ..information import aicc
 from ..numerics import Array
-from ..registry import adapter_for
-from .model_space import require_model_name
 from .records import UNCHANGED, ResponseTransform
 
+ALL: Any = slice(None)
+"""Every row, in its own order."""
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(eq=False)
 class Candidate:
-    """A named fit, or the reason why it gets no weight.
+    """A named fit, or the reason why it gets no weight. `assemble` fills it in.
 
     Attributes
     ----------
-    fit : results or None
-        None if statsmodels could not fit the model.
+    adapter : Adapter or None
+        None before a formula is fitted, and if statsmodels could not fit it.
+    formula : str or None
+        If it was given as one. Its rows are then ours to choose.
     llf, k, n : float
         With any Jacobian and overrides. NaN if there is a `problem`.
     evidence_shift : float
         What the Jacobian and any further parameters add to the fit's own log evidence.
     transform, row_order
-        See `Ranking`.
+        See `ModelSpace`.
+    stated : dict
+        Any ``"k"`` or ``"n"`` that the user gave in place of the fit's own.
     """
 
     name: Any
-    fit: Any
+    adapter: Any = None
+    formula: str | None = None
     llf: float = nan
     k: float = nan
     n: float = nan
@@ -46,80 +55,102 @@ class Candidate:
     evidence_shift: float = 0.0
     transform: ResponseTransform = UNCHANGED
     row_order: Array | None = None
+    stated: dict[str, float] = field(default_factory=dict)
 
-    @classmethod
-    def read(cls, name: Any, adapter: Adapter) -> Candidate:
-        """Score a fit. A degenerate one becomes a candidate with a `problem`."""
+    def hold(self, outcome: Outcome) -> None:
+        """Take a fit that was made here, or the error that stands in its place."""
+        failed = isinstance(outcome, ICError)
+        self.adapter, self.problem = (None, str(outcome)) if failed else (outcome, None)
+
+    def read(self) -> None:
+        """Score the fit. A degenerate one gets a `problem`."""
         try:
-            llf, k, n, notes, quasi, _ = adapter.facts
-            if adapter.gave_up:
-                raise not_at_maximum(adapter.llf_gap)
+            facts = self.adapter.facts
+            if self.adapter.gave_up:
+                raise not_at_maximum(self.adapter.llf_gap)
+            self.llf, self.k, self.n, self.notes, self.quasi, _ = facts
         except DegenerateFitError as error:
-            return cls(name, adapter.fit, problem=str(error))._reading(adapter)
-        return cls(name, adapter.fit, llf, k, n, notes, quasi)._reading(adapter)
+            self.problem = str(error)
+
+    def set_k(self, k: float, note: str) -> None:
+        """Count `k` parameters. Each further one costs the evidence what BIC asks."""
+        self.evidence_shift -= (k - self.k) * log(self.n) / 2
+        self.k, self.notes = k, (*self.notes, note)
+
+    def take_stated(self) -> None:
+        """Put the `stated` k and n in place of the fit's own."""
+        if "k" in self.stated:
+            self.set_k(self.stated["k"], f"k given, in place of {self.k:g}")
+        if "n" in self.stated:
+            self.n, self.notes = self.stated["n"], (*self.notes, f"n given, in place of {self.n:g}")
 
     @cached_property
-    def adapter(self) -> Adapter:
-        return adapter_for(self.fit)
-
-    def changed(self, *notes: str, **fields: Any) -> Candidate:
-        """A copy with more notes and other fields."""
-        return replace(self, notes=(*self.notes, *notes), **fields)._reading(self.adapter)
-
-    def transformed(
-        self, transform: ResponseTransform, log_jacobian: float, note: str
-    ) -> Candidate:
-        """The same model as a density of the untransformed response."""
-        llf, shift = self.llf + log_jacobian, self.evidence_shift + log_jacobian
-        return self.changed(note, llf=llf, evidence_shift=shift, transform=transform)
-
-    def with_k(self, k: float, note: str) -> Candidate:
-        """The same model with `k` parameters. Each further one costs the evidence what BIC asks."""
-        shift = self.evidence_shift - (k - self.k) * log(self.n) / 2
-        return self.changed(note, k=float(k), evidence_shift=shift)
-
-    def _reading(self, adapter: Adapter) -> Candidate:
-        vars(self)["adapter"] = adapter  # it holds the likelihood, which the evidence reuses
-        return self
+    def rows(self) -> Any:
+        """What picks the entering rows from all the model's, in the order of the set."""
+        return self.adapter.sample().index(self.row_order)
 
 
-def note_native_aicc(candidates: Sequence[Candidate]) -> tuple[list[Candidate], list[str]]:
-    """Say once that statsmodels' own AICc differs: on the one model, or in a note on the set."""
-    differing = {}
-    for c in candidates:
-        native = None if c.problem else native_aicc(c.adapter.results)
-        if native is not None:
-            facts = c.adapter.facts
-            if abs(native - aicc(facts.llf, facts.k, facts.n, c.adapter.responses)) > 0.01:
-                differing[c] = f"statsmodels' own aicc is {native:.3f}, by another definition"
-        if len(differing) > 1:
-            return list(candidates), ["statsmodels' own aicc follows another definition."]
-    return [c.changed(differing[c]) if c in differing else c for c in candidates], []
+class Observed:
+    """The rows that enter a model's likelihood, or some of them in a given `order`.
 
+    Every array here has one entry for each. `rows` picks them from all the model's.
+    """
 
-def override(candidates: Sequence[Candidate], k: Any, n: Any) -> list[Candidate]:
-    """Apply the user's ``k=`` and ``n=``: one number for all the models, or numbers by name."""
-    names = [candidate.name for candidate in candidates]
-    ks, ns = _by_name("k", k, names), _by_name("n", n, names)
-    result = []
-    for candidate in candidates:
-        name = candidate.name
-        if name in ks and not candidate.problem:
-            candidate = candidate.with_k(ks[name], f"k given, in place of {candidate.k:g}")
-        if name in ns and not candidate.problem:
-            candidate = candidate.changed(f"n given, in place of {candidate.n:g}", n=ns[name])
-        result.append(candidate)
-    return result
+    def __init__(
+        self, name: Any, adapter: Adapter, order: Any = ALL, sample: Sample | None = None
+    ) -> None:
+        self.name, self.adapter, self.order = name, adapter, order
+        self.sample, self.data = sample or adapter.sample(), adapter.data
+        self.rows = order if self.sample.rows is None else self.sample.rows[order]
+        response = self.take(self.sample.response)
+        self.response = response[:, 0] if response.shape[1:] == (1,) else response
+        self.size = len(response)
 
+    def on(self, order: Any) -> Observed:
+        """The same model on these of its entering rows."""
+        return self if order is ALL else Observed(self.name, self.adapter, order, self.sample)
 
-def _by_name(option: str, given: Any, names: list[Any]) -> dict[Any, float]:
-    if given is None:
-        return {}
-    values = dict(given.items()) if hasattr(given, "items") else dict.fromkeys(names, given)
-    for name, value in values.items():
-        require_model_name(name, names)
-        if not (isinstance(value, Real) and 0 <= float(value) < inf and (value or option == "k")):
-            raise ICError(
-                f"{option}= takes a positive number, or a dict of them by name, not {value!r}."
-            )
-    return {name: float(value) for name, value in values.items()}
+    def take(self, values: Any) -> Any:
+        """From one value for each entering row to one for each of these. A scalar stays."""
+        return np.asarray(values)[self.order] if np.ndim(values) else values
+
+    @cached_property
+    def row_numbers(self) -> Array:
+        """`rows` as an array."""
+        return np.arange(self.size) if self.rows is ALL else self.rows
+
+    @cached_property
+    def positions(self) -> Array:
+        """Where the rows stand in the user's data."""
+        return self.data.positions[self.rows]
+
+    @cached_property
+    def labels(self) -> pd.Index | None:
+        labels = self.data.labels
+        return labels if labels is None or self.rows is ALL else labels[self.rows]
+
+    @property
+    def response_name(self) -> str:
+        return response_name(self.adapter.model)
+
+    @property
+    def frame(self) -> pd.DataFrame | None:
+        """The user's frame, unless it has gained or lost rows since the fit."""
+        frame = self.data.frame
+        return frame if frame is not None and len(frame) == self.data.size else None
+
+    @cached_property
+    def regressors(self) -> dict[str, Array]:
+        """The design's columns, by name."""
+        design = self.adapter.design()
+        return dict(zip(design.names, design.matrix[self.rows].T, strict=True))
+
+    def raw_response(self) -> Array | None:
+        """The one column of the frame from which the formula computes the response, if any."""
+        if (frame := self.frame) is None or self.data.formula is None:
+            return None
+        code = split_sides(self.data.formula)[0]
+        columns = [frame[name] for name in variables(code) if name in frame and name != code]
+        if len(columns) != 1 or columns[0].ndim > 1 or columns[0].dtype.kind not in "iuf":
+            return None
+        return columns[0].to_numpy(dtype=float, na_value=np.nan)[self.positions]

@@ -2,31 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..bayes.evidence import DEFAULT_PRIOR, evidence_terms, require_known_names
+from ..adapters.core.native import is_numbered
+from ..bayes.evidence import evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
 from ..bayes.together import evidence_together
 from ..data.formula import Term, needs_matrix
 from ..data.model_data import require_data
+from ..data.syntax import canonical, term_key
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..numerics import Array
 from ..priors import Prior
+from ..report.progress import with_progress
 from .candidates import Candidate
 from .model_space import ListedSpace, has_poisson_variance
-from .nesting import adjust
 from .records import ResponseTransform
-from .robust import Adjustment
+from .robust import Adjustment, Reference, adjust
 from .scores import Scores
 from .scoring import Scoring
-from .terms import membership
 
 HIGHER_MAXIMUM = 0.5
 """A posterior mode whose log-likelihood is this far above llf is noted."""
@@ -38,7 +42,8 @@ class GivenSpace(ListedSpace):
     how = "given"
 
     def __init__(self, candidates: Sequence[Candidate], notes: Sequence[str] = ()) -> None:
-        scored = [candidate for candidate in candidates if not candidate.problem]
+        self.candidates, self.notes = tuple(candidates), tuple(notes)
+        self.scored = scored = [candidate for candidate in candidates if not candidate.problem]
         if not scored:
             reasons = " ".join(f"{c.name!r}: {c.problem}" for c in candidates[:3])
             raise DegenerateFitError(f"No model can be weighed. {reasons}")
@@ -49,47 +54,35 @@ class GivenSpace(ListedSpace):
             if candidate.problem:
                 scores.fail(row, candidate.problem)
         super().__init__([c.name for c in candidates], scores, max(c.n for c in scored))
-        self.candidates, self.notes = tuple(candidates), tuple(notes)
-        self.quasi = next((f"{c.name!r}: {c.quasi}" for c in candidates if c.quasi), None)
+        self.quasi = next((f"{c.name!r}: {c.quasi}" for c in scored if c.quasi), None)
         self.responses = scored[0].adapter.responses
         self.is_dependent = any(c.adapter.declares_dependence for c in scored)
-        self._together: tuple[Scoring | None, dict[int, float]] = None, {}
-        self._parameters: dict[int, list[str]] = {}
-
-    @property
-    def membership(self) -> pd.DataFrame:
-        return self._terms[0]
-
-    def needs(self) -> Array:
-        return needs_matrix(self._terms[1])
-
-    def own_terms(self, model: int) -> dict[str, str]:
-        return self._terms[2][model]
-
-    @cached_property
-    def _terms(self) -> tuple[pd.DataFrame, list[Term], list[dict[str, str]]]:
-        return membership(self.candidates)
+        self._nobs = np.array([c.n for c in candidates], dtype=float)
+        self._is_quasi = np.array([bool(c.quasi) for c in candidates])
 
     def fit(self, model: int) -> Any:
         candidate = self.candidates[model]
-        if candidate.fit is None:
+        if candidate.adapter is None:
             raise DegenerateFitError(f"{candidate.name!r} has no fit. {candidate.problem}")
-        return candidate.fit
+        return candidate.adapter.fit
 
     def adapter(self, model: int) -> Adapter:
-        return self.candidates[model].adapter
+        return self.candidates[model].adapter or super().adapter(model)
 
-    def resolve_prior(self, prior: Prior) -> Prior:
-        """The intercept is under test only if one model has nothing else, and another nothing."""
-        adapters = [candidate.adapter for candidate in self.candidates if not candidate.problem]
-        is_pair = len(self.candidates) == len(adapters) == 2 and not self.is_dependent
-        return with_null(prior, "0" if is_pair and is_test_of_mean(adapters) else "1")
+    def row_order(self, model: int) -> Array | None:
+        return self.candidates[model].row_order
+
+    def transform(self, model: int) -> ResponseTransform:
+        return self.candidates[model].transform
 
     def nobs(self, models: Array) -> Array:
-        return np.array([self.candidates[model].n for model in models], dtype=float)
+        return self._nobs[models]
 
     def is_quasi(self, models: Array) -> Array:
-        return np.array([bool(self.candidates[model].quasi) for model in models], dtype=bool)
+        return self._is_quasi[models]
+
+    def is_poisson(self) -> bool:
+        return all(has_poisson_variance(candidate.adapter) for candidate in self.scored)
 
     def prints_evidence(self, scoring: Scoring) -> bool:
         return True
@@ -99,50 +92,103 @@ class GivenSpace(ListedSpace):
         criterion = super().default_criterion()
         return "cv" if self.is_dependent and criterion == "aicc" else criterion
 
-    def is_poisson(self) -> bool:
-        return all(has_poisson_variance(c.adapter) for c in self.candidates if not c.problem)
+    def resolve_prior(self, prior: Prior) -> Prior:
+        """The intercept is under test only if one model has nothing else, and another nothing."""
+        is_pair = len(self.candidates) == len(self.scored) == 2 and not self.is_dependent
+        is_tested = is_pair and is_test_of_mean([c.adapter for c in self.scored])
+        return with_null(prior, "0" if is_tested else "1")
 
     def adjustment(self) -> Adjustment:
-        return self._adjusted[0]
+        return self._adjusted[0].adjustment()
 
     @cached_property
-    def _adjusted(self) -> tuple[Adjustment, Array]:
-        scored, values = ~self.scores.has(FitFlag.FAILED), np.full(len(self.labels), np.nan)
-        reference, values[scored] = adjust([c for c in self.candidates if not c.problem])
-        return reference.adjustment(), values
-
-    def row_order(self, model: int) -> Array | None:
-        return self.candidates[model].row_order
-
-    def transform(self, model: int) -> ResponseTransform:
-        return self.candidates[model].transform
-
-    def log_evidence(self, model: int, scoring: Scoring) -> tuple[float, str]:
-        candidate, note = self.candidates[model], ""
-        require_data(candidate.adapter.model, candidate.name)
-        candidate.adapter.require_unedited()
-        batch_scoring, known = self._together
-        if scoring is batch_scoring and model in known:
-            return known[model] + candidate.evidence_shift, note
-        terms = evidence_terms(candidate.adapter, *scoring.evidence_options)
-        self._parameters[model] = terms.names
-        if (rise := terms.log_likelihood - candidate.adapter.facts.llf) > HIGHER_MAXIMUM:
-            note = (
-                f"the likelihood has a maximum at least {rise:.3g} above llf, which only "
-                "bic_laplace counts: refit with start_params=fit.evidence().mode"
-            )
-        return terms.log_evidence + candidate.evidence_shift, note
+    def _adjusted(self) -> tuple[Reference, Array]:
+        values = np.full(len(self.candidates), np.nan)
+        reference, values[~self.scores.has(FitFlag.FAILED)] = adjust(self.scored)
+        return reference, values
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
-        prior, method = scoring.evidence_options[:2]
-        if scoring.is_bayesian and method == "laplace":
-            usable = ~self.scores.has(FitFlag.FAILED)[models] & ~self.is_quasi(models)
-            adapters = {int(model): self.adapter(model) for model in models[usable]}
-            self._together = scoring, evidence_together(adapters, prior or DEFAULT_PRIOR)
-        scores = super().score(models, scoring)
+        scores = self.scores.take(models)
         if self.adjusts(scoring):
             scores.quasi_llf[:] = self._adjusted[1][models]
-        if scoring.is_bayesian and len(self._parameters) == len(self.candidates):
-            names = [name for own in list(self._parameters.values()) for name in own]
-            require_known_names(scoring.prior, names)
+        if not scoring.is_bayesian:
+            return scores
+        rows = np.flatnonzero(~scores.has(FitFlag.FAILED) & ~self.is_quasi(models)).tolist()
+        chosen, names = {row: self.candidates[models[row]] for row in rows}, []
+        if scoring.method in (None, "laplace"):
+            adapters = {row: candidate.adapter for row, candidate in chosen.items()}
+            batch = evidence_together(adapters, scoring.parameter_prior)
+            scores.log_evidence[list(batch)] = list(batch.values())
+        for row, c in with_progress(chosen.items(), len(rows), "evidence", self.progress):
+            with scores.refusing_evidence(row):
+                require_data(c.adapter.model, c.name)
+                c.adapter.require_unedited()
+                if np.isnan(scores.log_evidence[row]):
+                    terms = evidence_terms(c.adapter, *scoring.evidence_options)
+                    scores.log_evidence[row] = terms.log_evidence
+                    scores.add_note(row, _higher_maximum(terms.log_likelihood, c.adapter))
+                    names.append(terms.names)
+                scores.log_evidence[row] += c.evidence_shift
+        if len(names) == len(self.candidates):
+            require_known_names(scoring.prior, chain(*names))
         return scores
+
+    # Terms
+
+    @cached_property
+    def membership(self) -> pd.DataFrame:
+        held = [[key in own for key in self._terms] for own in self._own_terms]
+        columns = pd.Index([term.name for term in self._terms.values()], name="term")
+        return pd.DataFrame(held, self.index, columns, dtype=bool)
+
+    def needs(self) -> Array:
+        return needs_matrix(list(self._terms.values()))
+
+    def own_terms(self, model: int) -> dict[str, str]:
+        return {self._terms[key].name: term.name for key, term in self._own_terms[model].items()}
+
+    @cached_property
+    def _own_terms(self) -> list[dict[Hashable, Term]]:
+        return [_keyed_terms(c) if c.adapter else {} for c in self.candidates]
+
+    @cached_property
+    def _terms(self) -> dict[Hashable, Term]:
+        """Each term as the first model that holds it has it, under a name of its own."""
+        terms: dict[Hashable, Term] = {}
+        for candidate, own in zip(self.candidates, self._own_terms, strict=True):
+            taken = {term.name for term in terms.values()}
+            for key, term in own.items():
+                name = f"{term.name} of {candidate.name}" if term.name in taken else term.name
+                terms.setdefault(key, replace(term, name=name))
+        return terms
+
+
+def _higher_maximum(llf_at_mode: float, adapter: Adapter) -> str:
+    """A note, if the posterior's mode shows that the fit is at a lower maximum."""
+    rise = llf_at_mode - adapter.facts.llf
+    return bool(rise > HIGHER_MAXIMUM) * (
+        f"the likelihood has a maximum at least {rise:.3g} above llf, which only bic_laplace "
+        "counts: refit with start_params=fit.evidence().mode"
+    )
+
+
+def _keyed_terms(candidate: Candidate) -> dict[Hashable, Term]:
+    """A model's terms, by a key that is the same in every model: ``a:b`` is ``b:a``."""
+    require_data(candidate.adapter.model, candidate.name)
+    design = candidate.adapter.design()
+
+    def key(term: Term) -> Hashable:
+        if design.formula is None and is_numbered(term.name):
+            # statsmodels numbers unnamed columns, so that only their values identify them.
+            return hash(design.matrix[:, term.columns].tobytes())
+        return term_key(_as_levels(code, design.names[term.columns[0]]) for code in term.factors)
+
+    return {key(term): term for term in design.terms if term.factors}
+
+
+def _as_levels(code: str, column: str) -> str:
+    """A categorical variable in one spelling, whether or not ``C`` names it and its contrasts."""
+    if coded := re.fullmatch(r"C\(\s*(\w+|Q\([^)]*\)|`[^`]*`)\s*(,.*)?\)", code):
+        return f"levels of {canonical(coded[1])}"
+    has_levels = any(part.startswith(f"{code.strip('`')}[") for part in column.split(":"))
+    return f"levels of {canonical(code)}" if has_levels else code

@@ -187,7 +187,7 @@ class ModelSpace(ABC):
 class ListedSpace(ModelSpace):
     """Models that are few enough to name beforehand. A model is its place in the list.
 
-    A subclass gives `fit` and `membership`, and may compute the evidence without a fit.
+    A subclass gives `fit` and `membership`.
 
     Attributes
     ----------
@@ -254,19 +254,12 @@ class ListedSpace(ModelSpace):
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
         scores = self.scores.take(models)
-        if scoring.is_bayesian:
-            rows = np.flatnonzero(~scores.has(FitFlag.FAILED) & ~self.is_quasi(models))
-            for row in with_progress(rows, len(rows), "evidence", self.progress):
-                try:
-                    scores.log_evidence[row], note = self.log_evidence(models[row], scoring)
-                    scores.add_note(row, note)
-                except (UnsupportedModelError, DegenerateFitError) as error:
-                    scores.refuse_evidence(row, error)
+        rows = np.flatnonzero(~scores.has(FitFlag.FAILED) & scoring.is_bayesian)
+        for row in with_progress(rows, len(rows), "evidence", self.progress):
+            with scores.refusing_evidence(row):
+                terms = evidence_terms(self.adapter(models[row]), *scoring.evidence_options)
+                scores.log_evidence[row] = terms.log_evidence
         return scores
-
-    def log_evidence(self, model: int, scoring: Scoring) -> tuple[float, str]:
-        """One model's log evidence with a note on it, which may be empty; or a refusal."""
-        return evidence_terms(self.adapter(model), *scoring.evidence_options).log_evidence, ""
 
     def largest(self) -> tuple[str, Adapter]:
         scored = np.flatnonzero(~self.scores.has(FitFlag.FAILED))

@@ -6,18 +6,24 @@ classical Wald statistic for what it lacks.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
+from scipy import linalg, special
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import Dependence, informative_clusters
-from ..errors import DegenerateFitError, ICError
+from ..adapters.core.dependence import Dependence, informative_clusters, read_dependence
+from ..adapters.core.native import model_traits
+from ..adapters.core.refit import refit_with_design
+from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
 from ..numerics import Array
 from ..numerics.tolerances import IN_SPAN, ROUNDING, SAME_COUNT, SINGULAR_VARIANCE
+from ..registry import adapter_for
+from .candidates import Candidate
+from .responses import same_numbers
 
 LEAST_CLUSTERS = 10
 """The robust variance of a column that varies in fewer clusters is far too small."""
@@ -107,7 +113,7 @@ class Reference:
         rows = np.eye(len(lacking))[lacking] * _lengths(self.matrix[:, lacking])[:, None]
         is_slice = np.sum(~lacking) == matrix.shape[1]
         if not (is_slice and k is not None and self.k - k == len(rows) * self.equations):
-            outside = residuals(self.matrix[:, lacking], matrix)
+            outside = _residuals(self.matrix[:, lacking], matrix)
             _, sizes, axes = np.linalg.svd(outside, full_matrices=False)
             rows = axes[sizes > IN_SPAN] @ rows
             lacking[lacking] = np.linalg.norm(outside, axis=0) > IN_SPAN
@@ -169,7 +175,7 @@ def quasi_llf(reference_llf: float, llf: Array, ratio: Array) -> Array:
     return reference_llf - ratio * np.maximum(reference_llf - llf, 0.0)
 
 
-def residuals(columns: Array, span: Array) -> Array:
+def _residuals(columns: Array, span: Array) -> Array:
     """What lies outside the span of some columns, of others that are scaled to length 1."""
     columns = columns / _lengths(columns)
     if not (span.size and columns.size):
@@ -223,3 +229,109 @@ def _classical(adapter: Adapter) -> Array:
     cov[:size, :size] = to_user @ inverse[:rank, :rank] @ to_user.T
     mean = pd.Series(likelihood.params(likelihood.start[None])[0], names)
     return adapter.from_posterior(mean, pd.DataFrame(cov, names, names)).cov[0]
+
+
+# The reference of given fits: the one that encompasses the others, or their union
+
+
+def adjust(candidates: Sequence[Candidate]) -> tuple[Reference, Array]:
+    """The reference of candidates that all have a score, and the adjusted llf of each."""
+    designs = {candidate: candidate.adapter.design() for candidate in candidates}
+    widest = max(candidates, key=lambda c: (c.adapter.facts.k, len(designs[c].names)))
+    if other := next(
+        (c for c in candidates if c is not widest and not _is_same_kind(widest, c)), None
+    ):
+        raise NoReferenceError(
+            f"{widest.name!r} and {other.name!r} differ in their class, family, response, "
+            "weights, offset or other parts"
+        )
+    dependence = _shared_dependence(candidates)[widest]
+    matrices = {candidate: design.matrix[candidate.rows] for candidate, design in designs.items()}
+    columns = (
+        pair for c in candidates for pair in zip(designs[c].names, matrices[c].T, strict=True)
+    )
+    names, extra = _further_columns(matrices[widest], columns)
+    reference = Reference(
+        _union(widest, extra) if names else widest.adapter, dependence, widest.rows
+    )
+    reference.names, values = [*designs[widest].names, *names], []
+    for candidate, matrix in matrices.items():
+        llf, k = candidate.adapter.facts[:2]
+        contrasts = reference.test(reference.restrictions(matrix, k), repr(candidate.name))
+        adjusted = quasi_llf(reference.llf, llf, contrasts.ratio(dependence.independent))
+        values.append(adjusted + candidate.llf - llf)  # with any Jacobian
+    return reference, np.array(values)
+
+
+def _is_same_kind(*pair: Candidate) -> bool:
+    """Whether two models can differ in nothing but their columns."""
+    first, second = pair
+    if first.transform is not second.transform and first.transform != second.transform:
+        return False
+    by_row, (own, other) = {*first.adapter.by_row}, (model_traits(c.adapter) for c in pair)
+    if any(own[name] != other.get(name) for name in own.keys() - by_row - {"cov_type"}):
+        return False
+    for name in by_row - {"groups", "strata"}:  # labels, which the samples have compared
+        a, b = (_row_values(candidate, name) for candidate in pair)
+        if a.shape[1:] != b.shape[1:] or not same_numbers(*np.broadcast_arrays(a, b)):
+            return False
+    return True
+
+
+def _row_values(candidate: Candidate, name: str) -> Array:
+    values = getattr(candidate.adapter.model, name, None)
+    values = np.asarray(float("weights" in name) if values is None else values, dtype=float)
+    return values[candidate.rows] if values.size > 1 else values.reshape(1)
+
+
+def _shared_dependence(candidates: Sequence[Candidate]) -> dict[Candidate, Any]:
+    """Each fit's dependence, if all declare the same."""
+    first = next(c for c in candidates if c.adapter.declares_dependence)
+    found = {candidate: read_dependence(candidate.adapter) for candidate in candidates}
+    if (model := found[first]) is None:
+        raise NoReferenceError(f"{first.name!r} does not record the options of its cov_type")
+
+    def codes(candidate: Candidate, dependence: Dependence) -> list[bytes]:
+        ways = dependence.clusters[candidate.rows].T
+        return sorted(pd.factorize(way)[0].tobytes() for way in ways)
+
+    for candidate, own in found.items():
+        if own is None or own.cov_type != model.cov_type:
+            what = f"cov_type ({model.cov_type!r} and {candidate.adapter.robust or 'nonrobust'!r})"
+        elif own.lags != model.lags or codes(candidate, own) != codes(first, model):
+            what = "clusters" if own.lags == model.lags else "maxlags"
+        else:
+            continue
+        raise NotComparableError(
+            f"{first.name!r} and {candidate.name!r} differ in their {what}, so no one adjustment "
+            "suits both. Fit all the models with the same clusters and cov_type."
+        )
+    return found
+
+
+def _further_columns(
+    widest: Array, columns: Iterable[tuple[str, Array]]
+) -> tuple[list[str], Array]:
+    """The fewest of the named `columns` that extend the span of `widest` to that of them all."""
+    distinct = {column.tobytes(): (name, column) for name, column in columns}
+    known = {column.tobytes() for column in widest.T}
+    if not (new := [entry for key, entry in distinct.items() if key not in known]):
+        return [], widest[:, :0]
+    matrix = np.column_stack([column for _, column in new])
+    triangle, order = linalg.qr(_residuals(matrix, widest), mode="r", pivoting=True)
+    chosen = np.sort(order[: np.sum(np.abs(triangle.diagonal()) > IN_SPAN)])
+    return [new[place][0] for place in chosen], matrix[:, chosen]
+
+
+def _union(widest: Candidate, extra: Array) -> Any:
+    """The adapter of the widest model with `extra` columns, which are in the set's row order."""
+    design = widest.adapter.design()
+    if not widest.adapter.refittable:
+        raise NoReferenceError(f"{widest.name!r} cannot be refitted with the others' columns")
+    added = np.zeros((len(design.matrix), extra.shape[1]))
+    added[widest.rows] = extra
+    try:
+        adapter = adapter_for(refit_with_design(widest.adapter, np.hstack([design.matrix, added])))
+        return adapter.at_maximum()
+    except (DegenerateFitError, np.linalg.LinAlgError) as error:
+        raise NoReferenceError(f"the model with all their columns failed ({error})") from error

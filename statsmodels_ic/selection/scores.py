@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DegenerateFitError, ICError
+from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
 
@@ -83,6 +84,15 @@ class Scores(NamedTuple):
     def refuse_evidence(self, row: Row, reason: object) -> None:
         """Record why a model has no evidence."""
         self.fail(row, reason, FitFlag.NO_EVIDENCE)
+
+    @contextmanager
+    def refusing_evidence(self, row: Row) -> Iterator[None]:
+        """Record a refusal in this block as the reason why a model has no evidence."""
+        try:
+            yield
+        except (UnsupportedModelError, DegenerateFitError) as error:
+            self.log_evidence[row] = np.nan
+            self.refuse_evidence(row, error)
 
 
 def no_weights(criterion: str, scores: Scores) -> DegenerateFitError:
