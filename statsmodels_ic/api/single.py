@@ -11,7 +11,7 @@ from ..errors import ICError
 from ..information import CRITERIA, score
 from ..registry import adapter_for
 from ..selection.scoring import Scoring
-from ..selection.splitting import Entries, ModelRows, split_rows
+from ..selection.splitting import ModelRows, Split
 
 
 def criteria(fit: Any, *, n: float | None = None, k: float | None = None) -> pd.Series:
@@ -81,5 +81,5 @@ def cross_validate(
     """
     scoring = Scoring.resolve("cv", seed=seed, cv=cv, initial=initial, horizon=horizon)
     model = ModelRows(adapter_for(fit))
-    entries = Entries.of(split_rows([model], scoring))
-    return pd.Series(entries.densities(model), entries.index, name="log_density")
+    split = Split([model], scoring)
+    return pd.Series(split.densities(model), split.index, name="log_density")

@@ -20,7 +20,7 @@ from .model_space import ModelSpace
 from .ranking import Listed
 from .scores import NO_WEIGHT, Scores, no_weights
 from .scoring import Scoring
-from .splitting import Entries, ModelRows, split_rows
+from .splitting import ModelRows, Split
 
 UNSOUND_FOLDS = (
     "These folds train on rows that the fits declare dependent on the held-out ones, so cv favours "
@@ -38,7 +38,7 @@ class HeldOut(NamedTuple):
     values : ndarray
         Shape (entries, models). NaN for a model that has none.
     units, counts : ndarray or None
-        See `Entries`.
+        See `Split`.
     horizon : int
     notes : dict
         Remarks on the folds, and whether each deserves a warning.
@@ -73,20 +73,21 @@ class StackedRanking(ListedRanking):
                 rows[place] = ModelRows(adapter, space.row_order(self.models[place]))
         if not rows:
             raise no_weights("cv", scores)
-        entries = Entries.of(split := split_rows(list(rows.values()), self.scoring))
-        values = np.full((len(entries.index), len(self.models)), np.nan)
+        split = Split(list(rows.values()), self.scoring)
+        values = np.full((len(split.index), len(self.models)), np.nan)
         for place in with_progress(rows, len(rows), "cross-validation", space.progress):
             with _named(self.names[place]):
                 try:
                     transform = space.transform(self.models[place])
-                    values[:, place] = entries.densities(rows[place], transform)
+                    values[:, place] = split.densities(rows[place], transform)
                 except DegenerateFitError as error:
                     scores.fail(place, error)
         notes = {f"Held out: {split.words}. Stacking weights are not probabilities.": False}
-        if not split.is_sound:
+        if not split.is_sound():
             notes[UNSOUND_FOLDS] = True
-        horizon = split.folds.horizon
-        return HeldOut(entries.index, values, entries.units(), entries.counts(), horizon, notes)
+        return HeldOut(
+            split.index, values, split.units(), split.counts(), split.folds.horizon, notes
+        )
 
     @cached_property
     def cv(self) -> Array:
