@@ -23,7 +23,7 @@ from ..selection.records import Weighed
 from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
-from .pool import Pool, open_pool
+from .pool import Pool, SearchPool, open_pool
 from .prediction import Prediction
 
 
@@ -95,7 +95,7 @@ class Average:
         if not self._ranking.scoring.is_bayesian:
             raise ICError("The probability of a sign needs a posterior. Rank on 'bic_laplace'.")
         self._pool.require_variances()
-        return self._by_name(self._coefficients.positive)
+        return self._by_name(self._averaged(robust=True).positive)
 
     @property
     def weight(self) -> pd.Series:
@@ -285,15 +285,8 @@ class Average:
         -------
         matplotlib.axes.Axes, or an array of them for several series
         """
-        return curves.plot_forecast(
-            self.get_forecast(steps, exog),
-            self._pool.predicting,
-            levels,
-            history,
-            series,
-            Labels(labels),
-            ax,
-        )
+        forecast = self.get_forecast(steps, exog)
+        return curves.plot_forecast(forecast, levels, history, series, Labels(labels), ax)
 
     def __repr__(self) -> str:
         return self._display().as_text()
@@ -313,17 +306,20 @@ class Average:
     def _pool(self) -> Pool:
         if self._share not in self._pools:
             ranking, logs = self._ranking, self._log_weights
-            given = (
-                None if logs is None else Weighed(ranking.find(list(logs.index)), logs.to_numpy())
-            )
+            given = None if logs is None else Weighed(ranking.find(list(logs.index)), logs.values)
             self._pools[self._share] = open_pool(ranking, self._share, given)
         return self._pools[self._share]
 
     @property
     def _coefficients(self) -> AveragedCoefficients:
-        if self.standardize not in (known := self._pool.coefficients):
-            known[self.standardize] = average_coefficients(self._pool, self.standardize)
-        return known[self.standardize]
+        return self._averaged(robust=False)
+
+    def _averaged(self, robust: bool) -> AveragedCoefficients:
+        pool = self._pool
+        key = self.standardize, robust and isinstance(pool, SearchPool) and bool(pool.robust)
+        if key not in pool.coefficients:
+            pool.coefficients[key] = average_coefficients(pool, *key)
+        return pool.coefficients[key]
 
     def _by_name(self, values: Array) -> pd.Series:
         return pd.Series(values, self._coefficients.names, copy=True)
@@ -335,7 +331,7 @@ class Average:
                 "Stacked coefficients have no standard errors: stacking weights say how to mix "
                 "predictions, and are not probabilities. Use .rank('aicc').average() for those."
             )
-        coefficients = self._coefficients
+        coefficients = self._averaged(robust=True)
         self._pool.require_variances()
         return np.sqrt(coefficients.variance(self.conditional, alpha))
 

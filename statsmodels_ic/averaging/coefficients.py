@@ -136,7 +136,7 @@ class _Layout:
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
         """Put the coefficients at `places` into the `slots`, of which there are `size`."""
         (mean, cov, _, df), held, transform = member.moments, member.held, self.transform
-        variance = cov.diagonal(0, 1, 2)
+        chosen, variance = member.chosen, cov.diagonal(0, 1, 2)
         if transform is not None:
             if (lacking := held @ (transform != 0).T & ~held).any():
                 model, place = np.argwhere(lacking)[0]
@@ -145,7 +145,7 @@ class _Layout:
             mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
         mean, parts = np.where(self.unknown, np.nan, mean), np.zeros((3, len(mean), size))
         parts[..., slots] = np.array([mean, variance, held])[..., places]
-        return _Stack(member.models, member.log_weights, member.flags, df, *parts[:2], parts[2] > 0)
+        return _Stack(chosen.models, chosen.log_weights, member.flags, df, *parts[:2], parts[2] > 0)
 
     def _as_contrasts(self, group: Group) -> Group:
         """In a model that has no level, as Cox's, only the differences between levels are known."""
@@ -159,24 +159,27 @@ class _Layout:
 
 
 @np.errstate(all="ignore")  # no model may hold a coefficient
-def average_coefficients(pool: Pool, standardize: bool) -> AveragedCoefficients:
-    """Average the estimates of a search or of fits, or refuse if their meanings differ."""
-    notes, moments, share = [], None, 1.0
+def average_coefficients(pool: Pool, standardize: bool, robust: bool) -> AveragedCoefficients:
+    """Average the estimates of a search or of fits, or refuse if their meanings differ.
+
+    Unless `robust`, the variances may be classical where the fits' are not, which costs less.
+    """
+    notes: list[str] = []
     if isinstance(pool, SearchPool):
         layout = _Layout(pool.widest, pool.ranking.listed.names[0], standardize)
         groups = layout.groups
         if pool.is_subset:
-            used = np.vstack([batch.held for batch in pool.classical()]).any(axis=0)
+            used = np.vstack([batch.held for batch in pool.members(robust=False)]).any(axis=0)
             groups = [group for group in groups if used[group.places[0]]]
         places = [place for group in groups for place in group.places]
-        sample = _stacked(pool.sample(), layout, places)
-        if pool.needs_sums:
-            moments, weight, positive, share = _of_large_search(pool, sample, layout, places)
+        sample = _stacked(pool.members(robust=robust), layout, places)
     else:
         groups, sample, notes = _of_fits(pool, standardize)
-        share = pool.heaviest.share
-    if moments is None:
+    if isinstance(pool, SearchPool) and pool.needs_sums:
+        moments, weight, positive, share = _of_large_search(pool, sample, layout, places)
+    else:
         moments, weight, positive = sample.mixture(), sample.shares(), sample.positive()
+        share = pool.heaviest.share
     weight = np.where(weight > 1 - WHOLE_SHARE, 1.0, weight)
 
     separated = sample.models[sample.flags & int(FitFlag.SEPARATED) > 0][:3]
@@ -216,21 +219,18 @@ def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _
 
 def _of_large_search(
     pool: SearchPool, sample: _Stack, layout: _Layout, places: list[int]
-) -> tuple[CorrectedMixture, Array, Array, float]:
+) -> tuple[Mixture | CorrectedMixture, Array, Array, float]:
     """The `moments`, `weight`, `positive` and `share` of `AveragedCoefficients`."""
     rows = np.eye(len(layout.unknown)) if layout.transform is None else layout.transform
     if sums := pool.sums(rows[places], places):
         (weight, mean, variance), share = sums, 1.0
         mean[layout.unknown[places]] = np.nan
     else:
-        stack, share = (
-            _stacked(pool.batches(pool.batched), layout, places),
-            pool.batched.share,
-        )
+        stack, share = _stacked(pool.batches(pool.batched), layout, places), pool.batched.share
         weight, mean, variance = stack.shares(), (whole := stack.mixture()).mean, whole.variance()
     own = classical = sample.mixture()
     if pool.robust:
-        classical = _stacked(pool.classical(), layout, places).mixture()
+        classical = _stacked(pool.members(robust=False), layout, places).mixture()
     moments = CorrectedMixture(mean, variance, own, classical)
     # The sample shows how far the probability of a sign is from that of a normal variable.
     excess = special.ndtri(sample.positive()) - own.mean / np.sqrt(own.variance())

@@ -19,8 +19,8 @@ from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import plots
-from ..report.canvas import finish, make_axes
 from ..report.options import known_names, require_switches, require_top
+from ..report.plots import finish, make_axes
 from ..selection.records import UNCHANGED
 from .mixture import normal_quantile
 from .pool import Pool
@@ -95,9 +95,7 @@ class _Predictors:
         """A grid over the range of a number, or over that of the `chosen` values."""
         values = np.array(chosen or self.frame[name], dtype=float)
         if not values.max() > values.min():
-            raise ICError(
-                f"{name!r} has a single value. Give at={{{name!r}: (low, high)}} a range."
-            )
+            raise ICError(f"{name!r} has one value. Give at={{{name!r}: (low, high)}} a range.")
         return np.linspace(values.min(), values.max(), GRID).tolist()
 
     def rows(self, values: Mapping[str, list[Any]]) -> pd.DataFrame:
@@ -158,9 +156,8 @@ def plot_effect(
     if lead.adapter.sample().kind == "partial":
         rows = _Relative(new, pool.widest, options)
         rows.reference = 0 if is_factor else int(abs(np.subtract(along, found.typical(x))).argmin())
-        note += (
-            f" Risks are relative to {settings([x] if by is None else [x, by], rows.reference)}."
-        )
+        base = settings([name for name in (x, by) if name is not None], rows.reference)
+        note += f" Risks are relative to {base}."
     ends, what = _mean_and_ends(pool, rows, alpha)
     if lead.adapter.outcomes is None:
         ends = ends.reshape(len(groups), len(along), 3)
@@ -180,20 +177,15 @@ def plot_effect(
 
 
 def plot_forecast(
-    forecast: Prediction,
-    pool: Pool,
-    levels: Any,
-    history: Any,
-    series: Any,
-    labels: Labels,
-    ax: Any,
+    forecast: Prediction, levels: Any, history: Any, series: Any, labels: Labels, ax: Any
 ) -> Any:
     """See `Average.plot_forecast`."""
     require_top(history, "history")
     shares = list(levels) if pd.api.types.is_list_like(levels) else [levels]
     if not all(isinstance(share, Real) and 0 < float(share) < 1 for share in shares):
         raise ICError(f"levels= takes shares between 0 and 1, such as (0.8, 0.95), not {levels!r}.")
-    first = min(pool.fits, key=lambda m: (m.transform != UNCHANGED, not m.fitted.adapter.serial))
+    fits = forecast._pool.fits
+    first = min(fits, key=lambda m: (m.transform != UNCHANGED, not m.fitted.adapter.serial))
     lead, steps, notes = first.fitted.adapter, len(forecast.row_labels), []
     names = list(map(str, lead.outcomes or [lead.model.endog_names]))
     past = np.asarray(getattr(lead, "series", lead.model.endog), float).reshape(-1, len(names))
@@ -274,19 +266,16 @@ def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, st
         label = labels.term("relative risk")
     elif adapter.outcomes is not None or sample.measure == "categories":
         label = f"probability of {label}"
-    is_shown = (
-        adapter.outcomes is None and sample.kind != "partial" and pool.lead.transform == UNCHANGED
-    )
-    divisor = 1.0 if is_shown else None
+    is_plain = adapter.outcomes is None and sample.kind != "partial"
+    divisor = 1.0 if is_plain and pool.lead.transform == UNCHANGED else None
     if all(fitted.offset is None for fitted in fits):
         return {}, divisor, label
     offsets = [own for fitted in fits if (own := fitted.row_values("offset")) is not None]
-    if adapter.outcomes is not None or (
-        adapter.mean_link and read_link(adapter.mean_link).power != 0
-    ):
+    is_log = adapter.mean_link is None or read_link(adapter.mean_link).power == 0
+    if adapter.outcomes is not None or not is_log:
         return {"offset": float(np.mean(offsets[0]))}, divisor, label
     has_both = offsets and any(fitted.row_values("exposure") is not None for fitted in fits)
-    if is_shown:
+    if divisor is not None:
         divisor = None if lead.offset is None else np.exp(lead.offset)
         label = labels.given.get("rate", f"{label} per unit of exposure")
     return {"exposure": 1, "offset": 0 if has_both else None}, divisor, label

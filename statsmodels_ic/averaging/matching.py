@@ -120,11 +120,8 @@ class Matching:
     def _find(
         self, group: Group, fitted: FittedRows, name: Hashable, model: int
     ) -> tuple[SharedTerm, list[int]]:
-        values, variables, factors = (
-            fitted.values(group),
-            fitted.variables(group),
-            group.term.factors,
-        )
+        values, variables = fitted.values(group), fitted.variables(group)
+        factors = group.term.factors
         is_named = fitted.adapter.has_named_columns or values is None or not factors
         key = term_key(factors) if is_named else None
         for known in self.terms:

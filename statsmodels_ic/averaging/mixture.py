@@ -52,6 +52,10 @@ class Mixture:
         """The unconditional variance; with `alpha`, each model's is widened from z to its t."""
         return (self._between + _widened(self._within, alpha)) / self.weight
 
+    def within(self) -> Array:
+        """The part of `variance` that does not come from disagreement between the models."""
+        return sum(self._within.values()) / self.weight
+
     def noise(self, alpha: float | None = None) -> Array:
         """The mean variance of an observation about its own model's mean, widened likewise."""
         return _widened(self._noise, alpha) / self.weight
@@ -84,10 +88,6 @@ class CorrectedMixture(NamedTuple):
         if not is_known.all():
             ratios[~is_known] = np.median(ratios[is_known]) if is_known.any() else 1.0
         return self.classical * ratios
-
-    def noise(self, alpha: float | None = None) -> Array:
-        """See `Mixture.noise`."""
-        return self.sample.noise(alpha)
 
 
 def normal_quantile(alpha: float) -> float:

@@ -46,8 +46,8 @@ class Member(NamedTuple):
     ----------
     name : hashable
         What a message calls them.
-    models, log_weights, moments, flags
-        Along the first axis: the models as their space knows them, and what belongs to each.
+    chosen, moments, flags
+        The models with their weights, and along the first axis what belongs to each.
     held : ndarray
         Which parameters each one holds.
     """
@@ -55,8 +55,7 @@ class Member(NamedTuple):
     name: Any
     fitted: FittedRows
     transform: ResponseTransform
-    models: Array
-    log_weights: Array
+    chosen: Weighed
     moments: Moments
     flags: Array
     held: Array
@@ -74,7 +73,7 @@ def open_pool(ranking: Ranking, share: float, given: Weighed | None) -> Pool:
         with suppress(UnsupportedModelError):  # the likelihood may lack a parameter
             if batch is not None:
                 places = adapter.places_among(batch.names or searched.design.names)
-                return SearchPool(ranking, share, given, searched, places)
+                return SearchPool(places, ranking, share, given, searched)
     return Pool(ranking, share, given, searched)
 
 
@@ -92,9 +91,9 @@ class Pool:
     is_subset : bool
         Whether the models were chosen from a search, and so may all lack some of its terms.
     needs_sums : bool
-        Whether `sample` is only a part of the models that are averaged: see `SearchPool`.
+        Whether the `members` are only a sample of the models that are averaged: see `SearchPool`.
     coefficients : dict
-        The averages that have been computed, by whether they are standardised.
+        The averages that have been computed, by their options.
     """
 
     needs_sums = False
@@ -105,7 +104,7 @@ class Pool:
         self.ranking, self.share, self.given, self.searched = ranking, share, given, searched
         self.is_whole = given is not None or ranking.how == "given" or ranking.n_models <= EVERY
         self.is_subset = searched is not None and ranking.how == "given"
-        self.coefficients: dict[bool, Any] = {}
+        self.coefficients: dict[tuple[bool, bool], Any] = {}
 
     @cached_property
     def heaviest(self) -> Weighed:
@@ -122,25 +121,21 @@ class Pool:
     @cached_property
     def fits(self) -> list[Member]:
         """One member for each design: here the `heaviest` models."""
-        space, models, logs = self.ranking.space, self.heaviest.models, self.heaviest.log_weights
-        entries = zip(space.names(models), models, logs, strict=True)
-        return [self._fit(*e) for e in with_progress(entries, len(logs), "average", space.progress)]
+        space, chosen = self.ranking.space, self.heaviest
+        names = with_progress(space.names(chosen.models), len(chosen), "average", space.progress)
+        return [self._fit(name, chosen[i : i + 1]) for i, name in enumerate(names)]
 
     @property
     def designs(self) -> list[FittedRows]:
         """Those of the `fits`."""
         return [member.fitted for member in self.fits]
 
-    def sample(self, rows: int = 0) -> Iterable[Member]:
-        """The models with the fits' own kind of errors, in batches that can predict `rows`."""
-        return self.fits
+    def members(self, rows: int = 0, robust: bool = True, limit: int = 0) -> Iterable[Member]:
+        """The models one by one, in batches that can predict `rows`.
 
-    def classical(self, rows: int = 0) -> Iterable[Member]:
-        """The same models, with whichever errors cost the least."""
-        return self.fits
-
-    def representatives(self, limit: int, rows: int) -> Iterable[Member]:
-        """Like `sample`, but standing for all the models; at most `limit`, if they are batched."""
+        Unless `robust`, they may have classical errors where the fits have robust ones. If the pool
+        `needs_sums` they are only a sample; given a `limit`, one that stands for all the models.
+        """
         return self.fits
 
     @cached_property
@@ -152,7 +147,7 @@ class Pool:
     def lead(self) -> Member:
         """A fit whose response and rows are those of the set, and whose labels are used."""
         plain = [member for member in self.fits if member.transform == UNCHANGED]
-        in_order = (m for m in plain if self.ranking.space.row_order(m.models[0]) is None)
+        in_order = (m for m in plain if self.ranking.space.row_order(m.chosen.models[0]) is None)
         return next(in_order, (plain or self.fits)[0])
 
     @cached_property
@@ -192,12 +187,11 @@ class Pool:
             if cov.size and math.isnan(cov[0, 0, 0]) and np.isnan(cov).all():
                 raise UnsupportedModelError(
                     f"There are no averaged standard errors: {member.name!r} ({adapter.kind}) has "
-                    "no covariance of its estimates. The averaged values themselves are still "
-                    "available."
+                    "no covariance of its estimates. The averages themselves are still available."
                 )
 
-    def _fit(self, name: Any, model: Any, log_weight: float) -> Member:
-        space, scoring = self.ranking.space, self.ranking.scoring
+    def _fit(self, name: Any, chosen: Weighed) -> Member:
+        space, scoring, model = self.ranking.space, self.ranking.scoring, chosen.models[0]
         fitted = FittedRows(adapter := space.adapter(model), space.row_order(model))
         if scoring.is_bayesian:
             moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
@@ -205,9 +199,8 @@ class Pool:
                 moments = adapter.estimate()._replace(mean=moments.mean, scale=moments.scale)
         else:
             moments = adapter.estimate(self.ranking.c_hat)
-        models, logs, flags = (np.array([x]) for x in (model, log_weight, int(adapter.facts.flags)))
-        held = np.ones(moments.mean.shape, dtype=bool)
-        return Member(name, fitted, space.transform(model), models, logs, moments, flags, held)
+        flags, held = np.array([int(adapter.facts.flags)]), np.ones(moments.mean.shape, dtype=bool)
+        return Member(name, fitted, space.transform(model), chosen, moments, flags, held)
 
     def _tails(self, chosen: Weighed) -> Array:
         """The weight of each model and of all lighter ones, over that of the rarest term."""
@@ -221,76 +214,58 @@ class SearchPool(Pool):
     """Sub-models whose estimates come from the search in batches, with classical covariances.
 
     If they are too many to take one by one, an average starts from the `sums` over all of them, or
-    else from the `batched` ones. The `sample` then shows what robust errors and t would change.
+    else from the `batched` ones. The `members` then show what robust errors and t would change.
 
     Parameters
     ----------
     places : list of int
         Where the adapter's parameters are among the search's.
+    *arguments
+        Those of `Pool`.
     """
 
-    def __init__(
-        self,
-        ranking: Ranking,
-        share: float,
-        given: Weighed | None,
-        searched: FittedRows,
-        places: list[int],
-    ) -> None:
-        super().__init__(ranking, share, given, searched)
+    def __init__(self, places: list[int], *arguments: Any) -> None:
+        super().__init__(*arguments)
         self.needs_sums, self._places = not self.is_whole, places
         self._batches: dict[bytes, Member] = {}
         self._refits: dict[bytes, tuple[Array, float]] = {}
-        searched.unidentified = self._unidentified()
+        self.widest.unidentified = self._unidentified()
 
     @cached_property
     def fits(self) -> list[Member]:
         """The best model, whose design is that of all."""
-        return [self._fetch(self.ranking.listed.models[:1], np.zeros(1), np.ones(1))]
+        return [self._fetch(Weighed(self.ranking.listed.models[:1], np.zeros(1)), np.ones(1))]
 
     @property
     def designs(self) -> list[FittedRows]:
         return [self.widest]
 
     @cached_property
-    def sampled(self) -> Weighed:
-        """The models of `sample`. Where little depends on them, the best ones will do."""
-        if self.is_whole or self.robust:
-            return self.heaviest
-        limit = TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS
-        if self.ranking.how == "sampled":
-            return self.ranking.representatives(self.share, limit)
-        return self.ranking.heaviest_models(self.share, limit)
-
-    @cached_property
     def batched(self) -> Weighed:
         """The models that are averaged where there are no `sums`."""
         return self.ranking.representatives(self.share, MOST_BATCHED)
 
-    def sample(self, rows: int = 0) -> Iterator[Member]:
-        return self._with_own_errors(self.sampled, rows)
-
-    def classical(self, rows: int = 0) -> Iterator[Member]:
-        return self.batches(self.sampled, rows)
-
-    def representatives(self, limit: int, rows: int) -> Iterator[Member]:
-        chosen = self.heaviest
-        if len(chosen) > limit and self.given is None and not self.is_subset:
+    def members(self, rows: int = 0, robust: bool = True, limit: int = 0) -> Iterator[Member]:
+        chosen, is_rough = self.heaviest if limit else self._sample, self.needs_sums and not limit
+        if 0 < limit < len(chosen) and self.given is None and not self.is_subset:
             chosen = self.ranking.representatives(self.share, limit)
-        return self._with_own_errors(chosen, rows)
+        if not (robust and self.robust):
+            return self.batches(chosen, rows, is_rough)
+        batches = self.batches(chosen, rows + len(self.widest.matrix), is_rough)
+        return map(self._with_robust_errors, batches)
 
-    def batches(self, chosen: Weighed, rows: int = 0) -> Iterator[Member]:
-        """These models with classical errors, in batches of a size that can predict `rows`."""
-        models, logs, cells = chosen.models, chosen.log_weights, len(self._places) ** 2
-        key, tails = models.tobytes() + logs.tobytes(), self._tails(chosen)
-        if key not in self._batches and len(logs) * cells <= KEPT_CELLS:
-            self._batches[key] = self._fetch(models, logs, tails)
-        for part in blocks(len(logs), max(rows, cells), BATCH_CELLS):
+    def batches(self, chosen: Weighed, rows: int = 0, is_rough: bool = False) -> Iterator[Member]:
+        """These models with classical errors, and with little care if they only serve a ratio."""
+        tails = np.zeros(len(chosen)) if is_rough else self._tails(chosen)
+        key, cells = chosen.models.tobytes() + tails.tobytes(), len(self._places) ** 2
+        if key not in self._batches and len(chosen) * cells <= KEPT_CELLS:
+            self._batches[key] = self._fetch(chosen, tails)
+        for part in blocks(len(chosen), max(rows, cells), BATCH_CELLS):
             if (kept := self._batches.get(key)) is None:
-                yield self._fetch(models[part], logs[part], tails[part])
+                yield self._fetch(chosen[part], tails[part])
             else:
                 moments = Moments(*(values[part] for values in kept.moments))
-                own = models[part], logs[part], moments, kept.flags[part], kept.held[part]
+                own = chosen[part], moments, kept.flags[part], kept.held[part]
                 yield Member(kept.name, kept.fitted, kept.transform, *own)
 
     def sums(self, rows: Array, of: Any = None) -> tuple[Array, Array, Array] | None:
@@ -311,22 +286,27 @@ class SearchPool(Pool):
         is_lost = (variance < LOST_VARIANCE * mean**2).any()
         return None if is_lost else (weight, mean + working @ sums.origin, variance)
 
-    def _fetch(self, models: Array, logs: Array, tails: Array) -> Member:
+    @cached_property
+    def _sample(self) -> Weighed:
+        """Where little depends on them, the best models will do."""
+        if self.is_whole or self.robust:
+            return self.heaviest
+        limit = TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS
+        if self.ranking.how == "sampled":
+            return self.ranking.representatives(self.share, limit)
+        return self.ranking.heaviest_models(self.share, limit)
+
+    def _fetch(self, chosen: Weighed, tails: Array) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places
-        batch = ranking.space.moments(models, ranking.scoring, ranking.c_hat, tails)
+        batch = ranking.space.moments(chosen.models, ranking.scoring, ranking.c_hat, tails)
         assert batch is not None
         mean, cov, held = batch.mean, batch.cov, batch.held
         if places != list(range(mean.shape[1])):
             mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
         df = np.where(self.interval_df < np.inf, batch.df, np.inf)
         moments = adapter.from_params(Moments(mean, cov, batch.scale, df))
-        name, flags = ranking.listed.names[0], np.broadcast_to(batch.flags, len(logs))
-        return Member(name, self.widest, UNCHANGED, models, logs, moments, flags, held)
-
-    def _with_own_errors(self, chosen: Weighed, rows: int) -> Iterator[Member]:
-        if not self.robust:
-            return self.batches(chosen, rows)
-        return map(self._with_robust_errors, self.batches(chosen, rows + len(self.widest.matrix)))
+        name, flags = ranking.listed.names[0], np.broadcast_to(batch.flags, len(chosen))
+        return Member(name, self.widest, UNCHANGED, chosen, moments, flags, held)
 
     def _with_robust_errors(self, batch: Member) -> Member:
         adapter, df = self.widest.adapter, batch.moments.df
@@ -335,11 +315,8 @@ class SearchPool(Pool):
             if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
                 df = np.full(len(df), self.interval_df)
         else:
-            refits, progress = (
-                map(self._refit, batch.models, batch.held),
-                self.ranking.space.progress,
-            )
-            found = with_progress(refits, len(df), "average", progress)
+            refits = map(self._refit, batch.chosen.models, batch.held)
+            found = with_progress(refits, len(df), "average", self.ranking.space.progress)
             cov, df = map(np.array, zip(*found, strict=True))
         return batch._replace(moments=batch.moments._replace(cov=cov, df=df))
 

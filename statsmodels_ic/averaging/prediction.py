@@ -20,16 +20,17 @@ from .mixture import CorrectedMixture, Mixture, normal_quantile
 from .pool import MOST_REFITS, Member, Pool, SearchPool, positive_weights
 from .response import Cdf, normal_cdf, observation_cdf, on_response_scale, shared_link
 
-LINEAR_REACH = 1.0
-"""Up to this half-width on the scale of the link, the delta method gives a mean's interval.
+LINEAR_SPREAD = 0.25
+"""The delta method gives a mean's interval while the models' means have at most this standard
+deviation on the scale of the link, over which the link is nearly linear.
 
-Beyond it the link is far from linear over the interval. From twice as far the ends are quantiles
-of the mixture of the models' own distributions on that scale, and in between the two are blended.
+From twice as much, the ends are quantiles of the mixture of the models' own distributions on that
+scale. In between, the two are blended.
 """
 QUANTILE_LEVEL = 4e-3
 """A bisection ends once its interval holds this part of the probability beyond the quantile."""
 MOST_MIXED = 256
-"""The most models of a search in that mixture."""
+"""The most models of a search in the mixture for a mean."""
 
 
 class Prediction:
@@ -61,6 +62,8 @@ class Prediction:
             pool.require_variances()
         if data.new is not None and not ahead:
             data.matrix(pool.widest)  # its columns serve most of the others
+        is_needed = has_errors or not pool.needs_sums
+        self._sample = self._mixture(pool.members(data.size, has_errors) if is_needed else [])
         self._moments, self.share = self._average()
         data.finish()
         self.row_labels = pd.RangeIndex(data.size) if self._index is None else self._index
@@ -82,7 +85,7 @@ class Prediction:
         """The standard deviation of a new observation, for models with Gaussian errors."""
         if self._not_gaussian:
             raise UnsupportedModelError(self._not_gaussian)
-        return self._shown(np.sqrt(self._moments.variance() + self._moments.noise()))
+        return self._shown(np.sqrt(self._moments.variance() + self._sample.noise()))
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Any:
         """Compute intervals for the means, or for new observations.
@@ -151,25 +154,17 @@ class Prediction:
         """The moments of the models' means, and the weight of the models behind them."""
         pool, data, lead = self._pool, self._data, self._lead
         if not (isinstance(pool, SearchPool) and pool.needs_sums):
-            members = pool.sample(data.size) if self._has_errors else pool.classical(data.size)
-            return self._mixture(members), pool.heaviest.share
-        link = lead.adapter.mean_link
-        if (
-            link is not None
-            and read_link(link).power == 1
-            and (sums := pool.sums(data.matrix(lead)))
-        ):
+            return self._sample, pool.heaviest.share
+        is_linear = (link := lead.adapter.mean_link) is not None and read_link(link).power == 1
+        if is_linear and (sums := pool.sums(data.matrix(lead))):
             mean, variance, share = sums[1] + data.shift(lead), sums[2], 1.0
         else:
-            whole, share = (
-                self._mixture(pool.batches(pool.batched, data.size)),
-                pool.batched.share,
-            )
-            mean, variance = whole.mean, whole.variance()
-        own = classical = self._mixture(pool.sample(data.size) if self._has_errors else [])
+            whole = self._mixture(pool.batches(pool.batched, data.size))
+            mean, variance, share = whole.mean, whole.variance(), pool.batched.share
+        classical = self._sample
         if pool.robust and self._has_errors:
-            classical = self._mixture(pool.classical(data.size))
-        return CorrectedMixture(mean, variance, own, classical), share
+            classical = self._mixture(pool.members(data.size, robust=False))
+        return CorrectedMixture(mean, variance, self._sample, classical), share
 
     def _mixture(self, members: Iterable[Member]) -> Mixture:
         mixture = Mixture()
@@ -180,7 +175,7 @@ class Prediction:
             if isinstance(noise, str):
                 self._not_gaussian, noise = self._not_gaussian or _no_interval(member, noise), None
             self._has_own_cdf |= predicted.cdf is not None
-            weights = positive_weights(member.log_weights)
+            weights = positive_weights(member.chosen.log_weights)
             mixture.add(weights, predicted.mean, member.moments.df, variance, noise)
         return mixture
 
@@ -204,15 +199,16 @@ class Prediction:
             return mean[..., None] + half[..., None] * [-1, 1]
         centre, half = link(mean), half * link.deriv(mean)
         ends = centre[..., None] + half[..., None] * [-1, 1]
-        if read_link(link).power not in (None, 0) or not (far := half > LINEAR_REACH).any():
+        between = np.sqrt(self._moments.variance() - self._sample.within()) * link.deriv(mean)
+        if read_link(link).power not in (None, 0) or not (far := between > LINEAR_SPREAD).any():
             return link.inverse(ends)
         parts = []
-        for member, own in self._by_model(self._pool.representatives(MOST_MIXED, len(mean))):
+        for member, own in self._by_model(self._pool.members(len(mean), limit=MOST_MIXED)):
             means = own.mean[:, far]
             errors = np.sqrt(own.variance()[:, far]) * link.deriv(means)
             parts.append((member, normal_cdf(link(means), errors, member.moments.df)))
         quantiles = _central_interval(parts, alpha, centre[far], np.minimum(half[far], 8.0))
-        blend = np.minimum(half[far] / LINEAR_REACH - 1, 1)[:, None]
+        blend = np.minimum(between[far] / LINEAR_SPREAD - 1, 1)[:, None]
         ends[far] = blend * quantiles + np.where(blend < 1, (1 - blend) * ends[far], 0.0)
         # A very light model can carry the mean past a quantile.
         lower, upper = np.moveaxis(link.inverse(ends), -1, 0)
@@ -222,7 +218,7 @@ class Prediction:
         """Normal if every model is Gaussian, and else from the mixture of their distributions."""
         z, moments = normal_quantile(alpha), self._moments
         if not (self._not_gaussian or self._has_own_cdf):
-            half = z * np.sqrt(moments.variance(alpha) + moments.noise(alpha))
+            half = z * np.sqrt(moments.variance(alpha) + self._sample.noise(alpha))
             return moments.mean[..., None] + half[..., None] * [-1, 1]
         if self._pool.ranking.c_hat is not None:
             raise UnsupportedModelError(
@@ -230,7 +226,7 @@ class Prediction:
                 "variance, but no distribution. Compare negative binomial models by AICc instead."
             )
         parts = []
-        for member, own in self._by_model(self._pool.representatives(MOST_REFITS, self._data.size)):
+        for member, own in self._by_model(self._pool.members(self._data.size, limit=MOST_REFITS)):
             if (cdf := observation_cdf(own, member)) is None:
                 raise UnsupportedModelError(_no_interval(member, str(own.noise)))
             parts.append((member, cdf))
@@ -243,14 +239,12 @@ def _central_interval(
     parts: list[tuple[Member, Cdf]], alpha: float, start: Array, width: Array, whole: bool = False
 ) -> Array:
     """Of the members' mixed distributions; sought first within `width` of `start`."""
-    weights = [positive_weights(member.log_weights) for member, _ in parts]
+    weights = [positive_weights(member.chosen.log_weights) for member, _ in parts]
     total = sum(map(np.sum, weights))
 
     def cdf(values: Array) -> Array:
-        shares = (
-            np.tensordot(w, own(values), 1) for w, (_, own) in zip(weights, parts, strict=True)
-        )
-        return sum(shares, np.zeros(())) / total
+        below = (own(values) for _, own in parts)
+        return sum(map(partial(np.tensordot, axes=1), weights, below), np.zeros(())) / total
 
     ends = [_quantile(cdf, p, start, width + 1e-30, whole) for p in (alpha / 2, 1 - alpha / 2)]
     return np.stack(ends, axis=-1)

@@ -48,7 +48,7 @@ def summarise(
         notes.insert(0, str(error))
     else:
         if ranking.scoring.is_bayesian:
-            columns["P(> 0)"] = coefficients.positive
+            columns["P(> 0)"] = average._averaged(robust=True).positive
         else:
             columns["z"], columns["P>|z|"] = average._tests()
         columns |= zip(ends, average._ends(alpha), strict=True)
@@ -127,19 +127,14 @@ def nuisance_terms(
     `everywhere` names those that every model holds, and `design` is any model's.
     """
     factors, by_hand = {}, {}
-    columns = {term.name: term.columns for term in design.terms}
+    matrix, columns = design.matrix, {term.name: term.columns for term in design.terms}
     for term, label in terms:
+        name, is_everywhere = term.name, term.name in everywhere
         if has_levels(term, label):
-            if term.name in kept or (
-                term.name in everywhere and len(term.columns) >= LEAST_DUMMIES
-            ):
-                factors[term.name] = None
-        elif (
-            term.name in everywhere
-            and term.name in columns
-            and np.isin(design.matrix[:, columns[term.name]], (0, 1)).all()
-        ):
-            by_hand[term.name] = None
+            if name in kept or (is_everywhere and len(term.columns) >= LEAST_DUMMIES):
+                factors[name] = None
+        elif is_everywhere and name in columns and np.isin(matrix[:, columns[name]], (0, 1)).all():
+            by_hand[name] = None
     # A few columns of 0 and 1 are predictors of their own.
     return list(factors | by_hand if len(by_hand) >= LEAST_DUMMIES else factors)
 

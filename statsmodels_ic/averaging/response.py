@@ -44,10 +44,8 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
         below = own_cdf()(offset + factor * boxed)
         return np.where((moved < 0) & (power != 1), 0.0, below if factor > 0 else 1 - below)
 
-    centre, own_cdf = (
-        (predicted.mean - offset) / factor,
-        cache(lambda: observation_cdf(predicted, member)),
-    )
+    own_cdf = cache(lambda: observation_cdf(predicted, member))
+    centre = (predicted.mean - offset) / factor
     if power == 1:
         return predicted._replace(
             mean=centre + 1 - shift,

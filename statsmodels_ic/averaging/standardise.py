@@ -90,9 +90,8 @@ def _number(raw: Array, variables: frozenset[str], counts: Array | None) -> _Ter
     centred, n = raw - np.average(raw, 0, counts), len(raw) if counts is None else counts.sum()
     # Weights that sum to 1 or less count no rows, so no degree of freedom is taken off.
     spread = np.sqrt(np.average(centred**2, 0, counts) * (n / (n - 1) if n > 1 else 1))
-    return _TermColumns(
-        raw, centred / spread if spread.all() else raw, variables, raw.shape[1] == 1
-    )
+    standard = centred / spread if spread.all() else raw
+    return _TermColumns(raw, standard, variables, raw.shape[1] == 1)
 
 
 def _as_product(

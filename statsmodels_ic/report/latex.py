@@ -110,11 +110,8 @@ class _Column:
     def __init__(self, cells: Cells, place: int) -> None:
         self.header, self.values = cells.headers[place], [row[place] for row in cells.rows]
         numbers, text = max(map(_number_width, self.values), default=0.0), self.header.text
-        words = [
-            piece
-            for word in " ".join(_parts(text)).split(" ")
-            for piece in _pieces(word, LONGEST_WORD)
-        ]
+        words = " ".join(_parts(text)).split(" ")
+        words = [piece for word in words for piece in _pieces(word, LONGEST_WORD)]
         self.whole = max(numbers, _width(text) + 0.15 * bool(self.header.latex))
         self.least = max([numbers, *map(_width, words), min(self.whole / 3, 12.0)])
         self.least = self.whole if self.header.latex else self.least
@@ -159,9 +156,8 @@ def _pages(cells: Cells, columns: list[_Column], size: _Size) -> Iterator[tuple[
         pages[-1].append(entry)
     for page in pages:
         height = sum(count for _, count in page)
-        stretch = (
-            rf"\renewcommand{{\arraystretch}}{{{TIGHTER if height > 0.8 * PAGE_LINES else 1}}}%"
-        )
+        spacing = TIGHTER if height > 0.8 * PAGE_LINES else 1
+        stretch = rf"\renewcommand{{\arraystretch}}{{{spacing}}}%"
         body = [r"\toprule", head, r"\midrule", *(text for text, _ in page), r"\bottomrule"]
         yield [stretch, start, *body, r"\end{tabular}\par"], 3 + height
 

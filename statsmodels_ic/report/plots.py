@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ..errors import ICError
 from ..numerics import Array
-from .canvas import LITERAL, add_legend, finish, make_axes, row_axes
 from .table import format_number, one_line
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -19,12 +20,75 @@ BLUE, ORANGE, SKY, GREY = "#0072B2", "#E69F00", "#56B4E9", "#999999"
 PALETTE = (BLUE, "#D55E00", "#009E73", "#CC79A7", ORANGE, SKY, "#000000", "#666666")
 MOST_POINTS = 5000
 """Of more rows than this, a random sample is drawn."""
+LITERAL = {"parse_math": False, "usetex": False}
+"""Keeps a label from being read as mathematics."""
+LABEL_WIDTH, LABEL_LINES, LONG_PLOT = 48, 3, 20
 _LINES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv<>P"  # they stay apart in a print without colour
 _SIGNS = {1: ("+", SKY, "positive"), -1: ("_", ORANGE, "negative")}
 _SIGNS[0] = ("o", "#CCCCCC", "no single sign")
 _SLANTED = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
 _BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "alignment": "left"}
 _ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "columnspacing": 1.2, "borderaxespad": 0}
+
+
+def make_axes(ax: Any, width: float = 6.4, height: float = 4.0, rows: int = 1) -> Any:
+    """`ax`, or new Axes in a figure of the given inches: an array of them for several `rows`."""
+    try:
+        from matplotlib.axes import Axes
+    except ImportError as error:
+        raise ImportError("Plots need the plot extra: pip install matplotlib.") from error
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(rows, sharex=True, figsize=(width, height), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise ICError(f"ax must be one matplotlib Axes, not a {type(ax).__name__}.")
+    return ax
+
+
+def row_axes(ax: Any, names: Iterable[object], width: float = 5.0, margin: float = 1.4) -> Any:
+    """Axes with a labelled row at 0, 1, ... from the top. `width` leaves out the labels."""
+    labels = [one_line(name) for name in names]
+    is_long = len(labels) > LONG_PLOT  # one line a row keeps it within a page
+    if not (is_long and max(map(len, labels)) <= 1.6 * LABEL_WIDTH):
+        labels = [_fold(name, place) for place, name in enumerate(labels, 1)]
+    if not labels:
+        raise ICError("There is nothing to plot: the models have no terms but the intercept.")
+    lines = max(label.count("\n") + 1 for label in labels)
+    longest = max(len(line) for label in labels for line in label.split("\n"))
+    height = margin + max(len(labels) * (0.1 - 0.06 * is_long + 0.15 * lines), 1.2)
+    given, ax = ax is not None, make_axes(ax, width + 0.08 * longest, height)
+    points = 72 * ax.bbox.height / ax.figure.dpi / len(labels)  # the user's Axes may be small
+    size = min(9, max(4, points / lines / 1.15)) if given else 9
+    ax.set_yticks(range(len(labels)), labels, fontsize=size, **LITERAL)
+    ax.set_ylim(len(labels) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    return ax
+
+
+def finish(
+    ax: Any, title: str, xlabel: str = "", ylabel: str = "", notes: Sequence[str] = ()
+) -> Any:
+    """Name the plot and its axes, and put any `notes` below them."""
+    ax.set_title(_wrapped(title, 56, 2), loc="center", fontsize=10, **LITERAL)
+    ax.set_xlabel(_wrapped(xlabel, 60), **LITERAL)
+    ax.set_ylabel(_wrapped(ylabel, 42), **LITERAL)
+    if notes:
+        text = _wrapped(one_line(" ".join(notes)), 72, 6)
+        style = {"fontsize": 8, "color": "#444444", "ha": "center", "va": "top", **LITERAL}
+        ax.annotate(text, (0.5, 0), (0, -6), ax.xaxis.label, "offset points", **style)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def add_legend(
+    ax: Any, handles: Sequence[Any], names: Iterable[str], title: str = "", **place: Any
+) -> None:
+    """A legend without a frame, whose words stay text."""
+    blanks = [" "] * len(handles)  # matplotlib drops an entry whose name starts with "_"
+    legend = ax.legend(handles, blanks, title=title and " ", frameon=False, fontsize=9, **place)
+    for text, name in zip([legend.get_title(), *legend.get_texts()], [title, *names], strict=True):
+        text.set(text=_wrapped(one_line(name), 24), **LITERAL)
 
 
 def shares(
@@ -83,9 +147,8 @@ def weight_grid(weights: pd.DataFrame, title: str, ax: Any, notes: Sequence[str]
     settings, cells = list(map(one_line, weights.columns)), weights.to_numpy(dtype=float)
     digits = _digits(most := float(np.nanmax(cells, initial=1e-300)), 2)
     width = max(5.0, (0.39 + 0.08 * digits) * len(settings) + 0.6)
-    ax = row_axes(
-        ax, weights.index, width, 1.2 + 0.3 * bool(notes) + 0.06 * max(map(len, settings))
-    )
+    margin = 1.2 + 0.3 * bool(notes) + 0.06 * max(map(len, settings))
+    ax = row_axes(ax, weights.index, width, margin)
     _grid(ax, cells, ["#C6DBEF", BLUE, "#06264D"], 0.0, most)  # even a zero differs from a blank
     for (row, column), value in np.ndenumerate(cells):
         style = {"color": "white" if value > most / 3 else "black", "ha": "center", "va": "center"}
@@ -174,9 +237,8 @@ def effect(
         across = own["x"] + shift + min(step, 0.4) * random.uniform(-0.3, 0.3, len(own))
         opacity = float(np.clip(8 / np.sqrt(len(points)), 0.12, 0.6))
         ax.scatter(across, own["y"], 12, color=colour, marker=marker, alpha=opacity, linewidths=0)
-    for (mean, lower, upper), (shift, colour, line, marker) in zip(
-        curves.swapaxes(1, 2), styles, strict=True
-    ):
+    for values, (shift, colour, line, marker) in zip(curves, styles, strict=True):
+        mean, lower, upper = values.T
         if levels is None:
             ax.fill_between(places, lower, upper, color=colour, alpha=0.2, linewidth=0)
             handles += ax.plot(places, mean, line, color=colour, linewidth=1.8)
@@ -212,6 +274,22 @@ def fan(
     if legend:
         names = ["observed", "forecast", *(f"{100 * level:g}%" for level in reversed(list(bands)))]
         add_legend(ax, handles, names, ncols=min(len(names), 6), **_ABOVE)
+
+
+def _wrapped(text: str, width: int, most: int = 3) -> str:
+    """At most `most` lines for each of those of `text`: its start, and its end."""
+    lines = []
+    for line in map(one_line, text.split("\n")):
+        own = textwrap.wrap(line, width, break_on_hyphens=False)
+        lines += own if len(own) <= most else [*own[: most - 1], "... " + line[4 - width :]]
+    return "\n".join(lines)
+
+
+def _fold(name: str, place: int) -> str:
+    """Wrap a name. One that must be shortened is numbered, so that no two read alike."""
+    if len(textwrap.wrap(name, LABEL_WIDTH, break_on_hyphens=False)) > LABEL_LINES:
+        name = f"{place}. {name}"
+    return _wrapped(name, LABEL_WIDTH, LABEL_LINES)
 
 
 def _interval_text(values: Array, is_ratio: bool) -> str:
@@ -253,13 +331,11 @@ def _ratio_scale(ax: Any) -> None:
     ax.xaxis.set_major_formatter("{x:g}")
 
 
-def _grid(ax: Any, cells: Any, colours: Sequence[str], low: float, high: float) -> Any:
+def _grid(ax: Any, cells: Any, colours: Sequence[str], low: float, high: float) -> None:
     """Shade `cells` through the `colours`, from `low` to `high`. A NaN stays blank."""
     from matplotlib.colors import LinearSegmentedColormap
 
     shades = LinearSegmentedColormap.from_list("shades", colours, 255)
     rows, columns = (np.arange(size + 1) - 0.5 for size in cells.shape)
     ax.tick_params(axis="x", length=0)
-    return ax.pcolormesh(
-        columns, rows, cells, cmap=shades, vmin=low, vmax=high, edgecolors="white", linewidth=0.8
-    )
+    ax.pcolormesh(columns, rows, cells, cmap=shades, vmin=low, vmax=high, ec="white", lw=0.8)

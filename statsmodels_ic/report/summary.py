@@ -70,9 +70,8 @@ class Summary:
     def as_text(self, width: int = 100) -> str:
         """Plain text. A name too long to fit beside its numbers in `width` stands above them."""
         parts = [[line for text in [self._title, *self._facts] for line in _wrap(text, width)]]
-        parts += [
-            part for cells in self._cells(exported=False) for part in _text_panels(cells, width)
-        ]
+        for cells in self._cells(exported=False):
+            parts += _text_panels(cells, width)
         parts.append([line for note in self._notes for line in _wrap(note, width)])
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -135,10 +134,8 @@ class Summary:
         def bullets(lines: Sequence[str]) -> str:
             return "\n".join(f"- {to_markdown(line)}" for line in lines)
 
-        title, tables = (
-            f"**{to_markdown(self._title)}**",
-            map(_markdown, self._cells(exported=True)),
-        )
+        title = f"**{to_markdown(self._title)}**"
+        tables = map(_markdown, self._cells(exported=True))
         parts = [title, bullets(self._exported_facts), *tables, bullets(self._exported_notes)]
         return "\n\n".join(filter(None, parts))
 

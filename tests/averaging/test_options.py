@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
@@ -153,3 +154,20 @@ def test_an_average_is_computed_once(monkeypatch):
     monkeypatch.setattr(pool.SearchPool, "batches", None)
     monkeypatch.setattr(pool.SearchPool, "sums", None)
     pd.testing.assert_series_equal(models.average().bse, first)
+
+
+def test_frequency_weights_count_as_rows_written_out():
+    counts = 1 + 3 * (DATA["a"] > 3).to_numpy()
+    found, expected = (
+        ic.search(smf.glm("count ~ a * b", data, family=sm.families.Poisson(), **options).fit())
+        for data, options in (
+            (DATA, {"freq_weights": counts}),
+            (DATA.loc[DATA.index.repeat(counts)], {}),
+        )
+    )
+    ends = (models.average(standardize=True).conf_int() for models in (found, expected))
+    assert_allclose(*ends, rtol=1e-6)
+    curves = (
+        models.average().plot_effect("b", ax=Figure().subplots()) for models in (found, expected)
+    )
+    assert_allclose(*(ax.lines[0].get_xydata() for ax in curves), rtol=1e-6)

@@ -338,3 +338,14 @@ def test_intervals_for_observations_are_refused_where_they_would_be_guesses():
         assert "obs_ci_lower" not in prediction.summary_frame()
         with pytest.raises(ic.UnsupportedModelError, match=message):
             prediction.conf_int(obs=True)
+
+
+def test_models_that_disagree_give_the_quantiles_of_their_mixture():
+    comparison = compared(["count ~ a", "count ~ 1"], DATA, smf.poisson, {"disp": 0})
+    weights, new = {"count ~ a": 0.9, "count ~ 1": 0.1}, pd.DataFrame({"a": [-8.0]})
+    ends = comparison.average(weights=weights).get_prediction(new).conf_int(alpha=0.1)[0]
+    below = 0
+    for name, weight in weights.items():
+        own = comparison[name].get_prediction(new, which="linear")
+        below += weight * stats.norm.cdf(np.log(ends), own.predicted, own.se)
+    assert_allclose(below, [0.05, 0.95], rtol=1e-4)
