@@ -19,7 +19,7 @@ from ..adapters.core.rows import FittedRows
 from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import SMALLER_SHARE, WHOLE_SHARE
+from ..numerics.tolerances import ESTIMABLE, SMALLER_SHARE, WHOLE_SHARE
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
 from .pool import Member, Pool, SearchPool
@@ -115,23 +115,24 @@ class _Layout:
     def __init__(self, fitted: FittedRows, name: object, standardize: bool) -> None:
         adapter, size = fitted.adapter, len(fitted.adapter.param_names)
         self.groups: list[Group] = []
-        self.transform, self.unknown = None, np.zeros(size, dtype=bool)
-        level = adapter.level_without_intercept()
+        self.transform: Array | None = None
+        level, unidentified = adapter.level_without_intercept(), fitted.unidentified
+        null = np.zeros((size, 0 if unidentified is None else unidentified.shape[1]))
         for group in adapter.param_groups():
             if group.matrix is None and group.term.columns:
-                if fitted.unidentified is not None:
-                    involved = fitted.unidentified[list(group.term.columns)].any(axis=1)
-                    self.unknown[list(group.places)] = involved
+                if unidentified is not None:
+                    null[list(group.places)] = unidentified[list(group.term.columns)]
                 if 0.0 in fitted.prints:
                     group = _part_of(group, [fitted.prints[i] != 0 for i in group.term.columns])
                 if level is not None and not level.any() and _has_every_level(fitted, group):
-                    group = self._as_contrasts(group)
+                    group = self._as_contrasts(group, size)
             self.groups += [group] * bool(group.places)
         if standardize:
             standard = standardising_map(fitted, self.groups, name)
             self.transform = standard if self.transform is None else standard @ self.transform
         if self.transform is not None:
-            self.unknown = (self.transform != 0) @ self.unknown
+            null = abs(self.transform @ null) > ESTIMABLE * (abs(self.transform) @ abs(null))
+        self.unknown = null.any(axis=1)
 
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
         """Put the coefficients at `places` into the `slots`, of which there are `size`."""
@@ -147,10 +148,10 @@ class _Layout:
         parts[..., slots] = np.array([mean, variance, held])[..., places]
         return _Stack(chosen.models, chosen.log_weights, member.flags, df, *parts[:2], parts[2] > 0)
 
-    def _as_contrasts(self, group: Group) -> Group:
+    def _as_contrasts(self, group: Group, size: int) -> Group:
         """In a model that has no level, as Cox's, only the differences between levels are known."""
         if self.transform is None:
-            self.transform = np.eye(len(self.unknown))
+            self.transform = np.eye(size)
         self.transform[group.places[1:], group.places[0]] = -1.0
         start = f"{group.term.name}["
         levels = (label.removeprefix(start).removeprefix("T.") for label in group.labels)

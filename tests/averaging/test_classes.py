@@ -10,6 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
+from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_hess
@@ -345,3 +346,17 @@ def test_a_mixed_model_on_a_boundary_is_averaged_without_warnings():
     with warnings.catch_warnings():
         warnings.simplefilter("error")
         assert np.isfinite(ic.compare(fit).average().get_prediction(NEW).se_obs).all()
+
+
+@pytest.mark.parametrize("route", ["compare", "search"])
+def test_a_model_with_no_level_averages_the_contrasts_of_its_factors(route):
+    data = DATA.assign(g=DATA.index // 5)
+    dummies = pd.get_dummies(data[["f", "h"]], drop_first=True, dtype=float)
+    options = {"data": data, "model": ConditionalLogit.from_formula, "groups": "g"}
+    found = ic.compare("event ~ 0 + f + h", "event ~ 0 + h", "event ~ 0 + f", **options)
+    if route == "search":
+        found = ic.search(found["event ~ 0 + f + h"]).subset(names=list(found))
+    columns = (dummies, dummies.filter(like="h_"), dummies.filter(like="f_"))
+    fits = [ConditionalLogit(data["event"], own, groups=data["g"]).fit() for own in columns]
+    assert list(found.average().params.index) == ["f[T.q]", "f[T.r]", "h[T.v]", "h[T.w]"]
+    assert_allclose(found.average().conf_int(), ic.compare(fits).average().conf_int(), atol=1e-3)
