@@ -30,9 +30,8 @@ def true_log_evidence(fit, log2_draws):
     if not len(likelihood.start):
         return fit.log_evidence
     posterior = joint_posterior(likelihood, ic.priors.ZellnerSiow(), INTERCEPT)
-    mode = posterior.find_mode(likelihood.start)
-    mean, cov = mode.unwhitened(*mode.given_g().moments())
-    return refitted_t_integral(posterior.log_density, mean, cov, log2_draws)
+    (centre,), (root,) = posterior.gaussian(posterior.find_mode(likelihood.start))
+    return refitted_t_integral(posterior.log_density, centre, root @ root.T, log2_draws)
 
 
 def errors(example, n, seed, log2_draws):

@@ -7,24 +7,32 @@ and g exactly leaves a smooth density in a few dimensions, where the joint one i
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.linalg import block_diag
+from scipy import special
+from scipy.stats import qmc
 
 from ..errors import DegenerateFitError
-from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import LOG_2PI, Array, blocks, finite
+from ..numerics import LOG_2PI, Array, blocks, cholesky, finite, invert_root, log_determinant
+from ..numerics.linalg import block_diagonal
 from ..numerics.newton import maximise_numerically
-from ..numerics.tolerances import NEGLIGIBLE_NODE
+from ..numerics.tolerances import LEAST_UNEXPLAINED, NEGLIGIBLE_NODE
+from . import laplace
+from .linear import Shrinkage
 from .mixture import OverG, over_g, sum_exp
 from .null import SlopePrior
-from .posterior import Mode, Posterior, blocks_log_prior, log_volume, weighted_moments
+from .posterior import Mode, Moments, Posterior, blocks_log_prior, log_volume, weighted_moments
 from .record import Terms
 
 RULES_AGREE = 3e-4
-"""Two Gauss-Hermite rules whose log integrals differ by less are taken to be exact."""
+"""Two rules of quadrature whose log integrals differ by less are taken to be exact."""
+SHARED_PAIRS, WIDENING = 32, 1.15
+"""Sub-models share so many mirrored draws of several shape parameters, made this much wider."""
+MAX_NODE_SHARE = 0.5
+"""A posterior with more of its mass on one node is not resolved by them."""
 
 
 def _hermite(count: int) -> tuple[Array, Array]:
@@ -32,23 +40,26 @@ def _hermite(count: int) -> tuple[Array, Array]:
     return nodes, np.log(weights) + nodes**2 / 2
 
 
-_STRETCH = np.linspace(-5.5, 5.5, 89)
-RULES = _hermite(4), _hermite(7), (np.sinh(_STRETCH), np.log(np.cosh(_STRETCH) / 8))
+def _stretched(half: int, step: float) -> tuple[Array, Array]:
+    even = np.arange(-half, half + 1) * step
+    return np.sinh(even), np.log(step * np.cosh(even))
+
+
+RULES, SHARED_RULE = (_hermite(4), _hermite(7), _stretched(44, 0.125)), _stretched(10, 0.35)
 """For one shape parameter: nodes in posterior widths from the mode, and their log widths."""
 
 
-class _Given(NamedTuple):
+class _Regressions(NamedTuple):
     """The linear model at each shape (first axis), along axes that separate its slopes."""
 
-    log_marginal: Array
-    over_g: OverG
-    log_det: Array  # of V
     rss: Array
     estimate: Array  # (shapes, slopes)
     information: Array  # over J; (shapes, slopes), or (shapes, 1) where J is the model's own
     axes: Array  # (shapes, coefficients, slopes)
     level: Array  # the flat coefficients with all slopes at zero
     level_cov: Array  # at scale 1
+    gram: Array  # of the slopes' columns and the residual, with the flat ones taken out
+    log_volume: Array  # half the log determinant of `level_cov` over that of V; -inf if singular
 
     def at(self, g: Array) -> tuple[Array, Array]:
         """By shape and g: the share of each estimate that is lost, and the sum of squares."""
@@ -60,31 +71,30 @@ class _Given(NamedTuple):
 
 
 class ShapePosterior(Posterior):
-    """The marginal posterior of the parameters that shape the covariance."""
+    """The marginal posterior of the parameters that shape a `CorrelatedLikelihood`'s covariance."""
 
-    likelihood: CorrelatedLikelihood
-
-    def __init__(self, likelihood: CorrelatedLikelihood, slope_prior: SlopePrior) -> None:
-        self.likelihood, self.slope_prior = likelihood, slope_prior
-        self.flat, self.count = slope_prior.flat.shape[1], slope_prior.tested.shape[1]
-        self.has_scale, self.df = likelihood.known_scale is None, likelihood.n - self.flat
-        self.shape = likelihood.shape_slice
-        self.rotation = np.hstack([slope_prior.flat, slope_prior.tested])
-        self.centre, self._turn = likelihood.centre @ self.rotation, block_diag(self.rotation, 1.0)
+    def __init__(self, prior: SlopePrior) -> None:
+        likelihood: Any = prior.likelihood
+        self.likelihood, self.prior, self.shape = likelihood, prior, likelihood.shape_slice
+        self.flat, self.count = prior.flat.shape[1], prior.tested.shape[1]
+        self.scale, self.n, self.df = likelihood.known_scale, likelihood.n, likelihood.n - self.flat
+        self.rotation = np.hstack([prior.flat, prior.tested])
+        self.centre = likelihood.centre @ self.rotation
         self.precision = 0.03 if len(likelihood.other_starts) or likelihood.has_ridges else 0.015
+        self._turn = block_diagonal(self.rotation, np.ones((1, 1)))
+        self._root = cholesky(prior.tested.T @ prior.information @ prior.tested)
 
     def working(self, points: Array) -> Array:
-        working = np.zeros((len(points), len(self.likelihood.start)))
+        working = np.zeros((len(points), len(self.prior.origin)))
         working[:, self.shape] = points
         return working
 
     def log_prior(self, points: Array) -> Array:
-        return blocks_log_prior(self.likelihood, self.working(points))
+        return blocks_log_prior(self.likelihood, self.working(points)) + self.prior.null.log_height
 
     def log_density(self, points: Array) -> Array:
-        values = np.concatenate(
-            [self._given(points[run]).log_marginal for run in self._runs(points)]
-        )
+        fits = (self.regressions(points[run]) for run in self._runs(points))
+        values = np.concatenate([own.log_volume + self._over_g(own).log_integral for own in fits])
         return finite(values + self.log_prior(points))
 
     def find_mode(self, start: Array) -> Mode:
@@ -95,132 +105,163 @@ class ShapePosterior(Posterior):
             )
         return Mode.at(optimum, 0.0)
 
-    def nodes(self, mode: Mode) -> tuple[float, Array, Array] | None:
-        if len(mode.point) > 1:
-            return None
-        previous = math.inf
+    def exact(self, mode: Mode) -> Any:
+        if mode.point.size != 1:
+            return super().exact(mode)
+        previous, width = math.inf, mode.root[0, 0, 0]
         for nodes, log_widths in RULES:
-            shapes = mode.point + (mode.step + nodes[:, None]) * mode.root[0]
+            shapes = mode.point + (mode.step + nodes[:, None]) * width
             value, weights = sum_exp(self.log_density(shapes) + log_widths)
             if abs(value - previous) < RULES_AGREE:
                 break
             previous = float(value)
         used = weights > NEGLIGIBLE_NODE
-        return float(value) + math.log(mode.root[0, 0]), shapes[used], weights[used]
+        return value + math.log(width), partial(self.moments, shapes[used], weights[used])
 
-    def moments(self, points: Array, weights: Array) -> tuple[Array, Array]:
+    def moments(self, points: Array, weights: Array) -> Moments:
         """The scale's own variance and covariances are left NaN."""
-        flat = slice(self.flat)
-        working, within = self.working(points), np.zeros((len(self.likelihood.names),) * 2)
+        flat, size, params = slice(self.flat), self.shape.start, self.likelihood.params
+        means, within = [], 0.0
         for run in self._runs(points):
-            given = self._given(points[run])
-            mass, (lost, total) = given.over_g.weights, given.at(np.exp(given.over_g.log_g))
-            scales = mass * (
-                total / (self.df - 2) if self.has_scale else self.likelihood.known_scale
-            )
-            slopes = (1 - lost) * given.estimate[:, None]
+            _, log_g, mass = self._over_g(fits := self.regressions(points[run]))
+            lost, total = fits.at(np.exp(log_g))
+            scales = mass * (self.scale or total / (self.df - 2))
+            slopes = (1 - lost) * fits.estimate[:, None]
             mean = (mass[:, None] @ slopes)[:, 0]
             gaps = slopes - mean[:, None]
-            noise = (scales[:, None] @ (1 - lost)) / given.information[:, None]
+            noise = (scales[:, None] @ (1 - lost)) / fits.information[:, None]
             cov = gaps.swapaxes(1, 2) * mass[:, None] @ gaps + noise * np.eye(self.count)
-            cov = given.axes @ cov @ given.axes.swapaxes(1, 2)
-            cov[:, flat, flat] += scales.sum(axis=1)[:, None, None] * given.level_cov
-            self._complete(working[run], given, mean, scales.sum(axis=1))
+            cov = fits.axes @ cov @ fits.axes.swapaxes(1, 2)
+            cov[:, flat, flat] += scales.sum(axis=1)[:, None, None] * fits.level_cov
+            means.append(params(working := self._complete(points[run], fits, mean, scales.sum(1))))
             # Given the shape, the user's parameters are linear in the coefficients.
-            moved = np.repeat(working[run, None], self.shape.start + 1, axis=1)
-            moved[:, :, : self.shape.start] = np.vstack(
-                [np.zeros(self.shape.start), self.rotation.T]
-            )
-            params = self.likelihood.params(np.concatenate(moved)).reshape(*moved.shape[:2], -1)
-            moves = params[:, 1:] - params[:, :1]
-            within += np.tensordot(weights[run], moves.swapaxes(1, 2) @ cov @ moves, 1)
-        mean, cov = weighted_moments(self.likelihood.params(working), weights)
-        cov += within
-        if self.has_scale:
+            moved = np.repeat(working[:, None], size + 1, axis=1)
+            moved[:, :, :size] = np.vstack([np.zeros(size), self.rotation.T])
+            moved = params(np.concatenate(moved)).reshape(len(working), size + 1, -1)
+            moves = moved[:, 1:] - moved[:, :1]
+            within = within + np.tensordot(weights[run], moves.swapaxes(1, 2) @ cov @ moves, 1)
+        mean, cov = weighted_moments(np.concatenate(means), weights)
+        if not self.scale:
             cov[-1] = cov[:, -1] = np.nan
-        return mean, cov
+        return mean, cov + within
 
     def terms(self, mode: Mode, log_evidence: float) -> Terms:
         """At the mode of the shape and the best g, with the other parameters at their mode."""
-        likelihood, count, point = self.likelihood, self.count, self.working(mode.point[None])
-        given = self._given(mode.point[None])
-        g = given.over_g.best
-        lost, total = (part[0, 0] for part in given.at(g))
-        scale = likelihood.known_scale or total / (likelihood.n + count)
-        slopes = (1 - lost) * given.estimate
-        self._complete(point, given, slopes, np.array([scale]))
+        g, count = self._over_g(fit := self.regressions(mode.point)).best, self.count
+        lost, total = (part[0, 0] for part in fit.at(g))
+        scale, slopes = self.scale or total / (self.n + count), (1 - lost) * fit.estimate
         penalty = np.sum(slopes**2) / (g[0] * scale)
         log_width = count / 2 * (LOG_2PI + math.log(g[0] * scale))
-        log_width += np.linalg.slogdet(given.axes[0, self.flat :])[1]
-        volume = log_volume(mode.root) + log_width + count / 2 * np.log(lost).mean()
-        volume += np.linalg.slogdet(2 * math.pi * scale * given.level_cov[0])[1] / 2
-        volume += self.has_scale * math.log(4 * math.pi / (likelihood.n + count)) / 2
-        deviance = likelihood.n * (LOG_2PI + math.log(scale)) + given.log_det[0] + total / scale
-        log_prior = self.slope_prior.log_height + self.log_prior(mode.point[None])[0]
-        return Terms(
-            log_evidence,
-            float(penalty - deviance) / 2,
-            float(log_prior - log_width - penalty / 2),
-            float(volume),
-            likelihood.params(point)[0],
-            likelihood.names,
-        )
+        log_width += log_determinant(fit.axes[0, self.flat :])
+        log_level = log_determinant(fit.level_cov[0]) / 2
+        volume = log_volume(mode.root[0]) + log_width + count / 2 * np.log(lost).mean()
+        volume += log_level + self.flat / 2 * (LOG_2PI + math.log(scale))
+        volume += 0.0 if self.scale else math.log(4 * math.pi / (self.n + count)) / 2
+        deviance = self.n * (LOG_2PI + math.log(scale)) + total / scale - penalty
+        log_likelihood = fit.log_volume[0] - log_level - deviance / 2
+        log_prior = self.log_prior(mode.point)[0] - log_width - penalty / 2
+        params = self.likelihood.params(self._complete(mode.point, fit, slopes, scale))[0]
+        numbers = float(log_likelihood), float(log_prior), float(volume)
+        return Terms(log_evidence, *numbers, params, self.likelihood.names)
 
-    def _complete(self, working: Array, given: _Given, slopes: Array, scales: Array) -> None:
-        """Fill in the coefficients and the scale of `working` points."""
-        coefficients = (given.axes @ slopes[:, :, None])[:, :, 0]
-        coefficients[:, : self.flat] += given.level
+    def regressions(self, shapes: Array) -> _Regressions:
+        """Least squares on the data that each of the `shapes` whitens."""
+        (log_det, gram), flat = self.likelihood.cross_products(shapes), self.flat  # type: ignore[attr-defined]
+        gram = self._turn.T @ gram @ self._turn
+        valid = np.isfinite(log_det) & (np.linalg.slogdet(np.nan_to_num(gram, posinf=0))[0] > 0)
+        gram[~valid] = np.eye(gram.shape[1])
+        level_cov = np.linalg.inv(gram[:, :flat, :flat])
+        pull = level_cov @ gram[:, :flat, flat:]
+        rest = gram[:, flat:, flat:] - gram[:, flat:, :flat] @ pull
+        whitener = invert_root(self._root).T
+        information, vectors = np.linalg.eigh(whitener.T @ rest[:, :-1, :-1] @ whitener)
+        axes = whitener @ vectors
+        step = (rest[:, -1:, :-1] @ axes)[:, 0] / information
+        estimate = self.centre[flat:] @ self._root @ vectors + step
+        rss = rest[:, -1, -1] - np.sum(information * step**2, axis=1)
+        valid &= (rss > 0) & (information > 0).all(axis=1)
+        if self.likelihood.own_information or not self.count:
+            axes, estimate = axes / np.sqrt(information[:, None]), estimate * np.sqrt(information)
+            information = np.ones((len(shapes), 1))
+        axes = np.concatenate([-pull[:, :, :-1] @ axes, axes], axis=1)
+        level = self.centre[:flat] + pull @ np.append(self.centre[flat:], 1.0)
+        volume = np.where(valid, (np.linalg.slogdet(level_cov)[1] - log_det) / 2, -np.inf)
+        return _Regressions(rss, estimate, information, axes, level, level_cov, rest, volume)
+
+    def _over_g(self, fits: _Regressions) -> OverG:
+        """The integrals over the coefficients, the scale and g, but for their `log_volume`."""
+        scale, df = self.scale, self.df
+
+        def log_factor(g: Array) -> Array:
+            lost, total = fits.at(g)
+            if scale:
+                misfit = total / scale + df * (LOG_2PI + math.log(scale))
+            else:
+                misfit = df * np.log(math.pi * total) - 2 * math.lgamma(df / 2)
+            return (self.count * np.log(lost).mean(axis=2) - misfit) / 2
+
+        signal = np.sum(fits.estimate**2, axis=1) / (scale or fits.rss / df)
+        signal = (signal + np.sum(1 / fits.information, axis=1))[fits.log_volume > -np.inf]
+        return over_g(self.prior.on_g, self.prior.null.size, self.count, signal, log_factor)
+
+    def _complete(self, shapes: Array, fits: _Regressions, slopes: Array, scales: Any) -> Array:
+        """The working points with these `shapes`, `slopes` and `scales`."""
+        working, coefficients = self.working(shapes), (fits.axes @ slopes[:, :, None])[:, :, 0]
+        coefficients[:, : self.flat] += fits.level
         working[:, : self.shape.start] = coefficients @ self.rotation.T
-        if self.has_scale:
+        if not self.scale:
             working[:, -1] = np.log(scales)
+        return working
 
     def _runs(self, shapes: Array) -> list[slice]:
         return list(blocks(len(shapes), 16 * (self.count + 1) + self.shape.start**2 // 8))
 
-    def _given(self, shapes: Array) -> _Given:
-        likelihood, prior, flat, df = self.likelihood, self.slope_prior, self.flat, self.df
-        log_det, gram = likelihood.cross_products(shapes)
-        gram = self._turn.T @ gram @ self._turn
-        valid = np.isfinite(log_det + gram.sum(axis=(1, 2)))
-        gram[~valid] = np.eye(gram.shape[1])
-        valid &= np.linalg.slogdet(gram)[0] > 0
-        gram[~valid] = np.eye(gram.shape[1])
 
-        level_cov = np.linalg.inv(gram[:, :flat, :flat])
-        pull = level_cov @ gram[:, :flat, flat:]
-        rest = gram[:, flat:, flat:] - gram[:, flat:, :flat] @ pull
-        root = np.linalg.cholesky(prior.tested.T @ prior.information @ prior.tested)
-        whitener = np.linalg.inv(root).T
-        information, vectors = np.linalg.eigh(whitener.T @ rest[:, :-1, :-1] @ whitener)
-        axes = whitener @ vectors
-        step = (rest[:, -1:, :-1] @ axes)[:, 0] / information
-        estimate = self.centre[flat:] @ root @ vectors + step
-        rss = rest[:, -1, -1] - np.sum(information * step**2, axis=1)
-        valid &= (rss > 0) & (information > 0).all(axis=1)
-        if likelihood.own_information or not self.count:
-            axes, estimate = axes / np.sqrt(information[:, None]), estimate * np.sqrt(information)
-            information = np.ones((len(shapes), 1))
-        given = _Given(
-            log_det,
-            OverG(*np.zeros((3, 1))),
-            log_det,
-            rss,
-            estimate,
-            information,
-            np.concatenate([-pull[:, :, :-1] @ axes, axes], axis=1),
-            self.centre[:flat] + pull @ np.append(self.centre[flat:], 1.0),
-            level_cov,
-        )
-        scale = likelihood.known_scale
+class SharedShapes:
+    """The evidence of sub-models that hold some of the working directions `slopes` (columns).
 
-        def log_factor(g: Array) -> Array:
-            lost, total = given.at(g)
-            misfit = df * np.log(math.pi * total) if scale is None else total / scale
-            return (self.count * np.log(lost).mean(axis=2) - misfit) / 2
+    Those that hold weight have nearly the full model's posterior of the shape, so one set of draws
+    from that serves them all. `is_accurate` says whether the full model leaves enough unexplained
+    for cross products to keep their digits.
+    """
 
-        signal = np.sum(estimate**2, axis=1) / (scale or rss / df) + np.sum(1 / information, axis=1)
-        mixture = over_g(prior.prior, prior.size, self.count, signal[valid], log_factor)
-        constant = math.lgamma(df / 2) if scale is None else -df / 2 * (LOG_2PI + math.log(scale))
-        log_marginal = mixture.log_integral + (np.linalg.slogdet(level_cov)[1] - log_det) / 2
-        log_marginal = np.where(valid, log_marginal + constant + prior.log_height, -np.inf)
-        return given._replace(log_marginal=log_marginal, over_g=mixture)
+    def __init__(self, prior: SlopePrior, slopes: Array) -> None:
+        posterior = ShapePosterior(prior)
+        self.log_evidence = laplace.integrate(posterior).terms.log_evidence
+        mode = posterior.find_mode(prior.likelihood.start)
+        self.is_grid = (size := mode.point.size) <= 1
+        moves, log_widths = SHARED_RULE[0][:, None][:, :size], SHARED_RULE[1]
+        if not self.is_grid:
+            half = special.ndtri(qmc.Sobol(size, seed=0).random(SHARED_PAIRS))
+            moves = np.vstack([half, -half])
+            moves, log_widths = WIDENING * moves, np.sum(moves**2, axis=1) / 2
+        shapes = mode.point + moves @ mode.root[0].T
+        weights = sum_exp(posterior.log_density(shapes) + log_widths)[1]
+        self.weights, fits = weights[weights > 0], posterior.regressions(shapes[weights > 0])
+
+        turn = block_diagonal(prior.tested.T @ slopes, np.ones((1, 1)))
+        turn[:-1, -1] = posterior.centre[posterior.flat :]  # from the residual to the response
+        gram = turn.T @ fits.gram @ turn
+        lengths, full = np.sqrt(gram.diagonal(axis1=1, axis2=2)), fits.rss / gram[:, -1, -1]
+        self.correlations = gram / lengths[:, :, None] / lengths[:, None]
+        self.is_accurate = bool(full.min() > LEAST_UNEXPLAINED)
+        if self.is_accurate:
+            shrinkage = Shrinkage(prior.on_g, prior.null.size, posterior.flat)
+            self.shrinkage = shrinkage.tabulated(posterior.count, float(full.min()) / 2)
+            self.full = shrinkage.log_factor(np.full(len(full), posterior.count), full)
+
+    def log_evidences(self, held: Array) -> tuple[Array, Array]:
+        """With a bound on the error of each, from how far its own posterior is from the draws."""
+        counts, left = held.sum(axis=1), np.empty((len(held), len(self.weights)))
+        for count in np.unique(counts).tolist():
+            models = np.flatnonzero(counts == count)
+            for run in (models[part] for part in blocks(len(models), left[0].size * count**2 // 4)):
+                columns = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
+                index = columns.reshape(len(run), count + 1)
+                stack = self.correlations[:, index[:, :, None], index[:, None]]
+                left[run] = np.linalg.cholesky(stack)[..., -1, -1].T ** 2
+        factors = self.shrinkage.log_factor(counts.repeat(left.shape[1]), left.clip(max=1).ravel())
+        gain, shares = sum_exp(factors.reshape(left.shape) - self.full + np.log(self.weights))
+        largest, distance = shares.max(axis=1), np.linalg.norm(shares - self.weights, axis=1)
+        error = largest >= MAX_NODE_SHARE if self.is_grid else distance / 4
+        return self.log_evidence + gain, 0.002 + error + 3 * (largest > 0.9)

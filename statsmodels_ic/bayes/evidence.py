@@ -14,13 +14,12 @@ from ..adapters.core.base import Adapter, Facts
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood, LinearLikelihood
-from ..priors import Flat, GPrior, Independent, Normal, NormalGamma, Prior, ZellnerSiow
+from ..priors import GPrior, Prior, ZellnerSiow
 from ..registry import adapter_for
 from . import laplace, linear
 from .correlated import ShapePosterior
-from .explicit_posterior import FlatPosterior, NormalGammaPosterior, NormalPosterior
+from .explicit import explicit_posterior
 from .g_posterior import GPosterior
-from .independent_posterior import independent_posterior
 from .null import INTERCEPT, NullTerms, SlopePrior, null_columns
 from .posterior import Posterior
 from .record import Evidence, Integral, Terms
@@ -170,8 +169,8 @@ def integrate_likelihood(
         if isinstance(prior, GPrior) and isinstance(likelihood, LinearLikelihood) and is_exact:
             integral = linear.integrate(likelihood, prior, null)
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
-            slope_prior = SlopePrior(likelihood, prior, null.directions(likelihood.coefficients))
-            marginal = ShapePosterior(likelihood, slope_prior)
+            flat = null.directions(likelihood.coefficients)
+            marginal = ShapePosterior(SlopePrior.of(likelihood, prior, flat))
             integral = laplace.integrate(marginal, None, method, seed, max_draws)
         else:
             joint, guide = joint_posterior(likelihood, prior, null), likelihood.guide()
@@ -184,16 +183,8 @@ def joint_posterior(likelihood: Likelihood, prior: Prior, null: NullTerms) -> Po
     """The posterior of all the parameters."""
     if isinstance(prior, GPrior):
         flat = null.directions(likelihood.coefficients)
-        return GPosterior.of_one(SlopePrior(likelihood, prior, flat))
-    if isinstance(prior, Normal):
-        return NormalPosterior(likelihood, prior)
-    if isinstance(prior, NormalGamma):
-        return NormalGammaPosterior(likelihood, prior)
-    if isinstance(prior, Independent):
-        return independent_posterior(likelihood, prior)
-    if isinstance(prior, Flat):
-        return FlatPosterior(likelihood)
-    raise ICError(f"Unknown prior {prior!r}. Use one from statsmodels_ic.priors.")
+        return GPosterior.of_one(SlopePrior.of(likelihood, prior, flat))
+    return explicit_posterior(likelihood, prior)
 
 
 def _prepared(likelihood: Likelihood, prior: Prior) -> Likelihood:

@@ -1,207 +1,281 @@
-"""Laplace's method for one model, corrected as cheaply as the posterior allows."""
+"""Laplace's method, corrected as cheaply as the posterior allows."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
+from scipy.stats import qmc
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import Array, cholesky, log_determinant
+from ..numerics import LOG_2PI, Array, LogDensity, blocks, log_determinant
 from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
-from .corrections import correct
 from .g_posterior import GPosterior
-from .next_term import has_next_term
-from .posterior import GivenG, Mode, Posterior
-from .probe import mean_shift, probe
-from .proposal import Component, Proposal, effective_size
+from .importance import Component, Proposal, Sampled, effective_size
+from .mixture import sum_exp
+from .next_term import expand_further, has_next_term
+from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
 from .record import Integral
-from .sliced import integrate_slices
 
+STAGES = (8, 0.004, 0.3), (64, 0.015, 1.5), (256, 0.025, 2.5)
+"""After so many pairs of probes, the Monte Carlo error and the largest log ratio to accept."""
 MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
 """Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
 SHIFTED_SIZE = 12
 """With this many parameters, small skews add up to a mean that lies far from the mode."""
+SLICED_SIZE = 24
+"""With fewer parameters, sampling is as fast as quadrature over a dispersion."""
+SLICE_STEP, SLICE_DROP, MAX_SLICES = 1.3, 6.0, 40
+"""Its nodes lie so many posterior widths apart, until the log integrand has dropped by so much."""
+
+
+class Probed(NamedTuple):
+    """For a batch: log evidences, their Monte Carlo errors, and which met a stage's limits."""
+
+    log_evidence: Array
+    mc_error: Array
+    accepted: Array
 
 
 def integrate(
-    posterior: Posterior, guide: Posterior | None, method: str, seed: int, max_draws: float
+    posterior: Posterior,
+    guide: Posterior | None = None,
+    method: str = "laplace",
+    seed: int = 0,
+    max_draws: float = math.inf,
 ) -> Integral:
-    """Fit the Gaussian, then take the first correction that can be trusted.
+    """Fit the Gaussian to one model, then take the first correction that can be trusted.
 
     In order: a closed form or quadrature, the next term of the expansion, a few probes, quadrature
     over a dispersion, and sampling. The modes of `guide` are further places to draw from. Past
     `max_draws` random points, this raises `WorkLimitError`.
     """
-    integrator = _Integrator(posterior, guide, seed, max_draws)
-    if method == "importance" and len(integrator.mode.point):
-        return integrator.sampled(importance.PRECISION)
-    precision = importance.PRECISION if posterior.likelihood.hidden_modes else posterior.precision
-    tolerance = posterior.likelihood.evidence_tolerance
-    return (
-        integrator.exact()
-        or integrator.expanded()
-        or integrator.probed()
-        or integrator.sliced()
-        or integrator.sampled(max(precision, tolerance), rough=tolerance > 0)
-    )
+    likelihood, sampler = posterior.likelihood, _Sampler(posterior, guide, seed, max_draws)
+    mode = sampler.modes[0]
+
+    def result(value: float, moments: Callable[[], Moments] | None, **how: Any) -> Integral:
+        if not math.isfinite(value):
+            raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
+        terms = posterior.terms(mode, float(value))._replace(**how)
+        return Integral(terms, partial(_with_unbounded, posterior, moments or sampler.moments))
+
+    precision, tolerance = importance.PRECISION, 0.0
+    if method == "laplace" or not mode.point.size:
+        if len(sampler.modes) == 1 and (found := posterior.exact(mode)):
+            return result(*found)
+        if sampler.is_regular:
+            if found := _expanded(posterior, mode):
+                return result(*found)
+            if not likelihood.separation:
+                value, mc_error, accepted = probe(posterior, mode, seed, max_draws=max_draws)
+                if accepted[0]:
+                    return result(value[0], None, mc_error=float(mc_error[0]))
+            if found := _sliced(posterior, mode):
+                return result(*found)
+        tolerance = likelihood.evidence_tolerance
+        precision = max(precision if likelihood.hidden_modes else posterior.precision, tolerance)
+    draws = sampler.sample(precision, rough=tolerance > 0)
+    enough = tolerance > 0 or effective_size(draws.weights) >= MOMENTS_DRAWS
+    moments = partial(sampler.moments, draws if enough else None)
+    diagnostics = {"mc_error": draws.mc_error, "pareto_k": draws.pareto_k}
+    return result(draws.log_integral, moments, method="importance", **diagnostics)
+
+
+def probe(
+    posterior: Posterior,
+    modes: Mode,
+    seed: int = 0,
+    enough: Array | float = 0.0,
+    max_draws: float = math.inf,
+) -> Probed:
+    """Compare a batch of posteriors with their Gaussians, at ever more mirrored points.
+
+    These cancel the skew to first order, so their mean ratio estimates the next term of the
+    expansion. A model is also left once its Monte Carlo error is small `enough`.
+    """
+    (count, size), (centre, root) = modes.point.shape, posterior.gaussian(modes)
+    normal = (_seeded_points if isinstance(seed, int) else _normal_points)(size, seed)
+    log_gaussian = -0.5 * (size * LOG_2PI + (normal * normal).sum(axis=1))
+    value, error, accepted = np.zeros(count), np.full(count, np.inf), np.zeros(count, dtype=bool)
+    ratios, active, done = np.empty((count, 2, len(normal))), np.arange(count), 0
+    for pairs, most_error, most_excess in STAGES:
+        if not len(active) or 2 * pairs > max_draws:
+            break
+        new = np.concatenate([normal[done:pairs], -normal[done:pairs]])
+        for members in (active[run] for run in blocks(len(active), new.size)):
+            points = centre[members, None] + new @ root[members].swapaxes(1, 2)
+            values = posterior.take(members).log_density(points.reshape(-1, size))
+            ratios[members, :, done:pairs] = values.reshape(len(members), 2, -1)
+        seen = (ratios[active, :, :pairs] - log_gaussian[:pairs]).reshape(len(active), -1)
+        total, shares = sum_exp(seen)
+        gaps = shares[:, :pairs] + shares[:, pairs:] - 1 / pairs
+        value[active] = total - math.log(2 * pairs)
+        error[active] = own = np.sqrt((gaps * gaps).sum(axis=1) * pairs / (pairs - 1))
+        is_even = seen.max(axis=1) - value[active] <= most_excess
+        accepted[active] = is_even & (own <= min(most_error, posterior.precision))
+        has_hope = (own <= 2.5 * posterior.precision) | (not done)
+        active, done = active[has_hope & ~(accepted | (error <= enough))[active]], pairs
+    return Probed(value + np.linalg.slogdet(root)[1], error, accepted)
+
+
+def _normal_points(size: int, seed: int) -> Array:
+    return special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1][0]) + 2.0**-31)
+
+
+_seeded_points = lru_cache(maxsize=64)(_normal_points)
+
+
+def _expanded(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Moments]] | None:
+    """The log evidence of a GLM and a way to its moments; None if it cannot be trusted."""
+    found = expand_further(posterior, mode)
+
+    def moments() -> Moments:
+        ((mean,), (cov,)), likelihood = found.moments(), posterior.likelihood
+        moves = likelihood.coefficients.to_user @ posterior.working_moves(mode.root)[0]
+        at_mode = likelihood.params(posterior.working(mode.point))[0]
+        return at_mode + moves @ mean, moves @ cov @ moves.T
+
+    return (found.log_evidence[0], moments) if found.trusted[0] else None
+
+
+def _sliced(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Moments]] | None:
+    """As `_expanded`, at each node of a quadrature over the one dispersion of a wide model."""
+    if not isinstance(posterior, GPosterior) or mode.point.size < SLICED_SIZE:
+        return None
+    likelihood, prior, place = posterior.likelihood, posterior.prior, posterior.extras.start
+    if posterior.first != place + 1:
+        return None
+    step = SLICE_STEP * np.linalg.norm(mode.root[0, place])
+    axes, values, slices = np.delete(posterior.axes[:, :-1], place, axis=2), [], []
+    for side in (1, -1):
+        start = np.delete(mode.point, place, axis=1)
+        for number in range(side < 0, MAX_SLICES):
+            point = posterior.working(mode.point)
+            point[0, -1] += side * number * step
+            if not has_next_term(glm := likelihood.given_dispersion(point[0])):
+                return None
+            information = prior.information * np.exp(-prior.log_dispersion(point))
+            fixed = prior._replace(
+                likelihood=glm, origin=prior.origin[:-1], information=information
+            )
+            own = GPosterior(fixed, axes, posterior.count)
+            own_mode = own.find_modes(start, MAX_SLICES)
+            if not (found := _expanded(own, own_mode)):
+                return None
+            start = own_mode.point
+            values.append(found[0] + blocks_log_prior(likelihood, point)[0])
+            slices.append((*found[1](), likelihood.params(point)[0, -1]))
+            if values[-1] < max(values) - SLICE_DROP:
+                break
+        else:
+            return None
+    (value, weights), (means, covs, dispersions) = sum_exp(np.array(values)), zip(*slices)  # noqa: B905
+    mean, cov = weighted_moments(np.column_stack([means, dispersions]), weights)
+    cov[:-1, :-1] += np.tensordot(weights, covs, 1)
+    return float(value) + math.log(step), lambda: (mean, cov)
+
+
+def _with_unbounded(posterior: Posterior, moments: Callable[[], Moments]) -> Moments:
+    """Add the variance along any directions in which the null fit is at infinity."""
+    mean, cov = moments()
+    if isinstance(posterior, GPosterior) and posterior.prior.null.free.size:
+        to_user, cov = posterior.likelihood.coefficients.to_user, cov.copy()
+        cov[: len(to_user), : len(to_user)] += to_user @ posterior.prior.unbounded_cov @ to_user.T
+    return mean, cov
 
 
 def _distinct_modes(posterior: Posterior) -> list[Mode]:
     """The modes that hold weight, highest first."""
-    likelihood, found = posterior.likelihood, []
-    for place, start in enumerate([likelihood.start, *likelihood.other_starts], -1):
+    found, errors = [], []
+    for start in [posterior.likelihood.start, *posterior.likelihood.other_starts]:
         try:
             found.append(posterior.find_mode(start))
-        except DegenerateFitError:  # a guess may lie where the likelihood cannot be evaluated
-            if not found and place == len(likelihood.other_starts) - 1:
-                raise
-    found.sort(key=lambda mode: -(mode.log_likelihood + mode.log_prior))
+        except DegenerateFitError as error:  # a guess may lie where there is no likelihood
+            errors.append(error)
+    if not found:
+        raise errors[-1]
+    found.sort(key=lambda mode: -(mode.log_likelihood + mode.log_prior)[0])
     modes = found[:1]
     for mode in found[1:]:
-        gaps = (np.linalg.solve(known.root, mode.point - known.point) for known in modes)
+        gaps = (np.linalg.solve(known.root[0], (mode.point - known.point)[0]) for known in modes)
         if all(gap @ gap > 1 for gap in gaps) and mode.log_integral > modes[0].log_integral - 6:
             modes.append(mode)
     return modes
 
 
-class _Integrator:
-    """The routes from a posterior's modes to its integral. Each gives None if it cannot be used."""
+class _Sampler:
+    """Finds a posterior's modes, and draws around them."""
 
     def __init__(
         self, posterior: Posterior, guide: Posterior | None, seed: int, max_draws: float
     ) -> None:
-        self.posterior, self.likelihood, self.seed = posterior, posterior.likelihood, seed
-        self.modes, self.draws_left = _distinct_modes(posterior), max_draws
-        try:
-            self.guides = [] if guide is None else _distinct_modes(guide)
-        except DegenerateFitError:  # they would only have helped the sampler
-            self.guides = []
-        self.mode = self.modes[0]
-        self.regular = self.mode.converged and len(self.modes) == 1 and not self.guides
+        self.posterior, self.seed, self.draws_left = posterior, seed, max_draws
+        self.modes = _distinct_modes(posterior)
+        self.sources = [(posterior, self.modes)]
+        with suppress(DegenerateFitError):  # a guide would only have helped
+            self.sources += [(guide, _distinct_modes(guide))] if guide else []
+        self.is_regular = self.modes[0].converged[0] and len(self.modes) == len(self.sources) == 1
 
-    def exact(self) -> Integral | None:
-        posterior, mode = self.posterior, self.mode
-        if not len(mode.point):
-            moments = mode.point[None], np.ones(1)
-            return self._integral(mode.log_integral, lambda: posterior.moments(*moments))
-        if len(self.modes) == 1 and (nodes := posterior.nodes(mode)):
-            return self._integral(nodes[0], lambda: posterior.moments(*nodes[1:]))
-        value = posterior.exact()
-        return None if value is None else self._integral(value, self._sampled_moments)
+    def sample(self, precision: float, rough: bool) -> Sampled:
+        """See `importance.sample`. The points are in the posterior's coordinates."""
+        posterior, likelihood = self.posterior, self.posterior.likelihood
+        (centre,), (root,) = posterior.gaussian(self.modes[0])
+        inverse, log_det, components = np.linalg.inv(root), log_determinant(root), []
 
-    def expanded(self) -> Integral | None:
-        posterior, likelihood, mode = self.posterior, self.likelihood, self.mode
-        if not (self.regular and posterior.gaussian_prior and has_next_term(likelihood)):
-            return None
-        point, root = posterior.working(mode.point[None]), posterior.working_moves(mode.root)
-        fields = [np.asarray(field)[None] for field in mode[:-1]]
-        batch = Mode._make([*fields, lambda: GivenG(*(part[None] for part in mode.given_g()))])
-        found = correct(likelihood, batch, point, root[None])
-        if found.error[0]:
-            return None
+        def density(points: Array) -> Array:
+            self.draws_left -= len(points)
+            if self.draws_left < 0:
+                raise WorkLimitError(
+                    "It has to be sampled, which is not done unasked for so large a model. Use "
+                    "criterion='bic_laplace', or read the fit's own .bic_laplace."
+                )
+            return posterior.log_density(centre + points @ root.T) + log_det
 
-        def moments() -> tuple[Array, Array]:
-            (mean,), (cov,) = found.moments()
-            moves = likelihood.coefficients.to_user @ root
-            return likelihood.params(point)[0] + moves @ mean, moves @ cov @ moves.T
-
-        return self._integral(found.log_evidence[0], moments)
-
-    def probed(self) -> Integral | None:
-        if not self.regular or self.likelihood.separation:
-            return None
-        estimate = probe(
-            self._whitened_density, len(self.mode.point), self.seed, self.posterior.precision
-        )
-        if estimate is None:
-            return None
-        return self._integral(estimate[0], self._sampled_moments, mc_error=estimate[1])
-
-    def sliced(self) -> Integral | None:
-        if not (self.regular and isinstance(self.posterior, GPosterior)):
-            return None
-        found = integrate_slices(self.posterior, self.mode)
-        return found and self._integral(*found)
-
-    def sampled(self, precision: float, rough: bool = False) -> Integral:
-        draws = self._sample(precision, rough)
-        enough = rough or effective_size(draws.weights) >= MOMENTS_DRAWS
-        return self._integral(
-            draws.log_integral,
-            partial(self._sampled_moments, draws if enough else None),
-            method="importance",
-            mc_error=draws.mc_error,
-            pareto_k=draws.pareto_k,
-        )
-
-    def _integral(
-        self, value: float, moments: Callable[[], tuple[Array, Array]], **how: str | float
-    ) -> Integral:
-        if not math.isfinite(value):
-            raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
-        terms = self.posterior.terms(self.mode, float(value))
-        posterior = self.posterior
-
-        def with_unbounded() -> tuple[Array, Array]:
-            mean, cov = moments()
-            if isinstance(posterior, GPosterior) and posterior.slope_prior.null.free.size:
-                to_user = self.likelihood.coefficients.to_user
-                named = slice(len(to_user))
-                cov[named, named] += to_user @ posterior.slope_prior.unbounded_cov @ to_user.T
-            return mean, cov
-
-        return Integral(terms._replace(**how), with_unbounded)  # type: ignore[arg-type]
-
-    @cached_property
-    def _whitening(self) -> tuple[Array, Array, float]:
-        """Centre, root and log determinant of the map from standard normal points."""
-        mode, frame = self.mode, self.posterior.frame(self.mode)
-        mean, cov = mode.given_g().moments()
-        root = mode.root @ frame @ cholesky(frame.T @ cov @ frame)
-        return mode.point + mode.root @ mean, root, log_determinant(root)
-
-    def _whitened_density(self, points: Array) -> Array:
-        self.draws_left -= len(points)
-        if self.draws_left < 0:
-            raise WorkLimitError(
-                "It has to be sampled, which is not done unasked for so large a model. Use "
-                "criterion='bic_laplace', or read the fit's own .bic_laplace."
-            )
-        centre, root, log_det = self._whitening
-        return self.posterior.log_density(centre + points @ root.T) + log_det
-
-    def _components(self, modes: list[Mode]) -> Iterator[Component]:
-        """A whitened component for each mode, with a share relative to the heaviest."""
-        centre, root, _ = self._whitening
-        inverse, top = np.linalg.inv(root), max((mode.log_integral for mode in modes), default=0)
-        for mode in modes:
-            mean, cov = mode.unwhitened(*mode.given_g().moments())
-            share = max(np.exp(mode.log_integral - top), 0.1)
-            shape = np.linalg.cholesky(inverse @ cov @ inverse.T)
-            yield Component.like_normal(share, inverse @ (mean - centre), shape)
-
-    def _sample(self, precision: float, rough: bool = False) -> importance.Sampled:
-        components = [*self._components(self.modes), *self._components(self.guides)]
-        if self.regular and len(self.mode.point) >= SHIFTED_SIZE:
-            shift = mean_shift(self._whitened_density, len(self.mode.point))
-            components = [components[0]._replace(centre=shift)]
-        lenient = self.likelihood.has_ridges and precision > importance.PRECISION
+        for source, modes in self.sources:
+            top = max(mode.log_integral[0] for mode in modes)
+            for mode in modes:
+                (mean,), (shape,) = source.gaussian(mode)
+                share = max(math.exp(mode.log_integral[0] - top), 0.1)
+                own = Component.like_normal(share, inverse @ (mean - centre), inverse @ shape)
+                components.append(own)
+        if self.is_regular and len(centre) >= SHIFTED_SIZE:
+            components = [components[0]._replace(centre=_mean_shift(density, len(centre)))]
+        lenient = likelihood.has_ridges and precision > importance.PRECISION
         max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
         try:
-            return importance.sample(
-                self._whitened_density, Proposal(components), precision, self.seed, max_k, rough
+            draws = importance.sample(
+                density, Proposal(components), precision, self.seed, max_k, rough
             )
         except DegenerateFitError as error:
-            if not self.likelihood.separation or isinstance(error, WorkLimitError):
+            if not likelihood.separation or isinstance(error, WorkLimitError):
                 raise
-            cause = f"The data are separated by {self.likelihood.separation}. "
+            cause = f"The data are separated by {likelihood.separation}. "
             raise DegenerateFitError(cause + str(error)) from None
+        return draws._replace(points=centre + draws.points @ root.T)
 
-    def _sampled_moments(self, draws: importance.Sampled | None = None) -> tuple[Array, Array]:
-        draws, (centre, root, _) = draws or self._sample(MOMENTS_PRECISION, True), self._whitening
+    def moments(self, draws: Sampled | None = None) -> Moments:
+        """Of the user's parameters, from these `draws` or new ones."""
+        draws = draws or self.sample(MOMENTS_PRECISION, rough=True)
         used = draws.weights > NEGLIGIBLE_NODE
-        return self.posterior.moments(centre + draws.points[used] @ root.T, draws.weights[used])
+        return self.posterior.moments(draws.points[used], draws.weights[used])
+
+
+def _mean_shift(density: LogDensity, size: int) -> Array:
+    """Where the mean of a nearly standard normal `density` lies; zero if that is not clear.
+
+    To first order it is the slope of the log ratio to the Gaussian.
+    """
+    points = _seeded_points(size, 0)
+    up, down = density(np.vstack([points, -points])).reshape(2, -1)
+    odd = (up - down) / 2
+    if not np.isfinite(odd).all() or 2 * size > len(points):
+        return np.zeros(size)
+    slope = np.linalg.lstsq(points, odd, rcond=None)[0]
+    clear = np.sum((points @ slope) ** 2) > 0.6 * (odd @ odd) and slope @ slope < size / 2
+    return slope if clear else np.zeros(size)

@@ -1,15 +1,25 @@
-"""The term after Laplace's, for a batch of models with one linear predictor."""
+"""Corrections to Laplace's value and moments that need no random points, for a batch of GLMs.
+
+The first is the next term of the expansion. Where that is large, the cause is often a few skewed
+directions: a level with few events or none makes one, and only its own rows move along it. Those
+rows' log-likelihood is integrated along it at each g, by quadrature, and the next term covers the
+rest.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg, sparse
 
-from ..likelihoods.base import Likelihood
 from ..likelihoods.single_index import LARGE, SingleIndexLikelihood
-from ..numerics import Array, blocks
+from ..numerics import LOG_2PI, Array, blocks
+from ..numerics.tolerances import LIGHT_NODE, NO_SKEW
+from .mixture import sum_exp
+from .posterior import GivenG, Mode, Moments, Posterior
 
 TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used as it is."""
@@ -23,6 +33,16 @@ PARTIAL_ROWS = 100
 """With fewer rows the whole tensor is cheap, and one row's square is a poor stand-in for it."""
 TENSOR_WORK, SIGN_PAIRS = 2e8, 256
 """Past so many products, the tensor's norm is estimated from its action on pairs of fixed signs."""
+LEAST_VARIANCE = 0.04
+"""A row whose predictor has a smaller posterior variance is left to the expansion."""
+WIDEST = 1e4
+"""The largest multiple of its variance at the mode that a direction's prior is given."""
+_STRETCH = np.arange(-27, 28) * 0.25
+NODES, LOG_WIDTHS = np.sinh(_STRETCH), np.log(0.25 * np.cosh(_STRETCH))
+"""Along a direction, in posterior widths at the mode."""
+SKEW_ERROR, SKEW_ERROR_EACH = 0.01, 0.006
+"""Skewed directions count as independent up to this rough size of what that leaves out, plus so
+much for each parameter. The true error grows more slowly, and so does the error of sampling."""
 
 
 class NextTerm(NamedTuple):
@@ -47,14 +67,51 @@ class NextTerm(NamedTuple):
     shift: Array
 
 
-def has_next_term(likelihood: Likelihood) -> TypeGuard[SingleIndexLikelihood]:
+class Expanded(NamedTuple):
+    """Log evidences, which of them can be trusted, and a way to the whitened moments."""
+
+    log_evidence: Array
+    trusted: Array
+    moments: Callable[[], Moments]
+
+
+def has_next_term(likelihood: Any) -> bool:
     """Whether it is a GLM with a known scale, whose link admits any predictor."""
     if not isinstance(likelihood, SingleIndexLikelihood):
         return False
     return likelihood.known_scale is not None and likelihood.family.unbounded
 
 
-def next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
+def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
+    """Add the next term if the model has one, and treat the skewed directions apart if need be."""
+    likelihood: Any = posterior.likelihood
+    if not (posterior.gaussian_prior and has_next_term(likelihood)):
+        none = np.zeros(len(modes.point), dtype=bool)
+        return Expanded(modes.log_integral.copy(), none, lambda: posterior.given_g(modes).moments())
+    points, roots = posterior.working(modes.point), posterior.working_moves(modes.root)
+    term, apart = _next_term(likelihood, points, roots), {}
+    # The curvature changes, to first order, over the Newton step that was left untaken.
+    value = modes.log_integral + term.value + (modes.step * term.shift).sum(axis=1)
+    # Nearly all outcomes are predicted perfectly if the likelihood is this close to 1.
+    is_wide = term.is_wide | (modes.log_likelihood > -2 * roots.shape[2])
+    trusted = modes.converged & ~is_wide & (term.size <= TRUSTED)
+    for member in np.flatnonzero(modes.converged & ~trusted):
+        given = GivenG(*(part[0] for part in posterior.given_g(modes.take([member]))))
+        found = _integrate_separately(likelihood, points[member], roots[member], given)
+        if found is not None and np.isfinite(found[0]):
+            trusted[member], apart[member] = True, found[1]
+            value[member] += found[0]
+
+    def moments() -> Moments:
+        mean, cov = posterior.given_g(modes).moments()
+        for member, own in apart.items():
+            mean[member], cov[member] = own
+        return mean + term.shift, cov
+
+    return Expanded(value, trusted, moments)
+
+
+def _next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
     """At working `points`, where `roots` map whitened coordinates to working moves."""
     count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
     term = NextTerm(
@@ -107,9 +164,7 @@ def _contract(
         else:
             tensor = tensor + squares @ skewed
             own = own + ((third * variance) ** 2 * variance).sum(axis=1)
-    repeats = _repeats(width, complete)
-    if signs is not None:
-        repeats = np.array(1 / SIGN_PAIRS)
+    repeats = _repeats(width, complete) if signs is None else 1 / SIGN_PAIRS
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
     size = (np.abs(kurtosis) + skew) * (1 + 3 / width)
     return NextTerm(kurtosis + skew, size, np.asarray(wide > WIDE_SHARE), np.asarray(shift))
@@ -119,3 +174,85 @@ def _contract(
 def _repeats(width: int, complete: bool) -> Array:
     """How often each entry that is kept stands in the whole tensor."""
     return 2.0 - np.equal(*np.triu_indices(width))[:, None] if complete else 3 - 2 * np.eye(width)
+
+
+def _integrate_separately(
+    likelihood: SingleIndexLikelihood, point: Array, root: Array, given: GivenG
+) -> tuple[float, Moments] | None:
+    """What one model's skewed directions add to the next term, and whitened moments.
+
+    None if they are too far from independent.
+    """
+    family, predictor = likelihood.family, likelihood.predictor(point)
+    variance = np.concatenate(
+        [np.square(part.columns @ root).sum(axis=1) for part in likelihood.kernel.parts]
+    )
+    third, fourth = np.divide(family.higher_derivatives(predictor, STEP), likelihood.scale)
+    wide = np.flatnonzero((variance > LEAST_VARIANCE) & (abs(third) + abs(fourth) > NO_SKEW))
+    score, observed = (part[wide] / likelihood.scale for part in family.derivatives(predictor))
+    directions, sums, loading = _directions(likelihood.basis.columns[wide] @ root, abs(observed))
+    own = np.zeros(len(variance))
+    own[wide] = loading**2
+    error = (abs(third) + abs(fourth)) / 16 * (variance**2 - own**2) @ np.minimum(variance, 1)
+    if not error <= SKEW_ERROR + SKEW_ERROR_EACH * root.shape[1]:
+        return None
+
+    slope, curvature, skew, kurtosis = (
+        sums @ (derivative * loading**order)
+        for order, derivative in enumerate([score, observed, third[wide], fourth[wide]], 1)
+    )
+    change = np.zeros((len(directions), len(NODES)))
+    for run in blocks(len(wide), len(NODES)):
+        part, eta = family.part(wide[run]), predictor[wide[run]]
+        moved = part.log_density(eta + NODES[:, None] * loading[run]) - part.log_density(eta)
+        change += sums[:, run] @ np.fmax(moved, -1e100).T / likelihood.scale
+
+    # At each g: the Gaussian along each direction, less the part that its own rows make.
+    nodes = given.weights * given.ratios > LIGHT_NODE
+    weights, ratios, means, variances = (part[nodes] for part in given)
+    mean, spread = means @ directions.T, variances @ (directions**2).T
+    floor = np.maximum(1 - curvature, 0) / np.clip(ratios, 1, WIDEST)[:, None]
+    precision, pull = np.maximum(1 / spread - curvature, floor), mean / spread - slope
+    log_mass, first, second = np.empty((3, *mean.shape))
+    for node in range(len(weights)):
+        tilt = (pull[node, :, None] - precision[node, :, None] / 2 * NODES) * NODES
+        log_mass[node], shares = sum_exp(change + tilt + LOG_WIDTHS)
+        first[node], second[node] = shares @ NODES, shares @ NODES**2
+    total = precision + curvature
+    gaussian = 0.5 * (LOG_2PI - np.log(total) + (pull + slope) ** 2 / total)
+    resolved = spread > 0.02  # a narrower Gaussian slips between the nodes, and has no skew
+    gains = np.where(resolved, log_mass - gaussian, 0.0).sum(axis=1)
+    value, weights = sum_exp(np.log(weights) + gains)
+
+    means = means + np.where(resolved, first - mean, 0.0) @ directions
+    mean, cov = GivenG(weights, ratios, means, variances).moments()
+    widening = weights @ np.where(resolved, second - first**2 - spread, 0.0)
+    cov += directions.T * widening @ directions
+    counted = np.sum(kurtosis / 8 + 5 / 24 * skew**2)
+    return value - counted, (mean - skew / 2 @ directions, cov)
+
+
+def _directions(rows: Array, weights: Array) -> tuple[Array, Any, Array]:
+    """Orthonormal directions that whitened `rows` lie along, who lies along which, and how far.
+
+    Each direction starts at the widest row that is left, and moves to the weighted mean of the
+    rows that are nearest to it.
+    """
+    directions, places = rows[:0], np.arange(len(rows))
+    if not len(rows):
+        return directions, sparse.csc_array((0, 0)), weights
+    axes, triangle, _ = linalg.qr(rows.T, mode="economic", pivoting=True, check_finite=False)
+    directions = axes.T[triangle.diagonal() ** 2 > LEAST_VARIANCE * 0.999]
+    del triangle  # as large as the design
+    owner, loading = np.zeros(len(rows), dtype=int), np.zeros(len(rows))
+    for refine in (True, False):
+        for run in blocks(len(rows), len(directions)):
+            loadings = rows[run] @ directions.T
+            owner[run] = np.abs(loadings).argmax(axis=1)
+            loading[run] = np.take_along_axis(loadings, owner[run, None], axis=1)[:, 0]
+        sums = sparse.csc_array((np.ones(len(rows)), (owner, places)), (len(directions), len(rows)))
+        if refine:
+            means = (sums * (weights * loading)).tocsr()[np.unique(owner)] @ rows
+            left, _, right = np.linalg.svd(means / np.linalg.norm(means, axis=1)[:, None], False)
+            directions = left @ right
+    return directions, sums, loading

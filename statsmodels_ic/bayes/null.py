@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -16,8 +15,8 @@ from ..adapters.core.base import Adapter
 from ..data.formula import Term, current_engine
 from ..data.syntax import parse, term_key
 from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
-from ..likelihoods.base import Coefficients, Likelihood
-from ..numerics import Array, eigen, solve
+from ..likelihoods.base import Coefficients, Likelihood, NullFit
+from ..numerics import Array, LogDensity, eigen, solve
 from ..numerics.tolerances import DEPENDENT_DIRECTION, NO_INFORMATION
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
@@ -121,73 +120,60 @@ def _lacks(what: str, kind: str, names: Sequence[str]) -> UnknownNameError:
     )
 
 
-class SlopePrior:
+class SlopePrior(NamedTuple):
     """Flat along `flat`; Normal(0, g J^-1) along `tested`, where J moves with the dispersion.
-
-    Parameters
-    ----------
-    likelihood : Likelihood
-    prior : GPrior
-    flat : ndarray or None
-        As from `NullTerms.directions`.
 
     Attributes
     ----------
+    likelihood : Likelihood
+    on_g : GPrior
+    null : NullFit
     flat, tested : ndarray
         Orthonormal directions of the working coefficients, as columns. They leave out any that
         move only rows which the null terms predict perfectly.
     origin : ndarray
         Working parameters at which those rows add nothing to the log-likelihood.
-    size : float
-        N.
-    log_height : float
-        Of the flat prior.
     information : ndarray
-        J for all the working coefficients, zero along `flat`, before `log_dispersion` divides it.
+        J for all the working coefficients, zero along `flat`, before it is divided.
+    log_dispersion : callable
+        The log of its divisor, at working points.
     """
 
-    def __init__(self, likelihood: Likelihood, prior: GPrior, flat: Array | None) -> None:
+    likelihood: Likelihood
+    on_g: GPrior
+    null: NullFit
+    flat: Array
+    tested: Array
+    origin: Array
+    information: Array
+    log_dispersion: LogDensity
+
+    @classmethod
+    def of(cls, likelihood: Likelihood, on_g: GPrior, flat: Array | None) -> SlopePrior:
+        """`flat` is as from `NullTerms.directions`."""
         null = likelihood.null_fit(flat)
         if null is None:
             raise no_default_prior(likelihood.names)
-        self.likelihood, self.prior, self.null = likelihood, prior, null
-        self.size, self.log_height = null.size, null.log_height
-        count = likelihood.coefficients.size
-        self.origin = np.zeros(len(likelihood.start))
+        count, origin = likelihood.coefficients.size, np.zeros(len(likelihood.start))
         if flat is None:
             axes, intercepts = np.eye(count), likelihood.coefficients.intercepts
-            self.flat, self.tested = axes[:, :intercepts], axes[:, intercepts:]
+            flat, tested = axes[:, :intercepts], axes[:, intercepts:]
         else:
-            self.flat, self.tested = flat, _complement(flat)
+            tested = _complement(flat)
         if null.free.size:
-            self.flat = self.flat @ _complement(self.flat.T @ null.free)
-            self.origin[:count] = 3 * null.free @ (null.point[:count] @ null.free)
-        information, self.log_dispersion = likelihood.slope_variance(null)
-        self.information = self.projected(information)
+            flat = flat @ _complement(flat.T @ null.free)
+            origin[:count] = 3 * null.free @ (null.point[:count] @ null.free)
+        whole, log_dispersion = likelihood.slope_variance(null)
+        information = _projected(whole, flat)
         if null.free.size:
-            values, vectors = eigen(self.tested.T @ self.information @ self.tested)
-            self.tested = self.tested @ vectors[:, values > NO_INFORMATION * information.max()]
+            values, vectors = eigen(tested.T @ information @ tested)
+            tested = tested @ vectors[:, values > NO_INFORMATION * whole.max()]
+        return cls(likelihood, on_g, null, flat, tested, origin, information, log_dispersion)
 
     @property
     def unbounded_cov(self) -> Array:
         """Stands for the infinite posterior variance where the null fit is at infinity."""
         return UNBOUNDED_SD**2 * self.null.free @ self.null.free.T
-
-    def with_prior(self, prior: GPrior) -> SlopePrior:
-        """The same under another prior on g."""
-        other = copy.copy(self)
-        other.prior = prior
-        return other
-
-    def given_dispersion(self, glm: Likelihood, point: Array) -> SlopePrior:
-        """The prior of the `glm` that is left when the last parameter is fixed as in `point`."""
-        other, factor = copy.copy(self), np.exp(-self.log_dispersion(point[None])[0])
-        other.likelihood, other.origin, other.information = (
-            glm,
-            self.origin[:-1],
-            self.information * factor,
-        )
-        return other
 
     def own_information(self, points: Array) -> Array | None:
         """`information` at each of working `points`, if it moves by more than a factor."""
@@ -198,24 +184,25 @@ class SlopePrior:
         matrices = self.likelihood.information(at_null)
         sign, log_det = np.linalg.slogdet(self.flat.T @ np.nan_to_num(matrices) @ self.flat)
         valid = (sign > 0) & np.isfinite(log_det + matrices.sum(axis=(1, 2)))  # else it is far out
-        return self.projected(np.where(valid[:, None, None], matrices, self.null.information))
-
-    def projected(self, information: Array) -> Array:
-        """One matrix or a stack of them, with the `flat` directions projected out."""
-        if not self.flat.size:
-            return information
-        cross = self.flat.T @ information
-        return information - cross.swapaxes(-1, -2) @ solve(cross @ self.flat, cross)
+        return _projected(
+            np.where(valid[:, None, None], matrices, self.null.information), self.flat
+        )
 
     def require_overlap(self) -> None:
         """Under complete separation the posterior keeps the tails of the prior."""
         likelihood = self.likelihood
-        if likelihood.completely_separated and self.prior.heavy_tailed and self.tested.size:
+        if likelihood.completely_separated and self.on_g.heavy_tailed and self.tested.size:
             raise DegenerateFitError(
                 f"The data are completely separated by {likelihood.separation}, so the posterior "
-                f"keeps the heavy tails of {self.prior} and no evidence can be trusted. Use "
+                f"keeps the heavy tails of {self.on_g} and no evidence can be trusted. Use "
                 "prior=statsmodels_ic.priors.G(), or rank on AICc or BIC."
             )
+
+
+def _projected(information: Array, flat: Array) -> Array:
+    """One matrix or a stack of them, with the `flat` directions projected out."""
+    cross = flat.T @ information
+    return information - cross.swapaxes(-1, -2) @ solve(cross @ flat, cross)
 
 
 def _complement(directions: Array) -> Array:

@@ -97,9 +97,8 @@ class _Stored:
                 raise _no_value("The design is rank-deficient, so the stored Hessian is singular")
             if (np.abs(step) <= STORED_POINT * np.maximum(np.abs(point), 1.0)).all():
                 return point + step, jacobian
-            others = self.posterior.working_moves(step)[
-                self.posterior.likelihood.coefficients.size :
-            ]
+            ends = self.posterior.working(np.array([point, point + step]))
+            others = (ends[1] - ends[0])[self.posterior.likelihood.coefficients.size :]
             point = point + step / np.abs(others).max(initial=1.0)  # those are of order 1
         raise _no_value("The stored estimate lies on the edge of its range, or outside the prior's")
 

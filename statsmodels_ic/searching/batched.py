@@ -80,7 +80,7 @@ class LikelihoodEngine(Engine):
 
     def exact_error(self, scoring: Scoring) -> float:
         evidence = self._evidence(scoring) if scoring.is_bayesian else None
-        return 0.0 if evidence is None else evidence.exact_error
+        return 0.0 if evidence is None else SETTLED_ERROR
 
     def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
         if tier > 1:

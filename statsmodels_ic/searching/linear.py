@@ -7,8 +7,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..bayes.linear import null_log_evidence
-from ..bayes.shrinkage import Shrinkage
+from ..bayes.linear import Shrinkage, null_log_evidence
 from ..flags import FitFlag
 from ..likelihoods.gaussian import Whitened, gaussian_llf
 from ..numerics import Array, stacks

@@ -135,7 +135,7 @@ def test_the_evidence_equals_a_plain_integral_over_every_parameter(name):
         return
     posterior = joint_posterior(likelihood, ic.priors.ZellnerSiow(), INTERCEPT)
     with np.errstate(all="ignore"):
-        mode = posterior.find_mode(likelihood.start)
-    expected = refitted_t_integral(posterior.log_density, mode.point, mode.root @ mode.root.T, 12)
+        (centre,), (root,) = posterior.find_mode(likelihood.start)[:2]
+    expected = refitted_t_integral(posterior.log_density, centre, root @ root.T, 12)
     assert fit.evidence(method="importance").log_evidence == pytest.approx(expected, abs=0.05)
     assert fit.log_evidence == pytest.approx(expected, abs=0.1)

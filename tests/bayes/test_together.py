@@ -10,7 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
-from statsmodels_ic.bayes.together import evidence_together
+from statsmodels_ic.bayes.submodels import evidence_together
 from statsmodels_ic.registry import adapter_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
