@@ -45,11 +45,9 @@ class BetaAdapter(RegressionAdapter):
     def options(self) -> Mapping[str, Any]:
         return {"link": self.model.link, "link_precision": self.model.link_precision}
 
-    def row_options(self) -> Mapping[str, Any]:
-        names = self.regression.extras[0].names
-        if names == ["precision"]:
-            return {}
-        return {"exog_precision": self.second_part().frame()}
+    def row_options(self) -> dict[str, Any]:
+        is_default = self.regression.extras[0].names == ["precision"]
+        return {"exog_precision": None if is_default else self.second_part().frame()}
 
     def second_part(self) -> SecondPart:
         names = [name.removeprefix("precision-") for name in self.regression.extras[0].names]
@@ -58,7 +56,7 @@ class BetaAdapter(RegressionAdapter):
     @cached_property
     def expected_information(self) -> bool:
         """Whether the fit has ``cov_type="eim"``. The model only knows how it was last fitted."""
-        stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
+        stored, params = self.results.normalized_cov_params, self.params
         if stored is None or self.robust:
             return False
         twins = (altered(self.model, hess_type=kind) for kind in ("eim", "oim"))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -22,7 +21,6 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOGIT, describe_distribution
-from .core.refit import Recipe
 from .core.regression import RegressionAdapter, as_floats, exog_names
 from .core.rows import NewRows
 
@@ -41,19 +39,12 @@ def read_ordered(model: Any) -> OrderedLikelihood:
     return OrderedLikelihood(codes, exog, total_offset(model), exog_names(model), *latent)
 
 
-class CategoryAdapter(RegressionAdapter):
-    """What multinomial and ordered models share."""
-
-    measure = "categories"
-    interval_link = LOGIT
-
-
 @adapts(discrete.MultinomialResults)
-class MultinomialAdapter(CategoryAdapter):
+class MultinomialAdapter(RegressionAdapter):
     """The multinomial logit."""
 
     models = (discrete.MNLogit,)
-    describe = read_multinomial
+    describe, measure, interval_link = read_multinomial, "categories", LOGIT
     known_options = ()
     meaning = "log odds against the first category"
     ratio_name = "odds ratio"
@@ -85,19 +76,16 @@ class MultinomialAdapter(CategoryAdapter):
 
 
 @adapts(ordinal_model.OrderedResults)
-class OrderedAdapter(CategoryAdapter):
+class OrderedAdapter(RegressionAdapter):
     """Ordered logit and probit, and cumulative models with any other latent distribution."""
 
     models = (ordinal_model.OrderedModel,)
-    describe = read_ordered
+    describe, measure, interval_link = read_ordered, "categories", LOGIT
     known_options = by_row = ("offset",)
-    keeps_params = False
+    keeps_params = needs_column = False
 
     def options(self) -> Mapping[str, Any]:
         return {"distr": self.model.distr, "hasconst": False}
-
-    def recipe(self) -> Recipe:
-        return dataclasses.replace(super().recipe(), from_arrays=self._build, needs_column=False)
 
     @property
     def outcomes(self) -> list[Any]:
@@ -138,23 +126,17 @@ class OrderedAdapter(CategoryAdapter):
         below = self.model.distr.cdf(cuts[:, None] - eta[..., None])
         return np.diff(below, axis=2, prepend=0.0, append=1.0)
 
-    def _build(self, endog: Any, exog: Any, **options: Any) -> Any:
-        """Build a model even from the indicator columns that a formula makes of a Categorical."""
-        if np.ndim(endog) == 1 or endog.shape[1] == 1:
-            return _ordered_model(endog, exog, **options)
-        codes = np.asarray(endog).argmax(axis=1)
-        grades = pd.Categorical.from_codes(codes, self.model.labels, ordered=True)
-        response = pd.Series(grades, endog.index, name=self.model.endog_names)
-        model = _ordered_model(response, exog, **options)
-        model.data.orig_endog, model.data.ynames = endog, response.name
+    def build(self, endog: Any, exog: Any, **options: Any) -> Any:
+        """Build a model even with no columns, or from the indicators of a Categorical."""
+        response = endog
+        if np.ndim(endog) > 1 and endog.shape[1] > 1:
+            codes = np.asarray(endog).argmax(axis=1)
+            grades = pd.Categorical.from_codes(codes, self.model.labels, ordered=True)
+            response = pd.Series(grades, endog.index, name=self.model.endog_names)
+        model = super().build(response, exog if np.size(exog) else None, **options)
+        if not np.size(exog):  # older NumPy cannot take its rank
+            model.exog = model.data.exog = np.empty((len(endog), 0))
+            model.data.orig_exog = exog
+        if response is not endog:
+            model.data.orig_endog, model.data.ynames = endog, response.name
         return model
-
-
-def _ordered_model(endog: Any, exog: Any, **options: Any) -> Any:
-    """Build a model, even one with no columns, whose rank older NumPy cannot take."""
-    if np.size(exog):
-        return ordinal_model.OrderedModel(endog, exog, **options)
-    model = ordinal_model.OrderedModel(endog, None, **options)
-    model.exog = model.data.exog = np.empty((len(endog), 0))
-    model.data.orig_exog = exog
-    return model

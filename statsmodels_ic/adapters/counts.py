@@ -49,10 +49,8 @@ def read_counts(model: Any) -> CountLikelihood:
 
 def read_truncated(model: Any) -> CountLikelihood:
     """Of counts that are seen only above a truncation point."""
-    distribution = count_distribution(model.model_main)
-    return CountLikelihood(
-        *model_arrays(model), exog_names(model), distribution, math.floor(model.trunc)
-    )
+    distribution, limit = count_distribution(model.model_main), math.floor(model.trunc)
+    return CountLikelihood(*model_arrays(model), exog_names(model), distribution, limit)
 
 
 @adapts(discrete.CountResults)
@@ -215,6 +213,5 @@ def distribution_name(counts: Any) -> str:
     if isinstance(counts, discrete.Poisson):
         return "Poisson"
     generalised = isinstance(counts, discrete.GeneralizedPoisson)
-    return (
-        f"{'generalised Poisson' if generalised else 'negative binomial'}, p = {_power(counts):g}"
-    )
+    name = "generalised Poisson" if generalised else "negative binomial"
+    return f"{name}, p = {_power(counts):g}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -18,7 +17,6 @@ from ..likelihoods.links import LOGISTIC, NORMAL
 from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.estimates import Group
-from .core.refit import Recipe
 from .core.regression import as_floats, exog_names, model_arrays
 from .core.rows import NewRows
 from .counts import CountAdapter, count_distribution, distribution_name
@@ -35,10 +33,7 @@ def read_inflated(model: Any) -> InflatedLikelihood:
 def read_hurdle(model: Any) -> HurdleLikelihood:
     """Of a hurdle model."""
     names = [*(f"zm_{name}" for name in exog_names(model.model1)), *exog_names(model.model2)]
-    distributions = (
-        count_distribution(model.model2.model_main),
-        count_distribution(model.model1.model_main),
-    )
+    distributions = (count_distribution(part.model_main) for part in (model.model2, model.model1))
     response, design, offset = model_arrays(model)
     zero, counts = (design * used for used in hurdle_columns(model))
     return HurdleLikelihood(response, counts, offset, names, *distributions, zero)
@@ -50,12 +45,25 @@ def hurdle_columns(model: Any) -> list[Array]:
     return [part.exog.any(axis=0) | ~model.exog[rows].any(axis=0) for part, rows in parts]
 
 
+class TwoPartAdapter(CountAdapter):
+    """Counts whose zeros have a regression of their own, with its parameters first."""
+
+    mean_link = None
+
+    def design(self) -> Design:
+        """Unlabelled columns are named after their own coefficients."""
+        design = super().design()
+        if hasattr(self.model.data.orig_exog, "columns"):
+            return design
+        return Design.of(design.matrix, list(self.regression.coefficients.names))
+
+
 @adapts(
     count_model.ZeroInflatedPoissonResults,
     count_model.ZeroInflatedNegativeBinomialResults,
     count_model.ZeroInflatedGeneralizedPoissonResults,
 )
-class InflatedAdapter(CountAdapter):
+class InflatedAdapter(TwoPartAdapter):
     """Zero-inflated counts. The terms are those of the counts; the inflation is the second part."""
 
     models = (
@@ -66,21 +74,16 @@ class InflatedAdapter(CountAdapter):
     describe = read_inflated
     by_row = ("offset", "exposure", "exog_infl")
     known_options = ("inflation", *by_row)
-    mean_link = None
     meaning = "effects on the log mean of the counts that are not structural zeros"
     second_option = "exog_infl"
-
-    def design(self) -> Design:
-        return _renamed(super().design(), self)
 
     def options(self) -> Mapping[str, Any]:
         return {**super().options(), "inflation": self.model.inflation}
 
     def row_options(self) -> dict[str, Any]:
         is_default = has_default_inflation(self.model)  # only then does predict() supply it
-        return super().row_options() | {
-            "exog_infl": None if is_default else self.second_part().frame()
-        }
+        frame = None if is_default else self.second_part().frame()
+        return super().row_options() | {"exog_infl": frame}
 
     def second_part(self) -> SecondPart:
         matrix = np.asarray(self.model.exog_infl, dtype=float)
@@ -105,7 +108,7 @@ class InflatedAdapter(CountAdapter):
 
 
 @adapts(truncated_model.HurdleCountResults)
-class HurdleAdapter(CountAdapter):
+class HurdleAdapter(TwoPartAdapter):
     """Hurdle models, whose two parts share their regressors.
 
     A search can leave a column out of one part. That part then holds zeros in its place.
@@ -113,7 +116,7 @@ class HurdleAdapter(CountAdapter):
 
     models = (truncated_model.HurdleCountModel,)
     describe = read_hurdle
-    known_options, mean_link = (), None
+    known_options = by_row = ()
     meaning = "effects in the two parts of a hurdle model"
 
     @cached_property
@@ -140,24 +143,21 @@ class HurdleAdapter(CountAdapter):
         either = sorted({*first, *second})
         return altered(self, _used=[np.isin(either, own) for own in (second, first)])
 
-    def recipe(self) -> Recipe:
-        return dataclasses.replace(super().recipe(), fit=self._fit_parts)
-
     @cached_property
     def _used(self) -> list[Array]:
         """Which columns the zero part uses, and the count part."""
         return hurdle_columns(self.model)
 
-    def _fit_parts(self, model: Any, rows: Array) -> Any:
+    def _fit(self, model: Any, rows: Array) -> Any:
         if all(used.all() for used in self._used):
-            return self._fit(model, rows)
+            return super()._fit(model, rows)
         if model.exog.shape[1] != len(self._used[0]):
             raise self.unsupported("refit of parts with different terms", "Search the full model.")
         for name, used in zip(("model1", "model2"), self._used, strict=True):
             twin = type(model)(model.endog, model.exog * used, **self.options())
             getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
             setattr(model, name, getattr(twin, name))
-        fit = self._fit(model, rows)
+        fit = super()._fit(model, rows)
         results, covariances = unwrap(fit), []
         for part in map(unwrap, (results.results_zero, results.results_count)):
             part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))
@@ -173,16 +173,10 @@ class HurdleAdapter(CountAdapter):
         start = rows.matrix.shape[1] + self.model.k_extra1
         return crossed * counts.moments_above(0, *self._predictors(params, start, rows, counts))[0]
 
-    def design(self) -> Design:
-        return _renamed(super().design(), self)
-
     def options(self) -> Mapping[str, Any]:
-        zero, count = self.model.model1.model_main, self.model.model2.model_main
-        return {
-            "dist": "negbin" if count.k_extra else "poisson",
-            "zerodist": "negbin" if zero.k_extra else "poisson",
-            **super().options(),
-        }
+        parts = {"dist": self.model.model2.model_main, "zerodist": self.model.model1.model_main}
+        kinds = {name: "negbin" if part.k_extra else "poisson" for name, part in parts.items()}
+        return {**kinds, **super().options()}
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         # statsmodels 0.14 would hand the same start to both parts.
@@ -199,11 +193,3 @@ class HurdleAdapter(CountAdapter):
 
 def _fit_part(part: Any, start: Array, **options: Any) -> Any:
     return type(part).fit(part, **{**options, "start_params": start})
-
-
-def _renamed(design: Design, adapter: CountAdapter) -> Design:
-    """Name unlabelled columns after their own coefficients, which do not come first."""
-    if hasattr(adapter.model.data.orig_exog, "columns"):
-        return design
-    names = list(adapter.regression.coefficients.names)
-    return Design.of(design.matrix, names)

@@ -48,15 +48,15 @@ class GenericAdapter(Adapter):
 
     @property
     def k(self) -> float:
-        return len(self._params) - self._redundant
+        return len(self.params) - self._redundant
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = list(llf_gap_notes(self.llf_gap))
-        if self._declared is None and not self._by_row:
-            kind = "density" if likely_measure(self.model.endog) == "density" else "probability"
-            notes.append(f"loglike is taken, unchecked, for a {kind} with all its constants")
-        return tuple(notes)
+        notes = llf_gap_notes(self.llf_gap)
+        if self._declared or self._by_row:
+            return notes
+        kind = "density" if likely_measure(self.model.endog) == "density" else "probability"
+        return (*notes, f"loglike is taken, unchecked, for a {kind} with all its constants")
 
     @cached_property
     def llf_gap(self) -> float:
@@ -73,23 +73,17 @@ class GenericAdapter(Adapter):
 
     def check(self) -> None:
         super().check()
-        if is_penalised(self.model) or self._settings.get("constraints"):
-            raise self.unsupported(
-                "count of parameters for a penalised or constrained fit",
-                "Fit without the penalty, or write the constraint into the likelihood.",
-            )
-        if not np.isfinite(self._params).all():
+        require_unconstrained(self)
+        if not np.isfinite(self.params).all():
             raise not_at_maximum()
 
     def sample(self) -> Sample:
         response = np.asarray(self.model.endog)
         measure = self._declared or (None if self._by_row else likely_measure(response))
-        with np.errstate(all="ignore"):
-            measure = measure or self.remember(
-                "measure", lambda: verified_measure(self.model, self._params)
-            )
-        if measure is not None:
-            return Sample(response, measure)
+        with quietly(), np.errstate(all="ignore"):
+            verify = partial(verified_measure, self.model, self.params)
+            if measure := measure or self.remember("measure", verify):
+                return Sample(response, measure)
         # Fits of one class still compare: they leave out the same constants.
         name = type(self.model).__name__
         doubt = (
@@ -100,6 +94,24 @@ class GenericAdapter(Adapter):
 
     def likelihood(self) -> Likelihood:
         return self._function
+
+    @cached_property
+    def _function(self) -> FunctionLikelihood:
+        model, size = copy.copy(self.model), len(self.params)
+        low, high = _limits(self._settings.get("bounds"))
+
+        def bounded(params: Array) -> float:
+            return -np.inf if ((params < low) | (params > high)).any() else model.loglike(params)
+
+        names = [str(name) for name in model.exog_names or ()]
+        if len(names) != size or len(set(names)) != size:
+            names = [f"par{place}" for place in range(size)]
+        cov = getattr(self.results, "normalized_cov_params", None)
+        function = bounded if self._is_bounded else model.loglike
+        likelihood = FunctionLikelihood(function, self.params, names, cov)
+        if self._has_loglikeobs and not self._is_bounded:
+            likelihood.by_row = model.loglikeobs
+        return likelihood
 
     @property
     def refittable(self) -> bool:
@@ -116,8 +128,7 @@ class GenericAdapter(Adapter):
         by_row = {name: v for name, v in self._options.items() if np.shape(v)[:1] == rows}
         options = {name: v for name, v in self._options.items() if name not in by_row}
         cls = type(self.model)
-        build = partial(partial, self._build)
-        return Recipe(build(cls), build(cls.from_formula), self._fit, options, by_row)
+        return Recipe(cls, cls.from_formula, self._fit, options, by_row)
 
     def at_maximum(self) -> Adapter:
         """If the model cannot be built again, a copy of the results holds the maximum."""
@@ -131,17 +142,13 @@ class GenericAdapter(Adapter):
         vars(twin).pop("cov_params_default", None)
         return type(self)(twin)
 
-    def _build(self, make: Any, *args: Any, **options: Any) -> Any:
-        model = make(*args, **options)
+    def _fit(self, model: Any, rows: Array) -> Any:
         if self._declared:
             model.measure = self._declared
-        return model
-
-    def _fit(self, model: Any, rows: Array) -> Any:
         width = self.model.exog.shape[1]
-        predictor = self.model.exog[rows] @ self._params[:width]
+        predictor = self.model.exog[rows] @ self.params[:width]
         slopes = np.linalg.lstsq(model.exog, predictor, rcond=None)[0]
-        start = np.append(slopes, self._params[width:])
+        start = np.append(slopes, self.params[width:])
         # Find the maximum first, and fit only once: users' own fit methods often add to the names.
         unfitted = altered(self.results, model=model, params=start, normalized_cov_params=None)
         with np.errstate(all="ignore"):
@@ -151,10 +158,6 @@ class GenericAdapter(Adapter):
         if converged:
             return _fit_with(model, best, method="bfgs", gtol=np.inf, **options)
         return _fit_with(model, start, method=self._settings["optimizer"], **options)
-
-    @cached_property
-    def _params(self) -> Array:
-        return np.asarray(self.results.params, dtype=float)
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -183,31 +186,13 @@ class GenericAdapter(Adapter):
         """Whether the model gives one log-likelihood for each single response."""
         if np.ndim(self.model.endog) > 1 or not self._has_loglikeobs:
             return False
-        values = copy.copy(self.model).loglikeobs(self._params.copy())
+        values = copy.copy(self.model).loglikeobs(self.params.copy())
         complete = bool(np.isclose(np.sum(values), self._stored_llf, rtol=SAME_RECORDED_LLF))
         return complete and np.size(values) == len(self.model.endog)
 
     @cached_property
-    def _function(self) -> FunctionLikelihood:
-        loglike, size = copy.copy(self.model).loglike, len(self._params)
-        low, high = _limits(self._settings.get("bounds"))
-
-        def bounded(params: Array) -> float:
-            return -np.inf if ((params < low) | (params > high)).any() else loglike(params)
-
-        names = [str(name) for name in self.model.exog_names or ()]
-        if len(names) != size or len(set(names)) != size:
-            names = [f"par{place}" for place in range(size)]
-        cov = getattr(self.results, "normalized_cov_params", None)
-        function = bounded if self._is_bounded else loglike
-        likelihood = FunctionLikelihood(function, self._params, names, cov)
-        if self._has_loglikeobs and not self._is_bounded:
-            likelihood.by_row = copy.copy(self.model).loglikeobs
-        return likelihood
-
-    @cached_property
     def _stored_llf(self) -> float:
-        return float(self._function.evaluate(self._params[None])[0])
+        return float(self._function.evaluate(self.params[None])[0])
 
     @cached_property
     def _maximum(self) -> Array:
@@ -218,13 +203,13 @@ class GenericAdapter(Adapter):
     def _redundant(self) -> int:
         """How many collinear columns of exog the likelihood confirms to be without effect."""
         exog = self.model.exog
-        if exog is None or exog.ndim != 2 or exog.shape[1] > len(self._params):
+        if exog is None or exog.ndim != 2 or exog.shape[1] > len(self.params):
             return 0
         basis, width = standardise(np.asarray(exog, dtype=float)), exog.shape[1]
         if basis.rank == width:
             return 0
         unused = np.eye(width) - basis.to_user @ basis.from_user
-        moved = self._params.copy()
+        moved = self.params.copy()
         moved[:width] += unused @ (np.sqrt(np.arange(2, width + 2)) / (np.abs(exog).max(0) + 1e-8))
         return width - basis.rank if self._reproduces(self.model, moved) else 0
 
@@ -235,27 +220,29 @@ class GenericAdapter(Adapter):
         if model.exog is None or self._is_bounded:
             return None
         names = {*inspect.signature(type(model)).parameters, *keyword_names(model)} - NOT_OPTIONS
-        options = {
-            name: value
-            for name in names & vars(model).keys()
-            if (value := getattr(model, name)) is not None
-        }
+        options = {name: vars(model)[name] for name in names if vars(model).get(name) is not None}
         width = model.exog.shape[1]
-        params = np.append(self._params[:width][::-1], self._params[width:])
+        params = np.append(self.params[:width][::-1], self.params[width:])
         for attempt in (options, {name: v for name, v in options.items() if np.any(v != 0)}):
-            try:
-                twin = self._build(type(model), model.endog, model.exog[:, ::-1], **attempt)
+            with suppress(TypeError, ValueError, LookupError, AttributeError):
+                twin = type(model)(model.endog, model.exog[:, ::-1], **attempt)
                 if self._reproduces(twin, params):
                     return attempt
-            except (TypeError, ValueError, LookupError, AttributeError):
-                continue
         return None
 
     def _reproduces(self, model: Any, params: Array) -> bool:
         with np.errstate(all="ignore"):
-            return bool(
-                abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < SAME_LOGLIKE
-            )
+            return abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < SAME_LOGLIKE
+
+
+def require_unconstrained(adapter: Adapter) -> None:
+    """Refuse a fit that has a penalty, or that its optimiser held to constraints."""
+    settings = getattr(adapter.results, "mle_settings", {})
+    if is_penalised(adapter.model) or settings.get("constraints"):
+        raise adapter.unsupported(
+            "count of parameters for a penalised or constrained fit",
+            "Fit without the penalty, or write the constraint into the likelihood.",
+        )
 
 
 def _fit_with(model: Any, start: Array, **options: Any) -> Any:
@@ -307,21 +294,16 @@ class _Probe:
 
     def __init__(self, model: Any, params: Array) -> None:
         self.model, self.params, self.response = copy.copy(model), params, model.endog
-        self.model.endog = self.response.copy()
         self.rows = np.unique(np.argsort(self.response)[[0, len(self.response) // 2, -1]])
 
     def values(self, responses: Array) -> Array:
         """The log-likelihoods, with the shape (values, rows); -inf wherever they fail."""
         found = np.full((len(responses), len(self.rows)), -np.inf)
-        with quietly():
-            for place, values in enumerate(responses):
-                endog = self.response.astype(np.result_type(self.response, values))
-                endog[self.rows] = values
-                self.model.endog = endog
-                try:
-                    found[place] = np.ravel(self.model.loglikeobs(self.params.copy()))[self.rows]
-                except (ValueError, ArithmeticError, LookupError, TypeError):
-                    continue
+        for place, values in enumerate(responses):
+            self.model.endog = self.response.astype(np.result_type(self.response, values))
+            self.model.endog[self.rows] = values
+            with suppress(ValueError, ArithmeticError, LookupError, TypeError):
+                found[place] = np.ravel(self.model.loglikeobs(self.params.copy()))[self.rows]
         return np.where(np.isnan(found), -np.inf, found)
 
     def sums_to_one(self, responses: Array, widths: Array | float = 1.0) -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -46,17 +45,6 @@ def stratum_codes(model: Any) -> Array:
     return np.unique(model.strata, return_inverse=True)[1]
 
 
-def _build(endog: Any, exog: Any, **options: Any) -> PHReg:
-    """Build a Cox model, even one with no regressors, which statsmodels cannot do by itself."""
-    if np.size(exog):
-        return PHReg(endog, exog, **options)
-    model = PHReg(endog, np.zeros((len(endog), 1)), hasconst=False, **options)
-    model.exog = model.data.exog = model.exog[:, :0]
-    model.data.orig_exog, model.data.xnames = exog, []
-    model.surv.exog_s = [columns[:, :0] for columns in model.surv.exog_s]
-    return model
-
-
 @adapts(PHRegResults)
 class CoxAdapter(RegressionAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events.
@@ -65,7 +53,7 @@ class CoxAdapter(RegressionAdapter):
     """
 
     models = (PHReg,)
-    describe = read_cox
+    describe, needs_column = read_cox, False
     traits = ("ties",)
     known_options = by_row = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
@@ -105,7 +93,17 @@ class CoxAdapter(RegressionAdapter):
                 "refit with this fit's groups=",
                 "Its model was fitted again without them. Fit a new model.",
             )
-        return dataclasses.replace(super().recipe(), from_arrays=_build, needs_column=False)
+        return super().recipe()
+
+    def build(self, endog: Any, exog: Any, **options: Any) -> PHReg:
+        """Build a Cox model, even one with no regressors, which statsmodels cannot do by itself."""
+        if np.size(exog):
+            return PHReg(endog, exog, **options)
+        model = PHReg(endog, np.zeros((len(endog), 1)), hasconst=False, **options)
+        model.exog = model.data.exog = model.exog[:, :0]
+        model.data.orig_exog, model.data.xnames = exog, []
+        model.surv.exog_s = [columns[:, :0] for columns in model.surv.exog_s]
+        return model
 
     def options(self) -> Mapping[str, Any]:
         return {"ties": self.model.ties}
@@ -134,7 +132,7 @@ class CoxAdapter(RegressionAdapter):
         """Whether it was fitted without ``groups``. Version 0.14 records only the last ones."""
         if hasattr(self.results, "groups"):
             return self.results.groups is None
-        stored, params = self.results.normalized_cov_params, np.asarray(self.results.params)
+        stored, params = self.results.normalized_cov_params, self.params
         if stored is not None and len(params) and np.isfinite(stored).all():
             errors = np.sqrt(np.abs(stored.diagonal())) + 1e-150
             if np.linalg.cond(stored / np.outer(errors, errors)) < 1e9 and errors.max() < 1e100:

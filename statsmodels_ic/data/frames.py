@@ -71,7 +71,7 @@ def new_column(new: pd.DataFrame, name: str, user: str) -> pd.Series:
             f"The new data have {'several columns' if places else 'no column'} {name!r}, which "
             f"{user} needs once. They have the columns {list(new.columns)}."
         )
-    return new.iloc[:, places[0]]
+    return new[new.columns[places[0]]]
 
 
 def plain_column(column: pd.Series) -> pd.Series:

@@ -131,10 +131,11 @@ def for_new_rows(name: str, values: Any, new: Any, size: int) -> Array:
 
 
 def not_given(name: str) -> ICError:
-    """The error for an offset or exposure that new data do not give."""
+    """The error for an option by row that new data do not give."""
+    rates = ", or exposure=1 for rates" if name in ("offset", "exposure") else ""
     return ICError(
         f"A model was fitted with {name}=, and the new data have no column that gives it. "
-        f"Pass {name}= with its values or a column's name, or exposure=1 for rates."
+        f"Pass {name}= for the new rows{rates}."
     )
 
 

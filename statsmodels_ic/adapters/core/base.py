@@ -166,6 +166,11 @@ class Adapter:
         """The name of the model's class."""
         return type(self.results if self.model is None else self.model).__name__
 
+    @cached_property
+    def params(self) -> Array:
+        """The fit's estimate, as floats."""
+        return np.asarray(self.results.params, dtype=float)
+
     def unsupported(self, what: str, way_out: str) -> UnsupportedModelError:
         """The error for something that this kind of model does not offer."""
         return UnsupportedModelError(f"No {what} is available for {self.kind}. {way_out}")
@@ -475,7 +480,7 @@ class Adapter:
 
     def stored_estimate(self, c_hat: float | None = None) -> Moments:
         """The same at the fit's ``params``."""
-        mean, cov = np.asarray(self.results.params, dtype=float).ravel("F"), self.covariance()
+        mean, cov = self.params.ravel("F"), self.covariance()
         cov = np.full((mean.size, mean.size), np.nan) if cov is None else np.asarray(cov)
         scale, df = self.dispersion(), self.interval_df()
         if not ((cov.diagonal() >= 0).all() or self.robust or self.serial or self.restricted):

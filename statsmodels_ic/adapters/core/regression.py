@@ -5,14 +5,13 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from ..._compat import altered
-from ...data.formula import NO_COLUMNS
+from ...data.evaluation import with_a_column
 from ...data.glm_data import total_offset
 from ...errors import not_at_maximum
 from ...flags import FitFlag
@@ -34,10 +33,13 @@ class RegressionAdapter(Adapter):
         Makes the likelihood of a model, fitted or not.
     second_option : str or None
         The row option that holds the columns of `second_part`.
+    needs_column : bool
+        As in `Recipe`.
     """
 
     describe: ClassVar[Callable[..., Any]]
     second_option: ClassVar[str | None] = None
+    needs_column: ClassVar[bool] = True
     _start: Array | None = None
     _second_columns: list[int] | None = None
 
@@ -86,9 +88,15 @@ class RegressionAdapter(Adapter):
         return self.regression
 
     def recipe(self) -> Recipe:
-        cls = type(self.model)
-        recipe = Recipe(cls, cls.from_formula, self._fit, self.options(), self.row_options())
-        return with_columns(recipe, self.second_option, self._second_columns)
+        from_formula = None if self.second_option else type(self.model).from_formula
+        options = self.options(), self.row_options()
+        return Recipe(self.build, from_formula, self._fit, *options, self.needs_column)
+
+    def build(self, endog: Any, exog: Any, **options: Any) -> Any:
+        """A new model of the same class."""
+        if self._second_columns is not None and (name := self.second_option) in options:
+            options[name] = with_a_column(options[name].iloc[:, self._second_columns])
+        return type(self.model)(endog, exog, **options)
 
     def with_parts(self, first: list[int], second: list[int]) -> Adapter:
         return altered(self, _second_columns=second)
@@ -180,23 +188,6 @@ def as_floats(values: Any) -> Array:
 
 def _names(likelihood: RegressionLikelihood) -> list[str]:
     return [*likelihood.coefficients.names, *(name for x in likelihood.extras for name in x.names)]
-
-
-def with_columns(recipe: Recipe, option: str | None, columns: list[int] | None) -> Recipe:
-    """The recipe whose models get only these columns of a row `option`; None stands for all."""
-    if option is None or columns is None or option not in recipe.row_options:
-        return recipe
-
-    def build(make: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-        frame = options[option].iloc[:, columns]
-        options[option] = frame if columns else frame.assign(**{NO_COLUMNS: 0.0})
-        return make(*arguments, **options)
-
-    from_arrays, from_formula = (
-        partial(build, recipe.from_arrays),
-        partial(build, recipe.from_formula),
-    )
-    return replace(recipe, from_arrays=from_arrays, from_formula=from_formula)
 
 
 LEAST_MAXITER = 35

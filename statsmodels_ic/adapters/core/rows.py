@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ...data.formula import NO_COLUMNS, caller
+from ...data.formula import caller
 from ...data.frames import (
     as_numbers,
     find_column,
@@ -159,7 +159,10 @@ def null_space(matrix: Array) -> Array | None:
     return np.where(np.abs(null) > NULL_LOADING, null, 0.0) / units[:, None]
 
 
-NEUTRAL = {"offset": 0.0, "exposure": 1.0, "weights": 1.0}
+INESTIMABLE = (
+    "Some rows are predicted as NaN: a model has collinear columns or an empty cell, and the data "
+    "say nothing about those rows."
+)
 
 
 class NewData:
@@ -178,21 +181,16 @@ class NewData:
     ----------
     index : Index or None
         The pandas labels of new rows.
-    warnings : dict
-        What `finish` will warn of, by subject.
     """
 
     def __init__(self, new: Any, widest: FittedRows, options: Mapping[str, Any]) -> None:
         self.options = {n: to_pandas(value) for n, value in options.items() if value is not None}
-        self.widest = widest
         self.new = None if new is None else _as_table(to_pandas(new), widest)
-        self.index = getattr(self.new, "index", None)
+        self.widest, self.index = widest, getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
-        self.warnings: dict[str, str] = {}
-        self._row_options: dict[tuple[Any, ...], Array | None] = {}
-        self._columns: dict[tuple[str, float], Array] = {}
-        self._used = {"weights"}
-        self._fitted: dict[str, Array] = {}
+        self._built: dict[tuple[str, float], Any] = {}  # columns, by name and fitted values
+        self._served: dict[str, Array] = {}  # for each option, the fitted values that it replaces
+        self._unused, self._has_inestimable = self.options.keys() - {"weights"}, False
 
     def matrix(self, model: FittedRows) -> Array:
         """A model's design for these rows. A row with a missing cell holds NaN."""
@@ -201,50 +199,52 @@ class NewData:
                 raise ICError("The models hold different rows of the data. Pass the rows wanted.")
             return model.matrix
         keys = list(zip(model.design.names, model.prints, strict=True))
-        if not all(key in self._columns for key in keys):
-            return self._build(model, keys)
-        return np.array([self._columns[key] for key in keys]).reshape(len(keys), self.size).T
+        if all(key in self._built for key in keys):
+            return np.array([self._built[key] for key in keys]).reshape(len(keys), self.size).T
+        matrix = np.asfortranarray(self._build(model, self.new))
+        self._built.update(zip(keys, matrix.T, strict=True))
+        return matrix
 
     def shift(self, model: FittedRows) -> Array | float:
         """A model's offset plus log exposure; NaN in a row for which it has no estimate."""
         shift: Any = 0.0
-        logged = model.row_values("exposure")
-        if model.offset is not None and (logged is not None or not self._asks_for_rates()):
-            exposure = None if logged is None else np.exp(logged)
-            shift = self.row_option(model, "offset", model.row_values("offset"))
-            shift = shift + np.log(self.row_option(model, "exposure", exposure))
+        offset, logged = model.row_values("offset"), model.row_values("exposure")
+        given = None if "offset" in self.options else self.options.get("exposure")
+        if logged is None and offset is not None and isinstance(given, Real) and given == 1:
+            self._unused.discard("exposure")  # alone, it asks for rates: an offset of 0
+        elif offset is not None:
+            shift = self.row_option(model, "offset", offset)
+        if logged is not None:
+            shift = shift + np.log(self.row_option(model, "exposure", np.exp(logged)))
         if (null := model.unidentified) is not None:
             matrix = self.matrix(model)
             unknown = np.abs(matrix @ null) > ESTIMABLE * (np.abs(matrix) @ np.abs(null))
             shift = np.where(unknown.any(axis=1), np.nan, shift)
-            if unknown.any():
-                self.warnings["inestimable"] = (
-                    "Some rows are predicted as NaN: a model has collinear columns or an empty "
-                    "cell, and the data say nothing about those rows."
-                )
+            self._has_inestimable |= unknown.any()
         return shift
 
-    def row_option(self, model: FittedRows, name: str, fitted: Array | None) -> Array | float:
+    def row_option(self, model: FittedRows, name: str, fitted: Array) -> Array:
         """The option `name` for each row, for a model that was `fitted` with those values."""
-        if fitted is None:
-            return NEUTRAL[name]
-        if self.new is None and name not in self.options:
+        if name in self.options:
+            return for_new_rows(name, self._option(name, fitted), self.new, self.size)
+        if self.new is None:
             return fitted
-        values = None if name in self.options else self._from_column(model, name, fitted)
-        if values is None and name != "weights" and name not in self.options:
+        key = f"{name}=", *fingerprints(fitted[:, None])
+        if key not in self._built and isinstance(self.new, pd.DataFrame):
+            self._built[key] = from_column(name, fitted, model.frame(), self.new)
+        if self._built.get(key) is None:
             raise not_given(name)
-        values = self._option(name, fitted) if values is None else values
-        return for_new_rows(name, values, self.new, self.size)
+        return for_new_rows(name, self._built[key], self.new, self.size)
 
     def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
         """A second design, from the option `name` or else from the columns with these `labels`."""
-        if self.new is None and name not in self.options:
+        if (given := self.options.get(name, self.new)) is None:
             return fitted
-        given: Any = self.options.get(name, self.new)
         varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
         table = given if isinstance(given, pd.DataFrame) else pd.DataFrame()
         if all(find_label(table, label) for label in varying):
-            self._fitted.setdefault(name, fitted)
+            self._unused.discard(name)
+            self._served.setdefault(name, fitted)
             matrix = _by_name(table, labels, fitted, len(given) if varying else self.size)
         else:
             matrix = as_numbers(self._option(name, fitted), name)
@@ -256,82 +256,38 @@ class NewData:
         return matrix
 
     def finish(self) -> None:
-        """Refuse an option that no model has asked for, and issue the warnings."""
-        if unused := [name for name in self.options if name not in (*self._fitted, *self._used)]:
+        """Refuse an option that no model has asked for, and warn of rows with no estimate."""
+        if self._unused:
             raise ICError(
-                f"Unknown option for these models: none was fitted with {unused[0]}=, so it would "
-                "be ignored. Check its spelling, or drop it."
+                f"Unknown option for these models: none was fitted with {min(self._unused)}=, so "
+                "it would be ignored. Check its spelling, or drop it."
             )
-        for message in self.warnings.values():
-            warnings.warn(message, ICWarning, stacklevel=caller()[1])
-
-    def _asks_for_rates(self) -> bool:
-        """Whether ``exposure=1`` stands alone, which also means an offset of 0."""
-        given = self.options.get("exposure")
-        if "offset" in self.options or not isinstance(given, Real) or given != 1:
-            return False
-        self._used.add("exposure")
-        return True
-
-    def _from_column(self, model: FittedRows, name: str, fitted: Array) -> Array | None:
-        if not isinstance(self.new, pd.DataFrame):
-            return None
-        key = (name, *fingerprints(fitted[:, None]))
-        if key not in self._row_options:
-            self._row_options[key] = from_column(name, fitted, model.frame(), self.new)
-        return self._row_options[key]
+        if self._has_inestimable:
+            warnings.warn(INESTIMABLE, ICWarning, stacklevel=caller()[1])
 
     def _option(self, name: str, fitted: Array) -> Any:
         if name not in self.options:
-            raise ICError(
-                f"A model was fitted with {name}=, so its predictions depend on it. Pass {name}= "
-                "for the new rows."
-            )
-        if not same_values(self._fitted.setdefault(name, fitted), fitted):
+            raise not_given(name)
+        if not same_values(self._served.setdefault(name, fitted), fitted):
             raise ICError(
                 f"The models were fitted with different values of {name}=, so that one cannot "
                 "serve them all. Predict from each fit, and combine the results with .weights."
             )
+        self._unused.discard(name)
         return self.options[name]
 
-    def _build(self, model: FittedRows, keys: list[tuple[str, float]]) -> Array:
-        design, new = model.design, self.new
-        if design.names == [NO_COLUMNS]:
-            matrix = np.zeros((self.size, 1))
-        elif design.formula is not None and not isinstance(new, pd.DataFrame):
-            if any(term.factors for term in design.terms):
-                raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
-            matrix = np.ones((self.size, len(design.names)))
-        elif design.formula is not None and not all(map(str.isidentifier, design.names)):
-            # Columns that are plain numeric variables need no formula engine.
-            matrix = new_design(model.adapter.data, design, model.adapter.formula_spec, new)
-        elif isinstance(new, pd.DataFrame) and (
-            model.adapter.has_named_columns or new.columns.empty
-        ):
-            matrix = _by_name(new, design.names, model.matrix, self.size)
-        else:
-            matrix = self._by_position(model)
-        self._columns.update(zip(keys, np.ascontiguousarray(matrix.T), strict=True))
-        return matrix
-
-    def _by_position(self, model: FittedRows) -> Array:
-        values, layout = as_numbers(self.new, "new"), self.widest.design.names
-        if values.shape[1] != len(layout):
-            raise ICError(
-                f"The new data have {values.shape[1]} columns, but need those of the largest "
-                f"model, in order: {layout}."
-            )
-        places = _locate(model, self.widest)
-        constant = (model.matrix == model.matrix[0]).all(axis=0)
-        if any(place is None for place, flat in zip(places, constant, strict=True) if not flat):
-            raise ICError(
-                "No model holds all the columns, so an array cannot say which is which. Fit the "
-                "models from DataFrames, and pass one."
-            )
-        matrix = np.tile(model.matrix[0], (self.size, 1))
-        for column, place in enumerate(places):
-            matrix[:, column] = matrix[0, column] if place is None else values[:, place]
-        return matrix
+    def _build(self, model: FittedRows, new: pd.DataFrame | Array) -> Array:
+        design, adapter, is_frame = model.design, model.adapter, isinstance(new, pd.DataFrame)
+        if not any(term.factors for term in design.terms) and (design.formula or not design.terms):
+            return np.tile(model.matrix[0], (self.size, 1))
+        if design.formula is not None and not is_frame:
+            raise ICError(f"{design.formula!r} needs new data as a DataFrame, not an array.")
+        # Columns that are plain numeric variables need no formula engine.
+        if design.formula is not None and not all(map(str.isidentifier, design.names)):
+            return new_design(adapter.data, design, adapter.formula_spec, new)
+        if is_frame and (adapter.has_named_columns or not new.shape[1]):
+            return _by_name(new, design.names, model.matrix, self.size)
+        return _by_position(as_numbers(new, "new"), model.matrix, self.widest)
 
 
 class NewRows:
@@ -356,8 +312,9 @@ class NewRows:
 
     def over_weights(self, scale: Array, fitted: Array | None) -> Array | str:
         """Each model's `scale` over the rows' weights, or why those are not known."""
-        weighted = fitted is not None and np.any(np.asarray(fitted) != 1)
-        known = self.fitted.aligned(np.asarray(fitted, float)) if weighted else None
+        if fitted is None or np.all(np.asarray(fitted) == 1):
+            return scale[:, None]
+        known = self.fitted.aligned(np.asarray(fitted, float))
         try:
             return scale[:, None] / self.data.row_option(self.fitted, "weights", known)
         except ICError as error:
@@ -366,17 +323,33 @@ class NewRows:
             return str(error)
 
 
-def _locate(model: FittedRows, widest: FittedRows) -> list[int | None]:
-    """For each column of one model, the column of another that has the same values."""
-    return [find_column(column, widest.matrix) for column in model.matrix.T]
-
-
 def _by_name(new: pd.DataFrame, labels: Sequence[str], fitted: Array, size: int) -> Array:
     """The columns of `new` with these `labels`. One that was constant may be left out."""
-    matrix = np.tile(fitted[0], (size, 1))
+    matrix = np.empty((size, len(labels)), order="F")
     for place, label in enumerate(labels):
-        if np.ptp(fitted[:, place]) or find_label(new, label):
+        if find_label(new, label) or np.ptp(fitted[:, place]):
             matrix[:, place] = as_numbers(new_column(new, label, "one of the models"), label)
+        else:
+            matrix[:, place] = fitted[0, place]
+    return matrix
+
+
+def _by_position(new: Array, fitted: Array, widest: FittedRows) -> Array:
+    """For each `fitted` column, that of `new` in the place where the widest model has it."""
+    if new.shape[1] != len(widest.design.names):
+        raise ICError(
+            f"The new data have {new.shape[1]} columns, but need those of the largest model, in "
+            f"order: {widest.design.names}."
+        )
+    matrix = np.tile(fitted[0], (len(new), 1))
+    for column, values in enumerate(fitted.T):
+        if (place := find_column(values, widest.matrix)) is not None:
+            matrix[:, column] = new[:, place]
+        elif np.ptp(values):
+            raise ICError(
+                "No model holds all the columns, so an array cannot say which is which. Fit the "
+                "models from DataFrames, and pass one."
+            )
     return matrix
 
 
