@@ -46,11 +46,11 @@ class BetaAdapter(RegressionAdapter):
         return {"link": self.model.link, "link_precision": self.model.link_precision}
 
     def row_options(self) -> dict[str, Any]:
-        is_default = self.regression.extras[0].names == ["precision"]
+        is_default = self.regression.blocks[0].param_names == ["precision"]
         return {"exog_precision": None if is_default else self.second_part().frame()}
 
     def second_part(self) -> SecondPart:
-        names = [name.removeprefix("precision-") for name in self.regression.extras[0].names]
+        names = [name.removeprefix("precision-") for name in self.regression.blocks[0].param_names]
         return SecondPart.of_columns("precision", np.asarray(self.model.exog_precision), names)
 
     @cached_property

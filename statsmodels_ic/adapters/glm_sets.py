@@ -106,8 +106,6 @@ def _as_set(fits: dict[int, GLMAdapter]) -> GLMSet | None:
             members[key] = adapter
     design, names = np.array([np.frombuffer(x) for x in columns]).T, [""] * len(columns)
     with np.errstate(all="ignore"):
-        union = SingleIndexLikelihood(
-            first.family, design, offset, names, None, None, first.known_scale
-        )
+        union = SingleIndexLikelihood(first.family, design, offset, names, first.known_scale)
     used = np.s_[: len(members), : len(columns)]
     return GLMSet(members, union, held[used], params[used]) if members else None

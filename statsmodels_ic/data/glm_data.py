@@ -165,9 +165,12 @@ class GLMData:
         if known_scale is None and (whitened := self.whitened()):
             return whitened.likelihood(names)
         with np.errstate(all="ignore"):
-            return SingleIndexLikelihood(
-                self.family, self.design, self.offset, names, params, covariance, known_scale
+            likelihood = SingleIndexLikelihood(
+                self.family, self.design, self.offset, names, known_scale
             )
+            likelihood.stored_point = None if params is None else likelihood.to_point(params)
+        likelihood.stored_covariance = covariance
+        return likelihood
 
     @cached_property
     def _counts(self) -> tuple[Array, bool]:

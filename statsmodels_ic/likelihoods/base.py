@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import copy
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -20,7 +22,9 @@ from ..numerics import (
     log_determinant,
 )
 from ..numerics.newton import Optimum, maximise
-from ..numerics.tolerances import NUMERICAL_GAIN
+from ..numerics.tolerances import NUMERICAL_GAIN, REGRESSION_GAIN, RIDGE
+from . import maximum
+from .maximum import Restart
 from .objective import RowSum
 
 
@@ -37,8 +41,6 @@ class NullFit(NamedTuple):
         N: the number of observations (Bernoulli trials for binomial data).
     log_height : float
         The log density of the flat prior on those terms, but for the `free` directions.
-    rows : ndarray or None
-        Which rows count, if those terms predict the others perfectly.
     free : ndarray
         As orthonormal columns, the moves of the coefficients in which that fit is at infinity.
     """
@@ -47,7 +49,6 @@ class NullFit(NamedTuple):
     information: Array
     size: float
     log_height: float
-    rows: Array | None
     free: Array
 
 
@@ -96,7 +97,7 @@ class Embedding:
     shift: Array
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Block:
     """A run of working parameters that are not coefficients, one for each name.
 
@@ -128,18 +129,18 @@ class Block:
     coefficients: Coefficients | None = None
 
 
-def log_scale(name: str = "scale", unit_information: float = 0.5) -> Block:
+def log_scale(name: str = "scale") -> Block:
     """The log scale with its flat prior. A Gaussian observation carries information 1/2."""
-    height = 0.5 * float(np.log(abs(unit_information)) - LOG_2PI)
-    return Block([name], np.exp, partial(_flat, height), is_scale=True)
+    return Block([name], np.exp, flat_log_scale, is_scale=True)
+
+
+def flat_log_scale(values: Array) -> Array:
+    """That prior."""
+    return np.full(len(values), (math.log(0.5) - LOG_2PI) / 2)
 
 
 def _sum_of(places: list[int], points: Array) -> Array:
     return sum((points[:, place] for place in places), np.zeros(len(points)))
-
-
-def _flat(height: float, values: Array) -> Array:
-    return np.full(len(values), height)
 
 
 class Likelihood:
@@ -176,6 +177,11 @@ class Likelihood:
         change it by more than a factor.
     row_sum : RowSum or None
         The same function as a sum over independent rows, if it is one.
+    size : float
+        How many observations carry information, if that is known.
+    tolerance, ridge : float
+        In `maximise_within`: the gain at which Newton's method stops, and what it adds to the
+        curvature.
     """
 
     coefficients: Coefficients
@@ -191,6 +197,8 @@ class Likelihood:
     evidence_tolerance: float = 0.0
     own_information: bool = False
     row_sum: RowSum | None = None
+    size: float = 0.0
+    tolerance, ridge = REGRESSION_GAIN, RIDGE
     _steps: Array | None = None
 
     def loglike(self, points: Array) -> Array:
@@ -244,6 +252,21 @@ class Likelihood:
         """A point well inside the parameter space, from which to look for a maximum."""
         return self.start
 
+    maximise_within = maximum.maximise_within
+    leave_boundaries = maximum.leave_boundaries
+
+    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
+        """Where else to look, given maxima of this model or of some sub-models.
+
+        `errors` are their standard errors, if a block may vanish.
+        """
+        return iter(())
+
+    @property
+    def may_have_several(self) -> bool:
+        """Whether its sub-models are likely to have several maxima."""
+        return self.hidden_modes
+
     def maximum_with(self, held: Array) -> Array | None:
         """The best point at which only the `held` ones of the coefficients' names are not zero.
 
@@ -287,6 +310,10 @@ class Likelihood:
         """The same likelihood in working parameters in which the posterior is nearer a Gaussian."""
         return self
 
+    def inward(self, points: Array) -> Array:
+        """If this is some likelihood's `for_integration`, that one's coordinates of `points`."""
+        return points
+
     def under_g_prior(self) -> Likelihood:
         """The same likelihood in working parameters that suit a g-prior better, if it has any.
 
@@ -319,9 +346,10 @@ class Likelihood:
         located, stop = [], self.coefficients.size
         for block in self.blocks:
             start, stop = stop, stop + len(block.names)
-            names = [unused_name(name, self.coefficients.names) for name in block.names]
-            named = block if names == block.names else replace(block, names=names)
-            located.append((named, slice(start, stop)))
+            if not set(block.names).isdisjoint(self.coefficients.names):
+                block = copy.copy(block)
+                block.names = [unused_name(name, self.coefficients.names) for name in block.names]
+            located.append((block, slice(start, stop)))
         return located
 
 

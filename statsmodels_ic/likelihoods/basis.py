@@ -35,6 +35,11 @@ class Basis(NamedTuple):
     def rank(self) -> int:
         return self.columns.shape[1]
 
+    def scaled(self, unit: float) -> Basis:
+        """The columns times `unit`, so that their coefficients are measured in it."""
+        columns, to_user, from_user, has_constant = self
+        return Basis(columns * unit, to_user * unit, from_user / unit, has_constant)
+
     def coefficients(self, names: Sequence[str]) -> Coefficients:
         """The roles of the coefficients of these columns."""
         return Coefficients(names, self.to_user, self.from_user, int(self.has_constant))

@@ -13,12 +13,14 @@ from ..numerics import Array, jets, solve, weighted_gram
 from ..numerics.jets import Value
 from .base import Coefficients, Likelihood, NullFit, flat_height
 from .basis import standardise
-from .extras import BOUNDARY, Gaps
+from .extras import Gaps
 from .families import binomial
 from .links import LOGISTIC, NORMAL, Latent, Link
+from .maximum import BOUNDARY
 from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood
 from .single_index import SingleIndexLikelihood
+from .warped import WarpedLikelihood, gamma_warp
 
 
 class CategoryLikelihood(RegressionLikelihood):
@@ -52,12 +54,13 @@ class CategoryLikelihood(RegressionLikelihood):
     def for_integration(self) -> Likelihood:
         """With two categories, the very likelihood of Logit or Probit, so that they tie."""
         if len(self.observed) > 2 or self.latent not in (LOGISTIC, NORMAL):
-            return super().for_integration()
+            return self
         quantile = special.logit if self.latent is LOGISTIC else special.ndtri
         ones, params = np.ones(len(self.codes)), self.coefficients.to_user @ self.optimum.point
         family = binomial(self.codes.astype(float), Link(quantile, None, self.latent), ones, ones)
-        names = self.coefficients.names
-        return SingleIndexLikelihood(family, self.design, self.offset, names, params)
+        binary = SingleIndexLikelihood(family, self.design, self.offset, self.coefficients.names)
+        binary.stored_point = binary.to_point(params)
+        return binary
 
 
 class MultinomialLikelihood(CategoryLikelihood):
@@ -157,7 +160,7 @@ class OrderedLikelihood(CategoryLikelihood):
         guess = quantile(np.cumsum(self.counts)[:-1] / self.size)
         self.coefficient_guess = np.zeros(basis.rank)
         self.coefficient_guess[0] = -guess[0] - offset.mean()
-        self.extras = [Gaps(cuts[1:], np.diff(guess))] if cuts[1:] else []
+        self.blocks = [Gaps(cuts[1:], np.diff(guess))] if cuts[1:] else []
         top = len(cuts)
         self.objective = RowSum(
             self._rows(self._lowest, self.codes == 0, [0]),
@@ -177,6 +180,12 @@ class OrderedLikelihood(CategoryLikelihood):
         assert null is not None
         thresholds = self._informations(null.point)[1]
         return null._replace(log_height=null.log_height + flat_height(thresholds / null.size))
+
+    def for_integration(self) -> Likelihood:
+        if not self.blocks:
+            return super().for_integration()
+        gaps = self.block_slices[0][1]
+        return WarpedLikelihood(self, self.start, [gamma_warp(gaps, self.start[gaps])])
 
     def to_point(self, params: Array) -> Array:
         slopes, (first, *steps) = params[: self.slopes], params[self.slopes :]

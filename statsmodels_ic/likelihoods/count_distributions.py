@@ -128,7 +128,7 @@ class CountDistribution:
 
     def shape(self, alpha: Array) -> list[Array]:
         """The dispersion coordinate, if there is one, for statsmodels' `alpha`."""
-        return [extra.from_user(alpha) for extra in self.extras("alpha", 1.0)]
+        return [extra.from_params(alpha) for extra in self.extras("alpha", 1.0)]
 
     def _mass(self, counts: Sequence[int], eta: Value, *shape: Value) -> Value:
         return sum(self.pmf(count, eta, *shape) for count in counts)
@@ -149,7 +149,7 @@ class NegativeBinomial(CountDistribution):
         if self.power != 2:
             return -counts.log_factorials
         log_size = self._parts(0.0, *shape)[0]
-        if np.shape(jets.plain(log_size))[-1] > 1:
+        if np.shape(jets.plain(log_size))[-1:] > (1,):
             return log_rising(counts.values, log_size) - counts.log_factorials
         distinct, which = counts.distinct  # all rows share one size
         return jets.take(log_rising(distinct, log_size) - special.gammaln(distinct + 1), which)
@@ -218,7 +218,7 @@ class GeneralizedPoisson(CountDistribution):
         return jets.log1p(alpha * jets.exp((self.power - 1) * eta))
 
 
-def log_rising(counts: Array, log_size: Value) -> Value:
+def log_rising(counts: Array | float, log_size: Value) -> Value:
     """``log(gamma(size + count) / gamma(size) / size ** count)``."""
     size = jets.exp(log_size)
     small = jets.plain(size) < 1e5

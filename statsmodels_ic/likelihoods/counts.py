@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 
 from ..errors import DegenerateFitError
 from ..numerics import Array, LogDensity, jets
-from ..numerics.arrays import weighted_grams
 from ..numerics.jets import Value
 from . import families
-from .base import NullFit
+from .base import Likelihood, NullFit
 from .basis import standardise
 from .count_distributions import CountDistribution, Counts, GeneralizedPoisson, NegativeBinomial
-from .coupling import Coupling, HurdleCoupling, InflationCoupling
-from .dispersion import log_divisor, typical_values
-from .extras import BOUNDARY, Regression, binary_information
+from .extras import Regression, binary_information
 from .families import LogPoisson
 from .links import LOG, LOGISTIC, MINIMUM, Latent
+from .maximum import BOUNDARY
 from .objective import Index, Rows, RowSum
-from .regression import RegressionLikelihood, plain_regression
+from .regression import DispersedLikelihood, plain_regression
 from .single_index import SingleIndexLikelihood
+from .warped import Change, hurdle_coupling, inflation_coupling, near_boundaries
 
-NATIVE_FLOOR = -14.0
-"""The least log overdispersion at which statsmodels' own formulas keep their digits."""
 TRUNCATED_CAP = 3.0
 """J of truncated counts is at most this multiple of their mean excess over the least value."""
 
@@ -42,7 +40,7 @@ def typical_count(response: Array) -> float:
     return math.sqrt(max(response @ response / len(response) - mean, mean**2))
 
 
-class CountLikelihood(RegressionLikelihood):
+class CountLikelihood(DispersedLikelihood):
     """Counts with a log-linear mean, for which only those above `limit` are seen.
 
     Parameters
@@ -75,33 +73,28 @@ class CountLikelihood(RegressionLikelihood):
                 "Counts must not be negative, and some must be positive and above any truncation "
                 "point. Check the response."
             )
-        self.response, self.offset, self.param_names = response, offset, list(names)
-        self.size, self.limit = len(response), limit
+        self.response, self.offset, self.size, self.limit = response, offset, len(response), limit
         self.distribution = distribution(typical_count(response))
 
         self.basis = basis = standardise(design if len(seen) == len(design) else design[seen])
         self.columns = basis.columns if len(seen) == len(design) else design @ basis.to_user
         self.coefficients = basis.coefficients(names[first : first + design.shape[1]])
         self.coefficient_guess, alpha = self._moment_estimates()
-        self.extras = self.distribution.extras(names[-1], alpha)
+        self.blocks = self.distribution.extras(names[-1], alpha)
         self.indices = [Index.of(basis.columns, offset=offset[seen])]
-        self.indices += [Index.scalar(basis.rank) for _ in self.extras]
-        self.dispersed, self.width = bool(self.extras), basis.rank + len(self.extras)
-        count = first + design.shape[1] + len(self.extras)
+        self.indices += [Index.scalar(basis.rank) for _ in self.blocks]
+        self.dispersed, self.width = bool(self.blocks), basis.rank + len(self.blocks)
+        count = first + design.shape[1] + len(self.blocks)
         self.order = np.arange(first, first + count) % count
         self.counted = Rows(self._log_pmf, Counts(response[seen]), self.indices, seen)
         self.objective = RowSum(self.counted)
 
-    def information(self, point: Array) -> Array:
-        return weighted_grams(self.basis.columns, self.row_information(point))
-
-    def row_information(self, point: Array) -> Array:
-        """The Poisson's information over variance / mean, for the rows of `basis`.
+    def row_information(self, eta: Array, *shape: Array) -> Array:
+        """The Poisson's information over variance / mean.
 
         Truncation and structural zeros do not enter.
         """
-        predictors = [index.at(point) for index in self.indices]
-        return np.exp(2 * predictors[0]) / self.distribution.variance(*predictors)
+        return np.exp(2 * eta) / self.distribution.variance(eta, *shape)
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
         """The Poisson null, so that the evidence lines up with that of a Poisson fit."""
@@ -113,48 +106,45 @@ class CountLikelihood(RegressionLikelihood):
         ones, basis = np.ones(len(self.response)), self.basis._replace(columns=self.columns)
         family = LogPoisson(self.response, LOG, ones, ones)
         poisson = SingleIndexLikelihood(family, basis, self.offset, self.coefficients.names)
-        null = poisson.null_fit(
-            flat, None if len(self.seen) == len(ones) else self.response > self.limit
-        )
+        null = poisson.null_fit(flat, None if self.limit < 0 else self.response > self.limit)
         return null._replace(point=np.append(null.point, self.guess[basis.rank :]))
 
     def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
-        rank = self.basis.rank
-        point = np.append(null.point[:rank], self.optimum.point[rank:])
-        weights = self.row_information(point)
+        information, log_divisor = super().slope_variance(null)
         if self.limit >= 0:  # counts that crowd at the least value vary far less than a Poisson's
             excess = self.response[self.seen].mean() - self.limit - 1
-            weights *= min(1.0, TRUNCATED_CAP * excess / np.exp(self.indices[0].at(point)).mean())
-        information = weighted_grams(self.basis.columns, weights)
-        if not self.dispersed:
-            return information, super().slope_variance(null)[1]
-        eta = typical_values(self.indices[0].at(point), weights)
+            mean = np.exp(self.indices[0].at(null.point)).mean()
+            information *= min(1.0, TRUNCATED_CAP * excess / mean)
+        return information, log_divisor
 
-        def log_information(points: Array) -> Array:
-            return -np.log(self.distribution.variance(eta, points[:, rank, None]))
+    def for_integration(self) -> Likelihood:
+        return near_boundaries(self, self.coupling())
 
-        return information, log_divisor(log_information, point)
+    def coupling(self) -> Change | None:
+        """Better coordinates for the last blocks, for use where the first of them is vague."""
+        return None
 
     def given_dispersion(self, point: Array) -> SingleIndexLikelihood | None:
         distribution, ones = self.distribution, np.ones(len(self.response))
-        if (
-            not isinstance(distribution, NegativeBinomial)
-            or distribution.power != 2
-            or self.limit >= 0
-        ):
+        is_nb2 = isinstance(distribution, NegativeBinomial) and distribution.power == 2
+        if not is_nb2 or self.limit >= 0:
             return None
         alpha = math.exp(point[-1]) / distribution.unit
         family = families.FixedNegativeBinomial(self.response, LOG, ones, ones, alpha)
         return SingleIndexLikelihood(family, self.basis, self.offset, self.coefficients.names)
 
+    @cached_property
     def plateau(self) -> float:
         """With p = 1, truncated counts keep a distribution of their own as the mean vanishes."""
         levels_off = self.limit >= 0 and self.dispersed and self.distribution.power == 1
         if not (levels_off and self.basis.has_constant):
             return -np.inf
-        vanished = Index.of(np.empty((1, 0)), offset=np.full(len(self.seen), BOUNDARY))
-        rows = Rows(self._log_pmf, self.counted.data, [vanished, Index.scalar(0)], self.seen)
-        return plain_regression(RowSum(rows), np.ones(1), self.size).optimum.value
+        indices = [Index.fixed(np.full(len(self.seen), BOUNDARY)), *self.indices[1:]]
+        vanished = Rows(self._log_pmf, self.counted.data, indices, self.seen)
+        start = np.where(np.arange(len(self.guess)) == self.basis.rank, 1.0, self.guess)
+        others = np.eye(len(start))[:, self.basis.rank :]
+        objective = RowSum(vanished, *self.objective.groups[1:]).along(others)
+        return plain_regression(objective, start @ others, self.size).optimum.value
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         if not isinstance(self.distribution, GeneralizedPoisson):
@@ -170,24 +160,15 @@ class CountLikelihood(RegressionLikelihood):
         remark = f"the probabilities do not quite sum to 1, which moves llf by {total:.2g}"
         return (remark,) if abs(total) > 0.1 else ()
 
-    def to_params(self, point: Array) -> Array:
-        inside = point.copy()
-        for extra, where in self.located:
-            if extra.vanishes and not isinstance(extra, Regression):
-                inside[where] = np.maximum(point[where], NATIVE_FLOOR)
-        return super().to_params(inside)
-
     def moments(self, point: Array) -> tuple[Array, Array]:
         """Each row's expected count and expected squared count."""
         return self.distribution.moments_above(self.limit, *(x.at(point) for x in self.indices))
 
     def _log_pmf(self, counts: Counts, *predictors: Value) -> Value:
         values = self.distribution.log_pmf(counts, *predictors)
-        return (
-            values
-            if self.limit < 0
-            else values - self.distribution.log_above(self.limit, *predictors)
-        )
+        if self.limit < 0:
+            return values
+        return values - self.distribution.log_above(self.limit, *predictors)
 
     def _moment_estimates(self) -> tuple[Array, float]:
         """Rough coefficients from least squares on the log counts, and the alpha they leave."""
@@ -221,7 +202,7 @@ class InflatedLikelihood(CountLikelihood):
         inflation = Regression(names[:first], basis, -1.0, latent, binary_information(latent))
         inflation.vanishes = basis.has_constant
         inflation.remark = "the inflation is on its boundary"
-        self.extras = [*self.extras, inflation]
+        self.blocks = [*self.blocks, inflation]
         self.inflation = inflation.index(self.width)
         indices = [self.inflation, *self.indices]
         self.objective = RowSum(
@@ -234,11 +215,10 @@ class InflatedLikelihood(CountLikelihood):
         mean, square = super().moments(point)
         return share * mean, share * square
 
-    def coupling(self) -> Coupling | None:
-        inflation = self.extras[-1]
-        if not (inflation.vanishes and len(inflation.guess) > 1):
+    def coupling(self) -> Change | None:
+        if len(self.blocks[-1].names) < 2:
             return None
-        return InflationCoupling(inflation, 2.0 if self.latent is LOGISTIC else 1.0)
+        return inflation_coupling(self.inflation.where, 2.0 if self.latent is LOGISTIC else 1.0)
 
     def _zero(self, _: None, inflation: Value, *predictors: Value) -> Value:
         certain = self.latent.log_below(inflation)
@@ -273,11 +253,10 @@ class HurdleLikelihood(CountLikelihood):
         basis = standardise(design if zero_design is None else zero_design)
         hurdle = Regression(names[:columns], basis, level, LOGISTIC, information)
         hurdle.remark = "the zero model has no finite estimate"
-        self.extras = [*self.extras, *dispersion, hurdle]
+        self.blocks = [*self.blocks, *dispersion, hurdle]
         self.order[-first:] = np.roll(self.order[-first:], len(dispersion))
         self.hurdle = [hurdle.index(self.width + len(dispersion))]
         self.hurdle += [Index.scalar(self.width) for _ in dispersion]
-        self._couples = basis.has_constant and bool(dispersion) and zero.power == 2
         places = np.arange(len(response))
         self.objective = RowSum(
             self.counted,
@@ -292,15 +271,10 @@ class HurdleLikelihood(CountLikelihood):
         mean, square = self.distribution.moments_above(0, *predictors)
         return share * mean, share * square
 
-    def coupling(self) -> Coupling | None:
-        return HurdleCoupling(self.extras[-2:]) if self._couples else None
-
-    def plateau(self) -> float:
-        count_part = super().plateau()
-        if count_part == -np.inf:
-            return count_part
-        zero_part = RowSum(*self.objective.groups[1:])
-        return count_part + plain_regression(zero_part, self.guess, self.size).optimum.value
+    def coupling(self) -> Change | None:
+        if self.zero_distribution.power != 2 or not self.blocks[-1].basis.has_constant:
+            return None
+        return hurdle_coupling(slice(self.width, len(self.guess)))
 
     def _zero(self, _: None, *predictors: Value) -> Value:
         return self.zero_distribution.log_zero(*predictors)

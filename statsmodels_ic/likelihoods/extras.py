@@ -1,83 +1,49 @@
-"""Parameters beside the main coefficients: their coordinates and their default priors."""
+"""The blocks of a regression's other parameters: their coordinates and their default priors."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 from scipy import linalg
 
 from ..numerics import LOG_2PI, Array, solve
-from .base import Block, Coefficients
+from .base import Block
 from .basis import Basis
 from .links import LOGISTIC, Latent
+from .maximum import BOUNDARY
 from .objective import Index
 
-BOUNDARY = -32.0
-"""A log ratio at which a parameter that may vanish is zero for all purposes."""
+NATIVE_FLOOR = -14.0
+"""The least log overdispersion at which statsmodels' own formulas keep their digits."""
 
 
-class Extra:
-    """A run of coordinates of a likelihood. The base class leaves the user's values as they are.
+class Extra(Block):
+    """A block that defines `to_user` and `log_prior` as methods, and maps statsmodels' ``params``.
 
     Attributes
     ----------
-    names : sequence of str
-        The user's names.
     guess : ndarray
         Where to start when nothing better is known.
-    has_prior : bool
-        Whether `log_prior` holds; if not, the user must give a prior.
-    is_scale, vanishes, remark, coefficients
-        As for `Block`.
-    positive : bool
-        Whether the coordinates must be above zero.
+    param_names : sequence of str
+        Its part of ``params``. Only `names` stand for coordinates; any others are redundant.
     """
 
-    names: Sequence[str]
-    guess: Array
-    has_prior = True
-    remark = ""
-    vanishes = False
-    positive = False
-    is_scale = False
-    coefficients: Coefficients | None = None
-
-    def log_prior(self, values: Array) -> Array:
-        """The default prior of the coordinates, shape (draws, size). The base class's is flat."""
-        return np.zeros(len(values))
+    def __init__(self, names: Sequence[str], guess: Array | list[float]) -> None:
+        self.names = self.param_names = names
+        self.guess = np.asarray(guess)
 
     def block(self) -> Block:
-        """These coordinates as a likelihood describes them."""
-        free = self.free
-        return Block(
-            [self.names[i] for i in free],
-            partial(_free_params, self, free),
-            self.log_prior if self.has_prior else None,
-            is_scale=self.is_scale,
-            vanishes=self.vanishes,
-            remark=self.remark,
-            coefficients=self.coefficients,
-        )
+        return self
 
-    def to_user(self, values: Array) -> Array:
-        """Map coordinates, on the last axis, to the user's parameters."""
-        return values
+    def from_params(self, params: Array) -> Array:
+        """The coordinates of the values in ``params``."""
+        raise NotImplementedError
 
-    def from_user(self, params: Array) -> Array:
-        """Map the user's parameters to coordinates."""
-        return params
-
-    @property
-    def free(self) -> Array:
-        """Which of `names` stand for the coordinates, one for each."""
-        return np.arange(len(self.names))
-
-
-def _free_params(extra: Extra, free: Array, values: Array) -> Array:
-    return extra.to_user(values)[:, free]
+    def to_params(self, point: Array) -> Array:
+        """What statsmodels would store for these coordinates."""
+        return self.to_user(point)
 
 
 class Overdispersion(Extra):
@@ -89,9 +55,8 @@ class Overdispersion(Extra):
     vanishes = True
 
     def __init__(self, name: str, unit: float, scale: float, guess: float) -> None:
-        self.names, self.unit = [name], unit
-        self.guess = np.array([math.log(max(guess * unit, 0.1))])
-        self.remark, self.scale = f"{name} is on its boundary", scale
+        super().__init__([name], [math.log(max(guess * unit, 0.1))])
+        self.unit, self.scale, self.remark = unit, scale, f"{name} is on its boundary"
 
     def log_prior(self, values: Array) -> Array:
         return LOGISTIC.log_pdf(values[:, 0] - math.log(self.scale))
@@ -99,8 +64,11 @@ class Overdispersion(Extra):
     def to_user(self, values: Array) -> Array:
         return np.exp(values) / self.unit
 
-    def from_user(self, params: Array) -> Array:
+    def from_params(self, params: Array) -> Array:
         return np.log(np.maximum(params * self.unit, math.exp(BOUNDARY)))
+
+    def to_params(self, point: Array) -> Array:
+        return self.to_user(np.maximum(point, NATIVE_FLOOR))
 
 
 class Dispersion(Extra):
@@ -110,9 +78,8 @@ class Dispersion(Extra):
     """
 
     def __init__(self, name: str, unit: float, guess: float) -> None:
-        self.names, self.unit = [name], unit
-        self.guess = np.array([0.5 * math.log1p(max(guess * unit, 0.0))])
-        self.remark = f"{name} is on its boundary"
+        super().__init__([name], [0.5 * math.log1p(max(guess * unit, 0.0))])
+        self.unit, self.remark = unit, f"{name} is on its boundary"
 
     def log_prior(self, values: Array) -> Array:
         return LOGISTIC.log_pdf(2 * values[:, 0]) + math.log(2)
@@ -120,22 +87,20 @@ class Dispersion(Extra):
     def to_user(self, values: Array) -> Array:
         return np.expm1(values) / self.unit
 
-    def from_user(self, params: Array) -> Array:
+    def from_params(self, params: Array) -> Array:
         return np.log1p(params * self.unit)
 
 
 class Gaps(Extra):
     """The distances between ordinal thresholds. They are flat, like the thresholds themselves."""
 
-    positive = True
-
-    def __init__(self, names: Sequence[str], guess: Array) -> None:
-        self.names, self.guess = names, guess
+    def log_prior(self, values: Array) -> Array:
+        return np.zeros(len(values))
 
     def to_user(self, values: Array) -> Array:
         return np.log(values)
 
-    def from_user(self, params: Array) -> Array:
+    def from_params(self, params: Array) -> Array:
         return np.exp(params)
 
 
@@ -163,42 +128,38 @@ class Regression(Extra):
         intercept_prior: Latent | None,
         information: float,
     ) -> None:
-        self.names, self.basis, self.coefficients = names, basis, basis.coefficients(names)
+        super().__init__(names, np.eye(1, basis.rank)[0] * level * basis.has_constant)
+        self.basis, self.coefficients = basis, basis.coefficients(names)
         self.intercept_prior, self.information = intercept_prior, information
-        self.guess = np.zeros(basis.rank)
-        self.guess[: int(basis.has_constant)] = level
+        self._free = np.arange(len(names))
+        if basis.rank < len(names):
+            scaled = basis.from_user / (np.linalg.norm(basis.from_user, axis=0) + 1e-300)
+            self._free = np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][: basis.rank])
+            self.names = [names[place] for place in self._free]
 
     def log_prior(self, values: Array) -> Array:
-        slopes, total = values[:, int(self.basis.has_constant) :], np.zeros(len(values))
-        if slopes.size:
-            logs = math.log(self.information) - LOG_2PI - self.information * slopes**2
-            total = logs.sum(axis=1) / 2
+        slopes = values[:, int(self.basis.has_constant) :]
+        height = slopes.shape[1] * (math.log(self.information) - LOG_2PI)
+        total = (height - self.information * np.square(slopes).sum(axis=1)) / 2
         if self.intercept_prior is None or not self.basis.has_constant:
             return total
         return total + self.intercept_prior.log_pdf(values[:, 0])
 
     def index(self, start: int) -> Index:
         """The predictor, if its coordinates begin at `start`."""
-        basis = self.basis
-        columns = basis.columns[:1] if basis.has_constant and basis.rank == 1 else basis.columns
-        return Index.of(columns, start)
+        is_constant = self.basis.has_constant and self.basis.rank == 1
+        return Index.of(self.basis.columns[: 1 if is_constant else None], start)
 
     def to_user(self, values: Array) -> Array:
-        params = np.zeros((*values.shape[:-1], len(self.names)))
-        free = self.free
-        params[..., free] = solve(self.basis.from_user[:, free], values.T).T
-        return params
+        return solve(self.basis.from_user[:, self._free], values.T).T
 
-    def from_user(self, params: Array) -> Array:
+    def from_params(self, params: Array) -> Array:
         return self.basis.from_user @ params
 
-    @property
-    def free(self) -> Array:
-        loadings = self.basis.from_user
-        if self.basis.rank == len(self.names):
-            return np.arange(len(self.names))
-        scaled = loadings / (np.linalg.norm(loadings, axis=0) + 1e-300)
-        return np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][: self.basis.rank])
+    def to_params(self, point: Array) -> Array:
+        params = np.zeros(len(self.param_names))
+        params[self._free] = self.to_user(point)
+        return params
 
 
 def binary_information(latent: Latent, median: float = 0.0) -> float:

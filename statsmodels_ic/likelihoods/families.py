@@ -189,7 +189,7 @@ class Canonical(Family):
         return self._weighted(self._cumulant(np.array(eta, dtype=float), 2)[2])
 
     def _unit_terms(self, eta: Array, order: int) -> list[Array]:
-        cumulant, *moments = self._cumulant(np.array(eta, dtype=float), order)
+        cumulant, *moments = self._cumulant(np.array(eta, dtype=float, ndmin=1), order)
         residuals = [self.response - mean for mean in moments[:1]]
         return [self.response * eta - cumulant, *residuals, *moments[1:]]
 

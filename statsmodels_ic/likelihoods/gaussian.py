@@ -78,7 +78,7 @@ def gaussian_null(
     null = flat @ solve(own, flat.T @ gram @ estimate)
     scale = scale or (rss + (estimate - null) @ gram @ (estimate - null)) / n
     height = flat_height(own / (n * scale))
-    return NullFit(np.append(null, np.log(scale)), gram, n, height, None, flat[:, :0])
+    return NullFit(np.append(null, np.log(scale)), gram, n, height, flat[:, :0])
 
 
 class LinearLikelihood(Likelihood):

@@ -1,18 +1,225 @@
-"""Separation: directions in which the estimate runs to infinity, and the terms behind them."""
+"""The maxima of a batch of sub-models, and the test for those that lie at infinity.
+
+A sub-model is given by its `axes`: orthonormal working directions, as columns, along which it may
+move. They include the first coordinate of each block. One fit is a batch of one, with no axes.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy.linalg import lapack
 
-from ..numerics import Array, eigen
+from ..flags import FitFlag
+from ..numerics import Array, Expansion, eigen
 from ..numerics.linalg import cholesky_solve
-from ..numerics.tolerances import FLAT_CURVATURE
+from ..numerics.newton import Optimum, maximise_batch, preference
+from ..numerics.tolerances import (
+    EQUAL_MAXIMA,
+    FLAT_CURVATURE,
+    FLAT_LOADING,
+    LEVEL_GAIN,
+    RIDGE,
+    STALLED_GAIN,
+)
 
 if TYPE_CHECKING:
-    from .base import Coefficients
+    from .base import Coefficients, Likelihood
+
+BOUNDARY = -32.0
+"""A log ratio at which a parameter that may vanish is zero for all purposes."""
+LEVELS = np.array([BOUNDARY, -9.0, -7.0, -5.0, -3.5, -2.0, -0.5])
+"""Values to try for the log of such a parameter, once it is below the last but one."""
+VAGUE = 0.7
+"""From this standard error on, the data say little about such a log."""
+FIRST_STEPS, STEPS, RUNS = 4, 100, 4
+"""Newton's method takes so many steps before levels are first tried, then so many in each run."""
+
+Restart = tuple[Array, Array]
+"""The numbers of some models, and a new start for each."""
+
+
+def maximise_within(
+    likelihood: Likelihood,
+    axes: Array | None,
+    starts: Array,
+    thorough: bool = True,
+    first: Expansion | None = None,
+    further: Sequence[Array] = (),
+) -> Optimum:
+    """The maximum of each sub-model, with flags for those that lie at infinity.
+
+    Parameters
+    ----------
+    likelihood : Likelihood
+    axes : ndarray or None
+        Shape (models, K, own coordinates).
+    starts : ndarray
+        Working points, shape (models, K).
+    thorough : bool
+        Whether to start again, wherever a maximum may not be the highest.
+    first : Expansion, optional
+        At `starts`, along the `axes`.
+    further : sequence of ndarray
+        Working points from which every model starts as well.
+
+    Returns
+    -------
+    Optimum
+        Of working points. Their expansions are along the `axes`.
+    """
+    models, every = _SubModels(likelihood, axes), np.arange(len(starts))
+    first = first or models.expand(models.coordinates(starts, every), every)
+    found = models.nearest_maxima(starts, every, first)
+    for start in further:
+        models.keep_better(found, every, np.tile(start, (len(every), 1)), -EQUAL_MAXIMA)
+    if thorough:
+        # A maximum that is flat, or far above its start, may be a plateau below the true one.
+        doubt = ~(found.converged & (found.value - first.value < 1)) | models.is_unsure(found)
+        doubt |= bool(len(further))
+        if axes is not None:  # a fit's own estimate is a better guide than a sub-model's start
+            doubt |= likelihood.hidden_modes or likelihood.levels_off()
+        if len(members := every[doubt]):
+            members = members[(starts[members] != likelihood.guess).any(axis=1)]
+            guesses = np.tile(likelihood.guess, (len(members), 1))
+            models.keep_better(found, members, guesses, -EQUAL_MAXIMA)
+        for members, again in models.restarts(found):
+            models.keep_better(found, members, again, STALLED_GAIN)
+    found.flags[:] |= infinity_flags(likelihood.coefficients, models.flat_loadings(found))
+    return found
+
+
+class _SubModels:
+    """A likelihood along the axes of each model. `members` are the numbers of some of these."""
+
+    def __init__(self, likelihood: Likelihood, axes: Array | None) -> None:
+        self.likelihood, self.axes = likelihood, axes
+        self.vanishing = [where for block, where in likelihood.block_slices if block.vanishes]
+
+    def coordinates(self, points: Array, members: Array) -> Array:
+        return points if self.axes is None else (points[:, None] @ self.axes[members])[:, 0]
+
+    def points(self, coordinates: Array, members: Array) -> Array:
+        if self.axes is None:
+            return coordinates
+        return (self.axes[members] @ coordinates[..., None])[..., 0]
+
+    def expand(self, coordinates: Array, members: Array) -> Expansion:
+        value, gradient, curvature = self.likelihood.expand(self.points(coordinates, members))
+        if self.axes is not None:
+            curvature = self.axes[members].swapaxes(1, 2) @ curvature @ self.axes[members]
+        return Expansion(value, self.coordinates(gradient, members), curvature)
+
+    def newton(
+        self, starts: Array, members: Array, max_steps: int, first: Expansion | None = None
+    ) -> Optimum:
+        """One run of Newton's method from working points."""
+        own = self.coordinates(starts, members)
+        ridge = Expansion(0.0, np.zeros(1), self.likelihood.ridge * np.eye(own.shape[1]))
+        found = maximise_batch(
+            None,
+            lambda at, places: self.expand(at, members[places]).plus(ridge),
+            own,
+            tolerance=self.likelihood.tolerance,
+            max_steps=max_steps,
+            first=first and first.plus(ridge),
+        )
+        found.curvature[:] -= ridge.curvature
+        return found._replace(point=self.points(found.point, members))
+
+    def nearest_maxima(
+        self, starts: Array, members: Array, first: Expansion | None = None
+    ) -> Optimum:
+        """The method is slow near a boundary and cannot leave one, so it tries other `LEVELS`."""
+        found = self.newton(starts, members, FIRST_STEPS if self.vanishing else STEPS, first)
+        size = self.likelihood.size
+        going = np.flatnonzero(~found.converged | bool(self.vanishing))
+        for _ in range(RUNS):
+            going = going[~found.converged[going] | is_flat(found.curvature[going], size)]
+            moved, points = leave_boundaries(
+                self.likelihood, found.point[going], found.value[going]
+            )
+            moved |= ~found.converged[going]
+            if not len(going := going[moved]):
+                break
+            again = self.newton(points[moved], members[going], STEPS)
+            gain = again.value - found.value[going]
+            is_stalled = ~(gain > STALLED_GAIN)  # converged, levelled off along a ridge, or stuck
+            again.flags[is_stalled & (gain > 0) & is_flat(again.curvature, size)] = 0
+            found.put(going, again)
+            going = going[~is_stalled]
+        return found
+
+    def keep_better(self, found: Optimum, members: Array, starts: Array, margin: float) -> None:
+        """Start these `members` again, and keep the maxima that are better by the `margin`."""
+        if len(members):
+            new = self.nearest_maxima(starts, members)
+            old = preference(found.value, found.converged)[members]
+            better = preference(new.value, new.converged) > old + margin
+            if margin > 0:
+                better &= new.converged
+            found.put(members[better], new, better)
+
+    def is_unsure(self, found: Optimum) -> Array:
+        """Whether anything runs off to infinity, but a single parameter that may vanish."""
+        loadings = self.flat_loadings(found)
+        loadings[:, [where.start for where in self.vanishing if where.stop == where.start + 1]] = 0
+        return loadings.sum(axis=1) > FLAT_LOADING**2
+
+    def flat_loadings(self, found: Optimum) -> Array:
+        """The squared part that each working coordinate has in the flat directions."""
+        size, loadings = self.likelihood.size, np.zeros(found.point.shape)
+        members = np.flatnonzero(is_flat(found.curvature, size) & found.expansion.is_finite())
+        if len(members):
+            values, squares = _spectrum(found.curvature[members], self.own_axes(members))
+            loadings[members] = np.sum(squares, axis=2, where=values < _least_curvature(size))
+        return loadings
+
+    def restarts(self, found: Optimum) -> Iterator[Restart]:
+        """Those of the likelihood."""
+        errors = np.zeros(found.point.shape)
+        if self.vanishing and len(members := np.flatnonzero(found.expansion.is_finite())):
+            errors[members] = standard_errors(found.curvature[members], self.own_axes(members))
+        return self.likelihood.restarts(found.point, found.value, errors)
+
+    def own_axes(self, members: Array) -> Array | None:
+        return None if self.axes is None else self.axes[members]
+
+
+def standard_errors(curvatures: Array, axes: Array | None = None) -> Array:
+    """Of the working parameters, from a stack of curvatures along `axes`. A flat one is vast."""
+    values, squares = _spectrum(curvatures, axes)
+    return np.sqrt(np.sum(squares / np.maximum(abs(values), RIDGE), axis=2))
+
+
+def _spectrum(curvatures: Array, axes: Array | None) -> tuple[Array, Array]:
+    """The eigenvalues, and the squared working coordinates of the eigenvectors."""
+    values, vectors = eigen(curvatures)
+    return values[:, None], (vectors if axes is None else axes @ vectors) ** 2
+
+
+def leave_boundaries(
+    likelihood: Likelihood, points: Array, values: Array, levels: Array = LEVELS
+) -> tuple[Array, Array]:
+    """Try other `levels` of the logs that are near minus infinity, where no step moves them.
+
+    Gives which of the `points` have moved to a higher value, and all the points.
+    """
+    moved, points, values = np.zeros(len(points), dtype=bool), points.copy(), values.copy()
+    for block, where in likelihood.block_slices:
+        if block.vanishes and len(rows := np.flatnonzero(points[:, where.start] < LEVELS[-2])):
+            # With slopes beside it, an intercept sent to the boundary would never come back.
+            own = levels[(levels > BOUNDARY) | (len(block.names) == 1)]
+            trials = np.repeat(points[rows, None], len(own), axis=1)
+            trials[:, :, where.start] = own
+            tried = likelihood.loglike(np.concatenate(trials)).reshape(len(rows), -1)
+            gains = tried.max(axis=1) > values[rows] + LEVEL_GAIN
+            rows, tried = rows[gains], tried[gains]
+            points[rows, where.start], values[rows] = own[tried.argmax(axis=1)], tried.max(axis=1)
+            moved[rows] = True
+    return moved, points
 
 
 def is_flat(curvature: Array, size: float) -> Any:
@@ -21,6 +228,8 @@ def is_flat(curvature: Array, size: float) -> Any:
     `curvature` is in standardised coordinates, and may be a stack. Where Newton's method has
     converged on separated data it is flat, so a model that is not flat is not separated.
     """
+    if curvature.ndim > 2 and len(curvature) <= curvature.shape[1]:
+        return np.array([is_flat(one, size) for one in curvature], dtype=bool)
     reduced = curvature - _least_curvature(size) * np.eye(curvature.shape[-1])
     if curvature.ndim > 2:
         return ~cholesky_solve(reduced, np.zeros(curvature.shape[:-1]))[1]
@@ -33,6 +242,13 @@ def flat_directions(curvature: Array, size: float) -> Array:
         return np.empty((len(curvature), 0))
     values, vectors = eigen(curvature)
     return vectors[:, values < _least_curvature(size)]
+
+
+def infinity_flags(main: Coefficients, loadings: Array) -> Array:
+    """Whether slopes run off to infinity, or other parameters, from their squared `loadings`."""
+    slopes = loadings[:, main.intercepts : main.size].sum(axis=1) > FLAT_LOADING**2
+    others = loadings[:, main.size :].sum(axis=1) > FLAT_LOADING**2
+    return slopes * FitFlag.SEPARATED.value | others * FitFlag.BOUNDARY.value
 
 
 def separating_terms(coefficients: Coefficients, directions: Array) -> str:

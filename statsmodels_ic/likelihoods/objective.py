@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -32,9 +33,9 @@ class Objective:
 
     def expand(self, points: Array) -> Expansion:
         """The value, score and observed information at one point, or at each of a batch."""
-        return (
-            self.evaluate(points, 2) if points.ndim > 1 else self.evaluate(points[None], 2).take(0)
-        )
+        if points.ndim > 1:
+            return self.evaluate(points, 2)
+        return self.evaluate(points[None], 2).take(0)
 
 
 def zero_expansions(points: Array, order: int) -> Expansion:
@@ -54,16 +55,22 @@ class Index(NamedTuple):
     @classmethod
     def of(cls, columns: Array, start: int = 0, offset: Any = 0.0) -> Index:
         """The predictor whose coefficients are the coordinates from `start` on."""
-        return cls(
-            columns,
-            slice(start, start + columns.shape[1]),
-            offset if np.count_nonzero(offset) else 0.0,
-        )
+        where = slice(start, start + columns.shape[1])
+        return cls(columns, where, offset if np.count_nonzero(offset) else 0.0)
 
     @classmethod
     def scalar(cls, position: int) -> Index:
         """One parameter that all rows share."""
-        return cls.of(np.ones((1, 1)), position)
+        return cls(np.ones((1, 1)), slice(position, position + 1))
+
+    @classmethod
+    def fixed(cls, values: Array) -> Index:
+        """A predictor with no parameter."""
+        return cls.of(np.empty((1, 0)), offset=values)
+
+    @property
+    def has_offset(self) -> bool:
+        return isinstance(self.offset, np.ndarray)
 
     def on(self, rows: Array | slice) -> Index:
         """The same predictor for some of the rows."""
@@ -75,18 +82,13 @@ class Index(NamedTuple):
         used = np.flatnonzero(axes[self.where].any(axis=0))
         start, stop = (used[0], used[-1] + 1) if len(used) else (0, 0)
         columns = self.columns @ axes[self.where, start:stop]
-        return Index.of(
-            columns[:1] if (columns == columns[0]).all() else columns, start, self.offset
-        )
+        is_shared = (columns == columns[0]).all()
+        return Index.of(columns[:1] if is_shared else columns, start, self.offset)
 
     def at(self, points: Array) -> Array:
         """The predictor, with rows on the last axis."""
         values = points[..., self.where] @ self.columns.T
-        return values + self.offset if isinstance(self.offset, np.ndarray) else values
-
-    @property
-    def has_offset(self) -> bool:
-        return isinstance(self.offset, np.ndarray)
+        return values + self.offset if self.has_offset else values
 
 
 class Rows:
@@ -122,32 +124,35 @@ class Rows:
         return blocks(len(self.places), self.temporaries)
 
     def densities(self, points: Array, order: int = 0) -> Value:
-        """Each row's log density at each of `points`; a `Jet` unless `order` is 0."""
-        predictors: list[Value] = [index.at(points) for index in self.indices]
+        """Each row's log density at one point, or at each of some; a `Jet` unless `order` is 0."""
+        predictors = [index.at(points) for index in self.indices]
+        # Arithmetic on a number is many times faster than on an array of one.
+        values: list[Value] = [eta[0] if eta.shape == (1,) else eta for eta in predictors]
         if order:
-            predictors = [Jet.variable(eta, i, order) for i, eta in enumerate(predictors)]
-        return self.function(self.data, *predictors)
+            values = [Jet.variable(eta, i, order) for i, eta in enumerate(values)]
+        return self.function(self.data, *values)
 
-    def terms(self, points: Array, order: int, weights: Array | None = None) -> Terms:
-        """Evaluate a few `points`. `weights` has a row for each, or one for all."""
-        shape = len(points), len(self.places)
+    def terms(self, points: Array, order: int, weights: Array | None) -> Terms:
+        """Evaluate one point, or a few. `weights` has a row for each."""
+        shape = (*points.shape[:-1], len(self.places))
 
         def full(term: Any) -> Array:
             term = term if weights is None else term * weights
-            return term if getattr(term, "shape", None) == shape else term * np.ones(shape)
+            return term if getattr(term, "shape", None) == shape else np.full(shape, term)
 
         rows = self.densities(points, order)
         if not order:
-            return full(rows).sum(axis=1), {}, {}
+            return full(rows).sum(axis=-1), {}, {}
         scores = {i: full(term) for i, term in rows.first.items()}
         curvatures = {pair: full(-term) for pair, term in (rows.second or {}).items()}
-        return full(rows.value).sum(axis=1), scores, curvatures
+        return full(rows.value).sum(axis=-1), scores, curvatures
 
     def add_to(self, total: Expansion, points: Array, order: int, weights: Array | None) -> None:
         """Add these rows' expansions. Derivatives in the predictors become Gram products."""
         grams: dict[tuple[int, int], Gram] = {}
-        for tile in blocks(len(points), self.temporaries * len(self.places)):
-            own = None if weights is None else weights[tile].take(self.places, axis=1)
+        count, cells = len(points), self.temporaries * len(self.places)
+        for tile in [0] if count == 1 else blocks(count, cells):
+            own = None if weights is None else weights[tile].take(self.places, axis=-1)
             value, scores, curvatures = self.terms(points[tile], order, own)
             total.value[tile] += value
             for i, score in scores.items():
@@ -155,12 +160,12 @@ class Rows:
                 total.gradient[tile, where] += weighted_sum(columns, score)
             for (i, j), curvature in curvatures.items():
                 left, right = self.indices[i], self.indices[j]
-                if (i, j) not in grams:
-                    grams[i, j] = Gram(left.columns, right.columns, len(points))
-                gram = grams[i, j](curvature)
+                if (key := (id(left.columns), id(right.columns))) not in grams:
+                    grams[key] = Gram(left.columns, right.columns, count)
+                gram = grams[key](curvature)
                 total.curvature[tile, left.where, right.where] += gram
                 if i != j:
-                    total.curvature[tile, right.where, left.where] += gram.swapaxes(1, 2)
+                    total.curvature[tile, right.where, left.where] += gram.swapaxes(-1, -2)
 
 
 class RowSum(Objective):
@@ -189,12 +194,10 @@ class RowSum(Objective):
         return total
 
     def along(self, axes: Array) -> RowSum:
-        return RowSum(
-            *(
-                Rows(rows.function, rows.data, [x.along(axes) for x in rows.indices], rows.places)
-                for rows in self.groups
-            )
-        )
+        groups = [copy.copy(group) for group in self.groups]
+        for group in groups:
+            group.indices = [index.along(axes) for index in group.indices]
+        return RowSum(*groups)
 
     def pointwise(self, points: Array) -> Array:
         """See `Likelihood.pointwise`."""

@@ -4,51 +4,47 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import linalg
 
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, eigen, finite, positive_definite, solve
+from ..numerics import Array, Expansion, LogDensity, eigen, finite, newton_step, weighted_gram
 from ..numerics.linalg import block_diagonal
-from ..numerics.newton import Optimum, best_optimum, maximise
-from ..numerics.tolerances import (
-    LEVEL_GAIN,
-    PERFECT_ROW,
-    PLATEAU_MARGIN,
-    REGRESSION_GAIN,
-    RIDGE,
-    STALLED_GAIN,
-)
+from ..numerics.newton import Optimum
+from ..numerics.tolerances import FLAT_LOADING, PERFECT_ROW, PLATEAU_MARGIN, SAME_PREDICTOR
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
-from .coupling import Coupling
-from .extras import BOUNDARY, Extra
-from .maximum import flat_directions, separating_terms
-from .objective import Objective, RowSum
-from .warped import WarpedLikelihood
+from .basis import Basis
+from .maximum import (
+    BOUNDARY,
+    LEVELS,  # noqa: F401
+    VAGUE,
+    Restart,
+    flat_directions,
+    is_flat,
+    maximise_within,
+    separating_terms,
+    standard_errors,
+)
+from .objective import Index, Objective, RowSum
 
-LEVELS = np.array([BOUNDARY, -9.0, -7.0, -5.0, -3.5, -2.0, -0.5])
-"""Values to try for the log of a parameter that may be zero."""
-VAGUE = 0.7
-"""From this standard error on, the data say little about such a log."""
+TYPICAL_ROWS = 16
+"""How many weighted quantiles of a predictor stand for all its rows."""
 
 
 class RegressionLikelihood(Likelihood):
     """A model's likelihood, read from its data alone: no fit is needed, and no finite maximum.
 
-    The coordinates are the standardised `coefficients`, then each of the `extras`.
-
     Attributes
     ----------
     objective : Objective
-    extras : sequence of Extra
+    blocks : sequence of Extra
     coefficient_guess : ndarray
-    size : float
-        How many observations carry information.
     order : ndarray or slice
-        Where the parameters of `coefficients` and `extras` sit in statsmodels' ``params``.
+        Where the parameters of `coefficients` and `blocks` sit in statsmodels' ``params``.
     discrete : bool
         Whether the likelihood is a probability, so that a log-likelihood of 0 is a perfect fit.
     guess_is_null : bool
@@ -57,29 +53,19 @@ class RegressionLikelihood(Likelihood):
         A fit's estimate. If it is near a regular maximum, no other is looked for.
     further_starts : sequence of ndarray
         Where else to look for the maximum. Set both before `optimum` is first read.
+    floor : float
+        A value that is no higher counts as outside the support.
     """
 
     objective: Objective
-    extras: Sequence[Extra] = ()
+    blocks: Sequence[Any] = ()
     coefficient_guess: Array
-    size: float
     order: Array | slice = slice(None)
     discrete = True
     guess_is_null = False
     stored_point: Array | None = None
     further_starts: Sequence[Array] = ()
     floor = -np.inf
-
-    def plateau(self) -> float:
-        """The log-likelihood's limit as the intercept goes to infinity, if that is finite."""
-        return -np.inf
-
-    def levels_off(self) -> bool:
-        return self.plateau() > -np.inf
-
-    def coupling(self) -> Coupling | None:
-        """Better coordinates for the last extras, for use where the first of them is vague."""
-        return None
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""
@@ -104,36 +90,25 @@ class RegressionLikelihood(Likelihood):
 
     # Coordinates
 
-    @property
+    @cached_property
     def guess(self) -> Array:
-        return np.concatenate([self.coefficient_guess, *(extra.guess for extra in self.extras)])
-
-    @property
-    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        return [extra.block() for extra in self.extras]
-
-    @property
-    def located(self) -> list[tuple[Extra, slice]]:
-        """Each extra with its place among the coordinates."""
-        located, stop = [], self.coefficients.size
-        for extra in self.extras:
-            located.append((extra, slice(stop, stop := stop + len(extra.guess))))
-        return located
+        return np.concatenate([self.coefficient_guess, *(block.guess for block in self.blocks)])
 
     def to_point(self, params: Array) -> Array:
         """The coordinates of statsmodels' ``params``."""
         ordered, stop = params[self.order], len(self.coefficients.names)
         parts = [self.coefficients.from_user @ ordered[:stop]]
-        for extra in self.extras:
-            parts.append(extra.from_user(ordered[stop : (stop := stop + len(extra.names))]))
+        for block in self.blocks:
+            start, stop = stop, stop + len(block.param_names)
+            parts.append(block.from_params(ordered[start:stop]))
         return np.concatenate(parts)
 
     def to_params(self, point: Array) -> Array:
         """The ``params`` that statsmodels would store for these coordinates."""
         main = self.coefficients.to_user @ point[: self.coefficients.size]
-        ordered = np.concatenate([main, *(x.to_user(point[where]) for x, where in self.located)])
-        params = np.empty(len(ordered))
-        params[self.order] = ordered
+        others = (block.to_params(point[where]) for block, where in self.block_slices)
+        params = np.concatenate([main, *others])
+        params[self.order] = params.copy()
         return params
 
     def loglike_at(self, params: Array) -> float:
@@ -145,22 +120,57 @@ class RegressionLikelihood(Likelihood):
     @cached_property
     def optimum(self) -> Optimum:
         with np.errstate(all="ignore"):
-            optimum = self._find_optimum()
-        main, flags = self.coefficients, optimum.flags
-        if optimum.is_flat(slice(main.intercepts, main.size)):
-            flags |= FitFlag.SEPARATED
-        if optimum.is_flat(slice(main.size, None)):
-            flags |= FitFlag.BOUNDARY
-        return optimum._replace(flags=flags)
+            start, first = self.stored_point, self.stored_expansion
+            if start is None or first is None:
+                start, first = self.guess, self.objective.expand(self.guess)
+            if not len(self.further_starts) and self._is_only_maximum(start, first):
+                return Optimum(start, first)
+            found = maximise_within(
+                self, None, start[None], first=first.as_batch(), further=self.further_starts
+            )
+            return self.finish(found.take(0))
+
+    def finish(self, optimum: Optimum) -> Optimum:
+        """Complete the record of the maximum that Newton's method has found."""
+        return optimum._replace(flat=flat_directions(optimum.curvature, self.size))
+
+    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
+        """Where the data say little about a parameter that may be zero, there can be more maxima.
+
+        So look again from the models nested in this one: without that parameter or, if it has a
+        regression of its own, without the main slopes.
+        """
+        for block, where in self.block_slices:
+            if block.vanishes and (is_vague := errors[:, where].max(axis=1) > VAGUE).any():
+                if len(block.names) == 1:
+                    members = np.flatnonzero(is_vague & (points[:, where.start] > BOUNDARY / 2))
+                    starts = points[members]
+                    starts[:, where] = BOUNDARY
+                    yield members, starts
+                elif self.coefficients.size > self.coefficients.intercepts:
+                    null = self.null_optimum(None)[1]
+                    yield np.flatnonzero(is_vague), np.tile(null, (is_vague.sum(), 1))
+
+    @cached_property
+    def may_have_several(self) -> bool:  # type: ignore[override]
+        parts = [where for x, where in self.block_slices if x.vanishes and len(x.names) > 1]
+        return self.hidden_modes or self._is_vague(self.optimum.curvature, parts, VAGUE / 2)
+
+    @cached_property
+    def stored_expansion(self) -> Expansion | None:
+        """At `stored_point`, if there is one and it lies inside the support."""
+        found = None if self.stored_point is None else self.objective.expand(self.stored_point)
+        return found if found and np.isfinite(found.value) else None
 
     @cached_property
     def llf_gap(self) -> float:
         """How far `stored_point` is below the maximum."""
-        return max(float(self.optimum.value) - self._stored_expansion.value, 0.0)
+        highest, stored = float(self.optimum.value), self.stored_expansion
+        return np.inf if stored is None else max(highest - stored.value, 0.0)
 
     @cached_property
     def separation(self) -> str | None:  # type: ignore[override]
-        if not self.optimum.flags & FitFlag.SEPARATED:
+        if FitFlag.SEPARATED not in self.optimum.flags:
             return None
         return separating_terms(self.coefficients, self.optimum.flat[: self.coefficients.size])
 
@@ -179,184 +189,140 @@ class RegressionLikelihood(Likelihood):
         if optimum.is_flat(slice(self.coefficients.size)):
             return self.guess
         point = optimum.point.copy()
-        for extra, where in self.located:
+        for _, where in self.block_slices:
             if optimum.is_flat(where):
-                point[where] = extra.guess
+                point[where] = self.guess[where]
         return point
 
     @cached_property
     def stored(self) -> Expansion | None:  # type: ignore[override]
         return None if self.optimum.flat.size else self.optimum.expansion
 
-    def maximise_from(self, start: Array, first: Expansion | None = None) -> Optimum:
-        """Newton's method from `start`, where the expansion is `first`.
+    def _is_only_maximum(self, point: Array, expansion: Expansion) -> bool:
+        """Whether no step leads higher, and nothing suggests another start."""
+        if not expansion.is_finite() or is_flat(expansion.curvature, self.size):
+            return False
+        vanishing = [where for block, where in self.block_slices if block.vanishes]
+        is_level = newton_step(expansion)[1] < self.tolerance
+        return is_level and not self._is_vague(expansion.curvature, vanishing, VAGUE)
 
-        The method is slow near a boundary and cannot leave one, so between runs each parameter
-        that may be zero is tried at several levels.
-        """
-        optimum = self._newton(start, 4, first)
-        for _ in range(4):
-            if optimum.converged and not optimum.flat.size:
-                break
-            point = optimum.point
-            for extra, where in self.located:
-                if extra.vanishes:
-                    point = self._best_level(point, where)
-            if optimum.converged and point is optimum.point:
-                break
-            previous, optimum = optimum, self._newton(point, 100)
-            gain = optimum.value - previous.value
-            if not gain > STALLED_GAIN:  # converged, levelled off along a ridge, or stuck
-                levelled = gain > 0 and optimum.flat.size > 0
-                return optimum._replace(flags=FitFlag(0)) if levelled else optimum
-        return optimum
+    @staticmethod
+    def _is_vague(curvature: Array, parts: list[slice], limit: float) -> bool:
+        return any(standard_errors(curvature[None])[0, where].max() > limit for where in parts)
 
-    def _find_optimum(self) -> Optimum:
-        first = self._stored_expansion
-
-        def is_settled(optimum: Optimum) -> bool:
-            """Whether this is a true maximum rather than, perhaps, a plateau far below it."""
-            sure = (
-                x.vanishes and len(x.guess) == 1 for x, at in self.located if optimum.is_flat(at)
-            )
-            regular = not optimum.is_flat(slice(self.coefficients.size)) and all(sure)
-            near = optimum.value - first.value < 1
-            return optimum.converged and regular and near and not len(self.further_starts)
-
-        def attempts() -> Iterator[Optimum]:
-            if self.stored_point is not None and first.value > -np.inf:
-                yield self.maximise_from(self.stored_point, first)
-            yield from map(self.maximise_from, [*self.further_starts, self.guess])
-
-        best = best_optimum(attempts(), is_settled)
-        for start in self._nested_starts(best):
-            other = self.maximise_from(start)
-            if other.converged and other.value > best.value + STALLED_GAIN:
-                best = other
-        return best
-
-    def _nested_starts(self, optimum: Optimum) -> Iterator[Array]:
-        """Where the data say little about a parameter that may be zero, there can be more maxima.
-
-        So look again from the models nested in this one: without that parameter or, if it has a
-        regression of its own, without the main slopes.
-        """
-        vanishing = [where for extra, where in self.located if extra.vanishes]
-        if not (vanishing and optimum.expansion.is_finite()):
-            return
-        main, ridge = self.coefficients, RIDGE * np.eye(len(optimum.point))
-        variances = solve(
-            positive_definite(optimum.curvature + ridge), np.eye(len(ridge))
-        ).diagonal()
-        for where in (where for where in vanishing if variances[where].max() > VAGUE**2):
-            if where.stop - where.start > 1:
-                if main.size > main.intercepts:
-                    yield self._null_optimum(None)[1]
-            elif not optimum.is_flat(where):
-                yield np.where(np.arange(len(ridge)) == where.start, BOUNDARY, optimum.point)
-
-    @cached_property
-    def _stored_expansion(self) -> Expansion:
-        """Its value is -inf if there is no `stored_point`, or that is outside the support."""
-        if self.stored_point is None:
-            return Expansion(-np.inf, np.zeros(0), np.zeros((0, 0)))
-        expansion = self.objective.expand(self.stored_point)
-        return expansion._replace(value=float(finite(expansion.value)))
-
-    def _newton(self, start: Array, max_steps: int, first: Expansion | None = None) -> Optimum:
-        ridge = Expansion(0.0, np.zeros(len(start)), RIDGE * np.eye(len(start)))
-        point, expansion, flags, _ = maximise(
-            self.objective.values,
-            lambda point: self.objective.expand(point).plus(ridge),
-            start,
-            tolerance=REGRESSION_GAIN,
-            max_steps=max_steps,
-            first=first and first.plus(ridge),
-        )
-        exact = expansion._replace(curvature=expansion.curvature - ridge.curvature)
-        return Optimum(point, exact, flags, flat_directions(exact.curvature, self.size))
-
-    def _best_level(self, point: Array, where: slice) -> Array:
-        # With slopes beside it, an intercept sent to the boundary would never come back.
-        levels = LEVELS if where.stop - where.start == 1 else LEVELS[1:]
-        trials = np.tile(point, (len(levels) + 1, 1))
-        trials[1:, where.start] = levels
-        values = self.objective.values(trials)
-        best = np.argmax(values)
-        return trials[best] if values[best] > values[0] + LEVEL_GAIN else point
-
-    # The null model, and coordinates for the evidence
+    # The null model
 
     def restricted(self, directions: Array) -> RegressionLikelihood:
         """The model whose coefficients lie in the span of orthonormal working `directions`."""
-        others = np.eye(len(self.guess) - self.coefficients.size)
-        objective = self.objective.along(block_diagonal(directions, others))
-        guess = self.coefficient_guess @ directions
-        return plain_regression(objective, guess, self.size, self.extras)
+        axes = block_diagonal(directions, np.eye(len(self.guess) - len(directions)))
+        objective = self.objective.along(axes)
+        return plain_regression(objective, self.guess @ axes, self.size, self.blocks)
 
     def null_fit(self, flat: Array | None = None) -> NullFit | None:
-        flat, point, free = self._null_optimum(flat)
+        flat, point, free = self.null_optimum(flat)
         rows = self.informative_rows(point) if free.size and self.row_sum else None
         size = self.size if rows is None else float(rows.sum())
-        return self._null_record(flat, point, self.information(point), size, rows, free)
+        information = self.information(point)
+        return NullFit(point, information, size, null_height(flat, free, information, size), free)
 
-    def _null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
+    def null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
         """The null's directions, its estimate, and the directions in which that is at infinity."""
-        main = self.coefficients
-        intercepts = np.eye(main.size, main.intercepts)
+        intercepts = np.eye(self.coefficients.size, self.coefficients.intercepts)
         flat = intercepts if flat is None else flat
         if self.guess_is_null and (flat is intercepts or np.array_equal(flat, intercepts)):
             return flat, self.guess, flat[:, :0]
         optimum, count = self.restricted(flat).optimum, flat.shape[1]
-        free = (
-            flat @ linalg.orth(optimum.flat[:count], 0.05)
-            if optimum.is_flat(slice(count))
-            else flat[:, :0]
-        )
+        free = flat[:, :0]
+        if optimum.is_flat(slice(count)):
+            free = flat @ linalg.orth(optimum.flat[:count], FLAT_LOADING)
         return flat, np.append(flat @ optimum.point[:count], optimum.point[count:]), free
 
-    @staticmethod
-    def _null_record(
-        flat: Array,
-        point: Array,
-        information: Array,
-        size: float,
-        rows: Array | None,
-        free: Array,
-        scale: float = 1.0,
-    ) -> NullFit:
-        if not size:
-            raise DegenerateFitError(
-                "The null terms predict every row perfectly, so no other term can be tested. Keep "
-                "fewer terms."
-            )
-        if free.size:
-            flat = flat @ eigen(flat.T @ free @ free.T @ flat)[1][:, : -free.shape[1]]
-        height = flat_height(flat.T @ information @ flat / (size * scale))
-        return NullFit(point, information, size, height, rows, free)
+    # A flat intercept has no integral over a plateau
 
-    def for_integration(self) -> Likelihood:
-        warped = any(extra.vanishes or extra.positive for extra in self.extras)
-        return WarpedLikelihood(self) if warped else self
+    @property
+    def plateau(self) -> float:
+        """The log-likelihood's limit as the intercept goes to infinity, if that is finite."""
+        return -np.inf
+
+    def levels_off(self) -> bool:
+        return self.plateau > -np.inf
 
     def under_g_prior(self) -> RegressionLikelihood:
-        """A flat intercept has no integral over a plateau, so keep to the maximum above it."""
-        if (plateau := self.plateau()) == -np.inf:
+        """Keep to the maximum above any plateau."""
+        if not self.levels_off():
             return self
-        require_maximum_above_plateau(self.optimum.value - plateau, "p=2")
+        require_maximum_above_plateau(self.optimum.value - self.plateau, "p=2")
         raised = copy.copy(self)
-        raised.floor = plateau + 0.1
+        raised.floor = self.plateau + 0.1
         return raised
 
 
+class DispersedLikelihood(RegressionLikelihood):
+    """A regression whose rows inform the slopes less as a dispersion grows.
+
+    Attributes
+    ----------
+    basis : Basis
+    indices : sequence of Index
+        The predictor of the mean on the `basis`, then any of the dispersion.
+    """
+
+    basis: Basis
+    indices: Sequence[Index]
+
+    def row_information(self, eta: Array, *dispersion: Array) -> Array:
+        """Each row's expected information about `eta`, from the values of the `indices`."""
+        raise NotImplementedError
+
+    def information(self, point: Array) -> Array:
+        weights = self.row_information(*(index.at(point) for index in self.indices))
+        return weighted_gram(self.basis.columns, weights)
+
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        """The matrix is exact at the estimate of the dispersion.
+
+        Elsewhere the rows' weights change nearly in proportion, exactly so if the null means are
+        equal. The mean change in some typical rows then divides the matrix.
+        """
+        rank = self.basis.rank
+        point = np.append(null.point[:rank], self.optimum.point[rank:])
+        eta, *others = (index.at(point) for index in self.indices)
+        weights = self.row_information(eta, *others)
+        information = weighted_gram(self.basis.columns, weights)
+        if not others:
+            return information, super().slope_variance(null)[1]
+        typical = eta[:1]
+        if np.ptp(eta) > SAME_PREDICTOR:
+            order, shares = np.argsort(eta), (np.arange(TYPICAL_ROWS) + 0.5) / TYPICAL_ROWS
+            typical = eta[order[np.searchsorted(weights[order].cumsum(), shares * weights.sum())]]
+        own = self.row_information(typical, point[rank, None])
+        return information, partial(self._log_divisor, typical, own)
+
+    def _log_divisor(self, eta: Array, own: Array, points: Array) -> Array:
+        ratios = self.row_information(eta, points[:, self.basis.rank, None]) / own
+        return -np.log(ratios.sum(axis=1) / len(eta))
+
+
 def plain_regression(
-    objective: Objective, guess: Array, size: float, extras: Sequence[Extra] = ()
+    objective: Objective, guess: Array, size: float, blocks: Sequence[Block] = ()
 ) -> RegressionLikelihood:
-    """A likelihood that is needed only for its maximum; `guess` is that of the coefficients."""
-    plain = RegressionLikelihood()
-    plain.objective, plain.coefficient_guess, plain.size = objective, guess, size
-    plain.coefficients, plain.extras = Coefficients.plain([""] * len(guess), len(guess)), extras
+    """A likelihood that is needed only for its maximum. `guess` covers the `blocks` too."""
+    plain, count = RegressionLikelihood(), len(guess) - sum(len(x.names) for x in blocks)
+    plain.objective, plain.guess, plain.size = objective, guess, size
+    plain.coefficients, plain.blocks = Coefficients.plain([""] * count, count), blocks
     return plain
+
+
+def null_height(flat: Array, free: Array, information: Array, size: float) -> float:
+    """The log density of the flat prior along `flat`, but for the `free` directions."""
+    if not size:
+        raise DegenerateFitError(
+            "The null terms predict every row perfectly, so no other term can be tested. Keep "
+            "fewer terms."
+        )
+    if free.size:
+        flat = flat @ eigen(flat.T @ free @ free.T @ flat)[1][:, : -free.shape[1]]
+    return flat_height(flat.T @ information @ flat / size)
 
 
 def require_maximum_above_plateau(margin: float, other_model: str) -> None:

@@ -1,20 +1,19 @@
-"""The likelihood of a generalised linear model."""
+"""The likelihood of a generalised linear model: a regression with a fast pass of its own."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from ..errors import DegenerateFitError
+from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
-from ..numerics import Array, Expansion, LogDensity, eigen, weighted_gram
-from ..numerics.arrays import weighted_grams
+from ..numerics import Array, Expansion, LogDensity, eigen, row_runs, weighted_gram
 from ..numerics.linalg import cholesky_solve
-from ..numerics.newton import Optimum
+from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import (
     NEWTON_GAIN,
     NO_VARIATION,
@@ -22,41 +21,87 @@ from ..numerics.tolerances import (
     STORED_CONDITION,
     STORED_HESSIAN,
 )
-from .base import Block, NullFit, log_scale
+from .base import Block, NullFit, flat_height
 from .basis import Basis, standardise
-from .families import Family
-from .kernel import ScaledKernel
-from .kernel_maximum import FLAT_MARGIN, KernelMaximiser
+from .families import SCALE_STEP, Family
 from .links import CAUCHY
 from .maximum import is_flat
-from .objective import Index, Rows, RowSum
-from .regression import RegressionLikelihood, require_maximum_above_plateau
+from .objective import Index, Objective, Rows, RowSum, Terms, zero_expansions
+from .regression import RegressionLikelihood, null_height, require_maximum_above_plateau
 from .scale_families import ScaleFamily
 
 LARGE = 10_000
 """From this many rows on, it pays to test whether a pass over them can be spared."""
+BARRIERS = 10.0 ** -np.arange(1, 10)
+"""The shares by which responses are moved off the edge of their range, in turn."""
+
+
+class KernelRows(Rows):
+    """`Family.kernel` as a function of the coefficients, in the family's own fast pass."""
+
+    temporaries = 2
+
+    def __init__(self, _: object, family: Family, indices: Sequence[Index], places: range) -> None:
+        super().__init__(Family.row_kernel, family, indices, places)
+        self.family, self.columns, self.predictor = family, indices[0].columns, indices[0].at
+
+    def runs(self) -> Iterator[slice]:
+        return row_runs(*self.columns.shape)
+
+    def terms(self, points: Array, order: int, weights: Array | None) -> Terms:
+        value, *derivatives = self.family.expand(self.predictor(points), order)
+        return value, dict(zip([0], derivatives)), dict(zip([(0, 0)], derivatives[1:]))  # noqa: B905
+
+
+class ScaledKernel(Objective):
+    """``kernel / scale + constant(scale)``. An unknown scale is the last coordinate, as a log.
+
+    A kernel that is no higher than `floor` counts as outside the support.
+    """
+
+    floor: float | None = None
+
+    def __init__(self, family: Family, index: Index, known_scale: float | None) -> None:
+        self.family, self.known_scale, self.size = family, known_scale, index.columns.shape[1]
+        self.kernel = RowSum(KernelRows(None, family, [index], range(len(family.response))))
+
+    @cached_property
+    def constant(self) -> float:
+        """At the known scale."""
+        return float(self.family.constant(np.array([self.known_scale]))[0])
+
+    def evaluate(self, points: Array, order: int) -> Expansion:
+        value, gradient, curvature = self.kernel.evaluate(points[:, : self.size], order)
+        if self.floor is not None:
+            value[value <= self.floor] = -np.inf
+        if scale := self.known_scale:
+            return Expansion(value / scale + self.constant, gradient / scale, curvature / scale)
+        scales = np.exp(points[:, -1:] + SCALE_STEP * np.array([0, -1, 1][: 3 if order else 1]))
+        middle, *sides = self.family.constant(scales.ravel()).reshape(scales.shape).T
+        total, value = zero_expansions(points, order), value / scales[:, 0]
+        if order:
+            total.gradient[:, :-1] = gradient / scales[:, :1]
+            total.gradient[:, -1] = (sides[1] - sides[0]) / (2 * SCALE_STEP) - value
+        if order > 1:
+            total.curvature[:, :-1, :-1] = curvature / scales[:, :1, None]
+            total.curvature[:, -1] = total.curvature[:, :, -1] = total.gradient
+            total.curvature[:, -1, -1] = (2 * middle - sum(sides)) / SCALE_STEP**2 - value
+        return total._replace(value=value + middle)
 
 
 class SingleIndexLikelihood(RegressionLikelihood):
-    """A family, a link and one linear predictor; then the log scale, if that is estimated.
+    """A family, a link and one linear predictor; then the log scale, unless that is known.
 
-    The maximum is found on the kernel, since it does not depend on the scale.
-
-    Parameters
+    Attributes
     ----------
-    family : Family
-    design : ndarray or Basis
-    offset : ndarray
-    names : sequence of str
-    params : ndarray, optional
-        The stored estimate.
-    covariance : ndarray, optional
-        The stored inverse Hessian at scale 1; never a robust one.
-    known_scale : float or None
-        None if the scale is estimated.
+    stored_covariance : ndarray or None
+        A fit's inverse Hessian at scale 1; never a robust one. On large data it spares a pass.
     """
 
     objective: ScaledKernel
+    stored_covariance: Array | None = None
+    tolerance = NEWTON_GAIN
+    ridge = 0.0  # the coefficients may have the units of the response
 
     def __init__(
         self,
@@ -64,21 +109,16 @@ class SingleIndexLikelihood(RegressionLikelihood):
         design: Array | Basis,
         offset: Array,
         names: Sequence[str],
-        params: Array | None = None,
-        covariance: Array | None = None,
         known_scale: float | None = 1.0,
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
         self.basis = design if isinstance(design, Basis) else standardise(design)
         self.coefficients, self.size = self.basis.coefficients(names), family.size
         self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
-        self.stored_point = None if params is None else self.basis.from_user @ params
         self.index = Index.of(self.basis.columns, offset=offset)
         self.guess_is_null = not (self.index.has_offset and (offset != offset[0]).any())
-        self._maximiser = KernelMaximiser(family, self.index, known_scale)
-        self.kernel = self._maximiser.kernel
-        self.objective = ScaledKernel(self.kernel, family, known_scale)
-        self._covariance = covariance
+        self.objective = ScaledKernel(family, self.index, known_scale)
+        self.kernel, self.predictor = self.objective.kernel, self.index.at
         self._reuses_hessian = family.canonical and len(offset) > LARGE
 
     @property
@@ -96,20 +136,10 @@ class SingleIndexLikelihood(RegressionLikelihood):
         return float(self.optimum.value)
 
     @cached_property
-    def llf_gap(self) -> float:
-        with np.errstate(all="ignore"):
-            gap = float(self._kernel_optimum.value) - self._stored_expansion.value
-        return max(gap, 0.0) / self.scale
-
-    @cached_property
     def reach(self) -> float:
         """The most that any predictor moves for a unit move of the coefficients."""
         norms = (np.einsum("nk,nk->n", x.columns, x.columns).max() for x in self.kernel.parts)
         return math.sqrt(max(norms))
-
-    def predictor(self, coefficients: Array) -> Array:
-        """The linear predictor, with rows on the last axis."""
-        return self.index.at(coefficients)
 
     def expand(self, point: Array) -> Expansion:
         known = self._reuses_hessian and point.ndim == 1 and "optimum" in vars(self)
@@ -125,20 +155,14 @@ class SingleIndexLikelihood(RegressionLikelihood):
         return self.objective.expand(point)
 
     def information(self, point: Array) -> Array:
-        return weighted_grams(self.basis.columns, self.row_information(point))
-
-    def row_information(self, point: Array) -> Array:
-        """Each row's expected information about its predictor; an unknown scale is taken as 1."""
-        return self.family.information(self.predictor(point)) / (self.known_scale or 1.0)
+        weights = self.family.information(self.predictor(point))
+        return weighted_gram(self.basis.columns, weights) / (self.known_scale or 1.0)
 
     @cached_property
     def row_sum(self) -> RowSum:  # type: ignore[override]
-        scale = Index.scalar(self.basis.rank)
+        places, scale = np.arange(len(self.offset)), Index.scalar(self.basis.rank)
         if self.known_scale:
-            scale = Index.of(
-                np.empty((1, 0)), offset=np.full(len(self.offset), np.log(self.known_scale))
-            )
-        places = np.arange(len(self.offset))
+            scale = Index.fixed(np.full(len(places), math.log(self.known_scale)))
         return RowSum(Rows(Family.log_density, self.family, [self.index, scale], places))
 
     def informative_rows(self, point: Array) -> Array:
@@ -146,156 +170,142 @@ class SingleIndexLikelihood(RegressionLikelihood):
         scale = self.known_scale or math.exp(point[-1])
         return ~(self.family.on_boundary() & (np.abs(score) < PERFECT_SCORE * scale))
 
+    # Coordinates
+
     def to_point(self, params: Array) -> Array:
         return self._with_scale(self.basis.from_user @ params)
 
-    # The maximum
+    def to_params(self, point: Array) -> Array:
+        return self.basis.to_user @ point[: self.basis.rank]
 
-    @cached_property
-    def coefficient_guess(self) -> Array:  # type: ignore[override]
-        """All slopes at zero, and the intercept that gives the mean response."""
-        family, guess = self.family.null_family(), np.zeros(self.basis.rank)
-        if self.basis.has_constant:
-            mean = family.weights @ family.response / family.weights.sum()
-            level = family.link(np.array([0.5 if self._never_varies else mean]))[0]
-            guess[0] = level - self.offset[0]
-            if not self.guess_is_null:
-                trials = level - np.array([f(self.offset) for f in (np.min, np.mean, np.max)])
-                guess[0] = max(trials, key=lambda trial: float(family.kernel(trial + self.offset)))
-        return guess
+    @property
+    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
+        return () if self.known_scale else [Block(["scale"], np.exp, self._scale_prior, True)]
 
     @cached_property
     def guess(self) -> Array:
+        """All slopes at zero, and the intercept that gives the mean response."""
+        family, guess = self.family, np.zeros(self.basis.rank)
         with np.errstate(all="ignore"):
-            return self._with_scale(self.coefficient_guess)
+            if self.basis.has_constant:
+                mean = family.weights @ family.response / family.weights.sum()
+                level = family.link(np.array([0.5 if self._never_varies() else mean]))[0]
+                guess[0] = level - self.offset[0]
+                if not self.guess_is_null:
+                    trials = level - np.array([f(self.offset) for f in (np.min, np.mean, np.max)])
+                    guess[0] = max(trials, key=lambda x: float(family.kernel(x + self.offset)))
+            return self._with_scale(guess)
 
-    @cached_property
-    def optimum(self) -> Optimum:
-        with np.errstate(all="ignore"):
-            point, kernel, flags, flat = self._kernel_optimum
-            point = self._with_scale(point, kernel.value)
-            expansion = self.objective.scaled(kernel, point)
-            if flat.size:  # at infinity only if no informative row resists the move
-                gram = weighted_gram(self.basis.columns, self.informative_rows(point))
-                values, vectors = eigen(gram / len(self.offset))
-                flat = np.eye(len(point), len(values)) @ vectors[:, values < NO_VARIATION]
-        return Optimum(point, expansion, flags | FitFlag.SEPARATED if flat.size else flags, flat)
-
-    @cached_property
-    def start(self) -> Array:  # type: ignore[override]
-        if not self.separation:
-            return self.optimum.point
-        return np.append(self.coefficient_guess, self.optimum.point[self.basis.rank :])
-
-    @cached_property
-    def _kernel_optimum(self) -> Optimum:
-        stored, first = self.stored_point, self._stored_expansion
-        near = None if stored is None else self._maximiser.near(stored, first)
-        if near is not None and self._maximiser.is_regular(near, first):
-            return near
-        return self._maximiser.best(self.coefficient_guess, near)
-
-    @cached_property
-    def _stored_expansion(self) -> Expansion:
-        """Of the kernel. The curvature is the fit's where that saves time and one entry agrees."""
-        stored, covariance = self.stored_point, self._covariance
-        if stored is None:
-            return Expansion(-np.inf, np.zeros(0), np.zeros((0, 0)))
-        if self._reuses_hessian and covariance is not None and len(covariance) == len(stored):
-            working = self.basis.from_user @ covariance @ self.basis.from_user.T
-            values, vectors = eigen(np.nan_to_num(working, posinf=0.0, neginf=0.0))
-            if values[0] > STORED_CONDITION * values[-1]:
-                curvature, corner = vectors / values @ vectors.T, self.kernel.expand(stored, 1)
-                if math.isclose(curvature[0, 0], corner.curvature[0, 0], rel_tol=STORED_HESSIAN):
-                    return corner._replace(curvature=curvature)
-        expansion = self.kernel.expand(stored)
-        return expansion if math.isfinite(expansion.value) else expansion._replace(value=-np.inf)
-
-    def _with_scale(self, coefficients: Array, kernel: float | None = None) -> Array:
+    def _with_scale(self, coefficients: Array) -> Array:
         """The working point of these `coefficients`, at their best scale if that is estimated."""
         if self.known_scale:
             return coefficients
         assert isinstance(self.family, ScaleFamily)
-        kernel = float(self.kernel.values(coefficients[None])[0]) if kernel is None else kernel
-        if not np.isfinite(kernel):
+        if (kernel := float(self.kernel.values(coefficients[None])[0])) == -np.inf:
             return np.append(coefficients, 0.0)
         self.family.require_residuals(kernel)
         return np.append(coefficients, math.log(self.family.best_scale(kernel)))
+
+    # The maximum
+
+    @cached_property
+    def stored_expansion(self) -> Expansion | None:
+        """The curvature is the fit's where that saves time and its first entry agrees."""
+        point, covariance, axes = self.stored_point, self.stored_covariance, self.basis.from_user
+        if self._reuses_hessian and np.shape(covariance) == (self.basis.rank,) * 2:
+            values, vectors = eigen(np.nan_to_num(axes @ covariance @ axes.T, posinf=0, neginf=0))
+            if point is not None and values[0] > STORED_CONDITION * values[-1]:
+                llf, gradient, entry = self.objective.constant, np.zeros(len(point)), 0.0
+                for part in self.kernel.parts:
+                    value, score, observed = part.family.expand(part.predictor(point), 2)
+                    llf, gradient = llf + value, gradient + score @ part.columns
+                    entry += observed @ part.columns[:, 0] ** 2
+                curvature = vectors / values @ vectors.T
+                if math.isclose(curvature[0, 0], entry, rel_tol=STORED_HESSIAN):
+                    return Expansion(llf, gradient, curvature)
+        return super().stored_expansion
+
+    def finish(self, optimum: Optimum) -> Optimum:
+        """A flat direction leads to infinity only if no informative row resists the move."""
+        if not (optimum.converged or self.family.unbounded) and self.family.on_boundary().any():
+            optimum = best_optimum([optimum, self._maximum_at_edge()], lambda _: False)
+        if not np.isfinite(optimum.value):
+            raise not_at_maximum()
+        point, flags, rank = optimum.point, optimum.flags & FitFlag.UNCONVERGED, self.basis.rank
+        self._with_scale(point[:rank])  # which refuses an exact fit
+        flat = np.empty((len(point), 0))
+        if is_flat(optimum.curvature, self.size):
+            gram = weighted_gram(self.basis.columns, self.informative_rows(point))
+            values, vectors = eigen(gram / len(self.offset))
+            flat = np.eye(len(point), rank) @ vectors[:, values < NO_VARIATION]
+        return optimum._replace(flags=flags | FitFlag.SEPARATED if flat.size else flags, flat=flat)
+
+    def _maximum_at_edge(self) -> Optimum:
+        """A maximum where a mean is at the edge of its range, which plain steps cannot reach.
+
+        Responses that are moved off that edge act as a log barrier, which is then reduced to none.
+        """
+        point, scale = self.guess[: self.basis.rank], self.known_scale or math.exp(self.guess[-1])
+        for share in BARRIERS:
+            barrier = ScaledKernel(self.family.softened(share), self.index, scale).kernel
+            found = maximise(barrier.values, barrier.expand, point, tolerance=NEWTON_GAIN * scale)
+            point = found.point
+        point = self._with_scale(point)
+        return Optimum(point, self.objective.expand(point), found.flags)
 
     # The null model
 
     def restricted(self, directions: Array) -> SingleIndexLikelihood:
         unit = np.eye(directions.shape[1])
         basis = Basis(self.basis.columns @ directions, unit, unit, False)
-        family, names = self.family.null_family(), [""] * len(unit)
-        null = SingleIndexLikelihood(
-            family, basis, self.offset, names, None, None, self.known_scale
-        )
-        null.coefficient_guess = self.coefficient_guess @ directions
+        null = SingleIndexLikelihood(self.family, basis, self.offset, "", self.known_scale)
+        null.guess = null._with_scale(self.guess[: self.basis.rank] @ directions)
         return null
 
     def null_fit(self, flat: Array | None = None, counted: Array | None = None) -> NullFit:
         """Only the `counted` rows add information, if these are given."""
-        if self.coefficients.intercepts and self._never_varies and (flat is None or flat.size):
+        family, rank = self.family, self.basis.rank
+        if family.null_family() is not family:
+            return self._with(family.null_family(), self.known_scale).null_fit(flat)
+        if self.basis.has_constant and self._never_varies() and (flat is None or flat.size):
             raise DegenerateFitError(
                 "The response never varies, so the null model behind the default prior does not "
                 "exist. Give a proper prior, such as prior=Normal(0, sd=2.5)."
             )
-        family = self.family.null_family()
-        flat, point, free = self._null_optimum(flat)
-        rows = self.informative_rows(point) if free.size else None
-        if rows is not None:
-            counted = rows if counted is None else rows & counted
-        slopes = point[self.coefficients.intercepts : self.basis.rank]
-        if counted is None and self.guess_is_null and not (family.is_weighted or slopes.any()):
-            eta = self.basis.columns[:1] @ point[: self.basis.rank] + self.offset[:1]
-            weights = family.information(eta)[:1]  # every row has the same
-            information = weights[0] * len(self.offset) * np.eye(self.basis.rank)
+        flat, point, free = self.null_optimum(flat)
+        if free.size:
+            counted = self.informative_rows(point) & (True if counted is None else counted)
+        has_slopes = point[self.coefficients.intercepts : rank].any()
+        if counted is None and self.guess_is_null and not (family.is_weighted or has_slopes):
+            weights = family.information(self.index.on(slice(1)).at(point))[:1]  # as in every row
+            information = weights[0] * len(self.offset) * np.eye(rank)
         else:
             weights = family.information(self.predictor(point))
             weights = weights if counted is None else np.where(counted, weights, 0.0)
             information = weighted_gram(self.basis.columns, weights)
         size = self.size if counted is None else family.part(counted).size
         if size and not (0 < weights.sum() < np.inf and weights.min() >= 0):
-            raise _no_null_mean()
-        information /= self.known_scale or 1.0
-        scale = 1.0 if self.known_scale else math.exp(point[-1])
-        return self._null_record(flat, point, information, size, rows, free, scale)
+            raise DegenerateFitError(
+                "With all slopes at zero the mean is outside its range, so the default prior does "
+                "not exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
+            )
+        scale = self.known_scale or math.exp(point[-1])
+        height = null_height(flat, free, information / scale, size)
+        return NullFit(point, information / (self.known_scale or 1.0), size, height, free)
+
+    def null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
+        if self.basis.has_constant if flat is None else flat.size:
+            return super().null_optimum(flat)
+        none = np.empty((self.basis.rank, 0))  # the origin need not give valid means
+        return none, self._with_scale(np.zeros(self.basis.rank)), none
 
     def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
         information, log_dispersion = super().slope_variance(null)
-        if self.family.null_family() is not self.family:
-            information = self.information(null.point)
-        return information, log_dispersion
+        is_own = self.family.null_family() is self.family
+        return information if is_own else self.information(null.point), log_dispersion
 
     def given_dispersion(self, point: Array) -> SingleIndexLikelihood:
-        names, scale = self.coefficients.names, math.exp(point[-1])
-        return SingleIndexLikelihood(self.family, self.basis, self.offset, names, known_scale=scale)
-
-    def _null_optimum(self, flat: Array | None) -> tuple[Array, Array, Array]:
-        count = self.coefficients.intercepts if flat is None else flat.shape[1]
-        if not count:
-            none = np.empty((self.basis.rank, 0))
-            return none, self._with_scale(np.zeros(self.basis.rank)), none
-        return super()._null_optimum(flat)
-
-    @property
-    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        if self.known_scale:
-            return ()
-        assert isinstance(self.family, ScaleFamily)
-        return [log_scale(unit_information=self.family.log_scale_information(self._null_scale))]
-
-    @cached_property
-    def _null_scale(self) -> float:
-        point = self._null_optimum(None)[1]
-        return math.exp(point[-1]) if np.isfinite(self.loglike(point[None])[0]) else self.scale
-
-    @cached_property
-    def _never_varies(self) -> bool:
-        """Whether every response is at the same edge of its range."""
-        response = self.family.response
-        return bool((response == response[0]).all() and self.family.on_boundary()[0])
+        return self._with(self.family, math.exp(point[-1]))
 
     def levels_off(self) -> bool:
         return self.family.plateau() is not None
@@ -303,23 +313,36 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def under_g_prior(self) -> SingleIndexLikelihood:
         if (plateau := self.family.plateau()) is None or not self.basis.has_constant:
             return self
-        kernel = self._kernel_optimum.value
-        if self.known_scale is None:
-            margin = self.size / 2 * np.log(plateau / kernel)
+        kernel = self.kernel.values(self.estimate[None])[0]
+        if self.known_scale:
+            margin = (kernel - plateau) / self.known_scale
         else:
-            margin = (kernel - plateau) / self.scale
+            margin = self.size / 2 * np.log(plateau / kernel)
         require_maximum_above_plateau(margin, "another link")
         raised = copy.copy(self)
         raised.objective = copy.copy(self.objective)
         raised.objective.floor = 0.999 * plateau
         return raised
 
+    def _with(self, family: Family, known_scale: float | None) -> SingleIndexLikelihood:
+        names = self.coefficients.names
+        return SingleIndexLikelihood(family, self.basis, self.offset, names, known_scale)
 
-def _no_null_mean() -> DegenerateFitError:
-    return DegenerateFitError(
-        "With all slopes at zero the mean is outside its range, so the default prior does not "
-        "exist. Add an intercept, or give a prior such as prior=Normal(0, sd=1)."
-    )
+    def _never_varies(self) -> bool:
+        """Whether every response is at the same edge of its range."""
+        response = self.family.response
+        return bool((response == response[0]).all() and self.family.on_boundary()[0])
+
+    def _scale_prior(self, values: Array) -> Array:
+        return np.full(len(values), self._scale_height)
+
+    @cached_property
+    def _scale_height(self) -> float:
+        """Of the flat prior on the log scale, from its information at the null fit."""
+        assert isinstance(self.family, ScaleFamily)
+        point = self.null_optimum(None)[1]
+        scale = math.exp(point[-1]) if np.isfinite(self.loglike(point[None])[0]) else self.scale
+        return flat_height(np.array([[self.family.log_scale_information(scale)]]))
 
 
 def are_regular_maxima(found: Expansion, axes: Array, held: Array, size: float) -> Array:
@@ -332,4 +355,4 @@ def are_regular_maxima(found: Expansion, axes: Array, held: Array, size: float) 
     gradient = found.gradient @ axes * held
     steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
     regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
-    return regular & found.is_finite() & ~is_flat(found.curvature, FLAT_MARGIN * size)
+    return regular & found.is_finite() & ~is_flat(found.curvature, size)

@@ -1,21 +1,23 @@
-"""A regression's likelihood in coordinates in which its posterior is nearer to a Gaussian."""
+"""A likelihood in other coordinates of its blocks, in which the posterior is nearer a Gaussian.
+
+A coupling changes several coordinates at once, and makes a curved ridge straight. A warp changes
+each coordinate by itself, and removes a skew.
+"""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
-from ..numerics import Array, Expansion, LogDensity, finite_expansion, solve
+from ..numerics import Array, Expansion, LogDensity, finite_expansion
 from .base import Block, Likelihood, NullFit
-from .coupling import Coupling
-from .extras import Extra
-from .warps import Warp, exponential_warp, gamma_warp, truncated_normal_warp
-
-if TYPE_CHECKING:
-    from .regression import RegressionLikelihood
+from .links import NORMAL
+from .maximum import standard_errors
 
 SHARP = 0.25
 """Below this standard error, the log of a parameter is near Gaussian as it is."""
@@ -23,168 +25,273 @@ STEP = 1e-4
 """For differences of a change of coordinates."""
 
 
-class WarpedLikelihood(Likelihood):
-    """The `inner` likelihood with its extras coupled, then warped. The coefficients stay."""
+class ChangedLikelihood(Likelihood):
+    """The `inner` likelihood through a `change` of the coordinates in `moving`.
 
-    def __init__(self, inner: RegressionLikelihood) -> None:
-        self.inner, self.coefficients = inner, inner.coefficients
+    A subclass sets `moving`, `start` and `blocks`, and defines `change`.
+    """
+
+    moving: slice
+
+    def __init__(self, inner: Any) -> None:
+        self.inner, self.coefficients, self.size = inner, inner.coefficients, inner.size
         self.separation, self.completely_separated = inner.separation, inner.completely_separated
-        self._coupling: Coupling | None = None
-        self._warps: list[tuple[slice, Warp]] = []
 
-        point = inner.start.copy()
-        located = self._couple(point)
-        self.blocks = [self._block(extra, where, point) for extra, where in located]
-        self.start = point.copy()
-        for where, warp in self._warps:
-            self.start[where] = warp.inverse(point[where])
-        if self._coupling is None and np.array_equal(point, inner.optimum.point):
-            self.stored = self._warped(inner.optimum.expansion, self.start)
+    def change(self, points: Array) -> Array:
+        """The coordinates in `inner` of `points`, shape (draws, K)."""
+        raise NotImplementedError
 
     def inward(self, points: Array) -> Array:
-        """The coordinates in `inner` of `points`, shape (draws, K)."""
-        return self._uncouple(self._unwarp(points))
+        return self.inner.inward(self.change(points))
 
     def loglike(self, points: Array) -> Array:
-        return self.inner.loglike(self.inward(points))
+        return self.inner.loglike(self.change(points))
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
-        values, gradients = self.inner.gradient(self.inward(points))
-        return values, np.einsum("bk,bkj->bj", gradients, _jacobians(self.inward, points))
+        values, gradients = self.inner.gradient(self.change(points))
+        return values, self.chain(points, gradients)[0]
 
     def expand(self, point: Array) -> Expansion:
-        if point.ndim > 1:
-            return Expansion.stack(map(self.expand, point))
-        return self._warped(self._coupled_expansion(self._unwarp(point)), point)
+        points = np.atleast_2d(point)
+        values, *derivatives = self.inner.expand(self.change(points))
+        found = Expansion(values, *self.chain(points, *derivatives))
+        return found if point.ndim > 1 else found.take(0)
+
+    def chain(self, points: Array, gradients: Array, curvatures: Any = None) -> tuple[Array, Any]:
+        """Carry derivatives over from `inner`. Those of the change are found by differences."""
+        where, size = self.moving, points.shape[1]
+        axes = np.eye(size)[where]
+
+        def changed(moves: Array) -> Array:
+            moved = points + (moves @ axes)[:, None]
+            return self.change(moved.reshape(-1, size)).reshape(moved.shape)[..., where]
+
+        steps, jacobians = np.full(len(axes), STEP), np.tile(np.eye(size), (len(points), 1, 1))
+        up, down = np.split(changed(np.vstack([np.diag(steps), -np.diag(steps)])), 2)
+        jacobians[:, where, where] = (up - down).swapaxes(0, 1) / (2 * STEP)
+        if curvatures is not None:
+            curvatures = jacobians @ curvatures @ jacobians.swapaxes(1, 2)
+            curvatures[:, where, where] += finite_expansion(
+                lambda moves: np.sum(changed(moves) * gradients[:, where], axis=2), 0 * steps, steps
+            ).curvature
+        return (jacobians @ gradients[..., None])[..., 0], curvatures
 
     def information(self, point: Array) -> Array:
-        return self.inner.information(self.inward(np.atleast_2d(point)).reshape(point.shape))
+        return self.inner.information(self.change(np.atleast_2d(point)).reshape(point.shape))
 
     def null_fit(self, flat: Array | None = None) -> NullFit | None:
         null, size = self.inner.null_fit(flat), self.coefficients.size
         return null and null._replace(point=np.append(null.point[:size], self.start[size:]))
 
-    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
-        information, log_dispersion = self.inner.slope_variance(null)
-        return information, lambda points: log_dispersion(self.inward(points))
 
-    def given_dispersion(self, point: Array) -> Likelihood | None:
-        return self.inner.given_dispersion(self.inward(point[None])[0])
+class Change(NamedTuple):
+    """New coordinates for those in `where`.
 
-    def under_g_prior(self) -> WarpedLikelihood:
-        twin = copy.copy(self)
-        twin.inner = self.inner.under_g_prior()
-        return twin
+    `forward` maps rows of them to the old ones; it also gives their log Jacobians for a coupling,
+    and two derivatives for a warp. `inverse` maps the old ones of one point.
+    """
 
-    def _couple(self, point: Array) -> list[tuple[Extra, slice]]:
-        """The extras and their places. If a coupling helps, `point` moves to its coordinates."""
-        located, coupling = self.inner.located, self.inner.coupling()
-        if coupling is None:
-            return located
-        where = slice(len(point) - len(coupling.guess), len(point))
-        if self._is_sharp(where.start):
-            return located
-        self._coupling, point[where] = coupling, coupling.from_parts(point[where])
-        return [*located[: -len(coupling.parts)], (coupling, where)]
+    where: slice
+    forward: Callable[[Array], Any]
+    inverse: Callable[[Array], Array]
 
-    def _block(self, extra: Extra, where: slice, point: Array) -> Block:
-        """Describe `extra` in working parameters. This may move `point` off a boundary."""
-        plain, part = extra.block(), slice(0, len(extra.guess))
-        if extra.vanishes and not self._is_sharp(where.start):
-            point[where.start] = self._likeliest_level(extra, where, point)
-            warp, part = self._boundary_warp(point, where.start), slice(0, 1)
-        elif extra.positive:
-            warp = gamma_warp(point[where])
-        else:
-            return plain
-        self._warps.append((slice(where.start, where.start + part.stop), warp))
 
-        def unwarp(values: Array) -> tuple[Array, Array]:
-            moved = values.copy()
-            moved[:, part], slope, _ = warp.forward(values[:, part])
-            return moved, np.log(slope).sum(axis=1)
+class CoupledLikelihood(ChangedLikelihood):
+    """A regression after some `changes`, with the same prior. `point` becomes the start."""
 
-        def log_prior(values: Array) -> Array:
-            moved, log_jacobian = unwarp(values)
-            return extra.log_prior(moved) + log_jacobian
+    def __init__(self, inner: Likelihood, point: Array, changes: Sequence[Change]) -> None:
+        super().__init__(inner)
+        self.changes, self.start = changes, point.copy()
+        self.moving = slice(changes[0].where.start, changes[-1].where.stop)
+        located = inner.block_slices
+        for change in changes:
+            self.start[change.where] = change.inverse(point[change.where])
+            parts = [x for x in located if change.where.start <= x[1].start < change.where.stop]
+            first = located.index(parts[0])
+            joined = self._joined(parts, change), slice(change.where.start, parts[-1][1].stop)
+            located = [*located[:first], joined, *located[first + len(parts) :]]
+        self.blocks = [block for block, _ in located]
 
-        return Block(plain.names, lambda values: plain.to_user(unwarp(values)[0]), log_prior)
-
-    def _is_sharp(self, position: int) -> bool:
-        optimum = self.inner.optimum
-        if optimum.flat.size:
-            return False
-        variances = solve(optimum.curvature, np.eye(len(optimum.point))).diagonal()
-        return bool(variances[position] < SHARP**2)
-
-    def _likeliest_level(self, extra: Extra, where: slice, point: Array) -> float:
-        """Roughly the posterior mode of the extra's first coordinate, given all the others."""
-        levels = np.append(point[where.start], np.linspace(-np.log(self.inner.size) - 1, 1, 9))
-        trials = np.tile(point, (len(levels), 1))
-        trials[:, where.start] = levels
-        posterior = self.inner.loglike(self._uncouple(trials)) + extra.log_prior(trials[:, where])
-        return float(levels[np.argmax(posterior)])
-
-    def _boundary_warp(self, point: Array, position: int) -> Warp:
-        """Use the likelihood's parabola in the parameter itself, if it holds three widths on."""
-        here = np.exp(point[position])
-        value, gradient, curvature = self._coupled_expansion(point)
-        slope = gradient[position] / here
-        second = (curvature[position, position] + gradient[position]) / here**2
-        if second > 0:
-            move, far = 3 / max(np.sqrt(second), -slope), point.copy()
-            far[position] = np.log(here + move)
-            there = self.inner.loglike(self._uncouple(far[None]))[0]
-            miss = there - value - move * (slope - second * move / 2)
-            if abs(miss) < 1.5:
-                return truncated_normal_warp(slope + second * here, second)
-        return exponential_warp(point[position])
-
-    def _unwarp(self, points: Array) -> Array:
+    def change(self, points: Array) -> Array:
         moved = points.copy()
-        for where, warp in self._warps:
-            moved[..., where] = warp.forward(points[..., where])[0]
+        for where, forward, _ in self.changes:
+            moved[:, where] = forward(points[:, where])[0]
         return moved
 
-    def _warped(self, expansion: Expansion, point: Array) -> Expansion:
-        """Carry an expansion over to the working parameters at `point`."""
-        if not self._warps:
-            return expansion
-        slope, second = np.ones(len(point)), np.zeros(len(point))
-        for where, warp in self._warps:
-            _, slope[where], second[where] = warp.forward(point[where])
-        value, gradient, curvature = expansion
-        curvature = curvature * (slope[:, None] * slope)
-        curvature.flat[:: len(point) + 1] -= gradient * second
-        return Expansion(value, gradient * slope, curvature)
+    def slope_variance(self, null: NullFit) -> tuple[Array, LogDensity]:
+        information, log_dispersion = self.inner.slope_variance(null)
+        return information, lambda points: log_dispersion(self.change(points))
 
-    def _uncouple(self, points: Array) -> Array:
-        if self._coupling is None:
-            return points
-        kept, coupled = np.split(points, [-len(self._coupling.guess)], axis=1)
-        return np.hstack([kept, self._coupling.to_parts(coupled)[0]])
+    def given_dispersion(self, point: Array) -> Likelihood | None:
+        return self.inner.given_dispersion(self.change(point[None])[0])
 
-    def _coupled_expansion(self, point: Array) -> Expansion:
-        """The chain rule, with the coupling's derivatives by differences."""
-        expansion, coupling = self.inner.expand(self._uncouple(point[None])[0]), self._coupling
-        if coupling is None:
-            return expansion
-        (value, gradient, curvature), where = expansion, slice(-len(coupling.guess), None)
-        jacobian = _jacobians(self._uncouple, point[None])[0]
-        change = finite_expansion(
-            lambda values: coupling.to_parts(values)[0] @ gradient[where],
-            point[where],
-            np.full(len(coupling.guess), STEP),
-        )
-        curvature = jacobian.T @ curvature @ jacobian
-        curvature[where, where] += change.curvature
-        return Expansion(value, gradient @ jacobian, curvature)
+    def under_g_prior(self) -> Likelihood:
+        raised = copy.copy(self)
+        raised.inner = self.inner.under_g_prior()
+        return raised
+
+    def log_jacobians(self, derivatives: Sequence[Array]) -> Array:
+        """From the rest of what a change's `forward` gives."""
+        return derivatives[0]
+
+    def _joined(self, parts: list[tuple[Block, slice]], change: Change) -> Block:
+        """One block for those whose leading coordinates the `change` moves."""
+        first, count = change.where.start, change.where.stop - change.where.start
+
+        def shares(values: Array) -> tuple[list[tuple[Any, Array]], Array]:
+            old = values.copy()
+            old[:, :count], *derivatives = change.forward(values[:, :count])
+            own = [(block, old[:, at.start - first : at.stop - first]) for block, at in parts]
+            return own, self.log_jacobians(derivatives)
+
+        def to_user(values: Array) -> Array:
+            return np.hstack([block.to_user(own) for block, own in shares(values)[0]])
+
+        def log_prior(values: Array) -> Array:
+            own, log_jacobians = shares(values)
+            return sum((block.log_prior(old) for block, old in own), log_jacobians)
+
+        return Block([name for block, _ in parts for name in block.names], to_user, log_prior)
 
 
-def _jacobians(change: Callable[[Array], Array], points: Array) -> Array:
-    """The derivatives of a `change` of coordinates at each of `points`, by differences."""
-    count, size = points.shape
-    up, down = (
-        change((points[:, None] + x * np.eye(size)).reshape(-1, size)) for x in (STEP, -STEP)
-    )
-    return (up - down).reshape(count, size, size).swapaxes(1, 2) / (2 * STEP)
+class WarpedLikelihood(CoupledLikelihood):
+    """The same for warps, whose derivatives are known."""
+
+    def __init__(self, inner: Likelihood, point: Array, changes: Sequence[Change]) -> None:
+        super().__init__(inner, point, changes)
+        if inner.stored is not None and np.array_equal(point, inner.start):
+            values, *derivatives = inner.stored.as_batch()
+            self.stored = Expansion(values, *self.chain(self.start[None], *derivatives)).take(0)
+
+    def log_jacobians(self, derivatives: Sequence[Array]) -> Array:
+        return np.log(derivatives[0]).sum(axis=1)
+
+    def chain(self, points: Array, gradients: Array, curvatures: Any = None) -> tuple[Array, Any]:
+        slopes, seconds = np.ones(points.shape), np.zeros(points.shape)
+        for where, forward, _ in self.changes:
+            _, slopes[:, where], seconds[:, where] = forward(points[:, where])
+        if curvatures is not None:
+            curvatures = curvatures * slopes[:, None] * slopes[..., None]
+            np.einsum("bii->bi", curvatures)[...] -= gradients * seconds
+        return gradients * slopes, curvatures
+
+
+def near_boundaries(likelihood: Likelihood, coupling: Change | None) -> Likelihood:
+    """Warp each log that may vanish and is vague, after any `coupling` that starts at one."""
+    optimum, point, warps = likelihood.optimum, likelihood.start, []
+    places = [where.start for block, where in likelihood.block_slices if block.vanishes]
+    if places and not optimum.flat.size:
+        errors = standard_errors(optimum.curvature[None])[0]
+        places = [place for place in places if not errors[place] < SHARP]
+    if coupling is not None and coupling.where.start in places:
+        likelihood = CoupledLikelihood(likelihood, point, [coupling])
+    point = likelihood.start.copy()
+    for block, where in likelihood.block_slices:
+        if (place := where.start) in places:
+            # Start at about the posterior mode of this coordinate, given all the others.
+            levels = np.append(point[place], np.linspace(-np.log(likelihood.size) - 1, 1, 9))
+            trials = np.tile(point, (len(levels), 1))
+            trials[:, place] = levels
+            assert block.log_prior is not None
+            posterior = likelihood.loglike(trials) + block.log_prior(trials[:, where])
+            point = trials[np.argmax(posterior)]
+            warps.append(_boundary_warp(likelihood, point, place))
+    return WarpedLikelihood(likelihood, point, warps) if warps else likelihood
+
+
+def _boundary_warp(likelihood: Likelihood, point: Array, place: int) -> Change:
+    """Use the likelihood's parabola in the parameter itself, if it holds three widths on."""
+    where, here = slice(place, place + 1), np.exp(point[place])
+    value, gradient, curvature = likelihood.expand(point)
+    slope = gradient[place] / here
+    second = (curvature[place, place] + gradient[place]) / here**2
+    if second > 0:
+        move, far = 3 / max(np.sqrt(second), -slope), point.copy()
+        far[place] = np.log(here + move)
+        miss = likelihood.loglike(far[None])[0] - value - move * (slope - second * move / 2)
+        if abs(miss) < 1.5:
+            return _truncated_normal_warp(where, slope + second * here, second)
+    return _exponential_warp(where, point[place])
+
+
+def _exponential_warp(where: slice, log_mean: Array | float) -> Change:
+    """Make the log of an exponential variable standard normal.
+
+    The posterior of a parameter that may be zero is roughly exponential, so its log has a long
+    left tail.
+    """
+
+    def forward(working: Array) -> tuple[Array, Array, Array]:
+        size = -special.log_ndtr(-working)
+        hazard = np.exp(NORMAL.log_pdf(working) + size)
+        slope = hazard / size
+        return log_mean + np.log(size), slope, slope * (hazard - working - slope)
+
+    return Change(where, forward, lambda value: -special.ndtri_exp(-np.exp(value - log_mean)))
+
+
+def _truncated_normal_warp(where: slice, slope: float, curvature: float) -> Change:
+    """Make log d standard normal, if d > 0 has log density ``slope d - curvature d^2 / 2``."""
+    width = 1 / math.sqrt(curvature)
+    if (centre := slope * width) < -10:  # as good as exponential, and the formulas would cancel
+        return _exponential_warp(where, -math.log(-slope))
+    log_mass = special.log_ndtr(centre)
+
+    def forward(working: Array) -> tuple[Array, Array, Array]:
+        score = -special.ndtri_exp(special.log_ndtr(-working) + log_mass)
+        stretch = np.exp(log_mass + (score**2 - working**2) / 2)
+        rate = stretch / (centre + score)
+        return np.log(width * (centre + score)), rate, rate * (score * stretch - working - rate)
+
+    def inverse(value: Array) -> Array:
+        return -special.ndtri_exp(special.log_ndtr(centre - np.exp(value) / width) - log_mass)
+
+    return Change(where, forward, inverse)
+
+
+def gamma_warp(where: slice, modes: Array) -> Change:
+    """For positive coordinates, not their logs. Near `modes` it acts like the cube root."""
+    logs = _exponential_warp(where, np.log(modes))
+
+    def forward(working: Array) -> tuple[Array, Array, Array]:
+        log_value, slope, second = logs.forward(working)
+        value = np.exp(log_value)
+        return value, value * slope, value * (second + slope**2)
+
+    return Change(where, forward, lambda value: logs.inverse(np.log(value)))
+
+
+def hurdle_coupling(where: slice) -> Change:
+    """Log alpha, then the coefficients of the Poisson zero model that is locally the same.
+
+    The zeros say little about alpha, and the NB2 coefficients that fit them grow along with it.
+    """
+
+    def forward(values: Array) -> tuple[Array, Array]:
+        log_alpha, intercept, slopes = np.split(values, [1, 2], axis=1)
+        excess = np.exp(log_alpha + intercept)  # log(1 + alpha * mean)
+        stretch = excess / -np.expm1(-excess)
+        old = np.hstack([log_alpha, intercept + excess - np.log(stretch), slopes * stretch])
+        return old, (1 + slopes.shape[1]) * np.log(stretch[:, 0])
+
+    def inverse(point: Array) -> Array:
+        excess = np.logaddexp(0, point[0] + point[1])
+        slopes = point[2:] * -np.expm1(-excess) / excess
+        return np.concatenate([[point[0], np.log(excess) - point[0]], slopes])
+
+    return Change(where, forward, inverse)
+
+
+def inflation_coupling(where: slice, width: float) -> Change:
+    """Roughly the predictor that gives the mean share of inflation, then the slopes.
+
+    Where there is no inflation, steeper slopes need a lower intercept to keep that share small:
+    most of it lies in rows two standard deviations out. `width` is about the standard deviation
+    of the link's latent distribution.
+    """
+
+    def shift(values: Array) -> Array:
+        spread = np.linalg.norm(values[..., 1:], axis=-1, keepdims=True)
+        return 2 * (np.hypot(width, spread) - width) * np.eye(1, values.shape[-1])[0]
+
+    return Change(where, lambda new: (new - shift(new), 0.0), lambda old: old + shift(old))

@@ -1,4 +1,4 @@
-"""Types, and passes over large arrays in pieces that stay in the processor's cache."""
+"""Types, checks, and passes over large arrays in pieces that stay in the processor's cache."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ LogDensity = Callable[[Array], Array]
 LOG_2PI = float(np.log(2 * np.pi))
 BLOCK_CELLS = 1 << 16
 """Size of a temporary array that stays in the processor's cache."""
+WIDE = 64
+"""With more columns, the arithmetic of a Gram matrix costs more than the pass over the rows."""
 
 
 def blocks(count: int, width: int, cells: int | None = None) -> Iterator[slice]:
@@ -37,32 +39,28 @@ def row_runs(rows: int, width: int) -> Iterator[slice]:
 
 
 def weighted_gram(columns: Array, weights: Array) -> Array:
-    """``columns.T @ diag(weights) @ columns``, without a full-size temporary."""
+    """``columns.T @ diag(weights) @ columns``, for one vector of `weights` or for a batch."""
+    if weights.ndim > 1:
+        return Gram(columns, columns, len(weights))(weights)
     gram = np.zeros((columns.shape[1],) * 2)
-    for rows in blocks(len(columns), min(columns.shape[1], 64)):
-        gram += (columns[rows].T * weights[rows]) @ columns[rows]
+    for rows in blocks(len(columns), min(columns.shape[1], WIDE)):
+        gram += _product(own := columns[rows], own, weights[rows])
     return gram
+
+
+weighted_grams = weighted_gram
 
 
 def weighted_sum(columns: Array, weights: Array) -> Array:
     """``weights @ columns``, where one row of `columns` may stand for all rows."""
-    return weights @ columns if len(columns) > 1 else weights.sum(-1, keepdims=True) * columns
-
-
-@cache
-def _pairs(height: int, width: int, symmetric: bool) -> tuple[Array, Array, Array]:
-    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
-    first, second = np.indices((height, width))
-    if symmetric:
-        first, second = np.minimum(first, second), np.maximum(first, second)
-    codes, slots = np.unique(first * width + second, return_inverse=True)
-    return codes // width, codes % width, slots.reshape(height, width)
+    return weights @ columns if len(columns) > 1 else weights.sum(-1, keepdims=True) * columns[0]
 
 
 class Gram:
-    """``left.T @ diag(weights) @ right`` for each row of `weights`, of `count` rows in all.
+    """``left.T @ diag(weights) @ right``, for `count` vectors of weights in all.
 
-    For many rows of weights, one product with the columns' pairwise products gives them all.
+    For many vectors, one product with the columns' pairwise products gives them all. One row of
+    `left` or of `right` may stand for all rows.
     """
 
     def __init__(self, left: Array, right: Array, count: int) -> None:
@@ -76,22 +74,31 @@ class Gram:
     def __call__(self, weights: Array) -> Array:
         left, right = self.left, self.right
         if self.pairs is not None:
-            return (weights @ self.pairs).take(self.slots, axis=1)
+            return (weights @ self.pairs).take(self.slots, axis=-1)
         if len(right) == 1:
-            return weighted_sum(left, weights)[:, :, None] * right
+            return weighted_sum(left, weights)[..., None] * right
         if len(left) == 1:
-            return left.T * (weights @ right)[:, None]
-        grams = np.empty((len(weights), left.shape[1], right.shape[1]))
-        for gram, own in zip(grams, weights, strict=True):
-            np.matmul(left.T * own, right, out=gram)
-        return grams
+            return left.T * (weights @ right)[..., None, :]
+        if weights.ndim == 1:
+            return _product(left, right, weights)
+        return np.array([_product(left, right, own) for own in weights])
 
 
-def weighted_grams(columns: Array, weights: Array) -> Array:
-    """`weighted_gram` for one vector of `weights`, or for each row of a matrix of them."""
-    if weights.ndim == 1:
-        return weighted_gram(columns, weights)
-    return Gram(columns, columns, len(weights))(weights)
+def _product(left: Array, right: Array, weights: Array) -> Array:
+    if left is right and left.shape[1] > WIDE and weights.min() >= 0:
+        rooted = left.T * np.sqrt(weights)
+        return rooted @ rooted.T  # a symmetric product takes half the work
+    return (left.T * weights) @ right
+
+
+@cache
+def _pairs(height: int, width: int, symmetric: bool) -> tuple[Array, Array, Array]:
+    """The rows and columns of a matrix's distinct entries, and which of those each entry is."""
+    first, second = np.indices((height, width))
+    if symmetric:
+        first, second = np.minimum(first, second), np.maximum(first, second)
+    codes, slots = np.unique(first * width + second, return_inverse=True)
+    return codes // width, codes % width, slots.reshape(height, width)
 
 
 def require_finite(values: Array, name: str) -> None:

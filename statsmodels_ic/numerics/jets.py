@@ -5,7 +5,7 @@ Every function here takes a plain array as well as a `Jet`, and then computes no
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import neg
 from typing import Any
 
@@ -17,8 +17,10 @@ from .arrays import Array
 Value = Any
 """A number, an array or a `Jet`."""
 
-_ONE = 1.0
-"""The derivative of a variable in itself. It is known by identity, and spares a product."""
+Derivatives = dict[Any, Any]
+
+_ONE, _MINUS_ONE = 1.0, -1.0
+"""Derivatives that are known by identity, and spare a product."""
 
 
 class Jet:
@@ -30,7 +32,7 @@ class Jet:
     __slots__ = ("first", "second", "value")
     __array_ufunc__ = None  # makes `array + jet` call our own operator
 
-    def __init__(self, value: Any, first: dict[int, Any], second: dict[Any, Any] | None) -> None:
+    def __init__(self, value: Any, first: Derivatives, second: Derivatives | None) -> None:
         self.value, self.first, self.second = value, first, second
 
     @classmethod
@@ -46,68 +48,74 @@ class Jet:
 
     def chain(self, value: Array, slope: Array, second_derivative: Array | None) -> Jet:
         """Apply a function, given its value and two derivatives here."""
-        first, second = _scaled(self.first, slope), _scaled(self.second, slope)
-        if second is not None:
-            for i, left in _scaled(self.first, second_derivative).items():
-                for j, right in self.first.items():
-                    if i <= j:
-                        term = left if right is _ONE else left * right
-                        second[i, j] = second[i, j] + term if (i, j) in second else term
-        return Jet(value, first, second)
+        return compose(value, [self], [slope], {(0, 0): second_derivative})
 
     def __add__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value + other, self.first, self.second)
-        first, second = _sum(self.first, other.first), _sum(self.second, other.second)
-        return Jet(self.value + other.value, first, second)
+        return compose(self.value + other.value, [self, other], [_ONE, _ONE], {})
 
     def __sub__(self, other: Value) -> Jet:
         if not isinstance(other, Jet):
             return Jet(self.value - other, self.first, self.second)
-        first, second = _difference(self.first, other.first), _difference(self.second, other.second)
-        return Jet(self.value - other.value, first, second)
+        return compose(self.value - other.value, [self, other], [_ONE, _MINUS_ONE], {})
+
+    def __rsub__(self, other: Value) -> Jet:
+        return compose(other - self.value, [self], [_MINUS_ONE], {})
 
     def __mul__(self, other: Value) -> Jet:
-        if not isinstance(other, Jet):
-            return Jet(self.value * other, _scaled(self.first, other), _scaled(self.second, other))
-        first = _sum(_scaled(self.first, other.value), _scaled(other.first, self.value))
-        second = _sum(_scaled(self.second, other.value), _scaled(other.second, self.value))
-        if second is not None:
-            for i, left in self.first.items():
-                for j, term in _scaled(other.first, left).items():
-                    pair, term = (i, j) if i < j else (j, i), 2 * term if i == j else term
-                    second[pair] = second[pair] + term if pair in second else term
-        return Jet(self.value * other.value, first, second)
+        factor = plain(other)
+        return compose(self.value * factor, [self, other], [factor, self.value], {(0, 1): _ONE})
 
     def __neg__(self) -> Jet:
         return self.map(neg)
-
-    def __rsub__(self, other: Value) -> Jet:
-        return Jet(other - self.value, _difference({}, self.first), _difference({}, self.second))
 
     __radd__ = __add__
     __rmul__ = __mul__
 
 
-# Each of these takes derivatives by key, or None for those that are not wanted.
+def compose(
+    value: Any, arguments: Sequence[Value], slopes: Sequence[Any], seconds: Derivatives
+) -> Jet:
+    """The chain rule, for a function of `arguments` of which at least one is a jet.
+
+    `slopes` has its derivative in each of them, and `seconds` in ordered pairs of their places.
+    """
+    first: Derivatives = {}
+    second: Derivatives | None = None
+    for argument, slope in zip(arguments, slopes, strict=True):
+        if isinstance(argument, Jet):
+            _add_multiple(first, argument.first, slope)
+            if argument.second is not None:
+                second = _add_multiple(second or {}, argument.second, slope)
+    if second is None:
+        return Jet(value, first, None)
+    for (a, b), factor in seconds.items():
+        if isinstance(arguments[a], Jet) and isinstance(arguments[b], Jet):
+            for i, left in _add_multiple({}, arguments[a].first, factor).items():
+                terms = {
+                    (i, j) if i < j else (j, i): 2 * right if i == j and a != b else right
+                    for j, right in arguments[b].first.items()
+                    if i <= j or a != b
+                }
+                _add_multiple(second, terms, left)
+    return Jet(value, first, second)
 
 
-def _scaled(terms: Any, factor: Any) -> Any:
-    if terms is None:
-        return None
-    return {key: factor if term is _ONE else term * factor for key, term in terms.items()}
+def _add_multiple(totals: Derivatives, terms: Derivatives, factor: Any) -> Derivatives:
+    """Add `factor` times each of the `terms` to the total with its key."""
+    for key, term in terms.items():
+        if factor is _MINUS_ONE and key in totals:
+            totals[key] = totals[key] - term
+        else:
+            product = factor if term is _ONE else term if factor is _ONE else term * factor
+            totals[key] = totals[key] + product if key in totals else product
+    return totals
 
 
-def _sum(terms: Any, others: Any) -> Any:
-    if terms is None or not others:
-        return terms
-    return terms | {key: terms[key] + x if key in terms else x for key, x in others.items()}
-
-
-def _difference(terms: Any, others: Any) -> Any:
-    if terms is None or others is None:
-        return None
-    return terms | {key: terms[key] - x if key in terms else -x for key, x in others.items()}
+def order_of(*values: Value) -> int:
+    """The highest order of derivatives that any of `values` carries."""
+    return max((1 + (x.second is not None) for x in values if isinstance(x, Jet)), default=0)
 
 
 def plain(x: Value) -> Any:
@@ -130,7 +138,8 @@ def take(x: Value, index: Array) -> Value:
     """Index the last axis."""
     if not isinstance(x, Jet):
         return x.take(index, axis=-1)
-    return x.map(lambda term: np.broadcast_to(term, x.value.shape).take(index, axis=-1))
+    shape = x.value.shape
+    return x.map(lambda y: (y if np.shape(y) == shape else np.full(shape, y)).take(index, axis=-1))
 
 
 def smooth(

@@ -12,7 +12,7 @@ from ..flags import FitFlag
 from .arrays import Array, LogDensity, finite
 from .expansions import Expansion, finite_expansion
 from .linalg import cholesky_solve, positive_definite, solve
-from .tolerances import EQUAL_MAXIMA, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
+from .tolerances import EQUAL_MAXIMA, FLAT_LOADING, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
 
 LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
 """The fractions of a step that are tried in turn."""
@@ -57,7 +57,18 @@ class Optimum(NamedTuple):
 
     def is_flat(self, where: slice) -> bool:
         """Whether any of these coordinates runs off to infinity."""
-        return bool(self.flat.size and np.linalg.norm(self.flat[where]) > 0.05)
+        return bool(self.flat.size and np.linalg.norm(self.flat[where]) > FLAT_LOADING)
+
+    def take(self, member: int) -> Optimum:
+        """One member of a batch."""
+        value, gradient, curvature = self.expansion.take(member)
+        expansion = Expansion(float(value), gradient, curvature)
+        return Optimum(self.point[member], expansion, FitFlag(int(self.flags[member])))
+
+    def put(self, members: Array, new: Optimum, chosen: Any = slice(None)) -> None:
+        """Replace some members of a batch in place, by the `chosen` ones of another."""
+        self.point[members], self.flags[members] = new.point[chosen], new.flags[chosen]
+        self.expansion.put(members, new.expansion.take(chosen))
 
 
 def newton_step(expansion: Expansion) -> tuple[Array, Any]:
@@ -142,16 +153,14 @@ def maximise(
     first = first or expand(start)
     if first.is_finite() and newton_step(first)[1] < tolerance:  # as for most stored estimates
         return Optimum(start, first)
-    points, expansions, flags, _ = maximise_batch(
+    return maximise_batch(
         density and (lambda points, _: density(points)),
         lambda points, _: expand(points[0].copy()).as_batch(),
         start[None],
         tolerance=tolerance,
         max_steps=max_steps,
         first=first.as_batch(),
-    )
-    value, gradient, curvature = expansions.take(0)
-    return Optimum(points[0], Expansion(float(value), gradient, curvature), FitFlag(int(flags[0])))
+    ).take(0)
 
 
 def maximise_numerically(
@@ -164,23 +173,21 @@ def maximise_numerically(
     )
 
 
-def best_optimum(
-    attempts: Iterable[Optimum], is_settled: Callable[[Optimum], bool], unit: float = 1.0
-) -> Optimum:
+def preference(value: Any, converged: Any) -> Any:
+    """What maxima are ranked on. Of two that are about level, one that has converged is better."""
+    return finite(value) + NEAR_MAXIMA * converged
+
+
+def best_optimum(attempts: Iterable[Optimum], is_settled: Callable[[Optimum], bool]) -> Optimum:
     """The highest of `attempts`, which are made only until the best so far `is_settled`.
 
-    If two are about level, one that has converged is preferred, and then the later one: far out
-    in a tail Newton's method stalls. `unit` is the change in value that moves llf by 1.
+    Of two that are equal the later is taken: far out in a tail Newton's method stalls.
     """
-    best = None
+    best, rank = None, -np.inf
     for new in attempts:
-        if best is None or not best.value > -np.inf:
-            best = new
-        else:
-            favour = NEAR_MAXIMA * (int(new.converged) - int(best.converged))
-            if new.value + unit * (favour + EQUAL_MAXIMA * new.converged) > best.value:
-                best = new
-        if is_settled(best):
+        if (own := preference(new.value, new.converged)) + EQUAL_MAXIMA * new.converged >= rank:
+            best, rank = new, own
+        if best is not None and is_settled(best):
             break
     assert best is not None
     return best

@@ -15,6 +15,8 @@ NEAR_MAXIMA = 1e-3
 """How much lower a maximum that has converged may be than one that has not, and be preferred."""
 FLAT_CURVATURE = 1e-6
 """The curvature for each observation, in standardised coordinates, below which it is flat."""
+FLAT_LOADING = 0.05
+"""A coordinate with less of a part in the flat directions stays finite."""
 REGRESSION_GAIN = 1e-8
 """`NEWTON_GAIN` for a model whose other parameters are found together with its coefficients."""
 RIDGE = 1e-9

@@ -14,9 +14,7 @@ from scipy import linalg
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
-from ..likelihoods.extras import BOUNDARY
-from ..likelihoods.maximum import is_flat
-from ..likelihoods.regression import LEVELS, VAGUE
+from ..likelihoods.maximum import BOUNDARY, LEVELS, VAGUE, is_flat
 from ..numerics import Array, Expansion, stacks
 from ..numerics.newton import Optimum, maximise_batch
 from ..numerics.tolerances import (

@@ -102,7 +102,9 @@ class RowValidation:
         self.row_sum, self.optimum = likelihood.row_sum, likelihood.optimum
         self.point, self.size = self.optimum.point, len(self.optimum.point)
         self.values, curvature = np.empty(len(folds.rows)), self.optimum.curvature.copy()
-        self.edges = [w for x, w in likelihood.located if x.vanishes and self.optimum.is_flat(w)]
+        self.edges = [
+            w for x, w in likelihood.block_slices if x.vanishes and self.optimum.is_flat(w)
+        ]
         for where in self.edges:  # on its boundary, a parameter's derivatives are rounding error
             curvature[where, where] += 1e-6 * np.eye(where.stop - where.start)
         self.curvature, self.axes = curvature, whitening(curvature)
@@ -252,10 +254,7 @@ class RowValidation:
             units[:count] = np.sqrt(likelihood.size / scale)
         train = take_rows(self.row_sum, self.folds.train(fold)).along(np.diag(units))
         guess = likelihood.guess / units
-        others = sum(len(extra.guess) for extra in likelihood.extras)
-        alone = plain_regression(
-            train, guess[: self.size - others], likelihood.size, likelihood.extras
-        )
+        alone = plain_regression(train, guess, likelihood.size, likelihood.blocks)
         alone.further_starts = [likelihood.start / units]
         point, _, _, flat = optimum = alone.optimum
         held, flat = HeldOutRows(self.row_sum, self.folds, np.array([fold])), flat * units[:, None]

@@ -107,7 +107,7 @@ def test_rows_that_the_null_terms_predict_perfectly_do_not_count():
     likelihood = GLMData(model, model.family).likelihood(None, None, 1.0)
     null = likelihood.null_fit(span(likelihood, [0, 3]))
     assert null.size == N - 12
-    assert_allclose(null.rows, ~unit)
+    assert_allclose(likelihood.informative_rows(null.point), ~unit)
     move = likelihood.coefficients.to_user @ null.free[:, 0]
     assert_allclose(move[:3], 0, atol=1e-8)
     expected = counts[~unit].mean() * X[~unit].T @ X[~unit]

@@ -54,7 +54,7 @@ class RegressionAdapter(Adapter):
     @property
     def notes(self) -> tuple[str, ...]:
         likelihood, optimum = self.regression, self.optimum
-        causes = [extra.remark for extra, where in likelihood.located if optimum.is_flat(where)]
+        causes = [block.remark for block, at in likelihood.block_slices if optimum.is_flat(at)]
         if likelihood.separation:
             causes.insert(0, f"separation by {likelihood.separation}")
         notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
@@ -158,7 +158,7 @@ class RegressionAdapter(Adapter):
         with np.errstate(all="ignore"):
             likelihood = type(self).describe(model)
             # Where there may be several maxima, the stored estimate is a second start.
-            same = likelihood.extras and _names(likelihood) == _names(self.regression)
+            same = likelihood.blocks and _names(likelihood) == _names(self.regression)
             if same and np.isfinite(params).all():
                 likelihood.further_starts = [likelihood.to_point(params)]
             if self._start is not None and len(self._start) == len(_names(likelihood)):
@@ -187,7 +187,8 @@ def as_floats(values: Any) -> Array:
 
 
 def _names(likelihood: RegressionLikelihood) -> list[str]:
-    return [*likelihood.coefficients.names, *(name for x in likelihood.extras for name in x.names)]
+    others = (name for block in likelihood.blocks for name in block.param_names)
+    return [*likelihood.coefficients.names, *others]
 
 
 LEAST_MAXITER = 35
