@@ -93,7 +93,16 @@ class FittedRows:
             return None
         if adapter.facts.k - adapter.has_scale >= np.size(adapter.results.params):
             return None
-        return null_space(self.matrix)
+        return null_space(self.informative)
+
+    @cached_property
+    def informative(self) -> Array:
+        """The `matrix`, less each group's first row if the likelihood sees only differences."""
+        if self.adapter.level_without_intercept() is None:
+            return self.matrix
+        groups = next(iter(self.adapter.sample().partitions.values()), np.zeros(len(self.matrix)))
+        _, first, codes = np.unique(self.aligned(groups), return_index=True, return_inverse=True)
+        return self.matrix - self.matrix[first[codes]]
 
     @cached_property
     def offset(self) -> Array | None:
