@@ -352,7 +352,7 @@ class SearchPool(Pool):
 
     def _unidentified(self) -> Array | None:
         """The combinations of coefficients that any of the heaviest models leaves open."""
-        matrix = self.widest.matrix
+        matrix = self.widest.informative
         if (null := null_space(matrix)) is None:
             return None
         place_of = {

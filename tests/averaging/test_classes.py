@@ -10,7 +10,6 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
-from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.gam.api import BSplines, GLMGam
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.tools.numdiff import approx_hess
@@ -348,15 +347,16 @@ def test_a_mixed_model_on_a_boundary_is_averaged_without_warnings():
         assert np.isfinite(ic.compare(fit).average().get_prediction(NEW).se_obs).all()
 
 
-@pytest.mark.parametrize("route", ["compare", "search"])
-def test_a_model_with_no_level_averages_the_contrasts_of_its_factors(route):
-    data = DATA.assign(g=DATA.index // 5)
-    dummies = pd.get_dummies(data[["f", "h"]], drop_first=True, dtype=float)
-    options = {"data": data, "model": ConditionalLogit.from_formula, "groups": "g"}
-    found = ic.compare("event ~ 0 + f + h", "event ~ 0 + h", "event ~ 0 + f", **options)
-    if route == "search":
-        found = ic.search(found["event ~ 0 + f + h"]).subset(names=list(found))
-    columns = (dummies, dummies.filter(like="h_"), dummies.filter(like="f_"))
-    fits = [ConditionalLogit(data["event"], own, groups=data["g"]).fit() for own in columns]
-    assert list(found.average().params.index) == ["f[T.q]", "f[T.r]", "h[T.v]", "h[T.w]"]
-    assert_allclose(found.average().conf_int(), ic.compare(fits).average().conf_int(), atol=1e-3)
+def test_a_model_with_no_level_averages_the_contrasts_of_its_factors():
+    with_level = smf.phreg("t ~ f + h", DATA).fit()
+    found, expected = (
+        ic.search(fit) for fit in (smf.phreg("t ~ 0 + f + h", DATA).fit(), with_level)
+    )
+    assert_frame_equal(found.average().conf_int(), expected.average().conf_int(), atol=1e-4)
+
+
+def test_what_is_constant_within_groups_has_no_conditional_estimate():
+    data = DATA.assign(g=DATA.index // 5).eval("k = g % 3")
+    fit = smf.phreg("t ~ a + k", data, strata="g").fit()
+    for models in (ic.compare(fit), ic.search(fit)):
+        assert models.average().params.isna().tolist() == [False, True]
