@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
-from ..adapters.series.orders import GRIDS
+from ..adapters.series.orders import grid_within
 from ..flags import FitFlag
 from ..information import bic
-from ..likelihoods.series.arma_maximum import ROOT_MARGIN
+from ..likelihoods.series.process import ROOT_MARGIN
 from ..numerics import Array
 from ..priors import GPrior
 from ..report.progress import with_progress
@@ -37,8 +37,8 @@ class OrderSpace(ListedSpace):
         self.top, self.progress = options.top, options.progress
         run = map if options.n_jobs is None else replace(options, progress=False).run
         with np.errstate(all="ignore"):
-            grid = GRIDS[type(largest)](largest, fit_options, **limits)
-            orders = with_progress(grid.orders(run), grid.size, "search", self.progress)
+            grid = grid_within(largest, fit_options, **limits)
+            orders = with_progress(grid.orders(run), len(grid.candidates), "search", self.progress)
             self.orders = grid.settle(list(orders))
         scores = Scores.blank(len(self.orders))
         for row, order in enumerate(self.orders):
@@ -50,7 +50,7 @@ class OrderSpace(ListedSpace):
             elif not order.flags & FitFlag.EXACT:
                 scores.llf[row] = order.llf
         super().__init__([order.name for order in self.orders], scores, grid.n)
-        self.responses, self.slack = grid.responses, grid.evidence_slack
+        self.responses, self.slack = grid.largest.responses, grid.evidence_slack
         self.is_dependent = grid.is_dependent
         self.lists_evidence = self.slack is None
         self.set_aside = scores.has(FitFlag.BOUNDARY)

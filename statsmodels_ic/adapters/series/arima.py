@@ -1,4 +1,4 @@
-"""ARIMA and SARIMAX."""
+"""Regressions with ARIMA errors: ARIMA, SARIMAX and GLSAR."""
 
 from __future__ import annotations
 
@@ -6,26 +6,35 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from statsmodels.regression.linear_model import GLSAR, RegressionResults
 from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff, prepare_trend_spec
 
 from ..._compat import altered, arima_trend_offset
 from ...data.frames import take
-from ...errors import DegenerateFitError
+from ...errors import DegenerateFitError, not_at_maximum
 from ...likelihoods.base import Likelihood
-from ...likelihoods.series.arma import ArmaRegression, Mean, arma_forecast
+from ...likelihoods.series.arma import ArmaRegression
 from ...likelihoods.series.arma_likelihood import arma_likelihood
-from ...likelihoods.series.arma_maximum import arma_maximum
-from ...likelihoods.series.polynomial import Factor
-from ...likelihoods.series.process import Process, differencing
+from ...likelihoods.series.process import Process
 from ...numerics import Array
 from ...numerics.newton import Optimum
+from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
-from ..core.estimates import Group, InformationRule, Moments, outer_product_information
-from .base import constant_group, require_found
-from .state_space import ComponentsAdapter, StateSpaceAdapter, start_blocks
+from ..core.estimates import (
+    Group,
+    InformationRule,
+    ModelPrediction,
+    Moments,
+    outer_product_information,
+)
+from ..core.prediction import IDENTITY
+from ..core.refit import Recipe, covariance_options
+from ..core.rows import NewRows
+from .base import IterativeAdapter, constant_group, moments_of, require_found
+from .state_space import ComponentsAdapter, start_blocks
 
 FACTORS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
 
@@ -54,9 +63,34 @@ class ArimaForm(NamedTuple):
     burn: int
 
     @property
-    def differenced(self) -> int:
-        """How many rows differencing takes."""
-        return self.differences[0] + self.differences[1] * self.differences[2]
+    def spans(self) -> list[int]:
+        """Over how many rows each difference is taken."""
+        return [1] * self.differences[0] + [self.differences[2]] * self.differences[1]
+
+
+class ArmaAdapter(IterativeAdapter):
+    """A model that is scored by the exact likelihood of its `regression`."""
+
+    regression: ArmaRegression
+
+    @property
+    def k(self) -> float:
+        return self.regression.k
+
+    def stored_llf(self) -> float:
+        return self.regression.stored_llf()
+
+    @cached_property
+    def found(self) -> Optimum:
+        """The maximum among the ARMA coefficients."""
+        stored_llf = self.remember("stored llf", self.stored_llf)
+        return self.regression.maximum(self.regression.estimate, stored_llf)
+
+    def find_maximum(self) -> Optimum:
+        return self.found._replace(point=self.regression.params(require_found(self.found).point))
+
+    def likelihood(self) -> Likelihood:
+        return arma_likelihood(self.regression, self.maximum.point)
 
 
 @adapts(SARIMAXResults, ARIMAResults)
@@ -64,6 +98,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
     """SARIMAX with measurement error, coefficients in the state or a start of the user's own."""
 
     models = (SARIMAX, ARIMA)
+    estimate = Adapter.estimate
 
     @cached_property
     def form(self) -> ArimaForm:
@@ -79,18 +114,16 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @cached_property
     def regressors(self) -> Any:
-        model, given = self.model, self.model.data.orig_exog
-        if type(model) is not ARIMA or given is None:
-            return given
-        own = range(model.k_trend, model.k_trend + model.k_exog)  # its trend comes first
-        return take(given, slice(None), own) if len(own) else None
+        own = range(self.model.k_trend, self.model.k_trend + self.model.k_exog)
+        if self.kind != "ARIMA":  # whose trend comes first among them
+            return self.model.data.orig_exog
+        return take(self.model.data.orig_exog, slice(None), own) if own else None
 
     def traces(self) -> list[tuple[Array, Array]]:
-        model, given = self.model, np.column_stack([self.series, self.main_design.matrix])
-        given = diff(given, *self.form.differences) if self._trimmed else given
-        traces = [(given[:, 0], model.endog)]
+        given = self._modelled(np.column_stack([self.series, self.main_design.matrix]))
+        traces = [(given[self._trimmed :, 0], self.model.endog)]
         if count := given.shape[1] - 1:
-            traces.append((given[:, 1:], model.exog[:, -count:]))
+            traces.append((given[self._trimmed :, 1:], self.model.exog[:, -count:]))
         return traces
 
     @property
@@ -105,22 +138,16 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
         """A lag that a model lacks has the coefficient zero."""
         if self.model.state_regression:
             return super().param_groups()
-        powers, columns, groups = self.form.powers, len(self.main_design.names), []
-        count = len(powers) + columns + sum(map(len, self.form.lags))
-        for place, name in enumerate(self.param_names[:count]):
-            if place < len(powers) and self.kind == "ARIMA":
-                power = powers[place]
-                groups.append(
-                    Group.single(f"trend.{power}", place) if power else constant_group(place)
-                )
-            elif 0 <= (column := place - len(powers)) < columns:
-                groups.append(self.regressor(self.main_design.names[column], place, column))
-            else:
-                groups.append(Group.single(name, place))
+        powers, columns = self.form.powers, self.main_design.names
+        names = self.param_names[: len(powers) + len(columns) + sum(map(len, self.form.lags))]
+        groups = [Group.single(name, place) for place, name in enumerate(names)]
+        for place, power in enumerate(powers if self.kind == "ARIMA" else ()):
+            groups[place] = (
+                Group.single(f"trend.{power}", place) if power else constant_group(place)
+            )
+        for place, name in enumerate(columns, len(powers)):
+            groups[place] = self.regressor(name, place, place - len(powers))
         return groups
-
-    def estimate(self, c_hat: float | None = None) -> Moments:
-        return Adapter.estimate(self, c_hat)
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         if self._trimmed:
@@ -132,14 +159,24 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @property
     def lost_options(self) -> dict[str, Any]:
-        if type(self.model) is ARIMA:
+        if self.kind == "ARIMA":
             return {"trend_offset": arima_trend_offset(self.model)}
         return super().lost_options
 
+    @property
+    def _trimmed(self) -> int:
+        return sum(self.form.spans) * self.model.simple_differencing
+
+    def _modelled(self, values: Array) -> Array:
+        """What the filter takes for levels: the differences, if the model takes them first."""
+        if not self._trimmed:
+            return values
+        return np.concatenate([values[: self._trimmed], diff(values, *self.form.differences)])
+
 
 @adapts(SARIMAXResults, ARIMAResults)
-class ARIMAAdapter(ExtendedSARIMAXAdapter):
-    """Regression with seasonal ARIMA errors, by its exact likelihood."""
+class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
+    """Regression with seasonal ARIMA errors."""
 
     evidence_support = "default prior"
     _also_from: Array | None = None
@@ -151,13 +188,8 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
         return results.model.endog is None or is_plain_arima(results.model)  # `check` explains
 
     @property
-    def k(self) -> float:
-        return self.regression.k
-
-    @property
     def notes(self) -> tuple[str, ...]:
-        first = self.start[0]
-        if np.isnan(self.series[self._trimmed : first]).all():
+        if np.isnan(self.series[self._trimmed : (first := self.start[0])]).all():
             return super().notes
         return (*super().notes, f"early gaps: the first {first} rows are left out")
 
@@ -173,61 +205,48 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
     def is_of_differences(self) -> bool:
         return bool(self._trimmed)
 
-    def find_maximum(self) -> Optimum:
-        found = require_found(arma_maximum(self.regression, self.stored_llf(), self._trend))
-        params = self.stored.copy()
-        params[self.free] = found.point[: self.free.sum()]
-        return found._replace(point=params)
-
-    def stored_llf(self) -> float:
-        return self.regression.stored_llf(None if self.model.concentrate_scale else self.stored[-1])
-
-    def likelihood(self) -> Likelihood:
-        return arma_likelihood(self.regression, self.maximum.point[self.free], self._trend)
+    @cached_property
+    def cov_type(self) -> str:
+        return self.results.cov_type
 
     @property
     def information_rule(self) -> InformationRule | None:
-        is_opg = getattr(self.results, "cov_type", None) == "opg"
-        return outer_product_information if is_opg else super().information_rule
+        return outer_product_information if self.cov_type == "opg" else super().information_rule
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """The default covariance, from the outer products of the scores, needs no new fit."""
+        is_default = self.cov_type == "opg" and self.free.all() and not self.model.concentrate_scale
+        if not is_default or np.array_equal(self.scored, self.stored):
+            return super().estimate(c_hat)
+        return moments_of(self.scored, (c_hat or 1.0) * self.regression.opg_covariance(self.scored))
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """Of the levels, also after simple differencing."""
-        steps, unknown = len(exog), np.zeros(len(params), dtype=bool)
-        levels = np.append(self.series, np.full(steps, np.nan))
-        first, process = self._start(levels, 0)
-        parts = self._parts(np.vstack([self.main_design.matrix, exog]), first, params, unknown)
-        mean, variances = arma_forecast(levels[first:], *parts, process)
-        scale, rows = params[-1:], process.rows - process.lost
-        if self.model.concentrate_scale:
-            scale = np.mean((levels[first + process.rows] - mean[rows]) ** 2 / variances[rows])
-        return mean[-steps:], scale * variances[-steps:]
+        levels = np.append(self.series, np.full(len(exog), np.nan))
+        data = levels, np.vstack([self.main_design.matrix, exog]), *self._start(levels, 0)
+        return self._regression(*data, params, np.zeros_like(self.free)).forecast(len(exog))
 
     @cached_property
     def start(self) -> tuple[int, Process]:
         """The row from which the series counts, and the roles of the rows from there."""
-        return self._start(self._levels(self.series), self._trimmed)
+        return self._start(self._modelled(self.series), self._trimmed)
 
     @cached_property
-    def regression(self) -> ArmaRegression:
-        return self.regression_at(self.stored, self.free)
-
-    def regression_at(self, params: Array, free: Array) -> ArmaRegression:
-        """The likelihood's data, with these values of all the parameters."""
-        first, process = self.start
-        parts = self._parts(self._levels(self.main_design.matrix), first, params, free)
-        known_scale = None if self.model.concentrate_scale or free[-1] else params[-1]
-        return ArmaRegression(self._levels(self.series)[first:], *parts, process, known_scale)
+    def regression(self) -> ArmaRegression:  # type: ignore[override]
+        levels, exog = self._modelled(self.series), self._modelled(self.main_design.matrix)
+        return self._regression(levels, exog, *self.start, self.stored, self.free)
 
     def starting_at(self, params: Array) -> ARIMAAdapter:
         return altered(self, _also_from=params)
 
-    def starts(self, model: Any) -> list[Array]:
-        starts = [self.carried_over(model)]  # `find_maximum` looks at the other maxima
-        free = np.flatnonzero([name not in self.results.fixed_params for name in model.param_names])
-        if self._also_from is not None and np.isfinite(self._also_from).all():
-            starts.append(starts[0].copy())
-            starts[-1][free] = self._also_from[: len(free)]
-        return starts
+    def other_starts(self, model: Any) -> list[Array]:
+        """Only a given one, as `find_maximum` looks at the other maxima itself."""
+        if self._also_from is None or not np.isfinite(self._also_from).all():
+            return []
+        start = self._carried_over(model)
+        free = ~np.isin(model.param_names, list(self.results.fixed_params))
+        start[free] = self._also_from[: free.sum()]
+        return [start]
 
     def hold(self, model: Any, params: Array, cov_type: str | None) -> Any:
         """With a stand-in for a diffuse start that suits the series' units."""
@@ -236,31 +255,14 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
             for part, _ in start_blocks(model.ssm.initialization):
                 part.approximate_diffuse_variance = large
             model.ssm.tolerance *= min(params[-1], 1) ** 2  # of its test for a steady state
-        return StateSpaceAdapter.hold(self, model, params, cov_type)
-
-    @property
-    def _trend(self) -> list[int]:
-        return np.flatnonzero(self.free[: len(self.form.powers)]).tolist()
-
-    @property
-    def _trimmed(self) -> int:
-        return self.form.differenced if self.model.simple_differencing else 0
-
-    def _levels(self, values: Array) -> Array:
-        """What the filter takes for levels: the differences, if the model takes them first."""
-        if not self._trimmed:
-            return values
-        return np.concatenate([values[: self._trimmed], diff(values, *self.form.differences)])
+        return super().hold(model, params, cov_type)
 
     def _start(self, levels: Array, first: int) -> tuple[int, Process]:
         """After the `first` rows, if they were differenced away. A diffuse start needs no gaps."""
-        form, settling = self.form, 0
-        difference = np.ones(1) if first else differencing(*form.differences)
-        if form.diffuse:
-            ar, ma = (sum(max(lags, default=0) for lags in form.lags[i::2]) for i in (0, 1))
-            settling = max(ar, ma + 2 - len(difference))
-        if settling:
-            run, seen = settling + len(difference) - 1, np.cumsum(~np.isnan(levels[first:]))
+        form, spans = self.form, [] if first else self.form.spans
+        ar, ma = (sum(max(lags, default=0) for lags in form.lags[i::2]) for i in (0, 1))
+        if settling := form.diffuse * max(ar, ma + 1 - sum(spans)):
+            run, seen = settling + sum(spans), np.cumsum(~np.isnan(levels[first:]))
             starts = np.flatnonzero(seen[run - 1 :] - np.append(0, seen)[:-run] == run)
             if not len(starts):
                 raise DegenerateFitError(
@@ -268,28 +270,115 @@ class ARIMAAdapter(ExtendedSARIMAXAdapter):
                     "observed. Use enforce_stationarity=True, or fewer lags."
                 )
             first += int(starts[0])
-        observed = ~np.isnan(levels[first:])
-        return first, Process.of(observed, difference, settling, max(form.burn - first, 0))
+        return first, Process.of(levels[first:], spans, settling, max(form.burn - first, 0))
 
-    def _parts(
-        self, exog: Array, first: int, params: Array, free: Array
-    ) -> tuple[Mean, list[Factor]]:
-        """The mean from the `first` row on, and the factors."""
-        names, powers, time = self.param_names, np.array(self.form.powers), np.arange(len(exog))
-        if self.kind == "ARIMA":
-            trend = (time[:, None] + float(arima_trend_offset(self.model))) ** powers
-            drive, exog = trend[:, :0], np.hstack([trend, exog])
-        else:  # the trend of one period reaches the series in the next
-            time = np.maximum(time - self._trimmed - 1, 0)
-            drive = (time[:, None] + float(self.model.trend_offset)) ** powers
-        stop, factors = drive.shape[1] + exog.shape[1], []
-        mean = Mean(drive[first:], exog[first:], names[:stop], params[:stop], free[:stop])
-        for kind, lags in zip(FACTORS, self.form.lags, strict=True):
-            part, stop = slice(stop, stop + len(lags)), stop + len(lags)
-            if lags:
-                is_ar = kind.endswith("ar")
-                factors.append(Factor(names[part], np.array(lags), params[part], free[part], is_ar))
-        return mean, factors
+    def _regression(
+        self, levels: Array, exog: Array, first: int, process: Process, params: Array, free: Array
+    ) -> ArmaRegression:
+        form, time = self.form, np.arange(first, len(levels), dtype=float)
+        if (
+            is_driven := self.kind != "ARIMA"
+        ):  # the trend of one period reaches the series in the next
+            time = np.maximum(time - self._trimmed - 1, 0) + self.model.trend_offset
+        else:
+            time += arima_trend_offset(self.model)
+        data = levels[first:], np.hstack([time[:, None] ** form.powers, exog[first:]]), process
+        terms = form.lags, self.param_names, params, free
+        return ArmaRegression(*data, *terms, len(form.powers), is_driven)
+
+
+@adapts(RegressionResults)
+class GLSARAdapter(ArmaAdapter):
+    """AR errors given the first rows. `iterative_fit` estimates rho; `fit` takes it as known."""
+
+    models = (GLSAR,)
+    known_options = ("rho", "sigma")
+    mean_link = IDENTITY
+    # Its design, its coefficients and its predictions are those of a regression.
+    source, design, has_named_columns = Adapter.source, Adapter.design, Adapter.has_named_columns
+    param_groups, interval_df, predict = Adapter.param_groups, Adapter.interval_df, Adapter.predict
+    estimate, from_posterior = Adapter.estimate, Adapter.from_posterior
+
+    @cached_property
+    def param_names(self) -> list[str]:
+        return self.main_design.names
+
+    @property
+    def held_back(self) -> int:
+        return int(self.model.order)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        known = ("rho is taken as known; iterative_fit() would estimate and count it",)
+        return super().notes if self._iterated else known
+
+    def find_maximum(self) -> Optimum:
+        found = super().find_maximum()
+        if not self._iterated and (gap := found.value - self.stored_llf()) > LLF_TOLERANCE:
+            raise not_at_maximum(gap)  # its model's rho has moved on
+        return found
+
+    @cached_property
+    def regression(self) -> ArmaRegression:  # type: ignore[override]
+        free = np.repeat([True, self._iterated], [len(self.stored), self.held_back])
+        params = np.append(self.stored, self._rho)
+        return self._regression(self.series, self.main_design.matrix, params, free)
+
+    def recipe(self) -> Recipe:
+        def fit(model: Any, rows: Array) -> Any:
+            options = covariance_options(self.results, rows[: len(rows) - self.held_back])
+            if not self._iterated:
+                return model.fit(**options)
+            # Feasible least squares would settle beside the maximum.
+            draft = GLSARAdapter(model.fit(history={"rho": [model.rho] * 2}))
+            model.rho = draft.maximum.point[len(draft.stored) :]
+            vars(model).pop("pinv_wexog", None)  # of the columns as the old rho whitened them
+            model.initialize()
+            return model.fit(history={"params": [], "rho": [draft._rho, model.rho]}, **options)
+
+        return Recipe(_build_glsar, GLSAR.from_formula, fit, {"rho": self._rho})
+
+    def refit(self, rows: Array | None = None, **options: Any) -> Any:
+        whole = np.arange(len(self.series))[self.window(self.entering(rows))]
+        return Adapter.refit(self, whole, **options)
+
+    def dispersion(self) -> float:
+        return float(self.results.scale)
+
+    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        rho = self.maximum.point[len(self.stored) :] if self.llf_gap > LLF_TOLERANCE else self._rho
+        errors = self.series - self.main_design.matrix @ moments.mean[0]
+        errors, params = (
+            np.append(errors, np.full(rows.size, np.nan)),
+            np.append(rho, moments.scale),
+        )
+        ahead = self._regression(
+            errors, np.empty((len(errors), 0)), params, np.zeros(len(params), bool)
+        )
+        mean, noise = ahead.forecast(rows.size)
+        mean = mean + self.predict(moments, rows).mean
+        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise[None])
+
+    @property
+    def _iterated(self) -> bool:
+        return len(getattr(self.results, "history", {}).get("rho", ())) > 1
+
+    @property
+    def _rho(self) -> Array:
+        rho = self.results.history["rho"][-1] if self._iterated else self.model.rho
+        return np.array(rho, dtype=float)
+
+    def _regression(
+        self, levels: Array, design: Array, params: Array, free: Array
+    ) -> ArmaRegression:
+        lags, process = range(1, self.held_back + 1), Process.of(levels, (), self.held_back)
+        names = [*self.param_names, *(f"rho.L{lag}" for lag in lags)]
+        return ArmaRegression(levels, design, process, (lags, (), (), ()), names, params, free)
+
+
+def _build_glsar(endog: Any, exog: Any, **options: Any) -> GLSAR:
+    """A model with no column gets one of zeros, as statsmodels needs one."""
+    return GLSAR(endog, exog if np.size(exog) else np.zeros((len(endog), 1)), **options)
 
 
 def is_plain_arima(model: Any) -> bool:
@@ -304,10 +393,14 @@ def is_plain_arima(model: Any) -> bool:
 
 def _start_of(model: Any) -> str | None:
     """How all the ARMA states start, if the levels are diffuse: stationary, diffuse, or None."""
-    kinds = np.full(model.k_states, "", dtype=object)
+    kinds = [""] * model.k_states
     for part, first in start_blocks(model.ssm.initialization):
-        kinds[first : first + part.k_states] = part.initialization_type.rpartition("_")[2]
+        kind = part.initialization_type.removeprefix("approximate_")
+        kinds[first : first + part.k_states] = [kind] * part.k_states
     count = model.k_diff + model.k_seasonal_diff * model.seasonal_periods
-    levels, arma = np.split(kinds, [0 if model.simple_differencing else count])
-    known = (levels == "diffuse").all() and set(arma) in ({"stationary"}, {"diffuse"})
-    return arma[0] if known else None
+    count *= not model.simple_differencing
+    known = set(kinds[:count]) <= {"diffuse"} and set(kinds[count:]) in (
+        {"stationary"},
+        {"diffuse"},
+    )
+    return kinds[-1] if known else None

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.signal import lfilter, lfiltic
+from statsmodels.regression.linear_model import OLS
+from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
 from statsmodels.tsa.ardl.model import ARDL, UECM, ARDLResults, UECMResults
+from statsmodels.tsa.stattools import acovf
 
 from ..._compat import ardl_response, deterministic_terms, lag_regression
 from ...data.formula import Term
@@ -22,8 +25,9 @@ from ...numerics import Array
 from ...numerics.tolerances import SAME_COVARIANCE
 from ...registry import adapts, unwrap
 from ..core.estimates import Group, Moments
-from .base import SeriesAdapter, constant_group
-from .sandwich import recognise_covariance
+from .base import SeriesAdapter, constant_group, moments_of
+
+CLASSICAL = {"cov_type": "nonrobust"}
 
 
 class LaggedAdapter(SeriesAdapter):
@@ -49,6 +53,7 @@ class AutoRegAdapter(LaggedAdapter):
 
     models: tuple[type, ...] = (AutoReg,)  # type: ignore[misc]
     has_scale = True
+    columns: Any = slice(None)  # of the model's design
 
     @cached_property
     def lags(self) -> list[list[int]]:
@@ -61,7 +66,7 @@ class AutoRegAdapter(LaggedAdapter):
 
     @cached_property
     def linear(self) -> LinearLikelihood:  # type: ignore[override]
-        design = lag_regression(self.model)[1]
+        design = lag_regression(self.model)[1][:, self.columns]
         return LinearLikelihood(self.series[self.held_back :], design, self.param_names)
 
     @property
@@ -103,16 +108,13 @@ class AutoRegAdapter(LaggedAdapter):
     @cached_property
     def fit_options(self) -> dict[str, Any] | None:
         """Those that give this kind of covariance, which the results do not record."""
-        results, found = self.results, {"cov_type": "nonrobust"}
-        cov, plain = np.asarray(results.cov_params_default), results.normalized_cov_params
+        cov, plain = np.asarray(self.results.cov_params_default), self.results.normalized_cov_params
         # After `append` the covariance is of other rows, but a classical one keeps its shape.
-        if not (
-            cov.size
-            and np.ndim(plain)
-            and np.allclose(cov * plain[0, 0], plain * cov[0, 0], SAME_COVARIANCE, 0)
-        ):
-            found = recognise_covariance(*lag_regression(self.model), cov)  # type: ignore[assignment]
-        return found and found | {"use_t": results.use_t}
+        is_classical = not cov.size or (
+            np.ndim(plain) and np.allclose(cov * plain[0, 0], plain * cov[0, 0], SAME_COVARIANCE, 0)
+        )
+        found = CLASSICAL if is_classical else _recognise(OLS(*lag_regression(self.model)), cov)
+        return found and found | {"use_t": self.results.use_t}
 
     @property
     def robust(self) -> str | None:
@@ -137,7 +139,12 @@ class AutoRegAdapter(LaggedAdapter):
         return groups
 
     def estimate(self, c_hat: float | None = None) -> Moments:
-        return super().estimate(c_hat)._replace(mean=self.linear.solution.params.T)
+        solution = self.linear.solution
+        if self.robust or not self.fit_options:
+            return super().estimate(c_hat)._replace(mean=solution.params.T)
+        scale = solution.rss[0, 0] / (self.n - solution.rank * self.fit_options["use_t"])
+        cov = (c_hat or 1.0) * scale * solution.inverse_gram
+        return moments_of(solution.params[:, 0], cov, self.dispersion())
 
     def dispersion(self) -> float:
         return float(self.linear.solution.rss[0, 0] / self.n)
@@ -208,12 +215,13 @@ class ARDLAdapter(AutoRegAdapter):
         order = dict(zip(getattr(exog, "columns", range(len(lags))), lags, strict=True))
         order = {key: lags for key, lags in order.items() if lags}
         options["fixed"] = take(self.model.fixed, slice(len(endog)))
-        return self._with_order(endog, exog if order else None, order, options)
-
-    def _with_order(
-        self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
-    ) -> Any:
-        return ARDL(endog, self.lags[0] or None, exog, order or 0, **options)
+        if type(self.model) is UECM and order:  # it insists on a regressor
+            longest = {key: max(lags) for key, lags in order.items()}
+            return UECM(
+                endog, max(self.lags[0] or [1]), exog, longest, causal=self.model.causal, **options
+            )
+        own = self.lags[0] or (1 if type(self.model) is UECM else None)
+        return ARDL(endog, own, exog if order else None, order or 0, **options)
 
 
 class _Changes(LinearLikelihood):
@@ -251,11 +259,30 @@ class UECMAdapter(ARDLAdapter):
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         raise self.unsupported("averaged forecast", "Fit the same model with ARDL.")
 
-    def _with_order(
-        self, endog: Any, exog: Any, order: dict[Any, list[int]], options: dict[str, Any]
-    ) -> Any:
-        lags = max(self.lags[0] or [1])
-        if not order:  # UECM insists on a regressor
-            return ARDL(endog, lags, **options)
-        longest = {key: max(values) for key, values in order.items()}
-        return UECM(endog, lags, exog, longest, causal=self.model.causal, **options)
+
+def _recognise(model: OLS, cov: Array) -> dict[str, Any] | None:
+    """The options of ``fit`` that give `cov`; None unless it is classical, HC or HAC."""
+    plain, unit = model.fit(), np.sqrt(np.abs(np.outer(cov.diagonal(), cov.diagonal())))
+
+    def matches(other: Array) -> bool:
+        return bool((np.abs(other - cov) <= SAME_COVARIANCE * unit).all())
+
+    if matches(plain.cov_params()) or matches(plain.cov_params(scale=plain.ssr / plain.nobs)):
+        return CLASSICAL
+    return next((o for o in _sandwiches(plain, cov) if matches(model.fit(**o).cov_params())), None)
+
+
+def _sandwiches(plain: Any, cov: Array) -> Iterator[dict[str, Any]]:
+    """Each HC type, then the HAC options that give the largest variance in `cov`."""
+    yield from ({"cov_type": f"HC{kind}"} for kind in range(4))
+    rows, columns = plain.model.exog.shape
+    place = int(cov.diagonal().argmax())
+    products = rows * acovf(plain.model.pinv_wexog[place] * plain.resid, demean=False)
+    uniform = 2 * np.cumsum(products) - products[0]  # by the longest lag
+    bartlett = np.cumsum(uniform) / np.arange(1, rows + 1)
+    for kernel, variances in ((weights_bartlett, bartlett), (weights_uniform, uniform)):
+        for corrected, factor in ((False, 1.0), (True, rows / max(rows - columns, 1))):
+            is_same = np.isclose(factor * variances, cov[place, place], SAME_COVARIANCE, 0)
+            for lags in np.flatnonzero(is_same):
+                keywords = {"maxlags": int(lags), "kernel": kernel, "use_correction": corrected}
+                yield {"cov_type": "HAC", "cov_kwds": keywords}

@@ -13,12 +13,14 @@ import pandas as pd
 from ..._compat import time_index
 from ...data.formula import Design, Term, column_terms
 from ...data.frames import as_numbers, take
-from ...data.model_data import ModelData
+from ...data.model_data import ModelData, require_data
 from ...data.quiet import quietly
 from ...data.sample import Sample
-from ...errors import NotComparableError, exact_fit, not_at_maximum
+from ...errors import DegenerateFitError, NotComparableError, exact_fit, not_at_maximum
 from ...flags import FitFlag
+from ...likelihoods.base import Likelihood
 from ...numerics import Array
+from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter, Facts
@@ -32,9 +34,22 @@ class SeriesAdapter(Adapter):
 
     Its `design` holds the user's regressors alone. It forecasts with its parameters taken as
     known, as statsmodels does.
+
+    Attributes
+    ----------
+    held_back : int
+        How many leading rows are only conditioned on.
+    is_of_differences : bool
+        Whether the likelihood sees only the differences, and so forecasts no level.
+    skips_gaps : bool
+        Whether the series may have missing values.
+    why_no_evidence : str
+        For a class that has no `likelihood`.
     """
 
-    serial = True
+    serial, skips_gaps, why_no_evidence = True, False, ""
+    held_back: Any = 0
+    is_of_differences: Any = False
     traits = (
         *("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar_diff", "coint_rank", "k_factors"),
         *("factor_order", "k_regimes", "trend", "trend_specification", "error", "seasonal"),
@@ -54,16 +69,6 @@ class SeriesAdapter(Adapter):
     @property
     def outcomes(self) -> list[str] | None:
         return list(self.model.endog_names) if self.responses > 1 else None
-
-    @property
-    def held_back(self) -> int:
-        """How many leading rows are only conditioned on."""
-        return 0
-
-    @property
-    def is_of_differences(self) -> bool:
-        """Whether the likelihood sees only the differences, and so forecasts no level."""
-        return False
 
     @property
     def rows(self) -> Array:
@@ -88,8 +93,25 @@ class SeriesAdapter(Adapter):
         return not isinstance(self.regressors, np.ndarray | list)
 
     def check(self) -> None:
-        super().check()
+        require_data(self.model)
+        self.require_usable_values()
         self.require_unedited()
+
+    def require_usable_values(self) -> None:
+        """Refuse data that are not finite, and a series that never changes."""
+        series = self.series
+        require_finite(series[~np.isnan(series)] if self.skips_gaps else series, "endog")
+        require_finite(self.main_design.matrix, "exog")
+        if not (
+            np.fmax.reduce(series, initial=-np.inf) > np.fmin.reduce(series, initial=np.inf)
+        ).all():
+            raise DegenerateFitError(
+                "The series is constant or all missing, so any model fits it exactly, and is "
+                "degenerate. A constant is its own forecast."
+            )
+
+    def likelihood(self) -> Likelihood:
+        raise self.unsupported("evidence", f"{self.why_no_evidence}. Rank on AICc or BIC.")
 
     def sample(self) -> Sample:
         rows = self.rows
@@ -198,11 +220,8 @@ class SeriesAdapter(Adapter):
             raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
         with np.errstate(all="ignore"):
             mean, noise = self.forecast_at(moments.mean[0], exog)
-        shape = (1, rows.size, -1)[: 2 + (self.responses > 1)]
-        mean, noise = (
-            np.reshape(mean, shape),
-            noise if isinstance(noise, str) else np.reshape(noise, shape),
-        )
+        mean = np.reshape(mean, (1, rows.size, *self.series.shape[1:]))
+        noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
         return ModelPrediction(
             mean, lambda: np.zeros_like(mean), noise, None, self._times(rows.size)
         )
@@ -282,18 +301,9 @@ class IterativeAdapter(SeriesAdapter):
         self.require_fair_budget()  # a refit would be stopped in the same way
         return super().entering(rows)
 
-    def check(self) -> None:
-        super().check()
-        self.require_variation()
-
-    def require_variation(self) -> None:
-        """Raise `DegenerateFitError` if a series never changes."""
-        if not (np.nanmax(self.series, axis=0) > np.nanmin(self.series, axis=0)).all():
-            raise exact_fit()
-
     def estimate(self, c_hat: float | None = None) -> Moments:
         """Enough for a forecast. A model whose coefficients are averaged gives their errors too."""
-        return known(self.scored)
+        return moments_of(self.scored)
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         """What the likelihood holds fixed keeps its value."""
@@ -301,13 +311,13 @@ class IterativeAdapter(SeriesAdapter):
         places = mean.index.get_indexer(names)
         picked = cov.to_numpy()[np.ix_(places, places)] * np.outer(places >= 0, places >= 0)
         values = np.where(places >= 0, mean.to_numpy()[places], self.scored)
-        return known(values)._replace(cov=np.nan_to_num(picked)[None])
+        return moments_of(values, np.nan_to_num(picked))
 
 
-def known(params: Array) -> Moments:
-    """The moments of parameters that are taken as known."""
-    size = len(params)
-    return Moments(params[None], np.zeros((1, size, size)), np.ones(1), np.full(1, np.inf))
+def moments_of(params: Array, cov: Array | None = None, scale: float = 1.0) -> Moments:
+    """The moments of one model. Without a `cov`, its parameters are taken as known."""
+    cov = np.zeros((len(params), len(params))) if cov is None else cov
+    return Moments(params[None], cov[None], np.full(1, scale), np.full(1, np.inf))
 
 
 def constant_group(place: int) -> Group:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -16,9 +16,17 @@ from statsmodels.tsa.holtwinters.results import HoltWintersResults
 from ..._compat import holt_winters_bounds, holt_winters_options
 from ...data.quiet import quietly
 from ...likelihoods.base import Likelihood
-from ...likelihoods.series.base import normal_log_density
-from ...likelihoods.series.places import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
-from ...likelihoods.series.smoother import Smoother
+from ...likelihoods.series.base import (
+    ALPHA,
+    BETA,
+    GAMMA,
+    LEVEL,
+    PHI,
+    SEASONS,
+    TREND,
+    normal_log_density,
+)
+from ...likelihoods.series.smoother import Smoother, SmoothingForm
 from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
 from ...numerics import Array
 from ...numerics.newton import Optimum
@@ -26,21 +34,10 @@ from ...numerics.tolerances import LLF_TOLERANCE, SAME_VALUE
 from ...registry import adapts
 from .base import IterativeAdapter, require_found
 
-NAMES = ("smoothing_level", "smoothing_trend", "smoothing_seasonal", "damping_trend")
-NAMES += ("initial_level", "initial_trend")  # type: ignore[assignment]
+WEIGHTS = ("smoothing_level", "smoothing_trend", "smoothing_seasonal", "damping_trend")
 STATES = ("initial_level", "initial_trend", "initial_seasonal")
 USUAL_POWERS = (0, 0.5, -0.5, 1, -1, 2)
 """Any other Box-Cox power counts as estimated."""
-
-
-class SmoothingForm(NamedTuple):
-    """Which components a model has, under the names of statsmodels' options."""
-
-    error: str
-    trend: str | None
-    damped_trend: bool
-    seasonal: str | None
-    seasonal_periods: int
 
 
 class SmoothingAdapter(IterativeAdapter):
@@ -60,7 +57,7 @@ class SmoothingAdapter(IterativeAdapter):
     @cached_property
     def param_names(self) -> list[str]:
         seasons = range(self.form.seasonal_periods if self.form.seasonal else 1)
-        return [*NAMES, *(f"initial_seasonal.{season}" for season in seasons)]
+        return [*WEIGHTS, *STATES[:2], *(f"initial_seasonal.{season}" for season in seasons)]
 
     @property
     def k(self) -> float:
@@ -71,11 +68,15 @@ class SmoothingAdapter(IterativeAdapter):
         return self.smoother.estimate
 
     def stored_llf(self) -> float:
-        return float(self.smoother.llf(self.stored[None])[0])
+        return self.smoother.llf(self.stored)
+
+    @cached_property
+    def found(self) -> Optimum:
+        """The maximum among the smoother's points."""
+        return self.smoother.maximum(self.smoother.point(self.stored))
 
     def find_maximum(self) -> Optimum:
-        found = require_found(self.smoother.maximum(self.smoother.point(self.stored)[None]))
-        return found._replace(point=self.smoother.params(found.point[None])[0])
+        return _in_params(self.smoother, self.found)
 
     def traces(self) -> list[tuple[Array, Array]]:
         fitted, errors = np.ravel(self.results.fittedvalues), np.ravel(self.results.resid)
@@ -95,7 +96,7 @@ class SmoothingAdapter(IterativeAdapter):
     @property
     def _used(self) -> Array:
         """Which places this model has a parameter for."""
-        used = Smoother.of(self.series, *self.form).free
+        used = Smoother.of(self.series, self.form).free
         used[-1] = used[GAMMA]
         return used
 
@@ -134,8 +135,7 @@ class ETSAdapter(SmoothingAdapter):
         if len(rows) < len(self.series):
             start = self._pinned(self.smoother.run(best.point[None], rows[0])[1][0])
             smoother = self.smoother._replace(series=self.series[rows])
-            best = require_found(smoother.maximum(smoother.point(start)[None]))
-            best = best._replace(point=smoother.params(best.point[None])[0])
+            best = _in_params(smoother, smoother.maximum(smoother.point(start)))
         values = dict(zip(self.param_names, best.point, strict=True))
         fixed = {name: values[name] for name in self.fixed}
         with model.fix_params(fixed) if fixed else nullcontext():
@@ -143,24 +143,21 @@ class ETSAdapter(SmoothingAdapter):
         ETSAdapter(result).remember("maximum", lambda: best)
         return result
 
-    @property
+    @cached_property
     def fixed(self) -> list[str]:
         """The names of the parameters that the user fixed."""
         return list(self.results.fixed_params)
 
-    @property
+    @cached_property
     def bounds(self) -> dict[str, Any]:
         """The user's bounds. Each fit adds ones of no width to its model, for what it fixes."""
         stored = dict(zip(self.model.param_names, self.results.params, strict=True))
-        return {
-            name: ends
-            for name, ends in self.model.bounds.items()
-            if name in stored and ends[0] <= stored[name] <= ends[1]
-        }
+        given = ((name, ends) for name, ends in self.model.bounds.items() if name in stored)
+        return {name: ends for name, ends in given if ends[0] <= stored[name] <= ends[1]}
 
     def bounded(self) -> Smoother:
         """The smoother of this form, with the user's `bounds`."""
-        smoother = Smoother.of(self.series, *self.form)
+        smoother = Smoother.of(self.series, self.form)
         for name, (low, high) in self.bounds.items():
             place = self.param_names.index(name)
             smoother.low[place], smoother.high[place], smoother.free[place] = low, high, low < high
@@ -201,6 +198,7 @@ class HoltWintersAdapter(SmoothingAdapter):
 
     models = (ExponentialSmoothing, SimpleExpSmoothing, Holt)
     evidence_support = "none"
+    why_no_evidence = "ETSModel has one for the same model"
 
     @cached_property
     def param_names(self) -> list[str]:
@@ -209,9 +207,7 @@ class HoltWintersAdapter(SmoothingAdapter):
 
     @property
     def llf(self) -> float:
-        if self._power is None:
-            return super().llf
-        return super().llf + (self._power - 1) * float(np.log(self.series).sum())
+        return super().llf + float(np.sum(self._log_jacobian))
 
     @property
     def k(self) -> float:
@@ -233,27 +229,25 @@ class HoltWintersAdapter(SmoothingAdapter):
         bias = np.mean(self.results.resid) * self._removes_bias
         return [(self.series, super().traces()[0][1] - bias)]
 
-    def likelihood(self) -> Likelihood:
-        raise self.unsupported("evidence", "Fit the same model with ETSModel, or rank on AICc.")
-
     def densities_given_past(self, window: Any) -> Array:
         """For each row of the series, its log density at the maximum of a refit's adapter."""
         errors = self.smoother.series - self.smoother.run(window.maximum.point[None])[0][0]
         densities = normal_log_density(errors, np.mean(errors[: len(window.series)] ** 2))
-        return densities + (0 if self._power is None else (self._power - 1) * np.log(self.series))
+        return densities + self._log_jacobian
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """By its own method, which undoes the Box-Cox transform and removes any bias."""
-        values = {name: params[i] for i, name in enumerate(NAMES) if self._used[i]}
+        values = {
+            name: params[i] for i, name in enumerate(self.param_names[:SEASONS]) if self._used[i]
+        }
         states = {name: values.pop(name, None) for name in STATES[:2]}
         states[STATES[2]] = params[: SEASONS - 1 : -1] if self.form.seasonal else None
         options = self.later_series(self.rows)[1] | {"dates": None, **states}
         with quietly():
             model = self._model(self.series, options | {"initialization_method": "known"})
             fit = model.fit(**values, optimized=False, remove_bias=self._removes_bias)
-        return fit.forecast(
-            len(exog)
-        ), f"{self.kind} gives no variance for a forecast; ETSModel does"
+        no_variance = f"{self.kind} gives no variance for a forecast; ETSModel does"
+        return fit.forecast(len(exog)), no_variance
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         endog, options = self.later_series(rows)
@@ -262,7 +256,7 @@ class HoltWintersAdapter(SmoothingAdapter):
         given[-1] &= not self._has_spare_season
         given[LEVEL:] &= "initial_level" not in options
         fixed = {self.param_names[place]: self.stored[place] for place in np.flatnonzero(given)}
-        weights = {name: fixed.pop(name) for name in NAMES[:LEVEL] if name in fixed}
+        weights = {name: fixed.pop(name) for name in WEIGHTS if name in fixed}
         with model.fix_params(fixed):
             fit = partial(model.fit, **weights, remove_bias=self._removes_bias)
             draft = HoltWintersAdapter(fit())
@@ -284,6 +278,10 @@ class HoltWintersAdapter(SmoothingAdapter):
         power = self.results.params["lamda"]
         return None if power is None else float(power)
 
+    @property
+    def _log_jacobian(self) -> Array | float:
+        return 0.0 if self._power is None else (self._power - 1) * np.log(self.series)
+
     @cached_property
     def _table(self) -> Any:
         """The fit's table of parameters, with the place of each."""
@@ -295,7 +293,7 @@ class HoltWintersAdapter(SmoothingAdapter):
     def smoother(self) -> Smoother:  # type: ignore[override]
         model, table, used, power = self.model, self._table, self._used, self._power
         series = self.series if power is None else special.boxcox(self.series, power)
-        smoother = Smoother.of(series, *self.form)._replace(holt_winters=True)
+        smoother = Smoother.of(series, self.form)._replace(holt_winters=True)
         estimate, free, low, high = smoother.estimate, smoother.free, smoother.low, smoother.high
         estimate[table["place"]], free[table["place"]] = table["param"], table["optimized"]
         if model.damped_trend:  # the table's initial trend has been damped once
@@ -318,3 +316,7 @@ class HoltWintersAdapter(SmoothingAdapter):
         if used[GAMMA] and not free[GAMMA] and estimate[ALPHA] <= 1 - estimate[GAMMA]:
             high[ALPHA] = min(high[ALPHA], 1 - estimate[GAMMA])
         return smoother
+
+
+def _in_params(smoother: Smoother, found: Optimum) -> Optimum:
+    return found._replace(point=smoother.params(require_found(found).point[None])[0])

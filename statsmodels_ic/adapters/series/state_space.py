@@ -1,4 +1,4 @@
-"""State-space models in general, scored on a private copy with an exactly diffuse start."""
+"""State-space and Markov switching models, scored by statsmodels' filter on a private copy."""
 
 from __future__ import annotations
 
@@ -10,6 +10,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from statsmodels.tsa.regime_switching.markov_autoregression import (
+    MarkovAutoregression,
+    MarkovAutoregressionResults,
+)
+from statsmodels.tsa.regime_switching.markov_regression import (
+    MarkovRegression,
+    MarkovRegressionResults,
+)
 from statsmodels.tsa.statespace.dynamic_factor import DynamicFactor, DynamicFactorResults
 from statsmodels.tsa.statespace.mlemodel import MLEModel, MLEResults
 from statsmodels.tsa.statespace.structural import (
@@ -18,25 +26,30 @@ from statsmodels.tsa.statespace.structural import (
 )
 from statsmodels.tsa.statespace.varmax import VARMAX, VARMAXResults
 
-from ..._compat import fresh_start, state_space_copy, state_space_options
-from ...data.model_data import require_data
+from ..._compat import (
+    fresh_start,
+    known_regime_probabilities,
+    state_space_copy,
+    state_space_options,
+)
+from ...data.frames import take
 from ...data.quiet import quietly
 from ...data.sample import Sample
-from ...errors import DegenerateFitError
+from ...errors import DegenerateFitError, exact_fit
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
+from ...likelihoods.series.transformed import TransformedLikelihood
 from ...numerics import Array
-from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
     DIFFUSE_VARIANCE,
+    EXACT_REGIME,
     EXACT_SMOOTHING,
     LLF_TOLERANCE,
     SMALLEST_VARIANCE,
 )
 from ...registry import adapts
 from .base import IterativeAdapter
-from .transformed import LogVarianceLikelihood, TransformedLikelihood
 
 
 @adapts(MLEResults)
@@ -45,19 +58,20 @@ class StateSpaceAdapter(IterativeAdapter):
 
     statsmodels stands a variance of a million in for an unknown initial state, whatever the
     units. Here that state is diffuse, and the rows that settle it are only conditioned on.
+
+    Attributes
+    ----------
+    lost_options : dict
+        The options that statsmodels does not record with the others.
     """
 
-    evidence_support = "none"
+    evidence_support, skips_gaps = "none", True
+    why_no_evidence = "Its parameters need not be identified, or have no known roles"
+    lost_options: Any = {}  # noqa: RUF012
 
     @classmethod
     def knows_model(cls, results: Any) -> bool:
         return super().knows_model(results) and type(results.model).loglike is MLEModel.loglike
-
-    def check(self) -> None:
-        require_data(self.model)
-        require_finite(self.series[~np.isnan(self.series)], "endog")
-        self.require_unedited()
-        self.require_variation()
 
     def traces(self) -> list[tuple[Array, Array]]:
         return [] if self._trimmed else [(self.series, self.model.endog)]
@@ -72,7 +86,7 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @property
     def k(self) -> float:
-        matrix = self.design().matrix
+        matrix = self.main_design.matrix
         redundant = matrix.shape[1] - standardise(matrix).rank
         if not getattr(self.model, "mle_regression", True):
             redundant = 0  # the coefficients are states
@@ -93,18 +107,18 @@ class StateSpaceAdapter(IterativeAdapter):
         return replace(sample, response=np.nan_to_num(sample.response), conditions=pattern)
 
     def find_maximum(self) -> Optimum:
-        likelihood = self._transformed(TransformedLikelihood)
-        maximum = likelihood.maximum()
+        maximum = self._transformed(self.stored).maximum()
         if maximum.value > self.stored_llf() + LLF_TOLERANCE and self.model.k_endog == 1:
             # The optimiser stopped short, so the nearest maximum may be an accident of the units.
-            likelihood.move_start(np.asarray(self._private.start_params, dtype=float))
+            other = self._transformed(np.where(self.free, self._private.start_params, self.stored))
             with suppress(DegenerateFitError):
-                maximum = max(maximum, likelihood.maximum(), key=lambda found: found.value)
-        variances = self._filter(maximum.point).forecasts_error_cov.diagonal()
-        variances = variances[self._entering[0]][~np.isnan(self.model.endog[self._entering[0]])]
-        if not variances.min() > max(
-            SMALLEST_VARIANCE, EXACT_SMOOTHING * np.nanvar(self.series, 0).min()
-        ):
+                maximum = max(maximum, other.maximum(), key=lambda found: found.value)
+        rows, variances = (
+            self._entering[0],
+            self._filter(maximum.point).forecasts_error_cov.diagonal(),
+        )
+        least = max(SMALLEST_VARIANCE, EXACT_SMOOTHING * np.nanvar(self.series, 0).min())
+        if not variances[rows][~np.isnan(self.model.endog[rows])].min() > least:
             raise DegenerateFitError(
                 "A forecast variance is too small for statsmodels' filter: the fit is exact, and "
                 "so degenerate, or the series is in tiny units and should be rescaled."
@@ -113,12 +127,6 @@ class StateSpaceAdapter(IterativeAdapter):
 
     def stored_llf(self) -> float:
         return self._loglike(self.stored)
-
-    def likelihood(self) -> Likelihood:
-        raise self.unsupported(
-            "evidence",
-            "Its parameters need not be identified, or have no known roles. Rank on AICc or BIC.",
-        )
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         model = state_space_copy(self._private)
@@ -143,15 +151,12 @@ class StateSpaceAdapter(IterativeAdapter):
         whole = len(endog) == len(self.series) and not len(unwanted) and columns is None
         model = state_space_copy(self.model) if whole else self._rebuild(endog, exog)
         model.loglikelihood_burn = first - self._trimmed if first > self.rows[0] else self._burn
-        fixed = dict(zip(self.param_names, self.stored, strict=True))
-        fixed = {
-            name: fixed[name] for name in self.results.fixed_params if name in model.param_names
-        }
+        names = (name for name in self.results.fixed_params if name in model.param_names)
+        fixed = {name: self.stored[self.param_names.index(name)] for name in names}
         with model.fix_params(fixed) if fixed else nullcontext():
-            found = [self.maximum] if whole and first == self.rows[0] else self._maxima(model)
+            best = self.maximum if whole and first == self.rows[0] else self._maximum_of(model)
             # With no maximum to go to, whoever scores the result reports why.
-            best = max(found, key=lambda maximum: maximum.value, default=None)
-            params = best.point if best else self.carried_over(model)
+            params = best.point if best else self._carried_over(model)
             result = self.hold(model, params, self.results.cov_type)
         if not np.array_equal((refitted := type(self)(result)).rows, rows):
             raise self.cannot_cover("it would lose other rows to the gaps among them")
@@ -163,29 +168,23 @@ class StateSpaceAdapter(IterativeAdapter):
         """The results of a new `model` at these `params`."""
         return model.smooth(params, includes_fixed=True, cov_type=cov_type)
 
-    def starts(self, model: Any) -> list[Array]:
-        """The stored estimate, and that of a plain fit, in case the first is a poor maximum."""
-        plain = MLEModel.fit(model, disp=False, maxiter=200, return_params=True)
-        return [self.carried_over(model), plain]
+    def other_starts(self, model: Any) -> list[Array]:
+        """For a new `model`: a plain fit's estimate, in case this one's is at a poor maximum."""
+        return [MLEModel.fit(model, disp=False, maxiter=200, return_params=True)]
 
-    def carried_over(self, model: Any) -> Array:
+    def _carried_over(self, model: Any) -> Array:
         """The maximum, as the parameters of a `model` like it."""
         stored = dict(zip(self.param_names, self.maximum.point, strict=True))
         return np.array([stored.get(name, 0.0) for name in model.param_names])
 
-    @property
-    def lost_options(self) -> dict[str, Any]:
-        """The options that statsmodels does not record with the others."""
-        return {}
-
-    def _maxima(self, model: Any) -> list[Optimum]:
-        """Those of the likelihood that will be scored, which is not quite statsmodels' own."""
+    def _maximum_of(self, model: Any) -> Optimum | None:
+        """That of the likelihood that will be scored, which is not quite statsmodels' own."""
         found = []
-        for start in self.starts(model):
+        for start in [self._carried_over(model), *self.other_starts(model)]:
             draft = model.filter(start, includes_fixed=True, cov_type="none")
             with suppress(DegenerateFitError):
                 found.append(type(self)(draft).maximum)
-        return found
+        return max(found, key=lambda maximum: maximum.value, default=None)
 
     def _rebuild(self, endog: Any, exog: Any) -> Any:
         old = self.model
@@ -231,9 +230,8 @@ class StateSpaceAdapter(IterativeAdapter):
         output, observed = self._filter(self.results.params), ~np.isnan(self.model.endog)
         settling = np.zeros(len(observed), dtype=bool)
         if output.nobs_diffuse:
-            settling = (
-                (output.forecasts_error_diffuse_cov.diagonal() > DIFFUSE_VARIANCE) & observed
-            ).any(1)
+            is_diffuse = output.forecasts_error_diffuse_cov.diagonal() > DIFFUSE_VARIANCE
+            settling = (is_diffuse & observed).any(axis=1)
         settling[: self._burn] = True
         rows = np.flatnonzero(observed.any(axis=1) & ~settling)
         if not len(rows):
@@ -243,8 +241,8 @@ class StateSpaceAdapter(IterativeAdapter):
     def _loglike(self, params: Array) -> float:
         return float(self._private.loglikeobs(params, includes_fixed=True)[self._entering[0]].sum())
 
-    def _transformed(self, kind: type[TransformedLikelihood]) -> TransformedLikelihood:
-        return kind(self._private, self._loglike, self.stored, self.free)
+    def _transformed(self, start: Array, log_variances: bool = False) -> TransformedLikelihood:
+        return TransformedLikelihood(self._private, self._loglike, start, self.free, log_variances)
 
 
 class ComponentsAdapter(StateSpaceAdapter):
@@ -258,12 +256,8 @@ class ComponentsAdapter(StateSpaceAdapter):
 
     def likelihood(self) -> Likelihood:
         if getattr(self.model, "cycle", False) or self.model.ssm.filter_concentrated:
-            raise self.unsupported(
-                "evidence with a cycle or a concentrated scale", "Rank on AICc or BIC."
-            )
-        likelihood = self._transformed(LogVarianceLikelihood)
-        likelihood.move_start(self.maximum.point)
-        return likelihood
+            raise self.unsupported("evidence with a cycle or a concentrated scale", "Rank on AICc.")
+        return self._transformed(self.maximum.point, log_variances=True)
 
 
 @adapts(UnobservedComponentsResults)
@@ -278,6 +272,63 @@ class MultivariateAdapter(StateSpaceAdapter):
     """Several series. A time point counts once, however many of its cells are observed."""
 
     models = (VARMAX, DynamicFactor)
+
+
+@adapts(MarkovRegressionResults, MarkovAutoregressionResults)
+class MarkovAdapter(IterativeAdapter):
+    """Scored at the maximum that the fit found: the likelihood has several."""
+
+    models = (MarkovRegression, MarkovAutoregression)
+    evidence_support = "none"
+    why_no_evidence = "Its regimes can be relabelled or left empty, so no one mode stands for them"
+
+    @property
+    def held_back(self) -> int:
+        return len(self.series) - len(self.model.endog)
+
+    @property
+    def k(self) -> float:
+        return len(self.results.params)
+
+    @property
+    def regressors(self) -> Any:
+        own = range(self.model.k_trend, self.model.k_trend + self.model.k_exog)
+        return take(self.model.data.orig_exog, slice(None), own) if own else None
+
+    def stored_llf(self) -> float:
+        return float(copy.deepcopy(self.model).loglike(self.stored))
+
+    def find_maximum(self) -> Optimum:
+        model, free = copy.deepcopy(self.model), np.ones(len(self.stored), dtype=bool)
+        maximum = TransformedLikelihood(model, model.loglike, self.stored, free).maximum()
+        if maximum.point[model.parameters["variance"]].min() < EXACT_REGIME * self.series.var():
+            raise exact_fit()  # a regime has closed in on a few points
+        return maximum
+
+    def densities_given_past(self, window: Any) -> Array:
+        """For each row of the series, its log density at the maximum of a refit's adapter."""
+        densities = copy.deepcopy(self.model).loglikeobs(window.maximum.point)
+        return np.pad(densities, (self.held_back, 0))
+
+    def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
+        old, window = self.model, self.window(rows)
+        if window.start and "t" in old.trend and old.switching_trend not in ([1, 1], [0, 0]):
+            raise self.cannot_cover("a later start would move its trend")
+        endog, exog = self.arrays(window, columns)
+        kept = range(old.k_exog) if columns is None else columns
+        names = ("k_regimes", "order", "trend", "switching_trend", "switching_variance")
+        options = {name: getattr(old, name) for name in names}
+        if type(old) is MarkovAutoregression:
+            options["switching_ar"] = old.switching_ar
+        options["switching_exog"] = [old.switching_exog[column] for column in kept]
+        model = type(old)(endog, exog=exog, exog_tvtp=take(old.exog_tvtp, window), **options)
+        if (first := known_regime_probabilities(old)) is not None:
+            model.initialize_known(first)
+        start = self.maximum.point
+        if columns is not None:
+            start = model.fit(maxiter=500, disp=False, return_params=True)
+        draft = MarkovAdapter(model.filter(start, cov_type="none"))
+        return model.smooth(draft.maximum.point, cov_type=self.results.cov_type)
 
 
 def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:

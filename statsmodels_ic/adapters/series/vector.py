@@ -14,7 +14,6 @@ from statsmodels.tsa.vector_ar.vecm import VECM, VECMResults
 
 from ..._compat import altered, vecm_regression
 from ...data.frames import take
-from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.gaussian import LinearLikelihood
 from ...likelihoods.series.base import normal_log_density
@@ -22,7 +21,7 @@ from ...numerics import Array
 from ...registry import adapts
 from ..core.estimates import Group, Moments
 from .autoregression import LaggedAdapter
-from .base import SeriesAdapter, known
+from .base import SeriesAdapter, moments_of
 
 
 @adapts(VARResults)
@@ -63,7 +62,7 @@ class VARAdapter(LaggedAdapter):
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         size = len(self.param_names)
-        return known(mean.to_numpy()[:size])._replace(cov=cov.to_numpy()[None, :size, :size])
+        return moments_of(mean.to_numpy()[:size], cov.to_numpy()[:size, :size])
 
     def covariance(self) -> Array:
         order = np.arange(len(self.param_names)).reshape(self.results.params.shape).ravel(order="F")
@@ -87,6 +86,7 @@ class VECMAdapter(SeriesAdapter):
 
     models = (VECM,)
     evidence_support = "none"
+    why_no_evidence = "Unlike a VAR, it has parameters that are identified only up to a rotation"
 
     @property
     def held_back(self) -> int:
@@ -108,16 +108,8 @@ class VECMAdapter(SeriesAdapter):
         return short.k + rank * (short.responses + levels - rank)
 
     def traces(self) -> list[tuple[Array, Array]]:
-        return [
-            (np.diff(self.series.T)[:, self.held_back - 1 :], vecm_regression(self.results)[0].T)
-        ]
-
-    def likelihood(self) -> Likelihood:
-        raise self.unsupported(
-            "evidence",
-            "Its cointegrating vectors are identified only up to a rotation. Rank on AICc or "
-            "BIC, or fit a VAR.",
-        )
+        changes = np.diff(self.series, axis=0)[self.held_back - 1 :]
+        return [(changes, vecm_regression(self.results)[0])]
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
         model, window = self.model, self.window(rows)
@@ -137,7 +129,7 @@ class VECMAdapter(SeriesAdapter):
         ).fit()
 
     def estimate(self, c_hat: float | None = None) -> Moments:
-        return known(np.empty(0))
+        return moments_of(np.empty(0))
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         if self.results.exog_coint is not None:

@@ -1,308 +1,360 @@
-"""Regression with ARIMA errors: its sums of squares for many draws at once, and its forecasts."""
+"""Regression with ARIMA errors: its one-step errors for many draws at once, and its maximum.
+
+An ARMA likelihood has several maxima, so each model starts from those of the models nested in it.
+Such a model is named by a *key*: how many terms of each of the four factors it keeps, then 1 or 0
+for each free trend term. Its coefficients keep their places, with zeros for the rest.
+"""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import groupby, product
+from typing import Any
 
 import numpy as np
+from scipy import linalg
+from scipy.signal import lfilter
 
-from ...errors import exact_fit
-from ...numerics import LOG_2PI, Array, blocks
-from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL, UNSEEN_DIRECTION
-from ..base import Coefficients
-from ..basis import standardise
-from ..gaussian import gaussian_llf
-from .base import normal_log_density
-from .polynomial import Factor, FactorTable
-from .process import ENTERS, Process
+from ..._compat import altered
+from ...errors import DegenerateFitError, exact_fit
+from ...flags import FitFlag
+from ...numerics import LOG_2PI, Array, blocks, finite
+from ...numerics.newton import Optimum
+from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_ARMA, EXACT_RESIDUAL, LLF_TOLERANCE
+from ..gaussian import LinearLikelihood, gaussian_llf
+from .base import ENTERS, normal_log_density, optimum_at
+from .process import Factor, Process, Recursion
 
-WHITE = FactorTable.of([])
-
-
-class Mean(NamedTuple):
-    """The terms of the mean.
-
-    Attributes
-    ----------
-    drive : ndarray
-        Columns that enter the ARMA recursion itself, as SARIMAX's trend does.
-    exog : ndarray
-        Columns that are subtracted from the levels.
-    names, estimate, free
-        For the columns of both: the name, the stored coefficient, and whether it was estimated.
-    """
-
-    drive: Array
-    exog: Array
-    names: Sequence[str]
-    estimate: Array
-    free: Array
-
-    def without(self, dropped: Sequence[int]) -> Mean:
-        """The same with some columns left out."""
-        kept, split = np.ones(len(self.names), dtype=bool), self.drive.shape[1]
-        kept[list(dropped)] = False
-        names = [name for name, keep in zip(self.names, kept, strict=True) if keep]
-        drive, exog = self.drive[:, kept[:split]], self.exog[:, kept[split:]]
-        return Mean(drive, exog, names, self.estimate[kept], self.free[kept])
+Key = tuple[int, ...]
+NEAR_PAIRS = (
+    *(((1, -0.8 * sign), (1, -0.98 * sign)) for sign in (1, -1)),
+    *(tuple((1, -2 * r * np.cos(angle), r * r) for r in (0.85, 0.97)) for angle in (0.5, 1.6, 2.6)),
+)
+"""AR and MA factors that nearly cancel. Further maxima lie near a smaller model times one pair."""
+MAX_NESTED = 150
+"""How many of the nested models, the nearest ones, are fitted to check one model."""
+ARMA_STEP = 1e-7
+MEAN_STEP = 1e-2
+"""For the scores. A log density is quadratic in the mean, so that a long step there is exact."""
 
 
-class FilterColumns(NamedTuple):
-    """What the filter is run on. A first axis of length 1 serves every draw.
-
-    Attributes
-    ----------
-    values : ndarray
-        Differenced, shape (draws, columns, rows).
-    drive, loadings : ndarray
-        The driving terms, shape (terms, all rows), and how much of each is in each column, shape
-        (draws, columns, terms).
-    by_mean : ndarray
-        Whether a term is multiplied by the AR polynomial's sum, so that it measures the mean.
-    """
-
-    values: Array
-    drive: Array
-    loadings: Array
-    by_mean: Array
-
-
+@dataclass(eq=False)
 class ArmaRegression:
     """A Gaussian model that is linear once its ARMA coefficients are given.
+
+    A *column* is what the filter is run on: how much it has of each term that drives the
+    recursion, then its differenced values.
 
     Parameters
     ----------
     levels : ndarray
         The series, with NaN where it is missing.
-    mean : Mean
-    factors : sequence of Factor
+    design : ndarray
+        The terms of the mean, of which the first `trends` are powers of time.
     process : Process
-    known_scale : float or None
-        The innovations' variance, if it was not estimated.
+    lags : sequence
+        Those of the AR, MA, seasonal AR and seasonal MA factors.
+    names, stored, free
+        For the terms of the mean, those of ARMA, then the innovations' variance: the name, the
+        value, and whether it was estimated. A variance that is left out is always the best one.
+    trends : int
+    is_driven : bool
+        Whether the trend drives the recursion, and is not subtracted from the levels.
 
     Attributes
     ----------
+    null : LinearLikelihood
+        The same mean with white errors. Its working coefficients are this model's too.
     columns : ndarray
-        The differenced response less its least-squares fit, then the working regressors.
-    centre : ndarray
-        The working coefficients of that fit.
+        The residuals of `null`, then the working regressors.
+    estimate : ndarray
+        The stored values of the free ARMA coefficients.
     """
 
-    def __init__(
-        self,
-        levels: Array,
-        mean: Mean,
-        factors: Sequence[Factor],
-        process: Process,
-        known_scale: float | None = None,
-    ) -> None:
-        self.levels, self.mean, self.factors, self.process = levels, mean, factors, process
-        self.known_scale, self.n = known_scale, len(process.rows)
-        stops = np.cumsum([factor.size for factor in factors], dtype=int)
-        self.located = [
-            (f, slice(end - f.size, end)) for f, end in zip(factors, stops, strict=True)
-        ]
-        self.estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
-        self.terms = FactorTable.of(factors, stationary=not process.diffuse)
-        self.driven = mean.free[: mean.drive.shape[1]]
+    levels: Array
+    design: Array
+    process: Process
+    lags: Sequence[Sequence[int]]
+    names: Sequence[str]
+    stored: Array
+    free: Array
+    trends: int = 0
+    is_driven: bool = False
+
+    def __post_init__(self) -> None:
+        process, width, driving = self.process, self.design.shape[1], self.trends * self.is_driven
+        if len(self.stored) == width + sum(map(len, self.lags)):
+            self.stored, self.free = np.append(self.stored, np.nan), np.append(self.free, True)
+        self.factors, stop = list[Factor](), width
+        for number, lags in enumerate(self.lags):
+            own, first = (
+                slice(stop, stop := stop + len(lags)),
+                self.factors[-1].place.stop if number else 0,
+            )
+            terms = np.array(lags, dtype=int), self.stored[own], self.free[own]
+            self.factors.append(Factor(*terms, number % 2 == 0, first))
+        self.recursion = Recursion.of(self.factors, self.design[:, :driving].T, not process.diffuse)
+        self.arma_places = width + np.flatnonzero(self.free[width:-1])
+        self.estimate = self.stored[self.arma_places]
+        self.known_scale = None if self.free[-1] else float(self.stored[-1])
         if self.n < 2:
             raise exact_fit()
 
-        levels = _filled(levels)
-        differenced = process.differences(np.vstack([levels, mean.exog.T]))
-        # A column that differencing removes must not come back as rounding error.
-        sizes = np.abs(mean.exog).max(axis=0, initial=0)
-        differenced[1:][
-            np.abs(differenced[1:]).max(axis=1, initial=0) <= DIFFERENCED_AWAY * sizes
-        ] = 0.0
-        design = np.vstack([mean.drive[process.order :].T, differenced[1:]])
-        offset = np.where(mean.free, 0.0, mean.estimate)
-        self._standardise(differenced[0] - offset @ design, design[mean.free])
-        self.columns[0] -= self.centre @ self.columns[1:]
-        loadings = np.zeros((len(offset), len(self.columns)))
-        loadings[mean.free, 1:] = self.coefficients.to_user
-        loadings[:, 0] = -offset - loadings[:, 1:] @ self.centre
-        loadings = loadings[: len(self.driven)].T
-        undriven = self.columns - loadings @ design[: len(self.driven)]
-        self._columns = _columns(undriven[None], mean.drive.T, loadings[None], self.driven)
+        # Any filling of the gaps gives the same likelihood. A near one keeps rounding small.
+        time, observed = np.arange(len(self.levels)), ~np.isnan(self.levels)
+        self.filled = np.interp(time, time[observed], self.levels[observed])
+        values = np.vstack([self.filled, self.design.T])
+        changes = lfilter(process.difference, [1.0, 0.0], values)[:, len(process.difference) - 1 :]
+        changes[1 : 1 + driving] = 0.0
+        self._given = np.hstack([np.eye(len(values), driving, -1), changes])
+        constant = 1.0 * (np.arange(self._given.shape[1]) >= driving)
+        plain = altered(self, recursion=self.recursion._replace(polynomials=np.ones((4, 1))))
+        errors, variances = plain.filter(np.empty((1, 0)), np.vstack([self._given, constant])[None])
+        self._white = (errors / np.sqrt(variances))[0][:, process.roles == ENTERS]
+        # A term that differencing or a gap removes must not come back as rounding error.
+        terms = self._white[1:-1]
+        terms[np.abs(terms).max(axis=1) <= DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)] = 0.0
+        self._solve_null()
 
-        self.null_gram = self._null_products(self.columns)
-        self.null_rss = float(self.null_gram[0, 0])
-        if self.n <= len(self.centre) or self.null_rss <= EXACT_RESIDUAL**2 * (levels @ levels):
+    def _solve_null(self) -> None:
+        white, free = self._white, np.flatnonzero(self.free[: self.design.shape[1]])
+        response = np.append(1.0, -self.stored[: self.design.shape[1]])
+        response[1 + free], names = 0.0, [self.names[place] for place in free]
+        null = LinearLikelihood(response @ white[:-1], white[1 + free].T, names, constant=white[-1])
+        self.null, self.centre, self.null_rss = null, null.start[:-1], null.solution.rss[0, 0]
+        if self.null_rss <= EXACT_RESIDUAL**2 * (self.filled @ self.filled):
             raise exact_fit()
+        regressors = null.coefficients.to_user.T @ self._given[1 + free]
+        self.columns = np.vstack([response @ self._given - self.centre @ regressors, regressors])
+
+    @property
+    def n(self) -> int:
+        return np.count_nonzero(self.process.roles == ENTERS)
 
     @property
     def k(self) -> int:
         return len(self.centre) + len(self.estimate) + (self.known_scale is None)
 
-    def head(self, count: int) -> ArmaRegression:
-        """The same working columns, cut after `count` entering rows."""
-        head, process = copy.copy(self), self.process
-        stop = process.rows[count - 1] + 1 - process.lost
-        head.process, head.n = process._replace(roles=process.roles[:stop]), count
-        return head
+    def without(self, places: Array) -> ArmaRegression:
+        """The same with these terms of the mean fixed at zero."""
+        if not len(places):
+            return self
+        smaller = altered(self, stored=self.stored.copy(), free=self.free.copy())
+        smaller.stored[places], smaller.free[places] = 0.0, False
+        smaller._solve_null()
+        return smaller
 
-    def innovations(
-        self, coefficients: Array, mix: Array | None, by_mean: bool, roles: Array | None = None
-    ) -> tuple[Array, Array]:
-        """The one-step errors of ``mix @ columns`` and their variances, for each draw.
+    def with_roles(self, roles: Array) -> ArmaRegression:
+        """The same working columns, on as many rows as have `roles`."""
+        return altered(self, process=self.process._replace(roles=roles))
 
-        `mix` has shape (draws, combinations, columns); None keeps the columns. With `by_mean`, a
-        free driving term's coefficient measures the mean. `roles` replace those of the process.
+    def by_mean(self) -> ArmaRegression:
+        """The same, with working coefficients of the driving terms that measure the mean."""
+        driven = self.free[: len(self.recursion.drive)].copy()
+        return altered(self, recursion=self.recursion._replace(by_mean=driven))
+
+    # In working coefficients
+
+    def filter(self, coefficients: Array, columns: Array) -> tuple[Array, Array]:
+        """The one-step errors of the `columns`, and their variances at scale 1.
+
+        Each row of ARMA `coefficients` has its own columns, unless there is one set for all.
         """
-        values, drive, loadings, driven = self._columns
-        if mix is not None:
-            values, loadings = mix @ values[0], mix @ loadings[0]
-        columns = _columns(values, drive, loadings, driven & by_mean)
-        process = self.process if roles is None else self.process._replace(roles=roles)
-        return _innovations(process, self.terms, coefficients, columns)
+        from .arma_filter import innovations
 
-    def products(
-        self, coefficients: Array, mix: Array | None, by_mean: bool
-    ) -> tuple[Array, Array]:
-        """The log determinant and the whitened products of the `innovations`; NaN if none exist."""
-        count = len(self.columns) if mix is None else mix.shape[1]
+        return innovations(self.process, self.recursion, coefficients.copy(), columns.copy())
+
+    def products(self, coefficients: Array, mix: Array | None = None) -> tuple[Array, Array]:
+        """For each draw: the log determinant, and the products of the whitened `columns`.
+
+        With `mix`, shape (draws, 1, columns), each draw has just that combination of them.
+        """
+        count, enters = len(self.columns) if mix is None else 1, self.process.roles == ENTERS
         log_det, gram = np.empty(len(coefficients)), np.empty((len(coefficients), count, count))
         for part in blocks(len(coefficients), count * len(self.levels)):
-            found = self.innovations(coefficients[part], mix if mix is None else mix[part], by_mean)
-            log_det[part], gram[part] = self._whitened(*found)
+            columns = self.columns[None] if mix is None else mix[part] @ self.columns
+            errors, variances = self.filter(coefficients[part], columns)
+            log_det[part] = np.log(variances) @ enters
+            gram[part] = errors * (enters / variances)[:, None] @ errors.swapaxes(1, 2)
         return log_det, gram
 
-    def decay(self, coefficients: Array) -> Array:
-        """The sum of the AR polynomial, for each draw."""
-        sums = [f.polynomial(coefficients[:, at]).sum(axis=1) for f, at in self.located if f.is_ar]
-        return np.prod([np.ones(len(coefficients)), *sums], axis=0)
-
-    def llf(self, log_det: Array, rss: Array, log_scale: Array | None = None) -> Array:
-        """The log-likelihood at the known scale, else at the given or the best one."""
-        if self.known_scale is not None:
-            log_scale = np.log(self.known_scale)
-        elif log_scale is None:
-            log_scale = np.log(rss / self.n)
+    def llf(self, log_det: Array, rss: Array, log_scale: Array) -> Array:
+        """The log-likelihood from the `products`; -inf outside the support."""
         values = -0.5 * (log_det + self.n * (LOG_2PI + log_scale) + rss * np.exp(-log_scale))
         return np.where(np.isfinite(values) & (rss > 0), values, -np.inf)
 
-    def profile(self, coefficients: Array, by_mean: bool = True) -> tuple[Array, Array, Array]:
-        """For each row of ARMA coefficients: the best llf, working coefficients and scale."""
-        size = len(self.columns)
-        log_det, gram = self.products(coefficients, None, by_mean)
-        gram[~np.isfinite(log_det)] = np.eye(size)
-        ridge = 1e-15 * gram[:, 1:, 1:] * np.eye(size - 1) + 1e-300 * np.eye(size - 1)
-        change = np.linalg.solve(gram[:, 1:, 1:] + ridge, gram[:, 1:, :1])[..., 0]
+    def profile(self, coefficients: Array) -> tuple[Array, Array, Array]:
+        """For each row of ARMA coefficients: the best llf, working coefficients and log scale."""
+        (log_det, gram), identity = self.products(coefficients), np.eye(len(self.columns))
+        gram[~np.isfinite(log_det)] = identity
+        ridged = gram + (1e-15 * gram + 1e-300) * identity
+        change = np.linalg.solve(ridged[:, 1:, 1:], gram[:, 1:, :1])[..., 0]
         rss = gram[:, 0, 0] - np.sum(change * gram[:, 0, 1:], axis=1)
-        return self.llf(log_det, rss), self.centre + change, rss / self.n
+        log_scale = np.log(np.full(len(rss), self.known_scale or rss / self.n))
+        return self.llf(log_det, rss, log_scale), self.centre + change, log_scale
 
-    def maximise(self, starts: Array, moving: Array) -> tuple[Array, Array]:
-        """The maximum above each row of ARMA coefficients, in the `moving` ones, and its llf."""
-        from .arma_filter import maximise
-
-        points, scale = np.array(starts, dtype=float, order="C"), float(self.known_scale or 0)
-        squares = maximise((self.process, self.terms, self._columns, self.n, scale), points, moving)
-        if scale:
-            return points, -0.5 * (squares + self.n * np.log(2 * np.pi * scale))
-        return points, np.asarray(gaussian_llf(np.log(squares), self.n))
+    def decay(self, coefficients: Array) -> Array:
+        """The sum of the AR polynomial, for each draw."""
+        first, second = (f.polynomial(coefficients[:, f.place]) for f in self.factors[::2])
+        return first.sum(axis=1) * second.sum(axis=1)
 
     def mean_params(self, working: Array, coefficients: Array) -> Array:
-        """The user's free coefficients of the mean, from working ones that measure the mean."""
-        params = working @ self.coefficients.to_user.T
-        if count := self.driven.sum():
+        """The user's free coefficients of the mean, for each draw."""
+        params = working @ self.null.coefficients.to_user.T
+        if count := self.recursion.by_mean.sum():
             params[:, :count] *= self.decay(coefficients)[:, None]
         return params
 
-    def params(self, coefficients: Array) -> Array:
-        """The best free coefficients of the mean, these of ARMA, and the best scale."""
-        _, working, scale = self.profile(coefficients[None])
-        return np.r_[self.mean_params(working, coefficients[None])[0], coefficients, scale]
+    # In the user's parameters
 
-    def stored_llf(self, scale: float | None) -> float:
-        """The log-likelihood at the stored estimate, with this scale or else the best one."""
-        mix = self._mix(self.mean.estimate[self.mean.free][None])
-        log_det, gram = self.products(self.estimate[None], mix, False)
-        return float(self.llf(log_det, gram[:, 0, 0], None if scale is None else np.log(scale))[0])
+    def params(self, coefficients: Array) -> Array:
+        """All of them, with the best mean and variance for these free ARMA `coefficients`."""
+        params, regression, draw = self.stored.copy(), self.by_mean(), coefficients[None]
+        _, working, log_scale = regression.profile(draw)
+        found = np.concatenate(
+            [regression.mean_params(working, draw)[0], coefficients, np.exp(log_scale)]
+        )
+        params[self.free] = found[: self.free.sum()]
+        return params[: len(self.names)]
+
+    def one_step(self, params: Array) -> tuple[Array, Array]:
+        """The one-step errors and their variances, for each row of `params`.
+
+        At a missing row the error is that of the `filled` value, so a run of them gives forecasts.
+        """
+        residuals = self._given[0] - params[:, None, : self.design.shape[1]] @ self._given[1:]
+        errors, variances = self.filter(params[:, self.arma_places], residuals)
+        best = (errors[:, 0] ** 2 / variances)[:, self.process.roles == ENTERS].mean(axis=1)
+        return errors[:, 0], variances * np.where(np.isnan(params[:, -1]), best, params[:, -1])[
+            :, None
+        ]
+
+    def densities(self, params: Array) -> Array:
+        """The log density of each entering row, for each row of `params`."""
+        return normal_log_density(*self.one_step(params))[:, self.process.roles == ENTERS]
+
+    def stored_llf(self) -> float:
+        """The log-likelihood at the `stored` values."""
+        return float(finite(self.densities(self.stored[None]).sum(axis=1))[0])
+
+    def forecast(self, steps: int) -> tuple[Array, Array]:
+        """The forecasts of the last `steps` rows, which are missing, and their variances."""
+        errors, variances = self.one_step(self.stored[None])
+        return self.filled[-steps:] - errors[0, -steps:], variances[0, -steps:]
 
     def opg_covariance(self, params: Array) -> Array:
-        """The covariance of all the `params`, from the outer products of the rows' scores."""
-        first, axes = self.mean.free.sum(), np.eye(len(params))[:, -1 - len(self.estimate) :]
-        axes[-1, -1], to_user = params[-1], self.coefficients.to_user * np.sqrt(params[-1])
-        axes = 1e-7 * np.hstack([np.pad(to_user, [(0, len(params) - first), (0, 0)]), axes]).T
-        moved = np.vstack([params + axes, params - axes])
-        errors, variances = self.innovations(moved[:, first:-1], self._mix(moved[:, :first]), False)
-        densities = normal_log_density(errors[:, 0], variances * moved[:, -1:])
-        scores = np.nan_to_num(np.subtract(*np.split(densities, 2)) / 2)[
-            :, self.process.roles == ENTERS
-        ]
+        """The covariance of `params`, all free, from the outer products of the rows' scores."""
+        mean_axes = self.null.coefficients.to_user.T * np.sqrt(params[-1])
+        axes = linalg.block_diag(mean_axes, np.eye(len(self.estimate)), params[-1])
+        steps = np.where(np.arange(len(axes)) < len(mean_axes), MEAN_STEP, ARMA_STEP)[:, None]
+        up, down = (self.densities(params + sign * steps * axes) for sign in (1, -1))
+        scores = np.nan_to_num((up - down) / (2 * steps))
         return axes.T @ np.linalg.pinv(scores @ scores.T, hermitian=True) @ axes
 
-    def _mix(self, mean_params: Array) -> Array:
-        """The combination of the columns that gives the residuals, for each row of the user's."""
-        change = self.centre - mean_params @ self.coefficients.from_user.T
-        return np.column_stack([np.ones(len(change)), change])[:, None]
+    # The maximum
 
-    def _standardise(self, response: Array, design: Array) -> None:
-        """Find the working regressors: those directions that the entering rows can tell apart."""
-        basis, first = standardise(design.T), 0
-        columns = np.vstack([response, basis.columns.T])
-        if basis.has_constant:
-            first, level = 1, response.mean()
-            columns[0] -= level
-        gram = self._null_products(columns)
-        cross = gram[1 : 1 + first, 1 + first :]
-        slopes = gram[1 + first :, 1 + first :] - cross.T @ (cross / gram[1 : 1 + first, 1:2])
-        values, vectors = np.linalg.eigh(slopes)
-        axes = np.eye(basis.rank)
-        if (values < UNSEEN_DIRECTION * self.n).any():
-            axes = np.hstack(
-                [axes[:, :first], axes[:, first:] @ vectors[:, values >= UNSEEN_DIRECTION * self.n]]
-            )
-        self.centre = np.linalg.solve(axes.T @ gram[1:, 1:] @ axes, axes.T @ gram[1:, 0])
-        if basis.has_constant:
-            self.centre[0] += level
-        self.columns = np.vstack([response, axes.T @ columns[1:]])
-        names = [name for name, free in zip(self.mean.names, self.mean.free, strict=True) if free]
-        to_user, from_user = basis.to_user @ axes, axes.T @ basis.from_user
-        self.coefficients = Coefficients(names, to_user, from_user, first)
+    def maximum(self, estimate: Array, trusted_llf: float = -np.inf) -> Optimum:
+        """The maximum, whose point is the free ARMA coefficients.
 
-    def _null_products(self, values: Array) -> Array:
-        columns = _columns(values[None], np.empty((0, 0)), np.empty((1, 0, 0)), np.empty(0, bool))
-        return self._whitened(*_innovations(self.process, WHITE, np.empty((1, 0)), columns))[1][0]
+        If `estimate` is a local maximum with the `trusted_llf`, it stands, as in R, unless a nested
+        model beats it. From any other, the nearest maximum would be an accident of the optimiser
+        and of the series' units.
+        """
+        trend = np.flatnonzero(self.free[: self.trends])
+        own = (*(factor.size for factor in self.factors), *[1] * len(trend))
+        best = self.highest(own, [estimate])
+        if not (own[1] or own[3]):  # an autoregression has one maximum
+            return best
+        keys = sorted(product(*(range(count + 1) for count in own)), key=sum)[-MAX_NESTED:-1]
+        keeping = cache(lambda kept: self.without(trend[np.equal(kept, 0)]))
+        found = dict(nested_maxima(keys, lambda key: keeping(key[4:])))
+        if max(other.value for other in (best, *found.values())) - trusted_llf <= LLF_TOLERANCE:
+            return best
+        return max(best, self.highest(own, self.starts(own, found)), key=lambda one: one.value)
 
-    def _whitened(self, errors: Array, variances: Array) -> tuple[Array, Array]:
-        enters = self.process.roles == ENTERS
-        weighted = errors * (enters / variances)[:, None]
-        return np.log(variances) @ enters, weighted @ errors.transpose(0, 2, 1)
+    def starts(self, key: Key, found: Mapping[Key, Optimum]) -> list[Array]:
+        """White noise, each model with a term fewer, and smaller ones times the `NEAR_PAIRS`."""
+        nested = [found[less] for place in range(len(key)) if (less := _less(key, place)) in found]
+        starts = [np.zeros(len(self.estimate))]
+        starts += [optimum.point for optimum in sorted(nested, key=lambda optimum: optimum.value)]
+        if not (key[1] or key[3]):
+            # An autoregression has one maximum, but a start on the unit circle cannot leave it.
+            return [starts[0], starts[-1]] if self.near_unit_root(starts[-1], True) else starts[-1:]
+        for pair, added in product(self.cancelling_pairs(), NEAR_PAIRS):
+            if (less := _less(key, *pair * (len(added[0]) - 1))) in found:
+                starts.append(start := found[less].point.copy())
+                for number, polynomial in zip(pair, added, strict=True):
+                    factor = self.factors[number]
+                    own = np.convolve([-factor.sign, *start[factor.place]], polynomial)
+                    start[factor.place] = own[1 : factor.size + 1]
+        return starts
+
+    def highest(self, key: Key, starts: Sequence[Array]) -> Optimum:
+        """The highest of one nested model's maxima above `starts`. MA roots are put outside."""
+        from .arma_filter import maximise
+
+        points, n, scale = np.array(starts), self.n, self.known_scale or 0.0
+        problem = self.process, self.by_mean().recursion, self.columns, n, scale
+        squares = maximise(problem, points, self.places_of(key))
+        point, least = points[squares.argmin()], squares.min()
+        llf = (
+            -(least + n * np.log(2 * np.pi * scale)) / 2
+            if scale
+            else gaussian_llf(np.log(least), n)
+        )
+        if llf > gaussian_llf(np.log(EXACT_ARMA * self.null_rss), n):
+            return optimum_at(point, -np.inf, FitFlag.EXACT)
+        if llf == -np.inf:
+            return optimum_at(point, llf, FitFlag.FAILED)
+        if (is_near := self.near_unit_root(point, False)) and not scale:
+            for factor in self.factors[1::2]:
+                point[factor.place] = factor.reflected(point[factor.place])
+            is_near = self.near_unit_root(point, False)
+        return optimum_at(point, llf, FitFlag.BOUNDARY * is_near)
+
+    def places_of(self, key: Key) -> Array:
+        """Those of a nested model's ARMA coefficients."""
+        spans = zip(self.factors, key, strict=False)
+        return np.array([f.place.start + i for f, count in spans for i in range(count)], np.intp)
+
+    def near_unit_root(self, point: Array, ar: bool) -> bool:
+        """Whether an estimated AR factor, or else an MA one, has a root near the unit circle."""
+        factors = (f for f in self.factors if f.is_ar == ar and f.size and point[f.place].any())
+        return any(factor.is_near_unit_root(point[factor.place]) for factor in factors)
+
+    def cancelling_pairs(self) -> list[tuple[int, int]]:
+        """The numbers of each AR factor and MA factor whose roots are free to cancel."""
+        first = [factor.lags[0] if factor.size else np.nan for factor in self.factors]
+        return [(ar, ma) for ar, ma in product((0, 2), (1, 3)) if first[ar] == first[ma]]
 
 
-def arma_forecast(
-    levels: Array, mean: Mean, factors: Sequence[Factor], process: Process
-) -> tuple[Array, Array]:
-    """Each row's forecast from the past at the stored estimates, and its variance at scale 1.
+def nested_maxima(
+    keys: Iterable[Key], regression_of: Callable[[Key], ArmaRegression], run: Any = map
+) -> Iterator[tuple[Key, Optimum]]:
+    """The maximum of each model, which is at least as high as any nested in it.
 
-    `levels` may end in missing values. The rows before the process's `roles` are left out.
+    The models of one size do not depend on each other, and `run` maps a function over them.
     """
-    split, filled = mean.drive.shape[1], _filled(levels)
-    values = process.differences(filled - mean.exog @ mean.estimate[split:])
-    loadings = -mean.estimate[None, None, :split]
-    columns = _columns(values[None, None], mean.drive.T, loadings, np.zeros(split, dtype=bool))
-    estimate = np.concatenate([np.empty(0), *(factor.estimate for factor in factors)])
-    errors, variances = _innovations(process, FactorTable.of(factors), estimate[None], columns)
-    return filled[process.lost :] - errors[0, 0], variances[0]
+    found: dict[Key, Optimum] = {}
+    for _, same_size in groupby(sorted(keys, key=sum), key=sum):
+        tasks = []
+        for key in same_size:
+            try:
+                regression = regression_of(key)
+                tasks.append((regression, key, regression.starts(key, found)))
+            except DegenerateFitError:
+                yield key, optimum_at(np.empty(0), -np.inf, FitFlag.EXACT)
+        for (_, key, _), optimum in zip(tasks, run(_highest, tasks), strict=True):
+            if optimum.value > -np.inf:
+                found[key] = optimum
+            yield key, optimum
 
 
-def _filled(levels: Array) -> Array:
-    """Any filling of the gaps gives the same likelihood. A near one keeps rounding small."""
-    time, observed = np.arange(len(levels)), ~np.isnan(levels)
-    return np.interp(time, time[observed], levels[observed])
+def _highest(task: tuple[ArmaRegression, Key, Sequence[Array]]) -> Optimum:
+    return ArmaRegression.highest(*task)
 
 
-def _columns(*arrays: Array) -> FilterColumns:
-    return FilterColumns(*(np.require(array, requirements=("C", "W")) for array in arrays))
-
-
-def _innovations(
-    process: Process, terms: FactorTable, coefficients: Array, columns: FilterColumns
-) -> tuple[Array, Array]:
-    from .arma_filter import innovations
-
-    return innovations(process, terms, np.array(coefficients, dtype=float, order="C"), columns)
+def _less(key: Key, *places: int) -> Key:
+    return tuple([count - places.count(place) for place, count in enumerate(key)])

@@ -15,7 +15,7 @@ import numpy as np
 from ...numerics import Array
 from ...numerics.least_squares import callback, compiled, dot, inner, least_squares
 from ...numerics.tolerances import STEADY_COVARIANCE, STEADY_TRACE
-from .process import ANCHOR, ENTERS, MISSING
+from .base import ANCHOR, ENTERS, MISSING
 
 MAX_VARIANCE = 1e11
 """Beyond this multiple of the innovations' variance, rounding hides a process's past."""
@@ -23,23 +23,21 @@ MAX_RANK_ONE_VARIANCE = 1e5
 """The recursion of rank one keeps the rounding error of its first variance."""
 MAX_SCORE = 12.0
 """The bound on the inverse tanh of a partial autocorrelation."""
-MAX_STEPS = 150
+MAX_COEFFICIENT, MAX_STEPS = 1e3, 150
 
 
 @compiled
-def innovations(process: Any, terms: Any, coefficients: Array, columns: Any) -> tuple[Array, Array]:
-    """The one-step errors of the columns, and their variances at scale 1.
+def innovations(process: Any, recursion: Any, draws: Array, columns: Array) -> tuple[Array, Array]:
+    """The one-step errors of the columns and their variances, for each of the `draws`.
 
-    The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support. At a
-    missing row they are of the value that fills it, so a run of such rows gives forecasts.
+    The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support.
     """
-    draws, rows, count = len(coefficients), len(process.roles), columns.values.shape[1]
-    errors, variances = np.empty((draws, count, rows)), np.empty((draws, rows))
-    for draw in range(draws):
-        found = _innovations(process, terms, coefficients[draw], columns, draw, variances[draw])
+    rows, count = len(process.roles), columns.shape[1]
+    errors, variances = np.zeros((len(draws), count, rows)), np.empty((len(draws), rows))
+    for i in range(len(draws)):
+        found = _innovations(process, recursion, draws[i], columns[i % len(columns)], variances[i])
         for column in range(count):
-            for row in range(rows):
-                errors[draw, column, row] = found[column, row]
+            _add(errors[i, column], 1.0, found[column])
     return errors, variances
 
 
@@ -47,18 +45,18 @@ def innovations(process: Any, terms: Any, coefficients: Array, columns: Any) -> 
 def maximise(problem: Any, starts: Array, moving: Array) -> Array:
     """Move each row of ARMA coefficients to a maximum, and give the least squares of `_residuals`.
 
-    `problem` is the process, the terms, the columns, n, and the known scale or else 0. AR terms
+    `problem` is the process, the recursion, the columns, n, and the known scale or else 0. AR terms
     move as partial autocorrelations. MA terms move as they are, so that a unit root is an ordinary
     maximum and not one at infinity.
     """
-    process, terms, _, n, _ = problem
+    process, recursion, _, n, _ = problem
     bounds, squares = np.empty((2, starts.shape[1])), np.empty(len(starts))
     for draw in range(len(starts)):
         point = starts[draw]
         for i in range(len(point)):
-            bounds[0, i], bounds[1, i] = -1e3, 1e3
-        for span in range(len(terms.mapped)):
-            first, stop = terms.mapped[span, 0], terms.mapped[span, 1]
+            bounds[0, i], bounds[1, i] = -MAX_COEFFICIENT, MAX_COEFFICIENT
+        for span in range(len(recursion.mapped)):
+            first, stop = recursion.mapped[span, 0], recursion.mapped[span, 1]
             _to_partials(point[first:stop], np.tanh(MAX_SCORE))
             for i in range(first, stop):
                 point[i], bounds[0, i], bounds[1, i] = np.arctanh(point[i]), -MAX_SCORE, MAX_SCORE
@@ -66,18 +64,16 @@ def maximise(problem: Any, starts: Array, moving: Array) -> Array:
         squares[draw] = least_squares(
             _residuals, problem, point, moving, bounds, shape, 1 + n / 10, np.intp(MAX_STEPS)
         )[0]
-        _from_scores(terms, point)
+        _from_scores(recursion.mapped, point)
     return squares
 
 
 @compiled
-def convert(values: Array, to_partials: bool) -> None:
-    """Turn each row of AR coefficients into partial autocorrelations, or back."""
+def convert(values: Array, to_partials: bool) -> Array:
+    """Turn each row of AR coefficients into partial autocorrelations, or back, in place."""
     for draw in range(len(values)):
-        if to_partials:
-            _to_partials(values[draw], np.inf)
-        else:
-            _from_partials(values[draw])
+        _to_partials(values[draw], np.inf) if to_partials else _from_partials(values[draw])
+    return values
 
 
 @inner
@@ -104,9 +100,9 @@ def _mirror(values: Array, weight: float, scale: float) -> None:
 
 
 @inner
-def _from_scores(terms: Any, point: Array) -> None:
-    for span in range(len(terms.mapped)):
-        part = point[terms.mapped[span, 0] : terms.mapped[span, 1]]
+def _from_scores(spans: Array, point: Array) -> None:
+    for span in range(len(spans)):
+        part = point[spans[span, 0] : spans[span, 1]]
         for i in range(len(part)):
             part[i] = np.tanh(part[i])
         _from_partials(part)
@@ -115,17 +111,14 @@ def _from_scores(terms: Any, point: Array) -> None:
 @callback
 def _residuals(problem: Any, points: Array, out: Array) -> None:
     """Whitened residuals at the best mean, scaled so that their squares order the likelihood."""
-    process, terms, columns, n, known_scale = problem
-    count, rows = columns.values.shape[1], len(process.roles)
-    coefficients = np.empty(points.shape[1])
+    process, recursion, columns, n, known_scale = problem
     for draw in range(len(points)):
-        for i in range(len(coefficients)):
-            coefficients[i] = points[draw, i]
-        _from_scores(terms, coefficients)
-        weights = out[draw]
-        errors = _innovations(process, terms, coefficients, columns, draw, weights)
+        coefficients, weights = np.zeros(points.shape[1]), out[draw]
+        _add(coefficients, 1.0, points[draw])
+        _from_scores(recursion.mapped, coefficients)
+        errors = _innovations(process, recursion, coefficients, columns, weights)
         log_det, product, variance, weight = 0.0, 1.0, 1.0, 1.0
-        for row in range(rows):
+        for row in range(len(weights)):  # roots and logarithms are slow, so few are taken
             if weights[row] != variance:
                 variance, weight = weights[row], 1 / np.sqrt(weights[row])
             enters = process.roles[row] == ENTERS
@@ -134,45 +127,46 @@ def _residuals(problem: Any, points: Array, out: Array) -> None:
             if product > 1e200:
                 log_det, product = log_det + np.log(product), 1.0
         log_det += np.log(product)
-        for column in range(count):
-            for row in range(rows):
+        for column in range(len(columns)):
+            for row in range(len(weights)):
                 errors[column, row] *= weights[row]
-        for column in range(count - 1, 0, -1):  # Gram and Schmidt
-            axis = errors[column, :rows]
-            norm = dot(axis, axis) + 1e-300
+        for column in range(len(columns) - 1, -1, -1):  # Gram and Schmidt, towards the response
+            axis = errors[column, : len(weights)]
+            squares = dot(axis, axis) + 1e-300
             for other in range(column):
-                slope = dot(axis, errors[other]) / norm
-                for row in range(rows):
-                    errors[other, row] -= slope * axis[row]
-        scale = np.exp(log_det / (2 * n))
-        if known_scale:
-            scale = np.sqrt(1 / known_scale + log_det / dot(errors[0, :rows], errors[0]))
-        for row in range(rows):
+                _add(errors[other, : len(axis)], -dot(axis, errors[other]) / squares, axis)
+        scale = (
+            np.sqrt(1 / known_scale + log_det / squares) if known_scale else np.exp(log_det / 2 / n)
+        )
+        for row in range(len(weights)):
             out[draw, row] = scale * errors[0, row]
 
 
 @inner
 def _innovations(
-    process: Any, terms: Any, coefficients: Array, columns: Any, draw: int, variances: Array
+    process: Any, recursion: Any, coefficients: Array, columns: Array, variances: Array
 ) -> Array:
     """The errors of one draw, with spare rows and columns. `variances` is filled in."""
-    ar, ma = _polynomial(terms, coefficients, 1.0), _polynomial(terms, coefficients, -1.0)
-    values, loadings = columns.values[draw % len(columns.values)], columns.loadings
-    order, rows, count = len(process.difference) - 1, len(process.roles), len(values)
+    factors, terms = recursion.polynomials.copy(), len(recursion.drive)
+    for i in range(len(coefficients)):
+        which, lag = recursion.places[i, 0], recursion.places[i, 1]
+        factors[which, lag] = coefficients[i] if which % 2 else -coefficients[i]
+    ar, ma = _product(factors[0], factors[2]), _product(factors[1], factors[3])
+    order, rows, count = len(process.difference) - 1, len(process.roles), len(columns)
     errors = np.zeros((count + len(process.early_gaps), rows + len(ar) + len(ma) + order))
     for lag in range(len(ar)):
         skipped = max(lag - process.diffuse, 0)
         for column in range(count if ar[lag] and skipped < rows else 0):
-            source = values[column, process.diffuse + skipped - lag :]
+            source = columns[column, terms + process.diffuse + skipped - lag :]
             _add(errors[column, skipped:rows], ar[lag], source)
         for column in range(len(process.early_gaps)):  # the effect of each unknown level
             gap = process.early_gaps[column]
             effect = errors[count + column, lag : lag + gap + 1]
             _add(effect, ar[lag], process.difference[order - gap :])
-    for term in range(len(columns.drive)):
-        effect = _driven(process, ar, columns.drive[term], columns.by_mean[term])
+    for term in range(terms):
+        effect = _driven(process, ar, recursion.drive[term], recursion.by_mean[term])
         for column in range(count):
-            _add(errors[column, :rows], loadings[draw % len(loadings), column, term], effect)
+            _add(errors[column, :rows], columns[column, term], effect)
     _filter(process, ar, ma, errors, count, variances)
     return errors
 
@@ -184,26 +178,15 @@ def _add(target: Array, weight: float, source: Array) -> None:
 
 
 @inner
-def _polynomial(terms: Any, coefficients: Array, sign: float) -> Array:
-    """The product of the AR factors for `sign` 1, and of the MA factors for -1."""
-    width, degree = terms.fixed.shape[1], 0
-    product, factor = np.zeros(len(terms.signs) * width + 1), np.empty(width)
-    product[0] = 1.0
-    for which in range(len(terms.signs)):
-        if terms.signs[which] != sign:
-            continue
-        longest = 0
-        for lag in range(width):
-            factor[lag] = terms.fixed[which, lag]
-        for i in range(len(coefficients)):
-            if terms.factors[i] == which:
-                factor[terms.lags[i]] = -sign * coefficients[i]
-        for lag in range(width):
-            longest = lag if factor[lag] else longest
-        for i in range(degree, -1, -1):
-            _add(product[i + 1 : i + 1 + longest], product[i], factor[1:])
-        degree += longest
-    return product[: degree + 1]
+def _product(first: Array, second: Array) -> Array:
+    """That of two polynomials, with no zeros at its end."""
+    product, size = np.zeros(len(first) + len(second)), len(first) + len(second)
+    for lag in range(len(first)):
+        if first[lag]:
+            _add(product[lag : lag + len(second)], first[lag], second)
+    while product[size - 1] == 0:
+        size -= 1
+    return product[:size]
 
 
 @inner
@@ -239,10 +222,8 @@ def _first_covariances(ar: Array, ma: Array, out: Array) -> None:
     for lag in range(1, p + q + 1 if p else 0):  # the autocovariances of the AR part alone
         if lag <= p:
             _mirror(values[: lag - 1], -values[lag - 1], 1.0)
-        total = 0.0
         for i in range(min(lag, p)):
-            total += values[i] * pure[lag - 1 - i]
-        pure[lag] = total
+            pure[lag] += values[i] * pure[lag - 1 - i]
     for shift in range(q + 1):
         weight = dot(ma[shift:], ma) / (1 if shift else 2)
         for lag in range(p + 1 if weight else 0):
@@ -273,8 +254,8 @@ def _filter(
     _first_covariances(own, ma, first)
     _add(past[: len(own) - 1], -1.0, own[1:])
     _add(shock[: len(ma)], 1.0, ma)
-    for lag in range(len(ar) if gaps else 0):
-        _add(whole[lag : lag + len(process.difference)], ar[lag], process.difference)
+    if gaps:
+        _add(whole[: len(ar) + len(process.difference) - 1], 1.0, _product(ar, process.difference))
     dense = gaps or first[0] > MAX_RANK_ONE_VARIANCE
     cov = np.zeros((size + 1, size + 1) if dense else (0, 0))  # cov[i, j] is entry (i, i + j)
     for i in range(size - 1, -1, -1):

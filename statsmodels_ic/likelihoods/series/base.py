@@ -1,4 +1,4 @@
-"""What the likelihoods of time series share."""
+"""What the likelihoods of time series share, also with their compiled recursions."""
 
 from __future__ import annotations
 
@@ -10,6 +10,11 @@ from ...flags import FitFlag
 from ...numerics import LOG_2PI, Array, Expansion
 from ...numerics.newton import Optimum
 from ..base import Likelihood
+
+ENTERS, GIVEN, MISSING, ANCHOR = range(4)
+"""What a row can be to the ARMA filter. An anchor fixes a level that an early gap left unknown."""
+ALPHA, BETA, GAMMA, PHI, LEVEL, TREND, SEASONS = range(7)
+"""The places of a smoother's parameters. The initial seasons run from the last place backwards."""
 
 
 def optimum_at(params: Array, llf: float, flags: FitFlag | int = 0) -> Optimum:

@@ -10,18 +10,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array
+from ...numerics import Array, finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import EXACT_SMOOTHING, NEAR_MAXIMA
 from ..gaussian import gaussian_llf
-from .base import optimum_at
-from .places import BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
+from .base import BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, optimum_at
 
 GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
 """Each weight's shares of its range at which to look for maxima, besides one near the edge."""
 PATHS = 4000
 """How many paths give the variance of a forecast that is not linear in the errors."""
 MAX_STEPS = 200
+
+
+class SmoothingForm(NamedTuple):
+    """Which components a model has, under the names of statsmodels' options."""
+
+    error: str
+    trend: str | None
+    damped_trend: bool
+    seasonal: str | None
+    seasonal_periods: int
 
 
 class Smoother(NamedTuple):
@@ -63,16 +72,9 @@ class Smoother(NamedTuple):
     units: Array
 
     @classmethod
-    def of(
-        cls,
-        series: Array,
-        error: str,
-        trend: str | None,
-        damped: bool,
-        season: str | None,
-        period: int,
-    ) -> Smoother:
+    def of(cls, series: Array, form: SmoothingForm) -> Smoother:
         """An ETS model with statsmodels' default bounds, whose first season the level replaces."""
+        error, trend, damped, season, period = form
         series, size = np.array(series, dtype=float), SEASONS + (period if season else 1)
         free, ratio = np.ones(size, dtype=bool), np.zeros(size, dtype=bool)
         free[BETA] = free[TREND] = bool(trend)
@@ -112,6 +114,12 @@ class Smoother(NamedTuple):
             point[place] = np.clip((params[place] - low) / max(high - low, 1e-300), 0, 1)
         return point
 
+    def widened(self, point: Any, zero: Sequence[int] = ()) -> Array:
+        """A smaller model's point, with zeros in the places that it lacks and in `zero`."""
+        wide = np.zeros(len(self.free))
+        wide[: len(point)], wide[list(zero)] = point, 0.0
+        return wide
+
     def run(self, params: Array, steps: int | None = None) -> tuple[Array, Array]:
         """The one-step forecasts of the first `steps` rows, and `params` with the states after."""
         steps, moved = len(self.series) if steps is None else steps, np.array(params.T, order="C")
@@ -128,11 +136,10 @@ class Smoother(NamedTuple):
             errors, log_unit = errors / forecasts, np.log(np.abs(forecasts)).mean(axis=1)
         return np.einsum("dn,dn->d", errors, errors), log_unit
 
-    def llf(self, params: Array) -> Array:
-        """The log-likelihood of each vector at its best variance; -inf if it overflows."""
-        squares, log_unit = self.squares(params)
-        llf = gaussian_llf(np.log(squares) + 2 * log_unit, len(self.series))
-        return np.where(np.isnan(llf), -np.inf, llf)
+    def llf(self, params: Array) -> float:
+        """The log-likelihood of one vector at its best variance; -inf if it overflows."""
+        squares, log_unit = self.squares(params[None])
+        return finite(np.asarray(gaussian_llf(np.log(squares) + 2 * log_unit, len(self.series))))[0]
 
     def simulate(self, params: Array, errors: Array) -> Array:
         """The paths from one vector of parameters, for `errors` of shape (steps, paths)."""
@@ -174,39 +181,38 @@ class Smoother(NamedTuple):
 
         With each come its llf, and the log volume of its states' uncertainty up to a constant.
         """
-        points, llf, log_det = self._maximise(points, self.states, 1e-9, 1)
-        return points, llf, -log_det / 2
+        return self._maximise(points, self.states, 1e-9, 1)
 
-    def maximum(self, starts: Array, nested: Sequence[Optimum] = ()) -> Optimum:
-        """The highest of the maxima above the points `starts`, the grid and the `nested` models."""
-        n, (value, best) = len(self.series), self._highest(starts, -np.inf, starts[0])
-        points, llf, _ = self.grid(best, min(0.01, 1 / n))
+    def maximum(self, start: Array, nested: Sequence[tuple[float, Array]] = ()) -> Optimum:
+        """The highest of the maxima above the point `start`, the grid and the `nested` models.
+
+        Each of those is given as its llf and its point.
+        """
+        n, best = (
+            len(self.series),
+            self._highest([start], optimum_at(start, -np.inf, FitFlag.FAILED)),
+        )
+        points, llf, _ = self.grid(best.point, min(0.01, 1 / n))
         # The grid is coarse, so that neighbours that are nearly as high may lead elsewhere.
         near = np.argsort(-llf)[:4]
         nodes = {*self.grid_maxima(llf).tolist(), *near[llf[near] > llf[near[0]] - 2].tolist()}
-        value, best = self._highest(points[sorted(nodes)], value, best)
-        higher = [other.point for other in nested if other.value > value + NEAR_MAXIMA]
-        value, best = self._highest(higher, value, best)
-        floor = max(
-            EXACT_SMOOTHING * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series)
-        )
-        if value > gaussian_llf(np.log(floor), n):
-            return optimum_at(best, -np.inf, FitFlag.EXACT)
-        return optimum_at(best, value, 0 if value > -np.inf else FitFlag.FAILED)
+        best = self._highest(points[sorted(nodes)], best)
+        best = self._highest([at for value, at in nested if value > best.value + NEAR_MAXIMA], best)
+        floor = EXACT_SMOOTHING * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series)
+        is_exact = best.value > gaussian_llf(np.log(max(floor)), n)
+        return optimum_at(best.point, -np.inf, FitFlag.EXACT) if is_exact else best
 
-    def _highest(self, starts: Any, value: float, best: Array) -> tuple[float, Array]:
+    def _highest(self, starts: Any, best: Optimum) -> Optimum:
         """The highest of the maxima above `starts`, unless `best` is as high."""
         if not len(starts):
-            return value, best
+            return best
         points, llf, _ = self._maximise(starts, self.free.nonzero()[0], 1.0, MAX_STEPS)
-        return (llf.max(), points[llf.argmax()]) if llf.max() > value else (value, best)
+        return optimum_at(points[top], llf[top]) if llf[top := llf.argmax()] > best.value else best
 
-    def _maximise(
-        self, starts: Any, moving: Array, damping: float, max_steps: int
-    ) -> tuple[Array, Array, Array]:
+    def _maximise(self, starts: Any, moving: Array, damping: float, steps: int) -> tuple[Any, ...]:
         points = np.array(starts, order="C")
-        squares, log_det = _compiled().maximise(self, points, moving, damping, max_steps).T
-        return points, np.asarray(gaussian_llf(np.log(squares), len(self.series))), log_det
+        squares, log_det = _compiled().maximise(self, points, moving, damping, steps).T
+        return points, gaussian_llf(np.log(squares), len(self.series)), -log_det / 2
 
 
 @cache

@@ -15,8 +15,7 @@ from ...numerics import LOG_2PI, Array, blocks, finite
 from ..base import Block, Coefficients, Likelihood, NullFit, log_scale
 from ..basis import standardise
 from ..gaussian import CorrelatedLikelihood, gaussian_null
-from .base import SeriesLikelihood, normal_log_density, standard_normal
-from .places import LEVEL, SEASONS, TREND
+from .base import LEVEL, SEASONS, TREND, SeriesLikelihood, normal_log_density, standard_normal
 from .smoother import Smoother
 
 
@@ -35,18 +34,16 @@ class SmoothingLikelihood(SeriesLikelihood):
     def __init__(self, smoother: Smoother, estimate: Array, names: Sequence[str]) -> None:
         self.smoother, self.estimate, self.place_names = smoother, estimate, names
         self.n, count = len(smoother.series), len(smoother.states)
-        self.level = float(np.abs(smoother.series.mean()))
         self.weights = slice(count, count + len(smoother.weights))
-        self._set_coefficients([names[place] for place in smoother.states])
-        scale = log_scale()
+        self.coefficients = Coefficients.plain([names[place] for place in smoother.states])
+        self.origin = np.zeros(count)  # the states at working values of zero
         # The variance of relative errors is put in the series' units, like that of plain ones.
-        self.log_unit = 2 * np.log(self.level) if smoother.relative else 0.0
-        self.blocks: list[Block] = [
-            Block(scale.names, self._variance, scale.log_prior, is_scale=True)
-        ]
-        if len(smoother.weights):
-            weights = [names[place] for place in smoother.weights]
-            self.blocks.insert(0, Block(weights, self._user_weights, standard_normal))
+        self.log_unit = np.log(smoother.series.mean() ** 2) if smoother.relative else 0.0
+        weights = [names[place] for place in smoother.weights]
+        self.blocks: list[Block] = [Block(weights, self._user_weights, standard_normal)] * bool(
+            weights
+        )
+        self.blocks.append(replace(log_scale(), to_user=self._variance))
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
@@ -66,16 +63,14 @@ class SmoothingLikelihood(SeriesLikelihood):
     def head(self, count: int) -> SmoothingLikelihood:
         head = copy.copy(self)
         head.n, head.smoother = count, self.smoother._replace(series=self.smoother.series[:count])
-        head.estimate = head.smoother.maximum(self.estimate[None]).point
+        head.estimate = head.smoother.maximum(self.estimate).point
         head.start = head._working(head.estimate)
         return head
 
     def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
         smoother, params = self.smoother, self._vectors(points)
-        variances, rows = (
-            self._variance(points[:, -1:]),
-            np.arange(self.n) if rows is None else rows,
-        )
+        variances = self._variance(points[:, -1:])
+        rows = np.arange(self.n) if rows is None else rows
         forecasts = smoother.run(params)[0][:, rows]
         spreads = variances * (forecasts**2 if smoother.relative else np.ones(len(rows)))
         for place, row in enumerate(rows if horizon > 1 else ()):
@@ -86,33 +81,36 @@ class SmoothingLikelihood(SeriesLikelihood):
         return normal_log_density(smoother.series[rows] - forecasts, spreads)
 
     def under_g_prior(self) -> Likelihood:
-        smoother = self.smoother
-        additive = not (smoother.relative or smoother.ratio.any())
-        seasonal = smoother.free[SEASONS:].any() and len(smoother.weights)
-        kind = SeasonalLikelihood if additive and seasonal else LinearisedLikelihood
-        likelihood = kind(smoother, self.estimate, self.place_names)
+        is_additive = not (self.smoother.relative or self.smoother.ratio.any())
+        kind = (
+            SeasonalLikelihood if is_additive and self._has_moving_seasons else LinearisedLikelihood
+        )
+        likelihood = kind(self.smoother, self.estimate, self.place_names)
         likelihood.evidence_tolerance = self.evidence_tolerance
         return likelihood
 
     def loglike(self, points: Array) -> Array:
-        log_variance, (squares, log_unit) = (
-            points[:, -1] - self.log_unit,
-            np.empty((2, len(points))),
-        )
+        squares, log_unit = np.empty((2, len(points)))
         for part in blocks(len(points), self.n):
             squares[part], log_unit[part] = self.smoother.squares(self._vectors(points[part]))
+        log_variance = points[:, -1] - self.log_unit
         log_terms = self.n * (LOG_2PI + log_variance + 2 * log_unit)
         return finite(-0.5 * (squares * np.exp(-log_variance) + log_terms))
 
     def params(self, points: Array) -> Array:
         params = super().params(points)
-        params[:, : self.weights.start] = self._states(points)
+        params[:, : self.weights.start] += self.origin
         return params
+
+    @property
+    def _has_moving_seasons(self) -> bool:
+        return self.smoother.free[SEASONS:].any() and self.smoother.free[:LEVEL].any()
 
     def _vectors(self, points: Array) -> Array:
         """The smoother's vectors of parameters."""
         vectors = self.smoother.params(self._with_scores(points[:, self.weights]))
-        vectors[:, self.smoother.states] = self._states(points)
+        states = points[:, : self.weights.start] @ self.coefficients.to_user.T
+        vectors[:, self.smoother.states] = self.origin + states
         return vectors
 
     def _with_scores(self, scores: Array) -> Array:
@@ -122,20 +120,11 @@ class SmoothingLikelihood(SeriesLikelihood):
         return points
 
     def _working(self, point: Array) -> Array:
-        smoother = self.smoother
-        params = smoother.params(point[None])[0]
-        states = self.coefficients.from_user @ ((params[smoother.states] - self.origin) / self.unit)
-        log_variance = np.log(smoother.squares(params[None])[0][0] / self.n) + self.log_unit
+        smoother, params = self.smoother, self.smoother.params(point[None])
+        states = self.coefficients.from_user @ (params[0, smoother.states] - self.origin)
+        log_variance = np.log(smoother.squares(params)[0] / self.n) + self.log_unit
         scores = special.ndtri(np.clip(point[smoother.weights], 1e-6, 1 - 1e-6))
         return np.r_[states, scores, log_variance]
-
-    def _set_coefficients(self, names: list[str]) -> None:
-        self.coefficients = Coefficients.plain(names)
-        self.origin, self.unit = np.zeros(len(names)), np.ones(len(names))
-
-    def _states(self, points: Array) -> Array:
-        linear = points[:, : self.weights.start] @ self.coefficients.to_user.T
-        return self.origin + self.unit * linear
 
     def _user_weights(self, working: Array) -> Array:
         return self.smoother.params(self._with_scores(working))[:, self.smoother.weights]
@@ -151,19 +140,25 @@ class LinearisedLikelihood(SmoothingLikelihood):
     ratio r stands for the additive effect ``(r - 1) * mean``.
     """
 
-    def under_g_prior(self) -> Likelihood:
-        return self
+    def __init__(self, smoother: Smoother, estimate: Array, names: Sequence[str]) -> None:
+        super().__init__(smoother, estimate, names)
+        time, period = np.arange(self.n), len(smoother.estimate) - SEASONS
+        seasons = time[:, None] % period == np.arange(period)[::-1]  # the last acts first
+        design = np.column_stack([np.ones(self.n), time + 1, seasons])[:, smoother.states - LEVEL]
+        self.origin = 1.0 * smoother.ratio[smoother.states]
+        design *= np.where(self.origin, abs(smoother.series.mean()), 1.0)
+        self.coefficients = standardise(design).coefficients(self.coefficients.names)
 
     def guide(self) -> Likelihood | None:
         """The more the seasons wander, the less their first values matter: a funnel."""
-        smoother = self.smoother
-        if not (smoother.free[SEASONS:].any() and len(smoother.weights)):
+        if not self._has_moving_seasons:
             return None
 
         def with_volume(scores: Array) -> Array:
-            return standard_normal(scores) + smoother.with_best_states(self._with_scores(scores))[2]
+            log_volume = self.smoother.with_best_states(self._with_scores(scores))[2]
+            return standard_normal(scores) + log_volume
 
-        guide = LinearisedLikelihood(smoother, self.estimate, self.place_names)
+        guide = LinearisedLikelihood(self.smoother, self.estimate, self.place_names)
         guide.blocks[0] = replace(guide.blocks[0], log_prior=with_volume)
         guide.other_starts = self.other_starts
         return guide
@@ -172,15 +167,6 @@ class LinearisedLikelihood(SmoothingLikelihood):
         size, variance = self.coefficients.size, float(self.smoother.series.var())
         flat = np.eye(size, self.coefficients.intercepts) if flat is None else flat
         return gaussian_null(self.n * np.eye(size), np.zeros(size), 0.0, self.n, flat, variance)
-
-    def _set_coefficients(self, names: list[str]) -> None:
-        smoother, time = self.smoother, np.arange(self.n)
-        period = len(smoother.estimate) - SEASONS
-        seasons = time[:, None] % period == np.arange(period)[::-1]  # the last acts first
-        design = np.column_stack([np.ones(self.n), time + 1, seasons])
-        self.coefficients = standardise(design[:, smoother.states - LEVEL]).coefficients(names)
-        ratio = smoother.ratio[smoother.states]
-        self.origin, self.unit = 1.0 * ratio, np.where(ratio, 1 / self.level, 1.0)
 
 
 class SeasonalLikelihood(LinearisedLikelihood, CorrelatedLikelihood):

@@ -7,27 +7,11 @@ from typing import Any
 import numpy as np
 
 from ...numerics import Array
-from ...numerics.least_squares import callback, compiled, inner, least_squares
-from .places import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
+from ...numerics.least_squares import callback, compiled, least_squares
+from .base import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
 
 LARGE = 1e150
 """A running product is moved into its logarithm before it can overflow."""
-
-
-@compiled
-def to_params(smoother: Any, points: Array) -> Array:
-    """The parameters of `points`, transposed to shape (places, draws)."""
-    return _to_params(smoother, points)
-
-
-@compiled
-def run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
-    """Fill `out`, shape (times, draws), with the one-step forecasts of the series.
-
-    To `simulate`, `out` holds errors, and gets the values that they lead to. The states in
-    `params`, shape (places, draws), move on, and each season stays in its place.
-    """
-    _run(smoother, params, out, simulate)
 
 
 @compiled
@@ -50,8 +34,9 @@ def maximise(smoother: Any, points: Array, moving: Array, damping: float, max_st
     return found
 
 
-@inner
-def _to_params(smoother: Any, points: Array) -> Array:
+@compiled
+def to_params(smoother: Any, points: Array) -> Array:
+    """The parameters of `points`, transposed to shape (places, draws)."""
     params = np.empty((points.shape[1], len(points)))
     for place in range(len(params)):
         for draw in range(len(points)):
@@ -61,21 +46,23 @@ def _to_params(smoother: Any, points: Array) -> Array:
             elif place >= LEVEL:
                 value = smoother.ratio[place] + smoother.units[place] * value
             else:
-                low, high, margin = (
-                    smoother.low[place],
-                    smoother.high[place],
-                    smoother.margin[place],
-                )
+                low, high = smoother.low[place], smoother.high[place]
                 if smoother.capped[place]:
                     alpha = params[ALPHA, draw]
                     high = min(high, alpha if place == BETA else 1 - alpha)
-                value = low + max(high - low, 0.0) * (margin + (1 - 2 * margin) * value)
+                share = value + smoother.margin[place] * (1 - 2 * value)
+                value = low + max(high - low, 0.0) * share
             params[place, draw] = value
     return params
 
 
-@inner
-def _run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
+@compiled
+def run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
+    """Fill `out`, shape (times, draws), with the one-step forecasts of the series.
+
+    To `simulate`, `out` holds errors, and gets the values that they lead to. The states in
+    `params`, shape (places, draws), move on, and each season stays in its place.
+    """
     trend_ratio, season_ratio = smoother.ratio[TREND], smoother.ratio[SEASONS]
     classic, period, draws = smoother.holt_winters, len(params) - SEASONS, params.shape[1]
     gains = np.empty((2, draws))
@@ -101,9 +88,8 @@ def _run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
             out[time, draw] = value if simulate else forecast
             adjusted = value / season if season_ratio else value - season
             change = params[ALPHA, draw] * (adjusted - expected)
-            params[TREND, draw] = trend + gains[0, draw] * (
-                change / level if trend_ratio else change
-            )
+            growth = change / level if trend_ratio else change
+            params[TREND, draw] = trend + gains[0, draw] * growth
             params[LEVEL, draw] = expected + change
             base = expected if classic else expected + change
             seen = value / base if season_ratio else value - base
@@ -115,7 +101,7 @@ def _residuals(smoother: Any, points: Array, out: Array) -> None:
     """Errors in the series' units, whose sum of squares gives the likelihood."""
     series = smoother.series
     forecasts = np.empty((len(series), len(points)))
-    _run(smoother, _to_params(smoother, points), forecasts, np.bool_(False))
+    run(smoother, to_params(smoother, points), forecasts, np.bool_(False))
     for draw in range(len(points)):
         errors, log_unit, product = out[draw], 0.0, 1.0
         for time in range(len(series)):

@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from ...errors import not_at_maximum
-from ...likelihoods.base import Block, Coefficients, Likelihood
-from ...likelihoods.series.base import optimum_at
 from ...numerics import Array, finite
 from ...numerics.newton import Optimum, maximise
 from ...numerics.tolerances import LLF_TOLERANCE, NUMERICAL_GAIN
+from ..base import Block, Coefficients, Likelihood
+from .base import optimum_at
+
+VARIANCES = ("sigma2", "var.")
+"""How their names begin."""
 
 
+@dataclass(eq=False)
 class TransformedLikelihood(Likelihood):
     """Works in the optimiser's own parameters, one point at a time, with no default prior.
 
@@ -25,38 +32,39 @@ class TransformedLikelihood(Likelihood):
     evaluate : callable
         The log-likelihood of all the user's parameters.
     estimate, free : ndarray
-        Those parameters as stored, and which of them were estimated.
+        Those parameters at the `start`, and which of them are estimated.
+    log_variances : bool
+        For an integral: statsmodels squares its variances, which would count each twice.
     """
 
-    def __init__(
-        self, model: Any, evaluate: Callable[[Array], float], estimate: Array, free: Array
-    ) -> None:
-        self.model, self.evaluate, self.estimate, self.free = model, evaluate, estimate, free
-        names = [name for name, is_free in zip(model.param_names, free, strict=True) if is_free]
+    model: Any
+    evaluate: Callable[[Array], float]
+    estimate: Array
+    free: Array
+    log_variances: bool = False
+
+    def __post_init__(self) -> None:
+        names = list(compress(self.model.param_names, self.free))
         self.coefficients = Coefficients.plain([])
         self.blocks = [Block(names, self._free_params, None)] if names else []
-        self.move_start(estimate)
-
-    def move_start(self, params: Array) -> None:
-        """Start at the user's `params`."""
-        self.unconstrained = np.nan_to_num(
-            self.model.untransform_params(params), nan=0.0, posinf=30.0, neginf=-30.0
+        self.logged = self.log_variances & np.array([n.startswith(VARIANCES) for n in names], bool)
+        self.own = np.nan_to_num(
+            self.model.untransform_params(self.estimate), posinf=30, neginf=-30
         )
-        self.start = self.unconstrained[self.free]
+        self.start, variances = self.own[self.free], self.estimate[self.free][self.logged]
+        self.start[self.logged] = np.log(variances + 1e-4 * variances.max(initial=0))
 
     def all_params(self, point: Array) -> Array:
         """The user's parameters at one point, the fixed ones included."""
-        unconstrained = self.unconstrained.copy()
-        unconstrained[self.free] = point
-        return np.where(self.free, self.model.transform_params(unconstrained), self.estimate)
+        own = self.own.copy()
+        own[self.free] = np.exp(point / 2, out=point.copy(), where=self.logged)
+        return np.where(self.free, self.model.transform_params(own), self.estimate)
 
     def loglike(self, points: Array) -> Array:
         values = np.full(len(points), -np.inf)
         for draw, point in enumerate(points):
-            try:
+            with suppress(np.linalg.LinAlgError, RuntimeError):  # no stationary start exists there
                 values[draw] = self.evaluate(self.all_params(point))
-            except (np.linalg.LinAlgError, RuntimeError):  # no stationary start exists there
-                continue
         return finite(values)
 
     def maximum(self) -> Optimum:
@@ -92,17 +100,3 @@ class TransformedLikelihood(Likelihood):
 
     def _free_params(self, points: Array) -> Array:
         return np.array([self.all_params(point)[self.free] for point in points])
-
-
-class LogVarianceLikelihood(TransformedLikelihood):
-    """Variances on the log scale: statsmodels squares them, which would count each twice."""
-
-    def move_start(self, params: Array) -> None:
-        super().move_start(params)
-        names = self.blocks[0].names if self.blocks else []
-        self.variances = np.array([name.startswith(("sigma2", "var.")) for name in names], bool)
-        variances = params[self.free][self.variances]
-        self.start[self.variances] = np.log(variances + 1e-4 * variances.max(initial=0))
-
-    def all_params(self, point: Array) -> Array:
-        return super().all_params(np.where(self.variances, np.exp(point / 2), point))
