@@ -134,12 +134,10 @@ def build_matrices(data: ModelData, formulas: Sequence[str]) -> list[Matrices]:
 
     The terms that they share are evaluated once.
     """
-    if not formulas:
-        return []
     build = _with_patsy if data.engine == "patsy" else _with_formulaic
     try:
         with np.errstate(all="ignore"):
-            built = build(data, formulas)
+            built = build(data, formulas) if formulas else []
     except Exception as error:  # the formulas run the user's code
         for formula in formulas if len(formulas) > 1 else ():
             build_matrices(data, [formula])  # to name the one at fault
@@ -154,11 +152,9 @@ def apply_spec(data: ModelData, spec: Any, formula: str) -> Array:
     else:  # it would warn of an unseen level, and give zeros
         known = {factor: coding.levels for factor, coding in spec.factor_contrasts.items()}
     for factor, levels in known.items():
-        if (
-            levels is not None
-            and (values := _values_or_none(data, factor_code(factor))) is not None
-        ):
-            require_levels(factor_code(factor), values, levels)
+        code = factor_code(factor)
+        if levels is not None and (values := _values_or_none(data, code)) is not None:
+            require_levels(code, values, levels)
     try:
         with np.errstate(all="ignore"):
             if data.engine == "patsy":

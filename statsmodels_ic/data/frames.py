@@ -121,10 +121,8 @@ def same_values(first: Any, second: Any) -> bool:
         with np.errstate(invalid="ignore"):
             close = (first == second) | (np.abs(first - second) <= SAME_VALUE * size)
         return bool((close | np.isnan(first) & np.isnan(second)).all())
-    present = ~pd.isna(first)
-    return np.array_equal(present, ~pd.isna(second)) and bool(
-        (first[present] == second[present]).all()
-    )
+    gaps = pd.isna(first)
+    return np.array_equal(gaps, pd.isna(second)) and bool((first[~gaps] == second[~gaps]).all())
 
 
 def find_column(column: Array, matrix: Array) -> int | None:

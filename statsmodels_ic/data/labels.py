@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..errors import ICError
-from .syntax import outline
+from .syntax import canonical, has_bars, outline
 
 TIMES = " \N{MULTIPLICATION SIGN} "
 _VARIABLE = r"""(?P<name>[^\W\d][\w.]*|`[^`]*`|Q\((?:'[^']*'|"[^"]*")\))"""
@@ -76,7 +76,7 @@ class Labels:
         if len(formulas) < len(names) or len({formula.response for formula in formulas}) != 1:
             return ShortNames(list(map(self.model, names)))
         shared = set.intersection(*(set(formula.terms) for formula in formulas))
-        common = [t for t in formulas[0].terms if t in shared and (t in kept or _is_bar(t))]
+        common = [t for t in formulas[0].terms if t in shared and (t in kept or has_bars(t))]
         empty = "No other terms" if common else "Intercept only"
         short = []
         for name, (_, terms, suffix) in zip(names, formulas, strict=True):
@@ -91,7 +91,7 @@ class Labels:
         for name in map(str, names):
             if name in self.given or (formula := _Formula.of(name)) is None:
                 return False
-            rests.add((formula.response, formula.suffix, *sorted(filter(_is_bar, formula.terms))))
+            rests.add((formula.response, formula.suffix, *sorted(filter(has_bars, formula.terms))))
         return len(rests) == 1
 
     def _sum(self, terms: Iterable[str]) -> str:
@@ -112,16 +112,12 @@ class Labels:
         if code in self.given:
             return self.given[code]
         for pattern, form in _FORMS.items():
-            if found := re.fullmatch(pattern, code):
-                name = (
-                    found["name"][3:-2] if found["name"][:2] == "Q(" else found["name"].strip("`")
-                )
-                if name in self.given:
-                    return form.format(self.given[name], **found.groupdict())
+            found = re.fullmatch(pattern, code)
+            if found and (name := canonical(found["name"])) in self.given:
+                return form.format(self.given[name], **found.groupdict())
         if (level := _LEVEL.fullmatch(code)) and (factor := self._factor(level[1])) != level[1]:
-            return (
-                factor if level[2] == "True" else f"{factor}: {self.given.get(level[2], level[2])}"
-            )
+            label = self.given.get(level[2], level[2])
+            return factor if level[2] == "True" else f"{factor}: {label}"
         return code
 
 
@@ -135,10 +131,6 @@ class _Formula(NamedTuple):
         suffix = _SUFFIX.search(name)[0]  # type: ignore[index]
         sides = _split(name.removesuffix(suffix), "~")
         return cls(sides[0], _split(sides[1], "+"), suffix) if len(sides) == 2 else None
-
-
-def _is_bar(term: str) -> bool:
-    return "|" in term and "|" in outline(term)
 
 
 def _split(text: str, operator: str) -> list[str]:

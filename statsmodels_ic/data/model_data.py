@@ -188,18 +188,12 @@ class ModelData:
         called = [name for code in factors for name in functions(code)]
         read = (name for name in variables_of(factors) if name not in self.table.columns)
         used = {name: self.names[name] for name in (*read, *called) if name in self.names}
-        return {
-            name: value for name, value in used.items() if name not in called or callable(value)
-        }
+        return {name: used[name] for name in used if name not in called or callable(used[name])}
 
     def changeable(self, factors: Sequence[str]) -> list[str]:
         """The user's variables and functions among the names that the factors use."""
-        builtin = transforms(self.engine)
-        return [
-            name
-            for name, value in self.names_in(factors).items()
-            if not (isinstance(value, ModuleType) or value is builtin.get(name, ...))
-        ]
+        builtin, used = transforms(self.engine), self.names_in(factors).items()
+        return [n for n, v in used if not (isinstance(v, ModuleType) or v is builtin.get(n, ...))]
 
     def with_names(self, namespace: Mapping[str, Any] | None = None, spec: Any = None) -> ModelData:
         """A fit's data with the names that it was made with, then `namespace` or the caller's."""

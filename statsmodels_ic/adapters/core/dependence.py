@@ -124,11 +124,8 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
         for sign, own in zip((1, 1, -1), codes, strict=False):
             clusters = own.max() + 1
             factor = clusters / (clusters - 1) * (count - 1) / count * correction
-            meat += (
-                sign
-                * _clustered(design, scores, own)
-                * (factor if options["use_correction"] else 1)
-            )
+            factor = factor if options["use_correction"] else 1
+            meat += sign * factor * _clustered(design, scores, own)
     elif kind == "hac":
         lags = hac_lags(options["maxlags"], count)
         meat = _autocorrelated(design, scores, options["weights_func"](lags))

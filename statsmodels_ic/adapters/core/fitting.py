@@ -33,6 +33,15 @@ from .refit import formula_refits, is_plain, takes_bars
 
 Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
+DEFAULT_MODEL = OLS
+FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")
+"""Options that go to ``fit`` even if they are given beside the model's."""
+FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
+CLUSTERS = "cov_kwds: "
+"""Marks the values for each row that belong to ``cov_kwds``."""
+GLMM_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
+QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
+"""The options that make a negative binomial model the one that `GLMM` has."""
 
 
 def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
@@ -40,9 +49,8 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
     if not hasattr(model, "fit"):
         raise ICError("model= must build a model that is not yet fitted, as smf.ols does.")
     parameters = inspect.signature(model.fit).parameters
-    options = {"reml": False, **options} if "reml" in parameters else options  # ML is scored
-    iterative = "disp" in parameters
-    options = {"disp": 0, **options} if iterative else options
+    defaults = {"reml": False, "disp": 0}  # ML is what is scored
+    options = {name: defaults[name] for name in defaults if name in parameters} | {**options}
     try:
         outcome = _attempt(partial(model.fit, **options))
     except (TypeError, KeyError) as error:
@@ -50,9 +58,8 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
     unscored = _llf_gap(outcome) == np.inf
     if unscored and "maxiter" in options:  # the user's own limit
         return outcome
-    by_default = not {"method", "maxiter"} & options.keys()
-    failed = isinstance(outcome, ICError) or (iterative and (unscored or _reports_failure(outcome)))
-    if by_default and failed:
+    stopped = "disp" in parameters and (unscored or _reports_failure(outcome))
+    if (stopped or isinstance(outcome, ICError)) and not {"method", "maxiter"} & options.keys():
         outcome = _fit_by_bfgs(model, options) or outcome
     return _finished(outcome)
 
@@ -60,15 +67,6 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
 def refit_rows(adapter: Adapter, rows: Array) -> Outcome:
     """Fit the same model to some of its rows."""
     return _finished(_attempt(partial(adapter.refit, rows)))
-
-
-def refit_each(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
-    """Fit other formulas with the options of a fit."""
-    if type(adapter).refit is Adapter.refit:
-        refits = formula_refits(adapter, formulas, rows)
-    else:
-        refits = [partial(adapter.refit, rows, formula=f) for f in formulas]
-    return [_finished(_attempt(refit)) for refit in refits]
 
 
 def _fit_by_bfgs(model: Any, options: Mapping[str, Any]) -> Adapter | None:
@@ -109,23 +107,15 @@ def _llf_gap(outcome: Outcome) -> float:
     return np.inf
 
 
-def _reports_failure(adapter: Adapter) -> bool:
+def _reports_failure(adapter: Any) -> bool:
     if getattr(adapter.fit, "method", None) == "IRLS":
         return False  # its own refit finishes it, and keeps its kind of standard errors
     report = getattr(adapter.fit, "mle_retvals", {})
     return not np.all(report.get("converged", getattr(adapter.fit, "converged", True)))
 
 
-DEFAULT_MODEL = OLS
-FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "disp", "n_quad")
-"""Options that go to ``fit`` even if they are given beside the model's."""
-FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
-CLUSTERS = "cov_kwds: "
-"""Marks the values for each row that belong to ``cov_kwds``."""
-
-
 class FormulaFitter(NamedTuple):
-    """Builds and fits ``model(formula, frame, **options)``. Make one with `of`."""
+    """Builds and fits ``make(formula, frame, **options)``. Make one with `of`."""
 
     frame: pd.DataFrame
     make: Any
@@ -134,11 +124,7 @@ class FormulaFitter(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        frame: pd.DataFrame,
-        model: Any,
-        options: Mapping[str, Any],
-        fit_options: Mapping[str, Any] | None,
+        cls, frame: pd.DataFrame, model: Any, options: Mapping[str, Any], fit_options: Any
     ) -> FormulaFitter:
         """Sort the options, as `compare` takes them, into those of the model and of its fit."""
         if model is None:
@@ -149,12 +135,10 @@ class FormulaFitter(NamedTuple):
             raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
         if frame.columns.nlevels == 1 and not all(isinstance(c, str) for c in frame.columns):
             frame = frame.rename(columns=str)
-        for_fit = {name: value for name, value in options.items() if name in FIT_OPTIONS}
-        own = {name: value for name, value in options.items() if name not in FIT_OPTIONS}
-        fitter = cls(
-            frame, getattr(model, "from_formula", model), own, for_fit | {**(fit_options or {})}
-        )
-        return fitter._mixed("family=") if isinstance(own.get("family"), str) else fitter
+        for_fit = {n: options[n] for n in options if n in FIT_OPTIONS} | {**(fit_options or {})}
+        own = _without(options, *FIT_OPTIONS)
+        fitter = cls(frame, getattr(model, "from_formula", model), own, for_fit)
+        return fitter.mixed("family=") if isinstance(own.get("family"), str) else fitter
 
     @property
     def model_class(self) -> Any:
@@ -184,49 +168,67 @@ class FormulaFitter(NamedTuple):
             raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
 
         # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
-        kept, fitters = data.take(shared), self._by_kind(formulas)
-        fits: dict[str, Outcome] = {}
+        kept, fits = data.take(shared), {}
         with quietly():
             lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
-            lagged = [f for f in formulas if lags.intersection(parse(f, engine).factors)]
             alone = kept.alone(factors, drop_levels=True)
-            others = [formula for formula in formulas if formula not in lagged]
-            for group, rows, whole in ((lagged, kept, data), (others, alone, alone)):
-                for fitter, own in fitters:
-                    fits |= fitter._fit_all([f for f in group if f in own], rows, whole)
+            for fitter, own in self._by_kind(formulas):
+                lagged = [f for f in own if lags.intersection(parse(f, engine).factors)]
+                fits |= fitter.fit_on(lagged, kept, data)
+                fits |= fitter.fit_on([f for f in own if f not in lagged], alone, alone)
         remark = f"All formulas use the {len(shared)} of {data.size} rows that they share. {gaps}"
         return [fits[formula] for formula in formulas], remark if lacking else None
+
+    def fit_on(
+        self, formulas: Sequence[str], rows: ModelData, whole: ModelData
+    ) -> dict[str, Outcome]:
+        """The models are built on `rows`, or on the `whole` frame if their class reads it."""
+        if not is_plain(self.make) or "drop_cols" in self.options:
+            return {f: self._fit(self._from_formula(f, whole), rows) for f in formulas}
+        cls, options, fits = self.model_class, self._model_options(rows), {}
+        for built in build_matrices(rows, formulas):
+            model = from_matrices(built, cls, partial(_build, built.formula, cls, options))
+            fits[built.formula] = self._fit(model, rows)
+        return fits
+
+    def mixed(self, cause: str) -> FormulaFitter:
+        """The fitter of the same models with random effects, which `cause` has asked for."""
+        if takes_bars(cls := self.model_class):
+            return self
+        families = {m: f for known in ordinary_adapters() for m, f in known.mixed_families.items()}
+        if cls not in families:
+            raise ICError(
+                f"{cause!r} has random effects, and {getattr(cls, '__name__', cls)} has no mixed "
+                "version. Use smf.ols, wls, glm, logit, probit, poisson or negativebinomial."
+            )
+        options = {"family": families[cls]}
+        for name, value in self.options.items():
+            if name in GLMM_OPTIONS or (name, cls) in (("family", GLM), ("weights", WLS)):
+                options["var_weights" if name == "weights" else name] = value
+            elif not (name in QUADRATIC_VARIANCE and value == QUADRATIC_VARIANCE[name]):
+                raise ICError(
+                    f"{cause!r} has random effects, and the mixed version of {cls.__name__} takes "
+                    f"no {name}=. Leave it out; bars say which groups and random effects there are."
+                )
+        fit_options = _without(self.fit_options, "disp", "reml")
+        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
 
     def _by_kind(self, formulas: Sequence[str]) -> list[tuple[FormulaFitter, Sequence[str]]]:
         """The formulas without bars and those with them, each with their fitter."""
         mixed = list(filter(has_bars, formulas))
         if not mixed or takes_bars(self.model_class):
             return [(self, formulas)]
-        fit_options = {n: value for n, value in self.fit_options.items() if n != "n_quad"}
-        plain = [formula for formula in formulas if formula not in mixed]
-        fitter = self._mixed(mixed[0])
         if self.model_class is MixedLM:  # it would need groups=
-            return [(fitter, formulas)]
-        return [(self._replace(fit_options=fit_options), plain), (fitter, mixed)]
-
-    def _mixed(self, cause: str) -> FormulaFitter:
-        if takes_bars(self.model_class):
-            return self
-        options = mixed_options(self.model_class, self.options, cause)
-        fit_options = {
-            n: value for n, value in self.fit_options.items() if n not in ("disp", "reml")
-        }
-        return FormulaFitter(self.frame, GLMM.from_formula, options, fit_options)
+            return [(self.mixed(mixed[0]), formulas)]
+        plain = self._replace(fit_options=_without(self.fit_options, "n_quad"))
+        return [(plain, [f for f in formulas if f not in mixed]), (self.mixed(mixed[0]), mixed)]
 
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
-        frame, size, engine = self.frame, len(self.frame), current_engine()
+        frame, size, names = self.frame, len(self.frame), {"np": np, **caller()[0]}
         clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame, ("groups", "time"))
-        values = row_values(self.options, frame, _by_row()) | {
-            CLUSTERS + n: v for n, v in clusters.items()
-        }
-        values.pop("subset", None)
-        names = {"np": np, **caller()[0]}
-        data = ModelData(np.arange(size), size, None, frame, values, names, engine)
+        values = row_values(_without(self.options, "subset"), frame, _by_row())
+        values |= {CLUSTERS + name: labels for name, labels in clusters.items()}
+        data = ModelData(np.arange(size), size, None, frame, values, names, current_engine())
         return data.for_fitting(formulas, factors, self.options.get("subset"))
 
     def _label(self, name: str) -> str:
@@ -236,23 +238,9 @@ class FormulaFitter(NamedTuple):
         return given if isinstance(given, str) else name.removeprefix(CLUSTERS)
 
     def _model_options(self, data: ModelData) -> dict[str, Any]:
-        options = {n: v for n, v in self.options.items() if n not in ("missing", "subset")}
+        options = _without(self.options, "missing", "subset")
         values = {"var_weights": data.values.get("weights"), **data.values}  # as GLMM names them
         return options | {name: values[name] for name in options if values.get(name) is not None}
-
-    def _fit_all(
-        self, formulas: Sequence[str], rows: ModelData, whole: ModelData
-    ) -> dict[str, Outcome]:
-        """The models are built on `rows`, or on the `whole` frame if their class reads it."""
-        if not is_plain(self.make) or "drop_cols" in self.options:
-            models = [self._from_formula(formula, whole) for formula in formulas]
-        else:
-            cls, options = self.model_class, self._model_options(rows)
-            models = [
-                from_matrices(built, cls, partial(_build, built.formula, cls, options))
-                for built in build_matrices(rows, formulas)
-            ]
-        return {f: self._fit(model, rows) for f, model in zip(formulas, models, strict=True)}
 
     def _from_formula(self, formula: str, data: ModelData) -> Any:
         options, frame = self._model_options(data), data.table
@@ -285,25 +273,35 @@ class FormulaFitter(NamedTuple):
 
 def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None) -> list[Outcome]:
     """Fit other formulas with the rows and options of a fit, or of its mixed version."""
-    cls = type(adapter.model)
-    mixed = [] if takes_bars(cls) else list(filter(has_bars, formulas))
+    mixed = [] if takes_bars(type(adapter.model)) else list(filter(has_bars, formulas))
     plain = [formula for formula in formulas if formula not in mixed]
-    fits = dict(zip(plain, refit_each(adapter, plain, rows), strict=True))
-    if mixed:
-        if own := adapter.robust or adapter.quasi or (cls is MixedLM and "groups="):
-            raise ICError(
-                f"{mixed[0]!r} has random effects, so it cannot keep all the options of the first "
-                f"fit ({own}). Give it with data=, or fit it with GLMM."
-            )
-        recipe, data = adapter.recipe(), adapter.data.verified()[0]
-        values = {name: value for name, value in recipe.row_options.items() if value is not None}
-        factors = factors_of(mixed, data.engine)
-        data = replace(data, values=values).prepared(factors).take(rows)
-        data = data.alone(factors, drop_levels=rows is not None)
-        fitter = FormulaFitter(data.table, cls.from_formula, {**recipe.options, **values}, {})
-        with quietly():
-            fits |= fitter._mixed(mixed[0])._fit_all(mixed, data, data)
+    if type(adapter).refit is Adapter.refit:
+        refits = formula_refits(adapter, plain, rows)
+    else:
+        refits = [partial(adapter.refit, rows, formula=formula) for formula in plain]
+    fits = {f: _finished(_attempt(refit)) for f, refit in zip(plain, refits, strict=True)}
+    fits |= _refit_mixed(adapter, mixed, rows) if mixed else {}
     return [fits[formula] for formula in formulas]
+
+
+def _refit_mixed(adapter: Adapter, formulas: list[str], rows: Array | None) -> dict[str, Outcome]:
+    if own := adapter.robust or adapter.quasi or (type(adapter.model) is MixedLM and "groups="):
+        raise ICError(
+            f"{formulas[0]!r} has random effects, so it cannot keep all the options of the first "
+            f"fit ({own}). Give it with data=, or fit it with GLMM."
+        )
+    recipe, data = adapter.recipe(), adapter.data.verified()[0]
+    values = {name: value for name, value in recipe.row_options.items() if value is not None}
+    factors = factors_of(formulas, data.engine)
+    data = replace(data, values=values).prepared(factors).take(rows)
+    data = data.alone(factors, drop_levels=rows is not None)
+    fitter = FormulaFitter.of(data.table, type(adapter.model), {**recipe.options, **values}, None)
+    with quietly():
+        return fitter.mixed(formulas[0]).fit_on(formulas, data, data)
+
+
+def _without(options: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
 
 
 def _build(formula: str, make: Any, options: Mapping[str, Any], *arguments: Any) -> Any:
@@ -326,30 +324,3 @@ def _by_row() -> set[str]:
 def _option_formulas(options: Mapping[str, Any]) -> list[str]:
     given = [options[name] for name in FORMULA_OPTIONS if options.get(name) is not None]
     return [f for value in given for f in (value.values() if hasattr(value, "values") else [value])]
-
-
-QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
-"""The options that make a negative binomial model the one that `GLMM` has."""
-SHARED_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
-
-
-def mixed_options(cls: Any, options: Mapping[str, Any], formula: str) -> dict[str, Any]:
-    """The options of `GLMM` for the mixed version of a class with these `options`."""
-    families = {m: f for known in ordinary_adapters() for m, f in known.mixed_families.items()}
-    if cls not in families:
-        raise ICError(
-            f"{formula!r} has random effects, and {getattr(cls, '__name__', cls)} has no mixed "
-            "version. Use smf.ols, wls, glm, logit, probit, poisson or negativebinomial."
-        )
-    mixed = {"family": families[cls]}
-    for name, value in options.items():
-        if name in SHARED_OPTIONS or (name == "family" and cls is GLM):
-            mixed[name] = value
-        elif name == "weights" and cls is WLS:
-            mixed["var_weights"] = value
-        elif not (name in QUADRATIC_VARIANCE and value == QUADRATIC_VARIANCE[name]):
-            raise ICError(
-                f"{formula!r} has random effects, and the mixed version of {cls.__name__} takes no "
-                f"{name}=. Leave it out; bars say which groups and random effects there are."
-            )
-    return mixed
