@@ -95,7 +95,7 @@ class Average:
         if not self._ranking.scoring.is_bayesian:
             raise ICError("The probability of a sign needs a posterior. Rank on 'bic_laplace'.")
         self._pool.require_variances()
-        return self._by_name(self._averaged(robust=True).positive)
+        return self._by_name(self._averaged(robust=True).positive())
 
     @property
     def weight(self) -> pd.Series:

@@ -6,8 +6,9 @@ other models, follows from that and its weight.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import compress
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ from ..numerics import Array
 from ..numerics.tolerances import ESTIMABLE, SMALLER_SHARE, WHOLE_SHARE
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
-from .pool import Member, Pool, SearchPool
+from .pool import MOST_REFITS, Member, Pool, SearchPool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
@@ -38,8 +39,10 @@ class AveragedCoefficients(NamedTuple):
         The one to which each belongs.
     moments : Mixture or CorrectedMixture
         Over the models that hold each.
-    weight, positive : ndarray
-        The weight of those models, and the probability in them that it is positive.
+    weight : ndarray
+        The weight of those models.
+    positive : callable
+        Gives the probability in them that it is positive.
     marks : list of str
         A remark on each, which may be empty.
     share : float
@@ -50,7 +53,7 @@ class AveragedCoefficients(NamedTuple):
     groups: list[Group]
     moments: Mixture | CorrectedMixture
     weight: Array
-    positive: Array
+    positive: Callable[[], Array]
     marks: list[str]
     share: float
     notes: list[str]
@@ -94,6 +97,7 @@ class _Stack(NamedTuple):
         weights = np.exp(self.log_weights)
         return weights @ self.held / weights.sum()
 
+    @np.errstate(all="ignore")
     def positive(self) -> Array:
         chances = np.where(self.held, special.ndtr(self.mean / np.sqrt(self.variance)), 0.0)
         return np.sum((weights := self.weights()) * chances, axis=0) / weights.sum(axis=0)
@@ -179,7 +183,7 @@ def average_coefficients(pool: Pool, standardize: bool, robust: bool) -> Average
     if isinstance(pool, SearchPool) and pool.needs_sums:
         moments, weight, positive, share = _of_large_search(pool, sample, layout, places)
     else:
-        moments, weight, positive = sample.mixture(), sample.shares(), sample.positive()
+        moments, weight, positive = sample.mixture(), sample.shares(), sample.positive
         share = pool.heaviest.share
     weight = np.where(weight > 1 - WHOLE_SHARE, 1.0, weight)
 
@@ -220,7 +224,7 @@ def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _
 
 def _of_large_search(
     pool: SearchPool, sample: _Stack, layout: _Layout, places: list[int]
-) -> tuple[Mixture | CorrectedMixture, Array, Array, float]:
+) -> tuple[Mixture | CorrectedMixture, Array, Callable[[], Array], float]:
     """The `moments`, `weight`, `positive` and `share` of `AveragedCoefficients`."""
     rows = np.eye(len(layout.unknown)) if layout.transform is None else layout.transform
     if sums := pool.sums(rows[places], places):
@@ -233,10 +237,20 @@ def _of_large_search(
     if pool.robust:
         classical = _stacked(pool.members(robust=False), layout, places).mixture()
     moments = CorrectedMixture(mean, variance, own, classical)
-    # The sample shows how far the probability of a sign is from that of a normal variable.
-    excess = special.ndtri(sample.positive()) - own.mean / np.sqrt(own.variance())
-    scores = mean / np.sqrt(moments.variance()) + np.where(np.isfinite(excess), excess, 0.0)
-    return moments, weight, special.ndtr(scores), share
+
+    @cache
+    @np.errstate(all="ignore")
+    def positive() -> Array:
+        """That of a normal variable, moved by as much as the best models differ from one."""
+        best = sample
+        if not pool.robust:
+            best = _stacked(pool.batches(pool.best(MOST_REFITS), is_rough=True), layout, places)
+        normal = best.mixture()
+        excess = special.ndtri(best.positive()) - normal.mean / np.sqrt(normal.variance())
+        scores = mean / np.sqrt(moments.variance())
+        return special.ndtr(np.where(np.isfinite(excess), scores + excess, scores))
+
+    return moments, weight, positive, share
 
 
 def _interactions(groups: Sequence[Group], weight: Array) -> list[str]:

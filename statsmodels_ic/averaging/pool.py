@@ -245,6 +245,12 @@ class SearchPool(Pool):
         """The models that are averaged where there are no `sums`."""
         return self.ranking.representatives(self.share, MOST_BATCHED)
 
+    def best(self, limit: int) -> Weighed:
+        """The models that cost least to find: the best of an enumeration, or a part of a sample."""
+        if self.ranking.how == "sampled":
+            return self.ranking.representatives(self.share, limit)
+        return self.ranking.heaviest_models(self.share, limit)
+
     def members(self, rows: int = 0, robust: bool = True, limit: int = 0) -> Iterator[Member]:
         chosen, is_rough = self.heaviest if limit else self._sample, self.needs_sums and not limit
         if 0 < limit < len(chosen) and self.given is None and not self.is_subset:
@@ -288,13 +294,9 @@ class SearchPool(Pool):
 
     @cached_property
     def _sample(self) -> Weighed:
-        """Where little depends on them, the best models will do."""
         if self.is_whole or self.robust:
             return self.heaviest
-        limit = TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS
-        if self.ranking.how == "sampled":
-            return self.ranking.representatives(self.share, limit)
-        return self.ranking.heaviest_models(self.share, limit)
+        return self.best(TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS)
 
     def _fetch(self, chosen: Weighed, tails: Array) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places

@@ -48,7 +48,7 @@ def summarise(
         notes.insert(0, str(error))
     else:
         if ranking.scoring.is_bayesian:
-            columns["P(> 0)"] = average._averaged(robust=True).positive
+            columns["P(> 0)"] = average._averaged(robust=True).positive()
         else:
             columns["z"], columns["P>|z|"] = average._tests()
         columns |= zip(ends, average._ends(alpha), strict=True)
