@@ -22,7 +22,7 @@ from ..numerics.newton import maximise_numerically
 from ..numerics.tolerances import LEAST_UNEXPLAINED, NEGLIGIBLE_NODE
 from . import laplace
 from .linear import Shrinkage
-from .mixture import OverG, over_g, sum_exp
+from .mixture import OverG, equal_runs, over_g, sum_exp
 from .null import SlopePrior
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, log_volume, weighted_moments
 from .record import Terms
@@ -253,13 +253,11 @@ class SharedShapes:
     def log_evidences(self, held: Array) -> tuple[Array, Array]:
         """With a bound on the error of each, from how far its own posterior is from the draws."""
         counts, left = held.sum(axis=1), np.empty((len(held), len(self.weights)))
-        for count in np.unique(counts).tolist():
-            models = np.flatnonzero(counts == count)
-            for run in (models[part] for part in blocks(len(models), left[0].size * count**2 // 4)):
-                columns = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
-                index = columns.reshape(len(run), count + 1)
-                stack = self.correlations[:, index[:, :, None], index[:, None]]
-                left[run] = np.linalg.cholesky(stack)[..., -1, -1].T ** 2
+        for count, run in equal_runs(counts, len(self.weights) * (counts.max() + 1) ** 2 // 8):
+            columns = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
+            index = columns.reshape(len(run), count + 1)
+            stack = self.correlations[:, index[:, :, None], index[:, None]]
+            left[run] = np.linalg.cholesky(stack)[..., -1, -1].T ** 2
         factors = self.shrinkage.log_factor(counts.repeat(left.shape[1]), left.clip(max=1).ravel())
         gain, shares = sum_exp(factors.reshape(left.shape) - self.full + np.log(self.weights))
         largest, distance = shares.max(axis=1), np.linalg.norm(shares - self.weights, axis=1)

@@ -135,8 +135,7 @@ def check_options(prior: Prior | None, method: str, seed: Any = 0) -> None:
 def require_known_names(prior: Prior | None, names: Iterable[str]) -> None:
     """Raise `UnknownNameError` if `prior` mentions a parameter that is not among `names`."""
     known = list(dict.fromkeys(names))
-    unknown = [name for name in getattr(prior, "named", ()) if name not in known]
-    if unknown:
+    if unknown := [name for name in (prior or DEFAULT_PRIOR).named if name not in known]:
         raise UnknownNameError(
             f"The prior names unknown parameters {unknown}. The parameters are {known}."
         )

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,9 @@ from scipy.special import multigammaln
 from ..errors import DegenerateFitError
 from ..likelihoods.base import unused_name
 from ..likelihoods.gaussian import LeastSquares, LinearLikelihood
-from ..numerics import LOG_2PI, Array, blocks, cholesky, eigen, log_determinant, solve
+from ..numerics import LOG_2PI, Array, cholesky, eigen, log_determinant, solve
 from ..priors import G, GPrior
-from .mixture import OverG, over_g
+from .mixture import OverG, equal_runs, over_g
 from .null import NullTerms
 from .record import Integral, Terms
 
@@ -43,20 +44,10 @@ def given_g_factor(g: Array, df: float, slopes: Array | int, unexplained: Array)
     return df / 2 * np.log((1 + g) / (1 + g * unexplained)) - slopes / 2 * np.log1p(g)
 
 
-def shrinkage_moments(
-    log_g: Array, weights: Array, df: float, unexplained: Array
-) -> tuple[Array, Array, Array, Array]:
-    """``E[s]``, ``Var[s]``, ``E[s v]`` and ``E[v]``, for ``s = g / (1 + g)``.
-
-    ``v`` is the error variance over the null's sum of squares, `weights` the posterior masses of
-    the nodes (last axis), and `df` the observations less the null's rank.
-    """
-    loss = 1 / (1 + np.exp(log_g))
-    first, second = weights @ loss, weights @ loss**2
-    divisor = df - 2 if df > 2 else np.nan
-    variance = (unexplained + (1 - unexplained) * first) / divisor
-    lost = (unexplained * first + (1 - unexplained) * second) / divisor
-    return 1 - first, second - first**2, variance - lost, variance
+def _loss_moments(mixture: OverG) -> Array:
+    """The posterior means of ``1 / (1 + g)``, the share of a slope that is lost, and its square."""
+    loss = 1 / (1 + np.exp(mixture.log_g))
+    return np.array([mixture.weights @ loss, mixture.weights @ loss**2])
 
 
 def null_log_evidence(log_det: float, n: float, rank: int, responses: int = 1) -> float:
@@ -124,7 +115,7 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms
     slopes, df, null_log_det = solution.rank - null.rank, n - null.rank, log_determinant(null.rss)
     root = solve(cholesky(null.rss), np.eye(count))
     unexplained = np.minimum(eigen(root @ solution.rss @ root.T)[0], 1.0)
-    log_factor, log_g, weights = mixture = linear_over_g(prior, n, df, slopes, unexplained)
+    mixture = linear_over_g(prior, n, df, slopes, unexplained)
 
     g = float(mixture.best)
     effect, explained = solution.params - null.params, null.rss - solution.rss
@@ -149,19 +140,22 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms
 
     def moments() -> tuple[Array, Array]:
         """The variances' own (co)variance is not worked out, and is left NaN."""
-        share, spread, _, _ = shrinkage_moments(log_g, weights, df, np.zeros(()))
-        parts = [shrinkage_moments(log_g, weights, df - count + 1, np.array(u)) for u in (1.0, 0.0)]
-        shrunk, plain = (parts[0][i] * solution.rss + parts[1][i] * explained for i in (2, 3))
+        (loss, square), divisor = _loss_moments(mixture), df - count - 1
+        divisor = divisor if divisor > 0 else np.nan
+        plain = (solution.rss + loss * explained) / divisor
+        shrunk = plain - (loss * solution.rss + square * explained) / divisor
         flat = effect.ravel(order="F")
         cov = np.full((len(names),) * 2, np.nan)
         cov[: flat.size, : flat.size] = (
             np.kron(shrunk, solution.inverse_gram - null.inverse_gram)
             + np.kron(plain, null.inverse_gram)
-            + spread * np.outer(flat, flat)
+            + (square - loss**2) * np.outer(flat, flat)
         )
-        return np.append(null.params.ravel(order="F") + share * flat, plain[upper]), cov
+        return np.append(null.params.ravel(order="F") + (1 - loss) * flat, plain[upper]), cov
 
-    log_evidence = null_log_evidence(null_log_det, n, null.rank, count) + float(log_factor)
+    log_evidence = null_log_evidence(null_log_det, n, null.rank, count) + float(
+        mixture.log_integral
+    )
     log_evidence += likelihood.log_jacobian
     terms = Terms(log_evidence, log_likelihood, log_prior, log_volume, mode, names)
     return Integral(terms, moments)
@@ -178,21 +172,20 @@ class Shrinkage:
         if isinstance(self.prior, G):  # one node, whatever the size
             g = np.exp(self.prior.grid(self.n, 1, 1)[0])
             return given_g_factor(g, self.df, slopes, unexplained)
-        factors = np.empty(len(slopes))
-        for rows, mixture in self._mixtures(slopes, unexplained):
-            factors[rows] = mixture.log_integral
-        return factors
+        return self._integrated(slopes, unexplained, attrgetter("log_integral"), 1)[0]
 
     def moments(self, slopes: Array, unexplained: Array) -> Array:
-        """``E[s]``, ``E[s^2]``, ``E[s v]`` and ``E[v]``, as rows. See `shrinkage_moments`."""
-        moments = np.empty((4, len(slopes)))
-        mixtures: Iterable[tuple[Array | slice, OverG]] = self._mixtures(slopes, unexplained)
-        if isinstance(self.prior, G):
-            mixtures = [(slice(None), linear_over_g(self.prior, self.n, self.df, 1, np.ones(1)))]
-        for rows, (_, log_g, weights) in mixtures:
-            share, spread, *rest = shrinkage_moments(log_g, weights, self.df, unexplained[rows])
-            for row, values in zip(moments, (share, spread + share**2, *rest), strict=True):
-                row[rows] = values
+        """``E[s]``, ``E[s^2]``, ``E[s v]`` and ``E[v]``, as rows.
+
+        Here ``s = g / (1 + g)``, and ``v`` is the error variance over the null's sum of squares.
+        """
+        (loss, square), explained = self._losses(slopes, unexplained), 1 - unexplained
+        moments, both = np.empty((4, len(slopes))), loss - square
+        np.subtract(1, loss, out=moments[0])
+        np.subtract(moments[0], both, out=moments[1])
+        np.add(unexplained * moments[0], explained * both, out=moments[2])
+        np.add(unexplained, explained * loss, out=moments[3])
+        moments[2:] *= 1 / (self.df - 2) if self.df > 2 else np.nan
         return moments
 
     def tabulated(self, most_slopes: int, least_unexplained: float) -> Shrinkage:
@@ -201,14 +194,20 @@ class Shrinkage:
             return self
         return _Tabulated(self, most_slopes, least_unexplained)
 
-    def _mixtures(self, slopes: Array, unexplained: Array) -> Iterator[tuple[Array, OverG]]:
-        for size in np.unique(slopes).tolist():
-            places = np.flatnonzero(slopes == size)
-            for rows in (places[part] for part in blocks(len(places), 128)):
-                yield (
-                    rows,
-                    linear_over_g(self.prior, self.n, self.df, size, unexplained[rows, None]),
-                )
+    def _losses(self, slopes: Array, unexplained: Array) -> Any:
+        if isinstance(self.prior, G):
+            return _loss_moments(linear_over_g(self.prior, self.n, self.df, 1, np.ones(1)))
+        return self._integrated(slopes, unexplained, _loss_moments, 2)
+
+    def _integrated(
+        self, slopes: Array, unexplained: Array, read: Callable[[OverG], Array], count: int
+    ) -> Array:
+        """The `count` rows that are `read` from the models' integrals over g."""
+        values = np.empty((count, len(slopes)))
+        for size, rows in equal_runs(slopes, 128):
+            own = unexplained[rows, None]
+            values[:, rows] = read(linear_over_g(self.prior, self.n, self.df, size, own))
+        return values
 
 
 class _Tabulated(Shrinkage):
@@ -216,44 +215,31 @@ class _Tabulated(Shrinkage):
 
     def __init__(self, exact: Shrinkage, most_slopes: int, least_unexplained: float) -> None:
         super().__init__(exact.prior, exact.n, exact.flat)
-        self.exact, self.sizes = exact, np.arange(most_slopes + 1)
-        self.shift = 0.5 / self.n
-        self.low = np.log(self.shift)
+        self.shift, self.low = 0.5 / self.n, math.log(0.5 / self.n)
         high = np.log(self.shift - np.log(min(least_unexplained, 0.9)))
         self.knots = np.arange(max(int((high - self.low) / STEP) + 3, 4))
-        self.z = np.exp(self.low + STEP * self.knots) - self.shift
-        self.factors = self._splines(
-            lambda slopes, z: exact.log_factor(slopes, np.exp(-z))[None] - self.df / 2 * z
-        )
+        z = np.tile(np.exp(self.low + STEP * self.knots) - self.shift, most_slopes + 1)
+        self.grid = np.arange(most_slopes + 1).repeat(len(self.knots)), np.exp(-z)
+        self.factors = self._spline(exact.log_factor(*self.grid) - self.df / 2 * z)
 
     def log_factor(self, slopes: Array, unexplained: Array) -> Array:
         z = -np.log(unexplained)
-        factors = _read(self.factors[0], *self._locate(slopes, z))
+        factors = _read(self.factors, *self._locate(slopes, z))
         z *= self.df / 2
         return np.add(factors, z, out=factors)
 
-    def moments(self, slopes: Array, unexplained: Array) -> Array:
+    def _losses(self, slopes: Array, unexplained: Array) -> Any:
         where = self._locate(slopes, -np.log(unexplained))
-        moments = np.empty((4, len(slopes)))
-        for table, row in zip(self._moments, moments, strict=False):
-            _read(table, *where, row)
-        # Given g, the mean of v is linear in s, so these two moments give the others.
-        np.multiply(unexplained - 1, moments[1::-1], out=moments[2:])
-        moments[2] += moments[0]
-        moments[3] += 1
-        moments[2:] *= 1 / (self.df - 2) if self.df > 2 else np.nan
-        return moments
+        return [_read(table, *where) for table in self._loss_tables]
 
     @cached_property
-    def _moments(self) -> Array:
-        return self._splines(lambda slopes, z: self.exact.moments(slopes, np.exp(-z))[:2])
+    def _loss_tables(self) -> list[Array]:
+        return [self._spline(values) for values in super()._losses(*self.grid)]
 
-    def _splines(self, functions: Callable[[Array, Array], Array]) -> Array:
-        """Coefficients, shape (functions, 4, sizes times intervals)."""
-        values = functions(self.sizes.repeat(len(self.z)), np.tile(self.z, len(self.sizes)))
-        values = values.reshape(len(values), len(self.sizes), -1)
-        pieces = CubicSpline(self.knots, values, axis=2).c.transpose(2, 0, 3, 1)
-        return np.ascontiguousarray(pieces).reshape(len(values), 4, -1)
+    def _spline(self, values: Array) -> Array:
+        """From values on the `grid`, coefficients of the shape (4, sizes times intervals)."""
+        pieces = CubicSpline(self.knots, values.reshape(-1, len(self.knots)), axis=1).c
+        return np.ascontiguousarray(pieces.swapaxes(1, 2)).reshape(4, -1)
 
     def _locate(self, slopes: Array, z: Array) -> tuple[Array, Array]:
         position = z + self.shift
@@ -266,8 +252,8 @@ class _Tabulated(Shrinkage):
         return interval, position
 
 
-def _read(table: Array, interval: Array, position: Array, out: Array | None = None) -> Array:
-    values = table[0].take(interval, out=out, mode="clip")
+def _read(table: Array, interval: Array, position: Array) -> Array:
+    values = table[0].take(interval, mode="clip")
     for coefficients in table[1:]:
         values *= position
         values += coefficients.take(interval, mode="clip")

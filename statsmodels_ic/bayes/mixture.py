@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Array
+from ..numerics import Array, blocks
 from ..priors import GPrior
 
 LARGEST_SIGNAL = 1e60
@@ -95,6 +95,13 @@ class Spectrum(NamedTuple):
         """The move to the posterior mode at `g`, and the posterior precision, along each axis."""
         precision = self.curvature + 1 / g
         return (self.gradient - self.position / g) / precision, precision
+
+
+def equal_runs(sizes: Array, cells: int) -> Iterator[tuple[int, Array]]:
+    """Each size with the places of its models, in runs that fit the cache at `cells` a model."""
+    for size in np.flatnonzero(np.bincount(sizes)).tolist():
+        places = np.flatnonzero(sizes == size)
+        yield from ((size, places[run]) for run in blocks(len(places), cells))
 
 
 def sum_exp(values: Array) -> tuple[Array, Array]:

@@ -14,13 +14,13 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, blocks, positive_definite, solve
+from ..numerics import Array, positive_definite, solve
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
 from .g_posterior import GPosterior
 from .laplace import probe
-from .mixture import Spectrum
+from .mixture import Spectrum, equal_runs
 from .next_term import Expanded, expand_further, has_next_term
 from .null import SlopePrior
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
@@ -67,16 +67,18 @@ class SubModelEvidence:
 
     @np.errstate(all="ignore")
     def __init__(self, likelihood: Likelihood, prior: GPrior, basis: Array, flat: int) -> None:
+        self.size, intercepts = likelihood.coefficients.size, likelihood.coefficients.intercepts
+        self.slopes = slice(flat, basis.shape[1] - int(basis[self.size :].any(axis=0).sum()))
+        self.extras, self._inward = slice(self.slopes.stop, None), None
         # One fit's coordinates serve, unless they could mix columns that some sub-models lack.
-        warped, self._inward = likelihood, None
-        if not any(block.coefficients and len(block.names) > 1 for block in likelihood.blocks):
-            warped = likelihood.for_integration()
+        has_columns = any(
+            block.coefficients and len(block.names) > 1 for block in likelihood.blocks
+        )
+        is_plain = np.array_equal(basis[self.size :, self.extras], np.eye(len(basis) - self.size))
+        warped = likelihood.for_integration() if is_plain and not has_columns else likelihood
         if warped is not likelihood and hasattr(warped, "inward"):
             likelihood, self._inward = warped, warped.inward
         self.likelihood, self.basis = likelihood.under_g_prior(), basis
-        self.size, intercepts = likelihood.coefficients.size, likelihood.coefficients.intercepts
-        self.slopes = slice(flat, basis.shape[1] - int(basis[self.size :].any(axis=0).sum()))
-        self.extras = slice(self.slopes.stop, None)
         axes = np.linalg.qr(basis[: self.size, :flat])[0]
         is_usual = flat == intercepts and not (abs(axes[flat:]) > ALONG_AXIS).any()
         self.prior = SlopePrior.of(self.likelihood, prior, None if is_usual else axes)
@@ -108,16 +110,16 @@ class SubModelEvidence:
             coefficients = full.point[: self.size]
             distance = np.minimum(distance, 2 * coefficients @ prior.information @ coefficients)
             error += 2 + counts / 4
-        for count in np.flatnonzero(np.bincount(counts.astype(int))[1:]) + 1:
-            models = np.flatnonzero(counts == count)
-            for run in (models[part] for part in blocks(len(models), 64)):
-                position = np.sqrt(abs(distance[run, None]) / count)
-                spectrum = Spectrum(position, 0 * position, np.exp(volume[run, None] / count))
-                mixture = spectrum.integrate(prior.on_g, size, int(count))
-                value[run] += mixture.log_integral
-                # Where the prior pulls hard, the mode is far from the estimate.
-                pull = distance[run] * (mixture.weights @ np.exp(-mixture.log_g))
-                error[run] += np.maximum(pull - 2 * count, 0) / 4
+        for count, run in equal_runs(counts.astype(int), 64):
+            if not count:
+                continue
+            position = np.sqrt(abs(distance[run, None]) / count)
+            spectrum = Spectrum(position, 0 * position, np.exp(volume[run, None] / count))
+            mixture = spectrum.integrate(prior.on_g, size, count)
+            value[run] += mixture.log_integral
+            # Where the prior pulls hard, the mode is far from the estimate.
+            pull = distance[run] * (mixture.weights @ np.exp(-mixture.log_g))
+            error[run] += np.maximum(pull - 2 * count, 0) / 4
         return value, np.where(np.isfinite(value), error, np.inf)
 
     @np.errstate(all="ignore")
@@ -178,20 +180,19 @@ class SubModelEvidence:
         enough = np.maximum(tolerance, doubts) / 2
         order = np.r_[self.slopes.stop : held.shape[1], self.slopes]
         slopes, flat_axes = held[:, self.slopes].sum(axis=1), np.eye(size, self.size) @ prior.flat
-        kinds = slopes + (held.shape[1] + 1) * held.sum(axis=1)
-        for models in (np.flatnonzero(kinds == kind) for kind in np.unique(kinds)):
-            for members in (models[run] for run in blocks(len(models), size * (size + 16) // 4)):
-                index = order[np.nonzero(held[members][:, order])[1]].reshape(len(members), -1)
-                shared = np.broadcast_to(flat_axes, (len(members), *flat_axes.shape))
-                axes = np.concatenate([shared, self.basis.T[index].swapaxes(1, 2)], axis=2)
-                level = starts[members, :flat] @ self.basis[:, :flat].T @ flat_axes
-                start = np.hstack([level, starts[members[:, None], index]])
-                with suppress(np.linalg.LinAlgError):
-                    posterior = GPosterior(prior, axes, int(slopes[members[0]]))
-                    modes = posterior.find_modes(start, MAX_STEPS)
-                    found, errors = _corrected(posterior, modes, enough[members])
-                    found.log_evidence[:] += self._log_block_measure(posterior)
-                    yield members, index, modes, found, errors + (errors > 0) * doubts[members]
+        kinds = slopes + (slopes.max(initial=0) + 1) * held[:, self.extras].sum(axis=1)
+        for _, members in equal_runs(kinds, size * (size + 16) // 4):
+            index = order[np.nonzero(held[members][:, order])[1]].reshape(len(members), -1)
+            shared = np.broadcast_to(flat_axes, (len(members), *flat_axes.shape))
+            axes = np.concatenate([shared, self.basis.T[index].swapaxes(1, 2)], axis=2)
+            level = starts[members, :flat] @ self.basis[:, :flat].T @ flat_axes
+            start = np.hstack([level, starts[members[:, None], index]])
+            with suppress(np.linalg.LinAlgError):
+                posterior = GPosterior(prior, axes, int(slopes[members[0]]))
+                modes = posterior.find_modes(start, MAX_STEPS)
+                found, errors = _corrected(posterior, modes, enough[members])
+                found.log_evidence[:] += self._log_block_measure(posterior)
+                yield members, index, modes, found, errors + (errors > 0) * doubts[members]
 
     def _starts(self, points: Array, full: _FullModel) -> Array:
         """The ML points; but what lies at infinity starts where the prior has mass."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,28 @@ import pandas as pd
 
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
-from .checks import finite_array, require_moderate, require_positive, require_positive_definite
+from ..numerics.tolerances import PRIOR_EIGENVALUE
+
+WIDTH_POWERS = {"sd": 1, "cov": 2, "precision": -2}
+"""How each kind of spread grows with the width of a prior."""
+
+
+def require_positive(prior: str, **values: Any) -> None:
+    """Raise `ICError` unless each value is a positive number whose square cannot overflow."""
+    for name, value in values.items():
+        if not (isinstance(value, Real) and 0 < float(value) < np.inf):
+            raise ICError(f"{prior} needs a positive, finite number for {name}, not {value!r}.")
+        if not 1e-100 < float(value) < 1e100:
+            raise ICError(f"{prior} needs {name} between 1e-100 and 1e100.")
 
 
 class Prior:
     """Base of the priors on parameters."""
+
+    @property
+    def named(self) -> list[str]:
+        """The parameter names that this prior mentions."""
+        return []
 
     def scaled(self, factor: float) -> Prior | None:
         """The same prior `factor` times as wide, or None if it has no scale."""
@@ -28,7 +46,7 @@ class Flat(Prior):
     """Density 1 for every coefficient. It depends on units, so `compare` gives no weights."""
 
 
-class _NamedPriors:
+class _ByCoefficient:
     """A number, vector or matrix over the coefficients, given by position or by name."""
 
     def __init__(self, prior: str, name: str, value: Any, ndim: int) -> None:
@@ -40,7 +58,12 @@ class _NamedPriors:
         labelled = isinstance(value, pd.Series | pd.DataFrame)
         named = labelled and not isinstance(value.index, pd.RangeIndex)
         self.labels = [str(label) for label in value.index] if named else None
-        self.values = finite_array(prior, name, value)
+        try:
+            self.values = np.array(value, dtype=float)
+        except (TypeError, ValueError) as error:
+            raise ICError(f"{prior} needs numbers for {name}, not {value!r}.") from error
+        if not np.isfinite(self.values).all():
+            raise ICError(f"{prior} needs finite numbers for {name}, not {value!r}.")
         if self.values.ndim > ndim:
             raise ICError(f"{prior} got too many dimensions for {name}: {self.values.shape}.")
 
@@ -55,8 +78,7 @@ class _NamedPriors:
         if self.values.ndim == 0:
             return np.full(len(names), self.values)
         if self.labels is not None:
-            missing = [name for name in names if name not in self.labels]
-            if missing:
+            if missing := [name for name in names if name not in self.labels]:
                 raise UnknownNameError(
                     f"{self.prior} has no {self.name} for {missing}; it names {self.labels}. "
                     "Give one for every coefficient."
@@ -72,24 +94,55 @@ class _NamedPriors:
 
     def require_spread(self) -> None:
         """Raise `ICError` unless these are valid standard deviations or a valid covariance."""
-        if self.values.ndim == 2:
-            require_positive_definite(self.prior, self.name, self.values)
-        elif not (self.values > 0).all():
-            raise ICError(f"{self.prior} needs a positive {self.name}, not {self!r}.")
-        else:
-            require_moderate(self.prior, self.name, self.values)
-
-    def times(self, factor: float) -> _NamedPriors:
-        scaled = copy.copy(self)
-        scaled.values = np.asarray(self.values * factor)
-        return scaled
-
-    def matrix(self, names: Sequence[str]) -> Array:
-        values = self.select(names)
-        return values if values.ndim == 2 else np.diag(values)
+        prior, name, values = self.prior, self.name, self.values
+        if values.ndim < 2:
+            if not (values > 0).all():
+                raise ICError(f"{prior} needs a positive {name}, not {self!r}.")
+            for value in values.flat:
+                require_positive(prior, **{name: value})
+        elif values.shape[0] != values.shape[1]:
+            raise ICError(f"{prior} needs a square matrix for {name}, not shape {values.shape}.")
+        elif not _is_positive_definite(values):
+            raise ICError(f"{prior} needs a symmetric, positive definite matrix for {name}.")
 
 
-class Normal(Prior):
+def _is_positive_definite(matrix: Array) -> bool:
+    if not (matrix.diagonal() > 0).all():
+        return False
+    unit = np.sqrt(matrix.diagonal())
+    scaled = matrix / np.outer(unit, unit)
+    return np.allclose(scaled, scaled.T) and np.linalg.eigvalsh(scaled)[0] > PRIOR_EIGENVALUE
+
+
+class NormalCoefficients(Prior):
+    """A mean and one kind of spread, from `WIDTH_POWERS`, for all the coefficients."""
+
+    def __init__(self, mean: Any, kind: str, spread: Any) -> None:
+        self._mean = _ByCoefficient(type(self).__name__, "mean", mean, 1)
+        self._spread = _ByCoefficient(type(self).__name__, kind, spread, 1 if kind == "sd" else 2)
+        self._spread.require_spread()
+
+    def __repr__(self) -> str:
+        settings = (f"{getattr(value, 'name', key)}={value!r}" for key, value in vars(self).items())
+        return f"{type(self).__name__}({', '.join(settings)})"
+
+    @property
+    def named(self) -> list[str]:
+        return [*(self._mean.labels or ()), *(self._spread.labels or ())]
+
+    def scaled(self, factor: float) -> Prior:
+        prior = copy.deepcopy(self)
+        prior._spread.values *= factor ** WIDTH_POWERS[self._spread.name]
+        return prior
+
+    def moments(self, names: Sequence[str]) -> tuple[Array, Array]:
+        """The mean and covariance of the coefficients `names`, at an error variance of 1."""
+        spread, kind = self._spread.select(names), self._spread.name
+        matrix = spread if spread.ndim == 2 else np.diag(spread**2 if kind == "sd" else spread)
+        return self._mean.select(names), np.linalg.inv(matrix) if kind == "precision" else matrix
+
+
+class Normal(NormalCoefficients):
     """A normal prior on all coefficients, the intercept included.
 
     Other parameters, such as the scale, keep their default priors.
@@ -107,34 +160,11 @@ class Normal(Prior):
     def __init__(self, mean: Any = 0.0, sd: Any = None, cov: Any = None) -> None:
         if (sd is None) == (cov is None):
             raise ICError("Normal needs either sd= or cov=, and not both.")
-        self._mean = _NamedPriors("Normal", "mean", mean, 1)
-        self._spread = (
-            _NamedPriors("Normal", "sd", sd, 1)
-            if cov is None
-            else _NamedPriors("Normal", "cov", cov, 2)
-        )
-        self._spread.require_spread()
-
-    def __repr__(self) -> str:
-        return f"Normal(mean={self._mean!r}, {self._spread.name}={self._spread!r})"
-
-    def scaled(self, factor: float) -> Prior:
-        prior = copy.copy(self)
-        prior._spread = self._spread.times(factor if self._spread.name == "sd" else factor**2)
-        return prior
-
-    @property
-    def named(self) -> list[str]:
-        """The parameter names that this prior mentions."""
-        return [*(self._mean.labels or ()), *(self._spread.labels or ())]
-
-    def moments(self, names: Sequence[str]) -> tuple[Array, Array]:
-        """The mean and covariance of the coefficients `names`."""
-        spread = self._spread.matrix(names)
-        return self._mean.select(names), spread**2 if self._spread.name == "sd" else spread
+        kind, spread = ("sd", sd) if cov is None else ("cov", cov)
+        super().__init__(mean, kind, spread)
 
 
-class NormalGamma(Prior):
+class NormalGamma(NormalCoefficients):
     """The conjugate prior of a Gaussian linear model.
 
     The error precision is Gamma(`shape`, `rate`). Given it, the coefficients are normal, with
@@ -151,30 +181,8 @@ class NormalGamma(Prior):
 
     def __init__(self, mean: Any, precision: Any, shape: float, rate: float) -> None:
         require_positive("NormalGamma", shape=shape, rate=rate)
-        self._mean = _NamedPriors("NormalGamma", "mean", mean, 1)
-        self._precision = _NamedPriors("NormalGamma", "precision", precision, 2)
-        self._precision.require_spread()
+        super().__init__(mean, "precision", precision)
         self.shape, self.rate = float(shape), float(rate)
-
-    def __repr__(self) -> str:
-        return (
-            f"NormalGamma(mean={self._mean!r}, precision={self._precision!r}, "
-            f"shape={self.shape!r}, rate={self.rate!r})"
-        )
-
-    def scaled(self, factor: float) -> Prior:
-        prior = copy.copy(self)
-        prior._precision = self._precision.times(factor**-2)
-        return prior
-
-    @property
-    def named(self) -> list[str]:
-        """The parameter names that this prior mentions."""
-        return [*(self._mean.labels or ()), *(self._precision.labels or ())]
-
-    def moments(self, names: Sequence[str]) -> tuple[Array, Array]:
-        """The mean and covariance of the coefficients `names`, at error variance 1."""
-        return self._mean.select(names), np.linalg.inv(self._precision.matrix(names))
 
 
 class Independent(Prior):
@@ -211,5 +219,4 @@ class Independent(Prior):
 
     @property
     def named(self) -> list[str]:
-        """The parameter names that this prior mentions."""
         return list(self.distributions)

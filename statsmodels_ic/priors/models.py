@@ -9,7 +9,7 @@ from scipy.special import betaln
 
 from ..errors import ICError
 from ..numerics import Array
-from .checks import require_positive
+from .explicit import require_positive
 
 
 class ModelPrior:

@@ -12,8 +12,7 @@ from scipy.special import logsumexp
 
 from ..errors import ICError
 from ..numerics import Array, blocks
-from .checks import require_positive
-from .explicit import Prior
+from .explicit import Prior, require_positive
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,7 +67,7 @@ class GPrior(Prior):
         return f"{type(self).__name__}({self._settings()}{f', null={null}' if null else ''})"
 
     def _settings(self) -> str:
-        raise NotImplementedError
+        return ", ".join(f"{key}={value!r}" for key, value in vars(self).items() if key != "null")
 
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         """The lowest log g that matters, a typical g, and c in the tail ``g^(-c/2)``."""
@@ -114,9 +113,6 @@ class ZellnerSiow(GPrior):
         rate, shape = size * self.r**2 / 2, (slopes + 1) / 2
         constant = 0.5 * math.log(rate / math.pi) + math.lgamma(shape)
         return constant - shape * np.log(rate + distance / 2)
-
-    def _settings(self) -> str:
-        return f"r={self.r!r}"
 
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         rate = size * self.r**2 / 2
@@ -180,9 +176,6 @@ class HyperG(GPrior):
         require_positive("HyperG", a=self.a)
         if self.a <= 2:
             raise ICError(f"HyperG needs a above 2 to be a proper prior, not {self.a!r}.")
-
-    def _settings(self) -> str:
-        return f"a={self.a!r}"
 
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         return -20 - math.log(slopes + self.a), 1.0, min(self.a - 2, 2.0)
