@@ -23,7 +23,8 @@ from ..selection.model_space import PRINTED_ROWS
 from ..selection.ranking import Ranking
 from ..selection.sensitivity import sensitivity
 from ..selection.stacked import StackedRanking
-from . import figures, tables
+from . import tables
+from .figures import Figures
 
 
 class Comparison:
@@ -106,9 +107,7 @@ class Comparison:
 
         A summed AIC or AICc weight is not a probability: pure noise scores about 0.35.
         """
-        shares = self._ranking.inclusion()
-        order = np.argsort(-(values := shares.to_numpy()), kind="stable")
-        return pd.Series(values[order], shares.index.take(order), name=shares.name)
+        return self._ranking.sorted_inclusion()
 
     @property
     def inclusion_error(self) -> pd.Series:
@@ -320,14 +319,16 @@ class Comparison:
         inclusion : bool
             Whether, after a search, a second table gives each term's weight.
         labels : dict, optional
-            What to call variables, terms, models and headers.
+            What to call variables, terms, models and headers. A key that no table or plot of
+            these models and their data could use is an error.
 
         Returns
         -------
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        return tables.summarise(self._ranking, top, digits, columns, style, labels, inclusion)
+        words = views.checked_labels(self._ranking, labels)
+        return tables.summarise(self._ranking, top, digits, columns, style, words, inclusion)
 
     def plot(
         self,
@@ -351,7 +352,8 @@ class Comparison:
         -------
         matplotlib.axes.Axes
         """
-        return figures.plot(self, kind, ax, labels, options)
+        words = views.checked_labels(self._ranking, labels)
+        return Figures(self._ranking, ax, words, self.average).draw(kind, options)
 
     def __getstate__(self) -> dict[str, Any]:
         from ..storage import dump

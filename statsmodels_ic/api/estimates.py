@@ -1,9 +1,12 @@
-"""Each model's own coefficient for each term: what a grid of terms or a map of models shows."""
+"""What a table or a map shows of each model's own fit: its coefficient for each term, and R^2.
+
+A search gives both without fitting any model.
+"""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -24,9 +27,19 @@ from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
 from ..registry import adapter_for
 from ..selection.ranking import Ranking
+from ..selection.scores import NO_WEIGHT
 from ..selection.scoring import Scoring
 
-INTERCEPT = "Intercept"
+R2 = "R\N{SUPERSCRIPT TWO}"
+R2_NOTES = {
+    "r2": f"{R2} is 1 - exp(-2 (log L - log L0) / n), where L0 is the likelihood of an intercept "
+    f"alone: the ordinary {R2} of a linear model, and Cox and Snell's of any other.",
+    "r2_nagelkerke": f"Nagelkerke's {R2} (N) is Cox and Snell's over the most that it can reach.",
+    "r2_marginal": f"The marginal {R2} (m) is the share of the variance, on the scale of the link, "
+    "that is due to the fixed effects.",
+    "r2_conditional": f"The conditional {R2} (c) adds the share of the random effects.",
+}
+"""Each kind of R^2, with its definition."""
 
 
 class TermEstimates(NamedTuple):
@@ -51,56 +64,45 @@ class TermEstimates(NamedTuple):
 
 
 def term_estimates(ranking: Ranking, top: int | None) -> TermEstimates:
-    """Those of the `top` listed models. A search gives them without fitting any."""
-    space, held = ranking.space, ranking.membership().iloc[:top]
-    models, scores = ranking.listed.models[:top], ranking.listed.scores.take(slice(top))
-    unusable = FitFlag.FAILED | FitFlag.EXACT | FitFlag.COLLINEAR
-    rows, terms = np.flatnonzero(~scores.has(unusable)), list(held.columns)
-    values, groups = np.full((len(models), len(terms) + 1), np.nan), []
-    if len(rows) and (batch := searched_params(ranking, models[rows])):
-        adapter, groups = batch[0], _groups(batch[0])
-        values[rows] = _by_term(groups, batch[1], terms)
-    else:
-        for row in rows:
-            with suppress(ICError):  # as for a time series, whose terms are orders
-                adapter, own = space.adapter(models[row]), space.own_terms(models[row])
-                if found := _groups(adapter):
-                    params = _params(adapter)
-                    values[row] = _by_term(found, params, [own.get(term, term) for term in terms])
-                    groups = groups or found
-    nuisance = []
-    if groups:
-        everywhere = held.columns[ranking.membership().all()]
-        named = [(group.term, group.labels[0]) for group in groups]
-        nuisance = nuisance_terms(named, space.kept_terms(), everywhere, adapter.main_design)
+    """Those of the `top` listed models."""
+    every = ranking.membership()
+    held, nuisance = every.iloc[:top], None
+    values = np.full((len(held), len(held.columns) + 1), np.nan)
+    for rows, adapter, params in _fits(ranking, top, NO_WEIGHT | FitFlag.COLLINEAR):
+        with suppress(ICError):  # as for a time series, whose terms are orders
+            groups = adapter.param_groups()  # of which some multiply the main design as it is
+            groups = [g for g in groups if g.term.columns and g.matrix is None and g.lag == "0"]
+            if groups and nuisance is None:
+                named, kept = [(g.term, g.labels[0]) for g in groups], ranking.space.kept_terms()
+                everywhere = held.columns[every.all()]
+                nuisance = nuisance_terms(named, kept, everywhere, adapter.main_design)
+            if groups and (params is not None or FittedRows(adapter).unidentified is None):
+                own = ranking.space.own_terms(ranking.listed.models[rows[0]])
+                params = adapter.estimate().mean if params is None else params
+                values[rows] = _by_term(groups, params, [own.get(term, term) for term in held])
     slopes = pd.DataFrame(values[:, :-1], held.index, held.columns).where(held)
-    return TermEstimates(held, slopes, pd.Series(values[:, -1], held.index), nuisance)
+    return TermEstimates(held, slopes, pd.Series(values[:, -1], held.index), nuisance or [])
 
 
-def searched_params(ranking: Ranking, models: Array) -> tuple[Adapter, Array] | None:
-    """The adapter of a searched fit, and these models' ML values of its `param_names`."""
-    if (fit := ranking.full_fit()) is None:
-        return None
+def _fits(
+    ranking: Ranking, top: int | None, unusable: FitFlag
+) -> Iterator[tuple[Array, Adapter, Array | None]]:
+    """Rows of the table with the adapter that describes them.
+
+    The rows of a search come together, with their ML values of the full fit's `param_names`.
+    """
+    space, rows = ranking.space, np.flatnonzero(~ranking.listed.scores.has(unusable)[:top])
+    models, batch = ranking.listed.models[rows], None
     with suppress(ICError):
-        if (batch := ranking.space.moments(models, Scoring("aic"))) is not None:
-            adapter = adapter_for(fit)
-            return adapter, batch.mean[
-                :, adapter.places_among(batch.names or adapter.design().names)
-            ]
-    return None
-
-
-def _groups(adapter: Adapter) -> list[Group]:
-    """The parameters that multiply the columns of the main design, as they are."""
-    with suppress(ICError):
-        groups = adapter.param_groups()
-        return [g for g in groups if g.term.columns and g.matrix is None and g.lag == "0"]
-    return []
-
-
-def _params(adapter: Adapter) -> Array:
-    params = adapter.estimate().mean
-    return params if FittedRows(adapter).unidentified is None else np.full(params.shape, np.nan)
+        if len(rows) and (found := space.moments(models, Scoring("aic"))) is not None:
+            full = space.largest()[1]
+            batch = rows, full, found.mean[:, full.places_among(found.names or full.design().names)]
+    if batch:
+        yield batch
+        return
+    for row, model in zip(rows[:, None], models, strict=True):
+        with suppress(ICError):
+            yield row, space.adapter(model), None
 
 
 def _by_term(groups: Sequence[Group], params: Array, terms: Sequence[str]) -> Array:
@@ -116,41 +118,26 @@ def _by_term(groups: Sequence[Group], params: Array, terms: Sequence[str]) -> Ar
     return values
 
 
-R2_KINDS = ("r2", "r2_nagelkerke", "r2_marginal", "r2_conditional")
-
-R2 = "R\N{SUPERSCRIPT TWO}"
-
-R2_NOTES = {
-    "r2": f"{R2} is 1 - exp(-2 (log L - log L0) / n), where L0 is the likelihood of an intercept "
-    f"alone: the ordinary {R2} of a linear model, and Cox and Snell's of any other.",
-    "r2_nagelkerke": f"Nagelkerke's {R2} (N) is Cox and Snell's over the most that it can reach.",
-    "r2_marginal": f"The marginal {R2} (m) is the share of the variance, on the scale of the link, "
-    "that is due to the fixed effects.",
-    "r2_conditional": f"The conditional {R2} (c) adds the share of the random effects.",
-}
+# R^2
 
 
 def r_squared(ranking: Ranking, top: int | None) -> dict[str, Array]:
-    """Each of the `R2_KINDS` for the `top` listed models; NaN where a model has none."""
-    space, fit = ranking.space, ranking.full_fit()
-    models, scores = ranking.listed.models[:top], ranking.listed.scores.take(slice(top))
-    values = np.full((len(models), len(R2_KINDS)), np.nan)
-    rows = np.flatnonzero(~scores.has(FitFlag.FAILED | FitFlag.EXACT))
-    full = None if fit is None else adapter_for(fit)
-    if full is not None and not isinstance(full, RandomEffectsAdapter):
+    """Each kind of R^2 for the `top` listed models; NaN where a model has none."""
+    space, scores = ranking.space, ranking.listed.scores.take(slice(top))
+    values = np.full((len(scores.llf), len(R2_NOTES)), np.nan)
+    full = None if space.full_fit() is None else space.largest()[1]
+    if full and not isinstance(full, RandomEffectsAdapter):
+        rows = ~scores.has(NO_WEIGHT)
         values[rows, :2] = _by_likelihood_ratio(full, scores.llf[rows], space.n)
-    elif len(rows) and (batch := searched_params(ranking, models[rows])):
-        assert isinstance(batch[0], RandomEffectsAdapter)
-        mixed = batch[0].likelihood()
-        values[rows, 2:] = [variance_shares(mixed, point_at(mixed, own)) for own in batch[1]]
     else:
-        for row in rows:
-            adapter = space.adapter(models[row])
+        for rows, adapter, params in _fits(ranking, top, NO_WEIGHT):
             if isinstance(adapter, RandomEffectsAdapter):
-                values[row, 2:] = variance_shares(adapter.likelihood())
+                mixed = adapter.likelihood()
+                points = [None] if params is None else [point_at(mixed, own) for own in params]
+                values[rows, 2:] = [variance_shares(mixed, point) for point in points]
             else:  # its own llf, without the Jacobian of a transformed response
-                values[row, :2] = _by_likelihood_ratio(adapter, adapter.facts.llf, adapter.facts.n)
-    return dict(zip(R2_KINDS, values.T, strict=True))
+                values[rows, :2] = _by_likelihood_ratio(adapter, adapter.facts.llf, adapter.facts.n)
+    return dict(zip(R2_NOTES, values.T, strict=True))
 
 
 def _by_likelihood_ratio(adapter: Adapter, llf: Array | float, n: float) -> Array:
@@ -178,10 +165,9 @@ def _null_llf(adapter: Adapter) -> float:
     main, second = likelihood.coefficients, adapter.second_part()
     family = getattr(likelihood, "family", None)
     if isinstance(likelihood, RegressionLikelihood) and second is None:
-        needs_none = (
-            adapter.level_without_intercept() is not None or adapter.sample().kind != "full"
-        )
-        if (main.intercepts or needs_none) and (family is None or family.null_family() is family):
+        has_level = main.intercepts or adapter.level_without_intercept() is not None
+        is_own_null = family is None or family.null_family() is family
+        if is_own_null and (has_level or adapter.sample().kind != "full"):
             return float(likelihood.restricted(np.eye(main.size, main.intercepts)).optimum.value)
     constant = [term.columns[0] for term in adapter.design().terms if not term.factors]
     if not constant:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ..averaging.presentation import listing
-from ..data.labels import Labels
+from ..data.labels import Labels, ShortNames
 from ..errors import ICError
 from ..information import CRITERIA
 from ..numerics import Array
@@ -21,102 +21,87 @@ from ..selection.listed import ListedRanking
 from ..selection.ranking import Ranking
 from ..selection.scores import NO_WEIGHT
 from ..selection.views import log_evidence, on_bayes_factors
-from .estimates import INTERCEPT, R2_KINDS, R2_NOTES, r_squared, term_estimates
+from .estimates import R2_NOTES, r_squared, term_estimates
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
-MARK = "+"
+INTERCEPT, MARK = "Intercept", "+"
 
 
 def summarise(
-    ranking: Ranking,
-    top: Any,
-    digits: int,
-    columns: Any,
-    style: str,
-    given_labels: Any,
-    inclusion: bool,
+    ranking: Ranking, top: Any, digits: int, columns: Any, style: str, labels: Labels, terms: bool
 ) -> Summary:
-    """See `Comparison.summary`."""
+    """See `Comparison.summary`, whose ``inclusion`` is `terms` here."""
     if style not in ("models", "terms"):
         raise ICError(f"style must be 'models' or 'terms', not {style!r}.")
     require_top(top)
-    require_switches(inclusion=inclusion)
-    labels, kept = Labels(given_labels), ranking.space.kept_terms()
-    rows, shown, notes = _numbers(ranking, top, columns, style, labels)
-    facts = ranking.caption_facts()
-    if "bic_laplace" in shown and not ranking.scoring.is_bayesian:
-        facts["Prior"] = f"{ranking.scoring.parameter_prior}, for the bic_laplace column only"
-    if len(shown) < ranking.n_models:
-        facts["Shown"] = f"the best {len(shown):,}, with {rows['weight'].sum():.1%} of the weight"
-    if "delta" in shown and ranking.model_prior != Uniform():
+    require_switches(inclusion=terms)
+    rows, columns, notes = _numbers(ranking, top, columns, style, labels)
+    frame, facts, exported_facts = rows[columns], ranking.caption_facts(), {}
+    if "bic_laplace" in columns and not ranking.scoring.is_bayesian:
+        facts["Prior"] = f"{ranking.scoring.prior}, for the bic_laplace column only"
+        exported_facts["Prior"] = facts["Prior"].replace("bic_laplace", HEADERS["bic_laplace"].text)
+    if len(rows) < ranking.n_models:
+        facts["Shown"] = f"the best {len(rows):,}, with {rows['weight'].sum():.1%} of the weight"
+    if "delta" in columns and ranking.model_prior != Uniform():
         notes.append("The weights and the order include the prior on models; delta does not.")
 
-    short, words = (
-        labels.models(shown.index, kept),
-        labels.headers(ranking.space.terms if labels.given else ()),
-    )
-    shared = {"Response": short.response, "In every model": listing(short.common, " + ")}
-    layout: dict[str, Any] = {
-        "frame": shown,
-        "styles": _STYLES,
-        "names": list(map(labels.model, shown.index)),
-        "exported_names": short.names,
-        "labels": words,
-    }
+    names = list(map(labels.model, rows.index))
+    short = labels.models(rows.index, ranking.space.kept_terms())
+    words, term_labels = labels.headers(ranking.space.terms) if labels.given else {}, {}
     if style == "terms":
-        grid, term_labels, left_out, note = _grid(ranking, top, labels, shown.columns)
-        layout["frame"] = pd.concat([grid, shown], axis=1).rename_axis("model")
-        layout["styles"] = _STYLES | dict.fromkeys(grid.columns, "term")
-        layout["labels"], notes = words | term_labels, [note, *notes] if note else notes
-        is_plain = not ranking.membership().duplicated().any()
-        if is_plain and labels.say_only_terms(shown.index):
-            layout["names"] = layout["exported_names"] = [str(i + 1) for i in range(len(shown))]
+        grid, term_labels, left_out, note = _grid(ranking, top, labels, columns)
+        frame, notes = pd.concat([grid, frame], axis=1), [note, *notes] if note else notes
         common = dict.fromkeys([*labels.terms(left_out), *short.common])
-        shared["In every model"] = listing(
-            [t for t in common if t not in term_labels.values()], " + "
-        )
-        facts = {name: text for name, text in shared.items() if text} | facts
-    headers = {"delta": delta_header(ranking.scoring.criterion)}
-    tables = [Table(unweighed=rows.index[~np.isfinite(rows["delta"])], headers=headers, **layout)]
-    if inclusion and ranking.how != "given" and len(ranking.inclusion()):
+        short = short._replace(common=[t for t in common if t not in term_labels.values()])
+        if not ranking.membership().duplicated().any() and labels.say_only_terms(rows.index):
+            short = short._replace(names=(names := [str(i + 1) for i in range(len(rows))]))
+        facts = shared_facts(short) | facts
+    styles = _STYLES | dict.fromkeys(term_labels, "term")
+    unweighed, delta = (
+        rows.index[~np.isfinite(rows["delta"])],
+        delta_header(ranking.scoring.criterion),
+    )
+    tables = [
+        Table(frame, styles, unweighed, names, short.names, {"delta": delta}, words | term_labels)
+    ]
+    if terms and ranking.how != "given" and len(ranking.space.terms):
         tables.append(_inclusion(ranking, labels, words))
-    title = f"Models ranked by {ranking.criterion_name()}"
-    stated = {name: text for name, text in shared.items() if text}
-    if "Prior" in facts:
-        stated["Prior"] = facts["Prior"].replace("bic_laplace", HEADERS["bic_laplace"].text)
-    return Summary(title, facts, tables, [*notes, *ranking.notes], digits, stated, ranking.advice)
+    title, notes = f"Models ranked by {ranking.criterion_name()}", [*notes, *ranking.notes]
+    exported_facts = shared_facts(short) | exported_facts
+    return Summary(title, facts, tables, notes, digits, exported_facts, ranking.advice)
+
+
+def shared_facts(short: ShortNames) -> dict[str, str]:
+    """What the models' short names leave out."""
+    shared = {"Response": short.response, "In every model": listing(short.common, " + ")}
+    return {name: text for name, text in shared.items() if text}
 
 
 def _numbers(
     ranking: Ranking, top: int | None, asked: Any, style: str, labels: Labels
-) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+) -> tuple[pd.DataFrame, list[str], list[str]]:
     """The rows of the table, the columns that are shown, and the notes that define any new ones."""
     criterion, notes = ranking.scoring.criterion, []
+    has_others = asked is None and style == "models" and criterion in (*CRITERIA, "bic_laplace")
+    rows = ranking.table(top, has_others and ranking.space.prints_evidence(ranking.scoring))
     if asked is None:
-        evidence = style == "models" and ranking.space.prints_evidence(ranking.scoring)
-        rows = ranking.table(top, evidence)
-        usual = ["aicc", "bic", "bic_laplace"] * (criterion in (*CRITERIA, "bic_laplace"))
-        others = [name for name in usual if style == "models" and rows[name].notna().any()]
+        others = [x for x in ("aicc", "bic", "bic_laplace") if has_others and rows[x].notna().any()]
         asked = ["k", "llf", *others, criterion, "delta", *{"cv_se"} & set(rows), "weight"]
     else:
-        asked = (
-            list(asked)
-            if isinstance(asked, Iterable) and not isinstance(asked, str | dict)
-            else asked
-        )
-        rows = ranking.table(top, isinstance(asked, str | list) and "bic_laplace" in asked)
-    asked = known_names(asked, [*rows.columns, *R2_KINDS, "log_bf"], "columns", "column")
+        asked = known_names(asked, [*rows.columns, *R2_NOTES, "log_bf"], "columns", "column")
+        rows = ranking.table(top) if "bic_laplace" in asked else rows
     if "log_bf" in asked:
         rows["log_bf"], note = _log_bayes_factors(ranking, top, labels)
         notes.append(note)
-    if any(name in R2_KINDS for name in asked):
+    if R2_NOTES.keys() & asked:
         rows = rows.assign(**r_squared(ranking, top))
-        kinds = [k for k in ("r2", "r2_marginal", "r2_conditional") if rows[k].notna().any()]
-        asked = [kind for name in asked for kind in (name == "r2" and kinds) or [name]]
-        for kind in filter(asked.__contains__, R2_KINDS):
+        found = [kind for kind in R2_NOTES if rows[kind].notna().any()]
+        usual = [kind for kind in found if kind != "r2_nagelkerke"] or ["r2"]
+        asked = [kind for name in asked for kind in (usual if name == "r2" else [name])]
+        for kind in filter(asked.__contains__, R2_NOTES):
             lacking = f"These models have no {HEADERS[kind].text}."
-            notes.append(R2_NOTES[kind] if rows[kind].notna().any() else lacking)
-    return rows, rows[list(dict.fromkeys([*asked, "note"]))].rename_axis("model"), notes
+            notes.append(R2_NOTES[kind] if kind in found else lacking)
+    return rows, list(dict.fromkeys([*asked, "note"])), notes
 
 
 def _log_bayes_factors(ranking: Ranking, top: int | None, labels: Labels) -> tuple[Array, str]:
@@ -150,9 +135,9 @@ def _grid(
     for term in held.columns[held.any() & ~held.columns.isin(nuisance)]:
         key = f"{term} (term)" if term in (*taken, "model") else term
         marked = held[term] & values[term].isna()
-        columns[key] = (
-            values[term].astype(object).mask(marked, MARK) if marked.any() else values[term]
-        )
+        columns[key] = values[term]
+        if marked.any():
+            columns[key] = values[term].astype(object).mask(marked, MARK)
         headers[key] = key if labels.term(term) == term else labels.term(term)
     notes = ["The coefficients are each model's ML estimates."] * int(values.notna().any().any())
     if any(column.dtype == object for column in columns.values()):
@@ -162,7 +147,7 @@ def _grid(
 
 
 def _inclusion(ranking: Ranking, labels: Labels, words: dict[str, str]) -> Table:
-    shares = ranking.inclusion().sort_values(ascending=False, kind="stable")
+    shares = ranking.sorted_inclusion()
     terms = shares.to_frame(ranking.inclusion_name()).rename_axis("term")
     if ranking.how == "sampled":
         terms["Monte Carlo error"] = ranking.inclusion_error()

@@ -12,7 +12,6 @@ from scipy import special
 
 from .. import storage
 from ..adapters.core.rows import NewData
-from ..data.labels import Labels
 from ..errors import ICError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
@@ -20,6 +19,7 @@ from ..report.options import require_switches
 from ..report.summary import Summary
 from ..selection.ranking import Ranking
 from ..selection.records import Weighed
+from ..selection.views import checked_labels
 from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
@@ -213,7 +213,9 @@ class Average:
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        return presentation.summarise(self, alpha, digits, exp, kept, Labels(labels))
+        return presentation.summarise(
+            self, alpha, digits, exp, kept, checked_labels(self._ranking, labels)
+        )
 
     def plot_effect(
         self,
@@ -252,7 +254,9 @@ class Average:
         -------
         matplotlib.axes.Axes
         """
-        return curves.plot_effect(self._pool.predicting, x, by, at, alpha, data, Labels(labels), ax)
+        return curves.plot_effect(
+            self._pool.predicting, x, by, at, alpha, data, checked_labels(self._ranking, labels), ax
+        )
 
     def plot_forecast(
         self,
@@ -286,7 +290,9 @@ class Average:
         matplotlib.axes.Axes, or an array of them for several series
         """
         forecast = self.get_forecast(steps, exog)
-        return curves.plot_forecast(forecast, levels, history, series, Labels(labels), ax)
+        return curves.plot_forecast(
+            forecast, levels, history, series, checked_labels(self._ranking, labels), ax
+        )
 
     def __repr__(self) -> str:
         return self._display().as_text()

@@ -41,6 +41,12 @@ HEADERS = {
     "P>|z|": Header("p", "$p$"),
     "P(> 0)": Header("P(> 0)", "$P({>}\\,0)$"),
 }
+LABELLED_WORDS = """
+    model term delta weight note summed stacking inclusion prior posterior probability
+    Monte Carlo error Intercept only No other terms share of the models number c_hat ZellnerSiow
+    time rate proportion relative risk True False
+"""
+"""The words of the other headers and axes that ``labels=`` can rename."""
 
 
 def delta_header(criterion: str) -> Header:

@@ -180,14 +180,6 @@ class Ranking(ABC):
         """
         return self.space.moments(models, self.scoring, self.c_hat, shares)
 
-    def full_fit(self) -> Any:
-        """The fit whose sub-models were searched, if any."""
-        return self.space.full_fit()
-
-    def row_order(self, name: str) -> Array | None:
-        """See `ModelSpace.row_order`."""
-        return self.space.row_order(self.space.find([name])[0])
-
     # Any models
 
     def rescored(self, scoring: Scoring) -> Ranking:
@@ -232,6 +224,12 @@ class Ranking(ABC):
     def weights(self) -> pd.Series:
         """The listed models' weights by name, best first, as shares of all the models."""
         return pd.Series(np.exp(self.listed.log_shares), self.listed.names, name="weight")
+
+    def sorted_inclusion(self) -> pd.Series:
+        """`inclusion`, highest first."""
+        shares = self.inclusion()
+        order = np.argsort(-(values := shares.to_numpy()), kind="stable")
+        return pd.Series(values[order], shares.index.take(order), name=shares.name)
 
     def membership(self) -> pd.DataFrame:
         """Which terms (columns) each listed model (rows) holds, as booleans."""

@@ -1,8 +1,11 @@
-"""What follows from a ranking: another criterion, a subset, Bayes factors, the median model."""
+"""What follows from a ranking: another criterion, a subset, Bayes factors, known labels."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import difflib
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -11,11 +14,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from ..adapters.core.native import response_name
+from ..data.labels import Labels
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..information import QUASI_CRITERIA
 from ..numerics import Array
 from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
 from ..report.options import require_switches
+from ..report.table import HEADERS, LABELLED_WORDS, delta_header
 from .listed import ListedRanking
 from .ranking import Ranking
 from .scores import model_notes
@@ -198,3 +204,49 @@ def median_model(ranking: Ranking) -> Any:
             "Add that model to the set, or search with fewer constraints."
         )
     return name
+
+
+# Labels
+
+
+def checked_labels(ranking: Ranking, given: Any) -> Labels:
+    """The user's ``labels=``. A key that no table or plot of these data could use is refused.
+
+    One dict may serve them all, so a key need not apply to the one at hand. It is enough that
+    each of its words occurs in a header, a model or the data.
+    """
+    labels, known = Labels(given), set()
+    unknown = {word: key for key in labels.given for word in _words(key)}
+    for names in _label_sources(ranking) if unknown else ():
+        known |= _words(" ".join(map(str, names)))
+        if known >= unknown.keys():
+            break
+    for word in sorted(unknown.keys() - known):
+        close = difflib.get_close_matches(word, known, 1)
+        raise UnknownNameError(
+            f"labels= would ignore the key {unknown[word]!r}: no variable, level, term, model or "
+            f"header has the name {word!r}. "
+            + (f"Did you mean {close[0]!r}?" if close else "Drop it.")
+        )
+    return labels
+
+
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]\w*", text))
+
+
+def _label_sources(ranking: Ranking) -> Iterator[Iterable[Any]]:
+    """All that a label can rename, the cheapest first."""
+    space, criterion = ranking.space, ranking.scoring.criterion
+    yield [LABELLED_WORDS, delta_header(criterion).text, ranking.scoring.prior, *HEADERS]
+    yield [*(header.text for header in HEADERS.values()), *ranking.listed.names, *space.terms]
+    yield getattr(space, "labels", ())
+    models = ranking.listed.models[np.isfinite(ranking.listed_values)]
+    for adapter in [space.largest()[1]] if space.full_fit() else map(space.adapter, models):
+        with suppress(ICError):
+            data, labels = adapter.data, adapter.data.labels
+            yield [response_name(adapter.model), *data.table, *getattr(labels, "names", ())]
+            yield [*adapter.design().names, *(adapter.outcomes or ()), adapter.ratio_name]
+            yield [label for group in adapter.param_groups() for label in group.labels]
+            for _, column in data.table.select_dtypes(exclude="number").items():
+                yield column.unique()

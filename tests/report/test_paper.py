@@ -125,6 +125,17 @@ def test_a_variables_label_serves_its_expressions(name, shown):
     assert Labels({"y": "Y", "x": "X", "g": "G", "a b": "AB"}).model(name) == shown
 
 
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace", "cv"])
+def test_any_header_name_or_level_may_have_a_label(criterion):
+    data = CARS.assign(kind=np.where(CARS.am, "manual", "automatic")).rename_axis("car")
+    found = ic.search("carb ~ kind + np.log(wt)", criterion, data=data, model=smf.poisson)
+    summaries = found.summary(), found.summary(style="terms"), found.average().summary(exp=True)
+    keys = [cell for summary in summaries for cell in cells(summary)[0]]
+    keys += [name for summary in summaries for t in summary.tables for name in (*t, *t.index)]
+    keys += [*found.table, *found.sensitivity(), "automatic", "qsec", "car", "rate"]
+    assert "renamed" in found.summary(labels=dict.fromkeys(keys, "renamed")).as_text()
+
+
 def test_labels_rename_terms_models_and_headers_everywhere():
     words = {
         "wt": ODD[0],
@@ -187,6 +198,9 @@ def test_the_coefficient_plot_warns_of_interactions():
         (lambda: THREE.plot("size", top=3), "no option top="),
         (lambda: THREE.plot("weights", top=True), "top must be"),
         (lambda: THREE.plot("weights", labels=["a"]), "labels= takes a dict"),
+        (lambda: THREE.summary(labels={"Wt": "Mass"}), "ignore the key 'Wt'"),
+        (lambda: THREE.plot(labels={"mpg ~ hpp": "Power"}), "Did you mean 'hp'"),
+        (lambda: THREE.average().summary(labels={"wieght": "w"}), "Did you mean 'weight'"),
         (lambda: THREE.summary(labels={"wt": 1}), "must be a string"),
         (lambda: THREE.summary(columns={"llf": "L"}), "use labels="),
         (lambda: THREE.summary(style="grid"), "style must be"),
