@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from scipy import sparse, special
@@ -18,38 +18,76 @@ from .basis import standardise
 from .objective import Objective, zero_expansions
 from .regression import RegressionLikelihood
 
+NEVER = -1e30
+"""Stands for the log of zero, without the NaN of ``inf - inf``."""
+LARGE_PREDICTOR = 100.0
+"""Beyond this size, the predictors are measured from the largest of their group."""
+LEAST_SUM = 1e-290
+"""A smaller sum of risks has lost its digits."""
+
 
 class WithinObjective(Objective):
-    """A function of one linear predictor, which only differences within `groups` can change.
+    """``outcomes @ eta - repeats @ log(sums)``, with one sum for each set of rows in a group.
+
+    Only differences within a group change it. Rows and sets come first on every axis, then points.
 
     Attributes
     ----------
-    groups : ndarray
-        Each row's code, from 0, in ascending order.
+    outcomes, offset, groups : ndarray
+        One for each row. The groups are codes from 0, in ascending order.
+    owners, repeats : ndarray
+        Each set's group, and how many outcomes compete with it.
+    constants : ndarray
+        What is added to the value of each group.
     columns : ndarray
-        Set by `on`.
+        Set by `WithinLikelihood`.
     """
 
-    groups: Array
     columns: Array
 
-    def on(self, columns: Array) -> WithinObjective:
-        """The same function of the coefficients of these `columns`."""
-        twin = copy.copy(self)
-        twin.columns = columns
-        return twin
+    def __init__(self, outcomes: Array, offset: Array, groups: Array) -> None:
+        self.outcomes, self.offset, self.groups = outcomes, offset, groups
+        self.starts = np.flatnonzero(np.diff(groups, prepend=-1))
+        self.owners, self.repeats = np.arange(len(self.starts)), np.ones(len(self.starts))
+        self.constants = np.zeros(len(self.starts))
 
-    def along(self, axes: Array) -> WithinObjective:
-        return self.on(self.columns @ axes)
-
-    def by_group(self, points: Array) -> tuple[Array, Array]:
-        """Each group's value, and each row's outcome less its expectation; `points` come last."""
+    def log_sums(self, eta: Array, order: int, gram: Gram) -> tuple[Array, Any, Any]:
+        """The logs of the sums; to this `order`, the expected outcomes and the curvatures."""
         raise NotImplementedError
 
-    @property
-    def starts(self) -> Array:
-        """Each group's first row."""
-        return np.flatnonzero(np.diff(self.groups, prepend=-1))
+    def predictors(self, points: Array) -> Array:
+        """The linear predictors, with `points` on the last axis."""
+        eta = self.columns @ points.T
+        if self.offset.any():
+            eta += self.offset[:, None]
+        if not np.abs(eta).max(initial=0.0) < LARGE_PREDICTOR:
+            eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
+        return eta
+
+    def evaluate(self, points: Array, order: int) -> Expansion:
+        total, columns = zero_expansions(points, order), self.columns
+        gram = Gram(columns, columns, len(points) * (order > 1))
+        for tile in blocks(len(points), len(columns) * (8 if order > 1 else 2)):
+            eta = self.predictors(points[tile])
+            logs, expected, curvatures = self.log_sums(eta, order, gram)
+            total.value[tile] = self.outcomes @ eta - self.repeats @ logs + self.constants.sum()
+            if order:
+                total.gradient[tile] = self.outcomes @ columns - expected.T @ columns
+            if order > 1:
+                total.curvature[tile] = curvatures
+        return total
+
+    def by_group(self, points: Array) -> Array:
+        """Each group's value, shape (points, groups)."""
+        eta, gram = self.predictors(points), Gram(self.columns, self.columns, 0)
+        values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
+        np.subtract.at(values, self.owners, self.repeats[:, None] * self.log_sums(eta, 0, gram)[0])
+        return values.T + self.constants
+
+    def along(self, axes: Array) -> WithinObjective:
+        moved = copy.copy(self)
+        moved.columns = self.columns @ axes
+        return moved
 
 
 class WithinLikelihood(RegressionLikelihood):
@@ -66,14 +104,12 @@ class WithinLikelihood(RegressionLikelihood):
         self, objective: WithinObjective, design: Array, names: Sequence[str], size: int
     ) -> None:
         basis, sizes = standardise(design), np.bincount(objective.groups)
-        means = np.add.reduceat(basis.columns, np.cumsum(sizes) - sizes) / sizes[:, None]
-        objective = objective.on(basis.columns - means[objective.groups])
+        means = np.add.reduceat(basis.columns, objective.starts) / sizes[:, None]
+        objective.columns = basis.columns - means[objective.groups]
 
         # Directions that the null's information misses leave the likelihood unchanged everywhere.
-        information = objective.expand(np.zeros(basis.rank)).curvature
-        values, vectors = np.linalg.eigh(information / size)
-        kept = values > NO_VARIATION
-        root, vectors = np.sqrt(values[kept]), vectors[:, kept]
+        values, vectors = np.linalg.eigh(objective.expand(np.zeros(basis.rank)).curvature / size)
+        root, vectors = np.sqrt(values[values > NO_VARIATION]), vectors[:, values > NO_VARIATION]
         to_user, from_user = basis.to_user @ vectors / root, (vectors * root).T @ basis.from_user
         self.coefficients = Coefficients(names, to_user, from_user)
         self.coefficient_guess, self.size = np.zeros(len(root)), size
@@ -86,138 +122,94 @@ class WithinLikelihood(RegressionLikelihood):
 
     def pointwise(self, points: Array) -> Array:
         tiles = blocks(len(points), len(self.objective.groups))
-        return finite(np.vstack([self.objective.by_group(points[tile])[0].T for tile in tiles]))
+        return finite(np.vstack([self.objective.by_group(points[tile]) for tile in tiles]))
 
 
 class RiskSets(WithinObjective):
-    """``outcomes @ eta - repeats @ log(sums @ exp(eta))``, where `sums` is ``outer @ inner``.
+    """Sums of ``exp(eta)``. The product of the sparse `factors` marks the rows of each set."""
 
-    Parameters
-    ----------
-    outcomes, offset, groups : ndarray
-        One for each row. No set spans two groups.
-    outer, inner : sparse matrix
-    repeats : ndarray
-        How many outcomes compete with each set.
-    constants : ndarray or float
-        What is added to the value of each group.
+    def __init__(self, outcomes: Array, offset: Array, groups: Array, *factors: Any) -> None:
+        super().__init__(outcomes, offset, groups)
+        self.factors, self.transposes = factors[::-1], [factor.T for factor in factors]
+
+    def add_up(self, values: Array) -> Array:
+        """For each set, the sum of its rows' `values`."""
+        for factor in self.factors:
+            values = factor @ values
+        return values
+
+    def hand_out(self, values: Array) -> Array:
+        """For each row, the sum of its sets' `values`."""
+        for transpose in self.transposes:
+            values = transpose @ values
+        return values
+
+    def log_sums(self, eta: Array, order: int, gram: Gram) -> tuple[Array, Any, Any]:
+        risks, expected, curvatures = np.exp(eta), None, None
+        sums = self.add_up(risks)
+        sums[sums < LEAST_SUM] = np.nan
+        if order:
+            expected = risks * self.hand_out(self.repeats[:, None] / sums)
+        if order > 1:
+            products = np.einsum("np,nk->npk", risks, self.columns, order="C")
+            means = self.add_up(products.reshape(len(eta), -1)).reshape(*sums.shape, -1)
+            means *= (np.sqrt(self.repeats)[:, None] / sums)[..., None]
+            curvatures = gram(expected.T) - means.transpose(1, 2, 0) @ means.swapaxes(0, 1)
+        return np.log(sums), expected, curvatures
+
+
+class EventSets(RiskSets):
+    """A set for each event of a Cox model: the rows at risk from time `first` to before `stop`.
+
+    By Efron's rule, the j-th of d tied events competes with those less j/d of the tied events.
     """
 
     def __init__(
-        self,
-        outcomes: Array,
-        offset: Array,
-        groups: Array,
-        outer: Any,
-        inner: Any,
-        repeats: Array,
-        constants: Any = 0.0,
+        self, status: Array, offset: Array, groups: Array, first: Array, stop: Array, efron: bool
     ) -> None:
-        self.outcomes, self.offset, self.groups = outcomes, offset, groups
-        self.outer, self.inner, self.repeats = outer, inner, repeats
-        self.constants, self.transposes = constants, (inner.T, outer.T)
+        self.events = events = np.flatnonzero(status)
+        self.when, times = stop[events] - 1, int(stop[-1])
+        outer, inner = _interval_sums(first, stop, times)
+        super().__init__(status, offset, groups, outer[self.when], inner)
+        self.owners, self.repeats = groups[events], np.ones(len(events))
+        self.firsts, self.shares = np.flatnonzero(np.diff(self.when, prepend=-1)), None
+        if efron and times < len(events):
+            self.tied = _marks(self.when, events, times, len(status))
+            self.shares = self.tied_shares(self.repeats[:, None])
 
-    def evaluate(self, points: Array, order: int) -> Expansion:
-        total = zero_expansions(points, order)
-        gram = Gram(self.columns, self.columns, len(points)) if order > 1 else None
-        for tile in blocks(len(points), 2 * len(self.offset)):
-            eta, risks, sums = self.risks(points[tile])
-            total.value[tile] = (
-                self.outcomes @ eta - self.repeats @ np.log(sums) + np.sum(self.constants)
-            )
-            if not order:
-                continue
-            expected = self._expected(risks, sums)
-            total.gradient[tile] = self.outcomes @ self.columns - expected.T @ self.columns
-            if gram is not None:
-                total.curvature[tile] = gram(expected.T) - self._spread_of_means(risks, sums)
-        return total
+    def tied_shares(self, counted: Array) -> Array:
+        """The j/d of each event, if only those that are `counted` took place."""
+        before, ties = counted.cumsum(axis=0) - counted, np.add.reduceat(counted, self.firsts)
+        return (before - before[self.firsts][self.when]) / ties.clip(1)[self.when]
 
-    def by_group(self, points: Array) -> tuple[Array, Array]:
-        eta, risks, sums = self.risks(points)
-        values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
-        total, count = (self.outer @ (self.inner @ x) for x in (self.groups, np.ones(len(eta))))
-        np.subtract.at(
-            values, np.rint(total / count).astype(int), self.repeats[:, None] * np.log(sums)
-        )
-        return (values.T + self.constants).T, self.outcomes[:, None] - self._expected(risks, sums)
+    def add_up(self, values: Array) -> Array:
+        sums = super().add_up(values)
+        return sums if self.shares is None else sums - self.shares * (self.tied @ values)[self.when]
 
-    def risks(self, points: Array) -> tuple[Array, Array, Array]:
-        """The predictors, their exponentials and each set's sum, with `points` on the last axis."""
-        eta = self.columns @ points.T
-        if self.offset.any():
-            eta += self.offset[:, None]
-        if not np.abs(eta).max(initial=0.0) < 100:
-            eta -= np.maximum.reduceat(eta, self.starts)[self.groups]
-        risks = np.exp(eta)
-        sums = self.outer @ (self.inner @ risks)
-        return eta, risks, np.where(sums > 1e-290, sums, np.nan)  # else its digits are lost
-
-    def _spread_of_means(self, risks: Array, sums: Array) -> Array:
-        """For each point, the sum over outcomes of the outer product of their set's means."""
-        width, inner = self.columns.shape[1], self.inner.copy()
-        columns, weights = np.ascontiguousarray(self.columns), np.sqrt(self.repeats) / sums.T
-        spreads = np.empty((len(weights), width, width))
-        for spread, own, weight in zip(spreads, risks.T, weights, strict=True):
-            np.multiply(self.inner.data, own[inner.indices], out=inner.data)
-            means = self.outer @ (inner @ columns)
-            means *= weight[:, None]
-            np.matmul(means.T, means, out=spread)
-        return spreads
-
-    def _expected(self, risks: Array, sums: Array) -> Array:
-        inner, outer = self.transposes
-        return risks * (inner @ (outer @ (self.repeats[:, None] / sums)))
-
-
-class EventTimes(NamedTuple):
-    """The risk sets of a Cox model, before any rule for ties.
-
-    Attributes
-    ----------
-    rows : ndarray
-        The model's rows that are ever at risk, in the order of the objective.
-    outer, inner : sparse matrix
-        Their product marks which of those are at risk at each time.
-    events, when : ndarray
-        Which of them have an event, and at which time, in ascending order.
-    efron : bool
-        Whether Efron's rule applies.
-    """
-
-    rows: Array
-    outer: Any
-    inner: Any
-    events: Array
-    when: Array
-    efron: bool
+    def hand_out(self, values: Array) -> Array:
+        sums = super().hand_out(values)
+        if self.shares is not None:
+            sums[self.events] -= np.add.reduceat(self.shares * values, self.firsts)[self.when]
+        return sums
 
 
 class CoxLikelihood(WithinLikelihood):
-    """A partial likelihood, which can also be taken among some of its rows."""
+    """A partial likelihood. `rows` are the model's rows that are ever at risk, in its order."""
 
-    objective: RiskSets
-    times: EventTimes
+    objective: EventSets
+    rows: Array
 
     def among(self, points: Array, weights: Array) -> tuple[Array, Array]:
         """The value and gradient at each of `points`, with its own row of 0 or 1 `weights`."""
-        rows, outer, inner, events, when, efron = self.times
-        (eta, risks, _), present = self.objective.risks(points), weights.T[rows]
-        risks, counted = risks * present, present[events]
-        sums, firsts = (outer @ (inner @ risks))[when], np.flatnonzero(np.diff(when, prepend=-1))
-        if efron:
-            before = counted.cumsum(axis=0) - counted
-            ties = np.add.reduceat(counted, firsts).clip(1)
-            shares = (before - before[firsts][when]) / ties[when]
-            sums -= shares * np.add.reduceat(risks[events], firsts)[when]
-        sums = np.where(counted > 0, sums, 1.0)
-        inverse = counted / sums
-        residuals = -risks * (inner.T @ (outer.T @ np.add.reduceat(inverse, firsts)))
-        residuals[events] += counted
-        if efron:
-            residuals[events] += risks[events] * np.add.reduceat(inverse * shares, firsts)[when]
-        values = np.sum(counted * (eta[events] - np.log(sums)), axis=0)
-        return finite(values), residuals.T @ self.objective.columns
+        sets, present = copy.copy(self.objective), weights.T[self.rows]
+        eta, counted = sets.predictors(points), present[sets.events]
+        if sets.shares is not None:
+            sets.shares = sets.tied_shares(counted)
+        risks = np.exp(eta) * present
+        sums = np.where(counted > 0, sets.add_up(risks), 1.0)
+        residuals = sets.outcomes[:, None] * present - risks * sets.hand_out(counted / sums)
+        values = np.sum(counted * (eta[sets.events] - np.log(sums)), axis=0)
+        return finite(values), residuals.T @ sets.columns
 
 
 def cox_likelihood(
@@ -239,31 +231,18 @@ def cox_likelihood(
     # One integer clock runs through the strata in turn.
     moments, ranks = np.unique(np.concatenate([entry, time]), return_inverse=True)
     entered, left = ranks.reshape(2, -1) + strata * len(moments)
-    times, ties = np.unique(left[status == 1], return_counts=True)
+    times = np.unique(left[status == 1])
     first, stop = np.searchsorted(times, entered), np.searchsorted(times, left, side="right")
     rows = np.flatnonzero(first < stop)
     rows = rows[np.argsort(stop[rows], kind="stable")]
-    first, stop, status = first[rows], stop[rows], status[rows]
-
-    outer, inner = interval_sums(first, stop, len(times))
-    repeats, events = ties.astype(float), np.flatnonzero(status)
-    when = stop[events] - 1
-    times_of = EventTimes(rows, outer, inner, events, when, efron and ties.max() > 1)
-    if efron and ties.max() > 1:
-        # The j-th of d tied events competes with the risk set less j/d of those events' risks.
-        shares = (np.arange(len(events)) - (np.cumsum(ties) - ties)[when]) / ties[when]
-        discounts = marks(np.arange(len(events)), when, len(events), len(times), -shares)
-        outer = sparse.hstack([outer[when], discounts], format="csr")
-        inner = sparse.vstack([inner, marks(when, events, len(times), len(rows))], format="csr")
-        repeats = np.ones(len(events))
     groups = np.unique(strata[rows], return_inverse=True)[1]
-    objective = RiskSets(status, offset[rows], groups, outer, inner, repeats)
-    likelihood = CoxLikelihood(objective, design[rows], names, int(status.sum()))
-    likelihood.times = times_of
+    sets = EventSets(status[rows], offset[rows], groups, first[rows], stop[rows], efron)
+    likelihood = CoxLikelihood(sets, design[rows], names, len(sets.events))
+    likelihood.rows = rows
     return likelihood
 
 
-def interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:
+def _interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:
     """Sparse factors of the matrix that marks which intervals hold each of `length` places.
 
     Each interval is cut into aligned blocks of 2^j places. Unlike a difference of running
@@ -271,125 +250,83 @@ def interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:
     """
     count, base = len(first), 0
     rows, places = np.arange(count), np.arange(length)
-    blocks_of, intervals, covering = [], [], []
+    parts, intervals, covering = [], [], []
     while (unfinished := first < stop).any():
         rows, first, stop = rows[unfinished], first[unfinished], stop[unfinished]
         for edge, block in ((first, first), (stop, stop - 1)):
             odd = edge % 2 == 1
-            blocks_of.append(base + block[odd])
+            parts.append(base + block[odd])
             intervals.append(rows[odd])
         covering.append(base + places)
         base += places[-1] + 1
         first, stop, places = (first + 1) // 2, stop // 2, places // 2
-    outer = marks(np.tile(np.arange(length), len(covering)), np.concatenate(covering), length, base)
-    return outer, marks(np.concatenate(blocks_of), np.concatenate(intervals), base, count)
+    used, own = np.unique(np.concatenate(parts), return_inverse=True)
+    outer = _marks(
+        np.tile(np.arange(length), len(covering)), np.concatenate(covering), length, base
+    )
+    return outer[:, used], _marks(own, np.concatenate(intervals), len(used), count)
 
 
-def marks(rows: Array, columns: Array, height: int, width: int, values: Any = 1.0) -> Any:
-    """A sparse matrix with `values` at the given places."""
-    entries = np.broadcast_to(values, len(rows))
-    return sparse.csr_array((entries, (rows, columns)), shape=(height, width))
-
-
-NEVER = -1e30
-"""Stands for the log of zero, without the NaN of ``inf - inf``."""
-
-
-class Bucket(NamedTuple):
-    """Groups of about one size: their rows, padded with -1, and how many cases each has."""
-
-    members: Array
-    cases: Array
+def _marks(rows: Array, columns: Array, height: int, width: int) -> Any:
+    """A sparse matrix with ones at the given places."""
+    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape=(height, width))
 
 
 class Subsets(WithinObjective):
     """The probability of each group's cases among all subsets of as many of its rows.
 
-    The sum over subsets is built up one member at a time, for many groups at once.
+    The sum over subsets is built up one member at a time, for a bucket of groups of about one
+    size. Its table of members is filled up with -1. The arrays of a bucket run over points, the
+    number of cases, and groups.
     """
 
     def __init__(self, outcomes: Array, offset: Array, groups: Array) -> None:
-        self.outcomes, self.offset, self.groups = outcomes, offset, groups
-        sizes, cases = np.bincount(groups), np.bincount(groups, outcomes).astype(int)
-        starts, classes = np.cumsum(sizes) - sizes, np.ceil(2 * np.log2(sizes))
-        self.buckets = []
-        for chosen in (classes == value for value in np.unique(classes)):
-            places = np.arange(sizes[chosen].max())[:, None]
-            members = np.where(places < sizes[chosen], starts[chosen] + places, -1)
-            self.buckets.append(Bucket(members, cases[chosen]))
+        super().__init__(outcomes, offset, groups)
+        sizes, self.cases = np.bincount(groups), np.bincount(groups, outcomes).astype(int)
+        classes, self.buckets = np.ceil(2 * np.log2(sizes)), []
+        for own in (np.flatnonzero(classes == value) for value in np.unique(classes)):
+            places = np.arange(sizes[own].max())[:, None]
+            self.buckets.append((own, np.where(places < sizes[own], self.starts[own] + places, -1)))
 
-    def evaluate(self, points: Array, order: int) -> Expansion:
-        total = zero_expansions(points, order)
-        for tile in blocks(len(points), 2 * len(self.offset)):
-            values, residuals = self.by_group(points[tile], order > 0)
-            total.value[tile] = values.sum(axis=0)
-            if order:
-                total.gradient[tile] = residuals.T @ self.columns
-        for point, curvature in zip(points, total.curvature, strict=True) if order > 1 else ():
-            curvature += self._covariance(np.append(self.columns @ point + self.offset, NEVER))
+    def log_sums(self, eta: Array, order: int, gram: Gram) -> tuple[Array, Any, Any]:
+        eta = np.column_stack([eta.T, np.full(eta.shape[1], NEVER)])
+        logs, expected, curvatures = np.empty((len(eta), len(self.cases))), np.zeros_like(eta), 0.0
+        for own, members in self.buckets:
+            cases, chances, variances = self.cases[own], [], []
+            sums = np.full((len(eta), cases.max() + 1, len(own)), NEVER)
+            sums[:, 0], whole = 0.0, (slice(None), cases, np.arange(len(own)))
+            for seen, member in enumerate(members, 1):
+                top = min(seen, cases.max())
+                joined = sums[:, :top] + eta[:, None, member]
+                sums[:, 1 : top + 1] = _log_add(sums[:, 1 : top + 1], joined)
+                if order:  # that the last member is a case, given how many there are so far
+                    chances.append(np.exp(joined - sums[:, 1 : top + 1]))
+            logs[:, own], left = sums[whole], np.zeros_like(sums)
+            left[whole] = 1.0  # going back through the members: the chances of each number left
+            for member, chance in zip(members[::-1], chances[::-1], strict=False):
+                top = chance.shape[1]
+                taken = left[:, 1 : top + 1] * chance
+                expected[:, member] = taken.sum(axis=1)
+                left[:, 1 : top + 1] -= taken
+                left[:, :top] += taken
+                if order > 1:
+                    variances.append(taken * (1 - chance))
+            if order > 1:
+                curvatures = curvatures + self._covariances(members, chances, variances[::-1])
+        return logs.T, expected[:, :-1].T, curvatures
+
+    def _covariances(self, members: Array, chances: list[Array], variances: list[Array]) -> Any:
+        """Of the column sums of random subsets. Each choice adds the variance of their mean."""
+        (count, most, groups), width = chances[-1].shape, self.columns.shape[1]
+        means, total = np.zeros((count, width, most + 1, groups)), 0.0
+        for member, chance, variance in zip(members, chances, variances, strict=True):
+            top = chance.shape[1]
+            change = means[:, :, :top] - means[:, :, 1 : top + 1]
+            change += self.columns.T[:, None, member]
+            means[:, :, 1 : top + 1] += chance[:, None] * change
+            change = change.reshape(count, width, top * groups)
+            total = total + (change * variance.reshape(count, 1, -1)) @ change.swapaxes(1, 2)
         return total
-
-    def by_group(self, points: Array, with_residuals: bool = True) -> tuple[Array, Array]:
-        eta = self.columns @ points.T + self.offset[:, None]
-        values = np.add.reduceat(self.outcomes[:, None] * eta, self.starts)
-        eta = np.vstack([eta, np.full(len(points), NEVER)])  # for the padding
-        expected = np.zeros_like(eta)
-        for bucket in self.buckets:
-            sums = _log_sums(bucket, eta, expected if with_residuals else None)
-            values[self.groups[bucket.members[0]]] -= sums
-        return values, self.outcomes[:, None] - expected[:-1]
-
-    def _covariance(self, eta: Array) -> Array:
-        """The covariance of the column sums of a random subset in each group."""
-        width = self.columns.shape[1]
-        columns, curvature = np.vstack([self.columns, np.zeros(width)]), np.zeros((width, width))
-        for members, cases in self._small_buckets(width):
-            # The means and covariances for each number of cases.
-            sums = _empty_sums(cases)
-            means, covs = np.zeros((*sums.shape, width)), np.zeros((*sums.shape, width, width))
-            for member in members:
-                joined = sums[:-1] + eta[member]
-                chance = special.expit(joined - sums[1:])[..., None]
-                change = means[:-1] + columns[member] - means[1:]
-                spread = ((1 - chance) * change)[..., None] * change[..., None, :]
-                covs[1:] += chance[..., None] * (covs[:-1] - covs[1:] + spread)
-                means[1:] += chance * change
-                sums[1:] = _log_add(sums[1:], joined)
-            curvature += covs[cases, np.arange(len(cases))].sum(axis=0)
-        return curvature
-
-    def _small_buckets(self, width: int) -> Iterator[Bucket]:
-        for members, cases in self.buckets:
-            for part in blocks(len(cases), (cases.max() + 1) * width**2):
-                yield Bucket(members[:, part], cases[part])
-
-
-def _log_sums(bucket: Bucket, eta: Array, expected: Array | None) -> Array:
-    """The groups' log sums over subsets. Each row's chance of being a case goes in `expected`."""
-    members, cases = bucket
-    sums, own, chances = _empty_sums(cases, eta.shape[1]), (cases, np.arange(len(cases))), []
-    for seen, member in enumerate(members, 1):
-        top = min(seen, len(sums) - 1)
-        joined = sums[:top] + eta[member]
-        sums[1 : top + 1] = _log_add(sums[1 : top + 1], joined)
-        if expected is not None:
-            chances.append(np.exp(joined - sums[1 : top + 1]))
-    if expected is not None:  # go back through the members, with the chances of each number left
-        left = np.zeros_like(sums)
-        left[own] = 1.0
-        for member, chance in zip(members[::-1], chances[::-1], strict=True):
-            taken = left[1 : len(chance) + 1] * chance
-            expected[member] = taken.sum(axis=0)
-            left[1 : len(chance) + 1] -= taken
-            left[: len(chance)] += taken
-    return sums[own]
-
-
-def _empty_sums(cases: Array, *draws: int) -> Array:
-    """The log sums over subsets of 0, 1, ... members, before any member has been seen."""
-    sums = np.full((cases.max() + 1, len(cases), *draws), NEVER)
-    sums[0] = 0.0
-    return sums
 
 
 def _log_add(left: Array, right: Array) -> Array:
@@ -425,10 +362,8 @@ def conditional_likelihood(
     if binary and totals.max() > 1:
         return WithinLikelihood(Subsets(outcomes, offset, groups), design, names, size)
     # Given its total, a group's counts are multinomial.
-    sums = (
-        sparse.eye_array(len(totals)),
-        marks(groups, np.arange(len(rows)), len(totals), len(rows)),
-    )
-    orderings = special.gammaln(totals + 1) - np.bincount(groups, special.gammaln(outcomes + 1))
-    objective = RiskSets(outcomes, offset, groups, *sums, totals, orderings)
-    return WithinLikelihood(objective, design, names, size)
+    members = _marks(groups, np.arange(len(rows)), len(totals), len(rows))
+    sets = RiskSets(outcomes, offset, groups, members)
+    factorials = np.bincount(groups, special.gammaln(outcomes + 1))
+    sets.repeats, sets.constants = totals, special.gammaln(totals + 1) - factorials
+    return WithinLikelihood(sets, design, names, size)
