@@ -117,12 +117,13 @@ class _Layout:
     """
 
     def __init__(self, fitted: FittedRows, name: object, standardize: bool) -> None:
-        adapter, size = fitted.adapter, len(fitted.adapter.param_names)
+        adapter = fitted.adapter
+        groups, size = adapter.param_groups(), len(adapter.param_names)
         self.groups: list[Group] = []
         self.transform: Array | None = None
         level, unidentified = adapter.level_without_intercept(), fitted.unidentified
         null = np.zeros((size, 0 if unidentified is None else unidentified.shape[1]))
-        for group in adapter.param_groups():
+        for group in groups:
             if group.matrix is None and group.term.columns:
                 if unidentified is not None:
                     null[list(group.places)] = unidentified[list(group.term.columns)]

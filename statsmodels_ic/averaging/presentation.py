@@ -111,7 +111,7 @@ def plot_coefficients(
     if exp:
         label = average._pool.widest.adapter.ratio_name
         label, rows = labels.given.get(label, label), np.exp(rows.clip(-100, 100))
-    notes += ["Numeric predictors have mean 0 and standard deviation 1."] * average.standardize
+    notes += ["Numeric predictors have mean 0 and SD 1."] * average.standardize
     label += f", with {100 * (1 - alpha):g}% interval"
     return plots.intervals(rows, title, label, ax, [*notes, *coefficients.notes], exp)
 

@@ -298,7 +298,7 @@ def _interval_text(values: Array, is_ratio: bool) -> str:
     with np.errstate(all="ignore"):
         decimals = 1 - np.floor(np.log10((upper - lower) / 4))
     decimals = max(decimals, 2) if is_ratio and estimate < 100 else decimals  # 1.03 is not 1
-    is_plain = -4 <= decimals <= 6 and abs(estimate) < 1e6
+    is_plain = -4 <= decimals <= 6 and abs(estimate) < 1e6 and not (is_ratio and lower < 0.01)
     form = f"{{:.{max(int(decimals), 0)}f}}" if is_plain else "{:.3g}"
     text = f"{form} [{form}, {form}]".format(estimate, lower, upper)
     text = re.sub(r"-(0\.?0*)(?![\d.])", r"\1", text)
