@@ -22,7 +22,6 @@ from ..averaging.presentation import nuisance_terms
 from ..errors import ICError
 from ..flags import FitFlag
 from ..likelihoods.gaussian import gaussian_llf
-from ..likelihoods.mixed.remarks import point_at, variance_shares
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array
 from ..registry import adapter_for
@@ -133,8 +132,8 @@ def r_squared(ranking: Ranking, top: int | None) -> dict[str, Array]:
         for rows, adapter, params in _fits(ranking, top, NO_WEIGHT):
             if isinstance(adapter, RandomEffectsAdapter):
                 mixed = adapter.likelihood()
-                points = [None] if params is None else [point_at(mixed, own) for own in params]
-                values[rows, 2:] = [variance_shares(mixed, point) for point in points]
+                points = [None] if params is None else [mixed.to_point(own) for own in params]
+                values[rows, 2:] = [mixed.variance_shares(point) for point in points]
             else:  # its own llf, without the Jacobian of a transformed response
                 values[rows, :2] = _by_likelihood_ratio(adapter, adapter.facts.llf, adapter.facts.n)
     return dict(zip(R2_NOTES, values.T, strict=True))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import importlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Integral
@@ -19,19 +19,17 @@ from statsmodels.genmod import families
 
 from .._compat import two_column_response
 from ..data.evaluation import from_matrices
-from ..data.formula import caller, column_names
+from ..data.formula import caller
 from ..data.frames import as_numbers, to_pandas
-from ..data.glm_data import GLMData, total_offset
+from ..data.glm_data import GLMData, offset_options, total_offset
 from ..data.model_data import ModelData
 from ..data.syntax import Bar
 from ..errors import DegenerateFitError, ICError, ICWarning, UnsupportedModelError
 from ..likelihoods.links import CAUCHY
-from ..likelihoods.mixed.laplace import LaplaceLikelihood
+from ..likelihoods.mixed.laplace import MAX_NODES, LaplaceLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.mixed.linear import LinearMixedLikelihood
-from ..likelihoods.mixed.quadrature import MAX_NODES, QuadratureLikelihood, takes_quadrature
-from .formulas import build_columns, complete_rows, evaluate
-from .random_terms import INTERCEPT, RandomTerm
+from .random_terms import INTERCEPT, RandomTerm, build_columns, complete_rows, evaluate
 from .results import GLMMResults, GLMMResultsWrapper
 
 FAMILIES = {
@@ -75,6 +73,7 @@ class GLMM(Model):
 
     __module__ = "statsmodels_ic"
     reads_bars = True
+    formula_names: Mapping[str, Any] = {}
     endog: Any
     exog: Any
 
@@ -103,9 +102,7 @@ class GLMM(Model):
                 "family='binomial' takes two, for successes and failures."
             )
         self.offset = _per_row(offset, "offset", size)
-        self.var_weights = _per_row(
-            1.0 if var_weights is None else var_weights, "var_weights", size
-        )
+        self.var_weights = _per_row(var_weights, "var_weights", size, np.ones(size))
         self.exposure = _per_row(exposure, "exposure", size)
         if self.exposure is not None:
             if not isinstance(self.family.link, families.links.Log) or (self.exposure <= 0).any():
@@ -192,35 +189,30 @@ class GLMM(Model):
 
     def predict(self, params: Any, exog: Any = None) -> Any:
         """The mean of a typical group, in the fitted rows or in rows of a design with no offset."""
-        if exog is None:
-            return self.family.link.inverse(self.exog @ params + total_offset(self))
-        return self.family.link.inverse(np.asarray(exog) @ params)
+        eta = self.exog @ params + total_offset(self) if exog is None else np.asarray(exog) @ params
+        return self.family.link.inverse(eta)
 
     def likelihood(self, n_quad: int = 1) -> MixedLikelihood:
         """The likelihood, with the random effects integrated out."""
-        if isinstance(n_quad, bool) or not (
-            isinstance(n_quad, Integral) and 1 <= n_quad <= MAX_NODES
-        ):
+        is_whole = isinstance(n_quad, Integral) and not isinstance(n_quad, bool)
+        if not (is_whole and 1 <= n_quad <= MAX_NODES):
             raise ICError(f"n_quad= takes a whole number from 1 to {MAX_NODES}, not {n_quad!r}.")
-        data = self.glm_data
-        terms = [pair for term in self.entering_terms for pair in term.effects()]
-        likelihood: MixedLikelihood
-        if whitened := data.whitened():
-            likelihood = LinearMixedLikelihood(whitened.likelihood(column_names(self)), terms)
+        data, terms = self.glm_data, [own for term in self.entering_terms for own in term.effects()]
+        independent: Any = data.likelihood(None, None, None if data.family.has_scale else 1.0)
+        if self.is_linear:
+            likelihood: Any = LinearMixedLikelihood(independent, terms)
         else:
-            independent: Any = data.likelihood(None, None, None if data.family.has_scale else 1.0)
             likelihood = LaplaceLikelihood(independent, terms, self.overdispersed)
-            if n_quad > 1 and terms:
-                if not takes_quadrature(likelihood):
-                    raise UnsupportedModelError(
-                        "n_quad= needs a model with one scalar random effect, such as (1 | site). "
-                        "Leave it out, for Laplace's approximation."
-                    )
-                likelihood = QuadratureLikelihood.of(likelihood, int(n_quad))
+            likelihood.nodes = int(n_quad) if terms else 1
+            if likelihood.nodes > 1 and not likelihood.is_scalar:
+                raise UnsupportedModelError(
+                    "n_quad= needs a model with one scalar random effect, such as (1 | site). "
+                    "Leave it out, for Laplace's approximation."
+                )
         if likelihood.identified(self._has_own_variance) < likelihood.design.root_count:
             raise DegenerateFitError(
                 "The data cannot identify all of these variances and covariances: "
-                f"{[name for _, names in terms for name in names]}. Two bars may give the same "
+                f"{[name for term in terms for name in term.names]}. Two bars may give the same "
                 "groups, or a random slope may never vary within a group. Drop one of them."
             )
         return likelihood
@@ -233,21 +225,18 @@ class GLMM(Model):
     @property
     def entering_terms(self) -> list[RandomTerm]:
         """The random terms, on the rows that have a weight."""
-        rows = self.glm_data.rows
-        return [term.take(rows) for term in self.random_terms]
+        return [term.take(self.glm_data.rows) for term in self.random_terms]
 
     @property
     def is_linear(self) -> bool:
         """Whether this is a linear mixed model, whose likelihood has a closed form."""
-        gaussian = isinstance(self.family, families.Gaussian)
-        return gaussian and self.glm_data.family.link.power == 1
+        return self.glm_data.power == 0 and self.glm_data.family.link.power == 1
 
     @property
     def row_options(self) -> dict[str, Any]:
         """The options that have a value for each row, as they are given."""
-        exposure = None if self.exposure is None else np.exp(self.exposure)
         weights = self.var_weights if (self.var_weights != 1).any() else None
-        return dict(zip(ROW_OPTIONS, (self.offset, exposure, weights), strict=True))
+        return offset_options(self) | {"var_weights": weights}
 
     @property
     def _has_own_variance(self) -> bool:
@@ -289,49 +278,40 @@ class GLMM(Model):
 
     # A pickle holds arrays, frames and text alone. Loading it evaluates the formula again.
 
-    def __getstate__(self) -> dict[str, Any]:
-        terms = [(tuple(t.bar), t.codes, t.levels, t.columns, t.names) for t in self.random_terms]
-        state = {
-            "family": self.given_family,
-            "terms": terms,
-            "formula": getattr(self, "formula", None),
-        }
-        if self.endog is None:  # remove_data()
+    def __getstate__(self, with_data: bool = True) -> dict[str, Any]:
+        rows, formula = slice(None if with_data else 0), getattr(self, "formula", None)
+        terms = [
+            (tuple(term.bar), term.codes[rows], term.levels, term.columns[rows], term.names)
+            for term in self.random_terms
+        ]
+        state = {"family": self.given_family, "terms": terms, "formula": formula}
+        if self.endog is None or not with_data:
             return state | {"columns": self.exog_names, "response": self.endog_names}
-        state |= {
-            "arrays": (self.data.orig_endog, self.data.orig_exog),
-            "options": self.row_options,
-        }
-        if state["formula"]:
-            source, names = ModelData.of(self, len(self.endog)), getattr(self, "formula_names", {})
-            modules = {
-                n: value.__name__ for n, value in names.items() if isinstance(value, ModuleType)
-            }
+        if formula:
+            source, names = ModelData.of(self, len(self.endog)), self.formula_names
+            modules = {n: own.__name__ for n, own in names.items() if isinstance(own, ModuleType)}
             others = {name: value for name, value in names.items() if name not in modules}
             state["source"] = source.positions, source.frame, source.engine, modules, others
-        return state
+        arrays = self.data.orig_endog, self.data.orig_exog
+        return state | {"arrays": arrays, "options": self.row_options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         terms = [RandomTerm(Bar(*bar), *parts) for bar, *parts in state["terms"]]
-        if "arrays" not in state:
-            empty = pd.DataFrame(np.ones((1, len(state["columns"]))), columns=state["columns"])
-            Model.__init__(
-                self, pd.Series([0.0], name=str(state["response"])), empty, hasconst=False
-            )
+        if "arrays" not in state:  # one row carries the names
+            endog = pd.Series([0.0], name=str(state["response"]))
+            Model.__init__(self, endog, pd.DataFrame(1.0, [0], state["columns"]), hasconst=False)
             self.given_family, self.family = state["family"], _read_family(state["family"])
             self.endog, self.random_terms, self.formula = None, terms, state["formula"]
             return
-        endog, exog = state["arrays"]
-        GLMM.__init__(self, endog, exog, terms, state["family"], **state["options"])
         if "source" in state:
             positions, frame, engine, modules, names = state["source"]
             self.formula_names = names | {n: importlib.import_module(m) for n, m in modules.items()}
             source = ModelData(positions, len(frame), None, frame, {}, self.formula_names, engine)
             fixed, slopes = build_columns(state["formula"], source, [term.bar for term in terms])
+            terms = [replace(term, spec=getattr(slopes[term.bar], "spec", None)) for term in terms]
+        GLMM.__init__(self, *state["arrays"], terms, state["family"], **state["options"])  # type: ignore[call-arg, misc]
+        if "source" in state:
             from_matrices(fixed, GLMM, lambda *_: self)
-            self.random_terms = [
-                replace(t, spec=getattr(slopes[t.bar], "spec", None)) for t in terms
-            ]
 
 
 def _separates(term: RandomTerm, shares: Any) -> bool:
@@ -343,11 +323,8 @@ def _read_family(family: Any) -> Any:
     if isinstance(family, str) and family.lower() in FAMILIES:
         return FAMILIES[family.lower()]()
     if type(family) in FAMILY_CLASSES:
-        mean, own = (
-            np.array([0.2, 0.7]),
-            {"alpha": family.alpha} if hasattr(family, "alpha") else {},
-        )
-        if np.allclose(family.variance(mean), type(family)(**own).variance(mean)):
+        usual = type(family)(**{"alpha": family.alpha} if hasattr(family, "alpha") else {})
+        if np.allclose(family.variance(means := np.array([0.2, 0.7])), usual.variance(means)):
             return copy.copy(family)
     raise UnsupportedModelError(
         f"GLMM has no family {family!r}. Use one of {list(FAMILIES)}, or an instance of one of "
@@ -355,9 +332,9 @@ def _read_family(family: Any) -> Any:
     )
 
 
-def _per_row(values: Any, name: str, size: int) -> Any:
+def _per_row(values: Any, name: str, size: int, default: Any = None) -> Any:
     if values is None:
-        return None
+        return default
     numbers = as_numbers(values, name)
     if numbers.shape not in ((), (size,)):
         raise ICError(f"{name}= has shape {numbers.shape}, but there are {size} rows.")

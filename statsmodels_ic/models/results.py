@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from scipy import linalg
 from statsmodels.base import wrapper
 from statsmodels.base.model import LikelihoodModelResults, LikelihoodResultsWrapper
 from statsmodels.iolib.summary import Summary
@@ -16,12 +15,11 @@ from statsmodels.iolib.table import SimpleTable
 
 from .. import information
 from .._compat import label_attributes
-from ..data.model_data import ModelData, require_data
-from ..likelihoods.mixed.covariance import Covariance
+from ..data.model_data import require_data
 from ..likelihoods.mixed.likelihood import MixedLikelihood
-from ..likelihoods.mixed.remarks import remarks, variance_shares
 from ..numerics import Array
-from .prediction import predict
+from ..numerics.linalg import block_diagonal
+from ..registry import adapter_for
 
 if TYPE_CHECKING:
     from .glmm import GLMM
@@ -75,7 +73,11 @@ class GLMMResults(LikelihoodModelResults):
         self.df_model = likelihood.coefficients.size - likelihood.coefficients.intercepts
         self.df_resid = self.nobs - self.k
         self._cache: dict[str, Any] = {}
-        self._cov_terms = self._read_covariances()
+        unit, roots = self.scale if model.is_linear else 1.0, likelihood.roots(self._point)
+        matrices = (unit * own.matrices(part) for own, part in likelihood.covariances.shares(roots))
+        self._cov_terms = [
+            block_diagonal(*(next(matrices) for _ in term.sets)) for term in model.random_terms
+        ]
 
     @cached_property
     def likelihood(self) -> MixedLikelihood:
@@ -107,50 +109,43 @@ class GLMMResults(LikelihoodModelResults):
 
     @property
     def cov_re(self) -> dict[str, pd.DataFrame]:
-        grouped: dict[str, tuple[list[str], list[Array]]] = {}
-        for term, cov in zip(self.model.random_terms, self._cov_terms, strict=True):
-            names, blocks = grouped.setdefault(term.group, ([], []))
-            names += term.names
-            blocks.append(cov)
-        return {
-            group: pd.DataFrame(linalg.block_diag(*blocks), names, names)
-            for group, (names, blocks) in grouped.items()
-        }
+        frames = {}
+        for group, parts in self._by_group(self._cov_terms).items():
+            names = [
+                n for term in self.model.random_terms if term.group == group for n in term.names
+            ]
+            frames[group] = pd.DataFrame(block_diagonal(*parts), names, names)
+        return frames
 
     @property
     def variance_components(self) -> pd.DataFrame:
         """Each random effect's ``variance`` and ``sd``, by grouping factor."""
-        variances = {
-            (group, name): variance
-            for group, cov in self.cov_re.items()
-            for name, variance in zip(cov.index, np.diag(cov), strict=True)
-        }
-        index = pd.MultiIndex.from_tuples(variances, names=["group", "effect"])
-        values = np.array(list(variances.values()))
+        covs = self.cov_re
+        labels = [(group, name) for group, cov in covs.items() for name in cov.index]
+        index = pd.MultiIndex.from_tuples(labels, names=["group", "effect"])
+        values = np.array([variance for cov in covs.values() for variance in np.diag(cov)])
         return pd.DataFrame({"variance": values, "sd": np.sqrt(values)}, index)
 
     @cached_property
     def random_effects(self) -> dict[str, pd.DataFrame]:
         """For each grouping factor, the most probable effects of each level, given the data."""
-        grouped: dict[str, list[pd.DataFrame]] = {}
-        for term, effects in zip(self.model.random_terms, self._effects_by_term, strict=True):
-            grouped.setdefault(term.group, []).append(effects)
+        grouped = self._by_group(self._effects_by_term)
         return {group: pd.concat(frames, axis=1) for group, frames in grouped.items()}
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What is special about the maximum, such as a variance of zero."""
-        return remarks(self.likelihood)
+        return tuple(self.likelihood.notes())
 
     @cached_property
     def rsquared_marginal(self) -> float:
         """The share of the variance, on the scale of the link, due to the fixed effects."""
-        return variance_shares(self.likelihood)[0]
+        return float(self.likelihood.variance_shares()[0])
 
     @cached_property
     def rsquared_conditional(self) -> float:
         """The share due to the fixed and the random effects."""
-        return variance_shares(self.likelihood)[1]
+        return float(self.likelihood.variance_shares()[1])
 
     @property
     def fittedvalues(self) -> Array:
@@ -196,8 +191,8 @@ class GLMMResults(LikelihoodModelResults):
         -------
         Series
         """
-        require_data(self.model)
-        return predict(self, exog, group, which, {"offset": offset, "exposure": exposure})
+        adapter: Any = adapter_for(self)
+        return adapter.predict_groups(exog, group, which, {"offset": offset, "exposure": exposure})
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """Tables of the fit, the fixed effects and the random effects, with any notes."""
@@ -222,7 +217,7 @@ class GLMMResults(LikelihoodModelResults):
         title = "Generalized Linear Mixed Model Results"
         summary.add_table_2cols(self, title, *sides, yname="y", xname=model.exog_names)
         summary.add_table_params(self, xname=model.exog_names, alpha=alpha, use_t=False)
-        if rows := self._variance_rows():
+        if rows := list(self._variance_rows()):
             headers = ["Group", "Levels", "Effect", "Variance", "Std. Dev.", "Correlations"]
             summary.tables.append(SimpleTable(rows, headers, title="Random Effects"))
         if self.notes:
@@ -233,68 +228,35 @@ class GLMMResults(LikelihoodModelResults):
         """Drop the arrays that have a value for each row, and keep the estimates."""
         for name in LAZY:
             getattr(self, name)
-        self.__dict__.pop("likelihood", None)
-        stripped = type(self.model).__new__(type(self.model))
-        stripped.__dict__.update(vars(self.model), endog=None)
-        stripped.random_terms = [
-            replace(term, codes=term.codes[:0], columns=term.columns[:0], spec=None)
-            for term in self.model.random_terms
-        ]
-        self.model = type(stripped).__new__(type(stripped))
-        self.model.__setstate__(stripped.__getstate__())
+        vars(self).pop("likelihood", None)
+        state, self.model = self.model.__getstate__(False), object.__new__(type(self.model))
+        self.model.__setstate__(state)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "likelihood"}
 
-    @property
-    def source(self) -> ModelData:
-        """The rows that were fitted, and the names with which to evaluate new ones."""
-        return ModelData.of(self.model, len(self.model.endog))
-
     @cached_property
     def _effects_by_term(self) -> list[pd.DataFrame]:
-        found = iter(self.likelihood.user_effects(self.likelihood.maximum.point))
-        return [
-            pd.DataFrame(np.hstack([next(found) for _ in own.sets]), own.levels, own.names).reindex(
-                term.levels, fill_value=0.0
-            )
-            for term, own in zip(self.model.random_terms, self.model.entering_terms, strict=True)
-        ]
+        found, frames = iter(self.likelihood.user_effects()), []
+        for term, own in zip(self.model.random_terms, self.model.entering_terms, strict=True):
+            frame = pd.DataFrame(np.hstack([next(found) for _ in own.sets]), own.levels, own.names)
+            frames.append(frame.reindex(term.levels, fill_value=0.0))
+        return frames
 
-    def _read_covariances(self) -> list[Array]:
-        likelihood, unit = self.likelihood, self.scale if self.model.is_linear else 1.0
-        roots, covariances = likelihood.roots(self._point[None]), likelihood.covariances
-        found = map(
-            Covariance.matrices, covariances, (roots[:, place] for place in covariances.places)
-        )
-        matrices = []
-        for term in self.model.random_terms:
-            matrices.append(np.zeros((len(term.names),) * 2))
-            for own in term.sets:
-                matrices[-1][own, own] = unit * next(found)[0]
-        return matrices
+    def _by_group(self, by_term: Sequence[Any]) -> dict[str, list[Any]]:
+        grouped: dict[str, list[Any]] = {}
+        for term, value in zip(self.model.random_terms, by_term, strict=True):
+            grouped.setdefault(term.group, []).append(value)
+        return grouped
 
-    def _variance_rows(self) -> list[list[str]]:
-        rows = []
+    def _variance_rows(self) -> Iterator[list[str]]:
         for term, cov in zip(self.model.random_terms, self._cov_terms, strict=True):
-            spread = np.sqrt(cov.diagonal())
-            for place, name in enumerate(term.names):
-                products = spread[place] * spread[: place * term.bar.correlated]
-                pairs = zip(cov[place], products, strict=False)
-                correlations = " ".join(
-                    f"{c / product:.3f}" if product else "nan" for c, product in pairs
-                )
+            sds = np.sqrt(cov.diagonal())
+            correlations = cov / np.where(products := np.outer(sds, sds), products, np.nan)
+            for place, (name, sd) in enumerate(zip(term.names, sds, strict=True)):
                 group = ["", ""] if place else [term.group, str(len(term.levels))]
-                rows.append(
-                    [
-                        *group,
-                        name,
-                        f"{spread[place] ** 2:.5g}",
-                        f"{spread[place]:.5g}",
-                        correlations,
-                    ]
-                )
-        return rows
+                earlier = (f"{r:.3f}" for r in correlations[place, : place * term.bar.correlated])
+                yield [*group, name, f"{sd**2:.5g}", f"{sd:.5g}", " ".join(earlier)]
 
 
 class GLMMResultsWrapper(LikelihoodResultsWrapper):

@@ -208,8 +208,14 @@ TAIL_DIGITS = 1e-7
 """A tail below this share of the whole has lost its digits in a subtraction."""
 SAME_PREDICTOR = 1e-9
 """Rows whose values all differ by less share one value."""
-MODE_STEP, EXACT_MODE_STEP = 1e-6, 1e-10
-"""Random effects are found when a step is this small: for values, and for their differences."""
+MODE_STEP, EXACT_MODE_STEP = 1e-3, 1e-6
+"""Random effects are found after a step this small: for values, and for finding their maximum."""
+LEAST_EIGENVALUE = 1e-14
+"""Of a covariance of random effects that is to be factorised, as a share of its largest."""
+LEVEL_RIDGE = 1e-4
+"""Gives a fit to a level that has fewer rows than random effects. Any fit would be correct."""
+MODE_LOSS = 1e-12
+"""The share of the joint log density that a step towards those modes may lose to rounding."""
 BOUNDARY_CURVATURE = 1e-6
 """A direction of the variance parameters with less curvature changes nothing."""
 CONFOUNDED = 1e-11

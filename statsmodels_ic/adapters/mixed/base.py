@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from ...errors import not_at_maximum
+from ...errors import ICError, not_at_maximum
 from ...flags import FitFlag
-from ...likelihoods.mixed.likelihood import STEP, MixedLikelihood
+from ...likelihoods.mixed.design import Effects, lower
+from ...likelihoods.mixed.likelihood import STEP
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
-from ...likelihoods.mixed.remarks import remarks
 from ...numerics import Array
+from ...numerics.arrays import require_finite
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
 from ..core.rows import NewRows
@@ -26,12 +29,12 @@ class RandomEffectsAdapter(Adapter):
     distribution of a new observation needs them, but they are not averaged.
     """
 
-    def likelihood(self) -> MixedLikelihood:
+    def likelihood(self) -> Any:
         raise NotImplementedError
 
-    def unit_variances(self, rows: NewRows) -> Array | str:
-        """What each variance and covariance adds to each row's, or why that is not known."""
-        raise NotImplementedError
+    def unit_variances(self, rows: NewRows) -> list[Array]:
+        """For each covariance, what each of its values adds to each row's variance."""
+        raise ICError(f"a {self.kind} does not say how to build its effects for new rows")
 
     @property
     def llf(self) -> float:
@@ -45,7 +48,7 @@ class RandomEffectsAdapter(Adapter):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return remarks(self.likelihood())
+        return tuple(self.likelihood().notes())
 
     @property
     def flags(self) -> FitFlag:
@@ -71,17 +74,47 @@ class RandomEffectsAdapter(Adapter):
     def dispersion(self) -> float:
         return float(np.exp(self.likelihood().maximum.point[-1])) if self.has_scale else 1.0
 
+    def noise(self, moments: Moments, rows: NewRows) -> Array | str:
+        """The variance of a Gaussian observation in a new group."""
+        if not isinstance(self.likelihood(), LinearMixedLikelihood):
+            return super().noise(moments, rows)
+        residual = rows.over_weights(moments.scale, getattr(self.model, "var_weights", None))
+        if isinstance(residual, str):
+            return residual
+        ratios = self.group_variance(moments, rows)
+        return ratios if isinstance(ratios, str) else residual + ratios * moments.scale[:, None]
+
     def group_variance(self, moments: Moments, rows: NewRows) -> Array | str:
-        """The variance that the effects of a new group give each row's linear predictor."""
-        if isinstance(units := self.unit_variances(rows), str):
-            return units
+        """The variance that a new group gives each row's linear predictor, or why it is unknown."""
+        try:
+            units = np.vstack([np.empty((0, rows.size)), *self.unit_variances(rows)])
+        except ICError as error:
+            return str(error)
         first = len(self.likelihood().coefficients.names)
-        variance = moments.mean[:, first : first + len(units)] @ units
-        is_relative = isinstance(self.likelihood(), LinearMixedLikelihood)
-        return variance * moments.scale[:, None] if is_relative else variance
+        return moments.mean[:, first : first + len(units)] @ units
+
+    @property
+    def kept(self) -> dict[str, Array]:
+        """An option by row, which tells a refit which rows of the random effects to take."""
+        return {"kept": np.arange(len(self.model.endog))}
 
 
 def unit_variances(columns: Array) -> Array:
     """For correlated effects of these `columns`, each row's share of each entry of a triangle."""
-    first, second = np.tril_indices(columns.shape[1])
+    first, second = lower(columns.shape[1])
     return (columns[:, first] * columns[:, second] * np.where(first == second, 1, 2)).T
+
+
+def component_effects(matrix: Any, name: str, spare: Array | int = 0) -> Effects:
+    """A variance component, whose sparse `matrix` has a column for each effect.
+
+    `spare` is a column for each row's empty slots.
+    """
+    matrix = sparse.csr_array(matrix, dtype=float, copy=True)
+    require_finite(matrix.data, "exog_vc")
+    matrix.eliminate_zeros()
+    counts = np.diff(matrix.indptr)
+    filled = np.arange(max(counts.max(), 1)) < counts[:, None]
+    codes, values = np.full(filled.shape, np.reshape(spare, (-1, 1))), np.zeros(filled.shape)
+    codes[filled], values[filled] = matrix.indices, matrix.data
+    return Effects(codes, values[:, :, None], [f"{name} Var"]).take(np.arange(len(codes)))

@@ -23,8 +23,7 @@ from ...likelihoods.mixed.laplace import LaplaceLikelihood
 from ...numerics import Array
 from ...registry import adapts
 from ..core.refit import Recipe
-from .base import LAPLACE, RandomEffectsAdapter
-from .components import component_effects
+from .base import LAPLACE, RandomEffectsAdapter, component_effects
 
 
 @adapts(BayesMixedGLMResults)
@@ -35,6 +34,7 @@ class BayesMixedAdapter(RandomEffectsAdapter):
 
     def __init__(self, fit: Any) -> None:
         super().__init__(fit)
+        self.mean_link = self.interval_link = self.model.family.link
         if formula := getattr(self.model.data, "formula", None):  # only its data keep the formula
             self.model = copy.copy(self.model)
             self.model.formula = formula
@@ -60,21 +60,7 @@ class BayesMixedAdapter(RandomEffectsAdapter):
         return self._likelihood
 
     def recipe(self) -> Recipe:
-        return Recipe(
-            self._from_arrays,
-            self._from_formula,
-            _ml_results,
-            {},
-            {"kept": np.arange(len(self.model.endog))},
-        )
-
-    @property
-    def mean_link(self) -> Any:
-        return self.model.family.link
-
-    @property
-    def interval_link(self) -> Any:
-        return self.mean_link
+        return Recipe(self._from_arrays, self._from_formula, _ml_results, {}, self.kept)
 
     @cached_property
     def _data(self) -> GLMData:
@@ -104,11 +90,8 @@ def _components(model: Any) -> list[tuple[Any, Array]]:
 
 def _read_likelihood(model: Any) -> LaplaceLikelihood:
     matrix = sparse.csc_array(model.exog_vc)
-    terms = [
-        (component_effects(matrix[:, own]), [f"{name} Var"]) for name, own in _components(model)
-    ]
-    independent: Any = GLMData(model, model.family).likelihood(None, None, 1.0)
-    return LaplaceLikelihood(independent, terms)
+    terms = [component_effects(matrix[:, own], name) for name, own in _components(model)]
+    return LaplaceLikelihood(GLMData(model, model.family).likelihood(None, None, 1.0), terms)
 
 
 def _ml_results(model: Any, rows: Array) -> BayesMixedGLMResults:
@@ -117,7 +100,7 @@ def _ml_results(model: Any, rows: Array) -> BayesMixedGLMResults:
     point, to_user = likelihood.maximum.point, likelihood.coefficients.to_user
     fixed, variances = np.split(likelihood.params(point[None])[0], [len(to_user)])
     effects = np.zeros(model.k_vc)
-    for (_, own), modes in zip(_components(model), likelihood.user_effects(point), strict=True):
+    for (_, own), modes in zip(_components(model), likelihood.user_effects(), strict=True):
         used = own[abs(matrix[:, own]).sum(axis=0) > 0]
         effects[used] = modes[len(modes) - len(used) :, 0]
     params = np.concatenate([fixed, np.log(np.maximum(variances, 1e-300)) / 2, effects])

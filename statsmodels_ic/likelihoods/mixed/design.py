@@ -1,14 +1,15 @@
-"""The sparse design Z of the random effects, ordered so that its equations solve quickly.
+"""The sparse design Z of the random effects, and the places of the cells of ``Z'WZ``.
 
 The grouping factor with the most effects comes first, and its part of ``Z'WZ`` is block-diagonal.
 The other effects fall into sets that share no row, directly or through the first factor. Each set
-has one dense block: many small ones if the factors are nested, and one large one if crossed.
+has one dense block: many small ones if the factors are nested, and one large one if crossed. The
+links between the first and the other effects are covered by dense tiles.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ...errors import ICError
 from ...numerics import Array
+from ...numerics.linalg import block_diagonal
 
 MAX_BLOCK = 5000
 """The most effects in one dense block."""
@@ -24,6 +26,12 @@ MAX_CELLS = 100_000_000
 """The most numbers that the dense blocks, or their links to the first factor, may take."""
 MAX_PAIRED_SLOTS = 8
 """With more effects than this in a row, a sparse product beats listing each row's pairs."""
+
+
+@lru_cache
+def lower(size: int, offset: int = 0) -> tuple[Array, Array]:
+    """The indices of a lower triangle, row by row."""
+    return np.tril_indices(size, offset)
 
 
 class Effects(NamedTuple):
@@ -36,10 +44,13 @@ class Effects(NamedTuple):
         effects a level, every level from 0 to the last must occur.
     columns : ndarray
         What the effects of those levels multiply, shape (rows, slots, effects).
+    names : sequence of str
+        The user's names for the lower triangle of the covariance.
     """
 
     codes: Array
     columns: Array
+    names: Sequence[str] = ()
 
     @property
     def levels(self) -> int:
@@ -53,57 +64,42 @@ class Effects(NamedTuple):
         """The same effects on some of the rows."""
         codes = self.codes[rows]
         renumbered = np.cumsum(np.bincount(codes.ravel()) > 0) - 1
-        return Effects(renumbered[codes], self.columns[rows])
+        return Effects(renumbered[codes], self.columns[rows], self.names)
 
 
-class BlockStack(NamedTuple):
-    """Dense blocks of one padded size: the places of their `effects` and of their `cells`."""
-
-    blocks: int
-    size: int
-    effects: slice
-    cells: slice
-
-
-class Links(NamedTuple):
-    """Dense tiles of one padded shape, in the part of ``Z'WZ`` that joins first and other effects.
+class Tiles(NamedTuple):
+    """Dense parts of a sparse matrix, padded to one shape with zeros that belong to effect 0.
 
     Attributes
     ----------
-    levels : ndarray
-        Each tile's levels of the first factor, shape (tiles, levels).
-    rows : ndarray
-        The effects of those levels.
-    effects : ndarray
-        Each tile's other effects, shape (tiles, effects).
-    pairs : ndarray
-        The cell of each pair of those in the dense blocks.
+    rows, columns : ndarray
+        Each tile's effects, shape (tiles, height) and (tiles, width).
     cells : slice
-        The place of the tiles among the cross-products.
+        The place of the tiles in a vector of cells.
     """
 
-    levels: Array
     rows: Array
-    effects: Array
-    pairs: Array
+    columns: Array
     cells: slice
 
+    def of(self, cells: Array) -> Array:
+        """A view of a batch of `cells`, shape (batch, tiles, height, width)."""
+        return cells[:, self.cells].reshape(len(cells), *self.rows.shape, -1)
 
-class CrossProducts(NamedTuple):
-    """``Z'WZ``, with a leading axis over weights.
+
+class Products(NamedTuple):
+    """A batch of symmetric matrices with the pattern of ``Z'WZ``.
 
     Attributes
     ----------
     first : ndarray
-        Shape (batch, effects, effects, levels).
-    links : list of ndarray
-        For each `Links`, shape (batch, tiles, rows, effects).
-    blocks : ndarray
-        The cells of all dense blocks.
+        The first factor's part, shape (batch, effects, effects, levels).
+    links, blocks : ndarray
+        The cells of the design's tiles of those names, shape (batch, cells).
     """
 
     first: Array
-    links: list[Array]
+    links: Array
     blocks: Array
 
 
@@ -115,6 +111,11 @@ class RowMatrix:
         self.matrix = sparse.csr_array((values.ravel(), index.ravel(), starts), (len(index), width))
         self._transposed = self.matrix.T
 
+    @classmethod
+    def adding(cls, codes: Array, count: int) -> RowMatrix:
+        """The matrix whose `from_rows` adds up the rows of each of `count` codes."""
+        return cls(codes, np.ones(len(codes)), count)
+
     def to_rows(self, values: Array) -> Array:
         """The product with the matrix."""
         return self._apply(self.matrix, values)
@@ -122,12 +123,6 @@ class RowMatrix:
     def from_rows(self, values: Array) -> Array:
         """The product with its transpose."""
         return self._apply(self._transposed, values)
-
-    def squared_from_rows(self, weights: Array) -> Array:
-        """The diagonal of ``M' diag(weights) M``, if no row names a column twice."""
-        matrix = self.matrix
-        squares = matrix.data.reshape(len(weights), -1) ** 2 * weights[:, None]
-        return np.bincount(matrix.indices, squares.ravel(), matrix.shape[1])
 
     @staticmethod
     def _apply(matrix: Any, values: Array) -> Array:
@@ -138,207 +133,159 @@ class RowMatrix:
 class RandomDesign:
     """The design of some `Effects`, whose covariances are ``L L'`` for triangular roots L.
 
-    A vector of roots holds the lower triangle of each L, row by row. A vector of effects holds
-    those of the first factor, effect by effect, and then the others in the order of `stacks`.
-    Padding adds effects that no row has.
+    A vector of roots holds the lower triangle of each L, row by row. A vector of effects has a
+    part for the first factor and one for each other term. Each part runs effect by effect.
 
     Attributes
     ----------
     matrix : RowMatrix
         Z.
-    first_roots : ndarray
-        The place among the roots of each entry of the first factor's L. One past the last is zero.
-    other_roots : ndarray
-        Likewise for the diagonals of the others' L: ``other_roots[d, j]`` is entry ``(j + d, j)``.
     places : list of ndarray
         For each term, the place of each effect in a vector of effects, shape (levels, effects).
+    parts : list of (slice, ndarray)
+        Each part's place, and for each entry of its L the number of its root, from 1. 0 is zero.
+    blocks, links : list of Tiles
+        The rows of a link are whole levels of the first factor.
+    pairs : list of ndarray
+        For each of the `links`, the cell among the `blocks` of each pair of its columns.
+    bands : ndarray
+        The numbers of the roots on the diagonals of the others' L: ``bands[d, j]`` is that of
+        the entry which lies d places below effect j within its block.
     groups : ndarray
         For each row, its set of rows that share no effect with any other set.
     """
 
     def __init__(self, terms: Sequence[Effects], n: int) -> None:
-        self.terms, self.n = terms, n
-        sizes = [term.size for term in terms]
-        self._starts = np.cumsum([0, *(size * (size + 1) // 2 for size in sizes)])
-        self.root_count = int(self._starts[-1])
-        self.places: list[Array] = [np.empty(0)] * len(terms)
+        self.terms, self.n, self.root_count = terms, n, 0
+        roots = [self._number_roots(term.size) for term in terms]
         leading = _leading_terms(terms)
         others = [number for number in range(len(terms)) if number not in leading]
+        if leading:
+            columns = np.concatenate([terms[number].columns for number in leading], axis=2)
+            first = Effects(terms[leading[0]].codes, columns)
+            first_roots = block_diagonal(*(roots[number] for number in leading)).astype(int)
+        else:  # no term is a grouping factor, so effects that multiply zero stand in for one
+            codes = terms[0].codes[:, :1] if terms else np.zeros((n, 1), dtype=int)
+            first, first_roots = Effects(codes, np.zeros((n, 1, 1))), np.zeros((1, 1), dtype=int)
+        self.codes, self.levels, self.size = first.codes[:, 0], first.levels, first.size
+        self.split, self.groups = self.size * self.levels, self.codes
 
-        self.codes = terms[(leading or [0])[0]].codes[:, 0] if terms else np.zeros(n, dtype=int)
-        self.levels = int(self.codes.max()) + 1 + bool(others)  # the last pads the tiles
-        columns = [terms[number].columns[:, 0] for number in leading] or [np.zeros((self.n, 1))]
-        self.columns = np.concatenate(columns, axis=1)
-        self.size = self.columns.shape[1]
-        self.split = self.size * self.levels
-        self.first_roots = np.full((self.size,) * 2, self.root_count)
-        index, start = np.arange(self.split).reshape(self.size, -1).T, 0
-        for number in leading:
-            own = slice(start, start := start + sizes[number])
-            self.first_roots[own, own] = self._root_places(number)
-            self.places[number] = index[: terms[number].levels, own]
+        self.parts, self.width, grids, index, values = [], 0, [], [], []
+        for term, own in [(first, first_roots), *((terms[i], roots[i]) for i in others)]:
+            start, self.width = self.width, self.width + term.size * term.levels
+            self.parts.append((slice(start, self.width), own))
+            grids.append(np.arange(start, self.width).reshape(term.size, -1).T)
+            index.append(grids[-1][term.codes].reshape(n, -1))
+            values.append(term.columns.reshape(n, -1))
+        shared = np.split(grids[0], np.cumsum([terms[i].size for i in leading]), axis=1)[:-1]
+        places = dict(zip(leading + others, shared + grids[1:], strict=True))
+        self.places = [places[number] for number in range(len(terms))]
+        self._index, self._values = np.hstack(index), np.hstack(values)
+        self.matrix = RowMatrix(self._index, self._values, self.width)
 
-        self.stacks: list[BlockStack] = []
-        self.links: list[Links] = []
-        self.other_roots = np.empty((1, 0), dtype=int)
-        self.groups, self.block_cells, self._cells = self.codes, 0, self.size * self.split
-        self._index, self._values = np.empty((self.n, 0), dtype=int), np.empty((self.n, 0))
-        link_cells = np.empty((self.n, self.size, 0), dtype=int)
+        self.blocks: list[Tiles] = []
+        self.links: list[Tiles] = []
+        self.pairs: list[Array] = []
+        cells = self.split * np.arange(self.size)[:, None] + index[0][:, None]
+        self._first_cells, self._link_cells, self._block_cells = self.size * self.split, 0, 0
         if others:
-            link_cells = self._place_links(self._place_others(others))
-        self.width = self.split + self.other_roots.shape[1]
-
-        index, values = index[self.codes], np.hstack([self.columns, self._values])
-        self.matrix = RowMatrix(np.hstack([index, self.split + self._index]), values, self.width)
-        first_cells = index[:, None] + self.split * np.arange(self.size)[:, None]
-        self._products = RowMatrix(
-            np.concatenate([first_cells, link_cells], axis=2),
-            self.columns[:, :, None] * values[:, None],
-            self._cells,
-        )
-        unit = np.eye(self.root_count + 1)[:, :-1]
-        self._to_roots = unit[self.first_roots.ravel()], unit[self.other_roots.ravel()]
+            link_cells = self._place_others(grids)
+            cells = np.concatenate([cells, self._first_cells + link_cells], axis=2)
+        products = values[0][:, :, None] * self._values[:, None]
+        self._with_first = RowMatrix(cells, products, self._first_cells + self._link_cells)
 
     def take(self, rows: Array) -> RandomDesign:
         """The design of some of the rows."""
         return RandomDesign([term.take(rows) for term in self.terms], len(rows))
 
-    @property
+    @cached_property
     def cells(self) -> int:
         """How many numbers a factorisation holds."""
-        return self._cells + self.block_cells + sum(links.pairs.size for links in self.links)
+        pairs = sum(pairs.size for pairs in self.pairs)
+        return self._first_cells + self._link_cells + self._block_cells + pairs
 
-    def cross_products(self, weights: Array) -> CrossProducts:
+    def cross_products(self, weights: Array) -> Products:
         """``Z'WZ`` for each row of `weights`."""
-        count, cells = len(weights), self._products.from_rows(weights)
-        first = cells[:, : self.size * self.split].reshape(count, self.size, self.size, -1)
-        links = [cells[:, each.cells].reshape(count, *each.rows.shape, -1) for each in self.links]
-        if not self.stacks:
-            return CrossProducts(first, links, np.empty((count, 0)))
-        if count > 1 or self._index.shape[1] <= MAX_PAIRED_SLOTS:
-            return CrossProducts(first, links, self._other_products.from_rows(weights))
-        others, blocks = self.matrix.matrix[:, self.split :], np.zeros((1, self.block_cells))
-        product = (others.T @ others.multiply(weights.T)).tocoo()
-        blocks[0, self._row_cell[product.row] + self._column[product.col]] = product.data
-        return CrossProducts(first, links, blocks)
+        cells, blocks = self._with_first.from_rows(weights), weights[:, :0]
+        if len(weights) == 1 and self._index.shape[1] - self.size > MAX_PAIRED_SLOTS:
+            others, blocks = self.matrix.matrix[:, self.split :], np.zeros((1, self._block_cells))
+            product = (others.T @ others.multiply(weights.T)).tocoo()
+            rows, columns = self.split + product.row, self.split + product.col
+            blocks[0, self._row_cell[rows] + self._column[columns]] = product.data
+        elif self.blocks:
+            blocks = self._among_others.from_rows(weights)
+        first = cells[:, : self._first_cells].reshape(len(cells), self.size, self.size, -1)
+        return Products(first, cells[:, self._first_cells :], blocks)
 
-    def quadratic_forms(self, matrix: CrossProducts) -> Array:
-        """``z' C z`` for each row, where C is given by its cells in the places of ``Z'WZ``."""
-        parts = [matrix.first, *(2 * links for links in matrix.links)]
-        forms = self._products.to_rows(np.hstack([part.reshape(len(part), -1) for part in parts]))
-        return forms + self._other_products.to_rows(matrix.blocks) if self.stacks else forms
+    def quadratic_forms(self, matrix: Products) -> Array:
+        """``z' C z`` for each row z of the design, where C is the `matrix`."""
+        cells = np.hstack([matrix.first.reshape(len(matrix.first), -1), 2 * matrix.links])
+        forms = self._with_first.to_rows(cells)
+        return forms + self._among_others.to_rows(matrix.blocks) if self.blocks else forms
 
-    def by_root(self, first: Array, others: Array) -> Array:
-        """Add up derivatives in the entries of `first_roots` and `other_roots`, root by root."""
-        total = first.reshape(len(first), -1) @ self._to_roots[0]
-        return total + others.reshape(len(first), -1) @ self._to_roots[1] if self.stacks else total
+    def diagonal(self, weights: Array) -> Array:
+        """The diagonal of ``Z'WZ`` for one vector of `weights`, if no row has an effect twice."""
+        squares = self._values**2 * weights[:, None]
+        return np.bincount(self._index.ravel(), squares.ravel(), self.width)
 
     @cached_property
     def effect_groups(self) -> Array:
-        """The one of `groups` to which each effect belongs; the first for one that no row has."""
-        matrix, groups = self.matrix.matrix, np.zeros(self.width, dtype=int)
-        groups[matrix.indices] = np.repeat(self.groups, np.diff(matrix.indptr))
+        """The one of `groups` to which each effect belongs."""
+        groups = np.zeros(self.width, dtype=int)
+        groups[self._index] = self.groups[:, None]
         return groups
 
     @cached_property
-    def _other_products(self) -> RowMatrix:
-        index, values = self._index, self._values
+    def _among_others(self) -> RowMatrix:
+        index, values = self._index[:, self.size :], self._values[:, self.size :]
         _require_memory(index.size * index.shape[1])
-        cells = self._row_cell[index][:, :, None] + self._column[index][:, None]
-        return RowMatrix(cells, values[:, :, None] * values[:, None], self.block_cells)
+        products = values[:, :, None] * values[:, None]
+        return RowMatrix(self._block_cells_of(index), products, self._block_cells)
 
-    def _root_places(self, number: int) -> Array:
-        row, column = np.indices((self.terms[number].size,) * 2)
-        places = self._starts[number] + row * (row + 1) // 2 + column
-        return np.where(column <= row, places, self.root_count)
+    def _block_cells_of(self, effects: Array) -> Array:
+        """For each row of `effects`, the cell of each pair of them."""
+        return self._row_cell[effects][:, :, None] + self._column[effects][:, None]
 
-    def _place_others(self, numbers: list[int]) -> Array:
-        """Sort the other effects into dense blocks. Return the block of each first level."""
-        count, indices, terms = 0, [], [self.terms[number] for number in numbers]
-        for number, term in zip(numbers, terms, strict=True):
-            own = np.arange(count, count := count + term.levels * term.size)
-            self.places[number] = own.reshape(-1, term.size)
-            indices.append(self.places[number][term.codes].reshape(self.n, -1))
-        index, nodes = np.hstack(indices), count + self.levels - 1
-        edges = (np.repeat(count + self.codes, index.shape[1]), index.ravel())
-        graph = sparse.csr_array((np.ones(index.size), edges), (nodes, nodes))
-        block, level_block = np.split(connected_components(graph, directed=False)[1], [count])
-        self.groups = np.unique(level_block, return_inverse=True)[1][self.codes]
+    def _number_roots(self, size: int) -> Array:
+        numbers, count = np.zeros((size, size), dtype=int), size * (size + 1) // 2
+        numbers[lower(size)] = self.root_count + 1 + np.arange(count)
+        self.root_count += count
+        return numbers
 
-        sizes = np.bincount(block)
+    def _place_others(self, grids: list[Array]) -> Array:
+        """Lay out the blocks and links. Give the cells of each row's links.
+
+        Within a tile, effects run level by level, so that L has only a few diagonals there.
+        """
+        order = np.concatenate([grid.ravel() for grid in grids]).argsort()
+        self.bands = np.zeros((max(grid.shape[1] for grid in grids[1:]), self.width), dtype=int)
+        for grid, (_, roots) in zip(grids[1:], self.parts[1:], strict=True):
+            for offset in range(len(roots)):
+                self.bands[offset, grid[:, : len(roots) - offset]] = roots.diagonal(-offset)
+
+        keys = self.codes[:, None] * self.width + self._index[:, self.size :]
+        keys, link_of_slot = np.unique(keys, return_inverse=True)
+        level, effect = np.divmod(keys, self.width)
+        graph = sparse.csr_array((np.ones(len(keys)), (level, effect)), (self.width,) * 2)
+        component = connected_components(graph, directed=False)[1]
+        others, level_block = np.arange(self.split, self.width), component[: self.levels]
+        self.groups, sizes = level_block[self.codes], np.bincount(component[others])
         if sizes.max() > MAX_BLOCK:
             raise ICError(
                 f"Beside the largest grouping factor, {sizes.max():,} random effects are crossed "
                 f"or share one group, and the limit is {MAX_BLOCK:,}. Drop a random slope or a "
                 "crossed factor, or merge its rare levels."
             )
-        first_effect, first_cell, padded = np.empty((3, len(sizes)), dtype=int)
-        width = 0
-        for members in _similar_shapes(sizes, sizes):
-            size, order = int(sizes[members].max()), np.arange(len(members))
-            first_effect[members], padded[members] = width + size * order, size
-            first_cell[members] = self.block_cells + size**2 * order
-            effects = slice(width, width := width + size * len(members))
-            cells = slice(self.block_cells, self.block_cells + size**2 * len(members))
-            self.stacks.append(BlockStack(len(members), size, effects, cells))
-            self.block_cells = cells.stop
-        _require_memory(self.block_cells)
+        self.blocks, cells, column = _lay_out(component[others], others, others, order)
+        self._row_cell, self._column = np.zeros((2, self.width), dtype=int)
+        self._row_cell[others], self._column[others] = cells - column, column
 
-        rank = _rank_within(block)
-        place = first_effect[block] + rank
-        self._row_cell, self._column = np.zeros((2, width), dtype=int)
-        self._row_cell[place], self._column[place] = first_cell[block] + rank * padded[block], rank
-        self._index = place[index]
-        self._values = np.hstack([term.columns.reshape(self.n, -1) for term in terms])
-        self.other_roots = np.full((max(term.size for term in terms), width), self.root_count)
-        for number, term in zip(numbers, terms, strict=True):
-            own, roots = place[self.places[number]], self._root_places(number)
-            for offset in range(term.size):
-                self.other_roots[offset, own[:, : term.size - offset]] = roots.diagonal(-offset)
-            self.places[number] = self.split + own
-        self._block_sizes = sizes
-        return level_block
-
-    def _place_links(self, block: Array) -> Array:
-        """Cover the links with tiles: one a level, or one a block where that is cheaper.
-
-        Returns the cell of each row's product of a first and another effect.
-        """
-        width, sizes = self.other_roots.shape[1], self._block_sizes.astype(float)
-        linked, which = np.unique(self.codes[:, None] * width + self._index, return_inverse=True)
-        level, effect = np.divmod(linked, width)
-        apart = np.bincount(block, np.bincount(level) ** 2 + 5.0, len(sizes))
-        height = self.size * np.bincount(block, minlength=len(sizes))
-        together = height * sizes * (1 + sizes / 100) + sizes**2 < apart
-        owner = np.where(together[block], block, len(sizes) + np.arange(len(block)))
-        tile = np.unique(owner, return_inverse=True)[1]
-        linked, merged = np.unique(tile[level] * width + effect, return_inverse=True)
-        column_tile, effect = np.divmod(linked, width)
-        row, column = _rank_within(tile), _rank_within(column_tile)
-        heights, widths = np.bincount(tile), np.bincount(column_tile)
-        _require_memory(int(widths @ (widths + self.size * heights)))
-
-        first_cell, row_step, effect_step, number = np.empty((4, len(heights)), dtype=int)
-        for members in _similar_shapes(heights, widths):
-            count, high, wide = len(members), heights[members].max(), widths[members].max()
-            number[:], number[members] = -1, np.arange(count)
-            levels, effects = np.full((count, high), self.levels - 1), np.zeros((count, wide), int)
-            own = np.flatnonzero(number[tile] >= 0)
-            levels[number[tile[own]], row[own]] = own
-            own = np.flatnonzero(number[column_tile] >= 0)
-            effects[number[column_tile[own]], column[own]] = effect[own]
-            effects = np.where(np.arange(wide) < widths[members, None], effects, effects[:, :1])
-            rows = (self.levels * np.arange(self.size)[:, None] + levels[:, None]).reshape(
-                count, -1
-            )
-            pairs = self._row_cell[effects][:, :, None] + self._column[effects][:, None]
-            cells = slice(self._cells, self._cells + int(rows.size * wide))
-            self.links.append(Links(levels, rows, effects, pairs, cells))
-            first_cell[members] = cells.start + self.size * high * wide * np.arange(count)
-            row_step[members], effect_step[members], self._cells = wide, high * wide, cells.stop
-        start = (first_cell[tile] + row * row_step[tile])[self.codes, None]
-        start = start + effect_step[tile][self.codes, None] * np.arange(self.size)
-        return start[:, :, None] + column[merged][which].reshape(self.n, 1, -1)
+        tile = _tile_of_levels(level_block, np.bincount(level), sizes, self.size)[level]
+        tile, effect = tile.repeat(self.size), effect.repeat(self.size)
+        self.links, cells, _ = _lay_out(tile, grids[0][level].ravel(), effect, order)
+        self.pairs = [self._block_cells_of(links.columns) for links in self.links]
+        self._link_cells, self._block_cells = self.links[-1].cells.stop, self.blocks[-1].cells.stop
+        return cells.reshape(-1, self.size)[link_of_slot.reshape(self.n, -1)].swapaxes(1, 2)
 
 
 def _leading_terms(terms: Sequence[Effects]) -> list[int]:
@@ -353,21 +300,55 @@ def _leading_terms(terms: Sequence[Effects]) -> list[int]:
     )
 
 
-def _rank_within(owner: Array) -> Array:
-    """For each item, how many earlier ones have the same owner."""
-    order, counts = np.argsort(owner, kind="stable"), np.bincount(owner)
-    rank = np.empty(len(owner), dtype=int)
-    rank[order] = np.arange(len(owner)) - np.repeat(np.cumsum(counts) - counts, counts)
-    return rank
+def _tile_of_levels(block: Array, links: Array, block_sizes: Array, size: int) -> Array:
+    """Give each first level a tile of its own, or one for its whole `block` if that is cheaper."""
+    heights = size * np.bincount(block)
+    widths = block_sizes[: len(heights)].astype(float)
+    cost_together = heights * widths * (1 + widths / 100) + widths**2
+    is_shared = (cost_together < np.bincount(block, links**2 + 5.0))[block]
+    return np.where(is_shared, block, len(heights) + np.arange(len(block)))
 
 
-def _similar_shapes(heights: Array, widths: Array) -> list[Array]:
-    """Sort matrices into sets that can be padded to one shape with little waste."""
-    padded = len(widths) * widths.max() * (widths.max() + heights.max())
+def _lay_out(
+    tile: Array, rows: Array, columns: Array, order: Array
+) -> tuple[list[Tiles], Array, Array]:
+    """Cover some entries of a matrix with tiles, each given its `tile`, in the effects' `order`.
+
+    Returns the tiles, and each entry's cell and its column within its tile.
+    """
+    (row, heights), (column, widths) = _ranks(tile, order[rows]), _ranks(tile, order[columns])
+    _require_memory(int(widths @ np.maximum(widths, heights)))
+    stacks, cells, stop = [], np.empty(len(tile), dtype=int), 0
+    shapes = _shape_classes(heights, widths)
+    for shape in np.unique(shapes[tile]):
+        members = (shapes == shape) & (widths > 0)
+        own, count = np.flatnonzero(members[tile]), np.count_nonzero(members)
+        number = (np.cumsum(members) - 1)[tile[own]]
+        high, wide = int(heights[members].max()), int(widths[members].max())
+        start, stop = stop, stop + count * high * wide
+        tiles = Tiles(
+            np.zeros((count, high), int), np.zeros((count, wide), int), slice(start, stop)
+        )
+        tiles.rows[number, row[own]], tiles.columns[number, column[own]] = rows[own], columns[own]
+        cells[own] = start + (number * high + row[own]) * wide + column[own]
+        stacks.append(tiles)
+    return stacks, cells, column
+
+
+def _ranks(owner: Array, items: Array) -> tuple[Array, Array]:
+    """Each item's rank among the distinct ones of its owner, and how many each owner has."""
+    base = items.max() + 1
+    keys, place = np.unique(owner * base + items, return_inverse=True)
+    counts = np.bincount(keys // base)
+    return place - (np.cumsum(counts) - counts)[owner], counts
+
+
+def _shape_classes(heights: Array, widths: Array) -> Array:
+    """Sort matrices into classes that can be padded to one shape with little waste."""
+    padded = np.count_nonzero(widths) * widths.max() * (widths.max() + heights.max())
     if padded <= 1.3 * (widths @ (widths + heights)) + 2048:
-        return [np.arange(len(widths))]
-    keys = np.ceil(2 * np.log(heights)) * 100 + np.ceil(5 * np.log(widths))
-    return [np.flatnonzero(keys == key) for key in np.unique(keys)]
+        return np.zeros(len(widths))
+    return np.ceil(2 * np.log(heights.clip(1))) * 100 + np.ceil(5 * np.log(widths.clip(1)))
 
 
 def _require_memory(cells: int) -> None:

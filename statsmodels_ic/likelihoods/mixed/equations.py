@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from ...numerics import Array
-from .design import BlockStack, CrossProducts, RandomDesign
+from .design import Products, RandomDesign, Tiles
 
 SMALL_BLOCK = 12
 """Up to this size, elimination on a whole stack beats LAPACK on one matrix at a time."""
@@ -22,27 +22,25 @@ class Roots:
     """The block-diagonal matrix L, for each row of `roots`."""
 
     def __init__(self, design: RandomDesign, roots: Array) -> None:
-        self.design = design
-        padded = np.zeros((len(roots), design.root_count + 1))
-        padded[:, :-1] = roots
-        self.first = padded[:, design.first_roots]
-        self.diagonals = padded.take(design.other_roots, axis=1)[:, :, None]
+        self.design, self.numbered = design, np.zeros((len(roots), design.root_count + 1))
+        self.numbered[:, 1:] = roots
+        self.factors = [self.numbered[:, numbers] for _, numbers in design.parts]
 
     def times(self, effects: Array, transposed: bool = False) -> Array:
         """``L u``, or ``L' u``."""
-        first, others = _split(self.design, effects)
-        first = _times(self.first.swapaxes(1, 2) if transposed else self.first, first)
-        return _join(first, _banded(self.diagonals, others, transposed))
+        parts = []
+        for factor, own in zip(self.factors, _by_part(self.design, effects), strict=True):
+            product = _times(factor.swapaxes(1, 2) if transposed else factor, own)
+            parts.append(_joined(product))
+        return np.concatenate(parts, axis=2) if len(parts) > 1 else parts[0]
 
     def slopes(self, left: Array, right: Array) -> Array:
         """The gradient of ``left' L right`` in the roots, summed over the right-hand sides."""
-        (left, left_others), (right, right_others) = (_split(self.design, x) for x in (left, right))
-        others = np.zeros((len(left), *self.design.other_roots.shape))
-        for offset in range(others.shape[1] if others.size else 0):
-            stop = others.shape[2] - offset
-            products = left_others[..., offset:] * right_others[..., :stop]
-            others[:, offset, :stop] = products.sum(axis=1)
-        return self.design.by_root(np.einsum("brig,brjg->bij", left, right), others)
+        design, slopes = self.design, np.empty(self.numbered.shape)
+        sides = zip(_by_part(design, left), _by_part(design, right), strict=True)
+        for (_, numbers), pair in zip(design.parts, sides, strict=True):
+            slopes[:, numbers] = np.einsum("brig,brjg->bij", *pair)
+        return slopes[:, 1:]
 
 
 class Equations:
@@ -50,177 +48,135 @@ class Equations:
 
     Attributes
     ----------
+    log_pivots : ndarray
+        The share of each effect in `log_det`.
     log_det : ndarray
         One for each member of the batch.
     """
 
-    def __init__(self, roots: Roots, products: CrossProducts) -> None:
+    def __init__(self, roots: Roots, products: Products) -> None:
         self.roots, self.products, self.design = roots, products, roots.design
-        design, transposed = self.design, roots.first.swapaxes(1, 2)
-        matrix = _times(transposed, _times(transposed, products.first).swapaxes(1, 2))
-        for effect in range(design.size):
-            matrix[:, effect, effect] += 1.0
-        self._log_pivots = invert_each(matrix)
-        self._inverse, self.log_det = matrix, self._log_pivots.sum(axis=(1, 2))
-        self._blocks: list[_Blocks] = []
-        if not design.stacks:
-            return
-        schur = np.repeat(products.blocks, len(matrix) // len(products.blocks), axis=0)
-        for links, tiles in zip(design.links, products.links, strict=True):
-            weighted = self._first_cov_times(links.levels, tiles)
-            _add_at(schur, links.pairs, tiles.swapaxes(2, 3) @ np.negative(weighted, out=weighted))
-        for stack in design.stacks:
-            self._blocks.append(blocks := _Blocks(stack, schur, roots.diagonals))
-            self.log_det = self.log_det + blocks.log_pivots.sum(axis=1)
-
-    @property
-    def log_pivots(self) -> Array:
-        """The share of each effect in `log_det`."""
-        first = self._log_pivots.reshape(len(self.log_det), -1)
-        return np.hstack([first, *(blocks.log_pivots for blocks in self._blocks)])
+        design, transposed = self.design, roots.factors[0].swapaxes(1, 2)
+        self._inverse = _times(transposed, _times(transposed, products.first).swapaxes(1, 2))
+        self._inverse += np.eye(design.size)[:, :, None]
+        self.log_pivots = np.empty((len(transposed), design.width))
+        first_pivots = invert_each(self._inverse)
+        if design.blocks:
+            self._invert_schur()
+        self.log_pivots[:, : design.split] = first_pivots.reshape(len(transposed), -1)
+        self.log_det = self.log_pivots.sum(axis=1)
 
     def solve(self, right: Array) -> Array:
         """``inv(H) @ right``."""
-        design, root, diagonals = self.design, self.roots.first, self.roots.diagonals
-        first, others = _split(design, right)
-        first = _each(self._inverse, first)
-        if not self._blocks:
-            return _join(first, others)
-        pull = _to_others(design, self.products, _times(root, first))
-        others = others - _banded(diagonals, pull, transposed=True)
-        for blocks in self._blocks:
-            blocks.solve(others)
-        pull = _to_first(design, self.products, _banded(diagonals, others))
-        return _join(first - _each(self._inverse_root, pull), others)
+        design, roots, split = self.design, self.roots, self.design.split
+        first = _each(self._inverse, _by_part(design, right)[0])
+        if not design.blocks:
+            return _joined(first)
+        links = [tiles.of(self.products.links) for tiles in design.links]
+        pull = _apply(design, design.links, links, _joined(_times(roots.factors[0], first)))
+        solution = _apply(design, design.blocks, self._inverses, right - roots.times(pull, True))
+        pull = _apply(design, design.links, links, roots.times(solution), to_rows=True)
+        first = first - _each(self._inverse_root, _by_part(design, pull)[0])
+        solution[..., :split] = _joined(first)
+        return solution
 
     def log_det_slopes(self) -> Array:
         """The gradient of `log_det` in the roots."""
-        weights = self.products.first
-        others = np.zeros((len(self.log_det), *self.design.other_roots.shape))
-        if self._blocks:
+        design, weights = self.design, self.products.first
+        slopes = np.zeros(self.roots.numbered.shape)
+        if design.blocks:
             shared = self._through_others[0]
             weights = weights + _each(shared, _each(self._first_cov, weights)) - shared
-            for blocks in self._blocks:
-                blocks.log_det_slopes(others)
-        first = np.einsum("bikg,bjkg->bij", weights, self._inverse_root)
-        return 2 * self.design.by_root(first, others)
+            for tiles, half, inverse in zip(
+                design.blocks, self._halves, self._inverses, strict=True
+            ):
+                for offset, band in enumerate(design.bands[: half.shape[2], tiles.rows]):
+                    stop = half.shape[2] - offset  # a diagonal of S L inverse
+                    own = np.einsum("bcjk,bcjk->bcj", half[:, :, offset:], inverse[:, :, :stop])
+                    _add_at(slopes, band[:, :stop], own)
+        slopes[:, design.parts[0][1]] = np.einsum("bikg,bjkg->bij", weights, self._inverse_root)
+        return 2 * slopes[:, 1:]
 
     def variances(self) -> Array:
         """For each row, the conditional variance ``z' L inv(H) L' z`` of its effects."""
-        first = self._first_cov
-        if not self._blocks:
-            return self.design.quadratic_forms(CrossProducts(first, [], np.empty(0)))
-        shared, halves, others = self._through_others
-        links = [
-            -self._first_cov_times(links.levels, half)
-            for links, half in zip(self.design.links, halves, strict=True)
-        ]
-        first = first + _each(first, _each(shared, first))
-        return self.design.quadratic_forms(CrossProducts(first, links, others))
+        design, first = self.design, self._first_cov
+        links = others = self.log_pivots[:, :0]
+        if design.blocks:
+            shared, halves, others = self._through_others
+            links = -_cells(list(map(self._first_cov_times, design.links, halves)))
+            first = first + _each(first, _each(shared, first))
+        return design.quadratic_forms(Products(first, links, others))
+
+    def _invert_schur(self) -> None:
+        """Invert each block ``I + L'SL`` of the Schur complement S, and keep ``S L``."""
+        design, (_, links, blocks) = self.design, self.products
+        schur = np.repeat(blocks, len(self._inverse) // len(blocks), axis=0)
+        for tiles, pairs in zip(design.links, design.pairs, strict=True):
+            own = tiles.of(links)
+            _add_at(schur, pairs, own.swapaxes(2, 3) @ -self._first_cov_times(tiles, own))
+        self._halves, self._inverses = [], []
+        for tiles in design.blocks:
+            self._halves.append(self._banded(tiles, tiles.of(schur), True))
+            matrices = self._banded(tiles, self._halves[-1].swapaxes(2, 3), True).swapaxes(2, 3)
+            np.einsum("bcii->bci", matrices)[...] += 1.0
+            inverse, self.log_pivots[:, tiles.rows] = _invert_blocks(matrices)
+            self._inverses.append(inverse)
+
+    def _banded(self, tiles: Tiles, values: Array, transposed: bool = False) -> Array:
+        """The L of some blocks, or its transpose, times the last axis of their `values`."""
+        bands = self.roots.numbered[:, self.design.bands[:, tiles.rows[:, None]]]
+        product = bands[:, 0] * values
+        for offset in range(1, bands.shape[1]):
+            band = bands[:, offset, ..., :-offset]
+            if transposed:
+                product[..., :-offset] += band * values[..., offset:]
+            else:
+                product[..., offset:] += band * values[..., :-offset]
+        return product
 
     @cached_property
     def _inverse_root(self) -> Array:
         """The inverse of each first level's block, times L'."""
-        return _times(self.roots.first, self._inverse)
+        return _times(self.roots.factors[0], self._inverse)
 
     @cached_property
     def _first_cov(self) -> Array:
         """The covariance of each first level's effects, given the data and the other effects."""
-        return _times(self.roots.first, self._inverse_root.swapaxes(1, 2))
+        return _times(self.roots.factors[0], self._inverse_root.swapaxes(1, 2))
 
-    def _first_cov_times(self, levels: Array, tiles: Array) -> Array:
-        cov, shape = self._first_cov.take(levels, axis=3), tiles.shape[1:]
-        tiles = tiles.reshape(len(tiles), len(levels), self.design.size, -1, shape[2])
-        return np.einsum("bijtr,btjrk->btirk", cov, tiles).reshape(len(cov), *shape)
+    def _first_cov_times(self, tiles: Tiles, values: Array) -> Array:
+        size = self.design.size
+        cov = self._first_cov.take(tiles.rows[:, ::size], axis=3)
+        product = np.einsum("bijtr,btrjk->btrik", cov, _by_level(values, size))
+        return product.reshape(len(cov), *values.shape[1:])
 
     @cached_property
     def _through_others(self) -> tuple[Array, list[Array], Array]:
         """``M C M'`` by level, ``M C`` by tile, and C: for links M and the others' covariance C."""
-        design, covs = self.design, [blocks.cov() for blocks in self._blocks]
-        cov = covs[0] if len(covs) == 1 else np.hstack(covs)
-        shared, halves = np.zeros(self._inverse.shape), []
-        for links, tiles in zip(design.links, self.products.links, strict=True):
-            halves.append(tiles @ cov.take(links.pairs, axis=1))
-            shape = (len(links.levels), design.size, -1, tiles.shape[3])
-            both = (each.reshape(len(each), *shape) for each in (halves[-1], tiles))
-            shared[..., links.levels] = np.einsum("btirk,btjrk->bijtr", *both)
+        design, size = self.design, self.design.size
+        covs = [
+            self._banded(tiles, self._banded(tiles, inverse).swapaxes(2, 3)).swapaxes(2, 3)
+            for tiles, inverse in zip(design.blocks, self._inverses, strict=True)
+        ]
+        cov, shared, halves = _cells(covs), np.zeros(self._inverse.shape), []
+        for tiles, pairs in zip(design.links, design.pairs, strict=True):
+            own = tiles.of(self.products.links)
+            halves.append(own @ cov.take(pairs, axis=1))
+            both = _by_level(halves[-1], size), _by_level(own, size)
+            _add_at(shared, tiles.rows[:, ::size], np.einsum("btrik,btrjk->bijtr", *both))
         return shared, halves, cov
 
 
-class _Blocks:
-    """The factorised blocks ``I + L'SL`` of one `BlockStack` of the Schur complement S."""
-
-    def __init__(self, stack: BlockStack, schur: Array, diagonals: Array) -> None:
-        count, size, self.stack = len(schur), stack.size, stack
-        self.shape = (count, stack.blocks, size, size)
-        own = diagonals[:, :size, 0, stack.effects]
-        self.diagonals = own.reshape(count, -1, stack.blocks, 1, size)
-        self.half = _banded(self.diagonals, schur[:, stack.cells].reshape(self.shape), True)
-        matrices = _banded(self.diagonals, self.half.swapaxes(2, 3), True).swapaxes(2, 3)
-        matrices = np.ascontiguousarray(matrices).reshape(-1, size, size)
-        matrices.reshape(len(matrices), -1)[:, :: size + 1] += 1.0
-        self._factors: Array | None = None
-        if size <= SMALL_BLOCK and len(matrices) > 2 * size:
-            inverse = np.ascontiguousarray(matrices.transpose(1, 2, 0))[None]
-            self.log_pivots = invert_each(inverse)[0].T.reshape(count, -1)
-            self._inverse = np.ascontiguousarray(inverse[0].transpose(2, 0, 1)).reshape(self.shape)
-            return
-        for matrix in matrices:
-            if lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)[1]:
-                matrix[:] = np.nan
-        self._factors = matrices
-        self.log_pivots = 2 * np.log(matrices.diagonal(0, 1, 2)).reshape(count, -1)
-
-    def solve(self, effects: Array) -> None:
-        """Solve for this stack's part of `effects`, in place."""
-        own = effects[:, :, self.stack.effects]
-        right = own.reshape(*own.shape[:2], self.stack.blocks, -1).swapaxes(1, 2)
-        if self._factors is None:
-            right = right @ self._inverse
-        else:
-            right = right.copy()
-            sides = right.reshape(-1, *right.shape[2:])
-            for factor, side in zip(self._factors, sides, strict=True):
-                lapack.dpotrs(factor.T, side.T, lower=1, overwrite_b=1)
-        own[:] = right.swapaxes(1, 2).reshape(own.shape)
-
-    def inverse(self) -> Array:
-        if self._factors is not None:
-            upper, self._factors = self._factors, None
-            for factor in upper:
-                lapack.dpotri(factor.T, lower=1, overwrite_c=1)
-            full = upper + upper.swapaxes(1, 2)
-            full.reshape(len(full), -1)[:, :: self.stack.size + 1] /= 2
-            self._inverse = full.reshape(self.shape)
-        return self._inverse
-
-    def cov(self) -> Array:
-        """The cells of ``L inverse L'``."""
-        cov = _banded(self.diagonals, _banded(self.diagonals, self.inverse()).swapaxes(2, 3))
-        return cov.swapaxes(2, 3).reshape(len(cov), -1)
-
-    def log_det_slopes(self, slopes: Array) -> None:
-        """Write the diagonals of ``S L inverse`` into this stack's part of `slopes`."""
-        for offset in range(self.diagonals.shape[1]):
-            own, stop = np.zeros(self.shape[:3]), self.stack.size - offset
-            pair = self.half[:, :, offset:], self.inverse()[:, :, :stop]
-            own[..., :stop] = np.einsum("bcjk,bcjk->bcj", *pair)
-            slopes[:, offset, self.stack.effects] = own.reshape(len(own), -1)
-
-
-def multiply(design: RandomDesign, products: CrossProducts, effects: Array) -> Array:
+def multiply(design: RandomDesign, products: Products, effects: Array) -> Array:
     """``Z'WZ @ effects``."""
-    first, others = _split(design, effects)
-    product = _each(products.first, first)
-    if not design.stacks:
-        return _join(product, others)
-    rest = _to_others(design, products, first)
-    for stack in design.stacks:
-        own = others[:, :, stack.effects].reshape(*others.shape[:2], stack.blocks, -1)
-        blocks = products.blocks[:, stack.cells].reshape(-1, stack.blocks, stack.size, stack.size)
-        own = (own.swapaxes(1, 2) @ blocks).swapaxes(1, 2)
-        rest[:, :, stack.effects] += own.reshape(*others.shape[:2], -1)
-    return _join(product + _to_first(design, products, others), rest)
+    first = _joined(_each(products.first, _by_part(design, effects)[0]))
+    if not design.blocks:
+        return first
+    links = [tiles.of(products.links) for tiles in design.links]
+    blocks = [tiles.of(products.blocks) for tiles in design.blocks]
+    product = _apply(design, design.links + design.blocks, links + blocks, effects)
+    product[..., : design.split] += first
+    return product + _apply(design, design.links, links, effects, to_rows=True)
 
 
 def invert_each(matrices: Array) -> Array:
@@ -237,60 +193,74 @@ def invert_each(matrices: Array) -> Array:
     return np.log(pivots, out=pivots)
 
 
-def _split(design: RandomDesign, effects: Array) -> tuple[Array, Array]:
-    first = effects[..., : design.split].reshape(*effects.shape[:2], design.size, design.levels)
-    return first, effects[..., design.split :]
+def _invert_blocks(matrices: Array) -> tuple[Array, Array]:
+    """The inverses and log pivots of matrices of shape (batch, blocks, size, size)."""
+    count, blocks, size, _ = matrices.shape
+    if size <= SMALL_BLOCK and count * blocks > 2 * size:
+        stack = np.ascontiguousarray(matrices.transpose(2, 3, 0, 1)).reshape(1, size, size, -1)
+        pivots = invert_each(stack)[0].T.reshape(count, blocks, size)
+        return np.ascontiguousarray(stack[0].T).reshape(matrices.shape), pivots
+    upper, roots = np.ascontiguousarray(matrices), np.empty((count, blocks, size))
+    for matrix, root in zip(upper.reshape(-1, size, size), roots.reshape(-1, size), strict=True):
+        if lapack.dpotrf(matrix.T, lower=1, overwrite_a=1)[1]:
+            matrix[:] = np.nan
+        root[:] = matrix.diagonal()
+        lapack.dpotri(matrix.T, lower=1, overwrite_c=1)
+    inverse = upper + upper.swapaxes(2, 3)
+    np.einsum("bcii->bci", inverse)[...] /= 2
+    return inverse, 2 * np.log(roots)
 
 
-def _join(first: Array, others: Array) -> Array:
-    first = first.reshape(*first.shape[:2], first.shape[2] * first.shape[3])
-    return np.concatenate([first, others], axis=2) if others.shape[2] else first
-
-
-def _times(matrix: Array, first: Array) -> Array:
-    """One `matrix` a member of the batch, times the effects of each level."""
-    return matrix[:, None] * first if matrix.shape[1] == 1 else matrix[:, None] @ first
-
-
-def _each(matrices: Array, first: Array) -> Array:
-    """Each level's own matrix, times its effects."""
-    if matrices.shape[1] == 1:
-        return matrices * first
-    return np.einsum("bijg,brjg->brig", matrices, first)
-
-
-def _banded(diagonals: Array, values: Array, transposed: bool = False) -> Array:
-    """A lower triangular matrix, given by its `diagonals`, times the last axis of `values`."""
-    product = diagonals[:, 0] * values
-    for offset in range(1, diagonals.shape[1]):
-        band = diagonals[:, offset, ..., :-offset]
-        if transposed:
-            product[..., :-offset] += band * values[..., offset:]
-        else:
-            product[..., offset:] += band * values[..., :-offset]
-    return product
-
-
-def _to_others(design: RandomDesign, products: CrossProducts, first: Array) -> Array:
-    first = first.reshape(*first.shape[:2], design.split)
-    total = np.zeros((*first.shape[:2], design.width - design.split))
-    for links, tiles in zip(design.links, products.links, strict=True):
-        product = first.take(links.rows, axis=2).swapaxes(1, 2) @ tiles
-        _add_at(total, links.effects, product.swapaxes(1, 2))
+def _apply(
+    design: RandomDesign, stacks: list[Tiles], values: list[Array], x: Array, to_rows: bool = False
+) -> Array:
+    """``x @ M`` for the matrix M whose tiles have these `values`; or ``M @ x``, `to_rows`."""
+    total = np.zeros((max(len(x), len(values[0])), x.shape[1], design.width))
+    for (rows, columns, _), own in zip(stacks, values, strict=True):
+        if to_rows:
+            rows, columns, own = columns, rows, own.swapaxes(2, 3)
+        _add_at(total, columns, (x.take(rows, axis=2).swapaxes(1, 2) @ own).swapaxes(1, 2))
     return total
 
 
-def _to_first(design: RandomDesign, products: CrossProducts, others: Array) -> Array:
-    total = np.zeros((*others.shape[:2], design.split))
-    for links, tiles in zip(design.links, products.links, strict=True):
-        product = others.take(links.effects, axis=2).swapaxes(1, 2) @ tiles.swapaxes(2, 3)
-        total[:, :, links.rows] = product.swapaxes(1, 2)
-    return total.reshape(*others.shape[:2], design.size, design.levels)
+def _by_part(design: RandomDesign, effects: Array) -> list[Array]:
+    """The parts of vectors of effects, each of shape (batch, sides, effects, levels)."""
+    return [
+        effects[..., own].reshape(
+            *effects.shape[:2], len(roots), (own.stop - own.start) // len(roots)
+        )
+        for own, roots in design.parts
+    ]
+
+
+def _joined(part: Array) -> Array:
+    return part.reshape(*part.shape[:2], part.shape[2] * part.shape[3])
+
+
+def _by_level(tiles: Array, size: int) -> Array:
+    return tiles.reshape(*tiles.shape[:2], -1, size, tiles.shape[3])
+
+
+def _cells(stacks: list[Array]) -> Array:
+    flat = [tiles.reshape(len(tiles), -1) for tiles in stacks]
+    return np.hstack(flat) if len(flat) > 1 else flat[0]
+
+
+def _times(matrix: Array, part: Array) -> Array:
+    """One `matrix` a member of the batch, times the effects of each level."""
+    return matrix[:, None] * part if matrix.shape[1] == 1 else matrix[:, None] @ part
+
+
+def _each(matrices: Array, part: Array) -> Array:
+    """Each level's own matrix, times its effects."""
+    if matrices.shape[1] == 1:
+        return matrices * part
+    return np.einsum("bijg,brjg->brig", matrices, part)
 
 
 def _add_at(total: Array, index: Array, values: Array) -> None:
     """Add `values` to the entries `index` of the last axis of `total`, which may repeat."""
     index = index.ravel()
-    if total.size > total.shape[-1]:
+    if total.size != total.shape[-1]:
         index = (np.arange(0, total.size, total.shape[-1])[:, None] + index).ravel()
     np.add.at(total.reshape(-1), index, values.ravel())

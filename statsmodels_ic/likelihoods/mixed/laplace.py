@@ -1,37 +1,43 @@
-"""Generalised linear mixed models, by Laplace's method over the random effects."""
+"""Generalised linear mixed models, by Laplace's method or quadrature over the random effects."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array, Expansion, blocks, finite
-from ...numerics.arrays import weighted_grams
-from ...numerics.newton import Optimum
-from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
-from ..base import Block, Likelihood
-from ..single_index import SingleIndexLikelihood
-from .covariance import Covariances, from_roots, root_slopes, standardised
-from .design import Effects, RandomDesign
+from ...numerics import Array, Expansion, blocks
+from ...numerics.arrays import weighted_gram
+from ...numerics.newton import Optimum, newton_step
+from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_LOSS, MODE_STEP
+from ..base import Likelihood
+from ..links import LOGISTIC, MAXIMUM, MINIMUM, NORMAL
+from .covariance import InLogs, from_roots, root_slopes
+from .design import Effects, RowMatrix
 from .equations import Equations, Roots
-from .integration import InLogs
-from .likelihood import MixedLikelihood, by_differences, moment_variances
-from .responses import ConditionalResponse, OverdispersedResponse, ScaledResponse
+from .likelihood import MixedLikelihood, by_differences
+from .responses import ConditionalResponse, OverdispersedResponse
 
-NEAR_MODE_STEP = 100 * EXACT_MODE_STEP
-MAX_MODE_STEPS = 60
-BACKTRACKS = (0.5,) * 4 + (0.9,) * 8
-"""The shares of what is left of a step that are taken back in turn."""
+MAX_MODE_STEPS = 80
 LONGEST_MOVE = 4.0
 """How far a first step towards the modes may move a predictor."""
+MAX_NODES = 100
+CHECK_NODES = 15
+"""With how many nodes Laplace's approximation is checked. Quadrature is, with thrice its own."""
+NOTABLE_GAP = 1.0
+"""A change in llf, from Laplace's approximation to quadrature, that the user is told of."""
+LATENT_VARIANCES = {LOGISTIC: math.pi**2 / 3, NORMAL: 1.0} | dict.fromkeys(
+    [MINIMUM, MAXIMUM], math.pi**2 / 6
+)
 
 
-class Modes(NamedTuple):
-    """The standard normal effects that are most probable given the data, and all at that point."""
+class _State(NamedTuple):
+    """The joint density of the data and some standard normal effects, to second order in those."""
 
     effects: Array
     value: Array  # the response's kernel, less half their sum of squares
@@ -41,10 +47,9 @@ class Modes(NamedTuple):
     observed: Array
     pull: Array  # Z' score
     equations: Equations
-    pending: Array  # the members that need more steps
 
 
-class Slopes(NamedTuple):
+class _Slopes(NamedTuple):
     """The derivatives of an approximate integral while the modes and their curvature stay put.
 
     Attributes
@@ -57,7 +62,7 @@ class Slopes(NamedTuple):
 
     eta: Array
     roots: Array
-    extra: Array | None
+    extra: Any
     effects: Array | float = 0.0
     log_det: Array | float = 1.0
 
@@ -67,141 +72,144 @@ class LaplaceLikelihood(MixedLikelihood):
 
     Parameters
     ----------
-    independent : SingleIndexLikelihood
-    terms : sequence of (Effects, sequence of str)
-        The random effects, each with the names of its variances and covariances.
-    overdispersed : bool
+    independent : Likelihood
+        That of a GLM.
+    terms : sequence of Effects
+    has_alpha : bool
         Whether a Poisson family stands for the negative binomial with an unknown alpha.
+
+    Attributes
+    ----------
+    nodes : int
+        If above 1, adaptive Gauss-Hermite quadrature corrects the approximation. That needs a
+        model which `is_scalar`.
     """
 
-    def __init__(
-        self,
-        independent: SingleIndexLikelihood,
-        terms: Sequence[tuple[Effects, Sequence[str]]],
-        overdispersed: bool = False,
-    ) -> None:
-        scaled = ScaledResponse if independent.known_scale is None else ConditionalResponse
-        self.response = (OverdispersedResponse if overdispersed else scaled)(independent.family)
-        pairs = [standardised(effects, names, self.response.unit) for effects, names in terms]
-        design = RandomDesign([effects for effects, _ in pairs], len(independent.offset))
-        super().__init__(independent, design, Covariances(covariance for _, covariance in pairs))
+    nodes = 1
+
+    def __init__(self, independent: Any, terms: Sequence[Effects], has_alpha: bool = False) -> None:
+        kind = OverdispersedResponse if has_alpha else ConditionalResponse
+        self.response: Any = kind(independent.family)
+        super().__init__(independent, terms, self.response.unit)
+        self.blocks = [*self.blocks, *([self.response.block] if has_alpha else independent.blocks)]
         self.columns, self.offset = independent.basis.columns, independent.offset
+        self.has_alpha, self.is_scalar = has_alpha, len(terms) == 1 == self.design.root_count
+        self.is_scalar &= not self.design.blocks
+        self.keep_rows(slice(None))
 
-    @property
-    def dispersion_blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        response = self.response
-        return (
-            [response.block()]
-            if isinstance(response, OverdispersedResponse)
-            else self.independent.blocks
-        )
+    def keep_rows(self, rows: Array | slice) -> None:
+        self.response, self.cells = self.response.take(rows), self.design.cells + 2 * self.size
+        self.columns, self.offset = self.columns[rows], self.offset[rows]
+        # Every point starts from the modes at the highest maximum, whichever came before it.
+        self._highest, self._known_modes = -np.inf, np.zeros((1, 1, self.design.width))
 
-    @property
-    def separation(self) -> str | None:  # type: ignore[override]
-        """Random effects that have a proper distribution neither cause nor cure it."""
-        return self.independent.separation
-
-    @property
-    def completely_separated(self) -> bool:  # type: ignore[override]
-        return self.independent.completely_separated
-
-    @property
-    def cells(self) -> int:
-        return self.design.cells + 2 * self.design.n
-
-    def evaluate(self, points: Array, order: int) -> tuple[Array, Array]:
-        return self._evaluate(points, order, self._known_modes, MODE_STEP)[:2]
+    def evaluate(self, points: Array, order: int) -> Sequence[Array]:
+        return self._evaluate(points, self._known_modes, order, MODE_STEP)[: order + 1]
 
     def expand(self, point: Array) -> Expansion:
-        def gradient(points: Array) -> tuple[Array, Array]:
-            found = self._exact_gradient(points, self._known_modes, points.shape[1] + 1)
-            return found[0], found[1]
+        def expand(points: Array) -> list[Array]:
+            gradient = partial(self._exact_gradient, self._known_modes, points.shape[1] + 1)
+            return by_differences(gradient, points)[:3]
 
-        with np.errstate(all="ignore"):
-            expansion = by_differences(gradient, np.atleast_2d(point))
-        return expansion if point.ndim > 1 else expansion.take(0)
+        found = Expansion(*self.in_parts(expand, np.atleast_2d(point)))
+        return found if point.ndim > 1 else found.take(0)
 
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
-        points, size = np.atleast_2d(point), self.coefficients.size
-        fixed = np.delete(points, self.root_slice, axis=1)
-        found: list[Array] = []
-        shared = bool((fixed == fixed[0]).all())  # then the weights need one pass over the rows
-        width = self.design.cells + size * (self.design.width if shared else self.design.n)
-        for run in blocks(len(points), width):
-            if not (shared and found):
-                own = points[:1] if shared else points[run]
-                weights = self.response.information(self.predictor(own), self._extra(own))
+        points, design, found = np.atleast_2d(point), self.design, []
+        fixed, extra = np.delete(points, self.root_slice, axis=1), points[:, self.root_slice.stop :]
+        is_shared = (fixed == fixed[0]).all()  # then the weights need one pass over the rows
+        width = self.coefficients.size * (design.width if is_shared else design.n)
+        for run in blocks(len(points), design.cells + width):
+            if not (is_shared and found):
+                own = slice(1) if is_shared else run
+                weights = self.response.information(self._predictor(points[own]), extra[own])
                 products, gram = (
-                    self.design.cross_products(weights),
-                    weighted_grams(self.columns, weights),
+                    design.cross_products(weights),
+                    weighted_gram(self.columns, weights),
                 )
-                pull = self.design.matrix.from_rows(weights[:, None] * self.columns.T)
-            equations = Equations(Roots(self.design, self.roots(points[run])), products)
+                pull = design.matrix.from_rows(weights[:, None] * self.columns.T)
+            equations = Equations(Roots(design, self.roots(points[run])), products)
             right = equations.roots.times(pull, transposed=True)
             found.append(gram * (1 + 1e-12) - right @ equations.solve(right).swapaxes(1, 2))
-        information = np.concatenate(found) * self.response.scale(self._extra(points))[:, None]
+        information = np.concatenate(found)
+        if self.response.family.has_scale:
+            information *= np.exp(extra[:, None])
         information[~(information.diagonal(0, 1, 2) > 1e-100).all(axis=1)] = np.nan  # far out
         return information if point.ndim > 1 else information[0]
 
     def for_integration(self) -> Likelihood:
-        plain = not (self.covariances or isinstance(self.response, OverdispersedResponse))
-        return self.independent if plain else InLogs(self)
+        return InLogs(self) if self.covariances or self.has_alpha else self.independent
 
-    def predictor(self, points: Array) -> Array:
-        """The linear predictor without the random effects."""
-        return points[:, : self.coefficients.size] @ self.columns.T + self.offset
+    def to_dispersion(self, values: Array) -> Array:
+        return self.response.from_alpha(values) if self.has_alpha else np.log(values)
 
-    def effects(self, point: Array) -> Array:
-        with np.errstate(all="ignore"):
-            modes = self.modes(point[None], self._known_modes, EXACT_MODE_STEP)
-        return modes.equations.roots.times(modes.effects)[0, 0]
-
-    def group_terms(self, points: Array) -> tuple[Array, Array]:
-        modes = self.modes(points, self._known_modes, MODE_STEP)
-        rows = self.response.kernels(modes.eta, modes.extra) + self.response.constants(modes.extra)
-        return rows + 0 * modes.value[:, None], -(
-            modes.effects[:, 0] ** 2 + modes.equations.log_pivots
-        ) / 2
-
-    def keep_rows(self, rows: Array) -> None:
-        self.response = self.response.take(rows)
-        self.columns, self.offset = self.columns[rows], self.offset[rows]
+    def conditional(self, points: Array) -> tuple[Array, Array, Array]:
+        state = self._state(points, self._modes(points, self._known_modes, EXACT_MODE_STEP))
+        rows = self.response.kernels(state.eta, state.extra) + self.response.constants(state.extra)
+        by_effect = self._integrate(state, 0)[0] - state.effects[:, 0] ** 2 / 2
+        return state.equations.roots.times(state.effects)[:, 0], rows, by_effect
 
     # The maximum
 
     def first_roots(self) -> Array:
-        eta = self.predictor(self.independent.estimate[None])
+        eta = self._predictor(self.independent.estimate[None])
         extra = self.response.guess(eta[0])[None]
         score, weights = self.response.expand(eta, extra)[1], self.response.information(eta, extra)
-        variances = np.nan_to_num(moment_variances(self.design, score[0], weights[0]))
-        return np.sqrt(np.log1p(variances.clip(0.01, 20))) * self.covariances.diagonal
+        variances = self.moment_variances(score[0], weights[0]).clip(0.01, 20)
+        return np.sqrt(np.log1p(variances)) * self.covariances.diagonal
 
     def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
-        coefficients = self.independent.estimate
-        extra = self.response.guess(self.predictor(coefficients[None])[0])
-        latest: list[Any] = [-np.inf, np.zeros((1, 1, self.design.width))]
+        coefficients, best = self.independent.estimate, [-np.inf, 0 * self._known_modes]
 
-        def gradient(points: Array) -> tuple[Array, Array]:
-            values, gradients, modes = self._exact_gradient(points, latest[1], len(points))
-            if values[0] > latest[0]:
-                latest[:] = values[0], modes[:1]
+        def gradient(points: Array) -> Sequence[Array]:
+            values, gradients, modes = self._exact_gradient(best[1], len(points), points)
+            if values[0] > best[0]:
+                best[:] = values[0], modes[:1]
             return values, gradients
 
-        start = np.concatenate([coefficients, from_roots(roots), extra])
-        found = self.newton(gradient, start, tolerance)
-        is_final = tolerance < FURTHER_START_GAIN
-        if is_final and not self.is_cheap(len(start)):  # go on with the true curvature
-            found = self.newton(gradient, found.point, tolerance)
-        if found.value > self._best[0]:
-            self._best = found.value, latest[1]
+        extra = self.response.guess(self._predictor(coefficients[None])[0])
+        found = self.newton(gradient, np.r_[coefficients, from_roots(roots), extra], tolerance)[0]
+        if tolerance < FURTHER_START_GAIN and not self.is_cheap(len(found.point)):
+            found = self.newton(gradient, found.point, tolerance)[0]  # with the true curvature
+        if found.value > self._highest:
+            self._highest, self._known_modes = best
         flat = self.independent.optimum.flat[: len(coefficients)]
         flags = found.flags | (FitFlag.SEPARATED if flat.size else 0)
         return found._replace(flags=flags, flat=np.eye(len(found.point), len(flat)) @ flat)
 
+    def notes(self) -> Iterator[str]:
+        """Also on about how far the maximum would move up with more nodes."""
+        yield from super().notes()
+        if self.is_scalar:
+            optimum, finer = self.optimum, copy.copy(self)
+            finer.nodes = min(max(CHECK_NODES, 3 * self.nodes), MAX_NODES)
+            (value,), (gradient,) = finer.gradient(optimum.point[None])
+            gain = newton_step(optimum.expansion._replace(gradient=gradient))[1]
+            gap = value + np.nan_to_num(gain) * (not optimum.flags) - optimum.value
+            if abs(gap) > NOTABLE_GAP:
+                yield f"quadrature with n_quad={finer.nodes} would move llf by about {gap:+.1f}"
+
+    def variances(self, point: Array) -> tuple[float, float, float]:
+        """The residual variance is the latent one for binomial data.
+
+        Under the log link it is that of a lognormal with the same mean and variance, and else it
+        is by the delta method.
+        """
+        family, power = self.response.family, self.response.family.link.power
+        fixed = np.var(self.columns @ point[: self.coefficients.size], ddof=1)
+        random = self.random_variances(point).mean()
+        if family.link.latent in LATENT_VARIANCES:
+            return fixed, random, LATENT_VARIANCES[family.link.latent] / family.precision.mean()
+        eta = family.link(np.array([[np.average(family.response, weights=family.weights)]]))
+        if power == 0 and not family.has_scale and self._null_log_mean is not None:
+            eta = self._null_log_mean
+        residual = 1 / self.response.information(eta, point[None, self.root_slice.stop :]).mean()
+        return fixed, random, np.log1p(residual) if power == 0 else residual
+
     @cached_property
-    def null_point(self) -> Array | None:
-        """The maximum with every slope at zero, if there is one and the model has an intercept."""
+    def _null_log_mean(self) -> Array | None:
+        """The log of the mean count in the model without slopes, if that has a maximum."""
         point, main = self.maximum.point, self.coefficients
         free = np.delete(np.eye(len(point)), range(main.intercepts, main.size), axis=0)
 
@@ -209,159 +217,141 @@ class LaplaceLikelihood(MixedLikelihood):
             value, slopes = self.gradient(values @ free)
             return value, slopes @ free.T
 
-        found = self.newton(gradient, free @ point, FURTHER_START_GAIN / 1000)
-        return found.point @ free if main.intercepts and found.converged else None
+        found = self.newton(gradient, free @ point, FURTHER_START_GAIN / 1000)[0]
+        typical = np.exp(self._predictor(found.point[None] @ free)).mean(keepdims=True)
+        log_mean = np.log(typical) + self.random_variances(found.point @ free).mean() / 2
+        return log_mean if main.intercepts and found.converged else None
 
-    @cached_property
-    def start(self) -> Array:  # type: ignore[override]
-        point, size = self._off_boundary(), self.coefficients.size
-        point[:size] = self.independent.start[:size] if self.separation else point[:size]
-        if isinstance(self.response, OverdispersedResponse):
-            point[-1] = max(abs(point[-1]), 1.0)
-        return point
+    # The modes of the random effects
 
-    def _vanishing(self) -> Array:
-        alpha = [self.root_slice.stop] * isinstance(self.response, OverdispersedResponse)
-        return np.append(super()._vanishing(), alpha).astype(int)
+    def _predictor(self, points: Array) -> Array:
+        """The linear predictor without the random effects."""
+        return points[:, : self.coefficients.size] @ self.columns.T + self.offset
 
-    @cached_property
-    def _best(self) -> tuple[float, Array]:
-        """The highest maximum so far, with its modes."""
-        return -np.inf, np.zeros((1, 1, self.design.width))
+    def _state(self, points: Array, effects: Array) -> _State:
+        design, extra = self.design, points[:, self.root_slice.stop :]
+        roots, eta = Roots(design, self.roots(points)), self._predictor(points)
+        eta += design.matrix.to_rows(roots.times(effects))[:, 0]
+        kernel, score, observed = self.response.expand(eta, extra)
+        value = kernel - np.einsum("brq,brq->b", effects, effects) / 2
+        pull = design.matrix.from_rows(score[:, None])
+        equations = Equations(roots, design.cross_products(observed))
+        return _State(effects, value, eta, extra, score, observed, pull, equations)
 
-    @property
-    def _known_modes(self) -> Array:
-        """Those at the maximum. Each point starts from them, whichever came before it."""
-        if self._best[0] == -np.inf:
-            _ = self.maximum
-        return self._best[1]
+    def _modes(self, points: Array, start: Array, tolerance: float) -> Array:
+        """Damped Newton steps from the effects `start`, until one is shorter than the `tolerance`.
 
-    # The integral over the random effects
-
-    def modes(self, points: Array, start: Array, tolerance: float, pending: int = 0) -> Modes:
-        """Damped Newton steps from the effects `start`, until at most so many are `pending`.
-
-        The value is NaN where they fail.
+        A step that loses is cut back, and a `start` that has no density moves towards zero. The
+        modes are NaN where this fails.
         """
-        design, response, extra = self.design, self.response, self._extra(points)
-        roots = Roots(design, self.roots(points))
-        effects = np.broadcast_to(start, (len(points), 1, design.width)).copy()
-        step, move = effects.copy(), design.matrix.to_rows(roots.times(effects))[:, 0]
-        eta, best = self.predictor(points) + move, np.full(len(points), -1e300)
-        failed, length = np.zeros(len(points), dtype=bool), np.full(len(points), np.inf)
+        modes = np.full((len(points), 1, self.design.width), np.nan)
+        active, best = np.arange(len(points)), np.full(len(points), -1e300)
+        effects, step = np.zeros(modes.shape), np.broadcast_to(start, modes.shape)
         for count in range(MAX_MODE_STEPS):
-            kernel, score, observed = response.expand(eta, extra)
-            value, floor = kernel - _penalty(effects), best - 1e-12 * np.abs(best) - 1e-10
-            for back in BACKTRACKS:
-                if not len(worse := np.flatnonzero(~(value >= floor) & ~failed)):
-                    break
-                effects[worse] -= back * step[worse]
-                eta[worse] -= back * move[worse]
-                step[worse] *= 1 - back
-                move[worse] *= 1 - back
-                kernel, score[worse], observed[worse] = response.expand(eta[worse], extra[worse])
-                value[worse] = kernel - _penalty(effects[worse])
-            failed, best = failed | ~(value >= floor), value
-            equations = concave = Equations(roots, design.cross_products(observed))
-            if (convex := np.isnan(equations.log_det) & ~failed).any():
-                concave = Equations(
-                    roots, design.cross_products(np.where(convex[:, None], abs(observed), observed))
-                )
-            pull = design.matrix.from_rows(score[:, None])
-            step = concave.solve(roots.times(pull, transposed=True) - effects)
-            change, settled = roots.times(step), length < MODE_STEP
-            length = np.maximum(np.abs(step), np.abs(change)).max(axis=(1, 2))
-            failed |= ~np.isfinite(length)
-            done = failed | settled | (length < tolerance)
-            if len(done) - np.count_nonzero(done) <= pending:
+            state = self._state(points[active], effects + step)
+            newton, length = self._newton_step(state, LONGEST_MOVE * (1 + count / 2))
+            gains = (state.value >= best - MODE_LOSS * (100 + np.abs(best))) & np.isfinite(length)
+            done = gains & (length < tolerance)
+            modes[active[done]] = (state.effects + newton)[done]
+            effects = np.where(gains[:, None, None], state.effects, effects)
+            step = np.where(gains[:, None, None], newton, step / 3)
+            going = ~done & (gains | (np.abs(step).max(axis=(1, 2)) > EXACT_MODE_STEP))
+            best, active = np.where(gains, state.value, best)[going], active[going]
+            effects, step = effects[going], step[going]
+            if not len(active):
                 break
-            move = design.matrix.to_rows(change)[:, 0]
-            if count < 20 and not length.max() < 0.5:
-                limit = LONGEST_MOVE * response.unit * (1 + count / 2)
-                share = np.minimum(limit / np.abs(move).max(axis=1, keepdims=True), 1.0)
-                step, move = step * share[:, None], move * share
-            effects, eta = effects + step, eta + move
-        value = np.where(done & ~failed, value, np.nan)
-        return Modes(
-            effects,
-            value,
-            eta,
-            extra,
-            score,
-            observed,
-            pull,
-            equations,
-            ~done & (count + 1 < MAX_MODE_STEPS),
-        )
+        return modes
 
-    def integrate(self, modes: Modes, order: int) -> tuple[Array, Slopes | None]:
-        """The log integral less the response's constants and, with an `order` of 1, its slopes."""
-        equations = modes.equations
-        value = modes.value - equations.log_det / 2
-        if not order:
-            return value, None
-        extra = self.response.density_slopes(modes.eta, modes.extra) if modes.extra.size else None
-        roots = equations.roots.slopes(modes.pull, modes.effects) - equations.log_det_slopes() / 2
-        return value, Slopes(modes.score, roots, extra)
+    def _newton_step(self, state: _State, limit: float) -> tuple[Array, Array]:
+        """A step towards the modes that moves no predictor beyond the `limit`, and its length."""
+        design, equations, roots = self.design, state.equations, state.equations.roots
+        if (convex := np.isnan(equations.log_det)[:, None]).any():
+            weights = np.where(convex, np.abs(state.observed), state.observed)
+            equations = Equations(roots, design.cross_products(weights))
+        step = equations.solve(roots.times(state.pull, transposed=True) - state.effects)
+        change = roots.times(step)
+        length = np.maximum(np.abs(step), np.abs(change)).max(axis=(1, 2))
+        if not length.max() < 0.5:
+            moves = np.abs(design.matrix.to_rows(change)).max(axis=2, keepdims=True)
+            step = step * np.minimum(limit * self.response.unit / moves, 1.0)
+        return step, length
 
-    def _extra(self, points: Array) -> Array:
-        return points[:, self.root_slice.stop :]
+    # The integral over them
 
-    def _exact_gradient(self, points: Array, start: Array, run: int) -> list[Array]:
+    def _exact_gradient(self, start: Array, run: int, points: Array) -> list[Array]:
         """Values, gradients and modes. In each `run` of close points, the first starts the rest."""
-        if run == 1 or self.is_cheap(len(points) - 1):
-            return self.in_parts(self._evaluate, points, 1, start, EXACT_MODE_STEP)
-        values, gradients = np.empty(len(points)), np.empty(points.shape)
-        places = np.arange(len(points)).reshape(-1, run)
-        for part in (places[own] for own in blocks(len(places), self.cells)):
-            first, rest = part[:, 0], part[:, 1:].ravel()
-            values[first], gradients[first], modes = self._exact_gradient(points[first], start, 1)
-            owners = np.repeat(np.arange(len(first)), run - 1)
-            for own in blocks(len(rest), self.cells):  # one Newton step takes each to its modes
-                near = points[rest[own]], 1, modes[owners[own]], NEAR_MODE_STEP
-                values[rest[own]], gradients[rest[own]], _ = self._evaluate(*near)
-        return [finite(values), gradients, modes]
-
-    def _evaluate(
-        self, points: Array, order: int, start: Array, tolerance: float
-    ) -> tuple[Array, Array, Array]:
-        """Values, gradients and modes. The slowest points of a batch go on by themselves."""
-        modes = self.modes(
-            points, start, tolerance, len(points) // 3 * (not self.is_cheap(len(points)))
+        if run == 1:
+            return self.in_parts(lambda one: self._evaluate(one, start, 1, EXACT_MODE_STEP), points)
+        modes, owners = self._modes(points[::run], start, MODE_STEP), np.arange(len(points)) // run
+        return self.in_parts(
+            lambda part, own: self._evaluate(part, modes[own], 1, MODE_STEP), points, owners
         )
-        values, gradients = self._differentiate(points, modes, order)
-        if len(slow := np.flatnonzero(modes.pending)):
-            found = self._evaluate(points[slow], order, modes.effects[slow], tolerance)
-            values[slow], gradients[slow], modes.effects[slow] = found
-        return values, gradients, modes.effects
 
-    def _differentiate(self, points: Array, modes: Modes, order: int) -> tuple[Array, Array]:
-        """The modes, and the curvature there, move with the parameters."""
-        (effects, _, eta, extra, score, observed, pull, equations, _), matrix = (
-            modes,
-            self.design.matrix,
-        )
-        values, slopes = self.integrate(modes, order)
-        values = values + self.response.constants(extra).sum(axis=-1)
+    def _evaluate(self, points: Array, start: Array, order: int, tolerance: float) -> list[Array]:
+        """Values, gradients and modes. The modes, and the curvature there, move with the points."""
+        state = self._state(points, self._modes(points, start, tolerance))
+        (effects, values, eta, extra, score, observed, pull, equations) = state
+        by_effect, slopes = self._integrate(state, order)
+        values = values + by_effect.sum(axis=1) + self.response.constants(extra).sum(axis=-1)
         if slopes is None:
-            return values, np.empty((len(points), 0))
-        roots, half_variances = equations.roots, equations.variances() * (slopes.log_det / 2)
+            return [values]
+        matrix, roots = self.design.matrix, equations.roots
+        half_variances = equations.variances() * (slopes.log_det / 2)
         skew = half_variances * self.response.third(eta, extra, observed)
         shift = equations.solve(roots.times(matrix.from_rows(skew[:, None]), True) + slopes.effects)
         move = matrix.to_rows(roots.times(shift))[:, 0]
         indirect = skew - observed * move
         by_roots = roots.slopes(matrix.from_rows(indirect[:, None]), effects)
         by_roots += roots.slopes(pull, shift) + slopes.roots
-        parts = [
-            (slopes.eta + indirect) @ self.columns,
-            by_roots * root_slopes(points[:, self.root_slice]),
-        ]
-        if slopes.extra is not None:
-            by_score, by_observed = self.response.slopes(eta, extra, score, observed)
-            rows = slopes.extra + move * by_score - half_variances * by_observed
-            parts.append(rows.sum(axis=1, keepdims=True))
-        return values, np.hstack(parts)
+        by_roots *= root_slopes(points[:, self.root_slice])
+        gradient = [(slopes.eta + indirect) @ self.columns, by_roots]
+        if extra.size:
+            by_score, by_observed = self.response.log_slopes(eta, extra)
+            rows = slopes.extra + move * score * by_score - half_variances * observed * by_observed
+            gradient.append(rows.sum(axis=1, keepdims=True))
+        return [values, np.hstack(gradient), effects]
 
+    def _integrate(self, state: _State, order: int) -> tuple[Array, _Slopes | None]:
+        """What each effect adds to the value at the modes and, with an `order` of 1, the slopes."""
+        equations = state.equations
+        if self.nodes > 1:
+            return self._quadrature(state, order)
+        if not order:
+            return -equations.log_pivots / 2, None
+        extra = state.extra.size and self.response.density_slopes(state.eta, state.extra)
+        roots = equations.roots.slopes(state.pull, state.effects) - equations.log_det_slopes() / 2
+        return -equations.log_pivots / 2, _Slopes(state.score, roots, extra)
 
-def _penalty(effects: Array) -> Array:
-    return np.einsum("brq,brq->b", effects, effects) / 2
+    def _quadrature(self, state: _State, order: int) -> tuple[Array, _Slopes | None]:
+        """The nodes of each group are centred on its mode, and scaled by the curvature there."""
+        design, response, equations, modes = self.design, self.response, state[-1], state[0][:, 0]
+        root, spread = equations.roots.factors[0][:, 0], np.exp(-equations.log_pivots / 2)
+        add_up = RowMatrix.adding(design.codes, design.levels).from_rows
+        at_mode = add_up(response.kernels(state.eta, state.extra)) - modes**2 / 2
+        score, extra = np.zeros((2, *state.eta.shape))
+        total, by_root, by_mode, by_spread = np.zeros((4, *modes.shape))
+        for node, mass in zip(*np.polynomial.hermite_e.hermegauss(self.nodes), strict=True):
+            effects = modes + node * spread
+            eta = state.eta + design.matrix.to_rows(root * node * spread)
+            logs = add_up(response.kernels(eta, state.extra)) + (node**2 - effects**2) / 2 - at_mode
+            shares = np.nan_to_num(mass * np.exp(logs))  # zero outside the range of the mean
+            total += shares
+            if order:
+                weights = shares.take(design.codes, axis=1)
+                own = np.where(weights > 0, weights * response.expand(eta, state.extra)[1], 0.0)
+                pull = design.matrix.from_rows(own)
+                slope = root * pull - shares * effects
+                score += own
+                by_root += pull * effects
+                by_mode += slope
+                by_spread += slope * node
+            if order and state.extra.size:
+                slopes = response.density_slopes(eta, state.extra)
+                extra += np.where(weights > 0, weights * slopes, 0.0)
+        by_effect = np.log(total * spread / math.sqrt(2 * math.pi))
+        if not order:
+            return by_effect, None
+        factor, by_row = 1 + spread * by_spread / total, total.take(design.codes, axis=1)
+        by_root = by_root / total - factor * root * equations.products.first[:, 0, 0] * spread**2
+        moving = by_root.sum(axis=1, keepdims=True), extra / by_row, (by_mode / total)[:, None]
+        return by_effect, _Slopes(score / by_row, *moving, factor.take(design.codes, axis=1))

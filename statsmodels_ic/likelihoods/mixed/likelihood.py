@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
 from ...errors import ICError
 from ...flags import FitFlag
 from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
+from ...numerics.linalg import block_diagonal
 from ...numerics.newton import Optimum, best_optimum, maximise
 from ...numerics.tolerances import (
     BOUNDARY_CURVATURE,
@@ -25,27 +25,47 @@ from ...numerics.tolerances import (
     ZERO_ROOT_LOSS,
     ZERO_START,
 )
-from ..base import Block, Likelihood, NullFit
-from .covariance import Covariance, Covariances, from_roots, to_roots
-from .design import RandomDesign, RowMatrix
+from ..base import Likelihood, NullFit
+from ..maximum import Restart
+from .covariance import LEAST_VARIANCE, Covariance, Covariances, from_roots, to_roots
+from .design import Effects, RandomDesign, RowMatrix
 from .equations import Roots
 
 STEP = 1e-5
 """For differences of exact gradients, in coordinates of order 1."""
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
-PROBES = np.array([0.0, 0.25, 4.0, 16.0])
+MULTIPLES = np.array([0.0, 0.25, 4.0, 16.0])
 """At these multiples of each covariance's roots, a maximum is tested for a higher one."""
 ENOUGH_LEVELS = 20
 """With as many levels of every factor, that test is spared."""
 ENOUGH_ROWS = 5000
 """With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
 
-Gradient = Callable[[Array], tuple[Array, Array]]
+Gradient = Callable[[Array], Sequence[Array]]
+"""Maps points to their values and gradients, and perhaps to more."""
 
 
 class MixedLikelihood(Likelihood):
     """The coordinates: fixed effects, the stretched roots of each covariance, any dispersion.
+
+    `LinearMixedLikelihood` and `LaplaceLikelihood` each define the `Likelihood` methods and:
+
+    ``cells``
+        About how many numbers one point needs at a time.
+    ``evaluate(points, order)``
+        The values at a few points, and with an order of 1 their gradients.
+    ``first_roots()``
+        A rough estimate of the roots.
+    ``maximise_from(roots, tolerance)``
+        A maximum near these roots. Of its expansion, only the value need be filled in.
+    ``conditional(points)``
+        At a few points: the modes of the standardised random effects given the data, and the
+        log-likelihood split into a term a row and a term an effect.
+    ``keep_rows(rows)``
+        Cut all but the `design` down to these rows.
+    ``variances(point)``
+        On the scale of the link, those due to the fixed effects, the random ones, and the residual.
 
     Attributes
     ----------
@@ -54,78 +74,82 @@ class MixedLikelihood(Likelihood):
     design : RandomDesign
         On standardised columns.
     covariances : Covariances
-    dispersion_blocks : sequence of Block
-        The scale or alpha, if there is one.
+    has_alpha : bool
+        Whether the last coordinate is the root of a negative binomial's alpha, which may be zero.
     known_roots : ndarray or None
         An earlier estimate, from which to look for the maximum.
     max_steps : int
         Of each run of Newton's method.
     """
 
-    dispersion_blocks: Sequence[Block]
+    cells: int
+    evaluate: Callable[[Array, int], Sequence[Array]]
+    first_roots: Callable[[], Array]
+    maximise_from: Callable[[Array, float], Optimum]
+    conditional: Callable[[Array], tuple[Array, Array, Array]]
+    keep_rows: Callable[[Array], None]
+    variances: Callable[[Array], tuple[float, float, float]]
+    has_alpha = False
     known_roots: Array | None = None
     max_steps = 100
 
-    def __init__(self, independent: Any, design: RandomDesign, covariances: Covariances) -> None:
-        self.independent, self.design, self.covariances = independent, design, covariances
-        self.coefficients, self.size = independent.coefficients, design.n
-        self.root_slice = slice(self.coefficients.size, self.coefficients.size + design.root_count)
-
-    # For subclasses
-
-    @property
-    def cells(self) -> int:
-        """About how many numbers one point needs at a time."""
-        raise NotImplementedError
-
-    def evaluate(self, points: Array, order: int) -> tuple[Array, Array]:
-        """The values at a few `points`, and with an `order` of 1 their gradients."""
-        raise NotImplementedError
-
-    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
-        """A maximum near these `roots`. Of its expansion, only the value need be filled in."""
-        raise NotImplementedError
-
-    def first_roots(self) -> Array:
-        """A rough estimate of the roots."""
-        raise NotImplementedError
-
-    def effects(self, point: Array) -> Array:
-        """The modes of the standardised random effects, given the data."""
-        raise NotImplementedError
-
-    def group_terms(self, points: Array) -> tuple[Array, Array]:
-        """The log-likelihood at a few `points`, split into a term a row and a term an effect."""
-        raise NotImplementedError
-
-    def keep_rows(self, rows: Array) -> None:
-        """Cut all but the `design` down to these rows."""
-        raise NotImplementedError
+    def __init__(
+        self, independent: Any, terms: Sequence[Effects], unit: float, weights: Array | None = None
+    ) -> None:
+        self.independent, self.coefficients = independent, independent.coefficients
+        self.covariances = Covariances(Covariance(term, unit, weights) for term in terms)
+        self.size, first = len(independent.basis.columns), self.coefficients.size
+        self.design = RandomDesign([own.effects for own in self.covariances], self.size)
+        self.root_slice = slice(first, first + self.design.root_count)
+        self.blocks = [covariance.block() for covariance in self.covariances]
 
     # Values
 
     def loglike(self, points: Array) -> Array:
-        return self.in_parts(self.evaluate, points, 0)[0]
+        return self.in_parts(lambda part: self.evaluate(part, 0), points)[0]
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
-        values, gradients = self.in_parts(self.evaluate, points, 1)
+        values, gradients, *_ = self.in_parts(lambda part: self.evaluate(part, 1), points)
         return values, gradients
 
-    def in_parts(self, method: Callable[..., Any], points: Array, *arguments: Any) -> list[Array]:
+    def in_parts(self, method: Callable[..., Any], points: Array, *others: Array) -> list[Array]:
         """Apply a `method` that gives log densities and more to few points at a time."""
+        if not len(points):
+            return [np.empty(0), np.empty(points.shape), np.empty((0, *points.shape[1:] * 2))]
         with np.errstate(all="ignore"):  # a point too far out has no likelihood
-            runs = blocks(len(points), self.cells) if len(points) else ()
-            parts = [method(points[run], *arguments) for run in runs]
-        if not parts:
-            return [np.empty(0), np.empty(points.shape)]
-        values, *others = (
-            parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-        )
-        return [finite(values), *others]
+            runs = blocks(len(points), self.cells)
+            parts = [method(points[run], *(other[run] for other in others)) for run in runs]
+        found = parts[0] if len(parts) == 1 else list(map(np.concatenate, zip(*parts, strict=True)))
+        return [finite(found[0]), *found[1:]]
 
     def roots(self, points: Array) -> Array:
         """The lower triangles of the Cholesky factors."""
         return to_roots(points[..., self.root_slice])
+
+    def to_point(self, params: Array) -> Array:
+        """The coordinates of the user's parameters, in the order of `names`."""
+        fixed, others = np.split(params, [len(self.coefficients.names)])
+        values, scale = np.split(others, [self.design.root_count])
+        roots = self.covariances.each(Covariance.from_values, values)
+        dispersion = self.to_dispersion(scale)
+        return np.concatenate([self.coefficients.from_user @ fixed, from_roots(roots), dispersion])
+
+    def to_dispersion(self, values: Array) -> Array:
+        """The coordinate of any scale or alpha."""
+        return np.log(values)
+
+    @property
+    def separation(self) -> str | None:  # type: ignore[override]
+        """Random effects that have a proper distribution neither cause nor cure it."""
+        return self.independent.separation
+
+    @property
+    def completely_separated(self) -> bool:  # type: ignore[override]
+        return self.independent.completely_separated
+
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        null, size = self.independent.null_fit(flat), self.coefficients.size
+        return null._replace(point=np.append(null.point[:size], self.start[size:]))
 
     # Groups
 
@@ -133,37 +157,29 @@ class MixedLikelihood(Likelihood):
     def groups(self) -> Array:
         """For each row, its group of the outermost factor, numbered from 0."""
         groups, terms = self.design.groups, self.design.terms
-        if not terms:
-            return np.arange(self.design.n)
-        if groups.max() + 1 < min(term.levels for term in terms):
+        if terms and groups.max() + 1 < min(term.levels for term in terms):
             raise ICError(
                 "The random effects are crossed, so no group is independent of the others. Rank "
                 "on AICc, BIC or bic_laplace."
             )
-        return groups
+        return groups if terms else np.arange(self.size)
 
     def group_loglike(self, points: Array) -> Array:
         """The joint log density of each of the `groups`, shape (draws, groups)."""
-        count = int(self.groups.max()) + 1
-        adders = [
-            RowMatrix(own[:, None], np.ones((len(own), 1)), count)
-            for own in (self.groups, self.design.effect_groups)
+        codes = np.append(self.groups, self.design.effect_groups)
+        add_up = RowMatrix.adding(codes, codes.max() + 1).from_rows
+        return self.in_parts(lambda part: [add_up(np.hstack(self.conditional(part)[1:]))], points)[
+            0
         ]
-
-        def add_up(part: Array) -> tuple[Array]:
-            rows, effects = self.group_terms(part)
-            return (adders[0].from_rows(rows) + adders[1].from_rows(effects),)
-
-        return self.in_parts(add_up, points)[0]
 
     def take(self, rows: Array) -> MixedLikelihood:
         """The likelihood of some rows in the same coordinates, for its values and its maximum."""
         part = copy.copy(self)
-        part.known_roots = self.roots(self.start)
-        for name in list(vars(part)):
-            if isinstance(getattr(type(part), name, None), cached_property):
+        for name in vars(self):
+            if isinstance(getattr(type(self), name, None), cached_property):
                 delattr(part, name)
         part.design, part.size = self.design.take(rows), len(rows)
+        part.known_roots = self.roots(self.start)
         part.keep_rows(rows)
         return part
 
@@ -175,12 +191,11 @@ class MixedLikelihood(Likelihood):
         with np.errstate(all="ignore"):
             start = self.first_roots() if self.known_roots is None else self.known_roots
             best = self.maximise_from(start, REGRESSION_GAIN)
-            for roots in self._further_starts(best):
+            for roots in self._further_roots(best):
                 rough = self.maximise_from(roots, FURTHER_START_GAIN)
                 if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
                     near = self.roots(rough.point)
-                    if not near.any():
-                        near = self.covariances.each(Covariance.widened, near, ZERO_START)
+                    near = near if near.any() else self.widened(near, ZERO_START)
                     further = self.maximise_from(near, REGRESSION_GAIN)
                     best = best_optimum([best, further], lambda _: False)
             return self._on_boundary(best)
@@ -188,21 +203,97 @@ class MixedLikelihood(Likelihood):
     @cached_property
     def optimum(self) -> Optimum:
         found = self.maximum
-        if found.expansion.gradient.shape == found.point.shape:
-            return found
-        return found._replace(expansion=self.expand(found.point))
+        is_whole = found.expansion.gradient.shape == found.point.shape
+        return found if is_whole else found._replace(expansion=self.expand(found.point))
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
         """The maximum, moved off any boundary: there the gradient is zero whatever the data."""
-        return self._off_boundary()
-
-    def _off_boundary(self) -> Array:
-        point = self.maximum.point.copy()
+        point, size = self.maximum.point.copy(), self.coefficients.size
         if self.maximum.flags & FitFlag.BOUNDARY:
-            roots = self.covariances.each(Covariance.widened, self.roots(point), 0.02)
-            point[self.root_slice] = from_roots(roots)
+            point[self.root_slice] = from_roots(self.widened(self.roots(point), LEAST_VARIANCE))
+        if self.separation:
+            point[:size] = self.independent.start[:size]
+        if self.has_alpha:
+            point[-1] = max(abs(point[-1]), 1.0)
         return point
+
+    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
+        """A sub-model that left the full model's zero variances may have a higher maximum there."""
+        full, size = self.maximum.point, self.coefficients.size
+        has_left = np.abs(points[:, self._vanishing[full[self._vanishing] == 0]]) > SMALL_ROOT
+        trials = points[members := np.flatnonzero(has_left.any(axis=1))]
+        trials[:, size:] = full[size:]
+        is_near = self.loglike(trials) > values[members] - NEAR_ZERO_LOSS
+        yield members[is_near], trials[is_near]
+
+    def widened(self, roots: Array, ridge: float) -> Array:
+        """The roots after adding `ridge` to every variance."""
+        return self.covariances.each(Covariance.widened, roots, ridge)
+
+    def best_values(self, points: Array) -> Array:
+        """What shows cheaply whether the roots of `points` are promising."""
+        return self.loglike(points)
+
+    def is_cheap(self, count: int) -> bool:
+        """Whether so many more points in a batch add little to the cost of one."""
+        return self.cells * count <= CHEAP_CELLS
+
+    def newton(self, gradient: Gradient, start: Array, tolerance: float) -> tuple[Optimum, Any]:
+        """Maximise a function that has exact gradients. Also give what more it gave there."""
+        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6)
+        found = maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
+        return found, expand.more
+
+    def moment_variances(self, scores: Array, weights: Array) -> Array:
+        """Each effect's variance by moments, from the rows' scores and their variances."""
+        design, variances = self.design, np.zeros(self.design.root_count)
+        pull, information = design.matrix.from_rows(scores), design.diagonal(weights)
+        excess = np.divide(pull**2, information, out=np.ones_like(pull), where=information > 0) - 1
+        by_effect = (places for term in design.places for places in term.T)
+        variances[self.covariances.diagonal] = [
+            excess[places].sum() / information[places].sum() for places in by_effect
+        ]
+        return np.nan_to_num(variances)
+
+    def _further_roots(self, first: Optimum) -> Iterator[Array]:
+        """Small or unbalanced data may have maxima both on a boundary and inside it."""
+        roots, covariances = self.roots(first.point), self.covariances
+        if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
+            yield 3 * self.first_roots()
+        if not first.converged:
+            yield self.first_roots() / 5
+            return
+
+        def gains(trials: Array) -> Array:
+            points = np.tile(first.point, (len(trials), 1))
+            points[:, self.root_slice] = from_roots(trials)
+            return self.best_values(points) - first.value
+
+        has_effects = self.size < ENOUGH_ROWS and (np.abs(roots) >= ZERO_START).any()
+        if has_effects and gains(0 * roots[None])[0] > -NEAR_ZERO_LOSS:
+            yield 0 * roots  # no step leaves it, so it is quickly judged
+        if any(term.levels < ENOUGH_LEVELS for term in self.design.terms) and self.is_cheap(1):
+            is_own = covariances.owner == np.arange(len(covariances))[:, None, None]
+            trials = (np.where(is_own, MULTIPLES[:, None], 1.0) * roots).reshape(-1, len(roots))
+            if (found := gains(trials)).max() > FURTHER_START_GAIN:
+                yield self.widened(trials[found.argmax()], ZERO_START)
+
+    @cached_property
+    def _vanishing(self) -> Array:
+        """The coordinates at whose zero the parameter space ends."""
+        is_edge = np.append(self.covariances.diagonal, self.has_alpha)
+        return self.root_slice.start + np.flatnonzero(is_edge)
+
+    def _on_boundary(self, found: Optimum) -> Optimum:
+        """Set to zero each root that the data cannot tell from it."""
+        for place in self._vanishing[np.abs(to_roots(found.point[self._vanishing])) < SMALL_ROOT]:
+            trial = np.where(np.arange(len(found.point)) == place, 0.0, found.point)
+            if self.loglike(trial[None])[0] > found.value - ZERO_ROOT_LOSS:
+                found = found._replace(point=trial, flags=found.flags | FitFlag.BOUNDARY)
+        return found
+
+    # What the user is told
 
     @cached_property
     def cov(self) -> Array:
@@ -210,7 +301,7 @@ class MixedLikelihood(Likelihood):
         curvature, size = self.optimum.curvature, self.coefficients.size
         values, vectors = eigen(curvature[size:, size:])
         bent = values > BOUNDARY_CURVATURE  # on a boundary, some moves of the roots change nothing
-        axes = linalg.block_diag(np.eye(size), vectors[:, bent]).reshape(len(curvature), -1)
+        axes = block_diagonal(np.eye(size), vectors[:, bent])
         return axes @ np.linalg.inv(positive_definite(axes.T @ curvature @ axes)) @ axes.T
 
     @property
@@ -219,83 +310,45 @@ class MixedLikelihood(Likelihood):
         to_user, size = self.coefficients.to_user, self.coefficients.size
         return to_user @ self.cov[:size, :size] @ to_user.T
 
-    def user_effects(self, point: Array) -> list[Array]:
+    def user_effects(self) -> list[Array]:
         """For each covariance the modes of its effects, shape (levels, effects)."""
-        effects, pairs = self.effects(point), zip(self.covariances, self.design.places, strict=True)
+        with np.errstate(all="ignore"):
+            effects = self.conditional(self.maximum.point[None])[0][0]
+        pairs = zip(self.covariances, self.design.places, strict=True)
         return [effects[places] @ covariance.to_user.T for covariance, places in pairs]
 
-    def singular(self, point: Array) -> list[bool]:
-        """For each covariance, whether it has a variance of zero or a perfect correlation."""
-        zero = (self.roots(point) == 0) & self.covariances.diagonal
-        return [bool(zero[place].any()) for place in self.covariances.places]
+    def notes(self) -> Iterator[str]:
+        """On the maximum: separation, and boundaries."""
+        if self.separation:
+            yield f"separation by {self.separation}: llf is its supremum"
+        for covariance, roots in self.covariances.shares(self.roots(self.maximum.point)):
+            diagonal = np.equal(*covariance.triangle)
+            names = ", ".join(np.array(covariance.names)[diagonal])
+            if not roots[diagonal].all():
+                singular = f"singular fit: of {names}, one is zero or a correlation is 1 or -1"
+                yield singular if covariance.size > 1 else f"{names} is zero"
+        if self.has_alpha and self.maximum.point[-1] == 0:
+            yield "alpha is on its boundary"
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         """Notes on a sub-model's maximum, whose roots come near zero but are not set to it."""
-        is_singular = (np.abs(to_roots(point[self._vanishing()])) < SMALL_ROOT / 100).any()
+        is_singular = (np.abs(to_roots(point[self._vanishing])) < SMALL_ROOT / 100).any()
         return ("singular fit: a variance is zero, or a correlation is 1 or -1",) * int(is_singular)
 
-    def best_values(self, points: Array) -> Array:
-        """What shows cheaply whether the roots of `points` are promising."""
-        return self.loglike(points)
+    def variance_shares(self, point: Array | None = None) -> Array:
+        """The marginal and conditional R^2, at the maximum or another `point`.
 
-    def _further_starts(self, first: Optimum) -> Iterator[Array]:
-        """Small or unbalanced data may have maxima both on a boundary and inside it."""
-        roots, covariances = self.roots(first.point), self.covariances
-        if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
-            yield 3 * self.first_roots()
-        if first.converged and self.size < ENOUGH_ROWS and (np.abs(roots) >= ZERO_START).any():
-            without = first.point.copy()
-            without[self.root_slice] = 0.0
-            if self.best_values(without[None])[0] > first.value - NEAR_ZERO_LOSS:
-                yield 0 * roots  # no step leaves it, so it is quickly judged
-        if not first.converged:
-            yield self.first_roots() / 5
-        elif min(
-            (term.levels for term in self.design.terms), default=ENOUGH_LEVELS
-        ) < ENOUGH_LEVELS and self.is_cheap(1):
-            trials = np.tile(first.point, (len(covariances), len(PROBES), 1))
-            for own, place in zip(trials, covariances.places, strict=True):
-                own[:, self.root_slice][:, place] = from_roots(np.outer(PROBES, roots[place]))
-            values = self.best_values(trials := trials.reshape(-1, len(first.point)))
-            if values.max() > first.value + FURTHER_START_GAIN:
-                best = self.roots(trials[values.argmax()])
-                yield covariances.each(Covariance.widened, best, ZERO_START)
+        On the scale of the link they are the shares of the fixed effects, and of those with the
+        random ones.
+        """
+        totals = np.cumsum(self.variances(self.maximum.point if point is None else point))
+        return totals[:2] / totals[2]
 
-    def _vanishing(self) -> Array:
-        """The coordinates at whose zero the parameter space ends."""
-        return self.root_slice.start + np.flatnonzero(self.covariances.diagonal)
-
-    def _on_boundary(self, found: Optimum) -> Optimum:
-        """Set to zero each root that the data cannot tell from it."""
-        point, places = found.point, self._vanishing()
-        for place in places[np.abs(to_roots(point[places])) < SMALL_ROOT]:
-            trial = np.where(np.arange(len(point)) == place, 0.0, point)
-            if self.loglike(trial[None])[0] > found.value - ZERO_ROOT_LOSS:
-                point = trial
-        if point is found.point:
-            return found
-        return found._replace(point=point, flags=found.flags | FitFlag.BOUNDARY)
-
-    def is_cheap(self, count: int) -> bool:
-        """Whether so many more points in a batch add little to the cost of one."""
-        return self.cells * count <= CHEAP_CELLS
-
-    def newton(
-        self, gradient: Gradient, start: Array, tolerance: float, rough: Array | None = None
-    ) -> Optimum:
-        """Maximise a function that has exact gradients, from any `rough` first curvature."""
-        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, rough)
-        return maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
-
-    # Parameters
-
-    @property
-    def blocks(self) -> Sequence[Block]:  # type: ignore[override]
-        return [*(covariance.block() for covariance in self.covariances), *self.dispersion_blocks]
-
-    def null_fit(self, flat: Array | None = None) -> NullFit:
-        null, size = self.independent.null_fit(flat), self.coefficients.size
-        return null._replace(point=np.append(null.point[:size], self.start[size:]))
+    def random_variances(self, point: Array) -> Array:
+        """The variance that the standardised random effects give each row's linear predictor."""
+        shares = self.covariances.shares(self.roots(point))
+        loads = (own.effects.columns @ own.factors(roots) for own, roots in shares)
+        return sum((np.sum(load**2, axis=(1, 2)) for load in loads), np.zeros(self.size))
 
     def identified(self, beside_scale: bool) -> int:
         """How many variances and covariances the design can tell apart, and from a scale.
@@ -307,70 +360,57 @@ class MixedLikelihood(Likelihood):
         if not design.terms:
             return 0
         width = max(term.size for term in design.terms)
-        probes = np.random.default_rng(0).standard_normal((1, width, design.n))
-        pulled, roots = design.matrix.from_rows(probes), Roots(design, np.eye(design.root_count))
+        vectors = np.random.default_rng(0).standard_normal((1, width, design.n))
+        pulled, roots = design.matrix.from_rows(vectors), Roots(design, np.eye(design.root_count))
         images = design.matrix.to_rows(roots.times(pulled) + roots.times(pulled, transposed=True))
-        flat = np.concatenate([images, probes[:beside_scale]]).reshape(-1, probes.size)
+        flat = np.concatenate([images, vectors[:beside_scale]]).reshape(-1, vectors.size)
         gram = flat @ flat.T
         sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
 
 
-def moment_variances(design: RandomDesign, scores: Array, weights: Array) -> Array:
-    """Each effect's variance by moments, on the diagonals, from the rows' unit-variance scores."""
-    pull = design.matrix.from_rows(scores)
-    information = design.matrix.squared_from_rows(weights)
-    excess = np.divide(pull**2, information, out=np.ones_like(pull), where=information > 0) - 1
-    parts = [np.empty(0)]
-    for places in design.places:
-        variances = excess[places].sum(axis=0) / (information[places].sum(axis=0) + 1e-300)
-        parts.append(np.diag(variances)[np.tril_indices(len(variances))])
-    return np.concatenate(parts)
+def by_differences(gradient: Gradient, points: Array, first: int = 0) -> list[Array]:
+    """The values, gradients and curvatures at `points`, and what more the `gradient` gives there.
 
-
-def by_differences(gradient: Gradient, points: Array) -> Expansion:
-    """Expand at each of `points`, by forward differences of exact gradients."""
+    The curvature is from forward differences, and is left at zero among the `first` coordinates.
+    """
     count, size = points.shape
-    moved = points[:, None] + STEP * np.eye(size + 1, size, -1)
-    values, gradients = gradient(moved.reshape(count * (size + 1), size))
-    gradients = gradients.reshape(count, size + 1, size)
-    curvature = (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
-    return Expansion(values[:: size + 1], gradients[:, 0], curvature + curvature.swapaxes(1, 2))
+    moves = STEP * np.vstack([np.zeros(size), np.eye(size)[first:]])
+    found = gradient((points[:, None] + moves).reshape(count * len(moves), size))
+    gradients, half = found[1].reshape(count, len(moves), size), np.zeros((count, size, size))
+    half[:, first:] = (gradients[:, :1] - gradients[:, 1:]) / STEP
+    half[:, first:, first:] /= 2
+    values, slopes, *more = (part[:: len(moves)] for part in found)
+    return [values, slopes, half + half.swapaxes(1, 2), *more]
 
 
 class _Secant:
-    """Expands by differences, and in between so many times by the BFGS update."""
+    """Expands by differences, and in between so many times by the BFGS update.
 
-    def __init__(self, gradient: Gradient, updates: int, rough: Array | None) -> None:
-        self.gradient, self.updates, self.rough, self.left = gradient, updates, rough, 0
+    It keeps the best `point` so far, its `expansion`, and what `more` the gradient gave there.
+    """
+
+    def __init__(self, gradient: Gradient, updates: int) -> None:
+        self.gradient, self.updates, self.left, self.more = gradient, updates, 0, None
 
     def __call__(self, point: Array) -> Expansion:
-        found = self._update(point) if self.left else None
-        if self.rough is not None:
-            (value,), (gradient,) = self.gradient(point[None])
-            found, self.rough, self.left = (
-                Expansion(value, gradient, self.rough),
-                None,
-                self.updates,
-            )
-        elif found is None:
-            found, self.left = by_differences(self.gradient, point[None]).take(0), self.updates
-            found.curvature[:] += RIDGE * np.eye(len(point))
-        if found.is_finite() and self.updates:
-            self.last = point, found
-        elif not hasattr(self, "last"):
-            self.left = 0
+        if self.left:
+            value, slopes, *more = (part[0] for part in self.gradient(point[None]))
+            bend, left = self._updated(point, slopes)
+        else:
+            value, slopes, bend, *more = (x[0] for x in by_differences(self.gradient, point[None]))
+            bend, left = bend + RIDGE * np.eye(len(point)), self.updates
+        found = Expansion(value, slopes, bend)
+        if self.more is None or (value > self.expansion.value and found.is_finite()):
+            self.point, self.expansion, self.left, self.more = point, found, left, more
         return found
 
-    def _update(self, point: Array) -> Expansion | None:
-        (value,), (gradient,) = self.gradient(point[None])
-        before, last = self.last
-        if not value > last.value:  # the solver takes this step back
-            return Expansion(value, np.full_like(point, np.nan), last.curvature)
-        move, change, self.left = point - before, last.gradient - gradient, self.left - 1
+    def _updated(self, point: Array, gradient: Array) -> tuple[Array, int]:
+        """The curvature, and how many updates may follow: none if the step was not concave."""
+        move, change = point - self.point, self.expansion.gradient - gradient
+        curvature = positive_definite(self.expansion.curvature)
         if not move @ change > 0:
-            return None
-        curvature = positive_definite(last.curvature)
+            return curvature, 0
         pull = curvature @ move
         update = np.outer(change, change) / (move @ change) - np.outer(pull, pull) / (move @ pull)
-        return Expansion(value, gradient, curvature + update)
+        return curvature + update, self.left - 1
