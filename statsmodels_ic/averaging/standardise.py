@@ -70,12 +70,13 @@ def _standardise(
         variables = fitted.variables(group) if has_formula else frozenset(group.labels)
         # Both engines put a level, or the number of a basis function, in square brackets.
         numeric = len(term.factors) - (group.labels[0].count("[") - term.name.count("["))
+        same = (c for c in known if c.variables == variables and np.array_equal(c.raw, raw))
         # formulaic names a boolean's column like a number's.
         is_boolean = not term.factors & numbers and np.isin(raw, (0, 1)).all()
         if has_formula and (numeric <= 0 or is_boolean):
             columns = _TermColumns(raw, raw, variables)
-        elif product := _as_product(raw, variables, known):
-            columns = product
+        elif built := next(same, None) or _as_product(raw, variables, known):
+            columns = built
         elif len(term.factors) == 1:
             columns = _number(raw, variables, counts)
         else:
