@@ -7,15 +7,19 @@ Format 1 named the internal classes of release 0.1.0. They are read as plain rec
 
 from __future__ import annotations
 
+import io
 import pickle
 from contextlib import nullcontext
 from dataclasses import asdict, is_dataclass, replace
+from itertools import starmap
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from . import errors, priors
 from ._compat import restore_formula
+from .adapters.core.base import Adapter
 from .errors import ICError
 from .flags import FitFlag
 from .numerics import Array
@@ -37,24 +41,18 @@ from .selection.stacked import HeldOut, StackedRanking, listed_ranking
 
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
-CANDIDATE_FIELDS = [
-    "name",
-    "llf",
-    "k",
-    "n",
-    "notes",
-    "quasi",
-    "problem",
-    "evidence_shift",
-    "row_order",
-]
+NUMBERS = ("llf", "k", "log_evidence", "quasi_llf")
+"""The fields of `Scores` that are stored as they are."""
+FIELDS = ("name", "llf", "k", "n", "notes", "quasi", "problem", "evidence_shift", "row_order")
+"""Likewise for a `Candidate`."""
 State = dict[str, Any]
 
 
 def dump(ranking: Ranking) -> State:
     """A ranking in format 2."""
-    scoring = {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
-    scoring |= {name: _dump_prior(scoring[name]) for name in ("prior", "model_prior")}
+    scoring = _dump_scoring(
+        {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
+    )
     state = {"format": FORMAT, "space": _dump_space(ranking.space), "scoring": scoring}
     if isinstance(ranking, StackedRanking):
         state["held_out"] = ranking.held_out._asdict()
@@ -81,21 +79,19 @@ def restore(state: State) -> Ranking:
             f"This pickle is of format {state['format']}, and this release reads formats up to "
             f"{FORMAT}. Upgrade {PACKAGE}."
         )
-    options = dict(state["scoring"])
-    options |= {name: _restore_prior(options[name]) for name in ("prior", "model_prior")}
-    whole, choices = state["space"], []
+    scoring, whole, choices = _restore_scoring(state["scoring"]), state["space"], []
     while whole["kind"] == "subset":
         whole, choices = whole["whole"], [whole["note"], *choices]
     space, scores = _restore_space(whole), _restore_scores(state["scores"])
     ranking: Ranking
     if choices or isinstance(space, ListedSpace):
         chosen = space.find(state["space"]["names"]) if choices else None
-        ranking = listed_ranking(space, Scoring(**options), chosen, choices)
+        ranking = listed_ranking(space, scoring, chosen, choices)
         ranking.all_scores = scores
         if isinstance(ranking, StackedRanking):
             ranking.held_out = HeldOut(**state["held_out"])
         return ranking
-    ranking = SearchRanking(space, Scoring(**options))
+    ranking = SearchRanking(space, scoring)
     models = space.find(state["names"])
     ranking.listed = Listed(space.names(models), models, scores, state["log_weights"])
     ranking.totals, ranking.free_inclusion = Totals(**state["totals"]), state["inclusion"]
@@ -115,15 +111,15 @@ def _dump_space(space: ModelSpace) -> State:
             space.space.clashes,
             space.space.largest,
         )
-        state = _search_state(space.full.fit, *subsets, asdict(space.options))
+        state = _search_state(_storable(space.full), *subsets, asdict(space.options))
         return state | {"both_parts": space.term_set.second is not None}
     assert isinstance(space, GivenSpace)
     models = []
     for c in space.candidates:
         if not c.problem and getattr(c.adapter.model, "endog", ()) is not None:
             c.adapter.require_unedited()
-        own = {"fit": c.adapter and c.adapter.fit, "transform": tuple(c.transform)}
-        models.append({name: getattr(c, name) for name in CANDIDATE_FIELDS} | own)
+        own = {"fit": c.adapter and _storable(c.adapter), "transform": tuple(c.transform)}
+        models.append({name: getattr(c, name) for name in FIELDS} | own)
     return {"kind": "compare", "models": models, "notes": space.notes}
 
 
@@ -138,15 +134,7 @@ def _search_state(
 
 def _restore_space(state: State) -> ModelSpace:
     if state["kind"] == "compare":
-        candidates = [
-            Candidate(
-                adapter=_adapter(model["fit"]),
-                transform=ResponseTransform(*model["transform"]),
-                **{name: model[name] for name in CANDIDATE_FIELDS},
-            )
-            for model in state["models"]
-        ]
-        return GivenSpace(candidates, state["notes"])
+        return GivenSpace(list(map(_restore_candidate, state["models"])), state["notes"])
     options = SearchOptions(**state["options"])
     if state["kind"] == "search_orders":
         return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
@@ -162,6 +150,61 @@ def _restore_space(state: State) -> ModelSpace:
     return space
 
 
+def _dump_scores(scores: Scores) -> State:
+    return {
+        **{name: getattr(scores, name) for name in NUMBERS},
+        "flags": {flag.name: scores.has(flag) for flag in FitFlag if scores.has(flag).any()},
+        "note": list(scores.note),
+        "refusal": [error and (type(error).__name__, str(error)) for error in scores.refusal],
+    }
+
+
+def _restore_scores(state: State) -> Scores:
+    scores = Scores.blank(len(state["llf"]))
+    for name in (*NUMBERS, "note"):
+        getattr(scores, name)[:] = state[name]
+    for name, rows in state["flags"].items():
+        scores.flag(rows, FitFlag[name])
+    for row, refusal in enumerate(state["refusal"]):
+        scores.refusal[row] = refusal and getattr(errors, refusal[0], ICError)(refusal[1])
+    return scores
+
+
+def _dump_scoring(options: State) -> State:
+    """Each of our priors becomes its name and arguments. Anything else is the user's, and stays."""
+    for option in ("prior", "model_prior"):
+        prior, name = options[option], type(options[option]).__name__
+        if isinstance(prior, Record) or getattr(priors, name, None) is type(prior):
+            arguments = asdict(prior) if is_dataclass(type(prior)) else vars(prior)
+            options[option] = name, dict(starmap(_argument, arguments.items()))
+    return options
+
+
+def _argument(key: str, value: Any) -> tuple[str, Any]:
+    if not key.startswith("_"):
+        return key, value
+    key, labels, values = value.name, value.labels, value.values  # a mean or a spread
+    if labels is None:
+        return key, values
+    return key, pd.DataFrame(values, labels, labels) if values.ndim > 1 else pd.Series(
+        values, labels
+    )
+
+
+def _restore_scoring(state: State) -> Scoring:
+    ours = {x: state[x] for x in ("prior", "model_prior") if isinstance(state[x], tuple)}
+    return Scoring(**state | {x: getattr(priors, name)(**own) for x, (name, own) in ours.items()})
+
+
+# Fits
+
+
+def _restore_candidate(state: State) -> Candidate:
+    own = {name: state[name] for name in FIELDS}
+    transform = ResponseTransform(*state["transform"])
+    return Candidate(adapter=_adapter(state["fit"]), transform=transform, **own)
+
+
 def _adapter(fit: Any) -> Any:
     """That of any unpickled fit, with the terms of its formula, whichever statsmodels wrote it."""
     try:
@@ -174,47 +217,40 @@ def _adapter(fit: Any) -> Any:
     return None if fit is None else adapter_for(fit)
 
 
-def _dump_scores(scores: Scores) -> State:
-    return {
-        **{name: getattr(scores, name) for name in ("llf", "k", "log_evidence", "quasi_llf")},
-        "flags": {flag.name: scores.has(flag) for flag in FitFlag if scores.has(flag).any()},
-        "note": list(scores.note),
-        "refusal": [error and (type(error).__name__, str(error)) for error in scores.refusal],
-    }
+def _storable(adapter: Adapter) -> Any:
+    """The fit, or a stand-in if its model holds something that pickle refuses."""
+    values = getattr(adapter.model, "__dict__", {}).values()
+    kinds = {type(v[0] if isinstance(v, list) and v else v).__name__ for v in values}
+    return _FitPickler(adapter) if kinds & {"DesignInfo", "flatiter"} else adapter.fit
 
 
-def _restore_scores(state: State) -> Scores:
-    scores = Scores.blank(len(state["llf"]))
-    for name in ("llf", "k", "log_evidence", "quasi_llf", "note"):
-        getattr(scores, name)[:] = state[name]
-    for name, rows in state["flags"].items():
-        scores.flag(rows, FitFlag[name])
-    for row, refusal in enumerate(state["refusal"]):
-        scores.refusal[row] = refusal and getattr(errors, refusal[0], ICError)(refusal[1])
-    return scores
+class _FitPickler(pickle.Pickler):
+    """Pickles a fit that holds patsy's terms or NumPy's iterators, and is unpickled as that fit."""
+
+    def __init__(self, adapter: Adapter) -> None:
+        self.adapter, self.file = adapter, io.BytesIO()
+        super().__init__(self.file)
+        self.dump(adapter.fit)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.file.getvalue(),)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.flatiter):
+            return getattr, (value.base, "flat")
+        if type(value).__name__ != "DesignInfo":
+            return NotImplemented
+        data = self.adapter.model.data
+        for name, own in vars(data).items():
+            if own is value:  # the data evaluate their formula again as they are unpickled
+                return getattr, (data, name)
+        raise ICError(
+            f"This {self.adapter.kind} cannot be pickled: it keeps terms of a formula that patsy "
+            "can neither store nor rebuild. Fit it from arrays or with formulaic, or save .table."
+        )
 
 
-def _dump_prior(prior: Any) -> Any:
-    """One of our priors as its name and arguments. Anything else is the user's, and stays."""
-    name = type(prior).__name__
-    if not (isinstance(prior, Record) or getattr(priors, name, None) is type(prior)):
-        return prior
-    arguments = {}
-    for key, value in (asdict(prior) if is_dataclass(type(prior)) else vars(prior)).items():
-        if key.startswith("_"):  # a mean or a spread, which may have labels
-            key, labels, value = value.name, value.labels, value.values
-            if labels is not None:
-                value = (
-                    pd.Series(value, labels)
-                    if value.ndim == 1
-                    else pd.DataFrame(value, labels, labels)
-                )
-        arguments[key] = value
-    return name, arguments
-
-
-def _restore_prior(state: Any) -> Any:
-    return getattr(priors, state[0])(**state[1]) if isinstance(state, tuple) else state
+# Files
 
 
 class Record:
@@ -262,10 +298,7 @@ def read(path: Any) -> Any:
 
 def from_format_1(old: Any) -> Ranking:
     """The ranking that a `Record` stands for, weighed again."""
-    options = vars(old.scoring)
-    options |= {
-        name: _restore_prior(_dump_prior(options[name])) for name in ("prior", "model_prior")
-    }
+    scoring = _restore_scoring(_dump_scoring(vars(old.scoring)))
     if not hasattr(old, "candidates"):
         problem, work = old._problem, vars(old._job.effort)
         work |= {"progress": None if work["progress"] else False}
@@ -273,11 +306,11 @@ def from_format_1(old: Any) -> Ranking:
         state = _search_state(
             problem.fit, terms.names, terms.kept, subsets.clashes, subsets.largest, work
         )
-        return SearchRanking(_restore_space(state), Scoring(**options))
+        return SearchRanking(_restore_space(state), scoring)
     candidates = []
     for c in old.candidates:  # that format tells only in its notes that k= or n= was given
         given = [x for x in "kn" if any(text.startswith(f"{x} given") for text in c.notes)]
         stated, problem = {x: getattr(c, x) for x in given}, c.problem if c.fit is None else None
         candidates.append(Candidate(c.name, _adapter(c.fit), problem=problem, stated=stated))
     assemble(candidates, None, False)
-    return ListedRanking(GivenSpace(candidates, old._given_notes), Scoring(**options))
+    return ListedRanking(GivenSpace(candidates, old._given_notes), scoring)

@@ -15,7 +15,9 @@ from scipy import stats
 
 import statsmodels_ic as ic
 from statsmodels_ic import priors, storage
+from statsmodels_ic.data.formula import current_engine
 from statsmodels_ic.searching import ranking as search_ranking
+from tests.adapters.examples import EXAMPLES
 from tests.datasets import load
 
 OLD = Path(__file__).parent / "data" / "format_1"
@@ -61,6 +63,27 @@ def test_a_pickle_names_nothing_internal_and_opens_whole(name):
     pd.testing.assert_series_equal(twin.inclusion_error, result.inclusion_error)
     pd.testing.assert_series_equal(twin.rank("bic").weights, result.rank("bic").weights)
     np.testing.assert_allclose(twin.best.params, result.best.params)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["conditional_logit", "ordered_logit", "beta", "student"])
+def test_fits_that_statsmodels_cannot_pickle_open_whole(name):
+    data = EXAMPLES[name].data(60)
+    fit = EXAMPLES[name].fit(data, ["x1", "x2"])
+    for result in (fit.compare(EXAMPLES[name].fit(data, ["x1"])), ic.search(fit)):
+        twin = reloaded(result)
+        pd.testing.assert_series_equal(twin.rank("bic").weights, result.rank("bic").weights)
+        pd.testing.assert_series_equal(twin.average().params, result.average().params)
+        np.testing.assert_allclose(twin.best.params, result.best.params)
+    if name != "conditional_logit":
+        np.testing.assert_allclose(twin.best.predict(data), result.best.predict(data))
+
+
+@pytest.mark.skipif(current_engine() != "patsy", reason="formulaic can store its terms")
+def test_terms_that_cannot_be_stored_are_named_as_the_cause():
+    fit = EXAMPLES["gam"].fit(EXAMPLES["gam"].data(60), ["x1"])
+    with pytest.raises(ic.ICError, match=r"GLMGam cannot be pickled.*patsy"):
+        pickle.dumps(ic.compare(fit))
 
 
 def test_an_average_keeps_its_options():
