@@ -103,7 +103,9 @@ class Summary:
             The key by which ``\ref`` finds a table with a caption.
         """
         if label is not None and not (caption is not None and _LABEL.fullmatch(str(label))):
-            raise ICError(f"label= needs caption= and a key such as 'tab:models', not {label!r}.")
+            raise ICError(
+                f"label= needs a caption=, and a key such as 'tab:models', not {label!r}."
+            )
         tables, lines = latex.tables(self._cells(exported=True))
         facts = " ".join(
             rf"\mbox{{{fact}.}}" if len(fact) < 40 else f"{fact}."  # a short one stays on a line
