@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy import special
@@ -18,7 +19,7 @@ from .families import binomial
 from .links import LOGISTIC, NORMAL, Latent, Link
 from .maximum import BOUNDARY
 from .objective import Index, Rows, RowSum
-from .regression import RegressionLikelihood
+from .regression import RegressionLikelihood, null_height
 from .single_index import SingleIndexLikelihood
 from .warped import WarpedLikelihood, gamma_warp
 
@@ -127,10 +128,18 @@ class MultinomialLikelihood(CategoryLikelihood):
 
 
 def _log_softmax(chosen: Array, *predictors: Value) -> Value:
-    top = reduce(np.maximum, map(jets.plain, predictors), 0.0)
-    total = sum((jets.exp(eta - top) for eta in predictors), np.exp(-top))
-    linear = sum((eta * rows for eta, rows in zip(predictors, chosen.T, strict=True)), -top)
-    return linear - jets.log(total)
+    etas = [jets.plain(eta) for eta in predictors]
+    is_large = not all(np.max(eta) < jets.LARGEST_EXPONENT for eta in etas)
+    top = reduce(np.maximum, etas, 0.0) if is_large else 0.0
+    odds = [np.exp(eta - top if is_large else eta) for eta in etas]
+    total = sum(odds, np.exp(-top))
+    values = sum(map(np.multiply, etas, chosen.T), -top - np.log(total))
+    if not (order := jets.order_of(*predictors)):
+        return values
+    shares = [own / total for own in odds]
+    pairs = combinations_with_replacement(range(len(shares)), 2) if order > 1 else ()
+    seconds = {(i, j): shares[i] * (shares[j] - 1 if i == j else shares[j]) for i, j in pairs}
+    return jets.compose(values, predictors, list(map(np.subtract, chosen.T, shares)), seconds)
 
 
 class OrderedLikelihood(CategoryLikelihood):
@@ -161,11 +170,15 @@ class OrderedLikelihood(CategoryLikelihood):
         self.coefficient_guess = np.zeros(basis.rank)
         self.coefficient_guess[0] = -guess[0] - offset.mean()
         self.blocks = [Gaps(cuts[1:], np.diff(guess))] if cuts[1:] else []
-        top = len(cuts)
+        # The predictors run to the threshold below a row's category, or to the first one.
+        lower = np.arange(len(cuts) - 1) < self.codes[:, None] - 1
+        index = Index.of(np.hstack([-basis.columns, lower]), offset=-offset)
+        gap = Index.of(np.eye(len(cuts) + 1)[self.codes, 1:-1], basis.rank)
+        places, is_highest = np.arange(len(codes)), self.codes == len(cuts)
         self.objective = RowSum(
-            self._rows(self._lowest, self.codes == 0, [0]),
-            self._rows(self._between, (self.codes > 0) & (self.codes < top), [0, 1]),
-            self._rows(self._highest, self.codes == top, [1]),
+            Rows(self._lowest, None, [index], places).take(self.codes == 0),
+            Rows(self._between, None, [index, gap], places).take((self.codes > 0) & ~is_highest),
+            Rows(self._highest, None, [index], places).take(is_highest),
         )
 
     def information(self, point: Array) -> Array:
@@ -176,10 +189,11 @@ class OrderedLikelihood(CategoryLikelihood):
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
         """The other thresholds are flat too."""
-        null = super().null_fit(flat)
-        assert null is not None
-        thresholds = self._informations(null.point)[1]
-        return null._replace(log_height=null.log_height + flat_height(thresholds / null.size))
+        flat, point, free = self.null_optimum(flat)
+        size = self.informative_rows(point).sum() if free.size else self.size
+        information, thresholds = self._informations(point)
+        height = null_height(flat, free, information, size) + flat_height(thresholds / size)
+        return NullFit(point, information, size, height, free)
 
     def for_integration(self) -> Likelihood:
         if not self.blocks:
@@ -219,20 +233,11 @@ class OrderedLikelihood(CategoryLikelihood):
         joint = weighted_gram(columns, np.sum(change**2 * inverse, axis=1)[which])
         return joint - cross.T @ solve(thresholds, cross), thresholds
 
-    def _rows(self, function: Callable[..., Value], chosen: Array, sides: Sequence[int]) -> Rows:
-        """The predictors run to the threshold above a row's category (side 0) or below it (1)."""
-        rows, indices = np.flatnonzero(chosen), []
-        for side in sides:
-            gaps = np.arange(len(self.observed) - 2) < (self.codes[rows] - side)[:, None]
-            both = np.asfortranarray(np.hstack([-self.basis.columns[rows], gaps]))
-            indices.append(Index.of(both, offset=-self.offset[rows]))
-        return Rows(function, None, indices, rows)
-
     def _lowest(self, _: None, upper: Value) -> Value:
         return self.latent.log_below(upper)
 
-    def _between(self, _: None, upper: Value, lower: Value) -> Value:
-        log_upper = self.latent.log_below(upper)
+    def _between(self, _: None, lower: Value, gap: Value) -> Value:
+        log_upper = self.latent.log_below(lower + gap)
         return log_upper + jets.log_complement(self.latent.log_below(lower) - log_upper)
 
     def _highest(self, _: None, lower: Value) -> Value:

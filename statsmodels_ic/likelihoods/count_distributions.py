@@ -16,16 +16,16 @@ from .extras import Dispersion, Extra, Overdispersion
 
 OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
 """Gives the prior, at the Poisson end, the height ``sqrt(i / 2 pi)`` with information i = 1/2."""
+LARGEST_LOG_MEAN = 300.0
+"""Here a count is surely above any limit, and further on the derivatives would overflow."""
+LARGE_LOG_SIZE = math.log(1e5)
+"""Beyond it, a difference of log gammas loses more digits than Stirling's series."""
 
 
 def why_not_counts(response: Array) -> str | None:
     """Why a count model of `response` has only a quasi-likelihood, if so."""
     whole = np.abs(response - np.round(response)).max() < WHOLE_NUMBER
     return None if whole else "its response is not made of whole counts"
-
-
-LARGEST_LOG_MEAN = 300.0
-"""Here a count is surely above any limit, and further on the derivatives would overflow."""
 
 
 class Counts:
@@ -220,16 +220,20 @@ class GeneralizedPoisson(CountDistribution):
 
 def log_rising(counts: Array | float, log_size: Value) -> Value:
     """``log(gamma(size + count) / gamma(size) / size ** count)``."""
-    size = jets.exp(log_size)
-    small = jets.plain(size) < 1e5
-    direct = series = None
-    if small.any():
-        direct = jets.log_gamma(size + counts) - jets.log_gamma(size) - counts * log_size
-    if not small.all():  # the two log gammas would cancel, so take Stirling's series
-        inverse = jets.exp(-log_size)
-        growth = jets.log1p(counts * inverse)
-        remainder = inverse * (jets.exp(-growth) - 1) * (1 / 12)
-        series = (size + (counts - 0.5)) * growth - counts + remainder
-    if direct is None or series is None:
-        return series if direct is None else direct
-    return jets.where(small, direct, series)
+    logs = jets.plain(log_size)
+    size, is_large = np.exp(logs), logs > LARGE_LOG_SIZE
+    total = size + counts
+    direct = jets.smooth(
+        lambda _: special.gammaln(total) - special.gammaln(size) - counts * logs,
+        lambda *_: size * (jets.digamma(total) - jets.digamma(size)) - counts,
+        lambda _, __, slope: (
+            slope + counts + size**2 * (jets.trigamma(total) - jets.trigamma(size))
+        ),
+    )
+    if not np.count_nonzero(is_large):
+        return direct(log_size)
+    inverse = jets.exp(-log_size)  # the two log gammas would cancel, so take Stirling's series
+    growth = jets.log1p(counts * inverse)
+    remainder = inverse * (jets.exp(-growth) - 1) * (1 / 12)
+    series = (jets.exp(log_size) + (counts - 0.5)) * growth - counts + remainder
+    return series if is_large.all() else jets.where(is_large, series, direct(log_size))

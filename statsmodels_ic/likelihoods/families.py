@@ -14,10 +14,10 @@ import numpy as np
 from scipy import special
 
 from ..numerics import Array, finite, jets
-from ..numerics.jets import Jet, Value
+from ..numerics.jets import LARGEST_EXPONENT, Jet, Value
 from . import count_distributions
 from .count_distributions import CountDistribution, Counts
-from .links import LOGISTIC, Link
+from .links import LOGISTIC, NORMAL, Link
 
 SCALE_STEP = 1e-3
 """For differences in the log scale."""
@@ -242,7 +242,9 @@ class LatentBinomial(Binomial):
 
     def _unit_terms(self, eta: Array, order: int) -> list[Array]:
         latent, successes, failures = self.latent, self.response, 1 - self.response
-        below, above = latent.log_cdf(eta), latent.log_sf(eta)
+        below = latent.log_cdf(eta)
+        is_exact = latent is NORMAL and np.max(eta) < 30  # and three times as fast
+        above = jets.log_complement(below) if is_exact else latent.log_sf(eta)
         terms = [successes * below + failures * above]
         if order:
             log_pdf = latent.log_pdf(eta)
@@ -266,9 +268,9 @@ class LogitBinomial(Canonical, Binomial):
 
     def _cumulant(self, eta: Array, order: int) -> list[Array]:
         excess = None
-        if not eta.max(initial=0.0) < 700:  # the odds would overflow
-            excess = np.maximum(eta - 700, 0.0)
-            np.minimum(eta, 700, out=eta)
+        if not eta.max(initial=0.0) < LARGEST_EXPONENT:
+            excess = np.maximum(eta - LARGEST_EXPONENT, 0.0)
+            np.minimum(eta, LARGEST_EXPONENT, out=eta)
         odds = np.exp(eta, out=eta)
         total = odds + 1
         moments = [np.divide(odds, total, out=odds)] if order else []

@@ -75,6 +75,8 @@ class Index(NamedTuple):
     def on(self, rows: Array | slice) -> Index:
         """The same predictor for some of the rows."""
         columns = self.columns if len(self.columns) == 1 else self.columns[rows]
+        if not isinstance(rows, slice):  # a copy, which products with weights read by column
+            columns = np.asfortranarray(columns)
         return Index(columns, self.where, self.offset[rows] if self.has_offset else 0.0)
 
     def along(self, axes: Array) -> Index:

@@ -15,7 +15,13 @@ from ..flags import FitFlag
 from ..numerics import Array, Expansion, LogDensity, eigen, finite, newton_step, weighted_gram
 from ..numerics.linalg import block_diagonal
 from ..numerics.newton import Optimum
-from ..numerics.tolerances import FLAT_LOADING, PERFECT_ROW, PLATEAU_MARGIN, SAME_PREDICTOR
+from ..numerics.tolerances import (
+    FLAT_LOADING,
+    PERFECT_ROW,
+    PLATEAU_MARGIN,
+    QUADRATIC_GAIN,
+    SAME_PREDICTOR,
+)
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
 from .basis import Basis
 from .maximum import (
@@ -123,8 +129,8 @@ class RegressionLikelihood(Likelihood):
             start, first = self.stored_point, self.stored_expansion
             if start is None or first is None:
                 start, first = self.guess, self.objective.expand(self.guess)
-            if not len(self.further_starts) and self._is_only_maximum(start, first):
-                return Optimum(start, first)
+            if not len(self.further_starts) and (near := self._only_maximum(start, first)):
+                return near
             found = maximise_within(
                 self, None, start[None], first=first.as_batch(), further=self.further_starts
             )
@@ -198,13 +204,18 @@ class RegressionLikelihood(Likelihood):
     def stored(self) -> Expansion | None:  # type: ignore[override]
         return None if self.optimum.flat.size else self.optimum.expansion
 
-    def _is_only_maximum(self, point: Array, expansion: Expansion) -> bool:
-        """Whether no step leads higher, and nothing suggests another start."""
-        if not expansion.is_finite() or is_flat(expansion.curvature, self.size):
-            return False
+    def _only_maximum(self, point: Array, expansion: Expansion) -> Optimum | None:
+        """The maximum, if it is a tiny step from `point` and nothing suggests another start."""
+        value, gradient, curvature = expansion
+        if not expansion.is_finite() or is_flat(curvature, self.size):
+            return None
+        step, gain = newton_step(expansion)
         vanishing = [where for block, where in self.block_slices if block.vanishes]
-        is_level = newton_step(expansion)[1] < self.tolerance
-        return is_level and not self._is_vague(expansion.curvature, vanishing, VAGUE)
+        if not gain < QUADRATIC_GAIN or self._is_vague(curvature, vanishing, VAGUE):
+            return None
+        if gain < self.tolerance:
+            return Optimum(point, expansion)
+        return Optimum(point + step, Expansion(value + gain, 0 * gradient, curvature))
 
     @staticmethod
     def _is_vague(curvature: Array, parts: list[slice], limit: float) -> bool:

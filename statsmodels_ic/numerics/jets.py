@@ -21,6 +21,10 @@ Derivatives = dict[Any, Any]
 
 _ONE, _MINUS_ONE = 1.0, -1.0
 """Derivatives that are known by identity, and spare a product."""
+LARGEST_EXPONENT = 700.0
+"""Not far above it, an exponential overflows."""
+SERIES_SIZE = 64
+"""For no more values, a series takes more calls than it is worth."""
 
 
 class Jet:
@@ -159,20 +163,30 @@ def smooth(
     return extended
 
 
+def digamma(x: Array) -> Array:
+    """The derivative of log gamma to 1e-10, by its series at ``x + 4``; faster than scipy's."""
+    if np.size(x) <= SERIES_SIZE:
+        return special.digamma(x)
+    shifted, product = x + 4, x * (x + 3)
+    square = 1 / (shifted * shifted)
+    series = 1 / 12 - square * (1 / 120 - square * (1 / 252 - square * (1 / 240 - square / 132)))
+    steps = (4 * x + 6) * (product + 1) / (product * (product + 2))  # 1 / x to 1 / (x + 3), summed
+    return np.log(shifted) - square * (0.5 * shifted + series) - steps
+
+
 def trigamma(x: Array) -> Array:
-    """The second derivative of log gamma to 1e-8, many times faster than scipy's."""
-    if np.size(x) <= 16:  # the series takes more calls than these values are worth
+    """The second derivative to 1e-8, in the same way and many times as fast."""
+    if np.size(x) <= SERIES_SIZE:
         return special.zeta(2, x)
     inverse = 1 / (x + 4)
     square = inverse * inverse
     series = 1 / 6 - square * (1 / 30 - square * (1 / 42 - square / 30))
-    return (
-        sum(1 / (x + step) ** 2 for step in range(4)) + inverse + square * (0.5 + inverse * series)
-    )
+    steps = sum(1 / (x + step) ** 2 for step in range(4))
+    return steps + inverse + square * (0.5 + inverse * series)
 
 
 def _softplus(x: Array) -> Array:
-    if np.maximum.reduce(x, axis=None, initial=0.0) < 700:
+    if np.maximum.reduce(x, axis=None, initial=0.0) < LARGEST_EXPONENT:
         return np.log1p(np.exp(x))
     return np.logaddexp(0.0, x)
 
@@ -180,7 +194,7 @@ def _softplus(x: Array) -> Array:
 exp = smooth(np.exp, lambda _, value: value, lambda _, value, __: value)
 log = smooth(np.log, lambda x, _: 1 / x, lambda _, __, slope: -slope * slope)
 log1p = smooth(np.log1p, lambda x, _: 1 / (1 + x), lambda _, __, slope: -slope * slope)
-log_gamma = smooth(special.gammaln, lambda x, _: special.digamma(x), lambda x, *_: trigamma(x))
+log_gamma = smooth(special.gammaln, lambda x, _: digamma(x), lambda x, *_: trigamma(x))
 softplus = smooth(
     _softplus, lambda x, value: np.exp(x - value), lambda _, value, slope: slope * np.exp(-value)
 )

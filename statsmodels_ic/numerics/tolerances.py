@@ -7,6 +7,8 @@ LLF_TOLERANCE = 0.01
 
 NEWTON_GAIN = 1e-9
 """Newton's method has converged when its next step promises less than this."""
+QUADRATIC_GAIN = 1e-6
+"""A step that promises less needs no pass over the data to confirm it."""
 STALLED_GAIN = 1e-4
 """A step that cannot be taken counts as rounding if it promises less than this."""
 EQUAL_MAXIMA = 1e-6
