@@ -1,17 +1,38 @@
-"""What every engine offers, and the rule that turns its scores into weights."""
+"""What every engine offers, and how a search puts one to work."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from enum import IntEnum
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ..bayes.submodels import SETTLED_ERROR
 from ..numerics import Array
+from ..selection.model_space import PRINTED_ROWS, ModelSpace
 from ..selection.scores import Scores
-from ..selection.scoring import Scoring
-from .rule import Rule
+from ..selection.scoring import Criterion, Scoring
+from .space import Space, SubsetPrior
+from .workers import SearchOptions
+
+if TYPE_CHECKING:
+    from .adjusted import SubsetTests
+
+LISTED_ERROR, LIGHT_ERROR = 0.05, 0.15
+"""The error that may be left in the log weight of a row far down a table, and of any other."""
+SHORT_TABLE = 32
+"""Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
+
+
+class Tier(IntEnum):
+    """How models are scored: roughly, in a batch at their maxima, or by a fit of each."""
+
+    ROUGH = 0
+    BATCH = 1
+    REFIT = 2
 
 
 class Estimates(NamedTuple):
@@ -57,24 +78,23 @@ class Limits(NamedTuple):
     steps: int
 
 
-@dataclass(frozen=True)
-class LeastSquaresWeights:
-    """Log weights as a function of what a model leaves unexplained in a regression.
+class LeastSquaresWeights(NamedTuple):
+    """Log weights, but for the prior, as a function of what a model leaves of a regression.
 
     Attributes
     ----------
     gram : ndarray
         Of the free terms' columns, each of length 1, and then of the response.
     owner : ndarray
-        The term of each of those columns.
+        The term of each of those columns. A term's columns are adjacent.
     rows : float
         The degrees of freedom that those columns can take up.
-    by_size, by_columns : ndarray
-        What the number of terms adds, and the number of columns.
+    by_columns : ndarray
+        What the number of columns adds.
     log_fit : callable
         What the fit adds, given the number of columns and the unexplained sum of squares.
-    by_term : ndarray or None
-        What each term adds, if these weights only approximate the engine's.
+    is_exact : bool
+        Whether these are the engine's weights, and not an approximation.
     may_be_singular : bool
         Whether some model may be collinear or exact.
     """
@@ -82,15 +102,14 @@ class LeastSquaresWeights:
     gram: Array
     owner: Array
     rows: float
-    by_size: Array
     by_columns: Array
     log_fit: Callable[[Array, Array], Array]
-    by_term: Array | None = None
+    is_exact: bool = False
     may_be_singular: bool = False
 
 
 class Engine:
-    """Scores sub-models. Tier 0 is the quickest, and each higher one leaves a smaller error.
+    """Scores sub-models, and may estimate them.
 
     Attributes
     ----------
@@ -98,38 +117,19 @@ class Engine:
         The parameters of `estimates`, as the full model's likelihood names them.
     to_user : ndarray
         Maps working coefficients to those.
-    settled_error : float
-        Past tier 0, an error this small is left in the weights, but not in the listed models.
-    start : callable or None
-        Gives the parameters from which a model's refit is to start as well.
-    restart : callable or None
-        If a sub-model may have several maxima: from then on, start each of some models also at the
-        maximum of another that is nested in it.
+    origin : ndarray
+        Working coefficients near those of every model.
     """
 
     n: float
     limits: Limits
     names: list[str]
     to_user: Array
-    settled_error = 0.0
-    start: Callable[[Array], Array] | None = None
-    restart: Callable[[Array, Array], None] | None = None
+    origin: Array
 
-    def score(self, models: Array, scoring: Scoring, tier: int) -> Scores:
-        """The models' llf and k, and under ``bic_laplace`` their evidence."""
+    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
+        """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error."""
         raise NotImplementedError
-
-    def listed_error(self, rows: int) -> float:
-        """The error that may be left, past tier 0, in a table of so many `rows`."""
-        return 0.0
-
-    def exact_error(self, scoring: Scoring) -> float:
-        """A log evidence with no larger error counts as that of the model's own fit."""
-        return 0.0
-
-    def finds_higher_maxima(self, models: Array) -> bool:
-        """Whether a slower search gains on any of these. If so, it serves from then on."""
-        return False
 
     def has_estimates(self, scoring: Scoring) -> bool:
         """Whether `estimates` works. If not, an average refits the models."""
@@ -149,13 +149,80 @@ class Engine:
         """Which of `names` each model holds, or with what share several do."""
         raise NotImplementedError
 
-    def least_squares_weights(self, rule: Rule) -> LeastSquaresWeights | None:
+    def least_squares_weights(self, criterion: Criterion) -> LeastSquaresWeights | None:
         """The weights, or an approximation, in the form that informed chains need."""
         return None
 
-    def score_within(self, models: Array, scoring: Scoring, error: float, tier: int = 1) -> Scores:
-        """Score at `tier`, and at higher ones wherever more than `error` is left."""
-        scores = self.score(models, scoring, tier)
-        if len(rough := np.flatnonzero(scores.error > error)):
-            scores.put(rough, self.score_within(models[rough], scoring, error, tier + 1))
+    def start(self, model: Array) -> Array | None:
+        """Where a model's refit is to start as well, if it may have several maxima."""
+        return None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """An engine at work on the packed models of a space, under one scoring.
+
+    Attributes
+    ----------
+    tests : SubsetTests or None
+        What adjusts the scores, if the criterion allows for dependent rows.
+    """
+
+    engine: Engine
+    scoring: Scoring
+    tests: SubsetTests | None
+    space: Space
+    options: SearchOptions
+
+    def score(self, packed: Array, tolerance: Array | float, tier: Tier = Tier.BATCH) -> Scores:
+        """Score at `tier`, and at higher ones wherever the error exceeds the `tolerance`."""
+        scores = self.score_once(packed, tier)
+        if len(rows := np.flatnonzero(scores.error > tolerance)):
+            own = np.broadcast_to(tolerance, len(packed))[rows]
+            scores.put(rows, self.score(packed[rows], own, Tier(tier + 1)))
         return scores
+
+    def score_once(self, packed: Array, tier: Tier) -> Scores:
+        """`Engine.score`, in tasks for the workers."""
+        tasks = [packed[run] for run in self.runs(len(packed), tier)]
+        parts = list(self.options.run(partial(self._score_task, tier), tasks))
+        return parts[0] if len(parts) == 1 else Scores.joined([Scores.blank(0), *parts])
+
+    def runs(self, count: int, tier: Tier) -> list[slice]:
+        """Cut `count` models into tasks."""
+        step = max(8, self.engine.limits.block >> (0, 2, 6)[tier])
+        return [slice(start, start + step) for start in range(0, count, step)]
+
+    def _score_task(self, tier: Tier, packed: Array) -> Scores:
+        scores = self.engine.score(models := self.space.unpack(packed), self.scoring, tier)
+        return scores if self.tests is None else self.tests.adjusted(models, scores)
+
+
+@dataclass(frozen=True)
+class Job(Scorer):
+    """One search: a scorer, and what turns its scores into weights.
+
+    Attributes
+    ----------
+    subsets : ModelSpace
+        What names the models in a refusal. Workers do not get it.
+    """
+
+    criterion: Criterion
+    prior: SubsetPrior
+    subsets: ModelSpace
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"subsets": None}
+
+    def log_weights(self, packed: Array, scores: Scores) -> Array:
+        """Those of models with these `scores`, up to one constant for the whole space."""
+        return self.criterion.log_weights(self.prior.of(packed), scores)
+
+
+def listed_tolerances(count: int) -> Array:
+    """The error that may be left in each row of a table."""
+    tolerances = np.zeros(count)
+    if count > SHORT_TABLE:
+        tolerances[1:PRINTED_ROWS], tolerances[PRINTED_ROWS:] = SETTLED_ERROR, LISTED_ERROR
+    return tolerances

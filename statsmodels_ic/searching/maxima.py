@@ -1,12 +1,15 @@
 """The maxima of a batch of sub-models of any likelihood.
 
-Most are found from a `Quadratic`. The others, and those that leave a boundary or may have several
-maxima, go on by Newton's method.
+Each model starts at the maximum, within its own subspace, of one quadratic approximation. It then
+steps with that fixed Hessian, which the secant updates of limited-memory BFGS adapt to it, so that
+a step costs one gradient. Those that do not settle, leave a boundary or may have several maxima go
+on by Newton's method.
 """
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -14,29 +17,60 @@ from scipy import linalg
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
-from ..likelihoods.maximum import BOUNDARY, LEVELS, VAGUE, is_flat
-from ..numerics import Array, Expansion, stacks
-from ..numerics.newton import Optimum, maximise_batch
+from ..likelihoods.maximum import BOUNDARY, LEVELS, VAGUE, standard_errors
+from ..numerics import Array, Expansion, cholesky, invert_root, positive_definite, stacks
+from ..numerics.newton import Optimum, newton_step
 from ..numerics.tolerances import (
-    EQUAL_MAXIMA,
     FURTHER_START_GAIN,
     LEVEL_GAIN,
     NEAR_ZERO_LOSS,
     REGRESSION_GAIN,
     RIDGE,
+    ROUGH_GAIN,
     SMALL_ROOT,
 )
-from .quadratic import Maxima, Quadratic
+from .space import remembered
 from .subspaces import Subspaces
 
-OTHER_MAXIMUM_ERROR = 0.05
+SECANT_STEPS = 12
+"""The most steps before a model is handed to Newton's method."""
+OTHER_MAXIMUM_ERROR = 0.06
 """Marks a model that may have other maxima, so that it is refitted if it is listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
 """The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
 
 
+class Maxima(NamedTuple):
+    """One entry for each model.
+
+    Attributes
+    ----------
+    points : ndarray
+        In the coordinates of `Subspaces`, after the last step.
+    values : ndarray
+        The log-likelihood that this step promises; NaN if the model failed.
+    errors : ndarray
+        A generous bound on the error of that.
+    flags : ndarray
+    """
+
+    points: Array
+    values: Array
+    errors: Any
+    flags: Any
+
+    @classmethod
+    def unknown(cls, held: Array) -> Maxima:
+        never = np.full(len(held), np.inf)
+        return cls(np.zeros(held.shape), -never, never, np.zeros(len(held), dtype=np.int32))
+
+    def put(self, rows: Any, other: Maxima) -> None:
+        for field, values in zip(self, other, strict=True):
+            field[rows] = values
+
+
 class Maximiser:
-    """Finds the maxima of sub-models.
+    """Finds the maxima of sub-models, and remembers them: they serve every criterion and prior.
 
     Attributes
     ----------
@@ -44,21 +78,18 @@ class Maximiser:
         That of the full model, if it is a fair guide to the others.
     may_separate : bool
         No sub-model is separated unless the full model is.
-    may_have_several : bool
-        Whether sub-models are likely to have several maxima, so that each gets further starts.
+    vanishing : list
+        Each block that may vanish, with its first coordinate.
     further_starts : dict
         By the bytes of a model's coordinates, one more point from which it starts.
     """
 
-    def __init__(self, likelihood: Likelihood, subspaces: Subspaces, size: float) -> None:
-        self.likelihood, self.subspaces, self.size = likelihood, subspaces, size
-        located = [(block, subspaces.first[at.start]) for block, at in likelihood.block_slices]
-        self.vanishing = [(block, place) for block, place in located if block.vanishes]
-        self._inflation = np.zeros(len(subspaces.basis), dtype=bool)
-        for block, where in likelihood.block_slices:
-            self._inflation[where] = block.vanishes and len(block.names) > 1
-        self.optimum: Optimum | None = None
+    def __init__(self, likelihood: Likelihood, subspaces: Subspaces) -> None:
+        self.likelihood, self.subspaces = likelihood, subspaces
+        self.vanishing = [(block, place) for block, place in subspaces.blocks if block.vanishes]
         self.further_starts: dict[bytes, Array] = {}
+        self._known: dict[bool, dict[bytes, Array]] = {}
+        self.optimum: Optimum | None = None
         self.may_separate, self.may_have_several = True, likelihood.hidden_modes
         try:
             optimum = likelihood.optimum
@@ -67,199 +98,124 @@ class Maximiser:
         self.may_separate = bool(optimum.flags & FitFlag.SEPARATED or not optimum.converged)
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
-            self.optimum = optimum
-            if self._inflation.any():
-                axes = np.eye(len(optimum.point))[None]
-                self.may_have_several |= self._spreads(axes, optimum.curvature[None])[0] > VAGUE / 2
+            self.optimum, self.may_have_several = optimum, likelihood.may_have_several
 
-    def __call__(self, held: Array, rough: bool = False, tails: Array | None = None) -> Maxima:
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_known": {}}  # a worker's copy serves one task
+
+    def __call__(self, held: Array, rough: bool = False) -> Maxima:
         """Maximise the models that hold these coordinates.
 
         If `rough`, one that lies far below the full model has little weight, and gets less care.
-        So does one with a small one of the `tails` of `Engine.estimates`.
         """
         rough = rough and self.optimum is not None
-        if self.quadratic is None:
-            never = np.full(len(held), np.inf)
-            found = Maxima(np.zeros(held.shape), -never, never, np.zeros(len(held), dtype=np.int32))
-        else:
-            found = self.quadratic.maximise(held, rough, tails)
-        unsettled = ~np.isfinite(found.errors) | self.may_have_several
-        unsettled |= self._leave_boundaries(found, ROUGH_LEVELS if rough else LEVELS)
-        unsettled |= self._is_on_plateau(found)
-        if self.may_separate and self.optimum is not None:
-            found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
-        if len(rows := np.flatnonzero(unsettled)):
-            found.put(rows, self._newton(held[rows], found.points[rows], found.values[rows]))
-        self._try_zero_variances(held, found, 0.0 if rough else NEAR_ZERO_LOSS)
-        if self.likelihood.levels_off() and not rough:  # it is not concave
-            self._keep_higher(held, found, np.arange(len(held)), self._guesses(held)[0])
-        if self.further_starts:
-            self._try_further_starts(held, found)
-        for _, place in self.vanishing:
-            found.flags[found.points[:, place] < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
-        return found
+        table = remembered(self._known.setdefault(rough, {}), held, partial(self._table, rough))
+        return Maxima(table[:, :-3], table[:, -3], table[:, -2], table[:, -1].astype(np.int32))
+
+    def start_also(self, held: Array, nested: Array) -> None:
+        """From here on, start each of some models also at the maximum of one nested in it."""
+        starts = self(nested).points * held
+        self.further_starts.update(zip(map(np.ndarray.tobytes, held), starts, strict=True))
+        self._known.clear()
 
     @cached_property
     def quadratic(self) -> Quadratic | None:
         """Around the full model's maximum, or else around that of the smallest model."""
         likelihood, optimum = self.likelihood, self.optimum
-        if optimum is None:
-            point = self.subspaces.basis @ self._smallest
-        elif optimum.flags & FitFlag.BOUNDARY and not self.vanishing:
-            point = likelihood.start  # a variance of zero is level ground, which no step leaves
+        if optimum is None or self._has_zero_variance:  # no step leaves a variance of zero
+            point = likelihood.start if optimum else self.subspaces.basis @ self._smallest.points[0]
+            expansion = likelihood.expand(point)
         else:
+            point, expansion = optimum.point, optimum.expansion
+            expansion = expansion._replace(curvature=expansion.curvature.copy())
             # Near its boundary a log has no curvature, and a step would throw it anywhere.
-            curvature = optimum.curvature.copy()
             for block, where in likelihood.block_slices:
                 if block.vanishes and optimum.curvature[where.start, where.start] < 1:
-                    curvature[where, where] += np.eye(len(block.names))
-            expansion = optimum.expansion._replace(curvature=curvature)
-            return Quadratic(likelihood, self.subspaces, optimum.point, expansion, optimum.value)
-        expansion = likelihood.expand(point)
+                    expansion.curvature[where, where] += np.eye(len(block.names))
         if not expansion.is_finite():
             return None
-        highest = None if optimum is None else optimum.value
-        return Quadratic(likelihood, self.subspaces, point, expansion, highest)
+        return Quadratic(likelihood, self.subspaces, point, expansion, optimum and optimum.value)
 
-    def _try_further_starts(self, held: Array, found: Maxima) -> None:
-        rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
-        starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
-        self._keep_higher(held, found, rows, starts)
+    @np.errstate(all="ignore")
+    def _table(self, rough: bool, held: Array) -> Array:
+        """The fields of `Maxima`, side by side."""
+        found = self.quadratic.maximise(held, rough) if self.quadratic else Maxima.unknown(held)
+        unsettled, basis = ~np.isfinite(found.errors) | self.may_have_several, self.subspaces.basis
+        if self.vanishing:
+            levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
+            unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]
+        if self.likelihood.levels_off():  # it is not concave, and steps may stall on its plateau
+            unsettled |= (found.values < self._smallest.values - FURTHER_START_GAIN) | (not rough)
+        if self.may_separate and self.optimum is not None:
+            found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
+        if len(rows := np.flatnonzero(unsettled)):
+            least = -np.inf if self.may_have_several else self._smallest.values
+            starts = np.where(
+                found.values[rows, None] > least, found.points[rows], self._smallest[0]
+            )
+            further = self._smallest.points[: int(self.may_have_several)] @ basis.T
+            found.put(rows, self._newton(held[rows], starts @ basis.T, further))
+        if self._has_zero_variance:
+            self._try_zero_variances(held, found, 0.0 if rough else NEAR_ZERO_LOSS)
+        if self.further_starts:
+            rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
+            self._keep_higher(
+                held, found, rows, [self.further_starts[x.tobytes()] for x in held[rows]]
+            )
+        for _, place in self.vanishing:
+            found.flags[found.points[:, place] < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
+        return np.column_stack(found)
 
-    def _leave_boundaries(self, found: Maxima, levels: Array) -> Array:
-        """Try other levels of the logs that are near minus infinity, where no step moves them.
+    def _newton(self, held: Array, starts: Array, further: Any = ()) -> Maxima:
+        """The likelihood's own method, from working points."""
+        likelihood, basis, found = self.likelihood, self.subspaces.basis, Maxima.unknown(held)
+        main = likelihood.coefficients.size
+        # A slope at infinity is in no doubt, unless other parameters could take its place.
+        thorough = main < len(basis) or likelihood.levels_off() or self.may_have_several
+        for rows, index in stacks.by_width(held, len(basis) + len(basis) ** 2 // 16):
+            axes, upper = np.linalg.qr(basis.T[index].swapaxes(1, 2))
+            best = likelihood.maximise_within(axes, starts[rows], thorough, further=further)
+            ends = np.linalg.solve(upper, axes.swapaxes(1, 2) @ best.point[..., None])[..., 0]
+            found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
+            found.values[rows] = np.where(best.converged, best.value, np.nan)
+            found.errors[rows], found.flags[rows] = np.where(best.converged, 0, np.inf), best.flags
+            if self.may_have_several:
+                is_vague = standard_errors(np.nan_to_num(best.curvature), axes)[:, main:] > VAGUE
+                doubt = is_vague.any(axis=1) | likelihood.hidden_modes
+                found.errors[rows] += OTHER_MAXIMUM_ERROR * doubt
+        possible = FitFlag.SEPARATED.value * self.may_separate
+        found.flags[:] &= possible | FitFlag.BOUNDARY.value * bool(possible or self.vanishing)
+        return found
 
-        Says which models have moved.
-        """
-        moved = np.zeros(len(found.values), dtype=bool)
-        for block, place in self.vanishing:
-            rows = np.flatnonzero(found.points[:, place] < LEVELS[-2])
-            start, basis = found.points[rows], self.subspaces.basis
-            # With slopes beside it, an intercept sent to the boundary would never come back.
-            for level in levels[(levels > BOUNDARY) | (len(block.names) == 1)] if len(rows) else ():
-                start[:, place] = level
-                values = self.likelihood.loglike(start @ basis.T)
-                better = values > found.values[rows] + LEVEL_GAIN
-                found.points[rows[better]], found.values[rows[better]] = (
-                    start[better],
-                    values[better],
-                )
-                moved[rows[better]] = True
-        return moved
+    @cached_property
+    def _smallest(self) -> Maxima:
+        """That of the model with no free terms."""
+        found = self._newton(self.subspaces.always[None], self.likelihood.guess[None])
+        return found._replace(points=np.nan_to_num(found.points))
+
+    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Any) -> None:
+        if len(rows):
+            again = self._newton(held[rows], starts @ self.subspaces.basis.T)
+            better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
+            found.put(rows[better], Maxima(*(field[better] for field in again)))
+
+    @property
+    def _has_zero_variance(self) -> bool:
+        return bool(self.optimum and self.optimum.flags & FitFlag.BOUNDARY and not self.vanishing)
 
     def _try_zero_variances(self, held: Array, found: Maxima, margin: float) -> None:
         """A model that left the full model's zero variances may have a higher maximum there.
 
         It is sought if the value at those variances is less than `margin` below the model's own.
         """
-        optimum, others = self.optimum, slice(self.subspaces.coefficients, None)
-        if optimum is None or not optimum.flags & FitFlag.BOUNDARY or self.vanishing:
-            return
-        basis = self.subspaces.basis
-        has_left = np.abs(found.points @ basis[optimum.point == 0].T) > SMALL_ROOT
+        assert self.optimum is not None
+        basis, others = self.subspaces.basis, slice(self.subspaces.coefficients, None)
+        has_left = np.abs(found.points @ basis[self.optimum.point == 0].T) > SMALL_ROOT
         if len(rows := np.flatnonzero(has_left.any(axis=1))):
             trials = found.points[rows]
-            trials[:, others] = np.linalg.lstsq(basis, optimum.point, rcond=None)[0][others]
+            trials[:, others] = np.linalg.lstsq(basis, self.optimum.point, rcond=None)[0][others]
             is_near = self.likelihood.loglike(trials @ basis.T) > found.values[rows] - margin
             self._keep_higher(held, found, rows[is_near], trials[is_near])
-
-    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Array) -> None:
-        if len(rows):
-            again = self._newton_from(held[rows], starts)
-            better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
-            found.put(rows[better], Maxima(*(field[better] for field in again)))
-
-    def _is_on_plateau(self, found: Maxima) -> Array:
-        """Where the likelihood levels off, steps may stall below even the smallest model."""
-        if not self.likelihood.levels_off():
-            return np.zeros(len(found.values), dtype=bool)
-        least = self.likelihood.loglike((self.subspaces.basis @ self._smallest)[None])[0]
-        return found.values < least - FURTHER_START_GAIN
-
-    def _newton(self, held: Array, points: Array, values: Array) -> Maxima:
-        """From `points` if their `values` beat a safe start; from that too where in doubt."""
-        guesses, guessed = self._guesses(held)
-        is_good = values > np.where(self.may_have_several, -np.inf, guessed)
-        found = self._newton_from(held, np.where(is_good[:, None], points, guesses))
-        # A slope at infinity is in no doubt, unless other parameters could take its place.
-        doubts = ~FitFlag.SEPARATED.value if self.subspaces.coefficients == held.shape[1] else -1
-        rows = np.flatnonzero(is_good & ((found.flags & doubts != 0) | self.may_have_several))
-        starts = [guesses[rows], np.tile(self._smallest, (len(rows), 1))] if len(rows) else []
-        for start in starts[: 1 + self.may_have_several]:
-            again = self._newton_from(held[rows], start)
-            better = ~(again.values < found.values[rows] + EQUAL_MAXIMA) & np.isfinite(again.values)
-            found.put(rows[better], Maxima(*(field[better] for field in again)))
-        return found
-
-    @cached_property
-    def _smallest(self) -> Array:
-        """The maximum of the model with no free terms."""
-        held = self.subspaces.always[None]
-        return np.nan_to_num(self._newton_from(held, self._guesses(held)[0]).points[0])
-
-    def _guesses(self, held: Array) -> tuple[Array, Array]:
-        """Each model's point that is nearest to the likelihood's guess, and the value there."""
-        basis, index = self.subspaces.basis, stacks.padded_index(held)
-        factor = stacks.submatrices(stacks.bordered(basis.T @ basis), index)
-        stacks.cholesky(factor)
-        own = stacks.solve(factor, stacks.bordered(self.likelihood.guess @ basis)[index])
-        points = stacks.scattered(index, own, held.shape[1])
-        return points, self.likelihood.loglike(points @ basis.T)
-
-    def _newton_from(self, held: Array, points: Array) -> Maxima:
-        """Newton's method crawls towards a boundary, so between runs it tries other levels."""
-        found = self._newton_run(held, points, 5 if self.vanishing else 100)
-        for _ in range(3 * bool(self.vanishing)):
-            moved = self._leave_boundaries(found, LEVELS)
-            if not len(rows := np.flatnonzero(moved | np.isinf(found.errors))):
-                break
-            found.put(rows, self._newton_run(held[rows], found.points[rows], 60))
-        failed = np.isinf(found.errors)
-        found.values[failed], found.flags[failed] = np.nan, FitFlag.FAILED.value
-        return found
-
-    def _newton_run(self, held: Array, points: Array, steps: int) -> Maxima:
-        count, size = len(held), len(self.subspaces.basis)
-        found = Maxima(points.copy(), np.zeros(count), np.zeros(count), np.zeros(count, np.int32))
-        for rows, index in stacks.by_width(held, size + size**2 // 16):
-            axes, upper = np.linalg.qr(self.subspaces.basis.T[index].swapaxes(1, 2))
-
-            def expand(at: Array, members: Array, axes: Array = axes) -> Expansion:
-                own = axes[members]
-                value, gradient, curvature = self.likelihood.expand((own @ at[..., None])[..., 0])
-                curvature = own.swapaxes(1, 2) @ curvature @ own + RIDGE * np.eye(at.shape[1])
-                return Expansion(value, (gradient[:, None] @ own)[:, 0], curvature)
-
-            starts = (upper @ np.take_along_axis(points[rows], index, 1)[..., None])[..., 0]
-            best = maximise_batch(None, expand, starts, tolerance=REGRESSION_GAIN, max_steps=steps)
-            ends = np.linalg.solve(upper, best.point[..., None])[..., 0]
-            found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
-            found.values[rows], found.errors[rows] = best.value, np.where(best.converged, 0, np.inf)
-            if self.may_have_several:
-                vague = self._spreads(axes, best.curvature) > VAGUE
-                found.errors[rows] += OTHER_MAXIMUM_ERROR * (vague | self.likelihood.hidden_modes)
-            flat = np.flatnonzero(best.converged & is_flat(best.curvature, self.size))
-            if len(flat) and (self.may_separate or self.vanishing):
-                found.flags[rows[flat]] = self._flat_flags(axes[flat], best.curvature[flat])
-        return found
-
-    def _spreads(self, axes: Array, curvatures: Array) -> Array:
-        """The largest standard error in a regression for a share that may vanish."""
-        values, vectors = np.linalg.eigh(np.nan_to_num(curvatures))
-        loadings = axes[:, self._inflation] @ vectors
-        variances = np.sum(loadings**2 / np.maximum(values, RIDGE)[:, None], axis=2)
-        return np.sqrt(variances.max(axis=1, initial=0.0))
-
-    def _flat_flags(self, axes: Array, curvatures: Array) -> Array:
-        """Whether slopes run off to infinity, or other parameters."""
-        values, vectors = np.linalg.eigh(curvatures)
-        flat = is_flat(values.reshape(-1, 1, 1), self.size).reshape(values.shape)
-        moves = np.sum((axes @ vectors * flat[:, None]) ** 2, axis=2)
-        main = self.likelihood.coefficients
-        slopes = (moves[:, main.intercepts : main.size].sum(axis=1) > 0.05**2) & self.may_separate
-        others = moves[:, main.size :].sum(axis=1) > 0.05**2
-        return slopes * FitFlag.SEPARATED.value | others * FitFlag.BOUNDARY.value
 
     def _holds_flat_direction(self, held: Array) -> Array:
         """Which models can follow the full one to infinity."""
@@ -280,3 +236,140 @@ class Maximiser:
         if (np.linalg.eigvalsh(corner) <= 0).any():
             return None
         return stacks.bordered(form[np.ix_(free, free)] - cross.T @ np.linalg.solve(corner, cross))
+
+
+class Quadratic:
+    """A likelihood to second order, with what every model holds taken out once.
+
+    Parameters
+    ----------
+    highest : float or None
+        The full model's maximum, if the `expansion` is at or near it.
+
+    Attributes
+    ----------
+    axes : ndarray
+        Maps new coordinates to those of the subspaces. The first `count` are in every model, have
+        the identity as their curvature, and are uncorrelated with the free ones.
+    gram, pull : ndarray
+        For the free coordinates, `stacks.bordered`: the curvature, and the gradient at zero.
+    centre : ndarray
+        The best values of the first coordinates.
+    explained : float
+        Twice the rise from the model with no free terms to the full one.
+    scale : tuple or None
+        If there is a log scale: its curvature, and its direction in the first coordinates.
+    """
+
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        subspaces: Subspaces,
+        point: Array,
+        expansion: Expansion,
+        highest: Any,
+    ) -> None:
+        self.likelihood, self.highest, basis = likelihood, highest, subspaces.basis
+        always, free = np.flatnonzero(subspaces.always), np.flatnonzero(subspaces.owner >= 0)
+        self.count, self.free = len(always), free
+        curvature = positive_definite(expansion.curvature + RIDGE * np.eye(len(point)))
+        at_zero = Expansion(0.0, curvature @ point + expansion.gradient, curvature)
+        own, pull = basis.T @ curvature @ basis, at_zero.gradient @ basis
+        inverse = invert_root(root := cholesky(positive_definite(own[always][:, always])))
+        cross = inverse @ own[always][:, free]
+        self.axes = np.zeros((len(own), self.count + len(free)))
+        self.axes[always] = np.concatenate([inverse, -cross.T @ inverse]).T
+        self.axes[free, self.count :] = np.eye(len(free))
+        self.basis, self.centre = basis @ self.axes, inverse @ pull[always]
+        self.gram = stacks.bordered(own[free][:, free] - cross.T @ cross)
+        self.pull = stacks.bordered(pull[free] - self.centre @ cross)
+        self.explained = max(2 * newton_step(at_zero)[1] - self.centre @ self.centre, 0.0)
+        self.is_coefficient = np.concatenate([always, free]) < subspaces.coefficients
+        scales = (at for block, at in subspaces.blocks if block.is_scale and highest is not None)
+        self.scale = next(((own[at, at], root[always == at].T) for at in scales), None)
+
+    def maximise(self, held: Array, rough: bool) -> Maxima:
+        """Step as `Maximiser` asks. A model that does not settle has an infinite error."""
+        places, point, factor, spread, promise = self._starts(held)  # the models on the last axis
+        found, ends, width = Maxima.unknown(held), point.copy(), self.axes.shape[1]
+        is_plain = self.is_coefficient.all()  # a dispersion can absorb a gap of any size
+        # Without a full maximum: no separated model comes this near in `SECANT_STEPS`.
+        tolerance = REGRESSION_GAIN / 100 if self.highest is None else REGRESSION_GAIN
+        active, own, value, last = np.arange(len(held)), places, found.values.copy(), self.highest
+        step = gradient = np.zeros_like(point)
+        pairs: list[tuple[Array, Array, Array]] = []
+        for number in range(SECANT_STEPS):
+            trial = point + step
+            there, slope = self.likelihood.gradient(
+                stacks.scattered(own, trial, width) @ self.basis.T
+            )
+            slope = stacks.gathered(own, slope @ self.basis)
+            better = (there >= value - LEVEL_GAIN) & np.isfinite(there + slope.sum(axis=0))
+            slope = np.where(better, slope, gradient)
+            if number:
+                bend = np.einsum("kb,kb->b", step, change := gradient - slope)
+                pairs.append((step, change, np.where(bend > 0, 1 / bend, 0.0)))
+            point, value, gradient = (
+                np.where(better, trial, point),
+                np.where(better, there, value),
+                slope,
+            )
+            move = _secant_step(gradient, pairs, factor, spread)
+            gain, step = (
+                0.5 * np.einsum("kb,kb->b", move, gradient),
+                np.where(better, move, step / 4),
+            )
+            if rough:  # a promise is believed only if the last one came true
+                is_steady = is_plain | (np.abs(there - last - promise) < np.abs(promise) / 2)
+                gap = np.abs(self.highest - value) * is_steady
+                tolerance = np.minimum(ROUGH_GAIN * np.exp(gap / 2), ROUGH_GAIN + 0.02 * gap)
+            done, promise = better & (gain < tolerance), np.where(better, gain, 0.0)
+            ends[:, active], found.values[active] = point + step * done, value + promise * done
+            found.errors[active[done]] = gain[done] * (4 if is_plain else 32)
+            if not len(going := np.flatnonzero(~done & (value > -np.inf))):
+                break
+            if len(going) < len(active):
+                active, own, value, promise, point, step, gradient, factor, spread = (
+                    part.take(going, axis=-1)
+                    for part in (active, own, value, promise, point, step, gradient, factor, spread)
+                )
+                pairs = [(s[:, going], y[:, going], rho[going]) for s, y, rho in pairs]
+            last = value
+        return found._replace(points=stacks.scattered(places, ends, width) @ self.axes.T)
+
+    def _starts(self, held: Array) -> tuple[Array, Array, Array, Array, Array]:
+        """Each model's coordinates, its maximum on the quadratic, and the root of its curvature.
+
+        A scale grows with what the model loses. So the last two results are the factors by which
+        its standard errors grow, and its log-likelihood less the full model's. For a Gaussian
+        these are exact.
+        """
+        index, first, count = stacks.padded_index(held[:, self.free]), self.count, len(held)
+        stacks.cholesky(factor := stacks.submatrices(self.gram, index))
+        slopes = stacks.solve(factor, pull := self.pull[index])
+        point = np.concatenate([self.centre[:, None].repeat(count, axis=1), slopes])
+        places = np.concatenate([np.arange(first)[:, None].repeat(count, axis=1), index + first])
+        lost = np.maximum(self.explained - np.einsum("kb,kb->b", slopes, pull), 0.0) / 2
+        if self.scale is None:
+            return places, point, factor, np.ones((1, count)), -lost
+        curvature, direction = self.scale
+        growth = np.log1p(lost / curvature)
+        point[:first] += direction * growth
+        spread = np.where(np.append(self.is_coefficient, True)[places], np.exp(growth / 2), 1.0)
+        return places, point, factor, spread, -curvature * growth
+
+
+def _secant_step(
+    gradient: Array, pairs: list[tuple[Array, Array, Array]], factor: Array, spread: Array
+) -> Array:
+    """The two-loop recursion. The first curvature is the identity, then ``factor factor'``."""
+    step, shares = gradient.copy(), []
+    for move, change, inverse in reversed(pairs):
+        shares.append(inverse * np.einsum("kb,kb->b", move, step))
+        step -= shares[-1] * change
+    step *= spread
+    step[len(step) - len(factor) :] = stacks.solve(factor, step[len(step) - len(factor) :])
+    step *= spread
+    for (move, change, inverse), share in zip(pairs, reversed(shares), strict=True):
+        step += (share - inverse * np.einsum("kb,kb->b", change, step)) * move
+    return step

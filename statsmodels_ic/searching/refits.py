@@ -16,17 +16,11 @@ from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
 from ..numerics import Array
 from ..registry import adapter_for
+from ..selection.scores import Scores
 from ..selection.scoring import Scoring
 from .columns import find_coding
-from .engine import Engine, Limits, Scores
+from .engine import Engine, Limits, Tier
 from .term_set import TermSet
-
-Start = Callable[[Array], Array]
-
-
-def fit_model(adapter: Adapter, term_set: TermSet, model: Array, by_columns: bool = False) -> Any:
-    """Fit one sub-model with statsmodels, on the rows and with the options of the full fit."""
-    return term_set.refit(adapter, term_set.held(model[None])[0], by_columns)
 
 
 class RefitEngine(Engine):
@@ -35,6 +29,11 @@ class RefitEngine(Engine):
     limits = Limits(chosen=1 << 12, allowed=1 << 16, block=8, chains=8, steps=1000)
 
     def __init__(self, adapter: Adapter, term_set: TermSet) -> None:
+        if not adapter.refittable:
+            raise ICError(
+                f"A search must refit sub-models, and this {type(adapter.model).__name__} fit "
+                "does not record how it was made. Fit the models yourself, and use compare."
+            )
         self.adapter, self.fit, self.term_set, self.n = adapter, adapter.fit, term_set, adapter.n
         self.by_columns, self.column_names = not term_set.has_formula, adapter.design().names
         self._known: dict[tuple[bytes, Any], Scores] = {}
@@ -57,38 +56,32 @@ class RefitEngine(Engine):
             return {}
         return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 
-    def score(
-        self, models: Array, scoring: Scoring, tier: int, start: Start | None = None
-    ) -> Scores:
-        """`start` gives a model's parameters, from which its refit is to start as well."""
+    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
+        return self.score_from(models, scoring, self.start)
+
+    def score_from(self, models: Array, scoring: Scoring, start: Callable[[Array], Any]) -> Scores:
+        """`start` is another engine's `Engine.start`."""
         scores = Scores.blank(len(models))
         wanted = scoring.evidence_options
         for row, model in enumerate(models):
             plain = model.tobytes(), None
             key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
             if key not in self._known:
-                self._known[key] = self._score(model, scoring, start)
+                self._known[key] = self._score(model, scoring, start(model))
                 if not self._known[key].has(FitFlag.NO_EVIDENCE).any():
                     self._known.setdefault(plain, self._known[key])
             scores.put([row], self._known[key])
         return scores
 
-    def _null(self, model: Array, scoring: Scoring) -> NullTerms:
-        """The prior's null among the columns of one model, which may have lost their names."""
-        term_set, columns = self.term_set, self.term_set.columns(model)
-        terms = [*term_set.terms, *filter(None, [term_set.intercept])]
-        null = null_columns(scoring.parameter_prior, terms, self.column_names)
-        return null._replace(places=tuple(map(columns.index, null.places)))
-
     def likelihood(self, model: Array) -> Likelihood:
         """That of one model's refit, with its coefficients in the order of the design."""
-        return adapter_for(fit_model(self.adapter, self.term_set, model, True)).likelihood()
+        held = self.term_set.held(model[None])[0]
+        return adapter_for(self.term_set.refit(self.adapter, held, by_columns=True)).likelihood()
 
-    def _score(self, model: Array, scoring: Scoring, start: Start | None) -> Scores:
-        scores = Scores.blank(1)
-        full = self.adapter if start is None else self.adapter.starting_at(start(model))
+    def _score(self, model: Array, scoring: Scoring, start: Array | None) -> Scores:
+        scores, held = Scores.blank(1), self.term_set.held(model[None])[0]
         try:
-            adapter = adapter_for(fit_model(full, self.term_set, model, self.by_columns))
+            adapter = adapter_for(self.term_set.refit(self.adapter, held, self.by_columns, start))
             facts = adapter.facts
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
@@ -107,9 +100,15 @@ class RefitEngine(Engine):
             scores.flag(0, FitFlag.COLLINEAR)
         if scoring.is_bayesian:
             try:
-                null = self._null(model, scoring) if self.by_columns else None
+                null = self._null(held, scoring) if self.by_columns else None
                 terms = evidence_terms(adapter, *scoring.evidence_options, null=null)
                 scores.log_evidence[0] = terms.log_evidence
             except DegenerateFitError as error:
                 scores.refuse_evidence(0, error)
         return scores
+
+    def _null(self, held: Array, scoring: Scoring) -> NullTerms:
+        """The prior's null among the columns of one model, which may have lost their names."""
+        terms = [*self.term_set.terms, *filter(None, [self.term_set.intercept])]
+        null = null_columns(scoring.parameter_prior, terms, self.column_names)
+        return null._replace(places=tuple(map(self.term_set.columns(held).index, null.places)))

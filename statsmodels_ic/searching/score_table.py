@@ -1,214 +1,216 @@
-"""Keep every model's score, and refine those of the models that hold the weight."""
+"""The outcome of weighing a space; and the weighing that keeps the scores of all its models."""
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import partial, reduce
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
 from ..bayes.mixture import sum_exp
+from ..bayes.submodels import SETTLED_ERROR
 from ..flags import FitFlag
 from ..numerics import Array, stacks
 from ..numerics.tolerances import UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
-from ..selection.scoring import Scoring
-from .anchors import Shift, find_shift, needing_refits
-from .engine import Engine
-from .job import Job
-from .space import Space
-from .summary import MomentSums, Weighing, leading
+from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
+from .space import term_counts
 
 BUDGET = 5e-4
 """How much weight the generous error bounds of the models not yet refined may add up to."""
 EVIDENCE_BUDGET = 3e-3
 """The same for guessed evidences, whose bounds are ten times their errors or more."""
 SMALL = 128
-"""A space of up to this many models starts at tier 1."""
+"""Up to this many models, rough scores save nothing."""
+REAL_SHARE = 0.01
+"""A model with more of the weight gets the care that a printed one gets."""
+CONTENDERS = 8
+"""The best model of a size is among this many best by their rough scores."""
+ANY_BOUND = np.finfo(float).max
+"""The tolerance of a score whose error need only be known."""
 
 
-class ScoreTable(Weighing):
-    """Distinct models, packed, with their scores.
+class Weighing(ABC):
+    """The weights of a space. Shares are of the whole space.
 
     Attributes
     ----------
-    shares : ndarray
-        The share of the whole space's weight for which each model stands.
-    shift : Shift or None
-        What has been added to the evidences of tier 1.
+    count : int
+        How many models were scored.
+    log_total : float
+        The log of the sum of all the weights.
+    inclusion, inclusion_error : ndarray
+        For each free term.
+    flag_counts : mapping
+        How many models have each `FitFlag`.
     """
 
-    shift: Shift | None = None
+    how = "enumerated"
+    job: Job
+    count: int
+    log_total: float
+    inclusion: Array
+    inclusion_error: Array | float = 0.0
+    flag_counts: Mapping[FitFlag, int]
+
+    @abstractmethod
+    def listed(self) -> tuple[Array, Scores]:
+        """The models of the table, packed, with their final scores."""
+
+    @abstractmethod
+    def heaviest(self, count: int) -> tuple[Array, Array]:
+        """The best models, packed and best first, with the log weights that went into the sums."""
+
+    @abstractmethod
+    def population(self) -> tuple[Array, Array]:
+        """Packed models, and the shares of the whole space for which they stand."""
+
+    @abstractmethod
+    def contenders(self) -> Array:
+        """Packed models among which is the best of each size."""
+
+    def sizes(self) -> Array:
+        """The share of each number of free terms."""
+        packed, shares = self.population()
+        return np.bincount(term_counts(packed), shares, self.job.space.largest + 1)
+
+    def moments(self) -> Array:
+        """The average of ``E[b b']``, for b the working coefficients less the origin, and 1."""
+        (packed, shares), rarest = self.population(), self.rarest()
+        order, tails = np.argsort(shares), np.empty(len(shares))
+        tails[order] = np.cumsum(shares[order]) / rarest
+        rows = np.flatnonzero(tails > UNCOUNTED)
+        runs = (rows[run] for run in self.job.runs(len(rows), Tier.ROUGH))
+        tasks = [(packed[run], shares[run], tails[run]) for run in runs]
+        sums = sum(self.job.options.run(partial(_sum_moments, self.job), tasks), np.zeros(()))
+        return sums / sums[-1, -1]
+
+    def rarest(self) -> float:
+        """The least share of any term that some model holds."""
+        return float(self.inclusion.min(initial=1.0, where=self.inclusion > 0))
+
+
+class ScoreTable(Weighing):
+    """Distinct models, packed, with scores that are refined wherever their errors could matter.
+
+    Attributes
+    ----------
+    is_rough : ndarray
+        Which models have not been refined.
+    shares : ndarray
+        The share of the whole space's weight for which each model stands.
+    """
 
     def __init__(self, job: Job, packed: Array) -> None:
         self.job, self.packed, self.count = job, packed, len(packed)
-        self.log_prior = np.concatenate([job.rule.log_prior(block) for _, block in self._blocks()])
-        self.tiers = np.full(self.count, int(self.count <= SMALL), dtype=np.int8)
-        self.scores = self._score(np.arange(self.count), int(self.tiers[0]))
-        self._advance(self.scores, self.tiers, np.flatnonzero(np.isinf(self.scores.error)))
+        self.is_rough = np.full(self.count, self.count > max(SMALL, job.options.top))
+        if self.is_rough[0]:
+            self.scores = job.score(packed, ANY_BOUND, Tier.ROUGH)
+        elif self.count > job.options.top:
+            self.scores = job.score(packed, LISTED_ERROR)
+        else:
+            self.scores = job.score(packed, listed_tolerances(self.count)[-1])
+        self.log_weights = job.log_weights(packed, self.scores)
 
     @classmethod
     def of_all(cls, job: Job) -> ScoreTable:
         """Enumerate the space."""
-        table = cls(job, np.concatenate(list(job.space.listing())))
-        budget = EVIDENCE_BUDGET if job.rule.scoring.is_bayesian else BUDGET
+        table = cls(job, job.space.listing())
+        budget = EVIDENCE_BUDGET if job.scoring.is_bayesian else BUDGET
         table.settle(0.0, budget * min(1.0, table.count / 4096) ** 2)
         return table
 
-    @property
-    def log_weights(self) -> Array:
-        return self.job.rule.log_weights(self.log_prior, self.scores)
-
     def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
-        most, engine = 256, self.job.engine
-        settled = (
-            engine.settled_error if self.count > self.job.top else engine.listed_error(self.count)
-        )
+        most, self.log_total = 256, -np.inf
         while True:
-            logs = self.log_weights + log_factors
             self._require_evidence()
-            if logs.max() == -np.inf:
-                self.log_total = -np.inf
+            if (logs := self.log_weights + log_factors).max() == -np.inf:
                 return
             total, self.shares = sum_exp(logs)
-            rough = np.flatnonzero(self.scores.error > settled * (self.tiers > 0))
-            error = self.scores.error[rough]
-            risk = np.exp(np.minimum(logs[rough] - total + error, 10)) * -np.expm1(-error)
-            order = np.argsort(risk)
-            if len(needed := order[np.cumsum(risk[order]) > budget]):
-                self._advance(self.scores, self.tiers, np.sort(rough[needed[-most:]]))
-                most *= 8
-            elif not self._anchor():
+            if not self.scores.error.any():
                 break
-        self.log_total = float(total)
+            rows = np.flatnonzero(self.is_rough)
+            error = self.scores.error[rows]
+            risk = np.exp(np.minimum(logs[rows] - total + error, 10)) * -np.expm1(-error)
+            order = np.argsort(risk)
+            if len(rows := np.sort(rows[order[np.cumsum(risk[order]) > budget][-most:]])):
+                self._refine(rows, np.full(len(rows), LIGHT_ERROR))
+                most *= 8
+            elif not self.refine_listed():
+                break
+        self.log_total, self.flag_counts = float(total), self.scores.counts()
         self.inclusion = self.held_shares()
-        self.flag_counts = +Counter(self.scores.counts())
+
+    def refine_listed(self) -> bool:
+        """Refine the rows of the table, or else the models that may belong in it; say if any."""
+        error, top = self.scores.error, self.job.options.top
+        rows = _best(self.log_weights, top)
+        tolerances = listed_tolerances(len(rows))
+        if not (due := error[rows] > tolerances * ~self.is_rough[rows]).any():
+            rows = _best(self.log_weights + error * self.is_rough, top)
+            due = self.is_rough[rows] & (error[rows] > 0)
+        if due.any():
+            self._refine(rows[due], tolerances[due])
+        return bool(due.any())
 
     def held_shares(self) -> Array:
-        return np.sum([self.shares[rows] @ block for rows, block in self._blocks()], axis=0)
+        """For each free term, the sum of the `shares` of the models that hold it."""
+        space = self.job.space
+        runs = stacks.chunks(self.count, space.width)
+        return np.sum([self.shares[run] @ space.unpack(self.packed[run]) for run in runs], axis=0)
 
-    def leaders(self, count: int) -> tuple[Array, Scores]:
-        scores, tiers = self.scores.take(np.arange(self.count)), self.tiers.copy()
-        engine, scoring = self.job.engine, self.job.rule.scoring
-        allowed = engine.listed_error(min(count, self.count))
-        while True:
-            error = np.where((scores.error <= allowed) & (tiers > 0), 0.0, scores.error)
-            logs = self.job.rule.log_weights(self.log_prior, scores)
-            best = _best(logs, count)
-            if not error[best].any():
-                best = _best(logs + error, count)
-            if not len(rough := best[error[best] > 0]):
-                rows = self._leading(scores, np.exp(logs - self.log_total))
-                rough = needing_refits(engine, scoring, self.shift, scores, rows)
-                rough = np.intersect1d(rough, best)
-            if not len(rough):
-                return self.job.space.unpack(self.packed[best]), scores.take(best)
-            self._advance(scores, tiers, np.sort(rough))
+    def listed(self) -> tuple[Array, Scores]:
+        rows = _best(self.log_weights, self.job.options.top)
+        return self.packed[rows], self.scores.take(rows)
 
     def heaviest(self, count: int) -> tuple[Array, Array]:
-        best = _best(logs := self.log_weights, count)
-        return self.job.space.unpack(self.packed[best]), logs[best]
+        rows = _best(self.log_weights, count)
+        return self.packed[rows], self.log_weights[rows]
 
     def population(self) -> tuple[Array, Array]:
         return self.packed, self.shares
 
-    def sizes(self) -> Array:
-        sizes = np.concatenate([block.sum(axis=1) for _, block in self._blocks()])
-        return np.bincount(sizes, self.shares, self.job.space.largest + 1)
+    def contenders(self) -> Array:
+        sizes, found = term_counts(self.packed), []
+        for size in np.unique(sizes):
+            rows = np.flatnonzero(sizes == size)
+            logs, error = self.log_weights[rows], self.scores.error[rows]
+            best = _best(logs, CONTENDERS)
+            found.append(rows[best[logs[best] + error[best] >= np.max(logs - error)]])
+        return self.packed[np.concatenate(found)]
 
-    def moments(self) -> MomentSums:
-        return sum_moments(self.job, self.packed, self.shares, self.rarest())
-
-    def _leading(self, scores: Scores, shares: Array) -> Array:
-        """The models whose evidence is to be that of their own fits; none if it always is."""
-        job = self.job
-        if not (job.rule.scoring.is_bayesian and job.engine.settled_error):
-            return np.empty(0, dtype=int)
-        return leading(job.rule.log_weights(self.log_prior, scores), shares, job.top)
-
-    def _anchor(self) -> bool:
-        """Take one step towards a `shift`, and say whether any score has changed."""
-        scores, tiers = self.scores, self.tiers
-        engine, scoring = self.job.engine, self.job.rule.scoring
-        rows = self._leading(scores, self.shares)
-        rough = rows[tiers[rows] == 0]
-        if self.shift is None and not len(rough):
-            self.shift = find_shift(engine, scoring, scores, rows, partial(self._score, tier=2))
-            if self.shift is not None:
-                self.shift.apply(scores, tiers == 1)
-                return True
-        if self.count <= self.job.top and not len(rough):  # so that the table adds up to the sums
-            rough = needing_refits(engine, scoring, self.shift, scores, rows)
-        self._advance(scores, tiers, np.sort(rough))
-        return bool(len(rough))
-
-    def _advance(self, scores: Scores, tiers: Array, rows: Array) -> None:
-        """Take these models up a tier, and further if that gives no bound on the error."""
-        while len(rows):
-            tiers[rows] += 1
-            for tier in np.unique(tiers[rows]).tolist():
-                group = rows[tiers[rows] == tier]
-                scores.put(group, self._score(group, tier))
-            rows = rows[np.isinf(scores.error[rows])]
-
-    def _score(self, rows: Array, tier: int) -> Scores:
-        job = self.job
-        tasks = [self.packed[rows[run]] for run in _runs(job.engine, len(rows), tier)]
-        work = partial(_score_packed, job.engine, job.space, job.rule.scoring, tier)
-        scores = Scores.joined(list(job.run(work, tasks)))
-        if self.shift is not None and tier == 1:
-            self.shift.apply(scores)
-        return scores
-
-    def _blocks(self) -> Iterator[tuple[slice, Array]]:
-        for rows in stacks.chunks(self.count, self.job.space.width):
-            yield rows, self.job.space.unpack(self.packed[rows])
+    def _refine(self, rows: Array, tolerances: Array) -> None:
+        tolerances[(self.shares[rows] > REAL_SHARE) & (tolerances > 0)] = SETTLED_ERROR
+        self.scores.put(rows, scores := self.job.score(self.packed[rows], tolerances))
+        self.log_weights[rows] = self.job.log_weights(self.packed[rows], scores)
+        self.is_rough[rows] = False
 
     def _require_evidence(self) -> None:
         if len(rows := np.flatnonzero(self.scores.has(FitFlag.NO_EVIDENCE))):
-            models, best = self.job.space.unpack(self.packed[rows]), self.log_weights.max()
-            scores, log_prior = self.scores.take(rows), self.log_prior[rows]
-            require_evidence(self.job.problem, models, scores, log_prior, best)
-
-
-def sum_moments(job: Job, packed: Array, shares: Array, rarest: float) -> MomentSums:
-    """The sums over these models, with care enough for a term whose share is the `rarest`."""
-    order, tails = np.argsort(shares), np.empty(len(shares))
-    tails[order] = np.cumsum(shares[order])
-    rows = np.flatnonzero(tails > UNCOUNTED * rarest)
-    packed, shares, tails = packed[rows], shares[rows] / shares[rows].sum(), tails[rows] / rarest
-    tasks = [(packed[run], shares[run], tails[run]) for run in _runs(job.engine, len(rows), 0)]
-    work = partial(_sum_moments, job.engine, job.space, job.rule.scoring, job.rule.c_hat or 1.0)
-    return reduce(lambda a, b: MomentSums(a[0] + b[0], a[1] + b[1]), job.run(work, tasks))
-
-
-def _runs(engine: Engine, count: int, tier: int) -> list[slice]:
-    step = max(8, engine.limits.block >> (0, 2, 6)[tier])
-    return [slice(start, start + step) for start in range(0, count, step)]
+            job, packed, scores = self.job, self.packed[rows], self.scores.take(rows)
+            models, best = job.space.unpack(packed), self.log_weights.max()
+            require_evidence(job.subsets, models, scores, job.prior.of(packed), best)
 
 
 def _best(logs: Array, count: int) -> Array:
-    return np.argpartition(logs, -count)[-count:] if count < len(logs) else np.arange(len(logs))
+    """The places of the `count` largest, largest first."""
+    rows = np.argpartition(logs, -count)[-count:] if count < len(logs) else np.arange(len(logs))
+    return rows[np.argsort(-logs[rows], kind="stable")]
 
 
-def _score_packed(
-    engine: Engine, space: Space, scoring: Scoring, tier: int, packed: Array
-) -> Scores:
-    return engine.score(space.unpack(packed), scoring, tier)
-
-
-def _sum_moments(
-    engine: Engine, space: Space, scoring: Scoring, dispersion: float, task: tuple[Array, ...]
-) -> MomentSums:
-    packed, shares, tails = task
-    first = second = np.zeros(())
-    for places, index, mean, cov, *_ in engine.estimates(space.unpack(packed), scoring, tails):
-        width, share = engine.to_user.shape[1], shares[places, None]
-        cells = (index[:, :, None] * width + index[:, None, :]).ravel()
-        products = share[..., None] * (dispersion * cov + mean[:, :, None] * mean[:, None, :])
-        first = first + np.bincount(index.ravel(), (share * mean).ravel(), width)
-        second = second + np.bincount(cells, products.ravel(), width**2).reshape(width, width)
-    return MomentSums(first, second)
+def _sum_moments(job: Job, task: tuple[Array, Array, Array]) -> Array:
+    (packed, shares, tails), engine = task, job.engine
+    width = len(engine.origin) + 1
+    sums = np.zeros(width**2)
+    for run in engine.estimates(job.space.unpack(packed), job.scoring, tails):
+        index = np.column_stack([run.columns, np.full(len(run.mean), width - 1)])
+        mean = np.column_stack([run.mean - engine.origin[run.columns], np.ones(len(run.mean))])
+        products = mean[:, :, None] * mean[:, None, :]
+        products[:, :-1, :-1] += (job.criterion.c_hat or 1.0) * run.cov
+        products *= shares[run.places, None, None]
+        cells = index[:, :, None] * width + index[:, None, :]
+        sums += np.bincount(cells.ravel(), products.ravel(), width**2)
+    return sums.reshape(width, width)

@@ -1,11 +1,11 @@
-"""The sub-models of one fit, as a space of models."""
+"""The sub-models of one fit as a space of models, and the choice of an engine for them."""
 
 from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import Any
 
@@ -19,21 +19,20 @@ from ..data.model_data import require_data
 from ..errors import DegenerateFitError, ICError, ICWarning, WorkLimitError
 from ..numerics import Array
 from ..numerics.tolerances import LLF_TOLERANCE
-from ..priors import BetaBinomial, Prior
+from ..priors import BetaBinomial, GPrior, Prior
 from ..registry import adapter_for
-from ..selection.model_space import PRINTED_ROWS, ModelSpace, has_poisson_variance, stated_log_prior
+from ..selection.model_space import ModelSpace, has_poisson_variance, stated_log_prior
 from ..selection.records import ModelMoments
 from ..selection.robust import Adjustment
 from ..selection.scores import NO_WEIGHT, Scores
 from ..selection.scoring import PriorOnModels, Scoring
-from .adjusted import AdjustedEngine, SubsetTests
-from .anchors import find_shift, needing_refits
-from .choice import Engines
-from .engine import Engine
+from .adjusted import SubsetTests
+from .batched import likelihood_engine
+from .columns import Coding, find_coding
+from .engine import LIGHT_ERROR, SHORT_TABLE, Engine, Scorer, Tier, listed_tolerances
 from .linear import LinearEngine
-from .refits import fit_model
-from .rule import subset_log_prior
-from .space import keys, pack
+from .refits import RefitEngine
+from .space import SubsetPrior, keys, pack
 from .term_set import TermSet
 from .workers import SearchOptions
 
@@ -42,6 +41,8 @@ UNASKED_WORK = 1000
 squared numbers of parameters add up to this."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
+PLAIN = Scoring("aic")
+"""A scoring that asks only for llf and k."""
 
 
 class SubsetSpace(ModelSpace):
@@ -51,11 +52,8 @@ class SubsetSpace(ModelSpace):
     ----------
     space : Space
         Which of those rows are admissible.
-    is_restarted : bool
-        Whether a ranking has checked its best models against those nested in them.
     """
 
-    is_restarted = False
     default_prior = BetaBinomial()  # a uniform one would let noise terms in
 
     def __init__(
@@ -69,19 +67,20 @@ class SubsetSpace(ModelSpace):
     ) -> None:
         adapter.require_unedited()
         self.full, self.design, self.options = adapter, adapter.design(), options
+        self.quasi, self.progress = adapter.quasi, options.progress
+        self.responses, self.is_dependent = adapter.responses, adapter.declares_dependence
         second = adapter.second_part() if both_parts else None
-        if both_parts and (second is None or adapter.declares_dependence):
+        if both_parts and (second is None or self.is_dependent):
             raise ICError(
                 "both_parts=True needs a zero-inflated, hurdle or beta model whose errors are not "
                 "clustered or autocorrelated."
             )
         self.term_set = TermSet(self.design, adapter.model, keep, second)
-        self.engines = Engines(adapter, self.design, self.term_set)
         self.space = self.term_set.space(exclude, max_terms)
-        self.quasi, self.progress = adapter.quasi, options.progress
-        self.responses = adapter.responses
-        self.is_dependent = adapter.declares_dependence
+        self._engines: dict[bytes, Engine] = {}
         self._fits: dict[bytes, Any] = {}
+
+    # The models
 
     @cached_property
     def terms(self) -> pd.Index:
@@ -89,7 +88,33 @@ class SubsetSpace(ModelSpace):
 
     @property
     def n(self) -> float:  # type: ignore[override]
-        return self.engine(Scoring("aic")).n  # the full fit may be exact, and then has no facts
+        return self.engine(PLAIN).n  # the full fit may be exact, and then has no facts
+
+    def names(self, models: Array) -> pd.Index:
+        return pd.Index(list(map(self.term_set.formula, self.held(models).tolist())), name="model")
+
+    def find(self, names: Sequence[Any]) -> Array:
+        return self.term_set.parse(list(names), self.space)
+
+    def held(self, models: Array) -> Array:
+        return self.term_set.held(models)
+
+    def needs(self) -> Array:
+        return self.term_set.needs
+
+    def kept_terms(self) -> list[str]:
+        return list(self.terms[self.term_set.kept])
+
+    def full_fit(self) -> Any:
+        return self.full.fit
+
+    def largest(self) -> tuple[str, Adapter]:
+        return "the full model", self.full
+
+    def is_poisson(self) -> bool:
+        return has_poisson_variance(self.full)
+
+    # Priors
 
     def resolve_prior(self, prior: Prior) -> Prior:
         """The kept terms are not under test, and no free term may count as such."""
@@ -108,46 +133,16 @@ class SubsetSpace(ModelSpace):
                 )
         return prior
 
-    def prints_evidence(self, scoring: Scoring) -> bool:
-        return isinstance(self.engine(replace(scoring, criterion="bic_laplace")), LinearEngine)
-
-    def engine(self, scoring: Scoring) -> Engine:
-        """The engine that scores the sub-models."""
-        require_data(self.full.model)
-        engine = self.engines.choose(scoring)
-        return AdjustedEngine(engine, self._tests) if self.adjusts(scoring) else engine
-
-    def adjustment(self) -> Adjustment:
-        return self._tests.adjustment
-
-    @cached_property
-    def _tests(self) -> SubsetTests:
-        return SubsetTests(self.full, self.term_set)
-
-    def needs(self) -> Array:
-        return self.term_set.needs
-
-    def is_poisson(self) -> bool:
-        return has_poisson_variance(self.full)
-
-    def names(self, models: Array) -> pd.Index:
-        return pd.Index(self.term_set.model_names(models), name="model")
-
-    def find(self, names: Sequence[Any]) -> Array:
-        return self.term_set.parse(list(names), self.space)
-
-    def held(self, models: Array) -> Array:
-        return self.term_set.held(models)
-
     def log_prior(self, models: Array, prior: PriorOnModels) -> Array:
-        return subset_log_prior(models, *self.prior_tables(prior))
+        return self.subset_prior(prior).of(pack(models))
 
-    def prior_tables(self, prior: PriorOnModels) -> tuple[Array, dict[bytes, float] | None]:
-        """The `by_size` and `by_model` of a `Rule`."""
-        sizes = np.arange(self.space.largest + 1)
-        by_size = np.zeros(len(sizes))
+    def subset_prior(self, prior: PriorOnModels) -> SubsetPrior:
+        """A prior on models, as tables."""
+        by_size = np.zeros(self.space.largest + 1)
         if not isinstance(prior, Mapping):
-            return by_size + prior.log_weight(sizes, self.space.width), None
+            return SubsetPrior(
+                by_size + prior.log_weight(np.arange(len(by_size)), self.space.width)
+            )
         models, count = keys(pack(self.find(list(prior)))).tolist(), self.space.count
         if not len(set(models)) == len(prior) == count:
             raise ICError(
@@ -155,35 +150,74 @@ class SubsetSpace(ModelSpace):
                 f"but the search has {count or 'more'}. Give each a probability once, or use "
                 "Bernoulli(p) or BetaBinomial(a, b)."
             )
-        return by_size, dict(zip(models, stated_log_prior(prior, prior).tolist(), strict=True))
+        return SubsetPrior(by_size, dict(zip(models, stated_log_prior(prior, prior), strict=True)))
+
+    # Engines
+
+    def engine(self, scoring: Scoring) -> Engine:
+        """The fastest engine that knows the model and, under ``bic_laplace``, the prior."""
+        require_data(self.full.model)
+        projected = self._null_terms(scoring) if scoring.is_bayesian else self.term_set.kept
+        if projected is None or self._coding is None:
+            return self._refits
+        if (key := projected.tobytes()) not in self._engines:
+            # A subclass that inherits `whitened` may score its fits in another way.
+            whitened = vars(type(self.full)).get("whitened")
+            if data := whitened and whitened(self.full):
+                self._engines[key] = LinearEngine(data, self._coding, self.term_set, projected)
+            else:
+                self._engines[key] = likelihood_engine(self._refits, self._coding, projected)
+        return self._engines[key]
+
+    def scorer(self, scoring: Scoring) -> Scorer:
+        """That engine, ready for work."""
+        tests = self._tests if self.adjusts(scoring) else None
+        return Scorer(self.engine(scoring), scoring, tests, self.space, self.options)
+
+    def adjustment(self) -> Adjustment:
+        return self._tests.adjustment
+
+    def prints_evidence(self, scoring: Scoring) -> bool:
+        return isinstance(self.engine(replace(scoring, criterion="bic_laplace")), LinearEngine)
+
+    def _null_terms(self, scoring: Scoring) -> Array | None:
+        """The terms of the prior's null; None if only refits can give the evidence."""
+        prior = scoring.parameter_prior
+        if not isinstance(prior, GPrior) or scoring.method not in (None, "laplace"):
+            return None
+        null = null_columns(prior, self.design.terms, self.design.names)
+        flat = set(null.places)
+        inside = [{column in flat for column in term.columns} for term in self.term_set.terms]
+        is_whole = null.constant and {True, False} not in inside
+        return np.array([True in own for own in inside], dtype=bool) if is_whole else None
+
+    @cached_property
+    def _coding(self) -> Coding | None:
+        return find_coding(self.full, self.design, self.term_set)
+
+    @cached_property
+    def _refits(self) -> RefitEngine:
+        return RefitEngine(self.full, self.term_set)
+
+    @cached_property
+    def _tests(self) -> SubsetTests:
+        return SubsetTests(self.full, self.term_set, self._coding)
+
+    # Scores, fits and estimates of any models
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
+        """The models count as the rows of a table, of which the first get the most care."""
         self.full.require_unedited()
-        engine = self.engine(scoring)
-        step = max(8, engine.limits.block >> 2)
-        tasks = [models[start : start + step] for start in range(0, len(models), step)]
-        allowed = engine.listed_error(len(models))
-        if not (allowed and scoring.is_bayesian):
-            work = partial(engine.score_within, scoring=scoring, error=allowed)
-            return Scores.joined(list(self.options.run(work, tasks)))
-        work = partial(engine.score, scoring=scoring, tier=1)
-        scores = Scores.joined(list(self.options.run(work, tasks)))
-
-        def refit(rows: Array) -> Scores:
-            return engine.score(models[rows], scoring, 2)
-
-        printed, rough = np.arange(PRINTED_ROWS), np.empty(0, dtype=int)
-        if shift := find_shift(engine, scoring, scores, printed, refit):
-            shift.apply(scores)
-            if scoring.asks_evidence:
-                rough = needing_refits(engine, scoring, shift, scores, printed)
-        rough = np.union1d(rough, np.flatnonzero(scores.error > allowed))
-        work_done = np.cumsum(scores.k[rough] ** 2)
-        count = len(rough) if scoring.asks_evidence else int(np.sum(work_done <= UNASKED_WORK))
-        first, rest = np.split(rough, [count])
-        scores.put(first, refit(first))
-        rest = rest[scores.error[rest] > engine.settled_error]
-        scores.put(rest, engine.score_within(models[rest], Scoring("aic"), 0.0))
+        scorer, packed = self.scorer(scoring), pack(models)
+        tolerances = listed_tolerances(len(models))
+        if scoring.asks_evidence or len(models) <= SHORT_TABLE:
+            return scorer.score(packed, tolerances)
+        scores = scorer.score_once(packed, Tier.BATCH)
+        rows = np.flatnonzero(scores.error > tolerances)
+        first, rest = np.split(rows, [np.sum(np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK)])
+        scores.put(first, scorer.score(packed[first], 0.0, Tier.REFIT))
+        rest = rest[scores.error[rest] > LIGHT_ERROR]
+        scores.put(rest, self.scorer(PLAIN).score(packed[rest], 0.0))
         reason = WorkLimitError("It needs a fit of its own. Read result[name].bic_laplace.")
         for row in rest:
             scores.refuse_evidence(row, reason)
@@ -197,9 +231,8 @@ class SubsetSpace(ModelSpace):
         return self._fits[key]
 
     def _fit_as_scored(self, model: Array) -> Any:
-        start, scores = self.engine(Scoring("aic")).start, self.score(model[None], Scoring("aic"))
-        full = self.full if start is None else self.full.starting_at(start(model))
-        fit = fit_model(full, self.term_set, model)
+        scores, start = self.score(model[None], PLAIN), self.engine(PLAIN).start(model)
+        fit = self.term_set.refit(self.full, self.held(model[None])[0], start=start)
         if scores.has(NO_WEIGHT)[0]:
             return fit
         adapter = adapter_for(fit).at_maximum()
@@ -223,24 +256,14 @@ class SubsetSpace(ModelSpace):
         c_hat: float | None = None,
         shares: Array | None = None,
     ) -> ModelMoments | None:
-        engine = self.engine(scoring)
-        if not engine.has_estimates(scoring):
+        if not (engine := self.engine(scoring)).has_estimates(scoring):
             return None
-        to_user, count = engine.to_user, len(models)
-        mean, cov = np.zeros((count, len(to_user))), np.zeros((count, len(to_user), len(to_user)))
+        count, size = len(models), len(engine.names)
+        mean, cov = np.zeros((count, size)), np.zeros((count, size, size))
         scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
-        for run in engine.estimates(models, scoring, shares):
-            own = to_user.T[run.columns]
+        for run in engine.estimates(models, scoring, shares) if count else ():
+            own = engine.to_user.T[run.columns]
             mean[run.places] = (run.mean[:, None] @ own)[:, 0]
             cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (c_hat or 1.0)
             scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
         return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)
-
-    def full_fit(self) -> Any:
-        return self.full.fit
-
-    def kept_terms(self) -> list[str]:
-        return list(self.terms[self.term_set.kept])
-
-    def largest(self) -> tuple[str, Adapter]:
-        return "the full model", self.full

@@ -89,8 +89,8 @@ class Subspaces:
         The free term of each coordinate, or -1 if every model holds it.
     shared, coefficients : int
         How many coordinates are shared coefficients, and how many are coefficients at all.
-    first : dict
-        For the first working parameter of each block, its coordinate.
+    blocks : list
+        Each block of the likelihood, with the coordinate of its first parameter.
     to_user : ndarray
         Maps coordinates to the likelihood's `names`, where those are linear in them.
     user_owner : ndarray
@@ -115,9 +115,9 @@ class Subspaces:
         searched = {predictor.where.start or 0: predictor for predictor in predictors[1:]}
         sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float))
         parts = [_part(predictors[0], sizes, coding, term_set, projected)]
-        self.first = {}
+        self.blocks = []
         for block, where in likelihood.block_slices:
-            self.first[where.start] = sum(len(part.owner) for part in parts)
+            self.blocks.append((block, sum(len(part.owner) for part in parts)))
             if term_set.second and block.coefficients:
                 parts.append(_second_part(block.coefficients, where, term_set))
             elif where.start in searched:
@@ -157,6 +157,10 @@ class Subspaces:
     def held_names(self, models: Array) -> Array:
         """Which of the likelihood's names each model holds, or with what share several do."""
         return _with_always(models)[:, self.user_owner]
+
+    def is_collinear(self, models: Array, k: Array) -> Array:
+        """Which models have more columns than their `k` parameters account for."""
+        return (k < self.held(models).sum(axis=1) + self.redundant) & self.may_be_collinear
 
     def params(
         self, likelihood: Likelihood, points: Array, index: Array, errors: Array | None = None

@@ -63,20 +63,28 @@ class TermSet:
             self._add_terms(second)
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
-            if str(name) in self.names or not self._is_intercept(name):
-                self.kept[self.find(name)] = True
+            self.kept[self._find_all(str(name))] = True
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
 
-    def refit(self, adapter: Adapter, held: Array, by_columns: bool = False) -> Any:
-        """Fit the model that holds these of the `terms`: by its formula if it has one."""
+    def refit(
+        self, adapter: Adapter, held: Array, by_columns: bool = False, start: Array | None = None
+    ) -> Any:
+        """Fit the model that holds these of the `terms`, with the full fit's rows and options.
+
+        It is fitted by its formula if it has one, and from `start` as well if that is given.
+        """
+        adapter = adapter if start is None else adapter.starting_at(start)
         if self.second is not None:
-            adapter = adapter.with_parts(self._columns(held), self.second_columns(held))
+            lacking = compress(self.terms[self.main_count :], ~held[self.main_count :])
+            dropped = {column - self.width for term in lacking for column in term.columns}
+            columns = sorted(set(range(len(self.second.design.names))) - dropped)
+            adapter = adapter.with_parts(self.columns(held), columns)
             held, others = np.split(held, [self.main_count])
-            held = np.pad(held | others if self.second.is_shared else held, (0, len(others)))
+            held = held | others if self.second.is_shared else held
         if self.has_formula and not by_columns:
             return adapter.refit(formula=self.formula(held))
-        return adapter.refit(columns=self._columns(held))
+        return adapter.refit(columns=self.columns(held))
 
     def space(self, exclude: Any, max_terms: int | None) -> Space:
         """The admissible models."""
@@ -122,24 +130,16 @@ class TermSet:
         held[:, self.free] = models
         return held
 
-    def columns(self, model: Array) -> list[int]:
-        """The design's columns of one model."""
-        return self._columns(self.held(model[None])[0])
-
-    def second_columns(self, held: Array) -> list[int]:
-        """Those of the second part, for the model that holds these of the `terms`."""
-        assert self.second is not None
-        lacking = compress(self.terms[self.main_count :], ~held[self.main_count :])
-        dropped = {column - self.width for term in lacking for column in term.columns}
-        return sorted(set(range(len(self.second.design.names))) - dropped)
+    def columns(self, held: Array) -> list[int]:
+        """The design's columns of the model that holds these of the `terms`."""
+        terms = compress(self.terms[: self.main_count], held)
+        own = [column for term in terms for column in term.columns]
+        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
 
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
         parts = ["0"] * self.writes_zero + list(compress(self._written, held))
         return join_bars(f"{self.response} ~ {' + '.join(parts) or '1'}", self.bars)
-
-    def model_names(self, models: Array) -> list[str]:
-        return [self.formula(held) for held in self.held(models).tolist()]
 
     def parse(self, names: Sequence[Any], space: Space) -> Array:
         """The models with these names, whose terms may come in any order."""
@@ -159,10 +159,14 @@ class TermSet:
             )
         return models
 
-    def _columns(self, held: Array) -> list[int]:
-        terms = compress(self.terms[: self.main_count], held)
-        own = [column for term in terms for column in term.columns]
-        return sorted([*(self.intercept.columns if self.intercept else ()), *own])
+    def _find_all(self, text: str) -> list[int]:
+        """The places of one term, or of those of a formula's right side."""
+        if text in self._places:
+            return [self._places[text]]
+        written = []
+        with suppress(ICError):
+            written = [":".join(term) for term in self._read(text) if term]
+        return [self.find(term) for term in written or [text] if not self._is_intercept(term)]
 
     def _add_terms(self, second: SecondPart) -> None:
         terms = self.terms if second.is_shared else [t for t in second.design.terms if t.factors]
@@ -205,11 +209,7 @@ class TermSet:
     @cached_property
     def _places(self) -> dict[Any, int]:
         by_factors = {term_key(term.factors): place for place, term in enumerate(self.terms)}
-        return {
-            **by_factors,
-            **self._written,
-            **{name: place for place, name in enumerate(self.names)},
-        }
+        return by_factors | self._written | {name: place for place, name in enumerate(self.names)}
 
 
 def _quoted(name: str) -> str:

@@ -5,11 +5,8 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from typing import Any, TypeVar
-
-import numpy as np
 
 from ..errors import ICError
 from ..report.progress import with_progress
@@ -48,7 +45,6 @@ class SearchOptions:
 
     def run(self, work: Callable[[Any], Result], tasks: Sequence[Any]) -> Iterator[Result]:
         """The results in the order of the tasks, which never depend on the number of workers."""
-        work = partial(_work_on_kept_memory, work)
         results: Iterator[Result] = map(work, tasks)
         if len(tasks) > 1 and self.n_jobs != 1:
             results = _on_workers(work, tasks, self.n_jobs)
@@ -119,16 +115,6 @@ def _fetched(future: Any) -> Any:
 
 def _unpickle_and_run(packed: bytes, task: Any) -> Any:
     return pickle.loads(packed)(task)
-
-
-def _work_on_kept_memory(work: Callable[[Any], Result], task: Any) -> Result:
-    """Free one large array first, after which glibc reuses smaller ones and maps no new pages.
-
-    In a new process, page faults otherwise make a linear search of 23 terms take 0.46 s for
-    0.14 s. Any program that frees such an array has the same effect.
-    """
-    np.empty(1 << 24, dtype=np.uint8)
-    return work(task)
 
 
 def require_whole(name: str, value: Any, least: int) -> None:

@@ -44,6 +44,22 @@ def simulate(rows=60, seed=0):
     )
 
 
+def coefficient_sums(ranking, rows=None):
+    """By parameter, or for the combinations in `rows`: the sums of w, w b and w (var + b^2)."""
+    if (sums := ranking.moment_sums()) is None:
+        return None
+    names = ranking.space.engine(ranking.scoring).names if rows is None else None
+    rows, weight = (np.diag(sums.weight > 0), sums.weight) if rows is None else (rows, 1.0)
+    working = rows @ sums.to_user
+    level, mean = working @ sums.origin, working @ sums.first
+    second = np.sum(working @ sums.second * working, axis=1) + level * (level + 2 * mean)
+    return pd.DataFrame({"weight": weight, "mean": level + mean, "second": second}, names)
+
+
+def model_moments(ranking, models):
+    return ranking.space.moments(models, ranking.scoring, ranking.c_hat)
+
+
 def assert_rows_are_plain_fits(result, make, evidence=1e-3, rows=None):
     """Each row against `make(formula)`; if all are listed, the weights and inclusion too."""
     table = result.table

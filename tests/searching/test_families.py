@@ -16,7 +16,7 @@ from statsmodels_ic.searching.refits import RefitEngine
 from tests import datasets
 from tests.adapters.examples import EXAMPLES
 
-from .plain import quietly, simulate
+from .plain import coefficient_sums, model_moments, quietly, simulate
 
 UNSEARCHED = {
     *("lasso", "gam", "logit_gam", "constrained_poisson", "own_state_space", "varmax"),
@@ -43,7 +43,7 @@ def assert_rows_equal_refits(result):
 
 
 def assert_estimates_equal_refits(result, full, errors_too):
-    batch = result._ranking.model_moments(result._ranking.space.find(result.table.index))
+    batch = model_moments(result._ranking, result._ranking.space.find(result.table.index))
     places = full.places_among(result._ranking._job.engine.names)
     for row, name in enumerate(result.table.index):
         if not batch.held[row].any():
@@ -145,14 +145,14 @@ def test_a_maximum_that_the_trial_on_a_long_series_misses(monkeypatch):
     exog = rng.normal(size=(340, 4))
     full = quietly(sm.tsa.ARIMA(exog[:, 0] / 2 + rng.normal(size=340), exog, (1, 0, 1)).fit)
     right = listed_llf(ic.search(full))
-    monkeypatch.setattr(LikelihoodEngine, "_own_search_gain", 0.0)
-    monkeypatch.setattr(LikelihoodEngine, "finds_higher_maxima", lambda *_: False)
+    monkeypatch.setattr(LikelihoodEngine, "own_search_gain", 0.0)
+    monkeypatch.setattr(LikelihoodEngine, "_gain", lambda *_: 0.0)
     unchecked = quietly(ic.search, full)
     name = (right - listed_llf(unchecked)).idxmax()
     with pytest.warns(ic.ICWarning, match="several maxima"):
         assert ic.criteria(unchecked[name]).llf == pytest.approx(right[name], abs=1e-3)
     monkeypatch.undo()
-    monkeypatch.setattr(LikelihoodEngine, "_own_search_gain", 0.0)
+    monkeypatch.setattr(LikelihoodEngine, "own_search_gain", 0.0)
     heavy = listed_llf(result := ic.search(full))[result.weights > 0.01]
     np.testing.assert_allclose(heavy, right[heavy.index], atol=1e-3)
     assert (heavy - listed_llf(unchecked)).max() > 0.01
@@ -174,11 +174,11 @@ def test_rough_scores_and_light_models_do_not_show_in_a_large_space(name):
     few, every = ic.search(fit, top=5), ic.search(fit, top=2048)
     weights, models = every.weights.to_numpy(), every._ranking.listed.models
     np.testing.assert_allclose(few.inclusion[few._ranking.space.terms], weights @ models, atol=1e-4)
-    batch, sums = every._ranking.model_moments(models), few._ranking.coefficient_sums()
+    batch, sums = model_moments(every._ranking, models), coefficient_sums(few._ranking)
     mean = weights @ batch.mean
     variance = weights @ (batch.cov.diagonal(axis1=1, axis2=2) + (batch.mean - mean) ** 2)
-    assert (abs(sums.first - mean) < 1e-3 * variance**0.5).all()
-    np.testing.assert_allclose(sums.second - sums.first**2, variance, rtol=2e-3)
+    assert (abs(sums["mean"] - mean) < 1e-3 * variance**0.5).all()
+    np.testing.assert_allclose(sums.second - sums["mean"] ** 2, variance, rtol=2e-3)
 
 
 def test_an_average_computes_few_hessians_and_keeps_its_errors(monkeypatch):
@@ -193,7 +193,7 @@ def test_an_average_computes_few_hessians_and_keeps_its_errors(monkeypatch):
         )
         errors = result.average().bse
     assert 0 < sum(sizes) < 256
-    monkeypatch.setattr("statsmodels_ic.searching.shared_information.SAMPLE", 1024)
+    monkeypatch.setattr("statsmodels_ic.searching.estimates.SAMPLE", 1024)
     np.testing.assert_allclose(errors, ic.search(fit).average().bse, rtol=3e-4)
 
 

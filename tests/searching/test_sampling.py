@@ -8,7 +8,7 @@ import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
 
-from .plain import quietly, simulate
+from .plain import coefficient_sums, quietly, simulate
 
 DATA = simulate(90, seed=2)
 PLAIN = "x + z + u + v + a + b + c + d + h"
@@ -36,13 +36,13 @@ def test_sampling_agrees_with_enumeration_within_its_stated_error(fit, options):
     assert abs(sampled.inclusion - exact.inclusion).le(4 * sampled.inclusion_error + 1e-4).all()
     pd.testing.assert_series_equal(sampled.weights, exact.weights, rtol=0.03)
     np.testing.assert_allclose(sampled._ranking.sizes(), exact._ranking.sizes(), atol=0.03)
-    if (sums := exact._ranking.coefficient_sums()) is not None:
-        np.testing.assert_allclose(sampled._ranking.coefficient_sums(), sums, atol=0.04)
+    if (sums := coefficient_sums(exact._ranking)) is not None:
+        np.testing.assert_allclose(coefficient_sums(sampled._ranking), sums, atol=0.04)
 
 
 def test_the_average_rests_on_the_reported_inclusion():
     sampled = ic.search(smf.ols(f"y ~ {PLAIN}", DATA).fit(), how="sample", draws=20_000)
-    weight = sampled._ranking.coefficient_sums().weight
+    weight = coefficient_sums(sampled._ranking).weight
     np.testing.assert_allclose(weight[list("xzuvabcd")], sampled.inclusion[list("xzuvabcd")], 1e-9)
 
 

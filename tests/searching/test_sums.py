@@ -12,9 +12,9 @@ import statsmodels.formula.api as smf
 import statsmodels_ic as ic
 from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.registry import adapter_for
-from statsmodels_ic.searching import planning, tree, walked
+from statsmodels_ic.searching import tree, walk
 
-from .plain import plain_fit, simulate
+from .plain import coefficient_sums, model_moments, plain_fit, simulate
 
 DATA = simulate(70)
 MAKERS = {
@@ -56,26 +56,26 @@ def test_sums_are_those_of_the_plain_fits(kind, formula, keep, options):
     means, covs = map(np.array, zip(*(own_moments(f, result, names) for f in fits), strict=True))
     close = {"rtol": 1e-7, "atol": 1e-9} if kind == "linear" else {"rtol": 1e-3, "atol": 1e-5}
 
-    moments = ranking.model_moments(ranking.space.find(list(weights.index)))
+    moments = model_moments(ranking, ranking.space.find(list(weights.index)))
     np.testing.assert_allclose(moments.mean, means, **close)
     np.testing.assert_allclose(moments.cov, covs, **close)
     np.testing.assert_array_equal(moments.held, means != 0)
     np.testing.assert_allclose(moments.df, [fit.df_resid for fit in fits])
-    np.testing.assert_allclose(ranking.coefficient_sums().weight, weights @ (means != 0), **close)
+    np.testing.assert_allclose(coefficient_sums(ranking).weight, weights @ (means != 0), **close)
     rows = pd.DataFrame(full.model.exog[:3], columns=names)
     for sums, matrix in (
-        (ranking.coefficient_sums(), np.eye(len(names))),
-        (ranking.combination_sums(rows), rows.to_numpy()),
+        (coefficient_sums(ranking), np.eye(len(names))),
+        (coefficient_sums(ranking, rows.to_numpy()), rows.to_numpy()),
     ):
         values, variances = means @ matrix.T, np.einsum("ri,mij,rj->mr", matrix, covs, matrix)
-        np.testing.assert_allclose(sums.first, weights @ values, **close)
+        np.testing.assert_allclose(sums["mean"], weights @ values, **close)
         np.testing.assert_allclose(sums.second, weights @ (variances + values**2), **close)
 
 
 def test_there_are_no_sums_where_a_column_changes_its_meaning():
     ranking = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())._ranking
-    assert ranking.coefficient_sums() is None
-    assert ranking.model_moments(ranking.space.find(list(ranking.weights().index))) is None
+    assert coefficient_sums(ranking) is None
+    assert model_moments(ranking, ranking.space.find(list(ranking.weights().index))) is None
 
 
 @pytest.mark.parametrize("prior", [ic.priors.ZellnerSiow(), ic.priors.HyperG()])
@@ -85,15 +85,14 @@ def test_stacks_tasks_and_splines_change_nothing(monkeypatch, prior, noise):
     fit = smf.ols("y ~ x * f + z + u + v + a + b + h", data).fit()
     options = {"prior": prior, "exclude": [("u", "v")], "max_terms": 7, "top": 7}
     whole = ic.search(fit, **options)
-    expected = whole._ranking.coefficient_sums(), whole._ranking.sizes()
-    for name, value in (("STACK_CELLS", 200), ("TASK_MODELS", 40), ("TABLE_FROM", 0)):
-        monkeypatch.setattr(tree, name, value)
+    expected = coefficient_sums(whole._ranking), whole._ranking.sizes()
+    monkeypatch.setattr(walk, "STACK_CELLS", 200)
+    monkeypatch.setattr(tree, "TASK_MODELS", 40)
+    monkeypatch.setattr(tree, "TABLE_FROM", 0)
     split = ic.search(fit, **options)
     pd.testing.assert_frame_equal(split.table, whole.table, rtol=1e-6)
     np.testing.assert_allclose(split.inclusion, whole.inclusion, rtol=1e-6)
-    np.testing.assert_allclose(
-        split._ranking.coefficient_sums(), expected[0], rtol=1e-5, atol=1e-16
-    )
+    np.testing.assert_allclose(coefficient_sums(split._ranking), expected[0], rtol=1e-5, atol=1e-16)
     np.testing.assert_allclose(split._ranking.sizes(), expected[1], rtol=1e-5, atol=1e-100)
 
 
@@ -101,9 +100,9 @@ def test_stacks_tasks_and_splines_change_nothing(monkeypatch, prior, noise):
 def test_the_sums_stay_exact_for_a_term_with_almost_no_weight(criterion):
     data = DATA.assign(y=DATA.y + 4 * DATA.x)
     ranking = ic.search(smf.ols("y ~ x + u", data).fit(), criterion, max_terms=1)._ranking
-    sums, alone = ranking.coefficient_sums(), ranking.model_moments(ranking.space.find(["y ~ u"]))
+    sums, alone = coefficient_sums(ranking), model_moments(ranking, ranking.space.find(["y ~ u"]))
     assert 0 < sums.weight["u"] < 1e-30
-    assert sums.first["u"] / sums.weight["u"] == pytest.approx(alone.mean[0, 2])
+    assert sums["mean"]["u"] / sums.weight["u"] == pytest.approx(alone.mean[0, 2])
 
 
 def test_rank_and_sensitivity_weigh_all_the_models():
@@ -137,7 +136,7 @@ def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
     data, poisson = DATA.assign(count=DATA["count"] * (DATA.h == "p")), sm.families.Poisson()
     full = smf.glm("count ~ h + x", data, family=poisson).fit()
     result = ic.search(full, prior=ic.priors.G())
-    moments = result._ranking.model_moments(result._ranking.space.find(["count ~ h + x"]))
+    moments = model_moments(result._ranking, result._ranking.space.find(["count ~ h + x"]))
     mean, cov = own_moments(full, result, list(full.params.index))
     np.testing.assert_allclose(moments.mean[0], mean, rtol=1e-3)
     np.testing.assert_allclose(moments.cov[0], cov, rtol=1e-2)
@@ -153,7 +152,7 @@ def test_posterior_moments_of_separated_models_are_those_of_their_plain_fits():
     ],
 )
 def test_representatives_stand_for_all_the_models(monkeypatch, kind, how, population):
-    monkeypatch.setattr(walked, "POPULATION", population)
+    monkeypatch.setattr(walk, "POPULATION", population)
     fit = MAKERS[kind]("count ~ x + z + u + v + a + b + c + d + f + h + g + binary")
     result = ic.search(fit, top=1, how=how)
     assert heaviest(result._ranking, 0.99, 300).sum() < 0.95
@@ -184,11 +183,12 @@ def test_a_size_limit_gives_the_same_sums_in_the_tree_as_in_batches(monkeypatch,
     options = {"keep": "v", "exclude": [("a", "u"), ("b", "c")], "max_terms": 5, "top": 3}
     monkeypatch.setattr(tree, "TASK_MODELS", 1 << 8)
     first = ic.search(fit, criterion, **options)
-    monkeypatch.setattr(planning, "BATCH_COST", 0)
+    monkeypatch.setattr(tree, "BATCH_COST", 0)
     second = ic.search(fit, criterion, **options)
     assert type(first._ranking._weighing) is not type(second._ranking._weighing)
     pd.testing.assert_frame_equal(first.table, second.table, rtol=1e-7)
     pd.testing.assert_series_equal(first.inclusion, second.inclusion, rtol=1e-7)
-    for part in ("sizes", "coefficient_sums"):
-        found = (getattr(result._ranking, part)() for result in (first, second))
+    pd.testing.assert_frame_equal(first.by_size(), second.by_size(), rtol=1e-7)
+    for part in (type(first._ranking).sizes, coefficient_sums):
+        found = (part(result._ranking) for result in (first, second))
         np.testing.assert_allclose(*found, rtol=1e-6, atol=1e-9)
