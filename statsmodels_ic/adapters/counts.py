@@ -28,10 +28,9 @@ from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOG, ResponseCdf
-from .core.refit import Recipe
 from .core.regression import RegressionAdapter, exog_names, model_arrays
 from .core.rows import NewRows
-from .glm import DiscreteAdapter
+from .glm import SingleIndexAdapter
 
 
 def count_distribution(model: Any) -> Distribution:
@@ -54,18 +53,16 @@ def read_truncated(model: Any) -> CountLikelihood:
 
 
 @adapts(discrete.CountResults)
-class GeometricAdapter(DiscreteAdapter):
+class GeometricAdapter(SingleIndexAdapter):
     """The geometric model, which is the negative binomial GLM with alpha fixed at 1."""
 
-    models = (discrete.NegativeBinomial,)  # type: ignore[assignment]
-    traits = ("loglike_method",)
+    models = (discrete.NegativeBinomial,)
+    native_family = families.NegativeBinomial(alpha=1.0)
+    by_row, traits = ("offset", "exposure"), ("loglike_method",)
+    known_options = (*by_row, *traits)
 
-    def recipe(self) -> Recipe:
-        return dataclasses.replace(super().recipe(), options={"loglike_method": "geometric"})
-
-    @cached_property
-    def _native_family(self) -> Any:
-        return families.NegativeBinomial(alpha=1.0)
+    def options(self) -> Mapping[str, Any]:
+        return {"loglike_method": "geometric"}
 
 
 @adapts(

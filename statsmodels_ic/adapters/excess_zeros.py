@@ -148,16 +148,16 @@ class HurdleAdapter(TwoPartAdapter):
         """Which columns the zero part uses, and the count part."""
         return hurdle_columns(self.model)
 
-    def _fit(self, model: Any, rows: Array) -> Any:
+    def fit_new(self, model: Any, rows: Array) -> Any:
         if all(used.all() for used in self._used):
-            return super()._fit(model, rows)
+            return super().fit_new(model, rows)
         if model.exog.shape[1] != len(self._used[0]):
             raise self.unsupported("refit of parts with different terms", "Search the full model.")
         for name, used in zip(("model1", "model2"), self._used, strict=True):
             twin = type(model)(model.endog, model.exog * used, **self.options())
             getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
             setattr(model, name, getattr(twin, name))
-        fit = super()._fit(model, rows)
+        fit = super().fit_new(model, rows)
         results, covariances = unwrap(fit), []
         for part in map(unwrap, (results.results_zero, results.results_count)):
             part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))

@@ -15,14 +15,14 @@ from statsmodels.genmod import families as native
 from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 from statsmodels.tools.sm_exceptions import PerfectSeparationError
 
-from ..data.glm_data import GLMData, offset_options, total_offset
+from .._compat import altered
+from ..data.glm_data import GLMData
 from ..data.model_data import require_data
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
 from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
-from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, weighted_gram
 from ..numerics.tolerances import (
     LLF_TOLERANCE,
@@ -32,100 +32,136 @@ from ..numerics.tolerances import (
     SAME_VARIANCE,
 )
 from ..registry import adapter_for, adapts, unwrap
-from .core.base import Adapter
 from .core.dependence import RowDerivatives
 from .core.estimates import InformationRule, Moments, glm_information, is_nearer
 from .core.prediction import ResponseCdf, glm_interval_link
-from .core.refit import Recipe, covariance_options
-from .core.regression import claims_convergence, gives_recorded_llf, llf_gap_notes, may_be_finished
+from .core.refit import covariance_options
+from .core.regression import RegressionAdapter, claims_convergence, may_be_finished
 from .core.rows import NewRows
 
-SECOND_ORDER = ("irls", "newton")
-"""The optimisers that record enough to tell whether the data have changed."""
 IRLS_MAXITER = 100
 """statsmodels' default."""
 
 
-_FAMILIES = {
-    discrete.Logit: native.Binomial(),
-    discrete.Probit: native.Binomial(native.links.Probit()),
-    discrete.Poisson: native.Poisson(),
-}
+class SingleIndexAdapter(RegressionAdapter):
+    """What GLMs and the discrete models that equal them share.
 
-
-class GLMFitting:
-    """The options of a fit of a GLM, or of a discrete model that is one.
-
-    The model only knows how it was last fitted, so they are read from the results.
+    Attributes
+    ----------
+    native_family : statsmodels family
+    known_scale : float or None
+        None if the scale is estimated.
+    expected_information, scale_by_deviance : bool
+        Whether the fit's covariance is from the expected information, and has ``scale="dev"``.
     """
 
-    def __init__(self, results: Any, data: GLMData, known_scale: float | None) -> None:
-        self.results, self.data, self.known_scale = results, data, known_scale
-        self.model, self.params = results.model, np.asarray(results.params, dtype=float)
-        self.is_glm = isinstance(self.model, GLM)
-        optimiser = getattr(results, "mle_settings", {}).get("optimizer")
-        self.method: str = optimiser or getattr(results, "method", "newton")
+    native_family: Any
+    known_scale: Any = 1.0
+    expected_information: Any = False
+    scale_by_deviance: Any = False
+
+    @cached_property
+    def glm_data(self) -> GLMData:
+        """The model apart from its estimate."""
+        return GLMData(self.model, self.native_family)
 
     @property
-    def scale(self) -> float:
-        """The scale by which the fit's covariance is multiplied."""
-        return float(self.results.scale) if self.is_glm else 1.0
+    def family(self) -> Family:
+        """The response, link and weights of the entering rows."""
+        return self.glm_data.family
 
-    @cached_property
-    def expected_information(self) -> bool:
-        """Whether the covariance is from the expected information, not the observed.
+    @property
+    def n(self) -> float:
+        return self.glm_data.n
 
-        ``cov_type="eim"`` leaves no record, so the stored matrix is compared with both.
-        """
-        stored, data = self.results.normalized_cov_params, self.data
-        if not self.is_glm or self.method == "IRLS" or stored is None:
-            return self.method == "IRLS"
+    @property
+    def llf_gap(self) -> float:
+        return self._gap(self.likelihood())
+
+    @property
+    def quasi(self) -> str | None:
+        if self.family.has_scale:
+            return None
+        if self.dispersion() != 1 or isinstance(self.native_family, native.Tweedie):
+            return "its scale is not fixed at 1"
+        if not self.glm_data.whole_counts:
+            return "its response does not amount to whole counts; give trials as var_weights"
+        return None
+
+    def pearson_chi2(self) -> float:
+        if self.family.has_scale:
+            return super().pearson_chi2()
         with np.errstate(all="ignore"):
-            predictor = data.design @ self.params + data.offset
-            weights = (_row_information(data.family, predictor, kind) for kind in (True, False))
-            return is_nearer(stored, *(weighted_gram(data.design, w) for w in weights))
+            return self.family.pearson_chi2(self.regression.predictor(self.optimum.point))
+
+    def check(self) -> None:
+        require_data(self.model)
+        self.glm_data.check()
+
+    def sample(self) -> Sample:
+        return self.glm_data.sample()
+
+    # The maximum
 
     @cached_property
-    def scale_by_deviance(self) -> bool:
-        """Whether the fit has ``scale="dev"``."""
-        pearson, deviance = self._pearson(), self._deviance()
-        total = self.scale * self.results.df_resid
-        return bool(abs(deviance - total) < 0.01 * abs(pearson - total))
+    def regression(self) -> Any:
+        params = self.params if np.isfinite(self.params).all() else None
+        covariance = self.results.normalized_cov_params
+        return self.glm_data.likelihood(params, covariance, self.known_scale)
 
-    def may_be_finished(self) -> bool:
-        """As the function of that name, from the records that a GLM keeps."""
-        if not self.is_glm:
-            return may_be_finished(self.results)
-        spent = converged(self.results) or self.results.fit_history["iteration"] >= IRLS_MAXITER
-        return spent and self.gives_recorded_objective()
+    def unverified_likelihood(self) -> Any:
+        with suppress(DegenerateFitError):
+            return self.likelihood()
+        return self.glm_data.likelihood(None, None, self.known_scale)
 
-    def gives_recorded_objective(self) -> bool:
-        """A GLM records its scale or its deviance, and the discrete models their llf."""
-        results = self.results
-        if not self.is_glm:
-            return gives_recorded_llf(results)
-        if self.method.lower() not in SECOND_ORDER:
-            return True
-        if self.known_scale is None:
-            total = self.scale * results.df_resid
-            return any(
-                math.isclose(own(), total, rel_tol=SAME_RECORDED_SCALE)
-                for own in (self._pearson, self._deviance)
+    def whitened(self) -> Whitened | None:
+        """The data as an ordinary regression, if this is a Gaussian linear model."""
+        return self.glm_data.whitened() if self.has_scale else None
+
+    def require_maximum(self, likelihood: Any) -> None:
+        gap = self._gap(likelihood)
+        if isinstance(likelihood, LinearLikelihood):
+            if self.model.df_model + 1 < likelihood.solution.rank:
+                return  # statsmodels lost a badly scaled column
+        elif likelihood.separation:
+            return
+        elif gap == np.inf and not self.family.unbounded:
+            raise DegenerateFitError(
+                "The fit did not converge to a valid estimate: some of its means are outside the "
+                "family's range. Use a link that keeps them inside, or other start_params."
             )
-        stored = results.fit_history.get("deviance", [np.nan])[-1]
-        return math.isclose(
-            self._deviance() / self.scale, stored, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE
-        )
+        # A small gap behind a claim of convergence may come from a small edit of the data.
+        allowed = LLF_TOLERANCE / 100 if claims_convergence(self.results) else LLF_TOLERANCE
+        is_unknown = gap > LLF_TOLERANCE and not likelihood.optimum.converged
+        if is_unknown or (gap > allowed and not self._may_be_finished()):
+            raise not_at_maximum(gap)
 
-    def fit(self, model: Any, rows: Array) -> Any:
+    def _may_be_finished(self) -> bool:
+        return may_be_finished(self.results)
+
+    def _gap(self, likelihood: Any) -> float:
+        is_linear = isinstance(likelihood, LinearLikelihood)
+        return likelihood.llf_gap(self.params) if is_linear else likelihood.llf_gap
+
+    # Refits
+
+    @property
+    def method(self) -> str:
+        """The optimiser. The model only knows how it was last fitted."""
+        optimiser = getattr(self.results, "mle_settings", {}).get("optimizer")
+        return optimiser or getattr(self.results, "method", "newton")
+
+    def fit_options(self) -> dict[str, Any]:
+        """The arguments of ``fit``, but for its method and covariance."""
+        return {"maxiter": 200, "disp": 0}
+
+    def fit_new(self, model: Any, rows: Array) -> Any:
         """Fit as the user did; where that falls short, let statsmodels take our maximum."""
-        options, result = {**self._options(), **covariance_options(self.results, rows)}, None
-        # On an edge of the range the expected information is infinite, and of no use.
-        if self.expected_information and self.data.family.unbounded:
-            options.setdefault("cov_type", "eim")
+        options, result = {**self.fit_options(), **covariance_options(self.results, rows)}, None
         with suppress(ValueError, PerfectSeparationError):  # LinAlgError and ours among them
             result = model.fit(method=self.method, **options)
-            if converged(result) and FitFlag.BELOW_MAXIMUM not in adapter_for(result).facts.flags:
+            stopped = not claims_convergence(result)
+            if not (stopped or FitFlag.BELOW_MAXIMUM in adapter_for(result).facts.flags):
                 return result
         try:
             return self._fit_at_maximum(model, options)
@@ -135,169 +171,35 @@ class GLMFitting:
             return result  # whoever scores it reports why
 
     def _fit_at_maximum(self, model: Any, options: dict[str, Any]) -> Any:
-        data, width = GLMData(model, self.data.source), model.exog.shape[1]
+        data, width = GLMData(model, self.native_family), model.exog.shape[1]
         likelihood = data.likelihood(np.zeros(width), None, self.known_scale)
         basis, inverse = likelihood.basis, None
+        point = likelihood.optimum.point[: basis.rank]
         if isinstance(likelihood, LinearLikelihood):
-            params, inverse = likelihood.solution.params[:, 0], likelihood.solution.inverse_gram
-        else:
-            params = basis.to_user @ likelihood.estimate
-            if data.family.unbounded and not likelihood.separation:
-                predictor = likelihood.predictor(likelihood.estimate)
-                weights = _row_information(data.family, predictor, self.expected_information)
-                root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
-                inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
-        if (lost := basis.rank - 1 - model.df_model) > 0:  # badly scaled columns
+            inverse = likelihood.solution.inverse_gram
+        elif data.family.unbounded and not likelihood.separation:  # safe from badly scaled columns
+            predictor = likelihood.predictor(point)
+            weights = _row_information(data.family, predictor, self.expected_information)
+            root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
+            inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
+        if (lost := basis.rank - 1 - model.df_model) > 0:
             model.df_model, model.df_resid = model.df_model + lost, model.df_resid - lost
-        result = model.fit(params, method="bfgs", gtol=np.inf, **options)  # it takes no step
+        result = model.fit(basis.to_user @ point, method="bfgs", gtol=np.inf, **options)  # no step
         if inverse is not None:
             unwrap(result).normalized_cov_params = inverse
         return result
 
-    def _options(self) -> dict[str, Any]:
-        if not self.is_glm:
-            return {"maxiter": 200, "disp": 0}
-        options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self.method == "IRLS" else 1000}
-        if isinstance(self.results.scale, np.ndarray):
-            options["scale"] = self.scale
-        elif self.scale != 1:
-            options["scale"] = "dev" if self.scale_by_deviance else "X2"
-        return options
-
-    def _pearson(self) -> float:
-        """As statsmodels has it at the fit's params."""
-        model, mean = self.model, self._mean()
-        with np.errstate(all="ignore"):
-            return np.sum(model.iweights * (model.endog - mean) ** 2 / model.family.variance(mean))
-
-    def _deviance(self) -> float:
-        model = self.model
-        with np.errstate(all="ignore"):
-            return model.family.deviance(
-                model.endog, self._mean(), model.var_weights, model.freq_weights
-            )
-
-    def _mean(self) -> Array:
-        with np.errstate(all="ignore"):
-            return self.model.family.fitted(
-                self.model.exog @ self.params + total_offset(self.model)
-            )
-
-
-def converged(results: Any) -> bool:
-    """Whether the optimiser reported success. IRLS has its own place to say so."""
-    return claims_convergence(results) or bool(getattr(results, "converged", False))
-
-
-def _row_information(family: Family, predictor: Array, expected: bool) -> Array:
-    return family.information(predictor) if expected else family.derivatives(predictor)[1]
-
-
-@adapts(GLMResults)
-class GLMAdapter(Adapter):
-    """Generalised linear models. The likelihood is recomputed from the data and the estimate."""
-
-    models: ClassVar[tuple[type, ...]] = (GLM,)
-    by_row: Any = ("freq_weights", "var_weights", "offset", "exposure")
-    known_options: Any = ("family", "n_trials", *by_row)
-    mixed_families: ClassVar[Mapping[type, Any]] = {GLM: "gaussian"}
-
-    @property
-    def llf(self) -> float:
-        return self.likelihood().llf
-
-    @property
-    def k(self) -> float:
-        return self.likelihood().coefficients.size + (self.known_scale is None)
-
-    @property
-    def n(self) -> float:
-        return self.glm_data.n
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        notes = []
-        if separation := self.likelihood().separation:
-            notes.append(f"separation by {separation}: llf is its supremum")
-        if self.family.has_scale and self.known_scale is not None:
-            notes.append(f"scale fixed at {self.known_scale:g}, not counted in k")
-        return (*notes, *llf_gap_notes(self.llf_gap))
-
-    @property
-    def llf_gap(self) -> float:
-        return self._llf_gap(self.likelihood(), self.fitting.params)
-
-    @property
-    def flags(self) -> FitFlag:
-        return super().flags | (FitFlag.SEPARATED if self.likelihood().separation else 0)
-
-    @property
-    def gave_up(self) -> bool:
-        if converged(self.results) or FitFlag.BELOW_MAXIMUM not in self.facts.flags:
-            return False
-        return not self.likelihood().separation and self.llf_gap > LLF_TOLERANCE
-
-    @property
-    def quasi(self) -> str | None:
-        if self.family.has_scale:
-            return None
-        if self.fitting.scale != 1 or isinstance(self._native_family, native.Tweedie):
-            return "its scale is not fixed at 1"
-        if not self.glm_data.whole_counts:
-            return "its response does not amount to whole counts; give trials as var_weights"
-        return None
-
-    def pearson_chi2(self) -> float:
-        likelihood = self.likelihood()
-        if self.family.has_scale or isinstance(likelihood, LinearLikelihood):
-            return super().pearson_chi2()
-        with np.errstate(all="ignore"):
-            return self.family.pearson_chi2(likelihood.predictor(likelihood.estimate))
-
-    def check(self) -> None:
-        require_data(self.model)
-        if isinstance(self.model, GLM):
-            self._require_own_variance()
-        self.glm_data.check()
-
-    def sample(self) -> Sample:
-        return self.glm_data.sample()
-
-    def likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
-        return self._likelihood
-
-    def unverified_likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
-        with suppress(DegenerateFitError):
-            return self._likelihood
-        return self.glm_data.likelihood(None, None, self.known_scale)
+    # Averages and predictions
 
     @property
     def information_rule(self) -> InformationRule:
-        expected = not self.family.canonical and self.fitting.expected_information
-        by_deviance = self.has_scale and self.fitting.scale_by_deviance
+        expected = not self.family.canonical and self.expected_information
+        by_deviance = self.has_scale and self.scale_by_deviance
         return partial(glm_information, expected=expected, by_deviance=by_deviance)
-
-    def whitened(self) -> Whitened | None:
-        """The data as an ordinary regression, if this is a Gaussian linear model."""
-        return self.glm_data.whitened() if self.known_scale is None else None
-
-    def recipe(self) -> Recipe:
-        model, cls = self.model, type(self.model)
-        row_options = offset_options(model)
-        if not isinstance(model, GLM):
-            return Recipe(cls, cls.from_formula, self.fitting.fit, {}, row_options)
-        for name in ("freq_weights", "var_weights"):
-            if np.count_nonzero(getattr(model, name) != 1):
-                row_options[name] = getattr(model, name)
-        if np.any(model.n_trials != 1) and np.size(model.data.orig_endog) == len(model.endog):
-            row_options["n_trials"] = model.n_trials
-        # A binomial family object stores the trials of whichever model last used it.
-        options = {"family": copy.copy(model.family)}
-        return Recipe(cls, cls.from_formula, self.fitting.fit, options, row_options)
 
     @property
     def mean_link(self) -> Any:
-        return self._native_family.link
+        return self.native_family.link
 
     @property
     def interval_link(self) -> Any:
@@ -307,14 +209,9 @@ class GLMAdapter(Adapter):
     def has_scale(self) -> bool:
         return self.known_scale is None
 
-    def dispersion(self) -> float:
-        return self.fitting.scale
-
     def row_derivatives(self, params: Array) -> RowDerivatives:
-        design = self.glm_data.design
-        return RowDerivatives(
-            design, *self.family.derivatives(params @ design.T + self.glm_data.offset)
-        )
+        design, offset = self.glm_data.design, self.glm_data.offset
+        return RowDerivatives(design, *self.family.derivatives(params @ design.T + offset))
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
         if self.glm_data.power == 0:
@@ -324,42 +221,66 @@ class GLMAdapter(Adapter):
         return super().noise(moments, rows)
 
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
-        if self.quasi or np.any(getattr(self.model, "var_weights", 1) != 1):
+        if self.quasi or "var_weights" in self.glm_data.weights:
             return None
         return self.family.cdf and partial(self.family.cdf, scale=moments.scale[:, None])
 
-    @cached_property
-    def glm_data(self) -> GLMData:
-        """The model apart from its estimate."""
-        return GLMData(self.model, self._native_family)
+
+@adapts(discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
+class DiscreteAdapter(SingleIndexAdapter):
+    """The discrete models that are GLMs under another name."""
+
+    mixed_families: ClassVar[Mapping[type, Any]] = {
+        discrete.Logit: native.Binomial(),
+        discrete.Probit: native.Binomial(native.links.Probit()),
+        discrete.Poisson: native.Poisson(),
+    }
+    models: ClassVar[tuple[type, ...]] = tuple(mixed_families)
+    by_row = ("offset", "exposure")
 
     @property
-    def family(self) -> Family:
-        """The response, link and weights of the entering rows."""
-        return self.glm_data.family
+    def known_options(self) -> tuple[str, ...]:
+        return ("offset",) if self.glm_data.is_binomial else ("loglike_method", *self.by_row)
+
+    @property
+    def native_family(self) -> Any:
+        return self.mixed_families[type(self.model)]
+
+
+@adapts(GLMResults)
+class GLMAdapter(SingleIndexAdapter):
+    """Generalised linear models. Their options of ``fit`` are read back from the results."""
+
+    models = (GLM,)
+    by_row = ("freq_weights", "var_weights", "offset", "exposure")
+    known_options = ("family", "n_trials", *by_row)
+    mixed_families: ClassVar[Mapping[type, Any]] = {GLM: "gaussian"}
+
+    @property
+    def native_family(self) -> Any:
+        return self.model.family
 
     @property
     def known_scale(self) -> float | None:
-        """The scale if it is not estimated. statsmodels stores a fixed one as a 0-d array."""
+        """Statsmodels stores a fixed scale as a 0-d array."""
         if self.glm_data.power in (None, 1):
             return 1.0
-        scale = self.results.scale
-        return float(scale) if isinstance(scale, np.ndarray) else None
+        return self.dispersion() if isinstance(self.results.scale, np.ndarray) else None
 
-    @cached_property
-    def fitting(self) -> GLMFitting:
-        """How the model was fitted."""
-        return GLMFitting(self.results, self.glm_data, self.known_scale)
+    def dispersion(self) -> float:
+        return float(self.results.scale)
 
-    def gives_recorded_objective(self) -> bool:
-        return self.fitting.gives_recorded_objective()
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.has_scale or not self.family.has_scale:
+            return super().notes
+        return (f"scale fixed at {self.known_scale:g}, not counted in k", *super().notes)
 
-    def _require_own_variance(self) -> None:
-        family, power, mean = self._native_family, self.glm_data.power, np.array([0.2, 0.7])
-        if power is not None:
-            own = mean**power
-        else:  # the binomial is the negative binomial with alpha = -1
-            own = mean + getattr(family, "alpha", -1.0) * mean**2
+    def check(self) -> None:
+        require_data(self.model)
+        family, power, mean = self.model.family, self.glm_data.power, np.array([0.2, 0.7])
+        # The binomial is the negative binomial with alpha = -1.
+        own = mean + getattr(family, "alpha", -1.0) * mean**2 if power is None else mean**power
         known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
         if known and not abs(family.variance(mean) / own - 1).max() < SAME_VARIANCE:
             raise self.unsupported(
@@ -369,62 +290,74 @@ class GLMAdapter(Adapter):
             )
         if not self.glm_data.is_binomial and "n_trials" in self.glm_data.weights:
             raise self.unsupported("likelihood with n_trials= in this family", "Use var_weights=.")
+        super().check()
 
-    @property
-    def _native_family(self) -> Any:
-        return self.model.family
+    def gives_recorded_objective(self) -> bool:
+        """IRLS and Newton's method record the scale or the deviance, precisely enough to tell."""
+        if self.method.lower() not in ("irls", "newton"):
+            return True
+        if self.has_scale:
+            recorded = self.dispersion() * self.results.df_resid
+            is_same = partial(math.isclose, recorded, rel_tol=SAME_RECORDED_SCALE)
+            return any(is_same(self._discrepancy(kind)) for kind in ("X2", "dev"))
+        now = self._discrepancy("dev") / self.dispersion()
+        recorded = self.results.fit_history.get("deviance", [np.nan])[-1]
+        return math.isclose(now, recorded, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE)
+
+    def _may_be_finished(self) -> bool:
+        results = self.results
+        spent = claims_convergence(results) or results.fit_history["iteration"] >= IRLS_MAXITER
+        return spent and self.gives_recorded_objective()
+
+    def options(self) -> Mapping[str, Any]:
+        # A binomial family object stores the trials of whichever model last used it.
+        return {"family": copy.copy(self.model.family)}
+
+    def row_options(self) -> dict[str, Any]:
+        weights = dict(self.glm_data.weights)
+        if "n_trials" in weights and np.size(self.model.data.orig_endog) > len(self.model.endog):
+            del weights["n_trials"]  # they are in the response's two columns
+        return super().row_options() | {"freq_weights": None, "var_weights": None} | weights
+
+    def fit_options(self) -> dict[str, Any]:
+        options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self.method == "IRLS" else 1000}
+        if isinstance(self.results.scale, np.ndarray):
+            options["scale"] = self.dispersion()
+        elif self.dispersion() != 1:
+            options["scale"] = "dev" if self.scale_by_deviance else "X2"
+        # On an edge of the range the expected information is infinite, and of no use.
+        if self.expected_information and self.family.unbounded:
+            options["cov_type"] = "eim"
+        return options
 
     @cached_property
-    def _likelihood(self) -> SingleIndexLikelihood | LinearLikelihood:
-        if not np.isfinite(self.fitting.params).all():
-            raise DegenerateFitError(
-                "The fit did not converge: its estimate is not finite, as happens on separated "
-                "data. Refit it with another method, such as a GLM's default or 'bfgs'."
-            )
-        covariance = self.results.normalized_cov_params
-        likelihood = self.glm_data.likelihood(self.fitting.params, covariance, self.known_scale)
-        llf_gap = self._llf_gap(likelihood, self.fitting.params)
-        if isinstance(likelihood, LinearLikelihood):
-            if self.model.df_model + 1 >= likelihood.solution.rank:  # else it lost a column
-                self._require_maximum(llf_gap)
-        elif not likelihood.separation:
-            if llf_gap == np.inf and not self.family.unbounded:
-                raise DegenerateFitError(
-                    "The fit did not converge to a valid estimate: some of its means are outside "
-                    "the family's range. Use a link that keeps them inside, or other start_params."
-                )
-            if llf_gap > LLF_TOLERANCE and not likelihood.optimum.converged:
-                raise not_at_maximum(llf_gap)
-            self._require_maximum(llf_gap)
-        return likelihood
+    def expected_information(self) -> bool:
+        """``cov_type="eim"`` leaves no record, so the stored matrix is compared with both."""
+        stored, data = self.results.normalized_cov_params, self.glm_data
+        if self.method == "IRLS" or stored is None:
+            return self.method == "IRLS"
+        with np.errstate(all="ignore"):
+            predictor = data.design @ self.params + data.offset
+            weights = (_row_information(data.family, predictor, kind) for kind in (True, False))
+            return is_nearer(stored, *(weighted_gram(data.design, w) for w in weights))
 
-    @staticmethod
-    def _llf_gap(likelihood: SingleIndexLikelihood | LinearLikelihood, params: Array) -> float:
-        if isinstance(likelihood, LinearLikelihood):
-            return likelihood.llf_gap(params)
-        return likelihood.llf_gap
-
-    def _require_maximum(self, llf_gap: float) -> None:
-        """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
-        # A small gap behind a claim of convergence may come from a small edit of the data.
-        allowed = LLF_TOLERANCE / 100 if converged(self.results) else LLF_TOLERANCE
-        if llf_gap > allowed and not self.fitting.may_be_finished():
-            raise not_at_maximum(llf_gap)
-
-
-@adapts(discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
-class DiscreteAdapter(GLMAdapter):
-    """The discrete models that are GLMs under another name."""
-
-    models = (discrete.Logit, discrete.Probit, discrete.Poisson)
-    by_row, mixed_families = ("offset", "exposure"), _FAMILIES
+    @cached_property
+    def scale_by_deviance(self) -> bool:
+        total = self.dispersion() * self.results.df_resid
+        deviance, pearson = (abs(self._discrepancy(kind) - total) for kind in ("dev", "X2"))
+        return bool(deviance < 0.01 * pearson)
 
     @property
-    def known_options(self) -> tuple[str, ...]:
-        return (
-            ("offset",) if self.glm_data.is_binomial else ("offset", "exposure", "loglike_method")
-        )
+    def has_singular_hessian(self) -> bool:
+        """IRLS takes a generalised inverse, which is sound."""
+        return (self.method != "IRLS" or bool(self.robust)) and super().has_singular_hessian
 
-    @property
-    def _native_family(self) -> Any:
-        return _FAMILIES[type(self.model)]
+    def _discrepancy(self, kind: str) -> float:
+        """Pearson's statistic ("X2") or the deviance ("dev") at the fit's params."""
+        model = altered(self.model, scaletype=kind, df_resid=1.0)
+        with np.errstate(all="ignore"):
+            return model.estimate_scale(np.asarray(model.predict(self.params)))
+
+
+def _row_information(family: Family, predictor: Array, expected: bool) -> Array:
+    return family.information(predictor) if expected else family.derivatives(predictor)[1]

@@ -12,7 +12,7 @@ from ..flags import FitFlag
 from ..likelihoods.single_index import SingleIndexLikelihood, are_regular_maxima
 from ..numerics import Array
 from .core.base import Adapter, Facts
-from .glm import DiscreteAdapter, GLMAdapter
+from .glm import SingleIndexAdapter
 
 LEAST_FITS = 6
 """With fewer fits, setting up the batch costs more than it saves."""
@@ -32,7 +32,7 @@ class GLMSet(NamedTuple):
         Which of its columns each fit (row) has, and the fit's coefficients of them.
     """
 
-    adapters: dict[int, GLMAdapter]
+    adapters: dict[int, SingleIndexAdapter]
     union: SingleIndexLikelihood
     held: Array
     params: Array
@@ -41,9 +41,9 @@ class GLMSet(NamedTuple):
 def glm_sets(adapters: Mapping[int, Adapter]) -> Iterator[GLMSet]:
     """The sets among these checked fits that are worth a batch."""
     kinds: list[Any] = []
-    alike: dict[int, dict[int, GLMAdapter]] = {}
+    alike: dict[int, dict[int, SingleIndexAdapter]] = {}
     for key, adapter in adapters.items() if len(adapters) >= LEAST_FITS else ():
-        if isinstance(adapter, GLMAdapter) and (kind := _kind(adapter)):
+        if isinstance(adapter, SingleIndexAdapter) and (kind := _kind(adapter)):
             alike.setdefault(_place(kinds, kind), {})[key] = adapter
     for fits in alike.values():
         if len(fits) >= LEAST_FITS and (found := _as_set(fits)) and not found.union.hidden_modes:
@@ -61,7 +61,7 @@ def read_together(adapters: Mapping[int, Adapter]) -> None:
             regular = are_regular_maxima(found, axes, held, union.family.weights.sum())
         for member in np.flatnonzero(regular):
             adapter = members[member]
-            numbers = float(found.value[member]), float(len(adapter.fitting.params)), adapter.n
+            numbers = float(found.value[member]), float(len(adapter.params)), adapter.n
             adapter.remember("facts", partial(Facts, *numbers, (), adapter.quasi, FitFlag(0)))
 
 
@@ -73,14 +73,10 @@ def _place(known: list[Any], item: Any) -> int:
     return place
 
 
-def _kind(adapter: GLMAdapter) -> tuple[Any, ...] | None:
+def _kind(adapter: SingleIndexAdapter) -> tuple[Any, ...] | None:
     """All of a plain GLM but its columns; None if it is too large, or has no known scale."""
     endog = adapter.model.endog
-    if (
-        type(adapter) not in (GLMAdapter, DiscreteAdapter)
-        or endog is None
-        or len(endog) > MOST_ROWS
-    ):
+    if endog is None or len(endog) > MOST_ROWS:
         return None
     family, scale = adapter.family, adapter.known_scale
     if scale is None or not family.unbounded:
@@ -90,7 +86,7 @@ def _kind(adapter: GLMAdapter) -> tuple[Any, ...] | None:
     return form, getattr(family, "power", None), scale, *(values.tobytes() for values in rows)
 
 
-def _as_set(fits: dict[int, GLMAdapter]) -> GLMSet | None:
+def _as_set(fits: dict[int, SingleIndexAdapter]) -> GLMSet | None:
     first = next(iter(fits.values()))
     offset = first.glm_data.offset
     members: dict[Any, Any] = {}
@@ -102,7 +98,7 @@ def _as_set(fits: dict[int, GLMAdapter]) -> GLMSet | None:
             return None
         if 0 in own and len(set(own)) == len(own):
             held[len(members)].put(own, True)
-            params[len(members)].put(own, adapter.fitting.params)
+            params[len(members)].put(own, adapter.params)
             members[key] = adapter
     design, names = np.array([np.frombuffer(x) for x in columns]).T, [""] * len(columns)
     with np.errstate(all="ignore"):

@@ -26,7 +26,7 @@ from .core.refit import Recipe, covariance_options
 from .core.regression import RegressionAdapter
 from .counts import CountAdapter, GeometricAdapter, TruncatedAdapter
 from .excess_zeros import HurdleAdapter, InflatedAdapter
-from .glm import DiscreteAdapter, GLMAdapter
+from .glm import DiscreteAdapter, SingleIndexAdapter
 from .linear import LinearAdapter
 
 
@@ -101,7 +101,7 @@ class PenalisedAdapter(DerivedAdapter):
     def point(self) -> Point:
         if isinstance(self.plain, LinearAdapter):
             return _linear_point(self.plain, self.params)
-        if isinstance(self.plain, GLMAdapter):
+        if isinstance(self.plain, SingleIndexAdapter):
             return _glm_point(self.plain, self.params)
         assert isinstance(self.plain, RegressionAdapter)
         likelihood = self.plain.regression
@@ -111,7 +111,7 @@ class PenalisedAdapter(DerivedAdapter):
 
     def pearson_chi2(self) -> float:
         plain = self.plain
-        if not isinstance(plain, GLMAdapter) or plain.family.has_scale:
+        if not isinstance(plain, SingleIndexAdapter) or plain.family.has_scale:
             return super().pearson_chi2()
         with np.errstate(all="ignore"):
             predictor = plain.glm_data.design @ self.params + plain.glm_data.offset
@@ -167,7 +167,7 @@ def _linear_point(plain: LinearAdapter, params: Array) -> Point:
     return Point(llf, residuals @ design, design.T @ design, rss / n)
 
 
-def _glm_point(plain: GLMAdapter, params: Array) -> Point:
+def _glm_point(plain: SingleIndexAdapter, params: Array) -> Point:
     family, design = plain.family, plain.glm_data.design
     predictor = design @ params + plain.glm_data.offset
     kernel, estimated = float(family.kernel(predictor)), None
@@ -207,7 +207,7 @@ class L1Adapter(PenalisedAdapter):
 
     @property
     def llf(self) -> float:
-        if not isinstance(self.plain, RegressionAdapter):
+        if isinstance(self.plain, SingleIndexAdapter):
             return super().llf
         return self.plain.regression.loglike_at(self.params)
 

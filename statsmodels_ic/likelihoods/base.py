@@ -219,6 +219,10 @@ class Likelihood:
         self._steps = difference_steps(self.loglike, point, self._steps)
         return finite_expansion(self.loglike, point, self._steps)
 
+    def remarks(self, point: Array) -> tuple[str, ...]:
+        """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""
+        return ()
+
     def levels_off(self) -> bool:
         """Whether the value has a finite limit as the intercept goes to infinity."""
         return False

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import exact_fit
 from ..numerics import LOG_2PI, Array, Expansion, log_determinant, solve
+from ..numerics.newton import Optimum
 from ..numerics.tolerances import CANCELLED_SQUARES, EXACT_RESIDUAL, NEAR_CONSTANT, SOLVED_SQUARES
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
@@ -169,6 +170,10 @@ class LinearLikelihood(Likelihood):
     def start(self) -> Array:  # type: ignore[override]
         estimate = self.basis.from_user @ self.solution.params[:, 0]
         return np.append(estimate, np.log(self.solution.rss[0, 0] / self.n))
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        return Optimum(self.start, self.expand(self.start)._replace(value=self.llf))
 
     def loglike(self, points: Array) -> Array:
         gap = points[:, :-1] - self.start[:-1]

@@ -73,10 +73,6 @@ class RegressionLikelihood(Likelihood):
     further_starts: Sequence[Array] = ()
     floor = -np.inf
 
-    def remarks(self, point: Array) -> tuple[str, ...]:
-        """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""
-        return ()
-
     # Values and derivatives
 
     def loglike(self, points: Array) -> Array:

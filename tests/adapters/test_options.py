@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
+from statsmodels.discrete.conditional_models import ConditionalLogit
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -143,3 +144,44 @@ def test_a_refusal_names_two_models_that_differ():
         _ = models.average().params
     first, second = (models[name] for name in str(caught.value).split("'") if "~" in name)
     assert set(first.params.filter(like="h[").index) != set(second.params.filter(like="h[").index)
+
+
+def with_a_redundant_column(seed=1):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(rng.normal(size=(200, 3)), columns=["a", "b", "c"])
+    return data.assign(
+        mix=0.3 * data.a + 0.7 * data.b,
+        hit=1 * (data.a + data.c > rng.logistic(size=200)),
+        count=rng.poisson(np.exp(0.3 * data.a + 0.3 * data.c) * rng.gamma(2, 0.5, 200)),
+        wait=rng.exponential(np.exp(data.c)),
+        site=np.arange(200) // 5,
+    )
+
+
+@pytest.mark.parametrize("cov_type", ["nonrobust", "HC0"])
+@pytest.mark.parametrize(
+    ("model", "response"),
+    [(smf.logit, "hit"), (smf.negativebinomial, "count"), (smf.mnlogit, "hit")],
+)
+def test_a_redundant_column_does_not_spoil_the_other_errors(model, response, cov_type):
+    data, options = with_a_redundant_column(), {"method": "bfgs", "maxiter": 500, "disp": 0}
+    fits = [
+        model(f"{response} ~ c + a + b {more}", data).fit(cov_type=cov_type, **options)
+        for more in ("+ mix", "")
+    ]
+    redundant, plain = (ic.compare(fit, criterion="aic").average() for fit in fits)
+    assert redundant.bse.iloc[1] == pytest.approx(np.ravel(fits[1].bse)[1], rel=2e-3)
+    errors = (average.get_prediction(data[:5]).se_mean for average in (redundant, plain))
+    assert_allclose(*errors, rtol=2e-3)
+
+
+@pytest.mark.parametrize(
+    ("model", "left", "options"),
+    [(smf.phreg, "wait ~", {}), (ConditionalLogit, "hit ~ 0 +", {"groups": "site"})],
+)
+def test_a_formula_is_fitted_even_if_its_hessian_is_singular(model, left, options):
+    data = with_a_redundant_column().assign(none=0.0)
+    formulas = [f"{left} a + c", f"{left} a + c + none"]
+    table = ic.compare(formulas, data=data, model=model, criterion="aic", **options).table
+    assert_allclose(table["llf"], table["llf"].iloc[0])
+    assert list(table["k"]) == [2, 2]

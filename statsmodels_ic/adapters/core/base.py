@@ -483,10 +483,7 @@ class Adapter:
         mean, cov = self.params.ravel("F"), self.covariance()
         cov = np.full((mean.size, mean.size), np.nan) if cov is None else np.asarray(cov)
         scale, df = self.dispersion(), self.interval_df()
-        # Without a level, statsmodels inverts a singular Hessian, and rounding drowns the rest.
-        is_singular = self.level_without_intercept() is not None and self.facts.k < mean.size
-        is_sound = (cov.diagonal() >= 0).all() and not is_singular
-        if not (is_sound or self.robust or self.serial or self.restricted):
+        if not ((cov.diagonal() >= 0).all() or self.robust or self.serial or self.restricted):
             with suppress(UnsupportedModelError):  # the likelihood's own curvature stands in
                 places = self.places_among(self.likelihood().names)
                 cov = inverse_information(self.likelihood())[np.ix_(places, places)]

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,6 +31,7 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, ordinary_adapters
 from .base import Adapter, ignored_option
 from .refit import formula_refits, is_plain, takes_bars
+from .regression import claims_convergence
 
 Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
@@ -61,6 +63,8 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
     stopped = "disp" in parameters and (unscored or _reports_failure(outcome))
     if (stopped or isinstance(outcome, ICError)) and not {"method", "maxiter"} & options.keys():
         outcome = _fit_by_bfgs(model, options) or outcome
+    if isinstance(outcome, ICError) and options.keys() <= {"disp"}:
+        outcome = _fit_by_adapter(model) or outcome
     return _finished(outcome)
 
 
@@ -77,6 +81,23 @@ def _fit_by_bfgs(model: Any, options: Mapping[str, Any]) -> Adapter | None:
             if isinstance(outcome := _attempt(partial(model.fit, **settings)), Adapter):
                 return outcome
     return None
+
+
+def _fit_by_adapter(model: Any) -> Adapter | None:
+    """As a refit does it. Cox and conditional models raise wherever their Hessian is singular."""
+    unfitted = SimpleNamespace(model=model, params=np.nan, normalized_cov_params=None, groups=None)
+    for cls in ordinary_adapters():
+        if type(model) in cls.models and hasattr(cls, "describe"):
+            adapter: Any = cls(unfitted)
+            outcome = _attempt(partial(adapter.fit_new, model, np.arange(len(model.endog))))
+            return outcome if isinstance(outcome, Adapter) else None
+    return None
+
+
+def _reports_failure(outcome: Any) -> bool:
+    """IRLS does not count: its own refit finishes it, and keeps its kind of standard errors."""
+    is_irls = getattr(outcome.fit, "method", None) == "IRLS"
+    return not (is_irls or claims_convergence(outcome.fit, unknown=True))
 
 
 def _attempt(fit: Callable[[], Any]) -> Outcome:
@@ -105,13 +126,6 @@ def _llf_gap(outcome: Outcome) -> float:
         if isinstance(outcome, Adapter) and outcome.facts:
             return outcome.llf_gap
     return np.inf
-
-
-def _reports_failure(adapter: Any) -> bool:
-    if getattr(adapter.fit, "method", None) == "IRLS":
-        return False  # its own refit finishes it, and keeps its kind of standard errors
-    report = getattr(adapter.fit, "mle_retvals", {})
-    return not np.all(report.get("converged", getattr(adapter.fit, "converged", True)))
 
 
 class FormulaFitter(NamedTuple):

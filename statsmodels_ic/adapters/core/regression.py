@@ -5,23 +5,28 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
+from scipy import linalg
 
 from ..._compat import altered
 from ...data.evaluation import with_a_column
-from ...data.glm_data import total_offset
-from ...errors import not_at_maximum
+from ...data.glm_data import offset_options, total_offset
+from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE, SAME_RECORDED_LLF, UNCONVERGED_GRADIENT
+from ...registry import adapter_for
 from .base import Adapter
+from .estimates import Moments
 from .refit import Recipe, covariance_options
+from .rows import FittedRows
 
 
 class RegressionAdapter(Adapter):
@@ -66,11 +71,12 @@ class RegressionAdapter(Adapter):
 
     @property
     def flags(self) -> FitFlag:
-        return super().flags | self.optimum.flags
+        return super().flags | self.optimum.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY)
 
     @property
     def gave_up(self) -> bool:
-        return super().gave_up and not self.optimum.flat.size
+        stopped = not claims_convergence(self.results, unknown=True)
+        return stopped and self.llf_gap > LLF_TOLERANCE and not self.optimum.flat.size
 
     def check(self) -> None:
         super().check()
@@ -90,7 +96,7 @@ class RegressionAdapter(Adapter):
     def recipe(self) -> Recipe:
         from_formula = None if self.second_option else type(self.model).from_formula
         options = self.options(), self.row_options()
-        return Recipe(self.build, from_formula, self._fit, *options, self.needs_column)
+        return Recipe(self.build, from_formula, self.fit_new, *options, self.needs_column)
 
     def build(self, endog: Any, exog: Any, **options: Any) -> Any:
         """A new model of the same class."""
@@ -107,10 +113,8 @@ class RegressionAdapter(Adapter):
 
     def row_options(self) -> dict[str, Any]:
         """The model's options `by_row`, as a new model takes them."""
-        given = {name: getattr(self.model, name, None) for name in self.by_row}
-        if given.get("exposure") is not None:  # it is stored as its log
-            given["exposure"] = np.exp(given["exposure"])
-        return given
+        offsets = offset_options(self.model)
+        return {name: offsets.get(name, getattr(self.model, name, None)) for name in self.by_row}
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
@@ -120,11 +124,10 @@ class RegressionAdapter(Adapter):
     def regression(self) -> Any:
         """The model's likelihood, whatever the estimate."""
         self.check_once()
-        params = np.asarray(self.results.params, dtype=float)
         with np.errstate(all="ignore"):
             likelihood = type(self).describe(self.model)
-            if np.isfinite(params).all():
-                likelihood.stored_point = likelihood.to_point(params)
+            if np.isfinite(self.params).all():
+                likelihood.stored_point = likelihood.to_point(self.params)
         return likelihood
 
     @property
@@ -135,11 +138,19 @@ class RegressionAdapter(Adapter):
     @cached_property
     def _verified(self) -> RegressionLikelihood:
         likelihood = self.regression
-        if likelihood.stored_point is None:
-            raise not_at_maximum()
-        optimum = likelihood.optimum
+        if not np.isfinite(self.params).all():
+            raise DegenerateFitError(
+                "The fit did not converge: its estimate is not finite, as happens on separated "
+                "data. Refit it with another method, such as a GLM's default or 'bfgs'."
+            )
         with np.errstate(all="ignore"):
-            likelihood.remarks(optimum.point)
+            self.require_maximum(likelihood)
+        return likelihood
+
+    def require_maximum(self, likelihood: Any) -> None:
+        """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
+        optimum = likelihood.optimum
+        likelihood.remarks(optimum.point)
         if not optimum.converged:
             raise not_at_maximum()
         if likelihood.llf_gap > LLF_TOLERANCE:
@@ -147,20 +158,41 @@ class RegressionAdapter(Adapter):
             unreachable = optimum.flat.size and not was_cut_short(self.results)
             if not (unreachable or may_be_finished(self.results)):
                 raise not_at_maximum(likelihood.llf_gap)
-        return likelihood
+
+    @property
+    def has_singular_hessian(self) -> bool:
+        """Whether statsmodels inverted one, so that rounding spoils all its errors."""
+        return self.facts.k - self.has_scale < self.params.size
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """Redundant columns get coefficients of 0, and the others those of a refit without them."""
+        null = FittedRows(self).unidentified if self.has_singular_hessian else None
+        if null is not None and null.shape[1] < len(null):
+            redundant = linalg.qr(null.T, pivoting=True)[2][: null.shape[1]]
+            groups = (group for group in self.param_groups() if group.matrix is None)
+            pairs = (pair for g in groups for pair in zip(g.term.columns, g.places, strict=False))
+            zeros = [place for column, place in pairs if column in redundant]
+            embed = np.delete(np.eye(len(self.param_names)), zeros, axis=1)
+            with suppress(UnsupportedModelError):
+                refit = self.refit(columns=np.delete(range(len(null)), redundant).tolist())
+                own = adapter_for(refit).estimate(c_hat)
+                return own._replace(mean=own.mean @ embed.T, cov=embed @ own.cov @ embed.T)
+        return super().estimate(c_hat)
+
+    def covariance(self) -> Array | None:
+        return None if self.second_option and self.has_singular_hessian else super().covariance()
 
     def starting_at(self, params: Array) -> Adapter:
         return altered(self, _start=params if np.isfinite(params).all() else None)
 
-    def _fit(self, model: Any, rows: Array) -> Any:
+    def fit_new(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
-        params = np.asarray(self.results.params, dtype=float)
         with np.errstate(all="ignore"):
             likelihood = type(self).describe(model)
             # Where there may be several maxima, the stored estimate is a second start.
             same = likelihood.blocks and _names(likelihood) == _names(self.regression)
-            if same and np.isfinite(params).all():
-                likelihood.further_starts = [likelihood.to_point(params)]
+            if same and np.isfinite(self.params).all():
+                likelihood.further_starts = [likelihood.to_point(self.params)]
             if self._start is not None and len(self._start) == len(_names(likelihood)):
                 start = np.empty(len(self._start))
                 start[likelihood.order] = self._start
@@ -203,9 +235,11 @@ def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:
     return (f"llf is the maximum, which its params miss by {gap}",)
 
 
-def claims_convergence(results: Any) -> bool:
-    """Whether the optimiser reported success, in every part of the model."""
-    return bool(np.asarray(getattr(results, "mle_retvals", {}).get("converged", False)).all())
+def claims_convergence(results: Any, unknown: bool = False) -> bool:
+    """Whether the optimiser reported success, in every part of the model, or else `unknown`."""
+    report = getattr(results, "mle_retvals", None) or {}
+    claim = report.get("converged", getattr(results, "converged", unknown))  # as IRLS has it
+    return claim is True or bool(np.all(claim))
 
 
 def was_cut_short(results: Any) -> bool:
@@ -233,6 +267,5 @@ def gives_recorded_llf(results: Any) -> bool:
     with np.errstate(all="ignore"):
         now = np.sum(altered(model).loglike(np.array(results.params)))
     then = -report["fopt"] * len(model.endog)
-    return math.isclose(
-        now, then, rel_tol=SAME_RECORDED_LLF, abs_tol=LLF_TOLERANCE
-    ) or not math.isfinite(then)
+    is_same = math.isclose(now, then, rel_tol=SAME_RECORDED_LLF, abs_tol=LLF_TOLERANCE)
+    return is_same or not math.isfinite(then)
