@@ -28,16 +28,14 @@ from .searching.orders import OrderSpace
 from .searching.ranking import SearchRanking
 from .searching.subsets import SubsetSpace
 from .searching.workers import SearchOptions
-from .selection.candidates import Candidate
+from .selection.candidates import Candidate, ResponseTransform
 from .selection.comparability import assemble
 from .selection.given import GivenSpace
-from .selection.listed import ListedRanking
+from .selection.listed import HeldOut, ListedRanking, StackedRanking, listed_ranking
 from .selection.model_space import ListedSpace, ModelSpace
 from .selection.ranking import Listed, Ranking, Totals
-from .selection.records import ResponseTransform
 from .selection.scores import Scores
 from .selection.scoring import OPTIONS, Scoring
-from .selection.stacked import HeldOut, StackedRanking, listed_ranking
 
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
@@ -58,7 +56,7 @@ def dump(ranking: Ranking) -> State:
         state["held_out"] = ranking.held_out._asdict()
     if isinstance(ranking, ListedRanking):
         for note in ranking.choices:
-            chosen = {"kind": "subset", "names": list(ranking.names), "note": note}
+            chosen = {"kind": "subset", "names": ranking.names, "note": note}
             state["space"] = chosen | {"whole": state["space"]}
         return state | {"scores": _dump_scores(ranking.all_scores)}
     assert isinstance(ranking, SearchRanking)

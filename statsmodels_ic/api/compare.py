@@ -28,9 +28,9 @@ from ..registry import adapter_for
 from ..selection.candidates import Candidate
 from ..selection.comparability import assemble
 from ..selection.given import GivenSpace
+from ..selection.listed import listed_ranking
 from ..selection.model_space import require_model_name
 from ..selection.scoring import Scoring, is_size
-from ..selection.stacked import listed_ranking
 from .comparison import Comparison, weigh
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")

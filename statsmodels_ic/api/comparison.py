@@ -19,10 +19,10 @@ from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
 from ..selection import views
+from ..selection.listed import StackedRanking
 from ..selection.model_space import PRINTED_ROWS
 from ..selection.ranking import Ranking
 from ..selection.sensitivity import sensitivity
-from ..selection.stacked import StackedRanking
 from . import tables
 from .figures import Figures
 
@@ -205,7 +205,7 @@ class Comparison:
         Comparison
         """
         ranking = views.subset(self._ranking, delta, level, names)
-        ranking.doubts()  # the user was warned when the whole set was weighed
+        _ = ranking.totals  # it may be refused; of any doubts the user was warned already
         return Comparison(ranking)
 
     def by_size(self) -> pd.DataFrame:
@@ -220,7 +220,7 @@ class Comparison:
         ranking = self._ranking
         rows = ranking.listing(models := ranking.best_by_size())
         table = ranking.table(listed=rows).drop(columns="cum_weight")
-        table.insert(0, "terms", ranking.space.held(models).sum(axis=1))
+        table.insert(0, "terms", ranking.space.size(models))
         return table
 
     def inclusion_table(self, matched: bool = False) -> pd.DataFrame:

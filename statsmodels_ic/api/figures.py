@@ -16,9 +16,9 @@ from ..errors import ICError
 from ..report import plots
 from ..report.options import require_top
 from ..report.table import HEADERS
+from ..selection.listed import CLEARLY
 from ..selection.ranking import Ranking
 from ..selection.sensitivity import sensitivity
-from ..selection.stacked import CLEARLY
 from .estimates import term_estimates
 from .tables import shared_facts
 

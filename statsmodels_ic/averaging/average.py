@@ -18,7 +18,7 @@ from ..numerics import Array
 from ..report.options import require_switches
 from ..report.summary import Summary
 from ..selection.ranking import Ranking
-from ..selection.records import Weighed
+from ..selection.scores import Weighed
 from ..selection.views import checked_labels
 from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients

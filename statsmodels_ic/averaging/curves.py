@@ -21,7 +21,7 @@ from ..numerics import Array
 from ..report import plots
 from ..report.options import known_names, require_switches, require_top
 from ..report.plots import finish, make_axes
-from ..selection.records import UNCHANGED
+from ..selection.candidates import UNCHANGED
 from .mixture import normal_quantile
 from .pool import Pool
 from .prediction import Prediction

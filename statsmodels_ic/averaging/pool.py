@@ -22,8 +22,9 @@ from ..numerics import Array, blocks
 from ..numerics.tolerances import LOST_VARIANCE, NEGLIGIBLE_MODELS, SAME_SANDWICH
 from ..registry import adapter_for
 from ..report.progress import with_progress
+from ..selection.candidates import UNCHANGED, ResponseTransform
 from ..selection.ranking import Ranking
-from ..selection.records import UNCHANGED, ResponseTransform, Weighed
+from ..selection.scores import Weighed
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""

@@ -15,7 +15,7 @@ from ..data.glm_data import read_link
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import QUANTILE_WIDTH
-from ..selection.records import UNCHANGED
+from ..selection.candidates import UNCHANGED
 from .mixture import CorrectedMixture, Mixture, normal_quantile
 from .pool import MOST_REFITS, Member, Pool, SearchPool, positive_weights
 from .response import Cdf, normal_cdf, observation_cdf, on_response_scale, shared_link

@@ -16,7 +16,7 @@ from ..report import plots
 from ..report.options import known_names, require_switches
 from ..report.summary import Summary
 from ..report.table import Header, Table
-from ..selection.records import Weighed
+from ..selection.scores import Weighed
 from .coefficients import has_levels
 from .mixture import normal_quantile
 from .pool import SearchPool

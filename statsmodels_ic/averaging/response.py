@@ -16,7 +16,7 @@ from ..adapters.core.rows import FittedRows
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import SAME_TOTAL, WHOLE_ROOT
-from ..selection.records import UNCHANGED
+from ..selection.candidates import UNCHANGED
 from .pool import Member
 
 Cdf = Callable[[Array], Array]

@@ -16,8 +16,7 @@ from ..errors import ICError
 from ..numerics import Array
 from ..numerics.tolerances import CERTAIN_INCLUSION, REACHED_SHARE, SAME_SCORE, SAME_SHARE
 from ..selection.ranking import Listed, Ranking, Totals
-from ..selection.records import ModelSums, Weighed
-from ..selection.scores import no_weights, set_notes
+from ..selection.scores import ModelSums, Weighed, no_weights, set_notes
 from .batched import LikelihoodEngine, below_nested
 from .engine import LISTED_ERROR, Job
 from .linear import LinearEngine

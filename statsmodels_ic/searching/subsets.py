@@ -22,9 +22,8 @@ from ..numerics.tolerances import LLF_TOLERANCE
 from ..priors import BetaBinomial, GPrior, Prior
 from ..registry import adapter_for
 from ..selection.model_space import ModelSpace, has_poisson_variance, stated_log_prior
-from ..selection.records import ModelMoments
 from ..selection.robust import Adjustment
-from ..selection.scores import NO_WEIGHT, Scores
+from ..selection.scores import NO_WEIGHT, ModelMoments, Scores
 from ..selection.scoring import PriorOnModels, Scoring
 from .adjusted import SubsetTests
 from .batched import likelihood_engine

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import log, nan
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -17,10 +17,24 @@ from ..data.sample import Sample
 from ..data.syntax import split_sides, variables
 from ..errors import DegenerateFitError, ICError, not_at_maximum
 from ..numerics import Array
-from .records import UNCHANGED, ResponseTransform
 
 ALL: Any = slice(None)
 """Every row, in its own order."""
+
+
+class ResponseTransform(NamedTuple):
+    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
+
+    `factor` is NaN where no such form holds: for recoded categories, or several series.
+    """
+
+    power: float = 1.0
+    shift: float = 0.0
+    factor: float = 1.0
+    offset: float = 1.0
+
+
+UNCHANGED = ResponseTransform()
 
 
 @dataclass(eq=False)

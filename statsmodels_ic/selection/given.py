@@ -25,9 +25,8 @@ from ..flags import FitFlag
 from ..numerics import Array
 from ..priors import Prior
 from ..report.progress import with_progress
-from .candidates import Candidate
+from .candidates import Candidate, ResponseTransform
 from .model_space import ListedSpace, has_poisson_variance
-from .records import ResponseTransform
 from .robust import Adjustment, Reference, adjust
 from .scores import Scores
 from .scoring import Scoring

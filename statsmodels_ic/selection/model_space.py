@@ -22,10 +22,15 @@ from ..numerics.tolerances import SMALLEST_PEARSON
 from ..priors import ModelPrior, Prior, Uniform
 from ..registry import adapter_for
 from ..report.progress import with_progress
-from .records import UNCHANGED, ModelMoments, ResponseTransform
+from .candidates import UNCHANGED, ResponseTransform
 from .robust import Adjustment, NoReferenceError
-from .scores import Scores
+from .scores import ModelMoments, Scores
 from .scoring import Criterion, PriorOnModels, Scoring, is_size
+
+PRINTED_ROWS = 20
+"""How many rows of a table are printed."""
+NEGLIGIBLE = 1e-3
+"""A model without an evidence may be left out if it could not get more weight than this."""
 
 
 class ModelSpace(ABC):
@@ -100,14 +105,17 @@ class ModelSpace(ABC):
         return None
 
     def moments(
-        self,
-        models: Array,
-        scoring: Scoring,
-        c_hat: float | None = None,
-        shares: Array | None = None,
+        self, models: Array, scoring: Scoring, c_hat: float | None = None, shares: Any = None
     ) -> ModelMoments | None:
-        """See `Ranking.model_moments`."""
+        """These models' estimates, if they can be had without fitting each one.
+
+        One with a small part of the weight, by its entry in `shares`, may get less care.
+        """
         return None
+
+    def size(self, models: Array) -> Array:
+        """Each model's number of terms."""
+        return self.held(models).sum(axis=1)
 
     def kept_terms(self) -> list[str]:
         """The terms that the user has kept in every model of a search."""
@@ -221,12 +229,13 @@ class ListedSpace(ModelSpace):
         return self.membership.columns
 
     def names(self, models: Array) -> pd.Index:
-        return self.index[models]
+        labels = [self.labels[model] for model in np.asarray(models).tolist()]
+        return pd.Index(labels, name="model", tupleize_cols=False)
 
     @cached_property
     def index(self) -> pd.Index:
         """All the names."""
-        return pd.Index(self.labels, name="model", tupleize_cols=False)
+        return self.names(np.arange(len(self.labels)))
 
     def find(self, names: Sequence[Any]) -> Array:
         for name in names:
@@ -235,6 +244,9 @@ class ListedSpace(ModelSpace):
 
     def held(self, models: Array) -> Array:
         return self.membership.to_numpy(dtype=bool)[models]
+
+    def size(self, models: Array) -> Array:
+        return self.sizes()[0][models]
 
     def sizes(self) -> tuple[Array, Array, int]:
         """Each model's number of terms, the same for those in question, and how many those are."""
@@ -296,12 +308,6 @@ def stated_log_prior(probabilities: Mapping[str, float], names: Collection[Any])
         raise ICError("model_prior gives every model the probability 0. Make one positive.")
     with np.errstate(divide="ignore"):
         return np.log([float(probabilities[name]) for name in names])
-
-
-PRINTED_ROWS = 20
-
-NEGLIGIBLE = 1e-3
-"""A model without an evidence may be left out if it could not get more weight than this."""
 
 
 def estimate_c_hat(space: ModelSpace) -> float:

@@ -19,8 +19,7 @@ from ..numerics import Array
 from ..numerics.tolerances import REACHED_SHARE
 from ..report.table import HEADERS, format_number
 from .model_space import ModelSpace, estimate_c_hat
-from .records import CoefficientSums, ModelMoments, ModelSums, Weighed
-from .scores import Scores, model_notes
+from .scores import ModelSums, Scores, Weighed, model_notes
 from .scoring import Criterion, Scoring
 
 OVERDISPERSED, BY_CHANCE = 2.0, 1e-3
@@ -30,8 +29,6 @@ OVERCONFIDENT = (
     "weights are overconfident. qaic, qaicc and qbic allow for that, among models of one kind that "
     "differ in their columns; cv does among any."
 )
-CONTENDERS = 8
-"""The best model by its final score is among this many best by their rough ones."""
 
 
 class Totals(NamedTuple):
@@ -124,6 +121,10 @@ class Ranking(ABC):
     def name_holding(self, terms: Array) -> Any:
         """The name of the best model that holds just these of the terms, or None."""
 
+    @abstractmethod
+    def best_by_size(self) -> Array:
+        """The best model with each number of terms, smallest first."""
+
     def lowest_log_prior(self) -> float:
         """A bound below the `log_prior` of any possible model."""
         return -np.inf
@@ -135,19 +136,6 @@ class Ranking(ABC):
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""
         return pd.Series(0.0, index=self.space.terms, name="inclusion_error")
-
-    def best_by_size(self) -> Array:
-        """The model with the most weight for each number of terms, smallest first."""
-        every = self.every_model()
-        assert every is not None
-        models, logs = every
-        sizes = self.space.held(models).sum(axis=1)
-        best = []
-        for size in np.unique(sizes[logs > -np.inf]):
-            rows = np.flatnonzero(sizes == size)
-            rows = rows[np.argsort(-logs[rows], kind="stable")[:CONTENDERS]]
-            best.append(rows[self.final_log_shares(models[rows]).argmax()])
-        return models[best]
 
     def heaviest_models(self, share: float, limit: int | None = None) -> Weighed:
         """The fewest best models that hold `share`, but at most `limit`."""
@@ -164,21 +152,6 @@ class Ranking(ABC):
     def moment_sums(self) -> ModelSums | None:
         """Sums over all the models, if they can be had without fitting each one."""
         return None
-
-    def coefficient_sums(self) -> CoefficientSums | None:
-        """Sums over all the models, if they can be had without fitting each one."""
-        return None
-
-    def combination_sums(self, rows: pd.DataFrame) -> CoefficientSums | None:
-        """Like `coefficient_sums`, for the combinations of coefficients in the `rows`."""
-        return None
-
-    def model_moments(self, models: Array, shares: Array | None = None) -> ModelMoments | None:
-        """These models' estimates, if they can be had without fitting each one.
-
-        One with a small share of the weight may be estimated with less care.
-        """
-        return self.space.moments(models, self.scoring, self.c_hat, shares)
 
     # Any models
 

@@ -28,8 +28,7 @@ from ..numerics.tolerances import (
     SINGLE_PRECISION,
     USUAL_BASE,
 )
-from .candidates import Candidate, Observed
-from .records import UNCHANGED, ResponseTransform
+from .candidates import UNCHANGED, Candidate, Observed, ResponseTransform
 
 SWAPPED = ResponseTransform(factor=-1.0, offset=0.0)
 OPAQUE = ResponseTransform(factor=np.nan)

@@ -1,9 +1,10 @@
-"""The scores of a batch of models, whatever made them, and the notes on their flags."""
+"""The scores and estimates of a batch of models, whatever made them, and notes on their flags."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,17 @@ import numpy as np
 from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
+from ..numerics.tolerances import SAME_SHARE
 
 Row = int | np.integer
+ON_A_SET = {
+    FitFlag.COLLINEAR: "collinear: k counts their rank, and each keeps its weight",
+    FitFlag.SEPARATED: "separated: their llf is its supremum",
+    FitFlag.FAILED: "given no weight, as their fit failed or did not converge",
+    FitFlag.EXACT: "given no weight, as they fit exactly",
+    FitFlag.NO_EVIDENCE: "without an evidence, but could hold no real weight",
+}
+NO_WEIGHT = FitFlag.FAILED | FitFlag.EXACT
 
 
 class Scores(NamedTuple):
@@ -63,7 +73,7 @@ class Scores(NamedTuple):
             field[rows] = values
 
     def has(self, flags: FitFlag) -> Array:
-        return self.flags & flags.value > 0
+        return self.flags & int(flags) > 0
 
     def counts(self) -> dict[FitFlag, int]:
         """How many of the models have each flag."""
@@ -95,6 +105,80 @@ class Scores(NamedTuple):
             self.refuse_evidence(row, error)
 
 
+@dataclass(frozen=True, eq=False)
+class Weighed:
+    """Some models of a space, along the first axis, with the logs of their weights."""
+
+    models: Array
+    log_weights: Array
+
+    def __len__(self) -> int:
+        return len(self.log_weights)
+
+    def __getitem__(self, part: slice | Array) -> Weighed:
+        return Weighed(self.models[part], self.log_weights[part])
+
+    @property
+    def share(self) -> float:
+        """Their total weight, rounded to 1 if they are all."""
+        total = float(np.exp(self.log_weights).sum())
+        return 1.0 if total > 1 - SAME_SHARE else total
+
+
+class ModelMoments(NamedTuple):
+    """Several models' estimates, over the columns of the searched design; zero where absent.
+
+    The first axis runs over the models. Each gives its ML estimate and classical covariance, or
+    under ``bic_laplace`` its posterior mean and covariance.
+
+    Attributes
+    ----------
+    mean, cov : ndarray
+        The coefficients and their covariance, times c-hat under QAIC(c).
+    held : ndarray
+        Which columns each model holds.
+    scale : ndarray
+        As in the covariance, or its posterior mean. 1 if the family has none.
+    df : ndarray
+        The residual degrees of freedom.
+    names : sequence of str
+        The parameters, as the full fit's likelihood names them. By default the design's columns.
+    flags : ndarray or int
+        Each model's `FitFlag`.
+    """
+
+    mean: Array
+    cov: Array
+    held: Array
+    scale: Array
+    df: Array
+    names: Sequence[str] = ()
+    flags: Array | int = 0
+
+
+class ModelSums(NamedTuple):
+    """Weighted sums over all the models of a search. An absent coefficient is zero.
+
+    Attributes
+    ----------
+    weight : ndarray
+        For each parameter of `ModelMoments`, the weight of the models that hold it.
+    first, second : ndarray
+        The sums of ``w * b`` and of ``w * (cov(b) + b b')``, for well-conditioned coefficients b.
+    to_user : ndarray
+        Maps those to the parameters.
+    origin : ndarray
+        What was taken from b before the sums, so that a large mean does not drown the variance. It
+        is zero for a coefficient that some model lacks.
+    """
+
+    weight: Array
+    first: Array
+    second: Array
+    to_user: Array
+    origin: Array
+
+
 def no_weights(criterion: str, scores: Scores) -> DegenerateFitError:
     """The error for a set in which no model has weight, with the reasons of some of them."""
     reasons = list(dict.fromkeys(map(str, filter(None, scores.refusal))))[:3]
@@ -103,17 +187,6 @@ def no_weights(criterion: str, scores: Scores) -> DegenerateFitError:
         "probability. "
         + (" ".join(reasons) or "AICc needs n > k + 1; use smaller models or another criterion.")
     )
-
-
-ON_A_SET = {
-    FitFlag.COLLINEAR: "collinear: k counts their rank, and each keeps its weight",
-    FitFlag.SEPARATED: "separated: their llf is its supremum",
-    FitFlag.FAILED: "given no weight, as their fit failed or did not converge",
-    FitFlag.EXACT: "given no weight, as they fit exactly",
-    FitFlag.NO_EVIDENCE: "without an evidence, but could hold no real weight",
-}
-
-NO_WEIGHT = FitFlag.FAILED | FitFlag.EXACT
 
 
 def set_notes(counts: Mapping[FitFlag, int], total: int) -> dict[str, bool]:

@@ -19,8 +19,7 @@ from ..errors import ICError, NotComparableError, UnknownNameError
 from ..numerics import Array
 from ..validation.densities import held_out, joint_groups, read_likelihood
 from ..validation.folds import Folds
-from .candidates import ALL, Observed
-from .records import UNCHANGED, ResponseTransform
+from .candidates import ALL, UNCHANGED, Observed, ResponseTransform
 from .scoring import Scoring
 
 

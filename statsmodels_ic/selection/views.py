@@ -22,11 +22,10 @@ from ..numerics import Array
 from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
 from ..report.options import require_switches
 from ..report.table import HEADERS, LABELLED_WORDS, delta_header
-from .listed import ListedRanking
+from .listed import ListedRanking, StackedRanking, listed_ranking
 from .ranking import Ranking
 from .scores import model_notes
 from .scoring import Scoring, is_size
-from .stacked import StackedRanking, listed_ranking
 
 MOST_CHOSEN = 1 << 14
 """The most models in a subset. Each keeps its name and scores."""

@@ -120,6 +120,23 @@ def test_the_median_model_and_the_best_of_each_size():
         _ = tied.median_model
 
 
+def test_the_size_of_a_series_model_is_the_sum_of_its_orders():
+    found = ic.search_orders(sm.tsa.ARIMA(load("lh").iloc[:, -1], order=(2, 0, 1)))
+    best = found.table.dropna(subset="delta").groupby("k").head(1).sort_values("k")
+    assert list(found.by_size().index) == list(best.index)
+    assert list(found.by_size().terms) == list(best.k - 1)
+
+
+def test_a_subset_knows_only_its_own_models():
+    part = ic.search(FULL).subset(delta=1)
+    for call in (lambda: part["mpg ~ 1"], lambda: part.average(weights={"mpg ~ 1": 1})):
+        with pytest.raises(ic.UnknownNameError, match="No model is named"):
+            call()
+    odds = dict(zip(part, range(1, len(part) + 1), strict=True))
+    expected = softmax([part[name].log_evidence + np.log(odd) for name, odd in odds.items()])
+    assert list(part.rank(model_prior=odds).weights[list(odds)]) == pytest.approx(expected)
+
+
 def test_sensitivity_holds_one_model_prior():
     bayes, plain = ic.search(FULL, "bic_laplace"), ic.search(FULL)
     table = bayes.table
