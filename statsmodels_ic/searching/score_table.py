@@ -118,8 +118,8 @@ class ScoreTable(Weighing):
     def of_all(cls, job: Job) -> ScoreTable:
         """Enumerate the space."""
         table = cls(job, job.space.listing())
-        budget = EVIDENCE_BUDGET if job.scoring.is_bayesian else BUDGET
-        table.settle(0.0, budget * min(1.0, table.count / 4096) ** 2)
+        budget, size = (EVIDENCE_BUDGET, 2048) if job.scoring.is_bayesian else (BUDGET, 4096)
+        table.settle(0.0, budget * min(1.0, table.count / size) ** 2)  # a small one costs little
         return table
 
     def settle(self, log_factors: Array | float, budget: float) -> None:
@@ -137,7 +137,9 @@ class ScoreTable(Weighing):
             risk = np.exp(np.minimum(logs[rows] - total + error, 10)) * -np.expm1(-error)
             order = np.argsort(risk)
             if len(rows := np.sort(rows[order[np.cumsum(risk[order]) > budget][-most:]])):
-                self._refine(rows, np.full(len(rows), LIGHT_ERROR))
+                self._refine(
+                    rows, np.where(self.shares[rows] > REAL_SHARE, SETTLED_ERROR, LIGHT_ERROR)
+                )
                 most *= 8
             elif not self.refine_listed():
                 break
@@ -145,15 +147,17 @@ class ScoreTable(Weighing):
         self.inclusion = self.held_shares()
 
     def refine_listed(self) -> bool:
-        """Refine the rows of the table, or else the models that may belong in it; say if any."""
-        error, top = self.scores.error, self.job.options.top
-        rows = _best(self.log_weights, top)
-        tolerances = listed_tolerances(len(rows))
-        if not (due := error[rows] > tolerances * ~self.is_rough[rows]).any():
-            rows = _best(self.log_weights + error * self.is_rough, top)
-            due = self.is_rough[rows] & (error[rows] > 0)
-        if due.any():
-            self._refine(rows[due], tolerances[due])
+        """Refine the models that may belong in the table, or else its rows; say if any were."""
+        logs, error, top = self.log_weights, self.scores.error, self.job.options.top
+        rows, is_open = _best(logs, top), self.is_rough & (error > 0)
+        if 2 * is_open[rows].sum() <= len(rows):  # the table's last weight is then nearly known
+            rows = np.flatnonzero(logs + error >= logs[rows[-1]])
+        if len(rows := rows[is_open[rows]]):
+            self._refine(rows, LIGHT_ERROR)
+            return True
+        tolerances = listed_tolerances(len(rows := _best(logs, top)))
+        if (due := error[rows] > tolerances).any():
+            self._refine(rows[due], 0.0, Tier.REFIT)
         return bool(due.any())
 
     def held_shares(self) -> Array:
@@ -182,9 +186,8 @@ class ScoreTable(Weighing):
             found.append(rows[best[logs[best] + error[best] >= np.max(logs - error)]])
         return self.packed[np.concatenate(found)]
 
-    def _refine(self, rows: Array, tolerances: Array) -> None:
-        tolerances[(self.shares[rows] > REAL_SHARE) & (tolerances > 0)] = SETTLED_ERROR
-        self.scores.put(rows, scores := self.job.score(self.packed[rows], tolerances))
+    def _refine(self, rows: Array, tolerance: Array | float, tier: Tier = Tier.BATCH) -> None:
+        self.scores.put(rows, scores := self.job.score(self.packed[rows], tolerance, tier))
         self.log_weights[rows] = self.job.log_weights(self.packed[rows], scores)
         self.is_rough[rows] = False
 
