@@ -87,7 +87,7 @@ CALLS = {
     "subset average": lambda m, ax: m.subset(delta=2).average().params,
     "median": lambda m, ax: m.median_model,
     "by_size": lambda m, ax: m.by_size(),
-    "grid": lambda m, ax: m.summary(style="terms", labels={"x0": "Age"}).as_latex(),
+    "grid": lambda m, ax: m.summary(style="terms", labels={m.inclusion.index[0]: "Age"}).as_latex(),
     "r2": lambda m, ax: m.summary(columns=["r2"]),
     "log_bf": lambda m, ax: m.summary(columns=["log_bf"]),
     "sensitivity": lambda m, ax: m.sensitivity(of="inclusion"),
