@@ -119,7 +119,7 @@ class ShapePosterior(Posterior):
         return value + math.log(width), partial(self.moments, shapes[used], weights[used])
 
     def moments(self, points: Array, weights: Array) -> Moments:
-        """The scale's own variance and covariances are left NaN."""
+        """Given the shape, the scale's variance is to first order, and its covariances are zero."""
         flat, size, params = slice(self.flat), self.shape.start, self.likelihood.params
         means, within = [], 0.0
         for run in self._runs(points):
@@ -142,7 +142,7 @@ class ShapePosterior(Posterior):
             within = within + np.tensordot(weights[run], moves.swapaxes(1, 2) @ cov @ moves, 1)
         mean, cov = weighted_moments(np.concatenate(means), weights)
         if not self.scale:
-            cov[-1] = cov[:, -1] = np.nan
+            cov[-1, -1] += 2 * mean[-1] ** 2 / self.df
         return mean, cov + within
 
     def terms(self, mode: Mode, log_evidence: float) -> Terms:

@@ -24,6 +24,7 @@ from .mixture import Spectrum
 from .null import SlopePrior
 from .posterior import PRIOR_STEP, GivenG, Mode, Posterior, blocks_log_prior
 
+MAX_STEPS = 100
 STEADY_G, G_ROUNDS = 0.01, 8
 """Where g acts on a dispersion, the two are updated in turn until log g changes by less."""
 
@@ -119,7 +120,7 @@ class GPosterior(Posterior):
             start = np.append(null.point[: len(null.free)], start[len(null.free) :])
         elif start is likelihood.start and likelihood.stored is not None:
             known = likelihood.stored.as_batch()
-        mode = self.find_modes(self.coordinates(start[None]), 200, known)
+        mode = self.find_modes(self.coordinates(start[None]), known)
         if not math.isfinite(mode.log_integral[0]):
             raise DegenerateFitError(
                 "The likelihood has no finite curvature near the estimate, which lies on the "
@@ -127,22 +128,20 @@ class GPosterior(Posterior):
             )
         return mode
 
-    def find_modes(self, starts: Array, max_steps: int, known: Expansion | None = None) -> Mode:
-        """Alternate between the best g and a Newton step at that g, shortened if it fails.
+    def find_modes(self, starts: Array, known: Expansion | None = None) -> Mode:
+        """Alternate between the best g and a Newton step at that g, which is shortened if it fails.
 
         `known` is the likelihood's expansion at the `starts`, in working parameters.
         """
-        starts, (data, parts) = starts.copy(), self._expand(starts, known)
-        if (failed := ~(data.is_finite() & parts.is_finite().all(axis=1))).any():
-            for field in (starts, *data, *parts):
-                field[failed] = 0.0
-            data.value[failed], data.curvature[failed] = np.nan, np.eye(starts.shape[1])
+        data, parts = self._expand(starts, known)
         g = (self.size + self._distance(starts, parts.value)) / (self.count + 1)
-        modes, lengths = self._laplace(starts, data, parts, g), np.where(failed, 0.0, 1.0)
-        for _ in range(max_steps):
+        modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
+        lengths = np.ones(len(starts))
+        for _ in range(MAX_STEPS):
             gain = 0.5 * (modes.step * modes.step).sum(axis=1)
-            modes.converged[(lengths < 1) & (gain < STALLED_GAIN)] = True  # within rounding
-            active = np.flatnonzero(~modes.converged & (lengths * gain > NEWTON_GAIN))
+            limits = np.where(lengths < 1, STALLED_GAIN, MODE_GAIN)
+            modes.converged[:] = is_valid & (gain < limits)
+            (active,) = (is_valid & ~modes.converged & (lengths * gain > NEWTON_GAIN)).nonzero()
             if not len(active):
                 break
             posterior, here = self.take(active), modes.take(active)
@@ -150,13 +149,13 @@ class GPosterior(Posterior):
             trials = here.point + lengths[active, None] * steps
             data, parts = posterior._expand(trials)
             value = data.value + posterior._log_prior_at(here.g, trials, parts.value)
-            is_finite = data.is_finite() & parts.is_finite().all(axis=1)
-            better = np.flatnonzero(is_finite & (value > here.log_likelihood + here.log_prior))
-            if len(better):
-                state = trials[better], data.take(better), parts.take(better), here.g[better]
-                modes.put(active[better], posterior.take(better)._laplace(*state))
+            (better,) = (value > here.log_likelihood + here.log_prior).nonzero()
             lengths[active] /= 3
-            lengths[active[better]] = 1.0
+            if len(better):
+                own = better if len(better) < len(active) else slice(None)  # a view is faster
+                state = trials[own], data.take(own), parts.take(own), here.g[own]
+                modes.put(active[own], posterior.take(better)._laplace(*state))
+                lengths[active[own]] = 1.0
         return modes
 
     def information(self, points: Array) -> Array:
@@ -206,23 +205,32 @@ class GPosterior(Posterior):
         return parts[:, 0] - (self.count * np.log(g) + self._distance(points, parts) / g) / 2
 
     def _expand(self, points: Array, known: Expansion | None = None) -> tuple[Expansion, Expansion]:
-        """The likelihood in all the coordinates, and `_prior_parts` in the extras."""
+        """The likelihood in all the coordinates, and `_prior_parts` in the extras.
+
+        Where anything is not finite, the likelihood is NaN and the rest is made harmless.
+        """
         working, axes, size = self.working(points), self.axes, self.first - self.extras.start
         expand = self.likelihood.expand
         known = known or (expand(working[0]).as_batch() if len(points) == 1 else expand(working))
         curvature = axes.swapaxes(1, 2) @ known.curvature @ axes
         data = Expansion(known.value, (known.gradient[:, None] @ axes)[:, 0], curvature)
-        if not size:
-            parts = self._prior_parts(points[:, None])[:, 0]
-            none = np.empty((*parts.shape, 0))
-            return data, Expansion(parts, none, none[..., None])
 
         def moved_parts(moves: Array) -> Array:
             moved = np.repeat(points[:, None], len(moves), axis=1)
             moved[..., self.extras] += moves
             return self._prior_parts(moved).swapaxes(0, 1)
 
-        return data, finite_expansion(moved_parts, np.zeros(size), np.full(size, PRIOR_STEP))
+        if size:
+            parts = finite_expansion(moved_parts, np.zeros(size), np.full(size, PRIOR_STEP))
+            is_finite = data.is_finite() & parts.is_finite().all(axis=1)
+        else:
+            is_finite, none = data.is_finite(), points[:, :0]
+            parts = Expansion(self._prior_parts(points[:, None])[:, 0], none, none)
+        if not is_finite.all():
+            for field in (*data, *parts):
+                field[~is_finite] = 0.0
+            data.value[~is_finite], curvature[~is_finite] = np.nan, np.eye(points.shape[1])
+        return data, parts
 
     def _with_prior(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Expansion:
         """Add the derivatives of the log prior at `g`, but not those in the slopes alone."""
@@ -258,8 +266,8 @@ class GPosterior(Posterior):
         move, precision = spectrum.step(g[:, None])
         step[:, first:] = move * np.sqrt(precision)
         root[:, :, first:] /= np.sqrt(precision)[:, None]
-        converged = (step * step).sum(axis=1) < 2 * MODE_GAIN
-        numbers = data.value, self._log_prior_at(g, points, parts.value), log_integral, converged
+        log_prior, converged = self._log_prior_at(g, points, parts.value), np.zeros(len(g), bool)
+        numbers = data.value, log_prior, log_integral, converged
         return Mode(points, root, step, *numbers, g, np.array(spectrum).swapaxes(0, 1))
 
 

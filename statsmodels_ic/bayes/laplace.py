@@ -13,7 +13,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import LOG_2PI, Array, LogDensity, blocks, log_determinant
+from ..numerics import LOG_2PI, Array, blocks, log_determinant
 from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
@@ -73,7 +73,7 @@ def integrate(
             if found := _expanded(posterior, mode):
                 return result(*found)
             if not likelihood.separation:
-                value, mc_error, accepted = probe(posterior, mode, seed, max_draws=max_draws)
+                value, mc_error, accepted = probe(posterior, mode, seed, max_draws)
                 if accepted[0]:
                     return result(value[0], None, mc_error=float(mc_error[0]))
             if found := _sliced(posterior, mode):
@@ -87,17 +87,11 @@ def integrate(
     return result(draws.log_integral, moments, method="importance", **diagnostics)
 
 
-def probe(
-    posterior: Posterior,
-    modes: Mode,
-    seed: int = 0,
-    enough: Array | float = 0.0,
-    max_draws: float = math.inf,
-) -> Probed:
+def probe(posterior: Posterior, modes: Mode, seed: int, max_draws: float) -> Probed:
     """Compare a batch of posteriors with their Gaussians, at ever more mirrored points.
 
     These cancel the skew to first order, so their mean ratio estimates the next term of the
-    expansion. A model is also left once its Monte Carlo error is small `enough`.
+    expansion.
     """
     (count, size), (centre, root) = modes.point.shape, posterior.gaussian(modes)
     normal = (_seeded_points if isinstance(seed, int) else _normal_points)(size, seed)
@@ -107,21 +101,44 @@ def probe(
     for pairs, most_error, most_excess in STAGES:
         if not len(active) or 2 * pairs > max_draws:
             break
-        new = np.concatenate([normal[done:pairs], -normal[done:pairs]])
-        for members in (active[run] for run in blocks(len(active), new.size)):
-            points = centre[members, None] + new @ root[members].swapaxes(1, 2)
-            values = posterior.take(members).log_density(points.reshape(-1, size))
-            ratios[members, :, done:pairs] = values.reshape(len(members), 2, -1)
+        own = posterior.take(active), centre[active], root[active], normal[done:pairs]
+        ratios[active, :, done:pairs] = _mirrored(*own)
         seen = (ratios[active, :, :pairs] - log_gaussian[:pairs]).reshape(len(active), -1)
         total, shares = sum_exp(seen)
         gaps = shares[:, :pairs] + shares[:, pairs:] - 1 / pairs
         value[active] = total - math.log(2 * pairs)
-        error[active] = own = np.sqrt((gaps * gaps).sum(axis=1) * pairs / (pairs - 1))
+        error[active] = np.sqrt((gaps * gaps).sum(axis=1) * pairs / (pairs - 1))
         is_even = seen.max(axis=1) - value[active] <= most_excess
-        accepted[active] = is_even & (own <= min(most_error, posterior.precision))
-        has_hope = (own <= 2.5 * posterior.precision) | (not done)
-        active, done = active[has_hope & ~(accepted | (error <= enough))[active]], pairs
+        accepted[active] = is_even & (error[active] <= min(most_error, posterior.precision))
+        has_hope = (error[active] <= 2.5 * posterior.precision) | (not done)
+        active, done = active[has_hope & ~accepted[active]], pairs
     return Probed(value + np.linalg.slogdet(root)[1], error, accepted)
+
+
+def mean_shifts(posterior: Posterior, centre: Array, root: Array) -> tuple[Array, Array]:
+    """How far the means lie from the Gaussians', whitened; and the skew that is left.
+
+    To first order the shift is the slope of the log density's odd part, and what the slope leaves
+    of that has the variance given. It is infinite, and the shift zero, if the probes cannot tell.
+    """
+    normal = _seeded_points(centre.shape[1], 0)[: 64 + 4 * centre.shape[1]]
+    if 2 * centre.shape[1] > len(normal):
+        return np.zeros(centre.shape), np.full(len(centre), np.inf)
+    odd = np.subtract(*_mirrored(posterior, centre, root, normal).swapaxes(0, 1)) / 2
+    shifts = odd @ np.linalg.pinv(normal).T
+    left = np.nan_to_num(np.mean((odd - shifts @ normal.T) ** 2, axis=1), nan=np.inf)
+    signal = 1 - 4 * left[:, None] / len(normal) / shifts**2  # within two errors, it may be noise
+    return np.where(signal > 0, signal * shifts, 0.0), left
+
+
+def _mirrored(posterior: Posterior, centre: Array, root: Array, normal: Array) -> Array:
+    """The log densities at whitened points and at their negatives, shape (models, 2, points)."""
+    both, values = np.concatenate([normal, -normal]), np.empty((len(centre), 2, len(normal)))
+    for run in blocks(len(centre), both.size):
+        points = np.concatenate(centre[run, None] + both @ root[run].swapaxes(1, 2))
+        own = posterior.take(np.arange(len(centre))[run])
+        values[run] = own.log_density(points).reshape(-1, 2, len(normal))
+    return values
 
 
 def _normal_points(size: int, seed: int) -> Array:
@@ -165,7 +182,7 @@ def _sliced(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Momen
                 likelihood=glm, origin=prior.origin[:-1], information=information
             )
             own = GPosterior(fixed, axes, posterior.count)
-            own_mode = own.find_modes(start, MAX_SLICES)
+            own_mode = own.find_modes(start)
             if not (found := _expanded(own, own_mode)):
                 return None
             start = own_mode.point
@@ -244,8 +261,10 @@ class _Sampler:
                 share = max(math.exp(mode.log_integral[0] - top), 0.1)
                 own = Component.like_normal(share, inverse @ (mean - centre), inverse @ shape)
                 components.append(own)
-        if self.is_regular and len(centre) >= SHIFTED_SIZE:
-            components = [components[0]._replace(centre=_mean_shift(density, len(centre)))]
+        if self.is_regular and len(centre) >= SHIFTED_SIZE and self.draws_left > 2 * STAGES[-1][0]:
+            (shift,), (left,) = mean_shifts(posterior, centre[None], root[None])
+            if 1.5 * left < shift @ shift < len(centre) / 2:  # else the shift is not clear
+                components = [components[0]._replace(centre=shift)]
         lenient = likelihood.has_ridges and precision > importance.PRECISION
         max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
         try:
@@ -264,18 +283,3 @@ class _Sampler:
         draws = draws or self.sample(MOMENTS_PRECISION, rough=True)
         used = draws.weights > NEGLIGIBLE_NODE
         return self.posterior.moments(draws.points[used], draws.weights[used])
-
-
-def _mean_shift(density: LogDensity, size: int) -> Array:
-    """Where the mean of a nearly standard normal `density` lies; zero if that is not clear.
-
-    To first order it is the slope of the log ratio to the Gaussian.
-    """
-    points = _seeded_points(size, 0)
-    up, down = density(np.vstack([points, -points])).reshape(2, -1)
-    odd = (up - down) / 2
-    if not np.isfinite(odd).all() or 2 * size > len(points):
-        return np.zeros(size)
-    slope = np.linalg.lstsq(points, odd, rcond=None)[0]
-    clear = np.sum((points @ slope) ** 2) > 0.6 * (odd @ odd) and slope @ slope < size / 2
-    return slope if clear else np.zeros(size)

@@ -16,6 +16,7 @@ from ..errors import DegenerateFitError
 from ..likelihoods.base import unused_name
 from ..likelihoods.gaussian import LeastSquares, LinearLikelihood
 from ..numerics import LOG_2PI, Array, cholesky, eigen, log_determinant, solve
+from ..numerics.linalg import block_diagonal
 from ..priors import G, GPrior
 from .mixture import OverG, equal_runs, over_g
 from .null import NullTerms
@@ -139,18 +140,16 @@ def integrate(likelihood: LinearLikelihood, prior: GPrior, null_terms: NullTerms
     mode = np.append((null.params + effect * g / (1 + g)).ravel(order="F"), covariance[upper])
 
     def moments() -> tuple[Array, Array]:
-        """The variances' own (co)variance is not worked out, and is left NaN."""
+        """The variances' own variances are to first order, and their covariances are zero."""
         (loss, square), divisor = _loss_moments(mixture), df - count - 1
         divisor = divisor if divisor > 0 else np.nan
         plain = (solution.rss + loss * explained) / divisor
         shrunk = plain - (loss * solution.rss + square * explained) / divisor
         flat = effect.ravel(order="F")
-        cov = np.full((len(names),) * 2, np.nan)
-        cov[: flat.size, : flat.size] = (
-            np.kron(shrunk, solution.inverse_gram - null.inverse_gram)
-            + np.kron(plain, null.inverse_gram)
-            + (square - loss**2) * np.outer(flat, flat)
-        )
+        cov = np.kron(shrunk, solution.inverse_gram - null.inverse_gram)
+        cov += np.kron(plain, null.inverse_gram) + (square - loss**2) * np.outer(flat, flat)
+        spread = (plain**2 + np.outer(plain.diagonal(), plain.diagonal()))[upper] / df
+        cov = block_diagonal(cov, np.diag(spread))
         return np.append(null.params.ravel(order="F") + (1 - loss) * flat, plain[upper]), cov
 
     log_evidence = null_log_evidence(null_log_det, n, null.rank, count) + float(

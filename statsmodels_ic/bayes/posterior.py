@@ -68,8 +68,8 @@ class Mode(NamedTuple):
         return cls._make(np.array([field]) for field in fields)
 
     def take(self, members: Any) -> Mode:
-        """Some members of the batch."""
-        return self._make([field[members] for field in self])
+        """Some members of the batch, by their ascending numbers."""
+        return self if len(members) == len(self.g) else self._make([x[members] for x in self])
 
     def put(self, members: Any, new: Mode) -> None:
         """Replace some members, in place."""

@@ -19,19 +19,19 @@ from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
 from .g_posterior import GPosterior
-from .laplace import probe
+from .laplace import mean_shifts, probe
 from .mixture import Spectrum, equal_runs
-from .next_term import Expanded, expand_further, has_next_term
+from .next_term import expand_further, has_next_term
 from .null import SlopePrior
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
 
-MAX_STEPS = 50
 FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
-GAUSSIAN_ERROR = 0.3
-"""With no larger error of a few probes, a posterior has about the moments of its Gaussian."""
+SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
+"""Without a next term, the means of so many of the best models of each width are found by probes.
+If those leave no more skew than this, the moments are trusted."""
 
 
 class _FullModel(NamedTuple):
@@ -42,8 +42,8 @@ class _FullModel(NamedTuple):
     log_rest: float  # the prior and volume of all that is not a slope
     log_dispersion: float
     information: Array  # J, for the slopes' directions
-    log_ratios: Array  # for each slope, of its curvature to its J
-    doubts: Array  # how much those depend on the other slopes
+    ratios: Array  # see `_log_ratios`: of the slopes' curvature to J
+    rest_root: Array  # of the covariance of the blocks' parameters, given the slopes
 
 
 class SubModelEvidence:
@@ -94,18 +94,24 @@ class SubModelEvidence:
         if has_next_term(self.likelihood) and self.size:
             events = min(size, 4 * prior.null.information.trace() / self.size)
         own, slopes = held[:, self.slopes].astype(float), points[:, self.slopes]
-        counts, volume = own.sum(axis=1), own @ full.log_ratios
+        counts, (volume, doubt) = own.sum(axis=1), full.ratios @ own.T
         distance = np.einsum("bp,bp->b", slopes @ full.information, slopes)
-        error = 0.03 + own @ full.doubts + (counts + flat) * (counts + 1) / events
+        error = 0.03 + doubt + (counts + flat) * (counts + 1) / events
         error += 3 * (counts + flat) * np.minimum(abs(full.llf - llf) / events, 1)
         value = llf + full.log_rest
         if held[:, self.extras].size:
             working = self._extras(points).clip(-30, 30) @ self.basis[:, self.extras].T
             change = prior.log_dispersion(working) - full.log_dispersion
-            dropped = (~held[:, self.extras]).sum(axis=1)
             distance *= np.exp(-change)
-            value += flat / 2 * change + dropped / 2 * np.log(size)
-            error += 0.1 + dropped / 2 + (abs(points[:, self.extras]) > FAR).any(axis=1)
+            value += flat / 2 * change
+            error += 0.03 + (abs(points[:, self.extras]) > FAR).any(axis=1)
+        if (dropped := ~held[:, self.extras]).any():  # each gives back its prior's penalty
+            extras = self.basis[self.size :, self.extras]
+            own = np.linalg.solve(full.rest_root, extras)
+            gain, doubt = (
+                _log_ratios(own.T @ own, extras.T @ self._block_precision @ extras) @ dropped.T
+            )
+            value, error = value + gain / 2, error + doubt + dropped.sum(axis=1) / 20
         if self.likelihood.separation:  # the estimates lie far beyond the posterior
             coefficients = full.point[: self.size]
             distance = np.minimum(distance, 2 * coefficients @ prior.information @ coefficients)
@@ -124,23 +130,21 @@ class SubModelEvidence:
 
     @np.errstate(all="ignore")
     def laplace(
-        self,
-        held: Array,
-        points: Array,
-        tolerance: Array | float = 0.0,
-        separated: Array | bool = True,
+        self, held: Array, points: Array, separated: Array | bool = True
     ) -> tuple[Array, Array]:
         """Log evidences and errors, by the route that each model's own fit takes short of sampling.
 
-        A model is left as soon as its error is within its `tolerance`. Only those that may be
-        `separated` are doubted for that, and only if the full model is.
+        If the full model is separated, probes are doubted for those that may be `separated` too.
         """
         if self._shared is not None:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
-        for members, _, _, found, errors in self._solve(held, points, tolerance, separated):
-            value[members], error[members] = found.log_evidence, errors
+        for members, _, posterior, modes in self._solve(held, points):
+            value[members], error[members] = _corrected(posterior, modes)
+            value[members] += self._log_block_measure(posterior)
+        if self.likelihood.separation:
+            error += 0.5 * (separated & (error > 0))
         return value, np.where(np.isfinite(value), error, np.inf)
 
     @np.errstate(all="ignore")
@@ -149,17 +153,24 @@ class SubModelEvidence:
         mean, cov = np.zeros(held.shape), np.zeros((*held.shape, held.shape[1]))
         trusted, flat, prior = np.zeros(len(held), dtype=bool), self.slopes.start, self.prior
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
-        allowed = 0.0 if has_next_term(self.likelihood) else GAUSSIAN_ERROR
-        for members, index, modes, found, errors in self._solve(held, points, np.inf, True):
+        for members, index, posterior, modes in self._solve(held, points):
+            found = expand_further(posterior, modes)
             own_mean, own_cov = modes.unwhitened(*found.moments())
+            trusted[members] = found.trusted | (not modes.point.size)
+            if modes.point.size and not (
+                has_next_term(self.likelihood) or self.likelihood.separation
+            ):
+                trusted[members] = modes.converged
+                best = np.sort(np.argsort(-modes.log_integral)[:SHIFTED_MODELS])
+                centre, root = posterior.take(best).gaussian(modes.take(best))
+                shifts, skew = mean_shifts(posterior.take(best), centre, root)
+                own_mean[best] += (root @ shifts[..., None])[..., 0]
+                trusted[members[best]] &= skew <= SLIGHT_SKEW
             moves = np.zeros((len(members), held.shape[1], own_mean.shape[1]))
             moves[:, :flat, :count] = to_flat @ prior.flat
             moves[np.arange(len(members))[:, None], index, count + np.arange(index.shape[1])] = 1.0
             mean[members] = (moves @ own_mean[..., None])[..., 0]
-            cov[members], trusted[members] = (
-                moves @ own_cov @ moves.swapaxes(1, 2),
-                errors <= allowed,
-            )
+            cov[members] = moves @ own_cov @ moves.swapaxes(1, 2)
         mean[:, :flat] += to_flat @ prior.origin[: self.size]
         cov[:, :flat, :flat] += to_flat @ prior.unbounded_cov @ to_flat.T
         if self._inward:
@@ -168,16 +179,12 @@ class SubModelEvidence:
             cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
 
-    def _solve(
-        self, held: Array, points: Array, tolerance: Array | float, separated: Array | bool
-    ) -> Iterator[tuple[Array, Array, Mode, Expanded, Array]]:
-        """For runs of equally wide models: their places, other directions, results and errors."""
+    def _solve(self, held: Array, points: Array) -> Iterator[tuple[Array, Array, GPosterior, Mode]]:
+        """For runs of equally wide models: their places, their other directions, and the modes."""
         if self._full is None:
             return
         prior, flat, size = self.prior, self.slopes.start, len(self.basis)
-        starts, every = self._starts(points, self._full) * held, np.ones(len(held))
-        doubts = every * separated * (0.5 if self.likelihood.separation else 0.0)
-        enough = np.maximum(tolerance, doubts) / 2
+        starts = self._starts(points, self._full) * held
         order = np.r_[self.slopes.stop : held.shape[1], self.slopes]
         slopes, flat_axes = held[:, self.slopes].sum(axis=1), np.eye(size, self.size) @ prior.flat
         kinds = slopes + (slopes.max(initial=0) + 1) * held[:, self.extras].sum(axis=1)
@@ -189,10 +196,7 @@ class SubModelEvidence:
             start = np.hstack([level, starts[members[:, None], index]])
             with suppress(np.linalg.LinAlgError):
                 posterior = GPosterior(prior, axes, int(slopes[members[0]]))
-                modes = posterior.find_modes(start, MAX_STEPS)
-                found, errors = _corrected(posterior, modes, enough[members])
-                found.log_evidence[:] += self._log_block_measure(posterior)
-                yield members, index, modes, found, errors + (errors > 0) * doubts[members]
+                yield members, index, posterior, posterior.find_modes(start)
 
     def _starts(self, points: Array, full: _FullModel) -> Array:
         """The ML points; but what lies at infinity starts where the prior has mass."""
@@ -270,31 +274,37 @@ class SubModelEvidence:
         # The slopes' directions along the axes of the spectrum, in which J is the identity.
         axes = mode.root[0, first:, first:] * np.sqrt(curvature + 1 / mode.g)
         own = solve(axes, posterior.coordinates(self.basis[:, self.slopes].T)[:, first:].T)
-        information, left = (
-            positive_definite(own.T @ own),
-            positive_definite(own.T * curvature @ own),
-        )
-        alone = np.log(left.diagonal() / information.diagonal())
-        last = np.log(np.linalg.inv(information).diagonal() / np.linalg.inv(left).diagonal())
+        information = own.T @ own
+        ratios = _log_ratios(own.T * curvature @ own, information)
         log_rest = self.prior.null.log_height + blocks_log_prior(self.likelihood, point)[0]
         log_rest += log_volume(mode.root[0, :first, :first])
         numbers = mode.log_likelihood[0], log_rest, self.prior.log_dispersion(point)[0]
-        return _FullModel(
-            point[0], *numbers, information, (alone + last) / 2, abs(alone - last) / 2
-        )
+        rest_root = mode.root[0, posterior.extras, posterior.extras]
+        return _FullModel(point[0], *numbers, information, ratios, rest_root)
 
 
-def _corrected(posterior: GPosterior, modes: Mode, enough: Array) -> tuple[Expanded, Array]:
-    """Add the next term where it can be trusted, and probe the rest. With the errors."""
+def _log_ratios(curvature: Array, prior: Array) -> Array:
+    """Two rows: what each direction adds to the log of the determinants' ratio, and the doubt.
+
+    It lies between what the direction adds alone and what it adds last.
+    """
+    curvature, prior = positive_definite(curvature), positive_definite(prior)
+    alone = np.log(curvature.diagonal() / prior.diagonal())
+    last = np.log(np.linalg.inv(prior).diagonal() / np.linalg.inv(curvature).diagonal())
+    return np.array([alone + last, abs(alone - last)]) / 2
+
+
+def _corrected(posterior: GPosterior, modes: Mode) -> tuple[Array, Array]:
+    """Log evidences and errors: with the next term where it can be trusted, or else probed."""
     found = expand_further(posterior, modes)
     errors = np.where(found.trusted | (not modes.point.size), 0.0, np.inf)
     if len(rest := np.flatnonzero(modes.converged & (errors > 0))):
-        value, mc_error, accepted = probe(posterior.take(rest), modes.take(rest), 0, enough[rest])
-        is_cut_short = mc_error <= enough[rest]
-        error = np.where(is_cut_short, 2 * mc_error, 0.1 + 4 * mc_error)
+        value, mc_error, accepted = probe(posterior.take(rest), modes.take(rest), 0, np.inf)
         found.log_evidence[rest] = value
-        errors[rest] = np.where(accepted, np.minimum(2 * mc_error, SETTLED_ERROR), error)
-    return found, errors
+        errors[rest] = np.where(
+            accepted, np.minimum(2 * mc_error, SETTLED_ERROR), 4 * mc_error + 0.1
+        )
+    return found.log_evidence, errors
 
 
 def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int, float]:
@@ -312,7 +322,7 @@ def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int
         with np.errstate(all="ignore"), suppress(DegenerateFitError):  # each fit gives its reason
             if usable.any() and not union.separation:
                 batch = SubModelEvidence(union, prior, union.coefficients.from_user, flat=1)
-                values, errors = batch.laplace(held[usable], params[usable], tolerance=np.inf)
+                values, errors = batch.laplace(held[usable], params[usable])
                 keys = np.array(list(fits))[usable][errors == 0]
                 found.update(zip(keys.tolist(), values[errors == 0].tolist(), strict=True))
     return found

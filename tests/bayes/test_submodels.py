@@ -24,3 +24,12 @@ def test_batched_log_bayes_factors_are_those_of_the_fits(name):
         -result.table["bic_laplace"] / 2, own, atol=0.001 if name == "poisson" else 0.06
     )
     assert_allclose(result.weights / result.weights.sum(), special.softmax(own), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["arima", "mixed_slope", "inflated_poisson", "hurdle"])
+def test_a_search_has_the_posterior_moments_of_its_fits(name):
+    fit = EXAMPLES[name].fit(EXAMPLES[name].data(150, 11), ["x1", "x2"])
+    result = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform())
+    found, expected = result.average(), ic.compare(result, criterion="bic_laplace").average()
+    assert_allclose((found.params - expected.params) / expected.bse, 0, atol=0.2)
+    assert_allclose(found.bse, expected.bse, rtol=0.1)
