@@ -20,7 +20,7 @@ from ..likelihoods.function import FunctionLikelihood
 from ..likelihoods.maximum import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..numerics import Array, stacks
+from ..numerics import Array, blocks, stacks
 from ..numerics.tolerances import LLF_TOLERANCE, STALLED_GAIN
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
@@ -87,6 +87,7 @@ class LikelihoodEngine(Engine):
         self.maximise = Maximiser(likelihood, subspaces)
         self._own_maxima: dict[bytes, Array | None] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
+        self.widenings: dict[Prior, Array] = {}  # see `estimates._widening`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
@@ -244,11 +245,11 @@ class LikelihoodEngine(Engine):
     def estimates(
         self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
-        size = len(self.names)
-        for part in stacks.chunks(len(models), size**2 // 2):
-            found = estimate(self, models[part], scoring, None if tails is None else tails[part])
-            columns = np.broadcast_to(np.arange(size), found[0].shape)
-            yield Estimates(np.arange(len(models))[part], columns, *found)
+        for part in blocks(len(models), len(self.names) ** 2, 16 * stacks.CHUNK_CELLS):
+            for run in estimate(
+                self, models[part], scoring, None if tails is None else tails[part]
+            ):
+                yield run._replace(places=run.places + part.start)
 
     @cached_property
     def _gives_fits_errors(self) -> bool:

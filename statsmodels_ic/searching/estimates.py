@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -12,62 +12,45 @@ from ..bayes.evidence import integrate_likelihood
 from ..bayes.null import NullTerms
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
+from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
-from ..numerics import Array, stacks
+from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import RIDGE, ROUGH_GAIN
 from ..selection.scoring import Scoring
+from .engine import Estimates
 
 if TYPE_CHECKING:
     from .batched import LikelihoodEngine
 
 LIGHT_TAIL = 2e-3
 """In an average, the lightest models up to this share get only approximate covariances."""
-TAIL_ERROR = 2e-3
-"""The most that a tail times its models' relative error may be. Those errors mostly cancel."""
-SAMPLE = 4
-"""How many models are computed for each coefficient of the regression."""
-
-Information = tuple[Array, Array]
-"""Matrices and scales, as an `InformationRule` gives them."""
+TAIL_ERROR = 5e-4
+"""The most that a tail times the relative error in the mean of its models' information may be."""
+SAMPLE = 2
+"""How many models' information is computed for each coefficient of the regression."""
+LARGEST_MISS = 0.05
+"""A regression that misses a model's information by more than this, on average, is not used."""
 
 
 def estimate(
     engine: LikelihoodEngine, models: Array, scoring: Scoring, tails: Array | None
-) -> tuple[Array, ...]:
-    """The fields of `Estimates` from the mean on."""
-    subspaces, likelihood = engine.subspaces, engine.likelihood
+) -> Iterator[Estimates]:
+    """See `Engine.estimates`. The models are few enough to hold a matrix for each."""
+    subspaces, size = engine.subspaces, len(engine.names)
     held = subspaces.independent(models)[0]
-    with np.errstate(all="ignore"):
-        is_rough = tails is not None and len(models) > stacks.SMALL_STACK
-        points, values, errors, flags = found = engine.maximise(held, is_rough)
-        if is_rough and len(rows := np.flatnonzero(errors * tails**2 > ROUGH_GAIN)):
-            found.put(rows, engine.maximise(held[rows]))
-        if engine.own_search_gain:
-            engine.take_own_maxima(models, held, found, tails is None or tails >= LIGHT_TAIL)
-        for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
-            with suppress(DegenerateFitError):
-                own, names = engine.refits.likelihood(models[row]), engine.held_names(models[[row]])
-                points[row] = subspaces.coordinates(likelihood, own, names[0], held[row])
-        flags |= subspaces.is_collinear(models, held.sum(axis=1)) * FitFlag.COLLINEAR.value
-        df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
+    points, flags = _maxima(engine, models, held, tails)
+    df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
+    tails = np.full(len(models), np.inf) if tails is None else tails
+    if not scoring.is_bayesian:
+        care = np.where(flags == 0, tails, np.inf)
+        information, source = _information(engine, points, df, care, models.shape[1])
+    for rows in stacks.by_similar_width(held.sum(axis=1)):
         if scoring.is_bayesian:
-            return *_posteriors(engine, models, held, points, scoring, tails), df, flags
-        working, rule = points @ subspaces.basis.T, engine.refits.adapter.information_rule
-
-        def exact(rows: Array) -> Information:
-            assert rule is not None
-            return rule(likelihood, working[rows], df[rows])
-
-        if tails is None:
-            information, scale = exact(np.arange(len(models)))
+            found = _posteriors(engine, scoring, models[rows], points[rows], tails[rows])
         else:
-            information, scale = shared_information(exact, working, tails, flags == 0)
-        index = stacks.padded_index(held).T
-        axes = np.pad(subspaces.basis.T, ((0, 1), (0, 0)))[index]
-        curvature = axes @ np.nan_to_num(information) @ axes.swapaxes(1, 2)
-        np.einsum("bii->bi", curvature)[...] += np.where(index < held.shape[1], RIDGE / 1000, 1.0)
-        mean, slopes = subspaces.params(likelihood, points, index)
-        return mean, slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes), scale, df, flags
+            found = _classical(engine, held[rows], points[rows], information, source[rows])
+        columns = np.broadcast_to(np.arange(size), (len(rows), size))
+        yield Estimates(rows, columns, *found, df[rows], flags[rows])
 
 
 def gives_fits_errors(engine: LikelihoodEngine) -> bool:
@@ -83,95 +66,162 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     except ICError:
         return False
     every = np.ones((1, len(engine.refits.term_set.free)), dtype=bool)
-    mean, cov = estimate(engine, every, Scoring("aic"), None)[:2]
+    _, _, mean, cov, *_ = next(estimate(engine, every, Scoring("aic"), None))
     ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
     averaged = [place for group in adapter.param_groups() for place in group.places]
     found, stated = (x.cov[0].diagonal()[averaged] for x in (adapter.from_params(ours), theirs))
     return bool(np.allclose(found, stated, rtol=0.01, atol=0))
 
 
+@np.errstate(all="ignore")
+def _maxima(
+    engine: LikelihoodEngine, models: Array, held: Array, tails: Array | None
+) -> tuple[Array, Array]:
+    """The points and flags. The search's rough ones serve where their error cannot matter."""
+    subspaces, is_rough = engine.subspaces, tails is not None and len(models) > stacks.SMALL_STACK
+    is_rough |= tails is not None and not tails.any()
+    points, values, errors, flags = found = engine.maximise(held, is_rough)
+    if is_rough and len(rows := np.flatnonzero(errors * tails**2 > ROUGH_GAIN)):
+        found.put(rows, engine.maximise(held[rows]))
+    if engine.own_search_gain:
+        engine.take_own_maxima(models, held, found, tails is None or tails >= LIGHT_TAIL)
+    for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
+        with suppress(DegenerateFitError):
+            own, names = engine.refits.likelihood(models[row]), engine.held_names(models[[row]])
+            points[row] = subspaces.coordinates(engine.likelihood, own, names[0], held[row])
+    return points, flags | subspaces.is_collinear(
+        models, held.sum(axis=1)
+    ) * FitFlag.COLLINEAR.value
+
+
+@np.errstate(all="ignore")
+def _classical(
+    engine: LikelihoodEngine, held: Array, points: Array, information: Array, source: Array
+) -> tuple[Array, Array, Array]:
+    """ML estimates, covariances and scales, given what `_information` returns."""
+    index = stacks.padded_index(held).T
+    curvature = information[source[:, None, None], index[:, :, None], index[:, None]]
+    is_padding = index == held.shape[1]
+    curvature[is_padding] = 0.0
+    np.einsum("bii->bi", curvature)[...] += np.where(is_padding, 1.0, RIDGE / 1000)
+    mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
+    cov = slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes)
+    return mean, cov, information[source, -1, -1]
+
+
+@np.errstate(all="ignore")
 def _posteriors(
-    engine: LikelihoodEngine,
-    models: Array,
-    held: Array,
-    points: Array,
-    scoring: Scoring,
-    tails: Array | None,
+    engine: LikelihoodEngine, scoring: Scoring, models: Array, points: Array, tails: Array
 ) -> tuple[Array, Array, Array]:
     """Posterior means, covariances and scales."""
     evidence, subspaces = engine.evidence(scoring), engine.subspaces
     assert evidence is not None
+    held = subspaces.independent(models)[0]
     centre, spread, trusted = evidence.moments(held, points)
+    if evidence.likelihood.own_information:
+        if scoring.parameter_prior not in engine.widenings:
+            engine.widenings[scoring.parameter_prior] = _widening(engine, scoring)
+        spread *= engine.widenings[scoring.parameter_prior]
     index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
     errors = np.sqrt(spread.diagonal(axis1=1, axis2=2))
     mean, slopes = subspaces.params(engine.likelihood, centre, index, errors)
     cov = slopes.swapaxes(1, 2) @ spread @ slopes
-    if tails is not None:
-        trusted |= (tails < LIGHT_TAIL) & np.isfinite(cov).all(axis=(1, 2))
+    trusted |= (tails < LIGHT_TAIL) & np.isfinite(cov).all(axis=(1, 2))
     for row in np.flatnonzero(~trusted):
         names = engine.held_names(models[[row]])[0]
-        null = NullTerms(True, tuple(np.flatnonzero(subspaces.is_flat[names]).tolist()))
         with suppress(DegenerateFitError):  # a model with no evidence has no weight
-            own, prior = engine.refits.likelihood(models[row]), scoring.parameter_prior
-            integral = integrate_likelihood(own, prior, "laplace", scoring.seed, null)
-            own_mean, own_cov = integral.moments()
+            own = engine.refits.likelihood(models[row])
+            own_mean, own_cov = _own_moments(own, scoring, subspaces.is_flat[names])
             used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
             mean[row, names] = own_mean[used]
-            cov[row][np.ix_(names, names)] = own_cov[used][:, used]
+            cov[row][np.ix_(names, names)] = np.nan_to_num(own_cov[used][:, used])
     has_scale = any(block.is_scale for block in engine.likelihood.blocks)
     return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
 
 
-def shared_information(
-    exact: Callable[[Array], Information], points: Array, tails: Array, is_regular: Array
-) -> Information:
-    """For models at these working `points`. `exact` computes some, given their rows.
+def _own_moments(likelihood: Likelihood, scoring: Scoring, is_flat: Array) -> tuple[Array, Array]:
+    """Those of one model's whole posterior. A scale's variance, which nothing reads, may be NaN."""
+    null = NullTerms(True, tuple(np.flatnonzero(is_flat).tolist()))
+    prior = scoring.parameter_prior
+    return integrate_likelihood(likelihood, prior, "laplace", scoring.seed, null).moments()
+
+
+def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
+    """The factors from a covariance at the mode to that of the posterior, in the full model.
+
+    Where rows are correlated, a coefficient's variance grows with parameters that few groups leave
+    vague, and so its mean exceeds its value at their mode.
+    """
+    subspaces, evidence = engine.subspaces, engine.evidence(scoring)
+    held = subspaces.independent(np.ones((1, len(engine.refits.term_set.free)), dtype=bool))[0]
+    ratios, size = np.ones(held.shape[1]), subspaces.coefficients
+    with suppress(DegenerateFitError):
+        assert evidence is not None
+        at_mode = evidence.moments(held, engine.maximise(held).points)[1][0].diagonal()
+        cov = np.nan_to_num(_own_moments(engine.likelihood, scoring, subspaces.is_flat)[1])
+        back = np.linalg.pinv(subspaces.to_user[:, :size] * held[:, :size])
+        ratios[:size] = np.sqrt(np.sum(back @ cov * back, axis=1) / at_mode[:size])
+    ratios[~np.isfinite(ratios) | (ratios == 0)] = 1.0
+    return np.outer(ratios, ratios)
+
+
+@np.errstate(all="ignore")
+def _information(
+    engine: LikelihoodEngine, points: Array, df: Array, tails: Array, terms: int
+) -> tuple[Array, Array]:
+    """The models' information matrices, `bordered` with the scale last; and the place of each.
 
     The models that hold weight have maxima within a few standard errors of each other. Over so
     short a range the information is nearly linear in the point, so a regression on a sample
-    predicts it. `tails` are as in `Engine.estimates`. A model that is not regular
-    is always computed.
+    predicts it. A model whose tail is infinite is always computed.
     """
-    count, size = points.shape
-    information, scale, source = np.empty((count, size, size)), np.empty(count), np.arange(count)
-    if len(light := np.flatnonzero((tails < LIGHT_TAIL) & is_regular)):
+    rule, basis = engine.refits.adapter.information_rule, engine.subspaces.basis
+    axes, source = np.pad(basis, ((0, 0), (0, 1))), np.arange(len(points))
+    found = np.empty((len(points), axes.shape[1], axes.shape[1]))
+
+    def compute(rows: Array) -> None:
+        assert rule is not None
+        matrices, scales = rule(engine.likelihood, points[rows] @ basis.T, df[rows])
+        found[rows], is_open[rows] = axes.T @ np.nan_to_num(matrices) @ axes, False
+        found[rows, -1, -1] = scales
+
+    if len(light := np.flatnonzero(tails < LIGHT_TAIL)):
         source[light] = light[tails[light].argmax()]
-    is_open, rows = source == np.arange(count), np.flatnonzero((tails >= LIGHT_TAIL) & is_regular)
-    if len(rows) > 2 * (wanted := SAMPLE * (size + 2)):
-        rows = rows[np.argsort(tails[rows], kind="stable")]
-        sample = rows[np.linspace(0, len(rows) - 1, wanted).astype(int)]
-        information[sample], scale[sample] = known = exact(sample)
-        is_open[sample] = False
+    is_open, wanted = source == np.arange(len(points)), SAMPLE * (terms + 2)
+    if len(rows := np.flatnonzero(is_open & (tails < np.inf))) > 3 * wanted:
+        rows = rows[np.argsort(-tails[rows], kind="stable")]
+        # The heaviest models, and then ever fewer of the others.
+        steps = np.linspace(0, 1, wanted) ** 3 * (len(rows) - wanted)
+        compute(sample := rows[np.arange(wanted) + steps.astype(int)])
         rows = rows[is_open[rows]]
-        information[rows], scale[rows], errors = _predict(points[sample], known, points[rows])
+        found[rows], errors = _predict(points[sample], found[sample], points[rows], terms)
         is_open[rows] = ~(tails[rows] * errors < TAIL_ERROR)
-    if len(rows := np.flatnonzero(is_open)):
-        information[rows], scale[rows] = exact(rows)
-    return information[source], scale[source]
+    if is_open.any():
+        compute(np.flatnonzero(is_open))
+    return found, source
 
 
-def _predict(sample: Array, known: Information, points: Array) -> tuple[Array, Array, Array]:
-    """The information and scale at `points`, and their relative error; inf if it is unknown."""
-    (matrices, scales), centre = known, sample.mean(axis=0)
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrices.mean(axis=0)))
-    if not (values[0] > 0 and np.isfinite(matrices).all() and np.isfinite(scales).all()):
-        return matrices[0], scales[0], np.full(len(points), np.inf)
-
-    def columns(at: Array) -> Array:
-        moves = (at - centre) @ vectors * np.sqrt(values)  # in standard errors
-        return np.column_stack([np.ones(len(at)), moves, np.sum(moves**2, axis=1)])
-
-    own, others = columns(sample), columns(points)
-    gram = own.T @ own
-    inverse = np.linalg.inv(gram + np.diag(1e-10 * (gram.diagonal() + 1)))
-    targets = np.column_stack([matrices.reshape(len(sample), -1), scales])
+def _predict(sample: Array, known: Array, points: Array, terms: int) -> tuple[Array, Array]:
+    """The matrices at `points`, and the relative error of their mean; inf if it is unknown."""
+    if not np.isfinite(known).all():
+        return known[0], np.full(len(points), np.inf)
+    # A direction in which the columns are collinear has no information in any model.
+    sizes = (usual := known.mean(axis=0)).diagonal()
+    root = cholesky(positive_definite(usual + np.diag(np.where(sizes == 0, 1.0, RIDGE * sizes))))
+    moves = (np.vstack([sample, points]) - sample.mean(axis=0)) @ root[:-1]  # in standard errors
+    # Each term moves a maximum along about one direction, however many parameters it has.
+    main = np.linalg.eigh(moves.T @ moves)[1][:, -terms:]
+    columns = np.column_stack([np.ones(len(moves)), moves @ main, np.sum(moves**2, axis=1)])
+    own, others = np.split(columns, [len(sample)])
+    gram, targets = own.T @ own, known.reshape(len(sample), -1)
+    inverse = np.linalg.inv(gram + np.diag(RIDGE * (gram.diagonal() + 1)))
     slopes = inverse @ (own.T @ targets)
     # Each sampled model's miss, had it been left out.
     misses = (targets - own @ slopes) / (1 - np.sum(own @ inverse * own, axis=1))[:, None]
-    whiten = vectors / np.sqrt(values)
-    relative = whiten.T @ misses[:, :-1].reshape(matrices.shape) @ whiten
-    error = np.abs(relative).max(axis=(1, 2)).mean() + np.abs(misses[:, -1] / scales).mean()
-    is_among_sample = (np.sum(others @ inverse * others, axis=1) < 1) & (error < 0.05)
-    found = others @ slopes
-    errors = np.where(is_among_sample, error, np.inf)
-    return found[:, :-1].reshape(-1, *matrices.shape[1:]), found[:, -1], errors
+    relative = (whiten := invert_root(root)) @ misses.reshape(known.shape) @ whiten.T
+    miss = np.median(np.abs(relative).max(axis=(1, 2)))
+    leverage = np.sum(others @ inverse * others, axis=1)
+    errors = miss * np.maximum(leverage, 1) / np.sqrt(len(sample))
+    return (others @ slopes).reshape(-1, *known.shape[1:]), np.where(
+        miss < LARGEST_MISS, errors, np.inf
+    )

@@ -81,7 +81,7 @@ class Weighing(ABC):
         (packed, shares), rarest = self.population(), self.rarest()
         order, tails = np.argsort(shares), np.empty(len(shares))
         tails[order] = np.cumsum(shares[order]) / rarest
-        rows = np.flatnonzero(tails > UNCOUNTED)
+        rows = order[tails[order] > UNCOUNTED]  # so that the light models share their runs
         runs = (rows[run] for run in self.job.runs(len(rows), Tier.ROUGH))
         tasks = [(packed[run], shares[run], tails[run]) for run in runs]
         sums = sum(self.job.options.run(partial(_sum_moments, self.job), tasks), np.zeros(()))

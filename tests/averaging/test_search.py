@@ -199,3 +199,25 @@ def test_the_average_of_a_search_pickles():
     average = ic.search(smf.ols("y ~ a + f", DATA).fit(), top=1).average()
     before = average.conf_int()
     assert_frame_equal(pickle.loads(pickle.dumps(average)).conf_int(), before)
+
+
+def test_a_mixed_search_has_the_posterior_errors_of_its_fits():
+    groups = DATA.index // 8
+    effects = np.random.default_rng(0).normal(size=(2, 10))[:, groups]
+    data = DATA.assign(y=DATA["y"] + effects[0], c=effects[1], g=groups)
+    fit = smf.mixedlm("y ~ a + c", data, groups="g").fit(reml=False)
+    found = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform())
+    expected = ic.compare({name: found[name] for name in found}, criterion="bic_laplace")
+    assert_allclose(found.average().bse, expected.average().bse, rtol=0.05)
+
+
+@pytest.mark.parametrize("response", ["event", "count"])
+def test_shared_curvatures_give_the_errors_of_each_models_own(response):
+    noise = pd.DataFrame(np.random.default_rng(2).normal(size=(80, 6))).add_prefix("x")
+    model = smf.logit if response == "event" else smf.negativebinomial
+    fit = model(f"{response} ~ a + b + c + {' + '.join(noise)}", DATA.join(noise)).fit(disp=0)
+    found = ic.search(fit, top=512)
+    ranking, weights = found._ranking, found.weights.to_numpy()
+    own = ranking.space.moments(ranking.listed.models, ranking.scoring)
+    variances = own.cov.diagonal(0, 1, 2) + (own.mean - weights @ own.mean) ** 2
+    assert_allclose(found.average().bse[:10], np.sqrt(weights @ variances)[:10], rtol=5e-4)
