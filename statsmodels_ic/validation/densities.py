@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..adapters.series.base import SeriesAdapter
-from ..errors import DegenerateFitError, UnsupportedModelError
+from ..errors import DegenerateFitError, ICError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.risk_sets import CoxLikelihood, WithinLikelihood
-from ..likelihoods.series.base import SeriesLikelihood
+from ..likelihoods.series.base import SeriesLikelihood, normal_log_density
 from ..numerics import Array
+from ..numerics.newton import Optimum
+from ..registry import adapter_for
 from .folds import Folds
-from .groups import held_out_units
 from .linear import held_out_linear, require_informed
-from .partial import held_out_partial
+from .refits import held_out_partial, held_out_units
 from .rows import RowValidation
-from .series import held_out_by_refits, held_out_series, require_past
-from .steps import no_estimate
 
 
 def read_likelihood(adapter: Adapter) -> Likelihood | None:
@@ -67,20 +65,20 @@ def held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> A
     with np.errstate(all="ignore"):
         values = _held_out(adapter, likelihood, folds)
     if not np.isfinite(values).all():
-        raise no_estimate(folds, folds.owner[np.isfinite(values).argmin()])
+        raise folds.no_estimate(folds.owner[np.isfinite(values).argmin()])
     return values
 
 
 def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> Array:
     sample = adapter.sample()
 
-    def check(members: Array | None = None) -> None:
+    def check(some: Folds = folds) -> None:
         design = adapter.design()
         matrix, names = design.matrix[sample.index()], design.names
         if sample.kind != "full" or adapter.level_without_intercept() is not None:
             matrix, names = np.column_stack([matrix, np.ones(len(matrix))]), [*names, "the level"]
         if matrix.size and not adapter.restricted:
-            require_informed(np.asarray(matrix, dtype=float), names, folds, members)
+            require_informed(np.asarray(matrix, dtype=float), names, some)
 
     if adapter.serial:
         require_past(folds)
@@ -95,7 +93,7 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
     if isinstance(likelihood, LinearLikelihood):
         return held_out_linear(likelihood, sample.weights, folds)
     if isinstance(likelihood, RegressionLikelihood) and likelihood.row_sum is not None:
-        return RowValidation(likelihood, folds, check).run()
+        return RowValidation(likelihood, check).held_out(folds)
 
     if likelihood.separation:
         raise DegenerateFitError(
@@ -108,35 +106,84 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
         values[folds.starts[:-1]] = held_out_partial(likelihood, folds)
         return values
     if (codes := joint_groups(likelihood, sample.partitions)) is None:
-        point, rows = likelihood.optimum.point, likelihood.pointwise(likelihood.optimum.point[None])
+        rows = likelihood.pointwise(likelihood.optimum.point[None])
         if rows.size != folds.size or not np.isclose(rows.sum(), likelihood.optimum.value):
             raise adapter.unsupported(
                 "cross-validation without a likelihood of each row", "Define loglikeobs."
             )
-        return held_out_units(likelihood.pointwise, point, folds)
+        return held_out_units(likelihood.pointwise, likelihood.optimum, folds)
     firsts = np.unique(folds.owner * folds.size + codes[folds.rows], return_index=True)[1]
-    values[firsts] = _held_out_groups(likelihood, codes, folds, np.asarray(sample.response))
-    return values
-
-
-def _held_out_groups(likelihood: Likelihood, codes: Array, folds: Folds, response: Array) -> Array:
+    groups = folds.by_group(codes)
     if isinstance(likelihood, MixedLikelihood):
 
-        def refit(fold: int) -> Array:
-            found = likelihood.take(folds.train(fold)).maximum
-            if not found.converged:
-                raise no_estimate(folds, fold)
-            return found.point
+        def refit(units: Array) -> Optimum:
+            return likelihood.take(np.flatnonzero(np.isin(codes, units))).maximum
 
-        point = likelihood.maximum.point
-        return held_out_units(likelihood.group_loglike, point, folds.by_group(codes), refit)
-    pointwise = partial(_of_all_groups, likelihood, codes, response)
-    return held_out_units(pointwise, likelihood.optimum.point, folds.by_group(codes))
-
-
-def _of_all_groups(likelihood: Likelihood, codes: Array, response: Array, points: Array) -> Array:
-    """A conditional likelihood leaves out the groups whose response never varies."""
+        values[firsts] = held_out_units(likelihood.group_loglike, likelihood.maximum, groups, refit)
+        return values
+    response = np.asarray(sample.response)
     first = response[np.unique(codes, return_index=True)[1]]
-    values = np.zeros((len(points), len(first)))
-    values[:, np.bincount(codes, response != first[codes]) > 0] = likelihood.pointwise(points)
+    varies = np.bincount(codes, response != first[codes]) > 0
+
+    def of_all_groups(points: Array) -> Array:
+        """A conditional likelihood leaves out the groups whose response never varies."""
+        densities = np.zeros((len(points), len(varies)))
+        densities[:, varies] = likelihood.pointwise(points)
+        return densities
+
+    values[firsts] = held_out_units(of_all_groups, likelihood.optimum, groups)
     return values
+
+
+def require_past(folds: Folds) -> None:
+    """Refuse folds that train on anything but the start of the series."""
+    for fold in () if folds.is_window else range(len(folds)):
+        train = folds.train(fold)
+        is_start = np.array_equal(train, np.arange(len(train)))
+        if not (is_start and folds.held(fold).min() >= len(train)):
+            raise ICError(
+                "A time series is predicted from its past, so each fold must train on all the "
+                "rows up to some time, and on no later one. Leave cv= out for an expanding "
+                "window, which initial= and horizon= shape."
+            )
+
+
+def held_out_series(likelihood: SeriesLikelihood, folds: Folds) -> Array:
+    """The log density of each of ``folds.rows``, at the maximum of its window."""
+    values = np.empty(len(folds.rows))
+    for fold in range(len(folds)):
+        count, span = len(folds.train(fold)), folds.span(fold)
+        _require_enough(len(likelihood.start), count)
+        point = likelihood.head(count).start[None]
+        values[span] = likelihood.predictive(point, folds.horizon, folds.rows[span])[0]
+    return values
+
+
+def held_out_by_refits(adapter: Any, folds: Folds) -> Array:
+    """The same from a new fit to each window: its own densities, or its Gaussian forecasts."""
+    rows, exog, values = adapter.rows, adapter.main_design.matrix, np.empty(len(folds.rows))
+    for fold in range(len(folds)):
+        train, span = rows[folds.train(fold)], folds.span(fold)
+        _require_enough(adapter.facts.k / adapter.responses, len(train))
+        window: Any = adapter_for(adapter.refit(train))
+        times, params = rows[folds.rows[span]], window.estimate().mean[0]
+        if folds.horizon == 1 and hasattr(adapter, "densities_given_past"):
+            values[span] = adapter.densities_given_past(window)[times]
+            continue
+        if adapter.responses > 1 or len(times) > 1:
+            raise adapter.unsupported(
+                "joint density of a forecast", "Use an expanding window with horizon=1, or AICc."
+            )
+        mean, variance = window.forecast_at(params, exog[train[-1] + 1 : times[0] + 1])
+        if isinstance(variance, str):
+            raise adapter.unsupported("density of a forecast", f"{variance}.")
+        values[span] = normal_log_density(adapter.series[times] - mean[-1], variance[-1])
+    return values
+
+
+def _require_enough(parameters: float, count: int) -> None:
+    if count <= parameters:
+        raise DegenerateFitError(
+            f"A window of {count} rows is too short for {parameters:g} parameters. Raise "
+            "initial=, or use a smaller model."
+        )

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ICError
-from ..numerics import BLOCK_CELLS, Array
+from ..errors import DegenerateFitError, ICError
+from ..numerics import BLOCK_CELLS, Array, blocks
 
-LARGE_FOLD = 64
-"""Folds with more rows than this, on average, are multiplied one by one."""
+BATCH_CELLS = 8 * BLOCK_CELLS
+"""About how many numbers a batch of folds may take: a few megabytes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +60,7 @@ class Folds:
     @classmethod
     def of_pairs(cls, size: int, pairs: Iterable[tuple[Array, Array]]) -> Folds:
         """From each fold's training rows and held-out rows."""
-        tests, training = [], []
+        tests, training, is_rest = [], [], True
         for number, (train, test) in enumerate(pairs, 1):
             counts = np.bincount(train, minlength=size)
             if not len(train) or counts[test].any() or len(np.unique(test)) < len(test):
@@ -69,15 +69,12 @@ class Folds:
             if len(test):
                 counts[test] = 1
                 tests.append(np.sort(test))
-                training.append(None if (counts == 1).all() else np.sort(train))
+                training.append(np.sort(train))
+                is_rest &= bool((counts == 1).all())
         if not tests:
             raise ICError("cv= holds out no row that enters the likelihood. Use other splits.")
-        starts = np.cumsum([0, *map(len, tests)])
-        folds = cls(size, np.concatenate(tests), starts, lambda fold: f"split {fold + 1}")
-        if all(own is None for own in training):
-            return folds
-        whole = [folds.train(fold) if own is None else own for fold, own in enumerate(training)]
-        return replace(folds, training=whole)
+        rows, starts = np.concatenate(tests), np.cumsum([0, *map(len, tests)])
+        return cls(size, rows, starts, lambda f: f"split {f + 1}", None if is_rest else training)
 
     @classmethod
     def of_window(
@@ -95,9 +92,8 @@ class Folds:
                 f"{times.min() + 1} to {times.max() + 1}. Change initial= or horizon=."
             )
         training, starts = [order[:end] for end in ends], np.append(starts, len(held))
-        return cls(
-            len(times), held, starts, lambda f: describe(held[starts[f]]), training, True, horizon
-        )
+        firsts = held[starts[:-1]]
+        return cls(len(times), held, starts, lambda f: describe(firsts[f]), training, True, horizon)
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -121,40 +117,66 @@ class Folds:
         """The place of one fold in `rows`."""
         return slice(self.starts[fold], self.starts[fold + 1])
 
-    def places(self, members: Array) -> tuple[Array, Array]:
-        """The places in `rows` of some folds, and to which of the `members` each belongs."""
-        if len(members) == len(self) and (members[1:] > members[:-1]).all():
-            return np.arange(len(self.rows)), self.owner
+    def totals(self, values: Array) -> Array:
+        """From values for the `rows`, on the last axis, to their sum in each fold."""
+        is_single = len(self) == len(self.rows)
+        return values if is_single else np.add.reduceat(values, self.starts[:-1], axis=-1)
+
+    def by_row(self, values: Any) -> Array:
+        """From values for the folds, on the last axis, to that of each of the `rows`."""
+        is_single = len(self) == len(self.rows)
+        return np.asarray(values) if is_single else np.repeat(values, self.sizes, axis=-1)
+
+    def places(self, members: Array) -> Array:
+        """The places in `rows` of some folds."""
         sizes = self.sizes[members]
-        owner = np.repeat(np.arange(len(members)), sizes)
-        shifts = self.starts[members] + sizes - sizes.cumsum()
-        return np.arange(len(owner)) + shifts.repeat(sizes), owner
+        return np.arange(sizes.sum()) + (self.starts[members] + sizes - sizes.cumsum()).repeat(
+            sizes
+        )
+
+    def take(self, members: Array | slice) -> Folds:
+        """Some of the folds."""
+        own = np.arange(*members.indices(len(self))) if isinstance(members, slice) else members
+        rows, starts = self.rows[self.places(own)], np.append(0, self.sizes[own].cumsum())
+        training = self.training and [self.training[fold] for fold in own]
+        return Folds(self.size, rows, starts, lambda fold: self.describe(own[fold]), training)
+
+    def of_equal_size(self, width: int) -> Iterator[tuple[Array, Array]]:
+        """Batches of such folds, for rows of this `width`, with a matrix of their places in `rows`.
+
+        Windows stay in their order.
+        """
+        members = np.arange(len(self)) if self.is_window else self.sizes.argsort(kind="stable")
+        sizes = self.sizes[members]
+        for run in np.split(members, np.flatnonzero(sizes[1:] != sizes[:-1]) + 1):
+            size = self.sizes[run[0]]
+            for part in blocks(len(run), width * (width + size), BATCH_CELLS):
+                yield run[part], self.starts[run[part], None] + np.arange(size)
+
+    def held(self, fold: int) -> Array:
+        """The rows that one fold holds out."""
+        return self.rows[self.span(fold)]
 
     def train(self, fold: int) -> Array:
-        """The training rows of one fold."""
+        """Those on which it trains."""
         if self.training is not None:
             return self.training[fold]
-        return np.delete(np.arange(self.size), self.rows[self.span(fold)])
+        return np.delete(np.arange(self.size), self.held(fold))
 
-    def weights(self, members: Array) -> Array:
-        """How often each of some folds trains on each row, shape (members, size)."""
+    def weights(self) -> Array:
+        """How often each fold trains on each row, shape (folds, size)."""
         if self.training is not None:
-            own = [np.bincount(self.training[fold], minlength=self.size) for fold in members]
-            return np.array(own, dtype=float)
-        weights, (places, owner) = np.ones((len(members), self.size)), self.places(members)
-        weights[owner, self.rows[places]] = 0.0
+            return np.array([np.bincount(own, minlength=self.size) for own in self.training], float)
+        weights = np.ones((len(self), self.size))
+        weights[self.owner, self.rows] = 0.0
         return weights
 
-    def renumbered(self, numbers: Array | None) -> Folds:
+    def renumbered(self, numbers: Array) -> Folds:
         """The same folds for a model whose row ``numbers[i]`` is row i here."""
-        if numbers is None:
-            return self
         training = self.training
-        if training is not None and self.is_window:
-            last = numbers[training[-1]]
-            training = [last[: len(own)] for own in training]
-        elif training is not None:
-            training = [numbers[own] for own in training]
+        if training is not None:
+            last = numbers[training[-1]]  # windows are views of the last
+            training = [last[: len(own)] if self.is_window else numbers[own] for own in training]
         return replace(self, rows=numbers[self.rows], training=training)
 
     def by_group(self, codes: Array) -> Folds:
@@ -176,43 +198,13 @@ class Folds:
         starts = np.searchsorted(owner, np.arange(len(self) + 1))
         return Folds(len(sizes), groups, starts, self.describe, training)
 
-
-def batches(members: Array, cells: Any) -> Iterator[Array]:
-    """Runs of `members` that each take a few megabytes, given the `cells` of each or of all."""
-    totals = np.full(len(members), cells).cumsum() // (8 * BLOCK_CELLS)
-    if len(members) and totals[0] == totals[-1]:
-        return iter([members])
-    return iter(np.split(members, np.flatnonzero(np.diff(totals)) + 1) if len(members) else ())
-
-
-def products_by_fold(left: Array, right: Array, owner: Array, count: int) -> Array:
-    """``left.T @ right`` over the rows of each of `count` folds. `owner` is in ascending order."""
-    starts = owner.searchsorted(np.arange(count + 1))
-    sizes = starts[1:] - starts[:-1]
-    if len(owner) and (sizes == sizes[0]).all():
-        shape = count, sizes[0]
-        left, right = left.reshape(*shape, left.shape[1]), right.reshape(*shape, right.shape[1])
-        return left.swapaxes(1, 2) @ right
-    products = np.zeros((count, left.shape[1], right.shape[1]))
-    if len(owner) > LARGE_FOLD * count:
-        for product, own in zip(products, map(slice, starts, starts[1:]), strict=True):
-            np.matmul(left[own].T, right[own], out=product)
-        return products
-    for size in set(sizes.tolist()):
-        folds = np.flatnonzero(sizes == size)
-        rows = starts[folds, None] + np.arange(size)
-        products[folds] = left[rows].swapaxes(1, 2) @ right[rows]
-    return products
-
-
-def times_by_fold(rows: Array, matrices: Array, owner: Array) -> Array:
-    """Each of the `rows` times the matrix of its fold. `owner` is in ascending order."""
-    if len(owner) <= LARGE_FOLD * (owner[-1] - owner[0] + 1):
-        return np.einsum("nk,nkr->nr", rows, matrices[owner])
-    folds = np.arange(owner[0], owner[-1] + 1)
-    starts = np.searchsorted(owner, np.append(folds, owner[-1] + 1))
-    parts = zip(folds, map(slice, starts, starts[1:]), strict=True)
-    return np.concatenate([rows[own] @ matrices[fold] for fold, own in parts])
+    def no_estimate(self, fold: int) -> DegenerateFitError:
+        """The error for a fold whose training rows give no density to its held-out rows."""
+        return DegenerateFitError(
+            f"The rows that predict {self.describe(fold)} give it no density: they are separated, "
+            "lack its category, have no maximum, or put its mean out of range. Merge rare levels, "
+            "use fewer terms, or choose other folds."
+        )
 
 
 def exceeds(matrices: Array, floor: float) -> Array:

@@ -18,7 +18,7 @@ from ..numerics.tolerances import (
     GRAM_CONDITION,
     UNINFORMED,
 )
-from .folds import Folds, batches, exceeds, products_by_fold, times_by_fold
+from .folds import Folds, exceeds
 
 
 def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds: Folds) -> Array:
@@ -34,50 +34,41 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
         errors = residuals[folds.rows, 0] / kept
         rss = 1 - errors**2 * kept
         squares, log_det = errors**2 / rss, np.log(rss)
-        hard = np.flatnonzero(~(kept * rss > CANCELLED_FOLD))
+        hard = np.flatnonzero(~(kept * rss > CANCELLED_FOLD)).tolist()
     else:
-        data, (squares, log_det) = (
-            np.empty((folds.size, rank + width)),
-            np.empty((2, len(folds.rows))),
-        )
-        data[:, :rank], data[:, rank:] = columns, residuals
-        is_easy = np.empty(len(folds), dtype=bool)
-        for members, products in _training_products(data, folds):
-            is_easy[members] = exceeds(products, CANCELLED_FOLD)
-            products[~is_easy[members]] = np.eye(rank + width)
-            roots, (places, owner) = np.linalg.cholesky(products), folds.places(members)
-            log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, rank:]).sum(axis=1)[owner]
-            last = np.linalg.solve(roots.swapaxes(1, 2), np.eye(rank + width)[None, :, rank:])
-            errors = times_by_fold(data.take(folds.rows[places], axis=0), last, owner)
-            squares[places] = np.einsum("nr,nr->n", errors, errors)
-        hard = np.flatnonzero(~is_easy)
-    for fold in hard.tolist():
+        squares, log_det = np.empty((2, len(folds.rows)))
+        data, hard, identity = np.hstack([columns, residuals]), [], np.eye(rank + width)
+        for members, places, held, products in _training_products(data, folds):
+            is_hard = ~exceeds(products, CANCELLED_FOLD)
+            hard, products[is_hard] = [*hard, *members[is_hard]], identity
+            roots = np.linalg.cholesky(products)
+            log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, None, rank:]).sum(axis=2)
+            errors = held @ np.linalg.solve(roots.swapaxes(1, 2), identity[None, :, rank:])
+            squares[places] = np.einsum("fnr,fnr->fn", errors, errors)
+    for fold in sorted(hard):
         columns = _unit_columns(likelihood.basis)
         _require_fold(likelihood.basis, columns, likelihood.coefficient_names, folds, fold)
         own = _refit(columns, likelihood.response @ unmix, folds, fold)
         squares[folds.span(fold)], log_det[folds.span(fold)] = own
 
-    held = 1.0 if frequency is None else frequency[folds.rows]
-    if folds.is_by_row:
-        size = likelihood.n - held
-    elif folds.training is None:
-        totals = folds.sizes if frequency is None else np.add.reduceat(held, folds.starts[:-1])
-        size = (likelihood.n - totals).repeat(folds.sizes)
+    counts = np.ones(folds.size) if frequency is None else frequency
+    held = counts[folds.rows]
+    if folds.training is None:
+        size = likelihood.n - folds.by_row(folds.totals(held))
     else:
-        sizes = [len(own) if frequency is None else frequency[own].sum() for own in folds.training]
-        size = np.array(sizes)[folds.owner]
+        size = folds.by_row(
+            [len(x) if frequency is None else counts[x].sum() for x in folds.training]
+        )
     log_det += 2 * np.log(root.diagonal()).sum() + width * (LOG_2PI - np.log(size))
     log_precision = np.log(likelihood.constant[folds.rows] ** 2 / held)
     return (held * (log_precision - log_det) - size * squares) / 2
 
 
-def require_informed(
-    design: Array, names: Sequence[str], folds: Folds, members: Array | None = None
-) -> None:
+def require_informed(design: Array, names: Sequence[str], folds: Folds) -> None:
     """Refuse folds whose held-out rows need a coefficient of which no training row tells."""
     basis = standardise(design)
     columns = _unit_columns(basis)
-    for batch, products in _training_products(columns, folds, members) if basis.rank else ():
+    for batch, _, _, products in _training_products(columns, folds) if basis.rank else ():
         for fold in batch[~exceeds(products, CANCELLED_FOLD)]:
             _require_fold(basis, columns, names, folds, fold)
 
@@ -100,26 +91,21 @@ def _unit_columns(basis: Basis) -> Array:
     return basis.columns / np.sqrt(np.einsum("nk,nk->k", basis.columns, basis.columns))
 
 
-def _training_products(
-    data: Array, folds: Folds, members: Array | None = None
-) -> Iterator[tuple[Array, Array]]:
-    """Batches of folds, with the products of the orthonormal `data` over their training rows."""
-    width, total, seen = data.shape[1], np.zeros((data.shape[1],) * 2), 0
-    members = np.arange(len(folds)) if members is None else members
-    for batch in batches(members, width * (width + folds.sizes[members])):
-        if folds.training is None:
-            places, owner = folds.places(batch)
-            held = data.take(folds.rows[places], axis=0)
-            yield batch, np.eye(width) - products_by_fold(held, held, owner, len(batch))
-        elif folds.is_window:
-            ends = [len(folds.training[fold]) for fold in batch]
-            new = data[folds.training[-1][seen : ends[-1]]]
-            owner = np.repeat(np.arange(len(batch)), np.diff(ends, prepend=seen))
-            products = total + products_by_fold(new, new, owner, len(batch)).cumsum(axis=0)
-            total, seen = products[-1].copy(), ends[-1]
-            yield batch, products
-        else:
-            yield batch, np.array([own.T @ own for own in (data[folds.train(f)] for f in batch)])
+def _training_products(data: Array, folds: Folds) -> Iterator[tuple[Array, ...]]:
+    """Batches of folds, with their places and their rows of the orthonormal `data`.
+
+    Last come the products of the data over each fold's training rows.
+    """
+    width, total, seen = data.shape[1], 0.0, 0
+    for batch, places in folds.of_equal_size(width):
+        held = data.take(folds.rows[places], axis=0)
+        products = np.eye(width) - held.swapaxes(1, 2) @ held
+        for product, fold in zip(products, batch, strict=True) if folds.training else ():
+            new = data[folds.train(fold)[seen:]]
+            product[:] = total + new.T @ new
+            if folds.is_window:  # the next one adds to these rows
+                total, seen = product.copy(), seen + len(new)
+        yield batch, places, held, products
 
 
 def _require_fold(
@@ -128,7 +114,7 @@ def _require_fold(
     if not basis.rank:
         return
     _, lengths, axes = np.linalg.svd(np.linalg.qr(columns[folds.train(fold)], mode="r"))
-    loads = columns[folds.rows[folds.span(fold)]] @ (null := axes[np.sum(lengths > UNINFORMED) :]).T
+    loads = columns[folds.held(fold)] @ (null := axes[np.sum(lengths > UNINFORMED) :]).T
     if np.abs(loads).max(initial=0.0) > ESTIMABLE:
         directions = (loads @ null / np.linalg.norm(basis.columns, axis=0))[:100].T
         terms = separating_terms(basis.coefficients(names), directions).split(", ")
@@ -143,7 +129,7 @@ def _require_fold(
 
 def _refit(columns: Array, response: Array, folds: Folds, fold: int) -> tuple[Array, float]:
     """The held-out errors' squares over the training ones' products, and the log determinant."""
-    train, held = folds.train(fold), folds.rows[folds.span(fold)]
+    train, held = folds.train(fold), folds.held(fold)
     estimate = np.linalg.lstsq(columns[train], response[train], rcond=UNINFORMED)[0]
     errors = response - columns @ estimate
     _, lengths, axes = np.linalg.svd(errors[train], full_matrices=False)
