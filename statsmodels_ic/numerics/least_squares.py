@@ -1,6 +1,10 @@
 """Bounded nonlinear least squares inside compiled code, for the recursions of time series.
 
-One evaluation of such a model takes microseconds, far less than a step of a solver in Python.
+This is the one solver beside `newton`, and it stays for its measured gain. One evaluation of such a
+model takes microseconds, far less than a step of a solver in Python. With `newton.maximise_batch`
+on the same compiled residuals, a search of 42 ARIMA orders took 110 times as long at n = 50 and 50
+times at n = 500, and ended lower for several of them.
+
 Import this module, and those that use it, only when they are needed: it loads numba. numba renews
 its cache when a caller's file changes, so touch those files after editing this one.
 """
@@ -11,11 +15,11 @@ from typing import Any
 
 import numpy as np
 from numba import njit
-from numba.extending import register_jitable
 
 from . import Array
 from .tolerances import FORWARD_STEP, LEAST_SQUARES_GAIN, ON_BOUND, SECANT_ANGLE
 
+MAX_STEPS = 200
 OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 compiled: Any = njit(cache=True, nogil=True, **OPTIONS)  # type: ignore[call-overload]
 """Decorates a function that Python calls."""
@@ -23,8 +27,6 @@ inner: Any = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)  # 
 """Decorates a function that only compiled code may call."""
 inlined: Any = njit(inline="always", **OPTIONS)  # type: ignore[call-overload]
 """The same for a large one with few callers, each of which would otherwise compile it again."""
-callback: Any = register_jitable(**OPTIONS)
-"""Decorates a function that is passed as an argument, in a way that numba can cache."""
 
 
 @inner
@@ -45,7 +47,7 @@ def least_squares(
     bounds: Array,
     shape: tuple[int, int],
     damping: float,
-    max_steps: int,
+    max_steps: int = MAX_STEPS,
 ) -> tuple[float, float]:
     """Move `point` to a minimum of a sum of squares, by damped Gauss-Newton steps.
 

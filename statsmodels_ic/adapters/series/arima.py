@@ -33,7 +33,7 @@ from ..core.estimates import (
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe, covariance_options
 from ..core.rows import NewRows
-from .base import IterativeAdapter, constant_group, moments_of, require_found
+from .base import IterativeAdapter, moments_of, require_found, single_group
 from .state_space import ComponentsAdapter, start_blocks
 
 FACTORS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
@@ -140,11 +140,9 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             return super().param_groups()
         powers, columns = self.form.powers, self.main_design.names
         names = self.param_names[: len(powers) + len(columns) + sum(map(len, self.form.lags))]
-        groups = [Group.single(name, place) for place, name in enumerate(names)]
-        for place, power in enumerate(powers if self.kind == "ARIMA" else ()):
-            groups[place] = (
-                Group.single(f"trend.{power}", place) if power else constant_group(place)
-            )
+        if self.kind == "ARIMA":  # it numbers the columns of its trend
+            names[: len(powers)] = [f"trend.{power}" if power else "const" for power in powers]
+        groups = [single_group(name, place) for place, name in enumerate(names)]
         for place, name in enumerate(columns, len(powers)):
             groups[place] = self.regressor(name, place, place - len(powers))
         return groups
@@ -320,9 +318,8 @@ class GLSARAdapter(ArmaAdapter):
 
     @cached_property
     def regression(self) -> ArmaRegression:  # type: ignore[override]
-        free = np.repeat([True, self._iterated], [len(self.stored), self.held_back])
-        params = np.append(self.stored, self._rho)
-        return self._regression(self.series, self.main_design.matrix, params, free)
+        params = [*self.stored, *self._rho]
+        return self._regression(self.series, self.main_design.matrix, params, self._iterated)
 
     def recipe(self) -> Recipe:
         def fit(model: Any, rows: Array) -> Any:
@@ -348,13 +345,8 @@ class GLSARAdapter(ArmaAdapter):
     def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         rho = self.maximum.point[len(self.stored) :] if self.llf_gap > LLF_TOLERANCE else self._rho
         errors = self.series - self.main_design.matrix @ moments.mean[0]
-        errors, params = (
-            np.append(errors, np.full(rows.size, np.nan)),
-            np.append(rho, moments.scale),
-        )
-        ahead = self._regression(
-            errors, np.empty((len(errors), 0)), params, np.zeros(len(params), bool)
-        )
+        errors = np.append(errors, np.full(rows.size, np.nan))
+        ahead = self._regression(errors, np.empty((len(errors), 0)), [*rho, *moments.scale], False)
         mean, noise = ahead.forecast(rows.size)
         mean = mean + self.predict(moments, rows).mean
         return ModelPrediction(mean, lambda: np.zeros_like(mean), noise[None])
@@ -368,12 +360,12 @@ class GLSARAdapter(ArmaAdapter):
         rho = self.results.history["rho"][-1] if self._iterated else self.model.rho
         return np.array(rho, dtype=float)
 
-    def _regression(
-        self, levels: Array, design: Array, params: Array, free: Array
-    ) -> ArmaRegression:
+    def _regression(self, levels: Array, exog: Array, params: Any, moves: bool) -> ArmaRegression:
+        """With the coefficients of `exog` free, and the rest of `params` only if rho `moves`."""
         lags, process = range(1, self.held_back + 1), Process.of(levels, (), self.held_back)
         names = [*self.param_names, *(f"rho.L{lag}" for lag in lags)]
-        return ArmaRegression(levels, design, process, (lags, (), (), ()), names, params, free)
+        params, free = np.array(params), moves | (np.arange(len(params)) < exog.shape[1])
+        return ArmaRegression(levels, exog, process, (lags, (), (), ()), names, params, free)
 
 
 def _build_glsar(endog: Any, exog: Any, **options: Any) -> GLSAR:
@@ -399,8 +391,5 @@ def _start_of(model: Any) -> str | None:
         kinds[first : first + part.k_states] = [kind] * part.k_states
     count = model.k_diff + model.k_seasonal_diff * model.seasonal_periods
     count *= not model.simple_differencing
-    known = set(kinds[:count]) <= {"diffuse"} and set(kinds[count:]) in (
-        {"stationary"},
-        {"diffuse"},
-    )
-    return kinds[-1] if known else None
+    is_known = set(kinds[:count]) <= {"diffuse"} and len(set(kinds[count:])) == 1
+    return kinds[-1] if is_known and kinds[-1] in ("stationary", "diffuse") else None

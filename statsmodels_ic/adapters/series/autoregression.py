@@ -25,7 +25,7 @@ from ...numerics import Array
 from ...numerics.tolerances import SAME_COVARIANCE
 from ...registry import adapts, unwrap
 from ..core.estimates import Group, Moments
-from .base import SeriesAdapter, constant_group, moments_of
+from .base import SeriesAdapter, moments_of, single_group
 
 CLASSICAL = {"cov_type": "nonrobust"}
 
@@ -128,10 +128,7 @@ class AutoRegAdapter(LaggedAdapter):
         return f"effects given the earlier values of the series{season}"
 
     def param_groups(self) -> list[Group]:
-        groups = [
-            constant_group(place) if name == "const" else Group.single(name, place)
-            for place, name in enumerate(self.param_names)
-        ]
+        groups = [single_group(name, place) for place, name in enumerate(self.param_names)]
         for place, (column, lag) in enumerate(self.lagged, self.first_lag):
             name = self.param_names[place]
             own = Group(Term(name, frozenset([f"own lag {lag}"]), ()), (name,), (place,))
@@ -215,13 +212,12 @@ class ARDLAdapter(AutoRegAdapter):
         order = dict(zip(getattr(exog, "columns", range(len(lags))), lags, strict=True))
         order = {key: lags for key, lags in order.items() if lags}
         options["fixed"] = take(self.model.fixed, slice(len(endog)))
-        if type(self.model) is UECM and order:  # it insists on a regressor
-            longest = {key: max(lags) for key, lags in order.items()}
-            return UECM(
-                endog, max(self.lags[0] or [1]), exog, longest, causal=self.model.causal, **options
-            )
-        own = self.lags[0] or (1 if type(self.model) is UECM else None)
-        return ARDL(endog, own, exog if order else None, order or 0, **options)
+        if type(self.model) is ARDL:
+            return ARDL(endog, self.lags[0] or None, exog if order else None, order or 0, **options)
+        own, longest = max(self.lags[0] or [1]), {key: max(lags) for key, lags in order.items()}
+        if not order:  # UECM insists on a regressor
+            return ARDL(endog, own, **options)
+        return UECM(endog, own, exog, longest, causal=self.model.causal, **options)
 
 
 class _Changes(LinearLikelihood):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -102,9 +102,7 @@ class SeriesAdapter(Adapter):
         series = self.series
         require_finite(series[~np.isnan(series)] if self.skips_gaps else series, "endog")
         require_finite(self.main_design.matrix, "exog")
-        if not (
-            np.fmax.reduce(series, initial=-np.inf) > np.fmin.reduce(series, initial=np.inf)
-        ).all():
+        if not (len(series) and np.all(np.fmax.reduce(series) > np.fmin.reduce(series))):
             raise DegenerateFitError(
                 "The series is constant or all missing, so any model fits it exactly, and is "
                 "degenerate. A constant is its own forecast."
@@ -133,15 +131,8 @@ class SeriesAdapter(Adapter):
 
     # Refits
 
-    def refit(
-        self,
-        rows: Array | None = None,
-        *,
-        columns: Sequence[int] | None = None,
-        formula: str | None = None,
-        namespace: Mapping[str, Any] | None = None,
-    ) -> Any:
-        if formula is not None:
+    def refit(self, rows: Array | None = None, *, columns: Any = None, **formula: Any) -> Any:
+        if formula.get("formula") is not None:
             raise self.unsupported("refit from a formula", "Fit that model yourself, and pass it.")
         self.check_once()
         rows = self.entering(rows)
@@ -210,9 +201,7 @@ class SeriesAdapter(Adapter):
         return np.inf
 
     def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
-        raise self.unsupported(
-            "prediction for given rows", "It is a time series: use forecast(steps)."
-        )
+        raise self.unsupported("prediction for given rows", "For a series, use forecast(steps).")
 
     def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         exog = rows.matrix if self.main_design.names else np.empty((rows.size, 0))
@@ -222,9 +211,7 @@ class SeriesAdapter(Adapter):
             mean, noise = self.forecast_at(moments.mean[0], exog)
         mean = np.reshape(mean, (1, rows.size, *self.series.shape[1:]))
         noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
-        return ModelPrediction(
-            mean, lambda: np.zeros_like(mean), noise, None, self._times(rows.size)
-        )
+        return ModelPrediction(mean, lambda: 0 * mean, noise, times=self._times(rows.size))
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """The forecasts for the next rows of regressors, with their variances or why not."""
@@ -320,9 +307,10 @@ def moments_of(params: Array, cov: Array | None = None, scale: float = 1.0) -> M
     return Moments(params[None], cov[None], np.full(1, scale), np.full(1, np.inf))
 
 
-def constant_group(place: int) -> Group:
-    """The intercept, as every class of model calls it."""
-    return Group(Term("const", frozenset(), ()), ("const",), (place,))
+def single_group(name: str, place: int) -> Group:
+    """One parameter. The intercept is the term that every class of model has."""
+    factors = frozenset([name]) - {"const"}
+    return Group(Term(name, factors, ()), (name,), (place,))
 
 
 def require_found(optimum: Optimum) -> Optimum:

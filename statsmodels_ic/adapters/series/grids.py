@@ -31,6 +31,11 @@ MAX_MODELS = 10_000
 LETTERS = {None: "N", "add": "A", "mul": "M"}
 FIRST_SHARES = (0.5, 0.1, 0.1, 0.6)
 """Where in its range each smoothing weight starts."""
+COMPONENTS: Any = (
+    ({"trend": None, "damped_trend": False}, [BETA, TREND]),
+    ({"seasonal": None}, [GAMMA, SEASONS]),
+)
+"""What a form without a component has in its place, and where that leaves zeros in a point."""
 Run = Callable[[Callable[[Any], Any], Sequence[Any]], Iterable[Any]]
 """Maps a function over tasks, in their order."""
 
@@ -170,10 +175,15 @@ class Grid:
         return found
 
 
-def describe_lags(lags: Sequence[int], step: int = 1, first: int = 1) -> int | list[int]:
+def as_order(lags: Sequence[int], step: int = 1) -> int | list[int]:
     """Lags in units of `step`, as statsmodels takes them: a whole run by its last, else a list."""
     own = [lag // step for lag in lags]
-    return max(own, default=0) if own == list(range(first, first + len(own))) else own
+    return last if len(own) - (0 in own) == (last := max(own, default=0)) else own
+
+
+def describe_lags(lags: Sequence[int], step: int = 1) -> str:
+    """The same within a name."""
+    return str(as_order(lags, step)).replace(" ", "")
 
 
 class AutoRegCandidate(Unfitted, AutoRegAdapter):
@@ -204,13 +214,9 @@ class LagGrid(Grid):
         for counts in self.candidates:
             pairs = zip(self.largest.lags, counts, strict=True)
             lags = [own[: count + (0 in own)] for own, count in pairs]
-            lengths = [
-                str(describe_lags(own, first=int(0 not in own))) for own in lags[: len(labels)]
-            ]
-            name = f"{'ARDL' if self.is_ardl else 'AR'}({','.join(lengths)})".replace(" ", "")
-            traits = tuple(
-                f"{a}={b.replace(' ', '')}" for a, b in zip(labels, lengths, strict=True)
-            )
+            lengths = [*map(describe_lags, lags[: len(labels)])]
+            name = f"{'ARDL' if self.is_ardl else 'AR'}({','.join(lengths)})"
+            traits = tuple(map("{}={}".format, labels, lengths))
             adapter = partial(self._candidate, lags)
             yield Order(name, traits, counts, adapter, *_solved(adapter().likelihood))
 
@@ -243,10 +249,8 @@ class VectorGrid(Grid):
         series, first = self.largest.series, self.first
         for (lags,) in self.candidates:
             lagged = (series[first - lag : -lag] for lag in range(1, lags + 1))
-            solve = partial(
-                LinearLikelihood, series[first:], np.hstack([self.fixed[first:], *lagged]), ()
-            )
-            adapter = partial(self._fitted, lags)
+            design, adapter = np.hstack([self.fixed[first:], *lagged]), partial(self._fitted, lags)
+            solve = partial(LinearLikelihood, series[first:], design, ())
             yield Order(f"VAR({lags})", (f"p={lags}",), (lags,), adapter, *_solved(solve))
 
     def _fitted(self, lags: int) -> Adapter:
@@ -291,10 +295,8 @@ class SmoothingGrid(Grid):
         if self.largest.series.min() <= 0:
             kinds.pop()
             self.notes.append("Multiplicative forms are left out: the series is not all positive.")
-        trends = [
-            (None, False),
-            *product(kinds * bool(own.trend), sorted({False, own.damped_trend})),
-        ]
+        damped = [False, True] if own.damped_trend else [False]
+        trends = [(None, False), *product(kinds * bool(own.trend), damped)]
         parts = product([None, *kinds * bool(own.seasonal)], trends, kinds)
         forms = (SmoothingForm(error, *trend, season, own[-1]) for season, trend, error in parts)
         self.keep([*map(self._candidate, forms)], lambda candidate: self.n > candidate.k + 1)
@@ -311,21 +313,13 @@ class SmoothingGrid(Grid):
             start = [*FIRST_SHARES, smoother.series[0] / smoother.units[LEVEL]]
             if (simpler := found.get(_simpler(form))) and simpler.value > -np.inf:
                 start = simpler.point
-            lacking = (
-                (form._replace(trend=None, damped_trend=False), [BETA, TREND]),
-                (form._replace(seasonal=None), [GAMMA, SEASONS]),
-            )
-            nested = [
-                (found[less].value, smoother.widened(found[less].point, zero))
-                for less, zero in lacking
-                if less in found
-            ]
+            nested = []
+            for lacking, places in COMPONENTS:
+                if less := found.get(form._replace(**lacking)):
+                    nested.append((less.value, smoother.widened(less.point, places)))
             best = found[form] = smoother.maximum(smoother.widened(start), nested)
-            letters = (
-                LETTERS[form.error],
-                LETTERS[form.trend] + "d" * form.damped_trend,
-                LETTERS[form.seasonal],
-            )
+            trend = LETTERS[form.trend] + "d" * form.damped_trend
+            letters = LETTERS[form.error], trend, LETTERS[form.seasonal]
             traits = tuple(map("{}={}".format, ("error", "trend", "seasonal"), letters))
             counts = (bool(form.trend), form.damped_trend, bool(form.seasonal))
             name, adapter = f"ETS({','.join(letters)})", partial(self._candidate, form, found=best)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
-from itertools import compress, product
+from itertools import compress, product, starmap
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,17 @@ from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...registry import adapter_for, unwrap
 from .arima import ARIMAAdapter, ArimaForm, is_plain_arima
-from .grids import Grid, LagGrid, Order, Run, SmoothingGrid, Unfitted, VectorGrid, describe_lags
+from .grids import (
+    Grid,
+    LagGrid,
+    Order,
+    Run,
+    SmoothingGrid,
+    Unfitted,
+    VectorGrid,
+    as_order,
+    describe_lags,
+)
 
 MAX_TERMS = 15_000
 """The most AR and MA terms in all the candidates together."""
@@ -91,9 +101,8 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):
         own = {0: "const" if self.kind == "ARIMA" else "intercept", 1: "drift"}
         names = [own.get(power, f"trend.{power}") for power in self.form.powers]
         names += self.main_design.names
-        names += [
-            f"{a}{lag}" for a, lags in zip(PREFIXES, self.form.lags, strict=True) for lag in lags
-        ]
+        for prefix, lags in zip(PREFIXES, self.form.lags, strict=True):
+            names += [f"{prefix}{lag}" for lag in lags]
         return names + ["sigma2"] * (not self.model.concentrate_scale)
 
     @cached_property
@@ -111,7 +120,7 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):
     @cached_property
     def fit(self) -> Any:
         form, (d, seasonal_d, period) = self.form, self.form.differences
-        p, q, seasonal_p, seasonal_q = map(describe_lags, form.lags, (1, 1, period, period))
+        p, q, seasonal_p, seasonal_q = map(as_order, form.lags, (1, 1, period, period))
         options = state_space_options(self.model) | self.lost_options
         options.pop("initialization", None)
         options |= {"order": (p, d, q), "enforce_stationarity": not form.diffuse}
@@ -155,21 +164,15 @@ class ArimaGrid(Grid):
         self.choices = _listed("d", d, form.differences[0]), _listed("D", D, form.differences[1])
         if any(self.choices[1]) and form.differences[2] < 2:
             raise ICError("D= needs a season. Give the model one, as seasonal_order=(0, 0, 0, 12).")
-        self.forms = self._on_shared_rows(
-            [self._differenced(*two) for two in product(*self.choices)]
-        )
-        trends = [
-            (own, kept) for own in self.forms for kept in product((0, 1), repeat=len(own.powers))
-        ]
+        self.forms = self._on_shared_rows([*starmap(self._differenced, product(*self.choices))])
+        trends = [(f, kept) for f in self.forms for kept in product((0, 1), repeat=len(f.powers))]
         counts = self.counts_up_to([*map(len, form.lags)], len(trends))
         if len(trends) * sum(map(sum, counts)) > MAX_TERMS:
             raise ICError(
                 f"These {len(trends) * len(counts):,} models have more than {MAX_TERMS:,} AR and "
                 "MA terms, which is the limit. Lower the orders, or cap their sum with max_order=."
             )
-        self.keep(
-            [(own, orders + kept) for orders in counts for own, kept in trends], self._has_room
-        )
+        self.keep([(f, own + kept) for own in counts for f, kept in trends], self._has_room)
         self._regressions: dict[ArimaForm, ArmaRegression] = {}
         self._ar_roots: set[str] = set()
         if np.isnan(self.largest.series).any():
@@ -198,9 +201,8 @@ class ArimaGrid(Grid):
                 "keep their weight, as no other comes near. The series may need differencing."
             )
             return orders
-        return [
-            o._replace(flags=FitFlag.BOUNDARY) if o.name in self._ar_roots else o for o in orders
-        ]
+        flagged = zip(orders, ar, strict=True)
+        return [one._replace(flags=FitFlag.BOUNDARY) if near else one for one, near in flagged]
 
     def _differenced(self, d: int, seasonal_d: int) -> ArimaForm:
         """The largest form with this differencing. Less of it leaves a level to estimate."""
@@ -269,8 +271,7 @@ class ArimaGrid(Grid):
     def _describe(self, form: ArimaForm) -> tuple[str, tuple[str, ...]]:
         """The name, as R's forecast package writes it, and the orders that are in question."""
         d, D, period = form.differences
-        orders = map(describe_lags, form.lags, (1, 1, period, period))
-        p, q, P, Q = (str(order).replace(" ", "") for order in orders)
+        p, q, P, Q = map(describe_lags, form.lags, (1, 1, period, period))
         name = f"ARIMA({p},{d},{q})" + f"({P},{D},{Q})[{period}]" * bool(D or any(form.lags[2:]))
         # A trend term is named for what it does to the levels.
         degrees = [power + (d + D) * (self.largest.kind != "ARIMA") for power in form.powers]

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -237,9 +238,7 @@ class HoltWintersAdapter(SmoothingAdapter):
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """By its own method, which undoes the Box-Cox transform and removes any bias."""
-        values = {
-            name: params[i] for i, name in enumerate(self.param_names[:SEASONS]) if self._used[i]
-        }
+        values = dict(compress(zip(self.param_names, params, strict=True), self._used[:SEASONS]))
         states = {name: values.pop(name, None) for name in STATES[:2]}
         states[STATES[2]] = params[: SEASONS - 1 : -1] if self.form.seasonal else None
         options = self.later_series(self.rows)[1] | {"dates": None, **states}

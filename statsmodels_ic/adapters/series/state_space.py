@@ -113,12 +113,9 @@ class StateSpaceAdapter(IterativeAdapter):
             other = self._transformed(np.where(self.free, self._private.start_params, self.stored))
             with suppress(DegenerateFitError):
                 maximum = max(maximum, other.maximum(), key=lambda found: found.value)
-        rows, variances = (
-            self._entering[0],
-            self._filter(maximum.point).forecasts_error_cov.diagonal(),
-        )
+        variances = self._filter(maximum.point).forecasts_error_cov.diagonal()[self._entering[0]]
         least = max(SMALLEST_VARIANCE, EXACT_SMOOTHING * np.nanvar(self.series, 0).min())
-        if not variances[rows][~np.isnan(self.model.endog[rows])].min() > least:
+        if not variances[~np.isnan(self.model.endog[self._entering[0]])].min() > least:
             raise DegenerateFitError(
                 "A forecast variance is too small for statsmodels' filter: the fit is exact, and "
                 "so degenerate, or the series is in tiny units and should be rescaled."

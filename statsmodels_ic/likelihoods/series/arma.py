@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby, product
+from itertools import accumulate, groupby, pairwise, product
 from typing import Any
 
 import numpy as np
@@ -85,18 +85,17 @@ class ArmaRegression:
 
     def __post_init__(self) -> None:
         process, width, driving = self.process, self.design.shape[1], self.trends * self.is_driven
-        if len(self.stored) == width + sum(map(len, self.lags)):
+        ends = list(accumulate(map(len, self.lags), initial=width))
+        if len(self.stored) == ends[-1]:
             self.stored, self.free = np.append(self.stored, np.nan), np.append(self.free, True)
-        self.factors, stop = list[Factor](), width
-        for number, lags in enumerate(self.lags):
-            own, first = (
-                slice(stop, stop := stop + len(lags)),
-                self.factors[-1].place.stop if number else 0,
+        self.factors = [
+            Factor(lags, self.stored[a:b], self.free[a:b], is_ar, sum(self.free[width:a].tolist()))
+            for lags, (a, b), is_ar in zip(
+                self.lags, pairwise(ends), [True, False] * 2, strict=True
             )
-            terms = np.array(lags, dtype=int), self.stored[own], self.free[own]
-            self.factors.append(Factor(*terms, number % 2 == 0, first))
+        ]
         self.recursion = Recursion.of(self.factors, self.design[:, :driving].T, not process.diffuse)
-        self.arma_places = width + np.flatnonzero(self.free[width:-1])
+        self.arma_places = width + self.free[width:-1].nonzero()[0]
         self.estimate = self.stored[self.arma_places]
         self.known_scale = None if self.free[-1] else float(self.stored[-1])
         if self.n < 2:
@@ -164,7 +163,9 @@ class ArmaRegression:
         """
         from .arma_filter import innovations
 
-        return innovations(self.process, self.recursion, coefficients.copy(), columns.copy())
+        arrays = map(np.ascontiguousarray, (coefficients, columns))
+        errors, variances = innovations(self.process, self.recursion, *arrays)
+        return errors[:, : columns.shape[1], : variances.shape[1]], variances
 
     def products(self, coefficients: Array, mix: Array | None = None) -> tuple[Array, Array]:
         """For each draw: the log determinant, and the products of the whitened `columns`.
@@ -213,10 +214,8 @@ class ArmaRegression:
         """All of them, with the best mean and variance for these free ARMA `coefficients`."""
         params, regression, draw = self.stored.copy(), self.by_mean(), coefficients[None]
         _, working, log_scale = regression.profile(draw)
-        found = np.concatenate(
-            [regression.mean_params(working, draw)[0], coefficients, np.exp(log_scale)]
-        )
-        params[self.free] = found[: self.free.sum()]
+        mean = regression.mean_params(working, draw)[0]
+        params[self.free] = [*mean, *coefficients, *np.exp(log_scale)][: self.free.sum()]
         return params[: len(self.names)]
 
     def one_step(self, params: Array) -> tuple[Array, Array]:
@@ -227,9 +226,8 @@ class ArmaRegression:
         residuals = self._given[0] - params[:, None, : self.design.shape[1]] @ self._given[1:]
         errors, variances = self.filter(params[:, self.arma_places], residuals)
         best = (errors[:, 0] ** 2 / variances)[:, self.process.roles == ENTERS].mean(axis=1)
-        return errors[:, 0], variances * np.where(np.isnan(params[:, -1]), best, params[:, -1])[
-            :, None
-        ]
+        scales = np.where(np.isnan(params[:, -1]), best, params[:, -1])
+        return errors[:, 0], variances * scales[:, None]
 
     def densities(self, params: Array) -> Array:
         """The log density of each entering row, for each row of `params`."""
@@ -296,14 +294,9 @@ class ArmaRegression:
         from .arma_filter import maximise
 
         points, n, scale = np.array(starts), self.n, self.known_scale or 0.0
-        problem = self.process, self.by_mean().recursion, self.columns, n, scale
-        squares = maximise(problem, points, self.places_of(key))
-        point, least = points[squares.argmin()], squares.min()
-        llf = (
-            -(least + n * np.log(2 * np.pi * scale)) / 2
-            if scale
-            else gaussian_llf(np.log(least), n)
-        )
+        problem = self.process, self.by_mean().recursion, self.columns[None], n, scale
+        values = maximise(problem, points, self.places_of(key))
+        point, llf = points[values.argmax()], values.max()
         if llf > gaussian_llf(np.log(EXACT_ARMA * self.null_rss), n):
             return optimum_at(point, -np.inf, FitFlag.EXACT)
         if llf == -np.inf:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ...numerics import Array
-from ...numerics.least_squares import callback, compiled, dot, inner, least_squares
+from ...numerics.least_squares import compiled, dot, inner, least_squares
 from ...numerics.tolerances import STEADY_COVARIANCE, STEADY_TRACE
 from .base import ANCHOR, ENTERS, MISSING
 
@@ -23,34 +23,51 @@ MAX_RANK_ONE_VARIANCE = 1e5
 """The recursion of rank one keeps the rounding error of its first variance."""
 MAX_SCORE = 12.0
 """The bound on the inverse tanh of a partial autocorrelation."""
-MAX_COEFFICIENT, MAX_STEPS = 1e3, 150
+MAX_COEFFICIENT = 1e3
 
 
 @compiled
 def innovations(process: Any, recursion: Any, draws: Array, columns: Array) -> tuple[Array, Array]:
     """The one-step errors of the columns and their variances, for each of the `draws`.
 
-    The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support.
+    The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support. The
+    errors have spare columns and rows at the end.
     """
-    rows, count = len(process.roles), columns.shape[1]
-    errors, variances = np.zeros((len(draws), count, rows)), np.empty((len(draws), rows))
-    for i in range(len(draws)):
-        found = _innovations(process, recursion, draws[i], columns[i % len(columns)], variances[i])
-        for column in range(count):
-            _add(errors[i, column], 1.0, found[column])
+    order, rows, count = len(process.difference) - 1, len(process.roles), columns.shape[1]
+    factors, terms, gaps = recursion.polynomials.copy(), len(recursion.drive), process.early_gaps
+    errors = np.zeros((len(draws), count + len(gaps), rows + 2 * factors.shape[1] + order))
+    variances = np.empty((len(draws), rows))
+    for draw in range(len(draws)):
+        for i in range(draws.shape[1]):
+            which, lag = recursion.places[i, 0], recursion.places[i, 1]
+            factors[which, lag] = draws[draw, i] if which % 2 else -draws[draw, i]
+        ar, ma = _product(factors[0], factors[2]), _product(factors[1], factors[3])
+        given, out = columns[draw % len(columns)], errors[draw]
+        for lag in range(len(ar)):
+            first = max(lag - process.diffuse, 0)
+            for i in range(count if ar[lag] and first < rows else 0):
+                _add(out[i, first:rows], ar[lag], given[i, terms + process.diffuse + first - lag :])
+            for i in range(len(gaps)):  # the effect of each unknown level
+                effect = process.difference[order - gaps[i] :]
+                _add(out[count + i, lag : lag + len(effect)], ar[lag], effect)
+        for term in range(terms):
+            effect = _driven(process, ar, recursion.drive[term], recursion.by_mean[term])
+            for i in range(count):
+                _add(out[i, :rows], given[i, term], effect)
+        _filter(process, ar, ma, out, variances[draw])
     return errors, variances
 
 
 @compiled
 def maximise(problem: Any, starts: Array, moving: Array) -> Array:
-    """Move each row of ARMA coefficients to a maximum, and give the least squares of `_residuals`.
+    """Move each row of ARMA coefficients to a maximum, and give the log-likelihood there.
 
     `problem` is the process, the recursion, the columns, n, and the known scale or else 0. AR terms
     move as partial autocorrelations. MA terms move as they are, so that a unit root is an ordinary
     maximum and not one at infinity.
     """
-    process, recursion, _, n, _ = problem
-    bounds, squares = np.empty((2, starts.shape[1])), np.empty(len(starts))
+    process, recursion, _, n, scale = problem
+    bounds, llf = np.empty((2, starts.shape[1])), np.empty(len(starts))
     for draw in range(len(starts)):
         point = starts[draw]
         for i in range(len(point)):
@@ -60,12 +77,12 @@ def maximise(problem: Any, starts: Array, moving: Array) -> Array:
             _to_partials(point[first:stop], np.tanh(MAX_SCORE))
             for i in range(first, stop):
                 point[i], bounds[0, i], bounds[1, i] = np.arctanh(point[i]), -MAX_SCORE, MAX_SCORE
-        shape = len(process.roles), n
-        squares[draw] = least_squares(
-            _residuals, problem, point, moving, bounds, shape, 1 + n / 10, np.intp(MAX_STEPS)
-        )[0]
+        shape, damping = (len(process.roles), n), 1 + n / 10
+        squares, _ = least_squares(_residuals, problem, point, moving, bounds, shape, damping)
         _from_scores(recursion.mapped, point)
-    return squares
+        variance, misfit = (scale, squares) if scale else (squares / n, 1.0 * n)
+        llf[draw] = -(n * np.log(2 * np.pi * variance) + misfit) / 2
+    return llf
 
 
 @compiled
@@ -108,15 +125,15 @@ def _from_scores(spans: Array, point: Array) -> None:
         _from_partials(part)
 
 
-@callback
+@inner
 def _residuals(problem: Any, points: Array, out: Array) -> None:
     """Whitened residuals at the best mean, scaled so that their squares order the likelihood."""
-    process, recursion, columns, n, known_scale = problem
+    process, recursion, columns, n, scale = problem
     for draw in range(len(points)):
-        coefficients, weights = np.zeros(points.shape[1]), out[draw]
-        _add(coefficients, 1.0, points[draw])
-        _from_scores(recursion.mapped, coefficients)
-        errors = _innovations(process, recursion, coefficients, columns, weights)
+        coefficients = points[draw : draw + 1].copy()
+        _from_scores(recursion.mapped, coefficients[0])
+        found = innovations(process, recursion, coefficients, columns)
+        errors, weights, count = found[0][0], found[1][0], columns.shape[1]
         log_det, product, variance, weight = 0.0, 1.0, 1.0, 1.0
         for row in range(len(weights)):  # roots and logarithms are slow, so few are taken
             if weights[row] != variance:
@@ -127,48 +144,17 @@ def _residuals(problem: Any, points: Array, out: Array) -> None:
             if product > 1e200:
                 log_det, product = log_det + np.log(product), 1.0
         log_det += np.log(product)
-        for column in range(len(columns)):
+        for column in range(count):
             for row in range(len(weights)):
                 errors[column, row] *= weights[row]
-        for column in range(len(columns) - 1, -1, -1):  # Gram and Schmidt, towards the response
+        for column in range(count - 1, -1, -1):  # Gram and Schmidt, towards the response
             axis = errors[column, : len(weights)]
             squares = dot(axis, axis) + 1e-300
             for other in range(column):
                 _add(errors[other, : len(axis)], -dot(axis, errors[other]) / squares, axis)
-        scale = (
-            np.sqrt(1 / known_scale + log_det / squares) if known_scale else np.exp(log_det / 2 / n)
-        )
+        unit = np.sqrt(1 / scale + log_det / squares) if scale else np.exp(log_det / (2 * n))
         for row in range(len(weights)):
-            out[draw, row] = scale * errors[0, row]
-
-
-@inner
-def _innovations(
-    process: Any, recursion: Any, coefficients: Array, columns: Array, variances: Array
-) -> Array:
-    """The errors of one draw, with spare rows and columns. `variances` is filled in."""
-    factors, terms = recursion.polynomials.copy(), len(recursion.drive)
-    for i in range(len(coefficients)):
-        which, lag = recursion.places[i, 0], recursion.places[i, 1]
-        factors[which, lag] = coefficients[i] if which % 2 else -coefficients[i]
-    ar, ma = _product(factors[0], factors[2]), _product(factors[1], factors[3])
-    order, rows, count = len(process.difference) - 1, len(process.roles), len(columns)
-    errors = np.zeros((count + len(process.early_gaps), rows + len(ar) + len(ma) + order))
-    for lag in range(len(ar)):
-        skipped = max(lag - process.diffuse, 0)
-        for column in range(count if ar[lag] and skipped < rows else 0):
-            source = columns[column, terms + process.diffuse + skipped - lag :]
-            _add(errors[column, skipped:rows], ar[lag], source)
-        for column in range(len(process.early_gaps)):  # the effect of each unknown level
-            gap = process.early_gaps[column]
-            effect = errors[count + column, lag : lag + gap + 1]
-            _add(effect, ar[lag], process.difference[order - gap :])
-    for term in range(terms):
-        effect = _driven(process, ar, recursion.drive[term], recursion.by_mean[term])
-        for column in range(count):
-            _add(errors[column, :rows], columns[column, term], effect)
-    _filter(process, ar, ma, errors, count, variances)
-    return errors
+            out[draw, row] = unit * errors[0, row]
 
 
 @inner
@@ -240,9 +226,7 @@ def _first_covariances(ar: Array, ma: Array, out: Array) -> None:
 
 
 @inner
-def _filter(
-    process: Any, ar: Array, ma: Array, errors: Array, count: int, variances: Array
-) -> None:
+def _filter(process: Any, ar: Array, ma: Array, errors: Array, variances: Array) -> None:
     """Turn the filtered values in `errors` into one-step errors."""
     roles, gaps = process.roles, False
     for row in range(len(roles)):
@@ -269,8 +253,8 @@ def _filter(
         if roles[row] >= MISSING:
             source, reach, steady = whole, size + 1, False
             if roles[row] == ANCHOR:
-                pivot = count
-                for column in range(count, len(errors)):
+                pivot = len(errors) - len(process.early_gaps)
+                for column in range(pivot, len(errors)):
                     pivot = column if abs(errors[column, row]) > abs(errors[pivot, row]) else pivot
                 source = errors[pivot, row:]
             for j in range(size + 1):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from ..base import Block, Likelihood, NullFit, log_scale
 from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .arma import ArmaRegression
 from .base import ENTERS, GIVEN, MISSING, SeriesLikelihood, normal_log_density
+from .process import Factor
 
 RIDGE_GAP = 20.0
 """One AR and one MA term that gain this much llf leave no mass where they cancel."""
@@ -50,16 +52,10 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def under_g_prior(self) -> Likelihood:
         """SARIMAX's trend is read as a trend in the mean."""
-        own, process = (
-            ArmaLikelihood(self.regression.by_mean(), self.estimate),
-            self.regression.process,
-        )
-        own.evidence_tolerance = self.evidence_tolerance
-        if (
-            self.factors
-            and self.coefficients.intercepts
-            and (process.diffuse or GIVEN in process.roles)
-        ):
+        own = ArmaLikelihood(self.regression.by_mean(), self.estimate)
+        own.evidence_tolerance, process = self.evidence_tolerance, self.regression.process
+        is_conditional = process.diffuse or GIVEN in process.roles
+        if self.factors and self.coefficients.intercepts and is_conditional:
             # Given the first values, a flat prior on the mean has no finite integral at a unit
             # root. As in AutoReg, it is the recursion's intercept that is flat.
             def log_prior(working: Array) -> Array:
@@ -78,24 +74,19 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        return self._near(self.estimate, 1 - 1 / (self.n + 20))
+        return self.near_estimate(1 - 1 / (self.n + 20))
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
         """The posterior may have several modes where AR and MA roots can cancel."""
-        if all(
-            ar.size == ma.size == 1 and self._gain(ar.place, ma.place) > RIDGE_GAP
-            for ar, ma in self.pairs
-        ):
+        if not any(self._may_cancel(*pair) for pair in self.pairs):
             return []
 
         def density(working: Array) -> Array:
             return self._log_prior(working) + self.regression.profile(self._to_user(working))[0]
 
-        size = len(self.estimate)
-        return list(
-            self._completed(find_modes(density, size, 8 if size < 4 else 16 if size < 6 else 32))
-        )
+        starts = 8 if (size := len(self.estimate)) < 4 else 16 if size < 6 else 32
+        return list(self._completed(find_modes(density, size, starts)))
 
     def maximum_with(self, held: Array) -> Array | None:
         if all(factor.is_ar for factor in self.factors):
@@ -103,11 +94,9 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         own = self.regression.without(np.flatnonzero(self.regression.free)[: len(held)][~held])
         if (best := own.maximum(self.estimate)).value == -np.inf:
             return None
-        mean, rest = np.split(
-            ArmaLikelihood(own, best.point)._near(best.point, 1 - 1e-7), [len(own.centre)]
-        )
-        params = own.null.coefficients.to_user @ mean
-        return np.append(self.coefficients.from_user[:, held] @ params, rest)
+        point, size = ArmaLikelihood(own, best.point).near_estimate(1 - 1e-7), len(own.centre)
+        params = own.null.coefficients.to_user @ point[:size]
+        return np.append(self.coefficients.from_user[:, held] @ params, point[size:])
 
     def cross_products(self, shapes: Array) -> tuple[Array, Array]:
         log_det, gram = self.regression.products(self._to_user(shapes))
@@ -137,9 +126,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
             return Expansion.stack(map(self.expand, point))
         steps = np.full(len(point), self._step)
         steps[: self.shape.start] *= np.sqrt(self.known_scale or np.exp(point[-1]))
-        values, slopes = self.gradient(
-            point + np.vstack([0 * steps, -np.diag(steps), np.diag(steps)])
-        )
+        moves = np.vstack([0 * steps, -np.diag(steps), np.diag(steps)])
+        values, slopes = self.gradient(point + moves)
         curvature = np.subtract(*np.split(slopes[1:], 2)) / (2 * steps[:, None])
         return Expansion(float(values[0]), slopes[0], (curvature + curvature.T) / 2)
 
@@ -150,19 +138,15 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         return params
 
     def head(self, count: int) -> ArmaLikelihood:
-        process, key = self.regression.process, tuple(f.size for f in self.regression.factors)
-        regression = self.regression.with_roles(
-            process.roles[: process.rows[count - 1] + 1 - process.lost]
-        )
+        roles, key = self.regression.process.roles, tuple(f.size for f in self.regression.factors)
+        regression = self.regression.with_roles(roles[np.cumsum(roles == ENTERS) <= count])
         head = ArmaLikelihood(regression, regression.highest(key, [self.estimate]).point)
-        head.start = head._near(head.estimate, 1 - 1e-6)
+        head.start = head.near_estimate(1 - 1e-6)
         return head
 
-    def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
+    def predictive(self, points: Array, horizon: int = 1, rows: Any = slice(None)) -> Array:
         regression, (coefficients, mix, log_scale) = self.regression, self._split(points)
-        times = np.flatnonzero(regression.process.roles == ENTERS)[
-            slice(None) if rows is None else rows
-        ]
+        times = np.flatnonzero(regression.process.roles == ENTERS)[rows]
         errors, variances = regression.filter(coefficients, residuals := mix @ regression.columns)
         errors, variances = errors[:, 0, times], variances[:, times]
         for place, time in enumerate(times if horizon > 1 else ()):
@@ -173,11 +157,18 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
             errors[:, place], variances[:, place] = ahead[0][:, 0, -1], ahead[1][:, -1]
         return normal_log_density(errors, variances * np.exp(log_scale)[:, None])
 
-    def _gain(self, ar: slice, ma: slice) -> float:
-        """The loss in llf where these AR and MA terms cancel whole."""
+    def near_estimate(self, limit: float) -> Array:
+        """The point nearest to the `estimate` whose partial autocorrelations stay below `limit`."""
+        parts = [factor.to_working(self.estimate[factor.place], limit) for factor in self.factors]
+        return self._completed(np.concatenate([[], *parts])[None])[0]
+
+    def _may_cancel(self, ar: Factor, ma: Factor) -> bool:
+        """Unless they are single terms, which lose the `RIDGE_GAP` where they cancel whole."""
         points = np.array([self.estimate, self.estimate])
-        points[1, ar] = points[1, ma] = 0.0
-        return float(np.subtract(*self.regression.profile(points)[0]))
+        points[1, ar.place] = points[1, ma.place] = 0.0
+        return (
+            ar.size + ma.size > 2 or np.subtract(*self.regression.profile(points)[0]) <= RIDGE_GAP
+        )
 
     def _split(self, points: Array) -> tuple[Array, Array, Array]:
         """The ARMA coefficients, the mix of columns that gives the residuals, and the log scale."""
@@ -190,11 +181,6 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def _to_user(self, working: Array) -> Array:
         return np.hstack([working[:, :0], *(f.to_user(working[:, f.place]) for f in self.factors)])
-
-    def _near(self, estimate: Array, limit: float) -> Array:
-        """The point nearest to `estimate` whose partial autocorrelations stay below `limit`."""
-        parts = [factor.to_working(estimate[factor.place], limit) for factor in self.factors]
-        return self._completed(np.concatenate([estimate[:0], *parts])[None])[0]
 
     def _completed(self, working: Array) -> Array:
         """Whole points with the best mean and scale for these ARMA values."""

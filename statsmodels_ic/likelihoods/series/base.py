@@ -50,7 +50,7 @@ class SeriesLikelihood(Likelihood):
         """
         raise NotImplementedError
 
-    def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
+    def predictive(self, points: Array, horizon: int = 1, rows: Any = slice(None)) -> Array:
         """The log density of each entering row, given the series up to `horizon` times before it.
 
         The shape is (draws, rows), and `rows` picks some by position. At the default horizon they

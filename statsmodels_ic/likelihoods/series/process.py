@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -74,9 +74,8 @@ def _anchors(observed: Array, difference: Array) -> list[int]:
     order, found = len(difference) - 1, []
     recent, span = np.eye(order), np.empty((0, order))
     for row in range(len(observed)):
-        if observed[row] and np.linalg.matrix_rank(wider := np.vstack([span, recent[0]])) > len(
-            span
-        ):
+        wider = np.vstack([span, recent[0]])
+        if observed[row] and np.linalg.matrix_rank(wider) > len(span):
             found, span = [*found, row], wider
         if len(found) == order:
             return found
@@ -104,10 +103,10 @@ class Factor:
         How many free coefficients the factors before it have.
     """
 
-    def __init__(self, lags: Array, stored: Array, free: Array, is_ar: bool, first: int) -> None:
+    def __init__(self, lags: Any, stored: Array, free: Array, is_ar: bool, first: int) -> None:
+        lags, used = np.array(lags, dtype=np.intp), free | (stored != 0)
         self.is_ar, self.sign, self.lags = is_ar, 1.0 if is_ar else -1.0, lags[free]
-        self.size, used = len(self.lags), free | (stored != 0)
-        self.place = slice(first, first + self.size)
+        self.size, self.place = len(self.lags), slice(first, first + len(self.lags))
         self.stored = np.bincount([0, *lags[used]], [1.0, *(-self.sign * stored[used])])
         self.step = int(np.gcd.reduce(lags[used])) or 1
         self.complete = self.size == (len(self.stored) - 1) // self.step

@@ -100,6 +100,10 @@ class Smoother(NamedTuple):
         """The places of the free initial states."""
         return LEVEL + self.free[LEVEL:].nonzero()[0]
 
+    @property
+    def is_additive(self) -> bool:
+        return not (self.relative or self.ratio.any())
+
     def params(self, points: Array) -> Array:
         """The vector of parameters for each of `points`."""
         return _compiled().to_params(self, np.array(points, dtype=float, order="C")).T
@@ -152,7 +156,7 @@ class Smoother(NamedTuple):
         errors = np.zeros((steps, 2))
         errors[0, 1] = np.sqrt(variance)
         mean, moved = self.simulate(params, errors).T
-        if not (self.relative or self.ratio.any()):
+        if self.is_additive:
             return mean, np.cumsum((moved - mean) ** 2)
         # Each path has its mirror image, and the errors of each step have just this variance.
         errors = np.random.default_rng(0).normal(size=(steps, PATHS // 2))
@@ -188,11 +192,8 @@ class Smoother(NamedTuple):
 
         Each of those is given as its llf and its point.
         """
-        n, best = (
-            len(self.series),
-            self._highest([start], optimum_at(start, -np.inf, FitFlag.FAILED)),
-        )
-        points, llf, _ = self.grid(best.point, min(0.01, 1 / n))
+        best = self._highest([start], optimum_at(start, -np.inf, FitFlag.FAILED))
+        points, llf, _ = self.grid(best.point, min(0.01, 1 / (n := len(self.series))))
         # The grid is coarse, so that neighbours that are nearly as high may lead elsewhere.
         near = np.argsort(-llf)[:4]
         nodes = {*self.grid_maxima(llf).tolist(), *near[llf[near] > llf[near[0]] - 2].tolist()}

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -39,11 +40,9 @@ class SmoothingLikelihood(SeriesLikelihood):
         self.origin = np.zeros(count)  # the states at working values of zero
         # The variance of relative errors is put in the series' units, like that of plain ones.
         self.log_unit = np.log(smoother.series.mean() ** 2) if smoother.relative else 0.0
-        weights = [names[place] for place in smoother.weights]
-        self.blocks: list[Block] = [Block(weights, self._user_weights, standard_normal)] * bool(
-            weights
-        )
-        self.blocks.append(replace(log_scale(), to_user=self._variance))
+        weights = Block([names[i] for i in smoother.weights], self._user_weights, standard_normal)
+        scale = replace(log_scale(), to_user=self._variance)
+        self.blocks: list[Block] = [weights, scale] if weights.names else [scale]
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
@@ -67,10 +66,9 @@ class SmoothingLikelihood(SeriesLikelihood):
         head.start = head._working(head.estimate)
         return head
 
-    def predictive(self, points: Array, horizon: int = 1, rows: Array | None = None) -> Array:
+    def predictive(self, points: Array, horizon: int = 1, rows: Any = slice(None)) -> Array:
         smoother, params = self.smoother, self._vectors(points)
-        variances = self._variance(points[:, -1:])
-        rows = np.arange(self.n) if rows is None else rows
+        variances, rows = self._variance(points[:, -1:]), np.arange(self.n)[rows]
         forecasts = smoother.run(params)[0][:, rows]
         spreads = variances * (forecasts**2 if smoother.relative else np.ones(len(rows)))
         for place, row in enumerate(rows if horizon > 1 else ()):
@@ -81,10 +79,8 @@ class SmoothingLikelihood(SeriesLikelihood):
         return normal_log_density(smoother.series[rows] - forecasts, spreads)
 
     def under_g_prior(self) -> Likelihood:
-        is_additive = not (self.smoother.relative or self.smoother.ratio.any())
-        kind = (
-            SeasonalLikelihood if is_additive and self._has_moving_seasons else LinearisedLikelihood
-        )
+        is_linear = self._has_moving_seasons and self.smoother.is_additive
+        kind = SeasonalLikelihood if is_linear else LinearisedLikelihood
         likelihood = kind(self.smoother, self.estimate, self.place_names)
         likelihood.evidence_tolerance = self.evidence_tolerance
         return likelihood

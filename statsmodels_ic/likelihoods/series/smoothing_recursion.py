@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ...numerics import Array
-from ...numerics.least_squares import callback, compiled, least_squares
+from ...numerics.least_squares import compiled, inner, least_squares
 from .base import ALPHA, BETA, GAMMA, LEVEL, PHI, SEASONS, TREND
 
 LARGE = 1e150
@@ -96,7 +96,7 @@ def run(smoother: Any, params: Array, out: Array, simulate: bool) -> None:
             seasons[draw] = season + gains[1, draw] * (seen - season)
 
 
-@callback
+@inner
 def _residuals(smoother: Any, points: Array, out: Array) -> None:
     """Errors in the series' units, whose sum of squares gives the likelihood."""
     series = smoother.series

@@ -48,9 +48,8 @@ class TransformedLikelihood(Likelihood):
         self.coefficients = Coefficients.plain([])
         self.blocks = [Block(names, self._free_params, None)] if names else []
         self.logged = self.log_variances & np.array([n.startswith(VARIANCES) for n in names], bool)
-        self.own = np.nan_to_num(
-            self.model.untransform_params(self.estimate), posinf=30, neginf=-30
-        )
+        own = self.model.untransform_params(self.estimate)
+        self.own = np.nan_to_num(own, posinf=30, neginf=-30)
         self.start, variances = self.own[self.free], self.estimate[self.free][self.logged]
         self.start[self.logged] = np.log(variances + 1e-4 * variances.max(initial=0))
 
