@@ -58,8 +58,8 @@ class GeometricAdapter(SingleIndexAdapter):
 
     models = (discrete.NegativeBinomial,)
     native_family = families.NegativeBinomial(alpha=1.0)
-    by_row, traits = ("offset", "exposure"), ("loglike_method",)
-    known_options = (*by_row, *traits)
+    by_row = ("offset", "exposure")
+    known_options = ("loglike_method", *by_row)
 
     def options(self) -> Mapping[str, Any]:
         return {"loglike_method": "geometric"}
@@ -82,7 +82,6 @@ class CountAdapter(RegressionAdapter):
     describe = read_counts
     by_row: Any = ("offset", "exposure")
     known_options: Any = ("loglike_method", *by_row)
-    traits = ("loglike_method", "parameterization", "k_inflate", "inflation")
     mixed_families = dict.fromkeys(models[:2], "negativebinomial")
     mean_link: Any = LOG
     interval_link = LOG
@@ -100,14 +99,19 @@ class CountAdapter(RegressionAdapter):
     def options(self) -> Mapping[str, Any]:
         if isinstance(self.model, discrete.NegativeBinomial):
             return {"loglike_method": self.model.loglike_method}
-        return {"p": self.regression.distribution.power} if self.regression.dispersed else {}
+        return {} if isinstance(self.counts, discrete.Poisson) else {"p": _power(self.counts)}
+
+    @property
+    def counts(self) -> Any:
+        """The plain model of the counts, before any truncation or inflation."""
+        return getattr(getattr(self.model, "model2", self.model), "model_main", self.model)
 
     @cached_property
     def param_names(self) -> list[str]:
         return exog_names(self.model)
 
     def param_groups(self) -> list[Group]:
-        return self._count_groups(0, getattr(self.model, "model_main", self.model))
+        return self._count_groups(0, self.counts)
 
     def covariance(self) -> Array | None:
         """None where statsmodels' Hessian is wrong, so that the likelihood's own is used."""

@@ -75,7 +75,7 @@ class InflatedAdapter(TwoPartAdapter):
     by_row = ("offset", "exposure", "exog_infl")
     known_options = ("inflation", *by_row)
     meaning = "effects on the log mean of the counts that are not structural zeros"
-    second_option = "exog_infl"
+    second_option, traits = "exog_infl", ("k_inflate",)
 
     def options(self) -> Mapping[str, Any]:
         return {**super().options(), "inflation": self.model.inflation}

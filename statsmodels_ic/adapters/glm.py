@@ -29,7 +29,6 @@ from ..numerics.tolerances import (
     SAME_DEVIANCE,
     SAME_RECORDED_LLF,
     SAME_RECORDED_SCALE,
-    SAME_VARIANCE,
 )
 from ..registry import adapter_for, adapts, unwrap
 from .core.dependence import RowDerivatives
@@ -278,11 +277,7 @@ class GLMAdapter(SingleIndexAdapter):
 
     def check(self) -> None:
         require_data(self.model)
-        family, power, mean = self.model.family, self.glm_data.power, np.array([0.2, 0.7])
-        # The binomial is the negative binomial with alpha = -1.
-        own = mean + getattr(family, "alpha", -1.0) * mean**2 if power is None else mean**power
-        known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
-        if known and not abs(family.variance(mean) / own - 1).max() < SAME_VARIANCE:
+        if self.glm_data.has_other_variance:
             raise self.unsupported(
                 "likelihood of a family whose variance was replaced",
                 "Build a family that has that variance, such as Tweedie(var_power=...) or "

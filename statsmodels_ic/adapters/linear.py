@@ -15,7 +15,7 @@ from statsmodels.regression.linear_model import (
     RegressionResultsWrapper,
 )
 
-from ..data.formula import column_names
+from ..data.formula import column_names, model_formula
 from ..data.sample import Sample
 from ..errors import not_at_maximum
 from ..flags import FitFlag
@@ -81,7 +81,7 @@ class LinearAdapter(Adapter):
 
     def traces(self) -> list[tuple[Array, Array]]:
         model = self.model
-        if self.design().formula is not None:  # it has arrays of its own
+        if model_formula(model):  # it has arrays of its own
             return []
         signs, traces = (-1.0) ** np.arange(model.exog.shape[1]), []
         if type(model) is not OLS:  # the whitened data are copies
@@ -108,9 +108,11 @@ class LinearAdapter(Adapter):
         return Whitened(response, design, constant, len(response), self._log_jacobian())
 
     def recipe(self) -> Recipe:
-        cls, sigma = type(self.model), getattr(self.model, "sigma", None)
-        by_row = {"weights": self._weights, "sigma": sigma}
-        return Recipe(cls, cls.from_formula, self._fit, {}, by_row)
+        cls = type(self.model)
+        return Recipe(cls, cls.from_formula, self._fit, {}, self.row_options())
+
+    def row_options(self) -> dict[str, Any]:
+        return {"weights": self._weights, "sigma": getattr(self.model, "sigma", None)}
 
     def covariance(self) -> Array:
         return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)
@@ -181,11 +183,7 @@ class LinearAdapter(Adapter):
     def _likelihood(self) -> LinearLikelihood:
         model, params = self.model, np.asarray(self.results.params)
         inverse_gram = self.results.normalized_cov_params
-        trusted = (
-            _is_well_conditioned(model)
-            and inverse_gram is not None
-            and inverse_gram.dtype == np.float64
-        )
+        trusted = _is_well_conditioned(model) and getattr(inverse_gram, "dtype", None) == "float64"
         stored = (params, np.asarray(inverse_gram)) if trusted else None
         likelihood = self.whitened().likelihood(partial(column_names, model), stored)
         if trusted and (llf_gap := likelihood.llf_gap(params)) > LOST_LLF:

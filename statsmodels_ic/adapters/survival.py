@@ -54,7 +54,6 @@ class CoxAdapter(RegressionAdapter):
 
     models = (PHReg,)
     describe, needs_column = read_cox, False
-    traits = ("ties",)
     known_options = by_row = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
     meaning, ratio_name = "log hazard ratios", "hazard ratio"

@@ -18,7 +18,7 @@ from ..likelihoods.scale_families import Tweedie
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, blocks
 from ..numerics.arrays import require_finite, require_weights
-from ..numerics.tolerances import WHOLE_NUMBER
+from ..numerics.tolerances import SAME_VARIANCE, WHOLE_NUMBER
 from .formula import column_names
 from .sample import Sample
 
@@ -50,6 +50,8 @@ class GLMData:
         The power of the mean in the variance function, if it is one.
     weights : dict
         By name, those of the model's weights that are not all 1.
+    rows : ndarray or None
+        The rows with no weight of zero, or None if that is all of them.
     """
 
     def __init__(self, model: Any, source: Any) -> None:
@@ -60,9 +62,10 @@ class GLMData:
         # Discrete models keep a weights keyword as an attribute, and then ignore it.
         names = () if isinstance(model, DiscreteModel) else WEIGHTS
         given = {name: np.asarray(getattr(model, name, 1.0), dtype=float) for name in names}
-        self.weights = {
-            name: values for name, values in given.items() if np.count_nonzero(values != 1)
-        }
+        self.weights = {name: x for name, x in given.items() if np.count_nonzero(x != 1)}
+        self.rows = None
+        if not all(values.all() for values in self.weights.values()):
+            self.rows = np.flatnonzero(np.all(list(self.weights.values()), axis=0))
 
     def check(self) -> None:
         """Raise `DegenerateFitError` unless all the numbers are usable."""
@@ -75,21 +78,25 @@ class GLMData:
         require_finite(self.model.exog, "exog")
         require_finite(self.offset, "offset or exposure")
 
+    @property
+    def has_other_variance(self) -> bool:
+        """Whether the family's variance function is not the one that its class has."""
+        family, power, mean = self.source, self.power, np.array([0.2, 0.7])
+        is_known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
+        if not is_known or family.variance is getattr(type(family), "variance", None):
+            return False
+        # The binomial is the negative binomial with alpha = -1.
+        own = mean + getattr(family, "alpha", -1.0) * mean**2 if power is None else mean**power
+        return not abs(family.variance(mean) / own - 1).max() < SAME_VARIANCE
+
     def entering(self, values: Array) -> Array:
         """The rows of `values` that enter the likelihood."""
         return values if self.rows is None else values[self.rows]
 
-    @cached_property
-    def rows(self) -> Array | None:
-        """The rows with no weight of zero, or None if that is all of them."""
-        if all(values.all() for values in self.weights.values()):
-            return None
-        return np.flatnonzero(np.all(list(self.weights.values()), axis=0))
-
     @property
     def n(self) -> float:
         counted = "freq_weights" in self.weights
-        return float(self._weight("freq_weights").sum() if counted else len(self.offset))
+        return float(self.weights["freq_weights"].sum() if counted else len(self.offset))
 
     @property
     def design(self) -> Array:
@@ -125,18 +132,20 @@ class GLMData:
     @property
     def whole_counts(self) -> bool:
         """Whether the response amounts to whole counts, out of whole trials if it is binomial."""
-        whole_trials = not (self.is_binomial and self.weights) or _whole(self.family.precision)
-        return whole_trials and self._counts[1]
+        response, precision = self.family.response, self.family.precision
+        if not self.weights:
+            return _whole(response)
+        return _whole(response * precision) and (not self.is_binomial or _whole(precision))
 
     def sample(self) -> Sample:
         """The observations that enter the likelihood."""
         family, rows = self.family, self.rows
         weights = None if not self.weights or (family.frequency == 1).all() else family.frequency
         if family.has_scale:
-            if family.on_boundary().any():
-                return Sample(family.response, "density with a mass at zero", rows, weights)
-            return Sample(family.response, "density", rows, weights)
-        counts = self._counts[0]
+            kind: Any = "density with a mass at zero" if family.on_boundary().any() else "density"
+            return Sample(family.response, kind, rows, weights)
+        counts = family.response * family.precision if self.weights else family.response
+        counts = np.rint(counts) if self.weights and _whole(counts) else counts
         if not self.is_binomial:
             return Sample(counts, "probability", rows, weights)
         if (not self.weights or (family.precision == 1).all()) and family.on_boundary().all():
@@ -149,13 +158,10 @@ class GLMData:
         if self.power != 0 or family.link.power != 1:
             return None
         root = np.sqrt(family.weights)
-        return Whitened(
-            (family.response - self.offset) * root,
-            self.design * root[:, None] if self.weights else self.design,
-            root,
-            family.size,
-            0.5 * float(family.frequency @ np.log(family.precision)),
-        )
+        response = (family.response - self.offset) * root
+        design = self.design * root[:, None] if self.weights else self.design
+        log_jacobian = 0.5 * float(family.frequency @ np.log(family.precision))
+        return Whitened(response, design, root, family.size, log_jacobian)
 
     def likelihood(
         self, params: Array | None, covariance: Array | None, known_scale: float | None
@@ -172,34 +178,16 @@ class GLMData:
         likelihood.stored_covariance = covariance
         return likelihood
 
-    @cached_property
-    def _counts(self) -> tuple[Array, bool]:
-        """The response as counts, and whether they are whole but for rounding."""
-        counts = (
-            self.family.response * self.family.precision if self.weights else self.family.response
-        )
-        if not any(
-            np.count_nonzero(counts[run] != np.rint(counts[run])) for run in blocks(len(counts), 4)
-        ):
-            return counts, True
-        return (np.rint(counts), True) if _whole(counts) else (counts, False)
-
-    @cached_property
-    def _ones(self) -> Array:
-        return np.ones(len(self.offset))
-
-    def _weight(self, name: str) -> Array:
-        return self.entering(self.weights[name]) if name in self.weights else self._ones
-
     def _precision_and_frequency(self, response: Array) -> tuple[Array, Array]:
         """Variance weights are trials, exposures or precisions; failing that, they repeat rows."""
-        weights, frequency = self._weight("var_weights"), self._weight("freq_weights")
-        if "n_trials" in self.weights:
-            return self._weight("n_trials"), frequency * weights
+        ones, given = np.ones(len(response)), {n: self.entering(x) for n, x in self.weights.items()}
+        frequency, weights, trials = (given.get(name, ones) for name in WEIGHTS)
+        if "n_trials" in given:
+            return trials, frequency * weights
         if "var_weights" not in self.weights or self.is_binomial or self.power not in (None, 1):
             return weights, frequency
         are_rates = self.power == 1 and not _whole(response) and _whole(response * weights)
-        return (weights, frequency) if are_rates else (self._ones, frequency * weights)
+        return (weights, frequency) if are_rates else (ones, frequency * weights)
 
     def _require_range(self, response: Array) -> None:
         lowest, power = response.min(), self.power

@@ -279,8 +279,10 @@ def _is_same_kind(*pair: Candidate) -> bool:
 
 
 def _row_values(candidate: Candidate, name: str) -> Array:
-    values = getattr(candidate.adapter.model, name, None)
-    values = np.asarray(float("weights" in name) if values is None else values, dtype=float)
+    given = candidate.adapter.row_options().get(name)
+    is_factor = "weights" in name or name == "exposure"
+    values = getattr(candidate.adapter.model, name, None) if given is None else given
+    values = np.asarray(is_factor if values is None else values, dtype=float)
     return values[candidate.rows] if values.size > 1 else values.reshape(1)
 
 

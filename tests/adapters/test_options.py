@@ -1,5 +1,7 @@
 """Fits that statsmodels gets wrong, and options that it keeps badly or not at all."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +10,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import stats
 from statsmodels.discrete.conditional_models import ConditionalLogit
+from statsmodels.discrete.truncated_model import TruncatedLFPoisson
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 
@@ -185,3 +188,32 @@ def test_a_formula_is_fitted_even_if_its_hessian_is_singular(model, left, option
     table = ic.compare(formulas, data=data, model=model, criterion="aic", **options).table
     assert_allclose(table["llf"], table["llf"].iloc[0])
     assert list(table["k"]) == [2, 2]
+
+
+def clustered(groups):
+    return {"cov_type": "cluster", "cov_kwds": {"groups": groups}, "maxiter": 300, "disp": 0}
+
+
+def test_an_option_of_the_model_tells_clustered_fits_apart():
+    data, make = with_a_redundant_column(), sm.ZeroInflatedNegativeBinomialP.from_formula
+    fits = [make("count ~ a", data, p=p).fit(**clustered(data.site)) for p in (1, 2)]
+    result = ic.compare(fits)
+    assert result.criterion == "cv"  # neither is nested in the other
+    assert set(result.table.index) == {"count ~ a [p=1]", "count ~ a [p=2]"}
+
+
+def test_clusters_of_a_truncated_model_cover_the_rows_that_enter():
+    data = with_a_redundant_column()
+
+    def fits(rows):
+        options, offset = (
+            clustered(rows.site[rows["count"] > 0].to_numpy()),
+            0.1 * rows.b.to_numpy(),
+        )
+        make = partial(TruncatedLFPoisson.from_formula, data=rows, offset=offset)
+        return [make(formula).fit(**options) for formula in ("count ~ a + c", "count ~ a")]
+
+    whole, positive = fits(data), fits(data[data["count"] > 0])
+    assert_allclose(ic.compare(whole).table["qaic"], ic.compare(positive).table["qaic"])
+    assert_allclose(ic.search(whole[0]).table["qaic"], ic.search(positive[0]).table["qaic"])
+    assert_allclose(ic.cross_validate(whole[0]), ic.cross_validate(positive[0]))

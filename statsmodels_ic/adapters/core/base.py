@@ -88,7 +88,7 @@ class Adapter:
     by_row : tuple of str
         Those of them that hold a value for each row. With a formula they may name a column.
     traits : tuple of str
-        The model's attributes that tell apart two fits of one formula, the most telling first.
+        The model's attributes that tell two fits apart, beside `options`; the most telling first.
     mixed_families : mapping
         For those of `models` that have a version with random effects, its family in `GLMM`.
     llf_gap : float
@@ -300,9 +300,7 @@ class Adapter:
         """
         own = () if self.data.formula else ("endog", "exog")  # a formula makes arrays of its own
         arrays = [getattr(self.model, name, None) for name in own]
-        with suppress(UnsupportedModelError):  # a class that refits in its own way
-            arrays += self.recipe().row_options.values()
-        arrays = [values for values in arrays if values is not None]
+        arrays = [x for x in (*arrays, *self.row_options().values()) if x is not None]
         now = checksum(arrays)
 
         def first() -> int:
@@ -337,6 +335,16 @@ class Adapter:
     def recipe(self) -> Recipe:
         """The options with which to build and fit the same kind of model again."""
         raise self.unsupported("refit", "Fit each model yourself, on the same rows.")
+
+    def options(self) -> Mapping[str, Any]:
+        """The model's options that do not depend on the rows, if they are known."""
+        return {}
+
+    def row_options(self) -> Mapping[str, Any]:
+        """Those that hold a value for each row, as a new model takes them."""
+        with suppress(UnsupportedModelError):  # a class that refits in its own way
+            return self.recipe().row_options
+        return {}
 
     def refit(
         self,

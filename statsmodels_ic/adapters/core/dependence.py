@@ -56,8 +56,11 @@ def read_dependence(adapter: Adapter) -> Dependence | None:
         runs = np.asarray(options["time"] if labels is None else labels)
         starts = runs[1:] < runs[:-1] if labels is None else runs[1:] != runs[:-1]
         labels = np.cumsum(np.append(False, starts))
-    clusters = np.empty((rows, 0), dtype=int) if labels is None else cluster_codes(labels, rows)
+    clusters = np.empty((rows, 0), dtype=int) if labels is None else cluster_codes(labels)
     units = independent = float(min((len(np.unique(way)) for way in clusters.T), default=rows))
+    if len(clusters) < rows:  # a truncated model has labels only for the rows that enter
+        entering, clusters = clusters, np.zeros((rows, clusters.shape[1]), dtype=int)
+        clusters[adapter.sample().index()] = entering
     lags = options.get("maxlags")
     if cov_type in ("hac", "hac-groupsum"):
         lags = hac_lags(lags, units)
@@ -66,9 +69,9 @@ def read_dependence(adapter: Adapter) -> Dependence | None:
     return Dependence(cov_type, clusters, lags, units, independent)
 
 
-def cluster_codes(labels: Any, rows: int) -> Array:
+def cluster_codes(labels: Any) -> Array:
     """One column of codes for each way of clustering."""
-    ways = labels if isinstance(labels, tuple) else np.asarray(labels).reshape(rows, -1).T
+    ways = labels if isinstance(labels, tuple) else np.asarray(labels).reshape(len(labels), -1).T
     return np.column_stack([pd.factorize(np.asarray(way))[0] for way in ways])
 
 
@@ -117,7 +120,7 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
         unexplained = (1 - quadratic_forms(bread, design)) ** (power - 1) if power > 1 else 1.0
         meat = weighted_grams(design, scores**2 / unexplained) * (correction if power == 1 else 1)
     elif kind == "cluster":
-        codes = list(cluster_codes(options["groups"], count).T)
+        codes = list(cluster_codes(options["groups"]).T)
         if len(codes) == 2:  # less what both ways count
             codes.append(pd.factorize(codes[0] * count + codes[1])[0])
         meat = np.zeros_like(bread)

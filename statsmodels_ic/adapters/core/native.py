@@ -7,6 +7,7 @@ import re
 from typing import Any
 
 import numpy as np
+from statsmodels.genmod.families.links import Link
 
 from ..._compat import with_own_cache
 from .base import Adapter
@@ -28,24 +29,24 @@ def model_traits(adapter: Adapter) -> dict[str, str]:
     model = adapter.model
     family = getattr(model, "family", None)
     link = getattr(family or model, "link", None) or getattr(model, "distr", None)
-    traits = {"class": adapter.kind, "family": "", "link": ""}
-    if family is not None:
-        traits["family"] = type(family).__name__
+    traits = {"class": adapter.kind, "family": type(family).__name__ if family else "", "link": ""}
     if link is not None and (family is not None or "Model" in adapter.kind):
         traits["link"] = str(getattr(link, "name", type(link).__name__))
-    owners = (family, ("alpha", "var_power")), (model, adapter.traits), (adapter.results, ["k_ar"])
-    for owner, names in owners:
-        traits |= {name: _phrase(name, getattr(owner, name, None)) for name in names}
+    values = {name: getattr(family, name, None) for name in ("alpha", "var_power")}
+    values |= {name: getattr(model, name, None) for name in adapter.traits}
+    values |= {**adapter.options(), "k_ar": getattr(adapter.results, "k_ar", None)}
+    traits |= {name: _phrase(name, value) for name, value in values.items() if name not in traits}
     for name in adapter.by_row:
-        values = np.asarray(getattr(model, name, None))
-        traits[name] = name if values.ndim and (values != values.flat[0]).any() else ""
+        rows = np.asarray(getattr(model, name, None))
+        traits[name] = name if rows.ndim and (rows != rows.flat[0]).any() else ""
     return traits | {"cov_type": str(getattr(adapter.results, "cov_type", ""))}
 
 
 def _phrase(name: str, value: Any) -> str:
-    """A run of lags as ``1..12``, and any other plain value as it prints."""
+    """A run of lags as ``1..12``, a link by its class, and any plain value as it prints."""
     if isinstance(value, list) and len(value) > 2 and value == list(range(1, len(value) + 1)):
-        return f"{name}=1..{len(value)}"
+        value = f"1..{len(value)}"
+    value = type(value).__name__ if isinstance(value, Link) else value
     return f"{name}={value}" if isinstance(value, str | int | float | tuple | list | dict) else ""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
@@ -107,12 +107,7 @@ class RegressionAdapter(Adapter):
     def with_parts(self, first: list[int], second: list[int]) -> Adapter:
         return altered(self, _second_columns=second)
 
-    def options(self) -> Mapping[str, Any]:
-        """The model's options that do not depend on the rows."""
-        return {}
-
     def row_options(self) -> dict[str, Any]:
-        """The model's options `by_row`, as a new model takes them."""
         offsets = offset_options(self.model)
         return {name: offsets.get(name, getattr(self.model, name, None)) for name in self.by_row}
 
