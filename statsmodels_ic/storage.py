@@ -77,7 +77,8 @@ def restore(state: State) -> Ranking:
             f"This pickle is of format {state['format']}, and this release reads formats up to "
             f"{FORMAT}. Upgrade {PACKAGE}."
         )
-    scoring, whole, choices = _restore_scoring(state["scoring"]), state["space"], []
+    scoring, whole = _restore_scoring(state["scoring"]), state["space"]
+    choices: list[str] = []
     while whole["kind"] == "subset":
         whole, choices = whole["whole"], [whole["note"], *choices]
     space, scores = _restore_space(whole), _restore_scores(state["scores"])

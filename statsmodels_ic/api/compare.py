@@ -213,7 +213,8 @@ def _note_native_aicc(candidates: Sequence[Candidate]) -> list[str]:
     differing = {}
     for c in candidates:
         if not c.problem and (native := native_aicc(c.adapter.results)) is not None:
-            if abs(native - aicc(*c.adapter.facts[:3], c.adapter.responses)) > SAME_AICC:
+            llf, k, n = c.adapter.facts[:3]
+            if abs(native - aicc(llf, k, n, c.adapter.responses)) > SAME_AICC:
                 differing[c] = f"statsmodels' own aicc is {native:.3f}, by another definition"
             if len(differing) > 1:
                 return ["statsmodels' own aicc follows another definition."]
@@ -237,30 +238,25 @@ def _fit_formulas(
 
     The other formulas wait for the rows and options of `base`, the first fit.
     """
-    first, formulas = candidates[0], [c for c in candidates if c.formula is not None]
+    formulas = [candidate for candidate in candidates if candidate.formula]
     on_data = [] if data is None and model is None else formulas
-    if on_data and model is None and base is first:
-        on_data = _apart_from_fit(formulas, first.adapter.model, data)
+    if on_data and model is None and base is candidates[0]:
+        on_data = _apart_from_fit(formulas, base.adapter.model, data)
+    origin = getattr(base and base.adapter.model, "formula", None)
     if not on_data:
         given = {"model": model, "fit_options": fit_options, **options}
         _refuse_unused(given | {"data": None if formulas else data})
         if base is None:
             raise needs_formula_fit(formulas[0].formula)
-    origin = getattr(base and base.adapter.model, "formula", None)
-    if on_data:
-        frame = as_frame(base.adapter.data.frame if data is None and base else data)
-        fitter = FormulaFitter.of(frame, model, options, fit_options)
-        origin = first.formula if first in on_data else origin
-        if data is not None and isinstance(origin, str) and not is_update(origin, True):
-            origin = fitter.written_out(origin)
-    for candidate in formulas:
-        if is_update(str(candidate.formula), data is not None):
-            candidate.formula = _expanded(
-                str(candidate.formula), origin, base, candidate in on_data
-            )
-    if not on_data:
+        _expand_updates(formulas, origin, base, on_data, data is not None)
         return None
-    outcomes, dropped = fitter.fit([str(candidate.formula) for candidate in on_data])
+    frame = as_frame(base.adapter.data.frame if data is None and base else data)
+    fitter = FormulaFitter.of(frame, model, options, fit_options)
+    origin = candidates[0].formula or origin
+    if data is not None and isinstance(origin, str) and not is_update(origin, with_data=True):
+        origin = fitter.written_out(origin)
+    _expand_updates(formulas, origin, base, on_data, data is not None)
+    outcomes, dropped = fitter.fit([candidate.formula for candidate in on_data])
     for candidate, outcome in zip(on_data, outcomes, strict=True):
         candidate.hold(outcome)
     return dropped
@@ -268,7 +264,7 @@ def _fit_formulas(
 
 def _apart_from_fit(formulas: list[Candidate], model: Any, data: Any) -> list[Candidate]:
     """The formulas to fit to `data`, without the updates that follow the fit of `model`."""
-    full = [c for c in formulas if not is_update(str(c.formula), with_data=True)]
+    full = [c for c in formulas if not is_update(c.formula, with_data=True)]
     if data is getattr(getattr(model, "data", None), "frame", None):
         return full
     if len(full) < len(formulas) and type(model) is not DEFAULT_MODEL:
@@ -279,16 +275,20 @@ def _apart_from_fit(formulas: list[Candidate], model: Any, data: Any) -> list[Ca
     return formulas
 
 
-def _expanded(update: str, origin: Any, base: Candidate | None, is_on_data: bool) -> str:
-    if origin is None and base and not base.adapter.refittable:
-        raise needs_formula_fit(update, base.adapter)
-    if not isinstance(origin, str) or is_update(origin):
-        raise ICError(
-            f"{update!r} is an update, but there is no formula for its dots to stand for. Give a "
-            "full formula, or a fit made from one, first."
-        )
-    engine = current_engine() if is_on_data or not base else formula_engine(base.adapter.model)
-    return expand_update(update, origin, engine)
+def _expand_updates(
+    formulas: list[Candidate], origin: Any, base: Any, on_data: list[Candidate], with_data: bool
+) -> None:
+    """Write out each update, with its dots standing for the sides of `origin`."""
+    for c in (c for c in formulas if is_update(c.formula, with_data)):
+        if origin is None and not base.adapter.refittable:
+            raise needs_formula_fit(c.formula, base.adapter)
+        if not isinstance(origin, str) or is_update(origin):
+            raise ICError(
+                f"{c.formula!r} is an update, but there is no formula for its dots to stand for. "
+                "Give a full formula, or a fit made from one, first."
+            )
+        engine = current_engine() if c in on_data else formula_engine(base.adapter.model)
+        c.formula = expand_update(c.formula, origin, engine)
 
 
 def _refuse_unused(options: Mapping[str, Any], function: Callable[..., Any] = compare) -> None:

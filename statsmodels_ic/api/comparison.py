@@ -77,7 +77,7 @@ class Comparison:
     @property
     def weights(self) -> pd.Series:
         """The table's ``weight`` column, without the cost of its other columns."""
-        return self._ranking.weights()
+        return self._ranking.weights().copy()
 
     @property
     def table(self) -> pd.DataFrame:
@@ -291,7 +291,7 @@ class Comparison:
             With ``params``, ``bse``, ``conf_int``, ``predict``, ``get_prediction``,
             ``forecast`` and ``summary``.
         """
-        options = {"standardize": standardize, "weights": weights}
+        options: dict[str, Any] = {"standardize": standardize, "weights": weights}
         return averaging.average(self._ranking, conditional, share, **options)
 
     def summary(
@@ -420,7 +420,7 @@ def load(path: Any) -> Comparison | averaging.Average:
     found = storage.read(path)
     if isinstance(found, storage.Record):
         if type(found).__name__ == "Comparison":
-            return Comparison(storage.from_format_1(found._ranking))
+            return Comparison(storage.from_format_1(vars(found)["_ranking"]))
         ranking, conditional, share = found.arguments
         return averaging.Average(storage.from_format_1(ranking), conditional, share)
     if not isinstance(found, Comparison | averaging.Average):

@@ -91,14 +91,12 @@ def _fits(
     The rows of a search come together, with their ML values of the full fit's `param_names`.
     """
     space, rows = ranking.space, np.flatnonzero(~ranking.listed.scores.has(unusable)[:top])
-    models, batch = ranking.listed.models[rows], None
+    models = ranking.listed.models[rows]
     with suppress(ICError):
         if len(rows) and (found := space.moments(models, Scoring("aic"))) is not None:
             full = space.largest()[1]
-            batch = rows, full, found.mean[:, full.places_among(found.names or full.design().names)]
-    if batch:
-        yield batch
-        return
+            yield rows, full, found.mean[:, full.places_among(found.names or full.design().names)]
+            return
     for row, model in zip(rows[:, None], models, strict=True):
         with suppress(ICError):
             yield row, space.adapter(model), None

@@ -47,7 +47,8 @@ def summarise(
 
     names = list(map(labels.model, rows.index))
     short = labels.models(rows.index, ranking.space.kept_terms())
-    words, term_labels = labels.headers(ranking.space.terms) if labels.given else {}, {}
+    words = labels.headers(ranking.space.terms) if labels.given else {}
+    term_labels: dict[str, str] = {}
     if style == "terms":
         grid, term_labels, left_out, note = _grid(ranking, top, labels, columns)
         frame, notes = pd.concat([grid, frame], axis=1), [note, *notes] if note else notes
@@ -56,14 +57,10 @@ def summarise(
         if not ranking.membership().duplicated().any() and labels.say_only_terms(rows.index):
             short = short._replace(names=(names := [str(i + 1) for i in range(len(rows))]))
         facts = shared_facts(short) | facts
-    styles = _STYLES | dict.fromkeys(term_labels, "term")
-    unweighed, delta = (
-        rows.index[~np.isfinite(rows["delta"])],
-        delta_header(ranking.scoring.criterion),
-    )
-    tables = [
-        Table(frame, styles, unweighed, names, short.names, {"delta": delta}, words | term_labels)
-    ]
+    styles: Any = _STYLES | dict.fromkeys(term_labels, "term")
+    unweighed = rows.index[~np.isfinite(rows["delta"])]
+    headers = {"delta": delta_header(ranking.scoring.criterion)}
+    tables = [Table(frame, styles, unweighed, names, short.names, headers, words | term_labels)]
     if terms and ranking.how != "given" and len(ranking.space.terms):
         tables.append(_inclusion(ranking, labels, words))
     title, notes = f"Models ranked by {ranking.criterion_name()}", [*notes, *ranking.notes]

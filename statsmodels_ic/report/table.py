@@ -44,7 +44,7 @@ HEADERS = {
 LABELLED_WORDS = """
     model term delta weight note summed stacking inclusion prior posterior probability
     Monte Carlo error Intercept only No other terms share of the models number c_hat ZellnerSiow
-    time rate proportion relative risk True False
+    time proportion relative risk rate odds hazard ratio means exp True False
 """
 """The words of the other headers and axes that ``labels=`` can rename."""
 

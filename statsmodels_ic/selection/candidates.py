@@ -45,8 +45,8 @@ class Candidate:
     ----------
     adapter : Adapter or None
         None before a formula is fitted, and if statsmodels could not fit it.
-    formula : str or None
-        If it was given as one. Its rows are then ours to choose.
+    formula : str
+        Empty unless it was given as one. Its rows are then ours to choose.
     llf, k, n : float
         With any Jacobian and overrides. NaN if there is a `problem`.
     evidence_shift : float
@@ -59,7 +59,7 @@ class Candidate:
 
     name: Any
     adapter: Any = None
-    formula: str | None = None
+    formula: str = ""
     llf: float = nan
     k: float = nan
     n: float = nan

@@ -41,7 +41,7 @@ def assemble(candidates: Sequence[Candidate], base: Candidate | None, common: bo
     remark, is_refitted = None, False
     oversized = [own.size > part.size for own, part in zip(models, shared, strict=True)]
     if any(oversized):
-        has_given_fit = any(c.formula is None for c in compress(checked, oversized))
+        has_given_fit = any(not c.formula for c in compress(checked, oversized))
         if has_given_fit and not common:
             raise _different_rows(models, shared[0].size)
         if not shared[0].size:
@@ -64,7 +64,7 @@ def _fit_like(base: Candidate, waiting: Sequence[Candidate], common: bool) -> No
     """Fit formulas with the options of `base`, on those of its rows that they all have."""
     if (model := _observe(base)) is None:
         raise DegenerateFitError(f"{base.name!r} cannot be refitted. {base.problem}")
-    formulas = [str(candidate.formula) for candidate in waiting]
+    formulas = [candidate.formula for candidate in waiting]
     if model.data.formula is None:
         raise needs_formula_fit(formulas[0], model.adapter)
     factors = factors_of(formulas, model.data.engine)
@@ -130,7 +130,8 @@ def _settle(candidates: Sequence[Candidate], models: Sequence[Observed]) -> None
     to_one_scale(models, candidates)
     if any(model.order is not ALL for model in models):
         orders = [np.arange(model.size)[model.order] for model in models]
-        as_the_first = np.argsort(orders[0])
+        as_the_first = np.empty_like(orders[0])
+        as_the_first[orders[0]] = np.arange(models[0].size)
         for candidate, order in zip(candidates, orders, strict=True):
             if not np.array_equal(order, orders[0]):
                 candidate.row_order = order[as_the_first]
@@ -185,20 +186,16 @@ def _require_same_conditions(first: Observed, second: Observed) -> None:
     def differ(same: Callable[[Array, Array], bool], one: Any, other: Any) -> bool:
         return not same(*np.broadcast_arrays(np.atleast_1d(first.take(one)), second.take(other)))
 
-    differing = [
-        name
-        for name, values in b.conditions.items()
-        if differ(same_numbers, a.conditions[name], values)
-    ]
+    unequal = [x for x, own in b.conditions.items() if differ(same_numbers, a.conditions[x], own)]
     for name in sorted({*a.partitions, *b.partitions}):
         if differ(same_groups, a.partitions.get(name, 0), b.partitions.get(name, 0)):
-            differing.append(name)
+            unequal.append(name)
     weights = [1.0 if sample.weights is None else sample.weights for sample in (a, b)]
-    if any(map(np.ndim, weights)) and differ(same_numbers, *weights):
-        differing.append("frequency weights")
-    if differing:
+    if a.weights is not b.weights and differ(same_numbers, *weights):
+        unequal.append("frequency weights")
+    if unequal:
         raise NotComparableError(
-            f"{first.name!r} and {second.name!r} differ in their {' and '.join(differing)}, so "
+            f"{first.name!r} and {second.name!r} differ in their {' and '.join(unequal)}, so "
             "they are not likelihoods of the same observations. Fit both with the same."
         )
 
@@ -218,8 +215,8 @@ def _learned_from_dropped_rows(adapter: Adapter) -> bool:
 
 def _different_rows(models: Sequence[Observed], count: int) -> NotComparableError:
     """The refusal of models that share only `count` rows, with the causes."""
-    accounts = {_account(model): model.name for model in reversed(models)}
-    listed = "; ".join(f"{name!r} {account}" for account, name in [*accounts.items()][::-1][:6])
+    accounts = {_account(model): model.name for model in models}  # one model stands for its like
+    listed = "; ".join(f"{name!r} {account}" for account, name in list(accounts.items())[:6])
     return NotComparableError(
         "The models were fitted to different rows, so their likelihoods cannot be compared: "
         + (f"each {next(iter(accounts))}. " if len(accounts) == 1 else f"{listed}. ")

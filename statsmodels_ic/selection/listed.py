@@ -143,7 +143,7 @@ class ListedRanking(Ranking):
     @cached_property
     def _order(self) -> Array:
         """The places, best first. Ties go by name, so that the given order changes nothing."""
-        return np.lexsort((list(map(str, self.names)), self._losses()))
+        return np.lexsort((np.array(list(map(str, self.names))), self._losses()))
 
     def _rows(self, places: Array) -> Listed:
         models, log_shares = (part[places] for part in self.every_model())

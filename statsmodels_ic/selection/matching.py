@@ -8,6 +8,7 @@ Failing all proposals, the rows are paired by the values of those variables.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ SharedColumn = tuple[Array, Array]
 """One variable in each of two models, as integer codes that are equal where its values are."""
 
 MOST_COLUMNS = 12
+"""So many shared variables are enough to tell rows apart."""
 DISTINCT_VALUES = 10
 """Two variables with this many distinct values do not have the same ones by accident."""
 
@@ -56,8 +58,8 @@ def match_rows(first: Observed, second: Observed) -> Places:
 
 def _paired(first: Observed, second: Observed, places: Places) -> tuple[Observed, Observed]:
     """Both models on the rows that a match pairs."""
-    if places is ALL:
-        return first, second
+    if places is ALL or places.min() >= 0:
+        return first, second.on(places)
     return first.on(np.flatnonzero(places >= 0)), second.on(places[places >= 0])
 
 
@@ -258,16 +260,12 @@ def _overlap(codes: SharedColumn) -> bool:
 
 def _shared_variables(first: Observed, second: Observed) -> list[SharedColumn]:
     """The variables that both models have, other than the response."""
-    found = []
-    for a, b in _shared_columns(first, second):
-        if np.array_equal(a, first.response) or np.array_equal(b, second.response):
-            continue
-        codes = _codes(a, b)
-        if codes[0].any() and _overlap(codes):
-            found.append(codes)
-        if len(found) == MOST_COLUMNS:
-            break
-    return found
+    others = (
+        _codes(a, b)
+        for a, b in _shared_columns(first, second)
+        if not (np.array_equal(a, first.response) or np.array_equal(b, second.response))
+    )
+    return list(islice((c for c in others if c[0].any() and _overlap(c)), MOST_COLUMNS))
 
 
 def _response_codes(first: Observed, second: Observed) -> tuple[SharedColumn, bool]:
@@ -310,9 +308,8 @@ def _shared_regressors(
 
 def _unnamed_twin(column: Array, own: list[Array], others: list[Array]) -> Array | None:
     """An equal column, or else the only one in which each value is as frequent."""
-    for other in others:
-        if np.array_equal(column, other):
-            return other
+    if any(np.array_equal(column, other) for other in others):
+        return column
     ordered = np.sort(column)
     here, there = ([c for c in cs if np.array_equal(np.sort(c), ordered)] for cs in (own, others))
     balanced = np.ptp(np.unique(ordered, return_counts=True)[1]) == 0  # as any factor may be

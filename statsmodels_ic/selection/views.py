@@ -21,7 +21,7 @@ from ..information import QUASI_CRITERIA
 from ..numerics import Array
 from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
 from ..report.options import require_switches
-from ..report.table import HEADERS, LABELLED_WORDS, delta_header
+from ..report.table import HEADERS, LABELLED_WORDS
 from .listed import ListedRanking, StackedRanking, listed_ranking
 from .ranking import Ranking
 from .scores import model_notes
@@ -216,36 +216,35 @@ def checked_labels(ranking: Ranking, given: Any) -> Labels:
     """
     labels, known = Labels(given), set()
     unknown = {word: key for key in labels.given for word in _words(key)}
-    for names in _label_sources(ranking) if unknown else ():
+    if not unknown:
+        return labels
+    for names in _label_sources(ranking):
         known |= _words(" ".join(map(str, names)))
         if known >= unknown.keys():
-            break
-    for word in sorted(unknown.keys() - known):
-        close = difflib.get_close_matches(word, known, 1)
-        raise UnknownNameError(
-            f"labels= would ignore the key {unknown[word]!r}: no variable, level, term, model or "
-            f"header has the name {word!r}. "
-            + (f"Did you mean {close[0]!r}?" if close else "Drop it.")
-        )
-    return labels
+            return labels
+    word = min(unknown.keys() - known)
+    close = difflib.get_close_matches(word, known, 1)
+    raise UnknownNameError(
+        f"labels= would ignore the key {unknown[word]!r}: no variable, level, term, model or "
+        f"header is called {word!r}. " + (f"Did you mean {close[0]!r}?" if close else "Drop it.")
+    )
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W\d]\w*", text))
+    return set(re.findall(r"[^\W\d\N{GREEK CAPITAL LETTER DELTA}]\w*", text))
 
 
 def _label_sources(ranking: Ranking) -> Iterator[Iterable[Any]]:
     """All that a label can rename, the cheapest first."""
-    space, criterion = ranking.space, ranking.scoring.criterion
-    yield [LABELLED_WORDS, delta_header(criterion).text, ranking.scoring.prior, *HEADERS]
-    yield [*(header.text for header in HEADERS.values()), *ranking.listed.names, *space.terms]
-    yield getattr(space, "labels", ())
+    space = ranking.space
+    yield [LABELLED_WORDS, ranking.scoring.prior, *HEADERS, *(h.text for h in HEADERS.values())]
+    yield [*getattr(space, "labels", ranking.listed.names), *space.terms]
     models = ranking.listed.models[np.isfinite(ranking.listed_values)]
     for adapter in [space.largest()[1]] if space.full_fit() else map(space.adapter, models):
         with suppress(ICError):
             data, labels = adapter.data, adapter.data.labels
             yield [response_name(adapter.model), *data.table, *getattr(labels, "names", ())]
-            yield [*adapter.design().names, *(adapter.outcomes or ()), adapter.ratio_name]
+            yield [*adapter.design().names, *(adapter.outcomes or ())]
             yield [label for group in adapter.param_groups() for label in group.labels]
             for _, column in data.table.select_dtypes(exclude="number").items():
                 yield column.unique()

@@ -132,7 +132,7 @@ def test_any_header_name_or_level_may_have_a_label(criterion):
     summaries = found.summary(), found.summary(style="terms"), found.average().summary(exp=True)
     keys = [cell for summary in summaries for cell in cells(summary)[0]]
     keys += [name for summary in summaries for t in summary.tables for name in (*t, *t.index)]
-    keys += [*found.table, *found.sensitivity(), "automatic", "qsec", "car", "rate"]
+    keys += [*found.table, *found.sensitivity(), "automatic", "qsec", "car", "rate", "ΔBIC"]
     assert "renamed" in found.summary(labels=dict.fromkeys(keys, "renamed")).as_text()
 
 
