@@ -37,6 +37,8 @@ class Basis(NamedTuple):
 
     def scaled(self, unit: float) -> Basis:
         """The columns times `unit`, so that their coefficients are measured in it."""
+        if unit == 1:
+            return self
         columns, to_user, from_user, has_constant = self
         return Basis(columns * unit, to_user * unit, from_user / unit, has_constant)
 

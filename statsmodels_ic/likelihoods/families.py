@@ -35,6 +35,11 @@ class Family:
         What divides each row's variance: variance weights, or binomial trials.
     frequency : ndarray
         How many times each row counts.
+
+    Attributes
+    ----------
+    unit : float
+        A change in the predictor that changes a typical mean by about its own size.
     """
 
     has_scale = False
@@ -47,6 +52,8 @@ class Family:
         self.precision, self.frequency = precision, frequency
         self.weights = precision * frequency if np.count_nonzero(frequency != 1) else precision
         self.is_weighted = bool(np.count_nonzero(self.weights != 1))
+        typical = link.power and np.abs(response).mean()
+        self.unit = abs(link.power * typical**link.power) if link.power and typical else 1.0
 
     def part(self, rows: Array | slice) -> Family:
         """The same family on some of the rows, for all but `constant`."""

@@ -143,20 +143,25 @@ class RegressionLikelihood(Likelihood):
         regression of its own, without the main slopes.
         """
         for block, where in self.block_slices:
-            if block.vanishes and (is_vague := errors[:, where].max(axis=1) > VAGUE).any():
-                if len(block.names) == 1:
-                    members = np.flatnonzero(is_vague & (points[:, where.start] > BOUNDARY / 2))
-                    starts = points[members]
-                    starts[:, where] = BOUNDARY
-                    yield members, starts
-                elif self.coefficients.size > self.coefficients.intercepts:
-                    null = self.null_optimum(None)[1]
-                    yield np.flatnonzero(is_vague), np.tile(null, (is_vague.sum(), 1))
+            if not (block.vanishes and (is_vague := errors[:, where].max(axis=1) > VAGUE).any()):
+                continue
+            starts = points.copy()
+            if len(block.names) == 1:
+                is_vague &= points[:, where.start] > BOUNDARY / 2
+                starts[:, where] = BOUNDARY
+            elif self.coefficients.size > self.coefficients.intercepts:
+                starts[:] = self._without_slopes
+            else:
+                continue
+            yield np.flatnonzero(is_vague), starts[is_vague]
 
     @cached_property
     def may_have_several(self) -> bool:  # type: ignore[override]
-        parts = [where for x, where in self.block_slices if x.vanishes and len(x.names) > 1]
-        return self.hidden_modes or self._is_vague(self.optimum.curvature, parts, VAGUE / 2)
+        has_regression = any(block.vanishes and len(block.names) > 1 for block in self.blocks)
+        point, (value, _, curvature) = self.optimum[:2]
+        if has_regression:  # the errors of a sub-model may well be twice as large
+            return self.optimum.flat.size > 0 or self._has_restarts(point, value, curvature / 4)
+        return self.hidden_modes
 
     @cached_property
     def stored_expansion(self) -> Expansion | None:
@@ -206,16 +211,20 @@ class RegressionLikelihood(Likelihood):
         if not expansion.is_finite() or is_flat(curvature, self.size):
             return None
         step, gain = newton_step(expansion)
-        vanishing = [where for block, where in self.block_slices if block.vanishes]
-        if not gain < QUADRATIC_GAIN or self._is_vague(curvature, vanishing, VAGUE):
+        if not gain < QUADRATIC_GAIN or self._has_restarts(point, value, curvature):
             return None
         if gain < self.tolerance:
             return Optimum(point, expansion)
         return Optimum(point + step, Expansion(value + gain, 0 * gradient, curvature))
 
-    @staticmethod
-    def _is_vague(curvature: Array, parts: list[slice], limit: float) -> bool:
-        return any(standard_errors(curvature[None])[0, where].max() > limit for where in parts)
+    def _has_restarts(self, point: Array, value: float, curvature: Array) -> bool:
+        if not any(block.vanishes for block in self.blocks):
+            return False
+        return any(self.restarts(point[None], np.array([value]), standard_errors(curvature[None])))
+
+    @cached_property
+    def _without_slopes(self) -> Array:
+        return self.null_optimum(None)[1]
 
     # The null model
 

@@ -92,6 +92,8 @@ class ScaledKernel(Objective):
 class SingleIndexLikelihood(RegressionLikelihood):
     """A family, a link and one linear predictor; then the log scale, unless that is known.
 
+    The coefficients are measured in `Family.unit`, and a given `Basis` must be in it already.
+
     Attributes
     ----------
     stored_covariance : ndarray or None
@@ -101,7 +103,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
     objective: ScaledKernel
     stored_covariance: Array | None = None
     tolerance = NEWTON_GAIN
-    ridge = 0.0  # the coefficients may have the units of the response
+    ridge = 0.0  # it would slow the way to infinity under separation
 
     def __init__(
         self,
@@ -112,7 +114,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         known_scale: float | None = 1.0,
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
-        self.basis = design if isinstance(design, Basis) else standardise(design)
+        self.basis = design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
         self.coefficients, self.size = self.basis.coefficients(names), family.size
         self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
         self.index = Index.of(self.basis.columns, offset=offset)
@@ -194,7 +196,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
                 if not self.guess_is_null:
                     trials = level - np.array([f(self.offset) for f in (np.min, np.mean, np.max)])
                     guess[0] = max(trials, key=lambda x: float(family.kernel(x + self.offset)))
-            return self._with_scale(guess)
+            return self._with_scale(guess / family.unit)
 
     def _with_scale(self, coefficients: Array) -> Array:
         """The working point of these `coefficients`, at their best scale if that is estimated."""
@@ -278,7 +280,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         has_slopes = point[self.coefficients.intercepts : rank].any()
         if counted is None and self.guess_is_null and not (family.is_weighted or has_slopes):
             weights = family.information(self.index.on(slice(1)).at(point))[:1]  # as in every row
-            information = weights[0] * len(self.offset) * np.eye(rank)
+            information = weights[0] * len(self.offset) * family.unit**2 * np.eye(rank)
         else:
             weights = family.information(self.predictor(point))
             weights = weights if counted is None else np.where(counted, weights, 0.0)

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.genmod.families import links
 
+import statsmodels_ic as ic
 from statsmodels_ic.adapters.categories import read_multinomial
 from statsmodels_ic.adapters.excess_zeros import read_hurdle, read_inflated
 from statsmodels_ic.data.glm_data import GLMData
@@ -47,6 +49,24 @@ def test_a_slope_never_lowers_the_maximum_of_a_vague_inflation(seed, kind, colum
         for own in ([0], [0, column])
     )
     assert wider >= null - 1e-3
+
+
+def test_an_inflation_may_be_a_step_over_the_zeros_at_one_end_of_its_column():
+    counts, design = small_counts(40)
+    columns, rest = design[:, [0, 2, 3]], design[:, 1] >= design[counts > 0, 1].min()
+    optimum = read_inflated(sm.ZeroInflatedPoisson(counts, columns, design[:, :2])).optimum
+    poisson = sm.Poisson(counts[rest], columns[rest]).fit(disp=0)
+    assert optimum.value == pytest.approx(poisson.llf, abs=1e-5)
+    assert optimum.flags == FitFlag.BOUNDARY
+
+
+@pytest.mark.parametrize(("power", "unit"), [(1, 1e7), (-1, 1e-7)])
+def test_the_sub_models_of_a_power_link_do_not_depend_on_units(power, unit):
+    family = sm.families.Gamma(links.Identity() if power == 1 else links.InversePower())
+    design = np.column_stack([X, np.random.default_rng(0).normal(size=(N, 3))])
+    fits = (sm.GLM(x * (1 + cases.SHARES), design, family).fit() for x in (1, unit))
+    plain, scaled = (ic.search(fit).average().bse for fit in fits)
+    np.testing.assert_allclose(scaled, plain * unit**power, rtol=1e-4)
 
 
 @pytest.mark.parametrize("name", CASES)
