@@ -114,7 +114,9 @@ class SingleIndexLikelihood(RegressionLikelihood):
         known_scale: float | None = 1.0,
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
-        self.basis = design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
+        self.basis = (
+            design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
+        )
         self.coefficients, self.size = self.basis.coefficients(names), family.size
         self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
         self.index = Index.of(self.basis.columns, offset=offset)
