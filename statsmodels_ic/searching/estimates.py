@@ -42,13 +42,13 @@ def estimate(
     df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
     tails = np.full(len(models), np.inf) if tails is None else tails
     if not scoring.is_bayesian:
-        care = np.where(flags == 0, tails, np.inf)
+        care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
         information, source = _information(engine, points, df, care, models.shape[1])
-    for rows in stacks.by_similar_width(held.sum(axis=1)):
+    for rows, index in stacks.by_width(held, size):
         if scoring.is_bayesian:
             found = _posteriors(engine, scoring, models[rows], points[rows], tails[rows])
         else:
-            found = _classical(engine, held[rows], points[rows], information, source[rows])
+            found = _classical(engine, index, points[rows], information, source[rows])
         columns = np.broadcast_to(np.arange(size), (len(rows), size))
         yield Estimates(rows, columns, *found, df[rows], flags[rows])
 
@@ -96,14 +96,11 @@ def _maxima(
 
 @np.errstate(all="ignore")
 def _classical(
-    engine: LikelihoodEngine, held: Array, points: Array, information: Array, source: Array
+    engine: LikelihoodEngine, index: Array, points: Array, information: Array, source: Array
 ) -> tuple[Array, Array, Array]:
-    """ML estimates, covariances and scales, given what `_information` returns."""
-    index = stacks.padded_index(held).T
+    """ML estimates, covariances and scales of models that hold the coordinates in `index`."""
     curvature = information[source[:, None, None], index[:, :, None], index[:, None]]
-    is_padding = index == held.shape[1]
-    curvature[is_padding] = 0.0
-    np.einsum("bii->bi", curvature)[...] += np.where(is_padding, 1.0, RIDGE / 1000)
+    curvature += RIDGE / 1000 * np.eye(index.shape[1])
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
     cov = slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes)
     return mean, cov, information[source, -1, -1]
