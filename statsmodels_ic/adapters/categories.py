@@ -55,15 +55,13 @@ class MultinomialAdapter(RegressionAdapter):
 
     @cached_property
     def param_names(self) -> list[str]:
-        return [
-            f"{label}: {name}" for label in self.outcomes[1:] for name in self.main_design.names
-        ]
+        names = self.main_design.names
+        return [f"{label}: {name}" for label in self.outcomes[1:] for name in names]
 
     @property
     def posterior_names(self) -> list[str]:
-        return [
-            f"{name}[{label}]" for label in self.outcomes[1:] for name in self.main_design.names
-        ]
+        names = self.main_design.names
+        return [f"{name}[{label}]" for label in self.outcomes[1:] for name in names]
 
     def param_groups(self) -> list[Group]:
         size, equations = len(self.main_design.names), range(len(self.outcomes) - 1)

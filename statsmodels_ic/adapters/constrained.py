@@ -21,10 +21,11 @@ from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
+from .glm import DISCRETE_RESULTS
 from .penalised import DerivedAdapter, forwards, plain_adapter
 
 
-@adapts(GLMResults, discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
+@adapts(GLMResults, *DISCRETE_RESULTS)
 @forwards("_reduced", "llf", "k", "notes", "llf_gap", "flags", "pearson_chi2")
 class ConstrainedAdapter(DerivedAdapter):
     """``fit_constrained`` of GLM, Logit, Probit and Poisson."""

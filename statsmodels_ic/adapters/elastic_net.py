@@ -116,11 +116,8 @@ class ElasticNetAdapter(PenalisedAdapter):
     @cached_property
     def _pulls(self) -> Pulls:
         active, point = self.params != 0, self.point
-        share = (
-            EXACT_SCORE_SLACK
-            if self._may_be_direct and isinstance(self.model, (WLS, GLS))
-            else SCORE_SLACK
-        )
+        is_solved = self._may_be_direct and isinstance(self.model, WLS | GLS)
+        share = EXACT_SCORE_SLACK if is_solved else SCORE_SLACK
         pull = (point.score * np.sign(self.params))[active]
         noise = share * np.sqrt(point.information.diagonal()[active] * (point.scale or 1.0))
         slack = noise + share * np.abs(pull)

@@ -38,6 +38,7 @@ from .core.refit import covariance_options
 from .core.regression import RegressionAdapter, claims_convergence, may_be_finished
 from .core.rows import NewRows
 
+DISCRETE_RESULTS = (discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
 IRLS_MAXITER = 100
 """statsmodels' default."""
 
@@ -192,6 +193,8 @@ class SingleIndexAdapter(RegressionAdapter):
 
     @property
     def information_rule(self) -> InformationRule:
+        if self.has_scale and self.glm_data.is_linear:  # it is read as least squares
+            return super().information_rule
         expected = not self.family.canonical and self.expected_information
         by_deviance = self.has_scale and self.scale_by_deviance
         return partial(glm_information, expected=expected, by_deviance=by_deviance)
@@ -225,7 +228,7 @@ class SingleIndexAdapter(RegressionAdapter):
         return self.family.cdf and partial(self.family.cdf, scale=moments.scale[:, None])
 
 
-@adapts(discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)
+@adapts(*DISCRETE_RESULTS)
 class DiscreteAdapter(SingleIndexAdapter):
     """The discrete models that are GLMs under another name."""
 
@@ -344,8 +347,9 @@ class GLMAdapter(SingleIndexAdapter):
 
     @property
     def has_singular_hessian(self) -> bool:
-        """IRLS takes a generalised inverse, which is sound."""
-        return (self.method != "IRLS" or bool(self.robust)) and super().has_singular_hessian
+        """IRLS takes a generalised inverse, which is sound unless its steps went on diverging."""
+        is_sound = self.method == "IRLS" and self.results.converged and not self.robust
+        return not is_sound and super().has_singular_hessian
 
     def _discrepancy(self, kind: str) -> float:
         """Pearson's statistic ("X2") or the deviance ("dev") at the fit's params."""

@@ -90,12 +90,10 @@ class PenalisedAdapter(DerivedAdapter):
     def llf(self) -> float:
         return self.point.llf
 
-    @cached_property
-    def params(self) -> Array:
-        params = np.asarray(self.results.params, dtype=float)
-        if not np.isfinite(params).all():
+    def check(self) -> None:
+        super().check()
+        if not np.isfinite(self.params).all():
             raise not_at_maximum()
-        return params
 
     @cached_property
     def point(self) -> Point:
@@ -238,7 +236,5 @@ class L1Adapter(PenalisedAdapter):
                     "terms. Fit each model yourself."
                 )
             alpha = alpha.flat[0]
-        options = {name: settings[name] for name in SETTINGS} | covariance_options(
-            self.results, rows
-        )
+        options = covariance_options(self.results, rows) | {n: settings[n] for n in SETTINGS}
         return model.fit_regularized(method=settings["optimizer"], alpha=alpha, disp=0, **options)

@@ -20,18 +20,13 @@ from .core.base import Adapter
 from .core.estimates import Group, ModelPrediction, Moments
 from .core.prediction import predict_through_link
 from .core.rows import NewRows
+from .glm import DISCRETE_RESULTS
 from .penalised import PenalisedAdapter, effective_df, plain_adapter
 
 ORDINARY = {GLMGam: GLM, LogitGam: discrete.Logit}
 
 
-@adapts(
-    GLMGamResults,
-    GLMResults,
-    discrete.LogitResults,
-    discrete.ProbitResults,
-    discrete.PoissonResults,
-)
+@adapts(GLMGamResults, GLMResults, *DISCRETE_RESULTS)
 class SmoothAdapter(PenalisedAdapter):
     """GLMGam and LogitGam. Other models with a `PenalizedMixin` are refused here."""
 

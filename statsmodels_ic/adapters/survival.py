@@ -18,31 +18,20 @@ from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
 from .core.prediction import LOG
 from .core.refit import Recipe
-from .core.regression import RegressionAdapter, model_arrays
+from .core.regression import RegressionAdapter, as_floats, model_arrays
 
 
 def read_cox(model: Any) -> WithinLikelihood:
     """Of PHReg."""
-    time, design, offset = model_arrays(model)
-    rows = event_status(model), entry_times(model), stratum_codes(model)
-    return cox_likelihood(time, *rows, design, offset, column_names(model), model.ties == "efron")
+    (time, design, offset), is_efron = model_arrays(model), model.ties == "efron"
+    return cox_likelihood(time, *_risk_rows(model), design, offset, column_names(model), is_efron)
 
 
-def event_status(model: Any) -> Array:
-    """1 for an event and 0 for a censored time."""
-    return np.asarray(model.status, dtype=float)
-
-
-def entry_times(model: Any) -> Array:
-    """When each row comes to be at risk."""
-    return np.zeros(len(model.endog)) if model.entry is None else np.asarray(model.entry, float)
-
-
-def stratum_codes(model: Any) -> Array:
-    """Each row's stratum, from 0."""
-    if model.strata is None:
-        return np.zeros(len(model.endog), dtype=int)
-    return np.unique(model.strata, return_inverse=True)[1]
+def _risk_rows(model: Any) -> tuple[Array, Array, Array]:
+    """Whether each row is an event, when it comes to be at risk, and its stratum from 0."""
+    zeros = np.zeros(len(model.endog), dtype=int)
+    strata = zeros if model.strata is None else np.unique(model.strata, return_inverse=True)[1]
+    return as_floats(model.status), as_floats(zeros if model.entry is None else model.entry), strata
 
 
 @adapts(PHRegResults)
@@ -71,20 +60,14 @@ class CoxAdapter(RegressionAdapter):
 
     def check(self) -> None:
         super().check()
-        require_finite(entry_times(self.model), "entry")
+        require_finite(self.model.entry, "entry")
 
     def sample(self) -> Sample:
-        model = self.model
-        times, status, strata = np.asarray(model.endog), event_status(model), stratum_codes(model)
+        times, (status, entry, strata) = np.asarray(self.model.endog), _risk_rows(self.model)
         events = np.column_stack([strata, times])[status == 1]
-        tied = len(np.unique(events, axis=0)) < len(events)
-        conditions = {
-            "event status": status,
-            "entry times": entry_times(model),
-            "tie rule": model.ties if tied else "no ties",
-        }
-        partitions = {"strata": strata}
-        return Sample(times, "probability", None, None, "partial", conditions, partitions)
+        rule = self.model.ties if len(np.unique(events, axis=0)) < len(events) else "no ties"
+        conditions = {"event status": status, "entry times": entry, "tie rule": rule}
+        return Sample(times, "probability", None, None, "partial", conditions, {"strata": strata})
 
     def recipe(self) -> Recipe:
         if self._clusters is None and not self._is_classical:
@@ -137,10 +120,8 @@ class CoxAdapter(RegressionAdapter):
             if np.linalg.cond(stored / np.outer(errors, errors)) < 1e9 and errors.max() < 1e100:
                 likelihood, from_user = self.regression, self.regression.coefficients.from_user
                 information = likelihood.expand(likelihood.to_point(params)).curvature
-                if (
-                    len(information) == len(params)
-                    and np.linalg.eigvalsh(information)[0] > INFORMED_COX
-                ):
+                is_whole = len(information) == len(params)
+                if is_whole and np.linalg.eigvalsh(information)[0] > INFORMED_COX:
                     product = from_user @ stored @ from_user.T @ information
                     return bool(np.abs(product - np.eye(len(params))).max() < 1e-3)
         return self.model.groups is None

@@ -193,13 +193,14 @@ def _resolve(name: str, value: Any, frame: pd.DataFrame) -> Any:
 def _plain(name: str, value: Any, frame: pd.DataFrame) -> Any:
     """An array or frame of plain types, in the order of the rows. Anything else stays as it is."""
     if isinstance(table := to_pandas(value), pd.Series | pd.DataFrame):
-        value = _in_frame_order(name, table, frame.index) if table is value else table
+        value = in_frame_order(name, table, frame.index) if table is value else table
         value = plain_column(value) if value.ndim == 1 else value.apply(plain_column)
     is_array = isinstance(value, np.ndarray | pd.Series | pd.Index | pd.Categorical)
     return np.asarray(value) if is_array else value
 
 
-def _in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
+def in_frame_order(name: str, value: Any, index: pd.Index) -> Any:
+    """A Series or frame by its labels, if they are those of the data; else by position."""
     labels = value.index
     if labels.equals(index) or not labels.is_unique:
         return value

@@ -152,12 +152,16 @@ class GLMData:
             return Sample(counts, "categories", rows, weights)
         return Sample(counts, "probability", rows, weights, conditions={"trials": family.precision})
 
+    @property
+    def is_linear(self) -> bool:
+        """Whether the family is Gaussian with the identity link."""
+        return self.power == 0 and self.family.link.power == 1
+
     def whitened(self) -> Whitened | None:
-        """The data as an ordinary regression, if the family is Gaussian with the identity link."""
-        family = self.family
-        if self.power != 0 or family.link.power != 1:
+        """The data as an ordinary regression, if the model `is_linear`."""
+        if not self.is_linear:
             return None
-        root = np.sqrt(family.weights)
+        family, root = self.family, np.sqrt(self.family.weights)
         response = (family.response - self.offset) * root
         design = self.design * root[:, None] if self.weights else self.design
         log_jacobian = 0.5 * float(family.frequency @ np.log(family.precision))

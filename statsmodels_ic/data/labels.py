@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ..errors import ICError
-from .syntax import canonical, has_bars, outline
+from .syntax import canonical, has_bars, outline, split
 
 TIMES = " \N{MULTIPLICATION SIGN} "
 _VARIABLE = r"""(?P<name>[^\W\d][\w.]*|`[^`]*`|Q\((?:'[^']*'|"[^"]*")\))"""
@@ -134,11 +134,4 @@ class _Formula(NamedTuple):
 
 
 def _split(text: str, operator: str) -> list[str]:
-    """The pieces between the operators that stand outside all brackets."""
-    pieces, depth, start = [], 0, 0
-    for found in re.finditer(rf"[()]|{re.escape(operator)}", outline(text)):
-        depth += (found[0] == "(") - (found[0] == ")")
-        if found[0] == operator and not depth:
-            pieces.append(text[start : found.start()].strip())
-            start = found.end()
-    return [*pieces, text[start:].strip()]
+    return [piece for _, piece in split(text, operator)]

@@ -35,6 +35,7 @@ from .frames import (
     as_frame,
     as_numbers,
     checksum,
+    in_frame_order,
     missing_rows,
     plain_column,
     same_values,
@@ -162,7 +163,9 @@ class ModelData:
         for name in variables_of(factors):
             if getattr(names.get(name), "shape", None) == (len(frame),):
                 value = names.pop(name)
-                frame[name] = value.array if isinstance(value, pd.Series) else np.asarray(value)
+                if isinstance(value, pd.Series):
+                    value = in_frame_order(name, value, frame.index)
+                frame[name] = getattr(value, "array", np.asarray(value))
             if name in frame.columns:
                 if (column := frame[name]).ndim > 1:
                     raise ICError(f"The frame has several columns named {name!r}. Rename them.")

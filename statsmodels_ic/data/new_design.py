@@ -98,11 +98,9 @@ def from_column(name: str, fitted: Array, old: pd.DataFrame, new: pd.DataFrame) 
     The column is known by its values. A name would mislead: ``np.log(data["t"])`` keeps it.
     """
     found = {}
-    shared = new.columns.drop_duplicates(keep=False).intersection(
-        old.columns.drop_duplicates(keep=False)
-    )
+    ours, theirs = (frame.columns.drop_duplicates(keep=False) for frame in (new, old))
     with np.errstate(all="ignore"):
-        for label in shared:
+        for label in ours.intersection(theirs):
             if old[label].dtype.kind in "iuf":
                 convert = _conversion(as_numbers(old[label], label), fitted, name == "offset")
                 if convert is not None:

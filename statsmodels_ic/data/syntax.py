@@ -1,4 +1,4 @@
-"""The text of formulas: parse it in either engine, write it, and expand its dots."""
+"""The text of formulas: its operators, its bars, its terms in either engine, and its dots."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import ast
 import functools
 import keyword
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from itertools import accumulate
@@ -19,6 +19,14 @@ from ..errors import ICError
 from .r_syntax import python_spelling
 
 QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
+_BAR = re.compile(r"\((?P<effects>[^|]*)(?P<bars>\|\|?)(?P<groups>[^|]*)\)")
+_FACTOR = re.compile(r"[^\W\d][\w.]*( +_+)?")
+Factors = tuple[str, ...]
+"""One term, as the code of the factors that it multiplies. The intercept has none."""
+
+DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
+LONGEST_SUM = 100
+"""patsy recurses once for each term of a sum, so a longer one is written in bracketed parts."""
 
 
 def unquoted(text: str) -> str:
@@ -39,20 +47,21 @@ def outline(text: str) -> str:
     return "".join(marks)
 
 
-def summands(side: str) -> Iterator[tuple[str, str]]:
-    """The sign and the text of each summand that stands outside all brackets."""
-    depth, start, sign = 0, 0, "+"
-    for place, mark in enumerate(outline(side)):
-        depth += (mark == "(") - (mark == ")")
-        if mark in "+-" and not depth:
-            if text := side[start:place].strip():
-                yield sign, text
-            start, sign = place + 1, mark
-    yield sign, side[start:].strip()
+def split(text: str, *operators: str) -> list[tuple[str, str]]:
+    """The pieces between the `operators` outside all brackets, each with the one before it."""
+    pieces, depth, start, before = [], 0, 0, operators[0]
+    for found in re.finditer("|".join(map(re.escape, ("(", ")", *operators))), outline(text)):
+        depth += (found[0] == "(") - (found[0] == ")")
+        if found[0] in operators and not depth:
+            pieces.append((before, text[start : found.start()].strip()))
+            start, before = found.end(), found[0]
+    return [*pieces, (before, text[start:].strip())]
 
 
-_BAR = re.compile(r"\((?P<effects>[^|]*)(?P<bars>\|\|?)(?P<groups>[^|]*)\)")
-_FACTOR = re.compile(r"[^\W\d][\w.]*( +_+)?")
+def summands(side: str) -> list[tuple[str, str]]:
+    """The sign and the text of each summand. Only the last can be empty."""
+    *pieces, last = split(side, "+", "-")
+    return [*(piece for piece in pieces if piece[1]), last]
 
 
 class Bar(NamedTuple):
@@ -128,17 +137,13 @@ def _read(summand: str, formula: str) -> list[Bar]:
     effects = summand[slice(*match.span("effects"))].strip()
     if not effects:
         raise _malformed(formula, summand, "it has no effect before the bar")
-    bars, groups = [], []
-    for piece in re.finditer(r"([^:/]*)([:/]|$)", match["groups"]):
-        if not _FACTOR.fullmatch(piece[1].strip()):
-            reason = "after the bar comes a variable, or several joined by : or /"
-            raise _malformed(formula, summand, reason)
-        groups.append(summand[match.start("groups") :][slice(*piece.span(1))].strip())
-        if piece[2] != ":":
-            bars.append(Bar(effects, tuple(dict.fromkeys(groups)), match["bars"] == "|"))
-        if not piece[2]:
-            break
-    return bars
+    pieces = split(summand[slice(*match.span("groups"))], ":", "/")
+    if not all(_FACTOR.fullmatch(outline(code)) for _, code in pieces):
+        reason = "after the bar comes a variable, or several joined by : or /"
+        raise _malformed(formula, summand, reason)
+    codes = [code for _, code in pieces]
+    ends = [place for place, (operator, _) in enumerate(pieces) if operator == "/"] + [len(codes)]
+    return [Bar(effects, (*dict.fromkeys(codes[:end]),), match["bars"] == "|") for end in ends]
 
 
 def _malformed(formula: str, part: str, reason: str) -> ICError:
@@ -146,14 +151,6 @@ def _malformed(formula: str, part: str, reason: str) -> ICError:
         f"The random effect {part.strip()!r} in {formula!r} is malformed: {reason}. Write it as "
         "in 'y ~ x + (1 | site)', '(x | site)' or '(1 | site/plot)'."
     )
-
-
-Factors = tuple[str, ...]
-"""One term, as the code of the factors that it multiplies. The intercept has none."""
-
-DOT = re.compile(r"(?<![\w.)\]])\.(?![\w.])")
-LONGEST_SUM = 100
-"""patsy recurses once for each term of a sum, so a longer one is written in bracketed parts."""
 
 
 class Parsed(NamedTuple):

@@ -16,6 +16,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
+from tests.adapters.examples import EXAMPLES
 from tests.averaging.helpers import simulated
 from tests.datasets import load
 
@@ -217,3 +218,14 @@ def test_clusters_of_a_truncated_model_cover_the_rows_that_enter():
     assert_allclose(ic.compare(whole).table["qaic"], ic.compare(positive).table["qaic"])
     assert_allclose(ic.search(whole[0]).table["qaic"], ic.search(positive[0]).table["qaic"])
     assert_allclose(ic.cross_validate(whole[0]), ic.cross_validate(positive[0]))
+
+
+def test_the_scale_of_diverging_irls_steps_is_not_taken():
+    data = EXAMPLES["gaussian_log"].data(150, seed=3)
+    data["mix"] = 0.3 * data.x1 + 0.7 * data.x2
+    redundant, plain = (
+        EXAMPLES["gaussian_log"].fit(data, ["x1", "x2", "x3", *more]) for more in (["mix"], [])
+    )
+    redundant._results.converged, redundant._results.scale = False, 318.0  # as rounding can have it
+    redundant._results.params = np.append(plain.params, 0.0)
+    assert ic.compare(redundant).average().bse["x3"] == pytest.approx(plain.bse["x3"], rel=1e-3)

@@ -110,3 +110,9 @@ def test_a_prediction_assumes_no_offset(data, name):
         average.predict(data)
     assert_allclose(average.predict(data, **given), fit.predict())
     assert_allclose(average.predict(data, exposure=1), fit.predict() / size)
+
+
+def test_a_series_of_the_caller_follows_the_rows_by_label(data, engine):
+    shuffled = data.z.sample(frac=1, random_state=0)  # noqa: F841
+    table = ic.compare("y ~ shuffled", data=data).table
+    assert table["llf"].iloc[0] == pytest.approx(smf.ols("y ~ z", data).fit().llf)

@@ -484,9 +484,9 @@ class Adapter:
 
     def estimate(self, c_hat: float | None = None) -> Moments:
         """The scored maximum with the fit's own kind of covariance, inflated by any `c_hat`."""
-        return self.at_maximum().stored_estimate(c_hat)
+        return self.at_maximum()._stored_estimate(c_hat)
 
-    def stored_estimate(self, c_hat: float | None = None) -> Moments:
+    def _stored_estimate(self, c_hat: float | None = None) -> Moments:
         """The same at the fit's ``params``."""
         mean, cov = self.params.ravel("F"), self.covariance()
         cov = np.full((mean.size, mean.size), np.nan) if cov is None else np.asarray(cov)
