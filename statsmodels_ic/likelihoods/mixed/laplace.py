@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array, Expansion, blocks
+from ...numerics import Array, blocks
 from ...numerics.arrays import weighted_gram
 from ...numerics.newton import Optimum, newton_step
 from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_LOSS, MODE_STEP
@@ -106,13 +106,9 @@ class LaplaceLikelihood(MixedLikelihood):
     def evaluate(self, points: Array, order: int) -> Sequence[Array]:
         return self._evaluate(points, self._known_modes, order, MODE_STEP)[: order + 1]
 
-    def expand(self, point: Array) -> Expansion:
-        def expand(points: Array) -> list[Array]:
-            gradient = partial(self._exact_gradient, self._known_modes, points.shape[1] + 1)
-            return by_differences(gradient, points)[:3]
-
-        found = Expansion(*self.in_parts(expand, np.atleast_2d(point)))
-        return found if point.ndim > 1 else found.take(0)
+    def expansions(self, points: Array) -> Sequence[Array]:
+        gradient = partial(self._exact_gradient, self._known_modes, points.shape[1] + 1)
+        return by_differences(gradient, points)[:3]
 
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""

@@ -55,6 +55,8 @@ class MixedLikelihood(Likelihood):
         About how many numbers one point needs at a time.
     ``evaluate(points, order)``
         The values at a few points, and with an order of 1 their gradients.
+    ``expansions(points)``
+        Likewise with their curvatures.
     ``first_roots()``
         A rough estimate of the roots.
     ``maximise_from(roots, tolerance)``
@@ -84,6 +86,7 @@ class MixedLikelihood(Likelihood):
 
     cells: int
     evaluate: Callable[[Array, int], Sequence[Array]]
+    expansions: Callable[[Array], Sequence[Array]]
     first_roots: Callable[[], Array]
     maximise_from: Callable[[Array, float], Optimum]
     conditional: Callable[[Array], tuple[Array, Array, Array]]
@@ -111,6 +114,10 @@ class MixedLikelihood(Likelihood):
     def gradient(self, points: Array) -> tuple[Array, Array]:
         values, gradients, *_ = self.in_parts(lambda part: self.evaluate(part, 1), points)
         return values, gradients
+
+    def expand(self, point: Array) -> Expansion:
+        found = Expansion(*self.in_parts(self.expansions, np.atleast_2d(point)))
+        return found if point.ndim > 1 else found.take(0)
 
     def in_parts(self, method: Callable[..., Any], points: Array, *others: Array) -> list[Array]:
         """Apply a `method` that gives log densities and more to few points at a time."""
@@ -239,9 +246,14 @@ class MixedLikelihood(Likelihood):
         """Whether so many more points in a batch add little to the cost of one."""
         return self.cells * count <= CHEAP_CELLS
 
-    def newton(self, gradient: Gradient, start: Array, tolerance: float) -> tuple[Optimum, Any]:
-        """Maximise a function that has exact gradients. Also give what more it gave there."""
-        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6)
+    def newton(
+        self, gradient: Gradient, start: Array, tolerance: float, rough: Array | None = None
+    ) -> tuple[Optimum, Any]:
+        """Maximise a function that has exact gradients, from any `rough` first curvature.
+
+        Also gives what more the function gave at the maximum.
+        """
+        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, rough)
         found = maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
         return found, expand.more
 
@@ -264,20 +276,18 @@ class MixedLikelihood(Likelihood):
         if not first.converged:
             yield self.first_roots() / 5
             return
-
-        def gains(trials: Array) -> Array:
-            points = np.tile(first.point, (len(trials), 1))
-            points[:, self.root_slice] = from_roots(trials)
-            return self.best_values(points) - first.value
-
-        has_effects = self.size < ENOUGH_ROWS and (np.abs(roots) >= ZERO_START).any()
-        if has_effects and gains(0 * roots[None])[0] > -NEAR_ZERO_LOSS:
-            yield 0 * roots  # no step leaves it, so it is quickly judged
+        trials = [0 * roots[None]] * (self.size < ENOUGH_ROWS)
         if any(term.levels < ENOUGH_LEVELS for term in self.design.terms) and self.is_cheap(1):
             is_own = covariances.owner == np.arange(len(covariances))[:, None, None]
-            trials = (np.where(is_own, MULTIPLES[:, None], 1.0) * roots).reshape(-1, len(roots))
-            if (found := gains(trials)).max() > FURTHER_START_GAIN:
-                yield self.widened(trials[found.argmax()], ZERO_START)
+            trials = [0 * roots[None], *np.where(is_own, MULTIPLES[:, None], 1.0) * roots]
+        if trials and len(roots):
+            points = np.tile(first.point, (sum(map(len, trials)), 1))
+            points[:, self.root_slice] = from_roots(np.vstack(trials))
+            gains = self.best_values(points) - first.value
+            if gains[0] > -NEAR_ZERO_LOSS and np.abs(roots).max() >= ZERO_START:
+                yield 0 * roots  # no step leaves it, so it is quickly judged
+            if gains[1:].max(initial=0.0) > FURTHER_START_GAIN:
+                yield self.widened(self.roots(points[1 + gains[1:].argmax()]), ZERO_START)
 
     @cached_property
     def _vanishing(self) -> Array:
@@ -369,18 +379,14 @@ class MixedLikelihood(Likelihood):
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
 
 
-def by_differences(gradient: Gradient, points: Array, first: int = 0) -> list[Array]:
-    """The values, gradients and curvatures at `points`, and what more the `gradient` gives there.
-
-    The curvature is from forward differences, and is left at zero among the `first` coordinates.
-    """
+def by_differences(gradient: Gradient, points: Array) -> list[Array]:
+    """The values, gradients and curvatures at `points`, and what more the `gradient` gives there."""
     count, size = points.shape
-    moves = STEP * np.vstack([np.zeros(size), np.eye(size)[first:]])
-    found = gradient((points[:, None] + moves).reshape(count * len(moves), size))
-    gradients, half = found[1].reshape(count, len(moves), size), np.zeros((count, size, size))
-    half[:, first:] = (gradients[:, :1] - gradients[:, 1:]) / STEP
-    half[:, first:, first:] /= 2
-    values, slopes, *more = (part[:: len(moves)] for part in found)
+    moved = points[:, None] + STEP * np.eye(size + 1, size, -1)
+    found = gradient(moved.reshape(count * (size + 1), size))
+    gradients = found[1].reshape(moved.shape)
+    half = (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
+    values, slopes, *more = (part[:: size + 1] for part in found)
     return [values, slopes, half + half.swapaxes(1, 2), *more]
 
 
@@ -390,13 +396,16 @@ class _Secant:
     It keeps the best `point` so far, its `expansion`, and what `more` the gradient gave there.
     """
 
-    def __init__(self, gradient: Gradient, updates: int) -> None:
-        self.gradient, self.updates, self.left, self.more = gradient, updates, 0, None
+    def __init__(self, gradient: Gradient, updates: int, rough: Array | None) -> None:
+        self.gradient, self.updates, self.rough = gradient, updates, rough
+        self.left, self.more = 0 if rough is None else updates, None
 
     def __call__(self, point: Array) -> Expansion:
         if self.left:
             value, slopes, *more = (part[0] for part in self.gradient(point[None]))
-            bend, left = self._updated(point, slopes)
+            bend, left = (
+                (self.rough, self.left) if self.more is None else self._updated(point, slopes)
+            )
         else:
             value, slopes, bend, *more = (x[0] for x in by_differences(self.gradient, point[None]))
             bend, left = bend + RIDGE * np.eye(len(point)), self.updates

@@ -3,23 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ...errors import exact_fit
-from ...numerics import LOG_2PI, Array, Expansion, blocks
+from ...numerics import LOG_2PI, Array, blocks
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LEVEL_RIDGE
+from ...numerics.tolerances import LEVEL_RIDGE, SMALL_ROOT
 from ..base import Likelihood, log_scale
 from ..gaussian import CorrelatedLikelihood, LinearLikelihood
 from .covariance import InLogs, from_roots, root_slopes, to_roots
 from .design import Effects
 from .equations import Equations, Roots, invert_each, multiply
-from .likelihood import MixedLikelihood, by_differences
+from .likelihood import STEP, MixedLikelihood
 
 UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
+LARGE = 1_000_000
+"""From this many cells on, it pays to guess the first curvature."""
 
 
 class _Solved(NamedTuple):
@@ -81,14 +84,18 @@ class LinearMixedLikelihood(MixedLikelihood):
             points, self._solve(self.roots(points), self._residual(points)), order
         )
 
-    def expand(self, point: Array) -> Expansion:
-        """Exact among the fixed effects, and else by differences of the exact gradient."""
-        points, size = np.atleast_2d(point), self.coefficients.size
-        with np.errstate(all="ignore"):
-            found = Expansion(*by_differences(self.gradient, points, size))
-            precisions = np.exp(-points[:, -1:, None])
-            found.curvature[:, :size, :size] = self.information(points) * precisions
-        return found if point.ndim > 1 else found.take(0)
+    def expansions(self, points: Array) -> Sequence[Array]:
+        """Exact but along the roots, where it takes differences of the exact gradient."""
+        roots, size, solved = self.root_slice, points.shape[1], self._solve(self.roots(points))
+        values, gradients = self._evaluate(points, solved.combined(self._residual(points)), 1)
+        moved = points[:, None] + STEP * np.eye(size)[roots]
+        moved = self.gradient(moved.reshape(-1, size))[1].reshape(moved.shape)
+        curvatures, fixed = np.empty((len(points), size, size)), slice(roots.start)
+        curvatures[:, fixed, fixed] = solved.gram[:, :-1, :-1] * np.exp(-points[:, -1:, None])
+        curvatures[:, -1] = curvatures[:, :, -1] = gradients + self.size / 2 * np.eye(size)[-1]
+        curvatures[:, roots] = (gradients[:, None] - moved) / STEP
+        curvatures[:, :, roots] = curvatures[:, roots].swapaxes(1, 2)
+        return values, gradients, (curvatures + curvatures.swapaxes(1, 2)) / 2
 
     def cross_products(self, roots: Array) -> tuple[Array, Array]:
         """``log det V`` and ``D' inv(V) D`` for each row of `roots`."""
@@ -129,13 +136,14 @@ class LinearMixedLikelihood(MixedLikelihood):
 
     def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         """The fixed effects and the scale are profiled out."""
-        found, (point,) = self.newton(self._profile, from_roots(roots), tolerance)
+        start, profile = from_roots(roots), partial(self.in_parts, self._profile)
+        found, (point,) = self.newton(profile, start, tolerance, self._rough_curvature(roots))
         if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
             raise exact_fit()
         return found._replace(point=point)
 
     def best_values(self, points: Array) -> Array:
-        return self._profile(points[:, self.root_slice])[0]
+        return self.in_parts(partial(self._profile, order=0), points[:, self.root_slice])[0]
 
     def llf_at(self, coefficients: Array, roots: Array) -> float:
         """The log-likelihood at the user's `coefficients` and these `roots`, at the best scale."""
@@ -180,24 +188,33 @@ class LinearMixedLikelihood(MixedLikelihood):
         gradients = np.hstack([fixed[:, :-1] * precision, roots, (squares - self.size) / 2])
         return self.log_jacobian - deviance / 2, gradients
 
-    def _profile(self, coordinates: Array) -> list[Array]:
+    def _profile(self, coordinates: Array, order: int = 1) -> Sequence[Array]:
         """The values and gradients in the roots' coordinates, and the whole points."""
+        solved = self._solve(to_roots(coordinates))
+        gram, residual = solved.gram, np.ones((len(coordinates), 1, len(self.data)))
+        valid = np.isfinite(gram.sum(axis=(1, 2))) & (np.linalg.slogdet(gram[:, :-1, :-1])[0] > 0)
+        gram[~valid], solved.equations.log_det[~valid] = np.eye(len(self.data)), np.nan
+        residual[:, 0, :-1] = -np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[:, :, 0]
+        solved = solved.combined(residual)
+        log_scales = np.log(solved.gram[:, 0] / self.size)
+        points = np.hstack([self.centre - residual[:, 0, :-1], coordinates, log_scales])
+        values, *gradients = self._evaluate(points, solved, order)
+        return values, *(own[:, self.root_slice] for own in gradients), points
 
-        def profile(part: Array) -> tuple[Array, Array, Array]:
-            solved = self._solve(to_roots(part))
-            gram, residual = solved.gram, np.ones((len(part), 1, len(self.data)))
-            valid = np.isfinite(gram.sum(axis=(1, 2))) & (
-                np.linalg.slogdet(gram[:, :-1, :-1])[0] > 0
-            )
-            gram[~valid], solved.equations.log_det[~valid] = np.eye(len(self.data)), np.nan
-            residual[:, 0, :-1] = -np.linalg.solve(gram[:, :-1, :-1], gram[:, :-1, -1:])[:, :, 0]
-            solved = solved.combined(residual)
-            log_scales = np.log(solved.gram[:, 0] / self.size)
-            points = np.hstack([self.centre - residual[:, 0, :-1], part, log_scales])
-            values, gradients = self._evaluate(points, solved, 1)
-            return values, gradients[:, self.root_slice], points
-
-        return self.in_parts(profile, coordinates)
+    def _rough_curvature(self, roots: Array) -> Array | None:
+        """For large models of clearly positive variances, that of each variance by itself."""
+        if (
+            self.cells < LARGE
+            or len(roots) > len(self.covariances)
+            or roots.min(initial=1) < 3 * SMALL_ROOT
+        ):
+            return None
+        sizes, pairs = (
+            self.design.diagonal(np.ones(self.size)),
+            zip(roots, self.design.places, strict=True),
+        )
+        information = [2 * np.sum((root / (root**2 + 1 / sizes[own])) ** 2) for root, own in pairs]
+        return np.diag(information * root_slopes(from_roots(roots)) ** 2)
 
 
 class LinearInLogs(CorrelatedLikelihood, InLogs):
