@@ -380,7 +380,7 @@ class MixedLikelihood(Likelihood):
 
 
 def by_differences(gradient: Gradient, points: Array) -> list[Array]:
-    """The values, gradients and curvatures at `points`, and what more the `gradient` gives there."""
+    """The values, gradients and curvatures at `points`, and what more the `gradient` gives."""
     count, size = points.shape
     moved = points[:, None] + STEP * np.eye(size + 1, size, -1)
     found = gradient(moved.reshape(count * (size + 1), size))
