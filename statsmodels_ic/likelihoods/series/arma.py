@@ -25,7 +25,7 @@ from ...numerics.newton import Optimum
 from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_ARMA, EXACT_RESIDUAL, LLF_TOLERANCE
 from ..gaussian import LinearLikelihood, gaussian_llf
 from .base import ENTERS, normal_log_density, optimum_at
-from .process import Factor, Process, Recursion
+from .process import Factor, Process, Recursion, spans_of
 
 Key = tuple[int, ...]
 NEAR_PAIRS = (
@@ -97,6 +97,7 @@ class ArmaRegression:
         self.recursion = Recursion.of(self.factors, self.design[:, :driving].T, not process.diffuse)
         self.arma_places = width + self.free[width:-1].nonzero()[0]
         self.estimate = self.stored[self.arma_places]
+        self.signs = np.array([f.sign for f in self.factors for _ in range(f.size)])
         self.known_scale = None if self.free[-1] else float(self.stored[-1])
         if self.n < 2:
             raise exact_fit()
@@ -109,9 +110,10 @@ class ArmaRegression:
         changes[1 : 1 + driving] = 0.0
         self._given = np.hstack([np.eye(len(values), driving, -1), changes])
         constant = 1.0 * (np.arange(self._given.shape[1]) >= driving)
-        plain = altered(self, recursion=self.recursion._replace(polynomials=np.ones((4, 1))))
-        errors, variances = plain.filter(np.empty((1, 0)), np.vstack([self._given, constant])[None])
-        self._white = (errors / np.sqrt(variances))[0][:, process.roles == ENTERS]
+        plain = self.recursion._replace(polynomials=np.ones((4, 1)))
+        columns = np.vstack([self._given, constant])[None]
+        white = altered(self, recursion=plain, signs=[]).filter(np.empty((1, 0)), columns, True)[0]
+        self._white = white[0][:, process.roles == ENTERS]
         # A term that differencing or a gap removes must not come back as rounding error.
         terms = self._white[1:-1]
         terms[np.abs(terms).max(axis=1) <= DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)] = 0.0
@@ -156,29 +158,29 @@ class ArmaRegression:
 
     # In working coefficients
 
-    def filter(self, coefficients: Array, columns: Array) -> tuple[Array, Array]:
+    def filter(self, coefficients: Array, columns: Array, white: bool = False) -> tuple[Array, Any]:
         """The one-step errors of the `columns`, and their variances at scale 1.
 
-        Each row of ARMA `coefficients` has its own columns, unless there is one set for all.
+        Each row of ARMA `coefficients` has its own columns, unless there is one set for all. If
+        `white`, the errors are whitened, and come with the log determinant instead.
         """
         from .arma_filter import innovations
 
-        arrays = map(np.ascontiguousarray, (coefficients, columns))
-        errors, variances = innovations(self.process, self.recursion, *arrays)
-        return errors[:, : columns.shape[1], : variances.shape[1]], variances
+        arrays = map(np.ascontiguousarray, (coefficients * self.signs, columns))
+        errors, variances, log_det = innovations(self.process, self.recursion, *arrays, white)
+        return errors[:, : columns.shape[1], : variances.shape[1]], log_det if white else variances
 
     def products(self, coefficients: Array, mix: Array | None = None) -> tuple[Array, Array]:
         """For each draw: the log determinant, and the products of the whitened `columns`.
 
         With `mix`, shape (draws, 1, columns), each draw has just that combination of them.
         """
-        count, enters = len(self.columns) if mix is None else 1, self.process.roles == ENTERS
+        count = len(self.columns) if mix is None else 1
         log_det, gram = np.empty(len(coefficients)), np.empty((len(coefficients), count, count))
         for part in blocks(len(coefficients), count * len(self.levels)):
             columns = self.columns[None] if mix is None else mix[part] @ self.columns
-            errors, variances = self.filter(coefficients[part], columns)
-            log_det[part] = np.log(variances) @ enters
-            gram[part] = errors * (enters / variances)[:, None] @ errors.swapaxes(1, 2)
+            errors, log_det[part] = self.filter(coefficients[part], columns, white=True)
+            gram[part] = errors @ errors.swapaxes(1, 2)
         return log_det, gram
 
     def llf(self, log_det: Array, rss: Array, log_scale: Array) -> Array:
@@ -291,21 +293,39 @@ class ArmaRegression:
 
     def highest(self, key: Key, starts: Sequence[Array]) -> Optimum:
         """The highest of one nested model's maxima above `starts`. MA roots are put outside."""
-        from .arma_filter import maximise
-
-        points, n, scale = np.array(starts), self.n, self.known_scale or 0.0
-        problem = self.process, self.by_mean().recursion, self.columns[None], n, scale
-        values = maximise(problem, points, self.places_of(key))
+        points, values = self.maximise(np.array(starts), self.places_of(key))
         point, llf = points[values.argmax()], values.max()
-        if llf > gaussian_llf(np.log(EXACT_ARMA * self.null_rss), n):
+        if llf > gaussian_llf(np.log(EXACT_ARMA * self.null_rss), self.n):
             return optimum_at(point, -np.inf, FitFlag.EXACT)
         if llf == -np.inf:
             return optimum_at(point, llf, FitFlag.FAILED)
-        if (is_near := self.near_unit_root(point, False)) and not scale:
+        if (is_near := self.near_unit_root(point, False)) and self.known_scale is None:
             for factor in self.factors[1::2]:
                 point[factor.place] = factor.reflected(point[factor.place])
             is_near = self.near_unit_root(point, False)
         return optimum_at(point, llf, FitFlag.BOUNDARY * is_near)
+
+    def maximise(self, starts: Array, moving: Array, power: float = 0.0) -> tuple[Array, Array]:
+        """The maximum above each of `starts` in the `moving` coefficients, and its value.
+
+        With a `power`, the likelihood is multiplied by that power of ``1 - r^2`` for each partial
+        autocorrelation r, of the MA factors too.
+        """
+        from .arma_filter import maximise
+
+        recursion, points = self.by_mean().recursion, starts * self.signs
+        if power:
+            recursion = recursion._replace(mapped=spans_of(self.factors))
+        problem = (
+            self.process,
+            recursion,
+            self.columns[None],
+            self.n,
+            self.known_scale or 0.0,
+            power,
+        )
+        values = maximise(problem, points, moving)
+        return points * self.signs, values
 
     def places_of(self, key: Key) -> Array:
         """Those of a nested model's ARMA coefficients."""

@@ -3,7 +3,8 @@
 The columns are differenced, with any values in their gaps, and passed through the AR polynomial.
 What is left has a state of short memory, which the filter subtracts from the rows ahead. Without
 gaps its covariance changes by rank one a row (Chandrasekhar's recursion), so that a row costs time
-linear in the order. A polynomial is an array that starts with 1.
+linear in the order. A polynomial is an array that starts with 1, and the coefficients of MA factors
+have the sign of AR ones: ``1 - sum(a B^lag)``.
 """
 
 from __future__ import annotations
@@ -27,20 +28,20 @@ MAX_COEFFICIENT = 1e3
 
 
 @compiled
-def innovations(process: Any, recursion: Any, draws: Array, columns: Array) -> tuple[Array, Array]:
-    """The one-step errors of the columns and their variances, for each of the `draws`.
+def innovations(process: Any, recursion: Any, draws: Array, columns: Array, white: bool) -> Any:
+    """For each of the `draws`: the columns' one-step errors, their variances, the log determinant.
 
     The shapes are (draws, columns, rows) and (draws, rows), with NaN outside the support. The
-    errors have spare columns and rows at the end.
+    errors have spare columns and rows at the end. If `white`, they are scaled to a variance of 1,
+    and are zero in the rows that do not enter.
     """
     order, rows, count = len(process.difference) - 1, len(process.roles), columns.shape[1]
     factors, terms, gaps = recursion.polynomials.copy(), len(recursion.drive), process.early_gaps
     errors = np.zeros((len(draws), count + len(gaps), rows + 2 * factors.shape[1] + order))
-    variances = np.empty((len(draws), rows))
+    variances, log_det = np.empty((len(draws), rows)), np.zeros(len(draws))
     for draw in range(len(draws)):
         for i in range(draws.shape[1]):
-            which, lag = recursion.places[i, 0], recursion.places[i, 1]
-            factors[which, lag] = draws[draw, i] if which % 2 else -draws[draw, i]
+            factors[recursion.places[i, 0], recursion.places[i, 1]] = -draws[draw, i]
         ar, ma = _product(factors[0], factors[2]), _product(factors[1], factors[3])
         given, out = columns[draw % len(columns)], errors[draw]
         for lag in range(len(ar)):
@@ -55,18 +56,21 @@ def innovations(process: Any, recursion: Any, draws: Array, columns: Array) -> t
             for i in range(count):
                 _add(out[i, :rows], given[i, term], effect)
         _filter(process, ar, ma, out, variances[draw])
-    return errors, variances
+        if white:
+            log_det[draw] = _whiten(process.roles, out, variances[draw])
+    return errors, variances, log_det
 
 
 @compiled
 def maximise(problem: Any, starts: Array, moving: Array) -> Array:
     """Move each row of ARMA coefficients to a maximum, and give the log-likelihood there.
 
-    `problem` is the process, the recursion, the columns, n, and the known scale or else 0. AR terms
-    move as partial autocorrelations. MA terms move as they are, so that a unit root is an ordinary
-    maximum and not one at infinity.
+    `problem` is the process, the recursion, the columns, n, the known scale or else 0, and the
+    power of a prior that `_from_scores` describes. Terms that are `mapped` move as partial
+    autocorrelations. Others move as they are, so that an MA unit root is an ordinary maximum and
+    not one at infinity.
     """
-    process, recursion, _, n, scale = problem
+    process, recursion, _, n, scale, _ = problem
     bounds, llf = np.empty((2, starts.shape[1])), np.empty(len(starts))
     for draw in range(len(starts)):
         point = starts[draw]
@@ -117,43 +121,51 @@ def _mirror(values: Array, weight: float, scale: float) -> None:
 
 
 @inner
-def _from_scores(spans: Array, point: Array) -> None:
+def _from_scores(spans: Array, point: Array) -> float:
+    """Undo the map of each span, and give ``log prod(1 - r^2)`` over its partials r."""
+    log_prior = 0.0
     for span in range(len(spans)):
         part = point[spans[span, 0] : spans[span, 1]]
         for i in range(len(part)):
             part[i] = np.tanh(part[i])
+            log_prior += np.log(1 - part[i] ** 2)
         _from_partials(part)
+    return log_prior
+
+
+@inner
+def _whiten(roles: Array, errors: Array, weights: Array) -> float:
+    """Turn variances into `weights`, apply them, and give the sum of their logs."""
+    log_det, product, variance, weight = 0.0, 1.0, 1.0, 1.0
+    for row in range(len(roles)):  # roots and logarithms are slow, so few are taken
+        if weights[row] != variance:
+            variance, weight = weights[row], 1 / np.sqrt(weights[row])
+        weights[row] = weight if roles[row] == ENTERS else 0.0
+        product *= variance if roles[row] == ENTERS else 1.0
+        if product > 1e200:
+            log_det, product = log_det + np.log(product), 1.0
+    for column in range(len(errors)):
+        for row in range(len(roles)):
+            errors[column, row] *= weights[row]
+    return log_det + np.log(product)
 
 
 @inner
 def _residuals(problem: Any, points: Array, out: Array) -> None:
     """Whitened residuals at the best mean, scaled so that their squares order the likelihood."""
-    process, recursion, columns, n, scale = problem
+    process, recursion, columns, n, scale, power = problem
     for draw in range(len(points)):
         coefficients = points[draw : draw + 1].copy()
-        _from_scores(recursion.mapped, coefficients[0])
-        found = innovations(process, recursion, coefficients, columns)
-        errors, weights, count = found[0][0], found[1][0], columns.shape[1]
-        log_det, product, variance, weight = 0.0, 1.0, 1.0, 1.0
-        for row in range(len(weights)):  # roots and logarithms are slow, so few are taken
-            if weights[row] != variance:
-                variance, weight = weights[row], 1 / np.sqrt(weights[row])
-            enters = process.roles[row] == ENTERS
-            weights[row] = weight if enters else 0.0
-            product *= variance if enters else 1.0
-            if product > 1e200:
-                log_det, product = log_det + np.log(product), 1.0
-        log_det += np.log(product)
-        for column in range(count):
-            for row in range(len(weights)):
-                errors[column, row] *= weights[row]
+        log_prior = power * _from_scores(recursion.mapped, coefficients[0])
+        found = innovations(process, recursion, coefficients, columns, np.bool_(True))
+        errors, log_det, count = found[0][0], found[2][0] - 2 * log_prior, columns.shape[1]
         for column in range(count - 1, -1, -1):  # Gram and Schmidt, towards the response
-            axis = errors[column, : len(weights)]
+            axis = errors[column, : out.shape[1]]
             squares = dot(axis, axis) + 1e-300
             for other in range(column):
                 _add(errors[other, : len(axis)], -dot(axis, errors[other]) / squares, axis)
         unit = np.sqrt(1 / scale + log_det / squares) if scale else np.exp(log_det / (2 * n))
-        for row in range(len(weights)):
+        for row in range(out.shape[1]):
             out[draw, row] = unit * errors[0, row]
 
 

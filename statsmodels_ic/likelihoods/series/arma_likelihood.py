@@ -6,9 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import special
+from scipy.stats import qmc
 
 from ...numerics import Array, Expansion
-from ...numerics.newton import find_modes
 from ..base import Block, Likelihood, NullFit, log_scale
 from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .arma import ArmaRegression
@@ -17,6 +18,10 @@ from .process import Factor
 
 RIDGE_GAP = 20.0
 """One AR and one MA term that gain this much llf leave no mass where they cancel."""
+PRIOR_POWER = 0.85
+"""The density of a partial autocorrelation's normal score is nearly this power of ``1 - r^2``."""
+MODE_GAP, MODE_DISTANCE, MAX_MODES = 6.0, 0.3, 6
+"""A further mode counts if it is this near in log density to the highest, and this far from it."""
 
 
 def arma_likelihood(regression: ArmaRegression, params: Array) -> Likelihood:
@@ -81,12 +86,18 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         """The posterior may have several modes where AR and MA roots can cancel."""
         if not any(self._may_cancel(*pair) for pair in self.pairs):
             return []
-
-        def density(working: Array) -> Array:
-            return self._log_prior(working) + self.regression.profile(self._to_user(working))[0]
-
-        starts = 8 if (size := len(self.estimate)) < 4 else 16 if size < 6 else 32
-        return list(self._completed(find_modes(density, size, starts)))
+        size, modes = len(self.estimate), np.empty((0, len(self.estimate)))
+        scores = special.ndtri(
+            qmc.Sobol(size, seed=0).random(8 if size < 4 else 16 if size < 6 else 32)
+        )
+        points, values = self.regression.maximise(
+            self._to_user(scores), np.arange(size), PRIOR_POWER
+        )
+        for point in points[np.argsort(-values)[: np.sum(values > values.max() - MODE_GAP)]]:
+            working = self._to_working(point, 1 - 1 / (self.n + 20))
+            if (np.abs(modes - working).max(axis=1) > MODE_DISTANCE).all():
+                modes = np.vstack([modes, working])
+        return list(self._completed(modes[:MAX_MODES]))
 
     def maximum_with(self, held: Array) -> Array | None:
         if all(factor.is_ar for factor in self.factors):
@@ -159,8 +170,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def near_estimate(self, limit: float) -> Array:
         """The point nearest to the `estimate` whose partial autocorrelations stay below `limit`."""
-        parts = [factor.to_working(self.estimate[factor.place], limit) for factor in self.factors]
-        return self._completed(np.concatenate([[], *parts])[None])[0]
+        return self._completed(self._to_working(self.estimate, limit)[None])[0]
 
     def _may_cancel(self, ar: Factor, ma: Factor) -> bool:
         """Unless they are single terms, which lose the `RIDGE_GAP` where they cancel whole."""
@@ -181,6 +191,9 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def _to_user(self, working: Array) -> Array:
         return np.hstack([working[:, :0], *(f.to_user(working[:, f.place]) for f in self.factors)])
+
+    def _to_working(self, point: Array, limit: float) -> Array:
+        return np.concatenate([[], *(f.to_working(point[f.place], limit) for f in self.factors)])
 
     def _completed(self, working: Array) -> Array:
         """Whole points with the best mean and scale for these ARMA values."""

@@ -193,7 +193,7 @@ class Recursion(NamedTuple):
     places : ndarray
         For each free coefficient, its row and its lag there.
     mapped : ndarray
-        The first and the stop place of each run of coefficients that is kept stationary.
+        The `spans_of` the factors whose roots are kept outside the unit circle.
     drive : ndarray
         A row for each term of the mean that enters the recursion itself, as SARIMAX's trend does.
     by_mean : ndarray
@@ -211,10 +211,15 @@ class Recursion(NamedTuple):
         polynomials = np.zeros((len(factors), max(len(factor.stored) for factor in factors)))
         for row, factor in zip(polynomials, factors, strict=True):
             row[: len(factor.stored)] = factor.stored
-        places = [(row, lag) for row, factor in enumerate(factors) for lag in factor.lags]
-        mapped = [(f.place.start, f.place.stop) for f in factors[::2] if stationary and f.complete]
-        pairs = (np.array(own, dtype=np.intp).reshape(-1, 2) for own in (places, mapped))
-        return cls(polynomials, *pairs, np.array(drive, order="C"), np.zeros(len(drive), bool))
+        places = np.array([(i, lag) for i, f in enumerate(factors) for lag in f.lags], np.intp)
+        mapped, by_mean = spans_of(factors[::2] if stationary else ()), np.zeros(len(drive), bool)
+        return cls(polynomials, places.reshape(-1, 2), mapped, np.array(drive, order="C"), by_mean)
+
+
+def spans_of(factors: Sequence[Factor]) -> Array:
+    """The first and the stop place of each that is complete."""
+    spans = [(f.place.start, f.place.stop) for f in factors if f.complete]
+    return np.array(spans, dtype=np.intp).reshape(-1, 2)
 
 
 def _convert(values: Array, to_partials: bool) -> Array:
