@@ -182,7 +182,7 @@ class TruncatedAdapter(CountAdapter):
     def options(self) -> Mapping[str, Any]:
         return {**super().options(), "truncation": self.model.trunc}
 
-    def row_options(self) -> Mapping[str, Any]:
+    def row_options(self) -> dict[str, Any]:
         if getattr(self.model, "offset", None) is None:
             return {}
         offset = np.zeros(len(self._kept))

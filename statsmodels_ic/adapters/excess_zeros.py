@@ -33,10 +33,10 @@ def read_inflated(model: Any) -> InflatedLikelihood:
 def read_hurdle(model: Any) -> HurdleLikelihood:
     """Of a hurdle model."""
     names = [*(f"zm_{name}" for name in exog_names(model.model1)), *exog_names(model.model2)]
-    distributions = (count_distribution(part.model_main) for part in (model.model2, model.model1))
+    first, second = (count_distribution(part.model_main) for part in (model.model1, model.model2))
     response, design, offset = model_arrays(model)
     zero, counts = (design * used for used in hurdle_columns(model))
-    return HurdleLikelihood(response, counts, offset, names, *distributions, zero)
+    return HurdleLikelihood(response, counts, offset, names, second, first, zero)
 
 
 def hurdle_columns(model: Any) -> list[Array]:

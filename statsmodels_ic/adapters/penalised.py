@@ -23,7 +23,6 @@ from ..numerics.tolerances import EXACT_RESIDUAL, ROUNDING, TRIMMED
 from ..registry import AdapterClass, adapts, ordinary_adapters
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
-from .core.regression import RegressionAdapter
 from .counts import CountAdapter, GeometricAdapter, TruncatedAdapter
 from .excess_zeros import HurdleAdapter, InflatedAdapter
 from .glm import DiscreteAdapter, SingleIndexAdapter
@@ -70,7 +69,7 @@ class DerivedAdapter(Adapter):
     restricted = True
 
     @cached_property
-    def plain(self) -> Adapter:
+    def plain(self) -> Any:
         """The adapter that an ordinary fit of the same model has."""
         return plain_adapter(self.results)
 
@@ -101,7 +100,6 @@ class PenalisedAdapter(DerivedAdapter):
             return _linear_point(self.plain, self.params)
         if isinstance(self.plain, SingleIndexAdapter):
             return _glm_point(self.plain, self.params)
-        assert isinstance(self.plain, RegressionAdapter)
         likelihood = self.plain.regression
         llf, score, information = likelihood.expand(likelihood.to_point(self.params))
         from_user = likelihood.coefficients.from_user

@@ -35,9 +35,10 @@ def quietly() -> Iterator[None]:
     category: Any = _OneThread("ThreadWarning", (Warning,), {"thread": threading.get_ident()})
     with _FITTING:
         warnings.filterwarnings("ignore", category=category)
-        filters: Any = warnings.filters
+        filters = warnings.filters
         try:
             yield
         finally:
-            for held in (filters, warnings.filters):  # they differ if one was swapped in
+            lists: list[Any] = [filters, warnings.filters]  # they differ if one was swapped in
+            for held in lists:
                 held[:] = [entry for entry in held if entry[2] is not category]

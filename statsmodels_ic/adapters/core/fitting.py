@@ -182,7 +182,8 @@ class FormulaFitter(NamedTuple):
             raise ICError(f"{gaps} Drop those rows, or leave out missing='raise'.")
 
         # Formulas with lags are evaluated on the whole frame, the others on the shared rows.
-        kept, fits = data.take(shared), {}
+        kept = data.take(shared)
+        fits: dict[str, Outcome] = {}
         with quietly():
             lags = {code for code in factors if reads_other_rows(kept, code, by_order=True)}
             alone = kept.alone(factors, drop_levels=True)

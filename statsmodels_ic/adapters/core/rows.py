@@ -238,7 +238,7 @@ class NewData:
             return for_new_rows(name, self._option(name, fitted), self.new, self.size)
         if self.new is None:
             return fitted
-        key = f"{name}=", *fingerprints(fitted[:, None])
+        key = f"{name}=", fingerprints(fitted[:, None])[0]
         if key not in self._built and isinstance(self.new, pd.DataFrame):
             self._built[key] = from_column(name, fitted, model.frame(), self.new)
         if self._built.get(key) is None:
