@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from ..numerics import Array, blocks, eigen, row_runs
+from ..numerics import TINY, Array, blocks, eigen, row_runs
 from ..numerics.tolerances import GRAM_CONDITION, ROUNDING, SPANS_CONSTANT
 from .base import Coefficients
 
@@ -66,7 +66,7 @@ def standardise(design: Array, constant: Array | None = None) -> Basis:
 
     # A combination that centring sends to zero is either redundant or the constant.
     levels = means @ null
-    strength = np.abs(levels) * norm**0.5 / np.maximum(sizes @ np.abs(null), 1e-300)
+    strength = np.abs(levels) * norm**0.5 / np.maximum(sizes @ np.abs(null), TINY)
     has_constant = bool((strength > SPANS_CONSTANT).any())
     if not has_constant:
         work[:] = design

@@ -12,6 +12,7 @@ from scipy import special
 from ..errors import DegenerateFitError
 from ..numerics import Array, jets, solve, weighted_gram
 from ..numerics.jets import Value
+from ..numerics.tolerances import EPSILON
 from .base import Coefficients, Likelihood, NullFit, flat_height
 from .basis import standardise
 from .extras import Gaps
@@ -22,6 +23,9 @@ from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, null_height
 from .single_index import SingleIndexLikelihood
 from .warped import WarpedLikelihood, gamma_warp
+
+EMPTY_GAP = 1e-12
+"""What statsmodels is given for the width of a category with no rows."""
 
 
 class CategoryLikelihood(RegressionLikelihood):
@@ -211,7 +215,7 @@ class OrderedLikelihood(CategoryLikelihood):
         cuts = np.cumsum([first, *np.exp(steps)])
         cuts = np.concatenate([[cuts[0] + BOUNDARY], cuts, [cuts[-1] - BOUNDARY]])
         cuts = cuts[np.searchsorted(self.observed, np.arange(self.levels - 1), side="right")]
-        return np.concatenate([slopes, cuts[:1], np.log(np.maximum(np.diff(cuts), 1e-12))])
+        return np.concatenate([slopes, cuts[:1], np.log(np.maximum(np.diff(cuts), EMPTY_GAP))])
 
     def _informations(self, point: Array) -> tuple[Array, Array]:
         """`information`, and that of the thresholds after the first."""
@@ -223,7 +227,7 @@ class OrderedLikelihood(CategoryLikelihood):
         density = np.exp(self.latent.log_pdf(cuts))
         shares = np.diff(np.exp(self.latent.log_cdf(cuts)), axis=1, prepend=0.0)
         shares = np.column_stack([shares, np.exp(self.latent.log_sf(cuts[:, -1]))])
-        inverse = 1 / np.maximum(shares, 1e-15)
+        inverse = 1 / np.maximum(shares, EPSILON)
         change = np.diff(density, axis=1, prepend=0.0, append=0.0)
         rows = np.bincount(which)
         beside = np.diag(rows @ (density[:, 1:] * density[:, :-1] * inverse[:, 1:-1]), 1)

@@ -18,6 +18,8 @@ OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
 """Gives the prior, at the Poisson end, the height ``sqrt(i / 2 pi)`` with information i = 1/2."""
 LARGEST_LOG_MEAN = 300.0
 """Here a count is surely above any limit, and further on the derivatives would overflow."""
+CORNER, NATIVE_CLIP = 1e-4, 1e-20
+"""Of the generalised Poisson's support: the width of its rounded edge, and statsmodels' floor."""
 LARGE_LOG_SIZE = math.log(1e5)
 """Beyond it, a difference of log gammas loses more digits than Stirling's series."""
 
@@ -188,8 +190,8 @@ class GeneralizedPoisson(CountDistribution):
         total = jets.exp(log_rate) + (1 - jets.exp(-log_spread)) * counts
         if (jets.plain(total) < 0.01).any():
             # statsmodels clips a single count at the edge of the support. Rounded off, the corner
-            # moves no value by more than 1e-4 and lets Newton's method converge.
-            clipped = jets.softplus(total * 1e4) * 1e-4 + 1e-20
+            # moves no value by more than `CORNER` and lets Newton's method converge.
+            clipped = jets.softplus(total * (1 / CORNER)) * CORNER + NATIVE_CLIP
             total = jets.where(counts == 1, clipped, total)
         return log_rate + (counts - 1) * jets.log(total) - total
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import linalg
 
-from ..numerics import LOG_2PI, Array, solve
+from ..numerics import LOG_2PI, TINY, Array, solve
 from .base import Block
 from .basis import Basis
 from .links import LOGISTIC, Latent
@@ -33,9 +33,6 @@ class Extra(Block):
     def __init__(self, names: Sequence[str], guess: Array | list[float]) -> None:
         self.names = self.param_names = names
         self.guess = np.asarray(guess)
-
-    def block(self) -> Block:
-        return self
 
     def from_params(self, params: Array) -> Array:
         """The coordinates of the values in ``params``."""
@@ -133,7 +130,7 @@ class Regression(Extra):
         self.intercept_prior, self.information = intercept_prior, information
         self._free = np.arange(len(names))
         if basis.rank < len(names):
-            scaled = basis.from_user / (np.linalg.norm(basis.from_user, axis=0) + 1e-300)
+            scaled = basis.from_user / (np.linalg.norm(basis.from_user, axis=0) + TINY)
             self._free = np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][: basis.rank])
             self.names = [names[place] for place in self._free]
 

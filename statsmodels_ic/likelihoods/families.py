@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from ..numerics import Array, finite, jets
+from ..numerics import TINY, Array, finite, jets
 from ..numerics.jets import LARGEST_EXPONENT, Jet, Value
 from . import count_distributions
 from .count_distributions import CountDistribution, Counts
@@ -102,7 +102,7 @@ class Family:
     def pearson_chi2(self, eta: Array) -> Any:
         """Pearson's statistic at scale 1."""
         mean = self.link.inverse(eta)
-        variance = np.maximum(self._variance(mean)[0], 1e-300)
+        variance = np.maximum(self._variance(mean)[0], TINY)
         return (self.response - mean) ** 2 / variance @ self.weights
 
     def constant(self, scale: Array) -> Array:
@@ -311,7 +311,7 @@ class Poisson(Family):
 
     def _row_kernel(self, mean: Array, eta: Array) -> Array:
         if self.link.power != 0:  # a mean of exactly 0 suits a count of 0
-            eta = np.log(np.where((mean == 0) & (self.response == 0), 1e-300, mean))
+            eta = np.log(np.where((mean == 0) & (self.response == 0), TINY, mean))
         return self.distribution.kernel(self.response, eta, *self.shape)
 
     def _variance(self, mean: Array) -> tuple[Array, Any]:

@@ -9,9 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import exact_fit
-from ..numerics import LOG_2PI, Array, Expansion, log_determinant, solve
+from ..numerics import LOG_2PI, Array, Expansion, eigen, log_determinant, solve
 from ..numerics.newton import Optimum
-from ..numerics.tolerances import CANCELLED_SQUARES, EXACT_RESIDUAL, NEAR_CONSTANT, SOLVED_SQUARES
+from ..numerics.tolerances import (
+    CANCELLED_SQUARES,
+    EXACT_RESIDUAL,
+    NEAR_CONSTANT,
+    ROUNDED_SQUARES,
+    SOLVED_SQUARES,
+)
 from .base import Coefficients, Likelihood, NullFit, flat_height, log_scale
 from .basis import Basis, standardise
 
@@ -31,16 +37,8 @@ class Whitened(NamedTuple):
         self, names: Names, stored: tuple[Array, Array] | None = None
     ) -> LinearLikelihood:
         """Solve the model with all of the columns."""
-        response, design, constant, n, log_jacobian = self
-        return LinearLikelihood(
-            response,
-            design,
-            names,
-            constant=constant,
-            n=n,
-            log_jacobian=log_jacobian,
-            stored=stored,
-        )
+        response, design, *rest = self
+        return LinearLikelihood(response, design, names, *rest, stored=stored)
 
 
 class LeastSquares(NamedTuple):
@@ -112,7 +110,6 @@ class LinearLikelihood(Likelihood):
         response: Array,
         design: Array,
         names: Names,
-        *,
         constant: Array | None = None,
         n: float | None = None,
         log_jacobian: float = 0.0,
@@ -150,7 +147,7 @@ class LinearLikelihood(Likelihood):
     def llf_gap(self, params: Array) -> float:
         """How far the log-likelihood at the user's `params` is below `llf`, beyond rounding."""
         gap = self.design @ (params - self.solution.params[:, 0])
-        rounding = 1e-18 if params.dtype == np.float64 else 1e-9
+        rounding = ROUNDED_SQUARES ** (1.0 if params.dtype == np.float64 else 0.5)
         excess = max(gap @ gap - rounding * self.squares[0], 0.0)
         return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
 
@@ -176,19 +173,14 @@ class LinearLikelihood(Likelihood):
         return Optimum(self.start, self.expand(self.start)._replace(value=self.llf))
 
     def loglike(self, points: Array) -> Array:
-        gap = points[:, :-1] - self.start[:-1]
-        rss = self.solution.rss[0, 0] + np.sum(gap @ self.gram * gap, axis=1)
-        log_variance = points[:, -1]
-        deviance = self.n * (LOG_2PI + log_variance) + rss * np.exp(-log_variance)
-        return self.log_jacobian - 0.5 * deviance
+        return self.gradient(points)[0]
 
     def gradient(self, points: Array) -> tuple[Array, Array]:
-        gap, precision = points[:, :-1] - self.start[:-1], np.exp(-points[:, -1:])
+        gap, precision = points[:, :-1] - self.start[:-1], np.exp(-points[:, -1])
         slopes = gap @ self.gram
-        rss = self.solution.rss[0, 0] + np.sum(gap * slopes, axis=1, keepdims=True)
-        return self.loglike(points), np.hstack(
-            [-precision * slopes, (precision * rss - self.n) / 2]
-        )
+        squares = precision * (self.solution.rss[0, 0] + np.sum(gap * slopes, axis=1))
+        values = self.log_jacobian - (self.n * (LOG_2PI + points[:, -1]) + squares) / 2
+        return values, np.column_stack([-precision[:, None] * slopes, (squares - self.n) / 2])
 
     def expand(self, point: Array) -> Expansion:
         points = np.atleast_2d(point)
@@ -216,20 +208,16 @@ class LinearLikelihood(Likelihood):
         params = params.reshape(len(inverse_gram), -1)
         residuals = self.response - self.design @ params
         rss, score = residuals.T @ residuals, self.design.T @ residuals
-        if not (
-            (inverse_gram @ score * score).sum(axis=0) <= SOLVED_SQUARES * rss.diagonal()
-        ).all():
+        gains = (inverse_gram @ score * score).sum(axis=0)
+        if not (gains <= SOLVED_SQUARES * rss.diagonal()).all():
             return None
         ones = inverse_gram @ (self.constant @ self.design)
         miss = self.constant - self.design @ ones
         distance = miss @ miss / self.constant_norm
-        if (
-            1e-18 < distance < NEAR_CONSTANT
-        ):  # too near to tell whether the design spans the constant
+        if ROUNDED_SQUARES < distance < NEAR_CONSTANT:  # too near to tell if it spans the constant
             return None
-        return LeastSquares(
-            params, inverse_gram, ones if distance <= 1e-18 else None, len(params), rss
-        )
+        is_spanned = distance <= ROUNDED_SQUARES
+        return LeastSquares(params, inverse_gram, ones if is_spanned else None, len(params), rss)
 
     def _solve(self) -> LeastSquares:
         basis = self.basis
@@ -246,19 +234,13 @@ class LinearLikelihood(Likelihood):
         return LeastSquares(params, inverse_gram, ones, basis.rank, residuals.T @ residuals)
 
     def _require_residuals(self) -> None:
-        size = np.sqrt(self.squares)
-        rss = self.solution.rss
-        if np.count_nonzero(
-            rss.diagonal() < CANCELLED_SQUARES * self.squares
-        ):  # large terms may have cancelled
+        size, rss = np.sqrt(self.squares), self.solution.rss
+        if np.count_nonzero(rss.diagonal() < CANCELLED_SQUARES * self.squares):
             size = size + np.linalg.norm(self.design, axis=0) @ np.abs(self.solution.params) / 50
         spread = np.sqrt(rss.diagonal())
         if self.n <= self.solution.rank or np.count_nonzero(spread <= EXACT_RESIDUAL * size):
             raise exact_fit()
-        if (
-            self.responses > 1
-            and np.linalg.eigvalsh(rss / np.outer(spread, spread))[0] < EXACT_RESIDUAL
-        ):
+        if self.responses > 1 and eigen(rss / np.outer(spread, spread))[0][0] < EXACT_RESIDUAL:
             raise exact_fit()
 
 

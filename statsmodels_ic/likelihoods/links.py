@@ -12,6 +12,9 @@ from scipy import special
 from ..numerics import LOG_2PI, Array, jets
 from ..numerics.jets import Value
 
+STEP = 1e-3
+"""For differences of a latent density."""
+
 
 @dataclass(frozen=True, eq=False)
 class Latent:
@@ -51,7 +54,8 @@ def scipy_latent(distribution: Any) -> Latent:
         return known
 
     def slope(x: Array) -> Array:
-        return np.nan_to_num((distribution.logpdf(x + 1e-3) - distribution.logpdf(x - 1e-3)) / 2e-3)
+        change = distribution.logpdf(x + STEP) - distribution.logpdf(x - STEP)
+        return np.nan_to_num(change / (2 * STEP))
 
     return Latent(distribution, distribution.logcdf, distribution.logsf, distribution.logpdf, slope)
 

@@ -22,6 +22,7 @@ from ..numerics.tolerances import (
     FLAT_LOADING,
     LEVEL_GAIN,
     RIDGE,
+    SEPARATING_SHARE,
     STALLED_GAIN,
 )
 
@@ -255,7 +256,7 @@ def separating_terms(coefficients: Coefficients, directions: Array) -> str:
     """Name the columns that move along working `directions`, shape (coefficients, count)."""
     spread = np.linalg.norm(coefficients.from_user[coefficients.intercepts :], axis=0)
     movement = np.linalg.norm(coefficients.to_user @ directions, axis=1) * spread
-    moving = np.flatnonzero(movement > 1e-3 * movement.max()).tolist()
+    moving = np.flatnonzero(movement > SEPARATING_SHARE * movement.max()).tolist()
     return ", ".join(coefficients.names[column] for column in moving) or "the intercept"
 
 

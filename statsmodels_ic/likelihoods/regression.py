@@ -26,7 +26,6 @@ from .base import Block, Coefficients, Likelihood, NullFit, flat_height
 from .basis import Basis
 from .maximum import (
     BOUNDARY,
-    LEVELS,  # noqa: F401
     VAGUE,
     Restart,
     flat_directions,

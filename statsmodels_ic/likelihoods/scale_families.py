@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from ..errors import exact_fit
-from ..numerics import LOG_2PI, Array, blocks
+from ..numerics import LOG_2PI, TINY, Array, blocks
 from ..numerics.newton import maximise_numerically
-from ..numerics.tolerances import EXACT_DEVIANCE, NEWTON_GAIN
+from ..numerics.tolerances import EXACT_DEVIANCE, EXACT_SQUARES, NEWTON_GAIN
 from .families import SCALE_STEP, Family
 from .links import Link
 
@@ -37,7 +37,7 @@ class ScaleFamily(Family):
     def require_residuals(self, kernel: float) -> None:
         """Raise `DegenerateFitError` if the deviance at this value of the kernel is rounding."""
         magnitude = self.weights @ np.abs(self.response) ** (2 - self.power)
-        if -kernel <= (1e-22 if self.power in (0, 3) else EXACT_DEVIANCE) * magnitude:
+        if -kernel <= (EXACT_SQUARES if self.power in (0, 3) else EXACT_DEVIANCE) * magnitude:
             raise exact_fit()
 
     def log_scale_information(self, scale: float) -> float:
@@ -216,7 +216,7 @@ class Tweedie(NumericalScaleFamily):
 
     def _row_kernel(self, mean: Array, eta: Array) -> Array:
         one, two = 1 - self.power, 2 - self.power
-        floor = np.where(mean >= 0, np.maximum(mean, 1e-300), np.nan)
+        floor = np.where(mean >= 0, np.maximum(mean, TINY), np.nan)
         falling = floor**one
         return falling * (self.response / one - floor / two) - self._saturated
 

@@ -16,6 +16,8 @@ LogDensity = Callable[[Array], Array]
 """Maps points, shape (draws, K), to values, shape (draws,); -inf outside the support."""
 
 LOG_2PI = float(np.log(2 * np.pi))
+TINY = 1e-300
+"""Keeps a divisor or the argument of a log from being zero."""
 BLOCK_CELLS = 1 << 16
 """Size of a temporary array that stays in the processor's cache."""
 WIDE = 64
@@ -46,9 +48,6 @@ def weighted_gram(columns: Array, weights: Array) -> Array:
     for rows in blocks(len(columns), min(columns.shape[1], WIDE)):
         gram += _product(own := columns[rows], own, weights[rows])
     return gram
-
-
-weighted_grams = weighted_gram
 
 
 def weighted_sum(columns: Array, weights: Array) -> Array:

@@ -9,7 +9,7 @@ from scipy.linalg import lapack
 
 from . import stacks
 from .arrays import Array
-from .tolerances import LEAST_PIVOT
+from .tolerances import LEAST_PIVOT, NO_VARIATION
 
 
 def eigen(matrix: Array) -> tuple[Array, Array]:
@@ -92,7 +92,7 @@ def positive_definite(matrix: Array) -> Array:
     unit[unit == 0] = 1.0
     scale = np.outer(unit, unit)
     values, vectors = np.linalg.eigh(matrix / scale)
-    return (vectors * np.maximum(np.abs(values), 1e-12)) @ vectors.T * scale
+    return (vectors * np.maximum(np.abs(values), NO_VARIATION)) @ vectors.T * scale
 
 
 def cholesky_solve(matrices: Array, right: Array) -> tuple[Array, Array]:

@@ -1,24 +1,65 @@
-"""Newton's method, for one problem or a batch of them, and the record of where it stopped."""
+"""Newton's method for one log density or a batch, on exact expansions or on differences."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from ..flags import FitFlag
-from .arrays import Array, LogDensity, finite
-from .expansions import Expansion, finite_expansion
+from .arrays import TINY, Array, LogDensity, finite
 from .linalg import cholesky_solve, positive_definite, solve
 from .tolerances import EQUAL_MAXIMA, FLAT_LOADING, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
 
 LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
 """The fractions of a step that are tried in turn."""
+STEP_WIDTHS = 0.02
+"""The step of a central difference, as a share of the density's width."""
+STEP = 1e-3
+"""For differences in coordinates whose priors are standard normal."""
 
-BatchDensity = Callable[[Array, Array], Array]
-BatchExpand = Callable[[Array, Array], Expansion]
+
+class Expansion(NamedTuple):
+    """A log density to second order. `curvature` is minus the Hessian.
+
+    For a batch of points, each field has a leading axis that runs over them.
+    """
+
+    value: Any
+    gradient: Array
+    curvature: Array
+
+    @classmethod
+    def stack(cls, expansions: Iterable[Expansion]) -> Expansion:
+        """The batch of some single expansions."""
+        return cls(*map(np.array, zip(*expansions, strict=True)))
+
+    def as_batch(self) -> Expansion:
+        """A single expansion as a batch of one."""
+        return Expansion(
+            np.array([self.value], dtype=float), self.gradient[None], self.curvature[None]
+        )
+
+    def take(self, members: Any) -> Expansion:
+        """Some members of a batch, or one."""
+        return Expansion(self.value[members], self.gradient[members], self.curvature[members])
+
+    def put(self, members: Any, new: Expansion) -> None:
+        """Replace some members of a batch, in place."""
+        self.value[members], self.gradient[members], self.curvature[members] = new
+
+    def plus(self, other: Expansion) -> Expansion:
+        return Expansion(self[0] + other[0], self[1] + other[1], self[2] + other[2])
+
+    def is_finite(self) -> Any:
+        """Whether all the numbers are finite, for each member of a batch."""
+        if self.gradient.ndim == 1:
+            return math.isfinite(self.value + self.gradient.sum() + self.curvature.sum())
+        return np.isfinite(self.value + self.gradient.sum(-1) + self.curvature.sum((-1, -2)))
 
 
 class Optimum(NamedTuple):
@@ -71,6 +112,10 @@ class Optimum(NamedTuple):
         self.expansion.put(members, new.expansion.take(chosen))
 
 
+BatchDensity = Callable[[Array, Array], Array]
+BatchExpand = Callable[[Array, Array], Expansion]
+
+
 def newton_step(expansion: Expansion) -> tuple[Array, Any]:
     """The step to the maximum of a quadratic, or of each of a batch, and the gain it promises.
 
@@ -80,14 +125,10 @@ def newton_step(expansion: Expansion) -> tuple[Array, Any]:
     if gradient.ndim == 1:
         step = solve(positive_definite(curvature), gradient)
         return step, 0.5 * float(gradient @ step)
-    if len(gradient) == 1:
-        step, gain = newton_step(expansion.take(0))
-        return step[None], np.array([gain])
-    steps, irregular = np.empty_like(gradient), range(len(gradient))
+    steps, regular = np.empty_like(gradient), np.zeros(len(gradient), dtype=bool)
     if len(gradient) > max(gradient.shape[1], 1):
         steps, regular = cholesky_solve(curvature, gradient)
-        irregular = np.flatnonzero(~regular)  # type: ignore[assignment]
-    for member in irregular:
+    for member in np.flatnonzero(~regular):
         steps[member] = solve(positive_definite(curvature[member]), gradient[member])
     return steps, 0.5 * (gradient * steps).sum(axis=1)
 
@@ -97,7 +138,7 @@ def maximise_batch(
     expand: BatchExpand,
     starts: Array,
     *,
-    tolerance: float | Callable[[Array], Array] = NEWTON_GAIN,
+    tolerance: float = NEWTON_GAIN,
     max_steps: int = 200,
     first: Expansion | None = None,
 ) -> Optimum:
@@ -111,8 +152,7 @@ def maximise_batch(
         point is expanded, which is faster where full steps seldom fail.
     starts : ndarray
         Shape (members, K).
-    tolerance : float or callable
-        A function gives each member's tolerance from its value.
+    tolerance : float
     max_steps : int
     first : Expansion, optional
         The expansions at `starts`, if they are known.
@@ -121,22 +161,14 @@ def maximise_batch(
     state = Expansion(*map(np.array, first or expand(points, members)))
     converged, active = np.zeros(len(points), dtype=bool), members[state.is_finite()]
     for remaining in range(max_steps, -1, -1):
-        if not len(active):
+        steps, gains = newton_step(state if len(active) == len(points) else state.take(active))
+        converged[active], going = gains < tolerance, gains >= tolerance
+        if not (remaining and len(active := active[going])):
             break
-        here = state if len(active) == len(points) else state.take(active)
-        steps, gains = newton_step(here)
-        going = gains >= (tolerance(here.value) if callable(tolerance) else tolerance)
-        converged[active] = ~going & np.isfinite(gains)
-        if not (remaining and (count := np.count_nonzero(going))):
-            break
-        if count < len(active):
-            active, steps, gains = active[going], steps[going], gains[going]
-        stuck = _advance(density, expand, points, state, active, steps)
-        if np.count_nonzero(stuck):  # at the edge of the support, or within rounding of the maximum
-            converged[active[stuck]] = gains[stuck] < STALLED_GAIN
-            active = active[~stuck]
-        if density is not None:
-            active = active[state.is_finite()[active]]
+        stuck = _advance(density, expand, points, state, active, steps[going])
+        # That is at the edge of the support, or within rounding of the maximum.
+        converged[active[stuck]] = gains[going][stuck] < STALLED_GAIN
+        active = active[~stuck & (density is None or state.is_finite()[active])]
     return Optimum(points, state, np.where(converged, 0, FitFlag.UNCONVERGED.value))
 
 
@@ -161,16 +193,6 @@ def maximise(
         max_steps=max_steps,
         first=first.as_batch(),
     ).take(0)
-
-
-def maximise_numerically(
-    density: LogDensity, start: Array, step: float, tolerance: float
-) -> Optimum:
-    """`maximise` by central differences of one `step`, for coordinates of order 1."""
-    steps = np.full(len(start), step)
-    return maximise(
-        density, lambda point: finite_expansion(density, point, steps), start, tolerance=tolerance
-    )
 
 
 def preference(value: Any, converged: Any) -> Any:
@@ -202,29 +224,74 @@ def _advance(
     steps: Array,
 ) -> Array:
     """Move the `active` members up along their steps, in place. Give those that cannot move."""
-    stuck, members = np.ones(len(active), dtype=bool), active
+    stuck = np.ones(len(active), dtype=bool)
     for length in LENGTHS:
-        own = members if len(members) < len(points) else slice(None)  # a view is faster
-        trials = points[own] + length * steps
+        members = active[stuck]
+        trials = points[members] + length * steps[stuck]
         if density is None:
             there = expand(trials, members)
-            better = there.is_finite() & (there.value > state.value[own])
+            better = there.is_finite() & (there.value > state.value[members])
+            state.put(members[better], there.take(better))
         else:
-            better = density(trials, members) > state.value[own]
-        is_last = np.count_nonzero(better) == len(better)
-        kept, own = (slice(None), own) if is_last else (better, members[better])
-        points[own], stuck[stuck] = trials[kept], ~better
-        if density is None:
-            state.put(own, there.take(kept))
-        if is_last:
+            better = density(trials, members) > state.value[members]
+        points[members[better]], stuck[stuck] = trials[better], ~better
+        if better.all():
             break
-        members, steps = members[~better], steps[~better]
     if density is not None and len(moved := active[~stuck]):
         state.put(moved, expand(points[moved], moved))
     return stuck
 
 
-STEP = 1e-3
+# Without exact derivatives
+
+
+def difference_steps(density: LogDensity, point: Array, guess: Array | None = None) -> Array:
+    """Steps of about `STEP_WIDTHS` along each axis, whatever its units."""
+    steps = 1e-3 * np.where(point == 0, 1.0, np.abs(point)) if guess is None else guess
+    for _ in range(30):
+        values = density(np.vstack([point, point + np.diag(steps), point - np.diag(steps)]))
+        with np.errstate(invalid="ignore"):
+            drop = np.abs(2 * values[0] - values[1:].reshape(2, -1).sum(axis=0))
+        factor = (STEP_WIDTHS / np.sqrt(np.nan_to_num(drop, nan=np.inf) + TINY)).clip(0.01, 100)
+        steps = steps * factor
+        if (np.abs(np.log(factor)) < 2).all():
+            break
+    return steps
+
+
+def finite_expansion(density: LogDensity, point: Array, steps: Array) -> Expansion:
+    """Expand `density` by central differences, from one call on ``K^2 + K + 1`` points.
+
+    If it gives an array for each point, the axes of that array lead those of the result.
+    """
+    size, (moves, slots, factors) = len(point), _stencil(len(point))
+    values, count = density(point + moves * steps), len(moves) // 2
+    values = values.transpose(*range(1, values.ndim), 0)
+    up, down = values[..., 1 : count + 1], values[..., count + 1 :]
+    with np.errstate(invalid="ignore"):
+        drop = 2 * values[..., :1] - up - down
+        cross = drop.take(slots, axis=-1) - (drop[..., :size, None] + drop[..., None, :size])
+        gradient = (up - down)[..., :size] / (2 * steps)
+    return Expansion(values[..., 0][()], gradient, cross * (factors / (steps[:, None] * steps)))
+
+
+@lru_cache(maxsize=32)
+def _stencil(size: int) -> tuple[Array, Array, Array]:
+    """The moves in steps; then for each entry of the curvature, its move and its factor."""
+    axes, (first, second) = np.eye(size, dtype=np.int8), np.triu_indices(size, 1)
+    moves, slots = np.vstack([axes, axes[first] + axes[second]]), np.diag(np.arange(size))
+    slots[first, second] = slots[second, first] = np.arange(size, len(moves))
+    return np.vstack([np.zeros((1, size), np.int8), moves, -moves]), slots, 0.5 - 1.5 * axes
+
+
+def maximise_numerically(
+    density: LogDensity, start: Array, step: float, tolerance: float
+) -> Optimum:
+    """`maximise` by central differences of one `step`, for coordinates of order 1."""
+    steps = np.full(len(start), step)
+    return maximise(
+        density, lambda point: finite_expansion(density, point, steps), start, tolerance=tolerance
+    )
 
 
 def find_modes(density: LogDensity, size: int, starts: int) -> Array:

@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 
-from .arrays import Array, blocks
+from .arrays import TINY, Array, blocks
+from .tolerances import EPSILON
 
 CHUNK_CELLS = 1 << 18
 """The most cells in a stack that is worked on at once."""
@@ -66,14 +67,14 @@ def cholesky(stack: Array) -> Array:
 
     A pivot that is lost in rounding is raised, so that one bad matrix does not stop the rest.
     """
-    sizes = np.abs(diagonals(stack)) + 1e-300
+    sizes = np.abs(diagonals(stack)) + TINY
     pivots = np.empty_like(sizes)
     for j in range(len(stack)):
         column = stack[j:, j]
         if j:
             column -= np.einsum("ikb,kb->ib", stack[j:, :j], stack[j, :j])
         pivots[j] = column[0]
-        np.maximum(column[0], 1e-15 * sizes[j], out=column[0])
+        np.maximum(column[0], EPSILON * sizes[j], out=column[0])
         column /= np.sqrt(column[0])
     return (pivots / sizes).min(axis=0, initial=1.0)
 

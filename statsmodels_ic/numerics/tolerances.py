@@ -19,6 +19,8 @@ FLAT_CURVATURE = 1e-6
 """The curvature for each observation, in standardised coordinates, below which it is flat."""
 FLAT_LOADING = 0.05
 """A coordinate with less of a part in the flat directions stays finite."""
+SEPARATING_SHARE = 1e-3
+"""A column that moves by less than this share of the fastest is not named as separating."""
 REGRESSION_GAIN = 1e-8
 """`NEWTON_GAIN` for a model whose other parameters are found together with its coefficients."""
 RIDGE = 1e-9
@@ -49,6 +51,8 @@ LEVEL_GAIN = 1e-7
 
 # Linear algebra
 
+EPSILON = 1e-15
+"""A few units in the last place of 1: the floor of a relative pivot, or of a probability."""
 ROUNDING = 1e-13
 """A combination of columns counts as zero below this fraction of the columns' own sizes."""
 SPANS_CONSTANT = 1e-8
@@ -232,10 +236,12 @@ SMALL_ROOT, ZERO_ROOT_LOSS = 0.05, 1e-7
 """A root of a variance below the first is zero if that lowers llf by less than the second."""
 LEAST_EXCESS = 1e-9
 """The least variance over mean, less 1, of a negative binomial."""
-EXACT_DEVIANCE = 1e-14
-"""A deviance below this share of its terms' size is rounding error."""
+EXACT_DEVIANCE, EXACT_SQUARES = 1e-14, 1e-22
+"""A deviance below this share of its terms' size is rounding; the second is for squares."""
 CANCELLED_SQUARES = 1e-12
 """Residual squares below this share of the response's may come from large terms that cancel."""
+ROUNDED_SQUARES = 1e-18
+"""A share of a sum of squares that rounding may leave; in single precision, its root."""
 SOLVED_SQUARES = 1e-13
 """A stored solution is used if a step would take less than this share of its residual squares."""
 NEAR_CONSTANT = 1e-6

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import sparse
 
 from ...numerics import Array, blocks
-from ...numerics.arrays import Gram, weighted_grams
+from ...numerics.arrays import Gram, weighted_gram
 from .prediction import quadratic_forms
 
 if TYPE_CHECKING:
@@ -112,13 +112,13 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
     units = np.linalg.norm(rows.design, axis=0) + 1e-300
     design, (count, width) = rows.design / units, rows.design.shape
     pairs = held[:, :, None] & held[:, None]
-    gram = design.T @ design if rows.weights is None else weighted_grams(design, rows.weights)
+    gram = design.T @ design if rows.weights is None else weighted_gram(design, rows.weights)
     bread = np.linalg.inv(np.where(pairs, gram, np.eye(width))) * pairs
     scores, correction = rows.scores, count / (count - held.sum(axis=1))[:, None, None]
     if kind in ("hc0", "hc1", "hc2", "hc3"):
         power = int(kind[2]) if rows.weights is None else 0  # elsewhere all of them are HC0
         unexplained = (1 - quadratic_forms(bread, design)) ** (power - 1) if power > 1 else 1.0
-        meat = weighted_grams(design, scores**2 / unexplained) * (correction if power == 1 else 1)
+        meat = weighted_gram(design, scores**2 / unexplained) * (correction if power == 1 else 1)
     elif kind == "cluster":
         codes = list(cluster_codes(options["groups"]).T)
         if len(codes) == 2:  # less what both ways count
@@ -152,7 +152,7 @@ def _clustered(design: Array, scores: Array, codes: Array) -> Array:
 
 def _autocorrelated(design: Array, scores: Array, window: Array) -> Array:
     """The weighted sum of the scores' products at each lag."""
-    meat = window[0] * weighted_grams(design, scores**2)
+    meat = window[0] * weighted_gram(design, scores**2)
     for lag, weight in enumerate(window[1 : len(design)], 1):
         lagged = Gram(design[lag:], design[:-lag], len(scores))(scores[:, lag:] * scores[:, :-lag])
         meat += weight * (lagged + lagged.swapaxes(1, 2))
