@@ -12,7 +12,7 @@ from scipy import special
 from ..errors import DegenerateFitError
 from ..numerics import Array, jets, solve, weighted_gram
 from ..numerics.jets import Value
-from ..numerics.tolerances import EPSILON
+from ..numerics.tolerances import EPSILON, ON_BOUND
 from .base import Coefficients, Likelihood, NullFit, flat_height
 from .basis import standardise
 from .extras import Gaps
@@ -23,9 +23,6 @@ from .objective import Index, Rows, RowSum
 from .regression import RegressionLikelihood, null_height
 from .single_index import SingleIndexLikelihood
 from .warped import WarpedLikelihood, gamma_warp
-
-EMPTY_GAP = 1e-12
-"""What statsmodels is given for the width of a category with no rows."""
 
 
 class CategoryLikelihood(RegressionLikelihood):
@@ -215,7 +212,7 @@ class OrderedLikelihood(CategoryLikelihood):
         cuts = np.cumsum([first, *np.exp(steps)])
         cuts = np.concatenate([[cuts[0] + BOUNDARY], cuts, [cuts[-1] - BOUNDARY]])
         cuts = cuts[np.searchsorted(self.observed, np.arange(self.levels - 1), side="right")]
-        return np.concatenate([slopes, cuts[:1], np.log(np.maximum(np.diff(cuts), EMPTY_GAP))])
+        return np.concatenate([slopes, cuts[:1], np.log(np.maximum(np.diff(cuts), ON_BOUND))])
 
     def _informations(self, point: Array) -> tuple[Array, Array]:
         """`information`, and that of the thresholds after the first."""

@@ -11,15 +11,13 @@ from scipy import special
 
 from ..numerics import Array, jets
 from ..numerics.jets import Value
-from ..numerics.tolerances import TAIL_DIGITS, WHOLE_NUMBER
+from ..numerics.tolerances import CORNER, NATIVE_CLIP, TAIL_DIGITS, WHOLE_NUMBER
 from .extras import Dispersion, Extra, Overdispersion
 
 OVERDISPERSION_SCALE = math.sqrt(4 * math.pi)
 """Gives the prior, at the Poisson end, the height ``sqrt(i / 2 pi)`` with information i = 1/2."""
 LARGEST_LOG_MEAN = 300.0
 """Here a count is surely above any limit, and further on the derivatives would overflow."""
-CORNER, NATIVE_CLIP = 1e-4, 1e-20
-"""Of the generalised Poisson's support: the width of its rounded edge, and statsmodels' floor."""
 LARGE_LOG_SIZE = math.log(1e5)
 """Beyond it, a difference of log gammas loses more digits than Stirling's series."""
 

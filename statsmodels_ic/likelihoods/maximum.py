@@ -6,8 +6,8 @@ move. They include the first coordinate of each block. One fit is a batch of one
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from ..flags import FitFlag
 from ..numerics import Array, Expansion, eigen
 from ..numerics.linalg import cholesky_solve
-from ..numerics.newton import Optimum, maximise_batch, preference
+from ..numerics.newton import Optimum, maximise_batch
 from ..numerics.tolerances import (
     EQUAL_MAXIMA,
     FLAT_CURVATURE,
@@ -71,81 +71,82 @@ def maximise_within(
     Optimum
         Of working points. Their expansions are along the `axes`.
     """
-    models, every = _SubModels(likelihood, axes), np.arange(len(starts))
-    first = first or models.expand(models.coordinates(starts, every), every)
-    found = models.nearest_maxima(starts, every, first)
+    models, every = SubModels(likelihood, axes), np.arange(len(starts))
+    first = first or models.expand(models.coordinates(starts))
+    found = models.nearest_maxima(starts, first)
     for start in further:
         models.keep_better(found, every, np.tile(start, (len(every), 1)), -EQUAL_MAXIMA)
     if thorough:
         # A maximum that is flat, or far above its start, may be a plateau below the true one.
-        doubt = ~(found.converged & (found.value - first.value < 1)) | models.is_unsure(found)
-        doubt |= bool(len(further))
-        if axes is not None:  # a fit's own estimate is a better guide than a sub-model's start
-            doubt |= likelihood.hidden_modes or likelihood.levels_off()
-        if len(members := every[doubt]):
+        is_sure = found.converged & (found.value - first.value < 1) & models.is_regular(found)
+        # Where it is not concave, only a fit's own estimate is a fair guide to the highest.
+        is_rough = axes is not None and (likelihood.hidden_modes or likelihood.levels_off())
+        if len(members := every if is_rough or len(further) else every[~is_sure]):
             members = members[(starts[members] != likelihood.guess).any(axis=1)]
             guesses = np.tile(likelihood.guess, (len(members), 1))
             models.keep_better(found, members, guesses, -EQUAL_MAXIMA)
-        for members, again in models.restarts(found):
+        errors = standard_errors(found.curvature, axes) if models.vanishing else 0 * found.point
+        for members, again in likelihood.restarts(found.point, found.value, errors):
             models.keep_better(found, members, again, STALLED_GAIN)
-    found.flags[:] |= infinity_flags(likelihood.coefficients, models.flat_loadings(found))
+    main, loadings = likelihood.coefficients, models.flat_loadings(found)
+    slopes, others = np.split(loadings, [main.intercepts, main.size], axis=1)[1:]
+    found.flags[slopes.sum(axis=1) > FLAT_LOADING**2] |= FitFlag.SEPARATED.value
+    found.flags[others.sum(axis=1) > FLAT_LOADING**2] |= FitFlag.BOUNDARY.value
     return found
 
 
-class _SubModels:
-    """A likelihood along the axes of each model. `members` are the numbers of some of these."""
+class SubModels(NamedTuple):
+    """A likelihood along the `axes` of each of some models."""
 
-    def __init__(self, likelihood: Likelihood, axes: Array | None) -> None:
-        self.likelihood, self.axes = likelihood, axes
-        self.vanishing = [where for block, where in likelihood.block_slices if block.vanishes]
+    likelihood: Likelihood
+    axes: Array | None
 
-    def coordinates(self, points: Array, members: Array) -> Array:
-        return points if self.axes is None else (points[:, None] @ self.axes[members])[:, 0]
+    @property
+    def vanishing(self) -> list[slice]:
+        return [where for block, where in self.likelihood.block_slices if block.vanishes]
 
-    def points(self, coordinates: Array, members: Array) -> Array:
-        if self.axes is None:
-            return coordinates
-        return (self.axes[members] @ coordinates[..., None])[..., 0]
+    def take(self, members: Array) -> SubModels:
+        return self if self.axes is None else SubModels(self.likelihood, self.axes[members])
 
-    def expand(self, coordinates: Array, members: Array) -> Expansion:
-        value, gradient, curvature = self.likelihood.expand(self.points(coordinates, members))
+    def coordinates(self, points: Array) -> Array:
+        return points if self.axes is None else (points[:, None] @ self.axes)[:, 0]
+
+    def points(self, coordinates: Array) -> Array:
+        return coordinates if self.axes is None else (self.axes @ coordinates[..., None])[..., 0]
+
+    def expand(self, coordinates: Array) -> Expansion:
+        value, gradient, curvature = self.likelihood.expand(self.points(coordinates))
         if self.axes is not None:
-            curvature = self.axes[members].swapaxes(1, 2) @ curvature @ self.axes[members]
-        return Expansion(value, self.coordinates(gradient, members), curvature)
+            curvature = self.axes.swapaxes(1, 2) @ curvature @ self.axes
+        return Expansion(value, self.coordinates(gradient), curvature)
 
-    def newton(
-        self, starts: Array, members: Array, max_steps: int, first: Expansion | None = None
-    ) -> Optimum:
+    def newton(self, starts: Array, max_steps: int, first: Expansion | None = None) -> Optimum:
         """One run of Newton's method from working points."""
-        own = self.coordinates(starts, members)
+        own = self.coordinates(starts)
         ridge = Expansion(0.0, np.zeros(1), self.likelihood.ridge * np.eye(own.shape[1]))
         found = maximise_batch(
             None,
-            lambda at, places: self.expand(at, members[places]).plus(ridge),
+            lambda at, members: self.take(members).expand(at).plus(ridge),
             own,
             tolerance=self.likelihood.tolerance,
             max_steps=max_steps,
             first=first and first.plus(ridge),
         )
         found.curvature[:] -= ridge.curvature
-        return found._replace(point=self.points(found.point, members))
+        return found._replace(point=self.points(found.point))
 
-    def nearest_maxima(
-        self, starts: Array, members: Array, first: Expansion | None = None
-    ) -> Optimum:
+    def nearest_maxima(self, starts: Array, first: Expansion | None = None) -> Optimum:
         """The method is slow near a boundary and cannot leave one, so it tries other `LEVELS`."""
-        found = self.newton(starts, members, FIRST_STEPS if self.vanishing else STEPS, first)
-        size = self.likelihood.size
+        likelihood, size = self.likelihood, self.likelihood.size
+        found = self.newton(starts, FIRST_STEPS if self.vanishing else STEPS, first)
         going = np.flatnonzero(~found.converged | bool(self.vanishing))
-        for _ in range(RUNS):
+        for _ in range(RUNS if len(going) else 0):
             going = going[~found.converged[going] | is_flat(found.curvature[going], size)]
-            moved, points = leave_boundaries(
-                self.likelihood, found.point[going], found.value[going]
-            )
+            moved, points = leave_boundaries(likelihood, found.point[going], found.value[going])
             moved |= ~found.converged[going]
             if not len(going := going[moved]):
                 break
-            again = self.newton(points[moved], members[going], STEPS)
+            again = self.take(going).newton(points[moved], STEPS)
             gain = again.value - found.value[going]
             is_stalled = ~(gain > STALLED_GAIN)  # converged, levelled off along a ridge, or stuck
             again.flags[is_stalled & (gain > 0) & is_flat(again.curvature, size)] = 0
@@ -154,39 +155,29 @@ class _SubModels:
         return found
 
     def keep_better(self, found: Optimum, members: Array, starts: Array, margin: float) -> None:
-        """Start these `members` again, and keep the maxima that are better by the `margin`."""
+        """Start some `members` again, and keep the maxima that are better by the `margin`.
+
+        One that must be higher must also have converged.
+        """
         if len(members):
-            new = self.nearest_maxima(starts, members)
-            old = preference(found.value, found.converged)[members]
-            better = preference(new.value, new.converged) > old + margin
-            if margin > 0:
-                better &= new.converged
+            new = self.take(members).nearest_maxima(starts)
+            better = (new.rank > found.rank[members] + margin) & (new.converged | (margin < 0))
             found.put(members[better], new, better)
 
-    def is_unsure(self, found: Optimum) -> Array:
-        """Whether anything runs off to infinity, but a single parameter that may vanish."""
+    def is_regular(self, found: Optimum) -> Array:
+        """Whether nothing runs off to infinity, but single parameters that may vanish."""
         loadings = self.flat_loadings(found)
         loadings[:, [where.start for where in self.vanishing if where.stop == where.start + 1]] = 0
-        return loadings.sum(axis=1) > FLAT_LOADING**2
+        return loadings.sum(axis=1) <= FLAT_LOADING**2
 
     def flat_loadings(self, found: Optimum) -> Array:
         """The squared part that each working coordinate has in the flat directions."""
         size, loadings = self.likelihood.size, np.zeros(found.point.shape)
         members = np.flatnonzero(is_flat(found.curvature, size) & found.expansion.is_finite())
         if len(members):
-            values, squares = _spectrum(found.curvature[members], self.own_axes(members))
+            values, squares = _spectrum(found.curvature[members], self.take(members).axes)
             loadings[members] = np.sum(squares, axis=2, where=values < _least_curvature(size))
         return loadings
-
-    def restarts(self, found: Optimum) -> Iterator[Restart]:
-        """Those of the likelihood."""
-        errors = np.zeros(found.point.shape)
-        if self.vanishing and len(members := np.flatnonzero(found.expansion.is_finite())):
-            errors[members] = standard_errors(found.curvature[members], self.own_axes(members))
-        return self.likelihood.restarts(found.point, found.value, errors)
-
-    def own_axes(self, members: Array) -> Array | None:
-        return None if self.axes is None else self.axes[members]
 
 
 def standard_errors(curvatures: Array, axes: Array | None = None) -> Array:
@@ -197,7 +188,7 @@ def standard_errors(curvatures: Array, axes: Array | None = None) -> Array:
 
 def _spectrum(curvatures: Array, axes: Array | None) -> tuple[Array, Array]:
     """The eigenvalues, and the squared working coordinates of the eigenvectors."""
-    values, vectors = eigen(curvatures)
+    values, vectors = eigen(np.where(np.isfinite(curvatures), curvatures, 0.0))
     return values[:, None], (vectors if axes is None else axes @ vectors) ** 2
 
 
@@ -243,13 +234,6 @@ def flat_directions(curvature: Array, size: float) -> Array:
         return np.empty((len(curvature), 0))
     values, vectors = eigen(curvature)
     return vectors[:, values < _least_curvature(size)]
-
-
-def infinity_flags(main: Coefficients, loadings: Array) -> Array:
-    """Whether slopes run off to infinity, or other parameters, from their squared `loadings`."""
-    slopes = loadings[:, main.intercepts : main.size].sum(axis=1) > FLAT_LOADING**2
-    others = loadings[:, main.size :].sum(axis=1) > FLAT_LOADING**2
-    return slopes * FitFlag.SEPARATED.value | others * FitFlag.BOUNDARY.value
 
 
 def separating_terms(coefficients: Coefficients, directions: Array) -> str:

@@ -232,7 +232,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def finish(self, optimum: Optimum) -> Optimum:
         """A flat direction leads to infinity only if no informative row resists the move."""
         if not (optimum.converged or self.family.unbounded) and self.family.on_boundary().any():
-            optimum = best_optimum([optimum, self._maximum_at_edge()], lambda _: False)
+            optimum = best_optimum(optimum, self._maximum_at_edge())
         if not np.isfinite(optimum.value):
             raise not_at_maximum()
         point, flags, rank = optimum.point, optimum.flags & FitFlag.UNCONVERGED, self.basis.rank

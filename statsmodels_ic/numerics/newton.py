@@ -8,19 +8,16 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from ..flags import FitFlag
 from .arrays import TINY, Array, LogDensity, finite
 from .linalg import cholesky_solve, positive_definite, solve
-from .tolerances import EQUAL_MAXIMA, FLAT_LOADING, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
+from .tolerances import FLAT_LOADING, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
 
 LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
 """The fractions of a step that are tried in turn."""
 STEP_WIDTHS = 0.02
 """The step of a central difference, as a share of the density's width."""
-STEP = 1e-3
-"""For differences in coordinates whose priors are standard normal."""
 
 
 class Expansion(NamedTuple):
@@ -96,6 +93,11 @@ class Optimum(NamedTuple):
         flags = self.flags if isinstance(self.flags, np.ndarray) else int(self.flags)
         return flags & FitFlag.UNCONVERGED.value == 0
 
+    @property
+    def rank(self) -> Any:
+        """What maxima are compared on: of two about level, one that has converged is better."""
+        return finite(self.value) + NEAR_MAXIMA * self.converged
+
     def is_flat(self, where: slice) -> bool:
         """Whether any of these coordinates runs off to infinity."""
         return bool(self.flat.size and np.linalg.norm(self.flat[where]) > FLAT_LOADING)
@@ -131,6 +133,11 @@ def newton_step(expansion: Expansion) -> tuple[Array, Any]:
     for member in np.flatnonzero(~regular):
         steps[member] = solve(positive_definite(curvature[member]), gradient[member])
     return steps, 0.5 * (gradient * steps).sum(axis=1)
+
+
+def best_optimum(*found: Optimum) -> Optimum:
+    """The one of the highest `rank`."""
+    return max(found, key=lambda optimum: optimum.rank)
 
 
 def maximise_batch(
@@ -193,26 +200,6 @@ def maximise(
         max_steps=max_steps,
         first=first.as_batch(),
     ).take(0)
-
-
-def preference(value: Any, converged: Any) -> Any:
-    """What maxima are ranked on. Of two that are about level, one that has converged is better."""
-    return finite(value) + NEAR_MAXIMA * converged
-
-
-def best_optimum(attempts: Iterable[Optimum], is_settled: Callable[[Optimum], bool]) -> Optimum:
-    """The highest of `attempts`, which are made only until the best so far `is_settled`.
-
-    Of two that are equal the later is taken: far out in a tail Newton's method stalls.
-    """
-    best, rank = None, -np.inf
-    for new in attempts:
-        if (own := preference(new.value, new.converged)) + EQUAL_MAXIMA * new.converged >= rank:
-            best, rank = new, own
-        if best is not None and is_settled(best):
-            break
-    assert best is not None
-    return best
 
 
 def _advance(
@@ -292,32 +279,3 @@ def maximise_numerically(
     return maximise(
         density, lambda point: finite_expansion(density, point, steps), start, tolerance=tolerance
     )
-
-
-def find_modes(density: LogDensity, size: int, starts: int) -> Array:
-    """The distinct modes found, best first, of a posterior whose priors are standard normal."""
-    from scipy.stats import qmc
-
-    axes = STEP * np.eye(size + 1, size, -1)
-    first, second = np.triu_indices(size + 1)
-
-    def expand(points: Array, _: Array) -> Expansion:
-        """By forward differences, with the curvature of the prior as the least."""
-        moved = points[:, None] + axes[first] + axes[second]
-        values = np.empty((len(points), size + 1, size + 1))
-        values[:, first, second] = density(np.concatenate(moved)).reshape(len(points), -1)
-        values[:, second, first] = values[:, first, second]
-        slopes = (values[:, 1:] - values[:, :1]) / STEP
-        curvature = np.nan_to_num((slopes[:, :, :1] - slopes[:, :, 1:]) / STEP, posinf=0, neginf=0)
-        gradient = slopes[:, :, 0] + STEP / 2 * np.einsum("bii->bi", curvature)
-        sizes, vectors = np.linalg.eigh(curvature)
-        curvature = vectors * np.maximum(np.abs(sizes), 1.0)[:, None] @ vectors.swapaxes(1, 2)
-        return Expansion(values[:, 0, 0], gradient, curvature)
-
-    points = special.ndtri(qmc.Sobol(size, seed=0).random(starts))
-    found = maximise_batch(lambda at, _: density(at), expand, points, tolerance=0.003, max_steps=30)
-    values, modes = finite(found.value), np.empty((0, size))
-    for point, value in zip(found.point[np.argsort(-values)], -np.sort(-values), strict=True):
-        if value > values.max() - 6 and (np.abs(modes - point).max(axis=1) > 0.3).all():
-            modes = np.vstack([modes, point])
-    return modes[:6]

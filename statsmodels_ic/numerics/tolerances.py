@@ -212,6 +212,8 @@ PRIOR_EIGENVALUE = 1e-14
 
 TAIL_DIGITS = 1e-7
 """A tail below this share of the whole has lost its digits in a subtraction."""
+CORNER, NATIVE_CLIP = 1e-4, 1e-20
+"""Of the generalised Poisson's support: the width of its rounded edge, and statsmodels' floor."""
 SAME_PREDICTOR = 1e-9
 """Rows whose values all differ by less share one value."""
 MODE_STEP, EXACT_MODE_STEP = 1e-3, 1e-6

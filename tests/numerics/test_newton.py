@@ -60,14 +60,14 @@ def test_a_stack_of_steps_leads_upwards_and_is_exact_where_concave():
     assert (gains > 0).all()
 
 
-def test_restarts_stop_once_settled_and_prefer_what_has_converged():
+def test_of_two_maxima_about_level_one_that_has_converged_is_preferred():
     def at(value, flags=0):
         return Optimum(np.zeros(1), Expansion(value, np.zeros(1), np.eye(1)), FitFlag(flags))
 
-    stalled, attempts = at(-1.0, FitFlag.UNCONVERGED), iter([at(-5.0), at(-1.0005), at(0.0)])
-    assert best_optimum([stalled, next(attempts)], lambda x: x.converged) is stalled
-    assert best_optimum([at(np.nan), stalled], lambda x: False) is stalled
-    assert best_optimum([stalled, *attempts], lambda x: x.converged).value == -1.0005
+    stalled = at(-1.0, FitFlag.UNCONVERGED)
+    assert best_optimum(stalled, at(-5.0)) is stalled
+    assert best_optimum(at(np.nan), stalled) is stalled
+    assert best_optimum(stalled, at(-1.0005)).value == -1.0005
 
 
 def test_flat_directions_are_those_without_curvature():

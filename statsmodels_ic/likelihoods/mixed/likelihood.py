@@ -204,7 +204,7 @@ class MixedLikelihood(Likelihood):
                     near = self.roots(rough.point)
                     near = near if near.any() else self.widened(near, ZERO_START)
                     further = self.maximise_from(near, REGRESSION_GAIN)
-                    best = best_optimum([best, further], lambda _: False)
+                    best = best_optimum(further, best)
             return self._on_boundary(best)
 
     @cached_property
