@@ -70,7 +70,7 @@ def search(
     method : {"laplace", "importance", "stored"}, optional
         How each evidence is computed.
     keep : str or list of str, optional
-        Terms that every model holds, with all that they need.
+        Terms that every model holds, with all that they need: a list, or as in ``"x + z"``.
     exclude : list of pairs of str, optional
         Terms that must not meet in a model.
     max_terms : int, optional

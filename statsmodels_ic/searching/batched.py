@@ -31,7 +31,7 @@ from .estimates import estimate, gives_fits_errors
 from .maxima import Maxima, Maximiser
 from .refits import RefitEngine
 from .space import any_of
-from .subspaces import Subspaces, find_predictors
+from .subspaces import Subspaces, find_equations
 
 SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
@@ -54,9 +54,9 @@ def likelihood_engine(refits: RefitEngine, coding: Coding, projected: Array) -> 
         facts, optimum = adapter.facts, likelihood.optimum
         if facts.k != len(optimum.point) or not abs(facts.llf - optimum.value) < LLF_TOLERANCE:
             return refits
-    if not (predictors := find_predictors(adapter, likelihood, design)):
+    if (equations := find_equations(adapter, likelihood, design)) is None:
         return refits
-    subspaces = Subspaces(likelihood, predictors, design, coding, term_set, projected)
+    subspaces = Subspaces(likelihood, equations, design, coding, term_set, projected)
     engine = LikelihoodEngine(likelihood, subspaces, refits, len(design.matrix))
     if isinstance(likelihood, FunctionLikelihood):  # only the names say what its parameters do
         half = ~term_set.needs[None, term_set.free].any(axis=2)
@@ -82,7 +82,7 @@ class LikelihoodEngine(Engine):
         self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
     ) -> None:
         self.likelihood, self.subspaces, self.refits = likelihood, subspaces, refits
-        self.n, self.names = refits.n, likelihood.names
+        self.n, self.names, self.owner = refits.n, likelihood.names, subspaces.user_owner
         self.to_user, self.origin = np.eye(len(self.names)), np.zeros(len(self.names))
         self.maximise = Maximiser(likelihood, subspaces)
         self._own_maxima: dict[bytes, Array | None] = {}
@@ -100,9 +100,9 @@ class LikelihoodEngine(Engine):
         if tier == Tier.REFIT:
             scores = self.refits.score_from(models, scoring, self.start)
         else:
-            scores, widths = Scores.blank(len(models)), self.subspaces.held(models).sum(axis=1)
+            scores, owner = Scores.blank(len(models)), self.subspaces.owner
             with np.errstate(all="ignore"):
-                for part in stacks.by_similar_width(widths - np.sum(self.subspaces.owner < 0)):
+                for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
                     scores.put(part, self._score(models[part], scoring, tier == Tier.ROUGH))
         scores.flag(self.subspaces.is_collinear(models, scores.k), FitFlag.COLLINEAR)
         return scores
@@ -139,8 +139,8 @@ class LikelihoodEngine(Engine):
 
     def _add_notes(self, scores: Scores, points: Array) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""
-        for block, place in self.maximise.vanishing:
-            for row in np.flatnonzero(points[:, place] < BOUNDARY / 2).tolist():
+        for block, loadings in self.maximise.vanishing:
+            for row in np.flatnonzero(points @ loadings < BOUNDARY / 2).tolist():
                 scores.add_note(row, f"{block.remark}: llf is its supremum")
         if remarks := getattr(self.likelihood, "remarks", None):
             for row, point in enumerate(points @ self.subspaces.basis.T):
@@ -233,9 +233,6 @@ class LikelihoodEngine(Engine):
         return float(np.nan_to_num(found.values - before, nan=1.0).max())
 
     # Estimates
-
-    def held_names(self, models: Array) -> Array:
-        return self.subspaces.held_names(models)
 
     def has_estimates(self, scoring: Scoring) -> bool:
         if not self.subspaces.is_sliced:

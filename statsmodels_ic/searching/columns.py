@@ -109,6 +109,8 @@ class Columns:
         For each other working column its free term, or -1 for a kept one. These come first.
     source : ndarray
         For each of them the column of `matrix` that it stands for.
+    user_owner : ndarray
+        Like `owner`, for the columns of `matrix`.
     root, targets : ndarray
         The other working columns and the targets, in orthonormal axes.
     levels : ndarray
@@ -131,16 +133,15 @@ class Columns:
         targets = matrix[:, :0] if targets is None else targets
         # The three codes index these arrays from their ends.
         kept = np.append(term_set.kept, [True, False, True])
+        is_shared = np.append(projected, [False, False, True])[terms]
         needs = np.zeros((len(kept), len(kept)), dtype=bool)
         needs[:-3, :-3] = term_set.needs
-        projected, codes = np.append(projected, [False, False, True]), np.arange(len(kept))
-        first, last = codes == codes[INTERCEPT], codes == codes[UNUSED]
-        rank = np.argsort(np.lexsort((needs.sum(axis=1), ~kept, ~projected, ~first, last)))
-        used = np.argsort(rank[terms], kind="stable")[: np.sum(terms != UNUSED)]
-        count = int(projected[terms].sum())
-        self.common, self.source, self.count = used[:count], used[count:], len(terms)
-        term, width = terms[self.source], len(self.source)
-        self.owner = np.where(kept, -1, np.cumsum(~kept) - 1)[term]
+        last_first = terms == UNUSED, terms != INTERCEPT, ~is_shared, ~kept[terms]
+        order = np.lexsort((terms, needs.sum(axis=1)[terms], *last_first[::-1]))
+        used, count = order[: np.count_nonzero(terms != UNUSED)], np.count_nonzero(is_shared)
+        self.common, self.source = used[:count], used[count:]
+        self.user_owner = np.where(kept, -1, np.cumsum(~kept) - 1)[terms]
+        self.owner, term, width = self.user_owner[self.source], terms[self.source], len(self.source)
 
         work = np.empty((len(matrix), len(used) + targets.shape[1]), order="F")
         work[:, : len(used)], work[:, len(used) :] = matrix[:, used], targets
@@ -151,15 +152,15 @@ class Columns:
         self._loadings, self.levels = above[:, :width], above[:, width:]
         self.root, self.targets = below[:, :width], below[:, width:]
 
-        related = (needs | kept)[np.ix_(term, term)] | (term == term[:, None])
-        self.transform = self._separate(np.tril(related, -1), sizes[count:])
+        related = (needs | kept)[term][:, term] | (term == term[:, None])
+        self.transform = self._separate(related & np.tri(width, k=-1, dtype=bool), sizes[count:])
         self.noise = ROUNDING * sizes[count:] @ np.abs(self.transform)
         self._find_rank()
 
     @cached_property
     def to_user(self) -> Array:
         """Maps the coefficients of all the working columns to those of the user's."""
-        to_user = np.zeros((self.count, self.shared + len(self.source)))
+        to_user = np.zeros((len(self.user_owner), self.shared + len(self.source)))
         to_user[self.source, self.shared :] = self.transform
         if self.shared:
             right = np.hstack([np.eye(self.shared), -self._loadings @ self.transform])
@@ -171,22 +172,12 @@ class Columns:
         """How many of the shared columns depend on the others."""
         return len(self.common) - self.shared
 
-    def held(self, models: Array) -> Array:
-        """Which working columns each model holds, beside the shared ones."""
-        return np.column_stack([models, np.ones(len(models), dtype=models.dtype)])[:, self.owner]
-
     def independent(self, held: Array) -> tuple[Array, Array]:
         """The `held` columns less those that depend on earlier ones; and the least length left."""
         index = stacks.padded_index(held)
         lengths = stacks.orthogonal_lengths(self.root, index, self.tolerance)
         kept = lengths > self.tolerance
         return stacks.scattered(index, kept, len(self.owner)), lengths.min(0, initial=1, where=kept)
-
-    def user_columns(self, held: Array) -> Array:
-        """Which of the user's columns stand behind the `held` working columns."""
-        user = np.zeros((len(held), self.count), dtype=held.dtype)
-        user[:, self.source], user[:, self.common] = held, 1
-        return user
 
     def _take_out_shared(self, work: Array, sizes: Array) -> Array:
         """The columns in axes of which the first span the shared ones."""
@@ -238,14 +229,17 @@ class Columns:
 
     def _find_rank(self) -> None:
         rows, width = self.root.shape
-        self.least, self.tolerance = float(rows >= width), 0.0
-        deficient = rows < width
-        if width and not deficient:
+        self.least, is_deficient = float(rows >= width), rows < width
+        if width and not is_deficient:
             _, singular, axes = np.linalg.svd(self.root, full_matrices=False)
             self.least = float(singular[-1])
-            deficient = bool((singular <= np.abs(axes) @ self.noise + ROUNDING).any())
-        if deficient:
-            self.tolerance = float(np.clip(10 * self.noise.max(), 1e-11, 1e-5))
+            is_deficient = (singular <= np.abs(axes) @ self.noise + ROUNDING).any()
+        self.tolerance = float(np.clip(10 * self.noise.max(), 1e-11, 1e-5)) if is_deficient else 0.0
+
+
+def held_by(models: Array, owner: Array) -> Array:
+    """Which of some columns each model holds, given their free terms; or with what share."""
+    return np.concatenate([models, np.ones((len(models), 1), dtype=models.dtype)], axis=1)[:, owner]
 
 
 def triangle(matrix: Array) -> Array:

@@ -15,6 +15,7 @@ from ..numerics import Array
 from ..selection.model_space import PRINTED_ROWS, ModelSpace
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
+from .columns import held_by
 from .space import Space, SubsetPrior
 from .workers import SearchOptions
 
@@ -115,8 +116,10 @@ class Engine:
     ----------
     names : list of str
         The parameters of `estimates`, as the full model's likelihood names them.
+    owner : ndarray
+        The free term of each, or -1 if every model holds it.
     to_user : ndarray
-        Maps working coefficients to those.
+        Maps working coefficients to them.
     origin : ndarray
         Working coefficients near those of every model.
     """
@@ -124,6 +127,7 @@ class Engine:
     n: float
     limits: Limits
     names: list[str]
+    owner: Array
     to_user: Array
     origin: Array
 
@@ -147,7 +151,7 @@ class Engine:
 
     def held_names(self, models: Array) -> Array:
         """Which of `names` each model holds, or with what share several do."""
-        raise NotImplementedError
+        return held_by(models, self.owner)
 
     def least_squares_weights(self, criterion: Criterion) -> LeastSquaresWeights | None:
         """The weights, or an approximation, in the form that informed chains need."""

@@ -23,7 +23,7 @@ from ..numerics.tolerances import (
 from ..priors import GPrior
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
-from .columns import Coding, Columns, triangle
+from .columns import Coding, Columns, held_by, triangle
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .term_set import TermSet
 
@@ -54,7 +54,7 @@ class LinearEngine(Engine):
         targets = np.column_stack([data.response, data.constant][: 1 + (not term_set.intercept)])
         design = coding.extended(data.design)
         self.columns = columns = Columns(design, coding.terms, term_set, projected, targets)
-        self.shared, self.width = columns.shared, len(columns.owner)
+        self.shared, self.width, self.owner = columns.shared, len(columns.owner), columns.user_owner
         self.origin = np.append(columns.levels[:, 0], np.zeros(self.width))
         lengths = np.linalg.norm(columns.targets, axis=0) + 1e-150
         self.tss = float(lengths[0] ** 2)
@@ -95,7 +95,7 @@ class LinearEngine(Engine):
     # Scores
 
     def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
-        held, scores = self.columns.held(models), Scores.blank(len(models))
+        held, scores = held_by(models, self.columns.owner), Scores.blank(len(models))
         unexplained, slopes = self._residuals(held, self.width)
         collinear = slopes < held.sum(axis=1) + self.columns.redundant
         scores.flag(collinear & (not self.coding.overlaps), FitFlag.COLLINEAR)
@@ -191,16 +191,13 @@ class LinearEngine(Engine):
     def to_user(self) -> Array:  # type: ignore[override]
         return self.columns.to_user
 
-    def held_names(self, models: Array) -> Array:
-        return self.columns.user_columns(self.columns.held(models))
-
     def has_estimates(self, scoring: Scoring) -> bool:
         return not (self.coding.extra.size or (scoring.is_bayesian and self.hides_constant))
 
     def estimates(
         self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
-        first, held = self.shared, self.columns.held(models)
+        first, held = self.shared, held_by(models, self.columns.owner)
         independent = self.columns.independent(held)[0] if self.columns.tolerance else held
         flags = (
             (independent != held).any(axis=1) | (self.columns.redundant > 0)

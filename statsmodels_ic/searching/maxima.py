@@ -79,14 +79,15 @@ class Maximiser:
     may_separate : bool
         No sub-model is separated unless the full model is.
     vanishing : list
-        Each block that may vanish, with its first coordinate.
+        Each block that may vanish, with the weights of the coordinates in its first parameter.
     further_starts : dict
         By the bytes of a model's coordinates, one more point from which it starts.
     """
 
     def __init__(self, likelihood: Likelihood, subspaces: Subspaces) -> None:
         self.likelihood, self.subspaces = likelihood, subspaces
-        self.vanishing = [(block, place) for block, place in subspaces.blocks if block.vanishes]
+        located, basis = likelihood.block_slices, subspaces.basis
+        self.vanishing = [(block, basis[where.start]) for block, where in located if block.vanishes]
         self.further_starts: dict[bytes, Array] = {}
         self._known: dict[bool, dict[bytes, Array]] = {}
         self.optimum: Optimum | None = None
@@ -162,8 +163,8 @@ class Maximiser:
             self._keep_higher(
                 held, found, rows, [self.further_starts[x.tobytes()] for x in held[rows]]
             )
-        for _, place in self.vanishing:
-            found.flags[found.points[:, place] < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
+        for _, loadings in self.vanishing:
+            found.flags[found.points @ loadings < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
         return np.column_stack(found)
 
     def _newton(self, held: Array, starts: Array, further: Any = ()) -> Maxima:
@@ -285,8 +286,11 @@ class Quadratic:
         self.pull = stacks.bordered(pull[free] - self.centre @ cross)
         self.explained = max(2 * newton_step(at_zero)[1] - self.centre @ self.centre, 0.0)
         self.is_coefficient = np.concatenate([always, free]) < subspaces.coefficients
-        scales = (at for block, at in subspaces.blocks if block.is_scale and highest is not None)
-        self.scale = next(((own[at, at], root[always == at].T) for at in scales), None)
+        self.scale = None
+        for block, where in likelihood.block_slices:
+            if block.is_scale and highest is not None:
+                place = basis[where.start].argmax()
+                self.scale = own[place, place], root[always == place].T
 
     def maximise(self, held: Array, rough: bool) -> Maxima:
         """Step as `Maximiser` asks. A model that does not settle has an infinite error."""

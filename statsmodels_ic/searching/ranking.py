@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
 from math import log
@@ -21,7 +22,7 @@ from .batched import LikelihoodEngine, below_nested
 from .engine import LISTED_ERROR, Job
 from .linear import LinearEngine
 from .sampling import SampledWeighing, sample
-from .score_table import ScoreTable, Weighing
+from .score_table import SMALL, ScoreTable, Weighing
 from .space import Space, pack
 from .subsets import SubsetSpace
 from .tree import tree_limits
@@ -122,6 +123,16 @@ class SearchRanking(Ranking):
     def inclusion(self) -> pd.Series:
         shares = self.space.held(np.minimum(self.free_inclusion[:1], 1.0))[0]
         return pd.Series(shares, self.space.terms, name="inclusion", copy=False)
+
+    def inclusion_beside(self, others: Iterable[Ranking]) -> pd.Series:
+        if "free_inclusion" not in vars(self):
+            weighings = (x._weighing for x in others if "_settled" in vars(x))  # type: ignore[attr-defined]
+            found = (weighing.reweighed(self._job) for weighing in weighings)
+            if (shares := next((own for own in found if own is not None), None)) is not None:
+                self.free_inclusion = shares[None]
+            elif (self._job.space.count or np.inf) <= SMALL:  # spare the refits of a short table
+                self._job = replace(self._job, options=replace(self._job.options, top=1))
+        return self.inclusion()
 
     def inclusion_error(self) -> pd.Series:
         errors = super().inclusion_error()

@@ -54,7 +54,7 @@ class SampledWeighing(ScoreTable):
         The share of the sample that is left once it has been reweighted.
     """
 
-    how = "sampled"
+    how, least_overlap = "sampled", 0.1
 
     def __init__(self, job: Job, trace: Trace) -> None:
         drawn_from, seen = trace.log_density, np.isfinite(trace.log_density)

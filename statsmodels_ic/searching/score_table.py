@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -28,6 +28,8 @@ REAL_SHARE = 0.01
 """A model with more of the weight gets the care that a printed one gets."""
 CONTENDERS = 8
 """The best model of a size is among this many best by their rough scores."""
+CANCELLED_ERROR = 0.3
+"""Up to this bound on rough evidences, their changes with the prior give inclusion to 0.003."""
 ANY_BOUND = np.finfo(float).max
 """The tolerance of a score whose error need only be known."""
 
@@ -87,6 +89,10 @@ class Weighing(ABC):
         sums = sum(self.job.options.run(partial(_sum_moments, self.job), tasks), np.zeros(()))
         return sums / sums[-1, -1]
 
+    def reweighed(self, job: Job) -> Array | None:
+        """The inclusion under another scoring, if these weights are near enough to give it."""
+        return None
+
     def rarest(self) -> float:
         """The least share of any term that some model holds."""
         return float(self.inclusion.min(initial=1.0, where=self.inclusion > 0))
@@ -101,7 +107,11 @@ class ScoreTable(Weighing):
         Which models have not been refined.
     shares : ndarray
         The share of the whole space's weight for which each model stands.
+    least_overlap : float
+        The weights are carried over to another scoring if that leaves this share of them effective.
     """
+
+    least_overlap = 0.01
 
     def __init__(self, job: Job, packed: Array) -> None:
         self.job, self.packed, self.count = job, packed, len(packed)
@@ -185,6 +195,28 @@ class ScoreTable(Weighing):
             best = _best(logs, CONTENDERS)
             found.append(rows[best[logs[best] + error[best] >= np.max(logs - error)]])
         return self.packed[np.concatenate(found)]
+
+    def reweighed(self, job: Job) -> Array | None:
+        """Rough scores give the change in each weight, in which their errors cancel.
+
+        That serves a sample, or evidences that are not exact anyway under a prior of another scale.
+        """
+        is_rescaled = job.scoring.is_bayesian and self.job.scoring.is_bayesian
+        if not (self.how == "sampled" or (is_rescaled and self.scores.error.any())):
+            return None
+        packed, shares, before = self._rough_weights
+        scores = job.score(packed, ANY_BOUND, Tier.ROUGH)
+        after = sum_exp(np.log(shares) + job.log_weights(packed, scores) - before)[1]
+        is_near = after @ (after / shares) < 1 / self.least_overlap
+        is_accurate = self.how == "sampled" or after @ scores.error < CANCELLED_ERROR
+        return after @ job.space.unpack(packed) if is_near and is_accurate else None
+
+    @cached_property
+    def _rough_weights(self) -> tuple[Array, Array, Array]:
+        """The models that hold weight, their shares, and their log weights by rough scores."""
+        packed = self.packed[rows := self.shares > UNCOUNTED / 100]
+        scores = self.job.score(packed, ANY_BOUND, Tier.ROUGH)
+        return packed, self.shares[rows], self.job.log_weights(packed, scores)
 
     def _refine(self, rows: Array, tolerance: Array | float, tier: Tier = Tier.BATCH) -> None:
         self.scores.put(rows, scores := self.job.score(self.packed[rows], tolerance, tier))

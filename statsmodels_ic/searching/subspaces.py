@@ -2,82 +2,55 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..errors import UnsupportedModelError, not_at_maximum
-from ..likelihoods.base import Coefficients, Likelihood
+from ..likelihoods.base import Likelihood
 from ..numerics import Array
-from ..numerics.linalg import block_diagonal
 from ..numerics.tolerances import ALONG_AXIS, HELD_CONSTANT, NEARLY_DEPENDENT
-from .columns import INTERCEPT, UNSEARCHED, Coding, Columns
+from .columns import INTERCEPT, UNSEARCHED, Coding, Columns, held_by
 from .term_set import TermSet
 
 
-class Predictor(NamedTuple):
-    """The coefficients of one or several linear predictors, and the design's columns in them.
+def find_equations(adapter: Adapter, likelihood: Likelihood, design: Design) -> Array | None:
+    """Where the design's columns enter a likelihood; None if that cannot be told.
 
-    Attributes
-    ----------
-    where : slice
-        Their working parameters.
-    equations : ndarray
-        Shape (equations, columns of the design): the place of each column's coefficient among
-        the names, or -1. A multinomial model has one equation for each category but the first.
+    Each row is a linear predictor, such as that of one category of a multinomial model. It has the
+    place of each column's coefficient among those of all the likelihood's regressions, or -1.
     """
-
-    coefficients: Coefficients
-    where: slice
-    equations: Array
-
-
-def find_predictors(
-    adapter: Adapter, likelihood: Likelihood, design: Design
-) -> list[Predictor] | None:
-    """Where the design's columns enter a likelihood; None if that cannot be told."""
-    main, width = likelihood.coefficients, len(design.names)
-    parts = [(main, slice(main.size))]
-    parts += [(x.coefficients, at) for x, at in likelihood.block_slices if x.coefficients]
-    if len(parts) == 1 and list(main.names) == design.names:
-        return [Predictor(main, parts[0][1], np.arange(width)[None])]
-    places = {
-        name: (part, place)
-        for part, (coefficients, _) in enumerate(parts)
-        for place, name in enumerate(coefficients.names)
-    }
-    if len(places) < sum(len(coefficients.names) for coefficients, _ in parts):
-        return None
+    names = list(likelihood.coefficients.names)
+    for block, _ in likelihood.block_slices:
+        names += block.coefficients.names if block.coefficients else ()
+    if names == design.names:
+        return np.arange(len(names))[None]
     try:
-        names, groups = adapter.posterior_names, adapter.param_groups()
+        own_names, groups = adapter.posterior_names, adapter.param_groups()
     except UnsupportedModelError:
         return None
-    equations: list[dict[tuple[str, str], Array]] = [{} for _ in parts]
-    for group in groups:
-        columns = group.term.columns if group.matrix is None else ()
-        for column, own in zip(columns, group.places, strict=False):
-            if names[own] not in places:
+    places, width = {name: place for place, name in enumerate(names)}, len(design.names)
+    equations: dict[tuple[str, str], Array] = {}
+    for group in (group for group in groups if group.matrix is None):
+        for column, own in zip(group.term.columns, group.places, strict=False):
+            if own_names[own] not in places:
                 return None
-            part, place = places[names[own]]
-            equations[part].setdefault((group.part, group.lag), np.full(width, -1))[column] = place
-    tables = [
-        np.array(list(rows.values()), dtype=int).reshape(len(rows), width) for rows in equations
-    ]
-    if not (np.vstack(tables) >= 0).any(axis=0).all():
-        return None
-    found = [Predictor(*part, table) for part, table in zip(parts, tables, strict=True)]
-    return [found[0], *(predictor for predictor in found[1:] if predictor.equations.size)]
+            equation = equations.setdefault((group.part, group.lag), np.full(width, -1))
+            equation[column] = places[own_names[own]]
+    table = np.array(list(equations.values()), dtype=int).reshape(len(equations), width)
+    return table if len(places) == len(names) and (table >= 0).any(axis=0).all() else None
 
 
 class Subspaces:
     """Coordinates of which each sub-model holds some, and sets the others to zero.
 
-    They are the shared coefficients, the other coefficients, and the rest of the parameters.
+    They are the shared coefficients, the other main ones, those of any second regression, and the
+    rest of the parameters.
 
     Parameters
     ----------
+    equations : ndarray
+        From `find_equations`.
     projected : ndarray
         The kept terms that count as shared.
 
@@ -85,20 +58,19 @@ class Subspaces:
     ----------
     basis : ndarray
         Maps these coordinates to the likelihood's working parameters.
-    owner : ndarray
-        The free term of each coordinate, or -1 if every model holds it.
+    owner, user_owner : ndarray
+        The free term of each coordinate, and of each of the likelihood's `names`; -1 if every
+        model holds it.
     shared, coefficients : int
-        How many coordinates are shared coefficients, and how many are coefficients at all.
-    blocks : list
-        Each block of the likelihood, with the coordinate of its first parameter.
+        How many coordinates are shared coefficients, and how many are main coefficients at all.
     to_user : ndarray
-        Maps coordinates to the likelihood's `names`, where those are linear in them.
-    user_owner : ndarray
-        The free term of each of those names, or -1.
+        Maps coordinates to the names, where those are linear in them.
     is_linear, is_flat : ndarray
-        Which of them `to_user` gives, and which are shared coefficients.
+        Which names it gives, and which are shared coefficients.
     is_sliced : bool
-        Whether they mean the same in every sub-model.
+        Whether the names mean the same in every sub-model.
+    is_regular : bool
+        Whether no model has columns that depend on each other, or nearly do.
     hides_constant : bool
         Whether the shared columns lack an intercept that some sub-model spans.
     """
@@ -106,61 +78,57 @@ class Subspaces:
     def __init__(
         self,
         likelihood: Likelihood,
-        predictors: list[Predictor],
+        equations: Array,
         design: Design,
         coding: Coding,
         term_set: TermSet,
         projected: Array,
     ) -> None:
-        searched = {predictor.where.start or 0: predictor for predictor in predictors[1:]}
-        sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float))
-        parts = [_part(predictors[0], sizes, coding, term_set, projected)]
-        self.blocks = []
-        for block, where in likelihood.block_slices:
-            self.blocks.append((block, sum(len(part.owner) for part in parts)))
-            if term_set.second and block.coefficients:
-                parts.append(_second_part(block.coefficients, where, term_set))
-            elif where.start in searched:
-                parts.append(_part(searched[where.start], sizes, coding, term_set, term_set.kept))
-            else:
-                size = where.stop - where.start
-                always, none = np.full(size, -1), np.zeros((len(block.names), size))
-                parts.append(_Part(np.eye(size), always, none, always[: len(none)], None))
-        self.basis = block_diagonal(*(part.basis for part in parts))
-        self.to_user = block_diagonal(*(part.to_user for part in parts))
-        self.owner = np.concatenate([part.owner for part in parts])
-        self.user_owner = np.concatenate([part.user_owner for part in parts])
-        self.is_linear = np.concatenate(
-            [np.full(len(part.user_owner), part.columns is not None) for part in parts]
+        main, self.may_be_collinear = likelihood.coefficients, not coding.overlaps
+        matrix, others, self.is_linear = _regressions(likelihood)
+        count = matrix.shape[1]
+        matrix, terms, sizes = _assign_terms(
+            likelihood, matrix, equations, design, coding, term_set
         )
-        starts = np.cumsum([0, *(len(part.owner) for part in parts)])
-        self._columns = [
-            (slice(stop - len(part.columns.owner), stop), part.columns)
-            for part, stop in zip(parts, starts[1:], strict=True)
-            if part.columns is not None
-        ]
-        self.shared, self.coefficients = self._columns[0][1].shared, int(starts[1])
-        self.is_flat = np.zeros(len(self.user_owner), dtype=bool)
-        self.is_flat[self._columns[0][1].common] = True
-        self.redundant = sum(columns.redundant for _, columns in self._columns)
-        self.may_be_collinear = not coding.overlaps
-        self.is_sliced = not coding.extra.size and len(self.user_owner) == len(likelihood.names)
-        self.is_regular = all(own.least >= NEARLY_DEPENDENT for _, own in self._columns)
-        intercepts = self.basis[: likelihood.coefficients.intercepts, : self.shared]
-        self.hides_constant = bool((np.sum(intercepts**2, axis=1) < 1 - HELD_CONSTANT).any())
+        self.columns = columns = Columns(matrix, terms, term_set, projected, sizes=sizes)
+
+        is_second = matrix[main.size :].any(axis=0)
+        order = np.argsort(is_second[columns.source], kind="stable")
+        self.shared, self._places = columns.shared, columns.shared + np.argsort(order)
+        linear = self.shared + len(order)
+        self.coefficients = linear - int(is_second[columns.source].sum())
+        self.owner = np.full(linear + others.shape[1], -1)
+        self.owner[self._places] = columns.owner
+        to_user = columns.to_user[:, np.append(np.arange(self.shared), self.shared + order)]
+        to_user[is_second, : self.coefficients] = to_user[~is_second, self.coefficients :] = 0.0
+        self.basis = np.concatenate([matrix @ to_user, others], axis=1)
+
+        self.to_user = np.zeros((len(self.is_linear), len(self.owner)))
+        self.to_user[self.is_linear, :linear] = to_user[:count]
+        self.user_owner, self.is_flat = (
+            np.full(len(self.to_user), -1),
+            np.zeros_like(self.is_linear),
+        )
+        self.user_owner[self.is_linear] = columns.user_owner[:count]
+        self.is_flat[columns.common[columns.common < count]] = True
+        self.is_sliced = not coding.extra.size and len(self.to_user) == len(likelihood.names)
+        self.is_regular = columns.least >= NEARLY_DEPENDENT
+        spanned = np.sum(self.basis[: main.intercepts, : self.shared] ** 2, axis=1)
+        self.hides_constant = bool((spanned < 1 - HELD_CONSTANT).any())
         self.always = self.independent(np.zeros((1, len(term_set.free)), dtype=bool))[0][0]
 
-    def held(self, models: Array) -> Array:
-        """Which coordinates each model holds."""
-        return _with_always(models)[:, self.owner]
-
-    def held_names(self, models: Array) -> Array:
-        """Which of the likelihood's names each model holds, or with what share several do."""
-        return _with_always(models)[:, self.user_owner]
+    def independent(self, models: Array) -> tuple[Array, Array]:
+        """Each model's coordinates, less dependent ones; and which models nearly have such."""
+        held = held_by(models, self.owner)
+        if self.is_regular:
+            return held, np.zeros(len(models), dtype=bool)
+        held[:, self._places], least = self.columns.independent(held[:, self._places])
+        return held, least < NEARLY_DEPENDENT
 
     def is_collinear(self, models: Array, k: Array) -> Array:
         """Which models have more columns than their `k` parameters account for."""
-        return (k < self.held(models).sum(axis=1) + self.redundant) & self.may_be_collinear
+        count = held_by(models, self.owner).sum(axis=1) + self.columns.redundant
+        return (k < count) & self.may_be_collinear
 
     def params(
         self, likelihood: Likelihood, points: Array, index: Array, errors: Array | None = None
@@ -174,26 +142,23 @@ class Subspaces:
         slopes = np.pad(self.to_user.T, ((0, 1), (0, 0)))[index]
         if self.is_linear.all():
             return params, slopes
-        working = points @ self.basis.T
-        here = likelihood.params(working)
-        mean = here.copy()
-        for place in np.flatnonzero(~self.to_user.any(axis=0) & self.always):
+        mean = here = likelihood.params(working := points @ self.basis.T)
+        for place in range(self.shared + len(self._places), len(self.owner)):
             step = 1e-5 if errors is None else np.maximum(errors[:, place, None], 1e-5)
-            moves = (sign * step * self.basis[:, place] for sign in (1, -1))
-            up, down = (likelihood.params(working + move) for move in moves)
+            move = step * self.basis[:, place]
+            up, down = likelihood.params(working + move), likelihood.params(working - move)
             slopes[index == place] = np.where(self.is_linear, 0.0, (up - down) / (2 * step))
-            mean += (up + down) / 2 - here
+            mean = mean + (up + down) / 2 - here
         return np.where(self.is_linear, params, mean), slopes
 
     def coordinates(self, full: Likelihood, own: Likelihood, names: Array, held: Array) -> Array:
         """The maximum of a sub-model's `own` likelihood, which has these `names` of the `full`."""
-        main = full.coefficients
+        main, names = full.coefficients, names[: len(full.coefficients.names)]
         params, others = np.split(own.optimum.point, [own.coefficients.size])
         if main.size + len(others) != len(self.basis):
             raise not_at_maximum()
-        params = (own.coefficients.to_user @ params)[: np.sum(names[: len(main.names)])]
-        working = np.append(main.from_user[:, names[: len(main.names)]] @ params, others)
-        return self.nearest(working, held)
+        params = (own.coefficients.to_user @ params)[: names.sum()]
+        return self.nearest(np.append(main.from_user[:, names] @ params, others), held)
 
     def nearest(self, working: Array, held: Array) -> Array:
         """The point of one model that is nearest to a `working` point of the likelihood."""
@@ -201,61 +166,50 @@ class Subspaces:
         point[held] = np.linalg.lstsq(self.basis[:, held], working, rcond=None)[0]
         return point
 
-    def independent(self, models: Array) -> tuple[Array, Array]:
-        """The coordinates less those that depend on others; and which models nearly have such."""
-        held, doubtful = self.held(models), np.zeros(len(models), dtype=bool)
-        for where, columns in () if self.is_regular else self._columns:
-            held[:, where], least = columns.independent(held[:, where])
-            doubtful |= least < NEARLY_DEPENDENT
-        return held, doubtful
+
+def _regressions(likelihood: Likelihood) -> tuple[Array, Array, Array]:
+    """As columns, the working directions of all the coefficients, and of the other parameters.
+
+    The last result says which of all their names are those of coefficients.
+    """
+    main = likelihood.coefficients
+    axes = np.eye(main.size + sum(len(block.names) for block, _ in likelihood.block_slices))
+    matrix, others = np.zeros((len(axes), len(main.names))), axes[:, :0]
+    matrix[: main.size], is_linear = main.from_user, [True] * len(main.names)
+    for block, where in likelihood.block_slices:
+        if second := block.coefficients:
+            matrix = np.hstack([matrix, axes[:, where] @ second.from_user])
+        else:
+            others = np.hstack([others, axes[:, where]])
+        is_linear += [bool(second)] * len((second or block).names)
+    return matrix, others, np.array(is_linear, dtype=bool)
 
 
-class _Part(NamedTuple):
-    basis: Array
-    owner: Array
-    to_user: Array
-    user_owner: Array
-    columns: Columns | None
-
-
-def _part(
-    predictor: Predictor, sizes: Array, coding: Coding, term_set: TermSet, projected: Array
-) -> _Part:
-    """The coordinates of one predictor. The design's columns have these `sizes`."""
-    coefficients, _, equations = predictor
-    matrix, (count, width) = coefficients.from_user, equations.shape
-    lengths = np.linalg.norm(matrix, axis=0)
-    is_level = np.linalg.norm(matrix[coefficients.intercepts :], axis=0) < ALONG_AXIS * lengths
-    terms, rounding = np.where(is_level, INTERCEPT, UNSEARCHED), np.zeros(len(lengths))
+def _assign_terms(
+    likelihood: Likelihood,
+    matrix: Array,
+    equations: Array,
+    design: Design,
+    coding: Coding,
+    term_set: TermSet,
+) -> tuple[Array, Array, Array]:
+    """The `matrix` with the coding's extra columns; and their `terms` and `sizes` for `Columns`."""
+    main, count, lengths = likelihood.coefficients, matrix.shape[1], np.linalg.norm(matrix, axis=0)
+    is_level = np.linalg.norm(matrix[main.intercepts :], axis=0) < ALONG_AXIS * lengths
+    terms, rounding = np.where(is_level, INTERCEPT, UNSEARCHED), np.zeros(count)
+    sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float)) + 1e-300
     for places in equations:
-        columns = np.flatnonzero(places >= 0)
-        terms[places[columns]] = coding.terms[columns]
+        own = places[columns := np.flatnonzero(places >= 0)]
+        terms[own] = coding.terms[columns]
         # A column that the likelihood ignores, as it may within groups, leaves only rounding.
-        unit = np.max(lengths[places[columns]] / (sizes[columns] + 1e-300), initial=0.0)
-        rounding[places[columns]] = unit * sizes[columns]
-    if coding.extra.size:
-        padded = np.pad(matrix, ((0, 0), (0, 1)))
-        matrix = np.hstack([matrix, *(padded[:, places] @ coding.extra for places in equations)])
-        terms = np.append(terms, np.tile(coding.terms[width:], count))
-        rounding = np.pad(rounding, (0, len(terms) - len(rounding)))
-    own = Columns(matrix, terms, term_set, projected, sizes=rounding)
-    user_owner = np.full(len(terms), -1)
-    user_owner[own.source] = own.owner
-    named, owner = slice(len(lengths)), np.append(np.full(own.shared, -1), own.owner)
-    return _Part(matrix @ own.to_user, owner, own.to_user[named], user_owner[named], own)
-
-
-def _second_part(coefficients: Coefficients, where: slice, term_set: TermSet) -> _Part:
-    """The coordinates of a second regression whose terms are searched."""
-    assert term_set.second is not None
-    design = term_set.second.design
-    terms = np.full(len(design.names), INTERCEPT)
-    for place in range(term_set.main_count, len(term_set.terms)):
-        terms[np.subtract(term_set.terms[place].columns, term_set.width)] = place
-    coding = Coding(design.names, terms, np.empty((len(terms), 0)), False)
-    predictor = Predictor(coefficients, where, np.arange(len(terms))[None])
-    return _part(predictor, np.linalg.norm(design.matrix, axis=0), coding, term_set, term_set.kept)
-
-
-def _with_always(models: Array) -> Array:
-    return np.concatenate([models, np.ones((len(models), 1), dtype=models.dtype)], axis=1)
+        rounding[own] = sizes[columns] * np.max(lengths[own] / sizes[columns], initial=0.0)
+        if coding.extra.size:
+            matrix = np.hstack([matrix, matrix[:, own] @ coding.extra[columns]])
+            terms = np.append(terms, coding.terms[len(places) :])
+            rounding = np.pad(rounding, (0, len(terms) - len(rounding)))
+    for place in range(term_set.main_count, len(term_set.terms)):  # those of a second regression
+        terms[np.add(term_set.terms[place].columns, len(main.names) - term_set.width)] = place
+    # Only main coefficients can be shared: they alone may have a flat prior.
+    is_kept = (terms == INTERCEPT) | np.append(term_set.kept, [False] * 3)[terms]
+    terms[is_kept & matrix[main.size :].any(axis=0)] = UNSEARCHED
+    return matrix, terms, rounding

@@ -63,7 +63,7 @@ class TermSet:
             self._add_terms(second)
         self.kept = np.zeros(len(self.terms), dtype=bool)
         for name in _as_list("keep", keep):
-            self.kept[self._find_all(str(name))] = True
+            self.kept[self.find(str(name))] = True
         self.kept |= self.needs[self.kept].any(axis=0)
         self.free = np.flatnonzero(~self.kept)
 
@@ -91,7 +91,7 @@ class TermSet:
         closure = self.needs | np.eye(len(self.terms), dtype=bool)
         clashes = np.zeros_like(closure)
         for pair in _pairs(exclude):
-            first, second = (closure[:, self.find(name)] for name in pair)
+            first, second = (closure[:, self.find(str(name))].any(axis=1) for name in pair)
             if (first & self.kept).any() and (second & self.kept).any():
                 raise ICError(
                     f"No model is admissible (0 of them): keep= holds both {pair[0]!r} and "
@@ -108,21 +108,17 @@ class TermSet:
                 f"({', '.join(compress(self.names, self.kept))}), but max_terms is {max_terms}. "
                 "Raise max_terms, or keep fewer terms."
             )
-        free = np.ix_(self.free, self.free)
+        free = self.free[:, None], self.free
         return Space(self.needs[free], clashes[free], min(room, len(self.free)))
 
-    def find(self, name: Any) -> int:
-        """The place of a term among `terms`, however it is spaced or its factors are ordered."""
-        for key in (str(name), term_key([str(name)])):
-            if key in self._places:
-                return self._places[key]
+    def find(self, text: str) -> list[int]:
+        """The places among `terms` of one term, or of those of a formula's right side."""
+        if text in self._places:
+            return [self._places[text]]
+        terms = []
         with suppress(ICError):
-            terms = [term_key(term) for term in self._read(str(name)) if term]
-            if len(terms) == 1 and terms[0] in self._places:
-                return self._places[terms[0]]
-        close = difflib.get_close_matches(str(name), self.names, n=1)
-        hint = f" Did you mean {close[0]!r}?" if close else ""
-        raise UnknownNameError(f"Unknown term {name!r}.{hint} The terms are {self.names}.")
+            terms = [term for term in self._read(text) if term]
+        return self._locate(terms or [(text,)])
 
     def held(self, models: Array) -> Array:
         """Which of all the `terms` each model holds."""
@@ -159,14 +155,18 @@ class TermSet:
             )
         return models
 
-    def _find_all(self, text: str) -> list[int]:
-        """The places of one term, or of those of a formula's right side."""
-        if text in self._places:
-            return [self._places[text]]
-        written = []
-        with suppress(ICError):
-            written = [":".join(term) for term in self._read(text) if term]
-        return [self.find(term) for term in written or [text] if not self._is_intercept(term)]
+    def _locate(self, terms: Iterable[tuple[str, ...]]) -> list[int]:
+        """The places of terms, however they are spaced or their factors ordered."""
+        places = []
+        for name, factors in ((":".join(term), term) for term in terms if term):
+            if name in ("1", self.intercept and self.intercept.name) and name not in self._written:
+                continue
+            if (place := self._places.get(name, self._places.get(term_key(factors)))) is None:
+                close = difflib.get_close_matches(name, self.names, n=1)
+                hint = f" Did you mean {close[0]!r}?" if close else ""
+                raise UnknownNameError(f"Unknown term {name!r}.{hint} The terms are {self.names}.")
+            places.append(place)
+        return places
 
     def _add_terms(self, second: SecondPart) -> None:
         terms = self.terms if second.is_shared else [t for t in second.design.terms if t.factors]
@@ -193,18 +193,13 @@ class TermSet:
             raise UnknownNameError("Every model keeps the full formula's random effects.")
         if self.has_formula and (() in terms) == self.writes_zero:
             raise UnknownNameError("Every model keeps the full formula's intercept, or none.")
-        written = [":".join(term) for term in terms if term]
-        return [self.find(term) for term in written if not self._is_intercept(term)]
+        return self._locate(terms)
 
     def _read(self, text: str) -> Sequence[tuple[str, ...]]:
         """The terms of a right-hand side, each as its factors."""
         if self.has_formula:
             return parse(text, self.engine).right
         return [(piece.strip(),) for piece in re.findall(r"(?:`[^`]*`|[^+])+", text)]
-
-    def _is_intercept(self, name: Any) -> bool:
-        own = self.intercept.name if self.intercept else "1"
-        return str(name) in ("1", own) and str(name) not in self._written
 
     @cached_property
     def _places(self) -> dict[Any, int]:
@@ -231,11 +226,9 @@ def _distinct(terms: list[Term]) -> list[Term]:
 
 
 def _as_list(option: str, given: Any) -> list[Any]:
-    if given is None or isinstance(given, str):
-        return [] if given is None else [given]
-    if not isinstance(given, Iterable):
+    if not isinstance(given, Iterable | None):
         raise ICError(f"{option}= takes a list of terms by name, not {given!r}.")
-    return list(given)
+    return [] if given is None else [given] if isinstance(given, str) else list(given)
 
 
 def _pairs(exclude: Any) -> list[list[Any]]:

@@ -13,7 +13,6 @@ from ..report.progress import with_progress
 
 Result = TypeVar("Result")
 
-WAYS = ("auto", "enumerate", "sample")
 ROUND = 16
 """The tasks for each worker between two updates of the progress bar."""
 FETCH_SECONDS = 5.0
@@ -31,7 +30,7 @@ class SearchOptions:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.how not in WAYS:
+        if self.how not in ("auto", "enumerate", "sample"):
             raise ICError(f"how must be 'auto', 'enumerate' or 'sample', not {self.how!r}.")
         require_whole("top", self.top, 1)
         if self.draws is not None:

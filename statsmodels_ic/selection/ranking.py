@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -132,6 +132,10 @@ class Ranking(ABC):
     def log_inclusion(self) -> tuple[Array, Array]:
         """Where `every_model` is None: the log prior and posterior with and without each term."""
         raise NotImplementedError
+
+    def inclusion_beside(self, others: Iterable[Ranking]) -> pd.Series:
+        """`inclusion`, where nothing else is wanted. Other rankings of the space may help."""
+        return self.inclusion()
 
     def inclusion_error(self) -> pd.Series:
         """The Monte Carlo standard error of `inclusion`: zero unless the models were sampled."""

@@ -35,10 +35,10 @@ def sensitivity(
     columns, notes, rankings = {}, {}, [(scoring, ranking)]
     for label, varied in scorings.items():
         try:
-            other = next((r for s, r in rankings if s == varied), None) or ranking.rescored(varied)
-            rankings.append((varied, other))
+            if (other := next((r for s, r in rankings if s == varied), None)) is None:
+                rankings.insert(0, (varied, other := ranking.rescored(varied)))
             if of == "inclusion":
-                columns[label] = other.inclusion()[index].to_numpy()
+                columns[label] = other.inclusion_beside(r for _, r in rankings)[index].to_numpy()
             elif among is None:
                 columns[label] = np.exp(other.final_log_shares(other.find(list(index))))
             else:

@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
+from statsmodels_ic.searching import sampling
 
 from .plain import coefficient_sums, quietly, simulate
 
@@ -44,6 +45,29 @@ def test_the_average_rests_on_the_reported_inclusion():
     sampled = ic.search(smf.ols(f"y ~ {PLAIN}", DATA).fit(), how="sample", draws=20_000)
     weight = coefficient_sums(sampled._ranking).weight
     np.testing.assert_allclose(weight[list("xzuvabcd")], sampled.inclusion[list("xzuvabcd")], 1e-9)
+
+
+def test_tempering_joins_the_modes_of_nearly_collinear_columns():
+    """Each of three pairs explains the response only as a pair, and each as well as the others."""
+    rng = np.random.default_rng(0)
+    base, signal = rng.normal(size=(60, 3)), rng.normal(size=(60, 1))
+    exog = np.hstack([base, base + (signal + 0.1 * rng.normal(size=(60, 3))) / 100])
+    fit = sm.OLS(0.65 * signal[:, 0] + rng.normal(size=60), sm.add_constant(exog)).fit()
+    job = ic.search(fit, "bic_laplace", how="sample", draws=20_000)._ranking._job
+    tempered = sampling._run(job, sampling._informed_chains(job), is_repeat=True)
+    exact = ic.search(fit, "bic_laplace")._ranking.inclusion()
+    assert (abs(tempered.inclusion - exact) < 4 * tempered.inclusion_error).all()
+    assert tempered.inclusion_error.max() < 0.02
+
+
+@pytest.mark.parametrize("how", ["enumerate", "sample"])
+def test_a_sensitivity_from_one_set_of_weights_equals_fresh_searches(how):
+    fit = smf.logit(f"binary ~ {PLAIN}", DATA).fit(disp=0)
+    options = {"model_prior": ic.priors.Uniform(), "top": 5}
+    table = ic.search(fit, how=how, **options).sensitivity(of="inclusion")
+    for label, scale in list(table.attrs["scales"].items())[::4]:
+        fresh = ic.search(fit, prior=ic.priors.ZellnerSiow(scale), **options).inclusion
+        assert abs(table[label] - fresh).max() < (0.04 if how == "sample" else 0.005)
 
 
 def test_the_seed_fixes_the_result():

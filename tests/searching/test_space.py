@@ -107,6 +107,22 @@ def test_any_admissible_model_can_be_named():
             result[name]
 
 
+@pytest.mark.parametrize(
+    ("keep", "kept"),
+    [
+        ("x + u", ["x", "u"]),
+        ("z*x", ["x", "z", "x:z"]),
+        (["1 + h : x", "u"], ["x", "h", "u", "x:h"]),
+    ],
+)
+def test_keep_takes_the_right_side_of_a_formula(keep, kept):
+    result = ic.search(FULL["linear"], "bic_laplace", keep=keep)
+    pd.testing.assert_frame_equal(
+        result.table, ic.search(FULL["linear"], "bic_laplace", keep=kept).table
+    )
+    assert ic.search(wide_fit(20, 5), keep="x1 + x3").n_models == 8
+
+
 def test_more_than_64_terms_are_enumerated_under_a_size_limit():
     fit = wide_fit(40, 70)
     result = ic.search(fit, "bic", max_terms=2, top=3)
@@ -150,6 +166,7 @@ def test_a_stated_model_prior():
     ("options", "message"),
     [
         ({"keep": ["xx"]}, "Unknown term 'xx'. Did you mean 'x'"),
+        ({"keep": "x + zz"}, "Unknown term 'zz'"),
         ({"exclude": [("x", "q")]}, "Unknown term 'q'"),
         ({"exclude": ["x", "z"]}, "pairs of terms"),
         ({"keep": 3}, "list of terms"),
