@@ -114,10 +114,6 @@ class SingleIndexAdapter(RegressionAdapter):
             return self.likelihood()
         return self.glm_data.likelihood(None, None, self.known_scale)
 
-    def whitened(self) -> Whitened | None:
-        """The data as an ordinary regression, if this is a Gaussian linear model."""
-        return self.glm_data.whitened() if self.has_scale else None
-
     def require_maximum(self, likelihood: Any) -> None:
         gap = self._gap(likelihood)
         if isinstance(likelihood, LinearLikelihood):
@@ -289,6 +285,10 @@ class GLMAdapter(SingleIndexAdapter):
         if not self.glm_data.is_binomial and "n_trials" in self.glm_data.weights:
             raise self.unsupported("likelihood with n_trials= in this family", "Use var_weights=.")
         super().check()
+
+    def whitened(self) -> Whitened | None:
+        """The data as an ordinary regression, if this is a Gaussian linear model."""
+        return self.glm_data.whitened() if self.has_scale else None
 
     def gives_recorded_objective(self) -> bool:
         """IRLS and Newton's method record the scale or the deviance, precisely enough to tell."""
