@@ -241,26 +241,28 @@ class LaplaceLikelihood(MixedLikelihood):
         modes are NaN where this fails.
         """
         modes = np.full((len(points), 1, self.design.width), np.nan)
-        active, best = np.arange(len(points)), np.full(len(points), -1e300)
-        effects, step = np.zeros(modes.shape), np.broadcast_to(start, modes.shape)
+        active, floor = np.arange(len(points)), np.full(len(points), -1e300)
+        trials = steps = start + np.zeros(modes.shape)
         for count in range(MAX_MODE_STEPS):
-            state = self._state(points[active], effects + step)
-            newton, length = self._newton_step(state, LONGEST_MOVE * (1 + count / 2))
-            gains = (state.value >= best - MODE_LOSS * (100 + np.abs(best))) & np.isfinite(length)
-            done = gains & (length < tolerance)
-            modes[active[done]] = (state.effects + newton)[done]
-            effects = np.where(gains[:, None, None], state.effects, effects)
-            step = np.where(gains[:, None, None], newton, step / 3)
-            going = ~done & (gains | (np.abs(step).max(axis=(1, 2)) > EXACT_MODE_STEP))
-            best, active = np.where(gains, state.value, best)[going], active[going]
-            effects, step = effects[going], step[going]
-            if not len(active):
-                break
+            values, newton, lengths = self._newton_step(points[active], trials, 1 + count / 2)
+            if (lost := ~((values >= floor) & (lengths < np.inf))).any():
+                trials, newton[lost] = trials - steps * lost[:, None, None], steps[lost] / 3
+                lengths[lost] = np.where(
+                    np.abs(steps[lost]).max(axis=(1, 2)) > MODE_LOSS, np.inf, np.nan
+                )
+            floor = np.where(lost, floor, values - MODE_LOSS * (100 + np.abs(values)))
+            trials, steps = trials + newton, newton
+            if not (going := lengths >= tolerance).all():
+                modes[active[lengths < tolerance]] = trials[lengths < tolerance]
+                if not going.any():
+                    break
+                active, floor, trials, steps = (x[going] for x in (active, floor, trials, steps))
         return modes
 
-    def _newton_step(self, state: _State, limit: float) -> tuple[Array, Array]:
-        """A step towards the modes that moves no predictor beyond the `limit`, and its length."""
-        design, equations, roots = self.design, state.equations, state.equations.roots
+    def _newton_step(self, points: Array, effects: Array, limit: float) -> tuple[Array, ...]:
+        """The values, steps that move no predictor by over `limit` times the usual, and lengths."""
+        design, state = self.design, self._state(points, effects)
+        equations, roots = state.equations, state.equations.roots
         if (convex := np.isnan(equations.log_det)[:, None]).any():
             weights = np.where(convex, np.abs(state.observed), state.observed)
             equations = Equations(roots, design.cross_products(weights))
@@ -269,15 +271,15 @@ class LaplaceLikelihood(MixedLikelihood):
         length = np.maximum(np.abs(step), np.abs(change)).max(axis=(1, 2))
         if not length.max() < 0.5:
             moves = np.abs(design.matrix.to_rows(change)).max(axis=2, keepdims=True)
-            step = step * np.minimum(limit * self.response.unit / moves, 1.0)
-        return step, length
+            step = step * np.minimum(limit * LONGEST_MOVE * self.response.unit / moves, 1.0)
+        return state.value, step, length
 
     # The integral over them
 
     def _exact_gradient(self, start: Array, run: int, points: Array) -> list[Array]:
         """Values, gradients and modes. In each `run` of close points, the first starts the rest."""
-        if run == 1:
-            return self.in_parts(lambda one: self._evaluate(one, start, 1, EXACT_MODE_STEP), points)
+        if run == 1 or self.is_cheap(len(points) - 1):
+            return self.in_parts(lambda own: self._evaluate(own, start, 1, EXACT_MODE_STEP), points)
         modes, owners = self._modes(points[::run], start, MODE_STEP), np.arange(len(points)) // run
         return self.in_parts(
             lambda part, own: self._evaluate(part, modes[own], 1, MODE_STEP), points, owners
