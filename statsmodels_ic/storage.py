@@ -48,10 +48,9 @@ State = dict[str, Any]
 
 def dump(ranking: Ranking) -> State:
     """A ranking in format 2."""
-    scoring = _dump_scoring(
-        {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
-    )
-    state = {"format": FORMAT, "space": _dump_space(ranking.space), "scoring": scoring}
+    options = {name: getattr(ranking.asked, name) for name in ("criterion", *OPTIONS)}
+    state: State = {"format": FORMAT, "space": _dump_space(ranking.space)}
+    state["scoring"] = _dump_scoring(options)
     if isinstance(ranking, StackedRanking):
         state["held_out"] = ranking.held_out._asdict()
     if isinstance(ranking, ListedRanking):

@@ -125,7 +125,8 @@ def _settle(candidates: Sequence[Candidate], models: Sequence[Observed]) -> None
     first = max(models, key=lambda model: "trials" in model.sample.conditions)
     read_together(dict(enumerate(model.adapter for model in models)))
     for candidate, model in zip(candidates, models, strict=True):
-        _require_same_conditions(first, model)
+        if model is not first:
+            _require_same_conditions(first, model)
         candidate.read()
     to_one_scale(models, candidates)
     if any(model.order is not ALL for model in models):

@@ -22,6 +22,7 @@ ON_A_SET = {
     FitFlag.EXACT: "given no weight, as they fit exactly",
     FitFlag.NO_EVIDENCE: "without an evidence, but could hold no real weight",
 }
+"""What a note on a set says of the models that have each flag."""
 NO_WEIGHT = FitFlag.FAILED | FitFlag.EXACT
 
 
