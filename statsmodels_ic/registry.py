@@ -32,6 +32,18 @@ AdapterClass = TypeVar("AdapterClass", bound="type[Adapter]")
 ADAPTERS: dict[type, list[type[Adapter]]] = {}
 # Keyed by dotted name, so that refusing a class does not import it.
 REFUSALS: dict[str, str] = {}
+# The classes from which all of statsmodels' fitted results descend.
+ROOTS = (
+    Results,
+    BayesMixedGLMResults,
+    FactorResults,
+    RollingRegressionResults,
+    STLForecastResults,
+    ThetaModelResults,
+    VARResults,
+    VECMResults,
+    multivariate_results_class(),
+)
 
 
 def dotted_name(cls: type) -> str:
@@ -101,17 +113,3 @@ def _refusal(results: Any) -> str:
         f"No adapter knows the likelihood of this {name}. Pass a fitted result of a supported "
         "class, or describe this one with statsmodels_ic.register(results_class, adapter)."
     )
-
-
-# The classes from which all of statsmodels' fitted results descend.
-ROOTS = (
-    Results,
-    BayesMixedGLMResults,
-    FactorResults,
-    RollingRegressionResults,
-    STLForecastResults,
-    ThetaModelResults,
-    VARResults,
-    VECMResults,
-    multivariate_results_class(),
-)

@@ -31,6 +31,10 @@ NOT_OPTIONS = {
     *("endog", "exog", "missing", "missing_idx", "formula", "design_info", "model_spec"),
     *("loglike", "score", "hessian"),  # functions given to the constructor hold the old data
 }
+STRETCH = np.linspace(-11.0, 11.0, 251)
+"""Their sinh gives nodes that are dense near zero and reach far, for a mode of any width."""
+SUPPORTS = ((np.positive, np.positive), (np.log, np.exp), (logit, expit))
+"""Maps to and from the line, for a density on the line, above zero, and between 0 and 1."""
 
 
 @adapts(GenericLikelihoodModelResults)
@@ -261,10 +265,7 @@ def _limits(bounds: Any) -> tuple[Array, Array]:
     return low, high
 
 
-STRETCH = np.linspace(-11.0, 11.0, 251)
-"""Their sinh gives nodes that are dense near zero and reach far, for a mode of any width."""
-SUPPORTS = ((np.positive, np.positive), (np.log, np.exp), (logit, expit))
-"""Maps to and from the line, for a density on the line, above zero, and between 0 and 1."""
+# Whether the likelihood is a probability or a density, by summing and integrating it
 
 
 def likely_measure(response: Array) -> Measure:

@@ -28,6 +28,11 @@ from .excess_zeros import HurdleAdapter, InflatedAdapter
 from .glm import DiscreteAdapter, SingleIndexAdapter
 from .linear import LinearAdapter
 
+LASSO = "lasso: k counts the non-zero coefficients"
+ORDINARY = (DiscreteAdapter, CountAdapter, InflatedAdapter, TruncatedAdapter, HurdleAdapter)
+"""The adapters of the models that have an L1 fit."""
+SETTINGS = ("maxiter", "trim_mode", "auto_trim_tol", "size_trim_tol", "qc_tol")
+
 
 class Point(NamedTuple):
     """A likelihood at a given estimate.
@@ -176,11 +181,6 @@ def _glm_point(plain: SingleIndexAdapter, params: Array) -> Point:
     llf = kernel / scale + float(family.constant(np.array([scale]))[0])
     information = weighted_gram(design, family.information(predictor))
     return Point(llf, family.derivatives(predictor)[0] @ design, information, estimated)
-
-
-LASSO = "lasso: k counts the non-zero coefficients"
-ORDINARY = (DiscreteAdapter, CountAdapter, InflatedAdapter, TruncatedAdapter, HurdleAdapter)
-SETTINGS = ("maxiter", "trim_mode", "auto_trim_tol", "size_trim_tol", "qc_tol")
 
 
 @adapts(

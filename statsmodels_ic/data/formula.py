@@ -1,4 +1,4 @@
-"""Terms and formulas, read alike from patsy and formulaic on either statsmodels version."""
+"""A model's design and its terms, read alike from patsy and formulaic."""
 
 from __future__ import annotations
 
@@ -25,6 +25,8 @@ HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
 NO_COLUMNS = "(none)"
 """The column of zeros in a model without coefficients, which statsmodels cannot build."""
 _LAYOUTS: WeakKeyDictionary[Any, tuple[list[str], list[Term]]] = WeakKeyDictionary()
+SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
+POWERS = {"power", "pow", "float_power"}
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,39 @@ class Design:
     def of(cls, matrix: Array, names: list[str]) -> Design:
         """The design in which each of the named columns is a term."""
         return cls(matrix, names, column_terms(matrix, names), None)
+
+
+class SecondPart(NamedTuple):
+    """Its regressors, and the `label` in which a search wraps the names of its terms.
+
+    Attributes
+    ----------
+    is_shared : bool
+        Whether the two parts have one design, of which each may use some of the columns.
+    """
+
+    label: str
+    design: Design
+    is_shared: bool = False
+
+    def frame(self) -> pd.DataFrame:
+        """Its columns under their names."""
+        return pd.DataFrame(self.design.matrix, columns=self.design.names)
+
+    @classmethod
+    def of_columns(cls, label: str, matrix: Array, names: list[str]) -> SecondPart:
+        """Statsmodels keeps only the columns' names. Those that a formula gave show their terms."""
+        columns: dict[str, list[int]] = {}
+        singles = column_terms(matrix, names)
+        for term in singles:
+            if term.factors:
+                columns.setdefault(re.sub(r"\[T\.[^]]*\]", "", term.name), []).extend(term.columns)
+        terms = [Term(name, frozenset(name.split(":")), (*own,)) for name, own in columns.items()]
+        constants = [term for term in singles if not term.factors]
+        return cls(label, Design(matrix, names, [*constants, *terms], None))
+
+
+# A model's formula and design
 
 
 def formula_spec(model: Any) -> Any:
@@ -145,6 +180,9 @@ def column_terms(matrix: Array, names: list[str]) -> list[Term]:
     ]
 
 
+# The engines, and the names that they see
+
+
 def caller() -> tuple[dict[str, Any], int]:
     """The names that the user's code can see, and its ``stacklevel`` from the calling function."""
     own = (__name__.partition(".")[0], "functools")  # a cached property runs in functools
@@ -174,38 +212,7 @@ def spec_engine(spec: Any) -> str:
     return "patsy" if spec is None or isinstance(spec, patsy.DesignInfo) else "formulaic"
 
 
-class SecondPart(NamedTuple):
-    """Its regressors, and the `label` in which a search wraps the names of its terms.
-
-    Attributes
-    ----------
-    is_shared : bool
-        Whether the two parts have one design, of which each may use some of the columns.
-    """
-
-    label: str
-    design: Design
-    is_shared: bool = False
-
-    def frame(self) -> pd.DataFrame:
-        """Its columns under their names."""
-        return pd.DataFrame(self.design.matrix, columns=self.design.names)
-
-    @classmethod
-    def of_columns(cls, label: str, matrix: Array, names: list[str]) -> SecondPart:
-        """Statsmodels keeps only the columns' names. Those that a formula gave show their terms."""
-        columns: dict[str, list[int]] = {}
-        singles = column_terms(matrix, names)
-        for term in singles:
-            if term.factors:
-                columns.setdefault(re.sub(r"\[T\.[^]]*\]", "", term.name), []).extend(term.columns)
-        terms = [Term(name, frozenset(name.split(":")), (*own,)) for name, own in columns.items()]
-        constants = [term for term in singles if not term.factors]
-        return cls(label, Design(matrix, names, [*constants, *terms], None))
-
-
-SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
-POWERS = {"power", "pow", "float_power"}
+# Which terms need which: an interaction needs its margins, and a power its lower powers
 
 
 def needs_matrix(terms: Sequence[Term]) -> Array:

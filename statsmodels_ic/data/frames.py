@@ -158,6 +158,9 @@ def _random_weights(rows: int) -> Array:
     return np.random.default_rng(0).normal(size=rows)
 
 
+# Options with a value for each row, such as weights and offsets
+
+
 def row_values(
     options: Mapping[str, Any], frame: pd.DataFrame, by_row: Collection[str]
 ) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The response, weights and offset of a generalised linear model, read from statsmodels."""
+"""The response, link, weights and offset of a generalised linear model, read from statsmodels."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..likelihoods.links import CAUCHY, LOGISTIC, MAXIMUM, MINIMUM, NORMAL, Link
 from ..likelihoods.scale_families import Tweedie
 from ..likelihoods.single_index import SingleIndexLikelihood
-from ..numerics import Array, blocks
+from ..numerics import Array
 from ..numerics.arrays import require_finite, require_weights
 from ..numerics.tolerances import SAME_VARIANCE, WHOLE_NUMBER
 from .formula import column_names
@@ -33,6 +33,13 @@ SCALE_FAMILIES = {
     0: scale_families.Gaussian,
     2: scale_families.Gamma,
     3: scale_families.InverseGaussian,
+}
+_LATENT = {
+    "logit": LOGISTIC,
+    "probit": NORMAL,
+    "cloglog": MINIMUM,
+    "loglog": MAXIMUM,
+    "cauchy": CAUCHY,
 }
 
 
@@ -223,17 +230,9 @@ def offset_options(model: Any) -> dict[str, Any]:
 
 
 def _whole(values: Array) -> bool:
-    runs = (values[rows] for rows in blocks(len(values), 4))
-    return all(np.abs(run - np.rint(run)).max() < WHOLE_NUMBER for run in runs)
-
-
-_LATENT = {
-    "logit": LOGISTIC,
-    "probit": NORMAL,
-    "cloglog": MINIMUM,
-    "loglog": MAXIMUM,
-    "cauchy": CAUCHY,
-}
+    gaps = np.rint(values)
+    gaps -= values
+    return bool(np.abs(gaps, out=gaps).max() < WHOLE_NUMBER)
 
 
 def link_name(link: Any) -> str:

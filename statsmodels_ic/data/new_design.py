@@ -1,4 +1,4 @@
-"""The columns of a fitted formula on new rows."""
+"""New rows as a fit would have read them: its formula's columns, and its options by row."""
 
 from __future__ import annotations
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import functools
 import keyword
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -34,7 +33,7 @@ def unquoted(text: str) -> str:
     return QUOTED.sub(lambda match: "_" * len(match[0]), text)
 
 
-@functools.lru_cache(maxsize=1024)
+@lru_cache(maxsize=1024)
 def outline(text: str) -> str:
     """`text` with underscores over all that is Python, so that only formula operators show."""
     marks, depth, last = [], 0, " "
@@ -62,6 +61,9 @@ def summands(side: str) -> list[tuple[str, str]]:
     """The sign and the text of each summand. Only the last can be empty."""
     *pieces, last = split(side, "+", "-")
     return [*(piece for piece in pieces if piece[1]), last]
+
+
+# Random effects, written with bars: y ~ x + (1 | site)
 
 
 class Bar(NamedTuple):
@@ -153,6 +155,9 @@ def _malformed(formula: str, part: str, reason: str) -> ICError:
     )
 
 
+# Terms
+
+
 class Parsed(NamedTuple):
     """The terms on each side of a formula, and its random effects, such as ``"(1 | site)"``."""
 
@@ -207,6 +212,46 @@ def split_sides(formula: str) -> tuple[str, str]:
     return formula[: max(tilde, 0)].strip(), formula[tilde + 1 :].strip()
 
 
+def _join(terms: Sequence[str]) -> str:
+    if len(terms) <= 2 * LONGEST_SUM:
+        return " + ".join(terms)
+    starts = range(0, len(terms), LONGEST_SUM)
+    return _join([f"({' + '.join(terms[start : start + LONGEST_SUM])})" for start in starts])
+
+
+def _sum(side: str, engine: str) -> tuple[Factors, ...]:
+    """Summands are parsed apart if they can be: once for many formulas, and with no recursion."""
+    terms: dict[frozenset[str], Factors] = {}
+    intercept = True
+    with suppress(Exception):  # then the engine reads the whole, or says what is wrong with it
+        for sign, text in summands(side):
+            if text in ("0", "1"):
+                intercept = (sign == "+") == (text == "1")
+                continue
+            if not text or re.search(r"(?<![\w.])[01](?![\w.])", outline(text)):
+                break
+            for term in filter(None, _terms(text, engine)):
+                if sign == "+":
+                    terms.setdefault(term_key(term), term)
+                else:
+                    terms.pop(term_key(term), None)
+        else:
+            return ((),) * intercept + tuple(terms.values())
+    return _terms(side, engine)
+
+
+@lru_cache(maxsize=4096)
+def _terms(side: str, engine: str) -> tuple[Factors, ...]:
+    if engine == "patsy":
+        terms = patsy.ModelDesc.from_formula(side).rhs_termlist
+    else:
+        terms = formulaic_terms(side)
+    return tuple(map(term_factors, terms))
+
+
+# Dots
+
+
 def has_dot(text: str) -> bool:
     """Whether a formula, or one side of it, holds a dot that stands for terms."""
     return DOT.search(unquoted(text)) is not None
@@ -238,6 +283,35 @@ def quote(name: str) -> str:
     """A column's name as a factor."""
     plain = name.isidentifier() and name.isascii() and not keyword.iskeyword(name)
     return name if plain else f"Q({name!r})"
+
+
+def _expand(
+    left: str, right: str, dot: Parsed, engine: str, source: str, others: Iterable[str] = ()
+) -> str:
+    """Put the terms of `dot` for each dot. Only its factors and the `others` can be removed."""
+    if not has_dot(right):
+        return f"{left} ~ {right}"
+    fixed, bars = split_bars(f"~ {right}", dot.bars)
+    terms = _join([":".join(term) for term in dot.right if term])
+    start = "1" if () in dot.right else "0"
+    # The engines forget a 0 that stands in brackets, so the intercept goes in front.
+    filled = f"{start} + {_fill(fixed[1:], f'({terms})' if terms else start)}"
+    new = parse(filled, engine)
+    signs = zip(filled, outline(filled), strict=True)
+    mentioned = parse("".join("+" if mark == "-" else letter for letter, mark in signs), engine)
+    known = term_key(dot.factors + new.factors) | {*others}
+    if absent := [code for code in mentioned.factors if canonical(code) not in known]:
+        raise ICError(f"{right!r} removes {absent[0]!r}, which is not in {source}. Check its name.")
+    return write(left, new.right, bars)
+
+
+def _fill(text: str, value: str) -> str:
+    for match in reversed(list(DOT.finditer(unquoted(text)))):
+        text = text[: match.start()] + value + text[match.end() :]
+    return text
+
+
+# The Python code of a factor
 
 
 @lru_cache(maxsize=4096)
@@ -309,66 +383,3 @@ def factor_code(factor: Any) -> str:
         return code if code.isidentifier() and not keyword.iskeyword(code) else f"`{code}`"
     is_call = re.fullmatch(r"[A-Za-z_][\w.]*", outline(code))
     return code if kind == "literal" or is_call else f"{{{code}}}"
-
-
-def _expand(
-    left: str, right: str, dot: Parsed, engine: str, source: str, others: Iterable[str] = ()
-) -> str:
-    """Put the terms of `dot` for each dot. Only its factors and the `others` can be removed."""
-    if not has_dot(right):
-        return f"{left} ~ {right}"
-    fixed, bars = split_bars(f"~ {right}", dot.bars)
-    terms = _join([":".join(term) for term in dot.right if term])
-    start = "1" if () in dot.right else "0"
-    # The engines forget a 0 that stands in brackets, so the intercept goes in front.
-    filled = f"{start} + {_fill(fixed[1:], f'({terms})' if terms else start)}"
-    new = parse(filled, engine)
-    signs = zip(filled, outline(filled), strict=True)
-    mentioned = parse("".join("+" if mark == "-" else letter for letter, mark in signs), engine)
-    known = term_key(dot.factors + new.factors) | {*others}
-    if absent := [code for code in mentioned.factors if canonical(code) not in known]:
-        raise ICError(f"{right!r} removes {absent[0]!r}, which is not in {source}. Check its name.")
-    return write(left, new.right, bars)
-
-
-def _join(terms: Sequence[str]) -> str:
-    if len(terms) <= 2 * LONGEST_SUM:
-        return " + ".join(terms)
-    starts = range(0, len(terms), LONGEST_SUM)
-    return _join([f"({' + '.join(terms[start : start + LONGEST_SUM])})" for start in starts])
-
-
-def _sum(side: str, engine: str) -> tuple[Factors, ...]:
-    """Summands are parsed apart if they can be: once for many formulas, and with no recursion."""
-    terms: dict[frozenset[str], Factors] = {}
-    intercept = True
-    with suppress(Exception):  # then the engine reads the whole, or says what is wrong with it
-        for sign, text in summands(side):
-            if text in ("0", "1"):
-                intercept = (sign == "+") == (text == "1")
-                continue
-            if not text or re.search(r"(?<![\w.])[01](?![\w.])", outline(text)):
-                break
-            for term in filter(None, _terms(text, engine)):
-                if sign == "+":
-                    terms.setdefault(term_key(term), term)
-                else:
-                    terms.pop(term_key(term), None)
-        else:
-            return ((),) * intercept + tuple(terms.values())
-    return _terms(side, engine)
-
-
-@lru_cache(maxsize=4096)
-def _terms(side: str, engine: str) -> tuple[Factors, ...]:
-    if engine == "patsy":
-        terms = patsy.ModelDesc.from_formula(side).rhs_termlist
-    else:
-        terms = formulaic_terms(side)
-    return tuple(map(term_factors, terms))
-
-
-def _fill(text: str, value: str) -> str:
-    for match in reversed(list(DOT.finditer(unquoted(text)))):
-        text = text[: match.start()] + value + text[match.end() :]
-    return text

@@ -1,1 +1,6 @@
-"""What adapters are made of: the protocol, likelihood building blocks, formulas and refits."""
+"""What adapters are made of.
+
+`base.Adapter` is the protocol, and `regression.RegressionAdapter` fills most of it in from a
+likelihood. `refit` follows an adapter's recipe, and `fitting` makes the fits that `compare` is
+asked for. `estimates`, `rows` and `prediction` serve averages.
+"""

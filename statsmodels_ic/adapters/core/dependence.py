@@ -1,4 +1,4 @@
-"""What a fit's ``cov_type`` declares about its rows: clusters, panels or autocorrelation."""
+"""Robust errors: what a ``cov_type`` declares about the rows, and its sandwich for sub-models."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model hands to an average."""
+"""What a model hands to an average: its estimates, and the information behind their errors."""
 
 from __future__ import annotations
 
@@ -12,6 +12,12 @@ from ...data.formula import Term
 from ...likelihoods.base import Likelihood
 from ...likelihoods.single_index import SingleIndexLikelihood
 from ...numerics import Array, blocks
+
+InformationRule = Callable[[Likelihood, Array, Array], tuple[Array, Array]]
+"""From a likelihood, working points and each one's residual degrees of freedom, the information
+behind a fit's own kind of classical covariance, and the dispersion that goes with it."""
+STEP = 1e-5
+"""For differences in the working parameters."""
 
 
 class Moments(NamedTuple):
@@ -101,14 +107,9 @@ def inverse_information(likelihood: Likelihood) -> Array:
     """The covariance of a likelihood's `params` at its maximum; vast in a flat direction."""
     point, curvature = likelihood.optimum.point, likelihood.optimum.curvature
     values, vectors = np.linalg.eigh(np.nan_to_num(curvature))
-    steps = 1e-5 * vectors.T
-    slopes = (likelihood.params(point + steps) - likelihood.params(point - steps)) / 2e-5
+    steps = STEP * vectors.T
+    slopes = (likelihood.params(point + steps) - likelihood.params(point - steps)) / (2 * STEP)
     return slopes.T / np.maximum(values, 1e-14 * values.max(initial=1.0)) @ slopes
-
-
-InformationRule = Callable[[Likelihood, Array, Array], tuple[Array, Array]]
-STEP = 1e-5
-"""For differences in the working parameters."""
 
 
 def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:

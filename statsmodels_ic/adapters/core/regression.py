@@ -1,4 +1,4 @@
-"""The adapter for models that have a `RegressionLikelihood`."""
+"""The adapter of every `RegressionLikelihood`, and the rules for a fit that stopped short."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from scipy import linalg
 from ..._compat import altered
 from ...data.evaluation import with_a_column
 from ...data.glm_data import offset_options, total_offset
-from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
+from ...errors import DegenerateFitError, not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
@@ -27,6 +27,10 @@ from .base import Adapter
 from .estimates import Moments
 from .refit import Recipe, covariance_options
 from .rows import FittedRows
+
+AT_INFINITY = FitFlag.SEPARATED | FitFlag.BOUNDARY
+LEAST_MAXITER = 35
+"""The smallest default of ``maxiter`` in statsmodels."""
 
 
 class RegressionAdapter(Adapter):
@@ -71,7 +75,7 @@ class RegressionAdapter(Adapter):
 
     @property
     def flags(self) -> FitFlag:
-        return super().flags | self.optimum.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY)
+        return super().flags | self.optimum.flags & AT_INFINITY
 
     @property
     def gave_up(self) -> bool:
@@ -84,6 +88,8 @@ class RegressionAdapter(Adapter):
         if self.second_option:
             require_finite(getattr(self.model, self.second_option), self.second_option)
 
+    # The maximum
+
     def gives_recorded_objective(self) -> bool:
         return gives_recorded_llf(self.results)
 
@@ -92,28 +98,6 @@ class RegressionAdapter(Adapter):
 
     def unverified_likelihood(self) -> RegressionLikelihood:
         return self.regression
-
-    def recipe(self) -> Recipe:
-        from_formula = None if self.second_option else type(self.model).from_formula
-        options = self.options(), self.row_options()
-        return Recipe(self.build, from_formula, self.fit_new, *options, self.needs_column)
-
-    def build(self, endog: Any, exog: Any, **options: Any) -> Any:
-        """A new model of the same class."""
-        if self._second_columns is not None and (name := self.second_option) in options:
-            options[name] = with_a_column(options[name].iloc[:, self._second_columns])
-        return type(self.model)(endog, exog, **options)
-
-    def with_parts(self, first: list[int], second: list[int]) -> Adapter:
-        return altered(self, _second_columns=second)
-
-    def row_options(self) -> dict[str, Any]:
-        offsets = offset_options(self.model)
-        return {name: offsets.get(name, getattr(self.model, name, None)) for name in self.by_row}
-
-    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
-        return model.fit(start_params=start, **options, **covariance_options(self.results, rows))
 
     @cached_property
     def regression(self) -> Any:
@@ -154,6 +138,52 @@ class RegressionAdapter(Adapter):
             if not (unreachable or may_be_finished(self.results)):
                 raise not_at_maximum(likelihood.llf_gap)
 
+    # Refits
+
+    def recipe(self) -> Recipe:
+        from_formula = None if self.second_option else type(self.model).from_formula
+        options = self.options(), self.row_options()
+        return Recipe(self.build, from_formula, self.fit_new, *options, self.needs_column)
+
+    def build(self, endog: Any, exog: Any, **options: Any) -> Any:
+        """A new model of the same class."""
+        if self._second_columns is not None and (name := self.second_option) in options:
+            options[name] = with_a_column(options[name].iloc[:, self._second_columns])
+        return type(self.model)(endog, exog, **options)
+
+    def with_parts(self, first: list[int], second: list[int]) -> Adapter:
+        return altered(self, _second_columns=second)
+
+    def row_options(self) -> dict[str, Any]:
+        offsets = offset_options(self.model)
+        return {name: offsets.get(name, getattr(self.model, name, None)) for name in self.by_row}
+
+    def starting_at(self, params: Array) -> Adapter:
+        return altered(self, _start=params if np.isfinite(params).all() else None)
+
+    def fit_new(self, model: Any, rows: Array) -> Any:
+        """Find the maximum here, since statsmodels' optimisers often stop short of it."""
+        with np.errstate(all="ignore"):
+            likelihood, starts = type(self).describe(model), []
+            # Where there may be several maxima, the stored estimate is a second start.
+            same = likelihood.blocks and _names(likelihood) == _names(self.regression)
+            if same and np.isfinite(self.params).all():
+                starts.append(self.params)
+            if self._start is not None and len(self._start) == len(_names(likelihood)):
+                starts.append(np.empty(len(self._start)))
+                starts[-1][likelihood.order] = self._start
+            likelihood.further_starts = list(map(likelihood.to_point, starts))
+            optimum = likelihood.optimum
+            tolerance = np.inf if optimum.converged else UNCONVERGED_GRADIENT
+            options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
+            return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)
+
+    def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
+        """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
+        return model.fit(start_params=start, **options, **covariance_options(self.results, rows))
+
+    # Averages
+
     @property
     def has_singular_hessian(self) -> bool:
         """Whether statsmodels inverted one, so that rounding spoils all its errors."""
@@ -168,7 +198,7 @@ class RegressionAdapter(Adapter):
             pairs = (pair for g in groups for pair in zip(g.term.columns, g.places, strict=False))
             zeros = [place for column, place in pairs if column in redundant]
             embed = np.delete(np.eye(len(self.param_names)), zeros, axis=1)
-            with suppress(UnsupportedModelError):
+            with suppress(ValueError):  # it cannot be refitted
                 refit = self.refit(columns=np.delete(range(len(null)), redundant).tolist())
                 own = adapter_for(refit).estimate(c_hat)
                 return own._replace(mean=own.mean @ embed.T, cov=embed @ own.cov @ embed.T)
@@ -176,26 +206,6 @@ class RegressionAdapter(Adapter):
 
     def covariance(self) -> Array | None:
         return None if self.second_option and self.has_singular_hessian else super().covariance()
-
-    def starting_at(self, params: Array) -> Adapter:
-        return altered(self, _start=params if np.isfinite(params).all() else None)
-
-    def fit_new(self, model: Any, rows: Array) -> Any:
-        """Find the maximum here, since statsmodels' optimisers often stop short of it."""
-        with np.errstate(all="ignore"):
-            likelihood = type(self).describe(model)
-            # Where there may be several maxima, the stored estimate is a second start.
-            same = likelihood.blocks and _names(likelihood) == _names(self.regression)
-            if same and np.isfinite(self.params).all():
-                likelihood.further_starts = [likelihood.to_point(self.params)]
-            if self._start is not None and len(self._start) == len(_names(likelihood)):
-                start = np.empty(len(self._start))
-                start[likelihood.order] = self._start
-                likelihood.further_starts = [*likelihood.further_starts, likelihood.to_point(start)]
-            optimum = likelihood.optimum
-            tolerance = np.inf if optimum.converged else UNCONVERGED_GRADIENT
-            options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
-            return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)
 
 
 def model_arrays(model: Any) -> tuple[Array, Array, Array]:
@@ -218,8 +228,7 @@ def _names(likelihood: RegressionLikelihood) -> list[str]:
     return [*likelihood.coefficients.names, *others]
 
 
-LEAST_MAXITER = 35
-"""The smallest default of ``maxiter`` in statsmodels."""
+# Fits that stopped short
 
 
 def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:

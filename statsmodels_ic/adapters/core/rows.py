@@ -32,6 +32,11 @@ from .estimates import Group
 if TYPE_CHECKING:
     from .base import Adapter
 
+INESTIMABLE = (
+    "Some rows are predicted as NaN: a model has collinear columns or an empty cell, and the data "
+    "say nothing about those rows."
+)
+
 
 class FittedRows:
     """A fit's regressors, on the rows that enter its likelihood and in the order of its set.
@@ -166,12 +171,6 @@ def null_space(matrix: Array) -> Array | None:
     units[units == 0] = 1.0
     null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
     return np.where(np.abs(null) > NULL_LOADING, null, 0.0) / units[:, None]
-
-
-INESTIMABLE = (
-    "Some rows are predicted as NaN: a model has collinear columns or an empty cell, and the data "
-    "say nothing about those rows."
-)
 
 
 class NewData:

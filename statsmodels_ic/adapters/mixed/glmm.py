@@ -22,7 +22,7 @@ from ...models.results import GLMMResults
 from ...numerics import Array, blocks
 from ...registry import adapts
 from ..core.estimates import ModelPrediction, Moments
-from ..core.prediction import LOG, LOGIT
+from ..core.prediction import glm_interval_link
 from ..core.refit import Recipe
 from ..core.rows import FittedRows, NewData, NewRows
 from .base import LAPLACE, RandomEffectsAdapter, unit_variances
@@ -80,10 +80,7 @@ class GLMMAdapter(RandomEffectsAdapter):
 
     @property
     def interval_link(self) -> Any:
-        link = self.model.glm_data.family.link
-        if self.model.glm_data.is_binomial:
-            return self.mean_link if link.latent else LOGIT
-        return None if self.model.glm_data.power == 0 and link.power != 0 else LOG
+        return glm_interval_link(self.model.glm_data)
 
     @property
     def has_scale(self) -> bool:
