@@ -49,6 +49,25 @@ def kept_poisson():
     return [steps(smf.glm(formula, data, family=sm.families.Poisson()).fit, keep="C(id)")]
 
 
+def kept_dummies(levels=2000):
+    """Simulated: three rows for each level of a kept factor, and five free terms.
+
+    A GLM's evidence integrates over all the dummies in each model, so it is timed only up to 500.
+    """
+    rng, rows = np.random.default_rng(levels), []
+    data = pd.DataFrame(rng.normal(size=(3 * levels, 5)), columns=list("abcde"))
+    data["g"], data["y"] = np.arange(3 * levels) // 3, data.a / 10 + rng.normal(size=3 * levels)
+    data["event"] = 1 * (data.y > data.groupby("g").y.transform("mean"))
+    data["count"] = rng.poisson(np.exp(2 + data.a / 50))
+    for model, response in ((smf.ols, "y"), (smf.logit, "event"), (smf.poisson, "count")):
+        made = timed(model, f"{response} ~ C(g) + a + b + c + d + e", data)
+        full, fitted = timed(made[0].fit, **{} if model is smf.ols else {"disp": 0})
+        criteria = ["aicc"] + ["bic_laplace"] * (levels <= 500 or model is smf.ols)
+        times = {c: timed(ic.search, full, c, keep="C(g)")[1] for c in criteria}
+        rows.append({"response": response, "fit": made[1] + fitted} | times)
+    return rows
+
+
 def against_step_aic(full, data, call):
     """The errors of inclusion are against a run of 600,000 draws, about ten times as long."""
     rows = []
@@ -158,7 +177,7 @@ def gamma():
 CASES = {
     case.__name__: case
     for case in (
-        *(airfare, kept_poisson, nhefs, wide_cox, meats),
+        *(airfare, kept_poisson, kept_dummies, nhefs, wide_cox, meats),
         *(pbc, verb_agg, many_levels, empty_cells, attrition, gamma),
     )
 }

@@ -27,7 +27,6 @@ from ..numerics.tolerances import (
     REGRESSION_GAIN,
     RIDGE,
     ROUGH_GAIN,
-    SMALL_ROOT,
 )
 from .space import remembered
 from .subspaces import Subspaces
@@ -81,7 +80,7 @@ class Maximiser:
     vanishing : list
         Each block that may vanish, with the weights of the coordinates in its first parameter.
     further_starts : dict
-        By the bytes of a model's coordinates, one more point from which it starts.
+        By the bytes of a model's coordinates, one more working point from which it starts.
     """
 
     def __init__(self, likelihood: Likelihood, subspaces: Subspaces) -> None:
@@ -115,7 +114,7 @@ class Maximiser:
 
     def start_also(self, held: Array, nested: Array) -> None:
         """From here on, start each of some models also at the maximum of one nested in it."""
-        starts = self(nested).points * held
+        starts = (self(nested).points * held) @ self.subspaces.basis.T
         self.further_starts.update(zip(map(np.ndarray.tobytes, held), starts, strict=True))
         self._known.clear()
 
@@ -157,7 +156,10 @@ class Maximiser:
             further = self._smallest.points[: int(self.may_have_several)] @ basis.T
             found.put(rows, self._newton(held[rows], starts @ basis.T, further))
         if self._has_zero_variance:
-            self._try_zero_variances(held, found, 0.0 if rough else NEAR_ZERO_LOSS)
+            # A rough maximum is given up only for a start that is higher already.
+            working, values = found.points @ basis.T, found.values + NEAR_ZERO_LOSS * rough
+            for rows, starts in self.likelihood.restarts(working, values, 0 * working):
+                self._keep_higher(held, found, rows, starts)
         if self.further_starts:
             rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
             self._keep_higher(
@@ -196,27 +198,13 @@ class Maximiser:
 
     def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Any) -> None:
         if len(rows):
-            again = self._newton(held[rows], starts @ self.subspaces.basis.T)
+            again = self._newton(held[rows], np.asarray(starts))
             better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
 
     @property
     def _has_zero_variance(self) -> bool:
         return bool(self.optimum and self.optimum.flags & FitFlag.BOUNDARY and not self.vanishing)
-
-    def _try_zero_variances(self, held: Array, found: Maxima, margin: float) -> None:
-        """A model that left the full model's zero variances may have a higher maximum there.
-
-        It is sought if the value at those variances is less than `margin` below the model's own.
-        """
-        assert self.optimum is not None
-        basis, others = self.subspaces.basis, slice(self.subspaces.coefficients, None)
-        has_left = np.abs(found.points @ basis[self.optimum.point == 0].T) > SMALL_ROOT
-        if len(rows := np.flatnonzero(has_left.any(axis=1))):
-            trials = found.points[rows]
-            trials[:, others] = np.linalg.lstsq(basis, self.optimum.point, rcond=None)[0][others]
-            is_near = self.likelihood.loglike(trials @ basis.T) > found.values[rows] - margin
-            self._keep_higher(held, found, rows[is_near], trials[is_near])
 
     def _holds_flat_direction(self, held: Array) -> Array:
         """Which models can follow the full one to infinity."""

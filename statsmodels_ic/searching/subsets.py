@@ -205,11 +205,12 @@ class SubsetSpace(ModelSpace):
     # Scores, fits and estimates of any models
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
-        """The models count as the rows of a table, of which the first get the most care."""
+        """The models count as the first rows of the table, of which the top ones get most care."""
         self.full.require_unedited()
-        scorer, packed = self.scorer(scoring), pack(models)
-        tolerances = listed_tolerances(len(models))
-        if scoring.asks_evidence or len(models) <= SHORT_TABLE:
+        scorer, packed, top = self.scorer(scoring), pack(models), self.options.top
+        length = max(len(models), min(top, self.space.count or top))
+        tolerances = listed_tolerances(length)[: len(models)]
+        if scoring.asks_evidence or length <= SHORT_TABLE:
             return scorer.score(packed, tolerances)
         scores = scorer.score_once(packed, Tier.BATCH)
         rows = np.flatnonzero(scores.error > tolerances)
