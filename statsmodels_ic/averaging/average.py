@@ -67,7 +67,7 @@ class Average:
         self.conditional, self.standardize = conditional, standardize
         self._ranking, self._share, self._log_weights = ranking, share, log_weights
         # The ranking keeps what was computed under its own weights for the next average.
-        self._pools = ranking.averages if log_weights is None else {}
+        self._pools: Any = ranking.averages if log_weights is None else {}
 
     @property
     def params(self) -> pd.Series:
@@ -95,7 +95,7 @@ class Average:
         if not self._ranking.scoring.is_bayesian:
             raise ICError("The probability of a sign needs a posterior. Rank on 'bic_laplace'.")
         self._pool.require_variances()
-        return self._by_name(self._averaged(robust=True).positive())
+        return self._by_name(self._averaged(closely=True).positive())
 
     @property
     def weight(self) -> pd.Series:
@@ -318,14 +318,17 @@ class Average:
 
     @property
     def _coefficients(self) -> AveragedCoefficients:
-        return self._averaged(robust=False)
+        return self._averaged(closely=False)
 
-    def _averaged(self, robust: bool) -> AveragedCoefficients:
-        pool = self._pool
-        key = self.standardize, robust and isinstance(pool, SearchPool) and bool(pool.robust)
-        if key not in pool.coefficients:
-            pool.coefficients[key] = average_coefficients(pool, *key)
-        return pool.coefficients[key]
+    def _averaged(self, closely: bool) -> AveragedCoefficients:
+        """The coefficients; with robust errors and t if they are wanted `closely`."""
+        pool, known = self._pool, self._pool.coefficients
+        # Where that costs no more, or is done already, it serves every purpose.
+        is_dear = isinstance(pool, SearchPool) and (pool.robust or pool.needs_sums)
+        key = self.standardize, closely or not is_dear or (self.standardize, True) in known
+        if key not in known:
+            known[key] = average_coefficients(pool, *key)
+        return known[key]
 
     def _by_name(self, values: Array) -> pd.Series:
         return pd.Series(values, self._coefficients.names, copy=True)
@@ -337,7 +340,7 @@ class Average:
                 "Stacked coefficients have no standard errors: stacking weights say how to mix "
                 "predictions, and are not probabilities. Use .rank('aicc').average() for those."
             )
-        coefficients = self._averaged(robust=True)
+        coefficients = self._averaged(closely=alpha is not None or bool(self._pool.robust))
         self._pool.require_variances()
         return np.sqrt(coefficients.variance(self.conditional, alpha))
 

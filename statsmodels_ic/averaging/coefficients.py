@@ -9,8 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import compress
-from typing import NamedTuple
+from itertools import compress, repeat
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -122,7 +122,7 @@ class _Layout:
         self.groups: list[Group] = []
         self.transform: Array | None = None
         level, unidentified = adapter.level_without_intercept(), fitted.unidentified
-        null = np.zeros((size, 0 if unidentified is None else unidentified.shape[1]))
+        null: Array = np.zeros((size, 0 if unidentified is None else unidentified.shape[1]))
         for group in groups:
             if group.matrix is None and group.term.columns:
                 if unidentified is not None:
@@ -137,7 +137,7 @@ class _Layout:
             self.transform = standard if self.transform is None else standard @ self.transform
         if self.transform is not None:
             null = abs(self.transform @ null) > ESTIMABLE * (abs(self.transform) @ abs(null))
-        self.unknown = null.any(axis=1)
+        self.unknown = np.asarray(null.any(axis=1))
 
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
         """Put the coefficients at `places` into the `slots`, of which there are `size`."""
@@ -151,7 +151,8 @@ class _Layout:
             mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
         mean, parts = np.where(self.unknown, np.nan, mean), np.zeros((3, len(mean), size))
         parts[..., slots] = np.array([mean, variance, held])[..., places]
-        return _Stack(chosen.models, chosen.log_weights, member.flags, df, *parts[:2], parts[2] > 0)
+        mean, variance, held = parts
+        return _Stack(chosen.models, chosen.log_weights, member.flags, df, mean, variance, held > 0)
 
     def _as_contrasts(self, group: Group, size: int) -> Group:
         """In a model that has no level, as Cox's, only the differences between levels are known."""
@@ -165,20 +166,21 @@ class _Layout:
 
 
 @np.errstate(all="ignore")  # no model may hold a coefficient
-def average_coefficients(pool: Pool, standardize: bool, robust: bool) -> AveragedCoefficients:
+def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> AveragedCoefficients:
     """Average the estimates of a search or of fits, or refuse if their meanings differ.
 
-    Unless `robust`, the variances may be classical where the fits' are not, which costs less.
+    Unless `closely`, the variances may be classical, and need not allow for t, which costs less.
     """
     notes: list[str] = []
     if isinstance(pool, SearchPool):
         layout = _Layout(pool.widest, pool.ranking.listed.names[0], standardize)
         groups = layout.groups
         if pool.is_subset:
-            used = np.vstack([batch.held for batch in pool.members(robust=False)]).any(axis=0)
+            used: Any = np.vstack([batch.held for batch in pool.members(closely=False)]).any(axis=0)
             groups = [group for group in groups if used[group.places[0]]]
         places = [place for group in groups for place in group.places]
-        sample = _stacked(pool.members(robust=robust), layout, places)
+        closely |= standardize and not pool.robust  # to find any sub-model that centring changes
+        sample = _stacked(pool.members(closely=closely), layout, places)
     else:
         groups, sample, notes = _of_fits(pool, standardize)
     if isinstance(pool, SearchPool) and pool.needs_sums:
@@ -212,8 +214,8 @@ def _of_fits(pool: Pool, standardize: bool) -> tuple[list[Group], _Stack, list[s
     if pool.searched is not None and not pool.is_subset:
         full = pool.searched, _Layout(pool.searched, None, False).groups
     matching = Matching(pool.fits, [layout.groups for layout in layouts], full)
-    entries = zip(layouts, pool.fits, matching.places, matching.slots, strict=True)
-    stack = _Stack.joined(layout.stack(*own, len(matching.labels)) for layout, *own in entries)
+    entries = layouts, pool.fits, matching.places, matching.slots, repeat(len(matching.labels))
+    stack = _Stack.joined(map(_Layout.stack, *entries))
     note = f"Not averaged, as some models lack them: {', '.join(matching.left_out)}."
     return [term.group for term in matching.terms], stack, [note] if matching.left_out else []
 
@@ -236,7 +238,7 @@ def _of_large_search(
         weight, mean, variance = stack.shares(), (whole := stack.mixture()).mean, whole.variance()
     own = classical = sample.mixture()
     if pool.robust:
-        classical = _stacked(pool.members(robust=False), layout, places).mixture()
+        classical = _stacked(pool.members(closely=False), layout, places).mixture()
     moments = CorrectedMixture(mean, variance, own, classical)
 
     @cache
@@ -280,7 +282,6 @@ def _has_every_level(fitted: FittedRows, group: Group) -> bool:
 
 
 def _part_of(group: Group, wanted: Sequence[bool]) -> Group:
-    columns, labels, places = (
-        tuple(compress(own, wanted)) for own in (group.term.columns, group.labels, group.places)
-    )
+    entries = compress(zip(group.term.columns, group.labels, group.places, strict=True), wanted)
+    columns, labels, places = list(zip(*entries, strict=True)) or ((), (), ())
     return group._replace(term=replace(group.term, columns=columns), labels=labels, places=places)

@@ -249,7 +249,7 @@ def _mean_and_ends(pool: Pool, data: NewData, alpha: float) -> tuple[Array, str]
 def _side_columns(fitted: FittedRows) -> dict[str, Array]:
     """The regressors of a zero-inflated model's zeros, or the variables of a GAM's smooths."""
     if (smoother := getattr(fitted.model, "smoother", None)) is not None:
-        matrix, names = smoother.x, map(str, smoother.variable_names)
+        matrix, names = smoother.x, list(map(str, smoother.variable_names))
     elif hasattr(fitted.model, "exog_infl") and (second := fitted.adapter.second_part()):
         matrix, names = second.design.matrix, second.design.names
     else:
@@ -267,7 +267,7 @@ def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, st
     elif adapter.outcomes is not None or sample.measure == "categories":
         label = f"probability of {label}"
     is_plain = adapter.outcomes is None and sample.kind != "partial"
-    divisor = 1.0 if is_plain and pool.lead.transform == UNCHANGED else None
+    divisor: Any = 1.0 if is_plain and pool.lead.transform == UNCHANGED else None
     if all(fitted.offset is None for fitted in fits):
         return {}, divisor, label
     offsets = [own for fitted in fits if (own := fitted.row_values("offset")) is not None]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class SharedTerm(NamedTuple):
     model: Hashable
     key: frozenset[str] | None
     variables: frozenset[str]
-    values: Array
+    values: Any
     holders: set[int]
 
     def __str__(self) -> str:

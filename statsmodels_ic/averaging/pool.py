@@ -107,6 +107,9 @@ class Pool:
         self.is_subset = searched is not None and ranking.how == "given"
         self.coefficients: dict[tuple[bool, bool], Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"coefficients": {}}  # a pickled prediction needs none
+
     @cached_property
     def heaviest(self) -> Weighed:
         """The models that are taken one by one, heaviest first."""
@@ -131,11 +134,11 @@ class Pool:
         """Those of the `fits`."""
         return [member.fitted for member in self.fits]
 
-    def members(self, rows: int = 0, robust: bool = True, limit: int = 0) -> Iterable[Member]:
+    def members(self, rows: int = 0, closely: bool = True, limit: int = 0) -> Iterable[Member]:
         """The models one by one, in batches that can predict `rows`.
 
-        Unless `robust`, they may have classical errors where the fits have robust ones. If the pool
-        `needs_sums` they are only a sample; given a `limit`, one that stands for all the models.
+        If the pool `needs_sums` they are only a sample; given a `limit`, one that stands for all
+        the models. Unless `closely`, their errors are classical, and a sample may be one model.
         """
         return self.fits
 
@@ -252,17 +255,22 @@ class SearchPool(Pool):
             return self.ranking.representatives(self.share, limit)
         return self.ranking.heaviest_models(self.share, limit)
 
-    def members(self, rows: int = 0, robust: bool = True, limit: int = 0) -> Iterator[Member]:
-        chosen, is_rough = self.heaviest if limit else self._sample, self.needs_sums and not limit
-        if 0 < limit < len(chosen) and self.given is None and not self.is_subset:
+    def members(self, rows: int = 0, closely: bool = True, limit: int = 0) -> Iterator[Member]:
+        is_rough = self.needs_sums and not limit  # it only serves a ratio
+        if is_rough and not self.robust:
+            count = TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS
+            chosen = self.best(count if closely else 1)
+        elif 0 < limit < len(self.heaviest) and self.given is None and not self.is_subset:
             chosen = self.ranking.representatives(self.share, limit)
-        if not (robust and self.robust):
+        else:
+            chosen = self.heaviest
+        if not (closely and self.robust):
             return self.batches(chosen, rows, is_rough)
         batches = self.batches(chosen, rows + len(self.widest.matrix), is_rough)
         return map(self._with_robust_errors, batches)
 
     def batches(self, chosen: Weighed, rows: int = 0, is_rough: bool = False) -> Iterator[Member]:
-        """These models with classical errors, and with little care if they only serve a ratio."""
+        """These models with classical errors, and with little care if `is_rough`."""
         tails = np.zeros(len(chosen)) if is_rough else self._tails(chosen)
         key, cells = chosen.models.tobytes() + tails.tobytes(), len(self._places) ** 2
         if key not in self._batches and len(chosen) * cells <= KEPT_CELLS:
@@ -292,12 +300,6 @@ class SearchPool(Pool):
         # It is a difference of squares, which a large mean turns into rounding error.
         is_lost = (variance < LOST_VARIANCE * mean**2).any()
         return None if is_lost else (weight, mean + working @ sums.origin, variance)
-
-    @cached_property
-    def _sample(self) -> Weighed:
-        if self.is_whole or self.robust:
-            return self.heaviest
-        return self.best(TYPICAL if self.interval_df >= LARGE_DF else MOST_REFITS)
 
     def _fetch(self, chosen: Weighed, tails: Array) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places

@@ -163,7 +163,7 @@ class Prediction:
             mean, variance, share = whole.mean, whole.variance(), pool.batched.share
         classical = self._sample
         if pool.robust and self._has_errors:
-            classical = self._mixture(pool.members(data.size, robust=False))
+            classical = self._mixture(pool.members(data.size, closely=False))
         return CorrectedMixture(mean, variance, self._sample, classical), share
 
     def _mixture(self, members: Iterable[Member]) -> Mixture:

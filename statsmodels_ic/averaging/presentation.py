@@ -36,7 +36,7 @@ def summarise(
     """See `Average.summary`."""
     require_switches(exp=exp, kept=kept)
     normal_quantile(alpha)
-    pool, ranking, coefficients = average._pool, average._ranking, average._coefficients
+    pool, ranking, coefficients = average._pool, average._ranking, average._averaged(closely=True)
     point = pool.widest.adapter.ratio_name if exp else "coef"
     ends = f"{50 * alpha:g}%", f"{100 - 50 * alpha:g}%"
     held = ranking.inclusion_name() if pool.given is None else "summed weight"
@@ -48,7 +48,7 @@ def summarise(
         notes.insert(0, str(error))
     else:
         if ranking.scoring.is_bayesian:
-            columns["P(> 0)"] = average._averaged(robust=True).positive()
+            columns["P(> 0)"] = coefficients.positive()
         else:
             columns["z"], columns["P>|z|"] = average._tests()
         columns |= zip(ends, average._ends(alpha), strict=True)
@@ -86,7 +86,7 @@ def plot_coefficients(
 ) -> Any:
     """Points with intervals: for the `names`, or else for the slopes."""
     require_switches(exp=exp, kept=kept)
-    coefficients, notes = average._coefficients, []
+    coefficients, notes = average._averaged(closely=True), []
     rows = average.conf_int(alpha).set_axis(["lower", "upper"], axis=1)
     rows = rows.assign(estimate=average.params, mark=coefficients.marks)
     if names is not None:
@@ -126,7 +126,8 @@ def nuisance_terms(
 
     `everywhere` names those that every model holds, and `design` is any model's.
     """
-    factors, by_hand = {}, {}
+    factors: dict[str, None] = {}
+    by_hand: dict[str, None] = {}
     matrix, columns = design.matrix, {term.name: term.columns for term in design.terms}
     for term, label in terms:
         name, is_everywhere = term.name, term.name in everywhere

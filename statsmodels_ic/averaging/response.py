@@ -44,7 +44,7 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
         below = own_cdf()(offset + factor * boxed)
         return np.where((moved < 0) & (power != 1), 0.0, below if factor > 0 else 1 - below)
 
-    own_cdf = cache(lambda: observation_cdf(predicted, member))
+    own_cdf: Any = cache(lambda: observation_cdf(predicted, member))
     centre = (predicted.mean - offset) / factor
     if power == 1:
         return predicted._replace(

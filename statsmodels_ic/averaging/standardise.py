@@ -41,7 +41,7 @@ def standardising_map(fitted: FittedRows, all_groups: list[Group], name: object)
             if solution is None or (level is None and solution[0].any()):
                 raise other_model(name, group.term.name)
             transform[:, group.places] = 0.0 if level is None else np.outer(level, solution[0])
-            transform[np.ix_(np.concatenate(list(margins)), group.places)] += solution[1:]
+            transform[np.concatenate(list(margins))[:, None], group.places] += solution[1:]
     return transform
 
 

@@ -27,8 +27,8 @@ _LINES, _MARKERS = ("-", "--", "-.", ":"), "os^Dv<>P"  # they stay apart in a pr
 _SIGNS = {1: ("+", SKY, "positive"), -1: ("_", ORANGE, "negative")}
 _SIGNS[0] = ("o", "#CCCCCC", "no single sign")
 _SLANTED = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-_BESIDE = {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0), "alignment": "left"}
-_ABOVE = {"loc": "lower left", "bbox_to_anchor": (0, 1), "columnspacing": 1.2, "borderaxespad": 0}
+_BESIDE: Any = {"loc": "upper left", "bbox_to_anchor": (1, 1), "alignment": "left"}
+_ABOVE: Any = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0}
 
 
 def make_axes(ax: Any, width: float = 6.4, height: float = 4.0, rows: int = 1) -> Any:
@@ -273,7 +273,7 @@ def fan(
     ax.margins(x=0.015)
     if legend:
         names = ["observed", "forecast", *(f"{100 * level:g}%" for level in reversed(list(bands)))]
-        add_legend(ax, handles, names, ncols=min(len(names), 6), **_ABOVE)
+        add_legend(ax, handles, names, ncols=min(len(names), 6), columnspacing=1.2, **_ABOVE)
 
 
 def _wrapped(text: str, width: int, most: int = 3) -> str:

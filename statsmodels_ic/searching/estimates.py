@@ -38,9 +38,9 @@ def estimate(
     """See `Engine.estimates`. The models are few enough to hold a matrix for each."""
     subspaces, size = engine.subspaces, len(engine.names)
     held = subspaces.independent(models)[0]
+    tails = np.full(len(models), np.inf) if tails is None else tails
     points, flags = _maxima(engine, models, held, tails)
     df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
-    tails = np.full(len(models), np.inf) if tails is None else tails
     if not scoring.is_bayesian:
         care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
         information, source = _information(engine, points, df, care, models.shape[1])
@@ -75,16 +75,16 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
 
 @np.errstate(all="ignore")
 def _maxima(
-    engine: LikelihoodEngine, models: Array, held: Array, tails: Array | None
+    engine: LikelihoodEngine, models: Array, held: Array, tails: Array
 ) -> tuple[Array, Array]:
     """The points and flags. The search's rough ones serve where their error cannot matter."""
-    subspaces, is_rough = engine.subspaces, tails is not None and len(models) > stacks.SMALL_STACK
-    is_rough |= tails is not None and not tails.any()
+    subspaces, is_long = engine.subspaces, len(models) > stacks.SMALL_STACK
+    is_rough = bool(np.isfinite(tails).all() and (is_long or not tails.any()))
     points, values, errors, flags = found = engine.maximise(held, is_rough)
     if is_rough and len(rows := np.flatnonzero(errors * tails**2 > ROUGH_GAIN)):
         found.put(rows, engine.maximise(held[rows]))
     if engine.own_search_gain:
-        engine.take_own_maxima(models, held, found, tails is None or tails >= LIGHT_TAIL)
+        engine.take_own_maxima(models, held, found, tails >= LIGHT_TAIL)
     for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
         with suppress(DegenerateFitError):
             own, names = engine.refits.likelihood(models[row]), engine.held_names(models[[row]])

@@ -221,3 +221,11 @@ def test_shared_curvatures_give_the_errors_of_each_models_own(response):
     own = ranking.space.moments(ranking.listed.models, ranking.scoring)
     variances = own.cov.diagonal(0, 1, 2) + (own.mean - weights @ own.mean) ** 2
     assert_allclose(found.average().bse[:10], np.sqrt(weights @ variances)[:10], rtol=5e-4)
+
+
+def test_a_prediction_of_a_large_search_pickles(monkeypatch):
+    monkeypatch.setattr(pool, "EVERY", 1)
+    average = ic.search(smf.ols("y ~ a + f", DATA).fit()).average()
+    assert average.share == 1
+    prediction = average.get_prediction(NEW)
+    assert_allclose(pickle.loads(pickle.dumps(prediction)).conf_int(), prediction.conf_int())
