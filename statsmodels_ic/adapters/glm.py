@@ -143,7 +143,7 @@ class SingleIndexAdapter(RegressionAdapter):
 
     @property
     def method(self) -> str:
-        """The optimiser. The model only knows how it was last fitted."""
+        """The optimiser of this fit."""
         optimiser = getattr(self.results, "mle_settings", {}).get("optimizer")
         return optimiser or getattr(self.results, "method", "newton")
 
@@ -247,7 +247,10 @@ class DiscreteAdapter(SingleIndexAdapter):
 
 @adapts(GLMResults)
 class GLMAdapter(SingleIndexAdapter):
-    """Generalised linear models. Their options of ``fit`` are read back from the results."""
+    """Generalised linear models. The likelihood is recomputed from the data and the estimate.
+
+    The model only knows how it was last fitted, so the results tell the options of ``fit``.
+    """
 
     models = (GLM,)
     by_row = ("freq_weights", "var_weights", "offset", "exposure")

@@ -108,11 +108,12 @@ class LinearAdapter(Adapter):
         return Whitened(response, design, constant, len(response), self._log_jacobian())
 
     def recipe(self) -> Recipe:
-        cls = type(self.model)
-        return Recipe(cls, cls.from_formula, self._fit, {}, self.row_options())
+        cls, sigma = type(self.model), getattr(self.model, "sigma", None)
+        return Recipe(cls, cls.from_formula, self._fit, {}, {**self.row_options(), "sigma": sigma})
 
     def row_options(self) -> dict[str, Any]:
-        return {"weights": self._weights, "sigma": getattr(self.model, "sigma", None)}
+        """Without ``sigma``: a checksum of rows by rows would cost more than a search."""
+        return {"weights": self._weights}
 
     def covariance(self) -> Array:
         return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)

@@ -85,12 +85,12 @@ class ModelData:
     @classmethod
     def of(cls, model: Any, length: int) -> ModelData:
         """The data of a statsmodels model that has `length` rows."""
-        data = getattr(model, "data", None)
+        data: Any = getattr(model, "data", None)
         dropped = np.asarray(getattr(data, "missing_row_idx", ()), dtype=int)
         size, frame = length + len(dropped), None
         positions = np.delete(np.arange(size), dropped) if len(dropped) else np.arange(size)
-        with suppress(ICError):  # there is none, or it is a dict that does not form a table
-            frame = as_frame(getattr(data, "frame", None))
+        with suppress(ICError):  # it may be a dict that does not form a table
+            frame = as_frame(data.frame) if hasattr(data, "frame") else None
         labels = getattr(data, "row_labels", None)
         return cls(positions, size, labels, frame, engine=formula_engine(model), model=model)
 
@@ -297,6 +297,10 @@ def require_same(current: Any, recorded: Any) -> None:
     """Refuse values that follow from a fit's data as they are now, and differ from its record."""
     then = as_numbers(recorded, "the fit's record")
     now = as_numbers(current, "the data").reshape(then.shape)
-    spread = np.nanstd(then) if then.size else 0.0
-    if not np.allclose(now, then, 10 * SAME_VALUE, SAME_AS_RECORDED * spread, equal_nan=True):
+    known = np.isfinite(then)
+    is_same, values = np.array_equal(known, np.isfinite(now)), then[known]
+    if is_same and values.size:
+        allowed = 10 * SAME_VALUE * np.abs(values) + SAME_AS_RECORDED * values.std()
+        is_same = bool((np.abs(now[known] - values) <= allowed).all())
+    if not is_same:
         raise DegenerateFitError(str(edited_since()))

@@ -170,7 +170,9 @@ class LinearLikelihood(Likelihood):
 
     @cached_property
     def optimum(self) -> Optimum:
-        return Optimum(self.start, self.expand(self.start)._replace(value=self.llf))
+        curvature = np.diag(np.full(len(self.start), self.n / 2))
+        curvature[:-1, :-1] = self.gram * (self.n / self.solution.rss[0, 0])
+        return Optimum(self.start, Expansion(self.llf, np.zeros(len(curvature)), curvature))
 
     def loglike(self, points: Array) -> Array:
         return self.gradient(points)[0]
