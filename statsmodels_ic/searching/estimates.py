@@ -44,7 +44,7 @@ def estimate(
     if not scoring.is_bayesian:
         care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
         information, source = _information(engine, points, df, care, models.shape[1])
-    for rows, index in stacks.by_width(held, size):
+    for rows, index in stacks.by_width(held, 6 * size):
         if scoring.is_bayesian:
             found = _posteriors(engine, scoring, models[rows], points[rows], tails[rows])
         else:
@@ -102,7 +102,7 @@ def _classical(
     curvature = information[source[:, None, None], index[:, :, None], index[:, None]]
     curvature += RIDGE / 1000 * np.eye(index.shape[1])
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
-    cov = slopes.swapaxes(1, 2) @ np.linalg.solve(curvature, slopes)
+    cov = slopes.swapaxes(1, 2) @ np.linalg.inv(curvature) @ slopes
     return mean, cov, information[source, -1, -1]
 
 
