@@ -233,15 +233,21 @@ def _advance(
 
 
 def difference_steps(density: LogDensity, point: Array, guess: Array | None = None) -> Array:
-    """Steps of about `STEP_WIDTHS` along each axis, whatever its units."""
+    """Steps of about `STEP_WIDTHS` along each axis, whatever its units.
+
+    On level ground beside a steep fall, as for the logit of a probability near 1, a slightly longer
+    step is far too long. So a step that has grown is tried again, and stays below any that failed.
+    """
+    too_long = np.full(len(point), np.inf)
     steps = 1e-3 * np.where(point == 0, 1.0, np.abs(point)) if guess is None else guess
     for _ in range(30):
         values = density(np.vstack([point, point + np.diag(steps), point - np.diag(steps)]))
         with np.errstate(invalid="ignore"):
             drop = np.abs(2 * values[0] - values[1:].reshape(2, -1).sum(axis=0))
         factor = (STEP_WIDTHS / np.sqrt(np.nan_to_num(drop, nan=np.inf) + TINY)).clip(0.01, 100)
-        steps = steps * factor
-        if (np.abs(np.log(factor)) < 2).all():
+        too_long = np.where(factor < 1 / 7, steps, too_long)
+        steps = np.minimum(steps * factor, np.sqrt(steps * too_long))
+        if ((factor > 1 / 7) & (factor < 2)).all():
             break
     return steps
 

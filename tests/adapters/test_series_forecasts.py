@@ -14,6 +14,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
 
 from ..datasets import load
+from .examples import EXAMPLES
 from .test_series import passengers, simulated, temp
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -186,3 +187,46 @@ def test_densities_by_time_are_those_of_forecasts_from_the_first_rows(kind):
     expected = stats.norm.logpdf(temp[102], mean, (upper - mean) / stats.norm.ppf(0.975))
     found = likelihood.predictive(head.start[None], 3, np.array([102 - lost]))
     assert found[0, 0] == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_a_markov_model_is_cross_validated_by_a_mixture_of_its_regimes(order):
+    y = EXAMPLES["markov_regression"].data(50)["y"].to_numpy()
+    options = {"order": 1, "switching_ar": False} if order else {}
+    build = tsa.MarkovAutoregression if order else tsa.MarkovRegression
+    whole, expected = build(y, 2, **options).fit([0.9, 0.1, 0, 4, 1, 0.1][: 5 + order]), []
+    for end in (48, 49):
+        own = build(y[:end], 2, **options).fit(whole.params, em_iter=0)
+        # The chance of each next regime (rows) with each last one (columns).
+        chances = own.regime_transition[..., 0] * own.filtered_marginal_probabilities[-1]
+        levels, variance, phi = own.params[2:4], own.params[4], own.params[5] if order else 0
+        means = levels[:, None] + phi * (y[end - 1] - levels)
+        expected.append(np.log(np.sum(chances * stats.norm.pdf(y[end], means, np.sqrt(variance)))))
+    assert_allclose(ic.cross_validate(whole, initial=48), expected, atol=0.005)
+
+
+def test_a_probability_near_1_does_not_hold_a_refit_at_its_start():
+    y = EXAMPLES["markov_regression"].data(50)["y"].to_numpy()
+    whole, head = (tsa.MarkovAutoregression(y[:n], 2, 1, switching_ar=False) for n in (50, 48))
+    params = np.array([0.5819, 0.9999947, 1.5449, 3.5999, 2.5677, 0.7097])
+    refit = adapter_for(whole.smooth(params)).refit(np.arange(1, 48))
+    assert refit.llf > head.fit(params, em_iter=0).llf - 0.002 > head.loglike(params) + 0.02
+
+
+def test_varmax_is_cross_validated_by_the_joint_density_of_its_forecast():
+    y = EXAMPLES["varmax"].data(40)[["y", "y2"]].to_numpy()
+    whole, *heads = (tsa.VARMAX(y[:end], order=(1, 0)).fit(disp=0) for end in (40, 38, 39))
+    expected = [
+        stats.multivariate_normal.logpdf(row, ahead.predicted_mean[0], ahead.var_pred_mean[0])
+        for row, ahead in zip(y[38:], (fit.get_forecast(1) for fit in heads), strict=True)
+    ]
+    assert_allclose(ic.cross_validate(whole, initial=38), expected, atol=0.005)
+
+
+@pytest.mark.parametrize("factor", [1, 1e5])
+def test_errors_at_a_maximum_that_the_fit_missed_are_free_of_units(factor):
+    y, exog = simulated()
+    best = tsa.ARIMA(y, exog, (1, 0, 1)).fit(method_kwargs={"pgtol": 1e-9, "factr": 10})
+    poor = tsa.ARIMA(y * factor, exog, (1, 0, 1)).smooth([0, 0, 0, 0.1, 0.1, factor**2])
+    units = [factor, factor, factor, 1, 1]
+    assert_allclose(ic.compare(poor).average().bse / units, best.bse[:-1], rtol=0.005)

@@ -15,7 +15,7 @@ from statsmodels.tsa.ar_model import ar_select_order
 
 import statsmodels_ic as ic
 
-from ..adapters.test_series import lh, passengers, presidents, simulated, weather, www
+from ..adapters.test_series import LINE, lh, passengers, presidents, simulated, weather, www
 from ..datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -238,9 +238,10 @@ def test_zeros_leave_the_additive_forms():
 
 
 def test_an_exact_candidate_stays_visible():
+    model = tsa.ETSModel(np.resize([-1.0, 3, 2, 5], 10), seasonal="add", seasonal_periods=4)
     with pytest.warns(ic.ICWarning, match="exactly"):
-        found = ic.search_orders(tsa.AutoReg(np.arange(30.0), 1))
-    assert found.weights.to_dict() == {"AR(0)": 1, "AR(1)": 0}
+        found = ic.search_orders(model)
+    assert found.weights.to_dict() == {"ETS(A,N,N)": 1, "ETS(A,N,A)": 0}
 
 
 @pytest.mark.parametrize(
@@ -248,6 +249,9 @@ def test_an_exact_candidate_stays_visible():
     [
         (lambda: tsa.ARIMA(np.full(30, 2.0), order=(1, 0, 1)), {}, "constant"),
         (lambda: tsa.ETSModel(np.full(30, 2.0)), {}, "constant"),
+        (lambda: tsa.ARIMA(LINE, order=(1, 1, 1), trend="t"), {}, "drift fits the series exactly"),
+        (lambda: tsa.ETSModel(LINE, trend="add"), {}, "exactly"),
+        (lambda: tsa.AutoReg(LINE, 1), {}, "exactly"),
         (lambda: tsa.ETSModel(presidents), {}, "endog"),
         (lambda: tsa.ARIMA(MONTHLY[:14], None, (1, 1, 0), (0, 1, 0, 12)), {}, "too short"),
         (lambda: tsa.ARIMA(www, order=(30, 0, 30)), {}, "limit"),

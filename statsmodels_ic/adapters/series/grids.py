@@ -144,7 +144,17 @@ class Grid:
         raise NotImplementedError
 
     def settle(self, orders: list[Order]) -> list[Order]:
-        """The candidates, with whatever depends on all of them."""
+        """The candidates, with whatever depends on all of them.
+
+        AR terms for two rows in three can fit exactly by chance, and get no weight. If a smaller
+        model does, the series has no noise, and any model with weight would forecast it wrongly.
+        """
+        for order in orders:
+            if order.flags & FitFlag.EXACT and not 1.5 * order.k >= self.n:  # k may be unknown
+                raise DegenerateFitError(
+                    f"{order.name} fits the series exactly, so there is no noise by which to weigh "
+                    "the models. Continue that pattern as the forecast."
+                )
         return orders
 
     def keep(self, everything: Sequence[Any], has_room: Callable[[Any], bool]) -> None:

@@ -186,7 +186,7 @@ class ArimaGrid(Grid):
 
     def settle(self, orders: list[Order]) -> list[Order]:
         """An AR root near the unit circle is distrusted too, unless the series needs one."""
-        llf, k = np.array([(order.llf, order.k) for order in orders]).T
+        llf, k = np.array([(order.llf, order.k) for order in super().settle(orders)]).T
         values, ma = aicc(llf, k, self.n), np.array([bool(order.flags) for order in orders])
         ar = np.array([order.name in self._ar_roots for order in orders])
         clear, with_ar, with_ma = (values[own].min(initial=np.inf) for own in (~ar & ~ma, ar, ma))

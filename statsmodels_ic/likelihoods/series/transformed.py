@@ -19,6 +19,10 @@ from .base import optimum_at
 
 VARIANCES = ("sigma2", "var.")
 """How their names begin."""
+LEAST_GAIN = LLF_TOLERANCE / 20
+"""A run of steps that adds less to the log-likelihood has found level ground."""
+UPWARDS = 1e-3
+"""An eigenvalue of the scaled curvature that is this far below zero marks a saddle."""
 
 
 @dataclass(eq=False)
@@ -76,26 +80,29 @@ class TransformedLikelihood(Likelihood):
             found = maximise(
                 self.loglike, self.expand, point, tolerance=NUMERICAL_GAIN, max_steps=4, first=first
             )
-            level = found.converged or not found.value - first.value > LLF_TOLERANCE / 20
-            point, first = (self._off_saddle(found), None) if level else found[:2]
+            level = found.converged or not found.value - first.value > LEAST_GAIN
+            point, first = (self._higher_point(found), None) if level else found[:2]
             if point is None:
                 return optimum_at(self.all_params(found.point), found.value)
         raise not_at_maximum()
 
-    def _off_saddle(self, found: Optimum) -> Any:
-        """A higher point along the direction that curves up most, or None.
+    def _higher_point(self, found: Optimum) -> Any:
+        """A higher point along one axis or the direction that curves up most, or None.
 
         statsmodels squares its variances, so that zero is stationary even where it is no maximum.
+        And one parameter near its bound can spoil Newton's step for all.
         """
         if not found.expansion.is_finite():
             return None
-        unit = np.sqrt(np.abs(found.curvature.diagonal())) + 1e-150
+        unit = np.sqrt(np.abs(found.curvature.diagonal()))
+        unit[unit == 0] = np.inf  # a parameter with no effect stays where it is
         values, vectors = np.linalg.eigh(found.curvature / np.outer(unit, unit))
-        if values[0] > -1e-3:
-            return None
-        trials = found.point + np.outer([-1, -0.2, 0.2, 1], vectors[:, 0] / unit)
+        pulls = found.expansion.gradient / unit
+        moves = [*np.diag(pulls)[pulls**2 / 2 > LEAST_GAIN]]
+        moves += [*np.outer([-1, -0.2, 0.2, 1], vectors[:, 0])] * bool(values[0] < -UPWARDS)
+        trials = found.point + np.reshape(moves, (-1, len(unit))) / unit
         gains = self.loglike(trials) - found.value
-        return trials[gains.argmax()] if gains.max() > LLF_TOLERANCE / 20 else None
+        return trials[gains.argmax()] if (gains > LEAST_GAIN).any() else None
 
     def _free_params(self, points: Array) -> Array:
         return np.array([self.all_params(point)[self.free] for point in points])
