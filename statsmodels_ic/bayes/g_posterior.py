@@ -251,7 +251,7 @@ class GPosterior(Posterior):
         slope_root = cholesky(self.information(points)) if self.has_extras else self._root
         for _ in range(G_ROUNDS):
             _, gradient, curvature = self._with_prior(points, data, parts, g)
-            root, values, vectors = _diagonalised(positive_definite(curvature), slope_root)
+            root, values, vectors = diagonalised(positive_definite(curvature), slope_root)
             step = (gradient[:, None] @ root)[:, 0]
             position = (points[:, None, first:] @ slope_root @ vectors)[:, 0]
             spectrum = Spectrum(position, step[:, first:].copy(), np.maximum(values, 1e-30))
@@ -271,7 +271,7 @@ class GPosterior(Posterior):
         return Mode(points, root, step, *numbers, g, np.array(spectrum).swapaxes(0, 1))
 
 
-def _diagonalised(curvature: Array, slope_root: Array) -> tuple[Array, Array, Array]:
+def diagonalised(curvature: Array, slope_root: Array) -> tuple[Array, Array, Array]:
     """Axes that whiten all but the slopes, and then make the slopes' curvature and J diagonal.
 
     With them, the eigenvalues of that curvature over J, and the vectors in ``b @ slope_root``.

@@ -23,7 +23,7 @@ from .next_term import expand_further, has_next_term
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
 from .record import Integral
 
-STAGES = (8, 0.004, 0.3), (64, 0.015, 1.5), (256, 0.025, 2.5)
+STAGES = (8, 0.004, 0.3), (32, 0.012, 1.0), (64, 0.015, 1.5), (256, 0.025, 2.5)
 """After so many pairs of probes, the Monte Carlo error and the largest log ratio to accept."""
 MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
 """Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
@@ -110,7 +110,7 @@ def probe(posterior: Posterior, modes: Mode, seed: int, max_draws: float) -> Pro
         error[active] = np.sqrt((gaps * gaps).sum(axis=1) * pairs / (pairs - 1))
         is_even = seen.max(axis=1) - value[active] <= most_excess
         accepted[active] = is_even & (error[active] <= min(most_error, posterior.precision))
-        has_hope = (error[active] <= 2.5 * posterior.precision) | (not done)
+        has_hope = (error[active] <= 2.5 * posterior.precision) | (pairs < 64)
         active, done = active[has_hope & ~accepted[active]], pairs
     return Probed(value + np.linalg.slogdet(root)[1], error, accepted)
 
@@ -142,7 +142,17 @@ def _mirrored(posterior: Posterior, centre: Array, root: Array, normal: Array) -
 
 
 def _normal_points(size: int, seed: int) -> Array:
-    return special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1][0]) + 2.0**-31)
+    """Sobol' points. Each stage's have the mean squared radii of equally likely normal shells.
+
+    The error of a few probes lies mostly in their radii.
+    """
+    points = special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1][0]) + 2.0**-31)
+    for own in np.split(points, [stage[0] for stage in STAGES[:-1]]):
+        edges = special.gammaincinv(size / 2, np.linspace(0, 1, len(own) + 1))
+        shells = size * len(own) * np.diff(special.gammainc(size / 2 + 1, edges))
+        squares = (own * own).sum(axis=1)
+        own *= np.sqrt(shells[squares.argsort().argsort()] / squares)[:, None]
+    return points
 
 
 _seeded_points = lru_cache(maxsize=64)(_normal_points)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,11 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, positive_definite, solve
+from ..numerics import Array, positive_definite, solve, weighted_gram
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
-from .g_posterior import GPosterior
+from .g_posterior import GPosterior, diagonalised
 from .laplace import mean_shifts, probe
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
@@ -29,6 +29,8 @@ FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
+MANY_FLAT, FEW_SLOPES = 100, 5
+"""With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
 SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
 """Without a next term, the means of so many of the best models of each width are found by probes.
 If those leave no more skew than this, the moments are trusted."""
@@ -43,6 +45,7 @@ class _FullModel(NamedTuple):
     log_dispersion: float
     information: Array  # J, for the slopes' directions
     ratios: Array  # see `_log_ratios`: of the slopes' curvature to J
+    moves: Array  # the slopes' directions, as the other parameters follow them to their mode
     rest_root: Array  # of the covariance of the blocks' parameters, given the slopes
 
 
@@ -139,13 +142,11 @@ class SubModelEvidence:
         if self._shared is not None:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
-        value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
-        for members, _, posterior, modes in self._solve(held, points):
-            value[members], error[members] = _corrected(posterior, modes)
-            value[members] += self._log_block_measure(posterior)
-        if self.likelihood.separation:
-            error += 0.5 * (separated & (error > 0))
-        return value, np.where(np.isfinite(value), error, np.inf)
+        if self._flat_part is not None:
+            value, error = self._flat_part
+            return value + self._profiled(held, points), np.full(len(held), error)
+        value, error = self._at_modes(held, points)
+        return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
     @np.errstate(all="ignore")
     def moments(self, held: Array, points: Array) -> tuple[Array, Array, Array]:
@@ -178,6 +179,49 @@ class SubModelEvidence:
             cov[:, self.extras] = jacobians @ cov[:, self.extras]
             cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
+
+    def _at_modes(self, held: Array, points: Array) -> tuple[Array, Array]:
+        value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
+        for members, _, posterior, modes in self._solve(held, points):
+            value[members], error[members] = _corrected(posterior, modes)
+            value[members] += self._log_block_measure(posterior)
+        return value, np.where(np.isfinite(value), error, np.inf)
+
+    def _profiled(self, held: Array, points: Array) -> Array:
+        """A GLM's log evidences at its maxima, without what the flat coefficients add."""
+        likelihood: Any = self.likelihood
+        assert self._full is not None
+        own, slopes, working = held[:, self.slopes], points[:, self.slopes], points @ self.basis.T
+        value, columns = likelihood.loglike(working), likelihood.basis.columns @ self._full.moves
+        for count, run in equal_runs(own.sum(axis=1), len(columns) // 16):
+            index = np.nonzero(own[run])[1].reshape(len(run), count)
+            models, pairs = np.arange(len(run))[:, None], (index[:, :, None], index[:, None])
+            weights = likelihood.family.derivatives(likelihood.predictor(working[run]))[1]
+            curvature = weighted_gram(columns, weights / likelihood.scale)
+            root = np.linalg.cholesky(self._full.information[pairs])
+            _, values, vectors = diagonalised(curvature[(models[..., None], *pairs)], root)
+            position = (slopes[run][models, index][:, None] @ root @ vectors)[:, 0]
+            spectrum = Spectrum(position, 0 * position, values)
+            value[run] += spectrum.integrate(self.prior.on_g, self.prior.null.size).log_integral
+        return value
+
+    @cached_property
+    def _flat_part(self) -> tuple[float, float] | None:
+        """What many flat coefficients add to `_profiled`, with its error, if that is a constant.
+
+        It is one in a Poisson model. The test is whether the null and the full model agree.
+        """
+        flat, count = self.slopes.start, self.slopes.stop - self.slopes.start
+        is_costly = flat >= MANY_FLAT and count > FEW_SLOPES and flat + count == self.size
+        if not (is_costly and has_next_term(self.likelihood) and self._full):
+            return None
+        held = np.arange(self.size) < np.array([[flat], [self.size]])
+        ends = np.array([self.prior.null.point, self.likelihood.optimum.point])
+        points = np.linalg.solve(self.basis, ends.T).T * held
+        values, errors = self._at_modes(held, points)
+        gaps = values - self._profiled(held, points)
+        error = 0.002 + abs(gaps[1] - gaps[0]) / 2 + errors.max()
+        return (gaps.mean(), error) if error <= SETTLED_ERROR else None
 
     def _solve(self, held: Array, points: Array) -> Iterator[tuple[Array, Array, GPosterior, Mode]]:
         """For runs of equally wide models: their places, their other directions, and the modes."""
@@ -271,16 +315,18 @@ class SubModelEvidence:
             posterior.first,
             mode.spectrum[0, 2],
         )
-        # The slopes' directions along the axes of the spectrum, in which J is the identity.
-        axes = mode.root[0, first:, first:] * np.sqrt(curvature + 1 / mode.g)
-        own = solve(axes, posterior.coordinates(self.basis[:, self.slopes].T)[:, first:].T)
+        # The slopes' directions, whitened; then along the spectrum's axes, where J is the identity.
+        own = posterior.coordinates(self.basis[:, self.slopes].T)[:, first:]
+        own = solve(mode.root[0, first:, first:], own.T)
+        moves = posterior.working_moves(mode.root[:, :, first:])[0] @ own
+        own /= np.sqrt(curvature + 1 / mode.g)[:, None]
         information = own.T @ own
         ratios = _log_ratios(own.T * curvature @ own, information)
         log_rest = self.prior.null.log_height + blocks_log_prior(self.likelihood, point)[0]
         log_rest += log_volume(mode.root[0, :first, :first])
         numbers = mode.log_likelihood[0], log_rest, self.prior.log_dispersion(point)[0]
         rest_root = mode.root[0, posterior.extras, posterior.extras]
-        return _FullModel(point[0], *numbers, information, ratios, rest_root)
+        return _FullModel(point[0], *numbers, information, ratios, moves, rest_root)
 
 
 def _log_ratios(curvature: Array, prior: Array) -> Array:

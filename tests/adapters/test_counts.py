@@ -47,7 +47,7 @@ def negative_binomial_prior(point, counts, design, power):
 
 
 def typical(counts):
-    return np.sqrt(np.mean(counts * (counts - 1.0)))
+    return max(np.sqrt(np.mean(counts * (counts - 1.0))), counts.mean())
 
 
 def alpha_prior(log_alpha, counts, power):
@@ -98,7 +98,7 @@ def test_evidence_near_a_boundary_equals_quadrature(cls, mean, n):
     cell = (etas[1] - etas[0]) * (logs[1] - logs[0])
     expected = special.logsumexp(rows @ repeats + prior, b=cell) + flat(counts.mean())
     fit = cls(counts, np.ones((n, 1))).fit(**OPTIONS)
-    assert fit.log_evidence == pytest.approx(expected, abs=0.08)
+    assert fit.log_evidence == pytest.approx(expected, abs=0.05)
 
 
 @pytest.mark.parametrize("data", [sample(alpha=0.5), underdispersed()])

@@ -1,11 +1,15 @@
 """Batched evidence: the weights of a search against those of each sub-model's own fit."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from scipy import special
 
 import statsmodels_ic as ic
+from statsmodels_ic.bayes import submodels
 
 from ..adapters.examples import EXAMPLES
 
@@ -33,3 +37,20 @@ def test_a_search_has_the_posterior_moments_of_its_fits(name):
     found, expected = result.average(), ic.compare(result, criterion="bic_laplace").average()
     assert_allclose((found.params - expected.params) / expected.bse, 0, atol=0.2)
     assert_allclose(found.bse, expected.bse, rtol=0.1)
+
+
+@pytest.mark.parametrize(("family", "tolerance"), [("Poisson", 0.03), ("Binomial", 0.001)])
+def test_a_search_beside_many_kept_dummies(monkeypatch, family, tolerance):
+    """They add a constant to a Poisson model's evidence, but not to a logit's."""
+    monkeypatch.setattr(submodels, "MANY_FLAT", 12)
+    rng, unit = np.random.default_rng(0), np.arange(240) // 20
+    data = pd.DataFrame(rng.normal(size=(240, 6)), columns=list("abcdef")).assign(unit=unit)
+    counts = rng.poisson(np.exp(rng.normal(0, 0.3, 12)[unit] + 0.4 * data["a"]))
+    data["y"] = counts if family == "Poisson" else np.minimum(counts, 1)
+    formula = "y ~ C(unit) + a + b + c + d + e + f"
+    fit = smf.glm(formula, data, family=getattr(sm.families, family)()).fit()
+    result = ic.search(fit, "bic_laplace", keep="C(unit)")
+    rows = result.table["bic_laplace"].iloc[1::15]
+    own = [result[name].evidence(result.prior).log_evidence for name in rows.index]
+    assert_allclose(-rows / 2, own, atol=tolerance)
+    assert family == "Binomial" or abs(rows / 2 + own).max() > 1e-6  # no model had its own mode
