@@ -51,12 +51,15 @@ class SingleIndexAdapter(RegressionAdapter):
     native_family : statsmodels family
     known_scale : float or None
         None if the scale is estimated.
+    recorded_scale : float
+        That by which statsmodels has multiplied the fit's covariance.
     expected_information, scale_by_deviance : bool
         Whether the fit's covariance is from the expected information, and has ``scale="dev"``.
     """
 
     native_family: Any
     known_scale: Any = 1.0
+    recorded_scale: Any = 1.0
     expected_information: Any = False
     scale_by_deviance: Any = False
 
@@ -82,7 +85,7 @@ class SingleIndexAdapter(RegressionAdapter):
     def quasi(self) -> str | None:
         if self.family.has_scale:
             return None
-        if self.dispersion() != 1 or isinstance(self.native_family, native.Tweedie):
+        if self.recorded_scale != 1 or isinstance(self.native_family, native.Tweedie):
             return "its scale is not fixed at 1"
         if not self.glm_data.whole_counts:
             return "its response does not amount to whole counts; give trials as var_weights"
@@ -266,10 +269,19 @@ class GLMAdapter(SingleIndexAdapter):
         """Statsmodels stores a fixed scale as a 0-d array."""
         if self.glm_data.power in (None, 1):
             return 1.0
-        return self.dispersion() if isinstance(self.results.scale, np.ndarray) else None
+        return self.recorded_scale if isinstance(self.results.scale, np.ndarray) else None
+
+    @property
+    def recorded_scale(self) -> float:
+        return float(self.results.scale)
+
+    @property
+    def idle_rows(self) -> float:
+        is_fixed = self.recorded_scale == 1 or isinstance(self.results.scale, np.ndarray)
+        return 0 if self.glm_data.rows is None or is_fixed else self.model.wnobs - self.n
 
     def dispersion(self) -> float:
-        return float(self.results.scale)
+        return self.recorded_scale * self.df_ratio
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -298,10 +310,10 @@ class GLMAdapter(SingleIndexAdapter):
         if self.method.lower() not in ("irls", "newton"):
             return True
         if self.has_scale:
-            recorded = self.dispersion() * self.results.df_resid
+            recorded = self.recorded_scale * self.results.df_resid
             is_same = partial(math.isclose, recorded, rel_tol=SAME_RECORDED_SCALE)
             return any(is_same(self._discrepancy(kind)) for kind in ("X2", "dev"))
-        now = self._discrepancy("dev") / self.dispersion()
+        now = self._discrepancy("dev") / self.recorded_scale
         recorded = self.results.fit_history.get("deviance", [np.nan])[-1]
         return math.isclose(now, recorded, rel_tol=SAME_RECORDED_LLF, abs_tol=SAME_DEVIANCE)
 
@@ -323,8 +335,8 @@ class GLMAdapter(SingleIndexAdapter):
     def fit_options(self) -> dict[str, Any]:
         options: dict[str, Any] = {"maxiter": IRLS_MAXITER if self.method == "IRLS" else 1000}
         if isinstance(self.results.scale, np.ndarray):
-            options["scale"] = self.dispersion()
-        elif self.dispersion() != 1:
+            options["scale"] = self.recorded_scale
+        elif self.recorded_scale != 1:
             options["scale"] = "dev" if self.scale_by_deviance else "X2"
         # On an edge of the range the expected information is infinite, and of no use.
         if self.expected_information and self.family.unbounded:
@@ -344,7 +356,7 @@ class GLMAdapter(SingleIndexAdapter):
 
     @cached_property
     def scale_by_deviance(self) -> bool:
-        total = self.dispersion() * self.results.df_resid
+        total = self.recorded_scale * self.results.df_resid
         deviance, pearson = (abs(self._discrepancy(kind) - total) for kind in ("dev", "X2"))
         return bool(deviance < 0.01 * pearson)
 

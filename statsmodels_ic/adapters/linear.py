@@ -17,7 +17,7 @@ from statsmodels.regression.linear_model import (
 
 from ..data.formula import column_names, model_formula
 from ..data.sample import Sample
-from ..errors import not_at_maximum
+from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
 from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
@@ -78,6 +78,13 @@ class LinearAdapter(Adapter):
             )
         if self._weights is not None:
             require_weights(self._weights)
+        if np.ndim(getattr(self.model, "sigma", 0)) == 2 and self.data.size > len(self.model.endog):
+            whitener, ones = self.model.cholsigmainv, np.ones(len(self.model.endog))
+            if not np.allclose(whitener @ (self.model.sigma @ (ones @ whitener)), ones):
+                raise DegenerateFitError(
+                    "statsmodels factors sigma before it drops incomplete rows, so this is no fit "
+                    "under sigma. Drop those rows from the data and from sigma, and fit again."
+                )
 
     def traces(self) -> list[tuple[Array, Array]]:
         model = self.model
@@ -115,18 +122,12 @@ class LinearAdapter(Adapter):
         """Without ``sigma``: a checksum of rows by rows would cost more than a search."""
         return {"weights": self._weights}
 
-    def covariance(self) -> Array:
-        return self.results.cov_params() * (1.0 if self.robust else self._df_ratio)
-
     def row_derivatives(self, params: Array) -> RowDerivatives:
         design = np.asarray(self.model.wexog, dtype=float)
         return RowDerivatives(design, self.model.wendog - params @ design.T, None)
 
     def dispersion(self) -> float:
-        return float(self.results.scale) * self._df_ratio
-
-    def interval_df(self) -> float:
-        return super().interval_df() / (1.0 if self.robust else self._df_ratio)
+        return float(self.results.scale) * self.df_ratio
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
         sigma, weights = getattr(self.model, "sigma", None), self._weights
@@ -161,11 +162,8 @@ class LinearAdapter(Adapter):
         return not _is_well_conditioned(self.model) and likelihood.llf_gap(params) > LOST_LLF
 
     @property
-    def _df_ratio(self) -> float:
-        """Statsmodels counts rows of weight zero in its degrees of freedom."""
-        if self._rows is None:
-            return 1.0
-        return self.results.df_resid / (self.results.df_resid - np.sum(self._weights == 0))
+    def idle_rows(self) -> int:
+        return 0 if self._rows is None else len(self.model.endog) - len(self._rows)
 
     @cached_property
     def _weights(self) -> Array | None:

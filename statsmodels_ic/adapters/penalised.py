@@ -67,7 +67,7 @@ def forwards(target: str, *members: str) -> Callable[[AdapterClass], AdapterClas
 @forwards("plain", "known_options", "by_row", "options", "check", "sample", "source", "design")
 @forwards("plain", "param_names", "param_groups", "meaning", "level_without_intercept", "quasi")
 @forwards("plain", "mean_link", "interval_link", "outcomes", "has_scale", "dispersion")
-@forwards("plain", "row_options", "ratio_name", "predict")
+@forwards("plain", "row_options", "idle_rows", "ratio_name", "predict")
 class DerivedAdapter(Adapter):
     """Its data, and what its parameters mean and predict, are those of an ordinary fit."""
 

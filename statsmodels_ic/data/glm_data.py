@@ -102,8 +102,8 @@ class GLMData:
 
     @property
     def n(self) -> float:
-        counted = "freq_weights" in self.weights
-        return float(self.weights["freq_weights"].sum() if counted else len(self.offset))
+        counts = self.weights.get("freq_weights")
+        return float(len(self.offset) if counts is None else self.entering(counts).sum())
 
     @property
     def design(self) -> Array:

@@ -232,3 +232,32 @@ def test_the_scale_of_diverging_irls_steps_is_not_taken():
     redundant._results.converged, redundant._results.scale = False, 318.0  # as rounding can have it
     redundant._results.params = np.append(plain.params, 0.0)
     assert ic.compare(redundant).average().bse["x3"] == pytest.approx(plain.bse["x3"], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("formula", "family", "scale"),
+    [("wait ~ a", families.Gamma(links.Log()), None), ("count ~ a", families.Poisson(), "X2")],
+)
+def test_rows_of_weight_zero_do_not_shrink_the_errors_of_a_glm(formula, family, scale):
+    data = responses().assign(w=np.arange(200) % 3, f=1 + np.arange(200) % 2)
+    whole, used = (
+        smf.glm(formula, rows, family=family, var_weights=rows.w, freq_weights=rows.f).fit(
+            scale=scale
+        )
+        for rows in (data, data[data.w > 0])
+    )
+    found, expected = (ic.compare(fit).average().bse for fit in (whole, used))
+    assert_allclose(found, expected, rtol=1e-5)
+    if scale is None:
+        assert whole.aicc == pytest.approx(used.aicc)
+        assert_allclose(found, used.bse, rtol=1e-5)
+
+
+def test_gls_that_dropped_rows_after_factoring_sigma_is_refused():
+    data = responses()[:40]
+    sigma = 0.5 ** np.abs(np.subtract.outer(range(40), range(40)))
+    gappy = sm.add_constant(data.a.mask(data.index == 7))
+    with pytest.raises(ic.DegenerateFitError, match="factors sigma"):
+        ic.criteria(sm.GLS(data.c, gappy, sigma, missing="drop").fit())
+    independent = sm.GLS(data.c, gappy, np.diag(1 + data.wait), missing="drop").fit()
+    assert ic.criteria(independent).llf == pytest.approx(independent.llf)

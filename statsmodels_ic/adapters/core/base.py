@@ -103,6 +103,8 @@ class Adapter:
         The categories or series, if there is a prediction for each.
     has_scale : bool
         Whether `k` counts a scale that is not among the ``params``.
+    idle_rows : float
+        How many rows of weight zero statsmodels counts in the degrees of freedom of that scale.
     responses : int
         How many series the model describes together.
     serial : bool
@@ -135,6 +137,7 @@ class Adapter:
     interval_link: Any = None
     outcomes: Any = None
     has_scale: Any = False
+    idle_rows: Any = 0
     responses: Any = 1
 
     _checked = False
@@ -526,7 +529,7 @@ class Adapter:
     def covariance(self) -> Array | None:
         """The covariance of the fit's ``params``, or None if it has none."""
         try:
-            return self.results.cov_params()
+            return self.results.cov_params() * (1.0 if self.robust else self.df_ratio)
         except (AttributeError, ValueError):  # it was fitted with skip_hessian, or is singular
             return None
 
@@ -558,7 +561,13 @@ class Adapter:
         """The degrees of freedom of the fit's own intervals; infinite for normal ones."""
         if not getattr(self.results, "use_t", False):
             return np.inf
-        return float(getattr(self.results, "df_resid_inference", None) or self.results.df_resid)
+        df = float(getattr(self.results, "df_resid_inference", None) or self.results.df_resid)
+        return df if self.robust else df - self.idle_rows
+
+    @property
+    def df_ratio(self) -> float:
+        """The factor by which `idle_rows` make the fit's scale too small."""
+        return 1 / (1 - self.idle_rows / self.results.df_resid) if self.idle_rows else 1.0
 
     # Prediction
 
