@@ -233,6 +233,15 @@ def test_a_boundary_is_a_maximum_with_a_note_and_an_evidence(formula, family, no
     assert abs(fit.bic_laplace - fit.bic) < 15
 
 
+def test_a_separating_coefficient_stops_where_the_likelihood_has_levelled_off():
+    data = simulated(50, 20)
+    data["rare"] = 1.0 * (data["hit"] & (data["row"] % 25 == 0))
+    fit = glmm("hit ~ x + z + rare + (1 | g)", data, "binomial")
+    others = glmm("hit ~ x + z + (1 | g)", data[data["rare"] == 0], "binomial")
+    assert fit.llf == pytest.approx(others.llf, abs=1e-6)
+    assert 10 < fit.params["rare"] < 50
+
+
 def test_sub_models_leave_a_boundary_of_the_full_model():
     means = DATA.groupby("g")["count"].transform("mean")
     data = DATA.assign(level=np.log(means + 0.1))

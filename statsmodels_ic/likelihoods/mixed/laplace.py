@@ -95,6 +95,12 @@ class LaplaceLikelihood(MixedLikelihood):
         self.columns, self.offset = independent.basis.columns, independent.offset
         self.has_alpha, self.is_scalar = has_alpha, len(terms) == 1 == self.design.root_count
         self.is_scalar &= not self.design.blocks
+        # Differences along a direction of separation keep its tiny curvature free of their error.
+        flat = independent.optimum.flat[: self.coefficients.size]
+        self._flat = (
+            np.eye(self.root_slice.start + sum(len(x.names) for x in self.blocks), len(flat)) @ flat
+        )
+        self._axes = np.linalg.qr(self._flat, "complete")[0].T if flat.size else None
         self.keep_rows(slice(None))
 
     def keep_rows(self, rows: Array | slice) -> None:
@@ -108,7 +114,7 @@ class LaplaceLikelihood(MixedLikelihood):
 
     def expansions(self, points: Array) -> Sequence[Array]:
         gradient = partial(self._exact_gradient, self._known_modes, points.shape[1] + 1)
-        return by_differences(gradient, points)[:3]
+        return by_differences(gradient, points, self._axes)[:3]
 
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
@@ -165,14 +171,14 @@ class LaplaceLikelihood(MixedLikelihood):
             return values, gradients
 
         extra = self.response.guess(self._predictor(coefficients[None])[0])
-        found = self.newton(gradient, np.r_[coefficients, from_roots(roots), extra], tolerance)[0]
+        newton = partial(self.newton, gradient, tolerance=tolerance, axes=self._axes)
+        found = newton(np.concatenate([coefficients, from_roots(roots), extra]))[0]
         if tolerance < FURTHER_START_GAIN and not self.is_cheap(len(found.point)):
-            found = self.newton(gradient, found.point, tolerance)[0]  # with the true curvature
+            found = newton(found.point)[0]  # with the true curvature
         if found.value > self._highest:
             self._highest, self._known_modes = best
-        flat = self.independent.optimum.flat[: len(coefficients)]
-        flags = found.flags | (FitFlag.SEPARATED if flat.size else 0)
-        return found._replace(flags=flags, flat=np.eye(len(found.point), len(flat)) @ flat)
+        flags = found.flags | (FitFlag.SEPARATED if self._flat.size else 0)
+        return found._replace(flags=flags, flat=self._flat)
 
     def notes(self) -> Iterator[str]:
         """Also on about how far the maximum would move up with more nodes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -246,14 +247,12 @@ class MixedLikelihood(Likelihood):
         """Whether so many more points in a batch add little to the cost of one."""
         return self.cells * count <= CHEAP_CELLS
 
-    def newton(
-        self, gradient: Gradient, start: Array, tolerance: float, rough: Array | None = None
-    ) -> tuple[Optimum, Any]:
-        """Maximise a function that has exact gradients, from any `rough` first curvature.
+    def newton(self, gradient: Gradient, start: Array, tolerance: float, **options: Any) -> Any:
+        """The maximum of a function that has exact gradients, and what more it gave there.
 
-        Also gives what more the function gave at the maximum.
+        The `options` are those of `_Secant`.
         """
-        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, rough)
+        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, **options)
         found = maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
         return found, expand.more
 
@@ -379,35 +378,42 @@ class MixedLikelihood(Likelihood):
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
 
 
-def by_differences(gradient: Gradient, points: Array) -> list[Array]:
-    """The values, gradients and curvatures at `points`, and what more the `gradient` gives."""
+def by_differences(gradient: Gradient, points: Array, axes: Array | None = None) -> list[Array]:
+    """The values, gradients and curvatures at `points`, and what more the `gradient` gives.
+
+    The differences are along the orthonormal rows of `axes`, by default the coordinates.
+    """
     count, size = points.shape
-    moved = points[:, None] + STEP * np.eye(size + 1, size, -1)
+    axes = np.eye(size) if axes is None else axes
+    moved = points[:, None] + STEP * np.vstack([np.zeros(size), axes])
     found = gradient(moved.reshape(count * (size + 1), size))
     gradients = found[1].reshape(moved.shape)
-    half = (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
+    half = axes.T @ (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
     values, slopes, *more = (part[:: size + 1] for part in found)
     return [values, slopes, half + half.swapaxes(1, 2), *more]
 
 
+@dataclass
 class _Secant:
-    """Expands by differences, and in between so many times by the BFGS update.
+    """Expands by differences along any `axes`, and in between so many times by the BFGS update.
 
-    It keeps the best `point` so far, its `expansion`, and what `more` the gradient gave there.
+    A `rough` curvature spares the first differences. It keeps the best `point` so far, its
+    `expansion`, and what `more` the gradient gave there.
     """
 
-    def __init__(self, gradient: Gradient, updates: int, rough: Array | None) -> None:
-        self.gradient, self.updates, self.rough = gradient, updates, rough
-        self.left, self.more = 0 if rough is None else updates, None
+    gradient: Gradient
+    updates: int
+    rough: Array | None = None
+    axes: Array | None = None
+    left, more = 0, None
 
     def __call__(self, point: Array) -> Expansion:
-        if self.left:
+        if self.left or (self.more is None and self.rough is not None):
             value, slopes, *more = (part[0] for part in self.gradient(point[None]))
-            bend, left = (
-                (self.rough, self.left) if self.more is None else self._updated(point, slopes)
-            )
+            bend, left = self._updated(point, slopes) if self.left else (self.rough, self.updates)
         else:
-            value, slopes, bend, *more = (x[0] for x in by_differences(self.gradient, point[None]))
+            parts = by_differences(self.gradient, point[None], self.axes)
+            value, slopes, bend, *more = (part[0] for part in parts)
             bend, left = bend + RIDGE * np.eye(len(point)), self.updates
         found = Expansion(value, slopes, bend)
         if self.more is None or (value > self.expansion.value and found.is_finite()):

@@ -137,7 +137,7 @@ class LinearMixedLikelihood(MixedLikelihood):
     def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         """The fixed effects and the scale are profiled out."""
         start, profile = from_roots(roots), partial(self.in_parts, self._profile)
-        found, (point,) = self.newton(profile, start, tolerance, self._rough_curvature(roots))
+        found, (point,) = self.newton(profile, start, tolerance, rough=self._rough_curvature(roots))
         if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
             raise exact_fit()
         return found._replace(point=point)
