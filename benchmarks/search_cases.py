@@ -121,9 +121,11 @@ def meats():
     for name, found in (("g = n", np.array(ours)), ("BMS", np.reshape(theirs, (3, -1)))):
         error = found[:, 1:].var(axis=0, ddof=1).mean()
         rows.append({"run": name, "search": found[:, 0].mean(), "squared error": error})
-    return rows + [
-        {"run": c, "search": timed(ic.search, full, c)[1]} for c in ("bic_laplace", "aicc")
-    ]
+    for criterion in ("bic_laplace", "aicc"):
+        result, took = timed(ic.search, full, criterion)
+        error, agree = np.mean(result.inclusion_error**2), "chains agree" in result.notes[0]
+        rows.append({"run": criterion, "search": took, "squared error": error, "agree": agree})
+    return rows
 
 
 def pbc():

@@ -59,7 +59,7 @@ def likelihood_engine(refits: RefitEngine, coding: Coding, projected: Array) -> 
     subspaces = Subspaces(likelihood, equations, design, coding, term_set, projected)
     engine = LikelihoodEngine(likelihood, subspaces, refits, len(design.matrix))
     if isinstance(likelihood, FunctionLikelihood):  # only the names say what its parameters do
-        half = ~term_set.needs[None, term_set.free].any(axis=2)
+        half = term_set.needs[None, term_set.free].sum(axis=2) == 0
         half[:, ::2] = False
         ours, plain = (x.score(half, Scoring("aic"), Tier.BATCH) for x in (engine, refits))
         if not (abs(ours.llf - plain.llf) < LLF_TOLERANCE and ours.k == plain.k):
@@ -101,38 +101,31 @@ class LikelihoodEngine(Engine):
             scores = self.refits.score_from(models, scoring, self.start)
         else:
             scores, owner = Scores.blank(len(models)), self.subspaces.owner
-            with np.errstate(all="ignore"):
-                for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
-                    scores.put(part, self._score(models[part], scoring, tier == Tier.ROUGH))
+            for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
+                scores.put(part, self._score(models[part], scoring, tier == Tier.ROUGH))
         scores.flag(self.subspaces.is_collinear(models, scores.k), FitFlag.COLLINEAR)
         return scores
 
+    @np.errstate(all="ignore")
     def _score(self, models: Array, scoring: Scoring, rough: bool) -> Scores:
         scores, (held, doubtful) = Scores.blank(len(models)), self.subspaces.independent(models)
-        found = self.maximise(held, rough)
+        points, values, errors, flags = found = self.maximise(held, rough)
         if rough:
-            scores.error[:] = found.errors + 2 * self.own_search_gain + 1e-9
+            scores.error[:] = errors + 2 * self.own_search_gain + 1e-9
         else:
             if self.n <= SHORT_SERIES or self.own_search_gain:
                 self.take_own_maxima(models, held, found)
-            scores.error[:] = found.errors * (found.errors > STALLED_GAIN)
-            self._add_notes(scores, found.points)
-        scores.llf[:], scores.k[:] = found.values, held.sum(axis=1)
-        scores.flags[:] = found.flags
-        scores.error[doubtful | np.isnan(found.values)] = np.inf
-        if not scoring.is_bayesian:
-            return scores
-        if (evidence := self.evidence(scoring)) is None:
-            scores.error[:] = np.inf
-        elif len(rows := np.flatnonzero(scores.error < np.inf)):
-            maxima, separated = (
-                (held[rows], found.points[rows]),
-                scores.has(FitFlag.SEPARATED)[rows],
-            )
+            scores.error[:] = errors * (errors > STALLED_GAIN)
+            self._add_notes(scores, points)
+        scores.llf[:], scores.k[:], scores.flags[:] = values, held.sum(axis=1), flags
+        evidence = self.evidence(scoring) if scoring.is_bayesian else None
+        scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
+        if evidence and len(rows := np.flatnonzero(scores.error < np.inf)):
             if rough:
-                value, error = evidence.rough(*maxima, found.values[rows])
+                value, error = evidence.rough(held[rows], points[rows], values[rows])
             else:
-                value, error = evidence.laplace(*maxima, separated=separated)
+                separated = scores.has(FitFlag.SEPARATED)[rows]
+                value, error = evidence.laplace(held[rows], points[rows], separated=separated)
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores
@@ -188,6 +181,7 @@ class LikelihoodEngine(Engine):
         self.own_search_gain = self._gain(models[shares >= min(TRIAL_SHARE, shares.max())])
         return bool(len(short) or self.own_search_gain)
 
+    @np.errstate(all="ignore")
     def take_own_maxima(
         self, models: Array, held: Array, found: Maxima, wanted: Array | bool = True
     ) -> None:
@@ -212,11 +206,11 @@ class LikelihoodEngine(Engine):
         return self._gain(chances < np.linspace(0, 0.9, len(chances))[:, None])
 
     def start(self, model: Array) -> Array | None:
-        if not (self.maximise.vanishing or self.maximise.further_starts or self._has_own_maxima):
+        has_several = self.maximise.vanishing or self.maximise.further_starts
+        if not ((has_several and self.subspaces.is_sliced) or self._has_own_maxima):
             return None
         found = self.maximise(held := self.subspaces.independent(model[None])[0])
-        with np.errstate(all="ignore"):
-            self.take_own_maxima(model[None], held, found)
+        self.take_own_maxima(model[None], held, found)
         params = self.subspaces.params(self.likelihood, found.points, stacks.padded_index(held).T)
         return params[0][self.held_names(model[None])]
 
@@ -228,8 +222,7 @@ class LikelihoodEngine(Engine):
     def _gain(self, models: Array) -> float:
         found = self.maximise(held := self.subspaces.independent(models)[0])
         before = found.values.copy()
-        with np.errstate(all="ignore"):
-            self.take_own_maxima(models, held, found)
+        self.take_own_maxima(models, held, found)
         return float(np.nan_to_num(found.values - before, nan=1.0).max())
 
     # Estimates
@@ -242,10 +235,9 @@ class LikelihoodEngine(Engine):
     def estimates(
         self, models: Array, scoring: Scoring, tails: Array | None = None
     ) -> Iterator[Estimates]:
+        tails = np.full(len(models), np.inf) if tails is None else tails
         for part in blocks(len(models), len(self.names) ** 2, 16 * stacks.CHUNK_CELLS):
-            for run in estimate(
-                self, models[part], scoring, None if tails is None else tails[part]
-            ):
+            for run in estimate(self, models[part], scoring, tails[part]):
                 yield run._replace(places=run.places + part.start)
 
     @cached_property

@@ -74,7 +74,8 @@ class Informed:
 
     Each is a Gibbs sampler that skips the steps on which it would stand still, and weighs each
     visit by the time that it would have stayed. Inclusion averages the terms' conditional
-    probabilities. A call gives None if it meets a collinear or an exact model.
+    probabilities. A call gives None if it meets a collinear or an exact model, or one that it
+    would never leave.
 
     Attributes
     ----------
@@ -92,6 +93,7 @@ class Informed:
     schedule: Schedule
     powers: tuple[float, ...] = (1.0,)
 
+    @np.errstate(all="ignore")
     def __call__(self, seed: np.random.SeedSequence) -> Trace | None:
         rng, schedule, weights = np.random.default_rng(seed), self.schedule, self.weights
         places = np.tile(np.arange(len(self.powers)), (schedule.chains, 1))  # among the powers
@@ -99,17 +101,18 @@ class Informed:
         tally = np.zeros((schedule.chains, self.space.width + 1))
         recorded, records, cold = schedule.recorded(), [], slice(None)
         for step in range(schedule.steps):
-            with np.errstate(all="ignore"):
-                if step % RESWEEP == 0:
-                    swept = SweptMatrices(weights.gram, weights.owner, models)
-                if (logs := self._log_weights(swept)) is None:
-                    return None
+            if step % RESWEEP == 0:
+                swept = SweptMatrices(weights.gram, weights.owner, models)
+            if (logs := self._log_weights(swept)) is None:
+                return None
             if len(self.powers) == 1:
                 chances = _flip_chances(logs)
             else:
                 chances = self._temper(logs, places, step, rng)
                 cold = np.flatnonzero(places == 0)  # type: ignore[assignment]
             terms, rates = _pick(chances, rng)
+            if not rates.min() > np.exp(-STEEPEST):
+                return None
             if step >= schedule.burn_in:
                 times = 1 / rates[cold]
                 tally[:, -1] += times
@@ -118,8 +121,7 @@ class Informed:
                     records.append((pack(models[cold]), logs[cold, -1] - np.log(times), times))
             swept.flip(terms)
         states, densities, times = (np.stack(part, axis=1) for part in zip(*records, strict=True))
-        is_sound = np.isfinite(densities).all() and tally.max() < np.exp(STEEPEST - 10)
-        return Trace(states, densities, times, tally, states[:0, 0]) if is_sound else None
+        return Trace(states, densities, times, tally, states[:0, 0])
 
     def _log_weights(self, swept: SweptMatrices) -> Array | None:
         """Those of each model once each term is flipped, and then as it is."""
@@ -265,6 +267,7 @@ class SweptMatrices:
             self._matrices -= columns.swapaxes(1, 2) @ scaled
 
 
+@np.errstate(divide="ignore", invalid="ignore")
 def metropolis(job: Job, schedule: Schedule, seed: np.random.SeedSequence) -> Trace:
     """Chains for any engine. They add, drop and swap terms, and move interactions with margins.
 
@@ -291,8 +294,7 @@ def metropolis(job: Job, schedule: Schedule, seed: np.random.SeedSequence) -> Tr
             )
         moving = np.flatnonzero(np.isfinite(log_ratio) & space.admits(proposed))
         values = log_weights(proposed[moving])
-        with np.errstate(invalid="ignore"):
-            rise = np.nan_to_num(values - current[moving] + log_ratio[moving])
+        rise = np.nan_to_num(values - current[moving] + log_ratio[moving])
         accepted = rise > -rng.standard_exponential(len(moving))
         models[moving[accepted]] = proposed[moving[accepted]]
         current[moving[accepted]] = values[accepted]
@@ -316,10 +318,9 @@ def _swap(
     proposed[rows[adds], entering[adds]] = True
     out_total, in_total = droppable @ (1 / odds), addable @ odds
     back_total = space.droppable(proposed) @ (1 / odds)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        dropping = np.log(odds[leaving] ** 2 * out_total / in_total)
-        adding = np.log(in_total / (odds[entering] ** 2 * back_total))
-        return proposed, np.where(drops, dropping, 0.0) + np.where(adds, adding, 0.0)
+    dropping = np.log(odds[leaving] ** 2 * out_total / in_total)
+    adding = np.log(in_total / (odds[entering] ** 2 * back_total))
+    return proposed, np.where(drops, dropping, 0.0) + np.where(adds, adding, 0.0)
 
 
 def _with_margins(
@@ -336,10 +337,7 @@ def _with_margins(
 
 def _flip_chances(logs: Array) -> Array:
     """Each term's conditional probability of being flipped, from `Informed._log_weights`."""
-    with np.errstate(invalid="ignore"):
-        rise = logs[:, :-1] - logs[:, -1:]
-    ratios = np.exp(np.clip(rise, -STEEPEST, STEEPEST))
-    ratios *= rise > -np.inf
+    ratios = np.exp(np.minimum(logs[:, :-1] - logs[:, -1:], STEEPEST))
     return ratios / (1 + ratios)
 
 

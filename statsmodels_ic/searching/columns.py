@@ -136,8 +136,8 @@ class Columns:
         is_shared = np.append(projected, [False, False, True])[terms]
         needs = np.zeros((len(kept), len(kept)), dtype=bool)
         needs[:-3, :-3] = term_set.needs
-        last_first = terms == UNUSED, terms != INTERCEPT, ~is_shared, ~kept[terms]
-        order = np.lexsort((terms, needs.sum(axis=1)[terms], *last_first[::-1]))
+        comes_later = ~kept[terms], ~is_shared, terms != INTERCEPT, terms == UNUSED
+        order = np.lexsort((terms, needs.sum(axis=1)[terms], *comes_later))
         used, count = order[: np.count_nonzero(terms != UNUSED)], np.count_nonzero(is_shared)
         self.common, self.source = used[:count], used[count:]
         self.user_owner = np.where(kept, -1, np.cumsum(~kept) - 1)[terms]

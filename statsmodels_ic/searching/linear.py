@@ -120,11 +120,8 @@ class LinearEngine(Engine):
         return scores
 
     def least_squares_weights(self, criterion: Criterion) -> LeastSquaresWeights | None:
-        columns, rows, is_bayesian = (
-            self.columns,
-            self.n - self.shared,
-            criterion.scoring.is_bayesian,
-        )
+        columns, rows = self.columns, self.n - self.shared
+        is_bayesian = criterion.scoring.is_bayesian
         kept, is_collinear = int(np.sum(columns.owner < 0)), columns.tolerance and self.width < rows
         if is_collinear or kept >= rows or (self.hides_constant and is_bayesian):
             return None
@@ -199,9 +196,8 @@ class LinearEngine(Engine):
     ) -> Iterator[Estimates]:
         first, held = self.shared, held_by(models, self.columns.owner)
         independent = self.columns.independent(held)[0] if self.columns.tolerance else held
-        flags = (
-            (independent != held).any(axis=1) | (self.columns.redundant > 0)
-        ) * FitFlag.COLLINEAR
+        is_collinear = (independent != held).any(axis=1) | (self.columns.redundant > 0)
+        flags = is_collinear * FitFlag.COLLINEAR.value
         for places, index in stacks.by_width(independent, len(self.root) + first**2):
             count, width = index.shape
             wanted = np.column_stack([index, np.full(count, self.width)])

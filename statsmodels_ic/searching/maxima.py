@@ -98,7 +98,7 @@ class Maximiser:
         self.may_separate = bool(optimum.flags & FitFlag.SEPARATED or not optimum.converged)
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
-            self.optimum, self.may_have_several = optimum, likelihood.may_have_several
+            self.optimum, self.may_have_several = optimum, bool(likelihood.may_have_several)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_known": {}}  # a worker's copy serves one task
@@ -144,17 +144,16 @@ class Maximiser:
         if self.vanishing:
             levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
             unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]
-        if self.likelihood.levels_off():  # it is not concave, and steps may stall on its plateau
-            unsettled |= (found.values < self._smallest.values - FURTHER_START_GAIN) | (not rough)
+        unsettled |= self.likelihood.levels_off() and not rough  # it is not concave
+        if rough:  # steps may stall, as on a plateau, below even the smallest model
+            unsettled |= found.values + found.errors < self._smallest.values - FURTHER_START_GAIN
         if self.may_separate and self.optimum is not None:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value
         if len(rows := np.flatnonzero(unsettled)):
+            starts, smallest = found.points[rows] @ basis.T, self._smallest.points @ basis.T
             least = -np.inf if self.may_have_several else self._smallest.values
-            starts = np.where(
-                found.values[rows, None] > least, found.points[rows], self._smallest[0]
-            )
-            further = self._smallest.points[: int(self.may_have_several)] @ basis.T
-            found.put(rows, self._newton(held[rows], starts @ basis.T, further))
+            starts[~(found.values[rows] > least)] = smallest
+            found.put(rows, self._newton(held[rows], starts, smallest[: self.may_have_several]))
         if self._has_zero_variance:
             # A rough maximum is given up only for a start that is higher already.
             working, values = found.points @ basis.T, found.values + NEAR_ZERO_LOSS * rough
@@ -162,9 +161,8 @@ class Maximiser:
                 self._keep_higher(held, found, rows, starts)
         if self.further_starts:
             rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
-            self._keep_higher(
-                held, found, rows, [self.further_starts[x.tobytes()] for x in held[rows]]
-            )
+            starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
+            self._keep_higher(held, found, rows, starts)
         for _, loadings in self.vanishing:
             found.flags[found.points @ loadings < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
         return np.column_stack(found)
@@ -196,9 +194,9 @@ class Maximiser:
         found = self._newton(self.subspaces.always[None], self.likelihood.guess[None])
         return found._replace(points=np.nan_to_num(found.points))
 
-    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Any) -> None:
+    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Array) -> None:
         if len(rows):
-            again = self._newton(held[rows], np.asarray(starts))
+            again = self._newton(held[rows], starts)
             better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
 
@@ -291,26 +289,17 @@ class Quadratic:
         step = gradient = np.zeros_like(point)
         pairs: list[tuple[Array, Array, Array]] = []
         for number in range(SECANT_STEPS):
-            trial = point + step
-            there, slope = self.likelihood.gradient(
-                stacks.scattered(own, trial, width) @ self.basis.T
-            )
+            trial = stacks.scattered(own, point + step, width) @ self.basis.T
+            there, slope = self.likelihood.gradient(trial)
             slope = stacks.gathered(own, slope @ self.basis)
             better = (there >= value - LEVEL_GAIN) & np.isfinite(there + slope.sum(axis=0))
-            slope = np.where(better, slope, gradient)
+            point, value = point + step * better, np.where(better, there, value)
+            previous, gradient = gradient, np.where(better, slope, gradient)
             if number:
-                bend = np.einsum("kb,kb->b", step, change := gradient - slope)
+                bend = np.einsum("kb,kb->b", step, change := previous - gradient)
                 pairs.append((step, change, np.where(bend > 0, 1 / bend, 0.0)))
-            point, value, gradient = (
-                np.where(better, trial, point),
-                np.where(better, there, value),
-                slope,
-            )
             move = _secant_step(gradient, pairs, factor, spread)
-            gain, step = (
-                0.5 * np.einsum("kb,kb->b", move, gradient),
-                np.where(better, move, step / 4),
-            )
+            gain, step = np.einsum("kb,kb->b", move, gradient) / 2, np.where(better, move, step / 4)
             if rough:  # a promise is believed only if the last one came true
                 is_steady = is_plain | (np.abs(there - last - promise) < np.abs(promise) / 2)
                 gap = np.abs(self.highest - value) * is_steady

@@ -47,10 +47,9 @@ class SearchRanking(Ranking):
         notes = weighing.notes() if isinstance(weighing, SampledWeighing) else {}
         notes |= set_notes(weighing.flag_counts, weighing.count)
         if len(short):
-            notes[
-                f"{self.space.names(short)[0]!r} scores below a model that is nested in it, so its "
-                "maximum was not found and its weight is too low."
-            ] = True
+            reason = "so its maximum was not found and its weight is too low."
+            name = self.space.names(short)[0]
+            notes[f"{name!r} scores below a model that is nested in it, {reason}"] = True
         return Totals(weighing.how, weighing.count, weighing.log_total, notes)
 
     @cached_property
@@ -124,9 +123,9 @@ class SearchRanking(Ranking):
         shares = self.space.held(np.minimum(self.free_inclusion[:1], 1.0))[0]
         return pd.Series(shares, self.space.terms, name="inclusion", copy=False)
 
-    def inclusion_beside(self, others: Iterable[Ranking]) -> pd.Series:
+    def inclusion_beside(self, others: Iterable[Any]) -> pd.Series:
         if "free_inclusion" not in vars(self):
-            weighings = (x._weighing for x in others if "_settled" in vars(x))  # type: ignore[attr-defined]
+            weighings = (x._weighing for x in others if "_settled" in vars(x))
             found = (weighing.reweighed(self._job) for weighing in weighings)
             if (shares := next((own for own in found if own is not None), None)) is not None:
                 self.free_inclusion = shares[None]

@@ -90,7 +90,7 @@ class SampledWeighing(ScoreTable):
     def add_neighbours(self, leaders: int) -> None:
         """Score the neighbours of so many best models, so that the table misses none of those."""
         space = self.job.space
-        known, expanded = set(keys(self.packed).tolist()), set()
+        known, expanded = set(keys(self.packed).tolist()), set[bytes]()
         for _ in range(ROUNDS):
             best = self.heaviest(leaders)[0]
             near = pack(space.neighbours(space.unpack(_unseen(best, expanded))))

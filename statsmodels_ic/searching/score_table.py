@@ -80,7 +80,8 @@ class Weighing(ABC):
 
     def moments(self) -> Array:
         """The average of ``E[b b']``, for b the working coefficients less the origin, and 1."""
-        (packed, shares), rarest = self.population(), self.rarest()
+        packed, shares = self.population()
+        rarest = self.inclusion.min(initial=1.0, where=self.inclusion > 0)
         order, tails = np.argsort(shares), np.empty(len(shares))
         tails[order] = np.cumsum(shares[order]) / rarest
         rows = order[tails[order] > UNCOUNTED]  # so that the light models share their runs
@@ -92,10 +93,6 @@ class Weighing(ABC):
     def reweighed(self, job: Job) -> Array | None:
         """The inclusion under another scoring, if these weights are near enough to give it."""
         return None
-
-    def rarest(self) -> float:
-        """The least share of any term that some model holds."""
-        return float(self.inclusion.min(initial=1.0, where=self.inclusion > 0))
 
 
 class ScoreTable(Weighing):

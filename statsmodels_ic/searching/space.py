@@ -178,10 +178,9 @@ class _Counter:
 
     def __init__(self, space: Space) -> None:
         needs, clashes = space.needs, space.clashes
-        self.needs, self.needed_by, self.clashes, self.ties = (
-            list(map(_bit_mask, rule))
-            for rule in (needs, needs.T, clashes, needs | needs.T | clashes)
-        )
+        self.needs, self.needed_by = list(map(_bit_mask, needs)), list(map(_bit_mask, needs.T))
+        self.clashes = list(map(_bit_mask, clashes))
+        self.ties = list(map(_bit_mask, needs | needs.T | clashes))
         self.known: dict[tuple[int, int], list[int]] = {}
         self.visits = -space.width
 
@@ -190,7 +189,7 @@ class _Counter:
             return [1] * (room + 1)
         self.visits += terms.bit_count()
         if self.visits > COUNTING_WORK:
-            raise RecursionError
+            raise RecursionError  # as when the rules are nested too deeply
         groups = list(self._groups(terms))
         loose = sum(group.bit_count() == 1 for group in groups)
         counts = [comb(loose, size) for size in range(min(loose, room) + 1)]

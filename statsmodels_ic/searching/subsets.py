@@ -214,7 +214,8 @@ class SubsetSpace(ModelSpace):
             return scorer.score(packed, tolerances)
         scores = scorer.score_once(packed, Tier.BATCH)
         rows = np.flatnonzero(scores.error > tolerances)
-        first, rest = np.split(rows, [np.sum(np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK)])
+        is_affordable = np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK
+        first, rest = rows[is_affordable], rows[~is_affordable]
         scores.put(first, scorer.score(packed[first], 0.0, Tier.REFIT))
         rest = rest[scores.error[rest] > LIGHT_ERROR]
         scores.put(rest, self.scorer(PLAIN).score(packed[rest], 0.0))

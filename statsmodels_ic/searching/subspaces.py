@@ -92,7 +92,7 @@ class Subspaces:
         )
         self.columns = columns = Columns(matrix, terms, term_set, projected, sizes=sizes)
 
-        is_second = matrix[main.size :].any(axis=0)
+        is_second = np.count_nonzero(matrix[main.size :], axis=0) > 0
         order = np.argsort(is_second[columns.source], kind="stable")
         self.shared, self._places = columns.shared, columns.shared + np.argsort(order)
         linear = self.shared + len(order)
@@ -105,12 +105,9 @@ class Subspaces:
 
         self.to_user = np.zeros((len(self.is_linear), len(self.owner)))
         self.to_user[self.is_linear, :linear] = to_user[:count]
-        self.user_owner, self.is_flat = (
-            np.full(len(self.to_user), -1),
-            np.zeros_like(self.is_linear),
-        )
+        self.user_owner = np.full(len(self.to_user), -1)
         self.user_owner[self.is_linear] = columns.user_owner[:count]
-        self.is_flat[columns.common[columns.common < count]] = True
+        self.is_flat = np.bincount(columns.common, minlength=len(self.to_user)) > 0
         self.is_sliced = not coding.extra.size and len(self.to_user) == len(likelihood.names)
         self.is_regular = columns.least >= NEARLY_DEPENDENT
         spanned = np.sum(self.basis[: main.intercepts, : self.shared] ** 2, axis=1)

@@ -202,7 +202,7 @@ def extend_sums(
 
 def _levels(space: Space, widths: Array) -> list[Level]:
     """The decisions, given the number of kept columns and then of each term's."""
-    tied = (space.needs | space.needs.T | space.clashes).any(axis=0)
+    tied = (space.needs | space.needs.T | space.clashes).sum(axis=0) > 0
     # Most nodes are near the leaves, so the cheap decisions come last.
     terms = np.lexsort((-widths[1:], space.needs.sum(axis=0), ~tied)).tolist()
     bits, undecided = 1 << np.arange(space.width, dtype=np.int64), (1 << space.width) - 1

@@ -8,14 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import UNCOUNTED
 from ..selection.scores import Scores
 from .engine import Job
 from .sampling import sample
@@ -65,13 +64,14 @@ class TreeWeighing(Weighing):
         return self._packed(np.unique(self._walk("contenders", self.count).codes))
 
     def sizes(self) -> Array:
-        return self._sizes / self._sizes.sum()
+        sizes = self._walk("sizes").sums["sizes"]
+        return sizes / sizes.sum()
 
     def moments(self) -> Array:
         tree, engine = self._tree, self._tree.engine
         if engine.columns.tolerance:  # the walk cannot solve for the coefficients of these
             return super().moments()
-        sums = self._walk("moments", floor=UNCOUNTED * self.rarest() / self.count).sums
+        sums = self._walk("moments").sums
         back, spread = np.argsort(tree.order), np.sqrt(engine.tss)
         moments, slopes = np.zeros((len(engine.origin) + 1,) * 2), slice(engine.shared, -1)
         np.fill_diagonal(moments, sums["scale"] * engine.tss)
@@ -80,12 +80,8 @@ class TreeWeighing(Weighing):
         moments[-1, -1] = sums["total"]
         return moments / sums["total"]
 
-    @cached_property
-    def _sizes(self) -> Array:
-        return self._walk("sizes").sums["sizes"]
-
-    def _walk(self, wanted: str, top: int = 0, floor: float = 0.0) -> WalkTotals:
-        walk = partial(_walk_subtree, self._tree, wanted, top, floor)
+    def _walk(self, wanted: str, top: int = 0) -> WalkTotals:
+        walk = partial(_walk_subtree, self._tree, wanted, top)
         return reduce(WalkTotals.merge, self.job.options.run(walk, list(self._tree.tasks())))
 
     def _packed(self, codes: Array) -> Array:
@@ -138,17 +134,12 @@ class WalkTotals:
         return self
 
 
-def _walk_subtree(
-    tree: Tree, wanted: str, top: int, floor: float, task: tuple[int, int]
-) -> WalkTotals:
-    """Find the ``"inclusion"``, ``"sizes"``, ``"moments"`` or ``"contenders"`` of one subtree.
-
-    Posterior moments may skip the models with a share below `floor`.
-    """
+def _walk_subtree(tree: Tree, wanted: str, top: int, task: tuple[int, int]) -> WalkTotals:
+    """Find the ``"inclusion"``, ``"sizes"``, ``"moments"`` or ``"contenders"`` of one subtree."""
     # Once a large array has been freed, glibc reuses smaller ones and maps no new pages. In a new
     # process, page faults otherwise make a search of 23 terms take 0.44 s for 0.12 s.
     np.empty(min(1 << 24, (tree.space.count or 0) << 6), dtype=np.uint8)
-    walk = _Walk(tree, task, WalkTotals(top), wanted, floor)
+    walk = _Walk(tree, task, WalkTotals(top), wanted)
     with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
         sums, totals = walk.visit(0, tree.factor, ROOT), walk.totals
     if wanted == "moments":
@@ -162,10 +153,8 @@ def _walk_subtree(
 class _Walk:
     """One pass over a subtree. All sums are relative to the running shift of the `totals`."""
 
-    def __init__(
-        self, tree: Tree, task: tuple[int, int], totals: WalkTotals, wanted: str, floor: float
-    ) -> None:
-        self.tree, self.totals, self.wanted, self.floor = tree, totals, wanted, floor
+    def __init__(self, tree: Tree, task: tuple[int, int], totals: WalkTotals, wanted: str) -> None:
+        self.tree, self.totals, self.wanted = tree, totals, wanted
         self.depth, self.path = task
         self.least = np.full(len(tree.base), np.inf)
         totals.add("inclusion", np.zeros(tree.space.width + 1))
@@ -284,11 +273,7 @@ class _Walk:
             noise = tree.variances.take(nodes.key, mode="clip") * unexplained * weights
             totals.add("scale", noise.sum())
             return [noise, weights[None, None]]
-        if 2 * np.count_nonzero(heavy := weights > self.floor) > len(heavy):
-            moments = tree.shrinkage.moments(slopes, unexplained)
-        else:
-            moments, rows = np.zeros((4, len(weights))), np.flatnonzero(heavy)
-            moments[:, rows] = tree.shrinkage.moments(slopes[rows], unexplained[rows])
+        moments = tree.shrinkage.moments(slopes, unexplained)
         totals.add("scale", moments[3] @ weights)
         moments[:3] *= weights
         return [moments[2], moments[None, None, 1], moments[None, 0]]

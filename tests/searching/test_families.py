@@ -113,6 +113,20 @@ def test_boundaries_separation_collinearity_and_no_columns(model, formula, flag,
     assert flagged.sum() == count if count is not None else 0 < flagged.sum() < len(flagged)
 
 
+def test_a_second_regression_with_collinear_columns_is_searched_by_its_rank():
+    def search(columns):
+        inflation = sm.add_constant(HARD[columns])
+        model = sm.ZeroInflatedNegativeBinomialP.from_formula(
+            "empty ~ z", HARD, exog_infl=inflation
+        )
+        return ic.search(quietly(model.fit, **BFGS))
+
+    result, plain = search(["x", "twice"]), search(["x"])
+    np.testing.assert_allclose(result.table.aicc, plain.table.aicc, atol=1e-4)
+    np.testing.assert_allclose(result.average().params["z"], plain.average().params["z"], rtol=1e-3)
+    assert_rows_equal_refits(result)
+
+
 def test_a_long_table_refits_only_its_best_rows_for_an_evidence_not_ranked_on():
     fit = quietly(smf.negativebinomial("empty ~ g + x + u + v + a + b", HARD).fit, **BFGS)
     table = ic.search(fit).table
