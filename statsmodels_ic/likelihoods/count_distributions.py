@@ -39,12 +39,7 @@ class Counts:
 
     @cached_property
     def log_factorials(self) -> Array:
-        values = self.values
-        if len(values) > 1000 and (most := values.max()) < len(values) / 4:  # a table is faster
-            whole = values.astype(np.intp)
-            if not np.count_nonzero(whole != values):
-                return special.gammaln(np.arange(1, most + 2)).take(whole)
-        return special.gammaln(values + 1)
+        return jets.gammaln(self.values + 1)
 
     @cached_property
     def distinct(self) -> tuple[Array, Array]:
@@ -224,7 +219,7 @@ def log_rising(counts: Array | float, log_size: Value) -> Value:
     size, is_large = np.exp(logs), logs > LARGE_LOG_SIZE
     total = size + counts
     direct = jets.smooth(
-        lambda _: special.gammaln(total) - special.gammaln(size) - counts * logs,
+        lambda _: jets.gammaln(total) - jets.gammaln(size) - counts * logs,
         lambda *_: size * (jets.digamma(total) - jets.digamma(size)) - counts,
         lambda _, __, slope: (
             slope + counts + size**2 * (jets.trigamma(total) - jets.trigamma(size))

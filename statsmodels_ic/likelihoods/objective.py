@@ -12,6 +12,9 @@ from ..numerics import Array, Expansion, blocks, finite
 from ..numerics.arrays import Gram, weighted_sum
 from ..numerics.jets import Jet, Value
 
+TEMPORARIES = 2
+"""A pass takes so many times fewer points by rows than one array in the cache could hold."""
+
 Terms = tuple[Array, dict[int, Array], dict[tuple[int, int], Array]]
 """For a batch of points: the totals, and each row's scores and curvatures in its predictors."""
 
@@ -107,9 +110,6 @@ class Rows:
         Which of the likelihood's rows these are.
     """
 
-    temporaries = 4
-    """About how many arrays of points by rows must fit into the cache together."""
-
     def __init__(
         self, function: Callable[..., Value], data: Any, indices: Sequence[Index], places: Any
     ) -> None:
@@ -123,7 +123,7 @@ class Rows:
 
     def runs(self) -> Iterator[slice]:
         """Runs of rows short enough for the temporaries of one point to stay in the cache."""
-        return blocks(len(self.places), self.temporaries)
+        return blocks(len(self.places), TEMPORARIES)
 
     def densities(self, points: Array, order: int = 0) -> Value:
         """Each row's log density at one point, or at each of some; a `Jet` unless `order` is 0."""
@@ -152,7 +152,7 @@ class Rows:
     def add_to(self, total: Expansion, points: Array, order: int, weights: Array | None) -> None:
         """Add these rows' expansions. Derivatives in the predictors become Gram products."""
         grams: dict[tuple[int, int], Gram] = {}
-        count, cells = len(points), self.temporaries * len(self.places)
+        count, cells = len(points), TEMPORARIES * len(self.places)
         for tile in [0] if count == 1 else blocks(count, cells):
             own = None if weights is None else weights[tile].take(self.places, axis=-1)
             value, scores, curvatures = self.terms(points[tile], order, own)
@@ -205,6 +205,6 @@ class RowSum(Objective):
         """See `Likelihood.pointwise`."""
         values = np.zeros((len(points), self.size))
         for part in self.parts:
-            for tile in blocks(len(points), part.temporaries * len(part.places)):
+            for tile in blocks(len(points), TEMPORARIES * len(part.places)):
                 values[tile, part.places] += part.densities(points[tile])
         return finite(values)

@@ -169,8 +169,7 @@ class EventSets(RiskSets):
     ) -> None:
         self.events = events = np.flatnonzero(status)
         self.when, times = stop[events] - 1, int(stop[-1])
-        outer, inner = _interval_sums(first, stop, times)
-        super().__init__(status, offset, groups, outer[self.when], inner)
+        super().__init__(status, offset, groups, *_interval_sums(first, stop, self.when))
         self.owners, self.repeats = groups[events], np.ones(len(events))
         self.firsts, self.shares = np.flatnonzero(np.diff(self.when, prepend=-1)), None
         if efron and times < len(events):
@@ -242,29 +241,27 @@ def cox_likelihood(
     return likelihood
 
 
-def _interval_sums(first: Array, stop: Array, length: int) -> tuple[Any, Any]:
-    """Sparse factors of the matrix that marks which intervals hold each of `length` places.
+def _interval_sums(first: Array, stop: Array, places: Array) -> tuple[Any, Any]:
+    """Sparse factors of the matrix that marks which intervals hold each of the ascending `places`.
 
     Each interval is cut into aligned blocks of 2^j places. Unlike a difference of running
     totals, the sums then only ever add, and stay exact when risks differ by many powers of ten.
     """
-    count, base = len(first), 0
-    rows, places = np.arange(count), np.arange(length)
+    rows, count, base = np.arange(len(first)), len(first), 0
     parts, intervals, covering = [], [], []
     while (unfinished := first < stop).any():
         rows, first, stop = rows[unfinished], first[unfinished], stop[unfinished]
         for edge, block in ((first, first), (stop, stop - 1)):
-            odd = edge % 2 == 1
+            odd = edge & 1 == 1
             parts.append(base + block[odd])
             intervals.append(rows[odd])
         covering.append(base + places)
         base += places[-1] + 1
-        first, stop, places = (first + 1) // 2, stop // 2, places // 2
-    used, own = np.unique(np.concatenate(parts), return_inverse=True)
-    outer = _marks(
-        np.tile(np.arange(length), len(covering)), np.concatenate(covering), length, base
-    )
-    return outer[:, used], _marks(own, np.concatenate(intervals), len(used), count)
+        first, stop, places = (first + 1) >> 1, stop >> 1, places >> 1
+    inner = _marks(np.concatenate(parts), np.concatenate(intervals), base, count)
+    holding = np.transpose(covering)
+    is_used = np.diff(inner.indptr)[holding] > 0
+    return _marks(is_used.nonzero()[0], holding[is_used], len(places), base), inner
 
 
 def _marks(rows: Array, columns: Array, height: int, width: int) -> Any:

@@ -39,8 +39,6 @@ BARRIERS = 10.0 ** -np.arange(1, 10)
 class KernelRows(Rows):
     """`Family.kernel` as a function of the coefficients, in the family's own fast pass."""
 
-    temporaries = 2
-
     def __init__(self, _: object, family: Family, indices: Sequence[Index], places: range) -> None:
         super().__init__(Family.row_kernel, family, indices, places)
         self.family, self.columns, self.predictor = family, indices[0].columns, indices[0].at

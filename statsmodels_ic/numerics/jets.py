@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from .arrays import Array
+from .arrays import LOG_2PI, Array
 
 Value = Any
 """A number, an array or a `Jet`."""
@@ -23,8 +23,6 @@ _ONE, _MINUS_ONE = 1.0, -1.0
 """Derivatives that are known by identity, and spare a product."""
 LARGEST_EXPONENT = 700.0
 """Not far above it, an exponential overflows."""
-SERIES_SIZE = 64
-"""For no more values, a series takes more calls than it is worth."""
 
 
 class Jet:
@@ -163,26 +161,46 @@ def smooth(
     return extended
 
 
+# On long arrays, Stirling's series a few steps further on is several times as fast as scipy.
+
+
+def gammaln(x: Array) -> Array:
+    """The log of the gamma function to 1e-11, for positive `x`."""
+    if np.size(x) < 1000:
+        return special.gammaln(x)
+    shifted, product = x + 6, x * (x + 5)
+    series = _series(shifted, (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)) * shifted
+    steps = np.log(product * (product + 4) * (product + 6))  # from x to x + 5
+    return (shifted - 0.5) * np.log(shifted) - shifted + (series - steps + LOG_2PI / 2)
+
+
 def digamma(x: Array) -> Array:
-    """The derivative of log gamma to 1e-10, by its series at ``x + 4``; faster than scipy's."""
-    if np.size(x) <= SERIES_SIZE:
+    """Its derivative, to 2e-9."""
+    if np.size(x) < 1000:
         return special.digamma(x)
     shifted, product = x + 4, x * (x + 3)
-    square = 1 / (shifted * shifted)
-    series = 1 / 12 - square * (1 / 120 - square * (1 / 252 - square * (1 / 240 - square / 132)))
-    steps = (4 * x + 6) * (product + 1) / (product * (product + 2))  # 1 / x to 1 / (x + 3), summed
-    return np.log(shifted) - square * (0.5 * shifted + series) - steps
+    series = _series(shifted, (1 / 12, -1 / 120, 1 / 252, -1 / 240, 1 / 132))
+    steps = (4 * x + 6) * (product + 1) / (product * (product + 2))  # 1 / x to 1 / (x + 3)
+    return np.log(shifted) - 0.5 / shifted - series - steps
 
 
 def trigamma(x: Array) -> Array:
-    """The second derivative to 1e-8, in the same way and many times as fast."""
-    if np.size(x) <= SERIES_SIZE:
+    """Its second derivative, to 1e-8."""
+    if np.size(x) < 50:
         return special.zeta(2, x)
-    inverse = 1 / (x + 4)
-    square = inverse * inverse
-    series = 1 / 6 - square * (1 / 30 - square * (1 / 42 - square / 30))
-    steps = sum(1 / (x + step) ** 2 for step in range(4))
-    return steps + inverse + square * (0.5 + inverse * series)
+    shifted, steps = x + 4, sum(1 / (x + step) ** 2 for step in range(4))
+    series = _series(shifted, (1 / 6, -1 / 30, 1 / 42, -1 / 30))
+    return steps + (1 + 0.5 / shifted + series) / shifted
+
+
+def _series(x: Array, factors: Sequence[float]) -> Array:
+    """The sum of the `factors` over ``x^2, x^4, ...``."""
+    square = 1 / (x * x)
+    total = factors[-1] * square
+    for factor in factors[-2::-1]:
+        total += factor
+        total *= square
+    return total
 
 
 def _softplus(x: Array) -> Array:
@@ -194,7 +212,7 @@ def _softplus(x: Array) -> Array:
 exp = smooth(np.exp, lambda _, value: value, lambda _, value, __: value)
 log = smooth(np.log, lambda x, _: 1 / x, lambda _, __, slope: -slope * slope)
 log1p = smooth(np.log1p, lambda x, _: 1 / (1 + x), lambda _, __, slope: -slope * slope)
-log_gamma = smooth(special.gammaln, lambda x, _: digamma(x), lambda x, *_: trigamma(x))
+log_gamma = smooth(gammaln, lambda x, _: digamma(x), lambda x, *_: trigamma(x))
 softplus = smooth(
     _softplus, lambda x, value: np.exp(x - value), lambda _, value, slope: slope * np.exp(-value)
 )
