@@ -237,6 +237,14 @@ def test_zeros_leave_the_additive_forms():
     assert "not all positive" in found.notes[0]
 
 
+@pytest.mark.parametrize(("slope", "d"), [(0, 0), (1e6, [0, 1])])
+def test_a_level_or_trend_far_above_the_noise_is_no_exact_fit(slope, d, recwarn):
+    y = 1e7 + slope * np.arange(48) + lh
+    found = ic.search_orders(tsa.ARIMA(y, order=(2, int(slope > 0), 0), trend="ct"[slope > 0]), d=d)
+    assert found.average().forecast(1).iloc[0] == pytest.approx(1e7 + slope * 48 + 2.5, abs=1)
+    assert not [warning for warning in recwarn if warning.category is ic.ICWarning]
+
+
 def test_an_exact_candidate_stays_visible():
     model = tsa.ETSModel(np.resize([-1.0, 3, 2, 5], 10), seasonal="add", seasonal_periods=4)
     with pytest.warns(ic.ICWarning, match="exactly"):

@@ -280,9 +280,9 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
             time = np.maximum(time - self._trimmed - 1, 0) + self.model.trend_offset
         else:
             time += arima_trend_offset(self.model)
-        data = levels[first:], np.hstack([time[:, None] ** form.powers, exog[first:]]), process
-        terms = form.lags, self.param_names, params, free
-        return ArmaRegression(*data, *terms, len(form.powers), is_driven)
+        design = np.hstack([time[:, None] ** form.powers, exog[first:]])
+        terms = form.lags, self.param_names, params, free, len(form.powers), is_driven
+        return ArmaRegression(levels[first:], design, process, *terms)
 
 
 @adapts(RegressionResults)

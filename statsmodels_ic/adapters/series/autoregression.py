@@ -19,7 +19,7 @@ from ..._compat import ardl_response, deterministic_terms, lag_regression
 from ...data.formula import Term
 from ...data.frames import take
 from ...data.quiet import quietly
-from ...likelihoods.base import Embedding
+from ...likelihoods.base import Embedding, Likelihood
 from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...numerics.tolerances import SAME_COVARIANCE
@@ -43,7 +43,7 @@ class LaggedAdapter(SeriesAdapter):
     def k(self) -> float:
         return self.linear.k
 
-    def likelihood(self) -> LinearLikelihood:
+    def likelihood(self) -> Likelihood:
         return self.linear
 
 

@@ -113,12 +113,14 @@ class Grid:
     Parameters
     ----------
     options : dict or None
-        What `options_of` took from the model's fit; empty if it had none.
+        What the candidates take from the model's fit; empty if it had none.
 
     Attributes
     ----------
     largest : Unfitted
         Reads the model.
+    candidates : list
+        Those that are to be fitted, in a form of the grid's own.
     n : int
         The number of observations.
     notes : list of str
@@ -320,7 +322,7 @@ class SmoothingGrid(Grid):
         found: dict[SmoothingForm, Optimum] = {}
         for candidate in self.candidates:
             form, smoother = candidate.form, candidate.smoother
-            start = [*FIRST_SHARES, smoother.series[0] / smoother.units[LEVEL]]
+            start: Any = [*FIRST_SHARES, smoother.series[0] / smoother.units[LEVEL]]
             if (simpler := found.get(_simpler(form))) and simpler.value > -np.inf:
                 start = simpler.point
             nested = []

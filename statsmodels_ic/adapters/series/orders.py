@@ -8,7 +8,12 @@ from itertools import compress, product, starmap
 from typing import Any
 
 import numpy as np
-from statsmodels.tsa.api import ARDL, ARIMA, SARIMAX, VAR, AutoReg, ETSModel
+from statsmodels.tsa.ar_model import AutoReg
+from statsmodels.tsa.ardl.model import ARDL
+from statsmodels.tsa.arima.model import ARIMA
+from statsmodels.tsa.exponential_smoothing.ets import ETSModel
+from statsmodels.tsa.statespace.sarimax import SARIMAX
+from statsmodels.tsa.vector_ar.var_model import VAR
 
 from ..._compat import state_space_options, with_own_cache
 from ...data.frames import take
@@ -240,7 +245,7 @@ class ArimaGrid(Grid):
         form, k = _nested(*candidate), sum(candidate[1]) + len(self.largest.main_design.names) + 1
         if any(form.lags[2:]) and 2 * form.differences[2] > len(self.largest.series):
             return False
-        return self.n > max(k + 1, 0, *(lags[-1] for lags in form.lags if lags))
+        return self.n > max(k + 1, *(max(lags, default=0) for lags in form.lags))
 
     def _candidate(self, form: ArimaForm, **known: Any) -> ArimaCandidate:
         known |= {"series": self.largest.series, "main_design": self.largest.main_design}
@@ -257,7 +262,10 @@ class ArimaGrid(Grid):
     def _order(self, largest: ArimaForm, key: Key, found: Optimum) -> Order:
         form, k = _nested(largest, key), sum(key) + len(self.largest.main_design.names) + 1
         name, traits = self._describe(form)
-        if found.value > -np.inf:
+        if found.flags & FitFlag.EXACT and not (largest is self.forms[-1] and all(key[4:])):
+            # A unit root stands in for a level or a trend that dwarfs the noise.
+            found = found._replace(flags=FitFlag.BOUNDARY)
+        elif found.value > -np.inf:
             regression = self._regression(largest, key)
             k = len(regression.centre) + sum(key[:4]) + 1
             if not found.flags and regression.near_unit_root(found.point, ar=True):
@@ -289,10 +297,9 @@ def _nested(largest: ArimaForm, key: Key) -> ArimaForm:
 
 
 def _listed(name: str, given: Any, own: int) -> list[int]:
-    values = [own] if given is None else list(given) if np.iterable(given) else [given]
-    is_valid = values and all(not isinstance(v, bool) and v in (0, 1, 2, 3) for v in values)
-    if not (is_valid or given is None):
-        raise ICError(
-            f"{name}= takes orders of differencing from 0 to 3, as [0, 1], not {given!r}."
-        )
+    if given is None:
+        return [own]
+    values = list(given) if np.iterable(given) else [given]
+    if not values or any(isinstance(v, bool) or v not in (0, 1, 2, 3) for v in values):
+        raise ICError(f"{name}= takes orders of differencing from 0 to 3, not {given!r}.")
     return sorted({int(value) for value in values})

@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate, groupby, pairwise, product
+from itertools import groupby, product
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,9 @@ class ArmaRegression:
     columns : ndarray
         The residuals of `null`, then the working regressors.
     estimate : ndarray
-        The stored values of the free ARMA coefficients.
+        The stored values of the free ARMA coefficients, which are at `arma_places`.
+    signs : ndarray
+        What turns those into the filter's coefficients, and back.
     """
 
     levels: Array
@@ -84,45 +86,47 @@ class ArmaRegression:
     is_driven: bool = False
 
     def __post_init__(self) -> None:
-        process, width, driving = self.process, self.design.shape[1], self.trends * self.is_driven
-        ends = list(accumulate(map(len, self.lags), initial=width))
-        if len(self.stored) == ends[-1]:
+        width, driving = self.design.shape[1], self.trends * self.is_driven
+        if len(self.stored) == width + sum(map(len, self.lags)):
             self.stored, self.free = np.append(self.stored, np.nan), np.append(self.free, True)
-        self.factors = [
-            Factor(lags, self.stored[a:b], self.free[a:b], is_ar, sum(self.free[width:a].tolist()))
-            for lags, (a, b), is_ar in zip(
-                self.lags, pairwise(ends), [True, False] * 2, strict=True
-            )
-        ]
-        self.recursion = Recursion.of(self.factors, self.design[:, :driving].T, not process.diffuse)
+        self.factors, first, stop = list[Factor](), 0, width
+        for lags, is_ar in zip(self.lags, [True, False] * 2, strict=True):
+            own, stop = slice(stop, stop + len(lags)), stop + len(lags)
+            self.factors.append(Factor(lags, self.stored[own], self.free[own], is_ar, first))
+            first = self.factors[-1].place.stop
+        self.recursion = Recursion.of(self.factors, self.design[:, :driving].T, self.process)
         self.arma_places = width + self.free[width:-1].nonzero()[0]
         self.estimate = self.stored[self.arma_places]
         self.signs = np.array([f.sign for f in self.factors for _ in range(f.size)])
         self.known_scale = None if self.free[-1] else float(self.stored[-1])
         if self.n < 2:
             raise exact_fit()
+        self._read_columns(driving)
+        self._solve_null()
 
+    def _read_columns(self, driving: int) -> None:
+        """Those of the series and of each term as given; and whitened, with that of a constant."""
         # Any filling of the gaps gives the same likelihood. A near one keeps rounding small.
         time, observed = np.arange(len(self.levels)), ~np.isnan(self.levels)
         self.filled = np.interp(time, time[observed], self.levels[observed])
-        values = np.vstack([self.filled, self.design.T])
-        changes = lfilter(process.difference, [1.0, 0.0], values)[:, len(process.difference) - 1 :]
+        values, difference = np.vstack([self.filled, self.design.T]), self.process.difference
+        changes = lfilter(difference, [1.0, 0.0], values)[:, len(difference) - 1 :]
         changes[1 : 1 + driving] = 0.0
         self._given = np.hstack([np.eye(len(values), driving, -1), changes])
         constant = 1.0 * (np.arange(self._given.shape[1]) >= driving)
         plain = self.recursion._replace(polynomials=np.ones((4, 1)))
         columns = np.vstack([self._given, constant])[None]
         white = altered(self, recursion=plain, signs=[]).filter(np.empty((1, 0)), columns, True)[0]
-        self._white = white[0][:, process.roles == ENTERS]
+        self._white = white[0][:, self.process.roles == ENTERS]
         # A term that differencing or a gap removes must not come back as rounding error.
         terms = self._white[1:-1]
         terms[np.abs(terms).max(axis=1) <= DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)] = 0.0
-        self._solve_null()
 
     def _solve_null(self) -> None:
+        """Regress the series, less its fixed terms, on the free ones."""
         white, free = self._white, np.flatnonzero(self.free[: self.design.shape[1]])
         response = np.append(1.0, -self.stored[: self.design.shape[1]])
-        response[1 + free], names = 0.0, [self.names[place] for place in free]
+        response[1 + free], names = 0.0, [self.names[place] for place in free.tolist()]
         null = LinearLikelihood(response @ white[:-1], white[1 + free].T, names, constant=white[-1])
         self.null, self.centre, self.null_rss = null, null.start[:-1], null.solution.rss[0, 0]
         if self.null_rss <= EXACT_RESIDUAL**2 * (self.filled @ self.filled):
@@ -132,7 +136,7 @@ class ArmaRegression:
 
     @property
     def n(self) -> int:
-        return np.count_nonzero(self.process.roles == ENTERS)
+        return int(np.count_nonzero(self.process.roles == ENTERS))
 
     @property
     def k(self) -> int:
@@ -192,7 +196,7 @@ class ArmaRegression:
         """For each row of ARMA coefficients: the best llf, working coefficients and log scale."""
         (log_det, gram), identity = self.products(coefficients), np.eye(len(self.columns))
         gram[~np.isfinite(log_det)] = identity
-        ridged = gram + (1e-15 * gram + 1e-300) * identity
+        ridged = gram + (1e-15 * gram + 1e-300) * identity  # a column may vanish at a unit root
         change = np.linalg.solve(ridged[:, 1:, 1:], gram[:, 1:, :1])[..., 0]
         rss = gram[:, 0, 0] - np.sum(change * gram[:, 0, 1:], axis=1)
         log_scale = np.log(np.full(len(rss), self.known_scale or rss / self.n))
@@ -316,15 +320,8 @@ class ArmaRegression:
         recursion, points = self.by_mean().recursion, starts * self.signs
         if power:
             recursion = recursion._replace(mapped=spans_of(self.factors))
-        problem = (
-            self.process,
-            recursion,
-            self.columns[None],
-            self.n,
-            self.known_scale or 0.0,
-            power,
-        )
-        values = maximise(problem, points, moving)
+        numbers = self.n, self.known_scale or 0.0, power
+        values = maximise((self.process, recursion, self.columns[None], *numbers), points, moving)
         return points * self.signs, values
 
     def places_of(self, key: Key) -> Array:

@@ -25,6 +25,7 @@ MAX_RANK_ONE_VARIANCE = 1e5
 MAX_SCORE = 12.0
 """The bound on the inverse tanh of a partial autocorrelation."""
 MAX_COEFFICIENT = 1e3
+"""The bound on a coefficient that moves as it is."""
 
 
 @compiled
@@ -93,7 +94,10 @@ def maximise(problem: Any, starts: Array, moving: Array) -> Array:
 def convert(values: Array, to_partials: bool) -> Array:
     """Turn each row of AR coefficients into partial autocorrelations, or back, in place."""
     for draw in range(len(values)):
-        _to_partials(values[draw], np.inf) if to_partials else _from_partials(values[draw])
+        if to_partials:
+            _to_partials(values[draw], np.inf)
+        else:
+            _from_partials(values[draw])
     return values
 
 
@@ -239,7 +243,12 @@ def _first_covariances(ar: Array, ma: Array, out: Array) -> None:
 
 @inner
 def _filter(process: Any, ar: Array, ma: Array, errors: Array, variances: Array) -> None:
-    """Turn the filtered values in `errors` into one-step errors."""
+    """Turn the filtered values in `errors` into one-step errors.
+
+    `first` is the first column of the state's covariance, from which the `gain` follows. That
+    covariance moves by ``weight * outer(change, change)``, or is kept whole in `cov`. At a missing
+    row the filled value is taken out again through the `whole` AR and differencing polynomial.
+    """
     roles, gaps = process.roles, False
     for row in range(len(roles)):
         gaps |= roles[row] >= MISSING

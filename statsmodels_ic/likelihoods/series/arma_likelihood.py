@@ -20,6 +20,8 @@ RIDGE_GAP = 20.0
 """One AR and one MA term that gain this much llf leave no mass where they cancel."""
 PRIOR_POWER = 0.85
 """The density of a partial autocorrelation's normal score is nearly this power of ``1 - r^2``."""
+NEARLY_ONE = 0.9999999
+"""A partial autocorrelation that stands for one on the boundary."""
 MODE_GAP, MODE_DISTANCE, MAX_MODES = 6.0, 0.3, 6
 """A further mode counts if it is this near in log density to the highest, and this far from it."""
 
@@ -47,6 +49,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         self.regression, self.estimate, self.n = regression, estimate, regression.n
         self.coefficients, self.centre = regression.null.coefficients, regression.centre
         self.known_scale, self._step = regression.known_scale, 0.01 / np.sqrt(self.n)
+        self._inside = 1 - 1 / (self.n + 20)  # the largest partial autocorrelation of a start
         self.shape = slice(len(self.centre), len(self.centre) + len(estimate))
         self.factors = [factor for factor in regression.factors if factor.size]
         self.pairs = [[regression.factors[i] for i in two] for two in regression.cancelling_pairs()]
@@ -68,7 +71,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
                 return self._log_prior(working) + np.log(np.abs(decay))
 
             names = self.names[len(self.coefficients.names) :][: len(self.estimate)]
-            own.blocks[: len(self.factors)] = [Block(names, self._to_user, log_prior)]
+            own.blocks = [Block(names, self._to_user, log_prior), *own.blocks[len(self.factors) :]]
         return own
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
@@ -79,7 +82,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     @cached_property
     def start(self) -> Array:  # type: ignore[override]
-        return self.near_estimate(1 - 1 / (self.n + 20))
+        return self.near_estimate(self._inside)
 
     @cached_property
     def other_starts(self) -> list[Array]:  # type: ignore[override]
@@ -87,14 +90,11 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         if not any(self._may_cancel(*pair) for pair in self.pairs):
             return []
         size, modes = len(self.estimate), np.empty((0, len(self.estimate)))
-        scores = special.ndtri(
-            qmc.Sobol(size, seed=0).random(8 if size < 4 else 16 if size < 6 else 32)
-        )
-        points, values = self.regression.maximise(
-            self._to_user(scores), np.arange(size), PRIOR_POWER
-        )
+        shares = qmc.Sobol(size, seed=0).random(8 if size < 4 else 16 if size < 6 else 32)
+        starts = self._to_user(special.ndtri(shares))
+        points, values = self.regression.maximise(starts, np.arange(size), PRIOR_POWER)
         for point in points[np.argsort(-values)[: np.sum(values > values.max() - MODE_GAP)]]:
-            working = self._to_working(point, 1 - 1 / (self.n + 20))
+            working = self._to_working(point, self._inside)
             if (np.abs(modes - working).max(axis=1) > MODE_DISTANCE).all():
                 modes = np.vstack([modes, working])
         return list(self._completed(modes[:MAX_MODES]))
@@ -105,7 +105,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         own = self.regression.without(np.flatnonzero(self.regression.free)[: len(held)][~held])
         if (best := own.maximum(self.estimate)).value == -np.inf:
             return None
-        point, size = ArmaLikelihood(own, best.point).near_estimate(1 - 1e-7), len(own.centre)
+        point, size = ArmaLikelihood(own, best.point).near_estimate(NEARLY_ONE), len(own.centre)
         params = own.null.coefficients.to_user @ point[:size]
         return np.append(self.coefficients.from_user[:, held] @ params, point[size:])
 
@@ -152,7 +152,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         roles, key = self.regression.process.roles, tuple(f.size for f in self.regression.factors)
         regression = self.regression.with_roles(roles[np.cumsum(roles == ENTERS) <= count])
         head = ArmaLikelihood(regression, regression.highest(key, [self.estimate]).point)
-        head.start = head.near_estimate(1 - 1e-6)
+        head.start = head.near_estimate(NEARLY_ONE)
         return head
 
     def predictive(self, points: Array, horizon: int = 1, rows: Any = slice(None)) -> Array:
@@ -176,9 +176,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         """Unless they are single terms, which lose the `RIDGE_GAP` where they cancel whole."""
         points = np.array([self.estimate, self.estimate])
         points[1, ar.place] = points[1, ma.place] = 0.0
-        return (
-            ar.size + ma.size > 2 or np.subtract(*self.regression.profile(points)[0]) <= RIDGE_GAP
-        )
+        best, cancelled = self.regression.profile(points)[0]
+        return ar.size + ma.size > 2 or best - cancelled <= RIDGE_GAP
 
     def _split(self, points: Array) -> tuple[Array, Array, Array]:
         """The ARMA coefficients, the mix of columns that gives the residuals, and the log scale."""

@@ -71,7 +71,7 @@ class Process(NamedTuple):
 
 def _anchors(observed: Array, difference: Array) -> list[int]:
     """The first observed rows that fix the levels which differencing leaves free."""
-    order, found = len(difference) - 1, []
+    order, found = len(difference) - 1, list[int]()
     recent, span = np.eye(order), np.empty((0, order))
     for row in range(len(observed)):
         wider = np.vstack([span, recent[0]])
@@ -207,13 +207,13 @@ class Recursion(NamedTuple):
     by_mean: Array
 
     @classmethod
-    def of(cls, factors: Sequence[Factor], drive: Array, stationary: bool) -> Recursion:
+    def of(cls, factors: Sequence[Factor], drive: Array, process: Process) -> Recursion:
         polynomials = np.zeros((len(factors), max(len(factor.stored) for factor in factors)))
         for row, factor in zip(polynomials, factors, strict=True):
             row[: len(factor.stored)] = factor.stored
         places = np.array([(i, lag) for i, f in enumerate(factors) for lag in f.lags], np.intp)
-        mapped, by_mean = spans_of(factors[::2] if stationary else ()), np.zeros(len(drive), bool)
-        return cls(polynomials, places.reshape(-1, 2), mapped, np.array(drive, order="C"), by_mean)
+        mapped, drive = spans_of(() if process.diffuse else factors[::2]), drive.copy(order="C")
+        return cls(polynomials, places.reshape(-1, 2), mapped, drive, np.zeros(len(drive), bool))
 
 
 def spans_of(factors: Sequence[Factor]) -> Array:

@@ -12,7 +12,7 @@ import numpy as np
 from ...flags import FitFlag
 from ...numerics import Array, finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import EXACT_SMOOTHING, NEAR_MAXIMA
+from ...numerics.tolerances import EXACT_RESIDUAL, EXACT_SMOOTHING, NEAR_MAXIMA
 from ..gaussian import gaussian_llf
 from .base import BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, optimum_at
 
@@ -102,6 +102,7 @@ class Smoother(NamedTuple):
 
     @property
     def is_additive(self) -> bool:
+        """Whether the forecasts are linear in the errors and the states."""
         return not (self.relative or self.ratio.any())
 
     def params(self, points: Array) -> Array:
@@ -193,14 +194,15 @@ class Smoother(NamedTuple):
         Each of those is given as its llf and its point.
         """
         best = self._highest([start], optimum_at(start, -np.inf, FitFlag.FAILED))
-        points, llf, _ = self.grid(best.point, min(0.01, 1 / (n := len(self.series))))
+        points, llf, _ = self.grid(best.point, min(0.01, 1 / len(self.series)))
         # The grid is coarse, so that neighbours that are nearly as high may lead elsewhere.
         near = np.argsort(-llf)[:4]
         nodes = {*self.grid_maxima(llf).tolist(), *near[llf[near] > llf[near[0]] - 2].tolist()}
         best = self._highest(points[sorted(nodes)], best)
         best = self._highest([at for value, at in nested if value > best.value + NEAR_MAXIMA], best)
-        floor = EXACT_SMOOTHING * n * self.units[LEVEL] ** 2, 1e-24 * (self.series @ self.series)
-        is_exact = best.value > gaussian_llf(np.log(max(floor)), n)
+        n, rounding = len(self.series), (10 * EXACT_RESIDUAL) ** 2 * (self.series @ self.series)
+        floor = max(EXACT_SMOOTHING * n * self.units[LEVEL] ** 2, rounding)
+        is_exact = best.value > gaussian_llf(np.log(floor), n)
         return optimum_at(best.point, -np.inf, FitFlag.EXACT) if is_exact else best
 
     def _highest(self, starts: Any, best: Optimum) -> Optimum:
@@ -208,7 +210,7 @@ class Smoother(NamedTuple):
         if not len(starts):
             return best
         points, llf, _ = self._maximise(starts, self.free.nonzero()[0], 1.0, MAX_STEPS)
-        return optimum_at(points[top], llf[top]) if llf[top := llf.argmax()] > best.value else best
+        return optimum_at(points[llf.argmax()], llf.max()) if llf.max() > best.value else best
 
     def _maximise(self, starts: Any, moving: Array, damping: float, steps: int) -> tuple[Any, ...]:
         points = np.array(starts, order="C")

@@ -100,7 +100,7 @@ class SmoothingLikelihood(SeriesLikelihood):
 
     @property
     def _has_moving_seasons(self) -> bool:
-        return self.smoother.free[SEASONS:].any() and self.smoother.free[:LEVEL].any()
+        return bool(self.smoother.free[SEASONS:].any() and len(self.smoother.weights))
 
     def _vectors(self, points: Array) -> Array:
         """The smoother's vectors of parameters."""
