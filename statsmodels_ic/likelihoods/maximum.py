@@ -125,12 +125,13 @@ class SubModels(NamedTuple):
         own = self.coordinates(starts)
         ridge = Expansion(0.0, np.zeros(1), self.likelihood.ridge * np.eye(own.shape[1]))
         found = maximise_batch(
-            None,
+            lambda at, members: self.likelihood.loglike(self.take(members).points(at)),
             lambda at, members: self.take(members).expand(at).plus(ridge),
             own,
             tolerance=self.likelihood.tolerance,
             max_steps=max_steps,
             first=first and first.plus(ridge),
+            eager=True,
         )
         found.curvature[:] -= ridge.curvature
         return found._replace(point=self.points(found.point))

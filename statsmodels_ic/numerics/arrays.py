@@ -66,7 +66,7 @@ class Gram:
         self.left, self.right, self.pairs = left, right, None
         shape = left.shape[1], right.shape[1]
         small = len(left) * shape[0] * shape[1] <= 64 * BLOCK_CELLS
-        if count >= 12 and small and min(len(left), len(right)) > 1:
+        if count >= 6 + sum(shape) and small and min(len(left), len(right)) > 1:
             first, second, self.slots = _pairs(*shape, left is right)
             self.pairs = (left.T[first] * right.T[second]).T
 

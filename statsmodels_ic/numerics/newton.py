@@ -16,6 +16,8 @@ from .tolerances import FLAT_LOADING, NEAR_MAXIMA, NEWTON_GAIN, STALLED_GAIN
 
 LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
 """The fractions of a step that are tried in turn."""
+LENGTH_GROUPS = np.split(LENGTHS, [1, 4, 16])
+"""Those that a density is given in one call."""
 STEP_WIDTHS = 0.02
 """The step of a central difference, as a share of the density's width."""
 
@@ -148,6 +150,7 @@ def maximise_batch(
     tolerance: float = NEWTON_GAIN,
     max_steps: int = 200,
     first: Expansion | None = None,
+    eager: bool = False,
 ) -> Optimum:
     """Take damped Newton steps until each member's next step promises less than `tolerance`.
 
@@ -156,27 +159,30 @@ def maximise_batch(
     density, expand : callable
         Each takes points, shape (count, K), and the numbers of the members that they belong to.
         `expand` may give any approximation to the curvature. Without a `density`, every trial
-        point is expanded, which is faster where full steps seldom fail.
+        point is expanded.
     starts : ndarray
         Shape (members, K).
     tolerance : float
     max_steps : int
     first : Expansion, optional
         The expansions at `starts`, if they are known.
+    eager : bool
+        Whether each full step is expanded at once, so that `density` serves only to shorten it.
     """
     points, members = np.array(starts, dtype=float), np.arange(len(starts))
     state = Expansion(*map(np.array, first or expand(points, members)))
-    converged, active = np.zeros(len(points), dtype=bool), members[state.is_finite()]
+    found = Optimum(points, state, np.full(len(points), FitFlag.UNCONVERGED.value))
+    active = members[state.is_finite()]
     for remaining in range(max_steps, -1, -1):
         steps, gains = newton_step(state if len(active) == len(points) else state.take(active))
-        converged[active], going = gains < tolerance, gains >= tolerance
+        found.flags[active[gains < tolerance]], going = 0, gains >= tolerance
         if not (remaining and len(active := active[going])):
             break
-        stuck = _advance(density, expand, points, state, active, steps[going])
+        stuck = _advance(density, expand, found, active, steps[going], eager)
         # That is at the edge of the support, or within rounding of the maximum.
-        converged[active[stuck]] = gains[going][stuck] < STALLED_GAIN
-        active = active[~stuck & (density is None or state.is_finite()[active])]
-    return Optimum(points, state, np.where(converged, 0, FitFlag.UNCONVERGED.value))
+        found.flags[active[stuck & (gains[going] < STALLED_GAIN)]] = 0
+        active = active[~stuck & state.is_finite()[active]]
+    return found
 
 
 def maximise(
@@ -205,26 +211,36 @@ def maximise(
 def _advance(
     density: BatchDensity | None,
     expand: BatchExpand,
-    points: Array,
-    state: Expansion,
+    found: Optimum,
     active: Array,
     steps: Array,
+    eager: bool,
 ) -> Array:
     """Move the `active` members up along their steps, in place. Give those that cannot move."""
-    stuck = np.ones(len(active), dtype=bool)
-    for length in LENGTHS:
+    (points, state), stuck = found[:2], np.ones(len(active), dtype=bool)
+    for length in LENGTHS[: None if density is None else int(eager)]:
         members = active[stuck]
         trials = points[members] + length * steps[stuck]
-        if density is None:
-            there = expand(trials, members)
-            better = there.is_finite() & (there.value > state.value[members])
-            state.put(members[better], there.take(better))
-        else:
-            better = density(trials, members) > state.value[members]
+        there = expand(trials, members)
+        better = there.is_finite() & (there.value > state.value[members])
+        state.put(members[better], there.take(better))
         points[members[better]], stuck[stuck] = trials[better], ~better
         if better.all():
+            return stuck
+    waiting = stuck.copy()
+    for lengths in LENGTH_GROUPS[eager:] if density is not None else ():
+        members = active[stuck]
+        trials = points[members, None] + lengths[:, None] * steps[stuck, None]
+        values = density(np.concatenate(trials), members.repeat(len(lengths)))
+        rises = values.reshape(len(members), -1) > state.value[members, None]
+        better = rises.any(axis=1)
+        points[members[better]], stuck[stuck] = (
+            trials[better, rises[better].argmax(axis=1)],
+            ~better,
+        )
+        if better.all():
             break
-    if density is not None and len(moved := active[~stuck]):
+    if len(moved := active[waiting & ~stuck]):
         state.put(moved, expand(points[moved], moved))
     return stuck
 
