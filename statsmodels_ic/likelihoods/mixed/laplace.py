@@ -108,9 +108,13 @@ class LaplaceLikelihood(MixedLikelihood):
         self.columns, self.offset = self.columns[rows], self.offset[rows]
         # Every point starts from the modes at the highest maximum, whichever came before it.
         self._highest, self._known_modes = -np.inf, np.zeros((1, 1, self.design.width))
+        self._known_size: Any = 0.0
 
     def evaluate(self, points: Array, order: int) -> Sequence[Array]:
-        return self._evaluate(points, self._known_modes, order, MODE_STEP)[: order + 1]
+        """Larger roots than the maximum's need smaller standard effects, or they start far out."""
+        shrink = np.fmin(self._known_size / np.linalg.norm(self.roots(points), axis=1), 1.0)
+        start = self._known_modes * shrink[:, None, None]
+        return self._evaluate(points, start, order, MODE_STEP)[: order + 1]
 
     def expansions(self, points: Array) -> Sequence[Array]:
         gradient = partial(self._exact_gradient, self._known_modes, points.shape[1] + 1)
@@ -171,12 +175,15 @@ class LaplaceLikelihood(MixedLikelihood):
             return values, gradients
 
         extra = self.response.guess(self._predictor(coefficients[None])[0])
-        newton = partial(self.newton, gradient, tolerance=tolerance, axes=self._axes)
+        newton = partial(
+            self.newton, gradient, tolerance=tolerance, axes=self._axes, roots=self.root_slice
+        )
         found = newton(np.concatenate([coefficients, from_roots(roots), extra]))[0]
         if tolerance < FURTHER_START_GAIN and not self.is_cheap(len(found.point)):
             found = newton(found.point)[0]  # with the true curvature
         if found.value > self._highest:
             self._highest, self._known_modes = best
+            self._known_size = np.linalg.norm(self.roots(found.point))
         flags = found.flags | (FitFlag.SEPARATED if self._flat.size else 0)
         return found._replace(flags=flags, flat=self._flat)
 
@@ -253,9 +260,8 @@ class LaplaceLikelihood(MixedLikelihood):
             values, newton, lengths = self._newton_step(points[active], trials, 1 + count / 2)
             if (lost := ~((values >= floor) & (lengths < np.inf))).any():
                 trials, newton[lost] = trials - steps * lost[:, None, None], steps[lost] / 3
-                lengths[lost] = np.where(
-                    np.abs(steps[lost]).max(axis=(1, 2)) > MODE_LOSS, np.inf, np.nan
-                )
+                is_long = np.abs(steps[lost]).max(axis=(1, 2)) > EXACT_MODE_STEP
+                lengths[lost] = np.where(is_long, np.inf, np.nan)  # go on, or give up
             floor = np.where(lost, floor, values - MODE_LOSS * (100 + np.abs(values)))
             trials, steps = trials + newton, newton
             if not (going := lengths >= tolerance).all():

@@ -14,7 +14,7 @@ from ...errors import ICError
 from ...flags import FitFlag
 from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
 from ...numerics.linalg import block_diagonal
-from ...numerics.newton import Optimum, best_optimum, maximise
+from ...numerics.newton import Optimum, best_optimum, maximise, newton_step
 from ...numerics.tolerances import (
     BOUNDARY_CURVATURE,
     CONFOUNDED,
@@ -34,6 +34,8 @@ from .equations import Roots
 
 STEP = 1e-5
 """For differences of exact gradients, in coordinates of order 1."""
+LONGEST_STEP = 1.5
+"""In the coordinates of the roots. Where the likelihood is not concave, Newton's are far longer."""
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
 MULTIPLES = np.array([0.0, 0.25, 4.0, 16.0])
@@ -397,7 +399,8 @@ def by_differences(gradient: Gradient, points: Array, axes: Array | None = None)
 class _Secant:
     """Expands by differences along any `axes`, and in between so many times by the BFGS update.
 
-    A `rough` curvature spares the first differences. It keeps the best `point` so far, its
+    A `rough` curvature spares the first differences. The curvature is raised where a step would be
+    too long in the `roots`, by default all the coordinates. It keeps the best `point` so far, its
     `expansion`, and what `more` the gradient gave there.
     """
 
@@ -405,6 +408,7 @@ class _Secant:
     updates: int
     rough: Array | None = None
     axes: Array | None = None
+    roots: Any = ...
     left, more = 0, None
 
     def __call__(self, point: Array) -> Expansion:
@@ -418,6 +422,11 @@ class _Secant:
         found = Expansion(value, slopes, bend)
         if self.more is None or (value > self.expansion.value and found.is_finite()):
             self.point, self.expansion, self.left, self.more = point, found, left, more
+        longest = (
+            np.abs(newton_step(found)[0][self.roots]).max(initial=0) if found.is_finite() else 0
+        )
+        if longest > LONGEST_STEP:
+            return found._replace(curvature=positive_definite(bend) * longest / LONGEST_STEP)
         return found
 
     def _updated(self, point: Array, gradient: Array) -> tuple[Array, int]:
