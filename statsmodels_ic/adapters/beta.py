@@ -12,7 +12,7 @@ from statsmodels.othermod import betareg
 from .._compat import altered
 from ..data.formula import SecondPart
 from ..data.glm_data import read_link
-from ..likelihoods.continuous import BetaLikelihood
+from ..likelihoods.beta import BetaLikelihood
 from ..numerics import Array
 from ..registry import adapts
 from .core.estimates import InformationRule, is_nearer

@@ -21,7 +21,7 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.basis import standardise
 from ..likelihoods.function import FunctionLikelihood
 from ..numerics import Array
-from ..numerics.tolerances import LLF_TOLERANCE, SAME_LOGLIKE, SAME_RECORDED_LLF
+from ..numerics.tolerances import EQUAL_MAXIMA, LLF_TOLERANCE, SAME_RECORDED_LLF
 from ..registry import adapts
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
@@ -236,7 +236,7 @@ class GenericAdapter(Adapter):
 
     def _reproduces(self, model: Any, params: Array) -> bool:
         with np.errstate(all="ignore"):
-            return abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < SAME_LOGLIKE
+            return abs(np.sum(copy.copy(model).loglike(params)) - self._stored_llf) < EQUAL_MAXIMA
 
 
 def require_unconstrained(adapter: Adapter) -> None:

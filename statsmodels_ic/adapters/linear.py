@@ -23,7 +23,7 @@ from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
 from ..numerics.arrays import require_weights
-from ..numerics.tolerances import LOST_LLF, RECORD_CONDITIONED, WELL_CONDITIONED
+from ..numerics.tolerances import EQUAL_MAXIMA, RECORD_CONDITIONED, WELL_CONDITIONED
 from ..registry import adapts
 from .core.base import Adapter
 from .core.dependence import RowDerivatives
@@ -159,7 +159,7 @@ class LinearAdapter(Adapter):
         if (rank := likelihood.solution.rank) > (self.model.rank or rank):
             return True
         params = np.asarray(self.results.params)
-        return not _is_well_conditioned(self.model) and likelihood.llf_gap(params) > LOST_LLF
+        return not _is_well_conditioned(self.model) and likelihood.llf_gap(params) > EQUAL_MAXIMA
 
     @property
     def idle_rows(self) -> int:
@@ -185,7 +185,7 @@ class LinearAdapter(Adapter):
         trusted = _is_well_conditioned(model) and getattr(inverse_gram, "dtype", None) == "float64"
         stored = (params, np.asarray(inverse_gram)) if trusted else None
         likelihood = self.whitened().likelihood(partial(column_names, model), stored)
-        if trusted and (llf_gap := likelihood.llf_gap(params)) > LOST_LLF:
+        if trusted and (llf_gap := likelihood.llf_gap(params)) > EQUAL_MAXIMA:
             raise not_at_maximum(llf_gap)
         return likelihood
 

@@ -11,8 +11,8 @@ from statsmodels.base.model import GenericLikelihoodModelResults
 from statsmodels.miscmodels.tmodel import TLinearModel
 
 from ..data.formula import column_names
-from ..likelihoods.continuous import StudentLikelihood
 from ..likelihoods.gaussian import LinearLikelihood
+from ..likelihoods.student import StudentLikelihood
 from ..registry import adapts
 from .core.estimates import ModelPrediction, Moments
 from .core.prediction import IDENTITY

@@ -20,7 +20,7 @@ from ..adapters.core.rows import FittedRows
 from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import ESTIMABLE, SMALLER_SHARE, WHOLE_SHARE
+from ..numerics.tolerances import IN_SPAN, SMALLER_SHARE, WHOLE_SHARE
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
 from .pool import MOST_REFITS, Member, Pool, SearchPool
@@ -136,7 +136,7 @@ class _Layout:
             standard = standardising_map(fitted, self.groups, name)
             self.transform = standard if self.transform is None else standard @ self.transform
         if self.transform is not None:
-            null = abs(self.transform @ null) > ESTIMABLE * (abs(self.transform) @ abs(null))
+            null = abs(self.transform @ null) > IN_SPAN * (abs(self.transform) @ abs(null))
         self.unknown = np.asarray(null.any(axis=1))
 
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:

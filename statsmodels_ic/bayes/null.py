@@ -17,7 +17,7 @@ from ..data.syntax import parse, term_key
 from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Coefficients, Likelihood, NullFit
 from ..numerics import Array, LogDensity, eigen, solve
-from ..numerics.tolerances import DEPENDENT_DIRECTION, NO_INFORMATION
+from ..numerics.tolerances import DEPENDENT_COLUMN, NO_INFORMATION
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
 
@@ -67,7 +67,7 @@ class NullTerms(NamedTuple):
             return spanning[:, :0]
         spanning /= np.linalg.norm(spanning, axis=0) + 1e-300
         axes, triangle, _ = linalg.qr(spanning, mode="economic", pivoting=True)
-        return axes[:, np.abs(triangle.diagonal()) > DEPENDENT_DIRECTION]
+        return axes[:, np.abs(triangle.diagonal()) > DEPENDENT_COLUMN]
 
 
 INTERCEPT = NullTerms()

@@ -13,7 +13,7 @@ from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..numerics import LOG_2PI, Array, log_determinant
 from ..numerics.newton import maximise_numerically
-from ..numerics.tolerances import ROUNDING, STORED_EIGENVALUE, STORED_POINT
+from ..numerics.tolerances import EPSILON, ROUNDING, STORED_POINT
 from .posterior import Posterior
 from .record import Terms
 
@@ -100,7 +100,7 @@ def _log_volume(covariance: Array) -> float:
     """``(1/2) log |2 pi V|`` for a stored `covariance` V."""
     unit = np.sqrt(covariance.diagonal())
     values = np.linalg.eigvalsh(np.nan_to_num(covariance / unit / unit[:, None]))
-    if not (values > STORED_EIGENVALUE).all():
+    if not (values > EPSILON).all():
         raise _no_value("The stored Hessian is not that of a maximum, as on a boundary")
     return float(np.log(unit).sum() + np.log(2 * np.pi * values).sum() / 2)
 

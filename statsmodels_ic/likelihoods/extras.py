@@ -132,7 +132,7 @@ class Regression(Extra):
         if basis.rank < len(names):
             scaled = basis.from_user / (np.linalg.norm(basis.from_user, axis=0) + TINY)
             self._free = np.sort(linalg.qr(scaled, mode="r", pivoting=True)[1][: basis.rank])
-            self.names = [names[place] for place in self._free]
+            self.names = [names[place] for place in self._free.tolist()]
 
     def log_prior(self, values: Array) -> Array:
         slopes = values[:, int(self.basis.has_constant) :]

@@ -37,8 +37,8 @@ class Whitened(NamedTuple):
         self, names: Names, stored: tuple[Array, Array] | None = None
     ) -> LinearLikelihood:
         """Solve the model with all of the columns."""
-        response, design, *rest = self
-        return LinearLikelihood(response, design, names, *rest, stored=stored)
+        response, design, constant, n, log_jacobian = self
+        return LinearLikelihood(response, design, names, constant, n, log_jacobian, stored)
 
 
 class LeastSquares(NamedTuple):

@@ -16,10 +16,10 @@ from ..numerics import Array, Expansion, LogDensity, eigen, finite, newton_step,
 from ..numerics.linalg import block_diagonal
 from ..numerics.newton import Optimum
 from ..numerics.tolerances import (
+    EQUAL_MAXIMA,
     FLAT_LOADING,
     PERFECT_ROW,
     PLATEAU_MARGIN,
-    QUADRATIC_GAIN,
     SAME_PREDICTOR,
 )
 from .base import Block, Coefficients, Likelihood, NullFit, flat_height
@@ -107,7 +107,8 @@ class RegressionLikelihood(Likelihood):
     def to_params(self, point: Array) -> Array:
         """The ``params`` that statsmodels would store for these coordinates."""
         main = self.coefficients.to_user @ point[: self.coefficients.size]
-        others = (block.to_params(point[where]) for block, where in self.block_slices)
+        pairs = zip(self.blocks, self.block_slices, strict=True)
+        others = (block.to_params(point[where]) for block, (_, where) in pairs)
         params = np.concatenate([main, *others])
         params[self.order] = params.copy()
         return params
@@ -155,7 +156,7 @@ class RegressionLikelihood(Likelihood):
             yield np.flatnonzero(is_vague), starts[is_vague]
 
     @cached_property
-    def may_have_several(self) -> bool:  # type: ignore[override]
+    def may_have_several(self) -> bool:
         has_regression = any(block.vanishes and len(block.names) > 1 for block in self.blocks)
         point, (value, _, curvature) = self.optimum[:2]
         if has_regression:  # the errors of a sub-model may well be twice as large
@@ -210,7 +211,7 @@ class RegressionLikelihood(Likelihood):
         if not expansion.is_finite() or is_flat(curvature, self.size):
             return None
         step, gain = newton_step(expansion)
-        if not gain < QUADRATIC_GAIN or self._has_restarts(point, value, curvature):
+        if not gain < EQUAL_MAXIMA or self._has_restarts(point, value, curvature):
             return None
         if gain < self.tolerance:
             return Optimum(point, expansion)

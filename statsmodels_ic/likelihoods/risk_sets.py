@@ -44,6 +44,7 @@ class WithinObjective(Objective):
     """
 
     columns: Array
+    repeats: Array
 
     def __init__(self, outcomes: Array, offset: Array, groups: Array) -> None:
         self.outcomes, self.offset, self.groups = outcomes, offset, groups
@@ -145,11 +146,11 @@ class RiskSets(WithinObjective):
         return values
 
     def log_sums(self, eta: Array, order: int, gram: Gram) -> tuple[Array, Any, Any]:
-        risks, expected, curvatures = np.exp(eta), None, None
-        sums = self.add_up(risks)
+        sums = self.add_up(risks := np.exp(eta))
         sums[sums < LEAST_SUM] = np.nan
-        if order:
-            expected = risks * self.hand_out(self.repeats[:, None] / sums)
+        if not order:
+            return np.log(sums), None, None
+        expected, curvatures = risks * self.hand_out(self.repeats[:, None] / sums), None
         if order > 1:
             products = np.einsum("np,nk->npk", risks, self.columns, order="C")
             means = self.add_up(products.reshape(len(eta), -1)).reshape(*sums.shape, -1)

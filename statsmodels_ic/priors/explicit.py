@@ -13,7 +13,7 @@ import pandas as pd
 
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array
-from ..numerics.tolerances import PRIOR_EIGENVALUE
+from ..numerics.tolerances import LEAST_EIGENVALUE
 
 WIDTH_POWERS = {"sd": 1, "cov": 2, "precision": -2}
 """How each kind of spread grows with the width of a prior."""
@@ -111,7 +111,7 @@ def _is_positive_definite(matrix: Array) -> bool:
         return False
     unit = np.sqrt(matrix.diagonal())
     scaled = matrix / np.outer(unit, unit)
-    return np.allclose(scaled, scaled.T) and np.linalg.eigvalsh(scaled)[0] > PRIOR_EIGENVALUE
+    return np.allclose(scaled, scaled.T) and np.linalg.eigvalsh(scaled)[0] > LEAST_EIGENVALUE
 
 
 class NormalCoefficients(Prior):

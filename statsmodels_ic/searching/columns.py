@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..numerics import Array, stacks
-from ..numerics.tolerances import DEPENDENT_COLUMN, RECODED, ROUNDING
+from ..numerics.tolerances import DEPENDENT_COLUMN, EXACT_COMBINATION, ROUNDING
 from ..registry import adapter_for
 from .term_set import TermSet
 
@@ -71,7 +71,10 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
         wanted = alone.matrix[:, own]
         mixture, _, rank, _ = np.linalg.lstsq(design.matrix / sizes, wanted, rcond=None)
         mixture /= sizes[:, None]
-        if np.abs(design.matrix @ mixture - wanted).max() > RECODED * np.abs(wanted).max():
+        if (
+            np.abs(design.matrix @ mixture - wanted).max()
+            > EXACT_COMBINATION * np.abs(wanted).max()
+        ):
             return None
         terms = np.append(np.where(terms == place, UNUSED, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])

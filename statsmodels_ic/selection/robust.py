@@ -20,7 +20,7 @@ from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import IN_SPAN, ROUNDING, SAME_COUNT, SINGULAR_VARIANCE
+from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE, WHOLE_NUMBER
 from ..registry import adapter_for
 from .candidates import Candidate
 from .responses import same_numbers
@@ -117,7 +117,7 @@ class Reference:
             _, sizes, axes = np.linalg.svd(outside, full_matrices=False)
             rows = axes[sizes > IN_SPAN] @ rows
             lacking[lacking] = np.linalg.norm(outside, axis=0) > IN_SPAN
-        if k is not None and abs(self.k - k - len(rows) * self.equations) > SAME_COUNT:
+        if k is not None and abs(self.k - k - len(rows) * self.equations) > WHOLE_NUMBER:
             raise NoReferenceError("the models differ in more than their columns")
         self.tested |= lacking
         return rows

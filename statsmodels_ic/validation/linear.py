@@ -13,10 +13,10 @@ from ..likelihoods.maximum import separating_terms
 from ..numerics import LOG_2PI, Array, eigen
 from ..numerics.tolerances import (
     CANCELLED_FOLD,
-    ESTIMABLE,
+    DEPENDENT_COLUMN,
     EXACT_RESIDUAL,
     GRAM_CONDITION,
-    UNINFORMED,
+    IN_SPAN,
 )
 from .folds import Folds, exceeds
 
@@ -114,8 +114,8 @@ def _require_fold(
     if not basis.rank:
         return
     _, lengths, axes = np.linalg.svd(np.linalg.qr(columns[folds.train(fold)], mode="r"))
-    loads = columns[folds.held(fold)] @ (null := axes[np.sum(lengths > UNINFORMED) :]).T
-    if np.abs(loads).max(initial=0.0) > ESTIMABLE:
+    loads = columns[folds.held(fold)] @ (null := axes[np.sum(lengths > DEPENDENT_COLUMN) :]).T
+    if np.abs(loads).max(initial=0.0) > IN_SPAN:
         directions = (loads @ null / np.linalg.norm(basis.columns, axis=0))[:100].T
         terms = separating_terms(basis.coefficients(names), directions).split(", ")
         listed = ", ".join(terms[:4]) + f" and {len(terms) - 4} more" * (len(terms) > 4)
@@ -130,7 +130,7 @@ def _require_fold(
 def _refit(columns: Array, response: Array, folds: Folds, fold: int) -> tuple[Array, float]:
     """The held-out errors' squares over the training ones' products, and the log determinant."""
     train, held = folds.train(fold), folds.held(fold)
-    estimate = np.linalg.lstsq(columns[train], response[train], rcond=UNINFORMED)[0]
+    estimate = np.linalg.lstsq(columns[train], response[train], rcond=DEPENDENT_COLUMN)[0]
     errors = response - columns @ estimate
     _, lengths, axes = np.linalg.svd(errors[train], full_matrices=False)
     floor = 100 * EXACT_RESIDUAL * np.linalg.norm(response[train])

@@ -14,8 +14,8 @@ from statsmodels_ic.adapters.categories import read_multinomial, read_ordered
 from statsmodels_ic.adapters.counts import read_counts, read_truncated
 from statsmodels_ic.adapters.excess_zeros import read_hurdle, read_inflated
 from statsmodels_ic.data.glm_data import GLMData
-from statsmodels_ic.likelihoods.continuous import StudentLikelihood
 from statsmodels_ic.likelihoods.gaussian import LinearLikelihood
+from statsmodels_ic.likelihoods.student import StudentLikelihood
 
 N = 90
 rng = np.random.default_rng(3)

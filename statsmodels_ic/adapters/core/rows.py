@@ -26,7 +26,7 @@ from ...data.syntax import variables_of
 from ...errors import ICError, ICWarning
 from ...likelihoods.basis import standardise
 from ...numerics import Array
-from ...numerics.tolerances import ESTIMABLE, NULL_LOADING
+from ...numerics.tolerances import IN_SPAN
 from .estimates import Group
 
 if TYPE_CHECKING:
@@ -170,7 +170,7 @@ def null_space(matrix: Array) -> Array | None:
         return None
     units[units == 0] = 1.0
     null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
-    return np.where(np.abs(null) > NULL_LOADING, null, 0.0) / units[:, None]
+    return np.where(np.abs(null) > IN_SPAN, null, 0.0) / units[:, None]
 
 
 class NewData:
@@ -226,7 +226,7 @@ class NewData:
             shift = shift + np.log(self.row_option(model, "exposure", np.exp(logged)))
         if (null := model.unidentified) is not None:
             matrix = self.matrix(model)
-            unknown = np.abs(matrix @ null) > ESTIMABLE * (np.abs(matrix) @ np.abs(null))
+            unknown = np.abs(matrix @ null) > IN_SPAN * (np.abs(matrix) @ np.abs(null))
             shift = np.where(unknown.any(axis=1), np.nan, shift)
             self._has_inestimable |= unknown.any()
         return shift

@@ -19,11 +19,11 @@ from ...numerics.tolerances import (
     BOUNDARY_CURVATURE,
     CONFOUNDED,
     FURTHER_START_GAIN,
+    LEVEL_GAIN,
     NEAR_ZERO_LOSS,
     REGRESSION_GAIN,
     RIDGE,
     SMALL_ROOT,
-    ZERO_ROOT_LOSS,
     ZERO_START,
 )
 from ..base import Likelihood, NullFit
@@ -300,7 +300,7 @@ class MixedLikelihood(Likelihood):
         """Set to zero each root that the data cannot tell from it."""
         for place in self._vanishing[np.abs(to_roots(found.point[self._vanishing])) < SMALL_ROOT]:
             trial = np.where(np.arange(len(found.point)) == place, 0.0, found.point)
-            if self.loglike(trial[None])[0] > found.value - ZERO_ROOT_LOSS:
+            if self.loglike(trial[None])[0] > found.value - LEVEL_GAIN:
                 found = found._replace(point=trial, flags=found.flags | FitFlag.BOUNDARY)
         return found
 
