@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import difflib
 import inspect
-import re
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, count, starmap
+from itertools import starmap
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Adapter
 from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
-from ..adapters.core.native import model_traits, native_aicc
+from ..adapters.core.native import native_aicc
 from ..adapters.core.refit import needs_formula_fit
 from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame
@@ -32,11 +29,9 @@ from ..selection.listed import listed_ranking
 from ..selection.model_space import require_model_name
 from ..selection.scoring import Scoring, is_size
 from .comparison import Comparison, weigh
+from .names import name_models
 
 OPTIMISERS = ("newton", "nm", "bfgs", "lbfgs", "powell", "cg", "ncg", "IRLS", "pinv", "qr")
-ORDERS = ("order", "seasonal_order", "ar_lags", "dl_lags", "k_ar")
-NAMED_COLUMNS = 8
-"""A model's default name lists at most this many of its columns."""
 SAME_AICC = 0.01
 
 
@@ -127,7 +122,7 @@ def compare(
         raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
     base = next((candidate for candidate in candidates if candidate.adapter), None)
     dropped = _fit_formulas(candidates, base, data, model, options, fit_options)
-    _name(candidates, base)
+    name_models(candidates, base)
     _state_counts(candidates, k=k, n=n)
     remarks = list(filter(None, [dropped, assemble(candidates, base, rows == "common")]))
     space = GivenSpace(candidates, remarks + _note_native_aicc(candidates))
@@ -223,9 +218,6 @@ def _note_native_aicc(candidates: Sequence[Candidate]) -> list[str]:
     return []
 
 
-# Formulas
-
-
 def _fit_formulas(
     candidates: Sequence[Candidate],
     base: Candidate | None,
@@ -301,53 +293,3 @@ def _refuse_unused(options: Mapping[str, Any], function: Callable[..., Any] = co
             "formulas that are given with data=, and fits keep their own. "
             + (f"Did you mean {close[0]}=?" if close else "Leave it out.")
         )
-
-
-# Names
-
-
-def _name(candidates: Sequence[Candidate], base: Candidate | None) -> None:
-    """Give each a name. Equal ones gain the options in which their fits differ, else a number."""
-    namesakes = defaultdict(list)
-    for c in candidates:
-        c.name = (c.formula or _default_name(c.adapter)) if c.name is None else c.name
-        namesakes[c.name].append(c)
-    for group in (group for group in namesakes.values() if len(group) > 1):
-        adapters = [c.adapter or (base and base.adapter) for c in group]
-        traits = [model_traits(adapter) if adapter else {} for adapter in adapters]
-        telling = _telling_traits(traits)
-        for candidate, own in zip(group, traits, strict=True):
-            if phrases := [own[key] for key in telling if own.get(key)]:
-                candidate.name = f"{candidate.name} [{', '.join(phrases)}]"
-    taken = set()
-    for candidate in candidates:
-        numbered = chain([candidate.name], (f"{candidate.name} #{i}" for i in count(2)))
-        candidate.name = next(name for name in numbered if name not in taken)
-        taken.add(candidate.name)
-
-
-def _default_name(adapter: Adapter) -> str:
-    """The formula of a fit, else its class with its orders and columns."""
-    model = adapter.model
-    if isinstance(formula := getattr(model, "formula", None), str):
-        return formula
-    traits = model_traits(adapter)
-    orders = [name for name in ORDERS if re.search("[1-9]", traits.get(name, ""))]
-    parts = [traits[name] for name in orders if name != "k_ar" or len(orders) == 1]
-    if (exog := getattr(getattr(model, "data", None), "orig_exog", None)) is not None:
-        columns = list(getattr(exog, "columns", ())) or ([] if parts else model.exog_names or [])
-        parts += map(str, columns[:NAMED_COLUMNS])
-        if len(columns) > NAMED_COLUMNS:
-            parts.append(f"{len(columns) - NAMED_COLUMNS} more")
-    return f"{traits['class']}({', '.join(parts)})" if parts else traits["class"]
-
-
-def _telling_traits(traits: list[dict[str, str]]) -> list[str]:
-    """The traits of which each splits the fits further than those before it."""
-    chosen: list[str] = []
-    groups = 1
-    for key in dict.fromkeys(chain(*traits)):
-        split = len({tuple(own.get(name, "") for name in (*chosen, key)) for own in traits})
-        if split > groups:
-            chosen, groups = [*chosen, key], split
-    return chosen

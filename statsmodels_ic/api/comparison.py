@@ -18,7 +18,8 @@ from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..numerics.tolerances import SAME_SHARE
 from ..priors import ModelPrior, Prior
 from ..report.summary import Summary
-from ..selection import views
+from ..selection import bayes_factors, views
+from ..selection.labels import checked_labels
 from ..selection.listed import StackedRanking
 from ..selection.model_space import PRINTED_ROWS
 from ..selection.ranking import Ranking
@@ -156,8 +157,8 @@ class Comparison:
         quasi-criterion it is that of -QBIC/2, which allows for the overdispersion or the clusters,
         and so it is under ``cv`` for clustered and HAC fits. The model prior does not enter it.
         """
-        ranking = views.on_bayes_factors(self._ranking)
-        return views.log_evidence(ranking, a) - views.log_evidence(ranking, b)
+        ranking = bayes_factors.on_bayes_factors(self._ranking)
+        return bayes_factors.log_evidence(ranking, a) - bayes_factors.log_evidence(ranking, b)
 
     def evidence_ratio(self, a: str, b: str) -> float:
         """The weight of model `a` over that of model `b`, the model prior included."""
@@ -241,7 +242,7 @@ class Comparison:
             By term, strongest first: the ``prior`` and ``posterior`` probability of the models
             that hold it, and the ``log_bayes_factor``, which is NaN if all of them do.
         """
-        return views.inclusion_table(self._ranking, matched)
+        return bayes_factors.inclusion_table(self._ranking, matched)
 
     def sensitivity(self, of: str = "weights") -> pd.DataFrame:
         """The weights under each criterion and over a range of prior scales.
@@ -327,7 +328,7 @@ class Comparison:
         Summary
             With ``as_text()``, ``as_html()``, ``as_latex()`` and ``as_markdown()``.
         """
-        words = views.checked_labels(self._ranking, labels)
+        words = checked_labels(self._ranking, labels)
         return tables.summarise(self._ranking, top, digits, columns, style, words, inclusion)
 
     def plot(
@@ -352,7 +353,7 @@ class Comparison:
         -------
         matplotlib.axes.Axes
         """
-        words = views.checked_labels(self._ranking, labels)
+        words = checked_labels(self._ranking, labels)
         return Figures(self._ranking, ax, words, self.average).draw(kind, options)
 
     def __getstate__(self) -> dict[str, Any]:

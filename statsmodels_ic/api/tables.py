@@ -17,11 +17,12 @@ from ..priors import Uniform
 from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
 from ..report.table import HEADERS, Style, Table, delta_header
+from ..selection.bayes_factors import log_evidence, on_bayes_factors
 from ..selection.listed import ListedRanking
 from ..selection.ranking import Ranking
 from ..selection.scores import NO_WEIGHT
-from ..selection.views import log_evidence, on_bayes_factors
-from .estimates import R2_NOTES, r_squared, term_estimates
+from .estimates import term_estimates
+from .r_squared import R2_NOTES, r_squared
 
 _STYLES: dict[str, Style] = {"k": "count", "n": "count", "weight": "share", "cum_weight": "share"}
 INTERCEPT, MARK = "Intercept", "+"

@@ -17,9 +17,9 @@ from ..flags import FitFlag
 from ..numerics import Array
 from ..report.options import require_switches
 from ..report.summary import Summary
+from ..selection.labels import checked_labels
 from ..selection.ranking import Ranking
 from ..selection.scores import Weighed
-from ..selection.views import checked_labels
 from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile

@@ -15,7 +15,8 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..adapters.core.base import Adapter
-from ..data.formula import Design, SecondPart, Term, formula_engine, needs_matrix
+from ..data.formula import Design, SecondPart, Term, formula_engine
+from ..data.margins import needs_matrix
 from ..data.syntax import Bar, canonical, join_bars, parse, split_sides, term_key
 from ..errors import ICError, UnknownNameError
 from ..numerics import Array

@@ -17,7 +17,8 @@ from ..adapters.core.native import is_numbered
 from ..bayes.evidence import evidence_terms, require_known_names
 from ..bayes.null import is_test_of_mean, with_null
 from ..bayes.submodels import evidence_together
-from ..data.formula import Term, needs_matrix
+from ..data.formula import Term
+from ..data.margins import needs_matrix
 from ..data.model_data import require_data
 from ..data.syntax import canonical, term_key
 from ..errors import DegenerateFitError

@@ -1,36 +1,22 @@
-"""What follows from a ranking: another criterion, a subset, Bayes factors, known labels."""
+"""Choose from a ranking: its models under another criterion, a subset of them, the median one."""
 
 from __future__ import annotations
 
-import difflib
-import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.special import logsumexp
 
-from ..adapters.core.native import response_name
-from ..data.labels import Labels
-from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
-from ..information import QUASI_CRITERIA
+from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..numerics import Array
 from ..numerics.tolerances import LISTED_SHARE, SAME_SCORE
-from ..report.options import require_switches
-from ..report.table import HEADERS, LABELLED_WORDS
 from .listed import ListedRanking, StackedRanking, listed_ranking
 from .ranking import Ranking
-from .scores import model_notes
 from .scoring import Scoring, is_size
 
 MOST_CHOSEN = 1 << 14
 """The most models in a subset. Each keeps its name and scores."""
-EXACT_MODELS = 128
-"""On each side of a Bayes factor, this many of the best models get their final scores."""
 
 
 def reranked(ranking: Ranking, scoring: Scoring) -> Ranking:
@@ -57,9 +43,6 @@ def require_probabilities(ranking: Ranking, what: str) -> None:
             f"There is no {what} under cv: stacking weights say how to mix predictions, and are "
             "not probabilities. Read delta beside cv_se, or use .rank('bic_laplace')."
         )
-
-
-# Subsets
 
 
 def subset(ranking: Ranking, delta: Any, level: Any, names: Any) -> Ranking:
@@ -120,79 +103,6 @@ def _over_limit(what: str) -> ICError:
     )
 
 
-# Bayes factors
-
-
-def on_bayes_factors(ranking: Ranking) -> Ranking:
-    """The same models under a criterion that is -2 times a log evidence, or approximates it.
-
-    The evidence ignores overdispersion and dependent rows, so QBIC stands in for it there.
-    """
-    criterion = ranking.scoring.criterion
-    if criterion in ("bic", "qbic", "bic_laplace"):
-        return ranking
-    is_dependent = ranking.scoring.is_validated and ranking.space.is_dependent
-    other = "qbic" if criterion in QUASI_CRITERIA or is_dependent else "bic_laplace"
-    return ranking.rescored(replace(ranking.asked, criterion=other))
-
-
-def log_evidence(ranking: Ranking, name: Any) -> float:
-    """Minus half of one model's ranking criterion, or the reason why it has none."""
-    models = ranking.find([name])
-    scores = ranking.space.score(models, ranking.scoring)
-    if np.isnan(value := ranking.values(models, scores)[0]):
-        reason = model_notes(scores, np.zeros(1), np.zeros(1))[0]
-        unsupported = isinstance(scores.refusal[0], UnsupportedModelError)
-        kind = UnsupportedModelError if unsupported else DegenerateFitError
-        what = "evidence" if ranking.scoring.is_bayesian else ranking.scoring.criterion
-        raise kind(f"{name!r} has no {what}: {reason}")
-    return -float(value) / 2
-
-
-def inclusion_table(ranking: Ranking, matched: bool) -> pd.DataFrame:
-    """See `Comparison.inclusion_table`."""
-    require_switches(matched=matched)
-    ranking = on_bayes_factors(ranking)
-    needs = ranking.space.needs()
-    needs = needs if matched else np.zeros_like(needs)
-    if (every := ranking.every_model()) is not None:
-        prior, posterior = _sum_sides(ranking, *every, needs)
-    elif needs.any():
-        raise ICError(
-            "matched=True needs every model, and these are too many, or were sampled. Narrow the "
-            "search with keep= or max_terms=, or leave matched out."
-        )
-    else:
-        prior, posterior = ranking.log_inclusion()
-    with np.errstate(invalid="ignore"):  # a term with no model on one side has no Bayes factor
-        factor = (posterior[0] - posterior[1]) - (prior[0] - prior[1])
-    columns = {"prior": np.exp(prior[0]), "posterior": np.exp(posterior[0])}
-    table = pd.DataFrame(columns, index=ranking.space.terms).clip(upper=1.0)
-    table["log_bayes_factor"] = factor
-    return table.sort_values("log_bayes_factor", ascending=False, kind="stable")
-
-
-def _sum_sides(ranking: Ranking, models: Array, logs: Array, needs: Array) -> tuple[Array, Array]:
-    """The log prior and log posterior (first axis) with and without (second) each term."""
-    held, sides = ranking.space.held(models), []
-    for term, has_term in enumerate(held.T):
-        matching = ~held[:, needs[:, term]].any(axis=1)
-        margins = held[:, needs[term]].all(axis=1)
-        sides += [matching & has_term, matching & margins & ~has_term]
-    if ranking.how != "given":  # a search scores models of little weight only roughly
-        order, logs = np.argsort(-logs), logs.copy()
-        best = [order[side[order]][:EXACT_MODELS] for side in sides]
-        rows = np.unique(np.concatenate([order[:1], *best]))
-        logs[rows] = ranking.final_log_shares(models[rows])
-    log_prior = ranking.log_prior(models)
-
-    def shares(weights: Array) -> Array:
-        sums = [logsumexp(weights[side]) if side.any() else -np.inf for side in sides]
-        return np.reshape(sums, (-1, 2)).T - logsumexp(weights)
-
-    return shares(np.where(logs > -np.inf, log_prior, -np.inf)), shares(logs)
-
-
 def median_model(ranking: Ranking) -> Any:
     """See `Comparison.median_model`."""
     require_probabilities(ranking, "median model")
@@ -203,48 +113,3 @@ def median_model(ranking: Ranking) -> Any:
             "Add that model to the set, or search with fewer constraints."
         )
     return name
-
-
-# Labels
-
-
-def checked_labels(ranking: Ranking, given: Any) -> Labels:
-    """The user's ``labels=``. A key that no table or plot of these data could use is refused.
-
-    One dict may serve them all, so a key need not apply to the one at hand. It is enough that
-    each of its words occurs in a header, a model or the data.
-    """
-    labels, known = Labels(given), set()
-    unknown = {word: key for key in labels.given for word in _words(key)}
-    if not unknown:
-        return labels
-    for names in _label_sources(ranking):
-        known |= _words(" ".join(map(str, names)))
-        if known >= unknown.keys():
-            return labels
-    word = min(unknown.keys() - known)
-    close = difflib.get_close_matches(word, known, 1)
-    raise UnknownNameError(
-        f"labels= would ignore the key {unknown[word]!r}: no variable, level, term, model or "
-        f"header is called {word!r}. " + (f"Did you mean {close[0]!r}?" if close else "Drop it.")
-    )
-
-
-def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W\d\N{GREEK CAPITAL LETTER DELTA}]\w*", text))
-
-
-def _label_sources(ranking: Ranking) -> Iterator[Iterable[Any]]:
-    """All that a label can rename, the cheapest first."""
-    space = ranking.space
-    yield [LABELLED_WORDS, ranking.scoring.prior, *HEADERS, *(h.text for h in HEADERS.values())]
-    yield [*getattr(space, "labels", ranking.listed.names), *space.terms]
-    models = ranking.listed.models[np.isfinite(ranking.listed_values)]
-    for adapter in [space.largest()[1]] if space.full_fit() else map(space.adapter, models):
-        with suppress(ICError):
-            data, labels = adapter.data, adapter.data.labels
-            yield [response_name(adapter.model), *data.table, *getattr(labels, "names", ())]
-            yield [*adapter.design().names, *(adapter.outcomes or ())]
-            yield [label for group in adapter.param_groups() for label in group.labels]
-            for _, column in data.table.select_dtypes(exclude="number").items():
-                yield column.unique()

@@ -11,7 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import statsmodels_ic as ic
-from statsmodels_ic.data.formula import Term, needs_matrix
+from statsmodels_ic.data.formula import Term
+from statsmodels_ic.data.margins import needs_matrix
 
 from .plain import simulate, subsets
 

@@ -1,0 +1,79 @@
+"""Which terms need which: an interaction needs its margins, and a power its lower powers."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ..numerics import Array
+from .formula import Term
+from .syntax import expression
+
+SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
+POWERS = {"power", "pow", "float_power"}
+
+
+def needs_matrix(terms: Sequence[Term]) -> Array:
+    """Entry (i, j) says whether term i needs term j: whether j divides i, as a monomial."""
+    monomials = [sum(map(_monomial, term.factors), Counter()) for term in terms]
+    needs = np.zeros((len(terms),) * 2, dtype=bool)
+    for i, upper in enumerate(monomials):
+        if upper.total() > 1:
+            needs[i] = [lower.keys() <= upper.keys() and lower < upper for lower in monomials]
+    return needs
+
+
+@lru_cache(maxsize=4096)
+def _monomial(code: str) -> Counter[str]:
+    """The variables that a factor multiplies, with their powers."""
+    tree = expression(code)
+    return (tree and _powers(tree)) or Counter([code])
+
+
+def _powers(node: ast.expr) -> Counter[str]:
+    match node:
+        case ast.Constant(value=int() | float()):
+            return Counter()
+        case ast.BinOp(left, ast.Pow(), ast.Constant(value=power)) if _is_whole(power):
+            return _raised(left, power)
+        case ast.Set([inner]):  # formulaic's braces
+            return _powers(inner)
+        case ast.BinOp(left, ast.Mult(), right):
+            return _powers(left) + _powers(right)
+        case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div(), right) if _is_number(right):
+            return _powers(left)
+        case ast.Call(function, [first, *rest]):
+            match _last_name(function), first, rest:
+                case "Q", ast.Constant(value=str(name)), []:
+                    return Counter([name])
+                case "square", _, []:
+                    return _raised(first, 2)
+                case name, _, [ast.Constant(value=power)] if name in POWERS and _is_whole(power):
+                    return _raised(first, power)
+                case name, _, _ if name in SAME_VARIABLE:
+                    return _powers(first)
+    return Counter([ast.unparse(node)])
+
+
+def _raised(node: ast.expr, power: object) -> Counter[str]:
+    assert isinstance(power, int | float)
+    return Counter({name: own * int(power) for name, own in _powers(node).items()})
+
+
+def _last_name(node: ast.expr) -> str:
+    return ast.unparse(node).rpartition(".")[2]
+
+
+def _is_whole(power: object) -> bool:
+    return isinstance(power, int | float) and power >= 1 and power % 1 == 0
+
+
+def _is_number(node: ast.expr) -> bool:
+    """Whether `node` is a constant, or a summary such as ``x.mean()``."""
+    if isinstance(node, ast.Call):
+        return _last_name(node.func) in ("mean", "median", "std", "min", "max")
+    return isinstance(node, ast.Constant)
