@@ -18,6 +18,7 @@ from ..numerics.newton import Optimum
 from ..numerics.tolerances import (
     EQUAL_MAXIMA,
     FLAT_LOADING,
+    FLAT_MARGIN,
     PERFECT_ROW,
     PLATEAU_MARGIN,
     SAME_PREDICTOR,
@@ -208,7 +209,7 @@ class RegressionLikelihood(Likelihood):
     def _only_maximum(self, point: Array, expansion: Expansion) -> Optimum | None:
         """The maximum, if it is a tiny step from `point` and nothing suggests another start."""
         value, gradient, curvature = expansion
-        if not expansion.is_finite() or is_flat(curvature, self.size):
+        if not expansion.is_finite() or is_flat(curvature, FLAT_MARGIN * self.size):
             return None
         step, gain = newton_step(expansion)
         if not gain < EQUAL_MAXIMA or self._has_restarts(point, value, curvature):

@@ -25,6 +25,8 @@ RIDGE = 1e-9
 
 FLAT_CURVATURE = 1e-6
 """The curvature for each observation, in standardised coordinates, below which it is flat."""
+FLAT_MARGIN = 1000
+"""So many times more shows an estimate to be finite, however thin the tails of the link."""
 FLAT_LOADING = 0.05
 """A coordinate with less of a part in the flat directions stays finite."""
 SEPARATING_SHARE = 1e-3

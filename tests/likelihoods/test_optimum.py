@@ -94,3 +94,15 @@ def test_separation_names_its_term_and_leaves_the_supremum():
         assert likelihood.separation in ("x3", "x3[1]")
         assert not likelihood.completely_separated
         assert np.array_equal(likelihood.informative_rows(likelihood.optimum.point), ~unit)
+
+
+@pytest.mark.parametrize("link", [links.Logit(), links.Probit(), links.CLogLog()])
+@pytest.mark.parametrize("miss", [1.5e-6, 1e-7, 1.8e-9])
+def test_one_separated_row_is_seen_wherever_the_fit_stopped(link, miss):
+    family, response = sm.families.Binomial(link), np.tile(cases.BINARY, 2)
+    design, row = np.tile(X, (2, 1)), response.argmax()
+    rest = sm.GLM(np.delete(response, row), np.delete(design, row, 0), family).fit(tol=1e-13)
+    params = np.append(rest.params, link(np.array([1 - miss])) - design[row] @ rest.params)
+    model = sm.GLM(response, np.column_stack([design, np.arange(2 * N) == row]), family)
+    likelihood = GLMData(model, family).likelihood(params, None, 1.0)
+    assert likelihood.separation == "x3"
