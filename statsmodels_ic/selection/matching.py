@@ -290,26 +290,35 @@ def _shared_columns(first: Observed, second: Observed) -> Iterator[tuple[Array, 
 def _shared_regressors(
     first: dict[str, Array], second: dict[str, Array]
 ) -> Iterator[tuple[Array, Array]]:
-    """Columns with many values are known by them, the others by their names or their counts."""
-    probes = {name: set(c[:: max(len(c) // 200, 1)].tolist()) for name, c in first.items()}
-    wanted = np.array(list(set().union(*probes.values())))
-    present = [set(c[pd.Index(c).isin(wanted)].tolist()) for c in second.values()]
-    for name, values in probes.items():
-        if len(values) >= DISTINCT_VALUES:
-            pairs = zip(second.values(), present, strict=True)
-            twin = next((c for c, held in pairs if 2 * len(values & held) > len(values)), None)
-        elif is_numbered(name):
-            twin = _unnamed_twin(first[name], list(first.values()), list(second.values()))
-        else:
-            twin = second.get(name)
+    """Columns are known by their names, or else by their values. Each has at most one twin."""
+    first, second = dict(first), dict(second)
+    for name, column in list(first.items()):
+        equal = (key for key, other in second.items() if np.array_equal(column, other))
+        key = name if name in second and not is_numbered(name) else next(equal, None)
+        if key is not None:
+            yield first.pop(name), second.pop(key)
+    probes = {name: c[:: max(len(c) // 200, 1)] for name, c in first.items()}
+    wanted = np.concatenate([[], *probes.values()])
+    present = {key: set(c[pd.Index(c).isin(wanted)].tolist()) for key, c in second.items()}
+    for name, probe in probes.items():
+        column, values = first[name], set(probe.tolist())
+        is_rounded = 2 * len(values) < len(probe)  # so that other variables have its values too
+        twin = None
+        if len(values) >= DISTINCT_VALUES and (is_numbered(name) or not is_rounded):
+            alike = [key for key, held in present.items() if 2 * len(values & held) > len(values)]
+            if pairs := {key: _count_pairs([_codes(column, second[key])]) for key in alike}:
+                key = max(pairs, key=pairs.__getitem__)
+                if not is_rounded or pairs[key] >= 0.9 * min(len(column), len(second[key])):
+                    twin = second[key]
+                    del present[key]
+        elif len(values) >= DISTINCT_VALUES or is_numbered(name):
+            twin = _unnamed_twin(column, list(first.values()), list(second.values()))
         if twin is not None:
-            yield first[name], twin
+            yield column, twin
 
 
 def _unnamed_twin(column: Array, own: list[Array], others: list[Array]) -> Array | None:
-    """An equal column, or else the only one in which each value is as frequent."""
-    if any(np.array_equal(column, other) for other in others):
-        return column
+    """The only column in which each value is as frequent."""
     ordered = np.sort(column)
     here, there = ([c for c in cs if np.array_equal(np.sort(c), ordered)] for cs in (own, others))
     balanced = np.ptp(np.unique(ordered, return_counts=True)[1]) == 0  # as any factor may be

@@ -304,3 +304,15 @@ def test_common_rows_equal_plain_fits_on_the_complete_rows(seed, response, dupli
     assert_llfs(ic.compare([fit(formula, data) for formula in formulas], rows="common"), expected)
     model = smf.logit if response == "hit" else smf.ols
     assert_llfs(ic.compare(formulas, data=data, model=model, rows="common"), expected)
+
+
+@pytest.mark.parametrize("as_given", [np.asarray, pd.DataFrame])
+@pytest.mark.parametrize("columns", [("abc", "a"), ("ab", "ba"), ("a", "bc")])
+def test_whole_numbers_in_one_range_are_not_one_variable(as_given, columns):
+    data = simulate(n=160)
+    design = (3 * data[["a", "b", "c"]]).round()
+    fits = [
+        sm.Logit(data.hit, as_given(sm.add_constant(design[list(own)]))).fit(disp=0)
+        for own in columns
+    ]
+    assert_llfs(ic.compare(fits), fits)
