@@ -127,6 +127,8 @@ class Family:
                 (up + down - 2 * constant) / SCALE_STEP**2,
             )
             constant = log_scale.chain(constant, slope, second)
+        elif scale.shape == () and scale == 1:
+            return kernel + constant
         return kernel * jets.exp(-log_scale) + constant
 
     def on_boundary(self) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -164,7 +164,8 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def row_sum(self) -> RowSum:  # type: ignore[override]
         places, scale = np.arange(len(self.offset)), Index.scalar(self.basis.rank)
         if self.known_scale:
-            scale = Index.fixed(np.full(len(places), math.log(self.known_scale)))
+            density = partial(Family.log_density, log_scale=math.log(self.known_scale))
+            return RowSum(Rows(density, self.family, [self.index], places))
         return RowSum(Rows(Family.log_density, self.family, [self.index, scale], places))
 
     def informative_rows(self, point: Array) -> Array:

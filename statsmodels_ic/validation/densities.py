@@ -17,11 +17,10 @@ from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.risk_sets import CoxLikelihood, WithinLikelihood
 from ..likelihoods.series.base import SeriesLikelihood, normal_log_density
 from ..numerics import Array
-from ..numerics.newton import Optimum
 from ..registry import adapter_for
 from .folds import Folds
 from .linear import held_out_linear, require_informed
-from .refits import held_out_partial, held_out_units
+from .refits import held_out_mixed, held_out_partial, held_out_units
 from .rows import RowValidation
 
 
@@ -111,15 +110,11 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
             raise adapter.unsupported(
                 "cross-validation without a likelihood of each row", "Define loglikeobs."
             )
-        return held_out_units(likelihood.pointwise, likelihood.optimum, folds)
+        return held_out_units(likelihood.pointwise, likelihood.optimum.point, folds)
     firsts = np.unique(folds.owner * folds.size + codes[folds.rows], return_index=True)[1]
     groups = folds.by_group(codes)
     if isinstance(likelihood, MixedLikelihood):
-
-        def refit(units: Array) -> Optimum:
-            return likelihood.take(np.flatnonzero(np.isin(codes, units))).maximum
-
-        values[firsts] = held_out_units(likelihood.group_loglike, likelihood.maximum, groups, refit)
+        values[firsts] = held_out_mixed(likelihood, groups)
         return values
     response = np.asarray(sample.response)
     first = response[np.unique(codes, return_index=True)[1]]
@@ -131,7 +126,7 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
         densities[:, varies] = likelihood.pointwise(points)
         return densities
 
-    values[firsts] = held_out_units(of_all_groups, likelihood.optimum, groups)
+    values[firsts] = held_out_units(of_all_groups, likelihood.optimum.point, groups)
     return values
 
 

@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from ..likelihoods.mixed.likelihood import by_differences
+from ..likelihoods.mixed.laplace import LaplaceLikelihood
+from ..likelihoods.mixed.likelihood import MixedLikelihood
+from ..likelihoods.mixed.maximum import by_differences
 from ..likelihoods.risk_sets import CoxLikelihood
 from ..numerics import Array, Expansion, blocks, difference_steps, eigen, finite_expansion
-from ..numerics.newton import Optimum, maximise_batch
+from ..numerics.newton import maximise_batch
 from ..numerics.tolerances import (
     CV_ERROR,
     CV_RISK,
@@ -124,18 +126,34 @@ def held_out_partial(likelihood: CoxLikelihood, folds: Folds) -> Array:
     return np.where(is_solved, values, np.nan)
 
 
+def held_out_mixed(likelihood: MixedLikelihood, folds: Folds) -> Array:
+    """The joint log density of each of ``folds.rows``, which are groups."""
+    fixed, may_separate = (
+        slice(likelihood.coefficients.size),
+        isinstance(likelihood, LaplaceLikelihood),
+    )
+    axes = whitening(likelihood.optimum.curvature[fixed, fixed])
+
+    def refit(groups: Array) -> tuple[Array, bool]:
+        found = likelihood.take(np.flatnonzero(np.isin(likelihood.groups, groups))).maximum
+        if may_separate and axes.size and found.converged:
+            return found.point, exceeds(
+                axes.T @ found.curvature[None, fixed, fixed] @ axes, FLAT_FOLD
+            )[0]
+        return found.point, found.converged
+
+    return held_out_units(likelihood.group_loglike, likelihood.maximum.point, folds, refit)
+
+
 def held_out_units(
-    pointwise: Callable[[Array], Array],
-    fit: Optimum,
-    folds: Folds,
-    refit: Callable[[Array], Optimum] | None = None,
+    pointwise: Callable[[Array], Array], point: Array, folds: Folds, refit: Any = None
 ) -> Array:
     """The log density of each of ``folds.rows``, for a sum over units with no exact derivatives.
 
-    `pointwise` maps points to the units' densities, shape (draws, units). `refit` gives the maximum
-    of some units, if the likelihood has its own way to it.
+    `pointwise` maps points to the units' densities, shape (draws, units), and `point` is the
+    maximum of their sum. Any `refit` gives that of some units, and whether they have one.
     """
-    point, size = fit.point, len(fit.point)
+    size = len(point)
     if not size:
         return pointwise(point[None])[0, folds.rows]
     steps = difference_steps(lambda points: pointwise(points).sum(axis=1), point) / 4
@@ -152,11 +170,8 @@ def held_out_units(
             axes = whitening(expand_one(point, np.ones(folds.size)).curvature)
             points, is_solved = solve_folds(some, expand, point, axes, NUMERICAL_GAIN / 10)
         else:
-            found = [refit(some.train(fold)) for fold in range(len(some))]
-            points, is_solved = (
-                np.array([x.point for x in found]),
-                np.array([x.converged for x in found]),
-            )
+            found = zip(*map(refit, map(some.train, range(len(some)))), strict=True)
+            points, is_solved = map(np.array, found)
         if not is_solved.all():
             raise some.no_estimate(is_solved.argmin())
         return np.concatenate([pointwise(x[None])[0, some.held(f)] for f, x in enumerate(points)])

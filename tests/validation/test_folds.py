@@ -221,6 +221,19 @@ def test_separation(size):
     assert_allclose(found, [0, 0, 0, *stats.bernoulli.logpmf(y[3:], shares)], atol=2e-3)
 
 
+@pytest.mark.parametrize("groups", [12, 40])
+def test_a_mixed_model_whose_training_groups_are_separated(groups):
+    rng, rows = np.random.default_rng(0), np.arange(10 * groups)
+    treated, hit = (
+        rows % 10 == 0,
+        rng.normal(size=groups)[rows // 10] > rng.logistic(size=len(rows)),
+    )
+    data = pd.DataFrame({"y": np.where(treated, rows == 0, hit), "t": treated, "g": rows // 10})
+    fit = ic.GLMM.from_formula("y ~ t + (1 | g)", data, family="binomial").fit()
+    with pytest.raises(ic.DegenerateFitError, match=r"group 0 give it no density.*separated"):
+        ic.cross_validate(fit)
+
+
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ["multinomial", "ordered_logit"])
 def test_a_category_that_only_the_held_out_row_has(name):

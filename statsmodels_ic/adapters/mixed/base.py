@@ -11,8 +11,8 @@ from scipy import sparse
 from ...errors import ICError, not_at_maximum
 from ...flags import FitFlag
 from ...likelihoods.mixed.design import Effects, lower
-from ...likelihoods.mixed.likelihood import STEP
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
+from ...likelihoods.mixed.maximum import STEP
 from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ..core.base import Adapter

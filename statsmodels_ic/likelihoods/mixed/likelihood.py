@@ -1,10 +1,9 @@
-"""What all likelihoods with random effects share: their coordinates, and how to find a maximum."""
+"""What all likelihoods with random effects share: their coordinates, groups and estimates."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -14,39 +13,22 @@ from ...errors import ICError
 from ...flags import FitFlag
 from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
 from ...numerics.linalg import block_diagonal
-from ...numerics.newton import Optimum, best_optimum, maximise, newton_step
+from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
     BOUNDARY_CURVATURE,
     CONFOUNDED,
-    FURTHER_START_GAIN,
-    LEVEL_GAIN,
     NEAR_ZERO_LOSS,
-    REGRESSION_GAIN,
-    RIDGE,
     SMALL_ROOT,
-    ZERO_START,
 )
 from ..base import Likelihood, NullFit
 from ..maximum import Restart
 from .covariance import LEAST_VARIANCE, Covariance, Covariances, from_roots, to_roots
 from .design import Effects, RandomDesign, RowMatrix
 from .equations import Roots
+from .maximum import highest_maximum
 
-STEP = 1e-5
-"""For differences of exact gradients, in coordinates of order 1."""
-LONGEST_STEP = 1.5
-"""In the coordinates of the roots. Where the likelihood is not concave, Newton's are far longer."""
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
-MULTIPLES = np.array([0.0, 0.25, 4.0, 16.0])
-"""At these multiples of each covariance's roots, a maximum is tested for a higher one."""
-ENOUGH_LEVELS = 20
-"""With as many levels of every factor, that test is spared."""
-ENOUGH_ROWS = 5000
-"""With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
-
-Gradient = Callable[[Array], Sequence[Array]]
-"""Maps points to their values and gradients, and perhaps to more."""
 
 
 class MixedLikelihood(Likelihood):
@@ -109,8 +91,6 @@ class MixedLikelihood(Likelihood):
         self.root_slice = slice(first, first + self.design.root_count)
         self.blocks = [covariance.block() for covariance in self.covariances]
 
-    # Values
-
     def loglike(self, points: Array) -> Array:
         return self.in_parts(lambda part: self.evaluate(part, 0), points)[0]
 
@@ -161,8 +141,6 @@ class MixedLikelihood(Likelihood):
         null, size = self.independent.null_fit(flat), self.coefficients.size
         return null._replace(point=np.append(null.point[:size], self.start[size:]))
 
-    # Groups
-
     @cached_property
     def groups(self) -> Array:
         """For each row, its group of the outermost factor, numbered from 0."""
@@ -178,9 +156,8 @@ class MixedLikelihood(Likelihood):
         """The joint log density of each of the `groups`, shape (draws, groups)."""
         codes = np.append(self.groups, self.design.effect_groups)
         add_up = RowMatrix.adding(codes, codes.max() + 1).from_rows
-        return self.in_parts(lambda part: [add_up(np.hstack(self.conditional(part)[1:]))], points)[
-            0
-        ]
+        found = self.in_parts(lambda part: [add_up(np.hstack(self.conditional(part)[1:]))], points)
+        return found[0]
 
     def take(self, rows: Array) -> MixedLikelihood:
         """The likelihood of some rows in the same coordinates, for its values and its maximum."""
@@ -193,22 +170,11 @@ class MixedLikelihood(Likelihood):
         part.keep_rows(rows)
         return part
 
-    # The maximum
-
     @cached_property
     def maximum(self) -> Optimum:
         """The `optimum`, perhaps without its derivatives."""
         with np.errstate(all="ignore"):
-            start = self.first_roots() if self.known_roots is None else self.known_roots
-            best = self.maximise_from(start, REGRESSION_GAIN)
-            for roots in self._further_roots(best):
-                rough = self.maximise_from(roots, FURTHER_START_GAIN)
-                if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
-                    near = self.roots(rough.point)
-                    near = near if near.any() else self.widened(near, ZERO_START)
-                    further = self.maximise_from(near, REGRESSION_GAIN)
-                    best = best_optimum(further, best)
-            return self._on_boundary(best)
+            return highest_maximum(self)
 
     @cached_property
     def optimum(self) -> Optimum:
@@ -231,7 +197,7 @@ class MixedLikelihood(Likelihood):
     def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
         """A sub-model that left the full model's zero variances may have a higher maximum there."""
         full, size = self.maximum.point, self.coefficients.size
-        has_left = np.abs(points[:, self._vanishing[full[self._vanishing] == 0]]) > SMALL_ROOT
+        has_left = np.abs(points[:, self.vanishing[full[self.vanishing] == 0]]) > SMALL_ROOT
         trials = points[members := np.flatnonzero(has_left.any(axis=1))]
         trials[:, size:] = full[size:]
         is_near = self.loglike(trials) > values[members] - NEAR_ZERO_LOSS
@@ -249,15 +215,6 @@ class MixedLikelihood(Likelihood):
         """Whether so many more points in a batch add little to the cost of one."""
         return self.cells * count <= CHEAP_CELLS
 
-    def newton(self, gradient: Gradient, start: Array, tolerance: float, **options: Any) -> Any:
-        """The maximum of a function that has exact gradients, and what more it gave there.
-
-        The `options` are those of `_Secant`.
-        """
-        expand = _Secant(gradient, 0 if self.is_cheap(len(start)) else len(start) + 6, **options)
-        found = maximise(None, expand, start, tolerance=tolerance, max_steps=self.max_steps)
-        return found, expand.more
-
     def moment_variances(self, scores: Array, weights: Array) -> Array:
         """Each effect's variance by moments, from the rows' scores and their variances."""
         design, variances = self.design, np.zeros(self.design.root_count)
@@ -269,42 +226,11 @@ class MixedLikelihood(Likelihood):
         ]
         return np.nan_to_num(variances)
 
-    def _further_roots(self, first: Optimum) -> Iterator[Array]:
-        """Small or unbalanced data may have maxima both on a boundary and inside it."""
-        roots, covariances = self.roots(first.point), self.covariances
-        if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
-            yield 3 * self.first_roots()
-        if not first.converged:
-            yield self.first_roots() / 5
-            return
-        trials = [0 * roots[None]] * (self.size < ENOUGH_ROWS)
-        if any(term.levels < ENOUGH_LEVELS for term in self.design.terms) and self.is_cheap(1):
-            is_own = covariances.owner == np.arange(len(covariances))[:, None, None]
-            trials = [0 * roots[None], *np.where(is_own, MULTIPLES[:, None], 1.0) * roots]
-        if trials and len(roots):
-            points = np.tile(first.point, (sum(map(len, trials)), 1))
-            points[:, self.root_slice] = from_roots(np.vstack(trials))
-            gains = self.best_values(points) - first.value
-            if gains[0] > -NEAR_ZERO_LOSS and np.abs(roots).max() >= ZERO_START:
-                yield 0 * roots  # no step leaves it, so it is quickly judged
-            if gains[1:].max(initial=0.0) > FURTHER_START_GAIN:
-                yield self.widened(self.roots(points[1 + gains[1:].argmax()]), ZERO_START)
-
     @cached_property
-    def _vanishing(self) -> Array:
+    def vanishing(self) -> Array:
         """The coordinates at whose zero the parameter space ends."""
         is_edge = np.append(self.covariances.diagonal, self.has_alpha)
         return self.root_slice.start + np.flatnonzero(is_edge)
-
-    def _on_boundary(self, found: Optimum) -> Optimum:
-        """Set to zero each root that the data cannot tell from it."""
-        for place in self._vanishing[np.abs(to_roots(found.point[self._vanishing])) < SMALL_ROOT]:
-            trial = np.where(np.arange(len(found.point)) == place, 0.0, found.point)
-            if self.loglike(trial[None])[0] > found.value - LEVEL_GAIN:
-                found = found._replace(point=trial, flags=found.flags | FitFlag.BOUNDARY)
-        return found
-
-    # What the user is told
 
     @cached_property
     def cov(self) -> Array:
@@ -343,7 +269,7 @@ class MixedLikelihood(Likelihood):
 
     def remarks(self, point: Array) -> tuple[str, ...]:
         """Notes on a sub-model's maximum, whose roots come near zero but are not set to it."""
-        is_singular = (np.abs(to_roots(point[self._vanishing])) < SMALL_ROOT / 100).any()
+        is_singular = (np.abs(to_roots(point[self.vanishing])) < SMALL_ROOT / 100).any()
         return ("singular fit: a variance is zero, or a correlation is 1 or -1",) * int(is_singular)
 
     def variance_shares(self, point: Array | None = None) -> Array:
@@ -378,63 +304,3 @@ class MixedLikelihood(Likelihood):
         gram = flat @ flat.T
         sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale
-
-
-def by_differences(gradient: Gradient, points: Array, axes: Array | None = None) -> list[Array]:
-    """The values, gradients and curvatures at `points`, and what more the `gradient` gives.
-
-    The differences are along the orthonormal rows of `axes`, by default the coordinates.
-    """
-    count, size = points.shape
-    axes = np.eye(size) if axes is None else axes
-    moved = points[:, None] + STEP * np.vstack([np.zeros(size), axes])
-    found = gradient(moved.reshape(count * (size + 1), size))
-    gradients = found[1].reshape(moved.shape)
-    half = axes.T @ (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
-    values, slopes, *more = (part[:: size + 1] for part in found)
-    return [values, slopes, half + half.swapaxes(1, 2), *more]
-
-
-@dataclass
-class _Secant:
-    """Expands by differences along any `axes`, and in between so many times by the BFGS update.
-
-    A `rough` curvature spares the first differences. The curvature is raised where a step would be
-    too long in the `roots`, by default all the coordinates. It keeps the best `point` so far, its
-    `expansion`, and what `more` the gradient gave there.
-    """
-
-    gradient: Gradient
-    updates: int
-    rough: Array | None = None
-    axes: Array | None = None
-    roots: Any = ...
-    left, more = 0, None
-
-    def __call__(self, point: Array) -> Expansion:
-        if self.left or (self.more is None and self.rough is not None):
-            value, slopes, *more = (part[0] for part in self.gradient(point[None]))
-            bend, left = self._updated(point, slopes) if self.left else (self.rough, self.updates)
-        else:
-            parts = by_differences(self.gradient, point[None], self.axes)
-            value, slopes, bend, *more = (part[0] for part in parts)
-            bend, left = bend + RIDGE * np.eye(len(point)), self.updates
-        found = Expansion(value, slopes, bend)
-        if self.more is None or (value > self.expansion.value and found.is_finite()):
-            self.point, self.expansion, self.left, self.more = point, found, left, more
-        longest = (
-            np.abs(newton_step(found)[0][self.roots]).max(initial=0) if found.is_finite() else 0
-        )
-        if longest > LONGEST_STEP:
-            return found._replace(curvature=positive_definite(bend) * longest / LONGEST_STEP)
-        return found
-
-    def _updated(self, point: Array, gradient: Array) -> tuple[Array, int]:
-        """The curvature, and how many updates may follow: none if the step was not concave."""
-        move, change = point - self.point, self.expansion.gradient - gradient
-        curvature = positive_definite(self.expansion.curvature)
-        if not move @ change > 0:
-            return curvature, 0
-        pull = curvature @ move
-        update = np.outer(change, change) / (move @ change) - np.outer(pull, pull) / (move @ pull)
-        return curvature + update, self.left - 1

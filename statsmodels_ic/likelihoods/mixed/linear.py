@@ -17,7 +17,8 @@ from ..gaussian import CorrelatedLikelihood, LinearLikelihood
 from .covariance import InLogs, from_roots, root_slopes, to_roots
 from .design import Effects
 from .equations import Equations, Roots, invert_each, multiply
-from .likelihood import STEP, MixedLikelihood
+from .likelihood import MixedLikelihood
+from .maximum import STEP, quasi_newton
 
 UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
@@ -137,7 +138,9 @@ class LinearMixedLikelihood(MixedLikelihood):
     def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
         """The fixed effects and the scale are profiled out."""
         start, profile = from_roots(roots), partial(self.in_parts, self._profile)
-        found, (point,) = self.newton(profile, start, tolerance, rough=self._rough_curvature(roots))
+        found, (point,) = quasi_newton(
+            self, profile, start, tolerance, rough=self._rough_curvature(roots)
+        )
         if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
             raise exact_fit()
         return found._replace(point=point)

@@ -1,0 +1,158 @@
+"""The search for the highest maximum of a mixed model, from exact gradients."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...flags import FitFlag
+from ...numerics import Array, Expansion, positive_definite
+from ...numerics.newton import Optimum, best_optimum, maximise, newton_step
+from ...numerics.tolerances import (
+    FURTHER_START_GAIN,
+    LEVEL_GAIN,
+    NEAR_ZERO_LOSS,
+    REGRESSION_GAIN,
+    RIDGE,
+    SMALL_ROOT,
+    ZERO_START,
+)
+from .covariance import from_roots, to_roots
+
+STEP = 1e-5
+"""For differences of exact gradients, in coordinates of order 1."""
+LONGEST_STEP = 1.5
+"""In the coordinates of the roots. Where the likelihood is not concave, Newton's are far longer."""
+MULTIPLES = np.array([0.0, 0.25, 4.0, 16.0])
+"""At these multiples of each covariance's roots, a maximum is tested for a higher one."""
+ENOUGH_LEVELS = 20
+"""With as many levels of every factor, that test is spared."""
+ENOUGH_ROWS = 5000
+"""With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
+
+Gradient = Callable[[Array], Sequence[Array]]
+"""Maps points to their values and gradients, and perhaps to more."""
+
+
+def highest_maximum(likelihood: Any) -> Optimum:
+    """The best of several runs of a `MixedLikelihood`, with roots near zero set to it."""
+    start = likelihood.first_roots() if likelihood.known_roots is None else likelihood.known_roots
+    best = likelihood.maximise_from(start, REGRESSION_GAIN)
+    for roots in _further_roots(likelihood, best):
+        rough = likelihood.maximise_from(roots, FURTHER_START_GAIN)
+        if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
+            near = likelihood.roots(rough.point)
+            near = near if near.any() else likelihood.widened(near, ZERO_START)
+            further = likelihood.maximise_from(near, REGRESSION_GAIN)
+            best = best_optimum(further, best)
+    return _on_boundary(likelihood, best)
+
+
+def _further_roots(likelihood: Any, first: Optimum) -> Iterator[Array]:
+    """Small or unbalanced data may have maxima both on a boundary and inside it."""
+    roots, covariances = likelihood.roots(first.point), likelihood.covariances
+    if not first.converged or (np.abs(roots[covariances.diagonal]) < SMALL_ROOT).any():
+        yield 3 * likelihood.first_roots()
+    if not first.converged:
+        yield likelihood.first_roots() / 5
+        return
+    is_small = any(term.levels < ENOUGH_LEVELS for term in likelihood.design.terms)
+    is_small &= likelihood.is_cheap(1)
+    if not len(roots) or (likelihood.size >= ENOUGH_ROWS and not is_small):
+        return
+    trials = [0 * roots]
+    if is_small:
+        is_own = covariances.owner == np.arange(len(covariances))[:, None]
+        trials += [np.where(own, multiple, 1.0) * roots for own in is_own for multiple in MULTIPLES]
+    points = np.tile(first.point, (len(trials), 1))
+    points[:, likelihood.root_slice] = from_roots(np.array(trials))
+    at_zero, *gains = likelihood.best_values(points) - first.value
+    if at_zero > -NEAR_ZERO_LOSS and np.abs(roots).max() >= ZERO_START:
+        yield 0 * roots  # no step leaves it, so it is quickly judged
+    if max(gains, default=0.0) > FURTHER_START_GAIN:
+        yield likelihood.widened(trials[1 + np.argmax(gains)], ZERO_START)
+
+
+def _on_boundary(likelihood: Any, found: Optimum) -> Optimum:
+    """Set to zero each root that the data cannot tell from it."""
+    places = likelihood.vanishing
+    for place in places[np.abs(to_roots(found.point[places])) < SMALL_ROOT]:
+        trial = np.where(np.arange(len(found.point)) == place, 0.0, found.point)
+        if likelihood.loglike(trial[None])[0] > found.value - LEVEL_GAIN:
+            found = found._replace(point=trial, flags=found.flags | FitFlag.BOUNDARY)
+    return found
+
+
+def quasi_newton(
+    likelihood: Any, gradient: Gradient, start: Array, tolerance: float, **options: Any
+) -> Any:
+    """The maximum of a function that has exact gradients, and what more it gave there.
+
+    The `options` are those of `_Secant`.
+    """
+    expand = _Secant(gradient, 0 if likelihood.is_cheap(len(start)) else len(start) + 6, **options)
+    found = maximise(None, expand, start, tolerance=tolerance, max_steps=likelihood.max_steps)
+    return found, expand.more
+
+
+def by_differences(gradient: Gradient, points: Array, axes: Array | None = None) -> list[Array]:
+    """The values, gradients and curvatures at `points`, and what more the `gradient` gives.
+
+    The differences are along the orthonormal rows of `axes`, by default the coordinates.
+    """
+    count, size = points.shape
+    axes = np.eye(size) if axes is None else axes
+    moved = points[:, None] + STEP * np.vstack([np.zeros(size), axes])
+    found = gradient(moved.reshape(count * (size + 1), size))
+    gradients = found[1].reshape(moved.shape)
+    half = axes.T @ (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
+    values, slopes, *more = (part[:: size + 1] for part in found)
+    return [values, slopes, half + half.swapaxes(1, 2), *more]
+
+
+@dataclass
+class _Secant:
+    """Expands by differences along any `axes`, and in between so many times by the BFGS update.
+
+    A `rough` curvature spares the first differences. The curvature is raised where a step would be
+    too long in the `roots`, by default all the coordinates. It keeps the best `point` so far, its
+    `expansion`, and what `more` the gradient gave there.
+    """
+
+    gradient: Gradient
+    updates: int
+    rough: Array | None = None
+    axes: Array | None = None
+    roots: Any = ...
+    left, more = 0, None
+
+    def __call__(self, point: Array) -> Expansion:
+        if self.left or (self.more is None and self.rough is not None):
+            value, slopes, *more = (part[0] for part in self.gradient(point[None]))
+            bend, left = self._updated(point, slopes) if self.left else (self.rough, self.updates)
+        else:
+            parts = by_differences(self.gradient, point[None], self.axes)
+            value, slopes, bend, *more = (part[0] for part in parts)
+            bend, left = bend + RIDGE * np.eye(len(point)), self.updates
+        found = Expansion(value, slopes, bend)
+        if self.more is None or (value > self.expansion.value and found.is_finite()):
+            self.point, self.expansion, self.left, self.more = point, found, left, more
+        longest = (
+            np.abs(newton_step(found)[0][self.roots]).max(initial=0) if found.is_finite() else 0
+        )
+        if longest > LONGEST_STEP:
+            return found._replace(curvature=positive_definite(bend) * longest / LONGEST_STEP)
+        return found
+
+    def _updated(self, point: Array, gradient: Array) -> tuple[Array, int]:
+        """The curvature, and how many updates may follow: none if the step was not concave."""
+        move, change = point - self.point, self.expansion.gradient - gradient
+        curvature = positive_definite(self.expansion.curvature)
+        if not move @ change > 0:
+            return curvature, 0
+        pull = curvature @ move
+        update = np.outer(change, change) / (move @ change) - np.outer(pull, pull) / (move @ pull)
+        return curvature + update, self.left - 1
