@@ -100,6 +100,15 @@ def solve(factor: Array, right: Array) -> Array:
     return solution
 
 
+def inverse_roots(factor: Array) -> Array:
+    """The inverses of those lower triangles, for repeated use."""
+    inverse = np.zeros_like(factor)
+    for j in range(len(factor)):
+        inverse[j, j] = 1 / factor[j, j]
+        inverse[j, :j] = np.einsum("kb,kib->ib", factor[j, :j], inverse[:j, :j]) * -inverse[j, j]
+    return inverse
+
+
 def orthogonal_lengths(root: Array, index: Array, tolerance: float) -> Array:
     """The length of each indexed column of `root` beyond those before it, by Gram-Schmidt.
 

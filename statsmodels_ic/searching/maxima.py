@@ -319,7 +319,7 @@ class Quadratic:
         return found._replace(points=stacks.scattered(places, ends, width) @ self.axes.T)
 
     def _starts(self, held: Array) -> tuple[Array, Array, Array, Array, Array]:
-        """Each model's coordinates, its maximum on the quadratic, and the root of its curvature.
+        """Each model's coordinates, its maximum on the quadratic, and its curvature's inverse root.
 
         A scale grows with what the model loses. So the last two results are the factors by which
         its standard errors grow, and its log-likelihood less the full model's. For a Gaussian
@@ -327,7 +327,8 @@ class Quadratic:
         """
         index, first, count = stacks.padded_index(held[:, self.free]), self.count, len(held)
         stacks.cholesky(factor := stacks.submatrices(self.gram, index))
-        slopes = stacks.solve(factor, pull := self.pull[index])
+        factor, pull = stacks.inverse_roots(factor), self.pull[index]
+        slopes = _solve(factor, pull)
         point = np.concatenate([self.centre[:, None].repeat(count, axis=1), slopes])
         places = np.concatenate([np.arange(first)[:, None].repeat(count, axis=1), index + first])
         lost = np.maximum(self.explained - np.einsum("kb,kb->b", slopes, pull), 0.0) / 2
@@ -340,16 +341,20 @@ class Quadratic:
         return places, point, factor, spread, -curvature * growth
 
 
+def _solve(inverse_root: Array, right: Array) -> Array:
+    return np.einsum("jib,jb->ib", inverse_root, np.einsum("ijb,jb->ib", inverse_root, right))
+
+
 def _secant_step(
     gradient: Array, pairs: list[tuple[Array, Array, Array]], factor: Array, spread: Array
 ) -> Array:
-    """The two-loop recursion. The first curvature is the identity, then ``factor factor'``."""
+    """The two-loop recursion. The first curvature is the identity, then that of `factor`."""
     step, shares = gradient.copy(), []
     for move, change, inverse in reversed(pairs):
         shares.append(inverse * np.einsum("kb,kb->b", move, step))
         step -= shares[-1] * change
     step *= spread
-    step[len(step) - len(factor) :] = stacks.solve(factor, step[len(step) - len(factor) :])
+    step[len(step) - len(factor) :] = _solve(factor, step[len(step) - len(factor) :])
     step *= spread
     for (move, change, inverse), share in zip(pairs, reversed(shares), strict=True):
         step += (share - inverse * np.einsum("kb,kb->b", change, step)) * move

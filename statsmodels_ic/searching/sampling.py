@@ -13,8 +13,9 @@ from ..errors import DegenerateFitError
 from ..numerics import Array
 from ..numerics.tolerances import CALIBRATED, SURE_INCLUSION
 from ..selection.scores import Scores
-from .chains import Informed, Schedule, Trace, metropolis
+from .chains import Schedule, Trace, metropolis
 from .engine import Job, Tier
+from .informed import Informed
 from .refits import RefitEngine
 from .score_table import ScoreTable
 from .space import keys, pack

@@ -1,4 +1,4 @@
-"""The sub-models of one fit as a space of models, and the choice of an engine for them."""
+"""The sub-models of one fit as a space of models, which its engines score."""
 
 from __future__ import annotations
 
