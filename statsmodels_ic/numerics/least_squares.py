@@ -6,7 +6,8 @@ on the same compiled residuals, a search of 42 ARIMA orders took 110 times as lo
 times at n = 500, and ended lower for several of them.
 
 Import this module, and those that use it, only when they are needed: it loads numba. numba renews
-its cache when a caller's file changes, so touch those files after editing this one.
+its cache when a caller's file changes, so touch those files after editing this one. The cache also
+names the classes of the arguments: delete the ``*.nbi`` files after moving one of those.
 """
 
 from __future__ import annotations

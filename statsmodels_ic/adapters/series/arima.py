@@ -1,4 +1,4 @@
-"""Regressions with ARIMA errors: ARIMA, SARIMAX and GLSAR."""
+"""ARIMA and SARIMAX."""
 
 from __future__ import annotations
 
@@ -6,33 +6,28 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from statsmodels.regression.linear_model import GLSAR, RegressionResults
 from statsmodels.tsa.arima.model import ARIMA, ARIMAResults
 from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff, prepare_trend_spec
 
 from ..._compat import altered, arima_trend_offset
 from ...data.frames import take
-from ...errors import DegenerateFitError, not_at_maximum
+from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression
 from ...likelihoods.series.arma_likelihood import arma_likelihood
+from ...likelihoods.series.arma_maximum import arma_maximum
 from ...likelihoods.series.process import Process
 from ...numerics import Array
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import (
     Group,
     InformationRule,
-    ModelPrediction,
     Moments,
     outer_product_information,
 )
-from ..core.prediction import IDENTITY
-from ..core.refit import Recipe, covariance_options
-from ..core.rows import NewRows
 from .base import IterativeAdapter, moments_of, require_found, single_group
 from .state_space import ComponentsAdapter, start_blocks
 
@@ -84,7 +79,7 @@ class ArmaAdapter(IterativeAdapter):
     def found(self) -> Optimum:
         """The maximum among the ARMA coefficients."""
         stored_llf = self.remember("stored llf", self.stored_llf)
-        return self.regression.maximum(self.regression.estimate, stored_llf)
+        return arma_maximum(self.regression, self.regression.estimate, stored_llf)
 
     def find_maximum(self) -> Optimum:
         return self.found._replace(point=self.regression.params(require_found(self.found).point))
@@ -283,94 +278,6 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         design = np.hstack([time[:, None] ** form.powers, exog[first:]])
         terms = form.lags, self.param_names, params, free, len(form.powers), is_driven
         return ArmaRegression(levels[first:], design, process, *terms)
-
-
-@adapts(RegressionResults)
-class GLSARAdapter(ArmaAdapter):
-    """AR errors given the first rows. `iterative_fit` estimates rho; `fit` takes it as known."""
-
-    models = (GLSAR,)
-    known_options = ("rho", "sigma")
-    mean_link = IDENTITY
-    # Its design, its coefficients and its predictions are those of a regression.
-    source, design, has_named_columns = Adapter.source, Adapter.design, Adapter.has_named_columns
-    param_groups, interval_df, predict = Adapter.param_groups, Adapter.interval_df, Adapter.predict
-    estimate, from_posterior = Adapter.estimate, Adapter.from_posterior
-
-    @cached_property
-    def param_names(self) -> list[str]:
-        return self.main_design.names
-
-    @property
-    def held_back(self) -> int:
-        return int(self.model.order)
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        known = ("rho is taken as known; iterative_fit() would estimate and count it",)
-        return super().notes if self._iterated else known
-
-    def find_maximum(self) -> Optimum:
-        found = super().find_maximum()
-        if not self._iterated and (gap := found.value - self.stored_llf()) > LLF_TOLERANCE:
-            raise not_at_maximum(gap)  # its model's rho has moved on
-        return found
-
-    @cached_property
-    def regression(self) -> ArmaRegression:  # type: ignore[override]
-        params = [*self.stored, *self._rho]
-        return self._regression(self.series, self.main_design.matrix, params, self._iterated)
-
-    def recipe(self) -> Recipe:
-        def fit(model: Any, rows: Array) -> Any:
-            options = covariance_options(self.results, rows[: len(rows) - self.held_back])
-            if not self._iterated:
-                return model.fit(**options)
-            # Feasible least squares would settle beside the maximum.
-            draft = GLSARAdapter(model.fit(history={"rho": [model.rho] * 2}))
-            model.rho = draft.maximum.point[len(draft.stored) :]
-            vars(model).pop("pinv_wexog", None)  # of the columns as the old rho whitened them
-            model.initialize()
-            return model.fit(history={"params": [], "rho": [draft._rho, model.rho]}, **options)
-
-        return Recipe(_build_glsar, GLSAR.from_formula, fit, {"rho": self._rho})
-
-    def refit(self, rows: Array | None = None, **options: Any) -> Any:
-        whole = np.arange(len(self.series))[self.window(self.entering(rows))]
-        return Adapter.refit(self, whole, **options)
-
-    def dispersion(self) -> float:
-        return float(self.results.scale)
-
-    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
-        rho = self.maximum.point[len(self.stored) :] if self.llf_gap > LLF_TOLERANCE else self._rho
-        errors = self.series - self.main_design.matrix @ moments.mean[0]
-        errors = np.append(errors, np.full(rows.size, np.nan))
-        ahead = self._regression(errors, np.empty((len(errors), 0)), [*rho, *moments.scale], False)
-        mean, noise = ahead.forecast(rows.size)
-        mean = mean + self.predict(moments, rows).mean
-        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise[None])
-
-    @property
-    def _iterated(self) -> bool:
-        return len(getattr(self.results, "history", {}).get("rho", ())) > 1
-
-    @property
-    def _rho(self) -> Array:
-        rho = self.results.history["rho"][-1] if self._iterated else self.model.rho
-        return np.array(rho, dtype=float)
-
-    def _regression(self, levels: Array, exog: Array, params: Any, moves: bool) -> ArmaRegression:
-        """With the coefficients of `exog` free, and the rest of `params` only if rho `moves`."""
-        lags, process = range(1, self.held_back + 1), Process.of(levels, (), self.held_back)
-        names = [*self.param_names, *(f"rho.L{lag}" for lag in lags)]
-        params, free = np.array(params), moves | (np.arange(len(params)) < exog.shape[1])
-        return ArmaRegression(levels, exog, process, (lags, (), (), ()), names, params, free)
-
-
-def _build_glsar(endog: Any, exog: Any, **options: Any) -> GLSAR:
-    """A model with no column gets one of zeros, as statsmodels needs one."""
-    return GLSAR(endog, exog if np.size(exog) else np.zeros((len(endog), 1)), **options)
 
 
 def is_plain_arima(model: Any) -> bool:

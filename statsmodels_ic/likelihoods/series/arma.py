@@ -1,16 +1,10 @@
-"""Regression with ARIMA errors: its one-step errors for many draws at once, and its maximum.
-
-An ARMA likelihood has several maxima, so each model starts from those of the models nested in it.
-Such a model is named by a *key*: how many terms of each of the four factors it keeps, then 1 or 0
-for each free trend term. Its coefficients keep their places, with zeros for the rest.
-"""
+"""Regression with ARIMA errors: its one-step errors and sums of squares, for many draws at once."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import groupby, product
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,23 +12,13 @@ from scipy import linalg
 from scipy.signal import lfilter
 
 from ..._compat import altered
-from ...errors import DegenerateFitError, exact_fit
-from ...flags import FitFlag
+from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks, finite
-from ...numerics.newton import Optimum
-from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_ARMA, EXACT_RESIDUAL, LLF_TOLERANCE
-from ..gaussian import LinearLikelihood, gaussian_llf
-from .base import ENTERS, normal_log_density, optimum_at
+from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL
+from ..gaussian import LinearLikelihood
+from .base import ENTERS, normal_log_density
 from .process import Factor, Process, Recursion, spans_of
 
-Key = tuple[int, ...]
-NEAR_PAIRS = (
-    *(((1, -0.8 * sign), (1, -0.98 * sign)) for sign in (1, -1)),
-    *(tuple((1, -2 * r * np.cos(angle), r * r) for r in (0.85, 0.97)) for angle in (0.5, 1.6, 2.6)),
-)
-"""AR and MA factors that nearly cancel. Further maxima lie near a smaller model times one pair."""
-MAX_NESTED = 150
-"""How many of the nested models, the nearest ones, are fitted to check one model."""
 ARMA_STEP = 1e-7
 MEAN_STEP = 1e-2
 """For the scores. A log density is quadratic in the mean, so that a long step there is exact."""
@@ -160,8 +144,6 @@ class ArmaRegression:
         driven = self.free[: len(self.recursion.drive)].copy()
         return altered(self, recursion=self.recursion._replace(by_mean=driven))
 
-    # In working coefficients
-
     def filter(self, coefficients: Array, columns: Array, white: bool = False) -> tuple[Array, Any]:
         """The one-step errors of the `columns`, and their variances at scale 1.
 
@@ -214,10 +196,8 @@ class ArmaRegression:
             params[:, :count] *= self.decay(coefficients)[:, None]
         return params
 
-    # In the user's parameters
-
     def params(self, coefficients: Array) -> Array:
-        """All of them, with the best mean and variance for these free ARMA `coefficients`."""
+        """All the user's parameters, with the best mean and variance for these of ARMA."""
         params, regression, draw = self.stored.copy(), self.by_mean(), coefficients[None]
         _, working, log_scale = regression.profile(draw)
         mean = regression.mean_params(working, draw)[0]
@@ -225,7 +205,7 @@ class ArmaRegression:
         return params[: len(self.names)]
 
     def one_step(self, params: Array) -> tuple[Array, Array]:
-        """The one-step errors and their variances, for each row of `params`.
+        """The one-step errors and their variances, for each row of the user's `params`.
 
         At a missing row the error is that of the `filled` value, so a run of them gives forecasts.
         """
@@ -257,58 +237,6 @@ class ArmaRegression:
         scores = np.nan_to_num((up - down) / (2 * steps))
         return axes.T @ np.linalg.pinv(scores @ scores.T, hermitian=True) @ axes
 
-    # The maximum
-
-    def maximum(self, estimate: Array, trusted_llf: float = -np.inf) -> Optimum:
-        """The maximum, whose point is the free ARMA coefficients.
-
-        If `estimate` is a local maximum with the `trusted_llf`, it stands, as in R, unless a nested
-        model beats it. From any other, the nearest maximum would be an accident of the optimiser
-        and of the series' units.
-        """
-        trend = np.flatnonzero(self.free[: self.trends])
-        own = (*(factor.size for factor in self.factors), *[1] * len(trend))
-        best = self.highest(own, [estimate])
-        if not (own[1] or own[3]):  # an autoregression has one maximum
-            return best
-        keys = sorted(product(*(range(count + 1) for count in own)), key=sum)[-MAX_NESTED:-1]
-        keeping = cache(lambda kept: self.without(trend[np.equal(kept, 0)]))
-        found = dict(nested_maxima(keys, lambda key: keeping(key[4:])))
-        if max(other.value for other in (best, *found.values())) - trusted_llf <= LLF_TOLERANCE:
-            return best
-        return max(best, self.highest(own, self.starts(own, found)), key=lambda one: one.value)
-
-    def starts(self, key: Key, found: Mapping[Key, Optimum]) -> list[Array]:
-        """White noise, each model with a term fewer, and smaller ones times the `NEAR_PAIRS`."""
-        nested = [found[less] for place in range(len(key)) if (less := _less(key, place)) in found]
-        starts = [np.zeros(len(self.estimate))]
-        starts += [optimum.point for optimum in sorted(nested, key=lambda optimum: optimum.value)]
-        if not (key[1] or key[3]):
-            # An autoregression has one maximum, but a start on the unit circle cannot leave it.
-            return [starts[0], starts[-1]] if self.near_unit_root(starts[-1], True) else starts[-1:]
-        for pair, added in product(self.cancelling_pairs(), NEAR_PAIRS):
-            if (less := _less(key, *pair * (len(added[0]) - 1))) in found:
-                starts.append(start := found[less].point.copy())
-                for number, polynomial in zip(pair, added, strict=True):
-                    factor = self.factors[number]
-                    own = np.convolve([-factor.sign, *start[factor.place]], polynomial)
-                    start[factor.place] = own[1 : factor.size + 1]
-        return starts
-
-    def highest(self, key: Key, starts: Sequence[Array]) -> Optimum:
-        """The highest of one nested model's maxima above `starts`. MA roots are put outside."""
-        points, values = self.maximise(np.array(starts), self.places_of(key))
-        point, llf = points[values.argmax()], values.max()
-        if llf > gaussian_llf(np.log(EXACT_ARMA * self.null_rss), self.n):
-            return optimum_at(point, -np.inf, FitFlag.EXACT)
-        if llf == -np.inf:
-            return optimum_at(point, llf, FitFlag.FAILED)
-        if (is_near := self.near_unit_root(point, False)) and self.known_scale is None:
-            for factor in self.factors[1::2]:
-                point[factor.place] = factor.reflected(point[factor.place])
-            is_near = self.near_unit_root(point, False)
-        return optimum_at(point, llf, FitFlag.BOUNDARY * is_near)
-
     def maximise(self, starts: Array, moving: Array, power: float = 0.0) -> tuple[Array, Array]:
         """The maximum above each of `starts` in the `moving` coefficients, and its value.
 
@@ -324,47 +252,7 @@ class ArmaRegression:
         values = maximise((self.process, recursion, self.columns[None], *numbers), points, moving)
         return points * self.signs, values
 
-    def places_of(self, key: Key) -> Array:
-        """Those of a nested model's ARMA coefficients."""
-        spans = zip(self.factors, key, strict=False)
-        return np.array([f.place.start + i for f, count in spans for i in range(count)], np.intp)
-
-    def near_unit_root(self, point: Array, ar: bool) -> bool:
-        """Whether an estimated AR factor, or else an MA one, has a root near the unit circle."""
-        factors = (f for f in self.factors if f.is_ar == ar and f.size and point[f.place].any())
-        return any(factor.is_near_unit_root(point[factor.place]) for factor in factors)
-
     def cancelling_pairs(self) -> list[tuple[int, int]]:
         """The numbers of each AR factor and MA factor whose roots are free to cancel."""
         first = [factor.lags[0] if factor.size else np.nan for factor in self.factors]
         return [(ar, ma) for ar, ma in product((0, 2), (1, 3)) if first[ar] == first[ma]]
-
-
-def nested_maxima(
-    keys: Iterable[Key], regression_of: Callable[[Key], ArmaRegression], run: Any = map
-) -> Iterator[tuple[Key, Optimum]]:
-    """The maximum of each model, which is at least as high as any nested in it.
-
-    The models of one size do not depend on each other, and `run` maps a function over them.
-    """
-    found: dict[Key, Optimum] = {}
-    for _, same_size in groupby(sorted(keys, key=sum), key=sum):
-        tasks = []
-        for key in same_size:
-            try:
-                regression = regression_of(key)
-                tasks.append((regression, key, regression.starts(key, found)))
-            except DegenerateFitError:
-                yield key, optimum_at(np.empty(0), -np.inf, FitFlag.EXACT)
-        for (_, key, _), optimum in zip(tasks, run(_highest, tasks), strict=True):
-            if optimum.value > -np.inf:
-                found[key] = optimum
-            yield key, optimum
-
-
-def _highest(task: tuple[ArmaRegression, Key, Sequence[Array]]) -> Optimum:
-    return ArmaRegression.highest(*task)
-
-
-def _less(key: Key, *places: int) -> Key:
-    return tuple([count - places.count(place) for place, count in enumerate(key)])

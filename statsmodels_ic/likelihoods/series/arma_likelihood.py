@@ -13,6 +13,7 @@ from ...numerics import Array, Expansion
 from ..base import Block, Likelihood, NullFit, log_scale
 from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .arma import ArmaRegression
+from .arma_maximum import arma_maximum, highest_maximum
 from .base import ENTERS, GIVEN, MISSING, SeriesLikelihood, normal_log_density
 from .process import Factor
 
@@ -103,7 +104,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         if all(factor.is_ar for factor in self.factors):
             return None
         own = self.regression.without(np.flatnonzero(self.regression.free)[: len(held)][~held])
-        if (best := own.maximum(self.estimate)).value == -np.inf:
+        if (best := arma_maximum(own, self.estimate)).value == -np.inf:
             return None
         point, size = ArmaLikelihood(own, best.point).near_estimate(NEARLY_ONE), len(own.centre)
         params = own.null.coefficients.to_user @ point[:size]
@@ -151,7 +152,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     def head(self, count: int) -> ArmaLikelihood:
         roles, key = self.regression.process.roles, tuple(f.size for f in self.regression.factors)
         regression = self.regression.with_roles(roles[np.cumsum(roles == ENTERS) <= count])
-        head = ArmaLikelihood(regression, regression.highest(key, [self.estimate]).point)
+        head = ArmaLikelihood(regression, highest_maximum(regression, key, [self.estimate]).point)
         head.start = head.near_estimate(NEARLY_ONE)
         return head
 

@@ -1,4 +1,4 @@
-"""Which grid lies within a model, and that of ARIMA: its orders, trend terms and differencings."""
+"""The orders, trend terms and differencings within an ARIMA or SARIMAX model."""
 
 from __future__ import annotations
 
@@ -8,37 +8,20 @@ from itertools import compress, product, starmap
 from typing import Any
 
 import numpy as np
-from statsmodels.tsa.ar_model import AutoReg
-from statsmodels.tsa.ardl.model import ARDL
-from statsmodels.tsa.arima.model import ARIMA
-from statsmodels.tsa.exponential_smoothing.ets import ETSModel
-from statsmodels.tsa.statespace.sarimax import SARIMAX
-from statsmodels.tsa.vector_ar.var_model import VAR
 
-from ..._compat import state_space_options, with_own_cache
-from ...data.frames import take
-from ...data.model_data import require_data, require_same
-from ...data.quiet import quietly
-from ...errors import ICError, UnsupportedModelError
-from ...flags import FitFlag
-from ...information import aicc
-from ...likelihoods.series.arma import ArmaRegression, Key, nested_maxima
-from ...likelihoods.series.process import ROOT_MARGIN
-from ...numerics import Array
-from ...numerics.newton import Optimum
-from ...registry import adapter_for, unwrap
-from .arima import ARIMAAdapter, ArimaForm, is_plain_arima
-from .grids import (
-    Grid,
-    LagGrid,
-    Order,
-    Run,
-    SmoothingGrid,
-    Unfitted,
-    VectorGrid,
-    as_order,
-    describe_lags,
-)
+from ...._compat import state_space_options
+from ....data.model_data import require_same
+from ....data.quiet import quietly
+from ....errors import ICError, UnsupportedModelError
+from ....flags import FitFlag
+from ....information import aicc
+from ....likelihoods.series.arma import ArmaRegression
+from ....likelihoods.series.arma_maximum import Key, near_unit_root, nested_maxima, places_of
+from ....likelihoods.series.process import ROOT_MARGIN
+from ....numerics import Array
+from ....numerics.newton import Optimum
+from ..arima import ARIMAAdapter, ArimaForm, is_plain_arima
+from .base import Grid, Order, Run, Unfitted, as_order, describe_lags
 
 MAX_TERMS = 15_000
 """The most AR and MA terms in all the candidates together."""
@@ -47,53 +30,6 @@ CLEAR_LEAD = 10.0
 PREFIXES = ("ar.L", "ma.L", "ar.S.L", "ma.S.L")
 TRENDS = {(): "n", (0,): "c", (1,): "t", (0, 1): "ct"}
 TREND_WORDS = {0: "non-zero mean", 1: "drift", 2: "quadratic trend"}
-FIT_OPTIONS = {
-    ARIMA: lambda adapter: {"cov_type": adapter.results.cov_type},
-    SARIMAX: lambda adapter: {"cov_type": adapter.results.cov_type},
-    ETSModel: lambda adapter: {"bounds": adapter.bounds},
-    AutoReg: lambda adapter: adapter.fit_options,
-    ARDL: lambda adapter: adapter.fit_options,
-    VAR: lambda adapter: {"maxlags": adapter.results.k_ar, "trend": adapter.results.trend},
-}
-"""For each class that has a grid: what its candidates take from a fit, as the model lacks it."""
-
-
-def read_largest(given: Any) -> tuple[Any, dict[str, Any] | None]:
-    """The model of a model or a fit, with its own copy of the data, and the options of its fit."""
-    model, options = getattr(unwrap(given), "model", given), dict[str, Any]()
-    if type(model) not in FIT_OPTIONS:
-        name = f"the class {model.__name__}" if isinstance(model, type) else type(model).__name__
-        raise UnsupportedModelError(
-            "search_orders takes an ARIMA, SARIMAX, ETSModel, AutoReg, ARDL or VAR model with the "
-            f"largest orders, such as ARIMA(y, order=(3, 1, 3)), or its fit; not {name}. To choose "
-            "among regressors, use search."
-        )
-    require_data(model)
-    if model is not given:
-        (adapter := adapter_for(given)).require_unedited()
-        if fixed := getattr(adapter.results, "fixed_params", ()):
-            raise ICError(
-                f"This fit holds {', '.join(fixed)} fixed, which its smaller models cannot all do. "
-                "Search the model without constraints."
-            )
-        options = FIT_OPTIONS[type(model)](adapter)
-    own, data = with_own_cache(model), with_own_cache(model.data)
-    own.data, data.orig_endog = data, take(data.orig_endog, slice(None))
-    data.orig_exog = take(data.orig_exog, slice(None))
-    return own, options
-
-
-def grid_within(model: Any, options: Any, max_order: int | None, d: Any, D: Any) -> Grid:
-    """The grid of what `read_largest` gave."""
-    if isinstance(model, SARIMAX):
-        return ArimaGrid(model, options, max_order, d, D)
-    if d is not None or D is not None:
-        raise ICError(
-            f"{'D' if d is None else 'd'}= lists orders of differencing, which "
-            f"{type(model).__name__} does not have. Leave it out, or search an ARIMA model."
-        )
-    kind = {ETSModel: SmoothingGrid, VAR: VectorGrid}.get(type(model), LagGrid)
-    return kind(model, options, max_order)
 
 
 class ArimaCandidate(Unfitted, ARIMAAdapter):
@@ -268,9 +204,9 @@ class ArimaGrid(Grid):
         elif found.value > -np.inf:
             regression = self._regression(largest, key)
             k = len(regression.centre) + sum(key[:4]) + 1
-            if not found.flags and regression.near_unit_root(found.point, ar=True):
+            if not found.flags and near_unit_root(regression, found.point, ar=True):
                 self._ar_roots.add(name)
-            found = found._replace(point=found.point[regression.places_of(key)])
+            found = found._replace(point=found.point[places_of(regression, key)])
         number = self.forms.index(largest)  # differencings do not nest: it counts for and against
         counts = (*key[:4], len(form.powers), number, -number)
         adapter = partial(self._candidate, form, found=found)
