@@ -309,7 +309,7 @@ class GLMM(Model):
             source = ModelData(positions, len(frame), None, frame, {}, self.formula_names, engine)
             fixed, slopes = build_columns(state["formula"], source, [term.bar for term in terms])
             terms = [replace(term, spec=getattr(slopes[term.bar], "spec", None)) for term in terms]
-        GLMM.__init__(self, *state["arrays"], terms, state["family"], **state["options"])  # type: ignore[call-arg, misc]
+        GLMM.__init__(self, *state["arrays"], terms, state["family"], **state["options"])  # type: ignore[call-arg]
         if "source" in state:
             from_matrices(fixed, GLMM, lambda *_: self)
 

@@ -228,7 +228,7 @@ class GLMMResults(LikelihoodModelResults):
         """Drop the arrays that have a value for each row, and keep the estimates."""
         for name in LAZY:
             getattr(self, name)
-        vars(self).pop("likelihood", None)
+        self.__dict__.pop("likelihood", None)
         state, self.model = self.model.__getstate__(False), object.__new__(type(self.model))
         self.model.__setstate__(state)
 

@@ -138,7 +138,7 @@ class Folds:
         """Some of the folds."""
         own = np.arange(*members.indices(len(self))) if isinstance(members, slice) else members
         rows, starts = self.rows[self.places(own)], np.append(0, self.sizes[own].cumsum())
-        training = self.training and [self.training[fold] for fold in own]
+        training = self.training and [self.training[fold] for fold in own.tolist()]
         return Folds(self.size, rows, starts, lambda fold: self.describe(own[fold]), training)
 
     def of_equal_size(self, width: int) -> Iterator[tuple[Array, Array]]:

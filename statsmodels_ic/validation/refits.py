@@ -173,7 +173,7 @@ def held_out_units(
             found = zip(*map(refit, map(some.train, range(len(some)))), strict=True)
             points, is_solved = map(np.array, found)
         if not is_solved.all():
-            raise some.no_estimate(is_solved.argmin())
+            raise some.no_estimate(int(is_solved.argmin()))
         return np.concatenate([pointwise(x[None])[0, some.held(f)] for f, x in enumerate(points)])
 
     if folds.training or len(folds) <= 2 * FIRST_BATCH or folds.size * size**2 > MOST_CELLS:

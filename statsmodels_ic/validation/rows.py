@@ -205,7 +205,7 @@ class RowValidation:
         is_solved &= np.isfinite(folds.totals(values)) & ~self._leave_edges(folds)
         if len(alone := np.flatnonzero(~is_solved)):
             self.check(folds.take(alone))
-            for fold in alone:
+            for fold in alone.tolist():
                 values[folds.span(fold)] = self._solve_alone(folds, fold)
         return values
 

@@ -322,7 +322,7 @@ def _lay_out(
     shapes = _shape_classes(heights, widths)
     for shape in np.unique(shapes[tile]):
         members = (shapes == shape) & (widths > 0)
-        own, count = np.flatnonzero(members[tile]), np.count_nonzero(members)
+        own, count = np.flatnonzero(members[tile]), int(members.sum())
         number = (np.cumsum(members) - 1)[tile[own]]
         high, wide = int(heights[members].max()), int(widths[members].max())
         start, stop = stop, stop + count * high * wide

@@ -78,7 +78,8 @@ class EffectsIntegral(NamedTuple):
         modes are NaN where this fails.
         """
         modes = np.full((len(given.roots), 1, self.design.width), np.nan)
-        active, floor = np.arange(len(modes)), np.full(len(modes), -1e300)
+        active: Any = np.arange(len(modes))
+        floor: Any = np.full(len(modes), -1e300)
         trials = steps = start + np.zeros(modes.shape)
         for count in range(MAX_MODE_STEPS):
             values, newton, lengths = self._newton_step(given, trials, 1 + count / 2)

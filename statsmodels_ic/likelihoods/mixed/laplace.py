@@ -56,8 +56,8 @@ class LaplaceLikelihood(MixedLikelihood):
     nodes = 1
 
     def __init__(self, independent: Any, terms: Sequence[Effects], has_alpha: bool = False) -> None:
-        kind = OverdispersedResponse if has_alpha else ConditionalResponse
-        self.response: Any = kind(independent.family)
+        kind: Any = OverdispersedResponse if has_alpha else ConditionalResponse
+        self.response = kind(independent.family)
         super().__init__(independent, terms, self.response.unit)
         self.blocks = [*self.blocks, *([self.response.block] if has_alpha else independent.blocks)]
         self.columns, self.offset = independent.basis.columns, independent.offset
@@ -97,7 +97,8 @@ class LaplaceLikelihood(MixedLikelihood):
 
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
-        points, design, found = np.atleast_2d(point), self.design, []
+        points, design = np.atleast_2d(point), self.design
+        found: list[Array] = []
         fixed, extra = np.delete(points, self.root_slice, axis=1), points[:, self.root_slice.stop :]
         is_shared = (fixed == fixed[0]).all()  # then the weights need one pass over the rows
         width = self.coefficients.size * (design.width if is_shared else design.n)

@@ -69,6 +69,7 @@ class MixedLikelihood(Likelihood):
         Of each run of Newton's method.
     """
 
+    size: int
     cells: int
     evaluate: Callable[[Array, int], Sequence[Array]]
     expansions: Callable[[Array], Sequence[Array]]

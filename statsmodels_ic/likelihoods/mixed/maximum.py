@@ -124,10 +124,12 @@ class _Secant:
 
     gradient: Gradient
     updates: int
-    rough: Array | None = None
+    rough: Any = None
     axes: Array | None = None
     roots: Any = ...
-    left, more = 0, None
+    left: int = 0
+    more: Any = None
+    expansion: Any = None
 
     def __call__(self, point: Array) -> Expansion:
         if self.left or (self.more is None and self.rough is not None):
