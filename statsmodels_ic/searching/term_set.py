@@ -93,6 +93,8 @@ class TermSet:
         clashes = np.zeros_like(closure)
         for pair in _pairs(exclude):
             first, second = (closure[:, self.find(str(name))].any(axis=1) for name in pair)
+            if not (first.any() and second.any()):
+                raise UnknownNameError("exclude= cannot name the intercept: all models hold it.")
             if (first & self.kept).any() and (second & self.kept).any():
                 raise ICError(
                     f"No model is admissible (0 of them): keep= holds both {pair[0]!r} and "

@@ -169,6 +169,7 @@ def test_a_stated_model_prior():
         ({"keep": ["xx"]}, "Unknown term 'xx'. Did you mean 'x'"),
         ({"keep": "x + zz"}, "Unknown term 'zz'"),
         ({"exclude": [("x", "q")]}, "Unknown term 'q'"),
+        ({"exclude": [("1", "x")]}, "cannot name the intercept"),
         ({"exclude": ["x", "z"]}, "pairs of terms"),
         ({"keep": 3}, "list of terms"),
         ({"keep": "x:z", "max_terms": 2}, "holds 3 terms"),
