@@ -126,9 +126,8 @@ def check_options(prior: Prior | None, method: str, seed: Any = 0) -> None:
         )
     if method not in METHODS:
         raise ICError(f"Unknown method {method!r}. Use 'laplace', 'importance' or 'stored'.")
-    if not (
-        seed >= 0 if isinstance(seed, Integer) else isinstance(seed, np.random.Generator | None)
-    ):
+    is_count = isinstance(seed, Integer) and seed >= 0
+    if not (is_count or isinstance(seed, np.random.Generator | None)):
         raise ICError(f"seed must be a non-negative integer, a Generator or None, not {seed!r}.")
 
 

@@ -17,6 +17,7 @@ from ..numerics import (
     eigen,
     finite_expansion,
     invert_root,
+    newton_step,
     positive_definite,
 )
 from ..numerics.tolerances import MODE_GAIN, NEWTON_GAIN, STALLED_GAIN
@@ -25,8 +26,11 @@ from .null import SlopePrior
 from .posterior import PRIOR_STEP, GivenG, Mode, Posterior, blocks_log_prior
 
 MAX_STEPS = 100
-STEADY_G, G_ROUNDS = 0.01, 8
-"""Where g acts on a dispersion, the two are updated in turn until log g changes by less."""
+SHORT_GAIN = 0.5
+"""A Newton step that promises less is taken unchecked."""
+STEADY_G, G_ROUNDS = 0.04, 8
+"""A guess of the best g is kept if its log is within so many posterior widths. Where g acts on a
+dispersion, the two are updated in turn so many times at most."""
 
 
 class GPosterior(Posterior):
@@ -134,7 +138,11 @@ class GPosterior(Posterior):
         `known` is the likelihood's expansion at the `starts`, in working parameters.
         """
         data, parts = self._expand(starts, known)
-        g = (self.size + self._distance(starts, parts.value)) / (self.count + 1)
+        distance = self._distance(starts, parts.value)
+        g = self.prior.on_g.likely_g(self.size, self.count, distance)
+        steps = self._short_steps(starts, data, parts, g)
+        if steps.any() and not np.isnan((moved := self._expand(starts + steps))[0].value).any():
+            starts, (data, parts) = starts + steps, moved
         modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
         lengths = np.ones(len(starts))
         for _ in range(MAX_STEPS):
@@ -245,9 +253,17 @@ class GPosterior(Posterior):
         curvature[:, extras, slopes] = curvature[:, slopes, extras].swapaxes(1, 2)
         return Expansion(data.value, gradient, curvature)
 
+    def _short_steps(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Array:
+        """Newton's steps at a guessed `g`, where they are short; most end at the mode."""
+        value, gradient, curvature = map(np.copy, self._with_prior(points, data, parts, g))
+        gradient[:, self.first :] -= parts.value[:, 1:] / g[:, None]
+        curvature[:, self.first :, self.first :] += self.information(points) / g[:, None, None]
+        steps, gains = newton_step(Expansion(value, gradient, curvature))
+        return np.where(((gains > MODE_GAIN) & (gains < SHORT_GAIN))[:, None], steps, 0.0)
+
     def _laplace(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Mode:
         """Integrate the expansions at `points` over all the parameters and g, from a guess `g`."""
-        first = self.first
+        first, width = self.first, math.sqrt(2 / (self.count + 1))
         slope_root = cholesky(self.information(points)) if self.has_extras else self._root
         for _ in range(G_ROUNDS):
             _, gradient, curvature = self._with_prior(points, data, parts, g)
@@ -256,8 +272,9 @@ class GPosterior(Posterior):
             position = (points[:, None, first:] @ slope_root @ vectors)[:, 0]
             spectrum = Spectrum(position, step[:, first:].copy(), np.maximum(values, 1e-30))
             over_g = spectrum.integrate(self.prior.on_g, self.size)
-            guess, g = g, over_g.best
-            if not self.has_extras or not abs(np.log(g / guess)).max() > STEADY_G:
+            is_steady = abs(np.log((best := over_g.best) / g)) < STEADY_G * width
+            g = np.where(is_steady, g, best)
+            if not self.has_extras or is_steady.all():
                 break
         log_integral = data.value + parts.value[:, 0] + over_g.log_integral
         log_integral += _log_diagonals(root[:, :first, :first]) - _log_diagonals(slope_root)

@@ -13,7 +13,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import LOG_2PI, Array, blocks, log_determinant
+from ..numerics import LOG_2PI, Array, blocks, cholesky, log_determinant
 from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
@@ -23,8 +23,12 @@ from .next_term import expand_further, has_next_term
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
 from .record import Integral
 
-STAGES = (8, 0.004, 0.3), (32, 0.012, 1.0), (64, 0.015, 1.5), (256, 0.025, 2.5)
+STAGES = (8, 0.004, 0.3), (32, 0.011, 1.0), (64, 0.015, 1.5), (256, 0.025, 2.5)
 """After so many pairs of probes, the Monte Carlo error and the largest log ratio to accept."""
+TELLING_PAIRS = 64
+"""So many pairs tell whether more of them could be accepted."""
+LIGHT_MODE = 6.0
+"""A mode whose log integral is so far below the highest one's is left out."""
 MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
 """Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
 SHIFTED_SIZE = 12
@@ -87,7 +91,7 @@ def integrate(
     return result(draws.log_integral, moments, method="importance", **diagnostics)
 
 
-def probe(posterior: Posterior, modes: Mode, seed: int, max_draws: float) -> Probed:
+def probe(posterior: Posterior, modes: Mode, seed: int = 0, max_draws: float = np.inf) -> Probed:
     """Compare a batch of posteriors with their Gaussians, at ever more mirrored points.
 
     These cancel the skew to first order, so their mean ratio estimates the next term of the
@@ -110,8 +114,8 @@ def probe(posterior: Posterior, modes: Mode, seed: int, max_draws: float) -> Pro
         error[active] = np.sqrt((gaps * gaps).sum(axis=1) * pairs / (pairs - 1))
         is_even = seen.max(axis=1) - value[active] <= most_excess
         accepted[active] = is_even & (error[active] <= min(most_error, posterior.precision))
-        has_hope = (error[active] <= 2.5 * posterior.precision) | (pairs < 64)
-        active, done = active[has_hope & ~accepted[active]], pairs
+        is_hopeless = (pairs >= TELLING_PAIRS) & ~(error <= 2.5 * posterior.precision)
+        active, done = active[~(is_hopeless | accepted)[active]], pairs
     return Probed(value + np.linalg.slogdet(root)[1], error, accepted)
 
 
@@ -121,7 +125,7 @@ def mean_shifts(posterior: Posterior, centre: Array, root: Array) -> tuple[Array
     To first order the shift is the slope of the log density's odd part, and what the slope leaves
     of that has the variance given. It is infinite, and the shift zero, if the probes cannot tell.
     """
-    normal = _seeded_points(centre.shape[1], 0)[: 64 + 4 * centre.shape[1]]
+    normal = _seeded_points(centre.shape[1], 0)[: TELLING_PAIRS + 4 * centre.shape[1]]
     if 2 * centre.shape[1] > len(normal):
         return np.zeros(centre.shape), np.full(len(centre), np.inf)
     odd = np.subtract(*_mirrored(posterior, centre, root, normal).swapaxes(0, 1)) / 2
@@ -142,15 +146,16 @@ def _mirrored(posterior: Posterior, centre: Array, root: Array, normal: Array) -
 
 
 def _normal_points(size: int, seed: int) -> Array:
-    """Sobol' points. Each stage's have the mean squared radii of equally likely normal shells.
+    """Sobol' points, with those of each stage moved to equally likely shells of the normal.
 
-    The error of a few probes lies mostly in their radii.
+    The error of a few probes lies mostly in their radii. Each radius is exact for the mean of its
+    sixth power, which is the degree of the next term.
     """
     points = special.ndtri(qmc.Sobol(size, seed=seed).random(STAGES[-1][0]) + 2.0**-31)
     for own in np.split(points, [stage[0] for stage in STAGES[:-1]]):
         edges = special.gammaincinv(size / 2, np.linspace(0, 1, len(own) + 1))
-        shells = size * len(own) * np.diff(special.gammainc(size / 2 + 1, edges))
-        squares = (own * own).sum(axis=1)
+        sixth = special.poch(size / 2, 3) * np.diff(special.gammainc(size / 2 + 3, edges))
+        shells, squares = 2 * np.cbrt(len(own) * sixth), (own * own).sum(axis=1)
         own *= np.sqrt(shells[squares.argsort().argsort()] / squares)[:, None]
     return points
 
@@ -185,13 +190,11 @@ def _sliced(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Momen
         for number in range(side < 0, MAX_SLICES):
             point = posterior.working(mode.point)
             point[0, -1] += side * number * step
-            if not has_next_term(glm := likelihood.given_dispersion(point[0])):
+            if (glm := likelihood.given_dispersion(point[0])) is None or not has_next_term(glm):
                 return None
             information = prior.information * np.exp(-prior.log_dispersion(point))
-            fixed = prior._replace(
-                likelihood=glm, origin=prior.origin[:-1], information=information
-            )
-            own = GPosterior(fixed, axes, posterior.count)
+            fixed = prior._replace(origin=prior.origin[:-1], information=information)
+            own = GPosterior(fixed._replace(likelihood=glm), axes, posterior.count)
             own_mode = own.find_modes(start)
             if not (found := _expanded(own, own_mode)):
                 return None
@@ -202,7 +205,8 @@ def _sliced(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Momen
                 break
         else:
             return None
-    (value, weights), (means, covs, dispersions) = sum_exp(np.array(values)), zip(*slices)  # noqa: B905
+    value, weights = sum_exp(np.array(values))
+    means, covs, dispersions = zip(*slices, strict=True)
     mean, cov = weighted_moments(np.column_stack([means, dispersions]), weights)
     cov[:-1, :-1] += np.tensordot(weights, covs, 1)
     return float(value) + math.log(step), lambda: (mean, cov)
@@ -231,7 +235,8 @@ def _distinct_modes(posterior: Posterior) -> list[Mode]:
     modes = found[:1]
     for mode in found[1:]:
         gaps = (np.linalg.solve(known.root[0], (mode.point - known.point)[0]) for known in modes)
-        if all(gap @ gap > 1 for gap in gaps) and mode.log_integral > modes[0].log_integral - 6:
+        is_heavy = mode.log_integral[0] > modes[0].log_integral[0] - LIGHT_MODE
+        if is_heavy and all(gap @ gap > 1 for gap in gaps):
             modes.append(mode)
     return modes
 
@@ -269,8 +274,8 @@ class _Sampler:
             for mode in modes:
                 (mean,), (shape,) = source.gaussian(mode)
                 share = max(math.exp(mode.log_integral[0] - top), 0.1)
-                own = Component.like_normal(share, inverse @ (mean - centre), inverse @ shape)
-                components.append(own)
+                shape = cholesky(inverse @ shape @ shape.T @ inverse.T)
+                components.append(Component.like_normal(share, inverse @ (mean - centre), shape))
         if self.is_regular and len(centre) >= SHIFTED_SIZE and self.draws_left > 2 * STAGES[-1][0]:
             (shift,), (left,) = mean_shifts(posterior, centre[None], root[None])
             if 1.5 * left < shift @ shift < len(centre) / 2:  # else the shift is not clear

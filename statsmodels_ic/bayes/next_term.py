@@ -40,6 +40,8 @@ WIDEST = 1e4
 _STRETCH = np.arange(-27, 28) * 0.25
 NODES, LOG_WIDTHS = np.sinh(_STRETCH), np.log(0.25 * np.cosh(_STRETCH))
 """Along a direction, in posterior widths at the mode."""
+RESOLVED_VARIANCE = 0.02
+"""A narrower Gaussian falls between those nodes, and has no skew."""
 SKEW_ERROR, SKEW_ERROR_EACH = 0.01, 0.006
 """Skewed directions count as independent up to this rough size of what that leaves out, plus so
 much for each parameter. The true error grows more slowly, and so does the error of sampling."""
@@ -85,9 +87,11 @@ def has_next_term(likelihood: Any) -> bool:
 def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
     """Add the next term if the model has one, and treat the skewed directions apart if need be."""
     likelihood: Any = posterior.likelihood
-    if not (posterior.gaussian_prior and has_next_term(likelihood)):
-        none = np.zeros(len(modes.point), dtype=bool)
-        return Expanded(modes.log_integral.copy(), none, lambda: posterior.given_g(modes).moments())
+    if not (modes.point.size and posterior.gaussian_prior and has_next_term(likelihood)):
+        exact = np.full(len(modes.g), not modes.point.size)
+        return Expanded(
+            modes.log_integral.copy(), exact, lambda: posterior.given_g(modes).moments()
+        )
     points, roots = posterior.working(modes.point), posterior.working_moves(modes.root)
     term, apart = _next_term(likelihood, points, roots), {}
     # The curvature changes, to first order, over the Newton step that was left untaken.
@@ -114,11 +118,10 @@ def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
 def _next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
     """At working `points`, where `roots` map whitened coordinates to working moves."""
     count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
-    term = NextTerm(
-        np.zeros(count), np.zeros(count), np.zeros(count, dtype=bool), np.zeros((count, width))
-    )
-    members = np.arange(count if width else 0)
-    if rows > LARGE and width:  # K times the largest variance of a predictor bounds the term
+    value, size = np.zeros((2, count))
+    term = NextTerm(value, size, np.zeros(count, dtype=bool), np.zeros((count, width)))
+    members = np.arange(count)
+    if rows > LARGE:  # K times the largest variance of a predictor bounds the term
         largest = np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
         members = members[width * likelihood.reach**2 * largest >= NEGLIGIBLE]
     for complete in (rows < max(5 * width**2, PARTIAL_ROWS), True):
@@ -150,8 +153,8 @@ def _contract(
         third, fourth = part.family.higher_derivatives(part.predictor(points), STEP)
         third = third / scale
         rows = (moves @ part.columns.T).reshape(count, width, -1)
-        squares, skewed = rows * rows, (rows * third[:, None]).swapaxes(1, 2)
-        variance = squares.sum(axis=1)
+        variance = np.einsum("bkn,bkn->bn", rows, rows)
+        skewed = (rows * third[:, None]).swapaxes(1, 2)
         kurtosis = kurtosis + (fourth * variance * variance).sum(axis=1) / (8 * scale)
         shift = shift + (variance[:, None] @ skewed)[:, 0] / 2
         if variance.max() > WIDE_VARIANCE:
@@ -162,7 +165,7 @@ def _contract(
             products = (rows[:, k:] * rows[:, k, None] for k in range(width))
             tensor = tensor + np.concatenate([pairs @ skewed for pairs in products], axis=1)
         else:
-            tensor = tensor + squares @ skewed
+            tensor = tensor + np.square(rows, out=rows) @ skewed
             own = own + ((third * variance) ** 2 * variance).sum(axis=1)
     repeats = _repeats(width, complete) if signs is None else 1 / SIGN_PAIRS
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
@@ -184,9 +187,8 @@ def _integrate_separately(
     None if they are too far from independent.
     """
     family, predictor = likelihood.family, likelihood.predictor(point)
-    variance = np.concatenate(
-        [np.square(part.columns @ root).sum(axis=1) for part in likelihood.kernel.parts]
-    )
+    parts = likelihood.kernel.parts
+    variance = np.concatenate([np.square(part.columns @ root).sum(axis=1) for part in parts])
     third, fourth = np.divide(family.higher_derivatives(predictor, STEP), likelihood.scale)
     wide = np.flatnonzero((variance > LEAST_VARIANCE) & (abs(third) + abs(fourth) > NO_SKEW))
     score, observed = (part[wide] / likelihood.scale for part in family.derivatives(predictor))
@@ -220,7 +222,7 @@ def _integrate_separately(
         first[node], second[node] = shares @ NODES, shares @ NODES**2
     total = precision + curvature
     gaussian = 0.5 * (LOG_2PI - np.log(total) + (pull + slope) ** 2 / total)
-    resolved = spread > 0.02  # a narrower Gaussian slips between the nodes, and has no skew
+    resolved = spread > RESOLVED_VARIANCE
     gains = np.where(resolved, log_mass - gaussian, 0.0).sum(axis=1)
     value, weights = sum_exp(np.log(weights) + gains)
 

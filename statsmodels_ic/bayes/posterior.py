@@ -69,7 +69,7 @@ class Mode(NamedTuple):
 
     def take(self, members: Any) -> Mode:
         """Some members of the batch, by their ascending numbers."""
-        return self if len(members) == len(self.g) else self._make([x[members] for x in self])
+        return self if len(members) == len(self.g) else Mode(*(x[members] for x in self))
 
     def put(self, members: Any, new: Mode) -> None:
         """Replace some members, in place."""

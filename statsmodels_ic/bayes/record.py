@@ -46,9 +46,8 @@ class Integral(NamedTuple):
 
         def moments() -> tuple[Array, Array]:
             mean, cov = self.moments()
-            return _embedded(embedding, mean, True), _embedded(
-                embedding, _embedded(embedding, cov).T
-            )
+            half = _embedded(embedding, cov)
+            return _embedded(embedding, mean, shifted=True), _embedded(embedding, half.T)
 
         return Integral(self.terms.embedded(embedding), moments)
 
@@ -108,9 +107,8 @@ class Evidence:
         fields = terms._asdict()
         fields["mode"] = pd.Series(np.array(terms.mode), index=fields.pop("names"), name="mode")
         correction = terms.log_evidence - terms.log_likelihood - terms.log_prior - terms.log_volume
-        return cls(
-            **fields, correction=correction, prior=prior, llf=facts.llf, k=facts.k, n=facts.n
-        )
+        fields |= {"llf": facts.llf, "k": facts.k, "n": facts.n}
+        return cls(**fields, correction=correction, prior=prior)
 
     @property
     def bic_laplace(self) -> float:

@@ -29,7 +29,7 @@ FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
-MANY_FLAT, FEW_SLOPES = 100, 5
+WIDE_NULL, SMALL_SEARCH = 100, 5
 """With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
 SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
 """Without a next term, the means of so many of the best models of each width are found by probes.
@@ -42,11 +42,10 @@ class _FullModel(NamedTuple):
     point: Array
     llf: float
     log_rest: float  # the prior and volume of all that is not a slope
-    log_dispersion: float
     information: Array  # J, for the slopes' directions
     ratios: Array  # see `_log_ratios`: of the slopes' curvature to J
     moves: Array  # the slopes' directions, as the other parameters follow them to their mode
-    rest_root: Array  # of the covariance of the blocks' parameters, given the slopes
+    blocks_curvature: Array  # of the posterior in the blocks' parameters, given the slopes
 
 
 class SubModelEvidence:
@@ -74,11 +73,9 @@ class SubModelEvidence:
         self.slopes = slice(flat, basis.shape[1] - int(basis[self.size :].any(axis=0).sum()))
         self.extras, self._inward = slice(self.slopes.stop, None), None
         # One fit's coordinates serve, unless they could mix columns that some sub-models lack.
-        has_columns = any(
-            block.coefficients and len(block.names) > 1 for block in likelihood.blocks
-        )
+        widest = max((len(x.names) for x in likelihood.blocks if x.coefficients), default=1)
         is_plain = np.array_equal(basis[self.size :, self.extras], np.eye(len(basis) - self.size))
-        warped = likelihood.for_integration() if is_plain and not has_columns else likelihood
+        warped = likelihood.for_integration() if is_plain and widest == 1 else likelihood
         if warped is not likelihood and hasattr(warped, "inward"):
             likelihood, self._inward = warped, warped.inward
         self.likelihood, self.basis = likelihood.under_g_prior(), basis
@@ -103,17 +100,11 @@ class SubModelEvidence:
         error += 3 * (counts + flat) * np.minimum(abs(full.llf - llf) / events, 1)
         value = llf + full.log_rest
         if held[:, self.extras].size:
-            working = self._extras(points).clip(-30, 30) @ self.basis[:, self.extras].T
-            change = prior.log_dispersion(working) - full.log_dispersion
-            distance *= np.exp(-change)
-            value += flat / 2 * change
             error += 0.03 + (abs(points[:, self.extras]) > FAR).any(axis=1)
         if (dropped := ~held[:, self.extras]).any():  # each gives back its prior's penalty
-            extras = self.basis[self.size :, self.extras]
-            own = np.linalg.solve(full.rest_root, extras)
-            gain, doubt = (
-                _log_ratios(own.T @ own, extras.T @ self._block_precision @ extras) @ dropped.T
-            )
+            own = self.basis[self.size :, self.extras]
+            ratios = _log_ratios(own.T @ full.blocks_curvature @ own, own.T @ self._precision @ own)
+            gain, doubt = ratios @ dropped.T
             value, error = value + gain / 2, error + doubt + dropped.sum(axis=1) / 20
         if self.likelihood.separation:  # the estimates lie far beyond the posterior
             coefficients = full.point[: self.size]
@@ -143,8 +134,8 @@ class SubModelEvidence:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
         if self._flat_part is not None:
-            value, error = self._flat_part
-            return value + self._profiled(held, points), np.full(len(held), error)
+            constant, doubt = self._flat_part
+            return constant + self._profiled(held, points), np.full(len(held), doubt)
         value, error = self._at_modes(held, points)
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
@@ -154,18 +145,17 @@ class SubModelEvidence:
         mean, cov = np.zeros(held.shape), np.zeros((*held.shape, held.shape[1]))
         trusted, flat, prior = np.zeros(len(held), dtype=bool), self.slopes.start, self.prior
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
+        is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
         for members, index, posterior, modes in self._solve(held, points):
             found = expand_further(posterior, modes)
             own_mean, own_cov = modes.unwhitened(*found.moments())
-            trusted[members] = found.trusted | (not modes.point.size)
-            if modes.point.size and not (
-                has_next_term(self.likelihood) or self.likelihood.separation
-            ):
-                trusted[members] = modes.converged
+            trusted[members] = found.trusted
+            if is_probed and modes.point.size:
                 best = np.sort(np.argsort(-modes.log_integral)[:SHIFTED_MODELS])
                 centre, root = posterior.take(best).gaussian(modes.take(best))
                 shifts, skew = mean_shifts(posterior.take(best), centre, root)
                 own_mean[best] += (root @ shifts[..., None])[..., 0]
+                trusted[members] = modes.converged
                 trusted[members[best]] &= skew <= SLIGHT_SKEW
             moves = np.zeros((len(members), held.shape[1], own_mean.shape[1]))
             moves[:, :flat, :count] = to_flat @ prior.flat
@@ -181,9 +171,17 @@ class SubModelEvidence:
         return mean, cov, trusted
 
     def _at_modes(self, held: Array, points: Array) -> tuple[Array, Array]:
+        """Log evidences and errors: with the next term where it can be trusted, or else probed."""
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
         for members, _, posterior, modes in self._solve(held, points):
-            value[members], error[members] = _corrected(posterior, modes)
+            value[members], trusted, _ = expand_further(posterior, modes)
+            error[members[trusted]] = 0.0
+            if len(rest := np.flatnonzero(modes.converged & ~trusted)):
+                value[members[rest]], spread, accepted = probe(
+                    posterior.take(rest), modes.take(rest)
+                )
+                settled = np.minimum(2 * spread, SETTLED_ERROR)
+                error[members[rest]] = np.where(accepted, settled, 4 * spread + 0.1)
             value[members] += self._log_block_measure(posterior)
         return value, np.where(np.isfinite(value), error, np.inf)
 
@@ -212,7 +210,7 @@ class SubModelEvidence:
         It is one in a Poisson model. The test is whether the null and the full model agree.
         """
         flat, count = self.slopes.start, self.slopes.stop - self.slopes.start
-        is_costly = flat >= MANY_FLAT and count > FEW_SLOPES and flat + count == self.size
+        is_costly = flat >= WIDE_NULL and count > SMALL_SEARCH and flat + count == self.size
         if not (is_costly and has_next_term(self.likelihood) and self._full):
             return None
         held = np.arange(self.size) < np.array([[flat], [self.size]])
@@ -243,27 +241,16 @@ class SubModelEvidence:
                 yield members, index, posterior, posterior.find_modes(start)
 
     def _starts(self, points: Array, full: _FullModel) -> Array:
-        """The ML points; but what lies at infinity starts where the prior has mass."""
-        starts, extras = points.copy(), self.basis[self.size :, self.extras]
+        """The ML points; but what is warped, or lies at infinity, starts where there is mass."""
+        starts, flat = points.copy(), slice(self.slopes.start)
         if self.likelihood.separation:
-            flat = self.basis[: self.size, : self.slopes.start]
-            starts[:, : self.slopes.start] = (
-                np.linalg.pinv(flat) @ self.prior.null.point[: self.size]
-            )
-            starts[:, self.slopes] = 0.0
-        if extras.size:
-            own, usual = self._extras(points), full.point[self.size :]
-            is_far = (abs(own @ extras.T - usual) > FAR).any(axis=1, keepdims=True)
-            starts[:, self.extras] = np.where(is_far, np.linalg.pinv(extras) @ usual, own)
+            level = np.linalg.pinv(self.basis[:, flat]) @ self.prior.null.point
+            starts[:, flat], starts[:, self.slopes] = level, 0.0
+        if (extras := self.basis[self.size :, self.extras]).size:
+            usual = full.point[self.size :]
+            is_far = (abs(points[:, self.extras] @ extras.T - usual) > FAR).any(axis=1)
+            starts[is_far | bool(self._inward), self.extras] = np.linalg.pinv(extras) @ usual
         return starts
-
-    def _extras(self, points: Array) -> Array:
-        """Roughly the blocks' parameters in the warped coordinates, and away from boundaries."""
-        if not self._inward or self._full is None:
-            return points[:, self.extras]
-        usual = self._full.point[None, self.size :]
-        (plain,), (jacobian,) = self._unwarped(usual)
-        return usual + np.clip((points[:, self.extras] - plain) @ np.linalg.pinv(jacobian).T, -1, 1)
 
     def _unwarped(self, values: Array) -> tuple[Array, Array]:
         """The blocks' parameters in the coordinates of the maxima, and the Jacobians."""
@@ -280,12 +267,13 @@ class SubModelEvidence:
         value = np.linalg.slogdet(own.swapaxes(1, 2) @ own)[1] / 2
         if own.shape[2] < own.shape[1]:
             dropped = np.linalg.qr(own, mode="complete")[0][:, :, own.shape[2] :]
-            precision = dropped.swapaxes(1, 2) @ self._block_precision @ dropped
+            precision = dropped.swapaxes(1, 2) @ self._precision @ dropped
             value -= np.linalg.slogdet(precision / (2 * np.pi))[1] / 2
         return value
 
     @cached_property
-    def _block_precision(self) -> Array:
+    def _precision(self) -> Array:
+        """Of the prior of the blocks' parameters."""
         assert self._full is not None
         return expand_blocks_prior(self.likelihood, self._full.point).curvature
 
@@ -310,23 +298,18 @@ class SubModelEvidence:
             mode = posterior.find_mode(self.likelihood.start)
         except DegenerateFitError:
             return None
-        point, first, curvature = (
-            posterior.working(mode.point),
-            posterior.first,
-            mode.spectrum[0, 2],
-        )
+        point, first = posterior.working(mode.point), posterior.first
+        root, curvature = mode.root[0], mode.spectrum[0, 2]
         # The slopes' directions, whitened; then along the spectrum's axes, where J is the identity.
         own = posterior.coordinates(self.basis[:, self.slopes].T)[:, first:]
-        own = solve(mode.root[0, first:, first:], own.T)
-        moves = posterior.working_moves(mode.root[:, :, first:])[0] @ own
+        own = solve(root[first:, first:], own.T)
+        moves = posterior.axes[0] @ root[:, first:] @ own
         own /= np.sqrt(curvature + 1 / mode.g)[:, None]
-        information = own.T @ own
-        ratios = _log_ratios(own.T * curvature @ own, information)
+        slopes = own.T @ own, _log_ratios(own.T * curvature @ own, own.T @ own), moves
         log_rest = self.prior.null.log_height + blocks_log_prior(self.likelihood, point)[0]
-        log_rest += log_volume(mode.root[0, :first, :first])
-        numbers = mode.log_likelihood[0], log_rest, self.prior.log_dispersion(point)[0]
-        rest_root = mode.root[0, posterior.extras, posterior.extras]
-        return _FullModel(point[0], *numbers, information, ratios, moves, rest_root)
+        log_rest += log_volume(root[:first, :first])
+        rest = np.linalg.inv(root[posterior.extras, posterior.extras])
+        return _FullModel(point[0], mode.log_likelihood[0], log_rest, *slopes, rest.T @ rest)
 
 
 def _log_ratios(curvature: Array, prior: Array) -> Array:
@@ -338,19 +321,6 @@ def _log_ratios(curvature: Array, prior: Array) -> Array:
     alone = np.log(curvature.diagonal() / prior.diagonal())
     last = np.log(np.linalg.inv(prior).diagonal() / np.linalg.inv(curvature).diagonal())
     return np.array([alone + last, abs(alone - last)]) / 2
-
-
-def _corrected(posterior: GPosterior, modes: Mode) -> tuple[Array, Array]:
-    """Log evidences and errors: with the next term where it can be trusted, or else probed."""
-    found = expand_further(posterior, modes)
-    errors = np.where(found.trusted | (not modes.point.size), 0.0, np.inf)
-    if len(rest := np.flatnonzero(modes.converged & (errors > 0))):
-        value, mc_error, accepted = probe(posterior.take(rest), modes.take(rest), 0, np.inf)
-        found.log_evidence[rest] = value
-        errors[rest] = np.where(
-            accepted, np.minimum(2 * mc_error, SETTLED_ERROR), 4 * mc_error + 0.1
-        )
-    return found.log_evidence, errors
 
 
 def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int, float]:

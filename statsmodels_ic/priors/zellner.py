@@ -55,6 +55,10 @@ class GPrior(Prior):
         high = math.log(centre + signal) + 2 + 40 / (slopes + decay)
         return _nodes(self, size, low, step, math.ceil((high - low) / step) + 1)
 
+    def likely_g(self, size: float, slopes: int, distance: Array) -> Array:
+        """About the mode of log g, for slopes whose estimates have this ``b' J b``."""
+        return (2 * self._extent(size, slopes)[1] + distance + slopes) / (slopes + 1)
+
     def log_kernel(self, distance: Array, size: float, slopes: int) -> Array:
         """``log E[g^(-slopes/2) exp(-distance / 2g)]``: the slopes' prior with g summed out."""
         largest = np.max(distance, initial=0.0, where=np.isfinite(distance))
@@ -155,6 +159,9 @@ class G(GPrior):
 
     def grid(self, size: float, slopes: int, signal: float) -> tuple[Array, Array]:
         return np.array([math.log((self.g or size) * self.times)]), np.zeros(1)
+
+    def likely_g(self, size: float, slopes: int, distance: Array) -> Array:
+        return np.full(len(distance), (self.g or size) * self.times)
 
 
 @dataclass(frozen=True, repr=False)

@@ -42,7 +42,7 @@ def test_a_search_has_the_posterior_moments_of_its_fits(name):
 @pytest.mark.parametrize(("family", "tolerance"), [("Poisson", 0.03), ("Binomial", 0.001)])
 def test_a_search_beside_many_kept_dummies(monkeypatch, family, tolerance):
     """They add a constant to a Poisson model's evidence, but not to a logit's."""
-    monkeypatch.setattr(submodels, "MANY_FLAT", 12)
+    monkeypatch.setattr(submodels, "WIDE_NULL", 12)
     rng, unit = np.random.default_rng(0), np.arange(240) // 20
     data = pd.DataFrame(rng.normal(size=(240, 6)), columns=list("abcdef")).assign(unit=unit)
     counts = rng.poisson(np.exp(rng.normal(0, 0.3, 12)[unit] + 0.4 * data["a"]))
