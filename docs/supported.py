@@ -26,7 +26,8 @@ message says why, and what to use instead:
 {}.
 
 So does a fit whose model was given a keyword that statsmodels keeps but ignores, such as `offset=`
-on OLS or `exposure=` on Logit, and a GLM whose family's `variance` was replaced.
+on OLS or `exposure=` on Logit; a GLM whose family's `variance` was replaced; and GLS with a matrix
+`sigma` and `missing="drop"`, which statsmodels does not fit under that `sigma`.
 """
 
 
