@@ -256,6 +256,7 @@ class Likelihood:
         """A point well inside the parameter space, from which to look for a maximum."""
         return self.start
 
+    # These two take the likelihood first, and so serve as its methods.
     maximise_within = maximum.maximise_within
     leave_boundaries = maximum.leave_boundaries
 

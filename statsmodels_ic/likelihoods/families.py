@@ -122,11 +122,8 @@ class Family:
         constant: Value = self.row_constants(scale)
         if isinstance(log_scale, Jet):
             down, up = (self.row_constants(scale * np.exp(x)) for x in (-SCALE_STEP, SCALE_STEP))
-            slope, second = (
-                (up - down) / (2 * SCALE_STEP),
-                (up + down - 2 * constant) / SCALE_STEP**2,
-            )
-            constant = log_scale.chain(constant, slope, second)
+            slope, second = (up - down) / (2 * SCALE_STEP), up + down - 2 * constant
+            constant = log_scale.chain(constant, slope, second / SCALE_STEP**2)
         elif scale.shape == () and scale == 1:
             return kernel + constant
         return kernel * jets.exp(-log_scale) + constant

@@ -74,20 +74,20 @@ def maximise_within(
     models, every = SubModels(likelihood, axes), np.arange(len(starts))
     first = first or models.expand(models.coordinates(starts))
     found = models.nearest_maxima(starts, first)
-    for start in further:
-        models.keep_better(found, every, np.tile(start, (len(every), 1)), -EQUAL_MAXIMA)
+    again = [(every, np.tile(start, (len(every), 1))) for start in further]
     if thorough:
         # A maximum that is flat, or far above its start, may be a plateau below the true one.
         is_sure = found.converged & (found.value - first.value < 1) & models.is_regular(found)
         # Where it is not concave, only a fit's own estimate is a fair guide to the highest.
         is_rough = axes is not None and (likelihood.hidden_modes or likelihood.levels_off())
-        if len(members := every if is_rough or len(further) else every[~is_sure]):
+        if len(members := every if is_rough or again else every[~is_sure]):
             members = members[(starts[members] != likelihood.guess).any(axis=1)]
-            guesses = np.tile(likelihood.guess, (len(members), 1))
-            models.keep_better(found, members, guesses, -EQUAL_MAXIMA)
+            again.append((members, np.tile(likelihood.guess, (len(members), 1))))
+    models.keep_better(found, again, -EQUAL_MAXIMA)
+    if thorough:
         errors = standard_errors(found.curvature, axes) if models.vanishing else 0 * found.point
-        for members, again in likelihood.restarts(found.point, found.value, errors):
-            models.keep_better(found, members, again, STALLED_GAIN)
+        again = list(likelihood.restarts(found.point, found.value, errors))
+        models.keep_better(found, again, STALLED_GAIN)
     main, loadings = likelihood.coefficients, models.flat_loadings(found)
     slopes, others = np.split(loadings, [main.intercepts, main.size], axis=1)[1:]
     found.flags[slopes.sum(axis=1) > FLAT_LOADING**2] |= FitFlag.SEPARATED.value
@@ -155,14 +155,18 @@ class SubModels(NamedTuple):
             going = going[~is_stalled]
         return found
 
-    def keep_better(self, found: Optimum, members: Array, starts: Array, margin: float) -> None:
-        """Start some `members` again, and keep the maxima that are better by the `margin`.
+    def keep_better(self, found: Optimum, restarts: list[Restart], margin: float) -> None:
+        """Follow the `restarts` in one batch, and keep the maxima that are better by the `margin`.
 
         One that must be higher must also have converged.
         """
-        if len(members):
-            new = self.take(members).nearest_maxima(starts)
-            better = (new.rank > found.rank[members] + margin) & (new.converged | (margin < 0))
+        if not sum(counts := [len(members) for members, _ in restarts]):
+            return
+        members, starts = map(np.concatenate, zip(*restarts, strict=True))
+        new = self.take(members).nearest_maxima(starts)
+        ranks = np.where(new.converged | (margin < 0), new.rank - margin, -np.inf)
+        for own in np.split(np.arange(len(members)), np.cumsum(counts[:-1], dtype=int)):
+            better = own[ranks[own] > found.rank[members[own]]]
             found.put(members[better], new, better)
 
     def is_regular(self, found: Optimum) -> Array:

@@ -15,11 +15,12 @@ from ..numerics import Array, Expansion, LogDensity, eigen, row_runs, weighted_g
 from ..numerics.linalg import cholesky_solve
 from ..numerics.newton import Optimum, best_optimum, maximise
 from ..numerics.tolerances import (
+    FLAT_MARGIN,
     NEWTON_GAIN,
     NO_VARIATION,
     PERFECT_SCORE,
-    STORED_CONDITION,
     STORED_HESSIAN,
+    WELL_CONDITIONED,
 )
 from .base import Block, NullFit, flat_height
 from .basis import Basis, standardise
@@ -112,10 +113,8 @@ class SingleIndexLikelihood(RegressionLikelihood):
         known_scale: float | None = 1.0,
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
-        self.basis = (
-            design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
-        )
-        self.coefficients, self.size = self.basis.coefficients(names), family.size
+        basis = design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
+        self.basis, self.coefficients, self.size = basis, basis.coefficients(names), family.size
         self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
         self.index = Index.of(self.basis.columns, offset=offset)
         self.guess_is_null = not (self.index.has_offset and (offset != offset[0]).any())
@@ -215,9 +214,9 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def stored_expansion(self) -> Expansion | None:
         """The curvature is the fit's where that saves time and its first entry agrees."""
         point, covariance, axes = self.stored_point, self.stored_covariance, self.basis.from_user
-        if self._reuses_hessian and np.shape(covariance) == (self.basis.rank,) * 2:
+        if self._reuses_hessian and covariance is not None and len(covariance) == self.basis.rank:
             values, vectors = eigen(np.nan_to_num(axes @ covariance @ axes.T, posinf=0, neginf=0))
-            if point is not None and values[0] > STORED_CONDITION * values[-1]:
+            if point is not None and values[0] > WELL_CONDITIONED * values[-1]:
                 llf, gradient, entry = self.objective.constant, np.zeros(len(point)), 0.0
                 for part in self.kernel.parts:
                     value, score, observed = part.family.expand(part.predictor(point), 2)
@@ -237,7 +236,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
         point, flags, rank = optimum.point, optimum.flags & FitFlag.UNCONVERGED, self.basis.rank
         self._with_scale(point[:rank])  # which refuses an exact fit
         flat = np.empty((len(point), 0))
-        if is_flat(optimum.curvature, self.size):
+        if is_flat(optimum.curvature, FLAT_MARGIN * self.size):
             gram = weighted_gram(self.basis.columns, self.informative_rows(point))
             values, vectors = eigen(gram / len(self.offset))
             flat = np.eye(len(point), rank) @ vectors[:, values < NO_VARIATION]
@@ -358,4 +357,4 @@ def are_regular_maxima(found: Expansion, axes: Array, held: Array, size: float) 
     gradient = found.gradient @ axes * held
     steps, regular = cholesky_solve(own + np.eye(len(axes)) * ~held[:, None], gradient)
     regular &= 0.5 * (gradient * steps).sum(axis=1) < NEWTON_GAIN
-    return regular & found.is_finite() & ~is_flat(found.curvature, size)
+    return regular & found.is_finite() & ~is_flat(found.curvature, FLAT_MARGIN * size)

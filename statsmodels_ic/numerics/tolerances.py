@@ -109,11 +109,9 @@ SOLVED_SQUARES = 1e-13
 NEAR_CONSTANT = 1e-6
 """If a design misses less of the constant's square, it may span the constant."""
 WELL_CONDITIONED = 1e-6
-"""Above this ratio of its singular values, statsmodels' solution of a design is trusted."""
+"""Above this ratio of its singular values, a stored solution or covariance is trusted."""
 RECORD_CONDITIONED = 1e-8
 """Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
-STORED_CONDITION = 1e-6
-"""A stored covariance with a smaller ratio of eigenvalues is not inverted."""
 STORED_HESSIAN = 1e-3
 """The relative error up to which a known Hessian stands in for a pass over large data."""
 ESTIMATE_GAP = 1e-4
