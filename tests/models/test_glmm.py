@@ -302,6 +302,7 @@ def test_new_rows_need_known_groups_and_their_exposure():
     with pytest.raises(ic.ICError, match="exposure="):
         fit.predict(new[["period"]])
     assert_allclose(fit.predict(new[["period"]], exposure=1) * new["size"], fit.predict(new))
+    assert_allclose(fit.predict(exposure="size"), fit.predict())
     assert fit.predict(new.assign(herd=[1, None]), group="known").isna().tolist() == [False, True]
 
 

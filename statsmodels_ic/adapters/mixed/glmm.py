@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
+from ...data.frames import new_column
 from ...data.model_data import require_data
 from ...data.new_design import for_new_rows
 from ...data.sample import Sample
@@ -115,7 +115,7 @@ class GLMMAdapter(RandomEffectsAdapter):
 
         return found._replace(cdf=cdf)
 
-    def predict_groups(self, exog: Any, group: str, which: str, given: Mapping[str, Any]) -> Any:
+    def predict_groups(self, exog: Any, group: str, which: str, given: dict[str, Any]) -> Any:
         """See `GLMMResults.predict`. The offset and the exposure are `given`."""
         for name, value, known in (("group", group, GROUPS), ("which", which, SCALES)):
             if not (isinstance(value, str) and value in known):
@@ -123,6 +123,8 @@ class GLMMAdapter(RandomEffectsAdapter):
         require_data(self.model)
         results, fitted = self.results, FittedRows(self)
         fitted.order, fitted.is_template = None, True  # all rows, also those of no weight
+        for name in (name for name in given if exog is None and isinstance(given[name], str)):
+            given[name] = new_column(fitted.frame(), given[name], f"{name}=")
         data = NewData(exog, fitted, given)
         eta, new = data.matrix(fitted) @ results.params + data.shift(fitted), data.new
         for name in (name for name in data.options if fitted.row_values(name) is None):

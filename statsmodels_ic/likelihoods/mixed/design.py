@@ -108,8 +108,12 @@ class RowMatrix:
 
     def __init__(self, index: Array, values: Array, width: int) -> None:
         starts = np.arange(len(index) + 1) * (index.size // len(index))
-        self.matrix = sparse.csr_array((values.ravel(), index.ravel(), starts), (len(index), width))
-        self._transposed = self.matrix.T
+        entries = values.ravel(), index.ravel(), starts
+        self._transposed = sparse.csc_array(entries, (width, len(index)))
+
+    @cached_property
+    def matrix(self) -> Any:
+        return self._transposed.T
 
     @classmethod
     def adding(cls, codes: Array, count: int) -> RowMatrix:

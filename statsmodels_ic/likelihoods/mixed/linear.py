@@ -13,7 +13,7 @@ from ...numerics import LOG_2PI, Array, blocks
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LEVEL_RIDGE, SMALL_ROOT
 from ..base import Likelihood, log_scale
-from ..gaussian import CorrelatedLikelihood, LinearLikelihood
+from ..gaussian import CorrelatedLikelihood, LinearLikelihood, gaussian_llf
 from .covariance import InLogs, from_roots, root_slopes, to_roots
 from .design import Effects
 from .equations import Equations, Roots, invert_each, multiply
@@ -146,6 +146,10 @@ class LinearMixedLikelihood(MixedLikelihood):
         return found._replace(point=point)
 
     def best_values(self, points: Array) -> Array:
+        if not points[:, self.root_slice].any():  # least squares
+            return (
+                gaussian_llf(np.log(self.data[-1:] @ self.data[-1]), self.size) + self.log_jacobian
+            )
         return self.in_parts(partial(self._profile, order=0), points[:, self.root_slice])[0]
 
     def llf_at(self, coefficients: Array, roots: Array) -> float:
