@@ -16,6 +16,7 @@ from statsmodels.regression.linear_model import (
 )
 
 from ..data.formula import column_names, model_formula
+from ..data.model_data import edited_since
 from ..data.sample import Sample
 from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
@@ -23,7 +24,7 @@ from ..likelihoods.basis import standardise
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
 from ..numerics import Array
 from ..numerics.arrays import require_weights
-from ..numerics.tolerances import EQUAL_MAXIMA, RECORD_CONDITIONED, WELL_CONDITIONED
+from ..numerics.tolerances import EQUAL_MAXIMA, RECORD_CONDITIONED, SAME_WHITENING, WELL_CONDITIONED
 from ..registry import adapts
 from .core.base import Adapter
 from .core.dependence import RowDerivatives
@@ -78,13 +79,12 @@ class LinearAdapter(Adapter):
             )
         if self._weights is not None:
             require_weights(self._weights)
-        if np.ndim(getattr(self.model, "sigma", 0)) == 2 and self.data.size > len(self.model.endog):
-            whitener, ones = self.model.cholsigmainv, np.ones(len(self.model.endog))
-            if not np.allclose(whitener @ (self.model.sigma @ (ones @ whitener)), ones):
-                raise DegenerateFitError(
-                    "statsmodels factors sigma before it drops incomplete rows, so this is no fit "
-                    "under sigma. Drop those rows from the data and from sigma, and fit again."
-                )
+        has_dropped = type(self.model) is GLS and self.data.size > len(self.model.endog)
+        if has_dropped and not self._whitens_sigma():
+            raise DegenerateFitError(
+                "statsmodels factors sigma before it drops incomplete rows, so this is no fit "
+                "under sigma. Drop those rows from the data and from sigma, and fit again."
+            )
 
     def traces(self) -> list[tuple[Array, Array]]:
         model = self.model
@@ -115,7 +115,7 @@ class LinearAdapter(Adapter):
         return Whitened(response, design, constant, len(response), self._log_jacobian())
 
     def recipe(self) -> Recipe:
-        cls, sigma = type(self.model), getattr(self.model, "sigma", None)
+        cls, sigma = type(self.model), self._sigma()
         return Recipe(cls, cls.from_formula, self._fit, {}, {**self.row_options(), "sigma": sigma})
 
     def row_options(self) -> dict[str, Any]:
@@ -130,10 +130,25 @@ class LinearAdapter(Adapter):
         return float(self.results.scale) * self.df_ratio
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
-        sigma, weights = getattr(self.model, "sigma", None), self._weights
+        sigma, weights = self._sigma(), self._weights
         if sigma is not None:
             weights = 1 / (sigma if sigma.ndim == 1 else sigma.diagonal())
         return rows.over_weights(moments.scale, weights)
+
+    def _sigma(self) -> Array | None:
+        """That of GLS. It may be the user's own array, so that each use checks it for edits."""
+        if not self._whitens_sigma():
+            raise edited_since()
+        return getattr(self.model, "sigma", None)
+
+    def _whitens_sigma(self) -> bool:
+        """Whether the whitening with which the fit was made is that of its ``sigma``, if any."""
+        if (sigma := getattr(self.model, "sigma", None)) is None:
+            return True
+        whitener = self.model.cholsigmainv
+        if sigma.ndim == 1:
+            return np.allclose(whitener**2 * sigma, 1)
+        return np.allclose(whitener @ (sigma @ whitener.sum(axis=0)), 1, atol=SAME_WHITENING)
 
     def _fit(self, model: Any, rows: Array) -> Any:
         """Where statsmodels' pseudo-inverse loses a column, put one that keeps it in its place."""

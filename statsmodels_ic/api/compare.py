@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.fitting import DEFAULT_MODEL, FormulaFitter
-from ..adapters.core.native import native_aicc
+from ..adapters.core.native import model_traits, native_aicc
 from ..adapters.core.refit import needs_formula_fit
 from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame
@@ -118,7 +118,7 @@ def compare(
     choices["cv"] = Scoring.resolve(criterion, cv=cv, **choices).cv  # before any fitting
     if not (rows is None or (isinstance(rows, str) and rows == "common")):
         raise ICError(f"rows must be 'common' or left out, not {rows!r}.")
-    if not (candidates := [candidate for item in models for candidate in _candidates(item)]):
+    if not (candidates := _union(models)):
         raise ICError("There are no models to compare: the set is empty. Pass fits or formulas.")
     base = next((candidate for candidate in candidates if candidate.adapter), None)
     dropped = _fit_formulas(candidates, base, data, model, options, fit_options)
@@ -155,6 +155,22 @@ def fit_formula(
     if dropped:
         warnings.warn(dropped, ICWarning, stacklevel=caller()[1])
     return outcome.fit
+
+
+def _union(items: Iterable[Any]) -> list[Candidate]:
+    """The candidates of all the arguments. A model that several comparisons hold counts once."""
+    candidates, earlier = [], set()
+    for item in items:
+        own = list(_candidates(item))
+        if isinstance(item, Comparison):
+            keys = [
+                (c.name, round(c.adapter.facts.llf, 4), *model_traits(c.adapter).values())
+                for c in own
+            ]
+            own = [c for c, key in zip(own, keys, strict=True) if key not in earlier]
+            earlier.update(keys)
+        candidates += own
+    return candidates
 
 
 def _candidates(item: Any) -> Iterator[Candidate]:

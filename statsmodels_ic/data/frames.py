@@ -75,8 +75,13 @@ def new_column(new: pd.DataFrame, name: str, user: str) -> pd.Series:
 
 
 def plain_column(column: pd.Series) -> pd.Series:
-    """A nullable, string or Arrow-backed column in the NumPy type that it would otherwise have."""
+    """A nullable, string or Arrow-backed column in the NumPy type that it would otherwise have.
+
+    Short integers are widened, since their squares and differences would silently overflow.
+    """
     dtype = column.dtype
+    if is_short_integer(column) and not column.hasnans:
+        return column.astype(np.int64)
     if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
         return column
     if isinstance(dtype, np.dtype):
@@ -87,6 +92,11 @@ def plain_column(column: pd.Series) -> pd.Series:
     else:
         values = column.to_numpy(dtype=float if dtype.kind in "iuf" else object, na_value=np.nan)
     return pd.Series(values, index=column.index, dtype=values.dtype)
+
+
+def is_short_integer(column: pd.Series) -> bool:
+    """Whether it has integers of under 64 bits, as Stata files and polars' counts do."""
+    return column.dtype.kind in "iu" and getattr(column.dtype, "itemsize", 8) < 8
 
 
 def as_numbers(values: Any, name: str) -> Array:

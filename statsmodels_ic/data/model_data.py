@@ -36,6 +36,7 @@ from .frames import (
     as_numbers,
     checksum,
     in_frame_order,
+    is_short_integer,
     missing_rows,
     plain_column,
     same_values,
@@ -230,6 +231,11 @@ class ModelData:
                 dropped = [name for name in now.exog.columns if name not in fitted.columns]
             same = not now.exog.size or same_values(now.without(dropped).exog, fitted)
             if not (same and same_values(now.endog, model.data.orig_endog)):
+                if short := [c for c in self.columns(factors) if is_short_integer(self.table[c])]:
+                    raise edited_since(
+                        f"Or its formula overflowed the short integers in {short}: convert them "
+                        "with astype(float) first."
+                    )
                 raise changed_names(formula, ready.changeable(factors))
             replace(data, names=data.names_in(factors)).keep_names(model)
             self._cache["verified"] = state, dropped

@@ -110,6 +110,8 @@ NEAR_CONSTANT = 1e-6
 """If a design misses less of the constant's square, it may span the constant."""
 WELL_CONDITIONED = 1e-6
 """Above this ratio of its singular values, a stored solution or covariance is trusted."""
+SAME_WHITENING = 1e-3
+"""The error within which a fit's whitening must undo its sigma, which may be nearly singular."""
 RECORD_CONDITIONED = 1e-8
 """Above this ratio, its stored pseudo-inverse is exact enough to show an edit of the data."""
 STORED_HESSIAN = 1e-3

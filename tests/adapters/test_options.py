@@ -261,3 +261,14 @@ def test_gls_that_dropped_rows_after_factoring_sigma_is_refused():
         ic.criteria(sm.GLS(data.c, gappy, sigma, missing="drop").fit())
     independent = sm.GLS(data.c, gappy, np.diag(1 + data.wait), missing="drop").fit()
     assert ic.criteria(independent).llf == pytest.approx(independent.llf)
+
+
+@pytest.mark.parametrize("is_matrix", [False, True])
+def test_an_edit_of_sigma_is_found(is_matrix):
+    data = responses()[:40]
+    sigma = 0.5 ** np.abs(np.subtract.outer(range(40), range(40))) if is_matrix else np.ones(40)
+    fit = sm.GLS(data.c, sm.add_constant(data.a), sigma).fit()
+    result = ic.search(fit)
+    sigma.flat[0] = 2.0
+    with pytest.raises(ic.ICError, match="edited"):
+        [result[name] for name in result.table.index]

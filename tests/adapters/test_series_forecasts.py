@@ -230,3 +230,12 @@ def test_errors_at_a_maximum_that_the_fit_missed_are_free_of_units(factor):
     poor = tsa.ARIMA(y * factor, exog, (1, 0, 1)).smooth([0, 0, 0, 0.1, 0.1, factor**2])
     units = [factor, factor, factor, 1, 1]
     assert_allclose(ic.compare(poor).average().bse / units, best.bse[:-1], rtol=0.005)
+
+
+def test_differencing_stands_for_the_intercept_of_standardised_regressors():
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(5, 3, size=(60, 2)), columns=["a", "b"])
+    fit = sm.tsa.ARIMA(x.a + rng.normal(size=60).cumsum(), x, order=(1, 1, 0)).fit()
+    result = ic.search(fit)
+    expected = result.average().params[["a", "b"]] * x[1:].std()
+    assert_allclose(result.average(standardize=True).params[["a", "b"]], expected)

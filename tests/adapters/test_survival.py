@@ -165,3 +165,12 @@ def test_what_cannot_be_scored_is_named():
     model = conditional.ConditionalMNLogit(CASES[:24], X[:24], groups=np.arange(24) // 3)
     with pytest.raises(ic.UnsupportedModelError, match="permutation"):
         ic.criteria(model.fit(np.zeros(2)))
+
+
+@pytest.mark.parametrize("groups", ["g", DATA["g"][::-1]], ids=["name", "series"])
+def test_the_clusters_of_a_cox_formula_follow_its_rows(groups):
+    gappy, rest = DATA.assign(x2=DATA["x2"].mask(DATA.index < 3)), DATA[3:]
+    options = {"model": sm.PHReg, "status": "status", "fit_options": {"groups": groups}}
+    found = ic.compare("y ~ x1 + x2", "y ~ x1", data=gappy, **options)["y ~ x1 + x2"]
+    plain = cox(X[3:], rest["y"], status=rest["status"].to_numpy()).fit(groups=GROUPS[3:])
+    assert_allclose(found.bse, plain.bse, rtol=1e-5)

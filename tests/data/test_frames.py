@@ -116,3 +116,16 @@ def test_a_series_of_the_caller_follows_the_rows_by_label(data, engine):
     shuffled = data.z.sample(frac=1, random_state=0)  # noqa: F841
     table = ic.compare("y ~ shuffled", data=data).table
     assert table["llf"].iloc[0] == pytest.approx(smf.ols("y ~ z", data).fit().llf)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "Int8"])
+def test_short_integers_do_not_overflow(data, dtype):
+    data["age"] = 20 + np.arange(len(data)) % 40
+    short, formula = data.astype({"age": dtype}), "y ~ age + I(age ** 2)"
+    expected = smf.ols(formula, data).fit()
+    update = smf.ols("y ~ age", short).fit().compare(". ~ . + I(age ** 2)")
+    for result in (ic.compare(formula, data=short), update):
+        assert_allclose(result[formula].params, expected.params)
+        assert_allclose(result.average(weights={formula: 1}).predict(short), expected.fittedvalues)
+    with pytest.raises(ic.ICError, match="overflowed"):
+        smf.ols(formula, short).fit().compare(". ~ . + x")

@@ -377,3 +377,11 @@ def test_data_removed_after_the_comparison_cost_only_the_evidence():
     result.best.remove_data()
     assert result.table.aicc[BEST] == pytest.approx(69.31239)
     assert "remove_data" in result.table.note[BEST]
+
+
+def test_a_model_that_two_searches_hold_counts_once():
+    data = load("cement")
+    searches = [ic.search(formula, data=data) for formula in (BEST, "y ~ X1 + X3")]
+    names = {name for result in searches for name in result.table.index}
+    found, expected = ic.compare(*searches).weights, ic.compare(names, data=data).weights
+    pd.testing.assert_series_equal(found, expected)

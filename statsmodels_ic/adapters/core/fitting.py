@@ -40,7 +40,7 @@ FIT_OPTIONS = ("cov_type", "cov_kwds", "use_t", "scale", "reml", "maxiter", "dis
 """Options that go to ``fit`` even if they are given beside the model's."""
 FORMULA_OPTIONS = ("re_formula", "vc_formula", "exog_precision_formula")
 CLUSTERS = "cov_kwds: "
-"""Marks the values for each row that belong to ``cov_kwds``."""
+"""Marks the values for each row that belong to the fit's covariance."""
 GLMM_OPTIONS = ("offset", "exposure", "var_weights", "missing", "subset", "eval_env")
 QUADRATIC_VARIANCE = {"loglike_method": "nb2", "p": 2}
 """The options that make a negative binomial model the one that `GLMM` has."""
@@ -238,9 +238,15 @@ class FormulaFitter(NamedTuple):
         plain = self._replace(fit_options=_without(self.fit_options, "n_quad"))
         return [(plain, [f for f in formulas if f not in mixed]), (self.mixed(mixed[0]), mixed)]
 
+    @property
+    def _cluster_options(self) -> Mapping[str, Any]:
+        """Those that may name clusters. A Cox model's ``fit`` takes ``groups`` itself."""
+        own = {name: value for name, value in self.fit_options.items() if name == "groups"}
+        return self.fit_options.get("cov_kwds") or own
+
     def _data(self, formulas: Sequence[str], factors: Sequence[str]) -> ModelData:
         frame, size, names = self.frame, len(self.frame), {"np": np, **caller()[0]}
-        clusters = row_values(self.fit_options.get("cov_kwds") or {}, frame, ("groups", "time"))
+        clusters = row_values(self._cluster_options, frame, ("groups", "time"))
         values = row_values(_without(self.options, "subset"), frame, _by_row())
         values |= {CLUSTERS + name: labels for name, labels in clusters.items()}
         data = ModelData(np.arange(size), size, None, frame, values, names, current_engine())
@@ -248,7 +254,7 @@ class FormulaFitter(NamedTuple):
 
     def _label(self, name: str) -> str:
         """The column that gave an option's values, or else the name itself."""
-        options = self.fit_options["cov_kwds"] if name.startswith(CLUSTERS) else self.options
+        options = self._cluster_options if name.startswith(CLUSTERS) else self.options
         given = options.get(name.removeprefix(CLUSTERS))
         return given if isinstance(given, str) else name.removeprefix(CLUSTERS)
 
@@ -277,9 +283,9 @@ class FormulaFitter(NamedTuple):
     def _fit(self, model: Any, data: ModelData) -> Outcome:
         options = self.fit_options
         clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
-        if clusters:
-            options = options | {"cov_kwds": {**options["cov_kwds"], **clusters}}
-        outcome = fit_to_maximum(model, options)
+        if options.get("cov_kwds"):
+            clusters = {"cov_kwds": {**options["cov_kwds"], **clusters}}
+        outcome = fit_to_maximum(model, options | clusters)
         if isinstance(outcome, ICError) or len(model.endog) <= len(data.positions):
             return outcome
         # A formula with lags, which kept rows that others lack.

@@ -129,6 +129,9 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             return f"effects on the mean through the identity link{after}"
         return f"parameters of {self.kind}, whose trend is inside the recursion{after}"
 
+    def level_without_intercept(self) -> Array | None:
+        return np.zeros(len(self.param_names)) if self.form.spans else None
+
     def param_groups(self) -> list[Group]:
         """A lag that a model lacks has the coefficient zero."""
         if self.model.state_regression:
