@@ -142,7 +142,7 @@ def by_similar_width(widths: Array) -> Iterator[Array]:
 def by_width(held: Array, rows: int) -> Iterator[tuple[Array, Array]]:
     """Runs of models with equally many columns: their places, and their columns (models first)."""
     widths = held.sum(axis=1)
-    for width in np.unique(widths):
-        places = np.flatnonzero(widths == width)
-        for part in chunks(len(places), width * rows):
-            yield places[part], padded_index(held[places[part]]).T
+    for width in np.bincount(widths).nonzero()[0].tolist():
+        (places,) = (widths == width).nonzero()
+        for run in (places[part] for part in chunks(len(places), width * rows)):
+            yield run, held[run].nonzero()[1].reshape(len(run), width)

@@ -37,14 +37,14 @@ class Tier(IntEnum):
 
 
 class Estimates(NamedTuple):
-    """The working coefficients of a run of equally wide models; the first axis runs over those.
+    """The working coefficients of a run of models; the first axis runs over those.
 
     Attributes
     ----------
     places : ndarray
         Where the models are among those asked for.
     columns : ndarray
-        Their columns of `Engine.to_user`.
+        Their columns of `Engine.to_user`. One row may stand for all the models.
     scale, df : ndarray
         The error variance or dispersion, and the residual degrees of freedom.
     flags : ndarray

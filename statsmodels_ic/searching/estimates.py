@@ -49,8 +49,7 @@ def estimate(
             found = _posteriors(engine, scoring, models[rows], points[rows], tails[rows])
         else:
             found = _classical(engine, index, points[rows], information, source[rows])
-        columns = np.broadcast_to(np.arange(size), (len(rows), size))
-        yield Estimates(rows, columns, *found, df[rows], flags[rows])
+        yield Estimates(rows, np.arange(size)[None], *found, df[rows], flags[rows])
 
 
 def gives_fits_errors(engine: LikelihoodEngine) -> bool:
@@ -99,8 +98,9 @@ def _classical(
     engine: LikelihoodEngine, index: Array, points: Array, information: Array, source: Array
 ) -> tuple[Array, Array, Array]:
     """ML estimates, covariances and scales of models that hold the coordinates in `index`."""
-    curvature = information[source[:, None, None], index[:, :, None], index[:, None]]
-    curvature += RIDGE / 1000 * np.eye(index.shape[1])
+    rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
+    curvature = information.take(rows[:, :, None] + index[:, None])
+    stacks.diagonals(curvature.T)[...] += RIDGE / 1000
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
     cov = slopes.swapaxes(1, 2) @ np.linalg.inv(curvature) @ slopes
     return mean, cov, information[source, -1, -1]

@@ -11,7 +11,7 @@ import numpy as np
 from ..bayes.linear import Shrinkage, null_log_evidence
 from ..flags import FitFlag
 from ..likelihoods.gaussian import Whitened, gaussian_llf
-from ..numerics import Array, stacks
+from ..numerics import Array, blocks, stacks
 from ..numerics.tolerances import (
     CANCELLED_SQUARES,
     DEPENDENT_COLUMN,
@@ -198,22 +198,34 @@ class LinearEngine(Engine):
         independent = self.columns.independent(held)[0] if self.columns.tolerance else held
         is_collinear = (independent != held).any(axis=1) | (self.columns.redundant > 0)
         flags = is_collinear * FitFlag.COLLINEAR.value
-        for places, index in stacks.by_width(independent, len(self.root) + first**2):
-            count, width = index.shape
-            wanted = np.column_stack([index, np.full(count, self.width)])
-            upper = np.asarray(np.linalg.qr(self.root.T[wanted].swapaxes(1, 2), mode="r"))
-            unexplained = np.maximum(np.sum(upper[:, width:, width] ** 2, axis=1), self.floor)
-            inverse = np.linalg.inv(upper[:, :width, :width]) * np.sqrt(self.tss)
-            slopes = inverse @ upper[:, :width, width:]
+        order = np.argsort(widths := independent.sum(axis=1))
+        for places in (order[run] for run in blocks(len(order), 2 * (first + widths.max()) ** 2)):
+            inverse, slopes, unexplained = self._solve(independent[places])
             if scoring.is_bayesian:
-                moments = self.shrinkage(scoring).moments(np.full(count, width), unexplained)
+                moments = self.shrinkage(scoring).moments(widths[places], unexplained)
             else:  # no shrinkage, and the unbiased variance
-                moments = np.repeat([np.ones(count), unexplained / self.residual_df(width)], 2, 0)
+                moments = np.ones((4, len(places)))
+                moments[2:] = unexplained / self.residual_df(widths[places])
             share, square, noise, scale = moments[..., None, None]
-            columns = np.hstack([np.tile(np.arange(first), (count, 1)), index + first])
-            mean, cov = self.origin[columns], np.eye(first + width) * (scale * self.tss)
+            # Where a model is filled up, any slope's column serves: it gets zeros.
+            columns = np.tile(np.arange(first + slopes.shape[1]), (len(places), 1))
+            columns[:, first:] = first + stacks.padded_index(independent[places]).T % self.width
+            mean, cov = self.origin[columns], np.eye(columns.shape[1]) * (scale * self.tss)
             mean[:, first:] = (share * slopes)[..., 0]
             cov[:, first:, first:] = noise * inverse @ inverse.swapaxes(1, 2)
-            cov[:, first:, first:] += (square - share**2) * slopes * slopes.swapaxes(1, 2)
-            df = np.full(count, self.n - first - width)
+            cov[:, first:, first:] += (square - share**2) * slopes @ slopes.swapaxes(1, 2)
+            df = self.n - first - widths[places]
             yield Estimates(places, columns, mean, cov, moments[3] * self.tss, df, flags[places])
+
+    def _solve(self, held: Array) -> tuple[Array, Array, Array]:
+        """Inverse triangular factors and slopes, filled up with zeros; and what is unexplained."""
+        count, most = len(held), held.sum(axis=1).max()
+        inverse, projected = np.zeros((count, most, most)), np.zeros((count, most, 1))
+        unexplained, used = np.empty(count), np.column_stack([held, np.ones(count, dtype=bool)])
+        for rows, index in stacks.by_width(used, len(self.root)):
+            upper, width = np.linalg.qr(self.root.T[index].swapaxes(1, 2), "r"), index.shape[1] - 1
+            inverse[rows, :width, :width] = np.linalg.inv(upper[:, :width, :width])
+            projected[rows, :width] = upper[:, :width, width:]
+            unexplained[rows] = (upper[:, width:, width] ** 2).sum(axis=1)
+        inverse *= np.sqrt(self.tss)
+        return inverse, inverse @ projected, np.maximum(unexplained, self.floor)

@@ -238,11 +238,14 @@ def _sum_moments(job: Job, task: tuple[Array, Array, Array]) -> Array:
     width = len(engine.origin) + 1
     sums = np.zeros(width**2)
     for run in engine.estimates(job.space.unpack(packed), job.scoring, tails):
-        index = np.column_stack([run.columns, np.full(len(run.mean), width - 1)])
-        mean = np.column_stack([run.mean - engine.origin[run.columns], np.ones(len(run.mean))])
-        products = mean[:, :, None] * mean[:, None, :]
-        products[:, :-1, :-1] += (job.criterion.c_hat or 1.0) * run.cov
-        products *= shares[run.places, None, None]
+        # Models with the same columns are summed first.
+        own, size = shares[run.places].reshape(len(run.columns), 1, -1), run.columns.shape[1]
+        index = np.column_stack([run.columns, np.full(len(own), width - 1)])
+        mean = np.column_stack([run.mean - engine.origin[run.columns], np.ones(own.size)])
+        mean = mean.reshape(len(own), -1, size + 1)
+        products = mean.swapaxes(1, 2) * own @ mean
+        cov = own * (job.criterion.c_hat or 1.0) @ run.cov.reshape(len(own), own.shape[2], size**2)
+        products[:, :-1, :-1] += cov.reshape(len(own), size, size)
         cells = index[:, :, None] * width + index[:, None, :]
         sums += np.bincount(cells.ravel(), products.ravel(), width**2)
     return sums.reshape(width, width)

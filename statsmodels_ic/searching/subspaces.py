@@ -136,7 +136,7 @@ class Subspaces:
         standard `errors`, both are means over the posterior, to second order.
         """
         params = points @ self.to_user.T
-        slopes = np.pad(self.to_user.T, ((0, 1), (0, 0)))[index]
+        slopes = np.vstack([self.to_user.T, np.zeros(len(self.to_user))]).take(index, axis=0)
         if self.is_linear.all():
             return params, slopes
         mean = here = likelihood.params(working := points @ self.basis.T)

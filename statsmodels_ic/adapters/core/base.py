@@ -471,8 +471,8 @@ class Adapter:
         """The parameters that are averaged: by term where they multiply columns, else by name."""
         names, columns = self.param_names, self.main_design.names
         size = len(columns) if names[: len(columns)] == columns else 0
-        others = [Group.single(name, place, name) for place, name in enumerate(names)]
-        return (self.term_groups() if size else []) + others[size:]
+        others = [Group.single(name, place, name) for place, name in enumerate(names[size:], size)]
+        return (self.term_groups() if size else []) + others
 
     def term_groups(self, start: int = 0, part: str = "") -> list[Group]:
         """One group for each term, if the design's coefficients begin at `start`."""

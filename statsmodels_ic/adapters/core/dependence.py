@@ -117,8 +117,11 @@ def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
     scores, correction = rows.scores, count / (count - held.sum(axis=1))[:, None, None]
     if kind in ("hc0", "hc1", "hc2", "hc3"):
         power = int(kind[2]) if rows.weights is None else 0  # elsewhere all of them are HC0
-        unexplained = (1 - quadratic_forms(bread, design)) ** (power - 1) if power > 1 else 1.0
-        meat = weighted_gram(design, scores**2 / unexplained) * (correction if power == 1 else 1)
+        squares = scores**2
+        if power > 1:  # in place, since each array is of models by rows
+            unexplained = np.subtract(1, leverage := quadratic_forms(bread, design), out=leverage)
+            squares /= unexplained if power == 2 else np.square(unexplained, out=unexplained)
+        meat = weighted_gram(design, squares) * (correction if power == 1 else 1)
     elif kind == "cluster":
         codes = list(cluster_codes(options["groups"]).T)
         if len(codes) == 2:  # less what both ways count

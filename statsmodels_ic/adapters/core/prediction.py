@@ -31,7 +31,7 @@ def quadratic_forms(cov: Array, matrix: Array) -> Array:
     packed = cov[:, first, second] * np.where(first == second, 1.0, 2.0)
     forms = np.empty((len(cov), len(matrix)))
     for rows in blocks(len(matrix), len(first)):
-        forms[:, rows] = packed @ (matrix[rows, first] * matrix[rows, second]).T
+        np.matmul(packed, matrix.T[first, rows] * matrix.T[second, rows], out=forms[:, rows])
     return forms
 
 
