@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +11,6 @@ import numpy as np
 from ..errors import DegenerateFitError
 from ..numerics import Array, LogDensity, jets
 from ..numerics.jets import Value
-from ..numerics.tolerances import SAME_PREDICTOR
 from . import families
 from .base import Likelihood, NullFit
 from .basis import standardise
@@ -19,7 +18,7 @@ from .count_distributions import CountDistribution, Counts, GeneralizedPoisson, 
 from .extras import Regression, binary_information
 from .families import LogPoisson
 from .links import LOG, LOGISTIC, MINIMUM, Latent
-from .maximum import BOUNDARY, VAGUE, Restart
+from .maximum import BOUNDARY
 from .objective import Index, Rows, RowSum
 from .regression import DispersedLikelihood, plain_regression
 from .single_index import SingleIndexLikelihood
@@ -27,10 +26,6 @@ from .warped import Change, hurdle_coupling, inflation_coupling, near_boundaries
 
 TRUNCATED_CAP = 3.0
 """J of truncated counts is at most this multiple of their mean excess over the least value."""
-STEP_MARGIN = 30.0
-"""A step of the inflation that lowers llf by more is not made up for by the other parameters."""
-STEP_RISE = 40.0
-"""How much the predictor of a steep inflation rises from a positive count to the next zero."""
 
 Distribution = Callable[[float], CountDistribution]
 """Makes a distribution, given the typical mean."""
@@ -224,30 +219,6 @@ class InflatedLikelihood(CountLikelihood):
         if len(self.blocks[-1].names) < 2:
             return None
         return inflation_coupling(self.inflation.where, 2.0 if self.latent is LOGISTIC else 1.0)
-
-    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
-        """The inflation may do best as a step, which covers the zeros at one end of a column."""
-        yield from super().restarts(points, values, errors)
-        where = self.inflation.where
-        for step in self._steps_over_zeros:
-            starts = points.copy()
-            starts[:, where] = step
-            is_near = self.loglike(starts) > values - STEP_MARGIN
-            if len(members := np.flatnonzero(is_near | (errors[:, where].max(axis=1) > VAGUE))):
-                yield members, starts[members]
-
-    @cached_property
-    def _steps_over_zeros(self) -> list[Array]:
-        """The coordinates of each such step."""
-        basis, steps = self.blocks[-1].basis, []
-        ends = np.hstack([basis.from_user[1:], -basis.from_user[1:]])
-        for slopes in ends.T if basis.has_constant and basis.rank > 1 else ():
-            column = basis.columns[:, 1:] @ slopes
-            edge = column[self.response > 0].max()
-            if len(beyond := column[column > edge + SAME_PREDICTOR * np.ptp(column)]):
-                gap = beyond.min() - edge
-                steps.append(np.append(-edge - gap / 2, slopes) * STEP_RISE / gap)
-        return steps
 
     def _zero(self, _: None, inflation: Value, *predictors: Value) -> Value:
         certain = self.latent.log_below(inflation)

@@ -51,13 +51,14 @@ def test_a_slope_never_lowers_the_maximum_of_a_vague_inflation(seed, kind, colum
     assert wider >= null - 1e-3
 
 
-def test_an_inflation_may_be_a_step_over_the_zeros_at_one_end_of_its_column():
-    counts, design = small_counts(40)
-    columns, rest = design[:, [0, 2, 3]], design[:, 1] >= design[counts > 0, 1].min()
-    optimum = read_inflated(sm.ZeroInflatedPoisson(counts, columns, design[:, :2])).optimum
-    poisson = sm.Poisson(counts[rest], columns[rest]).fit(disp=0)
-    assert optimum.value == pytest.approx(poisson.llf, abs=1e-5)
-    assert optimum.flags == FitFlag.BOUNDARY
+def test_a_regular_maximum_is_not_given_up_for_a_step_over_a_few_zeros():
+    rng = np.random.default_rng(170)
+    design = sm.add_constant(rng.normal(size=60))
+    counts = rng.poisson(np.exp(0.8 + 0.3 * design[:, 1])) * (rng.uniform(size=60) > 0.2)
+    fit = sm.ZeroInflatedPoisson(counts, design, design).fit(disp=0, maxiter=200)
+    rest = design[:, 1] >= design[counts > 0, 1].min()
+    assert sm.Poisson(counts[rest], design[rest]).fit(disp=0).llf > fit.llf  # the step's supremum
+    assert ic.criteria(fit)["llf"] == pytest.approx(fit.llf, abs=1e-4)
 
 
 @pytest.mark.parametrize(("power", "unit"), [(1, 1e7), (-1, 1e-7)])
