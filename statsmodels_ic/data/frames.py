@@ -75,13 +75,8 @@ def new_column(new: pd.DataFrame, name: str, user: str) -> pd.Series:
 
 
 def plain_column(column: pd.Series) -> pd.Series:
-    """A nullable, string or Arrow-backed column in the NumPy type that it would otherwise have.
-
-    Short integers are widened, since their squares and differences would silently overflow.
-    """
+    """A nullable, string or Arrow-backed column in the NumPy type that it would otherwise have."""
     dtype = column.dtype
-    if is_short_integer(column) and not column.hasnans:
-        return column.astype(np.int64)
     if isinstance(dtype, pd.CategoricalDtype) or dtype.kind in "mM":
         return column
     if isinstance(dtype, np.dtype):
@@ -94,9 +89,11 @@ def plain_column(column: pd.Series) -> pd.Series:
     return pd.Series(values, index=column.index, dtype=values.dtype)
 
 
-def is_short_integer(column: pd.Series) -> bool:
-    """Whether it has integers of under 64 bits, as Stata files and polars' counts do."""
-    return column.dtype.kind in "iu" and getattr(column.dtype, "itemsize", 8) < 8
+def widened(column: pd.Series) -> pd.Series:
+    """Integers in a type that holds their differences and fourth powers; NumPy's would wrap."""
+    if column.dtype.kind not in "iu":
+        return column
+    return column.astype(np.int64 if column.between(-(2**15), 2**15).all() else float)
 
 
 def as_numbers(values: Any, name: str) -> Array:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -36,13 +37,15 @@ from .frames import (
     as_numbers,
     checksum,
     in_frame_order,
-    is_short_integer,
     missing_rows,
     plain_column,
     same_values,
     take,
+    widened,
 )
 from .syntax import factors_of, functions, parse, split_sides, variables_of
+
+FRACTIONS = ("decimal", "floating", "mixed-integer-float")
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
 # that its pickles stay as they are.
@@ -172,16 +175,28 @@ class ModelData:
                     raise ICError(f"The frame has several columns named {name!r}. Rename them.")
                 if (plain := plain_column(column)) is not column:
                     frame[name] = plain
+        for name in variables_of(filter(_is_arithmetic, factors)):
+            if name in frame.columns:
+                frame[name] = widened(frame[name])
         return replace(self, frame=frame, names=names)
 
     def for_fitting(
         self, formulas: Sequence[str], factors: Sequence[str], subset: Any
     ) -> ModelData:
-        """`prepared`, with a boolean response as 0 and 1, on the rows that `subset` picks."""
+        """`prepared`, with a boolean response as 0 and 1, on the rows that `subset` picks.
+
+        Decimals and floats that are held as objects become numbers, and not a factor's levels.
+        """
         data, lefts = self.prepared(factors), (parse(f, self.engine).left for f in formulas)
         for name in data.columns(left[0][0] for left in lefts if len(left) == 1):
             if pd.api.types.infer_dtype(data.table[name]) == "boolean":  # else it makes two columns
                 data.table[name] = data.table[name].astype(float)  # `prepared` made a copy
+        computed = data.columns(filter(_is_arithmetic, factors))  # in double precision
+        for name in data.columns(factors):
+            column = data.table[name]
+            is_due = column.dtype == object or name in computed
+            if is_due and pd.api.types.infer_dtype(column) in FRACTIONS:
+                data.table[name] = column.astype(float)
         if subset is None:
             return data
         chosen = pd.Series(range(self.size), self.table.index).loc[subset].to_numpy()
@@ -231,11 +246,9 @@ class ModelData:
                 dropped = [name for name in now.exog.columns if name not in fitted.columns]
             same = not now.exog.size or same_values(now.without(dropped).exog, fitted)
             if not (same and same_values(now.endog, model.data.orig_endog)):
-                if short := [c for c in self.columns(factors) if is_short_integer(self.table[c])]:
-                    raise edited_since(
-                        f"Or its formula overflowed the short integers in {short}: convert them "
-                        "with astype(float) first."
-                    )
+                computed = self.columns(filter(_is_arithmetic, factors))
+                if whole := [name for name in computed if self.table[name].dtype.kind in "iu"]:
+                    raise edited_since(f"Or the integers in {whole} overflowed: make them floats.")
                 raise changed_names(formula, ready.changeable(factors))
             replace(data, names=data.names_in(factors)).keep_names(model)
             self._cache["verified"] = state, dropped
@@ -258,6 +271,11 @@ class ModelData:
     def knows_names(self) -> bool:
         """Whether the names with which the fit was made are on record."""
         return self.engine == "patsy" or self.model.data in _NAMES
+
+
+def _is_arithmetic(code: str) -> bool:
+    """Whether a factor is such as ``I(x ** 2)``, with no other function."""
+    return set(functions(code)) - {"Q"} == {"I"} and not re.search(r"\.\w+\(", code)
 
 
 def require_data(model: Any, name: Any = None) -> None:

@@ -1,5 +1,7 @@
 """polars and Arrow frames, odd column labels and tiny units, against plain statsmodels fits."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -129,3 +131,34 @@ def test_short_integers_do_not_overflow(data, dtype):
         assert_allclose(result.average(weights={formula: 1}).predict(short), expected.fittedvalues)
     with pytest.raises(ic.ICError, match="overflowed"):
         smf.ols(formula, short).fit().compare(". ~ . + x")
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_cubes_of_large_numbers_keep_their_digits(data, dtype):
+    data["people"] = (10**5 * (20 + np.arange(len(data)) % 40)).astype(dtype)
+    found = ic.compare("y ~ I(people ** 3)", data=data).table.llf.iloc[0]
+    expected = smf.ols("y ~ I((people / 1e6) ** 3)", data.astype({"people": float})).fit()
+    assert found == pytest.approx(expected.llf, rel=1e-12)
+
+
+def test_the_log_of_short_integers_stays_as_it_was_fitted(data):
+    data["age"] = (20 + np.arange(len(data)) % 40).astype("int16")
+    fit = smf.ols("y ~ np.log(age) + I(np.log(age) ** 2)", data).fit()
+    assert fit.compare(". ~ . + x").n_models == 2
+
+
+@pytest.mark.parametrize("number", [Decimal, float])
+def test_numbers_that_are_held_as_objects_are_no_factor(data, number):
+    held = data.assign(x=data.x.map(number).astype(object))
+    average, expected = ic.compare("y ~ x", data=held).average(), smf.ols("y ~ x", data).fit()
+    assert_allclose(average.params, expected.params)
+    assert_allclose(average.predict(held), expected.fittedvalues)
+
+
+def test_clusters_may_be_text_and_are_not_among_the_dots(data):
+    codes = np.column_stack(np.divmod(np.arange(len(data)), 5))
+    panel = data[["y", "x"]].assign(firm=[f"firm {i}" for i in codes[:, 0]], year=codes[:, 1])
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": ["firm", "year"]}}
+    found = ic.compare("y ~ .", data=panel, **options).best
+    expected = smf.ols("y ~ x", data).fit(cov_type="cluster", cov_kwds={"groups": codes})
+    assert_allclose(found.bse, expected.bse)

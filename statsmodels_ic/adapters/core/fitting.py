@@ -165,7 +165,9 @@ class FormulaFitter(NamedTuple):
             return formula
         if self.frame.columns.nlevels > 1:
             raise ICError("A dot needs columns with one level of names. Flatten them first.")
-        used = [given for name in _by_row() if isinstance(given := self.options.get(name), str)]
+        given = [*map(self.options.get, _by_row()), *self._cluster_options.values()]
+        given += [name for names in given if isinstance(names, list | tuple) for name in names]
+        used = [name for name in given if isinstance(name, str)]
         return expand_columns(formula, list(self.frame.columns), used, current_engine())
 
     def fit(self, formulas: Sequence[str]) -> tuple[list[Outcome], str | None]:
@@ -283,6 +285,10 @@ class FormulaFitter(NamedTuple):
     def _fit(self, model: Any, data: ModelData) -> Outcome:
         options = self.fit_options
         clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
+        if (
+            np.ndim(groups := clusters.get("groups", 0)) == 2
+        ):  # statsmodels needs codes for two ways
+            clusters["groups"] = np.column_stack([pd.factorize(x)[0] for x in np.asarray(groups).T])
         if options.get("cov_kwds"):
             clusters = {"cov_kwds": {**options["cov_kwds"], **clusters}}
         outcome = fit_to_maximum(model, options | clusters)
