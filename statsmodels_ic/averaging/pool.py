@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..adapters.core.dependence import sandwich
+from ..adapters.core.dependence import SANDWICHES, Sandwich
 from ..adapters.core.estimates import Moments, observed_information
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
@@ -36,6 +36,8 @@ MOST_BATCHED = 65_536
 """The most models of a search whose estimates are taken in batches."""
 BATCH_CELLS = 1 << 20
 """About how many predictions, or covariances, of a batch of models are held at once."""
+LEAST_ROWS = 8192
+"""Robust errors take no more models at once than with so many rows, which keeps them in cache."""
 KEPT_CELLS = 1 << 22
 """Batches with no more covariances than this in all are kept for the next call."""
 
@@ -231,7 +233,7 @@ class SearchPool(Pool):
     def __init__(self, places: list[int], *arguments: Any) -> None:
         super().__init__(*arguments)
         self.needs_sums, self._places = not self.is_whole, places
-        self._batches: dict[bytes, Member] = {}
+        self._batches: dict[tuple[bytes, bool], Member] = {}
         self._refits: dict[bytes, tuple[Array, float]] = {}
         self.widest.unidentified = self._unidentified()
 
@@ -264,20 +266,22 @@ class SearchPool(Pool):
             chosen = self.ranking.representatives(self.share, limit)
         else:
             chosen = self.heaviest
-        if not (closely and self.robust):
-            return self.batches(chosen, rows, is_rough)
-        batches = self.batches(chosen, rows + len(self.widest.matrix), is_rough)
-        return map(self._with_robust_errors, batches)
+        return self.batches(chosen, rows, is_rough, bool(closely and self.robust))
 
-    def batches(self, chosen: Weighed, rows: int = 0, is_rough: bool = False) -> Iterator[Member]:
-        """These models with classical errors, and with little care if `is_rough`."""
+    def batches(
+        self, chosen: Weighed, rows: int = 0, is_rough: bool = False, robust: bool = False
+    ) -> Iterator[Member]:
+        """These models with classical or `robust` errors, and with little care if `is_rough`."""
         tails = np.zeros(len(chosen)) if is_rough else self._tails(chosen)
         key, cells = chosen.models.tobytes() + tails.tobytes(), len(self._places) ** 2
-        if key not in self._batches and len(chosen) * cells <= KEPT_CELLS:
-            self._batches[key] = self._fetch(chosen, tails)
+        if (key, False) not in self._batches and len(chosen) * cells <= KEPT_CELLS:
+            self._batches[key, False] = self._fetch(chosen, tails)
+        if (key, robust) not in self._batches and (key, False) in self._batches:
+            self._batches[key, True] = self._with_robust_errors(self._batches[key, False])
         for part in blocks(len(chosen), max(rows, cells), BATCH_CELLS):
-            if (kept := self._batches.get(key)) is None:
-                yield self._fetch(chosen[part], tails[part])
+            if (kept := self._batches.get((key, robust))) is None:
+                batch = self._fetch(chosen[part], tails[part])
+                yield self._with_robust_errors(batch) if robust else batch
             else:
                 moments = Moments(*(values[part] for values in kept.moments))
                 own = chosen[part], moments, kept.flags[part], kept.held[part]
@@ -315,8 +319,10 @@ class SearchPool(Pool):
 
     def _with_robust_errors(self, batch: Member) -> Member:
         adapter, df = self.widest.adapter, batch.moments.df
-        if self._has_sandwich:
-            cov = self._sandwich(batch.moments.mean, batch.held)
+        if sandwich := self._sandwich:
+            mean, cov = batch.moments.mean, np.empty_like(batch.moments.cov)
+            for part in blocks(len(df), max(len(sandwich.design), LEAST_ROWS), BATCH_CELLS):
+                cov[part] = sandwich(adapter.row_derivatives(mean[part]), batch.held[part])
             if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
                 df = np.full(len(df), self.interval_df)
         else:
@@ -325,22 +331,20 @@ class SearchPool(Pool):
             cov, df = map(np.array, zip(*found, strict=True))
         return batch._replace(moments=batch.moments._replace(cov=cov, df=df))
 
-    def _sandwich(self, params: Array, held: Array) -> Any:
-        adapter = self.widest.adapter
-        return (rows := adapter.row_derivatives(params)) and sandwich(adapter.results, rows, held)
-
     @cached_property
-    def _has_sandwich(self) -> bool:
-        """Whether batches can be given robust errors: the formulas must give the fit's own."""
+    def _sandwich(self) -> Any:
+        """What gives batches their robust errors, if its formulas give the fit's own."""
         adapter = self.widest.adapter
         if self.ranking.scoring.is_bayesian or self.widest.unidentified is not None:
-            return False
+            return None
         params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            if (cov := self._sandwich(params, np.ones(params.shape, dtype=bool))) is not None:
+            if (rows := adapter.row_derivatives(params)) and str(self.robust).lower() in SANDWICHES:
+                sandwich = Sandwich(adapter.results, rows.design)
+                found = sandwich(rows, np.ones(params.shape, dtype=bool))[0].diagonal()
                 own = np.diagonal(np.asarray(adapter.covariance()))
-                return np.allclose(cov[0].diagonal(), own, rtol=SAME_SANDWICH, atol=0)
-        return False
+                return sandwich if np.allclose(found, own, rtol=SAME_SANDWICH, atol=0) else None
+        return None
 
     def _refit(self, model: Array, held: Array) -> tuple[Array, float]:
         """A model's covariance and df from its own fit. A formula may order that otherwise."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,9 @@ from .prediction import quadratic_forms
 
 if TYPE_CHECKING:
     from .base import Adapter
+
+SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster", "hac")
+"""The values of ``cov_type`` that `Sandwich` knows."""
 
 
 class Dependence(NamedTuple):
@@ -103,54 +107,57 @@ class RowDerivatives(NamedTuple):
     weights: Array | None
 
 
-def sandwich(results: Any, rows: RowDerivatives, held: Array) -> Array | None:
-    """The covariances of the models that hold these columns, of the kind that `results` has.
+class Sandwich:
+    """Robust covariances of the kind that `results` has, for sub-models of its `design`."""
 
-    None for a kind that is not known here.
-    """
-    kind, options = results.cov_type.lower(), results.cov_kwds
-    units = np.linalg.norm(rows.design, axis=0) + 1e-300
-    design, (count, width) = rows.design / units, rows.design.shape
-    pairs = held[:, :, None] & held[:, None]
-    gram = design.T @ design if rows.weights is None else weighted_gram(design, rows.weights)
-    bread = np.linalg.inv(np.where(pairs, gram, np.eye(width))) * pairs
-    scores, correction = rows.scores, count / (count - held.sum(axis=1))[:, None, None]
-    if kind in ("hc0", "hc1", "hc2", "hc3"):
-        power = int(kind[2]) if rows.weights is None else 0  # elsewhere all of them are HC0
-        squares = scores**2
-        if power > 1:  # in place, since each array is of models by rows
-            unexplained = np.subtract(1, leverage := quadratic_forms(bread, design), out=leverage)
-            squares /= unexplained if power == 2 else np.square(unexplained, out=unexplained)
-        meat = weighted_gram(design, squares) * (correction if power == 1 else 1)
-    elif kind == "cluster":
-        codes = list(cluster_codes(options["groups"]).T)
+    def __init__(self, results: Any, design: Array) -> None:
+        self.kind, self.options, self.design = results.cov_type.lower(), results.cov_kwds, design
+        self.gram = design.T @ design
+
+    def __call__(self, rows: RowDerivatives, held: Array) -> Array:
+        """Those of the models that hold these columns."""
+        design, scores, options, count = self.design, rows.scores, self.options, len(self.design)
+        units = np.sqrt(self.gram.diagonal()) + 1e-150
+        scaling = (held / units)[:, :, None] * (held / units)[:, None]
+        gram = self.gram if rows.weights is None else weighted_gram(design, rows.weights)
+        bread = np.linalg.inv(gram * scaling + ~held[:, None] * np.eye(len(units))) * scaling
+        correction = count / (count - held.sum(axis=1))[:, None, None]
+        is_corrected = options.get("use_correction")
+        if self.kind == "cluster":
+            meat = np.zeros_like(bread)
+            for factor, spread in self._ways:
+                for part in blocks(len(scores), spread.shape[0]):
+                    totals = np.ascontiguousarray((spread @ scores[part].T).T)
+                    totals = totals.reshape(len(totals), -1, len(units))
+                    meat[part] += factor * (totals.swapaxes(1, 2) @ totals)
+        elif self.kind == "hac":
+            lags = hac_lags(options["maxlags"], count)
+            meat = _autocorrelated(design, scores, options["weights_func"](lags))
+        else:
+            power = int(self.kind[2]) if rows.weights is None else 0  # elsewhere all are HC0
+            squares, is_corrected = scores**2, power == 1
+            if power > 1:  # in place, since each array is of models by rows
+                left = np.subtract(1, leverage := quadratic_forms(bread, design), out=leverage)
+                squares /= left if power == 2 else np.square(left, out=left)
+            meat = weighted_gram(design, squares)
+        meat *= (correction if is_corrected else 1) * (options.get("scaling_factor") or 1.0)
+        return bread @ meat @ bread
+
+    @cached_property
+    def _ways(self) -> list[tuple[float, Any]]:
+        """For each way of clustering its factor, and the map from rows' scores to clusters'."""
+        (count, width), (rows, columns) = self.design.shape, self.design.nonzero()
+        codes, ways = list(cluster_codes(self.options["groups"]).T), []
         if len(codes) == 2:  # less what both ways count
             codes.append(pd.factorize(codes[0] * count + codes[1])[0])
-        meat = np.zeros_like(bread)
         for sign, own in zip((1, 1, -1), codes, strict=False):
-            clusters = own.max() + 1
-            factor = clusters / (clusters - 1) * (count - 1) / count * correction
-            factor = factor if options["use_correction"] else 1
-            meat += sign * factor * _clustered(design, scores, own)
-    elif kind == "hac":
-        lags = hac_lags(options["maxlags"], count)
-        meat = _autocorrelated(design, scores, options["weights_func"](lags))
-        meat *= correction if options["use_correction"] else 1
-    else:
-        return None
-    return bread @ meat @ bread / np.outer(units, units) * (options.get("scaling_factor") or 1.0)
-
-
-def _clustered(design: Array, scores: Array, codes: Array) -> Array:
-    """The sum of the outer products of the clusters' scores."""
-    (count, width), clusters = design.shape, codes.max() + 1
-    places = (codes[:, None] * width + np.arange(width)).ravel(), np.repeat(np.arange(count), width)
-    spread = sparse.csr_array((design.ravel(), places), shape=(clusters * width, count))
-    meat = np.empty((len(scores), width, width))
-    for part in blocks(len(scores), clusters * width):
-        totals = np.ascontiguousarray((spread @ scores[part].T).T).reshape(-1, clusters, width)
-        meat[part] = totals.swapaxes(1, 2) @ totals
-    return meat
+            clusters, entries = own.max() + 1, (own[rows] * width + columns, rows)
+            factor = clusters / (clusters - 1) * (count - 1) / count
+            spread = sparse.csr_array(
+                (self.design[rows, columns], entries), (clusters * width, count)
+            )
+            ways.append((sign * factor if self.options["use_correction"] else sign, spread))
+        return ways
 
 
 def _autocorrelated(design: Array, scores: Array, window: Array) -> Array:
