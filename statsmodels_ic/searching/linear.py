@@ -223,7 +223,8 @@ class LinearEngine(Engine):
         inverse, projected = np.zeros((count, most, most)), np.zeros((count, most, 1))
         unexplained, used = np.empty(count), np.column_stack([held, np.ones(count, dtype=bool)])
         for rows, index in stacks.by_width(used, len(self.root)):
-            upper, width = np.linalg.qr(self.root.T[index].swapaxes(1, 2), "r"), index.shape[1] - 1
+            upper: Any = np.linalg.qr(self.root.T[index].swapaxes(1, 2), "r")
+            width = index.shape[1] - 1
             inverse[rows, :width, :width] = np.linalg.inv(upper[:, :width, :width])
             projected[rows, :width] = upper[:, :width, width:]
             unexplained[rows] = (upper[:, width:, width] ** 2).sum(axis=1)
