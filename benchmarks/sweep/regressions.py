@@ -120,6 +120,8 @@ class Case:
             expected = self.weights.to_numpy() @ pd.DataFrame(params).fillna(0.0)
             names = [name for name in average.params.index if name in self.fit.model.exog_names]
             names = [name for name in names if name in expected.index and "/" not in name]
+            # Without an intercept, some sub-models have a factor's levels in place of contrasts.
+            names = [x for x in names if "[T." not in x or x.replace("[T.", "[") not in expected]
             slack = 0.02 * average.bse[names].fillna(np.inf) + 1e-6 * expected[names].abs()
             agree("averaged coefficients", average.params[names], expected[names], slack)
 

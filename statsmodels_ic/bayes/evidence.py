@@ -110,7 +110,7 @@ def posterior_moments(
     """The posterior mean and covariance of a model's parameters, by name."""
     chosen, method = prior or DEFAULT_PRIOR, "laplace" if method == "stored" else method
     (likelihood, null), limit = _read(adapter, chosen, None), _max_draws(adapter, asked)
-    integral = integrate_likelihood(likelihood, chosen, method, seed, null, limit)
+    integral = integrate_likelihood(likelihood, chosen, method, seed, null, limit, share=1.0)
     with np.errstate(all="ignore"):
         mean, cov = integral.moments()
     names = integral.terms.names
@@ -158,8 +158,9 @@ def integrate_likelihood(
     seed: int = 0,
     null: NullTerms = INTERCEPT,
     max_draws: float = math.inf,
+    share: float | None = None,
 ) -> Integral:
-    """The evidence of any likelihood. Under a g-prior, `null` stands for the prior's own."""
+    """`laplace.integrate` for any likelihood. `null` stands for a g-prior's own."""
     with np.errstate(all="ignore"):  # far-out points overflow, and then count as -inf
         likelihood = _prepared(likelihood, prior)
         several = getattr(likelihood, "responses", 1) > 1
@@ -169,11 +170,11 @@ def integrate_likelihood(
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
             flat = null.directions(likelihood.coefficients)
             marginal = ShapePosterior(SlopePrior.of(likelihood, prior, flat))
-            integral = laplace.integrate(marginal, None, method, seed, max_draws)
+            integral = laplace.integrate(marginal, None, method, seed, max_draws, share)
         else:
             joint, guide = joint_posterior(likelihood, prior, null), likelihood.guide()
             tilted = None if guide is None else joint_posterior(guide, prior, null)
-            integral = laplace.integrate(joint, tilted, method, seed, max_draws)
+            integral = laplace.integrate(joint, tilted, method, seed, max_draws, share)
     return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
 
 

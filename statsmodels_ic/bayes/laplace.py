@@ -17,7 +17,7 @@ from ..numerics import LOG_2PI, Array, blocks, cholesky, log_determinant
 from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
-from .importance import Component, Proposal, Sampled, effective_size
+from .importance import Component, Proposal, Sampled
 from .mixture import sum_exp
 from .next_term import expand_further, has_next_term
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
@@ -29,8 +29,8 @@ TELLING_PAIRS = 64
 """So many pairs tell whether more of them could be accepted."""
 LIGHT_MODE = 6.0
 """A mode whose log integral is so far below the highest one's is left out."""
-MOMENTS_PRECISION, MOMENTS_DRAWS = 0.009, 1000
-"""Sampling for the moments stops at this error, unless the evidence's draws are worth so many."""
+MOMENTS_PRECISION, LIGHT_PRECISION = 0.009, 0.04
+"""Sampling for the moments stops at an error between these, by the model's share of an average."""
 SHIFTED_SIZE = 12
 """With this many parameters, small skews add up to a mean that lies far from the mode."""
 SLICED_SIZE = 24
@@ -53,12 +53,14 @@ def integrate(
     method: str = "laplace",
     seed: int = 0,
     max_draws: float = math.inf,
+    share: float | None = None,
 ) -> Integral:
     """Fit the Gaussian to one model, then take the first correction that can be trusted.
 
     In order: a closed form or quadrature, the next term of the expansion, a few probes, quadrature
     over a dispersion, and sampling. The modes of `guide` are further places to draw from. Past
-    `max_draws` random points, this raises `WorkLimitError`.
+    `max_draws` random points, this raises `WorkLimitError`. Given the model's `share` of an
+    average, only the moments are wanted, and the evidence may be left uncorrected.
     """
     likelihood, sampler = posterior.likelihood, _Sampler(posterior, guide, seed, max_draws)
     mode = sampler.modes[0]
@@ -67,7 +69,8 @@ def integrate(
         if not math.isfinite(value):
             raise DegenerateFitError("The evidence is not finite. Use a wider, proper prior.")
         terms = posterior.terms(mode, float(value))._replace(**how)
-        return Integral(terms, partial(_with_unbounded, posterior, moments or sampler.moments))
+        moments = moments or partial(sampler.moments, 1.0 if share is None else share)
+        return Integral(terms, partial(_with_unbounded, posterior, moments))
 
     precision, tolerance = importance.PRECISION, 0.0
     if method == "laplace" or not mode.point.size:
@@ -76,18 +79,20 @@ def integrate(
         if sampler.is_regular:
             if found := _expanded(posterior, mode):
                 return result(*found)
-            if not likelihood.separation:
+            if share is None and not likelihood.separation:
                 value, mc_error, accepted = probe(posterior, mode, seed, max_draws)
                 if accepted[0]:
                     return result(value[0], None, mc_error=float(mc_error[0]))
             if found := _sliced(posterior, mode):
                 return result(*found)
         tolerance = likelihood.evidence_tolerance
+        if not (share is None or tolerance or likelihood.hidden_modes):
+            return result(mode.log_integral[0], None)
         precision = max(precision if likelihood.hidden_modes else posterior.precision, tolerance)
     draws = sampler.sample(precision, rough=tolerance > 0)
-    enough = tolerance > 0 or effective_size(draws.weights) >= MOMENTS_DRAWS
-    moments = partial(sampler.moments, draws if enough else None)
     diagnostics = {"mc_error": draws.mc_error, "pareto_k": draws.pareto_k}
+    enough = tolerance > 0 or precision <= MOMENTS_PRECISION
+    moments = partial(sampler.moments_of, draws) if enough else None
     return result(draws.log_integral, moments, method="importance", **diagnostics)
 
 
@@ -293,8 +298,12 @@ class _Sampler:
             raise DegenerateFitError(cause + str(error)) from None
         return draws._replace(points=centre + draws.points @ root.T)
 
-    def moments(self, draws: Sampled | None = None) -> Moments:
-        """Of the user's parameters, from these `draws` or new ones."""
-        draws = draws or self.sample(MOMENTS_PRECISION, rough=True)
+    def moments(self, share: float) -> Moments:
+        """Of the user's parameters, for a model with this `share` of an average."""
+        least = (MOMENTS_PRECISION / LIGHT_PRECISION) ** 2
+        precision = MOMENTS_PRECISION / math.sqrt(np.clip(share, least, 1))
+        return self.moments_of(self.sample(precision, rough=True))
+
+    def moments_of(self, draws: Sampled) -> Moments:
         used = draws.weights > NEGLIGIBLE_NODE
         return self.posterior.moments(draws.points[used], draws.weights[used])

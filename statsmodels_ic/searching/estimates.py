@@ -128,7 +128,7 @@ def _posteriors(
         names = engine.held_names(models[[row]])[0]
         with suppress(DegenerateFitError):  # a model with no evidence has no weight
             own = engine.refits.likelihood(models[row])
-            own_mean, own_cov = _own_moments(own, scoring, subspaces.is_flat[names])
+            own_mean, own_cov = _own_moments(own, scoring, subspaces.is_flat[names], tails[row])
             used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
             mean[row, names] = own_mean[used]
             cov[row][np.ix_(names, names)] = np.nan_to_num(own_cov[used][:, used])
@@ -136,11 +136,13 @@ def _posteriors(
     return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
 
 
-def _own_moments(likelihood: Likelihood, scoring: Scoring, is_flat: Array) -> tuple[Array, Array]:
+def _own_moments(
+    likelihood: Likelihood, scoring: Scoring, is_flat: Array, share: float = 1.0
+) -> tuple[Array, Array]:
     """Those of one model's whole posterior. A scale's variance, which nothing reads, may be NaN."""
     null = NullTerms(True, tuple(np.flatnonzero(is_flat).tolist()))
-    prior = scoring.parameter_prior
-    return integrate_likelihood(likelihood, prior, "laplace", scoring.seed, null).moments()
+    options = scoring.parameter_prior, "laplace", scoring.seed, null
+    return integrate_likelihood(likelihood, *options, share=share).moments()
 
 
 def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
