@@ -18,8 +18,8 @@ from .basis import standardise
 from .objective import Objective, zero_expansions
 from .regression import RegressionLikelihood
 
-NEVER = -1e30
-"""Stands for the log of zero, without the NaN of ``inf - inf``."""
+SURE_CASE = 300.0
+"""A row whose predictor leads by so much is a case in effect, and one that trails so is none."""
 LARGE_PREDICTOR = 100.0
 """Beyond this size, the predictors are measured from the largest of their group."""
 LEAST_SUM = 1e-290
@@ -274,8 +274,8 @@ class Subsets(WithinObjective):
     """The probability of each group's cases among all subsets of as many of its rows.
 
     The sum over subsets is built up one member at a time, for a bucket of groups of about one
-    size. Its table of members is filled up with -1. The arrays of a bucket run over points, the
-    number of cases, and groups.
+    size. What is held is the ratio of the sums for k and for k - 1 cases, which cannot overflow.
+    A bucket's table of members is filled up with -1. Its arrays run over k, groups and points.
     """
 
     def __init__(self, outcomes: Array, offset: Array, groups: Array) -> None:
@@ -287,49 +287,53 @@ class Subsets(WithinObjective):
             self.buckets.append((own, np.where(places < sizes[own], self.starts[own] + places, -1)))
 
     def log_sums(self, eta: Array, order: int, gram: Gram) -> tuple[Array, Any, Any]:
-        eta = np.column_stack([eta.T, np.full(eta.shape[1], NEVER)])
-        logs, expected, curvatures = np.empty((len(eta), len(self.cases))), np.zeros_like(eta), 0.0
+        is_large, count = not max(eta.max(), -eta.min()) < LARGE_PREDICTOR, eta.shape[1]
+        logs, expected = np.zeros((len(self.cases), count)), np.empty((len(eta) + 1, count))
+        curvatures = 0.0
         for own, members in self.buckets:
-            cases, chances, variances = self.cases[own], [], []
-            sums = np.full((len(eta), cases.max() + 1, len(own)), NEVER)
-            sums[:, 0], whole = 0.0, (slice(None), cases, np.arange(len(own)))
-            for seen, member in enumerate(members, 1):
-                top = min(seen, cases.max())
-                joined = sums[:, :top] + eta[:, None, member]
-                sums[:, 1 : top + 1] = _log_add(sums[:, 1 : top + 1], joined)
+            cases, groups, table = self.cases[own], np.arange(len(own)), eta[members]
+            table[members < 0] = -np.inf if is_large else -SURE_CASE
+            if is_large:  # a row far above the last likely case is in every subset that counts
+                table -= (level := np.sort(table, axis=0)[-cases, groups])
+                logs[own] = cases[:, None] * level + np.maximum(table - SURE_CASE, 0).sum(axis=0)
+                table = table.clip(-SURE_CASE, SURE_CASE)
+            ratios, chances, variances = np.zeros((cases.max(), len(own), count)), [], []
+            for seen, risk in enumerate(np.exp(table, out=table), 1):
+                joined = (before := ratios[:seen]) + risk
                 if order:  # that the last member is a case, given how many there are so far
-                    chances.append(np.exp(joined - sums[:, 1 : top + 1]))
-            logs[:, own], left = sums[whole], np.zeros_like(sums)
-            left[whole] = 1.0  # going back through the members: the chances of each number left
-            for member, chance in zip(members[::-1], chances[::-1], strict=False):
-                top = chance.shape[1]
-                taken = left[:, 1 : top + 1] * chance
-                expected[:, member] = taken.sum(axis=1)
-                left[:, 1 : top + 1] -= taken
-                left[:, :top] += taken
+                    chances.append(risk / joined)
+                before[1:] = before[:-1] / joined[:-1] * joined[1:]
+                before[0] = joined[0]
+            ratios[np.arange(len(ratios))[:, None] >= cases] = 1.0
+            logs[own] += np.log(ratios, out=ratios).sum(axis=0)
+            if not order:
+                continue
+            left = np.zeros((len(ratios) + 1, len(own), count))
+            left[cases, groups] = 1.0  # going back: the chances of each number of cases left
+            for member, chance in zip(members[::-1], chances[::-1], strict=True):
+                taken = left[1 : len(chance) + 1] * chance
+                expected[member] = taken.sum(axis=0)
+                left[1 : len(chance) + 1] -= taken
+                left[: len(chance)] += taken
                 if order > 1:
                     variances.append(taken * (1 - chance))
             if order > 1:
                 curvatures = curvatures + self._covariances(members, chances, variances[::-1])
-        return logs.T, expected[:, :-1].T, curvatures
+        return logs, expected[:-1], curvatures
 
     def _covariances(self, members: Array, chances: list[Array], variances: list[Array]) -> Any:
         """Of the column sums of random subsets. Each choice adds the variance of their mean."""
-        (count, most, groups), width = chances[-1].shape, self.columns.shape[1]
+        (most, groups, count), width = chances[-1].shape, self.columns.shape[1]
         means, total = np.zeros((count, width, most + 1, groups)), 0.0
-        for member, chance, variance in zip(members, chances, variances, strict=True):
-            top = chance.shape[1]
+        for member, *pair in zip(members, chances, variances, strict=True):
+            chance, variance = (np.ascontiguousarray(np.moveaxis(x, 2, 0)[:, None]) for x in pair)
+            top = chance.shape[2]
             change = means[:, :, :top] - means[:, :, 1 : top + 1]
-            change += self.columns.T[:, None, member]
-            means[:, :, 1 : top + 1] += chance[:, None] * change
+            change += self.columns[member].T.copy()[:, None]
+            means[:, :, 1 : top + 1] += chance * change
             change = change.reshape(count, width, top * groups)
             total = total + (change * variance.reshape(count, 1, -1)) @ change.swapaxes(1, 2)
         return total
-
-
-def _log_add(left: Array, right: Array) -> Array:
-    """`numpy.logaddexp`, from functions that are vectorised."""
-    return np.maximum(left, right) + np.log(1 + np.exp(-np.minimum(np.abs(left - right), 40.0)))
 
 
 def conditional_likelihood(

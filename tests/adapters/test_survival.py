@@ -1,5 +1,7 @@
 """Partial and conditional likelihoods."""
 
+import itertools
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -51,6 +53,17 @@ def test_risk_sets_stay_exact_when_risks_differ_hugely():
     sets = [(entry <= time) & (time <= times) for time in times[events]]
     expected = eta[events].sum() - sum(special.logsumexp(eta[rows]) for rows in sets)
     assert read_cox(cox(entry=entry)).loglike_at(np.array([40.0, 0.0])) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("slope", [1.0, 40.0, 5000.0])
+def test_sums_over_subsets_stay_exact_when_risks_differ_hugely(slope):
+    groups, cases, eta = np.arange(96) % 11, np.asarray(CASES) == 1, X @ [slope, 0.0]
+    expected = eta[cases].sum()
+    for own in (groups == group for group in range(11)):
+        subsets = itertools.combinations(eta[own], cases[own].sum())
+        expected -= special.logsumexp([sum(subset) for subset in subsets])
+    likelihood = read_conditional(conditional.ConditionalLogit(CASES, X, groups=groups))
+    assert likelihood.loglike_at(np.array([slope, 0.0])) == pytest.approx(expected, rel=1e-10)
 
 
 def test_cox_evidence_equals_an_independent_integral():
