@@ -15,7 +15,7 @@ from ..data.labels import Labels
 from ..errors import ICError
 from ..report import plots
 from ..report.options import require_top
-from ..report.table import HEADERS
+from ..report.table import HEADERS, percent
 from ..selection.listed import CLEARLY
 from ..selection.ranking import Ranking
 from ..selection.sensitivity import sensitivity
@@ -50,7 +50,7 @@ class Figures(NamedTuple):
         weights, notes = self._by_model(self.ranking.weights().iloc[:top])
         title, label = self._title("Model weights"), self._weight_label()
         if (others := self.ranking.n_models - len(weights)) > 0:
-            label += f"\n(the other {others:,} hold {max(1 - weights.sum(), 0.0):.1%})"
+            label += f"\n(the other {others:,} hold {percent(1 - weights.sum())})"
         return plots.shares(weights, title, label, self.ax, most=weights.max(), notes=notes)
 
     def inclusion(self, top: int | None = None) -> Any:

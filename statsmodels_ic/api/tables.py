@@ -16,7 +16,7 @@ from ..numerics import Array
 from ..priors import Uniform
 from ..report.options import known_names, require_switches, require_top
 from ..report.summary import Summary
-from ..report.table import HEADERS, Style, Table, delta_header
+from ..report.table import HEADERS, Style, Table, delta_header, percent
 from ..selection.bayes_factors import log_evidence, on_bayes_factors
 from ..selection.listed import ListedRanking
 from ..selection.ranking import Ranking
@@ -37,12 +37,13 @@ def summarise(
     require_top(top)
     require_switches(inclusion=terms)
     rows, columns, notes = _numbers(ranking, top, columns, style, labels)
-    frame, facts, exported_facts = rows[columns], ranking.caption_facts(), {}
+    frame, facts = rows[columns], ranking.caption_facts()
     if "bic_laplace" in columns and not ranking.scoring.is_bayesian:
         facts["Prior"] = f"{ranking.scoring.prior}, for the bic_laplace column only"
-        exported_facts["Prior"] = facts["Prior"].replace("bic_laplace", HEADERS["bic_laplace"].text)
     if len(rows) < ranking.n_models:
-        facts["Shown"] = f"the best {len(rows):,}, with {rows['weight'].sum():.1%} of the weight"
+        facts["Shown"] = (
+            f"the best {len(rows):,}, with {percent(rows['weight'].sum())} of the weight"
+        )
     if "delta" in columns and ranking.model_prior != Uniform():
         notes.append("The weights and the order include the prior on models; delta does not.")
 
@@ -65,8 +66,7 @@ def summarise(
     if terms and ranking.how != "given" and len(ranking.space.terms):
         tables.append(_inclusion(ranking, labels, words))
     title, notes = f"Models ranked by {ranking.criterion_name()}", [*notes, *ranking.notes]
-    exported_facts = shared_facts(short) | exported_facts
-    return Summary(title, facts, tables, notes, digits, exported_facts, ranking.advice)
+    return Summary(title, facts, tables, notes, digits, shared_facts(short), ranking.advice)
 
 
 def shared_facts(short: ShortNames) -> dict[str, str]:

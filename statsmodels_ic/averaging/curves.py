@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from ..adapters.core.rows import FittedRows, NewData
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..data.frames import plain_column
 from ..data.glm_data import read_link
 from ..data.labels import Labels
+from ..data.syntax import canonical, split_sides
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import plots
@@ -23,7 +25,7 @@ from ..report.options import known_names, require_switches, require_top
 from ..report.plots import finish, make_axes
 from ..selection.candidates import UNCHANGED
 from .mixture import normal_quantile
-from .pool import Pool
+from .pool import Member, Pool
 from .prediction import Prediction
 from .presentation import listing
 
@@ -166,7 +168,7 @@ def plot_effect(
     places, points = np.arange(len(along)) if is_factor else np.array(along), None
     if data and divisor is not None:
         frame, has_curves = found.frame, by is not None and found.has_levels(by, MOST_VALUES)
-        points = pd.DataFrame({"y": lead.aligned(np.asarray(lead.model.endog, float)) / divisor})
+        points = pd.DataFrame({"y": lead.aligned(_undone(pool.lead, lead.model.endog)) / divisor})
         points["x"] = pd.Index(along).get_indexer(frame[x]) if is_factor else frame[x].astype(float)
         points["curve"] = pd.Index(groups).get_indexer(frame[by]) if has_curves else -1
         points = points[points["x"].between(places.min(), places.max())]
@@ -188,7 +190,7 @@ def plot_forecast(
     first = min(fits, key=lambda m: (m.transform != UNCHANGED, not m.fitted.adapter.serial))
     lead, steps, notes = first.fitted.adapter, len(forecast.row_labels), []
     names = list(map(str, lead.outcomes or [lead.model.endog_names]))
-    past = np.asarray(getattr(lead, "series", lead.model.endog), float).reshape(-1, len(names))
+    past = _undone(first, getattr(lead, "series", lead.model.endog)).reshape(-1, len(names))
     mean = np.asarray(forecast.predicted_mean).reshape(steps, -1)
     try:
         bands = {
@@ -209,7 +211,8 @@ def plot_forecast(
         place, is_last = names.index(name), own is axes[-1]
         lines = pd.Series(past[shown, place], before[shown]), pd.Series(mean[:, place], after)
         plots.fan(*lines, {p: ends[:, place] for p, ends in bands.items()}, own, own is axes[0])
-        finish(own, "", time * is_last, labels.term(name), notes * is_last)
+        label = labels.term(name) if lead.outcomes else _response_label(first, labels)
+        finish(own, "", time * is_last, label, notes * is_last)
     return axes[0] if len(axes) == 1 else axes
 
 
@@ -261,13 +264,12 @@ def _side_columns(fitted: FittedRows) -> dict[str, Array]:
 def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, str]:
     """The options of the prediction, what divides the data (None hides them), and a label."""
     lead, fits = pool.lead.fitted, pool.designs
-    adapter, sample, label = lead.adapter, lead.adapter.sample(), _response_label(lead, labels)
+    adapter, sample, label = lead.adapter, lead.adapter.sample(), _response_label(pool.lead, labels)
     if sample.kind == "partial":
         label = labels.term("relative risk")
     elif adapter.outcomes is not None or sample.measure == "categories":
         label = f"probability of {label}"
-    is_plain = adapter.outcomes is None and sample.kind != "partial"
-    divisor: Any = 1.0 if is_plain and pool.lead.transform == UNCHANGED else None
+    divisor: Any = 1.0 if adapter.outcomes is None and sample.kind != "partial" else None
     if all(fitted.offset is None for fitted in fits):
         return {}, divisor, label
     offsets = [own for fitted in fits if (own := fitted.row_values("offset")) is not None]
@@ -281,9 +283,25 @@ def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, st
     return {"exposure": 1, "offset": 0 if has_both else None}, divisor, label
 
 
-def _response_label(lead: FittedRows, labels: Labels) -> str:
+def _undone(member: Member, response: Any) -> Array:
+    """A model's response as the one that the set shares, and that the averages predict."""
+    values, (power, shift, factor, offset) = np.asarray(response, float), member.transform
+    if member.transform == UNCHANGED:
+        return values
+    boxed = (values - offset) / factor
+    return (boxed + 1 if power == 1 else special.inv_boxcox(boxed, power)) - shift
+
+
+def _response_label(member: Member, labels: Labels) -> str:
     """What the models' predictions are of."""
+    lead = member.fitted
     formula, name = lead.design.formula, getattr(lead.model, "endog_names", "y")
+    if member.transform != UNCHANGED and lead.adapter.outcomes is None:
+        own = split_sides(formula)[0] if formula else str(name)
+        inner = list(lead.adapter.data.columns([own])) if formula else []
+        if len(inner) == 1 and inner != [canonical(own)]:
+            return labels.term(inner[0])
+        return f"{labels.term(own)}, transformed back"
     if np.shape(lead.model.data.orig_endog)[1:] == (2,) and lead.adapter.outcomes is None:
         successes = labels.term(name if isinstance(name, str) else name[0])
         if lead.adapter.sample().measure == "categories":  # one trial a row

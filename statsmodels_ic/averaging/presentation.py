@@ -15,7 +15,7 @@ from ..numerics import Array
 from ..report import plots
 from ..report.options import known_names, require_switches
 from ..report.summary import Summary
-from ..report.table import Header, Table
+from ..report.table import Header, Table, percent
 from ..selection.scores import Weighed
 from .coefficients import has_levels
 from .mixture import normal_quantile
@@ -192,5 +192,5 @@ def _methods(average: Average) -> dict[str, str]:
 
 def _described(chosen: Weighed) -> str:
     if (share := chosen.share) < 1:
-        return f"the best {len(chosen):,} models, with {share:.1%} of the weight"
+        return f"the best {len(chosen):,} models, with {percent(share)} of the weight"
     return f"{len(chosen):,} models that stand for all"

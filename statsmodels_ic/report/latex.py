@@ -6,6 +6,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from .table import Cells, panels
@@ -14,8 +15,8 @@ PAGE_LINES = 40
 """After how many lines a table starts anew, so that a page can break."""
 TIGHTER = 0.9
 """The spacing of the rows of a table that nearly fills a page."""
-NAME_ROOM = 9.0
-"""The least width of a column of long names."""
+NAME_ROOM, WORD_ROOM = 9.0, 14.0
+"""The least width of a column of long names; and how far it grows to keep a word whole."""
 LONGEST_WORD = 20
 """A header's word of more letters than this may be broken."""
 
@@ -39,10 +40,11 @@ _LETTERS = {
     0.69: "EFLPZ",
     0.76: "wABCHNRTUVXY",
     0.92: "mM%@#",
-    1.03: "W",
+    1.03: "W—√∞→",
+    1.3: "‰©®№…℃",
 }
 _WIDTHS = {letter: width for width, letters in _LETTERS.items() for letter in letters}
-"""Those of Computer Modern, rounded up. Other characters up to Greek count as 0.84."""
+"""Those of Computer Modern, rounded up. Any other that it has counts as 0.84."""
 
 
 _LATEX = {
@@ -57,12 +59,9 @@ _LATEX = {
     "`": r"\`{}",
     "\N{MULTIPLICATION SIGN}": r"\ensuremath{\times}",
     "\N{MINUS SIGN}": r"\ensuremath{-}",
-    "\N{LESS-THAN OR EQUAL TO}": r"\ensuremath{\leq}",
-    "\N{GREATER-THAN OR EQUAL TO}": r"\ensuremath{\geq}",
+    "\N{PRIME}": r"\ensuremath{'}",
     "\N{EN DASH}": r"\textendash{}",
     "\N{RIGHT SINGLE QUOTATION MARK}": "'",
-    "\N{SUPERSCRIPT TWO}": r"\textsuperscript{2}",
-    "\N{SUPERSCRIPT THREE}": r"\textsuperscript{3}",
     # After the end of a row, these would be read as its options.
     **{character: f"{{{character}}}" for character in "[]*"},
 }
@@ -77,7 +76,13 @@ _LATEX |= {
     for place, name in enumerate(names.split())
     if name != "-"
 }
-_PDFLATEX_LETTERS = "ßæÆøØœŒłŁ°±µ£§"
+_SIGNS = "leq geq neq approx div cdot cdot surd infty to Delta"
+_LATEX |= {
+    sign: rf"\ensuremath{{\{name}}}"
+    for sign, name in zip("≤≥≠≈÷·⋅√∞→∆", _SIGNS.split(), strict=True)
+}
+_PDFLATEX_LETTERS = "ßæÆøØœŒłŁșȘțȚ°±µ£€¥¢§‰†‡©®¼½¾—“”\N{LEFT SINGLE QUOTATION MARK}"
+_SCRIPTS = {"<super>": r"\textsuperscript", "<sub>": r"\textsubscript"}
 _OGONEK = "\u0328"
 
 
@@ -92,7 +97,9 @@ def tables(all_cells: Sequence[Cells]) -> tuple[list[str], int]:
     source, total = [], 0
     for cells in all_cells:
         columns = [_Column(cells, place) for place in range(1, len(cells.headers))]
-        names = min(max(_width(line[0]) for line in cells.lines), NAME_ROOM)
+        word = max(_width(word) for line in cells.lines for word in line[0].split(" "))
+        names = max(NAME_ROOM, word + 1 if word < WORD_ROOM else 0)
+        names = min(names, max(_width(line[0]) for line in cells.lines))
         fitting = (s for s in _SIZES if names + sum(c.least + s.gap for c in columns) <= s.line)
         size = next(fitting, _SIZES[0])
         source.append(rf"{{\centering{size.command}\setlength{{\tabcolsep}}{{{size.gap / 2:g}em}}%")
@@ -134,13 +141,20 @@ def _pages(cells: Cells, columns: list[_Column], size: _Size) -> Iterator[tuple[
     room = size.line - numbers
     first = "l" if longest <= room else rf"p{{\dimexpr\linewidth-{numbers + 0.1:.1f}em\relax}}"
 
+    def folds(name: str) -> bool:
+        width, word = _width(name), max(map(_width, name.split(" ")))
+        return width <= room or (width <= 3 * room and word <= room - 1)
+
+    # If one name must stand above its numbers, all long ones do: a mixture would be misread.
+    all_fold = first == "l" or all(folds(line[0]) for line in cells.lines)
+
     def row(name: str, values: Sequence[str]) -> tuple[str, int]:
-        """The row and its number of lines. A very long name stands above its numbers."""
+        """The row and its number of lines."""
         rest, width = "".join(f" & {value}" for value in values) + r" \\", _width(name)
         if first == "l":
             return to_latex(name) + rest, 1
         label = rf"\raggedright\hangindent=1em {to_latex(name)}"
-        if width <= 3 * room and max(map(_width, name.split(" "))) <= room - 1:
+        if all_fold or width <= room:
             return label + rest, 1 if width <= room else math.ceil(width / (0.75 * room))
         span = rf"\multicolumn{{{len(values) + 1}}}{{@{{}}p{{0.95\linewidth}}@{{}}}}{{{label}}}"
         return rf"{span} \\{rest}", 1 + math.ceil(width / (0.6 * size.line))
@@ -174,14 +188,27 @@ def _pieces(word: str, longest: int) -> list[str]:
 
 
 def _latex_character(character: str) -> str:
+    # pdfLaTeX stops at a character that it does not know; the Unicode engines take any.
+    code_point = rf"\ifdefined\Umathcode {character}\else(U+{ord(character):04X})\fi{{}}"
+    return _spelling(character) or code_point
+
+
+@cache
+def _spelling(character: str) -> str | None:
+    """How pdfLaTeX sets a character, if it can."""
     if character in _LATEX:
         return _LATEX[character]
     parts = unicodedata.normalize("NFD", character)
     accented = parts[0].isascii() and character <= "\u017f" and _OGONEK not in parts
     if accented or character in _PDFLATEX_LETTERS:
         return character
-    # pdfLaTeX stops at a character that it does not know; the Unicode engines take any.
-    return rf"\ifdefined\Umathcode {character}\else(U+{ord(character):04X})\fi{{}}"
+    # Indices, spaces and the like are forms of plainer characters.
+    plain = unicodedata.normalize("NFKC", character)
+    if plain == character or not all(map(_spelling, plain)):
+        return None
+    text = "".join(map(_latex_character, plain))
+    script = _SCRIPTS.get(unicodedata.decomposition(character).split(" ")[0])
+    return f"{script}{{{text}}}" if script else text
 
 
 def _parts(text: str) -> list[str]:
@@ -191,7 +218,7 @@ def _parts(text: str) -> list[str]:
 
 def _width(text: str) -> float:
     # pdfLaTeX writes the code point of a character that it does not know.
-    return sum(_WIDTHS.get(letter, 0.84 if letter < "\u0400" else 4.8) for letter in text)
+    return sum(_WIDTHS.get(letter) or (0.84 if _spelling(letter) else 4.8) for letter in text)
 
 
 def _number_width(text: str) -> float:

@@ -13,7 +13,7 @@ import pandas as pd
 from ..errors import ICError
 from . import latex
 from .latex import to_latex
-from .table import Cells, Table, one_line, panels
+from .table import HEADERS, Cells, Table, one_line, panels
 
 _LABEL = re.compile(r"[\w:.-]+", re.ASCII)
 
@@ -61,7 +61,8 @@ class Summary:
         shared = {label: text for label, text in (shared or {}).items() if text}
         leading = {label: text for label, text in shared.items() if label not in facts}
         self._facts = _statements(facts)
-        self._exported_facts = _statements({**leading, **facts, **shared})
+        self._exported_title = _for_journal(self._title)
+        self._exported_facts = list(map(_for_journal, _statements({**leading, **facts, **shared})))
         self._tables, self._digits, self._marks = tables, digits, marks
         self._notes = [f"{mark} {note}" for note, mark in marks.items()]
         self._notes += map(one_line, notes)
@@ -83,7 +84,7 @@ class Summary:
 
         parts = [
             '<div class="tex2jax_ignore mathjax_ignore">',  # or Jupyter would typeset $...$
-            f"<p><strong>{html.escape(self._title)}</strong></p>",
+            f"<p><strong>{html.escape(self._exported_title)}</strong></p>",
             paragraph(self._exported_facts),
             *map(_html_table, self._cells(exported=True)),
             paragraph(self._exported_notes),
@@ -112,7 +113,7 @@ class Summary:
             for fact in map(to_latex, self._exported_facts)
         )
         lines += sum(1 + len(text) // 70 for text in (facts, *self._notes))
-        title = rf"{{\footnotesize\textbf{{{to_latex(self._title)}}}\par}}"
+        title = rf"{{\footnotesize\textbf{{{to_latex(self._exported_title)}}}\par}}"
         floats = caption is not None and lines <= latex.PAGE_LINES
         if caption is not None:
             title = "" if floats else r"\expandafter\def\csname @captype\endcsname{table}"
@@ -136,7 +137,7 @@ class Summary:
         def bullets(lines: Sequence[str]) -> str:
             return "\n".join(f"- {to_markdown(line)}" for line in lines)
 
-        title = f"**{to_markdown(self._title)}**"
+        title = f"**{to_markdown(self._exported_title)}**"
         tables = map(_markdown, self._cells(exported=True))
         parts = [title, bullets(self._exported_facts), *tables, bullets(self._exported_notes)]
         return "\n\n".join(filter(None, parts))
@@ -154,6 +155,10 @@ def to_markdown(text: str) -> str:
 
 def _wrap(text: str, width: int) -> list[str]:
     return textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False)
+
+
+def _for_journal(text: str) -> str:
+    return text.replace("bic_laplace", HEADERS["bic_laplace"].text)
 
 
 def _statements(facts: Mapping[str, str]) -> list[str]:

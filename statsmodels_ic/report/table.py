@@ -158,6 +158,11 @@ def format_number(value: float | str, style: Style, digits: int) -> str:
     return text if float(text) else text.lstrip("-")
 
 
+def percent(share: float) -> str:
+    """A part of the weight, which never reads as none or as all of it."""
+    return "under 0.1%" if share < 0.0005 else "over 99.9%" if share >= 0.9995 else f"{share:.1%}"
+
+
 def panels(widths: Sequence[float], room: float, split: int = 0) -> list[list[int]]:
     """Deal columns of these widths, in order, to the fewest even panels that fit the `room`.
 

@@ -152,3 +152,23 @@ def test_a_response_of_text_names_the_level_that_is_modelled():
     fit = smf.glm("manual ~ wt", data, family=sm.families.Binomial()).fit()
     ax = ic.compare(fit).average().plot_effect("wt")
     assert ax.get_ylabel() == "probability of manual[no]"
+
+
+@pytest.mark.parametrize("other", ["np.sqrt(mpg)", "mpg"])
+def test_transformed_responses_are_drawn_and_named_as_they_are_predicted(other):
+    models = ic.compare("np.log(mpg) ~ wt", f"{other} ~ wt", data=CARS)
+    ax = models.average(weights={"np.log(mpg) ~ wt": 1}).plot_effect("wt", labels={"mpg": "Miles"})
+    fit, (x, y) = models["np.log(mpg) ~ wt"], ax.lines[0].get_data()
+    assert_allclose(y, np.exp(fit.predict(pd.DataFrame({"wt": x})) + fit.scale / 2), rtol=2e-3)
+    assert_allclose(ax.collections[0].get_offsets(), CARS[["wt", "mpg"]])
+    assert ax.get_ylabel() == "Miles"
+
+
+def test_the_past_of_a_transformed_series_is_on_the_scale_of_its_forecast():
+    series = LAKE.reset_index(drop=True) - 570
+    fits = {"log": np.log(series), "plain": series}
+    models = ic.compare({name: sm.tsa.AutoReg(y, 1).fit() for name, y in fits.items()})
+    ax = models.average(weights={"log": 1}).plot_forecast(3)
+    assert_allclose(ax.lines[0].get_ydata(), series)
+    assert_allclose(ax.lines[1].get_ydata(), np.exp(models["log"].forecast(3)), rtol=0.02)
+    assert ax.get_ylabel() == "level, transformed back"

@@ -32,7 +32,9 @@ def test_every_format_states_how_the_models_were_weighed(method):
     comparison = ic.search(CEMENT, top=3, prior=ic.priors.HyperG(3))
     for summary in both(comparison):
         text = getattr(summary, method)().replace("\\", "")
-        for fact in ("bic_laplace", "HyperG(a=3", "BetaBinomial(", "n = 13", "weighed: 16"):
+        criterion = "bic_laplace" if method == "as_text" else "Laplace BIC"
+        assert ("bic_laplace" in text) == (method == "as_text")
+        for fact in (criterion, "HyperG(a=3", "BetaBinomial(", "n = 13", "weighed: 16"):
             assert fact in text
         assert "inclusion probability" in text
 
@@ -71,6 +73,12 @@ def test_small_numbers_never_read_as_zero(value, style, text):
 def test_the_three_criteria_stand_side_by_side():
     for criterion in ("aicc", "bic_laplace", "hqic"):
         assert re.search("aicc +bic +bic_laplace", repr(ic.search(CEMENT, criterion=criterion)))
+
+
+def test_some_of_the_models_never_hold_all_the_weight():
+    comparison = ic.search(CEMENT)
+    assert 0.9995 < comparison.weights[:12].sum() < 1
+    assert "with over 99.9% of the weight" in str(comparison.summary(top=12))
 
 
 def test_an_underflowed_weight_reads_as_small():
@@ -135,6 +143,32 @@ def test_latex_compiles_within_the_page(odd, wide, tmp_path):
     body = "\n\n".join(summary.as_latex() for summary in summaries)
     long = ic.search(CARS).summary(style="terms", columns=["k", "llf", "delta", "r2", "log_bf"])
     compile_latex(body + long.as_latex("100 models, 5% of $x$", "tab:long"), tmp_path, size=12)
+
+
+def test_units_are_typeset():
+    assert to_latex("CO₂ m⁻¹") == (
+        r"CO\textsubscript{2} m\textsuperscript{\ensuremath{-}}\textsuperscript{1}"
+    )
+    assert to_latex("1½") == "1½"
+    assert "U+6F22" in to_latex("漢")
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize("label", ["δ¹⁵N ‰ € ¥ “½” — № 5\xa0kg·m⁻² ≈ √∞ ≠ ș ℃ …", "þþþ ðð ąę «a»"])
+def test_labels_with_signs_fit_the_page(label, tmp_path):
+    comparison, labels = ic.search(CEMENT, "bic_laplace"), {"X1": label, "X2": label[:7]}
+    summaries = [comparison.summary(style=style, labels=labels) for style in ("models", "terms")]
+    summaries.append(comparison.average().summary(labels=labels))
+    body = "\n\n".join(summary.as_latex() for summary in summaries)
+    assert ("U+" in body) == ("þ" in label)
+    compile_latex(body, tmp_path)
+
+
+def test_long_names_all_stand_beside_their_numbers_or_all_above():
+    names = ["word " * 30, "word " * 9, "short"]
+    fits = [smf.ols(f"y ~ X{i}", CEMENT.model.data.frame).fit() for i in (1, 2, 3)]
+    source = ic.compare(dict(zip(names, fits, strict=True))).summary().as_latex()
+    assert source.count(r"\multicolumn") == 2
 
 
 @pytest.mark.parametrize("options", [{"top": 0}, {"digits": -1}, {"columns": ["aiccc"]}])
