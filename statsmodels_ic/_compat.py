@@ -73,6 +73,13 @@ def has_default_inflation(model: Any) -> bool:
     return bool(model._no_exog_infl)
 
 
+def describe_groups(results: Any) -> None:
+    """Give a conditional model's results the counts of rows and groups that ``fit`` records."""
+    sizes = results.model._groupsize
+    results.nobs, results.n_groups = sum(sizes), len(sizes)
+    results._group_stats = [str(min(sizes)), str(max(sizes)), f"{sum(sizes) / len(sizes):.1f}"]
+
+
 # Time series
 
 

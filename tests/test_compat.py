@@ -54,6 +54,15 @@ def test_has_default_inflation():
     assert not _compat.has_default_inflation(sm.ZeroInflatedPoisson(y, ones, exog_infl=ones))
 
 
+def test_describe_groups():
+    model = sm.ConditionalLogit(FRAME["y"] % 2, FRAME[["x"]].fillna(2), groups=np.arange(5) // 3)
+    plain = _compat.inner_results(model.fit())
+    results = type(plain)(model, plain.params, plain.normalized_cov_params, 1)
+    _compat.describe_groups(results)
+    counts = vars(plain).keys() - {"method", "params", "normalized_cov_params"}
+    assert {n: vars(results)[n] for n in counts} == {n: vars(plain)[n] for n in counts}
+
+
 def test_altered():
     results = _compat.inner_results(smf.ols("y ~ x", FRAME).fit())
     before = results.fittedvalues

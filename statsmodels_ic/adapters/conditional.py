@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from statsmodels.discrete import conditional_models as conditional
 
+from .._compat import describe_groups
 from ..data.formula import column_names
 from ..data.sample import Measure, Sample
 from ..likelihoods.count_distributions import why_not_counts
@@ -71,11 +71,14 @@ class ConditionalLogitAdapter(RegressionAdapter):
         return np.zeros(len(self.param_names))
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
-        with suppress(ValueError):  # it raises where the Hessian is singular, empty or overflows
-            if len(start):
-                return model.fit(start_params=start, **options)
-        inverse = inverse_information(read_conditional(model)) if start.any() else np.diag(start)
-        return conditional.ConditionalResults(model, start, inverse, 1)
+        """Assemble the result: the numerical Hessian of ``fit`` may take minutes, or fail."""
+        likelihood = read_conditional(model)
+        likelihood.stored_point = likelihood.to_point(start)
+        inverse = inverse_information(likelihood) if start.any() else np.diag(start)
+        results = conditional.ConditionalResults(model, start, inverse, 1)
+        results.method = getattr(self.results, "method", "BFGS")
+        describe_groups(results)
+        return conditional.ConditionalResultsWrapper(results)
 
 
 @adapts(conditional.ConditionalResults)

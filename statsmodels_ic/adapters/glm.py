@@ -31,11 +31,12 @@ from ..numerics.tolerances import (
     SAME_RECORDED_SCALE,
 )
 from ..registry import adapter_for, adapts, unwrap
+from .core.convergence import claims_convergence, may_be_finished
 from .core.dependence import RowDerivatives
 from .core.estimates import InformationRule, Moments, glm_information, is_nearer
 from .core.prediction import ResponseCdf, glm_interval_link
 from .core.refit import covariance_options
-from .core.regression import RegressionAdapter, claims_convergence, may_be_finished
+from .core.regression import RegressionAdapter
 from .core.rows import NewRows
 
 DISCRETE_RESULTS = (discrete.LogitResults, discrete.ProbitResults, discrete.PoissonResults)

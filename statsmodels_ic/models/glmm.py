@@ -230,7 +230,7 @@ class GLMM(Model):
     @property
     def is_linear(self) -> bool:
         """Whether this is a linear mixed model, whose likelihood has a closed form."""
-        return self.glm_data.power == 0 and self.glm_data.family.link.power == 1
+        return self.glm_data.is_linear
 
     @property
     def row_options(self) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from hypothesis import given
@@ -160,6 +161,25 @@ def test_what_leaves_the_partial_likelihood_alone_is_comparable():
     first = cox(times=times, strata=GROUPS % 2).fit()
     second = cox(X[:, :1], times, strata=labels, entry=np.zeros(96), ties="efron").fit()
     assert ic.compare(first, second).table["weight"].notna().all()
+
+
+@pytest.mark.parametrize("name", ["conditional_logit", "conditional_poisson"])
+def test_a_conditional_refit_is_a_plain_one_without_its_numerical_hessian(name, monkeypatch):
+    example = EXAMPLES[name]
+    data = example.data().drop([0, 1, 7])
+    full, plain = (example.fit(data, terms) for terms in (["x1", "x2", "x3"], ["x1", "x2"]))
+    monkeypatch.setattr(type(full.model), "hessian", None)
+    refit = ic.search(full)[plain.model.formula]
+
+    assert type(refit) is type(plain)
+    assert vars(refit._results).keys() == vars(plain._results).keys()
+    pd.testing.assert_series_equal(refit.params, plain.params, atol=1e-3)
+    pd.testing.assert_frame_equal(refit.cov_params(), plain.cov_params(), rtol=2e-3)
+    tops = [
+        [row for row in fit.summary().tables[0].data if "Time" not in row[0]]
+        for fit in (refit, plain)
+    ]
+    assert tops[0] == tops[1]
 
 
 def test_conditional_fits_compare_only_within_the_same_groups():

@@ -30,8 +30,9 @@ from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, ordinary_adapters
 from .base import Adapter, ignored_option
+from .convergence import claims_convergence
+from .dependence import cluster_codes
 from .refit import formula_refits, is_plain, takes_bars
-from .regression import claims_convergence
 
 Outcome = Adapter | DegenerateFitError
 """A fit's adapter, or why statsmodels gave no fit."""
@@ -285,10 +286,8 @@ class FormulaFitter(NamedTuple):
     def _fit(self, model: Any, data: ModelData) -> Outcome:
         options = self.fit_options
         clusters = {n.removeprefix(CLUSTERS): v for n, v in data.values.items() if CLUSTERS in n}
-        if (
-            np.ndim(groups := clusters.get("groups", 0)) == 2
-        ):  # statsmodels needs codes for two ways
-            clusters["groups"] = np.column_stack([pd.factorize(x)[0] for x in np.asarray(groups).T])
+        if np.ndim(clusters.get("groups", 0)) == 2:  # statsmodels needs codes for two ways
+            clusters["groups"] = cluster_codes(clusters["groups"])
         if options.get("cov_kwds"):
             clusters = {"cov_kwds": {**options["cov_kwds"], **clusters}}
         outcome = fit_to_maximum(model, options | clusters)

@@ -1,9 +1,7 @@
-"""The adapter of every `RegressionLikelihood`, and the rules for a fit that stopped short."""
+"""The adapter of every `RegressionLikelihood`."""
 
 from __future__ import annotations
 
-import inspect
-import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
@@ -21,16 +19,21 @@ from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE, SAME_RECORDED_LLF, UNCONVERGED_GRADIENT
+from ...numerics.tolerances import LLF_TOLERANCE, UNCONVERGED_GRADIENT
 from ...registry import adapter_for
 from .base import Adapter
+from .convergence import (
+    claims_convergence,
+    gives_recorded_llf,
+    llf_gap_notes,
+    may_be_finished,
+    was_cut_short,
+)
 from .estimates import Moments
 from .refit import Recipe, covariance_options
 from .rows import FittedRows
 
 AT_INFINITY = FitFlag.SEPARATED | FitFlag.BOUNDARY
-LEAST_MAXITER = 35
-"""The smallest default of ``maxiter`` in statsmodels."""
 
 
 class RegressionAdapter(Adapter):
@@ -226,50 +229,3 @@ def as_floats(values: Any) -> Array:
 def _names(likelihood: RegressionLikelihood) -> list[str]:
     others = (name for block in likelihood.blocks for name in block.param_names)
     return [*likelihood.coefficients.names, *others]
-
-
-# Fits that stopped short
-
-
-def llf_gap_notes(llf_gap: float) -> tuple[str, ...]:
-    """The note for a fit that is scored above its own ``params``, if the gap matters."""
-    if not llf_gap > LLF_TOLERANCE:
-        return ()
-    gap = f"{llf_gap:.3g}" if llf_gap < 1e6 else "far"
-    return (f"llf is the maximum, which its params miss by {gap}",)
-
-
-def claims_convergence(results: Any, unknown: bool = False) -> bool:
-    """Whether the optimiser reported success, in every part of the model, or else `unknown`."""
-    report = getattr(results, "mle_retvals", None) or {}
-    claim = report.get("converged", getattr(results, "converged", unknown))  # as IRLS has it
-    return claim is True or bool(np.all(claim))
-
-
-def was_cut_short(results: Any) -> bool:
-    """Whether the fit failed to converge in fewer iterations than its class allows by default."""
-    own = inspect.signature(results.model.fit).parameters.get("maxiter")
-    default = own.default if own and isinstance(own.default, int) else LEAST_MAXITER
-    allowed = getattr(results, "mle_settings", {}).get("maxiter") or 0
-    return hasattr(results, "mle_retvals") and allowed < default and not claims_convergence(results)
-
-
-def may_be_finished(results: Any) -> bool:
-    """Whether a fit is below its maximum through no act of the user's.
-
-    The user's acts are to cut the fit short and to edit its data afterwards.
-    """
-    has_report = hasattr(results, "mle_retvals")
-    return has_report and not was_cut_short(results) and gives_recorded_llf(results)
-
-
-def gives_recorded_llf(results: Any) -> bool:
-    """Whether the data still give the value at which the optimiser ended, if it recorded one."""
-    report, model = getattr(results, "mle_retvals", {}), results.model
-    if "fopt" not in report or np.ndim(report.get("converged", True)):  # as for a hurdle's parts
-        return True
-    with np.errstate(all="ignore"):
-        now = np.sum(altered(model).loglike(np.array(results.params)))
-    then = -report["fopt"] * len(model.endog)
-    is_same = math.isclose(now, then, rel_tol=SAME_RECORDED_LLF, abs_tol=LLF_TOLERANCE)
-    return is_same or not math.isfinite(then)

@@ -22,9 +22,9 @@ from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.tolerances import CONSTANT_SUM
 from ...registry import adapts
+from ..core.convergence import llf_gap_notes
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe
-from ..core.regression import llf_gap_notes
 from ..core.rows import NewRows
 from .base import RandomEffectsAdapter, component_effects, unit_variances
 

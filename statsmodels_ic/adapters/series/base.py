@@ -24,8 +24,8 @@ from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
 from ..core.base import Adapter, Facts
+from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
-from ..core.regression import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.rows import NewRows
 
 
