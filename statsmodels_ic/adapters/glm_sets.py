@@ -11,7 +11,8 @@ import numpy as np
 from ..flags import FitFlag
 from ..likelihoods.single_index import SingleIndexLikelihood, are_regular_maxima
 from ..numerics import Array
-from .core.base import Adapter, Facts
+from .core.base import Adapter
+from .core.reader import Facts
 from .glm import SingleIndexAdapter
 
 LEAST_FITS = 6

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Adapter, Facts
+from ..adapters.core.base import Adapter
+from ..adapters.core.reader import Facts
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood, LinearLikelihood

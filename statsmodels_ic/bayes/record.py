@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.base import Facts
+from ..adapters.core.reader import Facts
 from ..information import bic
 from ..likelihoods.base import Embedding
 from ..numerics import Array

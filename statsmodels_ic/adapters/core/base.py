@@ -1,65 +1,41 @@
-"""The protocol between a fitted result and the rest of the package."""
+"""The protocol between a fit and the rest of the package: refits, estimates and predictions."""
 
 from __future__ import annotations
 
 import copy
-import math
-import weakref
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from statsmodels.base.data import PandasData
 
-from ..._compat import given_options
-from ...data.formula import Design, SecondPart, formula_spec, read_design
+from ...data.formula import Design, SecondPart, formula_spec
 from ...data.frames import checksum
 from ...data.model_data import (
-    ModelData,
     edited_since,
-    require_data,
-    require_python_formula,
     require_same,
 )
-from ...data.sample import Measure, Sample
 from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
-from ...likelihoods.base import Likelihood
 from ...numerics import Array
-from ...numerics.arrays import require_finite
-from ...numerics.tolerances import ESTIMATE_GAP, LLF_TOLERANCE
-from ...registry import adapter_for, unwrap
+from ...numerics.tolerances import LLF_TOLERANCE
+from ...registry import adapter_for
 from .dependence import RowDerivatives
 from .estimates import Group, ModelPrediction, Moments, inverse_information, observed_information
 from .extension import allow_attributes, is_builtin, isolated
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
+from .reader import FitReader
 from .refit import Recipe, refit
 from .rows import NewRows
-
-Value = TypeVar("Value")
 
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
 
-# Kept beside the results, not on them, so that their pickles never mention this package.
-_MEMOS: dict[int, dict[Any, Any]] = {}
 
-
-class Facts(NamedTuple):
-    """All that the information criteria need from a fit. See `Adapter` for the fields."""
-
-    llf: float
-    k: float
-    n: float
-    notes: tuple[str, ...]
-    quasi: str | None
-    flags: FitFlag
-
-
-class Adapter:
+class Adapter(FitReader):
     """Reads facts from one fitted result. Subclass it to support a model.
 
     `llf`, `k` and `n` give the information criteria. `sample` lets `compare` check the data,
@@ -80,71 +56,24 @@ class Adapter:
         The exact model classes whose likelihood this adapter knows. Empty means any.
     measure : str
         ``"density"``, ``"probability"`` or ``"categories"``, for the default `sample`.
-    evidence_support : str
-        Which priors give an evidence, in a few words, for the table of supported models.
     known_options : tuple of str or None
         The model's keyword arguments that this adapter honours. A fit with any other is refused.
         None leaves that to the model.
-    by_row : tuple of str
-        Those of them that hold a value for each row. With a formula they may name a column.
-    traits : tuple of str
-        The model's attributes that tell two fits apart, beside `options`; the most telling first.
-    mixed_families : mapping
-        For those of `models` that have a version with random effects, its family in `GLMM`.
-    llf_gap : float
-        How far the stored ``params`` are below `llf`, where a `refit` would reach it.
-    information_rule : callable or None
-        How a search finds each sub-model's classical covariance; None if only by a refit.
     mean_link : link or None
         If the mean is the inverse of a link of the design times the leading parameters, that link.
-    interval_link : link or None
-        The scale on which intervals for the mean are symmetric. None is the response's own.
-    outcomes : sequence or None
-        The categories or series, if there is a prediction for each.
-    has_scale : bool
-        Whether `k` counts a scale that is not among the ``params``.
-    idle_rows : float
-        How many rows of weight zero statsmodels counts in the degrees of freedom of that scale.
-    responses : int
-        How many series the model describes together.
-    serial : bool
-        Whether the model is of a time series, and so forecasts.
-    restricted : bool
-        Whether a penalty or a constraint decides the coefficients of collinear columns.
-    keeps_params : bool
-        Whether `from_params` leaves their values as they are.
     """
 
-    models: ClassVar[tuple[type, ...]] = ()
-    measure: ClassVar[Measure] = "density"
-    evidence_support: ClassVar[str] = "default prior"
-    mixed_families: ClassVar[Mapping[type, Any]] = {}
-    serial: ClassVar[bool] = False
-    restricted: ClassVar[bool] = False
-    keeps_params: ClassVar[bool] = True
-
-    # A subclass may make any of these a property.
-    notes: Any = ()
-    """Short remarks for a table's ``note`` column."""
-    quasi: Any = None
-    """Why the fit has only a quasi-likelihood, if so. `llf` is then at scale 1."""
-    known_options: Any = None
-    by_row: Any = ()
-    traits: Any = ()
-    llf_gap: Any = 0.0
-    information_rule: Any = staticmethod(observed_information)
     mean_link: Any = None
     interval_link: Any = None
+    """The scale on which intervals for the mean are symmetric. None is the response's own."""
     outcomes: Any = None
-    has_scale: Any = False
+    """The categories or series, if there is a prediction for each."""
+    information_rule: Any = staticmethod(observed_information)
+    """How a search finds each sub-model's classical covariance; None if only by a refit."""
     idle_rows: Any = 0
-    responses: Any = 1
-
-    _checked = False
-
-    def __init__(self, fit: Any) -> None:
-        self.fit, self.results = fit, unwrap(fit)
-        self.model: Any = getattr(self.results, "model", None)
+    """How many rows of weight zero statsmodels counts in the degrees of freedom of the scale."""
+    keeps_params: ClassVar[bool] = True
+    """Whether `from_params` leaves the values of the ``params`` as they are."""
 
     def __init_subclass__(cls) -> None:
         if not is_builtin(cls):
@@ -152,181 +81,6 @@ class Adapter:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return adapter_for, (self.fit,)
-
-    @classmethod
-    def accepts(cls, results: Any) -> bool:
-        """Whether this adapter knows the likelihood of `results`."""
-        is_restricted = hasattr(results, "k_constr") or getattr(results, "regularized", False)
-        return cls.knows_model(results) and not is_restricted
-
-    @classmethod
-    def knows_model(cls, results: Any) -> bool:
-        """Whether the model behind `results` is one of `models`."""
-        return not cls.models or type(results.model) in cls.models
-
-    @property
-    def kind(self) -> str:
-        """The name of the model's class."""
-        return type(self.results if self.model is None else self.model).__name__
-
-    @cached_property
-    def params(self) -> Array:
-        """The fit's estimate, as floats."""
-        return np.asarray(self.results.params, dtype=float)
-
-    def unsupported(self, what: str, way_out: str) -> UnsupportedModelError:
-        """The error for something that this kind of model does not offer."""
-        return UnsupportedModelError(f"No {what} is available for {self.kind}. {way_out}")
-
-    def remember(self, key: Hashable, compute: Callable[[], Value]) -> Value:
-        """Keep a small value for as long as the result lives. It must not refer to the result."""
-        if (identity := id(self.results)) not in _MEMOS:
-            weakref.finalize(self.results, _MEMOS.pop, identity, None)
-        memo = _MEMOS.setdefault(identity, {})
-        if (type(self), key) not in memo:
-            memo[type(self), key] = compute()
-        return memo[type(self), key]
-
-    # The likelihood
-
-    @property
-    def llf(self) -> float:
-        """The full log-likelihood at its maximum, constants included."""
-        raise self.unsupported("log-likelihood", "Define llf on its adapter.")
-
-    @property
-    def k(self) -> float:
-        """The number of estimated parameters, the scale included."""
-        raise self.unsupported("parameter count", "Define k on its adapter.")
-
-    @property
-    def n(self) -> float:
-        """The number of observations that enter the likelihood."""
-        return len(self._endog("n"))
-
-    @property
-    def flags(self) -> FitFlag:
-        """What is amiss with the fit. Logic reads these, and people read `notes`."""
-        return FitFlag.BELOW_MAXIMUM if self.llf_gap > ESTIMATE_GAP else FitFlag(0)
-
-    @property
-    def gave_up(self) -> bool:
-        """Whether the optimiser reported failure, short of a maximum that it could have reached.
-
-        `llf` is still the maximum, but the fit itself is not fit to be chosen.
-        """
-        converged = (getattr(self.results, "mle_retvals", None) or {}).get("converged", True)
-        return not (converged is True or np.all(converged)) and self.llf_gap > LLF_TOLERANCE
-
-    @cached_property
-    def facts(self) -> Facts:
-        """The checked llf, k and n, computed once for each result."""
-        return self.remember("facts", self._read_facts)
-
-    def _read_facts(self) -> Facts:
-        self.check_once()
-        with np.errstate(all="ignore"):
-            numbers = float(self.llf), float(self.k), float(self.n)
-            facts = Facts(*numbers, self.notes, self.quasi, self.flags)
-        if not math.isfinite(facts.llf):
-            raise DegenerateFitError(
-                f"The log-likelihood of this fit is {facts.llf}. Check that the response is in "
-                "the model's range, or refit from other starting values."
-            )
-        return facts
-
-    def pearson_chi2(self) -> float:
-        """Pearson's statistic at scale 1, from which c-hat is estimated."""
-        raise self.unsupported("Pearson statistic", "Pass c_hat=, or rank on AICc.")
-
-    def likelihood(self) -> Likelihood:
-        """The likelihood as a function of its parameters, with their roles."""
-        raise self.unsupported("evidence", "Rank on AICc or BIC instead.")
-
-    def unverified_likelihood(self) -> Likelihood:
-        """`likelihood`, even if the fit's own estimate is of no use. A search needs no estimate."""
-        return self.likelihood()
-
-    # The data
-
-    def sample(self) -> Sample:
-        """The observations that enter the likelihood."""
-        return Sample(np.asarray(self._endog("sample()")), self.measure)
-
-    def _endog(self, member: str) -> Any:
-        if not hasattr(self.model, "endog"):
-            raise self.unsupported("response", f"Define {member} on its adapter.")
-        return self.model.endog
-
-    def source(self) -> ModelData:
-        """Where the model's rows sit in the user's data."""
-        endog = getattr(self.model, "endog", None)
-        return ModelData.of(self.model, len(self.sample().response if endog is None else endog))
-
-    @property
-    def data(self) -> ModelData:
-        """The `source`, read once."""
-        require_data(self.model)
-        if "_source" not in vars(self):
-            self._source = self.source()
-        return self._source
-
-    def design(self) -> Design:
-        """The regressors and the terms that they form."""
-        if not hasattr(self.model, "endog"):
-            return Design(np.empty((self.data.size, 0)), [], [], None)
-        return read_design(self.model)
-
-    def check(self) -> None:
-        """Raise `DegenerateFitError` if the data behind the fit are gone or not finite."""
-        require_data(self.model)
-        for name in ("endog", "exog"):
-            if (values := getattr(self.model, name, None)) is not None:
-                require_finite(values, name)
-
-    def check_once(self) -> None:
-        """Refuse unknown options and run `check`, unless this adapter has already passed."""
-        if self._checked:
-            return
-        known = self.known_options
-        for name in () if known is None else given_options(self.model):
-            if name not in known:
-                raise ignored_option(self.kind, name)
-        require_python_formula(self.model)
-        self.check()
-        self._checked = True
-
-    def require_unedited(self) -> None:
-        """Refuse a fit whose arrays, which may be the user's own, have changed since it was made.
-
-        The first call checks them against what the fit recorded, and later ones against a checksum.
-        """
-        own = () if self.data.formula else ("endog", "exog")  # a formula makes arrays of its own
-        arrays = [getattr(self.model, name, None) for name in own]
-        arrays = [x for x in (*arrays, *self.row_options().values()) if x is not None]
-        now = checksum(arrays)
-
-        def first() -> int:
-            for current, recorded in self.traces():
-                require_same(current, recorded)
-            if arrays and not self.gives_recorded_objective():
-                try:  # that record is rough near a maximum at infinity, so ask for a second sign
-                    type(self)(self.fit).likelihood()
-                except DegenerateFitError as error:
-                    raise DegenerateFitError(str(edited_since())) from error
-            self.data.record_names()
-            return now
-
-        if self.remember("checksum", first) != now:
-            raise edited_since()
-
-    def traces(self) -> list[tuple[Array, Array]]:
-        """Values that follow from the data as they are now, each with the fit's own record."""
-        return []
-
-    def gives_recorded_objective(self) -> bool:
-        """Whether the data still give the value at which an iterative fit ended."""
-        return True
 
     # Refits
 
@@ -407,6 +161,38 @@ class Adapter:
         if not abs(finished.facts.llf - finished.llf_gap - self.facts.llf) <= 10 * LLF_TOLERANCE:
             raise not_at_maximum(self.llf_gap)
         return finished
+
+    def require_unedited(self) -> None:
+        """Refuse a fit whose arrays, which may be the user's own, have changed since it was made.
+
+        The first call checks them against what the fit recorded, and later ones against a checksum.
+        """
+        own = () if self.data.formula else ("endog", "exog")  # a formula makes arrays of its own
+        arrays = [getattr(self.model, name, None) for name in own]
+        arrays = [x for x in (*arrays, *self.row_options().values()) if x is not None]
+        now = checksum(arrays)
+
+        def first() -> int:
+            for current, recorded in self.traces():
+                require_same(current, recorded)
+            if arrays and not self.gives_recorded_objective():
+                try:  # that record is rough near a maximum at infinity, so ask for a second sign
+                    type(self)(self.fit).likelihood()
+                except DegenerateFitError as error:
+                    raise DegenerateFitError(str(edited_since())) from error
+            self.data.record_names()
+            return now
+
+        if self.remember("checksum", first) != now:
+            raise edited_since()
+
+    def traces(self) -> list[tuple[Array, Array]]:
+        """Values that follow from the data as they are now, each with the fit's own record."""
+        return []
+
+    def gives_recorded_objective(self) -> bool:
+        """Whether the data still give the value at which an iterative fit ended."""
+        return True
 
     # What the parameters are
 
@@ -608,12 +394,3 @@ class Adapter:
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
         """The distribution of an observation that is not Gaussian, if it is known."""
         return None
-
-
-def ignored_option(kind: str, name: str) -> UnsupportedModelError:
-    """The error for a keyword argument that a model of this `kind` does not use."""
-    return UnsupportedModelError(
-        f"This {kind} was given {name}=, which is no known option of that class: statsmodels keeps "
-        "such a keyword, but a fit would ignore it. Check its spelling, drop it, or use a class "
-        "that takes it, such as GLM or WLS."
-    )

@@ -29,9 +29,10 @@ from ...models.glmm import GLMM
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, ordinary_adapters
-from .base import Adapter, ignored_option
+from .base import Adapter
 from .convergence import claims_convergence
 from .dependence import cluster_codes
+from .reader import ignored_option
 from .refit import formula_refits, is_plain, takes_bars
 
 Outcome = Adapter | DegenerateFitError

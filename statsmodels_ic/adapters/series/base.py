@@ -23,9 +23,10 @@ from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE
-from ..core.base import Adapter, Facts
+from ..core.base import Adapter
 from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
+from ..core.reader import Facts
 from ..core.rows import NewRows
 
 
