@@ -62,8 +62,8 @@ def integrate(
     `max_draws` random points, this raises `WorkLimitError`. Given the model's `share` of an
     average, only the moments are wanted, and the evidence may be left uncorrected.
     """
-    likelihood, sampler = posterior.likelihood, _Sampler(posterior, guide, seed, max_draws)
-    mode = sampler.modes[0]
+    likelihood, modes = posterior.likelihood, _distinct_modes(posterior)
+    mode, sampler = modes[0], _Sampler(posterior, modes, guide, seed, max_draws)
 
     def result(value: float, moments: Callable[[], Moments] | None, **how: Any) -> Integral:
         if not math.isfinite(value):
@@ -74,7 +74,7 @@ def integrate(
 
     precision, tolerance = importance.PRECISION, 0.0
     if method == "laplace" or not mode.point.size:
-        if len(sampler.modes) == 1 and (found := posterior.exact(mode)):
+        if len(modes) == 1 and (found := posterior.exact(mode)):
             return result(*found)
         if sampler.is_regular:
             if found := _expanded(posterior, mode):
@@ -122,6 +122,11 @@ def probe(posterior: Posterior, modes: Mode, seed: int = 0, max_draws: float = n
         is_hopeless = (pairs >= TELLING_PAIRS) & ~(error <= 2.5 * posterior.precision)
         active, done = active[~(is_hopeless | accepted)[active]], pairs
     return Probed(value + np.linalg.slogdet(root)[1], error, accepted)
+
+
+def sample_near(posterior: Posterior, mode: Mode, max_draws: float) -> Sampled:
+    """Sample one model with only this mode, as `integrate` does where probes fail."""
+    return _Sampler(posterior, [mode], None, 0, max_draws).sample(posterior.precision, False)
 
 
 def mean_shifts(posterior: Posterior, centre: Array, root: Array) -> tuple[Array, Array]:
@@ -247,14 +252,18 @@ def _distinct_modes(posterior: Posterior) -> list[Mode]:
 
 
 class _Sampler:
-    """Finds a posterior's modes, and draws around them."""
+    """Draws around a posterior's modes, and those of its guide."""
 
     def __init__(
-        self, posterior: Posterior, guide: Posterior | None, seed: int, max_draws: float
+        self,
+        posterior: Posterior,
+        modes: list[Mode],
+        guide: Posterior | None,
+        seed: int,
+        max_draws: float,
     ) -> None:
         self.posterior, self.seed, self.draws_left = posterior, seed, max_draws
-        self.modes = _distinct_modes(posterior)
-        self.sources = [(posterior, self.modes)]
+        self.modes, self.sources = modes, [(posterior, modes)]
         with suppress(DegenerateFitError):  # a guide would only have helped
             self.sources += [(guide, _distinct_modes(guide))] if guide else []
         self.is_regular = self.modes[0].converged[0] and len(self.modes) == len(self.sources) == 1

@@ -19,7 +19,7 @@ from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
 from .g_posterior import GPosterior, diagonalised
-from .laplace import mean_shifts, probe
+from .laplace import SLICED_SIZE, mean_shifts, probe, sample_near
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
@@ -29,6 +29,8 @@ FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
+MOST_DRAWS = 1 << 14
+"""A model that needs more is left to its own fit."""
 WIDE_NULL, SMALL_SEARCH = 100, 5
 """With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
 SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
@@ -82,6 +84,8 @@ class SubModelEvidence:
         axes = np.linalg.qr(basis[: self.size, :flat])[0]
         is_usual = flat == intercepts and not (abs(axes[flat:]) > ALONG_AXIS).any()
         self.prior = SlopePrior.of(self.likelihood, prior, None if is_usual else axes)
+        has_one_mode = not (likelihood.hidden_modes or len(likelihood.other_starts))
+        self._is_sampled = has_one_mode and not likelihood.separation and len(basis) < SLICED_SIZE
         self._is_usable = self.prior.tested.shape[1] == self.size - flat
 
     @np.errstate(all="ignore")
@@ -124,19 +128,23 @@ class SubModelEvidence:
 
     @np.errstate(all="ignore")
     def laplace(
-        self, held: Array, points: Array, separated: Array | bool = True
+        self, held: Array, points: Array, tolerances: Array, separated: Array | bool = True
     ) -> tuple[Array, Array]:
-        """Log evidences and errors, by the route that each model's own fit takes short of sampling.
+        """Log evidences and errors, by the route that each model's own fit takes.
 
-        If the full model is separated, probes are doubted for those that may be `separated` too.
+        No random points are spent on a model whose tolerance is 0, and it is sampled only if
+        probes leave a larger error than that. If the full model is separated, probes are doubted
+        for those that may be `separated` too.
         """
+        if not (tolerances.any() or has_next_term(self.likelihood)):
+            return np.full(len(held), np.nan), np.full(len(held), np.inf)
         if self._shared is not None:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
         if self._flat_part is not None:
             constant, doubt = self._flat_part
             return constant + self._profiled(held, points), np.full(len(held), doubt)
-        value, error = self._at_modes(held, points)
+        value, error = self._at_modes(held, points, tolerances)
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
     @np.errstate(all="ignore")
@@ -170,18 +178,24 @@ class SubModelEvidence:
             cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
 
-    def _at_modes(self, held: Array, points: Array) -> tuple[Array, Array]:
-        """Log evidences and errors: with the next term where it can be trusted, or else probed."""
+    def _at_modes(self, held: Array, points: Array, tolerances: Array) -> tuple[Array, Array]:
+        """Log evidences and errors: by the next term, by probes, or else by sampling."""
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
         for members, _, posterior, modes in self._solve(held, points):
             value[members], trusted, _ = expand_further(posterior, modes)
             error[members[trusted]] = 0.0
-            if len(rest := np.flatnonzero(modes.converged & ~trusted)):
+            if len(rest := np.flatnonzero(modes.converged & ~trusted & (tolerances[members] > 0))):
                 value[members[rest]], spread, accepted = probe(
                     posterior.take(rest), modes.take(rest)
                 )
                 settled = np.minimum(2 * spread, SETTLED_ERROR)
                 error[members[rest]] = np.where(accepted, settled, 4 * spread + 0.1)
+            is_due = (error[members] > tolerances[members]) & self._is_sampled
+            for one in rest[is_due[rest], None]:
+                with suppress(DegenerateFitError):
+                    draws = sample_near(posterior.take(one), modes.take(one), MOST_DRAWS)
+                    value[members[one]] = draws.log_integral
+                    error[members[one]] = min(2 * draws.mc_error, SETTLED_ERROR)
             value[members] += self._log_block_measure(posterior)
         return value, np.where(np.isfinite(value), error, np.inf)
 
@@ -216,7 +230,7 @@ class SubModelEvidence:
         held = np.arange(self.size) < np.array([[flat], [self.size]])
         ends = np.array([self.prior.null.point, self.likelihood.optimum.point])
         points = np.linalg.solve(self.basis, ends.T).T * held
-        values, errors = self._at_modes(held, points)
+        values, errors = self._at_modes(held, points, np.full(2, np.inf))
         gaps = values - self._profiled(held, points)
         error = 0.002 + abs(gaps[1] - gaps[0]) / 2 + errors.max()
         return (gaps.mean(), error) if error <= SETTLED_ERROR else None
@@ -338,7 +352,7 @@ def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int
         with np.errstate(all="ignore"), suppress(DegenerateFitError):  # each fit gives its reason
             if usable.any() and not union.separation:
                 batch = SubModelEvidence(union, prior, union.coefficients.from_user, flat=1)
-                values, errors = batch.laplace(held[usable], params[usable])
+                values, errors = batch.laplace(held[usable], params[usable], np.zeros(usable.sum()))
                 keys = np.array(list(fits))[usable][errors == 0]
                 found.update(zip(keys.tolist(), values[errors == 0].tolist(), strict=True))
     return found

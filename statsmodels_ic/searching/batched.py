@@ -58,10 +58,13 @@ def likelihood_engine(refits: RefitEngine, coding: Coding, projected: Array) -> 
         return refits
     subspaces = Subspaces(likelihood, equations, design, coding, term_set, projected)
     engine = LikelihoodEngine(likelihood, subspaces, refits, len(design.matrix))
+    engine.by_columns = not (coding.extra.size or term_set.second)
     if isinstance(likelihood, FunctionLikelihood):  # only the names say what its parameters do
         half = term_set.needs[None, term_set.free].sum(axis=2) == 0
         half[:, ::2] = False
-        ours, plain = (x.score(half, Scoring("aic"), Tier.BATCH) for x in (engine, refits))
+        ours, plain = (
+            x.score(half, Scoring("aic"), Tier.BATCH, np.zeros(1)) for x in (engine, refits)
+        )
         if not (abs(ours.llf - plain.llf) < LLF_TOLERANCE and ours.k == plain.k):
             return refits
     return engine
@@ -76,7 +79,14 @@ class LikelihoodEngine(Engine):
         For the models that a batch cannot settle.
     rows : int
         The length of a pass over the data.
+
+    Attributes
+    ----------
+    by_columns : bool
+        Whether each sub-model is some of the full one's columns, so that a refit needs no formula.
     """
+
+    by_columns = False
 
     def __init__(
         self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
@@ -96,18 +106,20 @@ class LikelihoodEngine(Engine):
 
     # Scores
 
-    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
+    def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         if tier == Tier.REFIT:
-            scores = self.refits.score_from(models, scoring, self.start)
+            scores = self.refits.score_from(models, scoring, self.start, self.by_columns)
         else:
             scores, owner = Scores.blank(len(models)), self.subspaces.owner
             for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
-                scores.put(part, self._score(models[part], scoring, tier == Tier.ROUGH))
+                scores.put(
+                    part, self._score(models[part], scoring, tier == Tier.ROUGH, tolerances[part])
+                )
         scores.flag(self.subspaces.is_collinear(models, scores.k), FitFlag.COLLINEAR)
         return scores
 
     @np.errstate(all="ignore")
-    def _score(self, models: Array, scoring: Scoring, rough: bool) -> Scores:
+    def _score(self, models: Array, scoring: Scoring, rough: bool, tolerances: Array) -> Scores:
         scores, (held, doubtful) = Scores.blank(len(models)), self.subspaces.independent(models)
         points, values, errors, flags = found = self.maximise(held, rough)
         if rough:
@@ -125,7 +137,9 @@ class LikelihoodEngine(Engine):
                 value, error = evidence.rough(held[rows], points[rows], values[rows])
             else:
                 separated = scores.has(FitFlag.SEPARATED)[rows]
-                value, error = evidence.laplace(held[rows], points[rows], separated=separated)
+                value, error = evidence.laplace(
+                    held[rows], points[rows], tolerances[rows], separated
+                )
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores

@@ -131,8 +131,11 @@ class Engine:
     to_user: Array
     origin: Array
 
-    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
-        """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error."""
+    def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
+        """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error.
+
+        Those whose errors exceed their `tolerances` will go on to the next tier.
+        """
         raise NotImplementedError
 
     def has_estimates(self, scoring: Scoring) -> bool:
@@ -180,15 +183,16 @@ class Scorer:
 
     def score(self, packed: Array, tolerance: Array | float, tier: Tier = Tier.BATCH) -> Scores:
         """Score at `tier`, and at higher ones wherever the error exceeds the `tolerance`."""
-        scores = self.score_once(packed, tier)
+        scores = self.score_once(packed, tier, tolerance)
         if len(rows := np.flatnonzero(scores.error > tolerance)):
             own = np.broadcast_to(tolerance, len(packed))[rows]
             scores.put(rows, self.score(packed[rows], own, Tier(tier + 1)))
         return scores
 
-    def score_once(self, packed: Array, tier: Tier) -> Scores:
+    def score_once(self, packed: Array, tier: Tier, tolerance: Array | float = np.inf) -> Scores:
         """`Engine.score`, in tasks for the workers."""
-        tasks = [packed[run] for run in self.runs(len(packed), tier)]
+        tolerances = np.full(len(packed), tolerance)
+        tasks = [(packed[run], tolerances[run]) for run in self.runs(len(packed), tier)]
         parts = list(self.options.run(partial(self._score_task, tier), tasks))
         return parts[0] if len(parts) == 1 else Scores.joined([Scores.blank(0), *parts])
 
@@ -197,8 +201,10 @@ class Scorer:
         step = max(8, self.engine.limits.block >> (0, 2, 6)[tier])
         return [slice(start, start + step) for start in range(0, count, step)]
 
-    def _score_task(self, tier: Tier, packed: Array) -> Scores:
-        scores = self.engine.score(models := self.space.unpack(packed), self.scoring, tier)
+    def _score_task(self, tier: Tier, task: tuple[Array, Array]) -> Scores:
+        scores = self.engine.score(
+            models := self.space.unpack(task[0]), self.scoring, tier, task[1]
+        )
         return scores if self.tests is None else self.tests.adjusted(models, scores)
 
 

@@ -94,7 +94,7 @@ class LinearEngine(Engine):
 
     # Scores
 
-    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
+    def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         held, scores = held_by(models, self.columns.owner), Scores.blank(len(models))
         unexplained, slopes = self._residuals(held, self.width)
         collinear = slopes < held.sum(axis=1) + self.columns.redundant

@@ -56,18 +56,25 @@ class RefitEngine(Engine):
             return {}
         return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 
-    def score(self, models: Array, scoring: Scoring, tier: Tier) -> Scores:
+    def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         return self.score_from(models, scoring, self.start)
 
-    def score_from(self, models: Array, scoring: Scoring, start: Callable[[Array], Any]) -> Scores:
-        """`start` is another engine's `Engine.start`."""
+    def score_from(
+        self,
+        models: Array,
+        scoring: Scoring,
+        start: Callable[[Array], Any],
+        by_columns: bool = False,
+    ) -> Scores:
+        """`start` is another engine's `Engine.start`. Refits `by_columns` evaluate no formula."""
+        by_columns = by_columns or self.by_columns
         scores = Scores.blank(len(models))
         wanted = scoring.evidence_options
         for row, model in enumerate(models):
             plain = model.tobytes(), None
             key = (plain[0], repr(wanted)) if scoring.is_bayesian else plain
             if key not in self._known:
-                self._known[key] = self._score(model, scoring, start(model))
+                self._known[key] = self._score(model, scoring, start(model), by_columns)
                 if not self._known[key].has(FitFlag.NO_EVIDENCE).any():
                     self._known.setdefault(plain, self._known[key])
             scores.put([row], self._known[key])
@@ -78,10 +85,12 @@ class RefitEngine(Engine):
         held = self.term_set.held(model[None])[0]
         return adapter_for(self.term_set.refit(self.adapter, held, by_columns=True)).likelihood()
 
-    def _score(self, model: Array, scoring: Scoring, start: Array | None) -> Scores:
+    def _score(
+        self, model: Array, scoring: Scoring, start: Array | None, by_columns: bool
+    ) -> Scores:
         scores, held = Scores.blank(1), self.term_set.held(model[None])[0]
         try:
-            adapter = adapter_for(self.term_set.refit(self.adapter, held, self.by_columns, start))
+            adapter = adapter_for(self.term_set.refit(self.adapter, held, by_columns, start))
             facts = adapter.facts
         except (ValueError, ArithmeticError) as error:  # numpy's LinAlgError is a ValueError
             if isinstance(error, ICError) and not isinstance(error, DegenerateFitError):
@@ -100,7 +109,7 @@ class RefitEngine(Engine):
             scores.flag(0, FitFlag.COLLINEAR)
         if scoring.is_bayesian:
             try:
-                null = self._null(held, scoring) if self.by_columns else None
+                null = self._null(held, scoring) if by_columns else None
                 terms = evidence_terms(adapter, *scoring.evidence_options, null=null)
                 scores.log_evidence[0] = terms.log_evidence
             except DegenerateFitError as error:

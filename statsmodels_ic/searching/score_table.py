@@ -12,7 +12,7 @@ from ..bayes.mixture import sum_exp
 from ..bayes.submodels import SETTLED_ERROR
 from ..flags import FitFlag
 from ..numerics import Array, stacks
-from ..numerics.tolerances import UNCOUNTED
+from ..numerics.tolerances import RIDGE, UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
 from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
@@ -131,9 +131,19 @@ class ScoreTable(Weighing):
 
     def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
-        most, self.log_total = 256, -np.inf
+        is_guessed, self.log_total = self.job.scoring.is_bayesian, -np.inf
+        guesses, most = (
+            (self.log_weights.copy(), self.scores.error.copy()),
+            64 if is_guessed else 256,
+        )
+        if is_guessed:  # the table needs these anyway, and they show how to correct the others
+            rows = np.sort(_best(self.log_weights, self.job.options.top * 11 // 10))
+            if len(rows := rows[self.is_rough[rows] & (self.scores.error[rows] > 0)]):
+                self._refine(rows, SETTLED_ERROR)
         while True:
             self._require_evidence()
+            if is_guessed:
+                self._correct(*guesses)
             if (logs := self.log_weights + log_factors).max() == -np.inf:
                 return
             total, self.shares = sum_exp(logs)
@@ -142,12 +152,14 @@ class ScoreTable(Weighing):
             rows = np.flatnonzero(self.is_rough)
             error = self.scores.error[rows]
             risk = np.exp(np.minimum(logs[rows] - total + error, 10)) * -np.expm1(-error)
-            order = np.argsort(risk)
-            if len(rows := np.sort(rows[order[np.cumsum(risk[order]) > budget][-most:]])):
+            # Refined evidences have Monte Carlo errors of their own, which no refining removes.
+            noise = self.shares[~self.is_rough] @ self.scores.error[~self.is_rough] * 1.5
+            order, allowed = np.argsort(risk), max(budget, noise * is_guessed)
+            if len(rows := np.sort(rows[order[np.cumsum(risk[order]) > allowed][-most:]])):
                 self._refine(
                     rows, np.where(self.shares[rows] > REAL_SHARE, SETTLED_ERROR, LIGHT_ERROR)
                 )
-                most *= 8
+                most *= 3 if is_guessed else 8
             elif not self.refine_listed():
                 break
         self.log_total, self.flag_counts = float(total), self.scores.counts()
@@ -160,7 +172,7 @@ class ScoreTable(Weighing):
         if 2 * is_open[rows].sum() <= len(rows):  # the table's last weight is then nearly known
             rows = np.flatnonzero(logs + error >= logs[rows[-1]])
         if len(rows := rows[is_open[rows]]):
-            self._refine(rows, LIGHT_ERROR)
+            self._refine(rows, LISTED_ERROR)
             return True
         tolerances = listed_tolerances(len(rows := _best(logs, top)))
         if (due := error[rows] > tolerances).any():
@@ -219,6 +231,37 @@ class ScoreTable(Weighing):
         self.scores.put(rows, scores := self.job.score(self.packed[rows], tolerance, tier))
         self.log_weights[rows] = self.job.log_weights(self.packed[rows], scores)
         self.is_rough[rows] = False
+
+    def _correct(self, guesses: Array, bounds: Array) -> None:
+        """Add to the rough log weights what refining added to others, by regression on the terms.
+
+        A rough error is nearly a sum over a model's terms, and its size goes with its bound.
+        """
+        space, rows = (
+            self.job.space,
+            np.flatnonzero(np.isfinite(guesses) & (bounds > UNCOUNTED) & (bounds < np.inf)),
+        )
+        known = rows[~self.is_rough[rows] & np.isfinite(self.log_weights[rows])]
+        if len(known) < 3 * (space.width + 3):
+            return
+
+        def columns(rows: Array) -> Array:
+            models = space.unpack(self.packed[rows])
+            return np.column_stack(
+                [models, models.sum(axis=1) ** 2, guesses[rows] - guesses.max(), np.ones(len(rows))]
+            )
+
+        own = columns(known) / bounds[known, None]
+        changes = (self.log_weights[known] - guesses[known]) / bounds[known]
+        inverse = np.linalg.inv(own.T @ own + RIDGE**0.5 * np.eye(own.shape[1]))
+        slopes = inverse @ (changes @ own)
+        misses = (changes - own @ slopes) / (1 - np.sum(own @ inverse * own, axis=1))  # if left out
+        spread, rows = np.sqrt(np.mean(misses**2)), rows[self.is_rough[rows]]
+        for run in (rows[part] for part in stacks.chunks(len(rows), space.width)):
+            own = columns(run)
+            error = 3 * spread * np.sqrt(bounds[run] ** 2 + 4 * np.sum(own @ inverse * own, axis=1))
+            self.log_weights[run] = guesses[run] + own @ slopes * (error < bounds[run])
+            self.scores.error[run] = np.minimum(error, bounds[run])
 
     def _require_evidence(self) -> None:
         if len(rows := np.flatnonzero(self.scores.has(FitFlag.NO_EVIDENCE))):

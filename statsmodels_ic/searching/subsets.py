@@ -28,7 +28,7 @@ from ..selection.scoring import PriorOnModels, Scoring
 from .adjusted import SubsetTests
 from .batched import likelihood_engine
 from .columns import Coding, find_coding
-from .engine import LIGHT_ERROR, SHORT_TABLE, Engine, Scorer, Tier, listed_tolerances
+from .engine import LIGHT_ERROR, LISTED_ERROR, SHORT_TABLE, Engine, Scorer, Tier, listed_tolerances
 from .linear import LinearEngine
 from .refits import RefitEngine
 from .space import SubsetPrior, keys, pack
@@ -38,6 +38,8 @@ from .workers import SearchOptions
 UNASKED_WORK = 1000
 """In a long table, the best rows are refitted for an evidence that is not ranked on, until their
 squared numbers of parameters add up to this."""
+FEW_ROWS = 500
+"""With no more observations, such evidences are first sampled in a batch where they need it."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
 PLAIN = Scoring("aic")
@@ -212,7 +214,9 @@ class SubsetSpace(ModelSpace):
         tolerances = listed_tolerances(length)[: len(models)]
         if scoring.asks_evidence or length <= SHORT_TABLE:
             return scorer.score(packed, tolerances)
-        scores = scorer.score_once(packed, Tier.BATCH)
+        scores = scorer.score_once(
+            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.n <= FEW_ROWS else np.inf
+        )
         rows = np.flatnonzero(scores.error > tolerances)
         is_affordable = np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK
         first, rest = rows[is_affordable], rows[~is_affordable]

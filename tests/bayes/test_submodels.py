@@ -30,6 +30,32 @@ def test_batched_log_bayes_factors_are_those_of_the_fits(name):
     assert_allclose(result.weights / result.weights.sum(), special.softmax(own), atol=0.01)
 
 
+def counts_in_a_small_sample():
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame(rng.normal(size=(60, 8)), columns=list("abcdefgh"))
+    data["y"] = rng.poisson(np.exp(1 + 0.3 * data["a"]) * rng.gamma(2, 0.5, 60))
+    return smf.negativebinomial("y ~ a + b + c + d + e + f + g + h", data).fit(disp=0, maxiter=200)
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+def test_skewed_posteriors_are_sampled_in_the_batch(criterion, monkeypatch):
+    sampled, sample = [], submodels.sample_near
+    monkeypatch.setattr(submodels, "sample_near", lambda *x: sampled.append(x) or sample(*x))
+    result = ic.search(counts_in_a_small_sample(), criterion, top=256)
+    table = result.table.sort_values("k")
+    assert len(sampled) > 10 and table["bic_laplace"].notna().all()
+    widest = table["bic_laplace"].iloc[-40::8]
+    own = [result[name].evidence(method="importance").log_evidence for name in widest.index]
+    assert_allclose(-widest / 2, own, atol=0.06)
+
+
+def test_unlisted_models_keep_their_weight():
+    fit, even = counts_in_a_small_sample(), ic.priors.Uniform()
+    few, every = (ic.search(fit, "bic_laplace", model_prior=even, top=top) for top in (40, 256))
+    assert few.weights.sum() < 0.95
+    assert_allclose(few.inclusion[every.inclusion.index], every.inclusion, atol=0.003)
+
+
 @pytest.mark.parametrize("name", ["arima", "mixed_slope", "inflated_poisson", "hurdle"])
 def test_a_search_has_the_posterior_moments_of_its_fits(name):
     fit = EXAMPLES[name].fit(EXAMPLES[name].data(150, 11), ["x1", "x2"])
