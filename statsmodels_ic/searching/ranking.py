@@ -22,7 +22,7 @@ from .batched import LikelihoodEngine, below_nested
 from .engine import LISTED_ERROR, Job
 from .linear import LinearEngine
 from .sampling import SampledWeighing, sample
-from .score_table import ScoreTable, Weighing
+from .score_table import SMALL, ScoreTable, Weighing
 from .space import Space, pack
 from .subsets import SubsetSpace
 from .tree import tree_limits
@@ -129,7 +129,7 @@ class SearchRanking(Ranking):
             found = (weighing.reweighed(self._job) for weighing in weighings)
             if (shares := next((own for own in found if own is not None), None)) is not None:
                 self.free_inclusion = shares[None]
-            else:  # no table will be shown
+            elif (self._job.space.count or np.inf) <= SMALL:  # spare the refits of a short table
                 self._job = replace(self._job, options=replace(self._job.options, top=1))
         return self.inclusion()
 
