@@ -6,8 +6,9 @@ A search gives them without fitting any model.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -54,8 +55,7 @@ def term_estimates(ranking: Ranking, top: int | None) -> TermEstimates:
     values = np.full((len(held), len(held.columns) + 1), np.nan)
     for rows, adapter, params in described_rows(ranking, top, NO_WEIGHT | FitFlag.COLLINEAR):
         with suppress(ICError):  # as for a time series, whose terms are orders
-            groups = adapter.param_groups()  # of which some multiply the main design as it is
-            groups = [g for g in groups if g.term.columns and g.matrix is None and g.lag == "0"]
+            groups = list(_term_groups(adapter, held.columns))
             if groups and nuisance is None:
                 named, kept = [(g.term, g.labels[0]) for g in groups], ranking.space.kept_terms()
                 everywhere = held.columns[every.all()]
@@ -85,6 +85,18 @@ def described_rows(
     for row, model in zip(rows[:, None], models, strict=True):
         with suppress(ICError):
             yield row, space.adapter(model), None
+
+
+def _term_groups(adapter: Adapter, terms: Collection[str]) -> Iterator[Group]:
+    """The parameters that multiply the main design as it is, or a searched second part's term."""
+    second, names = adapter.second_part(), {}
+    if second is not None:
+        names = {c: f"{second.label}({t.name})" for t in second.design.terms for c in t.columns}
+    for group in (g for g in adapter.param_groups() if g.term.columns and g.lag == "0"):
+        if group.part and (name := names.get(group.term.columns[0], "")) in terms:
+            yield group._replace(term=replace(group.term, name=name))
+        elif group.matrix is None:
+            yield group
 
 
 def _by_term(groups: Sequence[Group], params: Array, terms: Sequence[str]) -> Array:

@@ -14,7 +14,7 @@ from scipy import special
 
 from ..adapters.core.rows import FittedRows, NewData
 from ..adapters.mixed.base import RandomEffectsAdapter
-from ..data.frames import plain_column
+from ..data.frames import find_column, plain_column
 from ..data.glm_data import read_link
 from ..data.labels import Labels
 from ..data.syntax import canonical, split_sides
@@ -49,14 +49,26 @@ class _Predictors:
         The variables that some model's mean depends on.
     factors : set of str
         Those that have levels.
+    twins : dict
+        The regressors of a second design that copy a column of a fit, with that fit and place.
+    sides : list of str
+        Its other regressors, which count as variables.
     """
 
     def __init__(self, pool: Pool) -> None:
         columns: dict[str, Any] = {}
         self.factors: set[str] = set()
+        self.twins: dict[str, tuple[FittedRows, int]] = {}
         for fitted in pool.designs:
-            for name, values in (self._variables(fitted) | _side_columns(fitted)).items():
-                columns.setdefault(name, values)
+            columns |= {n: v for n, v in self._variables(fitted).items() if n not in columns}
+        sides = {n: v for fitted in pool.designs for n, v in _side_columns(fitted).items()}
+        if pool.widest.adapter.has_named_columns:  # a variable is found by its name
+            sides = {name: values for name, values in sides.items() if name not in columns}
+        for (name, values), fitted in product(sides.items(), pool.designs):
+            if name not in self.twins and (place := find_column(values, fitted.matrix)) is not None:
+                self.twins[name] = fitted, place
+        self.sides = [name for name in sides if name not in self.twins]
+        columns |= {name: sides[name] for name in self.sides}
         self.frame, self.used, widest = pd.DataFrame(columns), list(columns), pool.widest
         if not widest.adapter.has_named_columns:  # new rows are read by position
             self.frame = pd.DataFrame(widest.matrix, columns=widest.design.names)
@@ -145,8 +157,7 @@ def plot_effect(
     values, is_factor = _values(found, x, by, at)
     new, along, groups = found.rows(values), values[x], values.get(by, [""])
     options, divisor, ylabel = _response_scale(pool, labels)
-    if not lead.adapter.has_named_columns and hasattr(lead.model, "exog_infl"):
-        options["exog_infl"] = np.tile(np.mean(lead.model.exog_infl, axis=0), (len(new), 1))
+    options |= _follow_sides(found, new, pool, [x, by])
 
     def settings(names: list[str], row: int) -> str:
         return listing([f"{labels.term(n)} = {_text(new[n][row], labels)}" for n in names])
@@ -259,6 +270,27 @@ def _side_columns(fitted: FittedRows) -> dict[str, Array]:
         return {}
     columns = zip(names, fitted.aligned(np.asarray(matrix, dtype=float)).T, strict=True)
     return {name: column for name, column in columns if np.ptp(column)}
+
+
+def _follow_sides(
+    found: _Predictors, new: pd.DataFrame, pool: Pool, varied: list[Any]
+) -> dict[str, Array]:
+    """Let a second design follow the `new` rows: as further columns of theirs, or as an option."""
+    lead, rows = pool.lead.fitted, NewData(new, pool.widest, {})
+    copies = {name: rows.matrix(own)[:, place] for name, (own, place) in found.twins.items()}
+    if not lead.adapter.has_named_columns:
+        if not (hasattr(lead.model, "exog_infl") and (second := lead.adapter.second_part())):
+            return {}
+        means = second.frame().mean()
+        return {"exog_infl": pd.DataFrame(dict(means) | copies, new.index)[means.index].to_numpy()}
+    for name in found.sides:
+        if name not in varied and (moved := {*varied} & {*re.findall(r"\w+", name)}):
+            raise UnsupportedModelError(
+                f"The regressor {name!r} of the inflation cannot follow {moved.pop()!r}, since "
+                "statsmodels keeps no formula for it. Build the rows, and use get_prediction(new)."
+            )
+    new[list(copies)] = pd.DataFrame(copies, new.index)
+    return {}
 
 
 def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, str]:

@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from patsy import dmatrix
 
 import statsmodels_ic as ic
 from tests import datasets
@@ -172,3 +173,33 @@ def test_the_past_of_a_transformed_series_is_on_the_scale_of_its_forecast():
     assert_allclose(ax.lines[0].get_ydata(), series)
     assert_allclose(ax.lines[1].get_ydata(), np.exp(models["log"].forecast(3)), rtol=0.02)
     assert ax.get_ylabel() == "level, transformed back"
+
+
+def inflated(inflation, arrays=False):
+    rng = np.random.default_rng(3)
+    data = pd.DataFrame({"x": rng.uniform(1, 5, 400), "g": rng.choice(["a", "b"], 400)})
+    is_zero = rng.random(400) < 0.1 * data["x"] + 0.3 * (data["g"] == "b")
+    data["y"] = rng.poisson(2 + data["x"]) * ~is_zero
+    columns = dmatrix(inflation, data, return_type="dataframe")
+    model = sm.ZeroInflatedPoisson.from_formula("y ~ g + np.log(x)", data, exog_infl=columns)
+    if arrays:
+        model = sm.ZeroInflatedPoisson(model.endog, model.exog, columns.to_numpy())
+    return model.fit(disp=0, maxiter=500, gtol=1e-8)
+
+
+@pytest.mark.parametrize("arrays", [False, True])
+def test_an_inflation_follows_the_curve(arrays):
+    fit = inflated("g + np.log(x)", arrays)
+    ax = ic.compare(fit).average().plot_effect(*(("x2", "x1") if arrays else ("x", "g")))
+    for level, line in enumerate(ax.lines):
+        x, y = line.get_data()
+        rows = np.column_stack([np.ones(len(x)), [level] * len(x), x if arrays else np.log(x)])
+        zeros, counts = np.reshape(np.asarray(fit.params), (2, 3)) @ rows.T
+        assert_allclose(y, np.exp(counts) / (1 + np.exp(zeros)), rtol=1e-5)
+    assert len(ax.lines) == 2
+
+
+def test_an_inflation_that_cannot_follow_the_curve_is_refused():
+    average = ic.compare(inflated("np.sqrt(x)")).average()
+    with pytest.raises(ic.ICError, match="cannot follow 'x'"):
+        average.plot_effect("x")

@@ -9,6 +9,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from statsmodels.discrete.truncated_model import HurdleCountModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.data.labels import Labels
@@ -81,6 +82,20 @@ def test_the_grid_holds_each_models_estimates(model, formula, data, criterion, m
         assert list(grid.pop(factor) == "+") == [factor in name for name in models]
         expected = [fits[name].params.reindex(grid.columns) for name in models]
         assert_allclose(grid, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("part", ["inflate", "zero"])
+def test_the_grid_holds_the_estimates_of_a_second_part(part):
+    data = sm.datasets.randhie.load_pandas().data.iloc[::40]
+    columns = sm.add_constant(data[["disea"]])
+    if part == "zero":
+        model = HurdleCountModel(data["mdvis"], columns)
+    else:
+        model = sm.ZeroInflatedPoisson(data["mdvis"], columns, columns)
+    fit = model.fit(disp=0, maxiter=500, gtol=1e-8)
+    grid = ic.search(fit, both_parts=True).summary(style="terms").tables[0]
+    full = grid.loc[grid["k"].idxmax(), ["disea", f"{part}(disea)"]].astype(float)
+    assert_allclose(full, np.asarray(fit.params)[[3, 1]], rtol=1e-3)
 
 
 def test_the_grid_follows_a_term_through_its_spellings():
