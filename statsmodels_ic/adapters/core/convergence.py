@@ -32,10 +32,11 @@ def claims_convergence(results: Any, unknown: bool = False) -> bool:
 
 def was_cut_short(results: Any) -> bool:
     """Whether the fit failed to converge in fewer iterations than its class allows by default."""
+    if not hasattr(results, "mle_retvals") or claims_convergence(results):
+        return False
     own = inspect.signature(results.model.fit).parameters.get("maxiter")
     default = own.default if own and isinstance(own.default, int) else LEAST_MAXITER
-    allowed = getattr(results, "mle_settings", {}).get("maxiter") or 0
-    return hasattr(results, "mle_retvals") and allowed < default and not claims_convergence(results)
+    return (getattr(results, "mle_settings", {}).get("maxiter") or 0) < default
 
 
 def may_be_finished(results: Any) -> bool:

@@ -11,7 +11,6 @@ from statsmodels.tsa.statespace.sarimax import SARIMAX, SARIMAXResults
 from statsmodels.tsa.statespace.tools import diff, prepare_trend_spec
 
 from ..._compat import altered, arima_trend_offset
-from ...data.frames import take
 from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression
@@ -28,7 +27,7 @@ from ..core.estimates import (
     Moments,
     outer_product_information,
 )
-from .base import IterativeAdapter, moments_of, require_found, single_group
+from .base import IterativeAdapter, after_trend, moments_of, require_found, single_group
 from .state_space import ComponentsAdapter, start_blocks
 
 FACTORS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
@@ -109,10 +108,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @cached_property
     def regressors(self) -> Any:
-        own = range(self.model.k_trend, self.model.k_trend + self.model.k_exog)
-        if self.kind != "ARIMA":  # whose trend comes first among them
-            return self.model.data.orig_exog
-        return take(self.model.data.orig_exog, slice(None), own) if own else None
+        return after_trend(self.model) if self.is_arima else self.model.data.orig_exog
 
     def traces(self) -> list[tuple[Array, Array]]:
         given = self._modelled(np.column_stack([self.series, self.main_design.matrix]))
@@ -125,7 +121,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
     def meaning(self) -> str:
         d, seasonal_d, _ = self.form.differences
         after = f", with d={d} and D={seasonal_d}" if d or seasonal_d else ""
-        if self.kind == "ARIMA":
+        if self.is_arima:
             return f"effects on the mean through the identity link{after}"
         return f"parameters of {self.kind}, whose trend is inside the recursion{after}"
 
@@ -138,7 +134,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             return super().param_groups()
         powers, columns = self.form.powers, self.main_design.names
         names = self.param_names[: len(powers) + len(columns) + sum(map(len, self.form.lags))]
-        if self.kind == "ARIMA":  # it numbers the columns of its trend
+        if self.is_arima:  # it numbers the columns of its trend
             names[: len(powers)] = [f"trend.{power}" if power else "const" for power in powers]
         groups = [single_group(name, place) for place, name in enumerate(names)]
         for place, name in enumerate(columns, len(powers)):
@@ -155,9 +151,14 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @property
     def lost_options(self) -> dict[str, Any]:
-        if self.kind == "ARIMA":
+        if self.is_arima:
             return {"trend_offset": arima_trend_offset(self.model)}
         return super().lost_options
+
+    @property
+    def is_arima(self) -> bool:
+        """Whether the trend is among the regressors, and not inside the recursion as in SARIMAX."""
+        return type(self.model) is ARIMA
 
     @property
     def _trimmed(self) -> int:
@@ -272,9 +273,8 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         self, levels: Array, exog: Array, first: int, process: Process, params: Array, free: Array
     ) -> ArmaRegression:
         form, time = self.form, np.arange(first, len(levels), dtype=float)
-        if (
-            is_driven := self.kind != "ARIMA"
-        ):  # the trend of one period reaches the series in the next
+        is_driven = not self.is_arima
+        if is_driven:  # the trend of one period reaches the series in the next
             time = np.maximum(time - self._trimmed - 1, 0) + self.model.trend_offset
         else:
             time += arima_trend_offset(self.model)

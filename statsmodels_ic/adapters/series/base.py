@@ -127,7 +127,7 @@ class SeriesAdapter(Adapter):
         matrix = as_numbers(regressors, "exog").reshape(len(self.series), -1)
         names = [f"x{column + 1}" for column in range(matrix.shape[1])]
         if self.has_named_columns:
-            names = [str(name) for name in pd.DataFrame(regressors).columns]
+            names = [str(name) for name in pd.DataFrame(regressors).columns.tolist()]
         return Design(matrix, names, column_terms(matrix, names), None)
 
     # Refits
@@ -300,6 +300,12 @@ class IterativeAdapter(SeriesAdapter):
         picked = cov.to_numpy()[np.ix_(places, places)] * np.outer(places >= 0, places >= 0)
         values = np.where(places >= 0, mean.to_numpy()[places], self.scored)
         return moments_of(values, np.nan_to_num(picked))
+
+
+def after_trend(model: Any) -> Any:
+    """The user's regressors, if any, of a model that puts its trend's columns before them."""
+    exog, own = model.data.orig_exog, slice(model.k_trend, model.k_trend + model.k_exog)
+    return getattr(exog, "iloc", exog)[:, own] if model.k_exog else None
 
 
 def moments_of(params: Array, cov: Array | None = None, scale: float = 1.0) -> Moments:

@@ -49,7 +49,7 @@ from ...numerics.tolerances import (
     SMALLEST_VARIANCE,
 )
 from ...registry import adapts
-from .base import IterativeAdapter
+from .base import IterativeAdapter, after_trend
 
 
 @adapts(MLEResults)
@@ -96,7 +96,7 @@ class StateSpaceAdapter(IterativeAdapter):
     def free(self) -> Array:
         """Which parameters were estimated."""
         fixed = self.results.fixed_params
-        return np.array([name not in fixed for name in self.model.param_names], dtype=bool)
+        return np.array([name not in fixed for name in self.param_names], dtype=bool)
 
     def sample(self) -> Sample:
         sample = super().sample()
@@ -289,8 +289,7 @@ class MarkovAdapter(IterativeAdapter):
 
     @property
     def regressors(self) -> Any:
-        own = range(self.model.k_trend, self.model.k_trend + self.model.k_exog)
-        return take(self.model.data.orig_exog, slice(None), own) if own else None
+        return after_trend(self.model)
 
     def stored_llf(self) -> float:
         return float(copy.deepcopy(self.model).loglike(self.stored))

@@ -297,6 +297,10 @@ class MixedLikelihood(Likelihood):
         design = self.design
         if not design.terms:
             return 0
+        columns = design.terms[0].columns
+        is_scalar = design.root_count == columns.shape[1] == 1
+        if is_scalar and np.count_nonzero(columns) > design.levels:  # two rows share an effect
+            return 1
         width = max(term.size for term in design.terms)
         vectors = np.random.default_rng(0).standard_normal((1, width, design.n))
         pulled, roots = design.matrix.from_rows(vectors), Roots(design, np.eye(design.root_count))

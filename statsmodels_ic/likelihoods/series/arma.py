@@ -8,12 +8,12 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from scipy.signal import lfilter
 
 from ..._compat import altered
 from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks, finite
+from ...numerics.linalg import block_diagonal
 from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL
 from ..gaussian import LinearLikelihood
 from .base import ENTERS, normal_log_density
@@ -231,7 +231,7 @@ class ArmaRegression:
     def opg_covariance(self, params: Array) -> Array:
         """The covariance of `params`, all free, from the outer products of the rows' scores."""
         mean_axes = self.null.coefficients.to_user.T * np.sqrt(params[-1])
-        axes = linalg.block_diag(mean_axes, np.eye(len(self.estimate)), params[-1])
+        axes = block_diagonal(mean_axes, np.eye(len(self.estimate)), params[None, -1:])
         steps = np.where(np.arange(len(axes)) < len(mean_axes), MEAN_STEP, ARMA_STEP)[:, None]
         up, down = (self.densities(params + sign * steps * axes) for sign in (1, -1))
         scores = np.nan_to_num((up - down) / (2 * steps))

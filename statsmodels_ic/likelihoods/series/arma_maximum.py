@@ -73,14 +73,15 @@ def _starts(model: ArmaRegression, key: Key, found: Mapping[Key, Optimum]) -> li
 
 def highest_maximum(model: ArmaRegression, key: Key, starts: Sequence[Array]) -> Optimum:
     """The highest of one nested model's maxima above `starts`. MA roots are put outside."""
-    points, values = model.maximise(np.array(starts), places_of(model, key))
+    distinct = {start.tobytes(): start for start in starts}.values()
+    points, values = model.maximise(np.array([*distinct]), places_of(model, key))
     point, llf = points[values.argmax()], values.max()
     if llf > gaussian_llf(np.log(EXACT_ARMA * model.null_rss), model.n):
         return optimum_at(point, -np.inf, FitFlag.EXACT)
     if llf == -np.inf:
         return optimum_at(point, llf, FitFlag.FAILED)
     if (is_near := near_unit_root(model, point, False)) and model.known_scale is None:
-        for factor in model.factors[1::2]:
+        for factor in (factor for factor in model.factors[1::2] if factor.size):
             point[factor.place] = factor.reflected(point[factor.place])
         is_near = near_unit_root(model, point, False)
     return optimum_at(point, llf, FitFlag.BOUNDARY * is_near)

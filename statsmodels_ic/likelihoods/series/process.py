@@ -132,9 +132,9 @@ class Factor:
 
     def reflected(self, coefficients: Array) -> Array:
         """The same autocorrelations with no root inside the unit circle, if the lags allow."""
-        inverse_roots = np.roots([1.0, *(-self.sign * coefficients)])
-        if not (self.complete and (np.abs(inverse_roots) > 1).any()):
+        if not self.complete or (np.abs(self.partials(coefficients[None])) < 1).all():
             return coefficients
+        inverse_roots = np.roots([1.0, *(-self.sign * coefficients)])
         inverse_roots /= np.maximum(np.abs(inverse_roots), 1) ** 2
         return -self.sign * np.poly(inverse_roots).real[1:]
 

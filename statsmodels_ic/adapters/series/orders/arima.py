@@ -39,7 +39,7 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):
 
     @cached_property
     def param_names(self) -> list[str]:
-        own = {0: "const" if self.kind == "ARIMA" else "intercept", 1: "drift"}
+        own = {0: "const" if self.is_arima else "intercept", 1: "drift"}
         names = [own.get(power, f"trend.{power}") for power in self.form.powers]
         names += self.main_design.names
         for prefix, lags in zip(PREFIXES, self.form.lags, strict=True):
@@ -149,7 +149,7 @@ class ArimaGrid(Grid):
         """The largest form with this differencing. Less of it leaves a level to estimate."""
         form, exog = self.largest.form, self.largest.main_design.matrix
         own, powers = len(form.spans), set(form.powers)
-        if self.largest.kind == "ARIMA":
+        if self.largest.is_arima:
             powers = {power for power in powers | {*range(own)} if power >= d + seasonal_d}
         elif d + seasonal_d < own:
             powers.add(0)
@@ -218,7 +218,7 @@ class ArimaGrid(Grid):
         p, q, P, Q = map(describe_lags, form.lags, (1, 1, period, period))
         name = f"ARIMA({p},{d},{q})" + f"({P},{D},{Q})[{period}]" * bool(D or any(form.lags[2:]))
         # A trend term is named for what it does to the levels.
-        degrees = [power + (d + D) * (self.largest.kind != "ARIMA") for power in form.powers]
+        degrees = [power + (d + D) * (not self.largest.is_arima) for power in form.powers]
         terms = [TREND_WORDS.get(degree, f"trend of degree {degree}") for degree in degrees]
         if terms or not (d + D or self.largest.main_design.names):
             name += f" with {' and '.join(terms) or 'zero mean'}"
