@@ -15,6 +15,7 @@ import numpy as np
 
 from ..adapters.core.dependence import SANDWICHES, Sandwich
 from ..adapters.core.estimates import Moments, observed_information
+from ..adapters.core.prediction import quadratic_forms
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
@@ -24,7 +25,9 @@ from ..registry import adapter_for
 from ..report.progress import with_progress
 from ..selection.candidates import UNCHANGED, ResponseTransform
 from ..selection.ranking import Ranking
+from ..selection.robust import collinearity, robust_estimate
 from ..selection.scores import Weighed
+from ..selection.scoring import Scoring
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
@@ -202,9 +205,10 @@ class Pool:
         if scoring.is_bayesian:
             moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
             if adapter.robust:
-                moments = adapter.estimate()._replace(mean=moments.mean, scale=moments.scale)
+                moments = robust_estimate(adapter)._replace(mean=moments.mean, scale=moments.scale)
         else:
-            moments = adapter.estimate(self.ranking.c_hat)
+            c_hat = self.ranking.c_hat
+            moments = robust_estimate(adapter) if adapter.robust else adapter.estimate(c_hat)
         flags, held = np.array([int(adapter.facts.flags)]), np.ones(moments.mean.shape, dtype=bool)
         return Member(name, fitted, space.transform(model), chosen, moments, flags, held)
 
@@ -321,6 +325,10 @@ class SearchPool(Pool):
         adapter, df = self.widest.adapter, batch.moments.df
         if sandwich := self._sandwich:
             mean, cov = batch.moments.mean, np.empty_like(batch.moments.cov)
+            if self.ranking.scoring.is_bayesian:  # a sandwich is made at the ML estimate
+                fitted = self.ranking.space.moments(batch.chosen.models, Scoring("aic"))
+                assert fitted is not None
+                mean = fitted.mean[:, self._places]
             for part in blocks(len(df), max(len(sandwich.design), LEAST_ROWS), BATCH_CELLS):
                 cov[part] = sandwich(adapter.row_derivatives(mean[part]), batch.held[part])
             if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
@@ -335,15 +343,19 @@ class SearchPool(Pool):
     def _sandwich(self) -> Any:
         """What gives batches their robust errors, if its formulas give the fit's own."""
         adapter = self.widest.adapter
-        if self.ranking.scoring.is_bayesian or self.widest.unidentified is not None:
+        if self.widest.unidentified is not None or str(self.robust).lower() not in SANDWICHES:
             return None
         params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            if (rows := adapter.row_derivatives(params)) and str(self.robust).lower() in SANDWICHES:
-                sandwich = Sandwich(adapter.results, rows.design)
-                found = sandwich(rows, np.ones(params.shape, dtype=bool))[0].diagonal()
-                own = np.diagonal(np.asarray(adapter.covariance()))
-                return sandwich if np.allclose(found, own, rtol=SAME_SANDWICH, atol=0) else None
+            if adapter.row_derivatives(params):
+                own = robust_estimate(adapter)
+                rows = adapter.row_derivatives(own.mean)
+                sandwich = Sandwich(adapter.results, design := rows.design)
+                cov = sandwich(rows, np.ones(params.shape, dtype=bool))
+                # Rounding spoils the variances of the fitted values long before the coefficients'.
+                found, stated = (quadratic_forms(matrix, design) for matrix in (cov, own.cov))
+                error = SAME_SANDWICH + min(np.finfo(float).eps * collinearity(design), 0.01)
+                return sandwich if abs(found - stated).max() <= error * stated.max() else None
         return None
 
     def _refit(self, model: Array, held: Array) -> tuple[Array, float]:
@@ -354,7 +366,7 @@ class SearchPool(Pool):
             own = [place for group in refit.param_groups() for place in group.places]
             if refit.main_design.formula is not None:
                 own = [refit.param_names.index(full.param_names[place]) for place in places]
-            moments, cov = refit.estimate(), np.zeros((len(held), len(held)))
+            moments, cov = robust_estimate(refit), np.zeros((len(held), len(held)))
             cov[np.ix_(places, places)] = moments.cov[0][np.ix_(own, own)]
             self._refits[key] = cov, moments.df[0]
         return self._refits[key]

@@ -85,10 +85,13 @@ def test_a_large_search_is_exact_but_for_small_corrections(monkeypatch, fit):
     ("model", "options"),
     [(smf.wls, {"weights": DATA["t"]}), (smf.glm, {"family": sm.families.Poisson()})],
 )
-def test_robust_errors_need_no_refits(monkeypatch, model, options, fit):
+@pytest.mark.parametrize("criterion", ["aic", "bic_laplace"])
+def test_robust_errors_need_no_refits(monkeypatch, model, options, fit, criterion):
     formulas = subsets("count", ["a", "b"])
-    expected = compared(formulas, DATA, model, fit, "aic", **options).average()
-    found = ic.search(model(formulas[-1], DATA, **options).fit(**fit), criterion="aic").average()
+    expected = compared(formulas, DATA, model, fit, criterion, **options).average()
+    uniform = {"model_prior": ic.priors.Uniform()} if criterion == "bic_laplace" else {}
+    found = ic.search(model(formulas[-1], DATA, **options).fit(**fit), criterion, **uniform)
+    found = found.average()
     interval = expected.conf_int()
     monkeypatch.setattr(SubsetSpace, "fit", None)
     assert_frame_equal(found.conf_int(), interval, rtol=1e-5, check_like=True)

@@ -45,6 +45,16 @@ def test_a_mean_against_none_equals_bayesfactor(name):
         assert result.log_bayes_factor("d ~ 1", "d ~ 0") == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("name", R["two_samples"])
+def test_two_samples_equal_bayesfactor(name):
+    answer = R["two_samples"][name]
+    data = pd.DataFrame({"y": answer["y"], "g": answer["g"]})
+    factor = np.sqrt(data["g"].value_counts().prod()) / len(data)
+    for r, expected in zip(R["scales"], answer["log_bf"], strict=True):
+        result = ic.compare("y ~ g", "y ~ 1", data=data, prior=ZellnerSiow(r * factor))
+        assert result.log_bayes_factor("y ~ g", "y ~ 1") == pytest.approx(expected, abs=1e-4)
+
+
 def test_the_paired_sleep_data_and_a_wider_set():
     data = pd.DataFrame({"d": R["one_sample"]["sleep"]["values"], "x": np.arange(10.0)})
     pair = ic.compare("d ~ 1", "d ~ 0", data=data)

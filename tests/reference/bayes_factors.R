@@ -11,9 +11,16 @@ samples <- list(
 one_sample <- lapply(samples, function(d) {
   list(values = d, log_bf = sapply(scales, function(r) log_bf(ttestBF(d, rscale = r))))
 })
+two <- list(sleep = with(sleep, data.frame(y = extra, g = group)),
+            cars = with(mtcars, data.frame(y = mpg, g = factor(am))))
+two_samples <- lapply(two, function(d) {
+  found <- sapply(scales, function(r) log_bf(ttestBF(formula = y ~ g, data = d, rscale = r)))
+  list(y = d$y, g = d$g, log_bf = found)
+})
 regression <- lapply(scales, function(r) {
   found <- regressionBF(mpg ~ wt + hp + qsec + drat, mtcars, rscaleCont = r, progress = FALSE)
   as.list(setNames(log_bf(found), rownames(extractBF(found))))
 })
-answers <- list(scales = scales, one_sample = one_sample, regression = regression, shoes = MASS::shoes)
+answers <- list(scales = scales, one_sample = one_sample, two_samples = two_samples,
+                regression = regression, shoes = MASS::shoes)
 write_json(answers, "tests/reference/bayes_factors.json", digits = 10, auto_unbox = TRUE)

@@ -1,6 +1,7 @@
 """Weights for fits with cluster, panel or HAC errors, and for overdispersed counts."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -199,6 +200,24 @@ def test_a_search_adjusts_each_row_as_compare_does(formula):
     assert result.best.cov_type == "cluster"
     near = result.subset(delta=3)
     assert near.table.qaic.to_dict() == pytest.approx(dict(result.table.qaic.iloc[: len(near)]))
+
+
+@pytest.mark.parametrize("response", ["y", "count", "binary"])
+@pytest.mark.parametrize("options", [CLUSTER, {"cov_type": "HC0"}])
+def test_the_origin_of_a_squared_year_does_not_matter(response, options):
+    def searched_and_compared(origin):
+        data = DATA.assign(year=DATA.time + origin)
+        family = sm.families.Poisson() if response == "count" else sm.families.Binomial()
+        model = smf.ols if response == "y" else partial(smf.glm, family=family)
+        formulas = [f"{response} ~ {terms}" for terms in ("year + I(year**2) + x", "year", "x")]
+        fits = [model(formula, data).fit(**options) for formula in formulas]
+        for found in (ic.search(fits[0]), ic.compare(fits)):
+            average = found.average()
+            errors = average.get_prediction(data[:8]).se_mean
+            yield np.r_[found.inclusion.sort_index(), average.bse["I(year ** 2)"], errors]
+
+    for found, expected in zip(searched_and_compared(2010), searched_and_compared(0), strict=True):
+        assert found == pytest.approx(expected, rel=2e-3)
 
 
 def test_a_sampled_search_agrees_with_the_enumeration():
