@@ -349,7 +349,7 @@ class SearchPool(Pool):
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
             if adapter.row_derivatives(params):
                 own = robust_estimate(adapter)
-                rows = adapter.row_derivatives(own.mean)
+                rows: Any = adapter.row_derivatives(own.mean)
                 sandwich = Sandwich(adapter.results, design := rows.design)
                 cov = sandwich(rows, np.ones(params.shape, dtype=bool))
                 # Rounding spoils the variances of the fitted values long before the coefficients'.
