@@ -22,6 +22,14 @@ _FORMS = {
 }
 """The expressions that take their label from that of their variable."""
 _LEVEL = re.compile(r"(.+?)\[(?:T\.)?(.*)\]", re.DOTALL)
+_EQUATION = re.compile(r"([^:\[(]+): (.+)")
+_AFFIXES = {
+    r"inflate_(?P<term>.+)": "inflate({term})",
+    r"zm_(?P<term>.+)": "zero({term})",
+    r"(?P<term>.+)\.L(?P<lag>\d+)": "{term}, lag {lag}",
+    r"L(?P<lag>\d+)\.(?P<term>.+)": "{term}, lag {lag}",
+}
+"""How statsmodels names the coefficients of a second part, and of lags."""
 _SUFFIX = re.compile(r"( \[.*\])?( #\d+)?$")  # what tells equal formulas apart
 
 
@@ -54,6 +62,12 @@ class Labels:
         name = str(name)
         if name in self.given or not self.given:
             return self.given.get(name, name)
+        if equation := _EQUATION.fullmatch(name):
+            return ": ".join(self.terms(equation.groups()))
+        for pattern, form in _AFFIXES.items():
+            found = re.fullmatch(pattern, name)
+            if found and (label := self.term(found["term"])) != found["term"]:
+                return form.format_map(found.groupdict() | {"term": label})
         factors = _split(name, ":")
         labelled = list(map(self._factor, factors))
         return name if labelled == factors else TIMES.join(labelled)

@@ -174,6 +174,12 @@ def test_labels_rename_terms_models_and_headers_everywhere():
         assert any(text.startswith(ODD[0]) for text in labels(THREE.plot(kind, labels=words)))
 
 
+def test_a_label_serves_equations_parts_and_lags():
+    names = ["2: g[T.b]", "y: L1.x", "x.L2", "inflate_x:g[T.b]", "zm_x", "ar.L1"]
+    shown = ["2: G: b", "Y: X, lag 1", "X, lag 2", "inflate(X \u00d7 G: b)", "zero(X)", "ar.L1"]
+    assert Labels({"x": "X", "y": "Y", "g": "G"}).terms(names) == shown
+
+
 def test_the_coefficient_plot_leaves_out_dispersions_and_kept_dummies():
     assert labels(KEPT.plot("coefficients")) == ["wt", "hp"]
     assert "not shown: C(carb)" in texts(KEPT.plot("coefficients"))
