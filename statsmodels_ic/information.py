@@ -59,3 +59,7 @@ def score(
     if criterion in QUASI_CRITERIA:
         return QUASI_CRITERIA[criterion](llf / c_hat, k + 1, n)
     return aicc(llf, k, n, responses) if criterion == "aicc" else CRITERIA[criterion](llf, k, n)
+
+
+OWN_AICC = "statsmodels' own aicc follows another definition."
+"""A note for the analyst, who may see both values."""

@@ -19,7 +19,7 @@ from ..data.formula import caller, current_engine, formula_engine
 from ..data.frames import as_frame
 from ..data.syntax import expand_update, is_update
 from ..errors import ICError, ICWarning
-from ..information import aicc
+from ..information import OWN_AICC, aicc
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
 from ..selection.candidates import Candidate
@@ -228,7 +228,7 @@ def _note_native_aicc(candidates: Sequence[Candidate]) -> list[str]:
             if abs(native - aicc(llf, k, n, c.adapter.responses)) > SAME_AICC:
                 differing[c] = f"statsmodels' own aicc is {native:.3f}, by another definition"
             if len(differing) > 1:
-                return ["statsmodels' own aicc follows another definition."]
+                return [OWN_AICC]
     for candidate, note in differing.items():
         candidate.notes += (note,)
     return []

@@ -125,7 +125,7 @@ class LikelihoodEngine(Engine):
         if rough:
             scores.error[:] = errors + 2 * self.own_search_gain + 1e-9
         else:
-            if self.n <= SHORT_SERIES or self.own_search_gain:
+            if self._is_short or self.own_search_gain:
                 self.take_own_maxima(models, held, found)
             scores.error[:] = errors * (errors > STALLED_GAIN)
             self._add_notes(scores, points)
@@ -190,7 +190,7 @@ class LikelihoodEngine(Engine):
         """
         if len(short):
             self.maximise.start_also(*(self.subspaces.independent(x)[0] for x in (short, nested)))
-        if not self._has_own_maxima or self.n <= SHORT_SERIES or self.own_search_gain:
+        if not self._has_own_maxima or self._is_short or self.own_search_gain:
             return bool(len(short))
         self.own_search_gain = self._gain(models[shares >= min(TRIAL_SHARE, shares.max())])
         return bool(len(short) or self.own_search_gain)
@@ -227,6 +227,10 @@ class LikelihoodEngine(Engine):
         self.take_own_maxima(model[None], held, found)
         params = self.subspaces.params(self.likelihood, found.points, stacks.padded_index(held).T)
         return params[0][self.held_names(model[None])]
+
+    @property
+    def _is_short(self) -> bool:
+        return self.n <= SHORT_SERIES and not self.likelihood.has_clear_maximum
 
     @property
     def _has_own_maxima(self) -> bool:

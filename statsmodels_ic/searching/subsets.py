@@ -38,7 +38,7 @@ from .workers import SearchOptions
 UNASKED_WORK = 1000
 """In a long table, the best rows are refitted for an evidence that is not ranked on, until their
 squared numbers of parameters add up to this."""
-FEW_ROWS = 500
+SMALL_SAMPLE = 500
 """With no more observations, such evidences are first sampled in a batch where they need it."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
@@ -215,7 +215,7 @@ class SubsetSpace(ModelSpace):
         if scoring.asks_evidence or length <= SHORT_TABLE:
             return scorer.score(packed, tolerances)
         scores = scorer.score_once(
-            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.n <= FEW_ROWS else np.inf
+            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.n <= SMALL_SAMPLE else np.inf
         )
         rows = np.flatnonzero(scores.error > tolerances)
         is_affordable = np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
+from ..information import OWN_AICC
 from ..numerics import Array
 from ..report.progress import with_progress
 from ..validation.stacking import stacking_weights, total_errors
@@ -43,7 +44,7 @@ class ListedRanking(Ranking):
     """
 
     space: Any
-    advice = (SLOW_EVIDENCE,)
+    advice = (SLOW_EVIDENCE, OWN_AICC)
 
     def __init__(
         self, space: Any, scoring: Scoring, models: Array | None = None, choices: Sequence[str] = ()

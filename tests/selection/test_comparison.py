@@ -248,6 +248,7 @@ def test_a_native_aicc_is_noted_once_for_a_table():
     series = load("presidents").iloc[:, -1]
     result = ic.compare([sm.tsa.ARIMA(series, order=(p, 0, 0)).fit() for p in (0, 1, 2)])
     assert repr(result).count("own aicc") == 1
+    assert "own aicc" not in result.summary().as_latex()
 
 
 def test_terms_are_matched_by_meaning():

@@ -19,6 +19,8 @@ from .process import Factor
 
 RIDGE_GAP = 20.0
 """One AR and one MA term that gain this much llf leave no mass where they cancel."""
+CLEAR_MA, CLEAR_ROWS = 0.8, 100
+"""With a larger MA coefficient or fewer rows, a sub-model may have a maximum at the unit root."""
 PRIOR_POWER = 0.85
 """The density of a partial autocorrelation's normal score is nearly this power of ``1 - r^2``."""
 NEARLY_ONE = 0.9999999
@@ -99,6 +101,14 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
             if (np.abs(modes - working).max(axis=1) > MODE_DISTANCE).all():
                 modes = np.vstack([modes, working])
         return list(self._completed(modes[:MAX_MODES]))
+
+    @cached_property
+    def has_clear_maximum(self) -> bool:  # type: ignore[override]
+        """One AR and one MA term that neither cancel nor come near an MA unit root."""
+        if not (self.pairs and len(self.estimate) == 2 and self.n >= CLEAR_ROWS):
+            return False
+        ar, ma = self.pairs[0]
+        return abs(self.estimate[ma.place.start]) < CLEAR_MA and not self._may_cancel(ar, ma)
 
     def maximum_with(self, held: Array) -> Array | None:
         if all(factor.is_ar for factor in self.factors):

@@ -14,7 +14,7 @@ from ....data.model_data import require_same
 from ....data.quiet import quietly
 from ....errors import ICError, UnsupportedModelError
 from ....flags import FitFlag
-from ....information import aicc
+from ....information import OWN_AICC, aicc
 from ....likelihoods.series.arma import ArmaRegression
 from ....likelihoods.series.arma_maximum import Key, near_unit_root, nested_maxima, places_of
 from ....likelihoods.series.process import ROOT_MARGIN
@@ -117,7 +117,7 @@ class ArimaGrid(Grid):
         self._regressions: dict[ArimaForm, ArmaRegression] = {}
         self._ar_roots: set[str] = set()
         if np.isnan(self.largest.series).any():
-            self.notes.append("statsmodels' own aicc of these models differs: it counts the gaps.")
+            self.notes.append(OWN_AICC)  # it counts the gaps
 
     def orders(self, run: Run) -> Iterator[Order]:
         for largest in self.forms:

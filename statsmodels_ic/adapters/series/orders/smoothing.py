@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ....errors import ICError, UnsupportedModelError
+from ....information import OWN_AICC
 from ....likelihoods.series.base import BETA, GAMMA, LEVEL, SEASONS, TREND
 from ....likelihoods.series.smoother import SmoothingForm
 from ....numerics.newton import Optimum
@@ -57,10 +58,7 @@ class SmoothingGrid(Grid):
         forms = (SmoothingForm(error, *trend, season, own[-1]) for season, trend, error in parts)
         self.keep([*map(self._candidate, forms)], lambda candidate: self.n > candidate.k + 1)
         if any(candidate.form.seasonal for candidate in self.candidates):
-            self.notes.append(
-                "statsmodels' own aicc of the seasonal models differs: it counts the season that "
-                "the level makes redundant."
-            )
+            self.notes.append(OWN_AICC)  # it counts the season that the level makes redundant
 
     def orders(self, run: Run) -> Iterator[Order]:
         found: dict[SmoothingForm, Optimum] = {}
