@@ -24,7 +24,7 @@ from . import curves, presentation
 from .coefficients import AveragedCoefficients, average_coefficients
 from .mixture import normal_quantile
 from .pool import Pool, SearchPool, open_pool
-from .prediction import Prediction
+from .prediction import CentredData, Prediction
 
 
 def average(
@@ -356,7 +356,9 @@ class Average:
 
     def _predict(self, exog: Any, options: dict[str, Any], has_errors: bool) -> Prediction:
         pool = self._pool.predicting
-        return Prediction(pool, NewData(exog, pool.widest, options), False, has_errors)
+        level = pool.widest.adapter.level_without_intercept()
+        kind = NewData if level is None or level.any() else CentredData
+        return Prediction(pool, kind(exog, pool.widest, options), False, has_errors)
 
     def _forecast(self, steps: Any, exog: Any, has_errors: bool) -> Prediction:
         pool = self._pool.predicting

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..adapters.core.dependence import SANDWICHES, Sandwich
+from ..adapters.core.dependence import SANDWICHES, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments, observed_information
 from ..adapters.core.prediction import quadratic_forms
 from ..adapters.core.rows import FittedRows, null_space
@@ -350,7 +350,7 @@ class SearchPool(Pool):
             if adapter.row_derivatives(params):
                 own = robust_estimate(adapter)
                 rows: Any = adapter.row_derivatives(own.mean)
-                sandwich = Sandwich(adapter.results, design := rows.design)
+                sandwich = _CentredSandwich(self.widest, design := rows.design)
                 cov = sandwich(rows, np.ones(params.shape, dtype=bool))
                 # Rounding spoils the variances of the fitted values long before the coefficients'.
                 found, stated = (quadratic_forms(matrix, design) for matrix in (cov, own.cov))
@@ -390,6 +390,25 @@ class SearchPool(Pool):
                 found.append(np.zeros((len(null), own.shape[1])))
                 found[-1][involved[pattern]] = own
         return np.unique(np.hstack(found), axis=1) if found else None
+
+
+class _CentredSandwich(Sandwich):
+    """It centres the columns that have no zeros, whose means may dwarf their spread."""
+
+    def __init__(self, fitted: FittedRows, design: Array) -> None:
+        self._to_user = np.eye(design.shape[1])
+        for term in fitted.design.terms:
+            if not term.factors:  # the intercept, which every sub-model holds
+                constant = design[:, place := term.columns[0]]
+                means = constant @ design / (constant @ constant) * design.all(axis=0)
+                means[place] = 0.0
+                self._to_user[place] -= means
+                design = design - np.outer(constant, means)
+        super().__init__(fitted.adapter.results, design)
+
+    def __call__(self, rows: RowDerivatives, held: Array) -> Array:
+        cov = super().__call__(rows, held)
+        return self._to_user @ (cov + cov.swapaxes(1, 2)) @ (self._to_user.T / 2)
 
 
 def positive_weights(log_weights: Array) -> Array:

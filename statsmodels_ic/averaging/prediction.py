@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.estimates import ModelPrediction
-from ..adapters.core.rows import NewData, NewRows
+from ..adapters.core.rows import FittedRows, NewData, NewRows
 from ..data.glm_data import read_link
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
@@ -31,6 +31,19 @@ QUANTILE_LEVEL = 4e-3
 """A bisection ends once its interval holds this part of the probability beyond the quantile."""
 MOST_MIXED = 256
 """The most models of a search in the mixture for a mean."""
+
+
+class CentredData(NewData):
+    """Rows less the mean of the fitted ones, for Cox models.
+
+    Those have no level. From any other origin, each model's risks would have a factor of their own.
+    """
+
+    def matrix(self, model: FittedRows) -> Array:
+        return super().matrix(model) - model.matrix.mean(axis=0)
+
+    def shift(self, model: FittedRows) -> Array | float:
+        return super().shift(model) - (0.0 if model.offset is None else model.offset.mean())
 
 
 class Prediction:

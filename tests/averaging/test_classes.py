@@ -162,6 +162,28 @@ def test_a_registered_class_without_a_model_is_refused_by_name(monkeypatch):
             read()
 
 
+@pytest.mark.parametrize("origin", [0, 2000])
+def test_cox_risks_are_relative_to_the_mean_row(origin):
+    data = DATA.assign(b=DATA["b"] + origin, c=DATA["c"] + 3, q=1.0 * (DATA["f"] != "p"))
+
+    def fitted(formula):
+        return smf.phreg(formula, data, status="event", offset="c").fit()
+
+    def risks(fit):
+        logs = fit.model.exog @ fit.params + data["c"]
+        return np.exp(logs - logs.mean())[:5]
+
+    fits = [fitted(f"t ~ {terms}") for terms in ("a", "b", "a + b")]
+    found = ic.search(fits[-1]).subset(names=[fit.model.formula for fit in fits])
+    for models in (ic.compare(fits), found):
+        assert_allclose(models.average().predict(data[:5]), weighted(models, risks), rtol=1e-5)
+    rows = (fits[-1].model.exog - fits[-1].model.exog.mean(axis=0))[:5]
+    errors = risks(fits[-1]) * np.sqrt(np.diag(rows @ fits[-1].cov_params() @ rows.T))
+    assert_allclose(ic.compare(fits[-1]).average().get_prediction().se_mean[:5], errors, rtol=1e-5)
+    collinear = ic.search(fitted("t ~ f + I(1 - q)")).average(weights={"t ~ f + I(1 - q)": 1})
+    assert_allclose(collinear.predict(data[:5]), risks(fitted("t ~ f")), rtol=1e-5)
+
+
 def test_clustered_cox_errors_are_kept():
     fit = smf.phreg("t ~ a + b", DATA).fit(groups=DATA.index.to_numpy() // 4)
     for criterion in ("aicc", "bic_laplace"):
