@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -15,7 +16,7 @@ from ..numerics import Array
 from ..numerics.tolerances import SINGLE_PRECISION
 from .evaluation import apply_spec, require_levels, transforms
 from .formula import Design, spec_factors
-from .frames import as_numbers, new_column, same_values
+from .frames import as_numbers, find_label, new_column, same_values
 from .model_data import ModelData, changed_names
 from .syntax import variables_of
 
@@ -114,6 +115,26 @@ def from_column(name: str, fitted: Array, old: pd.DataFrame, new: pd.DataFrame) 
             f"the new data. Pass {name}= with the name of one, or with its values."
         )
     return values
+
+
+def from_label(label: str, fitted: Array, old: pd.DataFrame, new: pd.DataFrame) -> Array | None:
+    """The `new` values of a column that a fit knows only by its `label`: a variable or a dummy.
+
+    None if they are not there, or if the label does not give the `fitted` values on the `old` rows.
+    """
+    dummy = re.fullmatch(r"(?:C\()?(\w+)(?:\)|,.*\))?\[[^]]*\]", label)
+    name = dummy[1] if dummy and not find_label(new, label) else label
+    if not find_label(new, name):
+        return None
+    now, places = new_column(new, name, "a second design"), find_label(old, name)
+    then = old.iloc[:, places[0]] if places else None
+    if name == label:
+        is_same = then is None or np.allclose(as_numbers(then, name), fitted, SINGLE_PRECISION, 0)
+        return as_numbers(now, name) if is_same else None
+    if then is None or not np.array_equal(then == (level := then.iloc[fitted.argmax()]), fitted):
+        return None
+    require_levels(name, now, then.unique())
+    return np.where(now.isna(), np.nan, now.isin([level]))
 
 
 def for_new_rows(name: str, values: Any, new: Any, size: int) -> Array:

@@ -15,7 +15,15 @@ from statsmodels.tsa.ar_model import ar_select_order
 
 import statsmodels_ic as ic
 
-from ..adapters.test_series import LINE, lh, passengers, presidents, simulated, weather, www
+from ..adapters.series.test_criteria import (
+    LINE,
+    lh,
+    passengers,
+    presidents,
+    simulated,
+    weather,
+    www,
+)
 from ..datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")

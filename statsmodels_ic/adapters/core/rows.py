@@ -21,7 +21,7 @@ from ...data.frames import (
     same_values,
     to_pandas,
 )
-from ...data.new_design import for_new_rows, from_column, new_design, not_given
+from ...data.new_design import for_new_rows, from_column, from_label, new_design, not_given
 from ...data.syntax import variables_of
 from ...errors import ICError, ICWarning
 from ...likelihoods.basis import standardise
@@ -244,11 +244,16 @@ class NewData:
             raise not_given(name)
         return for_new_rows(name, self._built[key], self.new, self.size)
 
-    def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
-        """A second design, from the option `name` or else from the columns with these `labels`."""
-        if (given := self.options.get(name, self.new)) is None:
-            return fitted
-        varying = [label for label, column in zip(labels, fitted.T, strict=True) if np.ptp(column)]
+    def side_matrix(
+        self, model: FittedRows, name: str, labels: Sequence[str], fitted: Array
+    ) -> Array:
+        """A second design: the option `name`, or else what the new data give for its `labels`."""
+        pairs = list(zip(labels, fitted.T, strict=True))
+        if name not in self.options:
+            if self.new is None:
+                return fitted
+            return np.column_stack([self._side_column(model, name, *pair) for pair in pairs])
+        given, varying = self.options[name], [label for label, column in pairs if np.ptp(column)]
         table = given if isinstance(given, pd.DataFrame) else pd.DataFrame()
         if all(find_label(table, label) for label in varying):
             self._unused.discard(name)
@@ -272,6 +277,20 @@ class NewData:
             )
         if self._has_inestimable:
             warnings.warn(INESTIMABLE, ICWarning, stacklevel=caller()[1])
+
+    def _side_column(self, model: FittedRows, name: str, label: str, fitted: Array) -> Array:
+        """It is known by its values. A label alone would mislead: an array's is ``x1``."""
+        if not np.ptp(fitted):
+            return np.full(self.size, fitted[0])
+        key = f"{name}={label}", fingerprints(fitted[:, None])[0]
+        if key not in self._built:
+            if (place := find_column(fitted, model.matrix)) is not None:
+                self._built[key] = self.matrix(model)[:, place]
+            elif isinstance(self.new, pd.DataFrame) and label not in model.design.names:
+                self._built[key] = from_label(label, fitted, model.frame(), self.new)
+        if self._built.get(key) is None:
+            raise not_given(name)
+        return self._built[key]
 
     def _option(self, name: str, fitted: Array) -> Any:
         if name not in self.options:
@@ -316,7 +335,8 @@ class NewRows:
 
     def side_matrix(self, name: str, labels: Sequence[str], fitted: Array) -> Array:
         """A second design, which was `fitted` on the model's own rows."""
-        return self.data.side_matrix(name, labels, self.fitted.aligned(np.asarray(fitted, float)))
+        own = self.fitted.aligned(np.asarray(fitted, float))
+        return self.data.side_matrix(self.fitted, name, labels, own)
 
     def over_weights(self, scale: Array, fitted: Array | None) -> Array | str:
         """Each model's `scale` over the rows' weights, or why those are not known."""

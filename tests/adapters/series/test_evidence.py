@@ -12,7 +12,7 @@ from statsmodels.tsa.arima_process import arma_acovf
 
 import statsmodels_ic as ic
 
-from ..datasets import load
+from ...datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 N = 100

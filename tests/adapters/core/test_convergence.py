@@ -13,7 +13,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.errors import not_at_maximum
 from statsmodels_ic.registry import adapter_for
 
-from ..datasets import load
+from ...datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 DAYS = "Days ~ Eth + Age + Sex"

@@ -19,10 +19,10 @@ from statsmodels_ic.bayes.evidence import joint_posterior, posterior_moments
 from statsmodels_ic.bayes.null import INTERCEPT
 from statsmodels_ic.registry import adapter_for
 
-from ..datasets import load
+from ...datasets import load
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-LME4 = json.loads((Path(__file__).parents[1] / "reference" / "mixed.json").read_text())
+LME4 = json.loads((Path(__file__).parents[2] / "reference" / "mixed.json").read_text())
 
 
 def sleep(data=None, terms="Days", **random):

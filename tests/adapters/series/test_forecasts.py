@@ -13,9 +13,9 @@ from statsmodels.tsa import api as tsa
 import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
 
-from ..datasets import load
-from .examples import EXAMPLES
-from .test_series import passengers, simulated, temp
+from ...datasets import load
+from ..examples import EXAMPLES
+from .test_criteria import passengers, simulated, temp
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 nile = sm.datasets.nile.load_pandas().data["volume"]

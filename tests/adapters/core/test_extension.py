@@ -12,7 +12,7 @@ from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodMode
 import statsmodels_ic as ic
 from statsmodels_ic import registry
 
-from ..averaging.helpers import simulated
+from ...averaging.helpers import simulated
 
 DATA = simulated().assign(one=1.0)
 COLUMNS = ["one", "a", "b", "c", "t"]

@@ -20,11 +20,11 @@ from statsmodels.tsa.deterministic import DeterministicProcess
 import statsmodels_ic as ic
 from statsmodels_ic.registry import adapter_for
 
-from ..datasets import load
-from .examples import EXAMPLES
+from ...datasets import load
+from ..examples import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-R = json.loads((Path(__file__).parents[1] / "reference" / "series.json").read_text())
+R = json.loads((Path(__file__).parents[2] / "reference" / "series.json").read_text())
 lh, www, presidents = (load(name)["y"].astype(float) for name in ("lh", "wwwusage", "presidents"))
 passengers = load("airpassengers")["y"].astype(float)
 cement, air = load("cement"), load("airquality")
