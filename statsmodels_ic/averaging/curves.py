@@ -327,7 +327,7 @@ def _undone(member: Member, response: Any) -> Array:
 def _response_label(member: Member, labels: Labels) -> str:
     """What the models' predictions are of."""
     lead = member.fitted
-    formula, name = lead.design.formula, getattr(lead.model, "endog_names", "y")
+    formula, name = lead.design.formula, getattr(lead.model.data, "ynames", "y")
     if member.transform != UNCHANGED and lead.adapter.outcomes is None:
         own = split_sides(formula)[0] if formula else str(name)
         inner = list(lead.adapter.data.columns([own])) if formula else []

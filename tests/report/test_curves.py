@@ -203,3 +203,11 @@ def test_an_inflation_that_cannot_follow_the_curve_is_refused():
     average = ic.compare(inflated("np.sqrt(x)")).average()
     with pytest.raises(ic.ICError, match="cannot follow 'x'"):
         average.plot_effect("x")
+
+
+def test_a_forecast_in_levels_is_not_named_after_the_differences():
+    series = LAKE.reset_index(drop=True)
+    fit = sm.tsa.SARIMAX(series, order=(1, 1, 0), simple_differencing=True).fit(disp=0)
+    ax = ic.compare(fit).average().plot_forecast(2)
+    assert_allclose(ax.lines[0].get_ydata(), series)
+    assert ax.get_ylabel() == "level"
