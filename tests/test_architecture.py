@@ -231,3 +231,19 @@ def test_a_breach_is_caught(rule, files):
 def test_each_folder_has_a_folder_of_tests():
     folders = {path.parent.name for path in ROOT.glob("*/__init__.py")}
     assert folders <= {path.parent.name for path in Path(__file__).parent.glob("*/test_*.py")}
+
+
+def test_what_contributing_names_exists(package):
+    repository = Path(__file__).parents[1]
+    quoted = re.findall(r"`([^`\n]+)`", (repository / "CONTRIBUTING.md").read_text("utf-8"))
+    paths = [name for name in quoted if re.fullmatch(r"[\w/-]+(/|\.py|\.md)", name)]
+    assert [p for p in paths if not ((ROOT / p).exists() or (repository / p).exists())] == []
+    classes = {node.name for module in package for node in module.of_type(ast.ClassDef)}
+    assert {name for name in quoted if re.fullmatch(r"[A-Z]\w+", name)} <= classes
+
+
+def test_each_private_name_has_a_test(package):
+    (compat,) = (module for module in package if module.name == "_compat")
+    tests = Path(__file__).with_name("test_compat.py").read_text("utf-8")
+    functions = [node.name for node in compat.tree.body if isinstance(node, ast.FunctionDef)]
+    assert [name for name in functions if f"_compat.{name}" not in tests] == []

@@ -13,6 +13,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 from statsmodels_ic import _compat
+from statsmodels_ic.data.formula import formula_spec
 
 FRAME = pd.DataFrame({"y": [1.0, 3, 2, 5, 4], "x": [0.0, 1, np.nan, 3, 5], "f": list("ababa")})
 formulaic_only = pytest.mark.skipif(
@@ -191,3 +192,15 @@ def test_holt_winters_options():
 def test_holt_winters_bounds():
     model = sm.tsa.ExponentialSmoothing(SERIES, bounds={"smoothing_level": (0.2, 0.4)})
     assert _compat.holt_winters_bounds(model)["smoothing_level"] == (0.2, 0.4)
+
+
+@pytest.mark.parametrize("mark", ["restore_design_info", "restore_model_spec"])
+def test_restore_formula(mark):
+    model = smf.ols("y ~ f", FRAME)
+    state = model.data.__getstate__()
+    (own,) = (name for name in state if name.startswith("restore_"))
+    state[mark] = state.pop(own)
+    model.data = object.__new__(type(model.data))
+    model.data.__setstate__(state)
+    _compat.restore_formula(model)
+    assert list(formula_spec(model).column_names) == ["Intercept", "f[T.b]"]

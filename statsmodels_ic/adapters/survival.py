@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
 from ..data.formula import column_names
@@ -34,6 +35,18 @@ def _risk_rows(model: Any) -> tuple[Array, Array, Array]:
     return as_floats(model.status), as_floats(zeros if model.entry is None else model.entry), strata
 
 
+def _covariance(model: Any, params: Array, clusters: Array | None) -> Array:
+    """That of ``fit``. A row in no risk set adds nothing here, but makes its sandwich NaN."""
+    information = -model.hessian(params)
+    units = np.sqrt(np.abs(np.outer(information.diagonal(), information.diagonal()))) + 1e-300
+    inverse = np.linalg.pinv(information / units) / units
+    if clusters is None:
+        return inverse
+    changes = pd.DataFrame(model.score_residuals(params) @ inverse)
+    totals = changes.groupby(np.asarray(clusters)).sum().to_numpy()  # it skips NaN
+    return totals.T @ totals
+
+
 @adapts(PHRegResults)
 class CoxAdapter(RegressionAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events.
@@ -57,6 +70,12 @@ class CoxAdapter(RegressionAdapter):
 
     def stored_covariance(self, scale: float) -> Array | None:
         return None if self.robust else super().stored_covariance(scale)
+
+    def covariance(self) -> Array | None:
+        stored = super().covariance()
+        if self._clusters is None or np.isfinite(np.asarray(stored, dtype=float)).all():
+            return stored
+        return _covariance(self.model, self.params, self._clusters)
 
     def check(self) -> None:
         super().check()
@@ -98,11 +117,7 @@ class CoxAdapter(RegressionAdapter):
         model.groups = None if self._clusters is None else self._clusters[rows]
         if not len(start):
             return PHRegResults(model, start, np.empty((0, 0)))
-        if model.groups is not None:
-            return PHRegResults(model, start, model.robust_covariance(start))
-        information = -model.hessian(start)
-        units = np.sqrt(np.abs(np.outer(information.diagonal(), information.diagonal()))) + 1e-300
-        return PHRegResults(model, start, np.linalg.pinv(information / units) / units)
+        return PHRegResults(model, start, _covariance(model, start, model.groups))
 
     @property
     def _clusters(self) -> Array | None:

@@ -182,6 +182,24 @@ def test_a_conditional_refit_is_a_plain_one_without_its_numerical_hessian(name, 
     assert tops[0] == tops[1]
 
 
+def test_a_row_censored_before_the_first_event_spoils_no_clustered_error():
+    """statsmodels' errors are then NaN. The row is in no risk set, so it may as well be dropped."""
+    data = EXAMPLES["cox_efron"].data()
+    data = data.assign(y=data["y"].rank(method="first"))
+    data["event"] = (data["y"] > 2) & (data.index % 5 > 0)
+
+    def fit(rows):
+        model = sm.PHReg.from_formula("y ~ x1 + x2 + x3", rows, status=rows["event"].to_numpy())
+        return model.fit(groups=rows["g"].to_numpy())
+
+    whole, at_risk = fit(data), fit(data[data["y"] >= data["y"][data["event"]].min()])
+    assert np.isnan(whole.bse).all()
+    assert_allclose(ic.compare(whole, criterion="aic").average().bse, at_risk.bse)
+    found, expected = ic.search(whole), ic.search(at_risk)
+    assert_allclose(found.weights, expected.weights, atol=1e-6)
+    assert_allclose(found["y ~ x1"].bse, expected["y ~ x1"].bse)
+
+
 def test_conditional_fits_compare_only_within_the_same_groups():
     fit = conditional.ConditionalLogit(CASES, X, groups=GROUPS).fit()
     with pytest.raises(ic.NotComparableError, match="groups"):
