@@ -322,15 +322,17 @@ class SearchPool(Pool):
         return Member(name, self.widest, UNCHANGED, chosen, moments, flags, held)
 
     def _with_robust_errors(self, batch: Member) -> Member:
-        adapter, df = self.widest.adapter, batch.moments.df
+        adapter, df, places = self.widest.adapter, batch.moments.df, self._places
         if sandwich := self._sandwich:
-            mean, cov = batch.moments.mean, np.empty_like(batch.moments.cov)
+            mean, classical = batch.moments[:2]
             if self.ranking.scoring.is_bayesian:  # a sandwich is made at the ML estimate
                 fitted = self.ranking.space.moments(batch.chosen.models, Scoring("aic"))
                 assert fitted is not None
-                mean = fitted.mean[:, self._places]
+                mean, classical = fitted.mean[:, places], fitted.cov[:, places][..., places]
+            held = batch.held & (classical.diagonal(0, 1, 2) != 0)  # unless a column is redundant
+            cov = np.empty_like(batch.moments.cov)
             for part in blocks(len(df), max(len(sandwich.design), LEAST_ROWS), BATCH_CELLS):
-                cov[part] = sandwich(adapter.row_derivatives(mean[part]), batch.held[part])
+                cov[part] = sandwich(adapter.row_derivatives(mean[part]), held[part])
             if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
                 df = np.full(len(df), self.interval_df)
         else:
@@ -343,7 +345,7 @@ class SearchPool(Pool):
     def _sandwich(self) -> Any:
         """What gives batches their robust errors, if its formulas give the fit's own."""
         adapter = self.widest.adapter
-        if self.widest.unidentified is not None or str(self.robust).lower() not in SANDWICHES:
+        if str(self.robust).lower() not in SANDWICHES:
             return None
         params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
@@ -351,10 +353,11 @@ class SearchPool(Pool):
                 own = robust_estimate(adapter)
                 rows: Any = adapter.row_derivatives(own.mean)
                 sandwich = _CentredSandwich(self.widest, design := rows.design)
-                cov = sandwich(rows, np.ones(params.shape, dtype=bool))
+                cov = sandwich(rows, held := own.cov.diagonal(0, 1, 2) != 0)
                 # Rounding spoils the variances of the fitted values long before the coefficients'.
                 found, stated = (quadratic_forms(matrix, design) for matrix in (cov, own.cov))
-                error = SAME_SANDWICH + min(np.finfo(float).eps * collinearity(design), 0.01)
+                rounding = np.finfo(float).eps * collinearity(design[:, held[0]])
+                error = SAME_SANDWICH + min(rounding, 0.01)
                 return sandwich if abs(found - stated).max() <= error * stated.max() else None
         return None
 

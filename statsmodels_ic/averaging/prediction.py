@@ -120,7 +120,7 @@ class Prediction:
         ends = self._of_observations(alpha) if obs or self._ahead else self._of_means(alpha)
         if not self._ahead or self._index is None:
             return ends
-        names = self._lead.adapter.outcomes or [self._lead.model.endog_names]
+        names = self._lead.adapter.outcomes or [self._lead.model.data.ynames]
         columns = [f"{end} {name}" for end in ("lower", "upper") for name in names]
         return pd.DataFrame(ends.reshape(len(ends), -1, order="F"), self._index, columns)
 

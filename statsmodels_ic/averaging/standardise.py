@@ -106,6 +106,8 @@ def _as_product(
         return None  # the number itself, perhaps in other units
     for others in [[], *([columns] for columns in related), related]:
         for number in numbers:
+            if number.variables.union(*(c.variables for c in others)) != variables:
+                continue  # of two collinear variables, one would pass for the other
             weights = _solve(number.raw * np.hstack([ones, *(c.raw for c in others)]), raw)
             if weights is not None:
                 rest = np.hstack([ones, *(c.standard for c in others)]) @ weights

@@ -382,3 +382,8 @@ def test_what_is_constant_within_groups_has_no_conditional_estimate():
     fit = smf.phreg("t ~ a + k", data, strata="g").fit()
     for models in (ic.compare(fit), ic.search(fit)):
         assert models.average().params.isna().tolist() == [False, True]
+
+
+def test_an_interval_in_levels_is_named_after_the_series():
+    fit = sm.tsa.SARIMAX(series()[0], order=(1, 1, 0), simple_differencing=True).fit(disp=0)
+    assert list(ic.compare(fit).average().get_forecast(2).conf_int()) == ["lower y", "upper y"]

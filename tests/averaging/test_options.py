@@ -171,3 +171,9 @@ def test_frequency_weights_count_as_rows_written_out():
         models.average().plot_effect("b", ax=Figure().subplots()) for models in (found, expected)
     )
     assert_allclose(*(ax.lines[0].get_xydata() for ax in curves), rtol=1e-6)
+
+
+def test_a_product_of_collinear_variables_is_standardised_by_both():
+    found = ic.compare("y ~ a * months", data=DATA.assign(months=12 * DATA["a"] + 30))
+    expected = smf.ols("y ~ a + I(a**2)", SCALED).fit().params.iloc[-1]
+    assert found.average(standardize=True).params["a:months"] == pytest.approx(expected)

@@ -179,6 +179,27 @@ def test_collinear_sub_models():
     assert list(found.average().params.dropna().index) == ["Intercept", "c"]
 
 
+@pytest.mark.parametrize("criterion", ["aic", "bic_laplace"])
+@pytest.mark.parametrize(
+    ("model", "options"), [(smf.ols, {}), (smf.glm, {"family": sm.families.Poisson()})]
+)
+def test_a_redundant_column_leaves_robust_errors_as_they_are(
+    monkeypatch, model, options, criterion
+):
+    data = DATA.eval("q = b / 3 + c / 7")
+    plain = model("count ~ b + c + a", data, **options).fit(cov_type="HC0")
+    found = ic.search(
+        model("count ~ b + c + q + a", data, **options).fit(cov_type="HC0"), criterion
+    )
+    if options:  # statsmodels inverts a GLM's singular Hessian, and may fail
+        monkeypatch.setattr(SubsetSpace, "fit", None)
+    average = found.average(weights={"count ~ b + c + q + a": 1})
+    assert average.bse["a"] == pytest.approx(plain.bse["a"], rel=1e-5)
+    errors = plain.get_prediction(data[:3]).se_mean
+    rtol = 1e-5 if criterion == "aic" else 0.2  # a posterior mean is shrunk
+    assert_allclose(average.get_prediction(data[:3]).se_mean, errors, rtol=rtol)
+
+
 def test_sub_models_that_recode_a_factor_still_predict():
     found = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())
     with pytest.raises(ic.NotComparableError, match="cannot be averaged"):
