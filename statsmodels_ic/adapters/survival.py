@@ -51,7 +51,7 @@ def _covariance(model: Any, params: Array, clusters: Array | None) -> Array:
 class CoxAdapter(RegressionAdapter):
     """Cox models with either tie rule, strata, entry times and offsets. n counts the events.
 
-    Its predictions are risks relative to a row whose regressors and offset are zero.
+    It predicts risks, whose level its likelihood leaves open.
     """
 
     models = (PHReg,)

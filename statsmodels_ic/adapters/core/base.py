@@ -228,6 +228,11 @@ class Adapter(FitReader):
         return [*map(str, labels), *(f"par{i}" for i in range(len(labels), size))][:size]
 
     @property
+    def has_redundant_params(self) -> bool:
+        """Whether `k` leaves out some ``params``, as it does those of collinear columns."""
+        return self.facts.k - self.has_scale < np.size(self.results.params)
+
+    @property
     def posterior_names(self) -> list[str]:
         """What the likelihood calls them."""
         return self.param_names

@@ -26,7 +26,7 @@ from ...data.frames import same_values, take
 from ...data.model_data import edited_since
 from ...data.quiet import quietly
 from ...data.syntax import factors_of, has_bars, parse, readable
-from ...errors import ICError
+from ...errors import DegenerateFitError, ICError
 from ...numerics import Array
 from ...registry import unwrap
 
@@ -142,7 +142,13 @@ def _follow_recipe(adapter: Adapter, rows: Array | None, source: Any) -> Any:
                 own.keep_names(model)
             case endog, exog:
                 model = make(endog, with_a_column(exog) if recipe.needs_column else exog)
-        result = recipe.fit(model, kept)
+        try:
+            result = recipe.fit(model, kept)
+        except np.linalg.LinAlgError as error:
+            raise DegenerateFitError(
+                f"This {adapter.kind} cannot be refitted, as its Hessian is singular: its columns "
+                "are collinear, or they separate the data. Drop the redundant term."
+            ) from error
     if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
         unwrap(result).use_t = getattr(adapter.results, "use_t", False)
     return result

@@ -190,7 +190,7 @@ class RegressionAdapter(Adapter):
     @property
     def has_singular_hessian(self) -> bool:
         """Whether statsmodels inverted one, so that rounding spoils all its errors."""
-        return self.facts.k - self.has_scale < self.params.size
+        return self.has_redundant_params
 
     def estimate(self, c_hat: float | None = None) -> Moments:
         """Redundant columns get coefficients of 0, and the others those of a refit without them."""

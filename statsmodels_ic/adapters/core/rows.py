@@ -96,9 +96,7 @@ class FittedRows:
         adapter = self.adapter
         if self.is_template or adapter.restricted or not self.design.names:
             return None
-        if adapter.facts.k - adapter.has_scale >= np.size(adapter.results.params):
-            return None
-        return null_space(self.informative)
+        return null_space(self.informative) if adapter.has_redundant_params else None
 
     @cached_property
     def informative(self) -> Array:

@@ -58,6 +58,11 @@ class RandomEffectsAdapter(Adapter):
     def param_names(self) -> list[str]:
         return self.likelihood().names
 
+    @property
+    def has_redundant_params(self) -> bool:
+        coefficients = self.likelihood().coefficients
+        return coefficients.size < len(coefficients.names)
+
     def param_groups(self) -> list[Group]:
         return self.term_groups()
 

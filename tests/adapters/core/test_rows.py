@@ -1,4 +1,4 @@
-"""The columns of a second design, found among new data."""
+"""The columns of a fit: those of a second design among new data, and redundant ones."""
 
 import numpy as np
 import pandas as pd
@@ -53,3 +53,15 @@ def test_a_level_that_is_missing_or_unseen():
     assert average.predict(DATA[:2].assign(f=["u", None])).isna().tolist() == [False, True]
     with pytest.raises(ic.ICError, match="unseen level"):
         average.predict(DATA[:2].assign(f="t"))
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_variances_do_not_hide_a_redundant_column(family):
+    data = DATA.assign(twice=2 * DATA["x1"], site=DATA.index // 10)
+    redundant, plain = (
+        ic.GLMM.from_formula(f"y ~ z + {terms} + (1 | site)", data, family=family).fit()
+        for terms in ("x1 + twice", "x1")
+    )
+    params = ic.compare(redundant).average().params
+    assert params[["x1", "twice"]].isna().all()
+    assert params["z"] == pytest.approx(plain.params["z"], rel=1e-4)
