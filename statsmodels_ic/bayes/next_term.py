@@ -84,8 +84,11 @@ def has_next_term(likelihood: Any) -> bool:
     return likelihood.known_scale is not None and likelihood.family.unbounded
 
 
-def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
-    """Add the next term if the model has one, and treat the skewed directions apart if need be."""
+def expand_further(posterior: Posterior, modes: Mode, for_moments: bool = False) -> Expanded:
+    """Add the next term if the model has one, and treat the skewed directions apart if need be.
+
+    The moments need only its rough size, so `for_moments` the evidence is rough too.
+    """
     likelihood: Any = posterior.likelihood
     if not (modes.point.size and posterior.gaussian_prior and has_next_term(likelihood)):
         exact = np.full(len(modes.g), not modes.point.size)
@@ -93,7 +96,7 @@ def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
             modes.log_integral.copy(), exact, lambda: posterior.given_g(modes).moments()
         )
     points, roots = posterior.working(modes.point), posterior.working_moves(modes.root)
-    term, apart = _next_term(likelihood, points, roots), {}
+    term, apart = _next_term(likelihood, points, roots, for_moments), {}
     # The curvature changes, to first order, over the Newton step that was left untaken.
     value = modes.log_integral + term.value + (modes.step * term.shift).sum(axis=1)
     # Nearly all outcomes are predicted perfectly if the likelihood is this close to 1.
@@ -115,7 +118,9 @@ def expand_further(posterior: Posterior, modes: Mode) -> Expanded:
     return Expanded(value, trusted, moments)
 
 
-def _next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -> NextTerm:
+def _next_term(
+    likelihood: SingleIndexLikelihood, points: Array, roots: Array, rough: bool
+) -> NextTerm:
     """At working `points`, where `roots` map whitened coordinates to working moves."""
     count, rows, width = len(points), len(likelihood.offset), roots.shape[2]
     value, size = np.zeros((2, count))
@@ -124,12 +129,12 @@ def _next_term(likelihood: SingleIndexLikelihood, points: Array, roots: Array) -
     if rows > LARGE:  # K times the largest variance of a predictor bounds the term
         largest = np.linalg.eigvalsh(roots.swapaxes(1, 2) @ roots)[:, -1]
         members = members[width * likelihood.reach**2 * largest >= NEGLIGIBLE]
-    for complete in (rows < max(5 * width**2, PARTIAL_ROWS), True):
+    for complete in (rows < max(5 * width**2 * (not rough), PARTIAL_ROWS), True):
         for run in blocks(len(members), width * len(likelihood.kernel.parts[0].columns)):
             found = _contract(likelihood, points[members[run]], roots[members[run]], complete)
             for field, values in zip(term, found, strict=True):
                 field[members[run]] = values
-        if complete:
+        if complete or rough:
             break
         members = members[term.size[members] > PARTIAL_SIZE]
     return term

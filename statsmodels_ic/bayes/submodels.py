@@ -155,7 +155,7 @@ class SubModelEvidence:
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
         is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
         for members, index, posterior, modes in self._solve(held, points):
-            found = expand_further(posterior, modes)
+            found = expand_further(posterior, modes, for_moments=True)
             own_mean, own_cov = modes.unwhitened(*found.moments())
             trusted[members] = found.trusted
             if is_probed and modes.point.size:

@@ -60,7 +60,8 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
     wide = [term.factors for term in free if len(term.columns) > 1]
     for place, term in enumerate(term_set.terms[: term_set.main_count]):
         terms[list(term.columns)] = place
-        if all(term.factors & other in present for other in wide):
+        is_number = [names[column] for column in term.columns] == [term.name]
+        if is_number or all(term.factors & other in present for other in wide):
             continue
         least = term_set.needs[place] | term_set.kept | (np.arange(len(term_set.terms)) == place)
         alone = adapter_for(term_set.refit(adapter, least)).design()

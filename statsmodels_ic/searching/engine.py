@@ -122,6 +122,8 @@ class Engine:
         Maps working coefficients to them.
     origin : ndarray
         Working coefficients near those of every model.
+    has_exact_moments : bool
+        Whether posterior moments come from closed forms.
     """
 
     n: float
@@ -130,6 +132,7 @@ class Engine:
     owner: Array
     to_user: Array
     origin: Array
+    has_exact_moments = False
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error.

@@ -46,6 +46,7 @@ class LinearEngine(Engine):
         A lower bound on ``1 - R^2`` for the models that are not exact.
     """
 
+    has_exact_moments = True
     limits = Limits(chosen=1 << 21, allowed=1 << 22, block=1 << 14, chains=256, steps=1500)
 
     def __init__(self, data: Whitened, coding: Coding, term_set: TermSet, projected: Array) -> None:

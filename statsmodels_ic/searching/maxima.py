@@ -17,7 +17,7 @@ from scipy import linalg
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
-from ..likelihoods.maximum import BOUNDARY, LEVELS, VAGUE, standard_errors
+from ..likelihoods.maximum import BOUNDARY, LEVELS
 from ..numerics import Array, Expansion, cholesky, invert_root, positive_definite, stacks
 from ..numerics.newton import Optimum, newton_step
 from ..numerics.tolerances import (
@@ -34,7 +34,7 @@ from .subspaces import Subspaces
 SECANT_STEPS = 12
 """The most steps before a model is handed to Newton's method."""
 OTHER_MAXIMUM_ERROR = 0.06
-"""Marks a model that may have other maxima, so that it is refitted if it is listed."""
+"""Marks a model that may have maxima with no known start, so that it is refitted if listed."""
 ROUGH_LEVELS = np.array([-7.0, -2.0])
 """The `LEVELS` that suffice to see whether a parameter leaves its boundary."""
 
@@ -180,10 +180,7 @@ class Maximiser:
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
             found.values[rows] = np.where(best.converged, best.value, np.nan)
             found.errors[rows], found.flags[rows] = np.where(best.converged, 0, np.inf), best.flags
-            if self.may_have_several:
-                is_vague = standard_errors(np.nan_to_num(best.curvature), axes)[:, main:] > VAGUE
-                doubt = is_vague.any(axis=1) | likelihood.hidden_modes
-                found.errors[rows] += OTHER_MAXIMUM_ERROR * doubt
+        found.errors[:] += OTHER_MAXIMUM_ERROR * likelihood.hidden_modes
         possible = FitFlag.SEPARATED.value * self.may_separate
         found.flags[:] &= possible | FitFlag.BOUNDARY.value * bool(possible or self.vanishing)
         return found

@@ -26,6 +26,8 @@ SMALL = 128
 """Up to this many models, rough scores save nothing."""
 REAL_SHARE = 0.01
 """A model with more of the weight gets the care that a printed one gets."""
+FAINT_TAIL = 1e-4
+"""`UNCOUNTED`, for posterior moments that are approximations anyway."""
 CONTENDERS = 8
 """The best model of a size is among this many best by their rough scores."""
 CANCELLED_ERROR = 0.3
@@ -84,8 +86,9 @@ class Weighing(ABC):
         rarest = self.inclusion.min(initial=1.0, where=self.inclusion > 0)
         order, tails = np.argsort(shares), np.empty(len(shares))
         tails[order] = np.cumsum(shares[order]) / rarest
-        rows = order[tails[order] > UNCOUNTED]  # so that the light models share their runs
-        runs = (rows[run] for run in self.job.runs(len(rows), Tier.ROUGH))
+        is_rough = self.job.scoring.is_bayesian and not self.job.engine.has_exact_moments
+        rows = order[tails[order] > (FAINT_TAIL if is_rough else UNCOUNTED)]
+        runs = (rows[run] for run in self.job.runs(len(rows), Tier.ROUGH))  # the light share runs
         tasks = [(packed[run], shares[run], tails[run]) for run in runs]
         sums = sum(self.job.options.run(partial(_sum_moments, self.job), tasks), np.zeros(()))
         return sums / sums[-1, -1]
