@@ -369,12 +369,20 @@ class Average:
         terms = [term for fitted in pool.designs for term in fitted.design.terms if term.factors]
         if terms and exog is None:
             raise ICError(f"A model uses {terms[0].name!r}: pass exog= with a row a step.")
-        if exog is not None and not terms:
+        if exog is not None and not (terms or self._leaves_out_regressors()):
             raise ICError("No model has regressors, so exog= would be ignored. Drop it.")
         data = NewData(pd.DataFrame(index=range(steps)) if exog is None else exog, pool.widest, {})
         if data.size != steps:
             raise ICError(f"exog has {data.size} rows, but {steps} steps need one each.")
         return Prediction(pool, data, True, has_errors)
+
+    def _leaves_out_regressors(self) -> bool:
+        """Whether a model with no weight has some, so that the user has reason to pass them."""
+        space, listed = self._ranking.space, self._ranking.listed
+        if space.full_fit() is not None or self._ranking.how != "given":
+            return space.full_fit() is not None
+        adapters = map(space.adapter, listed.models[~listed.scores.has(FitFlag.FAILED)])
+        return any(term.factors for adapter in adapters for term in adapter.main_design.terms)
 
     def _display(self) -> Summary:
         try:

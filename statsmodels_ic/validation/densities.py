@@ -81,6 +81,8 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
 
     if adapter.serial:
         require_past(folds)
+        if isinstance(likelihood, LinearLikelihood):
+            _require_enough(likelihood.solution.rank, len(folds.train(0)))
         if isinstance(likelihood, LinearLikelihood) and folds.horizon == 1:
             return held_out_linear(likelihood, None, folds)
         check()

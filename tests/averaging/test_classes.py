@@ -369,6 +369,18 @@ def test_a_mixed_model_on_a_boundary_is_averaged_without_warnings():
         assert np.isfinite(ic.compare(fit).average().get_prediction(NEW).se_obs).all()
 
 
+def test_a_forecast_takes_the_regressors_of_models_with_no_weight():
+    y, exog, future = series()
+    plain, full = (sm.tsa.ARIMA(y, given, (1, 0, 0)).fit() for given in (None, exog))
+    found = ic.search(full)
+    smallest = found.by_size().index[0]
+    for models, name in ((ic.compare({"plain": plain, "full": full}), "plain"), (found, smallest)):
+        average = models.average(weights={name: 1})
+        assert_allclose(average.forecast(4, future), plain.forecast(4), rtol=1e-4)
+    with pytest.raises(ic.ICError, match="exog= would be ignored"):
+        ic.compare(plain).average().forecast(4, future)
+
+
 def test_a_model_with_no_level_averages_the_contrasts_of_its_factors():
     with_level = smf.phreg("t ~ f + h", DATA).fit()
     found, expected = (

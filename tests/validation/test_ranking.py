@@ -190,3 +190,11 @@ def test_stacked_forecasts():
     assert_allclose(result.average().forecast(2), expected, rtol=1e-3)
     orders = ic.search_orders(tsa.AutoReg(y, 2), "cv")
     assert list(orders.pointwise.index) == list(range(25, 50))
+
+
+def test_lags_too_long_for_the_first_window_get_no_weight():
+    values = np.random.default_rng(0).normal(size=(22, 2))
+    fits = {lags: sm.tsa.VAR(values).fit(lags) for lags in (1, 5)}
+    with pytest.warns(ic.ICWarning, match="too short for 11 parameters"):
+        found = ic.compare(fits, criterion="cv", initial=12, rows="common")
+    assert found.weights.to_dict() == {1: 1.0, 5: 0.0}
