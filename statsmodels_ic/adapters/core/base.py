@@ -50,8 +50,10 @@ class Adapter(FitReader):
 
     Attributes
     ----------
-    fit, results, model
-        The result as given, the same without its pandas wrapper, and its model.
+    results : results
+        The `fit` without its pandas wrapper.
+    model : model or None
+        The one that it holds.
     models : tuple of type
         The exact model classes whose likelihood this adapter knows. Empty means any.
     measure : str
@@ -214,7 +216,7 @@ class Adapter(FitReader):
 
     @cached_property
     def param_names(self) -> list[str]:
-        """The names of the leading ``params``: those that are averaged or that predict."""
+        """The names of the leading ``params``, which are averaged or predict."""
         columns = self.main_design.names
         if self.mean_link is not None:
             return columns

@@ -135,6 +135,8 @@ class Covariance:
         return self.values(self.from_logs(logs))
 
     def _roots(self, matrix: Array, ridge: float) -> Array:
+        if self.size == 1:
+            return np.sqrt(np.maximum(matrix[0], 0.0) + ridge)
         values, vectors = np.linalg.eigh(matrix)
         values = np.maximum(values, LEAST_EIGENVALUE * values[-1]).clip(0) + ridge
         return np.linalg.cholesky(vectors * values @ vectors.T)[self.triangle]

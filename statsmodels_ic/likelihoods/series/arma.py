@@ -211,8 +211,9 @@ class ArmaRegression:
         """
         residuals = self._given[0] - params[:, None, : self.design.shape[1]] @ self._given[1:]
         errors, variances = self.filter(params[:, self.arma_places], residuals)
-        best = (errors[:, 0] ** 2 / variances)[:, self.process.roles == ENTERS].mean(axis=1)
-        scales = np.where(np.isnan(params[:, -1]), best, params[:, -1])
+        if np.isnan(scales := params[:, -1]).any():
+            best = (errors[:, 0] ** 2 / variances)[:, self.process.roles == ENTERS].mean(axis=1)
+            scales = np.where(np.isnan(scales), best, scales)
         return errors[:, 0], variances * scales[:, None]
 
     def densities(self, params: Array) -> Array:
