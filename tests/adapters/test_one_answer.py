@@ -120,7 +120,8 @@ def assert_average_is(average, plain, exog, errors=True, rtol=5e-3):
     elif serial:
         assert_allclose(average.forecast(3, exog), plain_forecast(plain, exog), 0.01, 0.01)
     elif kind == "PHReg":
-        assert_allclose(average.predict(), plain.predict(pred_type="hr").predicted_values, rtol)
+        logs = plain.predict(pred_type="lhr").predicted_values
+        assert_allclose(average.predict(), np.exp(logs - logs.mean()), rtol)
     else:
         assert_allclose(average.predict(), plain.model.predict(np.asarray(plain.params)), rtol)
 
