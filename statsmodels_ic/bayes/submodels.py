@@ -19,7 +19,7 @@ from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
 from .g_posterior import GPosterior, diagonalised
-from .laplace import SLICED_SIZE, mean_shifts, probe, sample_near
+from .laplace import mean_shifts, probe, sample_near
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
@@ -29,8 +29,8 @@ FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
-MOST_DRAWS = 1 << 14
-"""A model that needs more is left to its own fit."""
+MOST_DRAWS, SAMPLED_SIZE = 1 << 14, 48
+"""A model that needs more draws, or is among more parameters, is left to its own fit."""
 WIDE_NULL, SMALL_SEARCH = 100, 5
 """With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
 SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
@@ -85,7 +85,7 @@ class SubModelEvidence:
         is_usual = flat == intercepts and not (abs(axes[flat:]) > ALONG_AXIS).any()
         self.prior = SlopePrior.of(self.likelihood, prior, None if is_usual else axes)
         has_one_mode = not (likelihood.hidden_modes or len(likelihood.other_starts))
-        self._is_sampled = has_one_mode and not likelihood.separation and len(basis) < SLICED_SIZE
+        self._is_sampled = has_one_mode and not likelihood.separation and len(basis) <= SAMPLED_SIZE
         self._is_usable = self.prior.tested.shape[1] == self.size - flat
 
     @np.errstate(all="ignore")

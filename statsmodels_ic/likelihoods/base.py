@@ -263,10 +263,10 @@ class Likelihood:
     maximise_within = maximum.maximise_within
     leave_boundaries = maximum.leave_boundaries
 
-    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
+    def restarts(self, points: Array, values: Array, errors: Array | None) -> Iterator[Restart]:
         """Where else to look, given maxima of this model or of some sub-models.
 
-        `errors` are their standard errors, if a block may vanish.
+        `errors` are their standard errors, if a block may vanish; None if the maxima are rough.
         """
         return iter(())
 

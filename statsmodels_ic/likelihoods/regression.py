@@ -137,7 +137,7 @@ class RegressionLikelihood(Likelihood):
         """Complete the record of the maximum that Newton's method has found."""
         return optimum._replace(flat=flat_directions(optimum.curvature, self.size))
 
-    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
+    def restarts(self, points: Array, values: Array, errors: Any) -> Iterator[Restart]:
         """Where the data say little about a parameter that may be zero, there can be more maxima.
 
         So look again from the models nested in this one: without that parameter or, if it has a

@@ -250,6 +250,8 @@ NEARLY_DEPENDENT = 1e-5
 """A unit column with less than this left of it makes a model too ill-conditioned for a batch."""
 UNCOUNTED = 1e-8
 """What `Weighing.moments` may leave out, as a part of the rarest term's share."""
+FAINT_TAIL = 1e-4
+"""`UNCOUNTED`, for posterior moments that are approximations anyway."""
 
 # Transforms of the response
 

@@ -35,6 +35,8 @@ from .subspaces import Subspaces, find_equations
 
 SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
+CHEAP_ROWS = 1000
+"""With no more independent rows, sampling one evidence takes milliseconds."""
 TRIAL_SHARE = 0.01
 """The best model, and each with more of the weight, is part of that trial."""
 MOST_CHECKED = 2048
@@ -98,6 +100,7 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.widenings: dict[Prior, Array] = {}  # see `estimates._widening`
+        self.samples_cheaply = isinstance(likelihood, RegressionLikelihood) and rows <= CHEAP_ROWS
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power

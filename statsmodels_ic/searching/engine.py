@@ -124,6 +124,8 @@ class Engine:
         Working coefficients near those of every model.
     has_exact_moments : bool
         Whether posterior moments come from closed forms.
+    samples_cheaply : bool
+        Whether a table's evidences may be sampled though they are not ranked on.
     """
 
     n: float
@@ -132,7 +134,7 @@ class Engine:
     owner: Array
     to_user: Array
     origin: Array
-    has_exact_moments = False
+    has_exact_moments = samples_cheaply = False
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error.

@@ -154,11 +154,13 @@ class Maximiser:
             least = -np.inf if self.may_have_several else self._smallest.values
             starts[~(found.values[rows] > least)] = smallest
             found.put(rows, self._newton(held[rows], starts, smallest[: self.may_have_several]))
-        if self._has_zero_variance:
+        if self._has_zero_variance or not (rough or self.optimum is None):
             # A rough maximum is given up only for a start that is higher already.
             working, values = found.points @ basis.T, found.values + NEAR_ZERO_LOSS * rough
-            for rows, starts in self.likelihood.restarts(working, values, 0 * working):
-                self._keep_higher(held, found, rows, starts)
+            for rows, starts in self.likelihood.restarts(
+                working, values, None if rough else 0 * working
+            ):
+                self._keep_higher(held, found, rows, starts, plain=True)
         if self.further_starts:
             rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
             starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
@@ -167,15 +169,17 @@ class Maximiser:
             found.flags[found.points @ loadings < BOUNDARY / 2] |= FitFlag.BOUNDARY.value
         return np.column_stack(found)
 
-    def _newton(self, held: Array, starts: Array, further: Any = ()) -> Maxima:
-        """The likelihood's own method, from working points."""
+    def _newton(self, held: Array, starts: Array, further: Any = (), plain: bool = False) -> Maxima:
+        """The likelihood's own method, from working points. If `plain`, it never starts again."""
         likelihood, basis, found = self.likelihood, self.subspaces.basis, Maxima.unknown(held)
         main = likelihood.coefficients.size
         # A slope at infinity is in no doubt, unless other parameters could take its place.
         thorough = main < len(basis) or likelihood.levels_off() or self.may_have_several
         for rows, index in stacks.by_width(held, len(basis) + len(basis) ** 2 // 16):
             axes, upper = np.linalg.qr(basis.T[index].swapaxes(1, 2))
-            best = likelihood.maximise_within(axes, starts[rows], thorough, further=further)
+            best = likelihood.maximise_within(
+                axes, starts[rows], thorough and not plain, further=further
+            )
             ends = np.linalg.solve(upper, axes.swapaxes(1, 2) @ best.point[..., None])[..., 0]
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])
             found.values[rows] = np.where(best.converged, best.value, np.nan)
@@ -191,9 +195,11 @@ class Maximiser:
         found = self._newton(self.subspaces.always[None], self.likelihood.guess[None])
         return found._replace(points=np.nan_to_num(found.points))
 
-    def _keep_higher(self, held: Array, found: Maxima, rows: Array, starts: Array) -> None:
+    def _keep_higher(
+        self, held: Array, found: Maxima, rows: Array, starts: Array, plain: bool = False
+    ) -> None:
         if len(rows):
-            again = self._newton(held[rows], starts)
+            again = self._newton(held[rows], starts, plain=plain)
             better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
             found.put(rows[better], Maxima(*(field[better] for field in again)))
 

@@ -12,7 +12,7 @@ from ..bayes.mixture import sum_exp
 from ..bayes.submodels import SETTLED_ERROR
 from ..flags import FitFlag
 from ..numerics import Array, stacks
-from ..numerics.tolerances import RIDGE, UNCOUNTED
+from ..numerics.tolerances import FAINT_TAIL, RIDGE, UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
 from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
@@ -26,8 +26,6 @@ SMALL = 128
 """Up to this many models, rough scores save nothing."""
 REAL_SHARE = 0.01
 """A model with more of the weight gets the care that a printed one gets."""
-FAINT_TAIL = 1e-4
-"""`UNCOUNTED`, for posterior moments that are approximations anyway."""
 CONTENDERS = 8
 """The best model of a size is among this many best by their rough scores."""
 CANCELLED_ERROR = 0.3

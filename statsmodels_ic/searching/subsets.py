@@ -26,7 +26,7 @@ from ..selection.robust import Adjustment
 from ..selection.scores import NO_WEIGHT, ModelMoments, Scores
 from ..selection.scoring import PriorOnModels, Scoring
 from .adjusted import SubsetTests
-from .batched import likelihood_engine
+from .batched import LikelihoodEngine, likelihood_engine
 from .columns import Coding, find_coding
 from .engine import LIGHT_ERROR, LISTED_ERROR, SHORT_TABLE, Engine, Scorer, Tier, listed_tolerances
 from .linear import LinearEngine
@@ -38,8 +38,6 @@ from .workers import SearchOptions
 UNASKED_WORK = 1000
 """In a long table, the best rows are refitted for an evidence that is not ranked on, until their
 squared numbers of parameters add up to this."""
-SMALL_SAMPLE = 500
-"""With no more observations, such evidences are first sampled in a batch where they need it."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
 PLAIN = Scoring("aic")
@@ -215,7 +213,7 @@ class SubsetSpace(ModelSpace):
         if scoring.asks_evidence or length <= SHORT_TABLE:
             return scorer.score(packed, tolerances)
         scores = scorer.score_once(
-            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.n <= SMALL_SAMPLE else np.inf
+            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.samples_cheaply else np.inf
         )
         rows = np.flatnonzero(scores.error > tolerances)
         is_affordable = np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK
@@ -241,7 +239,8 @@ class SubsetSpace(ModelSpace):
         if scores.has(NO_WEIGHT)[0]:
             return fit
         adapter = adapter_for(fit).at_maximum()
-        if (gap := adapter.facts.llf - scores.llf[0]) > LLF_TOLERANCE and start is not None:
+        is_batched = isinstance(self.engine(PLAIN), LikelihoodEngine)
+        if (gap := adapter.facts.llf - scores.llf[0]) > LLF_TOLERANCE and is_batched:
             message = (
                 f"{self.names(model[None])[0]!r} has several maxima. This fit is at one whose "
                 f"log-likelihood is {gap:.3g} above the search's, so its weight is too low."

@@ -25,7 +25,7 @@ from ..maximum import Restart
 from .covariance import LEAST_VARIANCE, Covariance, Covariances, from_roots, to_roots
 from .design import Effects, RandomDesign, RowMatrix
 from .equations import Roots
-from .maximum import highest_maximum
+from .maximum import highest_maximum, trial_factors, wide_roots
 
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
@@ -195,14 +195,29 @@ class MixedLikelihood(Likelihood):
             point[-1] = max(abs(point[-1]), 1.0)
         return point
 
-    def restarts(self, points: Array, values: Array, errors: Array) -> Iterator[Restart]:
-        """A sub-model that left the full model's zero variances may have a higher maximum there."""
-        full, size = self.maximum.point, self.coefficients.size
+    def restarts(self, points: Array, values: Array, errors: Array | None) -> Iterator[Restart]:
+        """A sub-model may have a higher maximum at the full model's zero variances, or at others.
+
+        With few levels it may also have one at far larger variances.
+        """
+        full, size, roots = self.maximum.point, self.coefficients.size, self.root_slice
         has_left = np.abs(points[:, self.vanishing[full[self.vanishing] == 0]]) > SMALL_ROOT
         trials = points[members := np.flatnonzero(has_left.any(axis=1))]
         trials[:, size:] = full[size:]
         is_near = self.loglike(trials) > values[members] - NEAR_ZERO_LOSS
         yield members[is_near], trials[is_near]
+        if errors is None or not self.covariances:
+            return
+        for factors in trial_factors(self, [0.0] * (len(self.covariances) > 1)):
+            trials = points.copy()
+            trials[:, roots] *= factors
+            is_near = np.abs(trials - points).max(axis=1) > SMALL_ROOT
+            is_near &= self.loglike(trials) > values - NEAR_ZERO_LOSS
+            yield np.flatnonzero(is_near), trials[is_near]
+        for wide in wide_roots(self):
+            trials = points.copy()
+            trials[:, roots] = from_roots(wide)
+            yield np.arange(len(points)), trials
 
     def widened(self, roots: Array, ridge: float) -> Array:
         """The roots after adding `ridge` to every variance."""

@@ -30,6 +30,8 @@ MULTIPLES = np.array([0.0, 0.25, 4.0, 16.0])
 """At these multiples of each covariance's roots, a maximum is tested for a higher one."""
 ENOUGH_LEVELS = 20
 """With as many levels of every factor, that test is spared."""
+WIDE_ROOT, SPARSE_ROWS = 2.0, 100
+"""A start for large variances, and the most rows with which it is tried."""
 ENOUGH_ROWS = 5000
 """With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
 
@@ -59,14 +61,10 @@ def _further_roots(likelihood: Any, first: Optimum) -> Iterator[Array]:
     if not first.converged:
         yield likelihood.first_roots() / 5
         return
-    is_small = any(term.levels < ENOUGH_LEVELS for term in likelihood.design.terms)
-    is_small &= likelihood.is_cheap(1)
-    if not len(roots) or (likelihood.size >= ENOUGH_ROWS and not is_small):
+    if not len(roots) or not (factors := trial_factors(likelihood, MULTIPLES)):
         return
-    trials = [0 * roots]
-    if is_small:
-        is_own = covariances.owner == np.arange(len(covariances))[:, None]
-        trials += [np.where(own, multiple, 1.0) * roots for own in is_own for multiple in MULTIPLES]
+    yield from wide_roots(likelihood)
+    trials = [own * roots for own in factors]
     points = np.tile(first.point, (len(trials), 1))
     points[:, likelihood.root_slice] = from_roots(np.array(trials))
     at_zero, *gains = likelihood.best_values(points) - first.value
@@ -74,6 +72,27 @@ def _further_roots(likelihood: Any, first: Optimum) -> Iterator[Array]:
         yield 0 * roots  # no step leaves it, so it is quickly judged
     if max(gains, default=0.0) > FURTHER_START_GAIN:
         yield likelihood.widened(trials[1 + np.argmax(gains)], ZERO_START)
+
+
+def wide_roots(likelihood: Any) -> list[Array]:
+    """With very little data, a second maximum may fit the rows within their groups closely."""
+    is_sparse = likelihood.size <= SPARSE_ROWS and _is_small(likelihood)
+    return [WIDE_ROOT * likelihood.covariances.diagonal] * is_sparse
+
+
+def _is_small(likelihood: Any) -> bool:
+    """Whether some factor has so few levels that its variance may have several maxima."""
+    is_short = any(term.levels < ENOUGH_LEVELS for term in likelihood.design.terms)
+    return is_short and likelihood.is_cheap(1)
+
+
+def trial_factors(likelihood: Any, multiples: Any) -> list[Array]:
+    """Factors on the roots: 0 for all; with few levels, these `multiples` for each covariance."""
+    owner = likelihood.covariances.owner
+    if not _is_small(likelihood):
+        return [0.0 * owner] * (likelihood.size < ENOUGH_ROWS)
+    each = (np.where(owner == own, x, 1.0) for own in np.unique(owner) for x in multiples)
+    return [0.0 * owner, *each]
 
 
 def _on_boundary(likelihood: Any, found: Optimum) -> Optimum:

@@ -1,0 +1,49 @@
+"""Sub-models of small mixed models, whose variances may have several maxima."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+
+import statsmodels_ic as ic
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+def unbalanced(seed, family):
+    """A few unequal groups, in which `a` acts otherwise between the groups than within them."""
+    rng = np.random.default_rng(seed)
+    levels = rng.choice([4, 6, 10, 20])
+    n = levels * rng.integers(3, 9)
+    g = rng.choice(levels, n, p=rng.dirichlet(np.ones(levels) * rng.choice([0.5, 5])))
+    h = rng.integers(5, size=n)
+    x = rng.normal(size=(n, 4)) + rng.normal(size=(levels, 4))[g] * rng.choice([0, 1, 3], 4)
+    data = pd.DataFrame(x, columns=list("abcd")).assign(g=g, h=h, t=rng.normal(size=n))
+    eta = 0.5 * data.a - 0.4 * data.groupby("g").a.transform("mean") * rng.integers(3)
+    eta += 0.3 * data.b + rng.choice([0, 0.3, 1]) * rng.normal(size=levels)[g]
+    if family == "Gaussian":
+        return data.assign(y=eta + rng.normal(size=n))
+    return data.assign(y=rng.poisson(np.exp(eta.clip(-3, 3) / 2 + 0.5)))
+
+
+@pytest.mark.parametrize(
+    ("seed", "family", "bars"),
+    [
+        (18, "Gaussian", "(t | g)"),
+        (33, "Gaussian", "(1 | g) + (1 | h)"),
+        (56, "Gaussian", "(1 | g)"),
+        (81, "Gaussian", "(1 | g) + (1 | h)"),
+        (95, "Poisson", "(1 | g)"),
+        (184, "Gaussian", "(1 | g)"),
+    ],
+)
+def test_rows_and_fits_reach_the_same_maximum(seed, family, bars):
+    data, family = unbalanced(seed, family), getattr(sm.families, family)
+
+    def fit(formula):
+        return ic.GLMM.from_formula(formula, data, family=family()).fit()
+
+    for name, llf in ic.search(fit(f"y ~ a + b + c + d + {bars}")).table["llf"].items():
+        assert llf == pytest.approx(fit(name).llf, abs=1e-3)
+        assert llf > smf.glm(name.split(" + (")[0], data, family=family()).fit().llf - 1e-3
