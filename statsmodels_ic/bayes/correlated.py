@@ -143,7 +143,12 @@ class ShapePosterior(Posterior):
         mean, cov = weighted_moments(np.concatenate(means), weights)
         if not self.scale:
             cov[-1, -1] += 2 * mean[-1] ** 2 / self.df
-        return mean, cov + within
+        cov += within
+        if len(points) > 1 and (shape := self.likelihood.fixed_shape(mean)) is not None:
+            given_mean, given_cov = self.moments(shape[None], np.ones(1))
+            own = slice(len(self.likelihood.coefficients.names))
+            mean[own], cov[own], cov[:, own] = given_mean[own], given_cov[own], given_cov[:, own]
+        return mean, cov
 
     def terms(self, mode: Mode, log_evidence: float) -> Terms:
         """At the mode of the shape and the best g, with the other parameters at their mode."""

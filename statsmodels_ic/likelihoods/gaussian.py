@@ -272,6 +272,10 @@ class CorrelatedLikelihood(Likelihood):
         """
         raise NotImplementedError
 
+    def fixed_shape(self, params: Array) -> Array | None:
+        """The shape of these `params`, if the coefficients have moments only given a shape."""
+        return None
+
     @property
     def shape_slice(self) -> slice:
         """Where the shape is among the working parameters."""

@@ -158,8 +158,10 @@ def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
         assert evidence is not None
         at_mode = evidence.moments(held, engine.maximise(held).points)[1][0].diagonal()
         cov = np.nan_to_num(_own_moments(engine.likelihood, scoring, subspaces.is_flat)[1])
-        back = np.linalg.pinv(subspaces.to_user[:, :size] * held[:, :size])
-        ratios[:size] = np.sqrt(np.sum(back @ cov * back, axis=1) / at_mode[:size])
+        own = engine.likelihood.coefficients  # collinear columns share only their working values
+        axes, count = subspaces.basis[: own.size, :size] * held[:, :size], len(own.names)
+        back = np.linalg.pinv(axes) @ own.from_user
+        ratios[:size] = np.sqrt(np.sum(back @ cov[:count, :count] * back, axis=1) / at_mode[:size])
     ratios[~np.isfinite(ratios) | (ratios == 0)] = 1.0
     return np.outer(ratios, ratios)
 

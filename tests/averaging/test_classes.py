@@ -399,3 +399,21 @@ def test_what_is_constant_within_groups_has_no_conditional_estimate():
 def test_an_interval_in_levels_is_named_after_the_series():
     fit = sm.tsa.SARIMAX(series()[0], order=(1, 1, 0), simple_differencing=True).fit(disp=0)
     assert list(ic.compare(fit).average().get_forecast(2).conf_int()) == ["lower y", "upper y"]
+
+
+@pytest.mark.parametrize("trend", ["c", "ct"])
+@pytest.mark.parametrize("memory", [0.2, 0.97])
+def test_a_posterior_forecast_given_the_first_values_is_near_least_squares(trend, memory):
+    noise = np.random.default_rng(0).standard_normal
+    y = (
+        50
+        + 0.05 * np.arange(60)
+        + sm.tsa.arma_generate_sample([1, -memory], [1], 60, distrvs=noise)
+    )
+    fits = {
+        d: sm.tsa.ARIMA(y, order=(1 - d, d, 0), trend="n" if d else trend).fit() for d in (0, 1)
+    }
+    average = ic.compare(fits, rows="common", criterion="bic_laplace").average(weights={0: 1})
+    plain = sm.tsa.AutoReg(y, 1, trend).fit()
+    assert_allclose(average.forecast(2), plain.forecast(2), atol=0.3 * np.sqrt(plain.sigma2))
+    assert average.bse["const"] < 100

@@ -64,9 +64,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     def under_g_prior(self) -> Likelihood:
         """SARIMAX's trend is read as a trend in the mean."""
         own = ArmaLikelihood(self.regression.by_mean(), self.estimate)
-        own.evidence_tolerance, process = self.evidence_tolerance, self.regression.process
-        is_conditional = process.diffuse or GIVEN in process.roles
-        if self.factors and self.coefficients.intercepts and is_conditional:
+        own.evidence_tolerance = self.evidence_tolerance
+        if self.factors and self.coefficients.intercepts and self._is_conditional:
             # Given the first values, a flat prior on the mean has no finite integral at a unit
             # root. As in AutoReg, it is the recursion's intercept that is flat.
             def log_prior(working: Array) -> Array:
@@ -76,6 +75,17 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
             names = self.names[len(self.coefficients.names) :][: len(self.estimate)]
             own.blocks = [Block(names, self._to_user, log_prior), *own.blocks[len(self.factors) :]]
         return own
+
+    def fixed_shape(self, params: Array) -> Array | None:
+        """Given the first values, a mean or a trend grows without bound towards a unit root."""
+        if not (self._is_conditional and any(factor.is_ar for factor in self.factors)):
+            return None
+        first = len(self.coefficients.names)
+        return self._to_working(params[first : first + len(self.estimate)], NEARLY_ONE)
+
+    @property
+    def _is_conditional(self) -> bool:
+        return bool(self.regression.process.diffuse or GIVEN in self.regression.process.roles)
 
     def null_fit(self, flat: Array | None = None) -> NullFit:
         """Independent Gaussian errors of the differenced series."""
