@@ -26,6 +26,8 @@ from .null import SlopePrior
 from .posterior import PRIOR_STEP, GivenG, Mode, Posterior, blocks_log_prior
 
 MAX_STEPS = 100
+FREE_STEPS, G_REACH = 8, 100.0
+"""After so many steps g may change by this factor, then by ever less, so it cannot cycle."""
 SHORT_GAIN = 0.5
 """A Newton step that promises less is taken unchecked."""
 STEADY_G, G_ROUNDS = 0.04, 8
@@ -145,7 +147,7 @@ class GPosterior(Posterior):
             starts, (data, parts) = starts + steps, moved
         modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
         lengths = np.ones(len(starts))
-        for _ in range(MAX_STEPS):
+        for number in range(MAX_STEPS):
             gain = 0.5 * (modes.step * modes.step).sum(axis=1)
             limits = np.where(lengths < 1, STALLED_GAIN, MODE_GAIN)
             modes.converged[:] = is_valid & (gain < limits)
@@ -159,10 +161,11 @@ class GPosterior(Posterior):
             value = data.value + posterior._log_prior_at(here.g, trials, parts.value)
             (better,) = (value > here.log_likelihood + here.log_prior).nonzero()
             lengths[active] /= 3
+            reach = np.inf if number < FREE_STEPS else G_REACH ** (0.7 ** (number - FREE_STEPS))
             if len(better):
                 own = better if len(better) < len(active) else slice(None)  # a view is faster
                 state = trials[own], data.take(own), parts.take(own), here.g[own]
-                modes.put(active[own], posterior.take(better)._laplace(*state))
+                modes.put(active[own], posterior.take(better)._laplace(*state, reach))
                 lengths[active[own]] = 1.0
         return modes
 
@@ -261,19 +264,27 @@ class GPosterior(Posterior):
         steps, gains = newton_step(Expansion(value, gradient, curvature))
         return np.where(((gains > MODE_GAIN) & (gains < SHORT_GAIN))[:, None], steps, 0.0)
 
-    def _laplace(self, points: Array, data: Expansion, parts: Expansion, g: Array) -> Mode:
-        """Integrate the expansions at `points` over all the parameters and g, from a guess `g`."""
+    def _laplace(
+        self, points: Array, data: Expansion, parts: Expansion, g: Array, reach: float = np.inf
+    ) -> Mode:
+        """Integrate the expansions at `points` over all the parameters and g, from a guess `g`.
+
+        The mode's g stays within a factor `reach` of that.
+        """
+        limits = (g / reach, g * reach) if reach < np.inf else None
         first, width = self.first, math.sqrt(2 / (self.count + 1))
         slope_root = cholesky(self.information(points)) if self.has_extras else self._root
-        for _ in range(G_ROUNDS):
+        for rounds_left in reversed(range(G_ROUNDS)):
             _, gradient, curvature = self._with_prior(points, data, parts, g)
             root, values, vectors = diagonalised(positive_definite(curvature), slope_root)
             step = (gradient[:, None] @ root)[:, 0]
             position = (points[:, None, first:] @ slope_root @ vectors)[:, 0]
             spectrum = Spectrum(position, step[:, first:].copy(), np.maximum(values, 1e-30))
             over_g = spectrum.integrate(self.prior.on_g, self.size)
-            is_steady = abs(np.log((best := over_g.best) / g)) < STEADY_G * width
-            g = np.where(is_steady, g, best)
+            best = over_g.best.clip(*limits) if limits else over_g.best
+            is_steady = abs(np.log(best / g)) < STEADY_G * width
+            # Far from the mode g may swing, and only the larger one gives a step that ascends.
+            g = np.where(is_steady, g, np.maximum(g, best) if rounds_left == 1 else best)
             if not self.has_extras or is_steady.all():
                 break
         log_integral = data.value + parts.value[:, 0] + over_g.log_integral

@@ -47,3 +47,14 @@ def test_rows_and_fits_reach_the_same_maximum(seed, family, bars):
     for name, llf in ic.search(fit(f"y ~ a + b + c + d + {bars}")).table["llf"].items():
         assert llf == pytest.approx(fit(name).llf, abs=1e-3)
         assert llf > smf.glm(name.split(" + (")[0], data, family=family()).fit().llf - 1e-3
+
+
+def test_posterior_errors_beside_a_redundant_column_ignore_a_shift():
+    data = unbalanced(3, "Poisson")
+
+    def errors(frame):
+        fit = ic.GLMM.from_formula("y ~ a + I(2 * a) + b + (1 | g)", frame, family="poisson").fit()
+        return ic.search(fit, "bic_laplace").average().get_prediction(frame[:3]).se_mean
+
+    shifted = data.assign(a=data.a + 300, b=data.b + 300)
+    np.testing.assert_allclose(errors(shifted), errors(data), rtol=0.01)

@@ -276,3 +276,14 @@ def test_a_table_scores_the_higher_maximum_that_the_evidence_sees():
     assert fits[2].model.fit(fits[2].evidence().mode).llf == pytest.approx(
         table["llf"][2], abs=0.01
     )
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_the_mode_of_a_smooth_trend_is_found(seed):
+    """Far from it, the best g swings between a tiny and a huge one."""
+    noise = np.random.default_rng(seed).normal(size=120)
+    y = 4.8 + np.cumsum(0.008 + 0.003 * noise.cumsum()) + 0.003 * noise
+    fit = tsa.ETSModel(y, trend="add").fit(disp=0)
+    found = fit.evidence()
+    assert found.log_likelihood > found.llf - 10
+    assert found.log_evidence == pytest.approx(fit.evidence(seed=1).log_evidence, abs=0.2)
