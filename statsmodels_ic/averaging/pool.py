@@ -124,7 +124,7 @@ class Pool:
         if ranking.how == "given":
             listed = ranking.listed
             return Weighed(listed.models, listed.log_shares)[listed.log_shares > -np.inf]
-        chosen = ranking.representatives(1 if self.is_whole else self.share, MOST_REFITS)
+        chosen = ranking.representatives(1 if self.is_whole else self.share, self._most_models)
         return chosen[self._tails(chosen) > NEGLIGIBLE_MODELS]
 
     @cached_property
@@ -198,6 +198,10 @@ class Pool:
                     f"There are no averaged standard errors: {member.name!r} ({adapter.kind}) has "
                     "no covariance of its estimates. The averages themselves are still available."
                 )
+
+    @property
+    def _most_models(self) -> int:
+        return MOST_REFITS
 
     def _fit(self, name: Any, chosen: Weighed) -> Member:
         space, scoring, model = self.ranking.space, self.ranking.scoring, chosen.models[0]
@@ -308,6 +312,12 @@ class SearchPool(Pool):
         # It is a difference of squares, which a large mean turns into rounding error.
         is_lost = (variance < LOST_VARIANCE * mean**2).any()
         return None if is_lost else (weight, mean + working @ sums.origin, variance)
+
+    @property
+    def _most_models(self) -> int:
+        """Few, where each needs a refit and serves only the ratio of robust to classical errors."""
+        is_dear = self.needs_sums and self.robust and not self._sandwich
+        return TYPICAL if is_dear else MOST_REFITS
 
     def _fetch(self, chosen: Weighed, tails: Array) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places

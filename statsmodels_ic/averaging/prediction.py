@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..adapters.core.estimates import ModelPrediction
+from ..adapters.core.estimates import ModelPrediction, Moments
+from ..adapters.core.prediction import predict_through_link
 from ..adapters.core.rows import FittedRows, NewData, NewRows
 from ..data.glm_data import read_link
 from ..errors import NotComparableError, UnsupportedModelError
@@ -29,6 +30,10 @@ scale. In between, the two are blended.
 """
 QUANTILE_LEVEL = 4e-3
 """A bisection ends once its interval holds this part of the probability beyond the quantile."""
+MOST_CELLS = 4096
+"""With more models times rows, the models of a search may be merged for a new observation."""
+SLIGHT_ERROR = 0.3
+"""They are, in a row whose mean has an error of at most this part of an observation's."""
 MOST_MIXED = 256
 """The most models of a search in the mixture for a mean."""
 
@@ -238,13 +243,54 @@ class Prediction:
                 "There is no interval for a new observation under QAIC or QAICc: c-hat gives its "
                 "variance, but no distribution. Compare negative binomial models by AICc instead."
             )
+        members = list(self._pool.members(self._data.size, limit=MOST_REFITS))
+        counts = self._lead.adapter.sample().measure == "probability"
+        if isinstance(self._pool, SearchPool) and self._may_merge(members):
+            return self._of_many_observations(members, alpha, counts)
         parts = []
-        for member, own in self._by_model(self._pool.members(self._data.size, limit=MOST_REFITS)):
+        for member, own in self._by_model(members):
             if (cdf := observation_cdf(own, member)) is None:
                 raise UnsupportedModelError(_no_interval(member, str(own.noise)))
             parts.append((member, cdf))
-        counts = self._lead.adapter.sample().measure == "probability"
         return _central_interval(parts, alpha, moments.mean, abs(moments.mean) + counts, counts)
+
+    def _may_merge(self, members: list[Member]) -> bool:
+        adapter, count = self._lead.adapter, sum(len(member.chosen) for member in members)
+        if count * self._data.size <= MOST_CELLS or not adapter.response_cdf(members[0].moments):
+            return False
+        return read_link(adapter.mean_link).power == 0
+
+    def _of_many_observations(self, members: list[Member], alpha: float, counts: bool) -> Array:
+        """Where the noise dwarfs the error of the mean, the `_merged` models serve."""
+        adapter, mean = self._lead.adapter, self._moments.mean
+        matrix = (rows := NewRows(self._data, self._lead)).matrix
+        shift = np.broadcast_to(rows.shift, len(mean))
+
+        def predict(member: Member, chosen: Any) -> Any:
+            own = matrix[chosen], shift[chosen], "", adapter.response_cdf(member.moments)
+            return predict_through_link(adapter.mean_link, member.moments, *own)
+
+        def interval(mixed: list[Member], chosen: Any) -> Array:
+            parts = [(member, predict(member, chosen).cdf) for member in mixed]
+            return _central_interval(parts, alpha, mean[chosen], mean[chosen] + counts, counts)
+
+        ends = interval([merged := _merged(members)], slice(None))
+        spread = (np.ptp(ends, axis=1) + counts) / (2 * normal_quantile(alpha))
+        errors = np.sqrt((whole := predict(merged, slice(None))).variance()[0])
+        far = errors > np.minimum(SLIGHT_ERROR * spread, LINEAR_SPREAD * whole.mean[0])
+        ends[far] = interval(members, far)
+        return ends
+
+
+def _merged(members: list[Member]) -> Member:
+    """One model whose parameters have the mean and covariance of the mixture of them all."""
+    weights = np.concatenate([positive_weights(member.chosen.log_weights) for member in members])
+    means, covs, scales, _ = map(np.concatenate, zip(*(m.moments for m in members), strict=True))
+    weights /= weights.sum()
+    gaps = means - (mean := weights @ means)
+    cov = np.tensordot(weights, covs, 1) + gaps.T * weights @ gaps
+    moments = Moments(mean[None], cov[None], weights[None] @ scales, np.full(1, np.inf))
+    return members[0]._replace(chosen=members[0].chosen[:1], moments=moments)
 
 
 @np.errstate(all="ignore")

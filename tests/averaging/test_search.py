@@ -253,3 +253,34 @@ def test_a_prediction_of_a_large_search_pickles(monkeypatch):
     assert average.share == 1
     prediction = average.get_prediction(NEW)
     assert_allclose(pickle.loads(pickle.dumps(prediction)).conf_int(), prediction.conf_int())
+
+
+@pytest.mark.parametrize(
+    ("response", "model", "options"),
+    [
+        ("y", smf.glm, {"family": sm.families.Gamma(sm.families.links.Log())}),
+        ("count", smf.glm, POISSON),
+        ("wide", smf.negativebinomial, {}),
+    ],
+)
+def test_intervals_for_many_observations_are_those_for_a_few(response, model, options):
+    data = DATA.assign(wide=np.random.default_rng(0).negative_binomial(4, 0.02, len(DATA)))
+    average = ic.search(
+        f"{response} ~ a + b + c + f + h", data=data, model=model, **options
+    ).average()
+    new = simulated(400, seed=2)
+    new.loc[:4, ["b", "c"]] *= 30  # the models disagree there
+    few = average.get_prediction(new[:20]).conf_int(obs=True)
+    many = average.get_prediction(new).conf_int(obs=True)
+    assert_allclose(many[:20], few, rtol=0.01, atol=1.0 * (response != "y"))
+
+
+def test_a_sample_of_refits_gives_the_robust_errors_of_a_large_search(monkeypatch):
+    data = DATA.assign(count=DATA["count"] ** 2)
+    fit = smf.negativebinomial("count ~ a + b + c + t + h", data).fit(disp=0, cov_type="HC0")
+    expected = ic.search(fit).average().bse
+    monkeypatch.setattr(pool, "EVERY", 4)
+    monkeypatch.setattr(pool, "TYPICAL", 12)
+    average = ic.search(fit).average()
+    assert_series_equal(average.bse, expected, rtol=0.05)
+    assert len(average._pool._refits) <= 12
