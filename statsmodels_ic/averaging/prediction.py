@@ -246,7 +246,7 @@ class Prediction:
         members = list(self._pool.members(self._data.size, limit=MOST_REFITS))
         counts = self._lead.adapter.sample().measure == "probability"
         if isinstance(self._pool, SearchPool) and self._may_merge(members):
-            return self._of_many_observations(members, alpha, counts)
+            return self._of_merged_models(members, alpha, counts)
         parts = []
         for member, own in self._by_model(members):
             if (cdf := observation_cdf(own, member)) is None:
@@ -260,7 +260,7 @@ class Prediction:
             return False
         return read_link(adapter.mean_link).power == 0
 
-    def _of_many_observations(self, members: list[Member], alpha: float, counts: bool) -> Array:
+    def _of_merged_models(self, members: list[Member], alpha: float, counts: bool) -> Array:
         """Where the noise dwarfs the error of the mean, the `_merged` models serve."""
         adapter, mean = self._lead.adapter, self._moments.mean
         matrix = (rows := NewRows(self._data, self._lead)).matrix
