@@ -323,7 +323,8 @@ class SearchPool(Pool):
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places
         batch = ranking.space.moments(chosen.models, ranking.scoring, ranking.c_hat, tails)
         assert batch is not None
-        mean, cov, held = batch.mean, batch.cov, batch.held
+        # Predictions read one triangle, and nearly collinear columns magnify any asymmetry.
+        mean, cov, held = batch.mean, (batch.cov + batch.cov.swapaxes(1, 2)) / 2, batch.held
         if places != list(range(mean.shape[1])):
             mean, cov, held = mean[:, places], cov[:, places][:, :, places], held[:, places]
         df = np.where(self.interval_df < np.inf, batch.df, np.inf)

@@ -200,6 +200,21 @@ def test_a_redundant_column_leaves_robust_errors_as_they_are(
     assert_allclose(average.get_prediction(data[:3]).se_mean, errors, rtol=rtol)
 
 
+def test_columns_that_differ_by_rounding_leave_the_errors_of_a_mean():
+    pay = 5e4 + 1e4 * DATA["a"]
+    data = DATA.assign(pay=pay, tax=(0.0765 * pay).round(2), pension=(0.1447 * pay).round(2))
+    formula, family = "count ~ f + pay + tax + pension", sm.families.Poisson()
+    found = ic.search(fit := smf.glm(formula, data, family=family).fit())
+    smaller = smf.glm("count ~ pay + tax + pension", data, family=family).fit()
+    errors, means = np.zeros((2, 2, len(data)))
+    for row, own in enumerate((fit, smaller)):
+        plain = sm.GLM(data["count"], np.linalg.qr(own.model.exog)[0], family).fit()
+        errors[row], means[row] = plain.get_prediction().se_mean, plain.fittedvalues
+    average = found.average(weights={formula: 1, smaller.model.formula: 1})
+    expected = np.sqrt(np.mean(errors**2, axis=0) + means.var(axis=0))
+    assert_allclose(average.get_prediction().se_mean, expected, rtol=0.03)
+
+
 def test_sub_models_that_recode_a_factor_still_predict():
     found = ic.search(smf.ols("y ~ 0 + f + h", DATA).fit())
     with pytest.raises(ic.NotComparableError, match="cannot be averaged"):
