@@ -85,6 +85,8 @@ class Case:
         self.fit = plain(self.family.fit, self.formula, self.data)
         if not np.isfinite([plain(self.family.llf, self.fit), *np.ravel(self.fit.params)]).all():
             raise NoReferenceError("the fit is not finite")
+        if self.kind == "ordered" and self.fit.model.loglikeobs(self.fit.params).min() < -46:
+            raise NoReferenceError("statsmodels has raised a row's probability to 1e-20")
 
     def compare(self):
         models = self.fit.compare(f". ~ . - {self.terms[-1]}")

@@ -19,8 +19,8 @@ from ..likelihoods.categories import MultinomialLikelihood, OrderedLikelihood
 from ..likelihoods.links import scipy_latent
 from ..numerics import Array
 from ..registry import adapts
-from .core.estimates import Group, Moments
-from .core.prediction import LOGIT, describe_distribution
+from .core.estimates import Group, ModelPrediction, Moments
+from .core.prediction import LOGIT, describe_distribution, quadratic_forms
 from .core.regression import RegressionAdapter, as_floats, exog_names
 from .core.rows import NewRows
 
@@ -71,6 +71,24 @@ class MultinomialAdapter(RegressionAdapter):
         table = params.reshape(len(params), len(self.outcomes) - 1, -1)
         scores = np.insert(rows.matrix @ table.swapaxes(1, 2), 0, 0.0, axis=2)
         return special.softmax(scores + np.reshape(rows.shift, (-1, 1)), axis=2)
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        found, count = super().predict(moments, rows), len(self.outcomes) - 1
+        cov = moments.cov.reshape(
+            len(moments.cov), count, size := rows.matrix.shape[1], count, size
+        )
+
+        def variance() -> Array:
+            """A log probability is its own predictor less the expected one."""
+            p, scores = found.mean, np.zeros((count + 1, count + 1, *found.mean.shape[:2]))
+            for i, j in zip(*np.triu_indices(count), strict=True):
+                block = (cov[:, i, :, j] + cov[:, j, :, i]) / 2
+                scores[i + 1, j + 1] = scores[j + 1, i + 1] = quadratic_forms(block, rows.matrix)
+            cross = np.einsum("ijmr,mrj->mri", scores, p)
+            spread = scores.diagonal() - 2 * cross + np.sum(p * cross, axis=2, keepdims=True)
+            return p**2 * np.maximum(spread, 0)
+
+        return found._replace(variance=variance)
 
 
 @adapts(ordinal_model.OrderedResults)
@@ -123,6 +141,22 @@ class OrderedAdapter(RegressionAdapter):
         eta = slopes @ rows.matrix.T + rows.shift
         below = self.model.distr.cdf(cuts[:, None] - eta[..., None])
         return np.diff(below, axis=2, prepend=0.0, append=1.0)
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        first, cov, matrix = self.model.k_vars, moments.cov, rows.matrix
+
+        def variance() -> Array:
+            """Of the difference of two cumulative probabilities."""
+            eta = moments.mean[:, :first] @ matrix.T + rows.shift
+            slopes = self.model.distr.pdf(moments.mean[:, None, first:] - eta[..., None])
+            half = quadratic_forms(cov[:, :first, :first], matrix)[..., None] / 2
+            half, cuts = half - matrix @ cov[:, :first, first:], cov[:, None, first:, first:]
+            own = slopes**2 * (cuts.diagonal(0, 2, 3) + 2 * half)
+            shared = cuts.diagonal(1, 2, 3) + half[..., 1:] + half[..., :-1]
+            inner = own[..., 1:] + own[..., :-1] - 2 * slopes[..., 1:] * slopes[..., :-1] * shared
+            return np.maximum(np.concatenate([own[..., :1], inner, own[..., -1:]], axis=2), 0)
+
+        return super().predict(moments, rows)._replace(variance=variance)
 
     def build(self, endog: Any, exog: Any, **options: Any) -> Any:
         """Build a model even with no columns, or from the indicators of a Categorical."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import block_diag
 from statsmodels.discrete import count_model, truncated_model
 
@@ -16,7 +18,7 @@ from ..likelihoods.counts import HurdleLikelihood, InflatedLikelihood
 from ..likelihoods.links import LOGISTIC, NORMAL
 from ..numerics import Array
 from ..registry import adapts, unwrap
-from .core.estimates import Group
+from .core.estimates import Group, Moments
 from .core.regression import as_floats, exog_names, model_arrays
 from .core.rows import NewRows
 from .counts import CountAdapter, count_distribution, distribution_name
@@ -128,6 +130,12 @@ class HurdleAdapter(TwoPartAdapter):
     @property
     def posterior_names(self) -> list[str]:
         return list(self.model.exog_names)
+
+    def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
+        """The likelihood has no coefficient for a column that the zero part lacks."""
+        names = mean.index.append(pd.Index(compress(self.posterior_names, ~self._used[0])))
+        cov = cov.reindex(names, columns=names, fill_value=0.0)
+        return super().from_posterior(mean.reindex(names, fill_value=0.0), cov)
 
     def param_groups(self) -> list[Group]:
         zero, positive = self.model.model1.model_main, self.model.model2.model_main

@@ -81,6 +81,7 @@ class ShapePosterior(Posterior):
         self.rotation = np.hstack([prior.flat, prior.tested])
         self.centre = likelihood.centre @ self.rotation
         self.precision = 0.03 if len(likelihood.other_starts) or likelihood.has_ridges else 0.015
+        self._fixed_shape = likelihood.fixed_shape
         self._turn = block_diagonal(self.rotation, np.ones((1, 1)))
         self._root = cholesky(prior.tested.T @ prior.information @ prior.tested)
 
@@ -144,7 +145,7 @@ class ShapePosterior(Posterior):
         if not self.scale:
             cov[-1, -1] += 2 * mean[-1] ** 2 / self.df
         cov += within
-        if len(points) > 1 and (shape := self.likelihood.fixed_shape(mean)) is not None:
+        if len(points) > 1 and (shape := self._fixed_shape(mean)) is not None:
             given_mean, given_cov = self.moments(shape[None], np.ones(1))
             own = slice(len(self.likelihood.coefficients.names))
             mean[own], cov[own], cov[:, own] = given_mean[own], given_cov[own], given_cov[:, own]

@@ -103,6 +103,11 @@ class GPosterior(Posterior):
         variances[..., self.first :] = own_precision / precisions
         return GivenG(weights, g / modes.g[:, None], means, variances)
 
+    def widest(self, modes: Mode) -> Array | float:
+        if not (self.count and self.prior.on_g.heavy_tailed):
+            return 1.0
+        return 1 + 1 / (modes.spectrum[:, 2, 0] * modes.g)
+
     def gaussian(self, modes: Mode) -> tuple[Array, Array]:
         """Along axes that no change of units, order or coding of the columns can turn.
 

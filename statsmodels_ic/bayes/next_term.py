@@ -23,6 +23,10 @@ from .posterior import GivenG, Mode, Moments, Posterior
 
 TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used as it is."""
+SEPARATED_GROWTH = 1.2
+"""With a larger `Posterior.widest`, a model may hold the direction that separates the data."""
+SMALL_G, NARROW = 3.0, 12
+"""Below this g, the mode of a model with so few parameters is too near the null to expand at."""
 WIDE_VARIANCE, WIDE_SHARE = 2.0, 0.25
 """Rows whose predictors have a larger posterior variance may hold this share of one dimension."""
 STEP = 1e-3
@@ -45,6 +49,8 @@ RESOLVED_VARIANCE = 0.02
 SKEW_ERROR, SKEW_ERROR_EACH = 0.01, 0.006
 """Skewed directions count as independent up to this rough size of what that leaves out, plus so
 much for each parameter. The true error grows more slowly, and so does the error of sampling."""
+LARGEST_TILT = 0.35
+"""That error is the mode's. It grows with the spread, over g, of what the skew adds."""
 
 
 class NextTerm(NamedTuple):
@@ -101,8 +107,12 @@ def expand_further(posterior: Posterior, modes: Mode, for_moments: bool = False)
     value = modes.log_integral + term.value + (modes.step * term.shift).sum(axis=1)
     # Nearly all outcomes are predicted perfectly if the likelihood is this close to 1.
     is_wide = term.is_wide | (modes.log_likelihood > -2 * roots.shape[2])
-    trusted = modes.converged & ~is_wide & (term.size <= TRUSTED)
-    for member in np.flatnonzero(modes.converged & ~trusted):
+    growth = posterior.widest(modes)
+    if likelihood.separation:  # no expansion sees the level likelihood that a larger g reaches
+        is_wide |= growth > SEPARATED_GROWTH
+    trusted = modes.converged & ~is_wide & (term.size * growth**2 <= TRUSTED)
+    is_far = (modes.g < SMALL_G) & (growth > SEPARATED_GROWTH) & (roots.shape[2] <= NARROW)
+    for member in np.flatnonzero(modes.converged & ~trusted & ~is_far):
         given = GivenG(*(part[0] for part in posterior.given_g(modes.take([member]))))
         found = _integrate_separately(likelihood, points[member], roots[member], given)
         if found is not None and np.isfinite(found[0]):
@@ -201,7 +211,7 @@ def _integrate_separately(
     own = np.zeros(len(variance))
     own[wide] = loading**2
     error = (abs(third) + abs(fourth)) / 16 * (variance**2 - own**2) @ np.minimum(variance, 1)
-    if not error <= SKEW_ERROR + SKEW_ERROR_EACH * root.shape[1]:
+    if not error <= (allowed := SKEW_ERROR + SKEW_ERROR_EACH * root.shape[1]):
         return None
 
     slope, curvature, skew, kurtosis = (
@@ -230,6 +240,8 @@ def _integrate_separately(
     resolved = spread > RESOLVED_VARIANCE
     gains = np.where(resolved, log_mass - gaussian, 0.0).sum(axis=1)
     value, weights = sum_exp(np.log(weights) + gains)
+    if error * np.sqrt(weights @ (gains - weights @ gains) ** 2) > LARGEST_TILT * allowed:
+        return None
 
     means = means + np.where(resolved, first - mean, 0.0) @ directions
     mean, cov = GivenG(weights, ratios, means, variances).moments()

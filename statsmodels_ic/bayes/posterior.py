@@ -164,6 +164,10 @@ class Posterior:
         ones, shape = np.ones((len(modes.point), 1)), modes.point[:, None].shape
         return GivenG(ones, ones, np.zeros(shape), np.ones(shape))
 
+    def widest(self, modes: Mode) -> Array | float:
+        """The most by which a variance at the mode grows where g is larger."""
+        return 1.0
+
     def gaussian(self, modes: Mode) -> tuple[Array, Array]:
         """The centres and the matrices that map standard normal points near to the posterior."""
         return modes.point, modes.root

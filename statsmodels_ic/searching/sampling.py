@@ -112,9 +112,11 @@ class SampledWeighing(ScoreTable):
         Averages then rest on the very numbers that are reported, and gain their precision.
         """
         # A term that no record holds, or none lacks, finds its share among the neighbours.
-        unseen = 1e-3 * np.exp(self.log_weights - self.log_total)
-        shares = np.where(self.shares > 0, self.shares, unseen)
-        models = self.job.space.unpack(self.packed).astype(np.float32)
+        held, is_seen = self.job.space.unpack(self.packed), self.shares > 0
+        is_constant = (held[is_seen] == (usual := held[is_seen.argmax()])).all(axis=0)
+        is_alone = (held[:, is_constant] != usual[is_constant]).any(axis=1)
+        unseen = np.where(is_alone, 1.0, 1e-3) * np.exp(self.log_weights - self.log_total)
+        shares, models = np.where(is_seen, self.shares, unseen), held.astype(np.float32)
         wanted, least = logit(np.clip(self.inclusion, 1e-12, 1 - 1e-12)), np.inf
         for _ in range(ROUNDS):
             shares = shares / shares.sum()

@@ -86,3 +86,14 @@ def test_a_column_that_is_not_ranked_on_has_a_limit_of_work(monkeypatch):
     row = result.table.loc["y ~ x + z"]
     assert np.isnan(row["bic_laplace"]) and "criterion='bic_laplace'" in row["note"]
     assert np.isfinite(result.rank("bic_laplace").table["bic_laplace"]).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_separation_counts_though_the_mode_has_a_small_g(seed):
+    """Under the hyper-g prior the mode is near the null, and much of the mass is not."""
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=34), "rare": np.arange(34) < 3})
+    data["y"] = rng.integers(2, size=34) * ~data["rare"]
+    fit = smf.glm("y ~ x + rare", data, family=sm.families.Binomial()).fit()
+    found, sampled = (fit.evidence(ic.priors.HyperG(), x) for x in ("laplace", "importance"))
+    assert found.log_evidence == pytest.approx(sampled.log_evidence, abs=0.04)

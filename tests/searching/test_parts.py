@@ -94,3 +94,11 @@ def test_constraints_evidence_and_pickles_know_the_second_terms():
 def test_a_model_with_one_part_is_refused():
     with pytest.raises(ic.ICError, match="zero-inflated, hurdle or beta"):
         ic.search(smf.ols("y ~ x", DATA).fit(), both_parts=True)
+
+
+def test_fits_of_a_hurdle_search_have_its_posterior_average():
+    full = quietly(HurdleCountModel.from_formula("zeros ~ x + u", DATA).fit, **PATIENT)
+    result = ic.search(full, "bic_laplace", both_parts=True)
+    fits = {name: result[name] for name in result}
+    given = ic.compare(fits, criterion="bic_laplace").average(weights=result.weights.to_dict())
+    np.testing.assert_allclose(given.predict(), result.average().predict(), rtol=0.02)

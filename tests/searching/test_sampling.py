@@ -136,3 +136,11 @@ def test_a_pair_that_only_matters_together_is_sampled_without_bias(effect):
     sampled = ic.search(fit, "bic_laplace", how="sample")
     gaps = abs(sampled.inclusion - ic.search(fit, "bic_laplace").inclusion)
     assert gaps.lt(3 * sampled.inclusion_error).all()
+
+
+def test_a_term_that_no_chain_holds_gets_the_weight_of_its_neighbours():
+    data = DATA.assign(many=np.arange(len(DATA)) % 15)
+    fit = smf.ols(f"y ~ {PLAIN} + C(many)", data).fit()
+    exact, sampled = (ic.search(fit, "bic", how=how).inclusion for how in ("enumerate", "sample"))
+    assert exact["C(many)"] < 1e-6
+    assert sampled["C(many)"] == pytest.approx(exact["C(many)"], rel=0.5)
