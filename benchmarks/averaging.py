@@ -164,7 +164,7 @@ def reports():
     for method in ("as_text", "as_html", "as_latex", "as_markdown"):
         took = seconds(lambda method=method: getattr(models.summary(), method)())
         yield {"work": f"summary().{method}()", "ms": 1e3 * took}
-    for kind in KINDS:
+    for kind in (kind for kind in KINDS if kind != "cv"):
         yield {
             "work": f"plot({kind!r}), saved",
             "ms": 1e3 * seconds(lambda k=kind: draw(k), repeats=2),

@@ -27,6 +27,8 @@ from .refits import FIRST_BATCH, risk, solve_folds, solve_riskiest, whitening
 
 SMALL_SAMPLE = 150
 """With no more rows than this, exact solutions of all folds cost little more than steps."""
+STEP_ROWS = 1 << 14
+"""So many held-out rows take their first step together, which keeps them in the cache."""
 SHORT_STEP = 0.2
 """A second step is trusted if it is no longer than this share of the first."""
 
@@ -127,7 +129,11 @@ class RowValidation:
             return self._solve(folds, self.point)
         if len(folds) <= 2 * FIRST_BATCH:
             return self._two_steps(folds)
-        return solve_riskiest(folds, *self._one_step(folds), self._two_steps)
+        runs = blocks(len(folds), len(folds.rows) // len(folds), STEP_ROWS)
+        parts = [folds] if len(folds.rows) <= STEP_ROWS else map(folds.take, runs)
+        values, risks = map(np.concatenate, zip(*map(self._one_step, parts), strict=True))
+        risks[self._leave_edges(folds)] = np.inf
+        return solve_riskiest(folds, values, risks, self._two_steps)
 
     def _one_step(self, folds: Folds) -> tuple[Array, Array]:
         """The densities and the folds' risks, in time that is linear in the rows.
@@ -144,7 +150,6 @@ class RowValidation:
         stretch = 1 / (1 - held.bends(jets, held.predictors(directions.T)) / (drop + 1e-300))
         values = held.values((self.point[:, None] - directions * stretch).T)
         is_regular = (leverage < 1 - REGULAR_FOLD) & np.isfinite(folds.totals(values))
-        is_regular &= ~self._leave_edges(folds)
         return values, np.where(is_regular, risk(drop * stretch**2, leverage), np.inf)
 
     def _two_steps(self, folds: Folds) -> Array:

@@ -114,3 +114,16 @@ def test_steps_for_many_groups_agree_with_exact_solutions(name):
     ]  # so few folds are solved exactly
     exact = sum(ic.cross_validate(fit, pairs).sum() for pairs in halves)
     assert ic.cross_validate(fit).sum() == pytest.approx(exact, abs=0.04)
+
+
+@pytest.mark.parametrize("name", ["logit", "inflated_poisson"])
+@pytest.mark.parametrize("cv", [None, 100])
+def test_first_steps_do_not_depend_on_their_runs(name, cv, monkeypatch):
+    fit = EXAMPLES[name].fit(EXAMPLES[name].data(300, seed=2), TERMS)
+    whole = ic.cross_validate(fit, cv)
+    monkeypatch.setattr(rows, "STEP_ROWS", 70)
+    assert_allclose(
+        ic.cross_validate(EXAMPLES[name].fit(EXAMPLES[name].data(300, seed=2), TERMS), cv),
+        whole,
+        atol=1e-9,
+    )
