@@ -133,17 +133,15 @@ class ScoreTable(Weighing):
     def settle(self, log_factors: Array | float, budget: float) -> None:
         """Refine until the errors no longer matter to the weights times these factors."""
         is_guessed, self.log_total = self.job.scoring.is_bayesian, -np.inf
-        guesses, most = (
-            (self.log_weights.copy(), self.scores.error.copy()),
-            64 if is_guessed else 256,
-        )
+        guesses = self.log_weights.copy(), self.scores.error.copy()
+        most, growth = (64, 3) if is_guessed else (256, 8)
         if is_guessed:  # the table needs these anyway, and they show how to correct the others
             rows = np.sort(_best(self.log_weights, self.job.options.top * 11 // 10))
             if len(rows := rows[self.is_rough[rows] & (self.scores.error[rows] > 0)]):
                 self._refine(rows, SETTLED_ERROR)
         while True:
             self._require_evidence()
-            if is_guessed:
+            if is_guessed and self.is_rough.any():
                 self._correct(*guesses)
             if (logs := self.log_weights + log_factors).max() == -np.inf:
                 return
@@ -160,7 +158,7 @@ class ScoreTable(Weighing):
                 self._refine(
                     rows, np.where(self.shares[rows] > REAL_SHARE, SETTLED_ERROR, LIGHT_ERROR)
                 )
-                most *= 3 if is_guessed else 8
+                most *= growth
             elif not self.refine_listed():
                 break
         self.log_total, self.flag_counts = float(total), self.scores.counts()
@@ -238,10 +236,8 @@ class ScoreTable(Weighing):
 
         A rough error is nearly a sum over a model's terms, and its size goes with its bound.
         """
-        space, rows = (
-            self.job.space,
-            np.flatnonzero(np.isfinite(guesses) & (bounds > UNCOUNTED) & (bounds < np.inf)),
-        )
+        space = self.job.space
+        rows = np.flatnonzero(np.isfinite(guesses) & (bounds > UNCOUNTED) & (bounds < np.inf))
         known = rows[~self.is_rough[rows] & np.isfinite(self.log_weights[rows])]
         if len(known) < 3 * (space.width + 3):
             return
