@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.mixed.base import RandomEffectsAdapter
 from ..bayes.null import null_columns, with_null
 from ..data.formula import caller
 from ..data.model_data import require_data
@@ -239,11 +240,17 @@ class SubsetSpace(ModelSpace):
         if scores.has(NO_WEIGHT)[0]:
             return fit
         adapter = adapter_for(fit).at_maximum()
+        gap = adapter.facts.llf - scores.llf[0]
+        # A mixed model's refit takes no start, and so may also end at a lower maximum.
+        may_differ = gap > 0 or isinstance(adapter, RandomEffectsAdapter)
         is_batched = isinstance(self.engine(PLAIN), LikelihoodEngine)
-        if (gap := adapter.facts.llf - scores.llf[0]) > LLF_TOLERANCE and is_batched:
+        if abs(gap) > LLF_TOLERANCE and may_differ and is_batched:
+            side = (
+                "above the search's, so its weight is too low" if gap > 0 else "below the search's"
+            )
             message = (
                 f"{self.names(model[None])[0]!r} has several maxima. This fit is at one whose "
-                f"log-likelihood is {gap:.3g} above the search's, so its weight is too low."
+                f"log-likelihood is {abs(gap):.3g} {side}."
             )
             warnings.warn(message, ICWarning, stacklevel=caller()[1])
         elif not abs(gap) <= LLF_TOLERANCE:

@@ -58,3 +58,15 @@ def test_posterior_errors_beside_a_redundant_column_ignore_a_shift():
 
     shifted = data.assign(a=data.a + 300, b=data.b + 300)
     np.testing.assert_allclose(errors(shifted), errors(data), rtol=0.01)
+
+
+def test_a_fit_at_another_maximum_is_given_with_a_warning():
+    """Twelve rows leave a random slope several maxima."""
+    fit = ic.GLMM.from_formula("y ~ a + b + c + d + (t | g)", unbalanced(34, "Gaussian")).fit()
+    result = ic.search(fit, "bic")
+    with pytest.warns(ic.ICWarning, match="several maxima") as caught:
+        gaps = [result[name].llf - llf for name, llf in result.table["llf"].items()]
+    told = [str(own.message) for own in caught]
+    assert (
+        sum("below the search's" in text for text in told) == sum(gap < -0.01 for gap in gaps) > 0
+    )
