@@ -23,7 +23,7 @@ from .engine import LISTED_ERROR, Job
 from .linear import LinearEngine
 from .sampling import SampledWeighing, sample
 from .score_table import SMALL, ScoreTable, Weighing
-from .space import Space, pack
+from .space import Space, pack, term_counts
 from .subsets import SubsetSpace
 from .tree import tree_limits
 from .walk import TreeWeighing
@@ -145,7 +145,7 @@ class SearchRanking(Ranking):
         total = logsumexp(self._log_prior_by_size(job.space))
         for term, place in enumerate(self.space.term_set.free):
             share, lacking = np.clip(weighing.inclusion[term], 0.0, 1.0), job.space.without(term)
-            if job.space.is_tied or not term:
+            if job.space.is_tied or job.prior.by_model is not None or not term:
                 log_lacking = logsumexp(self._log_prior_by_size(lacking)) - total
             with np.errstate(divide="ignore"):
                 prior[:, place] = np.log(-np.expm1(log_lacking)), log_lacking
@@ -156,11 +156,8 @@ class SearchRanking(Ranking):
         return prior, posterior
 
     def sizes(self) -> pd.DataFrame:
-        by_model, space = self._job.prior.by_model, self._job.space
+        space = self._job.space
         prior = softmax(self._log_prior_by_size(space))
-        if by_model is not None:
-            sizes = [int.from_bytes(key, "big").bit_count() for key in by_model]
-            prior = np.bincount(sizes, softmax(list(by_model.values())), len(prior))
         index = pd.Index(np.arange(len(prior)) + self.space.term_set.kept.sum(), name="terms")
         table = pd.DataFrame({"prior": prior, "posterior": self._weighing.sizes()}, index=index)
         return table if space.counts is None else table[[count > 0 for count in space.counts]]
@@ -215,6 +212,10 @@ class SearchRanking(Ranking):
         """The log of the total prior weight of each size; NaN if the models cannot be counted."""
         if space.counts is None:
             return np.full(space.largest + 1, np.nan)
+        if self._job.prior.by_model is not None:
+            packed, logs = space.listing(), np.full(space.largest + 1, -np.inf)
+            np.logaddexp.at(logs, term_counts(packed), self._job.prior.of(packed))
+            return logs
         return self._job.prior.by_size + [log(n) if n else -np.inf for n in space.counts]
 
 

@@ -144,3 +144,14 @@ def test_a_term_that_no_chain_holds_gets_the_weight_of_its_neighbours():
     exact, sampled = (ic.search(fit, "bic", how=how).inclusion for how in ("enumerate", "sample"))
     assert exact["C(many)"] < 1e-6
     assert sampled["C(many)"] == pytest.approx(exact["C(many)"], rel=0.5)
+
+
+def test_inclusion_odds_of_a_sample_follow_a_stated_prior_on_models():
+    fit = smf.ols("y ~ a + b + c", DATA).fit()
+    stated = {name: 9 if " a" in name else 1 for name in ic.search(fit)}
+    exact, sampled = (
+        ic.search(fit, "bic_laplace", model_prior=stated, how=how).inclusion_table()
+        for how in ("enumerate", "sample")
+    )
+    np.testing.assert_allclose(sampled["prior"][["a", "b", "c"]], [0.9, 0.5, 0.5])
+    pd.testing.assert_frame_equal(sampled.loc[exact.index], exact, atol=0.05)
