@@ -198,6 +198,7 @@ def search_orders(
         )
     space = OrderSpace(*read_largest(model), {"max_order": max_order, "d": d, "D": D}, options)
     if space.is_dependent:
+        choices["cv"] = scoring.cv  # an iterator was used up above
         scoring = Scoring.resolve(criterion, seed=int(seed), **choices, default=lambda: "cv")
     if scoring.is_validated:
         return weigh(reranked(ListedRanking(space, Scoring("aicc")), scoring))

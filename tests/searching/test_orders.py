@@ -312,3 +312,10 @@ def test_lags_with_hac_errors_are_ranked_as_compare_ranks_them():
     assert_allclose(found.table["cv"], ic.compare(*fits).table["cv"])
     with pytest.warns(ic.ICWarning, match="takes the rows for independent"):
         ic.search_orders(fits[-1], "aicc")
+
+
+def test_splits_may_be_an_iterator_where_errors_are_dependent():
+    fit = tsa.AutoReg(np.asarray(lh), 2).fit(cov_type="HAC", cov_kwds={"maxlags": 2})
+    splits = [(np.arange(end), np.array([end])) for end in range(30, 40)]
+    once, listed = (ic.search_orders(fit, cv=cv).weights for cv in (iter(splits), splits))
+    pd.testing.assert_series_equal(once, listed)
