@@ -269,7 +269,7 @@ class IterativeAdapter(SeriesAdapter):
 
     @cached_property
     def facts(self) -> Facts:
-        facts = super().facts
+        facts = self.remember("facts", self._read_facts)  # super().facts would outlast a refusal
         self.require_fair_budget()
         return facts
 

@@ -533,3 +533,10 @@ def test_glsar_can_lose_all_its_columns():
     table = ic.search(sm.GLSAR(y, exog, 1).iterative_fit()).table
     expected = ic.criteria(tsa.AutoReg(y, 1, trend="n").fit())
     assert_allclose(table.loc["y ~ 1", ["k", "llf"]].astype(float), expected[["k", "llf"]])
+
+
+def test_a_fit_that_was_cut_short_is_refused_on_every_read():
+    adapter = adapter_for(STOPPED["sarimax"]())
+    for _ in range(2):
+        with pytest.raises(ic.DegenerateFitError, match="did not converge"):
+            _ = adapter.facts
