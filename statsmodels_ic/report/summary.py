@@ -112,7 +112,7 @@ class Summary:
             rf"\mbox{{{fact}.}}" if len(fact) < 40 else f"{fact}."  # a short one stays on a line
             for fact in map(to_latex, self._exported_facts)
         )
-        lines += sum(1 + len(text) // 70 for text in (facts, *self._notes))
+        lines += sum(1 + len(text) // 70 for text in (facts, *self._exported_notes))
         title = rf"{{\footnotesize\textbf{{{to_latex(self._exported_title)}}}\par}}"
         floats = caption is not None and lines <= latex.PAGE_LINES
         if caption is not None:

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 import statsmodels_ic as ic
 from statsmodels_ic.report.latex import to_latex
-from statsmodels_ic.report.summary import to_markdown
-from statsmodels_ic.report.table import format_number, one_line
+from statsmodels_ic.report.summary import Summary, to_markdown
+from statsmodels_ic.report.table import Table, format_number, one_line
 from tests import datasets
 
 from .conftest import ODD, compile_latex
@@ -175,3 +175,9 @@ def test_long_names_all_stand_beside_their_numbers_or_all_above():
 def test_bad_options_are_named(odd, options):
     with pytest.raises(ic.ICError, match=next(iter(options)).removesuffix("s")):
         odd.summary(**options)
+
+
+def test_advice_takes_no_room_on_the_page():
+    table, advice = Table(pd.DataFrame({"k": [1, 2]}), {}), "word " * 1000
+    plain, advised = (Summary("Title", {}, [table], own, advice=own) for own in ([], [advice]))
+    assert advised.as_latex(caption="Models") == plain.as_latex(caption="Models")
