@@ -105,7 +105,7 @@ def as_numbers(values: Any, name: str) -> Array:
             values = plain if plain.dtype.kind in "biuf" else values.apply(plain_column)
         return np.asarray(plain_column(values) if isinstance(values, pd.Series) else values, float)
     except (TypeError, ValueError) as error:
-        raise ICError(f"{name!r} must hold numbers in the new data, but {error}.") from None
+        raise ICError(f"{name!r} must hold numbers, but {error}.") from None
 
 
 def missing_rows(values: Array) -> Array:

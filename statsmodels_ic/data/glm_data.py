@@ -90,7 +90,8 @@ class GLMData:
         """Whether the family's variance function is not the one that its class has."""
         family, power, mean = self.source, self.power, np.array([0.2, 0.7])
         is_known = power is not None or type(family) in (native.Binomial, native.NegativeBinomial)
-        if not is_known or family.variance is getattr(type(family), "variance", None):
+        is_own = family.variance is getattr(type(family), "variance", None)
+        if not is_known or (is_own and not hasattr(family, "alpha")):
             return False
         # The binomial is the negative binomial with alpha = -1.
         own = mean + getattr(family, "alpha", -1.0) * mean**2 if power is None else mean**power

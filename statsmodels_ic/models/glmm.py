@@ -322,10 +322,8 @@ def _separates(term: RandomTerm, shares: Any) -> bool:
 def _read_family(family: Any) -> Any:
     if isinstance(family, str) and family.lower() in FAMILIES:
         return FAMILIES[family.lower()]()
-    if type(family) in FAMILY_CLASSES:
-        usual = type(family)(**{"alpha": family.alpha} if hasattr(family, "alpha") else {})
-        if np.allclose(family.variance(means := np.array([0.2, 0.7])), usual.variance(means)):
-            return copy.copy(family)
+    if type(family) in FAMILY_CLASSES and not GLMData(None, family).has_other_variance:
+        return copy.copy(family)
     raise UnsupportedModelError(
         f"GLMM has no family {family!r}. Use one of {list(FAMILIES)}, or an instance of one of "
         f"statsmodels' {', '.join(cls.__name__ for cls in FAMILY_CLASSES)} with its own variance."

@@ -82,6 +82,17 @@ def test_a_replaced_variance_is_refused():
         ic.compare(smf.glm("count ~ a", DATA, family=family).fit())
 
 
+def test_a_variance_of_another_alpha_is_refused():
+    family = families.NegativeBinomial(alpha=0.3)
+    family.variance = families.varfuncs.nbinom  # its alpha is 1
+    with pytest.raises(ic.UnsupportedModelError, match="variance was replaced"):
+        ic.compare(smf.glm("count ~ a", DATA, family=family).fit())
+    with pytest.raises(ic.UnsupportedModelError, match="with its own variance"):
+        ic.GLMM.from_formula(
+            "count ~ a + (1 | k)", DATA.assign(k=np.arange(len(DATA)) % 5), family=family
+        )
+
+
 @pytest.mark.parametrize(
     ("model", "formula", "option"),
     [
