@@ -170,13 +170,10 @@ class Tweedie(NumericalScaleFamily):
         return _extended(self._spline, -np.log(scale))
 
     def row_constants(self, scale: Array | float) -> Array:
-        from scipy.interpolate import CubicSpline
-
-        (step, table), two = _series_table(self.power), 2 - self.power
+        two = 2 - self.power
         log_response = np.log(np.where(self.response > 0, self.response, 1.0))
         log_jumps = two * log_response + np.log(self.precision / (two * scale))
-        spline = CubicSpline(LOWEST + step * np.arange(len(table)), table)
-        series = _extended(spline, log_jumps)
+        series = _extended(_series_spline(self.power), log_jumps)
         return np.where(self.response > 0, self.frequency * (series - log_response), 0.0)
 
     def on_boundary(self) -> Array:
@@ -229,6 +226,15 @@ def _extended(spline: Any, x: Array) -> Array:
     """A spline that goes on in straight lines beyond its knots."""
     edge = np.clip(x, spline.x[0], spline.x[-1])
     return spline(edge) + spline(edge, 1) * (x - edge)
+
+
+@lru_cache(maxsize=16)
+def _series_spline(power: float) -> Any:
+    """The `_series_table` as a spline in the log number of jumps."""
+    from scipy.interpolate import CubicSpline
+
+    step, table = _series_table(power)
+    return CubicSpline(LOWEST + step * np.arange(len(table)), table)
 
 
 @lru_cache(maxsize=16)

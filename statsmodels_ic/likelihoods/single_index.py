@@ -234,7 +234,9 @@ class SingleIndexLikelihood(RegressionLikelihood):
         if not np.isfinite(optimum.value):
             raise not_at_maximum()
         point, flags, rank = optimum.point, optimum.flags & FitFlag.UNCONVERGED, self.basis.rank
-        self._with_scale(point[:rank])  # which refuses an exact fit
+        if not self.known_scale:
+            assert isinstance(self.family, ScaleFamily)
+            self.family.require_residuals(float(self.kernel.values(point[None, :rank])[0]))
         flat = np.empty((len(point), 0))
         if is_flat(optimum.curvature, FLAT_MARGIN * self.size):
             gram = weighted_gram(self.basis.columns, self.informative_rows(point))

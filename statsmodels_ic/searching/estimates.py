@@ -33,12 +33,11 @@ LARGEST_MISS = 0.05
 
 
 def estimate(
-    engine: LikelihoodEngine, models: Array, scoring: Scoring, tails: Array | None
+    engine: LikelihoodEngine, models: Array, scoring: Scoring, tails: Array
 ) -> Iterator[Estimates]:
     """See `Engine.estimates`. The models are few enough to hold a matrix for each."""
     subspaces, size = engine.subspaces, len(engine.names)
     held = subspaces.independent(models)[0]
-    tails = np.full(len(models), np.inf) if tails is None else tails
     points, flags = _maxima(engine, models, held, tails)
     df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
     if not scoring.is_bayesian:
@@ -46,7 +45,9 @@ def estimate(
         information, source = _information(engine, points, df, care, models.shape[1])
     for rows, index in stacks.by_width(held, 6 * size):
         if scoring.is_bayesian:
-            found = _posteriors(engine, scoring, models[rows], points[rows], tails[rows])
+            found = _posteriors(
+                engine, scoring, models[rows], held[rows], points[rows], tails[rows]
+            )
         else:
             found = _classical(engine, index, points[rows], information, source[rows])
         yield Estimates(rows, np.arange(size)[None], *found, df[rows], flags[rows])
@@ -65,7 +66,7 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     except ICError:
         return False
     every = np.ones((1, len(engine.refits.term_set.free)), dtype=bool)
-    _, _, mean, cov, *_ = next(estimate(engine, every, Scoring("aic"), None))
+    _, _, mean, cov, *_ = next(estimate(engine, every, Scoring("aic"), np.full(1, np.inf)))
     ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
     averaged = [place for group in adapter.param_groups() for place in group.places]
     found, stated = (x.cov[0].diagonal()[averaged] for x in (adapter.from_params(ours), theirs))
@@ -108,12 +109,16 @@ def _classical(
 
 @np.errstate(all="ignore")
 def _posteriors(
-    engine: LikelihoodEngine, scoring: Scoring, models: Array, points: Array, tails: Array
+    engine: LikelihoodEngine,
+    scoring: Scoring,
+    models: Array,
+    held: Array,
+    points: Array,
+    tails: Array,
 ) -> tuple[Array, Array, Array]:
     """Posterior means, covariances and scales."""
     evidence, subspaces = engine.evidence(scoring), engine.subspaces
     assert evidence is not None
-    held = subspaces.independent(models)[0]
     centre, spread, trusted = evidence.moments(held, points)
     if evidence.likelihood.own_information:
         if scoring.parameter_prior not in engine.widenings:

@@ -95,8 +95,8 @@ class OrderSpace(ListedSpace):
         log_prior = self.log_prior(models, scoring.model_prior_or(self.default_prior))
         rows = np.argsort(bic(scores.llf, scores.k, self.n))[: np.isfinite(scores.llf).sum()]
         is_default, best = isinstance(scoring.parameter_prior, GPrior), -np.inf
+        bounds = scores.llf
         for row in with_progress(rows, len(rows), "evidence", self.progress):
-            bounds = self.evidence_bound(models, scores) if is_default else scores.llf
             if bounds[row] + log_prior[row] < best + np.log(NEGLIGIBLE):
                 scores.refuse_evidence(row, "it could hold no real weight")
                 continue
@@ -108,6 +108,7 @@ class OrderSpace(ListedSpace):
                 if log_weight < total + np.log(ROUGH_SHARE):
                     break
             best, total = max(best, log_weight), np.logaddexp(total, log_weight)
+            bounds = self.evidence_bound(models, scores) if is_default else scores.llf
         return scores
 
     def evidence_bound(self, models: Array, scores: Scores) -> Array:

@@ -188,7 +188,9 @@ class RowValidation:
 
     def _leave_edges(self, folds: Folds) -> Array:
         """The folds whose training rows would move a parameter off its boundary."""
-        leaves = np.full(len(folds), bool(self.edges and folds.training))
+        if self.edges and folds.training:
+            return np.ones(len(folds), dtype=bool)
+        leaves = np.zeros(len(folds), dtype=bool)
         for where in self.edges:
             base, trial = self.row_sum.pointwise(self.point[None])[0], self.point.copy()
             for level in LEVELS[1:]:

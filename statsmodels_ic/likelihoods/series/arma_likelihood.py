@@ -195,10 +195,12 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def _may_cancel(self, ar: Factor, ma: Factor) -> bool:
         """Unless they are single terms, which lose the `RIDGE_GAP` where they cancel whole."""
+        if ar.size + ma.size > 2:
+            return True
         points = np.array([self.estimate, self.estimate])
         points[1, ar.place] = points[1, ma.place] = 0.0
         best, cancelled = self.regression.profile(points)[0]
-        return ar.size + ma.size > 2 or best - cancelled <= RIDGE_GAP
+        return best - cancelled <= RIDGE_GAP
 
     def _split(self, points: Array) -> tuple[Array, Array, Array]:
         """The ARMA coefficients, the mix of columns that gives the residuals, and the log scale."""
