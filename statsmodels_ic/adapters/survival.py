@@ -15,6 +15,7 @@ from ..data.sample import Sample
 from ..likelihoods.risk_sets import WithinLikelihood, cox_likelihood
 from ..numerics import Array
 from ..numerics.arrays import require_finite
+from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
 from .core.prediction import LOG
@@ -37,9 +38,7 @@ def _risk_rows(model: Any) -> tuple[Array, Array, Array]:
 
 def _covariance(model: Any, params: Array, clusters: Array | None) -> Array:
     """That of ``fit``. A row in no risk set adds nothing here, but makes its sandwich NaN."""
-    information = -model.hessian(params)
-    units = np.sqrt(np.abs(np.outer(information.diagonal(), information.diagonal()))) + 1e-300
-    inverse = np.linalg.pinv(information / units) / units
+    inverse = scaled_pinv(-model.hessian(params))
     if clusters is None:
         return inverse
     changes = pd.DataFrame(model.score_residuals(params) @ inverse)

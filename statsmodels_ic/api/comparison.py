@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import averaging
+from .. import averaging, storage
 from ..data.formula import caller
 from ..errors import ICError, ICWarning, UnsupportedModelError
 from ..numerics.tolerances import SAME_SHARE
@@ -357,16 +357,12 @@ class Comparison:
         return Figures(self._ranking, ax, words, self.average).draw(kind, options)
 
     def __getstate__(self) -> dict[str, Any]:
-        from ..storage import dump
-
-        state = dump(self._ranking)
+        state = storage.dump(self._ranking)
         table = vars(self).get("_table")
         return state | {"table": None if table is None else table.to_dict("list")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from ..storage import restore
-
-        self._ranking = restore(state)
+        self._ranking = storage.restore(state)
         if state["table"] is not None:
             self._table = pd.DataFrame(state["table"], self._ranking.listed.names)
 
@@ -416,8 +412,6 @@ def load(path: Any) -> Comparison | averaging.Average:
     ICError
         If the file holds something else, is damaged, or is of a newer format.
     """
-    from .. import storage
-
     found = storage.read(path)
     if isinstance(found, storage.Record):
         if type(found).__name__ == "Comparison":

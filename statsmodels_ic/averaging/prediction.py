@@ -12,6 +12,7 @@ import pandas as pd
 from ..adapters.core.estimates import ModelPrediction, Moments
 from ..adapters.core.prediction import predict_through_link
 from ..adapters.core.rows import FittedRows, NewData, NewRows
+from ..bayes.posterior import weighted_moments
 from ..data.glm_data import read_link
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
@@ -287,8 +288,8 @@ def _merged(members: list[Member]) -> Member:
     weights = np.concatenate([positive_weights(member.chosen.log_weights) for member in members])
     means, covs, scales, _ = map(np.concatenate, zip(*(m.moments for m in members), strict=True))
     weights /= weights.sum()
-    gaps = means - (mean := weights @ means)
-    cov = np.tensordot(weights, covs, 1) + gaps.T * weights @ gaps
+    mean, between = weighted_moments(means, weights)
+    cov = np.tensordot(weights, covs, 1) + between
     moments = Moments(mean[None], cov[None], weights[None] @ scales, np.full(1, np.inf))
     return members[0]._replace(chosen=members[0].chosen[:1], moments=moments)
 

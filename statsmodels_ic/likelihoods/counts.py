@@ -240,7 +240,7 @@ class HurdleLikelihood(CountLikelihood):
         names: Sequence[str],
         distribution: Distribution,
         zero_distribution: Distribution,
-        zero_design: Array | None = None,
+        zero_design: Array,
     ) -> None:
         self.zero_distribution = zero = zero_distribution(1.0)
         columns = design.shape[1]
@@ -250,7 +250,7 @@ class HurdleLikelihood(CountLikelihood):
 
         level = math.log(-math.log1p(-len(self.seen) / (self.size + 1)))
         information = binary_information(MINIMUM, math.log(math.log(2)))
-        basis = standardise(design if zero_design is None else zero_design)
+        basis = standardise(zero_design)
         hurdle = Regression(names[:columns], basis, level, LOGISTIC, information)
         hurdle.remark = "the zero model has no finite estimate"
         self.blocks = [*self.blocks, *dispersion, hurdle]

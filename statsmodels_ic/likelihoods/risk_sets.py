@@ -336,6 +336,12 @@ class Subsets(WithinObjective):
         return total
 
 
+def varying_groups(response: Array, groups: Array) -> Array:
+    """Whether the response varies within each of the `groups`, which are codes from 0."""
+    first = response[np.unique(groups, return_index=True)[1]]
+    return np.bincount(groups, response != first[groups]) > 0
+
+
 def conditional_likelihood(
     response: Array, groups: Array, design: Array, offset: Array, names: Sequence[str], binary: bool
 ) -> WithinLikelihood:
@@ -345,8 +351,7 @@ def conditional_likelihood(
     """
     if groups.min() < 0:
         raise DegenerateFitError("Some rows have no group. Drop them, or give them one.")
-    first = response[np.unique(groups, return_index=True)[1]]
-    rows = np.flatnonzero(np.bincount(groups, response != first[groups])[groups])
+    rows = np.flatnonzero(varying_groups(response, groups)[groups])
     if not len(rows):
         raise DegenerateFitError(
             "No row has an event to be compared with others, so the likelihood is constant. "

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from . import stacks
-from .arrays import Array
+from .arrays import TINY, Array
 from .tolerances import LEAST_PIVOT, NO_VARIATION
 
 
@@ -54,6 +54,12 @@ def invert_root(root: Array) -> Array:
     if root.ndim > 2:
         return np.linalg.inv(root) if len(root) > 1 else invert_root(root[0])[None]
     return lapack.dtrtri(root, lower=True)[0] if root.size else root
+
+
+def scaled_pinv(matrix: Array, hermitian: bool = False) -> Array:
+    """The pseudo-inverse at a unit diagonal, so that the units do not decide the rank."""
+    units = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal()))) + TINY
+    return np.linalg.pinv(matrix / units, hermitian=hermitian) / units
 
 
 def block_diagonal(*parts: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ..bayes.submodels import SETTLED_ERROR
-from ..numerics import Array
+from ..numerics import Array, blocks
 from ..selection.model_space import PRINTED_ROWS, ModelSpace
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
@@ -204,7 +204,7 @@ class Scorer:
     def runs(self, count: int, tier: Tier) -> list[slice]:
         """Cut `count` models into tasks."""
         step = max(8, self.engine.limits.block >> (0, 2, 6)[tier])
-        return [slice(start, start + step) for start in range(0, count, step)]
+        return list(blocks(count, 1, step))
 
     def _score_task(self, tier: Tier, task: tuple[Array, Array]) -> Scores:
         scores = self.engine.score(

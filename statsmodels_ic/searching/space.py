@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics import Array
+from ..numerics import Array, blocks
 
 COUNTING_WORK = 200_000
 """How many terms a count of the models may visit. The problem is hard in general."""
@@ -96,7 +96,7 @@ class Space:
         runs = [(pack(np.zeros((1, self.width), dtype=bool)), np.array([-1]))]
         for packed, last in runs:  # each run adds those of its models with one later term
             rows, terms = np.nonzero(self.addable(self.unpack(packed)) & (place > last[:, None]))
-            for part in (slice(start, start + step) for start in range(0, len(rows), step)):
+            for part in blocks(len(rows), 1, step):
                 runs.append((packed[rows[part]] | single[terms[part]], place[terms[part]]))
         return np.concatenate([packed for packed, _ in runs])
 

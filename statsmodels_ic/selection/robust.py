@@ -22,6 +22,7 @@ from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
 from ..likelihoods.basis import standardise
 from ..numerics import Array
+from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE, WHOLE_NUMBER
 from ..registry import adapter_for
 from .candidates import Candidate
@@ -258,8 +259,7 @@ def _classical(adapter: Adapter) -> Array:
     likelihood = adapter.likelihood()
     to_user, names = likelihood.coefficients.to_user, likelihood.names
     curvature = likelihood.expand(likelihood.start).curvature
-    units = np.sqrt(np.abs(np.outer(curvature.diagonal(), curvature.diagonal()))) + 1e-300
-    inverse = np.linalg.pinv(curvature / units, hermitian=True) / units
+    inverse = scaled_pinv(curvature, hermitian=True)
     cov, (size, rank) = np.eye(len(names)), to_user.shape
     cov[:size, :size] = to_user @ inverse[:rank, :rank] @ to_user.T
     mean = pd.Series(likelihood.params(likelihood.start[None])[0], names)
@@ -332,10 +332,11 @@ def _shared_dependence(candidates: Sequence[Candidate]) -> dict[Candidate, Any]:
         ways = dependence.clusters[candidate.rows].T
         return sorted(pd.factorize(way)[0].tobytes() for way in ways)
 
+    clusters = codes(first, model)
     for candidate, own in found.items():
         if own is None or own.cov_type != model.cov_type:
             what = f"cov_type ({model.cov_type!r} and {candidate.adapter.robust or 'nonrobust'!r})"
-        elif own.lags != model.lags or codes(candidate, own) != codes(first, model):
+        elif own.lags != model.lags or codes(candidate, own) != clusters:
             what = "clusters" if own.lags == model.lags else "maxlags"
         else:
             continue

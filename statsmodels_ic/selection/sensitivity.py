@@ -26,7 +26,7 @@ def sensitivity(
         raise ICError(f"of must be 'weights' or 'inclusion', not {of!r}.")
     index = ranking.weights().index if among is None else among
     if of == "inclusion":
-        index = ranking.inclusion().sort_values(ascending=False, kind="stable").index
+        index = ranking.sorted_inclusion().index
     scoring = replace(ranking.scoring, model_prior=ranking.model_prior, keeps_model_prior=True)
     criteria = QUASI_CRITERIA if scoring.criterion in QUASI_CRITERIA else [*CRITERIA, "bic_laplace"]
     scaled = {} if ranking.criterion.units else _scaled(scoring, ranking.c_hat)

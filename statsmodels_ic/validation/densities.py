@@ -14,7 +14,7 @@ from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.regression import RegressionLikelihood
-from ..likelihoods.risk_sets import CoxLikelihood, WithinLikelihood
+from ..likelihoods.risk_sets import CoxLikelihood, WithinLikelihood, varying_groups
 from ..likelihoods.series.base import SeriesLikelihood, normal_log_density
 from ..numerics import Array
 from ..registry import adapter_for
@@ -118,9 +118,7 @@ def _held_out(adapter: Adapter, likelihood: Likelihood | None, folds: Folds) -> 
     if isinstance(likelihood, MixedLikelihood):
         values[firsts] = held_out_mixed(likelihood, groups)
         return values
-    response = np.asarray(sample.response)
-    first = response[np.unique(codes, return_index=True)[1]]
-    varies = np.bincount(codes, response != first[codes]) > 0
+    varies = varying_groups(np.asarray(sample.response), codes)
 
     def of_all_groups(points: Array) -> Array:
         """A conditional likelihood leaves out the groups whose response never varies."""

@@ -74,7 +74,7 @@ class GLSARAdapter(ArmaAdapter):
             model.initialize()
             return model.fit(history={"params": [], "rho": [draft._rho, model.rho]}, **options)
 
-        return Recipe(_build_glsar, GLSAR.from_formula, fit, {"rho": self._rho})
+        return Recipe(GLSAR, GLSAR.from_formula, fit, {"rho": self._rho})
 
     def refit(self, rows: Array | None = None, **options: Any) -> Any:
         whole = np.arange(len(self.series))[self.window(self.entering(rows))]
@@ -107,8 +107,3 @@ class GLSARAdapter(ArmaAdapter):
         names = [*self.param_names, *(f"rho.L{lag}" for lag in lags)]
         params, free = np.array(params), moves | (np.arange(len(params)) < exog.shape[1])
         return ArmaRegression(levels, exog, process, (lags, (), (), ()), names, params, free)
-
-
-def _build_glsar(endog: Any, exog: Any, **options: Any) -> GLSAR:
-    """A model with no column gets one of zeros, as statsmodels needs one."""
-    return GLSAR(endog, exog if np.size(exog) else np.zeros((len(endog), 1)), **options)

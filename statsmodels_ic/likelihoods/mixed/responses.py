@@ -34,8 +34,7 @@ class ConditionalResponse:
     """
 
     def __init__(self, family: Family) -> None:
-        self.family, power = family, family.link.power
-        self.unit = abs(power * np.abs(family.response).mean() ** power) if power else 1.0
+        self.family, self.unit = family, family.unit
         self._constants, self._counts = family.row_constants(1.0), Counts(family.response)
 
     def take(self, rows: Array) -> ConditionalResponse:
