@@ -156,22 +156,27 @@ class HurdleAdapter(TwoPartAdapter):
         """Which columns the zero part uses, and the count part."""
         return hurdle_columns(self.model)
 
+    def read_new(self, model: Any) -> Any:
+        """Blank first, in each part of the `model`, the columns that it does not use."""
+        if not all(used.all() for used in self._used):
+            if model.exog.shape[1] != len(self._used[0]):
+                way_out = "Search the full model."
+                raise self.unsupported("refit of parts with different terms", way_out)
+            for name, used in zip(("model1", "model2"), self._used, strict=True):
+                twin = type(model)(model.endog, model.exog * used, **self.options())
+                getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
+                setattr(model, name, getattr(twin, name))
+        return super().read_new(model)
+
     def fit_new(self, model: Any, rows: Array) -> Any:
-        if all(used.all() for used in self._used):
-            return super().fit_new(model, rows)
-        if model.exog.shape[1] != len(self._used[0]):
-            raise self.unsupported("refit of parts with different terms", "Search the full model.")
-        for name, used in zip(("model1", "model2"), self._used, strict=True):
-            twin = type(model)(model.endog, model.exog * used, **self.options())
-            getattr(twin, name).exog_names[:] = getattr(model, name).exog_names
-            setattr(model, name, getattr(twin, name))
         fit = super().fit_new(model, rows)
+        if not (unused := sum(int(np.sum(~used)) for used in self._used)):
+            return fit
         results, covariances = unwrap(fit), []
         for part in map(unwrap, (results.results_zero, results.results_count)):
             part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))
             covariances.append(part.normalized_cov_params)
         results.normalized_cov_params = block_diag(*covariances)
-        unused = sum(int(np.sum(~used)) for used in self._used)
         results.df_model, results.df_resid = results.df_model - unused, results.df_resid + unused
         return fit
 

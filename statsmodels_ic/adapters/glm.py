@@ -170,16 +170,18 @@ class SingleIndexAdapter(RegressionAdapter):
                 raise
             return result  # whoever scores it reports why
 
+    def read_new(self, model: Any) -> Any:
+        return GLMData(model, self.native_family).likelihood(None, None, self.known_scale)
+
     def _fit_at_maximum(self, model: Any, options: dict[str, Any]) -> Any:
-        data, width = GLMData(model, self.native_family), model.exog.shape[1]
-        likelihood = data.likelihood(np.zeros(width), None, self.known_scale)
+        likelihood = self.read_new(model)
         basis, inverse = likelihood.basis, None
         point = likelihood.optimum.point[: basis.rank]
         if isinstance(likelihood, LinearLikelihood):
             inverse = likelihood.solution.inverse_gram
-        elif data.family.unbounded and not likelihood.separation:  # safe from badly scaled columns
+        elif self.family.unbounded and not likelihood.separation:  # safe from badly scaled columns
             predictor = likelihood.predictor(point)
-            weights = _row_information(data.family, predictor, self.expected_information)
+            weights = _row_information(likelihood.family, predictor, self.expected_information)
             root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
             inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
         if (lost := basis.rank - 1 - model.df_model) > 0:

@@ -139,10 +139,13 @@ class GPosterior(Posterior):
             )
         return mode
 
-    def find_modes(self, starts: Array, known: Expansion | None = None) -> Mode:
+    def find_modes(
+        self, starts: Array, known: Expansion | None = None, is_rough: bool = False
+    ) -> Mode:
         """Alternate between the best g and a Newton step at that g, which is shortened if it fails.
 
-        `known` is the likelihood's expansion at the `starts`, in working parameters.
+        `known` is the likelihood's expansion at the `starts`, in working parameters. If it
+        `is_rough`, its curvature serves only for the first step.
         """
         data, parts = self._expand(starts, known)
         distance = self._distance(starts, parts.value)
@@ -150,6 +153,8 @@ class GPosterior(Posterior):
         steps = self._short_steps(starts, data, parts, g)
         if steps.any() and not np.isnan((moved := self._expand(starts + steps))[0].value).any():
             starts, (data, parts) = starts + steps, moved
+        elif is_rough:
+            data, parts = self._expand(starts)
         modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
         lengths = np.ones(len(starts))
         for number in range(MAX_STEPS):

@@ -14,7 +14,7 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, positive_definite, solve, weighted_gram
+from ..numerics import Array, Expansion, positive_definite, solve, weighted_gram
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
@@ -43,6 +43,7 @@ class _FullModel(NamedTuple):
 
     point: Array
     llf: float
+    curvature: Array  # of the likelihood
     log_rest: float  # the prior and volume of all that is not a slope
     information: Array  # J, for the slopes' directions
     ratios: Array  # see `_log_ratios`: of the slopes' curvature to J
@@ -252,7 +253,9 @@ class SubModelEvidence:
             start = np.hstack([level, starts[members[:, None], index]])
             with suppress(np.linalg.LinAlgError):
                 posterior = GPosterior(prior, axes, int(slopes[members[0]]))
-                yield members, index, posterior, posterior.find_modes(start)
+                values, gradients = self.likelihood.gradient(posterior.working(start))
+                known = Expansion(values, gradients, self._full.curvature[None])
+                yield members, index, posterior, posterior.find_modes(start, known, is_rough=True)
 
     def _starts(self, points: Array, full: _FullModel) -> Array:
         """The ML points; but what is warped, or lies at infinity, starts where there is mass."""
@@ -323,7 +326,8 @@ class SubModelEvidence:
         log_rest = self.prior.null.log_height + blocks_log_prior(self.likelihood, point)[0]
         log_rest += log_volume(root[:first, :first])
         rest = np.linalg.inv(root[posterior.extras, posterior.extras])
-        return _FullModel(point[0], mode.log_likelihood[0], log_rest, *slopes, rest.T @ rest)
+        llf, _, whole = self.likelihood.expand(point[0])
+        return _FullModel(point[0], llf, whole, log_rest, *slopes, rest.T @ rest)
 
 
 def _log_ratios(curvature: Array, prior: Array) -> Array:

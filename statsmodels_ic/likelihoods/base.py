@@ -226,6 +226,10 @@ class Likelihood:
         """Notes on the maximum at `point`. Raises `DegenerateFitError` if it cannot be scored."""
         return ()
 
+    def separation_notes(self) -> tuple[str, ...]:
+        """The note that names the separating terms, if there are any."""
+        return (f"separation by {self.separation}: llf is its supremum",) * bool(self.separation)
+
     def levels_off(self) -> bool:
         """Whether the value has a finite limit as the intercept goes to infinity."""
         return False

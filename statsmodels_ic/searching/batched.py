@@ -12,6 +12,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from ..bayes.evidence import integrate_likelihood
+from ..bayes.null import NullTerms
+from ..bayes.record import Integral
 from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
@@ -98,6 +101,7 @@ class LikelihoodEngine(Engine):
         self.to_user, self.origin = np.eye(len(self.names)), np.zeros(len(self.names))
         self.maximise = Maximiser(likelihood, subspaces)
         self._own_maxima: dict[bytes, Array | None] = {}
+        self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.widenings: dict[Prior, Array] = {}  # see `estimates._widening`
         self.samples_cheaply = isinstance(likelihood, RegressionLikelihood) and rows <= CHEAP_ROWS
@@ -111,7 +115,7 @@ class LikelihoodEngine(Engine):
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         if tier == Tier.REFIT:
-            scores = self.refits.score_from(models, scoring, self.start, self.by_columns)
+            scores = self._score_alone(models, scoring)
         else:
             scores, owner = Scores.blank(len(models)), self.subspaces.owner
             for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
@@ -146,6 +150,39 @@ class LikelihoodEngine(Engine):
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores
+
+    def _score_alone(self, models: Array, scoring: Scoring) -> Scores:
+        """Where only the evidence is in doubt, a model's own likelihood saves its refit."""
+        scores, is_due = Scores.blank(len(models)), np.ones(len(models), dtype=bool)
+        if scoring.is_bayesian and self.has_estimates(scoring) and self.subspaces.is_regular:
+            scores = self._score(models, Scoring("aic"), False, np.zeros(len(models)))
+            is_due = scores.error > 0
+        for row in np.flatnonzero(~is_due):
+            if (key := (models[row].tobytes(), repr(scoring.evidence_options))) not in self._alone:
+                with scores.refusing_evidence(row):
+                    own = self.own_likelihood(models[row])
+                    for note in own.separation_notes():
+                        scores.add_note(row, note)
+                    terms = self.integrate(own, models[row], scoring).terms
+                    scores.log_evidence[row] = terms.log_evidence
+                self._alone[key] = scores.take([row])
+            scores.put([row], self._alone[key])
+        refits = self.refits.score_from(models[is_due], scoring, self.start, self.by_columns)
+        scores.put(is_due, refits)
+        return scores
+
+    def own_likelihood(self, model: Array) -> Likelihood:
+        """That of one model's own fit."""
+        return self.likelihood if model.all() else self.refits.likelihood(model, self.start(model))
+
+    def integrate(
+        self, own: Likelihood, model: Array, scoring: Scoring, share: float | None = None
+    ) -> Integral:
+        """The posterior of a `model` with its `own` likelihood. See `integrate_likelihood`."""
+        names = self.held_names(model[None])[0]
+        null = NullTerms(True, tuple(np.flatnonzero(self.subspaces.is_flat[names]).tolist()))
+        prior = scoring.parameter_prior
+        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, share=share)
 
     def _add_notes(self, scores: Scores, points: Array) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""

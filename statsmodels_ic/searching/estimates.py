@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..bayes.evidence import integrate_likelihood
-from ..bayes.null import NullTerms
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
-from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import RIDGE, ROUGH_GAIN
@@ -132,22 +129,13 @@ def _posteriors(
     for row in np.flatnonzero(~trusted):
         names = engine.held_names(models[[row]])[0]
         with suppress(DegenerateFitError):  # a model with no evidence has no weight
-            own = engine.refits.likelihood(models[row])
-            own_mean, own_cov = _own_moments(own, scoring, subspaces.is_flat[names], tails[row])
+            own = engine.own_likelihood(models[row])
+            own_mean, own_cov = engine.integrate(own, models[row], scoring, tails[row]).moments()
             used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
             mean[row, names] = own_mean[used]
             cov[row][np.ix_(names, names)] = np.nan_to_num(own_cov[used][:, used])
     has_scale = any(block.is_scale for block in engine.likelihood.blocks)
     return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
-
-
-def _own_moments(
-    likelihood: Likelihood, scoring: Scoring, is_flat: Array, share: float = 1.0
-) -> tuple[Array, Array]:
-    """Those of one model's whole posterior. A scale's variance, which nothing reads, may be NaN."""
-    null = NullTerms(True, tuple(np.flatnonzero(is_flat).tolist()))
-    options = scoring.parameter_prior, "laplace", scoring.seed, null
-    return integrate_likelihood(likelihood, *options, share=share).moments()
 
 
 def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
@@ -157,12 +145,13 @@ def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
     vague, and so its mean exceeds its value at their mode.
     """
     subspaces, evidence = engine.subspaces, engine.evidence(scoring)
-    held = subspaces.independent(np.ones((1, len(engine.refits.term_set.free)), dtype=bool))[0]
+    every = np.ones(len(engine.refits.term_set.free), dtype=bool)
+    held = subspaces.independent(every[None])[0]
     ratios, size = np.ones(held.shape[1]), subspaces.coefficients
     with suppress(DegenerateFitError):
         assert evidence is not None
         at_mode = evidence.moments(held, engine.maximise(held).points)[1][0].diagonal()
-        cov = np.nan_to_num(_own_moments(engine.likelihood, scoring, subspaces.is_flat)[1])
+        cov = np.nan_to_num(engine.integrate(engine.likelihood, every, scoring, 1.0).moments()[1])
         own = engine.likelihood.coefficients  # collinear columns share only their working values
         axes, count = subspaces.basis[: own.size, :size] * held[:, :size], len(own.names)
         back = np.linalg.pinv(axes) @ own.from_user

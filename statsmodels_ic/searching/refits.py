@@ -80,10 +80,9 @@ class RefitEngine(Engine):
             scores.put([row], self._known[key])
         return scores
 
-    def likelihood(self, model: Array) -> Likelihood:
-        """That of one model's refit, with its coefficients in the order of the design."""
-        held = self.term_set.held(model[None])[0]
-        return adapter_for(self.term_set.refit(self.adapter, held, by_columns=True)).likelihood()
+    def likelihood(self, model: Array, start: Array | None = None) -> Likelihood:
+        """See `TermSet.likelihood`."""
+        return self.term_set.likelihood(self.adapter, self.term_set.held(model[None])[0], start)
 
     def _score(
         self, model: Array, scoring: Scoring, start: Array | None, by_columns: bool

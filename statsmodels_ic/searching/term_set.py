@@ -19,6 +19,7 @@ from ..data.formula import Design, SecondPart, Term, formula_engine
 from ..data.margins import needs_matrix
 from ..data.syntax import Bar, canonical, join_bars, parse, split_sides, term_key
 from ..errors import ICError, UnknownNameError
+from ..likelihoods.base import Likelihood
 from ..numerics import Array
 from .space import Space
 
@@ -75,17 +76,15 @@ class TermSet:
 
         It is fitted by its formula if it has one, and from `start` as well if that is given.
         """
-        adapter = adapter if start is None else adapter.starting_at(start)
-        if self.second is not None:
-            lacking = compress(self.terms[self.main_count :], ~held[self.main_count :])
-            dropped = {column - self.width for term in lacking for column in term.columns}
-            columns = sorted(set(range(len(self.second.design.names))) - dropped)
-            adapter = adapter.with_parts(self.columns(held), columns)
-            held, others = np.split(held, [self.main_count])
-            held = held | others if self.second.is_shared else held
+        adapter, held = self._prepared(adapter, held, start)
         if self.has_formula and not by_columns:
             return adapter.refit(formula=self.formula(held))
         return adapter.refit(columns=self.columns(held))
+
+    def likelihood(self, adapter: Adapter, held: Array, start: Array | None) -> Likelihood:
+        """That of the `refit` by columns, whose coefficients are in the order of the design."""
+        adapter, held = self._prepared(adapter, held, start)
+        return adapter.sub_likelihood(self.columns(held))
 
     def space(self, exclude: Any, max_terms: int | None) -> Space:
         """The admissible models."""
@@ -157,6 +156,20 @@ class TermSet:
                 "power or a kept term, or breaks exclude= or max_terms=. See .table.index."
             )
         return models
+
+    def _prepared(
+        self, adapter: Adapter, held: Array, start: Array | None
+    ) -> tuple[Adapter, Array]:
+        """The adapter that refits a model, and the terms that the model's design needs."""
+        adapter = adapter if start is None else adapter.starting_at(start)
+        if self.second is None:
+            return adapter, held
+        lacking = compress(self.terms[self.main_count :], ~held[self.main_count :])
+        dropped = {column - self.width for term in lacking for column in term.columns}
+        columns = sorted(set(range(len(self.second.design.names))) - dropped)
+        adapter = adapter.with_parts(self.columns(held), columns)
+        held, others = np.split(held, [self.main_count])
+        return adapter, held | others if self.second.is_shared else held
 
     def _locate(self, terms: Iterable[tuple[str, ...]]) -> list[int]:
         """The places of terms, however they are spaced or their factors ordered."""

@@ -20,6 +20,7 @@ from ...data.model_data import (
 )
 from ...errors import DegenerateFitError, UnsupportedModelError, not_at_maximum
 from ...flags import FitFlag
+from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
@@ -135,6 +136,10 @@ class Adapter(FitReader):
         cls: Any = type(self)
         adapter = self if is_builtin(cls) else isolated(cls)(self.fit)
         return refit(adapter, rows, columns, formula, namespace)
+
+    def sub_likelihood(self, columns: Sequence[int]) -> Likelihood:
+        """That of the `refit` to these columns, which may need no fit by statsmodels."""
+        return adapter_for(self.refit(columns=columns)).likelihood()
 
     def second_part(self) -> SecondPart | None:
         """The model's second regression, if it has one that a search can vary."""

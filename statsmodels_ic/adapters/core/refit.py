@@ -80,8 +80,13 @@ def refit(
         return formula_refits(adapter, [formula or own], rows, namespace)[0]()
     if formula is not None:
         raise needs_formula_fit(formula, adapter)
-    (endog, exog), kept = _given_arrays(adapter), slice(None) if rows is None else np.asarray(rows)
-    return _follow_recipe(adapter, rows, (take(endog, kept), take(exog, kept, columns)))
+    return _follow_recipe(adapter, rows, _arrays(adapter, rows, columns))
+
+
+def unfitted(adapter: Adapter, columns: Sequence[int]) -> Any:
+    """The model that `refit` would fit to these columns."""
+    kept = np.arange(len(adapter.data.positions))
+    return _build(adapter, adapter.recipe(), kept, _arrays(adapter, None, columns))
 
 
 def refit_with_design(adapter: Adapter, design: Array) -> Any:
@@ -122,15 +127,30 @@ def formula_refits(
 
 
 def _follow_recipe(adapter: Adapter, rows: Array | None, source: Any) -> Any:
-    """Fit `Matrices`, a formula with its `ModelData`, or a response with its design."""
-    recipe, data = adapter.recipe(), adapter.data
-    kept = np.arange(len(data.positions)) if rows is None else np.asarray(rows)
+    recipe = adapter.recipe()
+    kept = np.arange(len(adapter.data.positions)) if rows is None else np.asarray(rows)
+    model = _build(adapter, recipe, kept, source)
+    try:
+        with quietly():
+            result = recipe.fit(model, kept)
+    except np.linalg.LinAlgError as error:
+        raise DegenerateFitError(
+            f"This {adapter.kind} cannot be refitted, as its Hessian is singular: its columns "
+            "are collinear, or they separate the data. Drop the redundant term."
+        ) from error
+    if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
+        unwrap(result).use_t = getattr(adapter.results, "use_t", False)
+    return result
+
+
+def _build(adapter: Adapter, recipe: Recipe, kept: Array, source: Any) -> Any:
+    """The model of `Matrices`, of a formula with its `ModelData`, or of a response and a design."""
     values = {
         name: value if isinstance(value, pd.DataFrame) else np.asarray(value)
         for name, value in recipe.row_options.items()
         if value is not None
     }
-    options = {**recipe.options, **replace(data, values=values).take(kept).values}
+    options = {**recipe.options, **replace(adapter.data, values=values).take(kept).values}
     make = partial(recipe.from_arrays, **options)
     with quietly():
         match source:
@@ -142,16 +162,12 @@ def _follow_recipe(adapter: Adapter, rows: Array | None, source: Any) -> Any:
                 own.keep_names(model)
             case endog, exog:
                 model = make(endog, with_a_column(exog) if recipe.needs_column else exog)
-        try:
-            result = recipe.fit(model, kept)
-        except np.linalg.LinAlgError as error:
-            raise DegenerateFitError(
-                f"This {adapter.kind} cannot be refitted, as its Hessian is singular: its columns "
-                "are collinear, or they separate the data. Drop the redundant term."
-            ) from error
-    if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
-        unwrap(result).use_t = getattr(adapter.results, "use_t", False)
-    return result
+    return model
+
+
+def _arrays(adapter: Adapter, rows: Array | None, columns: Sequence[int] | None) -> tuple[Any, Any]:
+    (endog, exog), kept = _given_arrays(adapter), slice(None) if rows is None else np.asarray(rows)
+    return take(endog, kept), take(exog, kept, columns)
 
 
 def _given_arrays(adapter: Adapter) -> tuple[Any, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, ClassVar
@@ -30,7 +30,7 @@ from .convergence import (
     was_cut_short,
 )
 from .estimates import Moments
-from .refit import Recipe, covariance_options
+from .refit import Recipe, covariance_options, unfitted
 from .rows import FittedRows
 
 AT_INFINITY = FitFlag.SEPARATED | FitFlag.BOUNDARY
@@ -67,9 +67,8 @@ class RegressionAdapter(Adapter):
     def notes(self) -> tuple[str, ...]:
         likelihood, optimum = self.regression, self.optimum
         causes = [block.remark for block, at in likelihood.block_slices if optimum.is_flat(at)]
-        if likelihood.separation:
-            causes.insert(0, f"separation by {likelihood.separation}")
-        notes = [f"{cause}: llf is its supremum" for cause in causes if cause]
+        notes = [*likelihood.separation_notes()]
+        notes += [f"{cause}: llf is its supremum" for cause in causes if cause]
         return (*notes, *llf_gap_notes(self.llf_gap), *likelihood.remarks(optimum.point))
 
     @property
@@ -164,19 +163,30 @@ class RegressionAdapter(Adapter):
     def starting_at(self, params: Array) -> Adapter:
         return altered(self, _start=params if np.isfinite(params).all() else None)
 
+    def sub_likelihood(self, columns: Sequence[int]) -> Any:
+        with np.errstate(all="ignore"):
+            likelihood = self.read_new(unfitted(self, columns))
+            if not likelihood.optimum.converged:
+                raise not_at_maximum()
+        return likelihood
+
+    def read_new(self, model: Any) -> Any:
+        """The likelihood of a model like this one, which is not fitted."""
+        likelihood, starts = type(self).describe(model), []
+        # Where there may be several maxima, the stored estimate is a second start.
+        same = likelihood.blocks and _names(likelihood) == _names(self.regression)
+        if same and np.isfinite(self.params).all():
+            starts.append(self.params)
+        if self._start is not None and len(self._start) == len(_names(likelihood)):
+            starts.append(np.empty(len(self._start)))
+            starts[-1][likelihood.order] = self._start
+        likelihood.further_starts = list(map(likelihood.to_point, starts))
+        return likelihood
+
     def fit_new(self, model: Any, rows: Array) -> Any:
         """Find the maximum here, since statsmodels' optimisers often stop short of it."""
         with np.errstate(all="ignore"):
-            likelihood, starts = type(self).describe(model), []
-            # Where there may be several maxima, the stored estimate is a second start.
-            same = likelihood.blocks and _names(likelihood) == _names(self.regression)
-            if same and np.isfinite(self.params).all():
-                starts.append(self.params)
-            if self._start is not None and len(self._start) == len(_names(likelihood)):
-                starts.append(np.empty(len(self._start)))
-                starts[-1][likelihood.order] = self._start
-            likelihood.further_starts = list(map(likelihood.to_point, starts))
-            optimum = likelihood.optimum
+            optimum = (likelihood := self.read_new(model)).optimum
             tolerance = np.inf if optimum.converged else UNCONVERGED_GRADIENT
             options = {"method": "bfgs", "maxiter": 200, "gtol": tolerance, "disp": 0}
             return self.fit_from(model, likelihood.to_params(optimum.point), rows, **options)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from ...numerics.tolerances import CONSTANT_SUM
 from ...registry import adapts
 from ..core.convergence import llf_gap_notes
 from ..core.prediction import IDENTITY
-from ..core.refit import Recipe
+from ..core.refit import Recipe, unfitted
 from ..core.rows import NewRows
 from .base import RandomEffectsAdapter, component_effects, unit_variances
 
@@ -108,6 +108,10 @@ class MixedAdapter(RandomEffectsAdapter):
         makers = (MixedLM, partial(Model.from_formula.__func__, MixedLM))
         from_arrays, from_formula = (partial(self._structure.rebuild, make) for make in makers)
         return Recipe(from_arrays, from_formula, self._fit, {}, self.kept)
+
+    def sub_likelihood(self, columns: Sequence[int]) -> LinearMixedLikelihood:
+        results = self.results
+        return Structure(unfitted(self, columns), results.freepat, results.params_object).likelihood
 
     @cached_property
     def _structure(self) -> Structure:

@@ -272,8 +272,7 @@ class MixedLikelihood(Likelihood):
 
     def notes(self) -> Iterator[str]:
         """On the maximum: separation, and boundaries."""
-        if self.separation:
-            yield f"separation by {self.separation}: llf is its supremum"
+        yield from self.separation_notes()
         for covariance, roots in self.covariances.shares(self.roots(self.maximum.point)):
             diagonal = np.equal(*covariance.triangle)
             names = ", ".join(np.array(covariance.names)[diagonal])
