@@ -1,4 +1,4 @@
-"""The search of each family against MuMIn's dredge and model.avg, each on one core.
+"""The search of each family against MuMIn's dredge, each on one core.
 
 Run ``python -m benchmarks.search_families [family ...] [--terms 12] [--rows 1000] [--no-r]``.
 R searches 5 of the terms, with as many others kept as make its mean model as wide as ours, and the
@@ -170,12 +170,12 @@ R_CODE = """suppressMessages({{library(MuMIn); library(MASS); library(nnet); lib
         sets <- expand.grid(rep(list(c(FALSE, TRUE)), {free})); x <- as.matrix(d[, c({columns})])
         took <- seconds(for (i in seq_len(nrow(sets))) arima(d$y, c(1, 0, 1), method = "ML",
             xreg = x[, c(unlist(sets[i, ]), rep(TRUE, ncol(x) - {free}))]), 1)
-        cat(took / nrow(sets), NaN)
+        cat(took / nrow(sets))
     }} else {{
         full <- {call}; terms <- getAllTerms(full)
         kept <- terms[!grepl("^(count_)?x[0-{last}]$", terms)]
         took <- seconds(r <- suppressMessages(dredge(full, fixed = kept)), 1)
-        cat(took / nrow(r), seconds(summary(model.avg(r)), 1) / nrow(r))
+        cat(took / nrow(r))
     }}"""
 
 
@@ -192,7 +192,7 @@ def simulate(case, terms, rows, effect=0.15, seed=20):
 
 
 def r_seconds(name, data, terms):
-    """The seconds a model of dredge, and of model.avg with its summary."""
+    """The seconds a model of dredge."""
     names = [f"x{place}" for place in range((terms + R_TERMS) // 2)]
     kept = " + ".join(names[R_TERMS - 2 :])  # as wide as the mean zero part of ours
     call = (CASES[name].r % " + ".join(names)).replace("KEPT", kept)
@@ -213,9 +213,8 @@ def measure(name, terms, rows, effect, with_r):
     averaged = seconds(lambda result: str(result.average().summary()), search, 1)
     row = {"family": name, "us a model": took / count * 1e6}
     if with_r:
-        dredge, model_avg = r_seconds(name, data, terms)
+        (dredge,) = r_seconds(name, data, terms)
         row |= {"dredge": dredge * 1e6, "ratio": dredge * count / took, "target": case.target}
-        row |= {"model.avg ratio": model_avg * count / averaged}
     return row | {
         "average / search": averaged / took,
         "print / search": seconds(str, search, 1) / took,
