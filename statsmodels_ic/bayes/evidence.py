@@ -92,7 +92,7 @@ def evidence_terms(
             main = likelihood.coefficients  # without slopes, every g-prior gives one evidence
             if main.size == main.intercepts and replace(chosen, null=None) != DEFAULT_PRIOR:
                 return evidence_terms(adapter, None, method, seed, asked)
-        limit = _max_draws(adapter, asked)
+        limit = draws_allowed(adapter.facts.n, asked)
         return integrate_likelihood(likelihood, chosen, method, seed, flat, limit).terms
 
     if isinstance(chosen, GPrior) and isinstance(seed, Integer):  # equal g-priors hash alike
@@ -110,7 +110,7 @@ def posterior_moments(
 ) -> tuple[pd.Series, pd.DataFrame]:
     """The posterior mean and covariance of a model's parameters, by name."""
     chosen, method = prior or DEFAULT_PRIOR, "laplace" if method == "stored" else method
-    (likelihood, null), limit = _read(adapter, chosen, None), _max_draws(adapter, asked)
+    (likelihood, null), limit = _read(adapter, chosen, None), draws_allowed(adapter.facts.n, asked)
     integral = integrate_likelihood(likelihood, chosen, method, seed, null, limit, share=1.0)
     with np.errstate(all="ignore"):
         mean, cov = integral.moments()
@@ -227,5 +227,6 @@ def _read(adapter: Adapter, prior: Prior, null: NullTerms | None) -> tuple[Likel
     return likelihood, null.among_coefficients(adapter, likelihood.coefficients.names)
 
 
-def _max_draws(adapter: Adapter, asked: bool) -> float:
-    return math.inf if asked else max(UNASKED_DRAWS, UNASKED_ROWS / adapter.facts.n)
+def draws_allowed(n: float, asked: bool) -> float:
+    """The most random points for one evidence of `n` observations."""
+    return math.inf if asked else max(UNASKED_DRAWS, UNASKED_ROWS / n)

@@ -103,7 +103,7 @@ def probe(posterior: Posterior, modes: Mode, seed: int = 0, max_draws: float = n
     expansion.
     """
     (count, size), (centre, root) = modes.point.shape, posterior.gaussian(modes)
-    normal = (_seeded_points if isinstance(seed, int) else _normal_points)(size, seed)
+    normal = (seeded_points if isinstance(seed, int) else _normal_points)(size, seed)
     log_gaussian = -0.5 * (size * LOG_2PI + (normal * normal).sum(axis=1))
     value, error, accepted = np.zeros(count), np.full(count, np.inf), np.zeros(count, dtype=bool)
     ratios, active, done = np.empty((count, 2, len(normal))), np.arange(count), 0
@@ -111,7 +111,7 @@ def probe(posterior: Posterior, modes: Mode, seed: int = 0, max_draws: float = n
         if not len(active) or 2 * pairs > max_draws:
             break
         own = posterior.take(active), centre[active], root[active], normal[done:pairs]
-        ratios[active, :, done:pairs] = _mirrored(*own)
+        ratios[active, :, done:pairs] = mirrored(*own)
         seen = (ratios[active, :, :pairs] - log_gaussian[:pairs]).reshape(len(active), -1)
         total, shares = sum_exp(seen)
         gaps = shares[:, :pairs] + shares[:, pairs:] - 1 / pairs
@@ -135,17 +135,17 @@ def mean_shifts(posterior: Posterior, centre: Array, root: Array) -> tuple[Array
     To first order the shift is the slope of the log density's odd part, and what the slope leaves
     of that has the variance given. It is infinite, and the shift zero, if the probes cannot tell.
     """
-    normal = _seeded_points(centre.shape[1], 0)[: TELLING_PAIRS + 4 * centre.shape[1]]
+    normal = seeded_points(centre.shape[1], 0)[: TELLING_PAIRS + 4 * centre.shape[1]]
     if 2 * centre.shape[1] > len(normal):
         return np.zeros(centre.shape), np.full(len(centre), np.inf)
-    odd = np.subtract(*_mirrored(posterior, centre, root, normal).swapaxes(0, 1)) / 2
+    odd = np.subtract(*mirrored(posterior, centre, root, normal).swapaxes(0, 1)) / 2
     shifts = odd @ np.linalg.pinv(normal).T
     left = np.nan_to_num(np.mean((odd - shifts @ normal.T) ** 2, axis=1), nan=np.inf)
     signal = 1 - 4 * left[:, None] / len(normal) / shifts**2  # within two errors, it may be noise
     return np.where(signal > 0, signal * shifts, 0.0), left
 
 
-def _mirrored(posterior: Posterior, centre: Array, root: Array, normal: Array) -> Array:
+def mirrored(posterior: Posterior, centre: Array, root: Array, normal: Array) -> Array:
     """The log densities at whitened points and at their negatives, shape (models, 2, points)."""
     both, values = np.concatenate([normal, -normal]), np.empty((len(centre), 2, len(normal)))
     for run in blocks(len(centre), both.size):
@@ -170,7 +170,7 @@ def _normal_points(size: int, seed: int) -> Array:
     return points
 
 
-_seeded_points = lru_cache(maxsize=64)(_normal_points)
+seeded_points = lru_cache(maxsize=64)(_normal_points)
 
 
 def _expanded(posterior: Posterior, mode: Mode) -> tuple[float, Callable[[], Moments]] | None:

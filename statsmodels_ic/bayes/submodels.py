@@ -19,18 +19,18 @@ from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
 from .g_posterior import GPosterior, diagonalised
-from .laplace import mean_shifts, probe, sample_near
+from .laplace import mean_shifts
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
+from .paired import SETTLED_ERROR, Effort, Group, RandomPoints
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
 
 FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
-SETTLED_ERROR = 0.03
-"""An evidence with no larger error is as good as that of one fit, which may be sampled."""
-MOST_DRAWS, SAMPLED_SIZE = 1 << 14, 48
-"""A model that needs more draws, or is among more parameters, is left to its own fit."""
+SAMPLED_SIZE = 48
+"""Among more parameters, a model that must be sampled is left to its own fit."""
+PROBES_ONLY = Effort()
 WIDE_NULL, SMALL_SEARCH = 100, 5
 """With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
 SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
@@ -80,7 +80,7 @@ class SubModelEvidence:
         is_plain = np.array_equal(basis[self.size :, self.extras], np.eye(len(basis) - self.size))
         warped = likelihood.for_integration() if is_plain and widest == 1 else likelihood
         if warped is not likelihood and hasattr(warped, "inward"):
-            likelihood, self._inward = warped, warped.inward
+            likelihood, self._inward = warped, warped.inward if likelihood.blocks else None
         self.likelihood, self.basis = likelihood.under_g_prior(), basis
         axes = np.linalg.qr(basis[: self.size, :flat])[0]
         is_usual = flat == intercepts and not (abs(axes[flat:]) > ALONG_AXIS).any()
@@ -129,7 +129,7 @@ class SubModelEvidence:
 
     @np.errstate(all="ignore")
     def laplace(
-        self, held: Array, points: Array, tolerances: Array, separated: Array | bool = True
+        self, held: Array, points: Array, tolerances: Array, separated: Array | bool = True, effort: Effort = PROBES_ONLY
     ) -> tuple[Array, Array]:
         """Log evidences and errors, by the route that each model's own fit takes.
 
@@ -145,7 +145,8 @@ class SubModelEvidence:
         if self._flat_part is not None:
             constant, doubt = self._flat_part
             return constant + self._profiled(held, points), np.full(len(held), doubt)
-        value, error = self._at_modes(held, points, tolerances)
+        effort = effort if self._is_sampled else Effort(effort.probes)
+        value, error = self._at_modes(held, points, tolerances, effort)
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
     @np.errstate(all="ignore")
@@ -179,26 +180,23 @@ class SubModelEvidence:
             cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
 
-    def _at_modes(self, held: Array, points: Array, tolerances: Array) -> tuple[Array, Array]:
-        """Log evidences and errors: by the next term, by probes, or else by sampling."""
+    def _at_modes(
+        self, held: Array, points: Array, tolerances: Array, effort: Effort = PROBES_ONLY
+    ) -> tuple[Array, Array]:
+        """Log evidences and errors: by the next term, or else by random points."""
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
-        for members, _, posterior, modes in self._solve(held, points):
+        measures, groups, flat = np.zeros(len(held)), [], self.prior.flat.shape[1]
+        # Shared random points go first to the blocks, then to the flat coefficients and the slopes.
+        blocks = held.shape[1] - self.slopes.stop
+        for members, index, posterior, modes in self._solve(held, points):
             value[members], trusted, _ = expand_further(posterior, modes)
             error[members[trusted]] = 0.0
-            if len(rest := np.flatnonzero(modes.converged & ~trusted & (tolerances[members] > 0))):
-                value[members[rest]], spread, accepted = probe(
-                    posterior.take(rest), modes.take(rest)
-                )
-                settled = np.minimum(2 * spread, SETTLED_ERROR)
-                error[members[rest]] = np.where(accepted, settled, 4 * spread + 0.1)
-            is_due = (error[members] > tolerances[members]) & self._is_sampled
-            for one in rest[is_due[rest], None]:
-                with suppress(DegenerateFitError):
-                    draws = sample_near(posterior.take(one), modes.take(one), MOST_DRAWS)
-                    value[members[one]] = draws.log_integral
-                    error[members[one]] = min(2 * draws.mc_error, SETTLED_ERROR)
-            value[members] += self._log_block_measure(posterior)
-        return value, np.where(np.isfinite(value), error, np.inf)
+            measures[members] = self._log_block_measure(posterior)
+            if (rest := modes.converged & ~trusted & (tolerances[members] > 0)).any():
+                directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index]) + blocks
+                groups.append(Group(members, directions % held.shape[1], posterior, modes).take(rest))
+        RandomPoints(groups, value, error, effort).settle(tolerances)
+        return value + measures, np.where(np.isfinite(value), error, np.inf)
 
     def _profiled(self, held: Array, points: Array) -> Array:
         """A GLM's log evidences at its maxima, without what the flat coefficients add."""

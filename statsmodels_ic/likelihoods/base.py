@@ -263,6 +263,10 @@ class Likelihood:
         """A point well inside the parameter space, from which to look for a maximum."""
         return self.start
 
+    def guesses(self, axes: Array | None, count: int) -> Array:
+        """A `guess` for each of `count` sub-models. See `maximise_within` for their `axes`."""
+        return np.tile(self.guess, (count, 1))
+
     # These two take the likelihood first, and so serve as its methods.
     maximise_within = maximum.maximise_within
     leave_boundaries = maximum.leave_boundaries

@@ -72,6 +72,10 @@ def maximise_within(
         Of working points. Their expansions are along the `axes`.
     """
     models, every = SubModels(likelihood, axes), np.arange(len(starts))
+    if thorough and axes is not None and likelihood.separation:  # a guess may be far out already
+        guesses = likelihood.guesses(axes, len(starts))
+        is_higher = likelihood.loglike(guesses) > likelihood.loglike(starts)
+        starts = np.where(is_higher[:, None], guesses, starts)
     first = first or models.expand(models.coordinates(starts))
     found = models.nearest_maxima(starts, first)
     again = [(every, np.tile(start, (len(every), 1))) for start in further]
@@ -81,8 +85,9 @@ def maximise_within(
         # Where it is not concave, only a fit's own estimate is a fair guide to the highest.
         is_rough = axes is not None and (likelihood.hidden_modes or likelihood.levels_off())
         if len(members := every if is_rough or again else every[~is_sure]):
-            members = members[(starts[members] != likelihood.guess).any(axis=1)]
-            again.append((members, np.tile(likelihood.guess, (len(members), 1))))
+            guesses = likelihood.guesses(models.take(members).axes, len(members))
+            is_new = ~np.isclose(starts[members], guesses).all(axis=1)
+            again.append((members[is_new], guesses[is_new]))
     models.keep_better(found, again, -EQUAL_MAXIMA)
     if thorough:
         errors = standard_errors(found.curvature, axes) if models.vanishing else 0 * found.point

@@ -144,6 +144,8 @@ DUPLICATE_LLF = 1e-11
 
 MODE_STEP, EXACT_MODE_STEP = 1e-3, 1e-6
 """Random effects are found after a step this small: for values, and for finding their maximum."""
+DRAW_MODE_STEP = 0.05
+"""The same for the random points of an evidence, whose values it moves by about 1e-4."""
 MODE_LOSS = 1e-12
 """The share of the joint log density that a step towards those modes may lose to rounding."""
 LEVEL_RIDGE = 1e-4

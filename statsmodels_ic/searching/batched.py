@@ -12,8 +12,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..bayes.evidence import integrate_likelihood
+from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_likelihood
 from ..bayes.null import NullTerms
+from ..bayes.paired import Effort
 from ..bayes.record import Integral
 from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError, UnsupportedModelError
@@ -38,8 +39,8 @@ from .subspaces import Subspaces, find_equations
 
 SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
-CHEAP_ROWS = 1000
-"""With no more independent rows, sampling one evidence takes milliseconds."""
+SAMPLED_ROWS = 1 << 30
+"""How many rows of a GLM a batch may evaluate at random points. A dearer likelihood gets fewer."""
 TRIAL_SHARE = 0.01
 """The best model, and each with more of the weight, is part of that trial."""
 MOST_CHECKED = 2048
@@ -104,12 +105,12 @@ class LikelihoodEngine(Engine):
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
         self.widenings: dict[Prior, Array] = {}  # see `estimates._widening`
-        self.samples_cheaply = isinstance(likelihood, RegressionLikelihood) and rows <= CHEAP_ROWS
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         chosen, block = (4096 << power) // max(rows, 4096), min(max((1 << 25) // rows, 64), 4096)
-        self.limits = Limits(chosen, allowed=1 << 22, block=block, chains=64, steps=1500)
+        draws = (SAMPLED_ROWS >> (20 - power)) / max(rows, 256)
+        self.limits = Limits(chosen, 1 << 22, block, chains=64, steps=1500, draws=draws)
 
     # Scores
 
@@ -143,13 +144,18 @@ class LikelihoodEngine(Engine):
             if rough:
                 value, error = evidence.rough(held[rows], points[rows], values[rows])
             else:
+                own = held[rows], points[rows], tolerances[rows]
                 separated = scores.has(FitFlag.SEPARATED)[rows]
-                value, error = evidence.laplace(
-                    held[rows], points[rows], tolerances[rows], separated
-                )
+                value, error = evidence.laplace(*own, separated, self._effort(scoring, len(rows)))
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores
+
+    def _effort(self, scoring: Scoring, count: int) -> Effort:
+        """What a batch leaves open is scored alone, which shows its progress, or else is NaN."""
+        draws, each = self.limits.draws, draws_allowed(self.n, scoring.asks_evidence)
+        probes = np.inf if scoring.asks_evidence else max(draws / count, UNASKED_DRAWS)
+        return Effort(probes, each, draws)
 
     def _score_alone(self, models: Array, scoring: Scoring) -> Scores:
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""
@@ -181,8 +187,8 @@ class LikelihoodEngine(Engine):
         """The posterior of a `model` with its `own` likelihood. See `integrate_likelihood`."""
         names = self.held_names(model[None])[0]
         null = NullTerms(True, tuple(np.flatnonzero(self.subspaces.is_flat[names]).tolist()))
-        prior = scoring.parameter_prior
-        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, share=share)
+        prior, limit = scoring.parameter_prior, draws_allowed(self.n, scoring.asks_evidence)
+        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, share)
 
     def _add_notes(self, scores: Scores, points: Array) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..bayes.submodels import SETTLED_ERROR
+from ..bayes.paired import SETTLED_ERROR
+from ..errors import WorkLimitError
 from ..numerics import Array, blocks
 from ..selection.model_space import PRINTED_ROWS, ModelSpace
 from ..selection.scores import Scores
@@ -26,6 +27,11 @@ LISTED_ERROR, LIGHT_ERROR = 0.05, 0.15
 """The error that may be left in the log weight of a row far down a table, and of any other."""
 SHORT_TABLE = 32
 """Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
+UNASKED_WORK = 1000
+"""In a long table, the best rows are scored alone for an evidence that is not ranked on, until
+their squared numbers of parameters add up to this."""
+LONG_SAMPLE = 1 << 14
+"""Each of those counts as so many of the engine's draws."""
 
 
 class Tier(IntEnum):
@@ -70,6 +76,8 @@ class Limits(NamedTuple):
         The models in one task.
     chains, steps : int
         The default options of sampling.
+    draws : float
+        The random points that a batch may spend on evidences, in about two seconds.
     """
 
     chosen: int
@@ -77,6 +85,7 @@ class Limits(NamedTuple):
     block: int
     chains: int
     steps: int
+    draws: float = np.inf
 
 
 class LeastSquaresWeights(NamedTuple):
@@ -124,8 +133,6 @@ class Engine:
         Working coefficients near those of every model.
     has_exact_moments : bool
         Whether posterior moments come from closed forms.
-    samples_cheaply : bool
-        Whether a table's evidences may be sampled though they are not ranked on.
     """
 
     n: float
@@ -134,7 +141,7 @@ class Engine:
     owner: Array
     to_user: Array
     origin: Array
-    has_exact_moments = samples_cheaply = False
+    has_exact_moments = False
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error.
@@ -194,6 +201,22 @@ class Scorer:
             scores.put(rows, self.score(packed[rows], own, Tier(tier + 1)))
         return scores
 
+    def score_unasked(self, packed: Array, tolerances: Array, is_short: bool) -> Scores:
+        """`score` for an evidence that only fills a column. Some errors may stay too large.
+
+        Models are scored alone from the top, until a run of them needs too many random points.
+        """
+        scores = self.score_once(packed, Tier.BATCH, 0.0 if is_short else LISTED_ERROR)
+        rows = np.flatnonzero(scores.error > tolerances)
+        if not is_short:
+            rows = rows[np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK]
+            rows = rows[np.arange(len(rows)) * LONG_SAMPLE <= self.engine.limits.draws]
+        for run in filter(len, np.split(rows, [2, 6, 14])):
+            scores.put(run, found := self.score(packed[run], 0.0, Tier.REFIT))
+            if 2 * sum(isinstance(x, WorkLimitError) for x in found.refusal) > len(run):
+                break
+        return scores
+
     def score_once(self, packed: Array, tier: Tier, tolerance: Array | float = np.inf) -> Scores:
         """`Engine.score`, in tasks for the workers."""
         tolerances = np.full(len(packed), tolerance)
@@ -203,7 +226,7 @@ class Scorer:
 
     def runs(self, count: int, tier: Tier) -> list[slice]:
         """Cut `count` models into tasks."""
-        step = max(8, self.engine.limits.block >> (0, 2, 6)[tier])
+        step = max(8, self.engine.limits.block >> (0, 2, 9)[tier])
         return list(blocks(count, 1, step))
 
     def _score_task(self, tier: Tier, task: tuple[Array, Array]) -> Scores:

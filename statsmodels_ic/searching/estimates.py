@@ -53,10 +53,12 @@ def estimate(
 def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     """Whether the adapter's rule for the information gives its fits' own covariance.
 
-    That of a regression is known to. Any other is tried on the full model.
+    That of a regression is known to. Any other is tried on the full model, unless separation
+    leaves its errors arbitrary.
     """
-    adapter = engine.refits.adapter
-    if adapter.information_rule is None or isinstance(engine.likelihood, RegressionLikelihood):
+    adapter, likelihood = engine.refits.adapter, engine.likelihood
+    is_known = isinstance(likelihood, RegressionLikelihood) or likelihood.separation
+    if adapter.information_rule is None or is_known:
         return adapter.information_rule is not None
     try:
         places, theirs = adapter.places_among(engine.names), adapter.estimate(1.0)

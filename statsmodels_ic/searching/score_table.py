@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..bayes.mixture import sum_exp
-from ..bayes.submodels import SETTLED_ERROR
+from ..bayes.paired import SETTLED_ERROR
 from ..flags import FitFlag
 from ..numerics import Array, stacks
 from ..numerics.tolerances import FAINT_TAIL, RIDGE, UNCOUNTED
@@ -136,9 +136,12 @@ class ScoreTable(Weighing):
         guesses = self.log_weights.copy(), self.scores.error.copy()
         most, growth = (64, 3) if is_guessed else (256, 8)
         if is_guessed:  # the table needs these anyway, and they show how to correct the others
-            rows = np.sort(_best(self.log_weights, self.job.options.top * 11 // 10))
-            if len(rows := rows[self.is_rough[rows] & (self.scores.error[rows] > 0)]):
-                self._refine(rows, SETTLED_ERROR)
+            rows = _best(self.log_weights, self.job.options.top * 11 // 10)
+            rows = rows[self.is_rough[rows] & (self.scores.error[rows] > 0)]
+            is_vague = self.scores.has(FitFlag.SEPARATED)[rows].any()  # a refusal is to come early
+            for run in filter(len, np.split(rows, [2, 10] * int(is_vague))):
+                self._refine(run, SETTLED_ERROR)
+                self._require_evidence()
         while True:
             self._require_evidence()
             if is_guessed and self.is_rough.any():
@@ -154,7 +157,7 @@ class ScoreTable(Weighing):
             # Refined evidences have Monte Carlo errors of their own, which no refining removes.
             noise = self.shares[~self.is_rough] @ self.scores.error[~self.is_rough] * 1.5
             order, allowed = np.argsort(risk), max(budget, noise * is_guessed)
-            if len(rows := np.sort(rows[order[np.cumsum(risk[order]) > allowed][-most:]])):
+            if len(rows := rows[order[np.cumsum(risk[order]) > allowed][::-1][:most]]):
                 self._refine(
                     rows, np.where(self.shares[rows] > REAL_SHARE, SETTLED_ERROR, LIGHT_ERROR)
                 )

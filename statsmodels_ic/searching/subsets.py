@@ -29,16 +29,13 @@ from ..selection.scoring import PriorOnModels, Scoring
 from .adjusted import SubsetTests
 from .batched import LikelihoodEngine, likelihood_engine
 from .columns import Coding, find_coding
-from .engine import LIGHT_ERROR, LISTED_ERROR, SHORT_TABLE, Engine, Scorer, Tier, listed_tolerances
+from .engine import LIGHT_ERROR, SHORT_TABLE, Engine, Scorer, listed_tolerances
 from .linear import LinearEngine
 from .refits import RefitEngine
 from .space import SubsetPrior, keys, pack
 from .term_set import TermSet
 from .workers import SearchOptions
 
-UNASKED_WORK = 1000
-"""In a long table, the best rows are refitted for an evidence that is not ranked on, until their
-squared numbers of parameters add up to this."""
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
 PLAIN = Scoring("aic")
@@ -211,16 +208,10 @@ class SubsetSpace(ModelSpace):
         scorer, packed, top = self.scorer(scoring), pack(models), self.options.top
         length = max(len(models), min(top, self.space.count or top))
         tolerances = listed_tolerances(length)[: len(models)]
-        if scoring.asks_evidence or length <= SHORT_TABLE:
+        if scoring.asks_evidence:
             return scorer.score(packed, tolerances)
-        scores = scorer.score_once(
-            packed, Tier.BATCH, LISTED_ERROR if scorer.engine.samples_cheaply else np.inf
-        )
-        rows = np.flatnonzero(scores.error > tolerances)
-        is_affordable = np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK
-        first, rest = rows[is_affordable], rows[~is_affordable]
-        scores.put(first, scorer.score(packed[first], 0.0, Tier.REFIT))
-        rest = rest[scores.error[rest] > LIGHT_ERROR]
+        scores = scorer.score_unasked(packed, tolerances, length <= SHORT_TABLE)
+        rest = np.flatnonzero(scores.error > LIGHT_ERROR)
         scores.put(rest, self.scorer(PLAIN).score(packed[rest], 0.0))
         reason = WorkLimitError("It needs a fit of its own. Read result[name].bic_laplace.")
         for row in rest:

@@ -208,5 +208,8 @@ class InLogs(ChangedLikelihood):
             moved[:, -1] = from_roots(np.exp(points[:, -1] / 2))
         return moved
 
+    def loglike(self, points: Array) -> Array:
+        return self.inner.loglike_of_draws(self.change(points))
+
     def params(self, points: Array) -> Array:
         return self.inner.params(self.change(points))

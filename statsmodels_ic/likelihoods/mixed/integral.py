@@ -9,7 +9,7 @@ import numpy as np
 
 from ...numerics import Array
 from ...numerics.tolerances import EXACT_MODE_STEP, MODE_LOSS
-from .design import RandomDesign, RowMatrix
+from .design import Products, RandomDesign, RowMatrix
 from .equations import Equations, Roots
 from .responses import ConditionalResponse
 
@@ -24,6 +24,14 @@ class Given(NamedTuple):
     fixed: Array
     roots: Array
     extra: Array
+
+
+class Linearised(NamedTuple):
+    """Each row's score near one predictor, as ``pull - weights * eta``; and ``Z'WZ``."""
+
+    pull: Array
+    weights: Array
+    products: Products
 
 
 class _State(NamedTuple):
@@ -70,6 +78,19 @@ class EffectsIntegral(NamedTuple):
         rows = self.response.kernels(state.eta, state.extra) + self.response.constants(state.extra)
         by_effect = self._integrate(state, 0)[0] - modes[:, 0] ** 2 / 2
         return state.equations.roots.times(modes)[:, 0], rows, by_effect
+
+    def linearised(self, given: Given, modes: Array) -> Linearised:
+        """At the `modes` of one point."""
+        design = self.design
+        eta = given.fixed + design.matrix.to_rows(Roots(design, given.roots).times(modes))[:, 0]
+        _, score, observed = self.response.expand(eta, given.extra)
+        return Linearised(score + abs(observed) * eta, abs(observed), design.cross_products(abs(observed)))
+
+    def predicted_modes(self, given: Given, near: Linearised) -> Array:
+        """The modes if the scores were linear."""
+        roots = Roots(self.design, given.roots)
+        pull = self.design.matrix.from_rows((near.pull - near.weights * given.fixed)[:, None])
+        return np.nan_to_num(Equations(roots, near.products).solve(roots.times(pull, True)))
 
     def modes(self, given: Given, start: Array, tolerance: float) -> Array:
         """Damped Newton steps from the effects `start`, until one is shorter than the `tolerance`.

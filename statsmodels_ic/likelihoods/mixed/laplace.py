@@ -14,13 +14,13 @@ from ...flags import FitFlag
 from ...numerics import Array, blocks
 from ...numerics.arrays import weighted_gram
 from ...numerics.newton import Optimum, newton_step
-from ...numerics.tolerances import EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
+from ...numerics.tolerances import DRAW_MODE_STEP, EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
 from ..base import Likelihood
 from ..links import LOGISTIC, MAXIMUM, MINIMUM, NORMAL
 from .covariance import InLogs, from_roots, root_slopes
 from .design import Effects
 from .equations import Equations, Roots
-from .integral import EffectsIntegral, Given
+from .integral import EffectsIntegral, Given, Linearised
 from .likelihood import MixedLikelihood
 from .maximum import by_differences, quasi_newton
 from .responses import ConditionalResponse, OverdispersedResponse
@@ -73,7 +73,8 @@ class LaplaceLikelihood(MixedLikelihood):
     def keep_rows(self, rows: Array | slice) -> None:
         self.response, self.cells = self.response.take(rows), self.design.cells + 2 * self.size
         self.columns, self.offset = self.columns[rows], self.offset[rows]
-        self._highest, self._best_size, self._best_modes = -np.inf, 0.0, np.zeros(self.design.width)
+        self._highest = -np.inf
+        self._best: Linearised | None = None
 
     def evaluate(
         self, points: Array, order: int, tolerance: float = MODE_STEP, start: Array | None = None
@@ -91,6 +92,9 @@ class LaplaceLikelihood(MixedLikelihood):
         by_roots *= root_slopes(points[:, self.root_slice])
         return values, np.hstack([by_eta @ self.columns, by_roots, by_extra]), modes
 
+    def loglike_of_draws(self, points: Array) -> Array:
+        return self.in_parts(partial(self.evaluate, order=0, tolerance=DRAW_MODE_STEP), points)[0]
+
     def expansions(self, points: Array) -> Sequence[Array]:
         gradient = partial(self._exact_gradient, points.shape[1] + 1)
         return by_differences(gradient, points, self._axes)[:3]
@@ -98,21 +102,23 @@ class LaplaceLikelihood(MixedLikelihood):
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
         points, design = np.atleast_2d(point), self.design
-        found: list[Array] = []
-        fixed, extra = np.delete(points, self.root_slice, axis=1), points[:, self.root_slice.stop :]
-        is_shared = (fixed == fixed[0]).all()  # then the weights need one pass over the rows
-        width = self.coefficients.size * (design.width if is_shared else design.n)
-        for run in blocks(len(points), design.cells + width):
-            if not (is_shared and found):
-                own = slice(1) if is_shared else run
-                weights = self.response.information(self._predictor(points[own]), extra[own])
+        size, roots = self.coefficients.size, self.roots(points)
+        extra, found = points[:, self.root_slice.stop :], []
+        shared = None  # weights that differ only by a factor need one pass over the rows
+        if (points[:, :size] == points[0, :size]).all():
+            shared = self.response.factored_information(self._predictor(points[:1]), extra)
+        weights, factors = shared or (np.empty(0), np.ones((len(points), 1)))
+        for run in blocks(len(points), design.cells + size * (design.width if shared else design.n)):
+            if not shared:
+                weights = self.response.information(self._predictor(points[run]), extra[run])
+            if not (shared and found):
                 products = design.cross_products(weights)
                 gram = weighted_gram(self.columns, weights) * (1 + 1e-12)
                 pull = design.matrix.from_rows(weights[:, None] * self.columns.T)
-            equations = Equations(Roots(design, self.roots(points[run])), products)
+            equations = Equations(Roots(design, roots[run] * np.sqrt(factors[run])), products)
             right = equations.roots.times(pull, transposed=True)
             found.append(gram - right @ equations.solve(right).swapaxes(1, 2))
-        information = np.concatenate(found)
+        information = np.concatenate(found) * factors[:, None]
         if self.response.family.has_scale:
             information *= np.exp(extra[:, None])
         information[~(information.diagonal(0, 1, 2) > 1e-100).all(axis=1)] = np.nan  # far out
@@ -138,8 +144,8 @@ class LaplaceLikelihood(MixedLikelihood):
         def gradient(points: Array) -> Sequence[Array]:
             values, gradients, modes = self._exact_gradient(len(points), points)
             if values[0] > self._highest:
-                self._highest, self._best_modes = values[0], modes[0, 0]
-                self._best_size = float(np.linalg.norm(self.roots(points[0])))
+                self._highest = values[0]
+                self._best = self._integral.linearised(self._given(points[:1]), modes[:1])
             return values, gradients
 
         options: Any = {"axes": self._axes, "roots": self.root_slice}
@@ -151,6 +157,14 @@ class LaplaceLikelihood(MixedLikelihood):
             ]  # the true curvature
         flags = found.flags | (FitFlag.SEPARATED if self._flat.size else 0)
         return found._replace(flags=flags, flat=self._flat)
+
+    def guesses(self, axes: Array | None, count: int) -> Array:
+        """Under separation each GLM's maximum, whose long way to infinity is far cheaper."""
+        points, size = super().guesses(axes, count), self.coefficients.size
+        if self.separation and axes is not None:
+            own = axes[:, :size, : axes.shape[2] - (points.shape[1] - size)]
+            points[:, :size] = self.independent.maximise_within(own, points[:, :size], False).point
+        return points
 
     def notes(self) -> Iterator[str]:
         """Also on about how far the maximum would move up with more nodes."""
@@ -204,12 +218,10 @@ class LaplaceLikelihood(MixedLikelihood):
         return Given(self._predictor(points), self.roots(points), points[:, self.root_slice.stop :])
 
     def _modes(self, given: Given, tolerance: float) -> Array:
-        """All points start from those at the highest so far, whichever came before them.
-
-        Larger roots than there need smaller standard effects, or the predictors start far out.
-        """
-        shrink = np.fmin(self._best_size / np.linalg.norm(given.roots, axis=1), 1.0)
-        return self._integral.modes(given, self._best_modes * shrink[:, None, None], tolerance)
+        """All points start from what the highest so far predicts, whichever came before them."""
+        integral = self._integral
+        start = integral.predicted_modes(given, self._best) if self._best else np.zeros(1)
+        return integral.modes(given, start, tolerance)
 
     @property
     def _integral(self) -> EffectsIntegral:

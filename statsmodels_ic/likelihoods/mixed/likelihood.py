@@ -95,6 +95,10 @@ class MixedLikelihood(Likelihood):
     def loglike(self, points: Array) -> Array:
         return self.in_parts(lambda part: self.evaluate(part, 0), points)[0]
 
+    def loglike_of_draws(self, points: Array) -> Array:
+        """`loglike`, with an error that is small beside that of sampling."""
+        return self.loglike(points)
+
     def gradient(self, points: Array) -> tuple[Array, Array]:
         values, gradients, *_ = self.in_parts(lambda part: self.evaluate(part, 1), points)
         return values, gradients

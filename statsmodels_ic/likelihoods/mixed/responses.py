@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...numerics import Array, jets
-from ...numerics.tolerances import LEAST_EXCESS
+from ...numerics.tolerances import LEAST_EXCESS, ROUNDING
 from ..base import Block
 from ..count_distributions import OVERDISPERSION_SCALE, Counts, NegativeBinomial
 from ..counts import typical_count
@@ -75,6 +75,10 @@ class ConditionalResponse:
         """Each row's expected information."""
         return _scaled(self.family.information(eta), extra)
 
+    def factored_information(self, eta: Array, extra: Array) -> tuple[Array, Array] | None:
+        """`information` at one predictor as weights times a factor for each `extra`, if it is."""
+        return self.family.information(eta), _scaled(np.ones((len(extra), 1)), extra)
+
     def density_slopes(self, eta: Array, extra: Array) -> Array:
         """The derivative in `extra` of each row's log density."""
         change = self.constants(extra + SCALE_STEP) - self.constants(extra - SCALE_STEP)
@@ -132,6 +136,10 @@ class OverdispersedResponse(ConditionalResponse):
 
     def information(self, eta: Array, extra: Array) -> Array:
         return 1 / (np.exp(-eta) + self.alpha(extra))
+
+    def factored_information(self, eta: Array, extra: Array) -> tuple[Array, Array] | None:
+        is_level = np.ptp(eta) < ROUNDING
+        return (np.ones(eta.shape), self.information(eta[:, :1], extra)) if is_level else None
 
     def density_slopes(self, eta: Array, extra: Array) -> Array:
         alpha = self.alpha(extra)
