@@ -122,7 +122,7 @@ class GPosterior(Posterior):
         axes, frame = eigen(matrix)[1], np.tile(np.eye(modes.root.shape[1]), (len(matrix), 1, 1))
         frame[:, self.first :, self.first :] = np.where(effect[:, None] @ axes < 0, -axes, axes)
         mean, cov = self.given_g(modes).moments()
-        root = modes.root @ frame @ cholesky(frame.swapaxes(1, 2) @ cov @ frame)
+        root = modes.root @ frame @ cholesky(positive_definite(frame.swapaxes(1, 2) @ cov @ frame))
         return modes.point + (modes.root @ mean[..., None])[..., 0], root
 
     def find_mode(self, start: Array) -> Mode:

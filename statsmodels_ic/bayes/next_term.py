@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
+from ..likelihoods.families import Family
 from ..likelihoods.single_index import LARGE, SingleIndexLikelihood
 from ..numerics import LOG_2PI, Array, blocks
 from ..numerics.tolerances import LIGHT_NODE, NO_SKEW
@@ -29,6 +30,8 @@ SMALL_G, NARROW = 3.0, 12
 """Below this g, the mode of a model with so few parameters is too near the null to expand at."""
 WIDE_VARIANCE, WIDE_SHARE = 2.0, 0.25
 """Rows whose predictors have a larger posterior variance may hold this share of one dimension."""
+REACH, STEEP_LOSS = 2.3, 1.0
+"""Nor may one lose so much more than its parabola does, within so many standard deviations."""
 STEP = 1e-3
 """For differences in the predictor, which has no units under a link that admits any value."""
 NEGLIGIBLE, PARTIAL_SIZE = 0.05, 0.07
@@ -90,8 +93,10 @@ def has_next_term(likelihood: Any) -> bool:
     return likelihood.known_scale is not None and likelihood.family.unbounded
 
 
-def expand_further(posterior: Posterior, modes: Mode, for_moments: bool = False) -> Expanded:
-    """Add the next term if the model has one, and treat the skewed directions apart if need be.
+def expand_further(
+    posterior: Posterior, modes: Mode, for_moments: bool = False, apart: bool = True
+) -> Expanded:
+    """Add the next term if the model has one, and if need be treat the skewed directions `apart`.
 
     The moments need only its rough size, so `for_moments` the evidence is rough too.
     """
@@ -102,7 +107,7 @@ def expand_further(posterior: Posterior, modes: Mode, for_moments: bool = False)
             modes.log_integral.copy(), exact, lambda: posterior.given_g(modes).moments()
         )
     points, roots = posterior.working(modes.point), posterior.working_moves(modes.root)
-    term, apart = _next_term(likelihood, points, roots, for_moments), {}
+    term, separate = _next_term(likelihood, points, roots, for_moments), {}
     # The curvature changes, to first order, over the Newton step that was left untaken.
     value = modes.log_integral + term.value + (modes.step * term.shift).sum(axis=1)
     # Nearly all outcomes are predicted perfectly if the likelihood is this close to 1.
@@ -112,16 +117,16 @@ def expand_further(posterior: Posterior, modes: Mode, for_moments: bool = False)
         is_wide |= growth > SEPARATED_GROWTH
     trusted = modes.converged & ~is_wide & (term.size * growth**2 <= TRUSTED)
     is_far = (modes.g < SMALL_G) & (growth > SEPARATED_GROWTH) & (roots.shape[2] <= NARROW)
-    for member in np.flatnonzero(modes.converged & ~trusted & ~is_far):
+    for member in np.flatnonzero(modes.converged & ~trusted & ~is_far & apart):
         given = GivenG(*(part[0] for part in posterior.given_g(modes.take([member]))))
         found = _integrate_separately(likelihood, points[member], roots[member], given)
         if found is not None and np.isfinite(found[0]):
-            trusted[member], apart[member] = True, found[1]
+            trusted[member], separate[member] = True, found[1]
             value[member] += found[0]
 
     def moments() -> Moments:
         mean, cov = posterior.given_g(modes).moments()
-        for member, own in apart.items():
+        for member, own in separate.items():
             mean[member], cov[member] = own
         return mean + term.shift, cov
 
@@ -165,7 +170,7 @@ def _contract(
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, SIGN_PAIRS, width))
     kurtosis = shift = tensor = own = wide = np.float64(0)
     for part in likelihood.kernel.parts:
-        third, fourth = part.family.higher_derivatives(part.predictor(points), STEP)
+        third, fourth = part.family.higher_derivatives(predictor := part.predictor(points), STEP)
         third = third / scale
         rows = (moves @ part.columns.T).reshape(count, width, -1)
         variance = np.einsum("bkn,bkn->bn", rows, rows)
@@ -174,6 +179,7 @@ def _contract(
         shift = shift + (variance[:, None] @ skewed)[:, 0] / 2
         if variance.max() > WIDE_VARIANCE:
             wide = wide + np.sum(abs(third) * variance, axis=1, where=variance > WIDE_VARIANCE)
+            wide = wide + _falls_steeply(part.family, predictor, variance).any(axis=1)
         if signs is not None:
             tensor = tensor + (signs[0] @ rows * (signs[1] @ rows)) @ skewed
         elif complete:
@@ -186,6 +192,17 @@ def _contract(
     skew = ((repeats * tensor**2).sum(axis=(1, 2)) + own) / 12 + (shift**2).sum(axis=1) / 2
     size = (np.abs(kurtosis) + skew) * (1 + 3 / width)
     return NextTerm(kurtosis + skew, size, np.asarray(wide > WIDE_SHARE), np.asarray(shift))
+
+
+def _falls_steeply(family: Family, predictor: Array, variance: Array) -> Array:
+    """Which rows fall where no derivative shows it, as an outlier that is predicted perfectly."""
+    falls, is_wide = np.zeros(variance.shape, dtype=bool), variance > WIDE_VARIANCE
+    own, eta = family.part(is_wide.nonzero()[-1]), predictor[is_wide]
+    moves = np.array([[-REACH], [REACH]]) * np.sqrt(variance[is_wide])
+    score, observed = own.derivatives(eta)
+    parabola = own.row_kernel(eta) + moves * (score - observed * moves / 2)
+    falls[is_wide] = ~(own.row_kernel(eta + moves) > parabola - STEEP_LOSS).all(axis=0)
+    return falls
 
 
 @cache
@@ -212,6 +229,8 @@ def _integrate_separately(
     own[wide] = loading**2
     error = (abs(third) + abs(fourth)) / 16 * (variance**2 - own**2) @ np.minimum(variance, 1)
     if not error <= (allowed := SKEW_ERROR + SKEW_ERROR_EACH * root.shape[1]):
+        return None
+    if (_falls_steeply(family, predictor, variance) & (variance - own > WIDE_VARIANCE)).any():
         return None
 
     slope, curvature, skew, kurtosis = (

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..errors import DegenerateFitError
-from ..numerics import LOG_2PI, Array, cholesky
+from ..numerics import LOG_2PI, Array, cholesky, positive_definite
 from .g_posterior import GPosterior
 from .laplace import STAGES, mirrored, probe, sample_near, seeded_points
 from .mixture import sum_exp
@@ -33,7 +33,7 @@ LEAST_SETTLED, MOST_FAILURES = 2, 2
 """Anchors are given up once so many in a row have each settled fewer models."""
 
 
-class Group(NamedTuple):
+class SameWidth(NamedTuple):
     """Equally wide models.
 
     Attributes
@@ -49,19 +49,28 @@ class Group(NamedTuple):
     posterior: GPosterior
     modes: Mode
 
-    def take(self, chosen: Array) -> Group:
+    def take(self, chosen: Array) -> SameWidth:
         """Those that are marked."""
         own = np.flatnonzero(chosen)
         parts = self.members[own], self.directions[own]
-        return Group(*parts, self.posterior.take(own), self.modes.take(own))
+        return SameWidth(*parts, self.posterior.take(own), self.modes.take(own))
 
 
-class Effort(NamedTuple):
-    """The most random points: probes of each model, draws for an anchor, and other draws in all."""
+class DrawLimits(NamedTuple):
+    """The random points that a batch may take.
+
+    Attributes
+    ----------
+    probes, anchor, others : float
+        The most for probing each model, for sampling an anchor, and for sampling all the others.
+    unpaired : int
+        So many of the first models get the very points of their own fits.
+    """
 
     probes: float = np.inf
     anchor: float = 0.0
     others: float = 0.0
+    unpaired: int = 0
 
 
 class RandomPoints:
@@ -70,25 +79,33 @@ class RandomPoints:
     A model is sampled only if probes leave a larger error than its tolerance.
     """
 
-    def __init__(self, groups: list[Group], value: Array, error: Array, effort: Effort) -> None:
-        self.groups, self.value, self.error, self.effort = groups, value, error, effort
+    def __init__(
+        self, groups: list[SameWidth], value: Array, error: Array, limits: DrawLimits
+    ) -> None:
+        self.groups, self.value, self.error, self.limits = groups, value, error, limits
         self.is_open = np.zeros(len(value), dtype=bool)
         for group in groups:
             self.is_open[group.members] = True
 
     def settle(self, tolerances: Array) -> None:
         """By the cheapest route that is accurate."""
-        effort = self.effort
-        if effort.anchor and self.is_open.sum() >= LEAST_MODELS:
-            self._probe(self.is_open, FIRST_DRAWS)
-            self._pair()
-        self._probe(self.is_open, effort.probes)
-        left = effort.others
-        for member in np.flatnonzero(self.is_open & (self.error > tolerances)):
-            if left > 0:
-                left -= self._sample(member, left)
+        limits, self._left = self.limits, self.limits.others
+        is_later = np.arange(len(self.value)) >= limits.unpaired
+        if not (limits.anchor and np.sum(self.is_open & is_later) >= LEAST_MODELS):
+            return self._settle_each(self.is_open, tolerances)
+        self._probe(self.is_open, FIRST_DRAWS)
+        self._settle_each(self.is_open & ~is_later, tolerances)
+        self.is_open &= is_later
+        self._pair()
+        self._settle_each(self.is_open, tolerances)
 
-    def _among(self, chosen: Array) -> list[Group]:
+    def _settle_each(self, chosen: Array, tolerances: Array) -> None:
+        self._probe(chosen, self.limits.probes)
+        for member in np.flatnonzero(chosen & self.is_open & (self.error > tolerances)).tolist():
+            if self._left > 0:
+                self._left -= self._sample(member, self._left)
+
+    def _among(self, chosen: Array) -> list[SameWidth]:
         marks = ((group, chosen[group.members]) for group in self.groups)
         return [group.take(own) for group, own in marks if own.any()]
 
@@ -120,7 +137,7 @@ class RandomPoints:
         while failures < MOST_FAILURES and self.is_open.sum() >= LEAST_MODELS // 2:
             self._probe(self._only(anchor := int(self.is_open.argmax())), STAGES[-1][0] * 2)
             if self.is_open[anchor]:
-                self._sample(anchor, self.effort.anchor)
+                self._sample(anchor, self.limits.anchor)
             if self.is_open[anchor]:
                 return
             before = self.is_open.sum()
@@ -131,7 +148,7 @@ class RandomPoints:
         """Settle the open models whose probes differ from the `anchor`'s by nearly a constant."""
         rows = np.append(anchor, np.flatnonzero(self.is_open))
         for pairs, most_error in PAIRED_STAGES:
-            if len(rows) == 1 or 2 * pairs > max(self.effort.probes, FIRST_DRAWS):
+            if len(rows) == 1 or 2 * pairs > max(self.limits.probes, FIRST_DRAWS):
                 return
             self._extend(rows, pairs)
             totals, shares = sum_exp(self._ratios[rows, :, :pairs].reshape(len(rows), -1))
@@ -155,7 +172,7 @@ class RandomPoints:
             centre, root = posterior.gaussian(modes)
             # In a triangular root, a shared parameter moves alike whatever else a model holds.
             order = np.argsort(directions[0])
-            lower = cholesky(root[:, order] @ root[:, order].swapaxes(1, 2))
+            lower = cholesky(positive_definite(root[:, order] @ root[:, order].swapaxes(1, 2)))
             picks = np.eye(size)[directions[:, order]]
             ratios = mirrored(posterior, centre, lower[:, np.argsort(order)] @ picks, normal)
             ratios += (picks.sum(axis=1) @ normal.T**2 + len(order) * LOG_2PI)[:, None] / 2

@@ -23,19 +23,18 @@ from .laplace import mean_shifts
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
-from .paired import SETTLED_ERROR, Effort, Group, RandomPoints
+from .paired import SETTLED_ERROR, DrawLimits, SameWidth, RandomPoints
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
 
 FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SAMPLED_SIZE = 48
 """Among more parameters, a model that must be sampled is left to its own fit."""
-PROBES_ONLY = Effort()
+PROBES_ONLY = DrawLimits()
 WIDE_NULL, SMALL_SEARCH = 100, 5
 """With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
-SHIFTED_MODELS, SLIGHT_SKEW = 8, 0.3
-"""Without a next term, the means of so many of the best models of each width are found by probes.
-If those leave no more skew than this, the moments are trusted."""
+SLIGHT_SKEW = 0.3
+"""Without a next term, probes find the means. If they leave no more skew, those are trusted."""
 
 
 class _FullModel(NamedTuple):
@@ -129,7 +128,12 @@ class SubModelEvidence:
 
     @np.errstate(all="ignore")
     def laplace(
-        self, held: Array, points: Array, tolerances: Array, separated: Array | bool = True, effort: Effort = PROBES_ONLY
+        self,
+        held: Array,
+        points: Array,
+        tolerances: Array,
+        separated: Array | bool = True,
+        limits: DrawLimits = PROBES_ONLY,
     ) -> tuple[Array, Array]:
         """Log evidences and errors, by the route that each model's own fit takes.
 
@@ -145,28 +149,38 @@ class SubModelEvidence:
         if self._flat_part is not None:
             constant, doubt = self._flat_part
             return constant + self._profiled(held, points), np.full(len(held), doubt)
-        effort = effort if self._is_sampled else Effort(effort.probes)
-        value, error = self._at_modes(held, points, tolerances, effort)
+        limits = limits if self._is_sampled else DrawLimits(limits.probes)
+        value, error = self._at_modes(held, points, tolerances, limits)
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
     @np.errstate(all="ignore")
-    def moments(self, held: Array, points: Array) -> tuple[Array, Array, Array]:
-        """Posterior means and covariances in the directions, and which can be trusted."""
-        mean, cov = np.zeros(held.shape), np.zeros((*held.shape, held.shape[1]))
+    def moments(self, held: Array, points: Array, closely: bool) -> tuple[Array, Array, Array]:
+        """Posterior means and covariances in the directions, and which can be trusted.
+
+        Only `closely` takes corrections that cost more than the mode. With no mode, a mean is NaN.
+        """
+        mean, cov = np.full(held.shape, np.nan), np.zeros((*held.shape, held.shape[1]))
         trusted, flat, prior = np.zeros(len(held), dtype=bool), self.slopes.start, self.prior
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
         is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
         for members, index, posterior, modes in self._solve(held, points):
-            found = expand_further(posterior, modes, for_moments=True)
+            own = np.flatnonzero(modes.converged)
+            members, index, posterior, modes = (
+                members[own],
+                index[own],
+                posterior.take(own),
+                modes.take(own),
+            )
+            if not len(own):
+                continue
+            found = expand_further(posterior, modes, for_moments=True, apart=closely)
             own_mean, own_cov = modes.unwhitened(*found.moments())
             trusted[members] = found.trusted
-            if is_probed and modes.point.size:
-                best = np.sort(np.argsort(-modes.log_integral)[:SHIFTED_MODELS])
-                centre, root = posterior.take(best).gaussian(modes.take(best))
-                shifts, skew = mean_shifts(posterior.take(best), centre, root)
-                own_mean[best] += (root @ shifts[..., None])[..., 0]
-                trusted[members] = modes.converged
-                trusted[members[best]] &= skew <= SLIGHT_SKEW
+            if closely and is_probed and modes.point.size:
+                centre, root = posterior.gaussian(modes)
+                shifts, skew = mean_shifts(posterior, centre, root)
+                own_mean += (root @ shifts[..., None])[..., 0]
+                trusted[members] = skew <= SLIGHT_SKEW
             moves = np.zeros((len(members), held.shape[1], own_mean.shape[1]))
             moves[:, :flat, :count] = to_flat @ prior.flat
             moves[np.arange(len(members))[:, None], index, count + np.arange(index.shape[1])] = 1.0
@@ -175,13 +189,14 @@ class SubModelEvidence:
         mean[:, :flat] += to_flat @ prior.origin[: self.size]
         cov[:, :flat, :flat] += to_flat @ prior.unbounded_cov @ to_flat.T
         if self._inward:
-            mean[:, self.extras], jacobians = self._unwarped(mean[:, self.extras])
+            errors = np.sqrt(cov.diagonal(0, 1, 2)[:, self.extras])
+            mean[:, self.extras], jacobians = self._unwarped(mean[:, self.extras], errors)
             cov[:, self.extras] = jacobians @ cov[:, self.extras]
             cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
         return mean, cov, trusted
 
     def _at_modes(
-        self, held: Array, points: Array, tolerances: Array, effort: Effort = PROBES_ONLY
+        self, held: Array, points: Array, tolerances: Array, limits: DrawLimits = PROBES_ONLY
     ) -> tuple[Array, Array]:
         """Log evidences and errors: by the next term, or else by random points."""
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
@@ -194,8 +209,10 @@ class SubModelEvidence:
             measures[members] = self._log_block_measure(posterior)
             if (rest := modes.converged & ~trusted & (tolerances[members] > 0)).any():
                 directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index]) + blocks
-                groups.append(Group(members, directions % held.shape[1], posterior, modes).take(rest))
-        RandomPoints(groups, value, error, effort).settle(tolerances)
+                groups.append(
+                    SameWidth(members, directions % held.shape[1], posterior, modes).take(rest)
+                )
+        RandomPoints(groups, value, error, limits).settle(tolerances)
         return value + measures, np.where(np.isfinite(value), error, np.inf)
 
     def _profiled(self, held: Array, points: Array) -> Array:
@@ -267,14 +284,19 @@ class SubModelEvidence:
             starts[is_far | bool(self._inward), self.extras] = np.linalg.pinv(extras) @ usual
         return starts
 
-    def _unwarped(self, values: Array) -> tuple[Array, Array]:
-        """The blocks' parameters in the coordinates of the maxima, and the Jacobians."""
+    def _unwarped(self, means: Array, errors: Array) -> tuple[Array, Array]:
+        """The blocks' means in the coordinates of the maxima, and the mean Jacobians.
+
+        Both are to second order in the standard `errors`.
+        """
         assert self._inward is not None
-        count, size = values.shape
-        moved = (values[:, None] + PRIOR_STEP * np.eye(size + 1, size, -1)).reshape(-1, size)
-        plain = self._inward(np.pad(moved, ((0, 0), (self.size, 0))))[:, self.size :]
-        plain = plain.reshape(count, -1, size)
-        return plain[:, 0], (plain[:, 1:] - plain[:, :1]).swapaxes(1, 2) / PRIOR_STEP
+        (count, size), steps = means.shape, np.maximum(errors, PRIOR_STEP)[..., None]
+        moves = steps * np.eye(size)
+        moved = means[:, None] + np.hstack([0 * moves[:, :1], moves, -moves])
+        plain = self._inward(np.pad(moved.reshape(-1, size), ((0, 0), (self.size, 0))))
+        here, up, down = np.split(plain[:, self.size :].reshape(count, -1, size), [1, 1 + size], 1)
+        mean = here[:, 0] + np.sum((up + down) / 2 - here, axis=1)
+        return mean, ((up - down) / (2 * steps)).swapaxes(1, 2)
 
     def _log_block_measure(self, posterior: GPosterior) -> Array:
         """Renormalise the normal prior of a second regression that has lost some columns."""

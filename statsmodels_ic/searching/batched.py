@@ -14,7 +14,7 @@ import numpy as np
 
 from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_likelihood
 from ..bayes.null import NullTerms
-from ..bayes.paired import Effort
+from ..bayes.paired import DrawLimits
 from ..bayes.record import Integral
 from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError, UnsupportedModelError
@@ -27,6 +27,7 @@ from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, blocks, stacks
 from ..numerics.tolerances import LLF_TOLERANCE, STALLED_GAIN
 from ..priors import GPrior, Prior
+from ..selection.model_space import PRINTED_ROWS
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
 from .columns import Coding
@@ -41,6 +42,8 @@ SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
 SAMPLED_ROWS = 1 << 30
 """How many rows of a GLM a batch may evaluate at random points. A dearer likelihood gets fewer."""
+CHEAP_DRAWS = 1 << 18
+"""If that is so many points, the rows that are printed can afford those of their own fits."""
 TRIAL_SHARE = 0.01
 """The best model, and each with more of the weight, is part of that trial."""
 MOST_CHECKED = 2048
@@ -104,7 +107,7 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
-        self.widenings: dict[Prior, Array] = {}  # see `estimates._widening`
+        self.widenings: dict[Prior, Array] = {}  # see `posteriors._widening`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
@@ -146,16 +149,18 @@ class LikelihoodEngine(Engine):
             else:
                 own = held[rows], points[rows], tolerances[rows]
                 separated = scores.has(FitFlag.SEPARATED)[rows]
-                value, error = evidence.laplace(*own, separated, self._effort(scoring, len(rows)))
+                value, error = evidence.laplace(
+                    *own, separated, self._draw_limits(scoring, len(rows))
+                )
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores
 
-    def _effort(self, scoring: Scoring, count: int) -> Effort:
+    def _draw_limits(self, scoring: Scoring, count: int) -> DrawLimits:
         """What a batch leaves open is scored alone, which shows its progress, or else is NaN."""
         draws, each = self.limits.draws, draws_allowed(self.n, scoring.asks_evidence)
         probes = np.inf if scoring.asks_evidence else max(draws / count, UNASKED_DRAWS)
-        return Effort(probes, each, draws)
+        return DrawLimits(probes, each, draws, (PRINTED_ROWS + 4) * (draws >= CHEAP_DRAWS))
 
     def _score_alone(self, models: Array, scoring: Scoring) -> Scores:
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""

@@ -27,6 +27,8 @@ LISTED_ERROR, LIGHT_ERROR = 0.05, 0.15
 """The error that may be left in the log weight of a row far down a table, and of any other."""
 SHORT_TABLE = 32
 """Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
+LIGHT_TAIL = 2e-3
+"""In an average, the lightest models up to this share get only approximate covariances."""
 UNASKED_WORK = 1000
 """In a long table, the best rows are scored alone for an evidence that is not ranked on, until
 their squared numbers of parameters add up to this."""

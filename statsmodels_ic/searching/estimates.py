@@ -14,13 +14,12 @@ from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import RIDGE, ROUGH_GAIN
 from ..selection.scoring import Scoring
-from .engine import Estimates
+from .engine import LIGHT_TAIL, Estimates
+from .posteriors import Posteriors
 
 if TYPE_CHECKING:
     from .batched import LikelihoodEngine
 
-LIGHT_TAIL = 2e-3
-"""In an average, the lightest models up to this share get only approximate covariances."""
 TAIL_ERROR = 5e-4
 """The most that a tail times the relative error in the mean of its models' information may be."""
 SAMPLE = 2
@@ -37,16 +36,14 @@ def estimate(
     held = subspaces.independent(models)[0]
     points, flags = _maxima(engine, models, held, tails)
     df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
-    if not scoring.is_bayesian:
-        care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
-        information, source = _information(engine, points, df, care, models.shape[1])
+    if scoring.is_bayesian:
+        own, every = Posteriors(engine, scoring, models, held, points, tails), np.arange(len(held))
+        yield Estimates(every, np.arange(size)[None], own.mean, own.cov, own.scale, df, flags)
+        return
+    care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
+    information, source = _information(engine, points, df, care, models.shape[1])
     for rows, index in stacks.by_width(held, 6 * size):
-        if scoring.is_bayesian:
-            found = _posteriors(
-                engine, scoring, models[rows], held[rows], points[rows], tails[rows]
-            )
-        else:
-            found = _classical(engine, index, points[rows], information, source[rows])
+        found = _classical(engine, index, points[rows], information, source[rows])
         yield Estimates(rows, np.arange(size)[None], *found, df[rows], flags[rows])
 
 
@@ -104,62 +101,6 @@ def _classical(
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
     cov = slopes.swapaxes(1, 2) @ np.linalg.inv(curvature) @ slopes
     return mean, cov, information[source, -1, -1]
-
-
-@np.errstate(all="ignore")
-def _posteriors(
-    engine: LikelihoodEngine,
-    scoring: Scoring,
-    models: Array,
-    held: Array,
-    points: Array,
-    tails: Array,
-) -> tuple[Array, Array, Array]:
-    """Posterior means, covariances and scales."""
-    evidence, subspaces = engine.evidence(scoring), engine.subspaces
-    assert evidence is not None
-    centre, spread, trusted = evidence.moments(held, points)
-    if evidence.likelihood.own_information:
-        if scoring.parameter_prior not in engine.widenings:
-            engine.widenings[scoring.parameter_prior] = _widening(engine, scoring)
-        spread *= engine.widenings[scoring.parameter_prior]
-    index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
-    errors = np.sqrt(spread.diagonal(axis1=1, axis2=2))
-    mean, slopes = subspaces.params(engine.likelihood, centre, index, errors)
-    cov = slopes.swapaxes(1, 2) @ spread @ slopes
-    trusted |= (tails < LIGHT_TAIL) & np.isfinite(cov).all(axis=(1, 2))
-    for row in np.flatnonzero(~trusted):
-        names = engine.held_names(models[[row]])[0]
-        with suppress(DegenerateFitError):  # a model with no evidence has no weight
-            own = engine.own_likelihood(models[row])
-            own_mean, own_cov = engine.integrate(own, models[row], scoring, tails[row]).moments()
-            used = own_cov.diagonal() != 0 if len(own_mean) > names.sum() else slice(None)
-            mean[row, names] = own_mean[used]
-            cov[row][np.ix_(names, names)] = np.nan_to_num(own_cov[used][:, used])
-    has_scale = any(block.is_scale for block in engine.likelihood.blocks)
-    return mean, cov, mean[:, -1] if has_scale else np.ones(len(mean))
-
-
-def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
-    """The factors from a covariance at the mode to that of the posterior, in the full model.
-
-    Where rows are correlated, a coefficient's variance grows with parameters that few groups leave
-    vague, and so its mean exceeds its value at their mode.
-    """
-    subspaces, evidence = engine.subspaces, engine.evidence(scoring)
-    every = np.ones(len(engine.refits.term_set.free), dtype=bool)
-    held = subspaces.independent(every[None])[0]
-    ratios, size = np.ones(held.shape[1]), subspaces.coefficients
-    with suppress(DegenerateFitError):
-        assert evidence is not None
-        at_mode = evidence.moments(held, engine.maximise(held).points)[1][0].diagonal()
-        cov = np.nan_to_num(engine.integrate(engine.likelihood, every, scoring, 1.0).moments()[1])
-        own = engine.likelihood.coefficients  # collinear columns share only their working values
-        axes, count = subspaces.basis[: own.size, :size] * held[:, :size], len(own.names)
-        back = np.linalg.pinv(axes) @ own.from_user
-        ratios[:size] = np.sqrt(np.sum(back @ cov[:count, :count] * back, axis=1) / at_mode[:size])
-    ratios[~np.isfinite(ratios) | (ratios == 0)] = 1.0
-    return np.outer(ratios, ratios)
 
 
 @np.errstate(all="ignore")

@@ -192,7 +192,8 @@ def _is_hopeless(job: Job) -> bool:
 
 def _run(job: Job, informed: Informed | None, is_repeat: bool = False) -> SampledWeighing | None:
     """A sample from these informed chains, or else from Metropolis chains."""
-    (*_, chains, steps), records, groups = job.engine.limits, RECORDS, GROUPS
+    chains, steps = job.engine.limits.chains, job.engine.limits.steps
+    records, groups = RECORDS, GROUPS
     if informed:
         chains = INFORMED_CHAINS
         if not informed.weights.is_exact:  # each record costs a fit

@@ -15,7 +15,7 @@ from ..numerics import Array, stacks
 from ..numerics.tolerances import FAINT_TAIL, RIDGE, UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
-from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
+from .engine import LIGHT_ERROR, LISTED_ERROR, SHORT_TABLE, Job, Tier, listed_tolerances
 from .space import term_counts
 
 BUDGET = 5e-4
@@ -113,7 +113,10 @@ class ScoreTable(Weighing):
 
     def __init__(self, job: Job, packed: Array) -> None:
         self.job, self.packed, self.count = job, packed, len(packed)
-        self.is_rough = np.full(self.count, self.count > max(SMALL, job.options.top))
+        # Evidences that take random points are refined in the order of their guesses.
+        is_drawn = job.scoring.is_bayesian and job.engine.limits.draws < np.inf
+        largest = SHORT_TABLE if is_drawn else max(SMALL, job.options.top)
+        self.is_rough = np.full(self.count, self.count > largest)
         if self.is_rough[0]:
             self.scores = job.score(packed, ANY_BOUND, Tier.ROUGH)
         elif self.count > job.options.top:

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import statsmodels_ic as ic
-from statsmodels_ic.bayes import submodels
+from statsmodels_ic.bayes import paired, submodels
 
 from ..adapters.examples import EXAMPLES
 
@@ -39,8 +39,8 @@ def counts_in_a_small_sample():
 
 @pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
 def test_skewed_posteriors_are_sampled_in_the_batch(criterion, monkeypatch):
-    sampled, sample = [], submodels.sample_near
-    monkeypatch.setattr(submodels, "sample_near", lambda *x: sampled.append(x) or sample(*x))
+    sampled, sample = [], paired.sample_near
+    monkeypatch.setattr(paired, "sample_near", lambda *x: sampled.append(x) or sample(*x))
     result = ic.search(counts_in_a_small_sample(), criterion, top=256)
     table = result.table.sort_values("k")
     assert len(sampled) > 10 and table["bic_laplace"].notna().all()

@@ -84,7 +84,9 @@ class EffectsIntegral(NamedTuple):
         design = self.design
         eta = given.fixed + design.matrix.to_rows(Roots(design, given.roots).times(modes))[:, 0]
         _, score, observed = self.response.expand(eta, given.extra)
-        return Linearised(score + abs(observed) * eta, abs(observed), design.cross_products(abs(observed)))
+        return Linearised(
+            score + abs(observed) * eta, abs(observed), design.cross_products(abs(observed))
+        )
 
     def predicted_modes(self, given: Given, near: Linearised) -> Array:
         """The modes if the scores were linear."""

@@ -103,12 +103,15 @@ class LaplaceLikelihood(MixedLikelihood):
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
         points, design = np.atleast_2d(point), self.design
         size, roots = self.coefficients.size, self.roots(points)
-        extra, found = points[:, self.root_slice.stop :], []
+        extra = points[:, self.root_slice.stop :]
+        found: list[Array] = []
         shared = None  # weights that differ only by a factor need one pass over the rows
         if (points[:, :size] == points[0, :size]).all():
             shared = self.response.factored_information(self._predictor(points[:1]), extra)
         weights, factors = shared or (np.empty(0), np.ones((len(points), 1)))
-        for run in blocks(len(points), design.cells + size * (design.width if shared else design.n)):
+        for run in blocks(
+            len(points), design.cells + size * (design.width if shared else design.n)
+        ):
             if not shared:
                 weights = self.response.information(self._predictor(points[run]), extra[run])
             if not (shared and found):
