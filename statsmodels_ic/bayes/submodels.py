@@ -188,12 +188,28 @@ class SubModelEvidence:
             cov[members] = moves @ own_cov @ moves.swapaxes(1, 2)
         mean[:, :flat] += to_flat @ prior.origin[: self.size]
         cov[:, :flat, :flat] += to_flat @ prior.unbounded_cov @ to_flat.T
-        if self._inward:
-            errors = np.sqrt(cov.diagonal(0, 1, 2)[:, self.extras])
-            mean[:, self.extras], jacobians = self._unwarped(mean[:, self.extras], errors)
-            cov[:, self.extras] = jacobians @ cov[:, self.extras]
-            cov[:, :, self.extras] = cov[:, :, self.extras] @ jacobians.swapaxes(1, 2)
-        return mean, cov, trusted
+        return *self._unwarped(mean, cov), trusted
+
+    @np.errstate(all="ignore")
+    def guessed_moments(self, held: Array, points: Array) -> tuple[Array, Array, Array]:
+        """As `moments`, from the maxima and the full model's curvature. None can be trusted."""
+        full, trusted = self._full, np.zeros(len(held), dtype=bool)
+        if full is None or self.likelihood.separation or not held[:, self.extras].all():
+            return self.moments(held, points, closely=False)
+        main, slopes = slice(self.slopes.stop), points[:, self.slopes]
+        pull, g = slopes @ full.information, np.ones(len(held))
+        for count, run in equal_runs(held[:, self.slopes].sum(axis=1), 1):
+            distance = np.sum(pull[run] * slopes[run], axis=1)
+            g[run] = self.prior.on_g.likely_g(self.prior.null.size, count, distance)
+        pairs, cov = held[:, main, None] & held[:, None, main], np.zeros((*held.shape, held.shape[1]))
+        precision = np.tile((self.basis.T @ full.curvature @ self.basis)[main, main], (len(g), 1, 1))
+        precision[:, self.slopes, self.slopes] += full.information / g[:, None, None]
+        cov[:, main, main] = pairs * np.linalg.inv(np.where(pairs, precision, np.eye(main.stop)))
+        mean = points - (cov[:, :, self.slopes] @ (pull / g[:, None])[..., None])[..., 0]
+        back = np.linalg.pinv(self.basis[self.size :, self.extras])
+        mean[:, self.extras] = back @ full.point[self.size :]
+        cov[:, self.extras, self.extras] = back @ np.linalg.inv(full.blocks_curvature) @ back.T
+        return *self._unwarped(mean, cov), trusted
 
     def _at_modes(
         self, held: Array, points: Array, tolerances: Array, limits: DrawLimits = PROBES_ONLY
@@ -284,19 +300,21 @@ class SubModelEvidence:
             starts[is_far | bool(self._inward), self.extras] = np.linalg.pinv(extras) @ usual
         return starts
 
-    def _unwarped(self, means: Array, errors: Array) -> tuple[Array, Array]:
-        """The blocks' means in the coordinates of the maxima, and the mean Jacobians.
-
-        Both are to second order in the standard `errors`.
-        """
-        assert self._inward is not None
-        (count, size), steps = means.shape, np.maximum(errors, PRIOR_STEP)[..., None]
+    def _unwarped(self, mean: Array, cov: Array) -> tuple[Array, Array]:
+        """Carry moments over to the coordinates of the maxima, to second order and in place."""
+        if self._inward is None:
+            return mean, cov
+        own, size = self.extras, mean[:, self.extras].shape[1]
+        steps = np.sqrt(cov.diagonal(0, 1, 2)[:, own, None]).clip(PRIOR_STEP)
         moves = steps * np.eye(size)
-        moved = means[:, None] + np.hstack([0 * moves[:, :1], moves, -moves])
+        moved = mean[:, None, own] + np.hstack([0 * moves[:, :1], moves, -moves])
         plain = self._inward(np.pad(moved.reshape(-1, size), ((0, 0), (self.size, 0))))
-        here, up, down = np.split(plain[:, self.size :].reshape(count, -1, size), [1, 1 + size], 1)
-        mean = here[:, 0] + np.sum((up + down) / 2 - here, axis=1)
-        return mean, ((up - down) / (2 * steps)).swapaxes(1, 2)
+        here, up, down = np.split(plain[:, self.size :].reshape(moved.shape), [1, 1 + size], 1)
+        mean[:, own] = here[:, 0] + np.sum((up + down) / 2 - here, axis=1)
+        slopes = (up - down) / (2 * steps)
+        cov[:, own] = slopes.swapaxes(1, 2) @ cov[:, own]
+        cov[:, :, own] = cov[:, :, own] @ slopes
+        return mean, cov
 
     def _log_block_measure(self, posterior: GPosterior) -> Array:
         """Renormalise the normal prior of a second regression that has lost some columns."""

@@ -15,7 +15,7 @@ import numpy as np
 from ..errors import DegenerateFitError
 from ..numerics import Array
 from ..selection.scoring import Scoring
-from .engine import LIGHT_TAIL
+from .engine import LIGHT_TAIL, SHORT_TABLE
 
 if TYPE_CHECKING:
     from .batched import LikelihoodEngine
@@ -58,7 +58,8 @@ class Posteriors:
         first, sd = self.mean[rows], _deviations(self.cov[rows])
         tails, shares, has = self.tails[rows], self.shares[rows], sd > 0
         is_heavy, is_done = tails >= LIGHT_TAIL, np.zeros(len(rows), dtype=bool)
-        is_due = is_heavy & (has & (has.cumsum(axis=0) <= LEAST_MODELS)).any(axis=1)
+        is_due = (has & (has.cumsum(axis=0) <= LEAST_MODELS)).any(axis=1)
+        is_due = is_heavy & (is_due | (len(self.models) <= SHORT_TABLE))
         is_due |= ~np.isfinite(first + sd).all(axis=1)
         count, usual = FIRST_ROUND, np.zeros((2, sd.shape[1]))
         while is_due.any():
@@ -96,8 +97,12 @@ class Posteriors:
         engine, prior = self.engine, self.scoring.parameter_prior
         evidence, held = engine.evidence(self.scoring), self.held[rows]
         assert evidence is not None
-        centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
-        if evidence.likelihood.own_information:
+        is_dear = evidence.likelihood.own_information  # its prior moves with every step to a mode
+        if is_dear and not closely and len(rows) > SHORT_TABLE:
+            centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
+        else:
+            centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
+        if is_dear:
             if prior not in engine.widenings:
                 engine.widenings[prior] = _widening(engine, self.scoring)
             spread *= engine.widenings[prior]
