@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -139,22 +141,24 @@ class GPosterior(Posterior):
             )
         return mode
 
+    def nearer(self, starts: Array, known: Expansion) -> Array:
+        """The `starts` after a short step. The curvature in `known` need only be rough."""
+        data, parts = self._expand(starts, known)
+        return starts + self._short_steps(starts, data, parts, self._likely_g(starts, parts))
+
     def find_modes(
-        self, starts: Array, known: Expansion | None = None, is_rough: bool = False
+        self, starts: Array, known: Expansion | None = None, is_near: bool = False
     ) -> Mode:
         """Alternate between the best g and a Newton step at that g, which is shortened if it fails.
 
-        `known` is the likelihood's expansion at the `starts`, in working parameters. If it
-        `is_rough`, its curvature serves only for the first step.
+        `known` is the likelihood's expansion at the `starts`, in working parameters. `is_near` says
+        that they come from `nearer`.
         """
         data, parts = self._expand(starts, known)
-        distance = self._distance(starts, parts.value)
-        g = self.prior.on_g.likely_g(self.size, self.count, distance)
-        steps = self._short_steps(starts, data, parts, g)
+        g = self._likely_g(starts, parts)
+        steps = 0 * starts if is_near else self._short_steps(starts, data, parts, g)
         if steps.any() and not np.isnan((moved := self._expand(starts + steps))[0].value).any():
             starts, (data, parts) = starts + steps, moved
-        elif is_rough:
-            data, parts = self._expand(starts)
         modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
         lengths = np.ones(len(starts))
         for number in range(MAX_STEPS):
@@ -221,6 +225,9 @@ class GPosterior(Posterior):
     def _distance(self, points: Array, parts: Array) -> Array:
         """``b' J b``."""
         return np.einsum("dp,dp->d", parts[:, 1:], points[:, self.first :])
+
+    def _likely_g(self, points: Array, parts: Expansion) -> Array:
+        return self.prior.on_g.likely_g(self.size, self.count, self._distance(points, parts.value))
 
     def _log_prior_at(self, g: Array, points: Array, parts: Array) -> Array:
         return parts[:, 0] - (self.count * np.log(g) + self._distance(points, parts) / g) / 2
@@ -307,6 +314,34 @@ class GPosterior(Posterior):
         log_prior, converged = self._log_prior_at(g, points, parts.value), np.zeros(len(g), bool)
         numbers = data.value, log_prior, log_integral, converged
         return Mode(points, root, step, *numbers, g, np.array(spectrum).swapaxes(0, 1))
+
+
+def find_together(
+    posteriors: Sequence[GPosterior], starts: Sequence[Array], curvature: Array, at_maxima: bool
+) -> list[Mode | None]:
+    """`find_modes` of several batches, with one pass over the rows. None stands for a failure.
+
+    The first step takes one rough `curvature`, and needs no gradient if it starts `at_maxima`.
+    """
+    likelihood, cuts = posteriors[0].likelihood, np.cumsum([0, *map(len, starts)])
+    parts, near = list(map(slice, cuts[:-1], cuts[1:])), list(starts)
+    working = np.vstack(list(map(GPosterior.working, posteriors, starts)))
+    values, gradients = (
+        (np.zeros(len(working)), 0 * working) if at_maxima else likelihood.gradient(working)
+    )
+    for place, (posterior, part) in enumerate(zip(posteriors, parts, strict=True)):
+        with suppress(np.linalg.LinAlgError):
+            rough = Expansion(values[part], gradients[part], curvature[None])
+            near[place] = posterior.nearer(starts[place], rough)
+    known = likelihood.expand(np.vstack(list(map(GPosterior.working, posteriors, near))))
+    found: list[Mode | None] = [None] * len(parts)
+    for place, (posterior, part) in enumerate(zip(posteriors, parts, strict=True)):
+        with suppress(np.linalg.LinAlgError):
+            if (own := known.take(part)).is_finite().all():
+                found[place] = posterior.find_modes(near[place], own, is_near=True)
+            else:
+                found[place] = posterior.find_modes(starts[place])
+    return found
 
 
 def diagonalised(curvature: Array, slope_root: Array) -> tuple[Array, Array, Array]:

@@ -164,15 +164,16 @@ def _contract(
     each row's own square stands in for the rest.
     """
     count, _, width = roots.shape
-    moves = roots.swapaxes(1, 2).reshape(count * width, -1)
+    kind = np.float64 if complete or count == 1 else np.float32  # a small term needs few digits
+    moves = roots.swapaxes(1, 2).reshape(count * width, -1).astype(kind)
     signs, scale = None, likelihood.scale
     if complete and len(likelihood.offset) * width**3 > TENSOR_WORK:
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (2, SIGN_PAIRS, width))
     kurtosis = shift = tensor = own = wide = np.float64(0)
     for part in likelihood.kernel.parts:
         third, fourth = part.family.higher_derivatives(predictor := part.predictor(points), STEP)
-        third = third / scale
-        rows = (moves @ part.columns.T).reshape(count, width, -1)
+        third = (third / scale).astype(kind, copy=False)
+        rows = (moves @ part.columns.T.astype(kind, copy=False)).reshape(count, width, -1)
         variance = np.einsum("bkn,bkn->bn", rows, rows)
         skewed = (rows * third[:, None]).swapaxes(1, 2)
         kurtosis = kurtosis + (fourth * variance * variance).sum(axis=1) / (8 * scale)

@@ -14,11 +14,11 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, Expansion, positive_definite, solve, weighted_gram
+from ..numerics import Array, blocks, positive_definite, solve, weighted_gram
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
-from .g_posterior import GPosterior, diagonalised
+from .g_posterior import GPosterior, diagonalised, find_together
 from .laplace import mean_shifts
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
@@ -31,8 +31,11 @@ FAR = 10.0
 SAMPLED_SIZE = 48
 """Among more parameters, a model that must be sampled is left to its own fit."""
 PROBES_ONLY = DrawLimits()
-WIDE_NULL, SMALL_SEARCH = 100, 5
-"""With so many flat coefficients, and more slopes than that, a mode for each model is slow."""
+WIDE_NULL, WIDE_WORK = 100, 4e9
+"""With so many flat coefficients, a mode for each model is slow. If all the modes take so many
+products, what those coefficients add to a GLM's evidence is interpolated."""
+FLAT_RIDGE = 1e-3
+"""Shrinks what a few models cannot tell of that curve."""
 SLIGHT_SKEW = 0.3
 """Without a next term, probes find the means. If they leave no more skew, those are trusted."""
 
@@ -146,9 +149,8 @@ class SubModelEvidence:
         if self._shared is not None:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
-        if self._flat_part is not None:
-            constant, doubt = self._flat_part
-            return constant + self._profiled(held, points), np.full(len(held), doubt)
+        if self._is_wide and (found := self._beside_wide_null(held, points, tolerances)):
+            return found
         limits = limits if self._is_sampled else DrawLimits(limits.probes)
         value, error = self._at_modes(held, points, tolerances, limits)
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
@@ -201,8 +203,13 @@ class SubModelEvidence:
         for count, run in equal_runs(held[:, self.slopes].sum(axis=1), 1):
             distance = np.sum(pull[run] * slopes[run], axis=1)
             g[run] = self.prior.on_g.likely_g(self.prior.null.size, count, distance)
-        pairs, cov = held[:, main, None] & held[:, None, main], np.zeros((*held.shape, held.shape[1]))
-        precision = np.tile((self.basis.T @ full.curvature @ self.basis)[main, main], (len(g), 1, 1))
+        pairs, cov = (
+            held[:, main, None] & held[:, None, main],
+            np.zeros((*held.shape, held.shape[1])),
+        )
+        precision = np.tile(
+            (self.basis.T @ full.curvature @ self.basis)[main, main], (len(g), 1, 1)
+        )
         precision[:, self.slopes, self.slopes] += full.information / g[:, None, None]
         cov[:, main, main] = pairs * np.linalg.inv(np.where(pairs, precision, np.eye(main.stop)))
         mean = points - (cov[:, :, self.slopes] @ (pull / g[:, None])[..., None])[..., 0]
@@ -218,13 +225,13 @@ class SubModelEvidence:
         value, error = np.full(len(held), np.nan), np.full(len(held), np.inf)
         measures, groups, flat = np.zeros(len(held)), [], self.prior.flat.shape[1]
         # Shared random points go first to the blocks, then to the flat coefficients and the slopes.
-        blocks = held.shape[1] - self.slopes.stop
+        shift = held.shape[1] - self.slopes.stop
         for members, index, posterior, modes in self._solve(held, points):
             value[members], trusted, _ = expand_further(posterior, modes)
             error[members[trusted]] = 0.0
             measures[members] = self._log_block_measure(posterior)
             if (rest := modes.converged & ~trusted & (tolerances[members] > 0)).any():
-                directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index]) + blocks
+                directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index]) + shift
                 groups.append(
                     SameWidth(members, directions % held.shape[1], posterior, modes).take(rest)
                 )
@@ -249,30 +256,83 @@ class SubModelEvidence:
             value[run] += spectrum.integrate(self.prior.on_g, self.prior.null.size).log_integral
         return value
 
-    @cached_property
-    def _flat_part(self) -> tuple[float, float] | None:
-        """What many flat coefficients add to `_profiled`, with its error, if that is a constant.
+    @property
+    def shares_work(self) -> bool:
+        """Whether a batch of any length costs only a few modes."""
+        return self._shared is not None or (self._is_wide and self._flat_parts[2] < np.inf)
 
-        It is one in a Poisson model. The test is whether the null and the full model agree.
+    @property
+    def _is_wide(self) -> bool:
+        is_plain = self.slopes.stop == self.size and has_next_term(self.likelihood)
+        return self.slopes.start >= WIDE_NULL and is_plain and self._full is not None
+
+    def _beside_wide_null(
+        self, held: Array, points: Array, tolerances: Array
+    ) -> tuple[Array, Array] | None:
+        """What many flat coefficients add is smooth in llf and k, and constant for a Poisson.
+
+        The curve is moved to pass through the best model. Its error is then about that of the
+        models' own fits, whose corrections in so many dimensions are rough.
         """
-        flat, count = self.slopes.start, self.slopes.stop - self.slopes.start
-        is_costly = flat >= WIDE_NULL and count > SMALL_SEARCH and flat + count == self.size
-        if not (is_costly and has_next_term(self.likelihood) and self._full):
+        likelihood: Any = self.likelihood
+        is_dear = len(held) * len(likelihood.offset) * self.size**2 > WIDE_WORK
+        if len(held) < 4 or not (is_dear or tolerances[1:].all()):
             return None
-        held = np.arange(self.size) < np.array([[flat], [self.size]])
+        ends, gaps, error = self._flat_parts
+        doubt = 0.002 + np.ptp(gaps) / 2 + error
+        if doubt <= SETTLED_ERROR and not is_dear:
+            return gaps.mean() + self._profiled(held, points), np.full(len(held), doubt)
+        if not is_dear or error == np.inf:
+            return None
+        profiled, llf = self._profiled(held, points), likelihood.loglike(points @ self.basis.T)
+        rows = [np.argmax(profiled + np.interp(llf, ends, gaps))]
+        middle = np.abs(llf - ends.mean()).argmin()
+        if np.ptp(gaps) > 1 and abs(llf[middle] - ends.mean()) < 0.4 * np.ptp(ends):
+            rows.append(middle)
+        values, errors = self._at_modes(held[rows], points[rows], np.zeros(len(rows)))
+        if errors.any():
+            return None
+        # Each row: 1, the share of the full model's gain, its square, and the share of its slopes.
+        gains = np.append([0.0, 1.0], (llf - ends[0]) / np.ptp(ends))
+        columns = np.column_stack([0 * gains + 1, gains, gains * (1 - gains), gains])
+        columns[2:, -1] = held[:, self.slopes].mean(axis=1)
+        known = columns[[0, 1, *np.add(rows, 2)]]
+        ridge = np.diag([0, 0, FLAT_RIDGE if len(rows) > 1 else 1, FLAT_RIDGE])
+        slopes = solve(known.T @ known + ridge, np.append(gaps, values - profiled[rows]) @ known)
+        value = profiled + columns[2:] @ slopes
+        return value + values[0] - value[rows[0]], np.zeros(len(held))
+
+    @cached_property
+    def _flat_parts(self) -> tuple[Array, Array, float]:
+        """For the null and the full model: llf, what `_profiled` lacks, and the larger error."""
+        held = np.arange(self.size) < np.array([[self.slopes.start], [self.size]])
         ends = np.array([self.prior.null.point, self.likelihood.optimum.point])
         points = np.linalg.solve(self.basis, ends.T).T * held
-        values, errors = self._at_modes(held, points, np.full(2, np.inf))
-        gaps = values - self._profiled(held, points)
-        error = 0.002 + abs(gaps[1] - gaps[0]) / 2 + errors.max()
-        return (gaps.mean(), error) if error <= SETTLED_ERROR else None
+        values, errors = self._at_modes(held, points, np.zeros(2))
+        return self.likelihood.loglike(ends), values - self._profiled(held, points), errors.max()
 
     def _solve(self, held: Array, points: Array) -> Iterator[tuple[Array, Array, GPosterior, Mode]]:
         """For runs of equally wide models: their places, their other directions, and the modes."""
         if self._full is None:
             return
+        starts, size = self._starts(points, self._full) * held, len(self.basis)
+        for run in blocks(len(held), size * (size + 16) // 16):
+            if not (groups := list(self._posteriors(held[run], starts[run]))):
+                continue
+            places, indices, posteriors, own = zip(*groups, strict=True)
+            is_at_maxima = np.array_equal(starts[run], points[run])
+            modes = find_together(posteriors, own, self._full.curvature, is_at_maxima)
+            for members, index, posterior, found in zip(
+                places, indices, posteriors, modes, strict=True
+            ):
+                if found is not None:
+                    yield members + run.start, index, posterior, found
+
+    def _posteriors(
+        self, held: Array, starts: Array
+    ) -> Iterator[tuple[Array, Array, GPosterior, Array]]:
+        """As `_solve`, with the `starts` in each posterior's coordinates in place of the modes."""
         prior, flat, size = self.prior, self.slopes.start, len(self.basis)
-        starts = self._starts(points, self._full) * held
         order = np.r_[self.slopes.stop : held.shape[1], self.slopes]
         slopes, flat_axes = held[:, self.slopes].sum(axis=1), np.eye(size, self.size) @ prior.flat
         kinds = slopes + (slopes.max(initial=0) + 1) * held[:, self.extras].sum(axis=1)
@@ -283,10 +343,7 @@ class SubModelEvidence:
             level = starts[members, :flat] @ self.basis[:, :flat].T @ flat_axes
             start = np.hstack([level, starts[members[:, None], index]])
             with suppress(np.linalg.LinAlgError):
-                posterior = GPosterior(prior, axes, int(slopes[members[0]]))
-                values, gradients = self.likelihood.gradient(posterior.working(start))
-                known = Expansion(values, gradients, self._full.curvature[None])
-                yield members, index, posterior, posterior.find_modes(start, known, is_rough=True)
+                yield members, index, GPosterior(prior, axes, int(slopes[members[0]])), start
 
     def _starts(self, points: Array, full: _FullModel) -> Array:
         """The ML points; but what is warped, or lies at infinity, starts where there is mass."""

@@ -42,6 +42,8 @@ SHORT_SERIES = 300
 """With more rows, a likelihood's own search for a maximum is used only if a trial gains from it."""
 SAMPLED_ROWS = 1 << 30
 """How many rows of a GLM a batch may evaluate at random points. A dearer likelihood gets fewer."""
+MODE_WORK = 1.5e10
+"""Rows times squared parameters, summed over the evidences of a table not ranked on them."""
 CHEAP_DRAWS = 1 << 18
 """If that is so many points, the rows that are printed can afford those of their own fits."""
 TRIAL_SHARE = 0.01
@@ -113,7 +115,10 @@ class LikelihoodEngine(Engine):
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         chosen, block = (4096 << power) // max(rows, 4096), min(max((1 << 25) // rows, 64), 4096)
         draws = (SAMPLED_ROWS >> (20 - power)) / max(rows, 256)
-        self.limits = Limits(chosen, 1 << 22, block, chains=64, steps=1500, draws=draws)
+        modes = MODE_WORK / (rows * len(self.names) ** 2)
+        self.limits = Limits(
+            chosen, 1 << 22, block, chains=64, steps=1500, draws=draws, modes=modes
+        )
 
     # Scores
 
@@ -143,6 +148,9 @@ class LikelihoodEngine(Engine):
         scores.llf[:], scores.k[:], scores.flags[:] = values, held.sum(axis=1), flags
         evidence = self.evidence(scoring) if scoring.is_bayesian else None
         scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
+        if evidence and not scoring.asks_evidence and len(models) > self.limits.modes:
+            count = int(self.limits.modes)
+            scores.error[len(models) if count and evidence.shares_work else count :] = np.inf
         if evidence and len(rows := np.flatnonzero(scores.error < np.inf)):
             if rough:
                 value, error = evidence.rough(held[rows], points[rows], values[rows])

@@ -32,8 +32,8 @@ LIGHT_TAIL = 2e-3
 UNASKED_WORK = 1000
 """In a long table, the best rows are scored alone for an evidence that is not ranked on, until
 their squared numbers of parameters add up to this."""
-LONG_SAMPLE = 1 << 14
-"""Each of those counts as so many of the engine's draws."""
+LONG_SAMPLE, MODES_ALONE = 1 << 14, 4
+"""Each of those counts as so many of the engine's `Limits.draws`, and of its modes."""
 
 
 class Tier(IntEnum):
@@ -80,6 +80,8 @@ class Limits(NamedTuple):
         The default options of sampling.
     draws : float
         The random points that a batch may spend on evidences, in about two seconds.
+    modes : float
+        For how many models an evidence that is not ranked on may be sought at all.
     """
 
     chosen: int
@@ -88,6 +90,7 @@ class Limits(NamedTuple):
     chains: int
     steps: int
     draws: float = np.inf
+    modes: float = np.inf
 
 
 class LeastSquaresWeights(NamedTuple):
@@ -210,6 +213,7 @@ class Scorer:
         """
         scores = self.score_once(packed, Tier.BATCH, 0.0 if is_short else LISTED_ERROR)
         rows = np.flatnonzero(scores.error > tolerances)
+        rows = rows[np.arange(1, len(rows) + 1) * MODES_ALONE <= self.engine.limits.modes]
         if not is_short:
             rows = rows[np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK]
             rows = rows[np.arange(len(rows)) * LONG_SAMPLE <= self.engine.limits.draws]

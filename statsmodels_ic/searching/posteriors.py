@@ -58,8 +58,11 @@ class Posteriors:
         first, sd = self.mean[rows], _deviations(self.cov[rows])
         tails, shares, has = self.tails[rows], self.shares[rows], sd > 0
         is_heavy, is_done = tails >= LIGHT_TAIL, np.zeros(len(rows), dtype=bool)
-        is_due = (has & (has.cumsum(axis=0) <= LEAST_MODELS)).any(axis=1)
-        is_due = is_heavy & (is_due | (len(self.models) <= SHORT_TABLE))
+        least = LEAST_MODELS if self.engine.limits.modes > SHORT_TABLE else 1
+        is_due = (has & (has.cumsum(axis=0) <= least)).any(axis=1)
+        is_due = is_heavy & (
+            is_due | (len(self.models) <= min(SHORT_TABLE, self.engine.limits.modes))
+        )
         is_due |= ~np.isfinite(first + sd).all(axis=1)
         count, usual = FIRST_ROUND, np.zeros((2, sd.shape[1]))
         while is_due.any():
@@ -73,7 +76,8 @@ class Posteriors:
             # The error of the usual change is shared by all the rest; a model's own is not.
             reach = tails[:, None] / np.sqrt(changes[0].count(axis=0).clip(1)) + shares[:, None]
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
-            is_due, count = is_due & (is_due.cumsum() <= count), 2 * count
+            is_due &= is_due.cumsum() <= min(count, self.engine.limits.modes - is_done.sum())
+            count *= 2
         rest = rows[~is_done]
         self.mean[rest] += usual[0] * sd[~is_done]
         self.cov[rest] *= np.outer(1 + usual[1], 1 + usual[1])
@@ -98,7 +102,8 @@ class Posteriors:
         evidence, held = engine.evidence(self.scoring), self.held[rows]
         assert evidence is not None
         is_dear = evidence.likelihood.own_information  # its prior moves with every step to a mode
-        if is_dear and not closely and len(rows) > SHORT_TABLE:
+        most = min(SHORT_TABLE if is_dear else np.inf, engine.limits.modes)
+        if not closely and len(rows) > most:
             centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
         else:
             centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
