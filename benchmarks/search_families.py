@@ -1,14 +1,16 @@
-"""The search of each family against MuMIn's dredge, each on one core.
+"""The search of each family against MuMIn's dredge and model.avg, each on one core.
 
 Run ``python -m benchmarks.search_families [family ...] [--terms 12] [--rows 1000] [--no-r]``.
 R searches 5 of the terms, with as many others kept as make its mean model as wide as ours, and the
-times are compared per model.
+times are compared per model. model.avg is not linear in the models and hardly depends on the
+family, so it is timed on all the terms of a linear model.
 """
 
 from benchmarks.harness import run_r, seconds, show  # isort: skip
 
 import argparse
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -200,6 +202,14 @@ def r_seconds(name, data, terms):
     return run_r(R_CODE.format(call=call, free=R_TERMS, last=R_TERMS - 1, **options), d=data)
 
 
+@cache
+def r_average_seconds(terms):
+    """Of model.avg with its summary."""
+    code = """suppressMessages(library(MuMIn)); options(na.action = "na.fail")
+        r <- suppressMessages(dredge(lm(y ~ ., d))); cat(seconds(summary(model.avg(r))))"""
+    return run_r(code, d=simulate(CASES["lmm"], terms, 200).filter(regex="^[xy]"))[0]
+
+
 def measure(name, terms, rows, effect, with_r):
     case, count = CASES[name], 2**terms
     data = simulate(case, terms, rows, effect)
@@ -208,18 +218,25 @@ def measure(name, terms, rows, effect, with_r):
     def search(criterion=None):
         return ic.search(full, criterion, progress=False)
 
-    str(ic.search(full, max_terms=1).average().summary())  # loads what the family needs
+    def summary(result):
+        return str(result.average().summary())
+
+    summary(ic.search(full, max_terms=1))  # loads what the family needs
     took = seconds(search, repeats=2, budget=0.3)
-    averaged = seconds(lambda result: str(result.average().summary()), search, 1)
+    averaged = seconds(summary, search, 2, budget=0.3)
+    bayes = seconds(lambda: search("bic_laplace"), repeats=2, budget=0.3)
+    posterior = seconds(summary, lambda: search("bic_laplace"), 1)
     row = {"family": name, "us a model": took / count * 1e6}
     if with_r:
         (dredge,) = r_seconds(name, data, terms)
         row |= {"dredge": dredge * 1e6, "ratio": dredge * count / took, "target": case.target}
+        row |= {"model.avg ratio": r_average_seconds(terms) / averaged}
     return row | {
         "average / search": averaged / took,
         "print / search": seconds(str, search, 1) / took,
         "table / search": seconds(lambda result: result.table, search, 1) / took,
-        "bic_laplace / search": seconds(lambda: search("bic_laplace"), repeats=1) / took,
+        "posterior average / its search": posterior / bayes,
+        "bic_laplace / search": bayes / took,
     }
 
 

@@ -141,24 +141,23 @@ class GPosterior(Posterior):
             )
         return mode
 
-    def nearer(self, starts: Array, known: Expansion) -> Array:
-        """The `starts` after a short step. The curvature in `known` need only be rough."""
-        data, parts = self._expand(starts, known)
-        return starts + self._short_steps(starts, data, parts, self._likely_g(starts, parts))
-
-    def find_modes(
-        self, starts: Array, known: Expansion | None = None, is_near: bool = False
-    ) -> Mode:
-        """Alternate between the best g and a Newton step at that g, which is shortened if it fails.
-
-        `known` is the likelihood's expansion at the `starts`, in working parameters. `is_near` says
-        that they come from `nearer`.
-        """
+    def nearer(self, starts: Array, known: Expansion) -> tuple[Array, Array]:
+        """The `starts` after a short step, and its g. The curvature `known` need only be rough."""
         data, parts = self._expand(starts, known)
         g = self._likely_g(starts, parts)
-        steps = 0 * starts if is_near else self._short_steps(starts, data, parts, g)
-        if steps.any() and not np.isnan((moved := self._expand(starts + steps))[0].value).any():
-            starts, (data, parts) = starts + steps, moved
+        return starts + self._short_steps(starts, data, parts, g), g
+
+    def find_modes(self, starts: Array, known: Expansion | None = None, g: Any = None) -> Mode:
+        """Alternate between the best g and a Newton step at that g, which is shortened if it fails.
+
+        `known` is the likelihood's expansion at the `starts`, in working parameters. With a `g`,
+        they come from `nearer`.
+        """
+        data, parts = self._expand(starts, known)
+        if g is None:
+            steps = self._short_steps(starts, data, parts, g := self._likely_g(starts, parts))
+            if steps.any() and not np.isnan((new := self._expand(starts + steps))[0].value).any():
+                starts, (data, parts) = starts + steps, new
         modes, is_valid = self._laplace(starts.copy(), data, parts, g), data.value > -np.inf
         lengths = np.ones(len(starts))
         for number in range(MAX_STEPS):
@@ -325,6 +324,7 @@ def find_together(
     """
     likelihood, cuts = posteriors[0].likelihood, np.cumsum([0, *map(len, starts)])
     parts, near = list(map(slice, cuts[:-1], cuts[1:])), list(starts)
+    g: list[Array | None] = [None] * len(parts)
     working = np.vstack(list(map(GPosterior.working, posteriors, starts)))
     values, gradients = (
         (np.zeros(len(working)), 0 * working) if at_maxima else likelihood.gradient(working)
@@ -332,13 +332,13 @@ def find_together(
     for place, (posterior, part) in enumerate(zip(posteriors, parts, strict=True)):
         with suppress(np.linalg.LinAlgError):
             rough = Expansion(values[part], gradients[part], curvature[None])
-            near[place] = posterior.nearer(starts[place], rough)
+            near[place], g[place] = posterior.nearer(starts[place], rough)
     known = likelihood.expand(np.vstack(list(map(GPosterior.working, posteriors, near))))
     found: list[Mode | None] = [None] * len(parts)
     for place, (posterior, part) in enumerate(zip(posteriors, parts, strict=True)):
         with suppress(np.linalg.LinAlgError):
             if (own := known.take(part)).is_finite().all():
-                found[place] = posterior.find_modes(near[place], own, is_near=True)
+                found[place] = posterior.find_modes(near[place], own, g[place])
             else:
                 found[place] = posterior.find_modes(starts[place])
     return found

@@ -57,20 +57,11 @@ class SameWidth(NamedTuple):
 
 
 class DrawLimits(NamedTuple):
-    """The random points that a batch may take.
-
-    Attributes
-    ----------
-    probes, anchor, others : float
-        The most for probing each model, for sampling an anchor, and for sampling all the others.
-    unpaired : int
-        So many of the first models get the very points of their own fits.
-    """
+    """The most random points: probes of each model, draws for an anchor, and other draws in all."""
 
     probes: float = np.inf
     anchor: float = 0.0
     others: float = 0.0
-    unpaired: int = 0
 
 
 class RandomPoints:
@@ -84,26 +75,21 @@ class RandomPoints:
     ) -> None:
         self.groups, self.value, self.error, self.limits = groups, value, error, limits
         self.is_open = np.zeros(len(value), dtype=bool)
+        self._ratios = np.empty((len(value), 2, PAIRED_STAGES[-1][0]))
+        self._pairs = np.zeros(len(value), dtype=int)  # how many of those each model has
         for group in groups:
             self.is_open[group.members] = True
 
     def settle(self, tolerances: Array) -> None:
         """By the cheapest route that is accurate."""
-        limits, self._left = self.limits, self.limits.others
-        is_later = np.arange(len(self.value)) >= limits.unpaired
-        if not (limits.anchor and np.sum(self.is_open & is_later) >= LEAST_MODELS):
-            return self._settle_each(self.is_open, tolerances)
-        self._probe(self.is_open, FIRST_DRAWS)
-        self._settle_each(self.is_open & ~is_later, tolerances)
-        self.is_open &= is_later
-        self._pair()
-        self._settle_each(self.is_open, tolerances)
-
-    def _settle_each(self, chosen: Array, tolerances: Array) -> None:
-        self._probe(chosen, self.limits.probes)
-        for member in np.flatnonzero(chosen & self.is_open & (self.error > tolerances)).tolist():
-            if self._left > 0:
-                self._left -= self._sample(member, self._left)
+        limits, left = self.limits, self.limits.others
+        if limits.anchor and self.is_open.sum() >= LEAST_MODELS:
+            self._probe(self.is_open, FIRST_DRAWS)
+            self._pair()
+        self._probe(self.is_open, limits.probes)
+        for member in np.flatnonzero(self.is_open & (self.error > tolerances)).tolist():
+            if left > 0:
+                left -= self._sample(member, left)
 
     def _among(self, chosen: Array) -> list[SameWidth]:
         marks = ((group, chosen[group.members]) for group in self.groups)
@@ -131,8 +117,6 @@ class RandomPoints:
 
     def _pair(self) -> None:
         """Take the first open model as the anchor, for as long as that pays."""
-        self._ratios = np.empty((len(self.value), 2, PAIRED_STAGES[-1][0]))
-        self._pairs = np.zeros(len(self.value), dtype=int)
         failures = 0
         while failures < MOST_FAILURES and self.is_open.sum() >= LEAST_MODELS // 2:
             self._probe(self._only(anchor := int(self.is_open.argmax())), STAGES[-1][0] * 2)

@@ -23,7 +23,7 @@ from .laplace import mean_shifts
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
-from .paired import SETTLED_ERROR, DrawLimits, SameWidth, RandomPoints
+from .paired import SETTLED_ERROR, DrawLimits, RandomPoints, SameWidth
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
 
 FAR = 10.0

@@ -27,7 +27,6 @@ from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, blocks, stacks
 from ..numerics.tolerances import LLF_TOLERANCE, STALLED_GAIN
 from ..priors import GPrior, Prior
-from ..selection.model_space import PRINTED_ROWS
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
 from .columns import Coding
@@ -44,8 +43,6 @@ SAMPLED_ROWS = 1 << 30
 """How many rows of a GLM a batch may evaluate at random points. A dearer likelihood gets fewer."""
 MODE_WORK = 1.5e10
 """Rows times squared parameters, summed over the evidences of a table not ranked on them."""
-CHEAP_DRAWS = 1 << 18
-"""If that is so many points, the rows that are printed can afford those of their own fits."""
 TRIAL_SHARE = 0.01
 """The best model, and each with more of the weight, is part of that trial."""
 MOST_CHECKED = 2048
@@ -106,6 +103,7 @@ class LikelihoodEngine(Engine):
         self.n, self.names, self.owner = refits.n, likelihood.names, subspaces.user_owner
         self.to_user, self.origin = np.eye(len(self.names)), np.zeros(len(self.names))
         self.maximise = Maximiser(likelihood, subspaces)
+        self.may_separate = self.maximise.may_separate
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
@@ -168,7 +166,7 @@ class LikelihoodEngine(Engine):
         """What a batch leaves open is scored alone, which shows its progress, or else is NaN."""
         draws, each = self.limits.draws, draws_allowed(self.n, scoring.asks_evidence)
         probes = np.inf if scoring.asks_evidence else max(draws / count, UNASKED_DRAWS)
-        return DrawLimits(probes, each, draws, (PRINTED_ROWS + 4) * (draws >= CHEAP_DRAWS))
+        return DrawLimits(probes, each if self.limits.pairs_models else 0.0, draws)
 
     def _score_alone(self, models: Array, scoring: Scoring) -> Scores:
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""

@@ -32,6 +32,8 @@ LIGHT_TAIL = 2e-3
 UNASKED_WORK = 1000
 """In a long table, the best rows are scored alone for an evidence that is not ranked on, until
 their squared numbers of parameters add up to this."""
+CHEAP_DRAWS = 1 << 18
+"""So many `Limits.draws` suffice for a table of models that are each sampled."""
 LONG_SAMPLE, MODES_ALONE = 1 << 14, 4
 """Each of those counts as so many of the engine's `Limits.draws`, and of its modes."""
 
@@ -92,6 +94,11 @@ class Limits(NamedTuple):
     draws: float = np.inf
     modes: float = np.inf
 
+    @property
+    def pairs_models(self) -> bool:
+        """Whether random points are too dear for each model to have those of its own fit."""
+        return self.draws < CHEAP_DRAWS
+
 
 class LeastSquaresWeights(NamedTuple):
     """Log weights, but for the prior, as a function of what a model leaves of a regression.
@@ -138,6 +145,8 @@ class Engine:
         Working coefficients near those of every model.
     has_exact_moments : bool
         Whether posterior moments come from closed forms.
+    may_separate : bool
+        Whether some models may be separated.
     """
 
     n: float
@@ -146,7 +155,7 @@ class Engine:
     owner: Array
     to_user: Array
     origin: Array
-    has_exact_moments = False
+    has_exact_moments = may_separate = False
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         """The models' llf and k, and under ``bic_laplace`` their evidence. A refit has no error.

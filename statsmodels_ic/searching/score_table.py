@@ -15,7 +15,7 @@ from ..numerics import Array, stacks
 from ..numerics.tolerances import FAINT_TAIL, RIDGE, UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
-from .engine import LIGHT_ERROR, LISTED_ERROR, SHORT_TABLE, Job, Tier, listed_tolerances
+from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
 from .space import term_counts
 
 BUDGET = 5e-4
@@ -24,6 +24,8 @@ EVIDENCE_BUDGET = 3e-3
 """The same for guessed evidences, whose bounds are ten times their errors or more."""
 SMALL = 128
 """Up to this many models, rough scores save nothing."""
+SMALL_GUESSED = 8
+"""The same where the best guess shows which evidence is to anchor the others, or is refused."""
 REAL_SHARE = 0.01
 """A model with more of the weight gets the care that a printed one gets."""
 CONTENDERS = 8
@@ -113,9 +115,9 @@ class ScoreTable(Weighing):
 
     def __init__(self, job: Job, packed: Array) -> None:
         self.job, self.packed, self.count = job, packed, len(packed)
-        # Evidences that take random points are refined in the order of their guesses.
-        is_drawn = job.scoring.is_bayesian and job.engine.limits.draws < np.inf
-        largest = SHORT_TABLE if is_drawn else max(SMALL, job.options.top)
+        largest, engine = max(SMALL, job.options.top), job.engine
+        if job.scoring.is_bayesian and (engine.limits.pairs_models or engine.may_separate):
+            largest = SMALL_GUESSED
         self.is_rough = np.full(self.count, self.count > largest)
         if self.is_rough[0]:
             self.scores = job.score(packed, ANY_BOUND, Tier.ROUGH)
@@ -141,8 +143,8 @@ class ScoreTable(Weighing):
         if is_guessed:  # the table needs these anyway, and they show how to correct the others
             rows = _best(self.log_weights, self.job.options.top * 11 // 10)
             rows = rows[self.is_rough[rows] & (self.scores.error[rows] > 0)]
-            is_vague = self.scores.has(FitFlag.SEPARATED)[rows].any()  # a refusal is to come early
-            for run in filter(len, np.split(rows, [2, 10] * int(is_vague))):
+            cuts = [2, 10] if self.job.engine.may_separate else []  # a refusal is to come early
+            for run in filter(len, np.split(rows, cuts)):
                 self._refine(run, SETTLED_ERROR)
                 self._require_evidence()
         while True:

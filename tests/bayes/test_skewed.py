@@ -97,3 +97,20 @@ def test_separation_counts_though_the_mode_has_a_small_g(seed):
     fit = smf.glm("y ~ x + rare", data, family=sm.families.Binomial()).fit()
     found, sampled = (fit.evidence(ic.priors.HyperG(), x) for x in ("laplace", "importance"))
     assert found.log_evidence == pytest.approx(sampled.log_evidence, abs=0.04)
+
+
+@pytest.mark.parametrize("family", [sm.families.Binomial, POISSON])
+def test_an_outlier_that_is_predicted_perfectly_still_bounds_the_slope(family):
+    """No derivative at the mode shows the row, which rules out slopes of the other sign."""
+    rng = np.random.default_rng(0)
+    x, y = np.append(rng.normal(size=200), -250), np.append(rng.integers(2, size=200), 0)
+    x[:200] += (0.12 - np.polyfit(y[:200], x[:200], 1)[0]) * y[:200]
+    fit, g = sm.GLM(y, sm.add_constant(x), family=family()).fit(), 2e5
+    weight = family().variance(np.array([y.mean()]))[0]
+    level, slope = np.arange(-2, 1.5, 0.02), np.arange(-0.05, 1, 0.001)
+    eta = level[:, None, None] + slope[:, None] * x
+    rows = y * eta - (np.exp(eta) if family is POISSON else np.logaddexp(0, eta))
+    prior = stats.norm.logpdf(slope, 0, np.sqrt(g / (weight * len(x) * x.var())))
+    expected = special.logsumexp(rows.sum(axis=2) + prior, b=0.02 * 0.001)
+    expected += np.log(weight / (2 * np.pi)) / 2
+    assert fit.evidence(ic.priors.G(g)).log_evidence == pytest.approx(expected, abs=0.04)

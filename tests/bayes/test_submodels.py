@@ -80,3 +80,53 @@ def test_a_search_beside_many_kept_dummies(monkeypatch, family, tolerance):
     own = [result[name].evidence(result.prior).log_evidence for name in rows.index]
     assert_allclose(-rows / 2, own, atol=tolerance)
     assert family == "Binomial" or abs(rows / 2 + own).max() > 1e-6  # no model had its own mode
+
+
+@pytest.mark.parametrize("family", ["Poisson", "Binomial"])
+def test_what_very_many_kept_dummies_add_is_interpolated(monkeypatch, family):
+    monkeypatch.setattr(submodels, "WIDE_NULL", 30)
+    monkeypatch.setattr(submodels, "WIDE_WORK", 0)
+    rng, unit = np.random.default_rng(0), np.arange(900) // 30
+    data = pd.DataFrame(rng.normal(size=(900, 4)), columns=list("abcd")).assign(unit=unit)
+    counts = rng.poisson(np.exp(rng.normal(0, 0.3, 30)[unit] + 0.7 * data.a + 0.5 * data.b))
+    data["y"] = counts if family == "Poisson" else np.minimum(counts, 1)
+    fit = smf.glm("y ~ C(unit) + a + b + c + d", data, family=getattr(sm.families, family)()).fit()
+    result = ic.search(fit, "bic_laplace", keep="C(unit)")
+    rows = result.table["bic_laplace"]
+    gaps = abs(rows / 2 + [result[name].evidence(result.prior).log_evidence for name in rows.index])
+    assert gaps.iloc[0] < 0.002 and 1e-6 < gaps.max() < 0.06
+
+
+@pytest.mark.parametrize("name", ["mixed_slope", "glsar"])
+def test_moments_without_a_mode_for_each_model_are_those_of_the_fits(name):
+    rng = np.random.default_rng(1)
+    noise = {f"z{i}": rng.normal(size=150) for i in range(4)}
+    fit = EXAMPLES[name].fit(EXAMPLES[name].data(150, 11).assign(**noise), ["x1", "x2", *noise])
+    result = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform())
+    found = result.average()
+    expected = ic.compare(result.subset(delta=12), criterion="bic_laplace").average()
+    names = ["x1", "x2", *noise]
+    assert_allclose(((found.params - expected.params) / expected.bse)[names], 0, atol=0.05)
+    assert_allclose(found.bse[names], expected.bse[names], rtol=0.06)
+
+
+def test_the_posterior_mean_of_a_dispersion_near_zero():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(400, 2)), columns=["a", "b"])
+    data["y"] = rng.binomial(12, special.expit(0.3 * data.a - 1))
+    fit = smf.negativebinomial("y ~ a + b", data).fit(disp=0, maxiter=200)
+    result = ic.search(fit, "bic_laplace")
+    found = result.average()
+    expected = ic.compare(result, criterion="bic_laplace", method="importance").average()
+    assert abs(found.params - expected.params)["alpha"] < 0.08 * expected.bse["alpha"]
+
+
+def test_the_posterior_average_of_a_multinomial_with_two_categories():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(150, 2)), columns=["a", "b"])
+    data["y"] = rng.binomial(1, special.expit(data.a))
+    found, expected = (
+        ic.search(model("y ~ a + b", data).fit(disp=0), "bic_laplace").average()
+        for model in (smf.mnlogit, smf.logit)
+    )
+    assert_allclose(np.ravel(found.params), expected.params, atol=0.01)

@@ -70,3 +70,23 @@ def test_a_fit_at_another_maximum_is_given_with_a_warning():
     assert (
         sum("below the search's" in text for text in told) == sum(gap < -0.01 for gap in gaps) > 0
     )
+
+
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_separated_mixed_models_need_no_refit(monkeypatch, is_complete):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 3)), columns=list("abc")).assign(
+        g=np.arange(200) % 20
+    )
+    noise = rng.normal(size=20)[data.g] + rng.logistic(size=200)
+    data["y"] = (data.a + noise * (not is_complete) > 0).astype(int)
+    data["rare"] = (data.y == 0) & (data.index < 20)
+    fit = ic.GLMM.from_formula("y ~ a + b + c + rare + (1 | g)", data, family="binomial").fit()
+    with monkeypatch.context() as patch:
+        patch.setattr(ic.GLMM, "fit", None)
+        result = ic.search(fit)
+        params = result.average().params
+    fits = [result[name] for name in result.weights.index]
+    assert np.allclose(result.table["llf"], [own.llf for own in fits], atol=1e-3)
+    expected = result.weights.to_numpy() @ [own.params.get("b", 0.0) for own in fits]
+    assert is_complete or params["b"] == pytest.approx(expected, abs=1e-3)
