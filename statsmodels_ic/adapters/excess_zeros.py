@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property, partial
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -132,8 +131,9 @@ class HurdleAdapter(TwoPartAdapter):
         return list(self.model.exog_names)
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
-        """The likelihood has no coefficient for a column that the zero part lacks."""
-        names = mean.index.append(pd.Index(compress(self.posterior_names, ~self._used[0])))
+        """The likelihood has no coefficient for a column that the zero part lacks, or repeats."""
+        zero = pd.Index(self.posterior_names[: len(self._used[0])])
+        names = mean.index.append(zero.difference(mean.index))
         cov = cov.reindex(names, columns=names, fill_value=0.0)
         return super().from_posterior(mean.reindex(names, fill_value=0.0), cov)
 

@@ -198,6 +198,8 @@ def _contract(
 def _falls_steeply(family: Family, predictor: Array, variance: Array) -> Array:
     """Which rows fall where no derivative shows it, as an outlier that is predicted perfectly."""
     falls, is_wide = np.zeros(variance.shape, dtype=bool), variance > WIDE_VARIANCE
+    if not is_wide.any():
+        return falls
     own, eta = family.part(is_wide.nonzero()[-1]), predictor[is_wide]
     moves = np.array([[-REACH], [REACH]]) * np.sqrt(variance[is_wide])
     score, observed = own.derivatives(eta)

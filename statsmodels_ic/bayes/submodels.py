@@ -166,15 +166,10 @@ class SubModelEvidence:
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
         is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
         for members, index, posterior, modes in self._solve(held, points):
-            own = np.flatnonzero(modes.converged)
-            members, index, posterior, modes = (
-                members[own],
-                index[own],
-                posterior.take(own),
-                modes.take(own),
-            )
-            if not len(own):
+            if not len(own := np.flatnonzero(modes.converged)):
                 continue
+            members, index = members[own], index[own]
+            posterior, modes = posterior.take(own), modes.take(own)
             found = expand_further(posterior, modes, for_moments=True, apart=closely)
             own_mean, own_cov = modes.unwhitened(*found.moments())
             trusted[members] = found.trusted

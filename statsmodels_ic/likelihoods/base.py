@@ -171,6 +171,8 @@ class Likelihood:
     has_ridges : bool
         Whether it is bounded but has thin, curved ridges. Importance weights are then bounded
         too, yet look heavy-tailed.
+    row_cost : float
+        How many times the usual work a row takes.
     evidence_tolerance : float
         If positive, a sampled evidence may have this error, and is never refused. For a model
         that can hold little weight.
@@ -198,6 +200,7 @@ class Likelihood:
     has_clear_maximum: bool = False
     has_ridges: bool = False
     evidence_tolerance: float = 0.0
+    row_cost: float = 1.0
     own_information: bool = False
     row_sum: RowSum | None = None
     size: float = 0.0
@@ -282,6 +285,11 @@ class Likelihood:
     def may_have_several(self) -> bool:
         """Whether its sub-models are likely to have several maxima."""
         return self.hidden_modes
+
+    @property
+    def needs_own_fits(self) -> bool:
+        """Whether its sub-models' maxima lie too far apart to be found from one another."""
+        return False
 
     def maximum_with(self, held: Array) -> Array | None:
         """The best point at which only the `held` ones of the coefficients' names are not zero.

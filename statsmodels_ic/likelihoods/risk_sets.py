@@ -367,7 +367,9 @@ def conditional_likelihood(
         design, offset, size = design * signs[:, None], offset * signs, int(outcomes.sum())
     totals = np.bincount(groups, outcomes)
     if binary and totals.max() > 1:
-        return WithinLikelihood(Subsets(outcomes, offset, groups), design, names, size)
+        likelihood = WithinLikelihood(Subsets(outcomes, offset, groups), design, names, size)
+        likelihood.row_cost = float(totals[groups].mean())
+        return likelihood
     # Given its total, a group's counts are multinomial.
     members = _marks(groups, np.arange(len(rows)), len(totals), len(rows))
     sets = RiskSets(outcomes, offset, groups, members)

@@ -56,7 +56,7 @@ def likelihood_engine(refits: RefitEngine, coding: Coding, projected: Array) -> 
         likelihood = adapter.unverified_likelihood()
     except (UnsupportedModelError, DegenerateFitError):
         return refits
-    if likelihood.embedding is not None:
+    if likelihood.embedding is not None or likelihood.needs_own_fits:
         return refits
     with suppress(DegenerateFitError), np.errstate(all="ignore"):  # sub-models may be sound
         facts, optimum = adapter.facts, likelihood.optimum
@@ -112,8 +112,8 @@ class LikelihoodEngine(Engine):
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         chosen, block = (4096 << power) // max(rows, 4096), min(max((1 << 25) // rows, 64), 4096)
-        draws = (SAMPLED_ROWS >> (20 - power)) / max(rows, 256)
-        modes = MODE_WORK / (rows * len(self.names) ** 2)
+        draws = (SAMPLED_ROWS >> (20 - power)) / max(rows * likelihood.row_cost, 256)
+        modes = MODE_WORK / (rows * likelihood.row_cost**2 * len(self.names) ** 2)
         self.limits = Limits(
             chosen, 1 << 22, block, chains=64, steps=1500, draws=draws, modes=modes
         )

@@ -223,10 +223,10 @@ class Scorer:
         scores = self.score_once(packed, Tier.BATCH, 0.0 if is_short else LISTED_ERROR)
         rows = np.flatnonzero(scores.error > tolerances)
         rows = rows[np.arange(1, len(rows) + 1) * MODES_ALONE <= self.engine.limits.modes]
-        if not is_short:
+        if not is_short and self.engine.limits.draws < np.inf:
             rows = rows[np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK]
             rows = rows[np.arange(len(rows)) * LONG_SAMPLE <= self.engine.limits.draws]
-        for run in filter(len, np.split(rows, [2, 6, 14])):
+        for run in filter(len, np.split(rows, [2, 6, 14, 30, 62])):
             scores.put(run, found := self.score(packed[run], 0.0, Tier.REFIT))
             if 2 * sum(isinstance(x, WorkLimitError) for x in found.refusal) > len(run):
                 break

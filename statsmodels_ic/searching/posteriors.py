@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..bayes.next_term import has_next_term
 from ..errors import DegenerateFitError
 from ..numerics import Array
 from ..selection.scoring import Scoring
@@ -101,13 +102,17 @@ class Posteriors:
         engine, prior = self.engine, self.scoring.parameter_prior
         evidence, held = engine.evidence(self.scoring), self.held[rows]
         assert evidence is not None
-        is_dear = evidence.likelihood.own_information  # its prior moves with every step to a mode
-        most = min(SHORT_TABLE if is_dear else np.inf, engine.limits.modes)
-        if not closely and len(rows) > most:
+        own = evidence.likelihood
+        # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
+        is_guessed = own.own_information or not (own.blocks or has_next_term(own))
+        is_guessed = (is_guessed and len(rows) > SHORT_TABLE) or (
+            len(rows) > engine.limits.modes and not own.blocks
+        )
+        if is_guessed and not closely:
             centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
         else:
             centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
-        if is_dear:
+        if own.own_information:
             if prior not in engine.widenings:
                 engine.widenings[prior] = _widening(engine, self.scoring)
             spread *= engine.widenings[prior]

@@ -57,6 +57,8 @@ class RefitEngine(Engine):
         return {"fit": adapter.refit(columns=range(len(design.names))), "by_columns": True}
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
+        if tier < Tier.REFIT and not scoring.asks_evidence:  # so that the table can stop early
+            return Scores.blank(len(models))._replace(error=np.full(len(models), np.inf))
         return self.score_from(models, scoring, self.start)
 
     def score_from(

@@ -264,8 +264,11 @@ class SubsetSpace(ModelSpace):
         mean, cov = np.zeros((count, size)), np.zeros((count, size, size))
         scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
         for run in engine.estimates(models, scoring, shares) if count else ():
-            own = engine.to_user.T[run.columns]
-            mean[run.places] = (run.mean[:, None] @ own)[:, 0]
-            cov[run.places] = own.swapaxes(1, 2) @ run.cov @ own * (c_hat or 1.0)
+            if not isinstance(engine, LikelihoodEngine):  # whose estimates are the user's already
+                own = engine.to_user.T[run.columns]
+                run = run._replace(
+                    mean=(run.mean[:, None] @ own)[:, 0], cov=own.swapaxes(1, 2) @ run.cov @ own
+                )
+            mean[run.places], cov[run.places] = run.mean, run.cov * c_hat if c_hat else run.cov
             scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
         return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)

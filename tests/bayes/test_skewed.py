@@ -114,3 +114,11 @@ def test_an_outlier_that_is_predicted_perfectly_still_bounds_the_slope(family):
     expected = special.logsumexp(rows.sum(axis=2) + prior, b=0.02 * 0.001)
     expected += np.log(weight / (2 * np.pi)) / 2
     assert fit.evidence(ic.priors.G(g)).log_evidence == pytest.approx(expected, abs=0.04)
+
+
+def test_a_skewed_probit_in_which_no_row_is_wide():
+    rng = np.random.default_rng(124)
+    x = rng.normal(size=(30, 2))
+    fit = sm.Probit(1.0 * (x[:, 0] + rng.normal(size=30) > 0), sm.add_constant(x)).fit(disp=0)
+    found, sampled = (fit.evidence(method=method) for method in ("laplace", "importance"))
+    assert found.log_evidence == pytest.approx(sampled.log_evidence, abs=0.05)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
@@ -102,3 +103,14 @@ def test_fits_of_a_hurdle_search_have_its_posterior_average():
     fits = {name: result[name] for name in result}
     given = ic.compare(fits, criterion="bic_laplace").average(weights=result.weights.to_dict())
     np.testing.assert_allclose(given.predict(), result.average().predict(), rtol=0.02)
+
+
+def test_the_posterior_average_of_a_hurdle_with_a_redundant_column():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
+    data = data.assign(copy=np.pi * data.b, y=rng.poisson(np.exp(0.5 + 0.4 * data.a)))
+    plain = HurdleCountModel.from_formula("y ~ a + b", data).fit(disp=0)
+    wider = plain.compare(". ~ . + copy")["y ~ a + b + copy"]  # statsmodels' own start fails
+    found, expected = (ic.search(fit, "bic_laplace").average() for fit in (wider, plain))
+    assert np.allclose(found.params[["zm_a", "a"]], expected.params[["zm_a", "a"]], atol=0.01)
+    assert found.params[["zm_copy", "copy"]].isna().all()

@@ -90,3 +90,16 @@ def test_separated_mixed_models_need_no_refit(monkeypatch, is_complete):
     assert np.allclose(result.table["llf"], [own.llf for own in fits], atol=1e-3)
     expected = result.weights.to_numpy() @ [own.params.get("b", 0.0) for own in fits]
     assert is_complete or params["b"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_a_response_that_hardly_varies_within_groups():
+    rng, g = np.random.default_rng(0), np.arange(240) // 12
+    data = pd.DataFrame(rng.normal(size=(240, 3)), columns=list("abc")).assign(g=g)
+    data["y"] = (data.a + 6 * rng.normal(size=20)[g] > 0).astype(int)
+
+    def fit(formula):
+        return ic.GLMM.from_formula(formula, data, family="binomial").fit()
+
+    result = ic.search(full := fit("y ~ a + b + c + (1 | g)"))
+    assert full.cov_re["g"].iloc[0, 0] > 900
+    assert np.allclose(result.table["llf"], [fit(name).llf for name in result.table.index])

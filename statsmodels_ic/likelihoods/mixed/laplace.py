@@ -30,6 +30,8 @@ CHECK_NODES = 15
 """With how many nodes Laplace's approximation is checked. Quadrature is, with thrice its own."""
 NOTABLE_GAP = 1.0
 """A change in llf, from Laplace's approximation to quadrature, that the user is told of."""
+VAST_ROOT = 30.0
+"""A larger standard deviation means that the response hardly varies within the groups."""
 LATENT_VARIANCES = {LOGISTIC: math.pi**2 / 3, NORMAL: 1.0} | dict.fromkeys(
     [MINIMUM, MAXIMUM], math.pi**2 / 6
 )
@@ -160,6 +162,10 @@ class LaplaceLikelihood(MixedLikelihood):
             ]  # the true curvature
         flags = found.flags | (FitFlag.SEPARATED if self._flat.size else 0)
         return found._replace(flags=flags, flat=self._flat)
+
+    @property
+    def needs_own_fits(self) -> bool:
+        return bool(np.abs(self.roots(self.maximum.point)).max(initial=0.0) > VAST_ROOT)
 
     def guesses(self, axes: Array | None, count: int) -> Array:
         """Under separation each GLM's maximum, whose long way to infinity is far cheaper."""
