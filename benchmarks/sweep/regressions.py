@@ -163,6 +163,8 @@ class Case:
         if not abs(trained - plain(ic.criteria, refit)["llf"]) < 1e-4:
             raise NoReferenceError("the refit is not at its maximum")
         expected = plain(llf, self.fit.model) - trained
+        if self.kind == "probit" and expected < -36:
+            raise NoReferenceError("statsmodels has raised the row's probability to 2e-16")
         agree(f"density of {worst!r}", densities[worst], expected, 0.05 + 0.01 * abs(expected))
 
     def stack(self):
