@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,28 +14,24 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, blocks, positive_definite, solve, weighted_gram
+from ..numerics import Array, blocks, positive_definite, solve
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
 from .correlated import SharedShapes
-from .g_posterior import GPosterior, diagonalised, find_together
+from .g_posterior import GPosterior, find_together
 from .laplace import mean_shifts
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
-from .paired import SETTLED_ERROR, DrawLimits, RandomPoints, SameWidth
+from .paired import DrawLimits, RandomPoints, SameWidth
 from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
+from .wide_null import WIDE_NULL, WideNull
 
 FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SAMPLED_SIZE = 48
 """Among more parameters, a model that must be sampled is left to its own fit."""
 PROBES_ONLY = DrawLimits()
-WIDE_NULL, WIDE_WORK = 100, 4e9
-"""With so many flat coefficients, a mode for each model is slow. If all the modes take so many
-products, what those coefficients add to a GLM's evidence is interpolated."""
-FLAT_RIDGE = 1e-3
-"""Shrinks what a few models cannot tell of that curve."""
 SLIGHT_SKEW = 0.3
 """Without a next term, probes find the means. If they leave no more skew, those are trusted."""
 
@@ -140,16 +136,16 @@ class SubModelEvidence:
     ) -> tuple[Array, Array]:
         """Log evidences and errors, by the route that each model's own fit takes.
 
-        No random points are spent on a model whose tolerance is 0, and it is sampled only if
-        probes leave a larger error than that. If the full model is separated, probes are doubted
-        for those that may be `separated` too.
+        No random points are spent on a model whose tolerance is 0, and see `RandomPoints` for the
+        others. If the full model is separated, probes are doubted for those that may be
+        `separated` too.
         """
         if not (tolerances.any() or has_next_term(self.likelihood)):
             return np.full(len(held), np.nan), np.full(len(held), np.inf)
         if self._shared is not None:
             with suppress(np.linalg.LinAlgError):
                 return self._shared.log_evidences(held[:, self.slopes])
-        if self._is_wide and (found := self._beside_wide_null(held, points, tolerances)):
+        if self._wide and (found := self._wide.log_evidences(held, points, tolerances[1:].all())):
             return found
         limits = limits if self._is_sampled else DrawLimits(limits.probes)
         value, error = self._at_modes(held, points, tolerances, limits)
@@ -198,13 +194,9 @@ class SubModelEvidence:
         for count, run in equal_runs(held[:, self.slopes].sum(axis=1), 1):
             distance = np.sum(pull[run] * slopes[run], axis=1)
             g[run] = self.prior.on_g.likely_g(self.prior.null.size, count, distance)
-        pairs, cov = (
-            held[:, main, None] & held[:, None, main],
-            np.zeros((*held.shape, held.shape[1])),
-        )
-        precision = np.tile(
-            (self.basis.T @ full.curvature @ self.basis)[main, main], (len(g), 1, 1)
-        )
+        pairs = held[:, main, None] & held[:, None, main]
+        cov = np.zeros((*held.shape, held.shape[1]))
+        precision = (self.basis.T @ full.curvature @ self.basis)[None, main, main].repeat(len(g), 0)
         precision[:, self.slopes, self.slopes] += full.information / g[:, None, None]
         cov[:, main, main] = pairs * np.linalg.inv(np.where(pairs, precision, np.eye(main.stop)))
         mean = points - (cov[:, :, self.slopes] @ (pull / g[:, None])[..., None])[..., 0]
@@ -226,85 +218,23 @@ class SubModelEvidence:
             error[members[trusted]] = 0.0
             measures[members] = self._log_block_measure(posterior)
             if (rest := modes.converged & ~trusted & (tolerances[members] > 0)).any():
-                directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index]) + shift
-                groups.append(
-                    SameWidth(members, directions % held.shape[1], posterior, modes).take(rest)
-                )
+                directions = np.hstack([np.tile(np.arange(flat), (len(index), 1)), index])
+                directions = (directions + shift) % held.shape[1]
+                groups.append(SameWidth(members, directions, posterior, modes).take(rest))
         RandomPoints(groups, value, error, limits).settle(tolerances)
         return value + measures, np.where(np.isfinite(value), error, np.inf)
-
-    def _profiled(self, held: Array, points: Array) -> Array:
-        """A GLM's log evidences at its maxima, without what the flat coefficients add."""
-        likelihood: Any = self.likelihood
-        assert self._full is not None
-        own, slopes, working = held[:, self.slopes], points[:, self.slopes], points @ self.basis.T
-        value, columns = likelihood.loglike(working), likelihood.basis.columns @ self._full.moves
-        for count, run in equal_runs(own.sum(axis=1), len(columns) // 16):
-            index = np.nonzero(own[run])[1].reshape(len(run), count)
-            models, pairs = np.arange(len(run))[:, None], (index[:, :, None], index[:, None])
-            weights = likelihood.family.derivatives(likelihood.predictor(working[run]))[1]
-            curvature = weighted_gram(columns, weights / likelihood.scale)
-            root = np.linalg.cholesky(self._full.information[pairs])
-            _, values, vectors = diagonalised(curvature[(models[..., None], *pairs)], root)
-            position = (slopes[run][models, index][:, None] @ root @ vectors)[:, 0]
-            spectrum = Spectrum(position, 0 * position, values)
-            value[run] += spectrum.integrate(self.prior.on_g, self.prior.null.size).log_integral
-        return value
 
     @property
     def shares_work(self) -> bool:
         """Whether a batch of any length costs only a few modes."""
-        return self._shared is not None or (self._is_wide and self._flat_parts[2] < np.inf)
-
-    @property
-    def _is_wide(self) -> bool:
-        is_plain = self.slopes.stop == self.size and has_next_term(self.likelihood)
-        return self.slopes.start >= WIDE_NULL and is_plain and self._full is not None
-
-    def _beside_wide_null(
-        self, held: Array, points: Array, tolerances: Array
-    ) -> tuple[Array, Array] | None:
-        """What many flat coefficients add is smooth in llf and k, and constant for a Poisson.
-
-        The curve is moved to pass through the best model. Its error is then about that of the
-        models' own fits, whose corrections in so many dimensions are rough.
-        """
-        likelihood: Any = self.likelihood
-        is_dear = len(held) * len(likelihood.offset) * self.size**2 > WIDE_WORK
-        if len(held) < 4 or not (is_dear or tolerances[1:].all()):
-            return None
-        ends, gaps, error = self._flat_parts
-        doubt = 0.002 + np.ptp(gaps) / 2 + error
-        if doubt <= SETTLED_ERROR and not is_dear:
-            return gaps.mean() + self._profiled(held, points), np.full(len(held), doubt)
-        if not is_dear or error == np.inf:
-            return None
-        profiled, llf = self._profiled(held, points), likelihood.loglike(points @ self.basis.T)
-        rows = [np.argmax(profiled + np.interp(llf, ends, gaps))]
-        middle = np.abs(llf - ends.mean()).argmin()
-        if np.ptp(gaps) > 1 and abs(llf[middle] - ends.mean()) < 0.4 * np.ptp(ends):
-            rows.append(middle)
-        values, errors = self._at_modes(held[rows], points[rows], np.zeros(len(rows)))
-        if errors.any():
-            return None
-        # Each row: 1, the share of the full model's gain, its square, and the share of its slopes.
-        gains = np.append([0.0, 1.0], (llf - ends[0]) / np.ptp(ends))
-        columns = np.column_stack([0 * gains + 1, gains, gains * (1 - gains), gains])
-        columns[2:, -1] = held[:, self.slopes].mean(axis=1)
-        known = columns[[0, 1, *np.add(rows, 2)]]
-        ridge = np.diag([0, 0, FLAT_RIDGE if len(rows) > 1 else 1, FLAT_RIDGE])
-        slopes = solve(known.T @ known + ridge, np.append(gaps, values - profiled[rows]) @ known)
-        value = profiled + columns[2:] @ slopes
-        return value + values[0] - value[rows[0]], np.zeros(len(held))
+        return bool(self._shared or (self._wide and self._wide.ends))
 
     @cached_property
-    def _flat_parts(self) -> tuple[Array, Array, float]:
-        """For the null and the full model: llf, what `_profiled` lacks, and the larger error."""
-        held = np.arange(self.size) < np.array([[self.slopes.start], [self.size]])
-        ends = np.array([self.prior.null.point, self.likelihood.optimum.point])
-        points = np.linalg.solve(self.basis, ends.T).T * held
-        values, errors = self._at_modes(held, points, np.zeros(2))
-        return self.likelihood.loglike(ends), values - self._profiled(held, points), errors.max()
+    def _wide(self) -> WideNull | None:
+        is_plain = self.slopes.stop == self.size and has_next_term(self.likelihood)
+        if not (self.slopes.start >= WIDE_NULL and is_plain and (full := self._full)):
+            return None
+        return WideNull(self.prior, self.basis, full.information, full.moves, self._at_modes)
 
     def _solve(self, held: Array, points: Array) -> Iterator[tuple[Array, Array, GPosterior, Mode]]:
         """For runs of equally wide models: their places, their other directions, and the modes."""

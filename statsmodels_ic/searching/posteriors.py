@@ -47,6 +47,8 @@ class Posteriors:
         self.shares = _own_shares(tails)
         self.mean, self.cov, trusted = self._at_modes(np.arange(len(models)), closely=False)
         self._improve(np.flatnonzero(~trusted)[np.argsort(-tails[~trusted], kind="stable")])
+        is_lost = np.isnan(self.mean).any(axis=1)  # a model with no evidence has no weight
+        self.mean[is_lost], self.cov[is_lost] = 0.0, 0.0
 
     @property
     def scale(self) -> Array:
@@ -59,11 +61,9 @@ class Posteriors:
         first, sd = self.mean[rows], _deviations(self.cov[rows])
         tails, shares, has = self.tails[rows], self.shares[rows], sd > 0
         is_heavy, is_done = tails >= LIGHT_TAIL, np.zeros(len(rows), dtype=bool)
-        least = LEAST_MODELS if self.engine.limits.modes > SHORT_TABLE else 1
-        is_due = (has & (has.cumsum(axis=0) <= least)).any(axis=1)
-        is_due = is_heavy & (
-            is_due | (len(self.models) <= min(SHORT_TABLE, self.engine.limits.modes))
-        )
+        most = self.engine.limits.modes
+        is_due = (has & (has.cumsum(axis=0) <= (LEAST_MODELS if most > SHORT_TABLE else 1))).any(1)
+        is_due = is_heavy & (is_due | (len(self.models) <= min(SHORT_TABLE, most)))
         is_due |= ~np.isfinite(first + sd).all(axis=1)
         count, usual = FIRST_ROUND, np.zeros((2, sd.shape[1]))
         while is_due.any():
@@ -77,7 +77,7 @@ class Posteriors:
             # The error of the usual change is shared by all the rest; a model's own is not.
             reach = tails[:, None] / np.sqrt(changes[0].count(axis=0).clip(1)) + shares[:, None]
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
-            is_due &= is_due.cumsum() <= min(count, self.engine.limits.modes - is_done.sum())
+            is_due &= is_due.cumsum() <= min(count, most - is_done.sum())
             count *= 2
         rest = rows[~is_done]
         self.mean[rest] += usual[0] * sd[~is_done]
@@ -89,7 +89,7 @@ class Posteriors:
         self.mean[rows], self.cov[rows], trusted = self._at_modes(rows, closely=True)
         for row in rows[~trusted]:
             names, model = engine.held_names(self.models[[row]])[0], self.models[row]
-            with suppress(DegenerateFitError):  # a model with no evidence has no weight
+            with suppress(DegenerateFitError):
                 own = engine.own_likelihood(model)
                 mean, cov = engine.integrate(own, model, self.scoring, self.shares[row]).moments()
                 used = cov.diagonal() != 0 if len(mean) > names.sum() else slice(None)
@@ -104,11 +104,9 @@ class Posteriors:
         assert evidence is not None
         own = evidence.likelihood
         # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
-        is_guessed = own.own_information or not (own.blocks or has_next_term(own))
-        is_guessed = (is_guessed and len(rows) > SHORT_TABLE) or (
-            len(rows) > engine.limits.modes and not own.blocks
-        )
-        if is_guessed and not closely:
+        is_sound = own.own_information or not own.blocks
+        most = min(np.inf if has_next_term(own) else SHORT_TABLE, engine.limits.modes)
+        if is_sound and len(rows) > most and not closely:
             centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
         else:
             centre, spread, trusted = evidence.moments(held, self.points[rows], closely)

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import special
 
 import statsmodels_ic as ic
-from statsmodels_ic.bayes import paired, submodels
+from statsmodels_ic.bayes import paired, submodels, wide_null
 
 from ..adapters.examples import EXAMPLES
 
@@ -85,7 +85,7 @@ def test_a_search_beside_many_kept_dummies(monkeypatch, family, tolerance):
 @pytest.mark.parametrize("family", ["Poisson", "Binomial"])
 def test_what_very_many_kept_dummies_add_is_interpolated(monkeypatch, family):
     monkeypatch.setattr(submodels, "WIDE_NULL", 30)
-    monkeypatch.setattr(submodels, "WIDE_WORK", 0)
+    monkeypatch.setattr(wide_null, "WIDE_WORK", 0)
     rng, unit = np.random.default_rng(0), np.arange(900) // 30
     data = pd.DataFrame(rng.normal(size=(900, 4)), columns=list("abcd")).assign(unit=unit)
     counts = rng.poisson(np.exp(rng.normal(0, 0.3, 30)[unit] + 0.7 * data.a + 0.5 * data.b))
@@ -95,6 +95,19 @@ def test_what_very_many_kept_dummies_add_is_interpolated(monkeypatch, family):
     rows = result.table["bic_laplace"]
     gaps = abs(rows / 2 + [result[name].evidence(result.prior).log_evidence for name in rows.index])
     assert gaps.iloc[0] < 0.002 and 1e-6 < gaps.max() < 0.06
+
+
+def test_nothing_is_interpolated_beside_a_separating_slope(monkeypatch):
+    monkeypatch.setattr(submodels, "WIDE_NULL", 10)
+    monkeypatch.setattr(wide_null, "WIDE_WORK", 0)
+    rng, unit = np.random.default_rng(0), np.arange(300) // 30
+    data = pd.DataFrame(rng.normal(size=(300, 2)), columns=list("ab")).assign(unit=unit)
+    data["rare"] = np.arange(300) % 75 == 0
+    data["y"] = rng.poisson(np.exp(0.4 * data.a)) * ~data["rare"]
+    fit = smf.glm("y ~ C(unit) + a + b + rare", data, family=sm.families.Poisson()).fit()
+    result = ic.search(fit, "bic_laplace", keep="C(unit)")
+    own = [result[name].evidence(result.prior).bic_laplace for name in result.table.index]
+    assert_allclose(result.table["bic_laplace"], own, atol=0.01)
 
 
 @pytest.mark.parametrize("name", ["mixed_slope", "glsar"])
