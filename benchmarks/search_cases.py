@@ -50,10 +50,7 @@ def kept_poisson():
 
 
 def kept_dummies(levels=2000):
-    """Simulated: three rows for each level of a kept factor, and five free terms.
-
-    A GLM's evidence integrates over all the dummies in each model, so it is timed only up to 500.
-    """
+    """Simulated: three rows for each level of a kept factor, and five free terms."""
     rng, rows = np.random.default_rng(levels), []
     data = pd.DataFrame(rng.normal(size=(3 * levels, 5)), columns=list("abcde"))
     data["g"], data["y"] = np.arange(3 * levels) // 3, data.a / 10 + rng.normal(size=3 * levels)
@@ -62,8 +59,7 @@ def kept_dummies(levels=2000):
     for model, response in ((smf.ols, "y"), (smf.logit, "event"), (smf.poisson, "count")):
         made = timed(model, f"{response} ~ C(g) + a + b + c + d + e", data)
         full, fitted = timed(made[0].fit, **{} if model is smf.ols else {"disp": 0})
-        criteria = ["aicc"] + ["bic_laplace"] * (levels <= 500 or model is smf.ols)
-        times = {c: timed(ic.search, full, c, keep="C(g)")[1] for c in criteria}
+        times = {c: timed(ic.search, full, c, keep="C(g)")[1] for c in ("aicc", "bic_laplace")}
         rows.append({"response": response, "fit": made[1] + fitted} | times)
     return rows
 
