@@ -49,6 +49,7 @@ def maximise_within(
     thorough: bool = True,
     first: Expansion | None = None,
     further: Sequence[Array] = (),
+    separated: bool = False,
 ) -> Optimum:
     """The maximum of each sub-model, with flags for those that lie at infinity.
 
@@ -65,6 +66,8 @@ def maximise_within(
         At `starts`, along the `axes`.
     further : sequence of ndarray
         Working points from which every model starts as well.
+    separated : bool
+        Whether the full model is, so that a sub-model's guess may be far out already.
 
     Returns
     -------
@@ -72,8 +75,8 @@ def maximise_within(
         Of working points. Their expansions are along the `axes`.
     """
     models, every = SubModels(likelihood, axes), np.arange(len(starts))
-    if thorough and axes is not None and likelihood.separation:  # a guess may be far out already
-        guesses = likelihood.guesses(axes, len(starts))
+    guesses = likelihood.guesses(axes, len(starts)) if thorough else starts
+    if thorough and separated:
         is_higher = likelihood.loglike(guesses) > likelihood.loglike(starts)
         starts = np.where(is_higher[:, None], guesses, starts)
     first = first or models.expand(models.coordinates(starts))
@@ -85,9 +88,8 @@ def maximise_within(
         # Where it is not concave, only a fit's own estimate is a fair guide to the highest.
         is_rough = axes is not None and (likelihood.hidden_modes or likelihood.levels_off())
         if len(members := every if is_rough or again else every[~is_sure]):
-            guesses = likelihood.guesses(models.take(members).axes, len(members))
-            is_new = ~np.isclose(starts[members], guesses).all(axis=1)
-            again.append((members[is_new], guesses[is_new]))
+            members = members[~np.isclose(starts[members], guesses[members]).all(axis=1)]
+            again.append((members, guesses[members]))
     models.keep_better(found, again, -EQUAL_MAXIMA)
     if thorough:
         errors = standard_errors(found.curvature, axes) if models.vanishing else 0 * found.point

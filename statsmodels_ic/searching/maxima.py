@@ -90,11 +90,13 @@ class Maximiser:
         self.further_starts: dict[bytes, Array] = {}
         self._known: dict[bool, dict[bytes, Array]] = {}
         self.optimum: Optimum | None = None
+        self._is_separated = False
         self.may_separate, self.may_have_several = True, likelihood.hidden_modes
         try:
             optimum = likelihood.optimum
         except DegenerateFitError:  # the full model may be exact, where its sub-models are not
             return
+        self._is_separated = bool(likelihood.separation)
         self.may_separate = bool(optimum.flags & FitFlag.SEPARATED or not optimum.converged)
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
@@ -178,7 +180,11 @@ class Maximiser:
         for rows, index in stacks.by_width(held, len(basis) + len(basis) ** 2 // 16):
             axes, upper = np.linalg.qr(basis.T[index].swapaxes(1, 2))
             best = likelihood.maximise_within(
-                axes, starts[rows], thorough and not plain, further=further
+                axes,
+                starts[rows],
+                thorough and not plain,
+                further=further,
+                separated=self._is_separated,
             )
             ends = np.linalg.solve(upper, axes.swapaxes(1, 2) @ best.point[..., None])[..., 0]
             found.points[rows] = stacks.scattered(index.T, ends.T, held.shape[1])

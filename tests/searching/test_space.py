@@ -196,3 +196,11 @@ def test_a_search_in_which_nothing_can_be_weighed_is_refused():
     data = pd.DataFrame({"y": [1.0, 3.0, 2.0], "x": [1.0, 2.0, 4.0]})
     with pytest.raises(ic.DegenerateFitError, match="No model can be weighed"):
         ic.search(smf.ols("y ~ x", data).fit())
+
+
+def test_a_glm_whose_full_model_is_exact_still_weighs_the_others():
+    data, gamma = DATA.assign(y=np.exp(1 + DATA.x)), sm.families.Gamma(sm.families.links.Log())
+    with pytest.warns(ic.ICWarning, match="2 of the 4 models are given no weight"):
+        result = ic.search(smf.glm("y ~ x + z", data, family=gamma).fit())
+    plain = ic.compare("y ~ 1", "y ~ z", data=data, family=gamma).weights
+    assert result.weights[plain.index].tolist() == pytest.approx(plain.tolist(), abs=1e-6)
