@@ -132,7 +132,9 @@ class Split:
         self.times: list[Array] = []
         for model in models:
             ways, times = model.clusters()
-            self.ways += ways
+            for way in ways:  # the fits of a set mostly declare the same clusters
+                if not any(way.holds(known) and known.holds(way) for known in self.ways):
+                    self.ways.append(way)
             self.times += times
             if cv is None and model.adapter.declares_dependence and not (ways or times):
                 raise ICError("The fit does not record its clusters. Give their labels as cv=.")

@@ -198,3 +198,16 @@ def test_lags_too_long_for_the_first_window_get_no_weight():
     with pytest.warns(ic.ICWarning, match="too short for 11 parameters"):
         found = ic.compare(fits, criterion="cv", initial=12, rows="common")
     assert found.weights.to_dict() == {1: 1.0, 5: 0.0}
+
+
+def test_the_clusters_of_several_fits_count_under_given_splits():
+    options = {"cov_type": "cluster", "cov_kwds": {"groups": DATA["g"]}}
+    fits = {formula: smf.ols(formula, DATA).fit(**options) for formula in FORMULAS[:2]}
+
+    class ByGroup:
+        def split(self, design, response, groups):
+            return [(groups != group, groups == group) for group in np.unique(groups)]
+
+    expected = ic.compare(fits, criterion="cv").table[["cv", "cv_se"]]
+    for cv in (ByGroup(), ByGroup().split(None, None, DATA["g"].to_numpy())):
+        assert_allclose(ic.compare(fits, cv=cv).table[["cv", "cv_se"]], expected)
