@@ -118,6 +118,10 @@ class SingleIndexAdapter(RegressionAdapter):
             return self.likelihood()
         return self.glm_data.likelihood(None, None, self.known_scale)
 
+    def require_optimum(self, likelihood: Any) -> None:
+        if not likelihood.separation:
+            super().require_optimum(likelihood)
+
     def require_maximum(self, likelihood: Any) -> None:
         gap = self._gap(likelihood)
         if isinstance(likelihood, LinearLikelihood):

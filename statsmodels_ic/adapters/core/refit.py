@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -126,18 +127,24 @@ def formula_refits(
     return [partial(_follow_recipe, adapter, rows, sources.get(f, (f, alone))) for f in formulas]
 
 
-def _follow_recipe(adapter: Adapter, rows: Array | None, source: Any) -> Any:
-    recipe = adapter.recipe()
-    kept = np.arange(len(adapter.data.positions)) if rows is None else np.asarray(rows)
-    model = _build(adapter, recipe, kept, source)
+@contextmanager
+def refusing_singular(adapter: Adapter) -> Iterator[None]:
+    """Name the cause if a new model like the adapter's meets a singular matrix."""
     try:
-        with quietly():
-            result = recipe.fit(model, kept)
+        yield
     except np.linalg.LinAlgError as error:
         raise DegenerateFitError(
             f"This {adapter.kind} cannot be refitted, as its Hessian is singular: its columns "
             "are collinear, or they separate the data. Drop the redundant term."
         ) from error
+
+
+def _follow_recipe(adapter: Adapter, rows: Array | None, source: Any) -> Any:
+    recipe = adapter.recipe()
+    kept = np.arange(len(adapter.data.positions)) if rows is None else np.asarray(rows)
+    model = _build(adapter, recipe, kept, source)
+    with refusing_singular(adapter), quietly():
+        result = recipe.fit(model, kept)
     if getattr(unwrap(result), "use_t", None) != getattr(adapter.results, "use_t", None):
         unwrap(result).use_t = getattr(adapter.results, "use_t", False)
     return result

@@ -30,7 +30,7 @@ from .convergence import (
     was_cut_short,
 )
 from .estimates import Moments
-from .refit import Recipe, covariance_options, unfitted
+from .refit import Recipe, covariance_options, refusing_singular, unfitted
 from .rows import FittedRows
 
 AT_INFINITY = FitFlag.SEPARATED | FitFlag.BOUNDARY
@@ -128,15 +128,18 @@ class RegressionAdapter(Adapter):
             self.require_maximum(likelihood)
         return likelihood
 
+    def require_optimum(self, likelihood: Any) -> None:
+        """Refuse a likelihood whose maximum is not found, or cannot be scored."""
+        likelihood.remarks(likelihood.optimum.point)
+        if not likelihood.optimum.converged:
+            raise not_at_maximum()
+
     def require_maximum(self, likelihood: Any) -> None:
         """Refuse a fit that the user cut short, or whose data no longer give its estimate."""
-        optimum = likelihood.optimum
-        likelihood.remarks(optimum.point)
-        if not optimum.converged:
-            raise not_at_maximum()
+        self.require_optimum(likelihood)
         if likelihood.llf_gap > LLF_TOLERANCE:
             # Near a maximum at infinity, statsmodels' llf is too rough to show an edit of the data.
-            unreachable = optimum.flat.size and not was_cut_short(self.results)
+            unreachable = likelihood.optimum.flat.size and not was_cut_short(self.results)
             if not (unreachable or may_be_finished(self.results)):
                 raise not_at_maximum(likelihood.llf_gap)
 
@@ -164,10 +167,8 @@ class RegressionAdapter(Adapter):
         return altered(self, _start=params if np.isfinite(params).all() else None)
 
     def sub_likelihood(self, columns: Sequence[int]) -> Any:
-        with np.errstate(all="ignore"):
-            likelihood = self.read_new(unfitted(self, columns))
-            if not likelihood.optimum.converged:
-                raise not_at_maximum()
+        with refusing_singular(self), np.errstate(all="ignore"):
+            self.require_optimum(likelihood := self.read_new(unfitted(self, columns)))
         return likelihood
 
     def read_new(self, model: Any) -> Any:
