@@ -107,7 +107,7 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, SubModelEvidence | None] = {}
-        self.widenings: dict[Prior, Array] = {}  # see `posteriors._widening`
+        self.widenings: dict[tuple[Prior, int], Array] = {}  # see `posteriors._widening`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
@@ -146,9 +146,6 @@ class LikelihoodEngine(Engine):
         scores.llf[:], scores.k[:], scores.flags[:] = values, held.sum(axis=1), flags
         evidence = self.evidence(scoring) if scoring.is_bayesian else None
         scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
-        if evidence and not scoring.asks_evidence and len(models) > self.limits.modes:
-            count = int(self.limits.modes)
-            scores.error[len(models) if count and evidence.shares_work else count :] = np.inf
         if evidence and len(rows := np.flatnonzero(scores.error < np.inf)):
             if rough:
                 value, error = evidence.rough(held[rows], points[rows], values[rows])
@@ -161,6 +158,12 @@ class LikelihoodEngine(Engine):
             scores.log_evidence[rows] = value
             scores.error[rows] = np.maximum(scores.error[rows], error)
         return scores
+
+    def affordable(self, count: int, scoring: Scoring) -> int:
+        if count <= self.limits.modes:
+            return count
+        most, evidence = int(self.limits.modes), self.evidence(scoring)
+        return count if most and evidence and evidence.shares_work else most
 
     def _draw_limits(self, scoring: Scoring, count: int) -> DrawLimits:
         """What a batch leaves open is scored alone, which shows its progress, or else is NaN."""

@@ -164,6 +164,10 @@ class Engine:
         """
         raise NotImplementedError
 
+    def affordable(self, count: int, scoring: Scoring) -> int:
+        """For how many of a table's `count` rows an evidence may be sought unasked."""
+        return count
+
     def has_estimates(self, scoring: Scoring) -> bool:
         """Whether `estimates` works. If not, an average refits the models."""
         return False
@@ -220,8 +224,10 @@ class Scorer:
 
         Models are scored alone from the top, until a run of them needs too many random points.
         """
-        scores = self.score_once(packed, Tier.BATCH, 0.0 if is_short else LISTED_ERROR)
-        rows = np.flatnonzero(scores.error > tolerances)
+        scores = Scores.blank(len(packed))._replace(error=np.full(len(packed), np.inf))
+        top = slice(self.engine.affordable(len(packed), self.scoring))
+        scores.put(top, self.score_once(packed[top], Tier.BATCH, 0.0 if is_short else LISTED_ERROR))
+        rows = np.flatnonzero(scores.error[top] > tolerances[top])
         rows = rows[np.arange(1, len(rows) + 1) * MODES_ALONE <= self.engine.limits.modes]
         if not is_short and self.engine.limits.draws < np.inf:
             rows = rows[np.cumsum(scores.k[rows] ** 2) <= UNASKED_WORK]

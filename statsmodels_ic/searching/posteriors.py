@@ -99,7 +99,7 @@ class Posteriors:
 
     def _at_modes(self, rows: Array, closely: bool) -> tuple[Array, Array, Array]:
         """As `SubModelEvidence.moments`, of the user's parameters."""
-        engine, prior = self.engine, self.scoring.parameter_prior
+        engine, key = self.engine, (self.scoring.parameter_prior, self.scoring.seed)
         evidence, held = engine.evidence(self.scoring), self.held[rows]
         assert evidence is not None
         own = evidence.likelihood
@@ -111,9 +111,9 @@ class Posteriors:
         else:
             centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
         if own.own_information:
-            if prior not in engine.widenings:
-                engine.widenings[prior] = _widening(engine, self.scoring)
-            spread *= engine.widenings[prior]
+            if key not in engine.widenings:
+                engine.widenings[key] = _widening(engine, self.scoring)
+            spread *= engine.widenings[key]
         index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
         mean, slopes = engine.subspaces.params(
             engine.likelihood, centre, index, _deviations(spread)

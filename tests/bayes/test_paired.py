@@ -10,7 +10,10 @@ from scipy import special
 
 import statsmodels_ic as ic
 from statsmodels_ic.bayes import evidence, importance
-from statsmodels_ic.searching import batched
+from statsmodels_ic.numerics import blocks
+from statsmodels_ic.searching import batched, engine
+
+from ..adapters.examples import EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 TERMS = list("abcdef")
@@ -66,6 +69,24 @@ def test_a_wide_table_has_evidence_in_as_many_rows_as_its_work_allows(monkeypatc
     is_known = result.table["bic_laplace"].notna()
     assert is_known.iloc[:3].all() and not is_known.iloc[3:].any()
     assert result.rank("bic_laplace").table["bic_laplace"].notna().all()
+
+
+def test_the_limit_on_a_wide_table_holds_across_its_tasks(monkeypatch):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame(rng.normal(size=(200, 6)), columns=TERMS).assign(y=rng.poisson(2, 200))
+    fit = smf.poisson(f"y ~ {'+'.join(TERMS)}", data).fit(disp=0)
+    monkeypatch.setattr(batched, "MODE_WORK", 20.5 * 200 * 7**2)
+    monkeypatch.setattr(engine.Scorer, "runs", lambda _, count, tier: list(blocks(count, 1, 8)))
+    is_known = ic.search(fit).table["bic_laplace"].notna()
+    assert is_known.iloc[:20].all() and not is_known.iloc[25:].any()
+
+
+def test_an_average_does_not_depend_on_the_seeds_that_came_before():
+    fit = EXAMPLES["mixed_slope"].fit(EXAMPLES["mixed_slope"].data(240), ["x1", "x2"])
+    first = ic.search(fit, "bic_laplace")
+    assert first.average().bse.notna().all()
+    fresh = ic.search(fit, "bic_laplace", seed=1)
+    assert_allclose(first.rank(seed=1).average().bse, fresh.average().bse, rtol=1e-6)
 
 
 def test_a_search_that_must_be_refused_is_refused_early(monkeypatch):
