@@ -69,7 +69,7 @@ class WideNull:
         working = np.array([self.prior.null.point, optimum.point])
         points = np.linalg.solve(self.basis, working.T).T * held
         values, errors = self.exact(held, points, np.zeros(2))
-        gaps = values - self._profiled(held, points)
+        gaps = values - self._profiled(held, points)[0]
         return None if errors.any() else (self.likelihood.loglike(working), gaps)
 
     def log_evidences(self, held: Array, points: Array, rough: Any) -> tuple[Array, Array] | None:
@@ -85,7 +85,7 @@ class WideNull:
         gaps = self.ends[1]
         if (error := 0.002 + np.ptp(gaps) / 2) > SETTLED_ERROR:
             return None
-        return gaps.mean() + self._profiled(held, points), np.full(len(held), error)
+        return gaps.mean() + self._profiled(held, points)[0], np.full(len(held), error)
 
     def _interpolated(
         self, held: Array, points: Array, ends: Array, gaps: Array
@@ -94,7 +94,7 @@ class WideNull:
 
         The values are final: in so many dimensions, a model's own corrections are as rough.
         """
-        profiled, llf = self._profiled(held, points), self.likelihood.loglike(points @ self.basis.T)
+        profiled, llf = self._profiled(held, points)
         gains = (llf - ends[0]) / max(np.ptp(ends), 1.0)
         rows = [np.argmax(profiled + gains * (gaps[1] - gaps[0]))]
         for _ in range(MOST_KNOTS):
@@ -118,11 +118,12 @@ class WideNull:
         value = profiled + columns @ slopes + misses
         return value + values[0] - value[rows[0]], np.zeros(len(held))
 
-    def _profiled(self, held: Array, points: Array) -> Array:
-        """The log evidences at the maxima, without what the flat coefficients add."""
+    def _profiled(self, held: Array, points: Array) -> tuple[Array, Array]:
+        """The log evidences at the maxima, without what the flat coefficients add; and llf."""
         likelihood, prior = self.likelihood, self.prior
         own, slopes, working = held[:, self.slopes], points[:, self.slopes], points @ self.basis.T
-        value = likelihood.loglike(working)
+        llf = likelihood.loglike(working)
+        value = llf.copy()
         for count, run in equal_runs(own.sum(axis=1), len(self.columns) // 16):
             index = np.nonzero(own[run])[1].reshape(len(run), count)
             models, pairs = np.arange(len(run))[:, None], (index[:, :, None], index[:, None])
@@ -133,4 +134,4 @@ class WideNull:
             position = (slopes[run][models, index][:, None] @ root @ vectors)[:, 0]
             spectrum = Spectrum(position, 0 * position, values)
             value[run] += spectrum.integrate(prior.on_g, prior.null.size).log_integral
-        return value
+        return value, llf

@@ -28,7 +28,7 @@ from ..priors import Prior
 from ..report.progress import with_progress
 from .candidates import Candidate, ResponseTransform
 from .model_space import ListedSpace, has_poisson_variance
-from .robust import Adjustment, Reference, adjust
+from .robust import Adjustment, adjust
 from .scores import Scores
 from .scoring import Scoring
 
@@ -99,13 +99,13 @@ class GivenSpace(ListedSpace):
         return with_null(prior, "0" if is_tested else "1")
 
     def adjustment(self) -> Adjustment:
-        return self._adjusted[0].adjustment()
+        return self._adjusted[0]
 
     @cached_property
-    def _adjusted(self) -> tuple[Reference, Array]:
+    def _adjusted(self) -> tuple[Adjustment, Array]:
         values = np.full(len(self.candidates), np.nan)
         reference, values[~self.scores.has(FitFlag.FAILED)] = adjust(self.scored)
-        return reference, values
+        return reference.adjustment(), values
 
     def score(self, models: Array, scoring: Scoring) -> Scores:
         scores = self.scores.take(models)

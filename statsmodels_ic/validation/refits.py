@@ -6,6 +6,7 @@ Where there are many folds, each takes one step, and only those whose error coul
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -165,10 +166,13 @@ def held_out_units(
     def expand(points: Array, weights: Array) -> Expansion:
         return Expansion.stack(map(expand_one, points, weights))
 
+    @cache
+    def axes() -> Array:
+        return whitening(expand_one(point, np.ones(folds.size)).curvature)
+
     def solve(some: Folds) -> Array:
         if refit is None:
-            axes = whitening(expand_one(point, np.ones(folds.size)).curvature)
-            points, is_solved = solve_folds(some, expand, point, axes, NUMERICAL_GAIN / 10)
+            points, is_solved = solve_folds(some, expand, point, axes(), NUMERICAL_GAIN / 10)
         else:
             found = zip(*map(refit, map(some.train, range(len(some)))), strict=True)
             points, is_solved = map(np.array, found)

@@ -110,16 +110,19 @@ class LaplaceLikelihood(MixedLikelihood):
         shared = None  # weights that differ only by a factor need one pass over the rows
         if (points[:, :size] == points[0, :size]).all():
             shared = self.response.factored_information(self._predictor(points[:1]), extra)
-        weights, factors = shared or (np.empty(0), np.ones((len(points), 1)))
-        for run in blocks(
-            len(points), design.cells + size * (design.width if shared else design.n)
-        ):
-            if not shared:
-                weights = self.response.information(self._predictor(points[run]), extra[run])
-            if not (shared and found):
-                products = design.cross_products(weights)
-                gram = weighted_gram(self.columns, weights) * (1 + 1e-12)
-                pull = design.matrix.from_rows(weights[:, None] * self.columns.T)
+
+        def weighted(weights: Array) -> tuple[Any, Array, Array]:
+            gram = weighted_gram(self.columns, weights) * (1 + 1e-12)
+            pull = design.matrix.from_rows(weights[:, None] * self.columns.T)
+            return design.cross_products(weights), gram, pull
+
+        once = weighted(shared[0]) if shared else None
+        factors = shared[1] if shared else np.ones((len(points), 1))
+        width = size * (design.width if shared else design.n)
+        for run in blocks(len(points), design.cells + width):
+            products, gram, pull = once or weighted(
+                self.response.information(self._predictor(points[run]), extra[run])
+            )
             equations = Equations(Roots(design, roots[run] * np.sqrt(factors[run])), products)
             right = equations.roots.times(pull, transposed=True)
             found.append(gram - right @ equations.solve(right).swapaxes(1, 2))
