@@ -24,7 +24,7 @@ from ..flags import FitFlag
 from ..numerics import Array
 from ..selection.ranking import Ranking
 from ..selection.scores import NO_WEIGHT
-from ..selection.scoring import Scoring
+from ..selection.scoring import PLAIN
 
 
 class TermEstimates(NamedTuple):
@@ -78,7 +78,7 @@ def described_rows(
     space, rows = ranking.space, np.flatnonzero(~ranking.listed.scores.has(unusable)[:top])
     models = ranking.listed.models[rows]
     with suppress(ICError):
-        if len(rows) and (found := space.moments(models, Scoring("aic"))) is not None:
+        if len(rows) and (found := space.moments(models, PLAIN)) is not None:
             full = space.largest()[1]
             yield rows, full, found.mean[:, full.places_among(found.names or full.design().names)]
             return

@@ -27,7 +27,7 @@ from ..selection.candidates import UNCHANGED, ResponseTransform
 from ..selection.ranking import Ranking
 from ..selection.robust import collinearity, robust_estimate
 from ..selection.scores import Weighed
-from ..selection.scoring import Scoring
+from ..selection.scoring import PLAIN
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
@@ -337,7 +337,7 @@ class SearchPool(Pool):
         if sandwich := self._sandwich:
             mean, classical = batch.moments[:2]
             if self.ranking.scoring.is_bayesian:  # a sandwich is made at the ML estimate
-                fitted = self.ranking.space.moments(batch.chosen.models, Scoring("aic"))
+                fitted = self.ranking.space.moments(batch.chosen.models, PLAIN)
                 assert fitted is not None
                 mean, classical = fitted.mean[:, places], fitted.cov[:, places][..., places]
             held = batch.held & (classical.diagonal(0, 1, 2) != 0)  # unless a column is redundant

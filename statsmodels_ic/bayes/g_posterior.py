@@ -22,6 +22,7 @@ from ..numerics import (
     newton_step,
     positive_definite,
 )
+from ..numerics.linalg import log_diagonals
 from ..numerics.tolerances import MODE_GAIN, NEWTON_GAIN, STALLED_GAIN
 from .mixture import Spectrum
 from .null import SlopePrior
@@ -214,7 +215,7 @@ class GPosterior(Posterior):
             base -= self.count / 2 * log_dispersion
             slopes = slopes * np.exp(-log_dispersion)[..., None]
         if matrices is None:
-            parts[..., 0] = base + _log_diagonals(self._root)[:, None]
+            parts[..., 0] = base + log_diagonals(self._root)[:, None]
             parts[..., 1:] = slopes @ self._information
         else:
             parts[..., 0] = base + np.linalg.slogdet(matrices)[1] / 2
@@ -304,7 +305,7 @@ class GPosterior(Posterior):
             if not self.has_extras or is_steady.all():
                 break
         log_integral = data.value + parts.value[:, 0] + over_g.log_integral
-        log_integral += _log_diagonals(root[:, :first, :first]) - _log_diagonals(slope_root)
+        log_integral += log_diagonals(root[:, :first, :first]) - log_diagonals(slope_root)
         log_integral += (points.shape[1] * LOG_2PI + (step[:, :first] ** 2).sum(axis=1)) / 2
 
         move, precision = spectrum.step(g[:, None])
@@ -359,7 +360,3 @@ def diagonalised(curvature: Array, slope_root: Array) -> tuple[Array, Array, Arr
     axes[:, first:, first:] = slopes = whitener.swapaxes(1, 2) @ vectors
     axes[:, :first, first:] = -rest @ cross @ slopes
     return axes, values, vectors
-
-
-def _log_diagonals(stack: Array) -> Array:
-    return np.log(stack.diagonal(axis1=1, axis2=2)).sum(axis=1)

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError
 from ..numerics import LOG_2PI, Array, cholesky, positive_definite
+from ..numerics.linalg import log_diagonals
 from .g_posterior import GPosterior
 from .laplace import STAGES, mirrored, probe, sample_near, seeded_points
 from .mixture import sum_exp
@@ -160,5 +161,5 @@ class RandomPoints:
             picks = np.eye(size)[directions[:, order]]
             ratios = mirrored(posterior, centre, lower[:, np.argsort(order)] @ picks, normal)
             ratios += (picks.sum(axis=1) @ normal.T**2 + len(order) * LOG_2PI)[:, None] / 2
-            ratios += np.log(lower.diagonal(0, 1, 2)).sum(axis=1)[:, None, None]
+            ratios += log_diagonals(lower)[:, None, None]
             self._ratios[members, :, done:pairs], self._pairs[members] = ratios, pairs

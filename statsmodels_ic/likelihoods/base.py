@@ -231,7 +231,7 @@ class Likelihood:
 
     def separation_notes(self) -> tuple[str, ...]:
         """The note that names the separating terms, if there are any."""
-        return (f"separation by {self.separation}: llf is its supremum",) * bool(self.separation)
+        return (supremum_note(f"separation by {self.separation}"),) * bool(self.separation)
 
     def levels_off(self) -> bool:
         """Whether the value has a finite limit as the intercept goes to infinity."""
@@ -359,6 +359,11 @@ class Likelihood:
         return np.concatenate([coefficients, *others], axis=1)
 
     @property
+    def has_scale(self) -> bool:
+        """Whether the last of the `names` is a scale."""
+        return any(block.is_scale for block in self.blocks)
+
+    @property
     def names(self) -> list[str]:
         """The user's names for all parameters."""
         others = (name for block, _ in self.block_slices for name in block.names)
@@ -375,6 +380,11 @@ class Likelihood:
                 block.names = [unused_name(name, self.coefficients.names) for name in block.names]
             located.append((block, slice(start, stop)))
         return located
+
+
+def supremum_note(cause: str) -> str:
+    """The note on a maximum that lies at infinity."""
+    return f"{cause}: llf is its supremum"
 
 
 def unused_name(name: str, taken: Sequence[str]) -> str:

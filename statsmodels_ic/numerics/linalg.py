@@ -76,6 +76,11 @@ def log_determinant(matrix: Array) -> float:
     return float(np.log(abs(lapack.dgetrf(matrix)[0].diagonal())).sum()) if matrix.size else 0.0
 
 
+def log_diagonals(stack: Array) -> Array:
+    """The log determinant of each of a stack of triangular matrices."""
+    return np.log(stack.diagonal(axis1=1, axis2=2)).sum(axis=1)
+
+
 def positive_definite(matrix: Array) -> Array:
     """`matrix` if it is positive definite, else with its eigenvalues reflected and floored.
 

@@ -19,7 +19,7 @@ from ..bayes.record import Integral
 from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
-from ..likelihoods.base import Likelihood
+from ..likelihoods.base import Likelihood, supremum_note
 from ..likelihoods.function import FunctionLikelihood
 from ..likelihoods.maximum import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
@@ -28,7 +28,7 @@ from ..numerics import Array, blocks, stacks
 from ..numerics.tolerances import LLF_TOLERANCE, STALLED_GAIN
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
-from ..selection.scoring import Criterion, Scoring
+from ..selection.scoring import PLAIN, Criterion, Scoring
 from .columns import Coding
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .estimates import estimate, gives_fits_errors
@@ -70,9 +70,7 @@ def likelihood_engine(refits: RefitEngine, coding: Coding, projected: Array) -> 
     if isinstance(likelihood, FunctionLikelihood):  # only the names say what its parameters do
         half = term_set.needs[None, term_set.free].sum(axis=2) == 0
         half[:, ::2] = False
-        ours, plain = (
-            x.score(half, Scoring("aic"), Tier.BATCH, np.zeros(1)) for x in (engine, refits)
-        )
+        ours, plain = (x.score(half, PLAIN, Tier.BATCH, np.zeros(1)) for x in (engine, refits))
         if not (abs(ours.llf - plain.llf) < LLF_TOLERANCE and ours.k == plain.k):
             return refits
     return engine
@@ -175,7 +173,7 @@ class LikelihoodEngine(Engine):
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""
         scores, is_due = Scores.blank(len(models)), np.ones(len(models), dtype=bool)
         if scoring.is_bayesian and self.has_estimates(scoring) and self.subspaces.is_regular:
-            scores = self._score(models, Scoring("aic"), False, np.zeros(len(models)))
+            scores = self._score(models, PLAIN, False, np.zeros(len(models)))
             is_due = scores.error > 0
         for row in np.flatnonzero(~is_due):
             if (key := (models[row].tobytes(), repr(scoring.evidence_options))) not in self._alone:
@@ -208,7 +206,7 @@ class LikelihoodEngine(Engine):
         """What each model's own fit would remark. A model that it would refuse is refitted."""
         for block, loadings in self.maximise.vanishing:
             for row in np.flatnonzero(points @ loadings < BOUNDARY / 2).tolist():
-                scores.add_note(row, f"{block.remark}: llf is its supremum")
+                scores.add_note(row, supremum_note(block.remark))
         if remarks := getattr(self.likelihood, "remarks", None):
             for row, point in enumerate(points @ self.subspaces.basis.T):
                 try:

@@ -13,7 +13,7 @@ from ..flags import FitFlag
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import RIDGE, ROUGH_GAIN
-from ..selection.scoring import Scoring
+from ..selection.scoring import PLAIN, Scoring
 from .engine import LIGHT_TAIL, Estimates
 from .posteriors import Posteriors
 
@@ -62,7 +62,7 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     except ICError:
         return False
     every = np.ones((1, len(engine.refits.term_set.free)), dtype=bool)
-    _, _, mean, cov, *_ = next(estimate(engine, every, Scoring("aic"), np.full(1, np.inf)))
+    _, _, mean, cov, *_ = next(estimate(engine, every, PLAIN, np.full(1, np.inf)))
     ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
     averaged = [place for group in adapter.param_groups() for place in group.places]
     found, stated = (x.cov[0].diagonal()[averaged] for x in (adapter.from_params(ours), theirs))

@@ -53,8 +53,7 @@ class Posteriors:
     @property
     def scale(self) -> Array:
         """The posterior mean of each model's scale, or 1 if the family has none."""
-        has_scale = any(block.is_scale for block in self.engine.likelihood.blocks)
-        return self.mean[:, -1] if has_scale else np.ones(len(self.mean))
+        return self.mean[:, -1] if self.engine.likelihood.has_scale else np.ones(len(self.mean))
 
     def _improve(self, rows: Array) -> None:
         """The models in `rows` are in doubt, and the heaviest comes first."""

@@ -25,7 +25,7 @@ from ..registry import adapter_for
 from ..selection.model_space import ModelSpace, has_poisson_variance, stated_log_prior
 from ..selection.robust import Adjustment
 from ..selection.scores import NO_WEIGHT, ModelMoments, Scores
-from ..selection.scoring import PriorOnModels, Scoring
+from ..selection.scoring import PLAIN, PriorOnModels, Scoring
 from .adjusted import SubsetTests
 from .batched import LikelihoodEngine, likelihood_engine
 from .columns import Coding, find_coding
@@ -38,8 +38,6 @@ from .workers import SearchOptions
 
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
-PLAIN = Scoring("aic")
-"""A scoring that asks only for llf and k."""
 
 
 class SubsetSpace(ModelSpace):

@@ -194,3 +194,7 @@ class Criterion:
         """Up to one constant for the whole space. A model with no value gets no weight."""
         values = self.values(self.scoring.criterion, scores)
         return np.where(np.isfinite(values), log_prior - values / 2, -np.inf)
+
+
+PLAIN = Scoring("aic")
+"""A scoring that asks only for llf and k."""

@@ -114,8 +114,7 @@ def inverse_information(likelihood: Likelihood) -> Array:
 
 def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:
     """Minus the Hessian."""
-    has_scale = any(block.is_scale for block in likelihood.blocks)
-    scale = likelihood.params(points)[:, -1] if has_scale else np.ones(len(points))
+    scale = likelihood.params(points)[:, -1] if likelihood.has_scale else np.ones(len(points))
     return likelihood.expand(points).curvature, scale
 
 

@@ -15,6 +15,7 @@ from ...data.evaluation import with_a_column
 from ...data.glm_data import offset_options, total_offset
 from ...errors import DegenerateFitError, not_at_maximum
 from ...flags import FitFlag
+from ...likelihoods.base import supremum_note
 from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.arrays import require_finite
@@ -68,7 +69,7 @@ class RegressionAdapter(Adapter):
         likelihood, optimum = self.regression, self.optimum
         causes = [block.remark for block, at in likelihood.block_slices if optimum.is_flat(at)]
         notes = [*likelihood.separation_notes()]
-        notes += [f"{cause}: llf is its supremum" for cause in causes if cause]
+        notes += [supremum_note(cause) for cause in causes if cause]
         return (*notes, *llf_gap_notes(self.llf_gap), *likelihood.remarks(optimum.point))
 
     @property

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ..._compat import time_index
-from ...data.formula import Design, Term, column_terms
+from ...data.formula import Design, Term
 from ...data.frames import as_numbers, take
 from ...data.model_data import ModelData, require_data
 from ...data.quiet import quietly
@@ -128,7 +128,7 @@ class SeriesAdapter(Adapter):
         names = [f"x{column + 1}" for column in range(matrix.shape[1])]
         if self.has_named_columns:
             names = [str(name) for name in pd.DataFrame(regressors).columns.tolist()]
-        return Design(matrix, names, column_terms(matrix, names), None)
+        return Design.of(matrix, names)
 
     # Refits
 
