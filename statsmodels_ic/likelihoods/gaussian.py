@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from .._compat import altered
 from ..errors import exact_fit
 from ..numerics import LOG_2PI, Array, Expansion, eigen, log_determinant, solve
 from ..numerics.newton import Optimum
@@ -104,6 +106,7 @@ class LinearLikelihood(Likelihood):
     """
 
     blocks = (log_scale(),)
+    unit = 1.0
 
     def __init__(
         self,
@@ -150,6 +153,17 @@ class LinearLikelihood(Likelihood):
         rounding = ROUNDED_SQUARES ** (1.0 if params.dtype == np.float64 else 0.5)
         excess = max(gap @ gap - rounding * self.squares[0], 0.0)
         return self.n / 2 * float(np.log1p(excess / self.solution.rss[0, 0]))
+
+    def in_residual_units(self) -> LinearLikelihood:
+        """The same with working coefficients in a `unit` near the residuals' standard deviation.
+
+        Their curvature is then of the order of n, as the tolerances of Newton's method suppose.
+        """
+        unit = 2.0 ** (math.frexp(self.solution.rss[0, 0] / self.n)[1] // 2)
+        scaled = altered(self, unit=unit, basis=self.basis.scaled(unit / self.unit))
+        for name in ("coefficients", "start", "optimum", "gram"):
+            vars(scaled).pop(name, None)
+        return scaled
 
     @cached_property
     def coefficient_names(self) -> Sequence[str]:

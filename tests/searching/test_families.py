@@ -73,6 +73,19 @@ def test_batches_equal_refits(name):
         assert_estimates_equal_refits(result, adapter_for(fit), errors_too)
 
 
+@pytest.mark.parametrize(
+    "name", ["mixed_intercept", "mixed_slope", "glsar", "arima", "sarimax", "sarimax_with_noise"]
+)
+def test_large_units_change_no_weight_and_no_error(name):
+    example, found = EXAMPLES[name], []
+    for unit in (1.0, 1e9):
+        data = example.data().assign(y=lambda d, unit=unit: d.y * unit)
+        result = ic.search(quietly(example.fit, data, ["x1", "x2"]))
+        average = quietly(result.average)
+        found.append([*result.table.delta.sort_index(), *np.log(average.bse[["x1", "x2"]] / unit)])
+    np.testing.assert_allclose(*found, atol=2e-3)
+
+
 HARD = simulate(120, seed=5).assign(
     strong=lambda d: np.random.default_rng(1).poisson(np.exp(1 + d.x)),
     empty=lambda d: d["count"] * (d.g != "k"),

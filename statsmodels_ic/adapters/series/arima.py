@@ -18,6 +18,7 @@ from ...likelihoods.series.arma_likelihood import arma_likelihood
 from ...likelihoods.series.arma_maximum import arma_maximum
 from ...likelihoods.series.process import Process
 from ...numerics import Array
+from ...numerics.linalg import scaled_pinv
 from ...numerics.newton import Optimum
 from ...registry import adapts
 from ..core.base import Adapter
@@ -92,7 +93,6 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
     """SARIMAX with measurement error, coefficients in the state or a start of the user's own."""
 
     models = (SARIMAX, ARIMA)
-    estimate = Adapter.estimate
 
     @cached_property
     def form(self) -> ArimaForm:
@@ -140,6 +140,23 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
         for place, name in enumerate(columns, len(powers)):
             groups[place] = self.regressor(name, place, place - len(powers))
         return groups
+
+    @cached_property
+    def cov_type(self) -> str:
+        return self.results.cov_type
+
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """The default covariance is found anew: statsmodels' loses its rank in large units."""
+        if self.cov_type != "opg":
+            return Adapter.estimate(self, c_hat)
+        return moments_of(self.scored, (c_hat or 1.0) * self.opg_covariance(self.scored))
+
+    def opg_covariance(self, params: Array) -> Array:
+        """From the outer products of the rows' scores. Fixed parameters have none."""
+        scores = self._private.score_obs(params, includes_fixed=True)[self._entering[0]]
+        free, cov = np.ix_(self.free, self.free), np.full((len(params), len(params)), np.nan)
+        cov[free] = scaled_pinv((scores.T @ scores)[free], hermitian=True)
+        return cov
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         if self._trimmed:
@@ -202,20 +219,14 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
     def is_of_differences(self) -> bool:
         return bool(self._trimmed)
 
-    @cached_property
-    def cov_type(self) -> str:
-        return self.results.cov_type
-
     @property
     def information_rule(self) -> InformationRule | None:
         return outer_product_information if self.cov_type == "opg" else super().information_rule
 
-    def estimate(self, c_hat: float | None = None) -> Moments:
-        """The default covariance, from the outer products of the scores, needs no new fit."""
-        is_default = self.cov_type == "opg" and self.free.all() and not self.model.concentrate_scale
-        if not is_default or np.array_equal(self.scored, self.stored):
-            return super().estimate(c_hat)
-        return moments_of(self.scored, (c_hat or 1.0) * self.regression.opg_covariance(self.scored))
+    def opg_covariance(self, params: Array) -> Array:
+        if self.model.concentrate_scale or not self.free.all():
+            return super().opg_covariance(params)
+        return self.regression.opg_covariance(params)
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """Of the levels, also after simple differencing."""

@@ -112,7 +112,8 @@ class ArmaRegression:
         response = np.append(1.0, -self.stored[: self.design.shape[1]])
         response[1 + free], names = 0.0, [self.names[place] for place in free.tolist()]
         null = LinearLikelihood(response @ white[:-1], white[1 + free].T, names, constant=white[-1])
-        self.null, self.centre, self.null_rss = null, null.start[:-1], null.solution.rss[0, 0]
+        self.null = null = null.in_residual_units()
+        self.centre, self.null_rss = null.start[:-1], null.solution.rss[0, 0]
         if self.null_rss <= EXACT_RESIDUAL**2 * (self.filled @ self.filled):
             raise exact_fit()
         regressors = null.coefficients.to_user.T @ self._given[1 + free]
@@ -231,7 +232,7 @@ class ArmaRegression:
 
     def opg_covariance(self, params: Array) -> Array:
         """The covariance of `params`, all free, from the outer products of the rows' scores."""
-        mean_axes = self.null.coefficients.to_user.T * np.sqrt(params[-1])
+        mean_axes = self.null.coefficients.to_user.T * np.sqrt(params[-1]) / self.null.unit
         axes = block_diagonal(mean_axes, np.eye(len(self.estimate)), params[None, -1:])
         steps = np.where(np.arange(len(axes)) < len(mean_axes), MEAN_STEP, ARMA_STEP)[:, None]
         up, down = (self.densities(params + sign * steps * axes) for sign in (1, -1))

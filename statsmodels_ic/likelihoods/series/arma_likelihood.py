@@ -157,7 +157,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         if point.ndim > 1:
             return Expansion.stack(map(self.expand, point))
         steps = np.full(len(point), self._step)
-        steps[: self.shape.start] *= np.sqrt(self.known_scale or np.exp(point[-1]))
+        spread = np.sqrt(self.known_scale or np.exp(point[-1]))
+        steps[: self.shape.start] *= spread / self.regression.null.unit
         moves = np.vstack([0 * steps, -np.diag(steps), np.diag(steps)])
         values, slopes = self.gradient(point + moves)
         curvature = np.subtract(*np.split(slopes[1:], 2)) / (2 * steps[:, None])

@@ -78,6 +78,10 @@ class ArimaCandidate(Unfitted, ARIMAAdapter):
         """From its own fit, since `model` has the largest orders."""
         return ARIMAAdapter(self.fit).refit_rows(rows, columns)
 
+    def opg_covariance(self, params: Array) -> Array:
+        own = ARIMAAdapter(self.fit) if self.model.concentrate_scale else self.regression
+        return own.opg_covariance(params)
+
     @property
     def _burn(self) -> int:
         return int(self.model.loglikelihood_burn)
