@@ -13,7 +13,7 @@ from scipy import special
 from scipy.stats import qmc
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import LOG_2PI, Array, blocks, cholesky, log_determinant
+from ..numerics import LOG_2PI, Array, blocks, log_determinant
 from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
@@ -288,8 +288,8 @@ class _Sampler:
             for mode in modes:
                 (mean,), (shape,) = source.gaussian(mode)
                 share = max(math.exp(mode.log_integral[0] - top), 0.1)
-                shape = cholesky(inverse @ shape @ shape.T @ inverse.T)
-                components.append(Component.like_normal(share, inverse @ (mean - centre), shape))
+                moved = inverse @ (mean - centre), inverse @ shape
+                components.append(Component.like_normal(share, *moved))
         if self.is_regular and len(centre) >= SHIFTED_SIZE and self.draws_left > 2 * STAGES[-1][0]:
             (shift,), (left,) = mean_shifts(posterior, centre[None], root[None])
             if 1.5 * left < shift @ shift < len(centre) / 2:  # else the shift is not clear
