@@ -281,6 +281,14 @@ class Likelihood:
         """
         return iter(())
 
+    def profiles(self, basis: Array, always: Array) -> Callable[..., Restart] | None:
+        """Any further `restarts` that depend on which columns of a `basis` each sub-model holds.
+
+        The function takes those columns, and the points and values of the maxima. Every model
+        holds the `always`.
+        """
+        return None
+
     @property
     def may_have_several(self) -> bool:
         """Whether its sub-models are likely to have several maxima."""

@@ -8,6 +8,7 @@ on by Newton's method.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -17,7 +18,7 @@ from scipy import linalg
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
-from ..likelihoods.maximum import BOUNDARY, LEVELS
+from ..likelihoods.maximum import BOUNDARY, LEVELS, Restart
 from ..numerics import Array, Expansion, cholesky, invert_root, positive_definite, stacks
 from ..numerics.newton import Optimum, newton_step
 from ..numerics.tolerances import (
@@ -103,7 +104,8 @@ class Maximiser:
             self.optimum, self.may_have_several = optimum, bool(likelihood.may_have_several)
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_known": {}}  # a worker's copy serves one task
+        state = {name: value for name, value in vars(self).items() if name != "_profiles"}
+        return state | {"_known": {}}  # a worker's copy serves one task
 
     def __call__(self, held: Array, rough: bool = False) -> Maxima:
         """Maximise the models that hold these coordinates.
@@ -163,6 +165,9 @@ class Maximiser:
                 working, values, None if rough else 0 * working
             ):
                 self._keep_higher(held, found, rows, starts, plain=True)
+        if self._profiles:
+            rows, starts = self._profiles(held, found.points @ basis.T, found.values + found.errors)
+            self._keep_higher(held, found, rows, starts, plain=True)
         if self.further_starts:
             rows = np.flatnonzero([model.tobytes() in self.further_starts for model in held])
             starts = np.array([self.further_starts[model.tobytes()] for model in held[rows]])
@@ -196,6 +201,11 @@ class Maximiser:
         return found
 
     @cached_property
+    def _profiles(self) -> Callable[..., Restart] | None:
+        subspaces = self.subspaces
+        return self.optimum and self.likelihood.profiles(subspaces.basis, subspaces.always)
+
+    @cached_property
     def _smallest(self) -> Maxima:
         """That of the model with no free terms."""
         found = self._newton(self.subspaces.always[None], self.likelihood.guess[None])
@@ -207,7 +217,8 @@ class Maximiser:
         if len(rows):
             again = self._newton(held[rows], starts, plain=plain)
             better = ~(again.values < found.values[rows]) & np.isfinite(again.values)
-            found.put(rows[better], Maxima(*(field[better] for field in again)))
+            order = np.flatnonzero(better)[np.argsort(again.values[better])]  # the highest last
+            found.put(rows[order], Maxima(*(field[order] for field in again)))
 
     @property
     def _has_zero_variance(self) -> bool:

@@ -263,6 +263,7 @@ def test_sub_models_leave_a_boundary_of_the_full_model():
         ("y ~ (x + I(2 * x) | g)", {}, "collinear"),
         ("I(g % 2) ~ x + (1 | g)", {"family": "binomial"}, "separates"),
         ("g ~ x + (1 | g)", {}, "exact"),
+        ("I(g + 1) ~ x + (1 | g)", {"family": "gamma"}, "exact"),
         ("y ~ x + (0 | g)", {}, "no effect"),
         ("y ~ x + (1 | site)", {}, "'site' is neither"),
         ("y ~ x + 1 | g", {}, "malformed"),

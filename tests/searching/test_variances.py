@@ -7,6 +7,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 
 import statsmodels_ic as ic
+from statsmodels_ic.likelihoods.mixed.likelihood import MixedLikelihood
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -32,6 +33,7 @@ def unbalanced(seed, family):
     [
         (18, "Gaussian", "(t | g)"),
         (33, "Gaussian", "(1 | g) + (1 | h)"),
+        (34, "Gaussian", "(t | g)"),
         (56, "Gaussian", "(1 | g)"),
         (81, "Gaussian", "(1 | g) + (1 | h)"),
         (95, "Poisson", "(1 | g)"),
@@ -60,12 +62,14 @@ def test_posterior_errors_beside_a_redundant_column_ignore_a_shift():
     np.testing.assert_allclose(errors(shifted), errors(data), rtol=0.01)
 
 
-def test_a_fit_at_another_maximum_is_given_with_a_warning():
-    """Twelve rows leave a random slope several maxima."""
+def test_a_fit_at_another_maximum_is_given_with_a_warning(monkeypatch):
+    """Twelve rows leave a random slope several maxima, and these refits try fewer starts."""
     fit = ic.GLMM.from_formula("y ~ a + b + c + d + (t | g)", unbalanced(34, "Gaussian")).fit()
     result = ic.search(fit, "bic")
+    scored = result.table["llf"]
+    monkeypatch.setattr(MixedLikelihood, "profiles", lambda *_: None)
     with pytest.warns(ic.ICWarning, match="several maxima") as caught:
-        gaps = [result[name].llf - llf for name, llf in result.table["llf"].items()]
+        gaps = [result[name].llf - llf for name, llf in scored.items()]
     told = [str(own.message) for own in caught]
     assert (
         sum("below the search's" in text for text in told) == sum(gap < -0.01 for gap in gaps) > 0

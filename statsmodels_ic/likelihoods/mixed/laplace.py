@@ -18,11 +18,12 @@ from ...numerics.tolerances import DRAW_MODE_STEP, EXACT_MODE_STEP, FURTHER_STAR
 from ..base import Likelihood
 from ..links import LOGISTIC, MAXIMUM, MINIMUM, NORMAL
 from .covariance import InLogs, from_roots, root_slopes
-from .design import Effects
+from .design import Effects, RandomDesign
 from .equations import Equations, Roots
 from .integral import EffectsIntegral, Given, Linearised
 from .likelihood import MixedLikelihood
-from .maximum import by_differences, quasi_newton
+from .maximum import by_differences, quasi_newton, require_bounded
+from .profiles import WorkingModel
 from .responses import ConditionalResponse, OverdispersedResponse
 
 MAX_NODES = 100
@@ -111,21 +112,16 @@ class LaplaceLikelihood(MixedLikelihood):
         if (points[:, :size] == points[0, :size]).all():
             shared = self.response.factored_information(self._predictor(points[:1]), extra)
 
-        def weighted(weights: Array) -> tuple[Any, Array, Array]:
-            gram = weighted_gram(self.columns, weights) * (1 + 1e-12)
-            pull = design.matrix.from_rows(weights[:, None] * self.columns.T)
-            return design.cross_products(weights), gram, pull
-
-        once = weighted(shared[0]) if shared else None
+        once = _WeightedData(design, self.columns, shared[0]) if shared else None
         factors = shared[1] if shared else np.ones((len(points), 1))
         width = size * (design.width if shared else design.n)
         for run in blocks(len(points), design.cells + width):
-            products, gram, pull = once or weighted(
-                self.response.information(self._predictor(points[run]), extra[run])
+            data = once or _WeightedData(
+                design,
+                self.columns,
+                self.response.information(self._predictor(points[run]), extra[run]),
             )
-            equations = Equations(Roots(design, roots[run] * np.sqrt(factors[run])), products)
-            right = equations.roots.times(pull, transposed=True)
-            found.append(gram - right @ equations.solve(right).swapaxes(1, 2))
+            found.append(data.cross_products(roots[run] * np.sqrt(factors[run]))[1])
         information = np.concatenate(found) * factors[:, None]
         if self.response.family.has_scale:
             information *= np.exp(extra[:, None])
@@ -148,7 +144,7 @@ class LaplaceLikelihood(MixedLikelihood):
         variances = self.moment_variances(score[0], weights[0]).clip(0.01, 20)
         return np.sqrt(np.log1p(variances)) * self.covariances.diagonal
 
-    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
+    def maximise_from(self, roots: Array, tolerance: float, near: Array | None = None) -> Optimum:
         def gradient(points: Array) -> Sequence[Array]:
             values, gradients, modes = self._exact_gradient(len(points), points)
             if values[0] > self._highest:
@@ -157,14 +153,45 @@ class LaplaceLikelihood(MixedLikelihood):
             return values, gradients
 
         options: Any = {"axes": self._axes, "roots": self.root_slice}
-        start = np.concatenate([self.independent.estimate, from_roots(roots), self._first_extra])
+        plain = np.concatenate([self.independent.estimate, roots, self._first_extra])
+        start = plain if near is None else near.copy()
+        start[self.root_slice] = from_roots(roots)
         found = quasi_newton(self, gradient, start, tolerance, **options)[0]
         if tolerance < FURTHER_START_GAIN and not self.is_cheap(len(start)):
             found = quasi_newton(self, gradient, found.point, tolerance, **options)[
                 0
             ]  # the true curvature
+        if self.response.family.has_scale:
+            point, response = found.point[None], self.response
+            weights = response.information(self._predictor(point), point[:, self.root_slice.stop :])
+            require_bounded(self.roots(point) * np.sqrt(np.median(weights)) * response.unit)
         flags = found.flags | (FitFlag.SEPARATED if self._flat.size else 0)
         return found._replace(flags=flags, flat=self._flat)
+
+    def working_model(self, point: Array) -> WorkingModel:
+        """Linearised at the response, which is accurate at a maximum with a small dispersion."""
+        response, centre, stop = self.response, self.independent.estimate, self.root_slice.stop
+        fitted, extra = self._predictor(centre[None]), point[None, stop:]
+        eta = response.family.link(response.family.response)[None]
+        eta = np.where(np.isfinite(eta), eta, fitted)
+        weights = response.information(eta, extra)
+        residual = eta - fitted + response.expand(eta, extra)[1] / weights
+        middle = np.argpartition(weights[0], self.size // 2)[[self.size // 2]]
+        typical = response.take(middle)
+
+        def precision(points: Array) -> Array:
+            return typical.information(eta[:, middle], points[:, stop:]) * response.unit**2
+
+        def ratios(points: Array) -> Array:
+            return self.roots(points) * np.sqrt(precision(points))
+
+        def others(ratios: Array, scales: Array) -> Array:
+            extras = self.to_dispersion(self.params(point[None])[:, -1:] * scales * own)
+            return np.hstack([from_roots(ratios * np.sqrt(scales)), extras])
+
+        own, columns = precision(point[None]), np.hstack([self.columns, residual.T])
+        data = _WeightedData(self.design, columns, weights / own)
+        return WorkingModel(centre, data.cross_products, ratios, others)
 
     @property
     def needs_own_fits(self) -> bool:
@@ -246,3 +273,18 @@ class LaplaceLikelihood(MixedLikelihood):
         firsts = self._modes(self._given(points[::run]), MODE_STEP)
         owners = np.arange(len(points)) // run
         return self.in_parts(lambda x, own: self.evaluate(x, 1, start=firsts[own]), points, owners)
+
+
+class _WeightedData:
+    """Some columns D with each row of `weights`, as the data of a linear mixed model."""
+
+    def __init__(self, design: RandomDesign, columns: Array, weights: Array) -> None:
+        self.design, self.products = design, design.cross_products(weights)
+        self.gram = weighted_gram(columns, weights) * (1 + 1e-12)
+        self.pull = design.matrix.from_rows(weights[:, None] * columns.T)
+
+    def cross_products(self, roots: Array) -> tuple[Array, Array]:
+        """``log det V`` but for the weights, and ``D' inv(V) D``."""
+        equations = Equations(Roots(self.design, roots), self.products)
+        right = equations.roots.times(self.pull, transposed=True)
+        return equations.log_det, self.gram - right @ equations.solve(right).swapaxes(1, 2)

@@ -26,6 +26,7 @@ from .covariance import LEAST_VARIANCE, Covariance, Covariances, from_roots, to_
 from .design import Effects, RandomDesign, RowMatrix
 from .equations import Roots
 from .maximum import highest_maximum, trial_factors, wide_roots
+from .profiles import Profiles, WorkingModel
 
 CHEAP_CELLS = 8000
 """A batch of this many numbers costs little more than one point does."""
@@ -44,8 +45,11 @@ class MixedLikelihood(Likelihood):
         Likewise with their curvatures.
     ``first_roots()``
         A rough estimate of the roots.
-    ``maximise_from(roots, tolerance)``
-        A maximum near these roots. Of its expansion, only the value need be filled in.
+    ``maximise_from(roots, tolerance, near)``
+        A maximum near these roots, and the other coordinates of any point `near`. Of its
+        expansion, only the value need be filled in.
+    ``working_model(point)``
+        If there is a dispersion, the `WorkingModel` near a point.
     ``conditional(points)``
         At a few points: the modes of the standardised random effects given the data, and the
         log-likelihood split into a term a row and a term an effect.
@@ -74,7 +78,8 @@ class MixedLikelihood(Likelihood):
     evaluate: Callable[[Array, int], Sequence[Array]]
     expansions: Callable[[Array], Sequence[Array]]
     first_roots: Callable[[], Array]
-    maximise_from: Callable[[Array, float], Optimum]
+    maximise_from: Callable[..., Optimum]
+    working_model: Callable[[Array], WorkingModel]
     conditional: Callable[[Array], tuple[Array, Array, Array]]
     keep_rows: Callable[[Array], None]
     variances: Callable[[Array], tuple[float, float, float]]
@@ -222,6 +227,16 @@ class MixedLikelihood(Likelihood):
             trials = points.copy()
             trials[:, roots] = from_roots(wide)
             yield np.arange(len(points)), trials
+
+    def profiles(self, basis: Array, always: Array, point: Array | None = None) -> Profiles | None:
+        """Through a `point`, by default the maximum."""
+        point = self.maximum.point if point is None else point
+        return Profiles(self, point, basis, always) if self.has_profiles else None
+
+    @property
+    def has_profiles(self) -> bool:
+        """Without a dispersion to take up what the groups leave, they would have one mode."""
+        return 0 < len(self.covariances) < len(self.blocks)
 
     def widened(self, roots: Array, ridge: float) -> Array:
         """The roots after adding `ridge` to every variance."""

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import exact_fit
 from ...numerics import LOG_2PI, Array, blocks
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LEVEL_RIDGE, SMALL_ROOT
@@ -18,10 +17,9 @@ from .covariance import InLogs, from_roots, root_slopes, to_roots
 from .design import Effects
 from .equations import Equations, Roots, invert_each, multiply
 from .likelihood import MixedLikelihood
-from .maximum import STEP, quasi_newton
+from .maximum import STEP, UNBOUNDED, quasi_newton, require_bounded
+from .profiles import WorkingModel
 
-UNBOUNDED = 1e12
-"""A variance ratio above this means that the residual variance is rounding error."""
 LARGE = 1_000_000
 """From this many cells on, it pays to guess the first curvature."""
 
@@ -56,6 +54,7 @@ class LinearMixedLikelihood(MixedLikelihood):
     """
 
     def __init__(self, independent: LinearLikelihood, terms: Sequence[Effects]) -> None:
+        independent = independent.in_residual_units()
         self.root_weights, columns = independent.constant, independent.basis.columns.T
         is_weighted = (self.root_weights != 1).any()
         super().__init__(independent, terms, 1.0, self.root_weights if is_weighted else None)
@@ -135,15 +134,18 @@ class LinearMixedLikelihood(MixedLikelihood):
         shares *= self.covariances.diagonal
         return np.sqrt(shares / max(1 - shares.sum(), 0.05))
 
-    def maximise_from(self, roots: Array, tolerance: float) -> Optimum:
+    def maximise_from(self, roots: Array, tolerance: float, near: Array | None = None) -> Optimum:
         """The fixed effects and the scale are profiled out."""
         start, profile = from_roots(roots), partial(self.in_parts, self._profile)
         found, (point,) = quasi_newton(
             self, profile, start, tolerance, rough=self._rough_curvature(roots)
         )
-        if not np.abs(self.roots(point)).max(initial=0) ** 2 < UNBOUNDED:
-            raise exact_fit()
+        require_bounded(self.roots(point))
         return found._replace(point=point)
+
+    def working_model(self, point: Array) -> WorkingModel:
+        constant = float(gaussian_llf(0.0, self.size)) + self.log_jacobian
+        return WorkingModel(self.centre, self.cross_products, self.roots, _others, constant)
 
     def best_values(self, points: Array) -> Array:
         if not points[:, self.root_slice].any():  # least squares
@@ -242,6 +244,10 @@ class LinearInLogs(CorrelatedLikelihood, InLogs):
         (log_det, gram), inflation = self.inner.cross_products(roots), _log_inflation(roots)
         log_det -= self.n * inflation + 2 * self.inner.log_jacobian
         return log_det, gram * np.exp(inflation)[:, None, None]
+
+
+def _others(roots: Array, scales: Array) -> Array:
+    return np.hstack([from_roots(roots), np.log(scales)])
 
 
 def _log_inflation(roots: Array) -> Array:

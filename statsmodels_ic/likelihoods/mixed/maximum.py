@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ...errors import exact_fit
 from ...flags import FitFlag
 from ...numerics import Array, Expansion, positive_definite
 from ...numerics.newton import Optimum, best_optimum, maximise, newton_step
@@ -21,6 +22,7 @@ from ...numerics.tolerances import (
     ZERO_START,
 )
 from .covariance import from_roots, to_roots
+from .profiles import slopes_conflict
 
 STEP = 1e-5
 """For differences of exact gradients, in coordinates of order 1."""
@@ -34,6 +36,8 @@ WIDE_ROOT, SPARSE_ROWS = 2.0, 100
 """A start for large variances, and the most rows with which it is tried."""
 ENOUGH_ROWS = 5000
 """With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
+UNBOUNDED = 1e12
+"""A variance ratio above this means that the residual variance is rounding error."""
 
 Gradient = Callable[[Array], Sequence[Array]]
 """Maps points to their values and gradients, and perhaps to more."""
@@ -43,14 +47,31 @@ def highest_maximum(likelihood: Any) -> Optimum:
     """The best of several runs of a `MixedLikelihood`, with roots near zero set to it."""
     start = likelihood.first_roots() if likelihood.known_roots is None else likelihood.known_roots
     best = likelihood.maximise_from(start, REGRESSION_GAIN)
-    for roots in _further_roots(likelihood, best):
-        rough = likelihood.maximise_from(roots, FURTHER_START_GAIN)
+    starts = [(roots, None) for roots in _further_roots(likelihood, best)]
+    starts += [(likelihood.roots(point), point) for point in _other_modes(likelihood, best)]
+    for roots, point in starts:
+        rough = likelihood.maximise_from(roots, FURTHER_START_GAIN, point)
         if not best.converged or rough.value > best.value + FURTHER_START_GAIN:
             near = likelihood.roots(rough.point)
             near = near if near.any() else likelihood.widened(near, ZERO_START)
-            further = likelihood.maximise_from(near, REGRESSION_GAIN)
+            further = likelihood.maximise_from(near, REGRESSION_GAIN, rough.point)
             best = best_optimum(further, best)
     return _on_boundary(likelihood, best)
+
+
+def require_bounded(ratios: Array) -> None:
+    """Refuse roots that are vast beside the spread of a row."""
+    if not np.abs(ratios).max(initial=0) ** 2 < UNBOUNDED:
+        raise exact_fit()
+
+
+def _other_modes(likelihood: Any, first: Optimum) -> Array:
+    """The starts that the likelihood's `profiles` show beside the `first` maximum."""
+    held, profiles = np.ones((1, len(first.point)), dtype=bool), None
+    is_doubtful = likelihood.size <= SPARSE_ROWS or _is_small(likelihood) or not first.converged
+    if likelihood.has_profiles and (is_doubtful or slopes_conflict(likelihood, first.point)):
+        profiles = likelihood.profiles(np.eye(held.size), held[0], first.point)
+    return profiles(held, first.point[None], np.array([first.value]))[1] if profiles else held[:0]
 
 
 def _further_roots(likelihood: Any, first: Optimum) -> Iterator[Array]:
