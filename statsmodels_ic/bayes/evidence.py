@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,15 +13,16 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.core.reader import Facts
 from ..errors import ICError, UnknownNameError, UnsupportedModelError
-from ..likelihoods.base import Likelihood
+from ..likelihoods.base import Embedding, Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood, LinearLikelihood
+from ..likelihoods.levels import LevelsLikelihood, without_levels
 from ..priors import GPrior, Prior, ZellnerSiow
 from ..registry import adapter_for
 from . import laplace, linear
 from .correlated import ShapePosterior
 from .explicit import explicit_posterior
 from .g_posterior import GPosterior
-from .null import INTERCEPT, NullTerms, SlopePrior, null_columns
+from .null import INTERCEPT, UNBOUNDED_SD, NullTerms, SlopePrior, null_columns
 from .posterior import Posterior
 from .record import Evidence, Integral, Terms
 from .stored import stored_terms
@@ -166,7 +167,12 @@ def integrate_likelihood(
         likelihood = _prepared(likelihood, prior)
         several = getattr(likelihood, "responses", 1) > 1
         is_exact = method == "laplace" or several
-        if isinstance(prior, GPrior) and isinstance(likelihood, LinearLikelihood) and is_exact:
+        if isinstance(prior, GPrior) and (levels := without_levels(likelihood, *null)):
+            integral = integrate_levels(levels, prior, method, seed, null.places, max_draws, share)
+            if (own := likelihood.coefficients).size < len(own.names):  # collinear columns share
+                matrix = own.to_user @ own.from_user
+                integral = integral.embedded(Embedding(own.names, matrix, np.zeros(len(matrix))))
+        elif isinstance(prior, GPrior) and isinstance(likelihood, LinearLikelihood) and is_exact:
             integral = linear.integrate(likelihood, prior, null)
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
             flat = null.directions(likelihood.coefficients)
@@ -177,6 +183,25 @@ def integrate_likelihood(
             tilted = None if guide is None else joint_posterior(guide, prior, null)
             integral = laplace.integrate(joint, tilted, method, seed, max_draws, share)
     return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
+
+
+def integrate_levels(
+    levels: LevelsLikelihood,
+    prior: Prior,
+    method: str,
+    seed: int,
+    flat: Sequence[int],
+    *limits: Any,
+) -> Integral:
+    """`integrate_likelihood` of the whole. What the levels' integrals add counts as volume."""
+    null = NullTerms(False, levels.places_of(flat))
+    terms, moments = integrate_likelihood(levels, prior, method, seed, null, *limits)
+    mode, llf = levels.whole_mode(terms.mode)
+    volume = terms.log_volume + terms.log_likelihood - llf
+    terms = terms._replace(
+        mode=mode, names=levels.whole.names, log_likelihood=llf, log_volume=volume
+    )
+    return Integral(terms, lambda: levels.whole_moments(*moments(), UNBOUNDED_SD))
 
 
 def joint_posterior(likelihood: Likelihood, prior: Prior, null: NullTerms) -> Posterior:

@@ -166,6 +166,8 @@ class Likelihood:
         For a constrained fit, whose `coefficients` are the free ones.
     hidden_modes : bool
         Whether the likelihood may have far modes for which no start is known.
+    is_concave : bool
+        Whether it is known to be.
     has_clear_maximum : bool
         Whether `maximum_with` is unlikely to gain on Newton's method, however few the rows.
     has_ridges : bool
@@ -197,6 +199,7 @@ class Likelihood:
     completely_separated: bool = False
     embedding: Embedding | None = None
     hidden_modes: bool = False
+    is_concave: bool = False
     has_clear_maximum: bool = False
     has_ridges: bool = False
     evidence_tolerance: float = 0.0

@@ -82,7 +82,11 @@ class Family:
 
     def row_kernel(self, eta: Array) -> Array:
         """Each row's share of `kernel`."""
-        return self._weighted(self._unit_terms(eta, 0)[0])
+        return self.row_terms(eta, 0)[0]
+
+    def row_terms(self, eta: Array, order: int) -> list[Array]:
+        """`row_kernel`, then the first `order` of the `derivatives`."""
+        return list(map(self._weighted, self._unit_terms(eta, order)))
 
     def derivatives(self, eta: Array) -> tuple[Array, Array]:
         """Each row's score and observed information, at scale 1."""
@@ -116,7 +120,7 @@ class Family:
     def log_density(self, eta: Value, log_scale: Value = 0.0) -> Value:
         """Each row's full log density, times its frequency. This takes jets."""
         order = 2 * isinstance(eta, Jet)
-        rows, *derivatives = map(self._weighted, self._unit_terms(jets.plain(eta), order))
+        rows, *derivatives = self.row_terms(jets.plain(eta), order)
         kernel = eta.chain(rows, derivatives[0], -derivatives[1]) if order else rows
         scale = np.exp(jets.plain(log_scale))
         constant: Value = self.row_constants(scale)

@@ -95,6 +95,8 @@ class SingleIndexLikelihood(RegressionLikelihood):
 
     Attributes
     ----------
+    design : ndarray or None
+        The user's columns, unless a basis was given.
     stored_covariance : ndarray or None
         A fit's inverse Hessian at scale 1; never a robust one. On large data it spares a pass.
     """
@@ -114,6 +116,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
     ) -> None:
         self.family, self.offset, self.known_scale = family, offset, known_scale
         basis = design if isinstance(design, Basis) else standardise(design).scaled(family.unit)
+        self.design = None if isinstance(design, Basis) else design
         self.basis, self.coefficients, self.size = basis, basis.coefficients(names), family.size
         self.hidden_modes = family.link.latent is CAUCHY  # it can discount any row
         self.index = Index.of(self.basis.columns, offset=offset)
@@ -135,6 +138,11 @@ class SingleIndexLikelihood(RegressionLikelihood):
     @property
     def llf(self) -> float:
         return float(self.optimum.value)
+
+    @property
+    def is_concave(self) -> bool:  # type: ignore[override]
+        is_plain = self.family.unbounded and not (self.hidden_modes or self.levels_off())
+        return is_plain and self.known_scale is not None
 
     @cached_property
     def reach(self) -> float:

@@ -227,6 +227,8 @@ NO_INFORMATION = 1e-7
 """The share of the information below which only perfectly predicted rows inform a direction."""
 LEAST_UNEXPLAINED = 1e-7
 """Below this ``1 - R^2``, sub-models cannot be told apart from their cross products."""
+LEVEL_MODE_GAIN, EXACT_LEVEL_GAIN = 1e-2, 1e-6
+"""The last step to a level's mode gains less: to centre a quadrature, and to stand for one."""
 NO_SKEW = 1e-14
 """A row whose third and fourth derivatives are smaller needs no correction."""
 STORED_POINT = 1e-7

@@ -12,7 +12,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_likelihood
+from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_levels, integrate_likelihood
 from ..bayes.null import NullTerms
 from ..bayes.paired import DrawLimits
 from ..bayes.record import Integral
@@ -21,6 +21,7 @@ from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood, supremum_note
 from ..likelihoods.function import FunctionLikelihood
+from ..likelihoods.levels import LevelsLikelihood, without_levels
 from ..likelihoods.maximum import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.single_index import SingleIndexLikelihood
@@ -32,6 +33,7 @@ from ..selection.scoring import PLAIN, Criterion, Scoring
 from .columns import Coding
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .estimates import estimate, gives_fits_errors
+from .levels import LevelsEvidence
 from .maxima import Maxima, Maximiser
 from .refits import RefitEngine
 from .space import any_of
@@ -104,14 +106,19 @@ class LikelihoodEngine(Engine):
         self.may_separate = self.maximise.may_separate
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
-        self._evidences: dict[Prior, SubModelEvidence | None] = {}
+        self._evidences: dict[Prior, SubModelEvidence | LevelsEvidence | None] = {}
         self.widenings: dict[tuple[Prior, int], Array] = {}  # see `posteriors._widening`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
         chosen, block = (4096 << power) // max(rows, 4096), min(max((1 << 25) // rows, 64), 4096)
-        draws = (SAMPLED_ROWS >> (20 - power)) / max(rows * likelihood.row_cost, 256)
-        modes = MODE_WORK / (rows * likelihood.row_cost**2 * len(self.names) ** 2)
+        flat = np.flatnonzero(subspaces.is_flat).tolist()
+        self.levels = without_levels(likelihood, True, flat) if self.maximise.optimum else None
+        cost, work = likelihood.row_cost, (likelihood.row_cost * len(self.names)) ** 2
+        if levels := self.levels:  # the probes cost as much as a mode of 16 parameters
+            cost, work = levels.row_cost, levels.row_cost * max(len(levels.others), 16) ** 2
+        draws = (SAMPLED_ROWS >> (20 - power)) / max(rows * cost, 256)
+        modes = MODE_WORK / (rows * work)
         self.limits = Limits(
             chosen, 1 << 22, block, chains=64, steps=1500, draws=draws, modes=modes
         )
@@ -190,7 +197,9 @@ class LikelihoodEngine(Engine):
         return scores
 
     def own_likelihood(self, model: Array) -> Likelihood:
-        """That of one model's own fit."""
+        """That which one model's own fit integrates."""
+        if self.levels and self.subspaces.is_sliced:
+            return self.levels.sub_model(self.held_names(model[None])[0])
         return self.likelihood if model.all() else self.refits.likelihood(model, self.start(model))
 
     def integrate(
@@ -200,6 +209,9 @@ class LikelihoodEngine(Engine):
         names = self.held_names(model[None])[0]
         null = NullTerms(True, tuple(np.flatnonzero(self.subspaces.is_flat[names]).tolist()))
         prior, limit = scoring.parameter_prior, draws_allowed(self.n, scoring.asks_evidence)
+        if isinstance(own, LevelsLikelihood):
+            flat = np.flatnonzero(self.subspaces.is_flat).tolist()
+            return integrate_levels(own, prior, "laplace", scoring.seed, flat, limit, share)
         return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, share)
 
     def _add_notes(self, scores: Scores, points: Array) -> None:
@@ -215,14 +227,18 @@ class LikelihoodEngine(Engine):
                 except DegenerateFitError:
                     scores.error[row] = np.inf
 
-    def evidence(self, scoring: Scoring) -> SubModelEvidence | None:
+    def evidence(self, scoring: Scoring) -> SubModelEvidence | LevelsEvidence | None:
         """None if only each model's own fit can give its evidence, or say why it has none."""
         prior, subspaces = scoring.parameter_prior, self.subspaces
         if prior not in self._evidences and not subspaces.hides_constant:
             assert isinstance(prior, GPrior)
             self._evidences[prior], directions = None, (subspaces.basis, subspaces.shared)
             with suppress(DegenerateFitError):
-                self._evidences[prior] = SubModelEvidence(self.likelihood, prior, *directions)
+                self._evidences[prior] = (
+                    LevelsEvidence(self.levels, prior, subspaces)
+                    if self.levels
+                    else SubModelEvidence(self.likelihood, prior, *directions)
+                )
         return self._evidences.get(prior)
 
     def least_squares_weights(self, criterion: Criterion) -> LeastSquaresWeights | None:

@@ -149,7 +149,8 @@ class Maximiser:
             levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
             unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]
         unsettled |= self.likelihood.levels_off() and not rough  # it is not concave
-        if rough:  # steps may stall, as on a plateau, below even the smallest model
+        if rough and (self.may_separate or not self.likelihood.is_concave):
+            # Steps may stall, as on a plateau, below even the smallest model.
             unsettled |= found.values + found.errors < self._smallest.values - FURTHER_START_GAIN
         if self.may_separate and self.optimum is not None:
             found.flags[self._holds_flat_direction(held)] |= FitFlag.SEPARATED.value

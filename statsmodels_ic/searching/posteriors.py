@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ..bayes.next_term import has_next_term
+from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError
 from ..numerics import Array
 from ..selection.scoring import Scoring
 from .engine import LIGHT_TAIL, SHORT_TABLE
+from .levels import LevelsEvidence
 
 if TYPE_CHECKING:
     from .batched import LikelihoodEngine
@@ -105,7 +107,10 @@ class Posteriors:
         # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
         is_sound = own.own_information or not own.blocks
         most = min(np.inf if has_next_term(own) else SHORT_TABLE, engine.limits.modes)
-        if is_sound and len(rows) > most and not closely:
+        is_guessed = is_sound and len(rows) > most and not closely
+        if isinstance(evidence, LevelsEvidence):
+            return evidence.user_moments(held, closely, is_guessed)
+        if is_guessed:
             centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
         else:
             centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
@@ -142,7 +147,7 @@ def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
     held = subspaces.independent(every[None])[0]
     ratios, size = np.ones(held.shape[1]), subspaces.coefficients
     with suppress(DegenerateFitError):
-        assert evidence is not None
+        assert isinstance(evidence, SubModelEvidence)
         at_mode = evidence.moments(held, engine.maximise(held).points, False)[1][0].diagonal()
         cov = np.nan_to_num(
             engine.integrate(engine.likelihood, every, scoring, 1 / LEAST_MODELS).moments()[1]

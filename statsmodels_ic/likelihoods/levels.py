@@ -1,0 +1,289 @@
+"""A GLM whose factor has a flat prior, with the factor's levels integrated out.
+
+Given the other coefficients each level is one integral, which quadrature gives. With few events a
+level, no expansion around the joint mode does: their skews add up, and move the slopes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, weighted_gram
+from ..numerics.newton import maximise
+from ..numerics.tolerances import EXACT_COMBINATION, EXACT_LEVEL_GAIN, LEVEL_MODE_GAIN, NEWTON_GAIN
+from .base import Likelihood, NullFit, flat_height
+from .basis import standardise
+from .families import LogPoisson
+from .single_index import SingleIndexLikelihood
+
+LEAST_LEVELS, LEAST_SKEW = 8, 12.0
+"""Levels are integrated out if there are so many, and their variances add up to so much."""
+POISSON_LEVELS = 100
+"""A Poisson model's levels are cheap, so from this many on their variances do not matter."""
+MOST_OTHERS = 48
+"""More other columns than this are too many for the random points that they would need."""
+_STRETCH = np.arange(-9, 10) * 0.4
+NODES, WIDTHS = np.sinh(_STRETCH), 0.4 * np.cosh(_STRETCH)
+"""In a level's standard deviations at its mode, from that mode."""
+WIDEST = 1.5
+"""The most that is taken for one: a wider level has a flat top, and edges of about this width."""
+LONGEST_STEP, MAX_STEPS = 2.0, 40
+"""Of Newton's method for the levels' modes."""
+FAR_LEVEL = 60.0
+"""Stands for the infinite value of a level whose outcomes are all the least, or all the most."""
+
+
+class Dummies(NamedTuple):
+    """Columns of a design that indicate the levels of a factor.
+
+    Attributes
+    ----------
+    places : ndarray
+        Each level's column. If `has_base`, the first level has the constant's.
+    codes : ndarray
+        Each row's level.
+    """
+
+    places: Array
+    codes: Array
+    has_base: bool
+
+    @classmethod
+    def largest(cls, design: Array, flat: Sequence[int], constant: bool) -> Dummies | None:
+        """Of adjacent `flat` columns. See `without_levels`."""
+        ones, counts = design == 1, np.count_nonzero(design, axis=0)
+        is_indicator = ones.sum(axis=0) == counts
+        is_constant = is_indicator & (counts == len(design))
+        runs: list[list[int]] = [[]]
+        taken = np.zeros(len(design), dtype=bool)
+        for place in (own for own in flat if is_indicator[own] and not is_constant[own]):
+            if (taken & ones[:, place]).any():
+                runs, taken = [*runs, []], np.zeros_like(taken)
+            runs[-1].append(place)
+            taken |= ones[:, place]
+        places = [place for place in max(runs, key=len) if counts[place]]
+        own = ones[:, places]
+        if has_base := not own.any(axis=1).all():
+            bases = [place for place in np.flatnonzero(is_constant) if constant or place in flat]
+            if not bases:
+                return None
+            places, own = [int(bases[0]), *places], np.column_stack([~own.any(axis=1), own])
+        return cls(np.array(places), own.argmax(axis=1), has_base)
+
+    def coefficients(self, values: Array) -> Array:
+        """From the levels' `values`, on the first axis."""
+        return np.concatenate([values[:1], values[1:] - values[:1] * self.has_base])
+
+
+class _Levels(NamedTuple):
+    """The levels' posteriors, given each of a batch of points. The nodes are on the second axis."""
+
+    value: Array  # the log of their integral
+    nodes: Array  # their values
+    shares: Array  # and the posterior mass at each
+    rows: Sequence[Array]  # there, the rows' scores and observed information
+
+
+def without_levels(
+    likelihood: Likelihood, constant: bool, flat: Sequence[int]
+) -> LevelsLikelihood | None:
+    """Integrate out the largest factor among the `flat` columns, if that can be done and pays.
+
+    With `constant`, a column of ones is flat too.
+    """
+    if len(flat) < LEAST_LEVELS or not isinstance(likelihood, SingleIndexLikelihood):
+        return None
+    design, family = likelihood.design, likelihood.family
+    is_plain = likelihood.known_scale == 1 and family.null_family() is family
+    if design is None or not (is_plain and likelihood.is_concave):
+        return None
+    factor = Dummies.largest(design, flat, constant)
+    if factor is None or design.shape[1] - len(factor.places) > MOST_OTHERS:
+        return None
+    totals: Any = partial(np.bincount, factor.codes)
+    means = totals(family.weights * family.response) / totals(family.weights)
+    is_finite = totals(~family.on_boundary() | (family.response != means[factor.codes])) > 0
+    if likelihood.optimum.flat.shape[1] != np.sum(~is_finite):  # other columns separate too
+        return None
+    values = np.where(means > 0, FAR_LEVEL, -FAR_LEVEL)
+    values[is_finite] = family.link(means[is_finite])
+    with np.errstate(all="ignore"):
+        variances = 1 / totals(family.information(values[factor.codes]))[is_finite]
+    is_cheap = isinstance(family, LogPoisson) and len(variances) >= POISSON_LEVELS
+    if not (is_cheap or variances.sum() >= LEAST_SKEW):
+        return None
+    others = np.setdiff1d(np.arange(design.shape[1]), factor.places)
+    return LevelsLikelihood(likelihood, factor, values, is_finite, others)
+
+
+class LevelsLikelihood(Likelihood):
+    """The integral of the `whole` likelihood over a factor's levels, in its other coefficients.
+
+    Parameters
+    ----------
+    values : ndarray
+        Each level's mean response, on the scale of the link.
+    is_finite : ndarray
+        The others are predicted perfectly, so their rows are left out.
+    others : ndarray
+        The places of its coefficients among those of the whole. Any further ones are zero.
+    """
+
+    is_concave = True
+
+    def __init__(
+        self, whole: Any, factor: Dummies, values: Array, is_finite: Array, others: Array
+    ) -> None:
+        self.whole, self.factor, self.values, self.is_finite = whole, factor, values, is_finite
+        self.others, rows = others, np.argsort(factor.codes, kind="stable")
+        rows = rows[is_finite[factor.codes[rows]]]
+        self.counts = np.bincount(factor.codes)[is_finite]
+        self.firsts, self.family = np.cumsum(self.counts) - self.counts, whole.family.part(rows)
+        self.size, self.constant = self.family.size, whole.objective.constant
+        given = np.vstack([whole.design[np.ix_(rows, self.others)].T, whole.offset[rows]])
+        self.means = self._sums(given * self.family.weights) / self._sums(self.family.weights)
+        within = given - self._spread(self.means)
+        within[np.abs(within).max(axis=1) <= EXACT_COMBINATION * np.abs(given).max(axis=1)] = 0.0
+        basis, names = standardise(within[:-1].T), whole.coefficients.names
+        self.coefficients = basis.coefficients([names[place] for place in self.others])
+        self.columns, self.offset = basis.columns.T, within[-1]
+        self.start = basis.from_user @ whole.to_params(whole.estimate)[self.others]
+        # A Poisson level has one shape at every point, so its mode stands for its integral.
+        self.has_one_shape = isinstance(self.family, LogPoisson)
+        self.row_cost = 2.0 if self.has_one_shape else 4.0 + len(NODES)
+
+    def loglike(self, points: Array) -> Array:
+        return self._evaluate(points, 0).value
+
+    def gradient(self, points: Array) -> tuple[Array, Array]:
+        return self._evaluate(points, 1)[:2]
+
+    def expand(self, point: Array) -> Expansion:
+        found = self._evaluate(np.atleast_2d(point), 2)
+        return found if point.ndim > 1 else found.take(0)
+
+    def null_fit(self, flat: Array | None = None) -> NullFit:
+        """The levels are fitted too, and have their share of the flat prior's height."""
+        flat = np.zeros((len(self.start), 0)) if flat is None else flat
+
+        def expand(own: Array) -> Expansion:
+            value, gradient, curvature = self._evaluate((flat @ own)[None], 2, True).take(0)
+            return Expansion(value, gradient @ flat, flat.T @ curvature @ flat)
+
+        point = flat @ maximise(None, expand, np.zeros(flat.shape[1]), tolerance=NEWTON_GAIN).point
+        modes = self._spread(self._levels(point[None], 0, at_modes=True).nodes[0, 0])
+        weights = self.family.information(self._predictor(point) + modes)
+        information = weighted_gram(self._centred(weights[None])[0].T, weights)
+        height = np.sum(np.log(self._sums(weights) / self.size) - LOG_2PI) / 2
+        height += flat_height(flat.T @ information @ flat / self.size)
+        return NullFit(point, information, self.size, height, flat[:, :0])
+
+    def separation_notes(self) -> tuple[str, ...]:
+        return self.whole.separation_notes()
+
+    def sub_model(self, held: Array) -> LevelsLikelihood:
+        """That of the `held` coefficients of the whole."""
+        others = self.others[held[self.others]]
+        return LevelsLikelihood(self.whole, self.factor, self.values, self.is_finite, others)
+
+    def places_of(self, flat: Sequence[int]) -> tuple[int, ...]:
+        """Where those of the whole's `flat` coefficients that are left stand among its own."""
+        return tuple(np.flatnonzero(np.isin(self.others, flat)).tolist())
+
+    def whole_mode(self, params: Array) -> tuple[Array, float]:
+        """All the coefficients, with the levels at their modes; and the log-likelihood there."""
+        found = self._levels((self.coefficients.from_user @ params)[None], 0, at_modes=True)
+        return self._whole(params, found.nodes[0, 0]), float(found.value[0] + self.constant)
+
+    def whole_moments(self, mean: Array, cov: Array, far_sd: float) -> tuple[Array, Array]:
+        """Those of all the coefficients. A level's mean is nearly linear in the others."""
+        from_user, is_finite, factor = self.coefficients.from_user, self.is_finite, self.factor
+        _, (nodes,), (shares,), (score, _) = self._levels((from_user @ mean)[None], 2)
+        centres = np.sum(shares * nodes, axis=0)
+        pull = np.sum(self._spread(shares * (nodes - centres)) * score[0], axis=0)
+        slopes, variances = (
+            np.zeros((len(is_finite), len(mean))),
+            np.full(len(is_finite), far_sd**2),
+        )
+        slopes[is_finite] = self._sums(pull * self.columns).T @ from_user - self.means[:-1].T
+        variances[is_finite] = np.sum(shares * (nodes - centres) ** 2, axis=0)
+        moves = np.zeros((len(self.whole.names), len(mean)))
+        moves[self.others], moves[factor.places] = np.eye(len(mean)), factor.coefficients(slopes)
+        whole, own = moves @ cov @ moves.T, factor.coefficients(np.diag(variances))
+        whole[np.ix_(factor.places, factor.places)] += factor.coefficients(own.T)
+        return self._whole(mean, centres), whole
+
+    def _whole(self, params: Array, levels: Array) -> Array:
+        values, whole = self.values.copy(), np.zeros(len(self.whole.names))
+        values[self.is_finite] = levels - np.append(params, 1.0) @ self.means
+        whole[self.others], whole[self.factor.places] = params, self.factor.coefficients(values)
+        return whole
+
+    def _evaluate(self, points: Array, order: int, at_modes: bool = False) -> Expansion:
+        """If `at_modes`, of the profile likelihood."""
+        size, constant = points.shape[1], self.constant
+        if self.has_one_shape and not at_modes:
+            at_modes, constant = True, constant + self._log_volume
+        found = Expansion(*(np.zeros((len(points), *[size] * x * (x <= order))) for x in range(3)))
+        cells = len(self.offset) * (1 if at_modes else len(NODES)) * (1 + size * (order > 1))
+        for run in blocks(len(points), cells):
+            value, _, shares, rows = self._levels(points[run], order, at_modes)
+            found.value[run] = finite(value + constant)
+            means = list(map(partial(np.einsum, "bqn,bqn->bn", self._spread(shares)), rows))
+            if order:
+                found.gradient[run] = means[0] @ self.columns.T
+            if order > 1:  # the mean information, less the variance of each level's score
+                columns = self._centred(means[1])
+                found.curvature[run] = columns * means[1][:, None] @ columns.swapaxes(1, 2)
+                gaps = (rows[0] - means[0][:, None]) * self._spread(np.sqrt(shares))
+                for part in blocks(len(NODES) * (not at_modes), columns.size):
+                    scores = self._sums(gaps[:, None, part] * columns[:, :, None])
+                    scores = scores.reshape(len(scores), size, np.prod(scores.shape[2:]))
+                    found.curvature[run] -= scores @ scores.swapaxes(1, 2)
+        return found
+
+    @np.errstate(all="ignore")
+    def _levels(self, points: Array, order: int, at_modes: bool = False) -> _Levels:
+        eta, modes = self._predictor(points), np.tile(self.values[self.is_finite], (len(points), 1))
+        for _ in range(MAX_STEPS):
+            score, information = map(self._sums, self.family.derivatives(eta + self._spread(modes)))
+            if self.has_one_shape:
+                events = self._sums(self.family.weights * self.family.response)
+                modes, information = modes + np.log(events / information), events[None]
+                break
+            modes += (step := np.nan_to_num(score / information).clip(-LONGEST_STEP, LONGEST_STEP))
+            if not (step * score > (EXACT_LEVEL_GAIN if at_modes else LEVEL_MODE_GAIN)).any():
+                break
+        spreads = np.fmin(information**-0.5, WIDEST)[:, None]
+        nodes = modes[:, None] + (0.0 if at_modes else spreads * NODES[:, None])
+        kernel, *rows = self.family.row_terms(eta[:, None] + self._spread(nodes), order)
+        logs = np.fmax(self._sums(kernel), -np.inf)
+        top = logs.max(axis=1, keepdims=True)
+        shares = np.exp(logs - top) * (1.0 if at_modes else spreads * WIDTHS[:, None])
+        total = shares.sum(axis=1, keepdims=True)
+        rows = [np.nan_to_num(own, copy=False, posinf=0.0, neginf=0.0) for own in rows]
+        return _Levels(np.sum(top + np.log(total), axis=(1, 2)), nodes, shares / total, rows)
+
+    @cached_property
+    def _log_volume(self) -> float:
+        """What the levels' integrals add to their maxima."""
+        integral, top = (self._levels(self.start[None], 0, x).value[0] for x in (False, True))
+        return float(integral - top)
+
+    def _predictor(self, points: Array) -> Array:
+        return points @ self.columns + self.offset
+
+    def _centred(self, weights: Array) -> Array:
+        """The columns less their means in each level, under each row of `weights`."""
+        sums = self._sums(weights[:, None] * self.columns)
+        return self.columns - self._spread(np.nan_to_num(sums / self._sums(weights)[:, None]))
+
+    def _sums(self, rows: Array) -> Array:
+        return np.add.reduceat(rows, self.firsts, axis=-1)
+
+    def _spread(self, levels: Array) -> Array:
+        return levels.repeat(self.counts, axis=-1)

@@ -1,0 +1,131 @@
+"""The evidence beside a factor with a flat prior, whose levels are integrated out."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+import statsmodels_ic as ic
+from statsmodels_ic.bayes.evidence import posterior_moments
+from statsmodels_ic.likelihoods import levels
+from statsmodels_ic.numerics import finite_expansion
+from statsmodels_ic.registry import adapter_for
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+FAMILIES, LINKS = sm.families, sm.families.links
+
+
+def panel(count, rows, seed=0):
+    rng, n = np.random.default_rng(seed), count * rows
+    data = pd.DataFrame(rng.normal(size=(n, 6)), columns=list("abcdef"))
+    data = data.assign(g=np.arange(n) // rows, t=np.arange(n) % rows, w=rng.integers(1, 4, n))
+    eta = 0.8 * data.a + 0.6 * rng.normal(size=count)[data.g]
+    return data.assign(
+        y=1 * (eta > rng.logistic(size=n)),
+        hits=rng.binomial(data.w, special.expit(eta)),
+        k=rng.poisson(np.exp(eta - 0.5)),
+        between=np.sin(data.g),
+    )
+
+
+def plain_integral(data, rows):
+    """For the slope of `a` in a logit: the log Bayes factor, and its posterior mean and sd."""
+    x, y = (data[name].to_numpy().reshape(-1, rows) for name in "ay")
+    x, y = x[y.std(axis=1) > 0], y[y.std(axis=1) > 0]
+    x, share = x - x.mean(axis=1, keepdims=True), y.mean(axis=1, keepdims=True)
+    scale = np.sqrt(y.size / np.sum(share * (1 - share) * x**2))
+
+    def llf(slope):
+        eta = (slope * x)[..., None] + np.arange(-40, 40, 0.5)
+        rows = y[..., None] * eta - np.logaddexp(0, eta)
+        return special.logsumexp(rows.sum(axis=1), axis=1).sum()
+
+    slopes = np.arange(-1, 9, 0.05)
+    logs = np.array(list(map(llf, slopes))) - llf(0.0) + stats.cauchy.logpdf(slopes, scale=scale)
+    mean = (weights := special.softmax(logs)) @ slopes
+    return special.logsumexp(logs) + np.log(0.05), mean, np.sqrt(weights @ (slopes - mean) ** 2)
+
+
+@pytest.mark.parametrize(("count", "rows"), [(150, 2), (100, 3)])
+def test_a_short_logit_panel_equals_a_plain_integral(count, rows):
+    data = panel(count, rows)
+    fit = smf.glm("y ~ C(g) + a", data, family=FAMILIES.Binomial()).fit()
+    result = ic.search(fit, "bic_laplace", keep="C(g)")
+    expected, mean, sd = plain_integral(data, rows)
+    assert np.ptp(result.table["bic_laplace"]) / 2 == pytest.approx(expected, abs=0.03)
+    average = result.average()
+    assert average.params["a"] == pytest.approx(mean, abs=0.05 * sd)
+    assert average.bse["a"] == pytest.approx(sd, rel=0.05)
+
+
+SMALL = panel(10, 12, seed=1).sample(frac=1, random_state=0)
+SMALL = SMALL.assign(few=SMALL.k * (SMALL.g % 4 != 1), always=SMALL.y | (SMALL.g == 3))
+CASES = {
+    "exposure": ("k ~ C(g) + a + b", "C(g)", FAMILIES.Poisson(), {"exposure": SMALL.w}),
+    "no events": ("few ~ C(g) + a", "C(g)", FAMILIES.Poisson(), {}),
+    "only events": ("always ~ 0 + C(g) + a", "0 + C(g)", FAMILIES.Binomial(), {}),
+    "no slope": ("y ~ C(g)", "C(g)", FAMILIES.Binomial(), {}),
+    "two factors": ("y ~ C(t % 3) + C(g) + a + b", "C(t % 3) + C(g) + b", FAMILIES.Binomial(), {}),
+    "collinear": ("k ~ C(g) + a + between", "C(g)", FAMILIES.Poisson(), {"var_weights": SMALL.w}),
+    "probit": (
+        "y ~ C(g) + a",
+        "C(g)",
+        FAMILIES.Binomial(LINKS.Probit()),
+        {"freq_weights": SMALL.w},
+    ),
+    "trials": ("hits + I(w - hits) ~ C(g) + a", "C(g)", FAMILIES.Binomial(LINKS.CLogLog()), {}),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_it_equals_a_sample_of_all_the_coefficients(monkeypatch, case):
+    (formula, null, family, options), found = CASES[case], []
+    prior = ic.priors.ZellnerSiow(null=null)
+    for least in (0.0, np.inf):
+        monkeypatch.setattr(levels, "LEAST_SKEW", least)
+        fit = smf.glm(formula, SMALL, family=family, **options).fit()
+        moments = posterior_moments(adapter_for(fit), prior, "importance")
+        found.append((fit.evidence(prior, "importance"), *map(np.asarray, moments)))
+    (ours, mean, cov), (sampled, sampled_mean, sampled_cov) = found
+    assert 0 < abs(ours.log_evidence - sampled.log_evidence) < 0.01
+    assert ours.log_likelihood == pytest.approx(sampled.log_likelihood, abs=0.1)
+    assert ours.mode.index.equals(sampled.mode.index)
+    sd = np.sqrt(sampled_cov.diagonal())
+    is_finite = sd < 100
+    assert (is_finite == (cov.diagonal() < 100**2)).all()
+    assert_allclose(((mean - sampled_mean) / sd)[is_finite], 0, atol=0.08)
+    gaps = (cov - sampled_cov) / np.outer(sd, sd)
+    assert_allclose(gaps[np.ix_(is_finite, is_finite)], 0, atol=0.08)
+
+
+@pytest.mark.parametrize("case", ["exposure", "two factors", "trials"])
+def test_its_derivatives_equal_differences(monkeypatch, case):
+    monkeypatch.setattr(levels, "LEAST_SKEW", 0.0)
+    formula, _, family, options = CASES[case]
+    whole = adapter_for(smf.glm(formula, SMALL, family=family, **options).fit()).likelihood()
+    flat = [place for place, name in enumerate(whole.names) if "C(g)" in name]
+    own = levels.without_levels(whole, True, flat)
+    point = own.start + 0.2
+    expected = finite_expansion(own.loglike, point, np.full(len(point), 0.003))
+    for exact, numerical in zip(own.expand(point), expected, strict=True):
+        assert_allclose(exact, numerical, rtol=2e-3, atol=0.02)
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "Binomial"), ("k", "Poisson")])
+def test_a_search_has_the_evidence_and_moments_of_its_fits(response, family):
+    formula = f"{response} ~ C(g) + a + b + c + d + e + f"
+    fit = smf.glm(formula, panel(50, 4), family=getattr(FAMILIES, family)()).fit()
+    result = ic.search(fit, "bic_laplace", keep="C(g)", model_prior=ic.priors.Uniform())
+    assert result._ranking._job.engine.levels
+    rows = result.table["bic_laplace"].iloc[::9]
+    own = [result[name].evidence(result.prior).bic_laplace for name in rows.index]
+    assert_allclose(rows, own, atol=0.1)
+    fits = result.subset(delta=9)
+    expected = ic.compare(fits, criterion="bic_laplace", prior=result.prior).average()
+    found = result.average()
+    is_finite = expected.bse < 100
+    assert_allclose(((found.params - expected.params) / expected.bse)[is_finite], 0, atol=0.1)
+    assert_allclose((found.bse / expected.bse)[is_finite], 1, atol=0.08)
