@@ -14,7 +14,13 @@ import numpy as np
 
 from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, weighted_gram
 from ..numerics.newton import maximise
-from ..numerics.tolerances import EXACT_COMBINATION, EXACT_LEVEL_GAIN, LEVEL_MODE_GAIN, NEWTON_GAIN
+from ..numerics.tolerances import (
+    EXACT_COMBINATION,
+    EXACT_LEVEL_GAIN,
+    LEVEL_MODE_GAIN,
+    NEWTON_GAIN,
+    WHOLE_NUMBER,
+)
 from .base import Likelihood, NullFit, flat_height
 from .basis import standardise
 from .families import LogPoisson
@@ -26,9 +32,10 @@ POISSON_LEVELS = 100
 """A Poisson model's levels are cheap, so from this many on their variances do not matter."""
 MOST_OTHERS = 48
 """More other columns than this are too many for the random points that they would need."""
-_STRETCH = np.arange(-9, 10) * 0.4
-NODES, WIDTHS = np.sinh(_STRETCH), 0.4 * np.cosh(_STRETCH)
-"""In a level's standard deviations at its mode, from that mode."""
+NODES, TAIL = 19, 18.0
+"""A level's quadrature has so many nodes, and goes so many standard deviations past its top."""
+FLAT_REACH, FLAT_INFORMATION = 3.0, 0.1
+"""A level's top is flat if half its length is more, and its curvature less."""
 WIDEST = 1.5
 """The most that is taken for one: a wider level has a flat top, and edges of about this width."""
 LONGEST_STEP, MAX_STEPS = 2.0, 40
@@ -154,7 +161,7 @@ class LevelsLikelihood(Likelihood):
         self.start = basis.from_user @ whole.to_params(whole.estimate)[self.others]
         # A Poisson level has one shape at every point, so its mode stands for its integral.
         self.has_one_shape = isinstance(self.family, LogPoisson)
-        self.row_cost = 2.0 if self.has_one_shape else 4.0 + len(NODES)
+        self.row_cost = 2.0 if self.has_one_shape else 4.0 + NODES
 
     def loglike(self, points: Array) -> Array:
         return self._evaluate(points, 0).value
@@ -229,7 +236,7 @@ class LevelsLikelihood(Likelihood):
         if self.has_one_shape and not at_modes:
             at_modes, constant = True, constant + self._log_volume
         found = Expansion(*(np.zeros((len(points), *[size] * x * (x <= order))) for x in range(3)))
-        cells = len(self.offset) * (1 if at_modes else len(NODES)) * (1 + size * (order > 1))
+        cells = len(self.offset) * (1 if at_modes else NODES) * (1 + size * (order > 1))
         for run in blocks(len(points), cells):
             value, _, shares, rows = self._levels(points[run], order, at_modes)
             found.value[run] = finite(value + constant)
@@ -240,7 +247,7 @@ class LevelsLikelihood(Likelihood):
                 columns = self._centred(means[1])
                 found.curvature[run] = columns * means[1][:, None] @ columns.swapaxes(1, 2)
                 gaps = (rows[0] - means[0][:, None]) * self._spread(np.sqrt(shares))
-                for part in blocks(len(NODES) * (not at_modes), columns.size):
+                for part in blocks(NODES * (not at_modes), columns.size):
                     scores = self._sums(gaps[:, None, part] * columns[:, :, None])
                     scores = scores.reshape(len(scores), size, np.prod(scores.shape[2:]))
                     found.curvature[run] -= scores @ scores.swapaxes(1, 2)
@@ -248,25 +255,52 @@ class LevelsLikelihood(Likelihood):
 
     @np.errstate(all="ignore")
     def _levels(self, points: Array, order: int, at_modes: bool = False) -> _Levels:
-        eta, modes = self._predictor(points), np.tile(self.values[self.is_finite], (len(points), 1))
-        for _ in range(MAX_STEPS):
-            score, information = map(self._sums, self.family.derivatives(eta + self._spread(modes)))
-            if self.has_one_shape:
-                events = self._sums(self.family.weights * self.family.response)
-                modes, information = modes + np.log(events / information), events[None]
-                break
-            modes += (step := np.nan_to_num(score / information).clip(-LONGEST_STEP, LONGEST_STEP))
-            if not (step * score > (EXACT_LEVEL_GAIN if at_modes else LEVEL_MODE_GAIN)).any():
-                break
-        spreads = np.fmin(information**-0.5, WIDEST)[:, None]
-        nodes = modes[:, None] + (0.0 if at_modes else spreads * NODES[:, None])
+        eta = self._predictor(points)
+        modes, spreads, reaches = self._modes(eta, at_modes)
+        moves, widths = (0.0, 1.0) if at_modes else _rule(spreads[:, None], reaches[:, None])
+        nodes = modes[:, None] + moves
         kernel, *rows = self.family.row_terms(eta[:, None] + self._spread(nodes), order)
         logs = np.fmax(self._sums(kernel), -np.inf)
         top = logs.max(axis=1, keepdims=True)
-        shares = np.exp(logs - top) * (1.0 if at_modes else spreads * WIDTHS[:, None])
+        shares = np.exp(logs - top) * widths
         total = shares.sum(axis=1, keepdims=True)
         rows = [np.nan_to_num(own, copy=False, posinf=0.0, neginf=0.0) for own in rows]
         return _Levels(np.sum(top + np.log(total), axis=(1, 2)), nodes, shares / total, rows)
+
+    def _modes(self, eta: Array, exactly: bool) -> tuple[Array, Array, Array]:
+        """The levels' modes, their standard deviations, and half the lengths of any flat tops."""
+        family, reaches = self.family, np.zeros((len(eta), 1))
+        if self.has_one_shape:
+            events = self._sums(family.weights * family.response)[None]
+            return np.log(events / self._sums(family.information(eta))), events**-0.5, reaches
+        modes = np.tile(self.values[self.is_finite], (len(eta), 1))
+        is_flat = np.zeros(modes.shape, dtype=bool)
+        if np.abs(eta).max(initial=0.0) > FLAT_REACH:
+            middles, reaches = self._splits(eta)
+            information = self._sums(family.derivatives(eta - self._spread(middles))[1])
+            is_flat = (reaches > FLAT_REACH) & (information < FLAT_INFORMATION) & (not exactly)
+            modes, reaches = modes * ~is_flat - middles, reaches * is_flat
+        for _ in range(MAX_STEPS):
+            score, information = map(self._sums, family.derivatives(eta + self._spread(modes)))
+            step = np.nan_to_num(score / information).clip(-LONGEST_STEP, LONGEST_STEP) * ~is_flat
+            modes += step
+            if not (step * score > (EXACT_LEVEL_GAIN if exactly else LEVEL_MODE_GAIN)).any():
+                break
+        return modes, np.fmin(information**-0.5, WIDEST), reaches
+
+    def _splits(self, eta: Array) -> tuple[Array, Array]:
+        """In each level, the gap in `eta` with as many trials below it as there are failures.
+
+        That is its middle, and half its length. Steep slopes leave the likelihood flat across it.
+        """
+        weights, levels = self.family.weights, self._spread(np.arange(len(self.counts)))
+        order = np.argsort(np.arctan(eta) + 4 * levels, axis=1)
+        below, ordered = weights[order].cumsum(axis=1), np.take_along_axis(eta, order, axis=1)
+        failures = self._sums(weights).cumsum() - self._sums(weights * self.family.response)
+        passed = (below < self._spread(failures + x) for x in (-WHOLE_NUMBER, WHOLE_NUMBER))
+        places = (self.firsts + self._sums(1 * own).clip(max=self.counts - 1) for own in passed)
+        lower, upper = (np.take_along_axis(ordered, own, axis=1) for own in places)
+        return (upper + lower) / 2, (upper - lower) / 2
 
     @cached_property
     def _log_volume(self) -> float:
@@ -287,3 +321,14 @@ class LevelsLikelihood(Likelihood):
 
     def _spread(self, levels: Array) -> Array:
         return levels.repeat(self.counts, axis=-1)
+
+
+def _rule(spreads: Array, reaches: Array) -> tuple[Array, Array]:
+    """Nodes and weights of the trapezoid rule after a map that is densest at ``+-reaches``."""
+    ratios = reaches / spreads
+    last = np.arcsinh(np.sqrt(TAIL * (TAIL + 2 * ratios)))
+    stretch = last * np.linspace(-1, 1, NODES)[:, None]
+    cosh, tanh = np.cosh(stretch), np.tanh(stretch)
+    root = np.hypot(cosh, ratios)
+    slopes = root / cosh**2 + (tanh * cosh) ** 2 / root
+    return spreads * tanh * root, spreads * slopes * (2 * last / (NODES - 1))

@@ -94,6 +94,7 @@ class Posteriors:
                 own = engine.own_likelihood(model)
                 mean, cov = engine.integrate(own, model, self.scoring, self.shares[row]).moments()
                 used = cov.diagonal() != 0 if len(mean) > names.sum() else slice(None)
+                used = names if len(mean) == len(names) and engine.levels else used
                 self.mean[row], self.cov[row] = 0.0, 0.0
                 self.mean[row, names] = mean[used]
                 self.cov[row][np.ix_(names, names)] = np.nan_to_num(cov[used][:, used])

@@ -1,5 +1,7 @@
 """The evidence beside a factor with a flat prior, whose levels are integrated out."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,6 +116,23 @@ def test_its_derivatives_equal_differences(monkeypatch, case):
         assert_allclose(exact, numerical, rtol=2e-3, atol=0.02)
 
 
+@pytest.mark.parametrize(
+    ("slope", "link"),
+    [*product([3.0, 20.0, -40.0], [LINKS.Logit, LINKS.Probit]), (300, LINKS.Logit)],
+)
+def test_steep_slopes_leave_flat_tops_that_the_quadrature_resolves(slope, link):
+    data = panel(60, 3).groupby("g").filter(lambda own: own.y.std() > 0)
+    fit = smf.glm("y ~ C(g) + a", data, family=FAMILIES.Binomial(link())).fit()
+    whole = adapter_for(fit).likelihood()
+    own = levels.without_levels(whole, True, range(1, len(whole.names) - 1))
+    x, signs = data.a.to_numpy().reshape(-1, 3, 1), 2 * data.y.to_numpy().reshape(-1, 3, 1) - 1
+    log_cdf = special.log_expit if link is LINKS.Logit else special.log_ndtr
+    logs = log_cdf(signs * (slope * x + np.arange(-1200, 1200, 0.25))).sum(axis=1)
+    expected = np.sum(special.logsumexp(logs, axis=1) + np.log(0.25))
+    point = own.coefficients.from_user @ [slope]
+    assert own.loglike(point[None])[0] == pytest.approx(expected, abs=0.01)
+
+
 @pytest.mark.parametrize(("response", "family"), [("y", "Binomial"), ("k", "Poisson")])
 def test_a_search_has_the_evidence_and_moments_of_its_fits(response, family):
     formula = f"{response} ~ C(g) + a + b + c + d + e + f"
@@ -123,7 +142,7 @@ def test_a_search_has_the_evidence_and_moments_of_its_fits(response, family):
     rows = result.table["bic_laplace"].iloc[::9]
     own = [result[name].evidence(result.prior).bic_laplace for name in rows.index]
     assert_allclose(rows, own, atol=0.1)
-    fits = result.subset(delta=9)
+    fits = result.subset(delta=25)
     expected = ic.compare(fits, criterion="bic_laplace", prior=result.prior).average()
     found = result.average()
     is_finite = expected.bse < 100
