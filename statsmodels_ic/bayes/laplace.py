@@ -18,6 +18,7 @@ from ..numerics.tolerances import NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
 from .importance import Component, Proposal, Sampled
+from .levels import tested_levels
 from .mixture import sum_exp
 from .next_term import expand_further, has_next_term
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
@@ -57,8 +58,10 @@ def integrate(
 ) -> Integral:
     """Fit the Gaussian to one model, then take the first correction that can be trusted.
 
-    In order: a closed form or quadrature, the next term of the expansion, a few probes, quadrature
-    over a dispersion, and sampling. The modes of `guide` are further places to draw from. Past
+    In order: a closed form or quadrature, the next term of the expansion, quadrature over a
+    factor's levels, a few probes, quadrature over a dispersion, and sampling.
+
+    The modes of `guide` are further places to draw from. Past
     `max_draws` random points, this raises `WorkLimitError`. Given the model's `share` of an
     average, only the moments are wanted, and the evidence may be left uncorrected.
     """
@@ -79,6 +82,9 @@ def integrate(
         if sampler.is_regular:
             if found := _expanded(posterior, mode):
                 return result(*found)
+            if marginal := tested_levels(posterior, mode):
+                own = integrate(marginal, None, method, seed, max_draws, share)
+                return result(own.terms.log_evidence, own.moments, mc_error=own.terms.mc_error)
             if share is None and not likelihood.separation:
                 value, mc_error, accepted = probe(posterior, mode, seed, max_draws)
                 if accepted[0]:

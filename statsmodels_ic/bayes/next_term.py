@@ -54,6 +54,9 @@ SKEW_ERROR, SKEW_ERROR_EACH = 0.01, 0.006
 much for each parameter. The true error grows more slowly, and so does the error of sampling."""
 LARGEST_TILT = 0.35
 """That error is the mode's. It grows with the spread, over g, of what the skew adds."""
+SHARED_SKEW = 0.13
+"""Their skews together move the other coefficients. The square of that move, times their own
+typical one, may be so much: the error is about 1.5 times it."""
 
 
 class NextTerm(NamedTuple):
@@ -227,7 +230,12 @@ def _integrate_separately(
     third, fourth = np.divide(family.higher_derivatives(predictor, STEP), likelihood.scale)
     wide = np.flatnonzero((variance > LEAST_VARIANCE) & (abs(third) + abs(fourth) > NO_SKEW))
     score, observed = (part[wide] / likelihood.scale for part in family.derivatives(predictor))
-    directions, sums, loading = _directions(likelihood.basis.columns[wide] @ root, abs(observed))
+    rows = likelihood.basis.columns[wide] @ root
+    shift = third[wide] * variance[wide] / 2 @ rows
+    directions, sums, loading = _directions(rows, abs(observed))
+    along = directions @ shift
+    if (shift @ shift - along @ along) * np.linalg.norm(along) > SHARED_SKEW * len(along) ** 0.5:
+        return None
     own = np.zeros(len(variance))
     own[wide] = loading**2
     error = (abs(third) + abs(fourth)) / 16 * (variance**2 - own**2) @ np.minimum(variance, 1)

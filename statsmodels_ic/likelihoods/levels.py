@@ -1,4 +1,4 @@
-"""A GLM whose factor has a flat prior, with the factor's levels integrated out.
+"""A GLM with the levels of one factor integrated out, by default under a flat prior.
 
 Given the other coefficients each level is one integral, which quadrature gives. With few events a
 level, no expansion around the joint mode does: their skews add up, and move the slopes.
@@ -11,6 +11,7 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import stats
 
 from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, weighted_gram
 from ..numerics.newton import maximise
@@ -38,6 +39,8 @@ FLAT_REACH, FLAT_INFORMATION = 3.0, 0.1
 """A level's top is flat if half its length is more, and its curvature less."""
 WIDEST = 1.5
 """The most that is taken for one: a wider level has a flat top, and edges of about this width."""
+PRIOR_REACH = 3.0
+"""Under a normal prior, a top ends within so many of its standard deviations."""
 LONGEST_STEP, MAX_STEPS = 2.0, 40
 """Of Newton's method for the levels' modes."""
 FAR_LEVEL = 60.0
@@ -86,13 +89,33 @@ class Dummies(NamedTuple):
         return np.concatenate([values[:1], values[1:] - values[:1] * self.has_base])
 
 
-class _Levels(NamedTuple):
+class Levels(NamedTuple):
     """The levels' posteriors, given each of a batch of points. The nodes are on the second axis."""
 
     value: Array  # the log of their integral
     nodes: Array  # their values
     shares: Array  # and the posterior mass at each
     rows: Sequence[Array]  # there, the rows' scores and observed information
+
+
+class LevelPrior(NamedTuple):
+    """For a batch: a level is normal, with this mean and the variance of g over its weight."""
+
+    mean: Array
+    g: Array
+
+
+def largest_factor(likelihood: Likelihood, constant: bool, places: Sequence[int]) -> Dummies | None:
+    """Among these columns, if its levels can be integrated out. See `without_levels`."""
+    if len(places) < LEAST_LEVELS or not isinstance(likelihood, SingleIndexLikelihood):
+        return None
+    design, family = likelihood.design, likelihood.family
+    is_plain = likelihood.known_scale == 1 and family.null_family() is family
+    if design is None or not (is_plain and likelihood.is_concave):
+        return None
+    factor = Dummies.largest(design, places, constant)
+    is_large = factor and len(factor.places) >= max(LEAST_LEVELS, design.shape[1] - MOST_OTHERS)
+    return factor if is_large else None
 
 
 def without_levels(
@@ -102,15 +125,10 @@ def without_levels(
 
     With `constant`, a column of ones is flat too.
     """
-    if len(flat) < LEAST_LEVELS or not isinstance(likelihood, SingleIndexLikelihood):
+    if not (factor := largest_factor(likelihood, constant, flat)):
         return None
-    design, family = likelihood.design, likelihood.family
-    is_plain = likelihood.known_scale == 1 and family.null_family() is family
-    if design is None or not (is_plain and likelihood.is_concave):
-        return None
-    factor = Dummies.largest(design, flat, constant)
-    if factor is None or design.shape[1] - len(factor.places) > MOST_OTHERS:
-        return None
+    assert isinstance(likelihood, SingleIndexLikelihood)
+    family = likelihood.family
     totals: Any = partial(np.bincount, factor.codes)
     means = totals(family.weights * family.response) / totals(family.weights)
     is_finite = totals(~family.on_boundary() | (family.response != means[factor.codes])) > 0
@@ -123,8 +141,7 @@ def without_levels(
     is_cheap = isinstance(family, LogPoisson) and len(variances) >= POISSON_LEVELS
     if not (is_cheap or variances.sum() >= LEAST_SKEW):
         return None
-    others = np.setdiff1d(np.arange(design.shape[1]), factor.places)
-    return LevelsLikelihood(likelihood, factor, values, is_finite, others)
+    return LevelsLikelihood(likelihood, factor, values, is_finite, family.weights)
 
 
 class LevelsLikelihood(Likelihood):
@@ -136,23 +153,37 @@ class LevelsLikelihood(Likelihood):
         Each level's mean response, on the scale of the link.
     is_finite : ndarray
         The others are predicted perfectly, so their rows are left out.
+    weights : ndarray
+        Of the rows, in the means about which a level's columns are taken.
+    held : ndarray, optional
+        Which coefficients of the whole are not zero.
+
+    Attributes
+    ----------
     others : ndarray
-        The places of its coefficients among those of the whole. Any further ones are zero.
+        The places of its own among them.
     """
 
     is_concave = True
 
     def __init__(
-        self, whole: Any, factor: Dummies, values: Array, is_finite: Array, others: Array
+        self,
+        whole: Any,
+        factor: Dummies,
+        values: Array,
+        is_finite: Array,
+        weights: Array,
+        held: Array | bool = True,
     ) -> None:
         self.whole, self.factor, self.values, self.is_finite = whole, factor, values, is_finite
-        self.others, rows = others, np.argsort(factor.codes, kind="stable")
+        self.others = np.setdiff1d(np.flatnonzero(np.full(len(whole.names), held)), factor.places)
+        rows = np.argsort(factor.codes, kind="stable")
         rows = rows[is_finite[factor.codes[rows]]]
-        self.counts = np.bincount(factor.codes)[is_finite]
+        self.counts, self.weights = np.bincount(factor.codes)[is_finite], weights[rows]
         self.firsts, self.family = np.cumsum(self.counts) - self.counts, whole.family.part(rows)
         self.size, self.constant = self.family.size, whole.objective.constant
         given = np.vstack([whole.design[np.ix_(rows, self.others)].T, whole.offset[rows]])
-        self.means = self._sums(given * self.family.weights) / self._sums(self.family.weights)
+        self.means = self._sums(given * self.weights) / self._sums(self.weights)
         within = given - self._spread(self.means)
         within[np.abs(within).max(axis=1) <= EXACT_COMBINATION * np.abs(given).max(axis=1)] = 0.0
         basis, names = standardise(within[:-1].T), whole.coefficients.names
@@ -162,6 +193,15 @@ class LevelsLikelihood(Likelihood):
         # A Poisson level has one shape at every point, so its mode stands for its integral.
         self.has_one_shape = isinstance(self.family, LogPoisson)
         self.row_cost = 2.0 if self.has_one_shape else 4.0 + NODES
+
+    @classmethod
+    def of_all(cls, whole: Any, factor: Dummies, null: NullFit) -> LevelsLikelihood:
+        """For a `LevelPrior`, which keeps every level finite. The weights are the `null` fit's."""
+        eta, count = whole.predictor(null.point), len(factor.places)
+        values = np.bincount(factor.codes, eta) / np.bincount(factor.codes)
+        own = cls(whole, factor, values, np.ones(count, dtype=bool), whole.family.information(eta))
+        own.has_one_shape, own.row_cost = False, 4.0 + 2 * NODES
+        return own
 
     def loglike(self, points: Array) -> Array:
         return self._evaluate(points, 0).value
@@ -182,7 +222,7 @@ class LevelsLikelihood(Likelihood):
             return Expansion(value, gradient @ flat, flat.T @ curvature @ flat)
 
         point = flat @ maximise(None, expand, np.zeros(flat.shape[1]), tolerance=NEWTON_GAIN).point
-        modes = self._spread(self._levels(point[None], 0, at_modes=True).nodes[0, 0])
+        modes = self._spread(self.given(point[None], at_modes=True).nodes[0, 0])
         weights = self.family.information(self._predictor(point) + modes)
         information = weighted_gram(self._centred(weights[None])[0].T, weights)
         height = np.sum(np.log(self._sums(weights) / self.size) - LOG_2PI) / 2
@@ -194,8 +234,8 @@ class LevelsLikelihood(Likelihood):
 
     def sub_model(self, held: Array) -> LevelsLikelihood:
         """That of the `held` coefficients of the whole."""
-        others = self.others[held[self.others]]
-        return LevelsLikelihood(self.whole, self.factor, self.values, self.is_finite, others)
+        levels = self.factor, self.values, self.is_finite
+        return LevelsLikelihood(self.whole, *levels, self.whole.family.weights, held)
 
     def places_of(self, flat: Sequence[int]) -> tuple[int, ...]:
         """Where those of the whole's `flat` coefficients that are left stand among its own."""
@@ -203,13 +243,13 @@ class LevelsLikelihood(Likelihood):
 
     def whole_mode(self, params: Array) -> tuple[Array, float]:
         """All the coefficients, with the levels at their modes; and the log-likelihood there."""
-        found = self._levels((self.coefficients.from_user @ params)[None], 0, at_modes=True)
+        found = self.given((self.coefficients.from_user @ params)[None], at_modes=True)
         return self._whole(params, found.nodes[0, 0]), float(found.value[0] + self.constant)
 
     def whole_moments(self, mean: Array, cov: Array, far_sd: float) -> tuple[Array, Array]:
         """Those of all the coefficients. A level's mean is nearly linear in the others."""
         from_user, is_finite, factor = self.coefficients.from_user, self.is_finite, self.factor
-        _, (nodes,), (shares,), (score, _) = self._levels((from_user @ mean)[None], 2)
+        _, (nodes,), (shares,), (score, _) = self.given((from_user @ mean)[None], order=2)
         centres = np.sum(shares * nodes, axis=0)
         pull = np.sum(self._spread(shares * (nodes - centres)) * score[0], axis=0)
         slopes, variances = (
@@ -220,9 +260,20 @@ class LevelsLikelihood(Likelihood):
         variances[is_finite] = np.sum(shares * (nodes - centres) ** 2, axis=0)
         moves = np.zeros((len(self.whole.names), len(mean)))
         moves[self.others], moves[factor.places] = np.eye(len(mean)), factor.coefficients(slopes)
-        whole, own = moves @ cov @ moves.T, factor.coefficients(np.diag(variances))
-        whole[np.ix_(factor.places, factor.places)] += factor.coefficients(own.T)
-        return self._whole(mean, centres), whole
+        return self._whole(mean, centres), self._plus_levels(moves @ cov @ moves.T, variances)
+
+    def mixed_moments(self, points: Array, prior: LevelPrior) -> tuple[Array, Array]:
+        """The same over equally likely `points`, each with its `prior`."""
+        _, nodes, shares, _ = self.given(points, prior)
+        centres = np.sum(shares * nodes, axis=1)
+        variances = np.sum(shares * (nodes - centres[:, None]) ** 2, axis=1).mean(axis=0)
+        means = np.array(list(map(self._whole, points @ self.coefficients.to_user.T, centres)))
+        return means.mean(axis=0), self._plus_levels(np.cov(means.T, ddof=0), variances)
+
+    def _plus_levels(self, cov: Array, variances: Array) -> Array:
+        places, coefficients = self.factor.places, self.factor.coefficients
+        cov[np.ix_(places, places)] += coefficients(coefficients(np.diag(variances)).T)
+        return cov
 
     def _whole(self, params: Array, levels: Array) -> Array:
         values, whole = self.values.copy(), np.zeros(len(self.whole.names))
@@ -238,7 +289,7 @@ class LevelsLikelihood(Likelihood):
         found = Expansion(*(np.zeros((len(points), *[size] * x * (x <= order))) for x in range(3)))
         cells = len(self.offset) * (1 if at_modes else NODES) * (1 + size * (order > 1))
         for run in blocks(len(points), cells):
-            value, _, shares, rows = self._levels(points[run], order, at_modes)
+            value, _, shares, rows = self.given(points[run], None, order, at_modes)
             found.value[run] = finite(value + constant)
             means = list(map(partial(np.einsum, "bqn,bqn->bn", self._spread(shares)), rows))
             if order:
@@ -254,58 +305,77 @@ class LevelsLikelihood(Likelihood):
         return found
 
     @np.errstate(all="ignore")
-    def _levels(self, points: Array, order: int, at_modes: bool = False) -> _Levels:
-        eta = self._predictor(points)
-        modes, spreads, reaches = self._modes(eta, at_modes)
-        moves, widths = (0.0, 1.0) if at_modes else _rule(spreads[:, None], reaches[:, None])
+    def given(
+        self, points: Array, prior: LevelPrior | None = None, order: int = 0, at_modes: bool = False
+    ) -> Levels:
+        """The levels' posteriors, with the rows' derivatives to this `order`."""
+        eta, centres, precisions = self._predictor(points), self.means[-1], np.zeros((1, 1))
+        if prior:
+            centres = centres + prior.mean[:, None]
+            precisions = self._sums(self.weights) / prior.g[:, None]
+        modes, spreads, reaches = self._modes(eta, centres, precisions, at_modes)
+        moves, widths = (0.0, 1.0) if at_modes else _rule(spreads, reaches, precisions)
         nodes = modes[:, None] + moves
         kernel, *rows = self.family.row_terms(eta[:, None] + self._spread(nodes), order)
         logs = np.fmax(self._sums(kernel), -np.inf)
+        if prior:
+            logs += stats.norm.logpdf(nodes, centres[:, None], precisions[:, None] ** -0.5)
         top = logs.max(axis=1, keepdims=True)
         shares = np.exp(logs - top) * widths
         total = shares.sum(axis=1, keepdims=True)
         rows = [np.nan_to_num(own, copy=False, posinf=0.0, neginf=0.0) for own in rows]
-        return _Levels(np.sum(top + np.log(total), axis=(1, 2)), nodes, shares / total, rows)
+        return Levels(np.sum(top + np.log(total), axis=(1, 2)), nodes, shares / total, rows)
 
-    def _modes(self, eta: Array, exactly: bool) -> tuple[Array, Array, Array]:
+    def _modes(
+        self, eta: Array, centres: Array, precisions: Array, exactly: bool
+    ) -> tuple[Array, Array, Array]:
         """The levels' modes, their standard deviations, and half the lengths of any flat tops."""
         family, reaches = self.family, np.zeros((len(eta), 1))
         if self.has_one_shape:
-            events = self._sums(family.weights * family.response)[None]
-            return np.log(events / self._sums(family.information(eta))), events**-0.5, reaches
+            return self._tops(eta)[1], self._events[None] ** -0.5, reaches
         modes = np.tile(self.values[self.is_finite], (len(eta), 1))
         is_flat = np.zeros(modes.shape, dtype=bool)
-        if np.abs(eta).max(initial=0.0) > FLAT_REACH:
-            middles, reaches = self._splits(eta)
-            information = self._sums(family.derivatives(eta - self._spread(middles))[1])
+        if precisions.any() or np.abs(eta).max(initial=0.0) > 2 * FLAT_REACH:
+            lower, upper = self._tops(eta)
+            best, span = centres.clip(lower, upper), PRIOR_REACH * precisions**-0.5
+            lower, upper = np.maximum(lower, best - span), np.minimum(upper, best + span)
+            modes, reaches = (upper + lower) / 2, (upper - lower) / 2
+            information = self._sums(family.derivatives(eta + self._spread(modes))[1]) + precisions
             is_flat = (reaches > FLAT_REACH) & (information < FLAT_INFORMATION) & (not exactly)
-            modes, reaches = modes * ~is_flat - middles, reaches * is_flat
         for _ in range(MAX_STEPS):
             score, information = map(self._sums, family.derivatives(eta + self._spread(modes)))
+            score, information = score - precisions * (modes - centres), information + precisions
             step = np.nan_to_num(score / information).clip(-LONGEST_STEP, LONGEST_STEP) * ~is_flat
             modes += step
             if not (step * score > (EXACT_LEVEL_GAIN if exactly else LEVEL_MODE_GAIN)).any():
                 break
-        return modes, np.fmin(information**-0.5, WIDEST), reaches
+        return modes, np.fmin(information**-0.5, WIDEST), reaches * is_flat
 
-    def _splits(self, eta: Array) -> tuple[Array, Array]:
-        """In each level, the gap in `eta` with as many trials below it as there are failures.
+    def _tops(self, eta: Array) -> tuple[Array, Array]:
+        """For each level, the least and the largest value that nearly fit it best.
 
-        That is its middle, and half its length. Steep slopes leave the likelihood flat across it.
+        Between them, as many binomial trials have a positive predictor as there are successes.
         """
-        weights, levels = self.family.weights, self._spread(np.arange(len(self.counts)))
-        order = np.argsort(np.arctan(eta) + 4 * levels, axis=1)
-        below, ordered = weights[order].cumsum(axis=1), np.take_along_axis(eta, order, axis=1)
-        failures = self._sums(weights).cumsum() - self._sums(weights * self.family.response)
-        passed = (below < self._spread(failures + x) for x in (-WHOLE_NUMBER, WHOLE_NUMBER))
+        weights, events = self.family.weights, self._events
+        if isinstance(self.family, LogPoisson):
+            upper = np.log(np.where(events > 0, events, 1.0) / self._sums(weights * np.exp(eta)))
+            return np.where(events > 0, upper, -np.inf), upper
+        order = np.argsort(np.arctan(eta) + 4 * self._spread(np.arange(len(events))), axis=1)
+        below, ordered = weights[order].cumsum(axis=1), -np.take_along_axis(eta, order, axis=1)
+        failures = (trials := self._sums(weights)).cumsum() - events
+        passed = (below < self._spread(failures + x) for x in (WHOLE_NUMBER, -WHOLE_NUMBER))
         places = (self.firsts + self._sums(1 * own).clip(max=self.counts - 1) for own in passed)
         lower, upper = (np.take_along_axis(ordered, own, axis=1) for own in places)
-        return (upper + lower) / 2, (upper - lower) / 2
+        return np.where(events > 0, lower, -np.inf), np.where(events < trials, upper, np.inf)
+
+    @cached_property
+    def _events(self) -> Array:
+        return self._sums(self.family.weights * self.family.response)
 
     @cached_property
     def _log_volume(self) -> float:
         """What the levels' integrals add to their maxima."""
-        integral, top = (self._levels(self.start[None], 0, x).value[0] for x in (False, True))
+        integral, top = (self.given(self.start[None], at_modes=x).value[0] for x in (False, True))
         return float(integral - top)
 
     def _predictor(self, points: Array) -> Array:
@@ -323,12 +393,21 @@ class LevelsLikelihood(Likelihood):
         return levels.repeat(self.counts, axis=-1)
 
 
-def _rule(spreads: Array, reaches: Array) -> tuple[Array, Array]:
-    """Nodes and weights of the trapezoid rule after a map that is densest at ``+-reaches``."""
-    ratios = reaches / spreads
-    last = np.arcsinh(np.sqrt(TAIL * (TAIL + 2 * ratios)))
-    stretch = last * np.linspace(-1, 1, NODES)[:, None]
+def _rule(spreads: Array, reaches: Array, precisions: Array) -> tuple[Array, Array]:
+    """Nodes and weights of the trapezoid rule after a map that is densest at ``+-reaches``.
+
+    Under a prior it has twice the nodes, since a level's tail may be the prior's.
+    """
+    priors = np.where(precisions > 0, precisions**-0.5, 0.0)
+    tails = np.maximum(TAIL, 2 * PRIOR_REACH * priors / spreads)[:, None]
+    count = 2 * NODES - 1 if precisions.any() else NODES
+    if not (reaches.any() or precisions.any()):  # then one map serves every level
+        tails, reaches = tails[:1, :, :1], reaches[:1, :1]
+    ratios = (reaches / spreads if reaches.any() else reaches)[:, None]
+    spreads = spreads[:, None]
+    last = np.arcsinh(np.sqrt(tails * (tails + 2 * ratios)))
+    stretch = last * np.linspace(-1, 1, count)[:, None]
     cosh, tanh = np.cosh(stretch), np.tanh(stretch)
     root = np.hypot(cosh, ratios)
     slopes = root / cosh**2 + (tanh * cosh) ** 2 / root
-    return spreads * tanh * root, spreads * slopes * (2 * last / (NODES - 1))
+    return spreads * tanh * root, spreads * slopes * (2 * last / (count - 1))

@@ -77,14 +77,15 @@ class GPrior(Prior):
         """The lowest log g that matters, a typical g, and c in the tail ``g^(-c/2)``."""
         raise NotImplementedError
 
-    def _log_density(self, log_g: Array, size: float) -> Array:
+    def log_density(self, log_g: Array, size: float) -> Array:
+        """Of log g, unless g is fixed."""
         raise NotImplementedError
 
 
 @lru_cache(maxsize=256)  # the models of one set share a few grids
 def _nodes(prior: GPrior, size: float, low: float, step: float, count: int) -> tuple[Array, Array]:
     log_g = low + step * np.arange(count)
-    log_mass = prior._log_density(log_g, size) + math.log(step)
+    log_mass = prior.log_density(log_g, size) + math.log(step)
     log_g.flags.writeable = log_mass.flags.writeable = False
     return log_g, log_mass
 
@@ -122,7 +123,7 @@ class ZellnerSiow(GPrior):
         rate = size * self.r**2 / 2
         return math.log(rate / (2 * slopes + 30)), rate, 1.0
 
-    def _log_density(self, log_g: Array, size: float) -> Array:
+    def log_density(self, log_g: Array, size: float) -> Array:
         rate = size * self.r**2 / 2
         return 0.5 * (math.log(rate / math.pi) - log_g) - rate * np.exp(-log_g)
 
@@ -187,5 +188,5 @@ class HyperG(GPrior):
     def _extent(self, size: float, slopes: int) -> tuple[float, float, float]:
         return -20 - math.log(slopes + self.a), 1.0, min(self.a - 2, 2.0)
 
-    def _log_density(self, log_g: Array, size: float) -> Array:
+    def log_density(self, log_g: Array, size: float) -> Array:
         return math.log(self.a / 2 - 1) + log_g - self.a / 2 * np.logaddexp(0, log_g)

@@ -1,4 +1,4 @@
-"""The evidence beside a factor with a flat prior, whose levels are integrated out."""
+"""The evidence of a GLM with a factor, flat or tested, whose levels are integrated out."""
 
 from itertools import product
 
@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import statsmodels_ic as ic
+from statsmodels_ic.bayes import laplace
 from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.likelihoods import levels
 from statsmodels_ic.numerics import finite_expansion
@@ -82,6 +83,20 @@ CASES = {
 }
 
 
+def assert_same_posterior(*found, tolerance):
+    """Each is an evidence, a mean and a covariance."""
+    (ours, mean, cov), (sampled, sampled_mean, sampled_cov) = found
+    assert 0 < abs(ours.log_evidence - sampled.log_evidence) < tolerance
+    assert ours.log_likelihood == pytest.approx(sampled.log_likelihood, abs=0.1)
+    assert ours.mode.index.equals(sampled.mode.index)
+    sd = np.sqrt(sampled_cov.diagonal())
+    is_finite = sd < 100
+    assert (is_finite == (cov.diagonal() < 100**2)).all()
+    assert_allclose(((mean - sampled_mean) / sd)[is_finite], 0, atol=0.08)
+    gaps = (cov - sampled_cov) / np.outer(sd, sd)
+    assert_allclose(gaps[np.ix_(is_finite, is_finite)], 0, atol=0.08)
+
+
 @pytest.mark.parametrize("case", CASES)
 def test_it_equals_a_sample_of_all_the_coefficients(monkeypatch, case):
     (formula, null, family, options), found = CASES[case], []
@@ -91,16 +106,46 @@ def test_it_equals_a_sample_of_all_the_coefficients(monkeypatch, case):
         fit = smf.glm(formula, SMALL, family=family, **options).fit()
         moments = posterior_moments(adapter_for(fit), prior, "importance")
         found.append((fit.evidence(prior, "importance"), *map(np.asarray, moments)))
-    (ours, mean, cov), (sampled, sampled_mean, sampled_cov) = found
-    assert 0 < abs(ours.log_evidence - sampled.log_evidence) < 0.01
-    assert ours.log_likelihood == pytest.approx(sampled.log_likelihood, abs=0.1)
-    assert ours.mode.index.equals(sampled.mode.index)
-    sd = np.sqrt(sampled_cov.diagonal())
-    is_finite = sd < 100
-    assert (is_finite == (cov.diagonal() < 100**2)).all()
-    assert_allclose(((mean - sampled_mean) / sd)[is_finite], 0, atol=0.08)
-    gaps = (cov - sampled_cov) / np.outer(sd, sd)
-    assert_allclose(gaps[np.ix_(is_finite, is_finite)], 0, atol=0.08)
+    assert_same_posterior(*found, tolerance=0.01)
+
+
+@pytest.mark.parametrize(
+    ("case", "prior"),
+    [
+        *product(["exposure", "no events", "only events", "collinear", "probit"], [None]),
+        ("no slope", ic.priors.HyperG()),
+        ("two factors", ic.priors.G()),
+    ],
+)
+def test_so_does_that_of_a_tested_factor(monkeypatch, case, prior):
+    monkeypatch.setattr(laplace, "_expanded", lambda *_: None)
+    (formula, _, family, options), found = CASES[case], []
+    fit = smf.glm(formula, SMALL, family=family, **options).fit()
+    for method in ("laplace", "importance"):
+        moments = posterior_moments(adapter_for(fit), prior, method)
+        found.append((fit.evidence(prior, method), *map(np.asarray, moments)))
+    assert found[0][0].method == "laplace"
+    assert_same_posterior(*found, tolerance=0.07)
+
+
+def test_the_default_evidence_of_a_short_logit_panel_equals_a_grid():
+    """In balanced data the prior makes the levels' means normal around a flat common mean."""
+    data = panel(200, 3).assign(a=lambda d: d.a - d.groupby("g").a.transform("mean"))
+    x, y = (data[name].to_numpy().reshape(-1, 3, 1) for name in "ay")
+    weight, values = y.mean() * (1 - y.mean()), np.arange(-20, 20, 0.25)
+    slopes, means, log_gs = np.arange(0, 3, 0.05), np.arange(-1, 1, 0.05), np.arange(-2, 3, 0.04)
+    etas = slopes[:, None, None, None] * x + values
+    masses, logs = np.exp(np.sum(y * etas - np.logaddexp(0, etas), axis=2)) * 0.25, []
+    for g in np.exp(log_gs):
+        rows = np.log(masses @ stats.norm.pdf(values[:, None], means, np.sqrt(g / (3 * weight))))
+        prior = stats.norm.logpdf(slopes, 0, np.sqrt(g / (weight * np.sum(x**2))))
+        prior += stats.invgamma.logpdf(g, 0.5, scale=300) + np.log(g)
+        logs.append(rows.sum(axis=1) + prior[:, None])
+    expected = special.logsumexp(logs) + np.log(0.05**2 * 0.04 * np.sqrt(weight / (2 * np.pi)))
+    fit = smf.glm("y ~ C(g) + a", data, family=FAMILIES.Binomial()).fit()
+    assert fit.log_evidence == pytest.approx(expected, abs=0.03)
+    table = ic.search(fit, "bic_laplace").table
+    assert table["bic_laplace"]["y ~ C(g) + a"] == pytest.approx(-2 * expected, abs=0.06)
 
 
 @pytest.mark.parametrize("case", ["exposure", "two factors", "trials"])
@@ -131,6 +176,24 @@ def test_steep_slopes_leave_flat_tops_that_the_quadrature_resolves(slope, link):
     expected = np.sum(special.logsumexp(logs, axis=1) + np.log(0.25))
     point = own.coefficients.from_user @ [slope]
     assert own.loglike(point[None])[0] == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "Binomial"), ("k", "Poisson")])
+@pytest.mark.parametrize(("slope", "mean", "g"), [(1, 0, 1), (2, 1, 100), (9, -8, 2000)])
+def test_so_it_does_the_tails_of_a_wide_prior(response, family, slope, mean, g):
+    data = panel(60, 3).assign(a=lambda d: d.a - d.groupby("g").a.transform("mean"))
+    fit = smf.glm(f"{response} ~ C(g) + a", data, family=getattr(FAMILIES, family)()).fit()
+    whole = adapter_for(fit).likelihood()
+    factor = levels.largest_factor(whole, True, range(len(whole.names)))
+    own = levels.LevelsLikelihood.of_all(whole, factor, whole.null_fit())
+    x, y = (data[name].to_numpy().reshape(-1, 3, 1) for name in ("a", response))
+    eta = slope * x + (values := np.arange(-400, 400, 0.1))
+    logs = np.sum(y * eta - (np.logaddexp(0, eta) if response == "y" else np.exp(eta)), axis=1)
+    logs += stats.norm.logpdf(values, mean, np.sqrt(g / (3 * fit.family.variance(y.mean()))))
+    expected = np.sum(special.logsumexp(logs, axis=1) + np.log(0.1))
+    prior = levels.LevelPrior(np.array([mean]), np.array([g]))
+    found = own.given((own.coefficients.from_user @ [slope])[None], prior).value[0]
+    assert found == pytest.approx(expected, abs=0.02)
 
 
 @pytest.mark.parametrize(("response", "family"), [("y", "Binomial"), ("k", "Poisson")])
