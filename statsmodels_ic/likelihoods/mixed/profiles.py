@@ -145,14 +145,22 @@ def rays(covariances: Covariances) -> tuple[Array, Array]:
 
 
 def slopes_conflict(likelihood: Any, point: Array) -> bool:
-    """Whether other slopes than a `point`'s fit far better if some variance is zero, or vast."""
+    """Whether other slopes than a `point`'s fit far better if variances are zero, or vast.
+
+    That is asked of all of them at once, and only then of each covariance.
+    """
     working, covariances = likelihood.working_model(point), likelihood.covariances
-    moving = covariances.owner == np.arange(len(covariances))[:, None]
-    ends = RATIOS[[0, -1], None, None] * covariances.diagonal
-    ratios = np.where(moving, ends, working.ratios(point[None])).reshape(2 * len(moving), -1)
-    gram = working.cross_products(ratios)[1]
     residual = np.append(working.centre - point[: len(working.centre)], 1.0)
-    squares = residual @ gram @ residual
-    least = stacks.squared_pivots(gram.transpose(1, 2, 0).copy())[-1]
-    gains = likelihood.size / 2 * np.log(squares / least).reshape(2, -1)
-    return not (gains < [CONFLICT * term.levels for term in likelihood.design.terms]).all()
+    ends, own = RATIOS[[0, -1], None, None] * covariances.diagonal, working.ratios(point[None])
+
+    def gains(moving: Array) -> Array:
+        gram = working.cross_products(np.concatenate(np.where(moving, ends, own)))[1]
+        squares = residual @ gram @ residual
+        least = stacks.squared_pivots(gram.transpose(1, 2, 0).copy())[-1]
+        return likelihood.size / 2 * np.log(squares / least).reshape(2, -1)
+
+    limits = CONFLICT * np.array([term.levels for term in likelihood.design.terms])
+    each = covariances.owner == np.arange(len(covariances))[:, None]
+    if (gains(each.any(axis=0, keepdims=True)) < limits.min()).all():
+        return False
+    return len(each) == 1 or not (gains(each) < limits).all()
