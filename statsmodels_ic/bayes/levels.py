@@ -9,7 +9,8 @@ from __future__ import annotations
 import numpy as np
 
 from ..likelihoods.base import Block, Likelihood
-from ..likelihoods.levels import LevelPrior, LevelsLikelihood, largest_factor
+from ..likelihoods.dummies import largest_factor
+from ..likelihoods.levels import LevelPrior, LevelsLikelihood
 from ..numerics import LOG_2PI, Array, blocks, finite, log_determinant, weighted_gram
 from ..numerics.newton import maximise_numerically
 from ..numerics.tolerances import ALONG_AXIS, MODE_GAIN

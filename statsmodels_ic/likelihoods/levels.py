@@ -24,15 +24,14 @@ from ..numerics.tolerances import (
 )
 from .base import Likelihood, NullFit, flat_height
 from .basis import standardise
+from .dummies import Dummies, largest_factor
 from .families import LogPoisson
 from .single_index import SingleIndexLikelihood
 
-LEAST_LEVELS, LEAST_SKEW = 8, 12.0
-"""Levels are integrated out if there are so many, and their variances add up to so much."""
+LEAST_SKEW = 12.0
+"""Levels with a flat prior are integrated out if their variances add up to so much."""
 POISSON_LEVELS = 100
 """A Poisson model's levels are cheap, so from this many on their variances do not matter."""
-MOST_OTHERS = 48
-"""More other columns than this are too many for the random points that they would need."""
 NODES, TAIL = 19, 18.0
 """A level's quadrature has so many nodes, and goes so many standard deviations past its top."""
 FLAT_REACH, FLAT_INFORMATION = 3.0, 0.1
@@ -45,48 +44,6 @@ LONGEST_STEP, MAX_STEPS = 2.0, 40
 """Of Newton's method for the levels' modes."""
 FAR_LEVEL = 60.0
 """Stands for the infinite value of a level whose outcomes are all the least, or all the most."""
-
-
-class Dummies(NamedTuple):
-    """Columns of a design that indicate the levels of a factor.
-
-    Attributes
-    ----------
-    places : ndarray
-        Each level's column. If `has_base`, the first level has the constant's.
-    codes : ndarray
-        Each row's level.
-    """
-
-    places: Array
-    codes: Array
-    has_base: bool
-
-    @classmethod
-    def largest(cls, design: Array, flat: Sequence[int], constant: bool) -> Dummies | None:
-        """Of adjacent `flat` columns. See `without_levels`."""
-        ones, counts = design == 1, np.count_nonzero(design, axis=0)
-        is_indicator = ones.sum(axis=0) == counts
-        is_constant = is_indicator & (counts == len(design))
-        runs: list[list[int]] = [[]]
-        taken = np.zeros(len(design), dtype=bool)
-        for place in (own for own in flat if is_indicator[own] and not is_constant[own]):
-            if (taken & ones[:, place]).any():
-                runs, taken = [*runs, []], np.zeros_like(taken)
-            runs[-1].append(place)
-            taken |= ones[:, place]
-        places = [place for place in max(runs, key=len) if counts[place]]
-        own = ones[:, places]
-        if has_base := not own.any(axis=1).all():
-            bases = [place for place in np.flatnonzero(is_constant) if constant or place in flat]
-            if not bases:
-                return None
-            places, own = [int(bases[0]), *places], np.column_stack([~own.any(axis=1), own])
-        return cls(np.array(places), own.argmax(axis=1), has_base)
-
-    def coefficients(self, values: Array) -> Array:
-        """From the levels' `values`, on the first axis."""
-        return np.concatenate([values[:1], values[1:] - values[:1] * self.has_base])
 
 
 class Levels(NamedTuple):
@@ -105,26 +62,10 @@ class LevelPrior(NamedTuple):
     g: Array
 
 
-def largest_factor(likelihood: Likelihood, constant: bool, places: Sequence[int]) -> Dummies | None:
-    """Among these columns, if its levels can be integrated out. See `without_levels`."""
-    if len(places) < LEAST_LEVELS or not isinstance(likelihood, SingleIndexLikelihood):
-        return None
-    design, family = likelihood.design, likelihood.family
-    is_plain = likelihood.known_scale == 1 and family.null_family() is family
-    if design is None or not (is_plain and likelihood.is_concave):
-        return None
-    factor = Dummies.largest(design, places, constant)
-    is_large = factor and len(factor.places) >= max(LEAST_LEVELS, design.shape[1] - MOST_OTHERS)
-    return factor if is_large else None
-
-
 def without_levels(
     likelihood: Likelihood, constant: bool, flat: Sequence[int]
 ) -> LevelsLikelihood | None:
-    """Integrate out the largest factor among the `flat` columns, if that can be done and pays.
-
-    With `constant`, a column of ones is flat too.
-    """
+    """Integrate out the largest factor among the `flat` columns, if that can be done and pays."""
     if not (factor := largest_factor(likelihood, constant, flat)):
         return None
     assert isinstance(likelihood, SingleIndexLikelihood)

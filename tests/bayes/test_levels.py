@@ -14,6 +14,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.bayes import laplace
 from statsmodels_ic.bayes.evidence import posterior_moments
 from statsmodels_ic.likelihoods import levels
+from statsmodels_ic.likelihoods.dummies import largest_factor
 from statsmodels_ic.numerics import finite_expansion
 from statsmodels_ic.registry import adapter_for
 
@@ -184,7 +185,7 @@ def test_so_it_does_the_tails_of_a_wide_prior(response, family, slope, mean, g):
     data = panel(60, 3).assign(a=lambda d: d.a - d.groupby("g").a.transform("mean"))
     fit = smf.glm(f"{response} ~ C(g) + a", data, family=getattr(FAMILIES, family)()).fit()
     whole = adapter_for(fit).likelihood()
-    factor = levels.largest_factor(whole, True, range(len(whole.names)))
+    factor = largest_factor(whole, True, range(len(whole.names)))
     own = levels.LevelsLikelihood.of_all(whole, factor, whole.null_fit())
     x, y = (data[name].to_numpy().reshape(-1, 3, 1) for name in ("a", response))
     eta = slope * x + (values := np.arange(-400, 400, 0.1))
