@@ -82,7 +82,7 @@ def integrate(
         if sampler.is_regular:
             if found := _expanded(posterior, mode):
                 return result(*found)
-            if marginal := tested_levels(posterior, mode):
+            if marginal := tested_levels(posterior, mode, max_draws):
                 own = integrate(marginal, None, method, seed, max_draws, share)
                 return result(own.terms.log_evidence, own.moments, mc_error=own.terms.mc_error)
             if share is None and not likelihood.separation:
@@ -294,8 +294,9 @@ class _Sampler:
             for mode in modes:
                 (mean,), (shape,) = source.gaussian(mode)
                 share = max(math.exp(mode.log_integral[0] - top), 0.1)
-                moved = inverse @ (mean - centre), inverse @ shape
-                components.append(Component.like_normal(share, *moved))
+                shape = np.linalg.qr(shape.T @ inverse.T, mode="r").T  # it may be near singular
+                shape *= np.sign(shape.diagonal())
+                components.append(Component.like_normal(share, inverse @ (mean - centre), shape))
         if self.is_regular and len(centre) >= SHIFTED_SIZE and self.draws_left > 2 * STAGES[-1][0]:
             (shift,), (left,) = mean_shifts(posterior, centre[None], root[None])
             if 1.5 * left < shift @ shift < len(centre) / 2:  # else the shift is not clear

@@ -20,9 +20,11 @@ from .posterior import Mode, Moments, Posterior, weighted_moments
 
 STEP = 0.01
 """For differences in its coordinates, which are of order 1."""
+MODE_DRAWS = 30
+"""Its mode counts as so many random points, times its squared number of coordinates."""
 
 
-def tested_levels(posterior: Posterior, mode: Mode) -> LevelsPosterior | None:
+def tested_levels(posterior: Posterior, mode: Mode, max_draws: float) -> LevelsPosterior | None:
     """The marginal of one model's `posterior`, if only the intercept is flat beside a factor."""
     if not isinstance(posterior, GPosterior):
         return None
@@ -30,6 +32,8 @@ def tested_levels(posterior: Posterior, mode: Mode) -> LevelsPosterior | None:
     is_usual = prior.flat.shape[1] == whole.coefficients.intercepts == 1
     is_usual = is_usual and abs(prior.flat[0, 0]) > 1 - ALONG_AXIS
     if not (is_usual and (factor := largest_factor(whole, True, range(len(whole.names))))):
+        return None
+    if MODE_DRAWS * (len(whole.names) - len(factor.places) + 2) ** 2 > max_draws:
         return None
     return LevelsPosterior(posterior, mode, LevelsLikelihood.of_all(whole, factor, prior.null))
 

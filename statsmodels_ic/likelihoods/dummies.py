@@ -34,7 +34,7 @@ class Dummies(NamedTuple):
 
     @classmethod
     def largest(cls, design: Array, among: Sequence[int], constant: bool) -> Dummies | None:
-        """Of adjacent ones `among` these columns. See `largest_factor`."""
+        """The longest run of exclusive indicators `among` some columns. See `largest_factor`."""
         ones, counts = design == 1, np.count_nonzero(design, axis=0)
         is_indicator = ones.sum(axis=0) == counts
         is_constant = is_indicator & (counts == len(design))
