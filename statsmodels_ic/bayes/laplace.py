@@ -294,7 +294,7 @@ class _Sampler:
             for mode in modes:
                 (mean,), (shape,) = source.gaussian(mode)
                 share = max(math.exp(mode.log_integral[0] - top), 0.1)
-                shape = np.linalg.qr(shape.T @ inverse.T, mode="r").T  # it may be near singular
+                shape = np.linalg.qr(shape.T @ inverse.T)[1].T  # it may be near singular
                 shape *= np.sign(shape.diagonal())
                 components.append(Component.like_normal(share, inverse @ (mean - centre), shape))
         if self.is_regular and len(centre) >= SHIFTED_SIZE and self.draws_left > 2 * STAGES[-1][0]:
