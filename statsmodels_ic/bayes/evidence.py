@@ -170,8 +170,8 @@ def integrate_likelihood(
         if isinstance(prior, GPrior) and (levels := without_levels(likelihood, *null)):
             integral = integrate_levels(levels, prior, method, seed, null.places, max_draws, share)
             if (own := likelihood.coefficients).size < len(own.names):  # collinear columns share
-                matrix = own.to_user @ own.from_user
-                integral = integral.embedded(Embedding(own.names, matrix, np.zeros(len(matrix))))
+                shift = np.zeros(len(own.names))
+                integral = integral.embedded(Embedding(own.names, own.projection, shift))
         elif isinstance(prior, GPrior) and isinstance(likelihood, LinearLikelihood) and is_exact:
             integral = linear.integrate(likelihood, prior, null)
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):

@@ -61,9 +61,9 @@ def integrate(
     In order: a closed form or quadrature, the next term of the expansion, quadrature over a
     factor's levels, a few probes, quadrature over a dispersion, and sampling.
 
-    The modes of `guide` are further places to draw from. Past
-    `max_draws` random points, this raises `WorkLimitError`. Given the model's `share` of an
-    average, only the moments are wanted, and the evidence may be left uncorrected.
+    The modes of `guide` are further places to draw from. Past `max_draws` random points, this
+    raises `WorkLimitError`. Given the model's `share` of an average, only the moments are wanted,
+    and the evidence may be left uncorrected.
     """
     likelihood, modes = posterior.likelihood, _distinct_modes(posterior)
     mode, sampler = modes[0], _Sampler(posterior, modes, guide, seed, max_draws)

@@ -92,6 +92,5 @@ class LevelsPosterior(Posterior):
         root = np.linalg.cholesky(cov) * np.sqrt(len(mean))
         nodes = mean + np.vstack([root.T, -root.T])  # they have that mean and covariance
         mean, cov = self.levels.mixed_moments(*self.likelihood.split(nodes))
-        own = self.levels.whole.coefficients
-        matrix = own.to_user @ own.from_user  # collinear columns share their coefficient
+        matrix = self.levels.whole.coefficients.projection  # collinear columns share
         return matrix @ mean, matrix @ cov @ matrix.T

@@ -87,6 +87,11 @@ class Coefficients:
     def size(self) -> int:
         return self.to_user.shape[1]
 
+    @property
+    def projection(self) -> Array:
+        """Maps any user's values to those with the same fit that `to_user` gives."""
+        return self.to_user @ self.from_user
+
 
 @dataclass(frozen=True)
 class Embedding:

@@ -11,7 +11,6 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import stats
 
 from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, weighted_gram
 from ..numerics.newton import maximise
@@ -26,6 +25,7 @@ from .base import Likelihood, NullFit, flat_height
 from .basis import standardise
 from .dummies import Dummies, largest_factor
 from .families import LogPoisson
+from .series.base import normal_log_density
 from .single_index import SingleIndexLikelihood
 
 LEAST_SKEW = 12.0
@@ -91,7 +91,7 @@ class LevelsLikelihood(Likelihood):
     Parameters
     ----------
     values : ndarray
-        Each level's mean response, on the scale of the link.
+        Each level's mean response, on the scale of the link. Under a prior they are not read.
     is_finite : ndarray
         The others are predicted perfectly, so their rows are left out.
     weights : ndarray
@@ -138,9 +138,8 @@ class LevelsLikelihood(Likelihood):
     @classmethod
     def of_all(cls, whole: Any, factor: Dummies, null: NullFit) -> LevelsLikelihood:
         """For a `LevelPrior`, which keeps every level finite. The weights are the `null` fit's."""
-        eta, count = whole.predictor(null.point), len(factor.places)
-        values = np.bincount(factor.codes, eta) / np.bincount(factor.codes)
-        own = cls(whole, factor, values, np.ones(count, dtype=bool), whole.family.information(eta))
+        count, weights = len(factor.places), whole.family.information(whole.predictor(null.point))
+        own = cls(whole, factor, np.zeros(count), np.ones(count, dtype=bool), weights)
         own.has_one_shape, own.row_cost = False, 4.0 + 2 * NODES
         return own
 
@@ -190,7 +189,7 @@ class LevelsLikelihood(Likelihood):
     def whole_moments(self, mean: Array, cov: Array, far_sd: float) -> tuple[Array, Array]:
         """Those of all the coefficients. A level's mean is nearly linear in the others."""
         from_user, is_finite, factor = self.coefficients.from_user, self.is_finite, self.factor
-        _, (nodes,), (shares,), (score, _) = self.given((from_user @ mean)[None], order=2)
+        _, (nodes,), (shares,), (score,) = self.given((from_user @ mean)[None], order=1)
         centres = np.sum(shares * nodes, axis=0)
         pull = np.sum(self._spread(shares * (nodes - centres)) * score[0], axis=0)
         slopes, variances = (
@@ -260,7 +259,7 @@ class LevelsLikelihood(Likelihood):
         kernel, *rows = self.family.row_terms(eta[:, None] + self._spread(nodes), order)
         logs = np.fmax(self._sums(kernel), -np.inf)
         if prior:
-            logs += stats.norm.logpdf(nodes, centres[:, None], precisions[:, None] ** -0.5)
+            logs += normal_log_density(nodes - centres[:, None], 1 / precisions[:, None])
         top = logs.max(axis=1, keepdims=True)
         shares = np.exp(logs - top) * widths
         total = shares.sum(axis=1, keepdims=True)
