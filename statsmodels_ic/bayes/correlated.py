@@ -7,32 +7,26 @@ and g exactly leaves a smooth density in a few dimensions, where the joint one i
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy import special
-from scipy.stats import qmc
 
 from ..errors import DegenerateFitError
+from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..numerics import LOG_2PI, Array, blocks, cholesky, finite, invert_root, log_determinant
 from ..numerics.linalg import block_diagonal
 from ..numerics.newton import maximise_numerically
-from ..numerics.tolerances import LEAST_UNEXPLAINED, NEGLIGIBLE_NODE
-from . import laplace
-from .linear import Shrinkage
-from .mixture import OverG, equal_runs, over_g, sum_exp
+from ..numerics.tolerances import NEGLIGIBLE_NODE
+from .mixture import OverG, over_g, sum_exp
 from .null import SlopePrior
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, log_volume, weighted_moments
 from .record import Terms
 
 RULES_AGREE = 3e-4
 """Two rules of quadrature whose log integrals differ by less are taken to be exact."""
-SHARED_PAIRS, WIDENING = 32, 1.15
-"""Sub-models share so many mirrored draws of several shape parameters, made this much wider."""
-MAX_NODE_SHARE = 0.5
-"""A posterior with more of its mass on one node is not resolved by them."""
 
 
 def _hermite(count: int) -> tuple[Array, Array]:
@@ -40,12 +34,13 @@ def _hermite(count: int) -> tuple[Array, Array]:
     return nodes, np.log(weights) + nodes**2 / 2
 
 
-def _stretched(half: int, step: float) -> tuple[Array, Array]:
+def stretched_rule(half: int, step: float) -> tuple[Array, Array]:
+    """The nodes and log widths of the trapezoid rule after a sinh map."""
     even = np.arange(-half, half + 1) * step
     return np.sinh(even), np.log(step * np.cosh(even))
 
 
-RULES, SHARED_RULE = (_hermite(4), _hermite(7), _stretched(44, 0.125)), _stretched(10, 0.35)
+RULES = _hermite(4), _hermite(7), stretched_rule(44, 0.125)
 """For one shape parameter: nodes in posterior widths from the mode, and their log widths."""
 
 
@@ -71,7 +66,12 @@ class _Regressions(NamedTuple):
 
 
 class ShapePosterior(Posterior):
-    """The marginal posterior of the parameters that shape a `CorrelatedLikelihood`'s covariance."""
+    """The marginal posterior of the parameters that shape a `CorrelatedLikelihood`'s covariance.
+
+    The coefficients are zero in any direction that the `prior` leaves out.
+    """
+
+    likelihood: CorrelatedLikelihood
 
     def __init__(self, prior: SlopePrior) -> None:
         likelihood: Any = prior.likelihood
@@ -81,8 +81,8 @@ class ShapePosterior(Posterior):
         self.rotation = np.hstack([prior.flat, prior.tested])
         self.centre = likelihood.centre @ self.rotation
         self.precision = 0.03 if len(likelihood.other_starts) or likelihood.has_ridges else 0.015
-        self._fixed_shape = likelihood.fixed_shape
         self._turn = block_diagonal(self.rotation, np.ones((1, 1)))
+        self._turn[:-1, -1] = likelihood.centre - self.rotation @ self.centre
         self._root = cholesky(prior.tested.T @ prior.information @ prior.tested)
 
     def working(self, points: Array) -> Array:
@@ -119,12 +119,16 @@ class ShapePosterior(Posterior):
         used = weights > NEGLIGIBLE_NODE
         return value + math.log(width), partial(self.moments, shapes[used], weights[used])
 
-    def moments(self, points: Array, weights: Array) -> Moments:
-        """Given the shape, the scale's variance is to first order, and its covariances are zero."""
+    def moments(self, points: Array, weights: Array, products: Sequence[Array] = ()) -> Moments:
+        """Given the shape, the scale's variance is to first order, and its covariances are zero.
+
+        `products` are the likelihood's `cross_products` at the `points`, if they are known.
+        """
         flat, size, params = slice(self.flat), self.shape.start, self.likelihood.params
         means, within = [], 0.0
         for run in self._runs(points):
-            _, log_g, mass = self._over_g(fits := self.regressions(points[run]))
+            fits = self.regressions(points[run], [part[run] for part in products])
+            _, log_g, mass = self._over_g(fits)
             lost, total = fits.at(np.exp(log_g))
             scales = mass * (self.scale or total / (self.df - 2))
             slopes = (1 - lost) * fits.estimate[:, None]
@@ -136,16 +140,16 @@ class ShapePosterior(Posterior):
             cov[:, flat, flat] += scales.sum(axis=1)[:, None, None] * fits.level_cov
             means.append(params(working := self._complete(points[run], fits, mean, scales.sum(1))))
             # Given the shape, the user's parameters are linear in the coefficients.
-            moved = np.repeat(working[:, None], size + 1, axis=1)
+            moved = np.repeat(working[:, None], len(self.centre) + 1, axis=1)
             moved[:, :, :size] = np.vstack([np.zeros(size), self.rotation.T])
-            moved = params(np.concatenate(moved)).reshape(len(working), size + 1, -1)
+            moved = params(np.concatenate(moved)).reshape(*moved.shape[:2], -1)
             moves = moved[:, 1:] - moved[:, :1]
             within = within + np.tensordot(weights[run], moves.swapaxes(1, 2) @ cov @ moves, 1)
         mean, cov = weighted_moments(np.concatenate(means), weights)
         if not self.scale:
             cov[-1, -1] += 2 * mean[-1] ** 2 / self.df
         cov += within
-        if len(points) > 1 and (shape := self._fixed_shape(mean)) is not None:
+        if len(points) > 1 and (shape := self.likelihood.fixed_shape(mean)) is not None:
             given_mean, given_cov = self.moments(shape[None], np.ones(1))
             own = slice(len(self.likelihood.coefficients.names))
             mean[own], cov[own], cov[:, own] = given_mean[own], given_cov[own], given_cov[:, own]
@@ -170,10 +174,10 @@ class ShapePosterior(Posterior):
         numbers = float(log_likelihood), float(log_prior), float(volume)
         return Terms(log_evidence, *numbers, params, self.likelihood.names)
 
-    def regressions(self, shapes: Array) -> _Regressions:
+    def regressions(self, shapes: Array, products: Sequence[Array] = ()) -> _Regressions:
         """Least squares on the data that each of the `shapes` whitens."""
-        (log_det, gram), flat = self.likelihood.cross_products(shapes), self.flat  # type: ignore[attr-defined]
-        gram = self._turn.T @ gram @ self._turn
+        log_det, gram = products or self.likelihood.cross_products(shapes)
+        gram, flat = self._turn.T @ gram @ self._turn, self.flat
         valid = np.isfinite(log_det) & (np.linalg.slogdet(np.nan_to_num(gram, posinf=0))[0] > 0)
         gram[~valid] = np.eye(gram.shape[1])
         level_cov = np.linalg.inv(gram[:, :flat, :flat])
@@ -221,51 +225,3 @@ class ShapePosterior(Posterior):
 
     def _runs(self, shapes: Array) -> list[slice]:
         return list(blocks(len(shapes), 16 * (self.count + 1) + self.shape.start**2 // 8))
-
-
-class SharedShapes:
-    """The evidence of sub-models that hold some of the working directions `slopes` (columns).
-
-    Those that hold weight have nearly the full model's posterior of the shape, so one set of draws
-    from that serves them all. `is_accurate` says whether the full model leaves enough unexplained
-    for cross products to keep their digits.
-    """
-
-    def __init__(self, prior: SlopePrior, slopes: Array) -> None:
-        posterior = ShapePosterior(prior)
-        self.log_evidence = laplace.integrate(posterior).terms.log_evidence
-        mode = posterior.find_mode(prior.likelihood.start)
-        self.is_grid = (size := mode.point.size) <= 1
-        moves, log_widths = SHARED_RULE[0][:, None][:, :size], SHARED_RULE[1]
-        if not self.is_grid:
-            half = special.ndtri(qmc.Sobol(size, seed=0).random(SHARED_PAIRS))
-            moves = np.vstack([half, -half])
-            moves, log_widths = WIDENING * moves, np.sum(moves**2, axis=1) / 2
-        shapes = mode.point + moves @ mode.root[0].T
-        weights = sum_exp(posterior.log_density(shapes) + log_widths)[1]
-        self.weights, fits = weights[weights > 0], posterior.regressions(shapes[weights > 0])
-
-        turn = block_diagonal(prior.tested.T @ slopes, np.ones((1, 1)))
-        turn[:-1, -1] = posterior.centre[posterior.flat :]  # from the residual to the response
-        gram = turn.T @ fits.gram @ turn
-        lengths, full = np.sqrt(gram.diagonal(axis1=1, axis2=2)), fits.rss / gram[:, -1, -1]
-        self.correlations = gram / lengths[:, :, None] / lengths[:, None]
-        self.is_accurate = bool(full.min() > LEAST_UNEXPLAINED)
-        if self.is_accurate:
-            shrinkage = Shrinkage(prior.on_g, prior.null.size, posterior.flat)
-            self.shrinkage = shrinkage.tabulated(posterior.count, float(full.min()) / 2)
-            self.full = shrinkage.log_factor(np.full(len(full), posterior.count), full)
-
-    def log_evidences(self, held: Array) -> tuple[Array, Array]:
-        """With a bound on the error of each, from how far its own posterior is from the draws."""
-        counts, left = held.sum(axis=1), np.empty((len(held), len(self.weights)))
-        for count, run in equal_runs(counts, len(self.weights) * (counts.max() + 1) ** 2 // 8):
-            columns = np.nonzero(np.column_stack([held[run], np.ones(len(run))]))[1]
-            index = columns.reshape(len(run), count + 1)
-            stack = self.correlations[:, index[:, :, None], index[:, None]]
-            left[run] = np.linalg.cholesky(stack)[..., -1, -1].T ** 2
-        factors = self.shrinkage.log_factor(counts.repeat(left.shape[1]), left.clip(max=1).ravel())
-        gain, shares = sum_exp(factors.reshape(left.shape) - self.full + np.log(self.weights))
-        largest, distance = shares.max(axis=1), np.linalg.norm(shares - self.weights, axis=1)
-        error = largest >= MAX_NODE_SHARE if self.is_grid else distance / 4
-        return self.log_evidence + gain, 0.002 + error + 3 * (largest > 0.9)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from enum import IntEnum
 from functools import cached_property
 from typing import NamedTuple
 
@@ -17,14 +18,21 @@ from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..numerics import Array, blocks, positive_definite, solve
 from ..numerics.tolerances import ALONG_AXIS
 from ..priors import G, GPrior, Prior
-from .correlated import SharedShapes
 from .g_posterior import GPosterior, find_together
-from .laplace import mean_shifts
+from .laplace import mean_shifts, sample_near
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
 from .paired import DrawLimits, RandomPoints, SameWidth
-from .posterior import PRIOR_STEP, Mode, blocks_log_prior, expand_blocks_prior, log_volume
+from .posterior import (
+    PRIOR_STEP,
+    Mode,
+    blocks_log_prior,
+    expand_blocks_prior,
+    log_volume,
+    weighted_moments,
+)
+from .shared_shapes import SharedShapes
 from .wide_null import WIDE_NULL, WideNull
 
 FAR = 10.0
@@ -32,8 +40,17 @@ FAR = 10.0
 SAMPLED_SIZE = 48
 """Among more parameters, a model that must be sampled is left to its own fit."""
 PROBES_ONLY = DrawLimits()
-SLIGHT_SKEW = 0.3
-"""Without a next term, probes find the means. If they leave no more skew, those are trusted."""
+SLIGHT_SKEW, LARGE_SKEW = 0.025, 0.3
+"""Without a next term, probes find the means. If they leave more than a slight skew, the mode
+understates the widths, so the model is sampled; past a large one, by its own fit."""
+
+
+class Care(IntEnum):
+    """How posterior moments are found: guessed from the maxima, at the modes, or corrected."""
+
+    GUESS = 0
+    MODE = 1
+    CLOSE = 2
 
 
 class _FullModel(NamedTuple):
@@ -142,9 +159,9 @@ class SubModelEvidence:
         """
         if not (tolerances.any() or has_next_term(self.likelihood)):
             return np.full(len(held), np.nan), np.full(len(held), np.inf)
-        if self._shared is not None:
+        if self.shared is not None:
             with suppress(np.linalg.LinAlgError):
-                return self._shared.log_evidences(held[:, self.slopes])
+                return self.shared.log_evidences(held[:, self.slopes])
         if self._wide and (found := self._wide.log_evidences(held, points, tolerances[1:].all())):
             return found
         limits = limits if self._is_sampled else DrawLimits(limits.probes)
@@ -152,15 +169,20 @@ class SubModelEvidence:
         return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
 
     @np.errstate(all="ignore")
-    def moments(self, held: Array, points: Array, closely: bool) -> tuple[Array, Array, Array]:
+    def moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:
         """Posterior means and covariances in the directions, and which can be trusted.
 
-        Only `closely` takes corrections that cost more than the mode. With no mode, a mean is NaN.
+        With no mode, a mean is NaN.
         """
+        full, closely = self._full, care == Care.CLOSE
+        can_guess = not self.likelihood.separation and held[:, self.extras].all()
+        if care == Care.GUESS and full and can_guess:
+            return *self._guessed(held, points, full), np.zeros(len(held), dtype=bool)
         mean, cov = np.full(held.shape, np.nan), np.zeros((*held.shape, held.shape[1]))
         trusted, flat, prior = np.zeros(len(held), dtype=bool), self.slopes.start, self.prior
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
         is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
+        is_sampled = self._is_sampled and not self.likelihood.own_information
         for members, index, posterior, modes in self._solve(held, points):
             if not len(own := np.flatnonzero(modes.converged)):
                 continue
@@ -173,7 +195,11 @@ class SubModelEvidence:
                 centre, root = posterior.gaussian(modes)
                 shifts, skew = mean_shifts(posterior, centre, root)
                 own_mean += (root @ shifts[..., None])[..., 0]
-                trusted[members] = skew <= SLIGHT_SKEW
+                trusted[members] = skew <= LARGE_SKEW
+                for i in np.argwhere(trusted[members] & (skew > SLIGHT_SKEW) & is_sampled):
+                    with suppress(DegenerateFitError):
+                        draws = sample_near(posterior.take(i), modes.take(i), np.inf)
+                        own_mean[i], own_cov[i] = weighted_moments(draws.points, draws.weights)
             moves = np.zeros((len(members), held.shape[1], own_mean.shape[1]))
             moves[:, :flat, :count] = to_flat @ prior.flat
             moves[np.arange(len(members))[:, None], index, count + np.arange(index.shape[1])] = 1.0
@@ -183,12 +209,8 @@ class SubModelEvidence:
         cov[:, :flat, :flat] += to_flat @ prior.unbounded_cov @ to_flat.T
         return *self._unwarped(mean, cov), trusted
 
-    @np.errstate(all="ignore")
-    def guessed_moments(self, held: Array, points: Array) -> tuple[Array, Array, Array]:
-        """As `moments`, from the maxima and the full model's curvature. None can be trusted."""
-        full, trusted = self._full, np.zeros(len(held), dtype=bool)
-        if full is None or self.likelihood.separation or not held[:, self.extras].all():
-            return self.moments(held, points, closely=False)
+    def _guessed(self, held: Array, points: Array, full: _FullModel) -> tuple[Array, Array]:
+        """Means and covariances from the maxima and the full model's curvature."""
         main, slopes = slice(self.slopes.stop), points[:, self.slopes]
         pull, g = slopes @ full.information, np.ones(len(held))
         for count, run in equal_runs(held[:, self.slopes].sum(axis=1), 1):
@@ -203,7 +225,7 @@ class SubModelEvidence:
         back = np.linalg.pinv(self.basis[self.size :, self.extras])
         mean[:, self.extras] = back @ full.point[self.size :]
         cov[:, self.extras, self.extras] = back @ np.linalg.inv(full.blocks_curvature) @ back.T
-        return *self._unwarped(mean, cov), trusted
+        return self._unwarped(mean, cov)
 
     def _at_modes(
         self, held: Array, points: Array, tolerances: Array, limits: DrawLimits = PROBES_ONLY
@@ -227,7 +249,7 @@ class SubModelEvidence:
     @property
     def shares_work(self) -> bool:
         """Whether a batch of any length costs only a few modes."""
-        return bool(self._shared or (self._wide and self._wide.ends))
+        return bool(self.shared or (self._wide and self._wide.ends))
 
     @cached_property
     def _wide(self) -> WideNull | None:
@@ -315,7 +337,7 @@ class SubModelEvidence:
         return expand_blocks_prior(self.likelihood, self._full.point).curvature
 
     @cached_property
-    def _shared(self) -> SharedShapes | None:
+    def shared(self) -> SharedShapes | None:
         """For correlated Gaussian errors, which need no mode."""
         likelihood = self.likelihood
         if isinstance(likelihood, CorrelatedLikelihood) and likelihood.own_information:

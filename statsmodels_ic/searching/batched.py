@@ -16,7 +16,6 @@ from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_levels, int
 from ..bayes.null import NullTerms
 from ..bayes.paired import DrawLimits
 from ..bayes.record import Integral
-from ..bayes.submodels import SubModelEvidence
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood, supremum_note
@@ -33,7 +32,7 @@ from ..selection.scoring import PLAIN, Criterion, Scoring
 from .columns import Coding
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .estimates import estimate, gives_fits_errors
-from .levels import LevelsEvidence
+from .evidences import LevelsEvidence, WholeEvidence
 from .maxima import Maxima, Maximiser
 from .refits import RefitEngine
 from .space import any_of
@@ -106,8 +105,8 @@ class LikelihoodEngine(Engine):
         self.may_separate = self.maximise.may_separate
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
-        self._evidences: dict[Prior, SubModelEvidence | LevelsEvidence | None] = {}
-        self.widenings: dict[tuple[Prior, int], Array] = {}  # see `posteriors._widening`
+        self._evidences: dict[Prior, WholeEvidence | LevelsEvidence | None] = {}
+        self.widenings: dict[tuple[Prior, int], Array] = {}  # see `Posteriors._widening`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power
@@ -227,17 +226,17 @@ class LikelihoodEngine(Engine):
                 except DegenerateFitError:
                     scores.error[row] = np.inf
 
-    def evidence(self, scoring: Scoring) -> SubModelEvidence | LevelsEvidence | None:
+    def evidence(self, scoring: Scoring) -> WholeEvidence | LevelsEvidence | None:
         """None if only each model's own fit can give its evidence, or say why it has none."""
         prior, subspaces = scoring.parameter_prior, self.subspaces
         if prior not in self._evidences and not subspaces.hides_constant:
             assert isinstance(prior, GPrior)
-            self._evidences[prior], directions = None, (subspaces.basis, subspaces.shared)
+            self._evidences[prior] = None
             with suppress(DegenerateFitError):
                 self._evidences[prior] = (
                     LevelsEvidence(self.levels, prior, subspaces)
                     if self.levels
-                    else SubModelEvidence(self.likelihood, prior, *directions)
+                    else WholeEvidence(self.likelihood, prior, subspaces)
                 )
         return self._evidences.get(prior)
 

@@ -1,27 +1,29 @@
 """The posterior moments of a batch of sub-models of any likelihood.
 
-They start from each model's mode. Skew moves a parameter's mean and width by about as many of its
-standard deviations in every model. So where the mode is in doubt, the heaviest models are
-integrated closely, and the others follow what that changed, for as long as those changes agree.
+They start from each model's mode. Skew moves a mean and a width by about as many standard
+deviations in every model. So where the mode is in doubt, the heaviest models are integrated
+closely, and the others follow what that changed, for as long as those changes agree.
 """
 
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ..bayes.next_term import has_next_term
-from ..bayes.submodels import SubModelEvidence
+from ..bayes.submodels import Care
 from ..errors import DegenerateFitError
-from ..numerics import Array
+from ..numerics import Array, cholesky, invert_root, positive_definite
+from ..numerics.tolerances import RIDGE
+from ..report.progress import with_progress
 from ..selection.scoring import Scoring
 from .engine import LIGHT_TAIL, SHORT_TABLE
-from .levels import LevelsEvidence
 
 if TYPE_CHECKING:
     from .batched import LikelihoodEngine
+    from .evidences import WholeEvidence
 
 LEAST_MODELS = 3
 """A parameter's change is taken from at least so many models."""
@@ -47,7 +49,13 @@ class Posteriors:
         self.engine, self.scoring, self.models = engine, scoring, models
         self.held, self.points, self.tails = held, points, np.minimum(tails, 1.0)
         self.shares = _own_shares(tails)
-        self.mean, self.cov, trusted = self._at_modes(np.arange(len(models)), closely=False)
+        self.evidence = cast("WholeEvidence", engine.evidence(scoring))
+        # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
+        own = self.evidence.likelihood
+        most = min(np.inf if has_next_term(own) else SHORT_TABLE, engine.limits.modes)
+        is_guessed = len(models) > most and (own.own_information or not own.blocks)
+        care = Care.GUESS if is_guessed else Care.MODE
+        self.mean, self.cov, trusted = self._in_batch(np.arange(len(models)), care)
         self._improve(np.flatnonzero(~trusted)[np.argsort(-tails[~trusted], kind="stable")])
         is_lost = np.isnan(self.mean).any(axis=1)  # a model with no evidence has no weight
         self.mean[is_lost], self.cov[is_lost] = 0.0, 0.0
@@ -59,20 +67,21 @@ class Posteriors:
 
     def _improve(self, rows: Array) -> None:
         """The models in `rows` are in doubt, and the heaviest comes first."""
-        first, sd = self.mean[rows], _deviations(self.cov[rows])
-        tails, shares, has = self.tails[rows], self.shares[rows], sd > 0
+        first = self._whitened(self.mean[rows], self.cov[rows])
+        tails, shares, has = self.tails[rows], self.shares[rows], first.has
         is_heavy, is_done = tails >= LIGHT_TAIL, np.zeros(len(rows), dtype=bool)
         most = self.engine.limits.modes
         is_due = (has & (has.cumsum(axis=0) <= (LEAST_MODELS if most > SHORT_TABLE else 1))).any(1)
         is_due = is_heavy & (is_due | (len(self.models) <= min(SHORT_TABLE, most)))
-        is_due |= ~np.isfinite(first + sd).all(axis=1)
-        count, usual = FIRST_ROUND, np.zeros((2, sd.shape[1]))
+        is_due |= ~first.is_finite
+        count, usual = FIRST_ROUND, np.zeros((2, has.shape[1]))
+        found = np.full((2, *has.shape), np.nan)
         while is_due.any():
-            self._integrate(rows[is_due])
-            is_done |= is_due
-            own = rows[is_done]
-            shifts = (self.mean[own] - first[is_done]) / sd[is_done]
-            changes = np.ma.masked_invalid([shifts, _deviations(self.cov[own]) / sd[is_done] - 1])
+            self._integrate(own := rows[is_due])
+            if (is_done := is_done | is_due).all():
+                return
+            found[:, is_due] = first.changes(is_due, self.mean[own], self.cov[own])
+            changes = np.ma.masked_invalid(found[:, is_done])
             usual, spread = changes.mean(axis=1).filled(0.0), changes.std(axis=1, ddof=1)
             spread = has * spread.filled(np.inf).max(axis=0).clip(max=1 / LIGHT_TAIL)
             # The error of the usual change is shared by all the rest; a model's own is not.
@@ -80,54 +89,82 @@ class Posteriors:
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
             is_due &= is_due.cumsum() <= min(count, most - is_done.sum())
             count *= 2
-        rest = rows[~is_done]
-        self.mean[rest] += usual[0] * sd[~is_done]
-        self.cov[rest] *= np.outer(1 + usual[1], 1 + usual[1])
+        if usual.any():
+            self.mean[rows[~is_done]], self.cov[rows[~is_done]] = first.changed(~is_done, *usual)
 
     def _integrate(self, rows: Array) -> None:
         """With the corrections that a batch has, or else as each model's own fit would."""
-        engine = self.engine
-        self.mean[rows], self.cov[rows], trusted = self._at_modes(rows, closely=True)
-        for row in rows[~trusted]:
-            names, model = engine.held_names(self.models[[row]])[0], self.models[row]
+        self.mean[rows], self.cov[rows], trusted = self._in_batch(rows, Care.CLOSE)
+        alone, progress = rows[~trusted], self.engine.refits.progress
+        for row in with_progress(alone, len(alone), "average", progress):
             with suppress(DegenerateFitError):
-                own = engine.own_likelihood(model)
-                mean, cov = engine.integrate(own, model, self.scoring, self.shares[row]).moments()
-                used = cov.diagonal() != 0 if len(mean) > names.sum() else slice(None)
-                used = names if len(mean) == len(names) and engine.levels else used
-                self.mean[row], self.cov[row] = 0.0, 0.0
-                self.mean[row, names] = mean[used]
-                self.cov[row][np.ix_(names, names)] = np.nan_to_num(cov[used][:, used])
+                self.mean[row], self.cov[row] = self._alone(self.models[row], self.shares[row])
 
-    def _at_modes(self, rows: Array, closely: bool) -> tuple[Array, Array, Array]:
-        """As `SubModelEvidence.moments`, of the user's parameters."""
+    def _alone(self, model: Array, share: float) -> tuple[Array, Array]:
+        engine, names = self.engine, self.engine.held_names(model[None])[0]
+        own = engine.own_likelihood(model)
+        mean, cov = engine.integrate(own, model, self.scoring, share).moments()
+        used = cov.diagonal() != 0 if len(mean) > names.sum() else slice(None)
+        used = names if len(mean) == len(names) and engine.levels else used
+        place = engine.subspaces.from_own_fit(model)[:, names]
+        return place @ mean[used], place @ np.nan_to_num(cov[used][:, used]) @ place.T
+
+    def _in_batch(self, rows: Array, care: Care) -> tuple[Array, Array, Array]:
+        """The means and covariances, and which can be trusted."""
+        mean, cov, trusted = self.evidence.user_moments(self.held[rows], self.points[rows], care)
+        if self.evidence.is_narrow:
+            mean, cov = self._whitened(mean, cov).changed(slice(None), 0.0, self._widening())
+        names = self.engine.held_names(self.models[rows])
+        return mean * names, cov * (names[:, None] & names[..., None]), trusted
+
+    def _widening(self) -> Array:
+        """What the full model's posterior adds to the widths at its mode."""
         engine, key = self.engine, (self.scoring.parameter_prior, self.scoring.seed)
-        evidence, held = engine.evidence(self.scoring), self.held[rows]
-        assert evidence is not None
-        own = evidence.likelihood
-        # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
-        is_sound = own.own_information or not own.blocks
-        most = min(np.inf if has_next_term(own) else SHORT_TABLE, engine.limits.modes)
-        is_guessed = is_sound and len(rows) > most and not closely
-        if isinstance(evidence, LevelsEvidence):
-            return evidence.user_moments(held, closely, is_guessed)
-        if is_guessed:
-            centre, spread, trusted = evidence.guessed_moments(held, self.points[rows])
-        else:
-            centre, spread, trusted = evidence.moments(held, self.points[rows], closely)
-        if own.own_information:
-            if key not in engine.widenings:
-                engine.widenings[key] = _widening(engine, self.scoring)
-            spread *= engine.widenings[key]
-        index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
-        mean, slopes = engine.subspaces.params(
-            engine.likelihood, centre, index, _deviations(spread)
-        )
-        return mean, slopes.swapaxes(1, 2) @ spread @ slopes, trusted
+        if key not in engine.widenings:
+            every = np.ones((1, self.models.shape[1]), dtype=bool)
+            held, engine.widenings[key] = engine.subspaces.independent(every)[0], np.zeros(1)
+            at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
+            with suppress(DegenerateFitError):
+                mean, cov = self._alone(every[0], 1 / LEAST_MODELS)
+                found = self._whitened(*at_mode[:2]).changes(slice(None), mean[None], cov[None])
+                engine.widenings[key] = np.nan_to_num(found[1, 0])
+        return engine.widenings[key]
+
+    def _whitened(self, mean: Array, cov: Array) -> _Whitened:
+        return _Whitened(mean, cov, self.engine.subspaces.is_flat)
 
 
-def _deviations(cov: Array) -> Array:
-    return np.sqrt(cov.diagonal(axis1=1, axis2=2))
+class _Whitened:
+    """Some models' moments, with each parameter in standard deviations given those after it.
+
+    The flat coefficients count as the first. So a change means the same wherever a predictor has
+    its origin, and it moves no prediction by more standard errors than its own length.
+    """
+
+    def __init__(self, mean: Array, cov: Array, is_flat: Array) -> None:
+        self.mean, self.cov, self.is_finite = mean, cov, np.isfinite(mean + cov.sum(2)).all(axis=1)
+        self.order = np.argsort(~is_flat, kind="stable")[::-1]
+        self.has = (cov.diagonal(0, 1, 2)[:, self.order] > 0) & self.is_finite[:, None]
+
+    def changes(self, rows: Any, mean: Array, cov: Array) -> Array:
+        """The shifts, and the growth of the widths, that lead to other moments; NaN if absent."""
+        has, order = self.has[rows], self.order
+        inverse = invert_root(self._roots(rows))
+        shifts = inverse @ (mean - self.mean[rows])[:, order, None]
+        gains = np.sum(inverse @ (cov - self.cov[rows])[:, order[:, None], order] * inverse, axis=2)
+        return np.where(has, [shifts[..., 0], np.sqrt(np.maximum(1 + gains, 0)) - 1], np.nan)
+
+    def changed(self, rows: Any, shifts: Any, growth: Array) -> tuple[Array, Array]:
+        """The inverse of `changes`, for one change in all these `rows`."""
+        roots = (self._roots(rows) * self.has[rows][:, None])[:, np.argsort(self.order)]
+        added = roots * (growth * (2 + growth)) @ roots.swapaxes(1, 2)
+        return self.mean[rows] + np.sum(roots * shifts, axis=2), self.cov[rows] + added
+
+    def _roots(self, rows: Any) -> Array:
+        cov = np.nan_to_num(self.cov[rows][:, self.order[:, None], self.order], copy=False)
+        variances = np.einsum("bii->bi", cov)
+        variances += np.where(self.has[rows], RIDGE / 1000 * variances, 1.0)
+        return cholesky(positive_definite(cov))
 
 
 def _own_shares(tails: Array) -> Array:
@@ -135,27 +172,3 @@ def _own_shares(tails: Array) -> Array:
     order, shares = np.argsort(tails, kind="stable"), np.empty(len(tails))
     shares[order] = np.diff(tails[order], prepend=0.0) / tails.max(initial=0.0)
     return np.where(np.isfinite(tails), np.nan_to_num(shares), 1.0)
-
-
-def _widening(engine: LikelihoodEngine, scoring: Scoring) -> Array:
-    """The factors from a covariance at the mode to that of the posterior, in the full model.
-
-    Where rows are correlated, a coefficient's variance grows with parameters that few groups leave
-    vague, and so its mean exceeds its value at their mode.
-    """
-    subspaces, evidence = engine.subspaces, engine.evidence(scoring)
-    every = np.ones(len(engine.refits.term_set.free), dtype=bool)
-    held = subspaces.independent(every[None])[0]
-    ratios, size = np.ones(held.shape[1]), subspaces.coefficients
-    with suppress(DegenerateFitError):
-        assert isinstance(evidence, SubModelEvidence)
-        at_mode = evidence.moments(held, engine.maximise(held).points, False)[1][0].diagonal()
-        cov = np.nan_to_num(
-            engine.integrate(engine.likelihood, every, scoring, 1 / LEAST_MODELS).moments()[1]
-        )
-        own = engine.likelihood.coefficients  # collinear columns share only their working values
-        axes, count = subspaces.basis[: own.size, :size] * held[:, :size], len(own.names)
-        back = np.linalg.pinv(axes) @ own.from_user
-        ratios[:size] = np.sqrt(np.sum(back @ cov[:count, :count] * back, axis=1) / at_mode[:size])
-    ratios[~np.isfinite(ratios) | (ratios == 0)] = 1.0
-    return np.outer(ratios, ratios)

@@ -27,8 +27,9 @@ class RefitEngine(Engine):
     """Refits through the adapter, and remembers the scores."""
 
     limits = Limits(chosen=1 << 12, allowed=1 << 16, block=8, chains=8, steps=1000)
+    progress: bool | None = False  # in a worker's copy
 
-    def __init__(self, adapter: Adapter, term_set: TermSet) -> None:
+    def __init__(self, adapter: Adapter, term_set: TermSet, progress: bool | None) -> None:
         if not adapter.refittable:
             raise ICError(
                 f"A search must refit sub-models, and this {type(adapter.model).__name__} fit "
@@ -37,6 +38,7 @@ class RefitEngine(Engine):
         self.adapter, self.fit, self.term_set, self.n = adapter, adapter.fit, term_set, adapter.n
         self.by_columns, self.column_names = not term_set.has_formula, adapter.design().names
         self._known: dict[tuple[bytes, Any], Scores] = {}
+        self.progress = progress
 
     def __getstate__(self) -> dict[str, Any]:
         kept = "fit", "term_set", "n", "by_columns", "column_names"

@@ -192,7 +192,7 @@ class SubsetSpace(ModelSpace):
 
     @cached_property
     def _refits(self) -> RefitEngine:
-        return RefitEngine(self.full, self.term_set)
+        return RefitEngine(self.full, self.term_set, self.progress)
 
     @cached_property
     def _tests(self) -> SubsetTests:

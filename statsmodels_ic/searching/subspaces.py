@@ -86,7 +86,7 @@ class Subspaces:
     ) -> None:
         main, self.may_be_collinear = likelihood.coefficients, not coding.overlaps
         matrix, others, self.is_linear = _regressions(likelihood)
-        count = matrix.shape[1]
+        count, self._from_user = matrix.shape[1], matrix
         matrix, terms, sizes = _assign_terms(
             likelihood, matrix, equations, design, coding, term_set
         )
@@ -156,6 +156,15 @@ class Subspaces:
             raise not_at_maximum()
         params = (own.coefficients.to_user @ params)[: names.sum()]
         return self.nearest(np.append(main.from_user[:, names] @ params, others), held)
+
+    def from_own_fit(self, model: Array) -> Array:
+        """Maps the names from a model's own fit, whose collinear columns may share otherwise."""
+        matrix, linear = np.eye(len(self.is_linear)), np.ix_(self.is_linear, self.is_linear)
+        if not self.is_regular or self.columns.redundant:
+            held = self.independent(model[None])[0][0]
+            own = np.linalg.lstsq(self.basis[:, held], self._from_user, rcond=None)[0]
+            matrix[linear] = self.to_user[self.is_linear][:, held] @ own
+        return matrix
 
     def nearest(self, working: Array, held: Array) -> Array:
         """The point of one model that is nearest to a `working` point of the likelihood."""

@@ -1,4 +1,7 @@
-"""The evidence of a GLM's sub-models, with the levels of a kept factor integrated out."""
+"""The evidences and posterior moments of a search's models, in one of two ways.
+
+They are those of the whole likelihood, or of a GLM's with a kept factor's levels integrated out.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,8 @@ import numpy as np
 from .._compat import altered
 from ..bayes.null import UNBOUNDED_SD, NullTerms
 from ..bayes.paired import DrawLimits
-from ..bayes.submodels import SubModelEvidence
+from ..bayes.submodels import Care, SubModelEvidence
+from ..likelihoods.base import Likelihood
 from ..likelihoods.levels import LevelsLikelihood
 from ..numerics import Array
 from ..priors import GPrior
@@ -17,13 +21,43 @@ from .maxima import Maximiser
 from .subspaces import Subspaces
 
 
+class WholeEvidence(SubModelEvidence):
+    """In the coordinates of the `subspaces`."""
+
+    def __init__(self, likelihood: Likelihood, prior: GPrior, subspaces: Subspaces) -> None:
+        super().__init__(likelihood, prior, subspaces.basis, subspaces.shared)
+        self._params = partial(subspaces.params, likelihood)
+        self._is_regular = subspaces.is_regular
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether the `user_moments` lack the width that vague correlations of the rows add."""
+        return self.likelihood.own_information and not self._shares_moments
+
+    @property
+    def _shares_moments(self) -> bool:
+        return self._is_regular and self.shared is not None
+
+    def user_moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:
+        """As `moments`, of the likelihood's `names`."""
+        if self._shares_moments:
+            if care == Care.CLOSE and self.shared:
+                return self.shared.moments(held[:, self.slopes])
+            care = Care.GUESS
+        centre, spread, trusted = self.moments(held, points, care)
+        index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
+        mean, slopes = self._params(centre, index, np.sqrt(spread.diagonal(0, 1, 2)))
+        trusted &= not self._shares_moments
+        return mean, slopes.swapaxes(1, 2) @ spread @ slopes, trusted
+
+
 class LevelsEvidence:
-    """Serves as a `SubModelEvidence` of the whole likelihood, whose `subspaces` are given.
+    """Serves as a `WholeEvidence`, whose `subspaces` are given.
 
     The integral has maxima of its own, so those of the whole are not used.
     """
 
-    shares_work = False
+    shares_work = is_narrow = False
 
     def __init__(self, likelihood: LevelsLikelihood, prior: GPrior, subspaces: Subspaces) -> None:
         own, self.shared = likelihood.coefficients, subspaces.shared
@@ -51,13 +85,9 @@ class LevelsEvidence:
         points = self.maximise(own := self._held(held), rough=True).points
         return self.inner.laplace(own, points, tolerances, False, limits)
 
-    def user_moments(self, held: Array, closely: bool, guessed: bool) -> tuple[Array, Array, Array]:
-        """As `SubModelEvidence.moments` or `guessed_moments`, of all the user's coefficients."""
+    def user_moments(self, held: Array, _: Array, care: Care) -> tuple[Array, Array, Array]:
         points = self.maximise(own := self._held(held), rough=True).points
-        moments = (
-            self.inner.guessed_moments if guessed else partial(self.inner.moments, closely=closely)
-        )
-        means, covs, trusted = moments(own, points)
+        means, covs, trusted = self.inner.moments(own, points, care)
         found = zip(means @ self.to_user.T, self.to_user @ covs @ self.to_user.T, strict=True)
         whole = [self.likelihood.whole_moments(*pair, UNBOUNDED_SD) for pair in found]
         mean, cov = map(np.array, zip(*whole, strict=True))

@@ -1,0 +1,58 @@
+"""Posterior averages over searches so long that most models follow the heaviest."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+
+import statsmodels_ic as ic
+from statsmodels_ic.report import progress as bars
+
+from ..adapters.examples import EXAMPLES
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+TERMS = ["x1", "x2", "x3", "z0", "z1", "z2"]
+
+
+def with_noise(name, rows):
+    noise = pd.DataFrame(np.random.default_rng(1).normal(size=(rows, 3))).add_prefix("z")
+    return EXAMPLES[name].data(rows).join(noise)
+
+
+@pytest.mark.parametrize("name", ["ordered_logit", "multinomial", "glmm_counts", "mixed_slope"])
+def test_predictions_ignore_the_origin_of_the_predictors(name):
+    def predicted(data):
+        fit = EXAMPLES[name].fit(data, TERMS)
+        return ic.search(fit, "bic_laplace").average().get_prediction(data[:10])
+
+    data = with_noise(name, 90)
+    centred, shifted = predicted(data), predicted(data.assign(**data[TERMS] + 100))
+    assert_allclose(
+        (shifted.predicted_mean - centred.predicted_mean) / centred.se_mean, 0, atol=0.02
+    )
+    assert_allclose(shifted.se_mean, centred.se_mean, rtol=0.02)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("mixed_intercept", 0.01), ("gamma", 0.04)])
+def test_predictions_are_those_of_the_fits(name, tolerance):
+    """The predictors are far from zero, nearly collinear or skewed."""
+    data = with_noise(name, 48).eval("z0 = x1 + z0 / 20 + 50\nz1 = exp(z1)")
+    result = ic.search(EXAMPLES[name].fit(data, TERMS), "bic_laplace")
+    weights = result.weights[result.weights > 1e-3]
+    fits = ic.compare({model: result[model] for model in weights.index}, criterion="bic_laplace")
+    found, expected = result.average().get_prediction(data), fits.average(weights=weights)
+    expected = expected.get_prediction(data)
+    gaps = (found.predicted_mean - expected.predicted_mean) / expected.se_mean
+    assert_allclose(gaps, 0, atol=2 * tolerance)
+    assert_allclose(found.se_mean, expected.se_mean, rtol=tolerance)
+
+
+@pytest.mark.parametrize("progress", [True, False])
+def test_models_that_are_sampled_alone_show_their_progress(monkeypatch, capsys, progress):
+    data = with_noise("logit", 40).assign(y=lambda data: 1 * (data["x1"] > 0))
+    fit = smf.logit("y ~ x1 + x2 + x3", data).fit(method="bfgs", disp=0)
+    result = ic.search(fit, "bic_laplace", prior=ic.priors.G(), progress=progress)
+    monkeypatch.setattr(bars, "QUIET_SECONDS", 0.0)
+    assert result.average().params["x1"] > 0
+    assert ("average" in capsys.readouterr().err) == progress
