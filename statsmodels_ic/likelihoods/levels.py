@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, weighted_gram
+from ..numerics import LOG_2PI, Array, Expansion, blocks, finite, normal_log_density, weighted_gram
 from ..numerics.newton import maximise
 from ..numerics.tolerances import (
     EXACT_COMBINATION,
@@ -25,7 +25,6 @@ from .base import Likelihood, NullFit, flat_height
 from .basis import standardise
 from .dummies import Dummies, largest_factor
 from .families import LogPoisson
-from .series.base import normal_log_density
 from .single_index import SingleIndexLikelihood
 
 LEAST_SKEW = 12.0

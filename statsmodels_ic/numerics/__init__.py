@@ -9,6 +9,7 @@ from .arrays import (
     LogDensity,
     blocks,
     finite,
+    normal_log_density,
     row_runs,
     weighted_gram,
 )

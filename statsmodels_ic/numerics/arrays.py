@@ -115,3 +115,8 @@ def require_weights(weights: Array) -> None:
     require_finite(weights, "weights")
     if weights.min() < 0 or not weights.any():
         raise DegenerateFitError("Weights must not be negative or all zero. Fix them.")
+
+
+def normal_log_density(errors: Array, variances: Array) -> Array:
+    """The log density of Gaussian errors."""
+    return -0.5 * (LOG_2PI + np.log(variances) + errors**2 / variances)

@@ -130,11 +130,11 @@ class Posteriors:
                 engine.widenings[key] = np.nan_to_num(found[1, 0])
         return engine.widenings[key]
 
-    def _whitened(self, mean: Array, cov: Array) -> _Whitened:
-        return _Whitened(mean, cov, self.engine.subspaces.is_flat)
+    def _whitened(self, mean: Array, cov: Array) -> _WhitenedMoments:
+        return _WhitenedMoments(mean, cov, self.engine.subspaces.is_flat)
 
 
-class _Whitened:
+class _WhitenedMoments:
     """Some models' moments, with each parameter in standard deviations given those after it.
 
     The flat coefficients count as the first. So a change means the same wherever a predictor has

@@ -15,8 +15,8 @@ from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.risk_sets import CoxLikelihood, WithinLikelihood, varying_groups
-from ..likelihoods.series.base import SeriesLikelihood, normal_log_density
-from ..numerics import Array
+from ..likelihoods.series.base import SeriesLikelihood
+from ..numerics import Array, normal_log_density
 from ..registry import adapter_for
 from .folds import Folds
 from .linear import held_out_linear, require_informed

@@ -25,11 +25,10 @@ from ...likelihoods.series.base import (
     PHI,
     SEASONS,
     TREND,
-    normal_log_density,
 )
 from ...likelihoods.series.smoother import Smoother, SmoothingForm
 from ...likelihoods.series.smoothing_likelihood import SmoothingLikelihood
-from ...numerics import Array
+from ...numerics import Array, normal_log_density
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import LLF_TOLERANCE, SAME_VALUE
 from ...registry import adapts

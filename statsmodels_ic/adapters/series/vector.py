@@ -16,8 +16,7 @@ from ..._compat import altered, vecm_regression
 from ...data.frames import take
 from ...likelihoods.basis import standardise
 from ...likelihoods.gaussian import LinearLikelihood
-from ...likelihoods.series.base import normal_log_density
-from ...numerics import Array
+from ...numerics import Array, normal_log_density
 from ...registry import adapts
 from ..core.estimates import Group, Moments
 from .autoregression import LaggedAdapter

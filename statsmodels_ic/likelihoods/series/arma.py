@@ -12,11 +12,11 @@ from scipy.signal import lfilter
 
 from ..._compat import altered
 from ...errors import exact_fit
-from ...numerics import LOG_2PI, Array, blocks, finite
+from ...numerics import LOG_2PI, Array, blocks, finite, normal_log_density
 from ...numerics.linalg import block_diagonal
 from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL
 from ..gaussian import LinearLikelihood
-from .base import ENTERS, normal_log_density
+from .base import ENTERS
 from .process import Factor, Process, Recursion, spans_of
 
 ARMA_STEP = 1e-7

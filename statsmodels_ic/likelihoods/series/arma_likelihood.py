@@ -9,12 +9,12 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from ...numerics import Array, Expansion
+from ...numerics import Array, Expansion, normal_log_density
 from ..base import Block, Likelihood, NullFit, log_scale
 from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .arma import ArmaRegression
 from .arma_maximum import arma_maximum, highest_maximum
-from .base import ENTERS, GIVEN, MISSING, SeriesLikelihood, normal_log_density
+from .base import ENTERS, GIVEN, MISSING, SeriesLikelihood
 from .process import Factor
 
 RIDGE_GAP = 20.0

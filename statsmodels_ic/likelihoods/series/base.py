@@ -27,11 +27,6 @@ def standard_normal(working: Array) -> Array:
     return -0.5 * np.sum(LOG_2PI + working**2, axis=1)
 
 
-def normal_log_density(errors: Array, variances: Array) -> Array:
-    """The log density of Gaussian errors."""
-    return -0.5 * (LOG_2PI + np.log(variances) + errors**2 / variances)
-
-
 class SeriesLikelihood(Likelihood):
     """A likelihood that is a sum over time of densities given the past.
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import special
 
-from ...numerics import LOG_2PI, Array, blocks, finite
+from ...numerics import LOG_2PI, Array, blocks, finite, normal_log_density
 from ..base import Block, Coefficients, Likelihood, NullFit, log_scale
 from ..basis import standardise
 from ..gaussian import CorrelatedLikelihood, gaussian_null
-from .base import LEVEL, SEASONS, TREND, SeriesLikelihood, normal_log_density, standard_normal
+from .base import LEVEL, SEASONS, TREND, SeriesLikelihood, standard_normal
 from .smoother import Smoother
 
 
