@@ -9,8 +9,8 @@ from functools import cached_property, partial
 from typing import Any, ClassVar
 
 import numpy as np
-from statsmodels.discrete import count_model, truncated_model
 from statsmodels.discrete import discrete_model as discrete
+from statsmodels.discrete import truncated_model
 from statsmodels.genmod import families
 
 from ..data.formula import Design
@@ -112,13 +112,6 @@ class CountAdapter(RegressionAdapter):
 
     def param_groups(self) -> list[Group]:
         return self._count_groups(0, self.counts)
-
-    def covariance(self) -> Array | None:
-        """None where statsmodels' Hessian is wrong, so that the likelihood's own is used."""
-        kind = type(self.model)
-        odd_power = kind is discrete.NegativeBinomialP and _power(self.model) not in (1, 2)
-        is_wrong = odd_power or kind is count_model.ZeroInflatedPoisson
-        return None if is_wrong and not self.robust else super().covariance()
 
     def response_cdf(self, moments: Moments) -> ResponseCdf | None:
         if isinstance(self.model, discrete.GeneralizedPoisson):

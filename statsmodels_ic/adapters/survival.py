@@ -54,7 +54,7 @@ class CoxAdapter(RegressionAdapter):
     """
 
     models = (PHReg,)
-    describe, needs_column = read_cox, False
+    describe, needs_column, has_exact_errors = read_cox, False, True
     known_options = by_row = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
     meaning, ratio_name = "log hazard ratios", "hazard ratio"

@@ -417,3 +417,15 @@ def test_a_posterior_forecast_given_the_first_values_is_near_least_squares(trend
     plain = sm.tsa.AutoReg(y, 1, trend).fit()
     assert_allclose(average.forecast(2), plain.forecast(2), atol=0.3 * np.sqrt(plain.sigma2))
     assert average.bse["const"] < 100
+
+
+@pytest.mark.parametrize(
+    ("name", "unit", "origin"),
+    [("ordered_logit", 1e4, 8e5), ("beta", 1e4, 8e5), ("student", 1e5, 0)],
+)
+def test_errors_are_right_where_large_units_spoil_statsmodels_own(name, unit, origin):
+    data = EXAMPLES[name].data(150, 3)
+    plain = EXAMPLES[name].fit(data, ["x1", "x2"])
+    fit = EXAMPLES[name].fit(data.assign(x1=data["x1"] * unit + origin), ["x1", "x2"])
+    expected = np.asarray(plain.bse)[plain.model.exog_names.index("x1")]
+    assert ic.compare(fit).average().bse["x1"] * unit == pytest.approx(expected, rel=1e-3)

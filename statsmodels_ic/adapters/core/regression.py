@@ -30,7 +30,7 @@ from .convergence import (
     may_be_finished,
     was_cut_short,
 )
-from .estimates import Moments
+from .estimates import Moments, observed_information
 from .refit import Recipe, covariance_options, refusing_singular, unfitted
 from .rows import FittedRows
 
@@ -48,11 +48,15 @@ class RegressionAdapter(Adapter):
         The row option that holds the columns of `second_part`.
     needs_column : bool
         As in `Recipe`.
+    has_exact_errors : bool
+        Whether statsmodels' classical errors are right in any units. Most of its other Hessians
+        are differences with fixed steps, so that the likelihood's own curvature stands in.
     """
 
     describe: ClassVar[Callable[..., Any]]
     second_option: ClassVar[str | None] = None
     needs_column: ClassVar[bool] = True
+    has_exact_errors: ClassVar[bool] = False
     _start: Array | None = None
     _second_columns: list[int] | None = None
 
@@ -220,7 +224,10 @@ class RegressionAdapter(Adapter):
         return super().estimate(c_hat)
 
     def covariance(self) -> Array | None:
-        return None if self.second_option and self.has_singular_hessian else super().covariance()
+        is_observed = self.information_rule is observed_information and not self.robust
+        is_spoilt = self.second_option and self.has_singular_hessian
+        is_doubted = is_spoilt or (is_observed and not self.has_exact_errors)
+        return None if is_doubted else super().covariance()
 
 
 def model_arrays(model: Any) -> tuple[Array, Array, Array]:
