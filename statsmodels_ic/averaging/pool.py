@@ -13,19 +13,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import SANDWICHES, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments, observed_information
+from ..adapters.core.orthogonal import accurate_estimate, collinearity
 from ..adapters.core.prediction import quadratic_forms
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array, blocks
 from ..numerics.tolerances import LOST_VARIANCE, NEGLIGIBLE_MODELS, SAME_SANDWICH
+from ..priors import Prior
 from ..registry import adapter_for
 from ..report.progress import with_progress
 from ..selection.candidates import UNCHANGED, ResponseTransform
 from ..selection.ranking import Ranking
-from ..selection.robust import collinearity, robust_estimate
 from ..selection.scores import Weighed
 from ..selection.scoring import PLAIN
 
@@ -100,9 +102,12 @@ class Pool:
         Whether the `members` are only a sample of the models that are averaged: see `SearchPool`.
     coefficients : dict
         The averages that have been computed, by their options.
+    for_errors : Pool or None
+        See `orthogonal.for_errors`.
     """
 
     needs_sums = False
+    for_errors: Pool | None = None
 
     def __init__(
         self, ranking: Ranking, share: float, given: Weighed | None, searched: FittedRows | None
@@ -204,17 +209,20 @@ class Pool:
         return MOST_REFITS
 
     def _fit(self, name: Any, chosen: Weighed) -> Member:
-        space, scoring, model = self.ranking.space, self.ranking.scoring, chosen.models[0]
+        space, model = self.ranking.space, chosen.models[0]
         fitted = FittedRows(adapter := space.adapter(model), space.row_order(model))
-        if scoring.is_bayesian:
-            moments = adapter.from_posterior(*posterior_moments(adapter, *scoring.evidence_options))
-            if adapter.robust:
-                moments = robust_estimate(adapter)._replace(mean=moments.mean, scale=moments.scale)
-        else:
-            c_hat = self.ranking.c_hat
-            moments = robust_estimate(adapter) if adapter.robust else adapter.estimate(c_hat)
+        moments = self._moments(adapter, self.ranking.scoring.parameter_prior)
         flags, held = np.array([int(adapter.facts.flags)]), np.ones(moments.mean.shape, dtype=bool)
         return Member(name, fitted, space.transform(model), chosen, moments, flags, held)
+
+    def _moments(self, adapter: Adapter, prior: Prior) -> Moments:
+        if not (scoring := self.ranking.scoring).is_bayesian:
+            return accurate_estimate(adapter, None if adapter.robust else self.ranking.c_hat)
+        moments = posterior_moments(adapter, prior, *scoring.evidence_options[1:])
+        mean, _, scale, _ = own = adapter.from_posterior(*moments)
+        return (
+            accurate_estimate(adapter)._replace(mean=mean, scale=scale) if adapter.robust else own
+        )
 
     def _tails(self, chosen: Weighed) -> Array:
         """The weight of each model and of all lighter ones, over that of the rarest term."""
@@ -361,7 +369,7 @@ class SearchPool(Pool):
         params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
         with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
             if adapter.row_derivatives(params):
-                own = robust_estimate(adapter)
+                own = accurate_estimate(adapter)
                 rows: Any = adapter.row_derivatives(own.mean)
                 sandwich = _CentredSandwich(self.widest, design := rows.design)
                 cov = sandwich(rows, held := own.cov.diagonal(0, 1, 2) != 0)
@@ -380,7 +388,7 @@ class SearchPool(Pool):
             own = [place for group in refit.param_groups() for place in group.places]
             if refit.main_design.formula is not None:
                 own = [refit.param_names.index(full.param_names[place]) for place in places]
-            moments, cov = robust_estimate(refit), np.zeros((len(held), len(held)))
+            moments, cov = accurate_estimate(refit), np.zeros((len(held), len(held)))
             cov[np.ix_(places, places)] = moments.cov[0][np.ix_(own, own)]
             self._refits[key] = cov, moments.df[0]
         return self._refits[key]

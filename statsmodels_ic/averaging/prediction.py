@@ -19,6 +19,7 @@ from ..numerics import Array
 from ..numerics.tolerances import QUANTILE_WIDTH
 from ..selection.candidates import UNCHANGED
 from .mixture import CorrectedMixture, Mixture, normal_quantile
+from .orthogonal import for_errors
 from .pool import MOST_REFITS, Member, Pool, SearchPool, positive_weights
 from .response import Cdf, normal_cdf, observation_cdf, on_response_scale, shared_link
 
@@ -66,6 +67,7 @@ class Prediction:
     """
 
     def __init__(self, pool: Pool, data: NewData, ahead: bool, has_errors: bool = True) -> None:
+        pool = for_errors(pool) if has_errors else pool
         self._pool, self._data, self._ahead, self._has_errors = pool, data, ahead, has_errors
         self._lead = lead = pool.widest if isinstance(pool, SearchPool) else pool.lead.fitted
         self._index = None if ahead else lead.labels if data.new is None else data.index

@@ -192,6 +192,10 @@ EXACT_REGIME = 1e-10
 
 # Weights and averages
 
+SANDWICH_CONDITION = 2e7
+"""Up to this `collinearity`, rounding moves a robust variance by about a millionth at most."""
+COVARIANCE_CONDITION = 1e12
+"""Up to this, a rounded covariance gives the errors of predictions to about 0.1%."""
 LOST_VARIANCE = 1e-9
 """A variance below this share of the squared mean is lost in a difference of squares."""
 NEGLIGIBLE_MODELS = 1e-10

@@ -15,12 +15,11 @@ from scipy import linalg, special
 
 from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import Dependence, informative_clusters, read_dependence
-from ..adapters.core.estimates import Moments
 from ..adapters.core.native import model_traits
+from ..adapters.core.orthogonal import accurate_estimate, design_places
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
-from ..likelihoods.basis import standardise
 from ..numerics import Array
 from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE, WHOLE_NUMBER
@@ -30,8 +29,6 @@ from .responses import same_numbers
 
 LEAST_CLUSTERS = 10
 """The robust variance of a column that varies in fewer clusters is far too small."""
-SANDWICH_CONDITION = 2e7
-"""Up to this `collinearity`, rounding moves a robust variance by about a millionth at most."""
 SMALLEST_P = 1e-250
 """Smaller p-values are handled by their logs."""
 
@@ -97,7 +94,7 @@ class Reference:
         self._separated = FitFlag.SEPARATED in adapter.facts.flags
         if adapter.serial or adapter.restricted:
             raise NoReferenceError("the models have lags, a penalty or a constraint")
-        places, fitted = _design_places(adapter), robust_estimate(adapter)
+        places, fitted = design_places(adapter), accurate_estimate(adapter)
         self.equations, block = len(places), np.ix_(places.ravel(), places.ravel())
         self.contrasts = Contrasts(
             fitted.mean[0, places.ravel()], fitted.cov[0][block], _classical(adapter)[block]
@@ -168,42 +165,6 @@ class Reference:
                 "their robust errors are too small and their weights too large."
             ] = True
         return Adjustment(dependence.units, notes)
-
-
-def robust_estimate(adapter: Adapter) -> Moments:
-    """`Adapter.estimate` of a fit with robust errors, whatever the centring of its columns.
-
-    statsmodels' sandwich squares their condition number, so that a year and its square leave it no
-    digit. The covariance then comes from a refit on orthogonal columns.
-    """
-    moments, matrix = adapter.estimate(), np.asarray(adapter.design().matrix, dtype=float)
-    if adapter.serial or adapter.restricted or not adapter.refittable or not matrix.size:
-        return moments
-    is_accurate = collinearity(matrix) < SANDWICH_CONDITION
-    if is_accurate or (basis := standardise(matrix)).rank < matrix.shape[1]:
-        return moments
-    to_user = np.eye(moments.mean.shape[1])
-    for places in _design_places(adapter):
-        to_user[np.ix_(places, places)] = basis.to_user
-    refit = adapter_for(refit_with_design(adapter, basis.columns))
-    return moments._replace(cov=to_user @ refit.estimate().cov @ to_user.T)
-
-
-def collinearity(matrix: Array) -> float:
-    """The condition number of the products of the columns, each scaled to length 1."""
-    lengths = _lengths(matrix)
-    values = np.linalg.eigvalsh(matrix.T @ matrix / lengths / lengths[:, None])
-    return float(values[-1] / max(values[0], 1e-300))
-
-
-def _design_places(adapter: Adapter) -> Array:
-    """For each equation that the design serves (rows), the places of its columns' parameters."""
-    groups = [g for g in adapter.param_groups() if g.matrix is None and g.term.columns]
-    parts = list(dict.fromkeys(group.part for group in groups))
-    places = np.zeros((len(parts), len(adapter.design().names)), dtype=int)
-    for group in groups:
-        places[parts.index(group.part), list(group.term.columns)] = group.places
-    return places
 
 
 def quasi_llf(reference_llf: float, llf: Array, ratio: Array) -> Array:

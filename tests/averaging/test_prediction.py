@@ -11,6 +11,7 @@ from scipy import integrate, special, stats
 
 import statsmodels_ic as ic
 
+from ..adapters.examples import EXAMPLES
 from .helpers import compared, simulated, weighted
 
 DATA, NEW = simulated(), simulated(6, seed=1)
@@ -349,3 +350,18 @@ def test_models_that_disagree_give_the_quantiles_of_their_mixture():
         own = comparison[name].get_prediction(new, which="linear")
         below += weight * stats.norm.cdf(np.log(ends), own.predicted, own.se)
     assert_allclose(below, [0.05, 0.95], rtol=1e-4)
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+@pytest.mark.parametrize("name", ["wls", "grouped_cloglog", "glmm_linear"])
+def test_errors_beside_the_cube_of_a_year_are_those_of_centred_years(name, criterion):
+    def averages(origin):
+        data = EXAMPLES[name].data(200, 1).eval(f"x1 = 6 * x1 + {origin}\nt2 = x1**2\nt3 = x1**3")
+        fit = EXAMPLES[name].fit(data, ["x1", "t2", "t3", "x2"])
+        search = ic.search(fit, criterion, keep=["x1", "t2", "t3"])
+        prior = search.prior if criterion == "bic_laplace" else None
+        fits = ic.compare({own: search[own] for own in search}, criterion=criterion, prior=prior)
+        found = search.average(), fits.average()
+        return [[x.bse["t3"], *x.get_prediction(data[:20]).se_mean] for x in found]
+
+    assert_allclose(averages(2000), averages(0), rtol=0.005)

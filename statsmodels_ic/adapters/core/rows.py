@@ -51,9 +51,12 @@ class FittedRows:
     ----------
     is_template : bool
         Whether it only gives its columns to sub-models, and may itself be exact or collinear.
+    basis : ndarray or None
+        If its estimates are those of other columns, the map to them.
     """
 
     is_template = False
+    basis: Array | None = None
 
     def __init__(self, adapter: Adapter, order: Array | None = None) -> None:
         adapter.require_unedited()
@@ -323,8 +326,9 @@ class NewRows:
 
     @cached_property
     def matrix(self) -> Array:
-        """See `NewData.matrix`."""
-        return self.data.matrix(self.fitted)
+        """See `NewData.matrix`, and `FittedRows.basis`."""
+        matrix, basis = self.data.matrix(self.fitted), self.fitted.basis
+        return matrix if basis is None else matrix @ basis
 
     @cached_property
     def shift(self) -> Array | float:
