@@ -14,6 +14,7 @@ from ..bayes.null import UNBOUNDED_SD, NullTerms
 from ..bayes.paired import DrawLimits
 from ..bayes.submodels import Care, SubModelEvidence
 from ..likelihoods.base import Likelihood
+from ..likelihoods.gaussian import CorrelatedLikelihood
 from ..likelihoods.levels import LevelsLikelihood
 from ..numerics import Array
 from ..priors import GPrior
@@ -28,26 +29,22 @@ class WholeEvidence(SubModelEvidence):
         super().__init__(likelihood, prior, subspaces.basis, subspaces.shared)
         self._params = partial(subspaces.params, likelihood)
         self._is_regular = subspaces.is_regular
-
-    @property
-    def is_narrow(self) -> bool:
-        """Whether the `user_moments` lack the width that vague correlations of the rows add."""
-        return self.likelihood.own_information and not self._shares_moments
-
-    @property
-    def _shares_moments(self) -> bool:
-        return self._is_regular and self.shared is not None
+        # Where rows are correlated, the coefficients' variances grow with parameters that few
+        # groups leave vague, and exceed those at the mode. Gaussian models integrate over those.
+        is_correlated = self.likelihood.own_information
+        self._is_gaussian = is_correlated and isinstance(self.likelihood, CorrelatedLikelihood)
+        self.is_narrow = is_correlated and not self._is_gaussian
 
     def user_moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:
-        """As `moments`, of the likelihood's `names`."""
-        if self._shares_moments:
-            if care == Care.CLOSE and self.shared:
+        """As `moments`, of the likelihood's `names`. If `is_narrow`, they are to be widened."""
+        if self._is_gaussian:
+            if care == Care.CLOSE and self._is_regular and self.shared:
                 return self.shared.moments(held[:, self.slopes])
             care = Care.GUESS
         centre, spread, trusted = self.moments(held, points, care)
         index = np.broadcast_to(np.arange(held.shape[1]), held.shape)
         mean, slopes = self._params(centre, index, np.sqrt(spread.diagonal(0, 1, 2)))
-        trusted &= not self._shares_moments
+        trusted &= not self._is_gaussian
         return mean, slopes.swapaxes(1, 2) @ spread @ slopes, trusted
 
 

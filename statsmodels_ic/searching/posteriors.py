@@ -118,33 +118,40 @@ class Posteriors:
         return mean * names, cov * (names[:, None] & names[..., None]), trusted
 
     def _widening(self) -> Array:
-        """What the full model's posterior adds to the widths at its mode."""
+        """What the heaviest model's posterior adds to the widths at its mode; or the full one's."""
         engine, key = self.engine, (self.scoring.parameter_prior, self.scoring.seed)
         if key not in engine.widenings:
-            every = np.ones((1, self.models.shape[1]), dtype=bool)
-            held, engine.widenings[key] = engine.subspaces.independent(every)[0], np.zeros(1)
-            at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
-            with suppress(DegenerateFitError):
-                mean, cov = self._alone(every[0], 1 / LEAST_MODELS)
-                found = self._whitened(*at_mode[:2]).changes(slice(None), mean[None], cov[None])
-                engine.widenings[key] = np.nan_to_num(found[1, 0])
+            heaviest, growth = self.models[[self.tails.argmax()]], np.zeros(len(engine.names))
+            for model in np.unique([heaviest, heaviest | True], axis=0)[::-1]:
+                held = engine.subspaces.independent(model)[0]
+                at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
+                with suppress(DegenerateFitError):
+                    mean, cov = self._alone(model[0], 1 / LEAST_MODELS)
+                    found = self._whitened(*at_mode[:2]).changes([0], mean[None], cov[None])[1, 0]
+                    growth = np.where(np.isnan(found), growth, found)
+            engine.widenings[key] = growth
         return engine.widenings[key]
 
     def _whitened(self, mean: Array, cov: Array) -> _WhitenedMoments:
-        return _WhitenedMoments(mean, cov, self.engine.subspaces.is_flat)
+        """The slopes come first, from the last; then the flat coefficients, then any others."""
+        subspaces = self.engine.subspaces
+        keys = -np.arange(mean.shape[1]), subspaces.is_flat, ~subspaces.is_linear
+        return _WhitenedMoments(mean, cov, np.lexsort(keys))
 
 
 class _WhitenedMoments:
-    """Some models' moments, with each parameter in standard deviations given those after it.
+    """Some models' moments, with each parameter in standard deviations given those before it.
 
-    The flat coefficients count as the first. So a change means the same wherever a predictor has
-    its origin, and it moves no prediction by more standard errors than its own length.
+    A change then moves no prediction by more standard errors than its own length. If slopes come
+    before intercepts in the `order`, it means the same wherever a predictor has its origin.
     """
 
-    def __init__(self, mean: Array, cov: Array, is_flat: Array) -> None:
+    def __init__(self, mean: Array, cov: Array, order: Array) -> None:
         self.mean, self.cov, self.is_finite = mean, cov, np.isfinite(mean + cov.sum(2)).all(axis=1)
-        self.order = np.argsort(~is_flat, kind="stable")[::-1]
-        self.has = (cov.diagonal(0, 1, 2)[:, self.order] > 0) & self.is_finite[:, None]
+        self.order, self.has = (
+            order,
+            (cov.diagonal(0, 1, 2)[:, order] > 0) & self.is_finite[:, None],
+        )
 
     def changes(self, rows: Any, mean: Array, cov: Array) -> Array:
         """The shifts, and the growth of the widths, that lead to other moments; NaN if absent."""

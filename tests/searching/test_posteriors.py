@@ -56,3 +56,12 @@ def test_models_that_are_sampled_alone_show_their_progress(monkeypatch, capsys, 
     monkeypatch.setattr(bars, "QUIET_SECONDS", 0.0)
     assert result.average().params["x1"] > 0
     assert ("average" in capsys.readouterr().err) == progress
+
+
+def test_a_nearly_exact_mixed_model_has_the_errors_of_its_fit():
+    data = with_noise("mixed_intercept", 60)
+    data["y"] = data.eval("x1 + x2 + sin(g) + z0 / 1e6")
+    result = ic.search(EXAMPLES["mixed_intercept"].fit(data, TERMS[:3]), "bic_laplace")
+    model = result.weights.index[-1]
+    expected = ic.compare(result[model], criterion="bic_laplace").average().bse
+    assert_allclose(result.average(weights={model: 1}).bse[expected.index], expected, rtol=0.01)
