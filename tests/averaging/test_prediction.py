@@ -365,3 +365,12 @@ def test_errors_beside_the_cube_of_a_year_are_those_of_centred_years(name, crite
         return [[x.bse["t3"], *x.get_prediction(data[:20]).se_mean] for x in found]
 
     assert_allclose(averages(2000), averages(0), rtol=0.005)
+
+
+def test_errors_of_a_hurdle_with_a_vague_zero_part_ignore_the_origin():
+    def errors(data):
+        return ic.search(EXAMPLES["hurdle"].fit(data, ["x1", "x2"])).average().get_prediction().se
+
+    data = EXAMPLES["hurdle"].data(120, 1)
+    data["y"] = np.where(data["x1"] + data["x3"] / 20 < -1, 0, data["y"] + 1)
+    assert_allclose(errors(data.assign(x1=data["x1"] + 300)), errors(data), rtol=0.001)

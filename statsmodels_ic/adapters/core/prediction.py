@@ -10,8 +10,8 @@ import numpy as np
 from statsmodels.genmod.families import links
 
 from ...data.glm_data import GLMData, link_name, read_link
-from ...numerics import Array, blocks
-from .estimates import ModelPrediction, Moments
+from ...numerics import TINY, Array, blocks, eigen
+from .estimates import STEP, ModelPrediction, Moments
 
 LOG, LOGIT, IDENTITY = links.Log(), links.Logit(), links.Identity()
 NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(21)
@@ -81,13 +81,17 @@ def predict_by_differences(
     mean = means(params)
 
     def variance() -> Array:
-        steps = 1e-5 * np.minimum(np.sqrt(np.abs(cov.diagonal(0, 1, 2))), np.abs(params) + 1)
-        slopes = np.zeros((*params.shape, mean[0].size))
-        for place in np.flatnonzero((steps > 0).any(axis=0)):
-            move = steps * (np.arange(params.shape[1]) == place)
-            change = (means(params + move) - means(params - move)).reshape(len(params), -1)
-            slopes[:, place] = change / (2 * np.maximum(steps[:, place, None], 1e-300))
-        return np.maximum(np.einsum("mpr,mpr->mr", cov @ slopes, slopes), 0).reshape(mean.shape)
+        # Along uncorrelated axes nothing cancels, so the errors of the differences stay small.
+        units = np.sqrt(np.abs(cov.diagonal(0, 1, 2)))[..., None] + np.sqrt(TINY)
+        values, vectors = eigen(np.nan_to_num(cov / units / units.swapaxes(1, 2)))
+        axes = units * vectors * np.sqrt(values.clip(0))[:, None]
+        steps = STEP / np.max(np.abs(axes) / (np.abs(params[..., None]) + 1), axis=1, initial=1.0)
+        total = np.zeros((len(params), mean[0].size))
+        for place in np.flatnonzero((values > 0).any(axis=0) | np.isnan(units).any()):
+            move = axes[..., place] * (step := steps[:, place, None])
+            change = (means(params + move) - means(params - move)).reshape(total.shape)
+            total += (change / (2 * step)) ** 2
+        return total.reshape(mean.shape)
 
     return ModelPrediction(mean, variance, noise)
 
