@@ -77,6 +77,8 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
             > EXACT_COMBINATION * np.abs(wanted).max()
         ):
             return None
+        if len(term.factors) == 1 and adapter.level_without_intercept() is not None:
+            continue  # one more level adds only a constant, which this likelihood ignores
         terms = np.append(np.where(terms == place, UNUSED, terms), [place] * len(own))
         extra = np.hstack([extra, mixture])
     if extra.size and term_set.second:

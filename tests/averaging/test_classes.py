@@ -381,12 +381,13 @@ def test_a_forecast_takes_the_regressors_of_models_with_no_weight():
         ic.compare(plain).average().forecast(4, future)
 
 
-def test_a_model_with_no_level_averages_the_contrasts_of_its_factors():
-    with_level = smf.phreg("t ~ f + h", DATA).fit()
-    found, expected = (
-        ic.search(fit) for fit in (smf.phreg("t ~ 0 + f + h", DATA).fit(), with_level)
-    )
-    assert_frame_equal(found.average().conf_int(), expected.average().conf_int(), atol=1e-4)
+@pytest.mark.parametrize(("criterion", "error"), [("aicc", 1e-4), ("bic_laplace", 0.02)])
+def test_a_model_with_no_level_averages_the_contrasts_of_its_factors(criterion, error):
+    fits = (smf.phreg(formula, DATA).fit() for formula in ("t ~ 0 + f + h", "t ~ f + h"))
+    found, expected = (ic.search(fit, criterion) for fit in fits)
+    assert_frame_equal(found.average().conf_int(), expected.average().conf_int(), atol=error)
+    alone = ic.compare(found, criterion=criterion).average(weights=found.weights)
+    assert_frame_equal(alone.conf_int(), expected.average().conf_int(), atol=error)
 
 
 def test_what_is_constant_within_groups_has_no_conditional_estimate():
