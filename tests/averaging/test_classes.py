@@ -430,3 +430,15 @@ def test_errors_are_right_where_large_units_spoil_statsmodels_own(name, unit, or
     fit = EXAMPLES[name].fit(data.assign(x1=data["x1"] * unit + origin), ["x1", "x2"])
     expected = np.asarray(plain.bse)[plain.model.exog_names.index("x1")]
     assert ic.compare(fit).average().bse["x1"] * unit == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_robust_error_of_an_ordered_model_ignores_large_units():
+    def fit(unit):
+        data = EXAMPLES["ordered_logit"].data(150, 3).eval(f"x1 = {unit} * x1")
+        return OrderedModel.from_formula("y ~ x1 + x2", data).fit(cov_type="HC0", **options)
+
+    options = {"method": "bfgs", "disp": 0}
+    plain = fit(1)
+    options["start_params"] = plain.params / [1e6, *[1] * (len(plain.params) - 1)]
+    found = ic.compare(fit(1e6)).average().bse["x1"]
+    assert found * 1e6 == pytest.approx(plain.bse["x1"], rel=1e-3)
