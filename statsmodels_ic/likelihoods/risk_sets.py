@@ -14,7 +14,7 @@ from ..numerics import Array, Expansion, blocks, finite
 from ..numerics.arrays import Gram
 from ..numerics.tolerances import NO_VARIATION
 from .base import Coefficients
-from .basis import standardise
+from .basis import Basis, standardise
 from .objective import Objective, zero_expansions
 from .regression import RegressionLikelihood
 
@@ -104,7 +104,10 @@ class WithinLikelihood(RegressionLikelihood):
     def __init__(
         self, objective: WithinObjective, design: Array, names: Sequence[str], size: int
     ) -> None:
-        basis, sizes = standardise(design), np.bincount(objective.groups)
+        # Without a constant beside them, the powers of a year would be taken to span one.
+        columns, to_user, from_user, _ = standardise(np.insert(design, 0, 1.0, axis=1))
+        basis = Basis(columns[:, 1:], to_user[1:, 1:], from_user[1:, 1:], False)
+        sizes = np.bincount(objective.groups)
         means = np.add.reduceat(basis.columns, objective.starts) / sizes[:, None]
         objective.columns = basis.columns - means[objective.groups]
 

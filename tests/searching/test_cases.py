@@ -12,6 +12,7 @@ import statsmodels_ic as ic
 from statsmodels_ic.priors import BetaBinomial, G, HyperG, Uniform
 from statsmodels_ic.searching.batched import LikelihoodEngine
 from tests import datasets
+from tests.adapters.examples import EXAMPLES
 
 from .plain import assert_rows_are_plain_fits, quietly
 
@@ -209,3 +210,13 @@ def test_a_factor_with_one_level_does_not_stop_a_prediction():
     average = ic.search(smf.ols("mpg ~ wt + C(cyl) + site", data).fit()).average()
     without = ic.search(smf.ols("mpg ~ wt + C(cyl)", data).fit()).average()
     assert average.predict(new).to_numpy() == pytest.approx(without.predict(new).to_numpy())
+
+
+@pytest.mark.filterwarnings("ignore")  # statsmodels' own fit overflows
+def test_a_cox_search_beside_the_cube_of_a_year():
+    def table(origin):
+        data = EXAMPLES["cox"].data(120, 1).eval(f"x1 = 6 * x1 + {origin}\nt2 = x1**2\nt3 = x1**3")
+        fit = EXAMPLES["cox"].fit(data, ["x1", "t2", "t3", "x2"])
+        return ic.search(fit, keep=["x1", "t2", "t3"]).table[["k", "llf", "bic_laplace"]]
+
+    np.testing.assert_allclose(table(2000), table(0), atol=0.05)
