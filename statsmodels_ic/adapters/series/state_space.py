@@ -322,7 +322,10 @@ class MarkovAdapter(IterativeAdapter):
             model.initialize_known(first)
         start = self.maximum.point
         if columns is not None:
-            start = model.fit(maxiter=500, disp=False, return_params=True)
+            try:
+                start = model.fit(maxiter=500, disp=False, return_params=True)
+            except RuntimeError as error:
+                raise DegenerateFitError(f"statsmodels cannot fit it. {error}") from error
         draft = MarkovAdapter(model.filter(start, cov_type="none"))
         return model.smooth(draft.maximum.point, cov_type=self.results.cov_type)
 
