@@ -221,3 +221,18 @@ def test_a_search_has_the_evidence_and_moments_of_its_fits(formula, family):
     is_finite = expected.bse < 100
     assert_allclose(((found.params - expected.params) / expected.bse)[is_finite], 0, atol=0.1)
     assert_allclose((found.bse / expected.bse)[is_finite], 1, atol=0.08)
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_levels_that_sum_to_zero_give_the_evidence_and_predictions_of_dummies(is_kept):
+    def results(factor):
+        fit = smf.glm(f"y ~ {factor} + a", data, family=FAMILIES.Binomial()).fit()
+        prior = ic.priors.ZellnerSiow(null=factor if is_kept else "1")
+        mean = ic.compare(fit, criterion="bic_laplace", prior=prior).average().get_prediction(new)
+        return [fit.evidence(prior).log_evidence, *mean.predicted_mean, *mean.se_mean]
+
+    data = panel(100, 4)
+    new = data[data.groupby("g")["y"].transform("std") > 0][::40]
+    np.testing.assert_allclose(
+        results("C(g, Sum)"), results("C(g)"), atol=0.001 if is_kept else 0.04
+    )
