@@ -106,7 +106,7 @@ class LikelihoodEngine(Engine):
         self._own_maxima: dict[bytes, Array | None] = {}
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, WholeEvidence | LevelsEvidence | None] = {}
-        self.widenings: dict[tuple[Prior, int], Array] = {}  # see `Posteriors._widening`
+        self.growths: dict[tuple[bytes, str], Array] = {}  # see `Posteriors._growth`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power

@@ -118,19 +118,23 @@ class Posteriors:
         return mean * names, cov * (names[:, None] & names[..., None]), trusted
 
     def _widening(self) -> Array:
-        """What the heaviest model's posterior adds to the widths at its mode; or the full one's."""
-        engine, key = self.engine, (self.scoring.parameter_prior, self.scoring.seed)
-        if key not in engine.widenings:
-            heaviest, growth = self.models[[self.tails.argmax()]], np.zeros(len(engine.names))
-            for model in np.unique([heaviest, heaviest | True], axis=0)[::-1]:
-                held = engine.subspaces.independent(model)[0]
-                at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
-                with suppress(DegenerateFitError):
-                    mean, cov = self._alone(model[0], 1 / LEAST_MODELS)
-                    found = self._whitened(*at_mode[:2]).changes([0], mean[None], cov[None])[1, 0]
-                    growth = np.where(np.isnan(found), growth, found)
-            engine.widenings[key] = growth
-        return engine.widenings[key]
+        """The heaviest model's `_growth`; and the full one's for the parameters that it lacks."""
+        heaviest = self.models[self.tails.argmax()]
+        own, full = self._growth(heaviest), self._growth(np.ones_like(heaviest))
+        return np.nan_to_num(np.where(np.isnan(own), full, own))
+
+    def _growth(self, model: Array) -> Array:
+        """What a model's posterior adds to the widths at its mode."""
+        engine, key = self.engine, (model.tobytes(), repr(self.scoring.evidence_options))
+        if key not in engine.growths:
+            engine.growths[key] = np.full(len(engine.names), np.nan)
+            held = engine.subspaces.independent(model[None])[0]
+            at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
+            with suppress(DegenerateFitError):
+                mean, cov = self._alone(model, 1 / LEAST_MODELS)
+                changes = self._whitened(*at_mode[:2]).changes([0], mean[None], cov[None])
+                engine.growths[key] = changes[1, 0]
+        return engine.growths[key]
 
     def _whitened(self, mean: Array, cov: Array) -> _WhitenedMoments:
         """The slopes come first, from the last; then the flat coefficients, then any others."""
@@ -147,11 +151,9 @@ class _WhitenedMoments:
     """
 
     def __init__(self, mean: Array, cov: Array, order: Array) -> None:
-        self.mean, self.cov, self.is_finite = mean, cov, np.isfinite(mean + cov.sum(2)).all(axis=1)
-        self.order, self.has = (
-            order,
-            (cov.diagonal(0, 1, 2)[:, order] > 0) & self.is_finite[:, None],
-        )
+        self.mean, self.cov, self.order = mean, cov, order
+        self.is_finite = np.isfinite(mean + cov.sum(axis=2)).all(axis=1)
+        self.has = (cov.diagonal(0, 1, 2)[:, order] > 0) & self.is_finite[:, None]
 
     def changes(self, rows: Any, mean: Array, cov: Array) -> Array:
         """The shifts, and the growth of the widths, that lead to other moments; NaN if absent."""
