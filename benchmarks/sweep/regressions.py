@@ -140,11 +140,12 @@ class Case:
         agree("predictions", ours.predicted_mean, expected, slack)
 
     def errors(self):
-        if not any(self.result.table["note"]):
-            self.averages_agree(self.result, 0.03)
+        self.averages_agree(self.result, 0.03)
 
     def averages_agree(self, result, slack):
         """The average from the search's batches, and that of the models' own fits."""
+        if any(result.table["note"]):  # as under separation, where errors may be infinite
+            return
         weights = result.weights[lambda weights: weights > 1e-6]
         fits = {name: result[name] for name in weights.index}
         fits = plain(ic.compare, fits, criterion=result.criterion)

@@ -27,6 +27,8 @@ from .pool import MOST_REFITS, Member, Pool, SearchPool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
+UNBOUNDED = "its estimates are arbitrarily large"
+LONG_TAILS = "only the prior bounds some of its coefficients, so their means and errors are rough"
 UNIDENTIFIED = "not estimable in a model whose columns are collinear"
 
 
@@ -191,9 +193,9 @@ def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> Averag
     weight = np.where(weight > 1 - WHOLE_SHARE, 1.0, weight)
 
     separated = sample.models[sample.flags & int(FitFlag.SEPARATED) > 0][:3]
-    if len(separated) and not pool.ranking.scoring.is_bayesian:
-        names = pool.ranking.space.names(separated)
-        notes[:0] = [f"{name} is separated: its estimates are arbitrarily large." for name in names]
+    if len(separated):
+        effect = LONG_TAILS if pool.ranking.scoring.is_bayesian else UNBOUNDED
+        notes[:0] = [f"{x} is separated: {effect}." for x in pool.ranking.space.names(separated)]
     names = [label for group in groups for label in group.labels]
     groups = [group for group in groups for _ in group.labels]
     marks = _interactions(groups, weight)

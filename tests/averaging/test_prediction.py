@@ -88,6 +88,9 @@ def test_a_separated_model_claims_no_certainty():
     average = compared(["event ~ a"], data, smf.glm, family=sm.families.Binomial()).average()
     assert_allclose(average.get_prediction({"a": [2.0]}).conf_int(), [[0, 1]], atol=1e-9)
     assert "arbitrarily large" in " ".join(str(average).split())
+    fit = smf.glm("event ~ a", data, family=sm.families.Binomial()).fit()
+    posterior = ic.search(fit, "bic_laplace", prior=ic.priors.G()).average()
+    assert "only the prior bounds" in " ".join(str(posterior).split())
 
 
 @pytest.mark.filterwarnings("error")
