@@ -146,7 +146,7 @@ class LikelihoodEngine(Engine):
             if self._is_short or self.own_search_gain:
                 self.take_own_maxima(models, held, found)
             scores.error[:] = errors * (errors > STALLED_GAIN)
-            self._add_notes(scores, points)
+            self._add_notes(scores, found)
         scores.llf[:], scores.k[:], scores.flags[:] = values, held.sum(axis=1), flags
         evidence = self.evidence(scoring) if scoring.is_bayesian else None
         scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
@@ -213,11 +213,14 @@ class LikelihoodEngine(Engine):
             return integrate_levels(own, prior, "laplace", scoring.seed, flat, limit, share)
         return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, share)
 
-    def _add_notes(self, scores: Scores, points: Array) -> None:
+    def _add_notes(self, scores: Scores, found: Maxima) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""
-        for block, loadings in self.maximise.vanishing:
-            for row in np.flatnonzero(points @ loadings < BOUNDARY / 2).tolist():
+        points, is_open = found.points, found.flags & FitFlag.BOUNDARY.value > 0
+        causes = [(x, points @ loadings < BOUNDARY / 2) for x, loadings in self.maximise.vanishing]
+        for block, is_cause in [*causes, *((x, is_open) for x in self.maximise.unbounded)]:
+            for row in np.flatnonzero(is_cause & bool(block.remark)).tolist():
                 scores.add_note(row, supremum_note(block.remark))
+            is_open &= ~is_cause
         if remarks := getattr(self.likelihood, "remarks", None):
             for row, point in enumerate(points @ self.subspaces.basis.T):
                 try:

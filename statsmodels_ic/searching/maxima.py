@@ -17,7 +17,7 @@ from scipy import linalg
 
 from ..errors import DegenerateFitError
 from ..flags import FitFlag
-from ..likelihoods.base import Likelihood
+from ..likelihoods.base import Block, Likelihood
 from ..likelihoods.maximum import BOUNDARY, LEVELS, Restart
 from ..numerics import Array, Expansion, cholesky, invert_root, positive_definite, stacks
 from ..numerics.newton import Optimum, newton_step
@@ -80,6 +80,9 @@ class Maximiser:
         No sub-model is separated unless the full model is.
     vanishing : list
         Each block that may vanish, with the weights of the coordinates in its first parameter.
+    unbounded : list of Block
+        The second regressions that have no finite estimate in the full model, and so may have none
+        in others.
     further_starts : dict
         By the bytes of a model's coordinates, one more working point from which it starts.
     """
@@ -88,6 +91,7 @@ class Maximiser:
         self.likelihood, self.subspaces = likelihood, subspaces
         located, basis = likelihood.block_slices, subspaces.basis
         self.vanishing = [(block, basis[where.start]) for block, where in located if block.vanishes]
+        self.unbounded: list[Block] = []
         self.further_starts: dict[bytes, Array] = {}
         self._known: dict[bool, dict[bytes, Array]] = {}
         self.optimum: Optimum | None = None
@@ -98,6 +102,7 @@ class Maximiser:
         except DegenerateFitError:  # the full model may be exact, where its sub-models are not
             return
         self._is_separated = bool(likelihood.separation)
+        self.unbounded = [x for x, where in located if x.coefficients and optimum.is_flat(where)]
         self.may_separate = bool(optimum.flags & FitFlag.SEPARATED or not optimum.converged)
         is_usable = optimum.converged and optimum.expansion.is_finite()
         if is_usable and not likelihood.completely_separated:
@@ -149,6 +154,7 @@ class Maximiser:
             levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
             unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]
         unsettled |= self.likelihood.levels_off() and not rough  # it is not concave
+        unsettled |= bool(self.unbounded) and not rough  # only Newton's method finds that out
         if rough and (self.may_separate or not self.likelihood.is_concave):
             # Steps may stall, as on a plateau, below even the smallest model.
             unsettled |= found.values + found.errors < self._smallest.values - FURTHER_START_GAIN
@@ -198,7 +204,8 @@ class Maximiser:
             found.errors[rows], found.flags[rows] = np.where(best.converged, 0, np.inf), best.flags
         found.errors[:] += OTHER_MAXIMUM_ERROR * likelihood.hidden_modes
         possible = FitFlag.SEPARATED.value * self.may_separate
-        found.flags[:] &= possible | FitFlag.BOUNDARY.value * bool(possible or self.vanishing)
+        has_boundary = bool(possible or self.vanishing or self.unbounded)
+        found.flags[:] &= possible | FitFlag.BOUNDARY.value * has_boundary
         return found
 
     @cached_property

@@ -220,3 +220,12 @@ def test_a_cox_search_beside_the_cube_of_a_year():
         return ic.search(fit, keep=["x1", "t2", "t3"]).table[["k", "llf", "bic_laplace"]]
 
     np.testing.assert_allclose(table(2000), table(0), atol=0.05)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_rows_of_a_hurdle_search_say_whose_zero_part_is_separated():
+    data = EXAMPLES["hurdle"].data(120, 1)
+    data["y"] = np.where(data["x1"] < -1, 0, data["y"] + 1)
+    notes = ic.search(EXAMPLES["hurdle"].fit(data, ["x1", "x2", "x3"])).table["note"]
+    is_noted = notes.str.contains("the zero model has no finite estimate")
+    assert list(is_noted) == ["x1" in model for model in notes.index]
