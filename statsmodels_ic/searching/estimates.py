@@ -14,7 +14,7 @@ from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import RIDGE, ROUGH_GAIN
 from ..selection.scoring import PLAIN, Scoring
-from .engine import LIGHT_TAIL, Estimates
+from .engine import LIGHT_TAIL, SHORT_TABLE, Estimates
 from .posteriors import Posteriors
 
 if TYPE_CHECKING:
@@ -123,7 +123,7 @@ def _information(
         found[rows], is_open[rows] = axes.T @ np.nan_to_num(matrices) @ axes, False
         found[rows, -1, -1] = scales
 
-    if len(light := np.flatnonzero(tails < LIGHT_TAIL)):
+    if len(points) > SHORT_TABLE and len(light := np.flatnonzero(tails < LIGHT_TAIL)):
         source[light] = light[tails[light].argmax()]
     is_open, wanted = source == np.arange(len(points)), SAMPLE * (terms + 2)
     if len(rows := np.flatnonzero(is_open & (tails < np.inf))) > 3 * wanted:

@@ -299,3 +299,16 @@ def test_a_sample_of_refits_gives_the_robust_errors_of_a_large_search(monkeypatc
     average = ic.search(fit).average()
     assert_series_equal(average.bse, expected, rtol=0.05)
     assert len(average._pool._refits) <= 12
+
+
+def test_the_lightest_model_of_a_short_search_has_its_own_errors():
+    """One of them predicts so much, far from the data, that it moves the error there."""
+    rng = np.random.default_rng(2)
+    data = pd.DataFrame({"a": rng.normal(size=60)})
+    data["b"] = data["a"] + rng.normal(0, 0.7, 60)
+    data["c"] = rng.normal(size=60)
+    data["y"] = rng.poisson(np.exp(data["a"]) * rng.gamma(3, 1, 60))
+    result = ic.search(smf.negativebinomial("y ~ a + b + c", data).fit(disp=0, maxiter=200))
+    new = pd.DataFrame({"a": [-3.0], "b": [12.0], "c": [0.0]})
+    found, expected = (x.average().get_prediction(new).se for x in (result, ic.compare(result)))
+    assert_allclose(found, expected, rtol=1e-3)
