@@ -70,8 +70,10 @@ class Posteriors:
         first = self._whitened(self.mean[rows], self.cov[rows])
         tails, shares, has = self.tails[rows], self.shares[rows], first.has
         is_heavy, is_done = tails >= LIGHT_TAIL, np.zeros(len(rows), dtype=bool)
-        most = self.engine.limits.modes
-        is_due = (has & (has.cumsum(axis=0) <= (LEAST_MODELS if most > SHORT_TABLE else 1))).any(1)
+        # Over a factor's levels an integral is dear, so none is taken for a rare parameter's sake.
+        most, is_dear = self.engine.limits.modes, self.engine.levels is not None
+        least, covered = LEAST_MODELS if most > SHORT_TABLE else 1, has | is_dear
+        is_due = (covered & (covered.cumsum(axis=0) <= least)).any(axis=1)
         is_due = is_heavy & (is_due | (len(self.models) <= min(SHORT_TABLE, most)))
         is_due |= ~first.is_finite
         count, usual = FIRST_ROUND, np.zeros((2, has.shape[1]))
@@ -83,7 +85,8 @@ class Posteriors:
             found[:, is_due] = first.changes(is_due, self.mean[own], self.cov[own])
             changes = np.ma.masked_invalid(found[:, is_done])
             usual, spread = changes.mean(axis=1).filled(0.0), changes.std(axis=1, ddof=1)
-            spread = has * spread.filled(np.inf).max(axis=0).clip(max=1 / LIGHT_TAIL)
+            unknown = 0.0 if is_dear and is_done.sum() > 1 else np.inf
+            spread = has * spread.filled(unknown).max(axis=0).clip(max=1 / LIGHT_TAIL)
             # The error of the usual change is shared by all the rest; a model's own is not.
             reach = tails[:, None] / np.sqrt(changes[0].count(axis=0).clip(1)) + shares[:, None]
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
