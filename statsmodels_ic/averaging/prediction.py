@@ -281,7 +281,8 @@ class Prediction:
         spread = (np.ptp(ends, axis=1) + counts) / (2 * normal_quantile(alpha))
         errors = np.sqrt((whole := predict(merged, slice(None))).variance()[0])
         far = errors > np.minimum(SLIGHT_ERROR * spread, LINEAR_SPREAD * whole.mean[0])
-        ends[far] = interval(members, far)
+        if far.any():
+            ends[far] = interval(members, far)
         return ends
 
 

@@ -56,6 +56,15 @@ def invert_root(root: Array) -> Array:
     return lapack.dtrtri(root, lower=True)[0] if root.size else root
 
 
+def triangle(matrix: Array) -> Array:
+    """R of the QR decomposition, with no negative diagonal. `matrix` may be overwritten."""
+    size = min(matrix.shape)
+    if not size:
+        return np.zeros((0, matrix.shape[1]))
+    upper = np.triu(lapack.dgeqrt(min(size, 32), matrix, overwrite_a=True)[0][:size])
+    return upper * np.where(upper.diagonal() < 0, -1.0, 1.0)[:, None]
+
+
 def scaled_pinv(matrix: Array, hermitian: bool = False) -> Array:
     """The pseudo-inverse at a unit diagonal, so that the units do not decide the rank."""
     units = np.sqrt(np.abs(np.outer(matrix.diagonal(), matrix.diagonal()))) + TINY

@@ -41,10 +41,11 @@ class SubsetTests:
         kept = np.isin(coding.terms, np.flatnonzero(term_set.kept))
         kept[list(term_set.intercept.columns if term_set.intercept else ())] = True
         free = np.isin(coding.terms, term_set.free)
-        restrictions = reference.restrictions(coding.extended(reference.matrix)[:, kept])
+        matrix = coding.extended(reference.matrix)
+        restrictions = reference.restrictions(matrix[:, kept])
         self.owner = np.searchsorted(term_set.free, coding.terms[free])
         spans = restrictions @ columns[:, free]
-        lengths = np.linalg.norm(coding.extended(reference.matrix)[:, free], axis=0)
+        lengths = np.linalg.norm(matrix[:, free], axis=0)
         self.spans: Array | None = spans / np.where(lengths > 0, lengths, 1.0)
         if len(spans) == len(self.owner):
             restrictions, self.spans = np.linalg.solve(self.spans, restrictions), None

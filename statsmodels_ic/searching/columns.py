@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..numerics import Array, stacks
+from ..numerics.linalg import triangle
 from ..numerics.tolerances import DEPENDENT_COLUMN, EXACT_COMBINATION, ROUNDING
 from ..registry import adapter_for
 from .term_set import TermSet
@@ -246,12 +247,3 @@ class Columns:
 def held_by(models: Array, owner: Array) -> Array:
     """Which of some columns each model holds, given their free terms; or with what share."""
     return np.concatenate([models, np.ones((len(models), 1), dtype=models.dtype)], axis=1)[:, owner]
-
-
-def triangle(matrix: Array) -> Array:
-    """R of the QR decomposition, with no negative diagonal. `matrix` may be overwritten."""
-    size = min(matrix.shape)
-    if not size:
-        return np.zeros((0, matrix.shape[1]))
-    upper = np.triu(lapack.dgeqrt(min(size, 32), matrix, overwrite_a=True)[0][:size])
-    return upper * np.where(upper.diagonal() < 0, -1.0, 1.0)[:, None]

@@ -12,6 +12,7 @@ from ..bayes.linear import Shrinkage, null_log_evidence
 from ..flags import FitFlag
 from ..likelihoods.gaussian import Whitened, gaussian_llf
 from ..numerics import Array, blocks, stacks
+from ..numerics.linalg import triangle
 from ..numerics.tolerances import (
     CANCELLED_SQUARES,
     DEPENDENT_COLUMN,
@@ -23,7 +24,7 @@ from ..numerics.tolerances import (
 from ..priors import GPrior
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion, Scoring
-from .columns import Coding, Columns, held_by, triangle
+from .columns import Coding, Columns, held_by
 from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .term_set import TermSet
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..numerics import Array
-from .columns import triangle
+from ..numerics.linalg import triangle
 from .engine import Job
 from .linear import LinearEngine
 from .space import Space, set_bits

@@ -45,10 +45,11 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
             log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, None, rank:]).sum(axis=2)
             errors = held @ np.linalg.solve(roots.swapaxes(1, 2), identity[None, :, rank:])
             squares[places] = np.einsum("fnr,fnr->fn", errors, errors)
+    if hard:  # the usual folds need no basis
+        columns, response = _unit_columns(likelihood.basis), likelihood.response @ unmix
     for fold in sorted(hard):
-        columns = _unit_columns(likelihood.basis)
         _require_fold(likelihood.basis, columns, likelihood.coefficient_names, folds, fold)
-        own = _refit(columns, likelihood.response @ unmix, folds, fold)
+        own = _refit(columns, response, folds, fold)
         squares[folds.span(fold)], log_det[folds.span(fold)] = own
 
     counts = np.ones(folds.size) if frequency is None else frequency

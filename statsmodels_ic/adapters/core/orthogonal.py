@@ -8,6 +8,7 @@ import numpy as np
 from scipy import linalg
 
 from ...numerics import TINY, Array
+from ...numerics.linalg import triangle
 from ...numerics.tolerances import COVARIANCE_CONDITION, SANDWICH_CONDITION
 from ...registry import adapter_for
 from .base import Adapter
@@ -59,8 +60,7 @@ def orthogonal_refit(adapter: Adapter, first: Sequence[int] = ()) -> tuple[Adapt
     matrix = np.asarray(adapter.main_design.matrix, dtype=float)
     is_later = ~np.isin(np.arange(matrix.shape[1]), first)
     order = np.lexsort((is_later, np.ptp(matrix, axis=0) > 0))
-    upper = np.linalg.qr(matrix[:, order], "r") / np.sqrt(len(matrix))
-    upper *= np.sign(upper.diagonal())[:, None]
+    upper = triangle(matrix[:, order]) / np.sqrt(len(matrix))
     basis = np.empty_like(upper)
     basis[np.ix_(order, order)] = linalg.solve_triangular(upper, np.eye(len(upper)))
     return adapter_for(refit_with_design(adapter, matrix @ basis)), basis
