@@ -317,6 +317,8 @@ class _Sampler:
     def moments(self, share: float) -> Moments:
         """Of the user's parameters, for a model with this `share` of an average."""
         least = (MOMENTS_PRECISION / LIGHT_PRECISION) ** 2
+        if self.posterior.likelihood.levels_off():  # few draws miss the prior's tail on a plateau
+            least = 1.0
         precision = MOMENTS_PRECISION / math.sqrt(np.clip(share, least, 1))
         return self.moments_of(self.sample(precision, rough=True))
 

@@ -183,6 +183,8 @@ class SubModelEvidence:
         to_flat, count = np.linalg.pinv(self.basis[: self.size, :flat]), prior.flat.shape[1]
         is_probed = not (has_next_term(self.likelihood) or self.likelihood.separation)
         is_sampled = self._is_sampled and not self.likelihood.own_information
+        # Where some rows can reach a plateau, skew is the sign of a long tail.
+        most_skew = SLIGHT_SKEW if self.likelihood.levels_off() else LARGE_SKEW
         for members, index, posterior, modes in self._solve(held, points):
             if not len(own := np.flatnonzero(modes.converged)):
                 continue
@@ -195,7 +197,7 @@ class SubModelEvidence:
                 centre, root = posterior.gaussian(modes)
                 shifts, skew = mean_shifts(posterior, centre, root)
                 own_mean += (root @ shifts[..., None])[..., 0]
-                trusted[members] = skew <= LARGE_SKEW
+                trusted[members] = skew <= most_skew
                 for i in np.argwhere(trusted[members] & (skew > SLIGHT_SKEW) & is_sampled):
                     with suppress(DegenerateFitError):
                         draws = sample_near(posterior.take(i), modes.take(i), np.inf)

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
@@ -65,3 +66,16 @@ def test_a_nearly_exact_mixed_model_has_the_errors_of_its_fit():
     model = result.weights.index[-1]
     expected = ic.compare(result[model], criterion="bic_laplace").average().bse
     assert_allclose(result.average(weights={model: 1}).bse[expected.index], expected, rtol=0.01)
+
+
+def test_a_light_model_keeps_the_tail_of_a_coefficient_that_can_reach_a_plateau():
+    """The inverse Gaussian likelihood of four rows stays finite as their mean grows."""
+    random = np.random.default_rng(0)
+    data = pd.DataFrame(random.normal(size=(400, 2)), columns=["x", "z"])
+    data["rare"] = 1 * (data.index < 4)
+    data["y"] = random.wald(np.exp(2 + 0.3 * data["x"]), 12)
+    family = sm.families.InverseGaussian(sm.families.links.Log())
+    result = ic.search(smf.glm("y ~ x + z + rare", data, family=family).fit(), "bic_laplace")
+    weights = result.weights[result.weights > 1e-6]
+    fits = ic.compare({model: result[model] for model in weights.index}, criterion="bic_laplace")
+    assert_allclose(result.average().bse, fits.average(weights=weights).bse, rtol=0.1)
