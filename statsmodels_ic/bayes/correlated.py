@@ -72,6 +72,7 @@ class ShapePosterior(Posterior):
     """
 
     likelihood: CorrelatedLikelihood
+    holds_coefficients = False
 
     def __init__(self, prior: SlopePrior) -> None:
         likelihood: Any = prior.likelihood

@@ -13,15 +13,16 @@ from scipy import special
 from scipy.stats import qmc
 
 from ..errors import DegenerateFitError, WorkLimitError
-from ..numerics import LOG_2PI, Array, blocks, log_determinant
-from ..numerics.tolerances import NEGLIGIBLE_NODE
+from ..numerics import LOG_2PI, Array, blocks, eigen, log_determinant
+from ..numerics.tolerances import LEVEL_CURVATURE, NEGLIGIBLE_NODE
 from . import importance
 from .g_posterior import GPosterior
-from .importance import Component, Proposal, Sampled
+from .importance import Sampled
 from .levels import tested_levels
 from .mixture import sum_exp
 from .next_term import expand_further, has_next_term
 from .posterior import Mode, Moments, Posterior, blocks_log_prior, weighted_moments
+from .proposal import Component, Plateau, Proposal
 from .record import Integral
 
 STAGES = (8, 0.004, 0.3), (32, 0.011, 1.0), (64, 0.015, 1.5), (256, 0.025, 2.5)
@@ -257,6 +258,19 @@ def _distinct_modes(posterior: Posterior) -> list[Mode]:
     return modes
 
 
+def _plateau(posterior: Posterior, centre: Array, root: Array, point: Array) -> Plateau | None:
+    """Where the likelihood is level at a `point`, if anywhere. Both are whitened."""
+    if not posterior.holds_coefficients:
+        return None
+    moves = posterior.working_moves(root[None])[0]
+    found = posterior.likelihood.expand(posterior.working((centre + root @ point)[None])[0])
+    if not found.is_finite():
+        return None
+    values, vectors = eigen(moves.T @ found.curvature @ moves)
+    directions = vectors[:, abs(values) < LEVEL_CURVATURE]
+    return Plateau(point, directions) if directions.size else None
+
+
 class _Sampler:
     """Draws around a posterior's modes, and those of its guide."""
 
@@ -303,9 +317,13 @@ class _Sampler:
                 components = [components[0]._replace(centre=shift)]
         lenient = likelihood.has_ridges and precision > importance.PRECISION
         max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
+        plateau, plateau_at = None, partial(_plateau, posterior, centre, root)
+        if (far := likelihood.far_point) is not None:
+            plateau = plateau_at(inverse @ (posterior.coordinates(far[None])[0] - centre))
         try:
+            proposal = Proposal(components, plateau)
             draws = importance.sample(
-                density, Proposal(components), precision, self.seed, max_k, rough
+                density, proposal, precision, self.seed, max_k, rough, plateau_at
             )
         except DegenerateFitError as error:
             if not likelihood.separation or isinstance(error, WorkLimitError):

@@ -64,6 +64,7 @@ class LevelsPosterior(Posterior):
     """What is left of a `joint` posterior, which has this `mode`, without the `levels`."""
 
     likelihood: _Hierarchy
+    holds_coefficients = False
 
     def __init__(self, joint: GPosterior, mode: Mode, levels: LevelsLikelihood) -> None:
         self.prior, self.levels = joint.prior, levels

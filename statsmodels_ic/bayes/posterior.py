@@ -116,6 +116,8 @@ class Posterior:
     Attributes
     ----------
     likelihood : Likelihood
+    holds_coefficients : bool
+        Whether they are all among its coordinates, and none is integrated out.
     gaussian_prior : bool
         Whether the coefficients' prior adds no skew of its own.
     log_units : float
@@ -125,7 +127,7 @@ class Posterior:
     """
 
     likelihood: Likelihood
-    gaussian_prior = True
+    holds_coefficients = gaussian_prior = True
     log_units = 0.0
     precision = 0.03
 

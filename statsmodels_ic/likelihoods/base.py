@@ -241,6 +241,15 @@ class Likelihood:
         """The note that names the separating terms, if there are any."""
         return (supremum_note(f"separation by {self.separation}"),) * bool(self.separation)
 
+    @property
+    def far_point(self) -> Array | None:
+        """Under separation, a point so far out that the value has levelled off."""
+        return None
+
+    def with_coefficients(self, point: Array) -> Array:
+        """`start`, with the coefficients of a `point` of a likelihood that shares them."""
+        return np.append(point[: self.coefficients.size], self.start[self.coefficients.size :])
+
     def levels_off(self) -> bool:
         """Whether the value has a finite limit as the intercept goes to infinity."""
         return False

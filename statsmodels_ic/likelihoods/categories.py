@@ -196,8 +196,14 @@ class OrderedLikelihood(CategoryLikelihood):
         height = null_height(flat, free, information, size) + flat_height(thresholds / size)
         return NullFit(point, information, size, height, free)
 
+    @property
+    def completely_separated(self) -> bool:  # type: ignore[override]
+        """Also at one threshold, if that and every slope can then move freely."""
+        return super().completely_separated or self.optimum.flat.shape[1] >= self.basis.rank
+
     def for_integration(self) -> Likelihood:
-        if not self.blocks:
+        # A warp would bend the plateau on which a gap grows with the slopes.
+        if not self.blocks or self.optimum.is_flat(self.block_slices[0][1]):
             return super().for_integration()
         gaps = self.block_slices[0][1]
         return WarpedLikelihood(self, self.start, [gamma_warp(gaps, self.start[gaps])])

@@ -186,6 +186,10 @@ class RegressionLikelihood(Likelihood):
     def completely_separated(self) -> bool:  # type: ignore[override]
         return bool(self.separation and not self.informative_rows(self.optimum.point).any())
 
+    @property
+    def far_point(self) -> Array | None:
+        return self.optimum.point if self.separation else None
+
     def informative_rows(self, point: Array) -> Array:
         """The rows not predicted perfectly at `point`; one entry if they are not independent."""
         rows = self.loglike(point[None]) if self.row_sum is None else self.pointwise(point[None])[0]

@@ -80,8 +80,12 @@ class ChangedLikelihood(Likelihood):
         return self.inner.information(self.change(np.atleast_2d(point)).reshape(point.shape))
 
     def null_fit(self, flat: Array | None = None) -> NullFit | None:
-        null, size = self.inner.null_fit(flat), self.coefficients.size
-        return null and null._replace(point=np.append(null.point[:size], self.start[size:]))
+        null = self.inner.null_fit(flat)
+        return null and null._replace(point=self.with_coefficients(null.point))
+
+    @property
+    def far_point(self) -> Array | None:
+        return self.with_coefficients(self.inner.far_point) if self.separation else None
 
 
 class Change(NamedTuple):

@@ -223,6 +223,8 @@ NEGLIGIBLE_NODE = 1e-14
 """A draw or a node with less weight is left out of the moments."""
 LIGHT_NODE = 1e-12
 """One with less weight is left out of a proposal or a correction."""
+LEVEL_CURVATURE = 0.01
+"""A likelihood with less than this share of the posterior's curvature has levelled off."""
 ALONG_AXIS = 1e-12
 """A direction of length 1 with less than this outside the intercepts is one of them."""
 MODE_GAIN = 1e-5

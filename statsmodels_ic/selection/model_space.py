@@ -331,8 +331,7 @@ def require_evidence(
     if bounds.max(initial=-np.inf) > best + np.log(NEGLIGIBLE):
         worst = bounds.argmax()
         name, error = space.names(models[[worst]])[0], scores.refusal[worst]
-        way_out = " Use a prior with light tails, such as prior=priors.G(), or rank on BIC."
         raise type(error)(
             f"There are no weights under bic_laplace: {name!r} could hold real weight, but has "
-            f"no evidence. {error}{way_out * isinstance(error, DegenerateFitError)}"
+            f"no evidence. {error}"
         )

@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import statsmodels_ic as ic
 from statsmodels_ic.bayes import importance
-from statsmodels_ic.bayes.importance import Component, Proposal
+from statsmodels_ic.bayes.proposal import Component, Proposal
 from statsmodels_ic.priors import (
     Bernoulli,
     BetaBinomial,

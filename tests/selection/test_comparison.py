@@ -208,7 +208,7 @@ def test_the_evidence_is_lazy_and_its_refusal_matters_only_with_weight(fits, mon
     assert "cannot be trusted" in result.rank("bic_laplace").table.note[SMALL]
     refused[:] = [fits[LARGE]]
     assert np.isnan(result.table.bic_laplace[LARGE])
-    with pytest.raises(ic.DegenerateFitError, match=r"real weight.*G\(\)"):
+    with pytest.raises(ic.DegenerateFitError, match=r"real weight.*cannot be trusted"):
         result.rank("bic_laplace")
     with pytest.raises(ic.DegenerateFitError, match="cannot be trusted"):
         result.log_bayes_factor(BEST, LARGE)

@@ -147,9 +147,13 @@ class MixedLikelihood(Likelihood):
     def completely_separated(self) -> bool:  # type: ignore[override]
         return self.independent.completely_separated
 
+    @property
+    def far_point(self) -> Array | None:
+        return self.with_coefficients(self.independent.optimum.point) if self.separation else None
+
     def null_fit(self, flat: Array | None = None) -> NullFit:
-        null, size = self.independent.null_fit(flat), self.coefficients.size
-        return null._replace(point=np.append(null.point[:size], self.start[size:]))
+        null = self.independent.null_fit(flat)
+        return null._replace(point=self.with_coefficients(null.point))
 
     @cached_property
     def groups(self) -> Array:
