@@ -26,8 +26,8 @@ TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used as it is."""
 SEPARATED_GROWTH = 1.2
 """With a larger `Posterior.widest`, a model may hold the direction that separates the data."""
-SMALL_G, NARROW = 3.0, 12
-"""Below this g, the mode of a model with so few parameters is too near the null to expand at."""
+SMALL_G = 3.0
+"""Below this g, the mode is too near the null for skewed directions to be told from it."""
 WIDE_VARIANCE, WIDE_SHARE = 2.0, 0.25
 """Rows whose predictors have a larger posterior variance may hold this share of one dimension."""
 REACH, STEEP_LOSS = 2.3, 1.0
@@ -54,6 +54,8 @@ SKEW_ERROR, SKEW_ERROR_EACH = 0.01, 0.006
 much for each parameter. The true error grows more slowly, and so does the error of sampling."""
 LARGEST_TILT = 0.35
 """That error is the mode's. It grows with the spread, over g, of what the skew adds."""
+LARGEST_PAIRS = 0.25
+"""The most that the correlations of those directions may add, beyond that error."""
 SHARED_SKEW = 0.13
 """Their skews together move the other coefficients. The square of that move, times their own
 typical one, may be so much: the error is about 1.5 times it."""
@@ -119,7 +121,7 @@ def expand_further(
     if likelihood.separation:  # no expansion sees the level likelihood that a larger g reaches
         is_wide |= growth > SEPARATED_GROWTH
     trusted = modes.converged & ~is_wide & (term.size * growth**2 <= TRUSTED)
-    is_far = (modes.g < SMALL_G) & (growth > SEPARATED_GROWTH) & (roots.shape[2] <= NARROW)
+    is_far = (modes.g < SMALL_G) & (growth > SEPARATED_GROWTH)
     for member in np.flatnonzero(modes.converged & ~trusted & ~is_far & apart):
         given = GivenG(*(part[0] for part in posterior.given_g(modes.take([member]))))
         found = _integrate_separately(likelihood, points[member], roots[member], given)
@@ -244,6 +246,9 @@ def _integrate_separately(
     if (_falls_steeply(family, predictor, variance) & (variance - own > WIDE_VARIANCE)).any():
         return None
 
+    # The rows' own directions are not quite orthogonal.
+    directions = _mean_directions(rows, sums, abs(observed) * loading)
+    loading = np.einsum("nk,nk->n", rows, sums.T @ directions)
     slope, curvature, skew, kurtosis = (
         sums @ (derivative * loading**order)
         for order, derivative in enumerate([score, observed, third[wide], fourth[wide]], 1)
@@ -268,16 +273,20 @@ def _integrate_separately(
     total = precision + curvature
     gaussian = 0.5 * (LOG_2PI - np.log(total) + (pull + slope) ** 2 / total)
     resolved = spread > RESOLVED_VARIANCE
-    gains = np.where(resolved, log_mass - gaussian, 0.0).sum(axis=1)
+    # To first order, two directions add their correlation times their standardised shifts.
+    shifts = np.where(resolved, first - mean, 0.0)
+    together = np.sum(variances * (shifts / spread @ directions) ** 2, axis=1)
+    pairs = (together - np.sum(shifts**2 / spread, axis=1)) / 2
+    gains = np.where(resolved, log_mass - gaussian, 0.0).sum(axis=1) + pairs
     value, weights = sum_exp(np.log(weights) + gains)
-    if error * np.sqrt(weights @ (gains - weights @ gains) ** 2) > LARGEST_TILT * allowed:
+    tilt = error * np.sqrt(weights @ (gains - weights @ gains) ** 2)
+    if tilt > LARGEST_TILT * allowed or weights @ abs(pairs) > LARGEST_PAIRS + allowed:
         return None
 
-    means = means + np.where(resolved, first - mean, 0.0) @ directions
-    mean, cov = GivenG(weights, ratios, means, variances).moments()
+    mean, cov = GivenG(weights, ratios, means + shifts @ directions, variances).moments()
     widening = weights @ np.where(resolved, second - first**2 - spread, 0.0)
     cov += directions.T * widening @ directions
-    counted = np.sum(kurtosis / 8 + 5 / 24 * skew**2)
+    counted = np.sum(kurtosis / 8 + skew**2 / 12) + np.sum((skew / 2 @ directions) ** 2) / 2
     return value - counted, (mean - skew / 2 @ directions, cov)
 
 
@@ -299,9 +308,15 @@ def _directions(rows: Array, weights: Array) -> tuple[Array, Any, Array]:
             loadings = rows[run] @ directions.T
             owner[run] = np.abs(loadings).argmax(axis=1)
             loading[run] = np.take_along_axis(loadings, owner[run, None], axis=1)[:, 0]
-        sums = sparse.csc_array((np.ones(len(rows)), (owner, places)), (len(directions), len(rows)))
+        used, owner = np.unique(owner, return_inverse=True)
+        sums = sparse.csc_array((np.ones(len(rows)), (owner, places)), (len(used), len(rows)))
         if refine:
-            means = (sums * (weights * loading)).tocsr()[np.unique(owner)] @ rows
-            left, _, right = np.linalg.svd(means / np.linalg.norm(means, axis=1)[:, None], False)
+            left, _, right = np.linalg.svd(_mean_directions(rows, sums, weights * loading), False)
             directions = left @ right
-    return directions, sums, loading
+    return directions[used], sums, loading
+
+
+def _mean_directions(rows: Array, sums: Any, weights: Array) -> Array:
+    """The weighted mean of each direction's rows, with length 1."""
+    means = (sums * weights).tocsr() @ rows
+    return means / np.linalg.norm(means, axis=1, keepdims=True)
