@@ -17,7 +17,7 @@ from .._compat import altered
 from ..data.formula import column_names
 from ..errors import ICError
 from ..likelihoods.base import Embedding, Likelihood
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..registry import adapts, unwrap
 from .core.base import Adapter
 from .core.refit import Recipe, covariance_options
@@ -55,7 +55,7 @@ class ConstrainedAdapter(DerivedAdapter):
         """The free coefficients, and how all follow from them. Later columns are solved for."""
         constraints, width = self.results.constraints, self.model.exog.shape[1]
         matrix, values = np.atleast_2d(constraints.coefs), np.ravel(constraints.constants)
-        unit = matrix / np.maximum(np.abs(matrix).max(axis=0), 1e-300)
+        unit = matrix / np.maximum(np.abs(matrix).max(axis=0), TINY)
         bound: list[int] = []
         for column in reversed(range(width)):
             if np.linalg.matrix_rank(unit[:, [*bound, column]]) > len(bound):

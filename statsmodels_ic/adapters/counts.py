@@ -24,7 +24,7 @@ from ..likelihoods.count_distributions import (
     why_not_counts,
 )
 from ..likelihoods.counts import CountLikelihood, Distribution
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..registry import adapts
 from .core.estimates import Group, Moments
 from .core.prediction import LOG, ResponseCdf
@@ -93,7 +93,7 @@ class CountAdapter(RegressionAdapter):
     def pearson_chi2(self) -> float:
         with np.errstate(all="ignore"):
             mean, square = self.regression.moments(self.optimum.point)
-        variance = np.maximum(square - mean**2, 1e-12 * square + 1e-300)
+        variance = np.maximum(square - mean**2, 1e-12 * square + TINY)
         return float(np.sum((self.regression.response - mean) ** 2 / variance))
 
     def options(self) -> Mapping[str, Any]:

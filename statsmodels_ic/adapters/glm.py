@@ -23,7 +23,7 @@ from ..errors import DegenerateFitError, not_at_maximum
 from ..flags import FitFlag
 from ..likelihoods.families import Family
 from ..likelihoods.gaussian import LinearLikelihood, Whitened
-from ..numerics import Array, weighted_gram
+from ..numerics import Array, invert_root, weighted_gram
 from ..numerics.tolerances import (
     LLF_TOLERANCE,
     SAME_DEVIANCE,
@@ -187,7 +187,7 @@ class SingleIndexAdapter(RegressionAdapter):
         elif self.family.unbounded and not likelihood.separation:  # safe from badly scaled columns
             predictor = likelihood.predictor(point)
             weights = _row_information(likelihood.family, predictor, self.expected_information)
-            root = np.linalg.inv(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
+            root = invert_root(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
             inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
         if (lost := basis.rank - 1 - model.df_model) > 0:
             model.df_model, model.df_resid = model.df_model + lost, model.df_resid - lost
@@ -358,7 +358,7 @@ class GLMAdapter(SingleIndexAdapter):
         if self.method == "IRLS" or stored is None:
             return self.method == "IRLS"
         with np.errstate(all="ignore"):
-            predictor = data.design @ self.params + data.offset
+            predictor = data.predictor(self.params)
             weights = (_row_information(data.family, predictor, kind) for kind in (True, False))
             return is_nearer(stored, *(weighted_gram(data.design, w) for w in weights))
 

@@ -115,8 +115,7 @@ class PenalisedAdapter(DerivedAdapter):
         if not isinstance(plain, SingleIndexAdapter) or plain.family.has_scale:
             return super().pearson_chi2()
         with np.errstate(all="ignore"):
-            predictor = plain.glm_data.design @ self.params + plain.glm_data.offset
-            return plain.family.pearson_chi2(predictor)
+            return plain.family.pearson_chi2(plain.glm_data.predictor(self.params))
 
     def covariance(self) -> Array | None:
         return None
@@ -170,7 +169,7 @@ def _linear_point(plain: LinearAdapter, params: Array) -> Point:
 
 def _glm_point(plain: SingleIndexAdapter, params: Array) -> Point:
     family, design = plain.family, plain.glm_data.design
-    predictor = design @ params + plain.glm_data.offset
+    predictor = plain.glm_data.predictor(params)
     kernel, estimated = float(family.kernel(predictor)), None
     if not np.isfinite(kernel):
         raise not_at_maximum()

@@ -10,10 +10,11 @@ from ..errors import ICError
 from ..information import QUASI_CRITERIA
 from ..priors import ModelPrior, Prior
 from ..registry import adapter_for
+from ..report.options import require_whole
 from ..searching.orders import OrderSpace
 from ..searching.ranking import SearchRanking
 from ..searching.subsets import SubsetSpace
-from ..searching.workers import SearchOptions, require_whole
+from ..searching.workers import SearchOptions
 from ..selection.listed import ListedRanking
 from ..selection.scoring import Scoring
 from ..selection.views import reranked

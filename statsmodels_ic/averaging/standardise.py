@@ -12,7 +12,7 @@ import numpy as np
 from ..adapters.core.estimates import Group
 from ..adapters.core.rows import FittedRows
 from ..errors import ICError
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..numerics.tolerances import EXACT_COMBINATION
 
 
@@ -134,7 +134,7 @@ def _level(
 
 def _solve(matrix: Array, target: Array) -> Array | None:
     """The weights that make `target` of the columns, with rounding set to zero; or None."""
-    sizes, wanted = (np.linalg.norm(m, axis=0) + 1e-300 for m in (matrix, target))
+    sizes, wanted = (np.linalg.norm(m, axis=0) + TINY for m in (matrix, target))
     weights = np.linalg.lstsq(matrix / sizes, target / wanted, rcond=None)[0]
     if np.linalg.norm(matrix / sizes @ weights - target / wanted, axis=0).max() > EXACT_COMBINATION:
         return None

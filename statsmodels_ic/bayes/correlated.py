@@ -85,6 +85,7 @@ class ShapePosterior(Posterior):
         self._turn = block_diagonal(self.rotation, np.ones((1, 1)))
         self._turn[:-1, -1] = likelihood.centre - self.rotation @ self.centre
         self._root = cholesky(prior.tested.T @ prior.information @ prior.tested)
+        self._whitener = invert_root(self._root).T
 
     def working(self, points: Array) -> Array:
         working = np.zeros((len(points), len(self.prior.origin)))
@@ -184,7 +185,7 @@ class ShapePosterior(Posterior):
         level_cov = np.linalg.inv(gram[:, :flat, :flat])
         pull = level_cov @ gram[:, :flat, flat:]
         rest = gram[:, flat:, flat:] - gram[:, flat:, :flat] @ pull
-        whitener = invert_root(self._root).T
+        whitener = self._whitener
         information, vectors = np.linalg.eigh(whitener.T @ rest[:, :-1, :-1] @ whitener)
         axes = whitener @ vectors
         step = (rest[:, -1:, :-1] @ axes)[:, 0] / information

@@ -16,6 +16,7 @@ from ..numerics import (
     LOG_2PI,
     Array,
     Expansion,
+    central_slopes,
     difference_steps,
     finite,
     finite_expansion,
@@ -254,11 +255,9 @@ class IndependentPosterior(ExplicitPosterior):
                 total += default_prior(block)(points[:, where])
                 continue
             named.update(zip(block.names, likelihood.params(working)[:, where].T, strict=True))
-            changes = [
-                (likelihood.params(working + move) - likelihood.params(working - move))[:, where]
-                for move in JACOBIAN_STEP * np.eye(points.shape[1])[where]
-            ]
-            total += np.linalg.slogdet(np.stack(changes, axis=-1) / (2 * JACOBIAN_STEP))[1]
+            axes = np.eye(points.shape[1])[where]
+            jacobians = central_slopes(likelihood.params, working, axes, JACOBIAN_STEP)
+            total += np.linalg.slogdet(jacobians[..., where])[1]
         return finite(total + sum(self.given[name].logpdf(named[name]) for name in named))
 
     def _bounded(self, points: Array) -> tuple[Array, Array, Array]:

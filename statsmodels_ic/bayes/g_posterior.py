@@ -12,6 +12,7 @@ import numpy as np
 from ..errors import DegenerateFitError
 from ..numerics import (
     LOG_2PI,
+    TINY,
     Array,
     Expansion,
     blocks,
@@ -118,7 +119,7 @@ class GPosterior(Posterior):
         """
         position, _, curvature = modes.spectrum.swapaxes(0, 1)
         variances = 1 / (curvature + 1 / modes.g[:, None])
-        effect = position / (np.linalg.norm(position, axis=1, keepdims=True) + 1e-300)
+        effect = position / (np.linalg.norm(position, axis=1, keepdims=True) + TINY)
         # The estimate's direction splits tied eigenvalues, and fixes the signs.
         matrix = effect[:, :, None] * effect[:, None]
         matrix += (variances / variances.sum(axis=1, keepdims=True))[:, None] * np.eye(self.count)

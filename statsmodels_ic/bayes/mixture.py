@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..numerics import Array, blocks
+from ..numerics import TINY, Array, blocks
 from ..priors import GPrior
 
 LARGEST_SIGNAL = 1e60
@@ -32,9 +32,9 @@ class OverG(NamedTuple):
         else:
             top = weights[..., 1:-1].argmax(axis=-1) + 1
             at = top + np.arange(0, weights.size, len(log_g)).reshape(top.shape)
-        before, middle, after = np.log(weights.take([at - 1, at, at + 1]) + 1e-300)
+        before, middle, after = np.log(weights.take([at - 1, at, at + 1]) + TINY)
         rise, fall = middle - before, middle - after
-        shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + 1e-300)
+        shift = (rise - fall) / (2 * (abs(rise) + abs(fall)) + TINY)
         return np.exp(log_g[top] + shift * (log_g[1] - log_g[0])).reshape(weights.shape[:-1])
 
 

@@ -16,7 +16,7 @@ from ..data.formula import Term, current_engine
 from ..data.syntax import parse, term_key
 from ..errors import DegenerateFitError, UnknownNameError, UnsupportedModelError
 from ..likelihoods.base import Coefficients, Likelihood, NullFit
-from ..numerics import Array, LogDensity, eigen, solve
+from ..numerics import TINY, Array, LogDensity, eigen, solve
 from ..numerics.tolerances import DEPENDENT_COLUMN, NO_INFORMATION
 from ..priors import GPrior, Prior
 from .posterior import no_default_prior
@@ -65,7 +65,7 @@ class NullTerms(NamedTuple):
         spanning = np.hstack([intercepts, coefficients.from_user[:, list(self.places)]])
         if not spanning.size:
             return spanning[:, :0]
-        spanning /= np.linalg.norm(spanning, axis=0) + 1e-300
+        spanning /= np.linalg.norm(spanning, axis=0) + TINY
         axes, triangle, _ = linalg.qr(spanning, mode="economic", pivoting=True)
         return axes[:, np.abs(triangle.diagonal()) > DEPENDENT_COLUMN]
 

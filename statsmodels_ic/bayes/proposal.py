@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..numerics.tolerances import LIGHT_NODE
 from .mixture import sum_exp
 
@@ -48,7 +48,7 @@ class Component(NamedTuple):
 
     def log_radius(self, points: Array) -> Array:
         whitened = (points - self.centre) @ np.linalg.inv(self.root).T
-        return 0.5 * np.log(np.einsum("dk,dk->d", whitened, whitened) + 1e-300)
+        return 0.5 * np.log(np.einsum("dk,dk->d", whitened, whitened) + TINY)
 
     def log_density(self, points: Array) -> Array:
         """Includes the share."""
@@ -154,7 +154,7 @@ def _split(components: Sequence[Component], points: Array, weights: Array) -> li
     *others, largest = sorted(components, key=lambda part: part.share)
     whitened = (points - largest.centre) @ np.linalg.inv(largest.root).T
     skew = (weights * np.tanh(largest.log_radius(points))) @ np.tanh(whitened)
-    move = 0.3 * largest.root @ (skew / max(np.linalg.norm(skew), 1e-300))
+    move = 0.3 * largest.root @ (skew / max(np.linalg.norm(skew), TINY))
     halves = [
         Component(
             largest.share / 2, largest.centre + side * move, largest.root * width, largest.tail

@@ -11,7 +11,7 @@ from scipy import linalg
 from ..adapters.core.base import Adapter
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
-from ..numerics import LOG_2PI, Array, log_determinant
+from ..numerics import LOG_2PI, Array, central_slopes, log_determinant
 from ..numerics.newton import maximise_numerically
 from ..numerics.tolerances import EPSILON, ROUNDING, STORED_POINT
 from .posterior import Posterior
@@ -69,10 +69,12 @@ def stored_terms(adapter: Adapter, posterior: Posterior, order: Any = None) -> T
 
 def _linearised(posterior: Posterior, point: Array, places: Array) -> tuple[Array, Array]:
     """The user's parameters at these `places` and their Jacobian in the coordinates."""
+
+    def params(points: Array) -> Array:
+        return posterior.likelihood.params(posterior.working(points))[:, places]
+
     steps = STEP * np.maximum(np.abs(point), 1.0)
-    points = np.vstack([point, point + np.diag(steps), point - np.diag(steps)])
-    values = posterior.likelihood.params(posterior.working(points))[:, places]
-    return values[0], np.subtract(*np.split(values[1:], 2)).T / (2 * steps)
+    return params(point[None])[0], central_slopes(params, point, np.eye(len(point)), steps).T
 
 
 def _locate(posterior: Posterior, point: Array, places: Array, goal: Array) -> tuple[Array, Array]:

@@ -108,6 +108,14 @@ def as_numbers(values: Any, name: str) -> Array:
         raise ICError(f"{name!r} must hold numbers, but {error}.") from None
 
 
+def per_row(values: Any, name: str, size: int) -> Array:
+    """The option `name`, a number or one for each of `size` rows, as an array of its own."""
+    numbers = as_numbers(values, name)
+    if numbers.shape not in ((), (size,)):
+        raise ICError(f"{name}= has shape {numbers.shape}, but there are {size} rows.")
+    return np.full(size, numbers)
+
+
 def missing_rows(values: Array) -> Array:
     """Which rows hold a missing value."""
     return pd.isna(values).any(axis=tuple(range(1, values.ndim)))

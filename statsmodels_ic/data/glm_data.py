@@ -175,6 +175,10 @@ class GLMData:
         log_jacobian = 0.5 * float(family.frequency @ np.log(family.precision))
         return Whitened(response, design, root, family.size, log_jacobian)
 
+    def predictor(self, params: Array) -> Array:
+        """The linear predictor of the `rows`."""
+        return self.design @ params + self.offset
+
     def likelihood(
         self, params: Array | None, covariance: Array | None, known_scale: float | None
     ) -> SingleIndexLikelihood | LinearLikelihood:

@@ -16,7 +16,7 @@ from ..numerics import Array
 from ..numerics.tolerances import SINGLE_PRECISION
 from .evaluation import apply_spec, require_levels, transforms
 from .formula import Design, spec_factors
-from .frames import as_numbers, find_label, new_column, same_values
+from .frames import as_numbers, find_label, new_column, per_row, same_values
 from .model_data import ModelData, changed_names
 from .syntax import variables_of
 
@@ -141,12 +141,10 @@ def for_new_rows(name: str, values: Any, new: Any, size: int) -> Array:
     """The option `name` for `size` rows: a number, their values, or a column of the `new` data."""
     if isinstance(values, str) and isinstance(new, pd.DataFrame):
         values = new_column(new, values, f"{name}=")
-    values = as_numbers(values, name)
-    if values.shape not in ((), (size,)):
-        raise ICError(f"{name}= has shape {values.shape}, but there are {size} rows.")
+    values = per_row(values, name, size)
     if name != "offset" and (values <= 0).any():
         raise ICError(f"{name}= must be positive.")
-    return np.broadcast_to(values, size)
+    return values
 
 
 def not_given(name: str) -> ICError:

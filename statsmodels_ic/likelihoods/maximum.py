@@ -83,11 +83,14 @@ def maximise_within(
     found = models.nearest_maxima(starts, first)
     again = [(every, np.tile(start, (len(every), 1))) for start in further]
     if thorough:
-        # A maximum that is flat, or far above its start, may be a plateau below the true one.
-        is_sure = found.converged & (found.value - first.value < 1) & models.is_regular(found)
         # Where it is not concave, only a fit's own estimate is a fair guide to the highest.
         is_rough = axes is not None and (likelihood.hidden_modes or likelihood.levels_off())
-        if len(members := every if is_rough or again else every[~is_sure]):
+        members = every
+        if not (is_rough or again):
+            # A maximum that is flat, or far above its start, may be a plateau below the true one.
+            is_near = found.converged & (found.value - first.value < 1)
+            members = every[~(is_near & models.is_regular(found))]
+        if len(members):
             members = members[~np.isclose(starts[members], guesses[members]).all(axis=1)]
             again.append((members, guesses[members]))
     models.keep_better(found, again, -EQUAL_MAXIMA)

@@ -329,7 +329,7 @@ class Subsets(WithinObjective):
         (most, groups, count), width = chances[-1].shape, self.columns.shape[1]
         means, total = np.zeros((count, width, most + 1, groups)), 0.0
         for member, *pair in zip(members, chances, variances, strict=True):
-            chance, variance = (np.ascontiguousarray(np.moveaxis(x, 2, 0)[:, None]) for x in pair)
+            chance, variance = (x.transpose(2, 0, 1)[:, None].copy() for x in pair)
             top = chance.shape[2]
             change = means[:, :, :top] - means[:, :, 1 : top + 1]
             change += self.columns[member].T.copy()[:, None]

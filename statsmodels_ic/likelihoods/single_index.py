@@ -352,7 +352,7 @@ class SingleIndexLikelihood(RegressionLikelihood):
     def _scale_height(self) -> float:
         """Of the flat prior on the log scale, from its information at the null fit."""
         assert isinstance(self.family, ScaleFamily)
-        point = self.null_optimum(None)[1]
+        point = self._without_slopes
         scale = math.exp(point[-1]) if np.isfinite(self.loglike(point[None])[0]) else self.scale
         return flat_height(np.array([[self.family.log_scale_information(scale)]]))
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from ..numerics import Array, Expansion, LogDensity, finite_expansion
+from ..numerics import Array, Expansion, LogDensity, central_slopes, finite_expansion
 from .base import Block, Likelihood, NullFit
 from .links import NORMAL
 from .maximum import standard_errors
@@ -67,8 +67,7 @@ class ChangedLikelihood(Likelihood):
             return self.change(moved.reshape(-1, size)).reshape(moved.shape)[..., where]
 
         steps, jacobians = np.full(len(axes), STEP), np.tile(np.eye(size), (len(points), 1, 1))
-        up, down = np.split(changed(np.vstack([np.diag(steps), -np.diag(steps)])), 2)
-        jacobians[:, where, where] = (up - down).swapaxes(0, 1) / (2 * STEP)
+        jacobians[:, where, where] = central_slopes(self.change, points, axes, STEP)[..., where]
         if curvatures is not None:
             curvatures = jacobians @ curvatures @ jacobians.swapaxes(1, 2)
             curvatures[:, where, where] += finite_expansion(

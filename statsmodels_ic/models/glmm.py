@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
-from numbers import Integral
 from types import ModuleType
 from typing import Any
 
@@ -20,7 +19,7 @@ from statsmodels.genmod import families
 from .._compat import two_column_response
 from ..data.evaluation import from_matrices
 from ..data.formula import caller
-from ..data.frames import as_numbers, to_pandas
+from ..data.frames import as_numbers, per_row, to_pandas
 from ..data.glm_data import GLMData, offset_options, total_offset
 from ..data.model_data import ModelData
 from ..data.syntax import Bar
@@ -29,6 +28,7 @@ from ..likelihoods.links import CAUCHY
 from ..likelihoods.mixed.laplace import MAX_NODES, LaplaceLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.mixed.linear import LinearMixedLikelihood
+from ..report.options import is_whole
 from .random_terms import INTERCEPT, RandomTerm, build_columns, complete_rows, evaluate
 from .results import GLMMResults, GLMMResultsWrapper
 
@@ -194,8 +194,7 @@ class GLMM(Model):
 
     def likelihood(self, n_quad: int = 1) -> MixedLikelihood:
         """The likelihood, with the random effects integrated out."""
-        is_whole = isinstance(n_quad, Integral) and not isinstance(n_quad, bool)
-        if not (is_whole and 1 <= n_quad <= MAX_NODES):
+        if not (is_whole(n_quad) and 1 <= n_quad <= MAX_NODES):
             raise ICError(f"n_quad= takes a whole number from 1 to {MAX_NODES}, not {n_quad!r}.")
         data, terms = self.glm_data, [own for term in self.entering_terms for own in term.effects()]
         independent: Any = data.likelihood(None, None, None if data.family.has_scale else 1.0)
@@ -331,12 +330,7 @@ def _read_family(family: Any) -> Any:
 
 
 def _per_row(values: Any, name: str, size: int, default: Any = None) -> Any:
-    if values is None:
-        return default
-    numbers = as_numbers(values, name)
-    if numbers.shape not in ((), (size,)):
-        raise ICError(f"{name}= has shape {numbers.shape}, but there are {size} rows.")
-    return np.full(size, numbers)
+    return default if values is None else per_row(values, name, size)
 
 
 def _read_groups(groups: Any, size: int) -> list[RandomTerm]:

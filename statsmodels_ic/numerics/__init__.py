@@ -13,6 +13,6 @@ from .arrays import (
     row_runs,
     weighted_gram,
 )
-from .expansions import Expansion, difference_steps, finite_expansion
+from .expansions import Expansion, central_slopes, difference_steps, finite_expansion
 from .linalg import cholesky, eigen, invert_root, log_determinant, positive_definite, solve
 from .newton import maximise_numerically, newton_step

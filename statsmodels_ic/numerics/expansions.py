@@ -74,6 +74,18 @@ def difference_steps(density: LogDensity, point: Array, guess: Array | None = No
     return steps
 
 
+def central_slopes(function: LogDensity, points: Array, axes: Array, steps: Any) -> Array:
+    """The derivatives of `function` along the rows of `axes`, at one point or at each of a batch.
+
+    It maps each row of its argument to a vector. The result has the shape (..., axes, vector).
+    """
+    steps = np.asarray(steps)[..., None]
+    moved = points[..., None, :] + np.vstack([steps * axes, -steps * axes])
+    values = function(moved.reshape(math.prod(moved.shape[:-1]), moved.shape[-1]))
+    up, down = np.split(values.reshape(*moved.shape[:-1], values.shape[-1]), 2, axis=-2)
+    return (up - down) / (2 * steps)
+
+
 def finite_expansion(density: LogDensity, point: Array, steps: Array) -> Expansion:
     """Expand `density` by central differences, from one call on ``K^2 + K + 1`` points.
 

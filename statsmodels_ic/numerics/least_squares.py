@@ -18,6 +18,7 @@ import numpy as np
 from numba import njit
 
 from . import Array
+from .arrays import TINY
 from .tolerances import FORWARD_STEP, LEAST_SQUARES_GAIN, ON_BOUND, SECANT_ANGLE
 
 MAX_STEPS = 200
@@ -118,7 +119,7 @@ def least_squares(
                 gain = n / 2 * np.log(squares / reached)
                 if gain > 0:
                     break
-                damping = max(damping, abs(rise) / (dot(step, step) + 1e-300) / 4)
+                damping = max(damping, abs(rise) / (dot(step, step) + TINY) / 4)
             damping = 4 * damping + 1e-3
             if not damping < 1e14:
                 return squares, log_det
@@ -151,7 +152,7 @@ def _linearise(
 @inner
 def _update_secant(secant: Array, step: Array, change: Array) -> None:
     """Make `secant` map `step` to `change`, by a symmetric update of rank one."""
-    shrink = min(1.0, abs(dot(step, change)) / (abs(_quadratic(secant, step)) + 1e-300))
+    shrink = min(1.0, abs(dot(step, change)) / (abs(_quadratic(secant, step)) + TINY))
     for i in range(len(step)):
         change[i] -= shrink * dot(secant[i], step)
     product = dot(step, change)

@@ -12,9 +12,19 @@ from ..errors import ICError, UnknownNameError
 
 def require_top(top: Any, option: str = "top") -> None:
     """Raise `ICError` unless `top` is None or a number of rows."""
-    is_whole = isinstance(top, int | np.integer) and not isinstance(top, bool)
-    if top is not None and not (is_whole and top > 0):
+    if top is not None and not (is_whole(top) and top > 0):
         raise ICError(f"{option} must be a positive whole number or None, not {top!r}.")
+
+
+def require_whole(name: str, value: Any, least: int) -> None:
+    """Raise `ICError` unless the option `name` is a whole number, `least` or more."""
+    if not (is_whole(value) and value >= least):
+        raise ICError(f"{name} must be a whole number, {least} or more, not {value!r}.")
+
+
+def is_whole(value: Any) -> bool:
+    """Whether it is an integer of any kind but a boolean."""
+    return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 
 def require_switches(**switches: Any) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ICError
-from ..numerics import Array
+from ..numerics import TINY, Array
 from .table import format_number, one_line
 
 # Okabe and Ito's colours, which stay apart under every common colour blindness.
@@ -145,7 +145,7 @@ def model_map(
 def weight_grid(weights: pd.DataFrame, title: str, ax: Any, notes: Sequence[str]) -> Any:
     """Each model's weight (rows) under each setting (columns), shaded and written out."""
     settings, cells = list(map(one_line, weights.columns)), weights.to_numpy(dtype=float)
-    digits = _digits(most := float(np.nanmax(cells, initial=1e-300)), 2)
+    digits = _digits(most := float(np.nanmax(cells, initial=TINY)), 2)
     width = max(5.0, (0.39 + 0.08 * digits) * len(settings) + 0.6)
     margin = 1.2 + 0.3 * bool(notes) + 0.06 * max(map(len, settings))
     ax = row_axes(ax, weights.index, width, margin)

@@ -11,7 +11,7 @@ from scipy.linalg import lapack
 
 from ..adapters.core.base import Adapter
 from ..data.formula import Design
-from ..numerics import Array, stacks
+from ..numerics import TINY, Array, stacks
 from ..numerics.linalg import triangle
 from ..numerics.tolerances import DEPENDENT_COLUMN, EXACT_COMBINATION, ROUNDING
 from ..registry import adapter_for
@@ -69,7 +69,7 @@ def find_coding(adapter: Adapter, design: Design, term_set: TermSet) -> Coding |
         own = next(list(t.columns) for t in alone.terms if t.factors == term.factors)
         if [alone.names[column] for column in own] == [names[c] for c in term.columns]:
             continue
-        sizes = np.linalg.norm(design.matrix, axis=0) + 1e-300
+        sizes = np.linalg.norm(design.matrix, axis=0) + TINY
         wanted = alone.matrix[:, own]
         mixture, _, rank, _ = np.linalg.lstsq(design.matrix / sizes, wanted, rcond=None)
         mixture /= sizes[:, None]
@@ -202,7 +202,7 @@ class Columns:
             reduced = triangle(work)
         self._pivots, diagonal = np.arange(count), reduced.diagonal()[:count]
         if len(diagonal) < count or (diagonal <= DEPENDENT_COLUMN * sizes).any():
-            scaled = reduced[:count, :count] / (sizes + 1e-300)
+            scaled = reduced[:count, :count] / (sizes + TINY)
             axes, upper, pivots = linalg.qr(scaled, pivoting=True)
             self._pivots = pivots[: np.sum(np.abs(upper.diagonal()) > 10 * ROUNDING)]
             reduced[:count] = axes.T @ reduced[:count]

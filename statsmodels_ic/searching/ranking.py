@@ -144,14 +144,14 @@ class SearchRanking(Ranking):
         sides[:, 1] = -np.inf  # no model lacks a kept term
         total = logsumexp(self._log_prior_by_size(job.space))
         for term, place in enumerate(self.space.term_set.free):
-            share, lacking = np.clip(weighing.inclusion[term], 0.0, 1.0), job.space.without(term)
+            share = np.clip(weighing.inclusion[term], 0.0, 1.0)
             if job.space.is_tied or job.prior.by_model is not None or not term:
-                log_lacking = logsumexp(self._log_prior_by_size(lacking)) - total
+                log_lacking = logsumexp(self._log_prior_by_size(job.space.without(term))) - total
             with np.errstate(divide="ignore"):
                 prior[:, place] = np.log(-np.expm1(log_lacking)), log_lacking
                 posterior[:, place] = np.log([share, 1 - share])
             if 1 - share < CERTAIN_INCLUSION:
-                others = weigh_space(replace(job, space=lacking))
+                others = weigh_space(replace(job, space=job.space.without(term)))
                 posterior[1, place] = others.log_total - weighing.log_total
         return prior, posterior
 

@@ -14,7 +14,7 @@ from ..bayes.null import NullTerms, null_columns
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.base import Likelihood
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..registry import adapter_for
 from ..selection.scores import Scores
 from ..selection.scoring import Scoring
@@ -107,7 +107,7 @@ class RefitEngine(Engine):
         scores.flag(0, facts.flags & (FitFlag.SEPARATED | FitFlag.BOUNDARY))
         design = adapter.design()
         matrix = design.matrix if design.terms else design.matrix[:, :0]
-        sizes = np.linalg.norm(matrix, axis=0) + 1e-300
+        sizes = np.linalg.norm(matrix, axis=0) + TINY
         if matrix.size and np.linalg.matrix_rank(matrix / sizes) < matrix.shape[1]:
             scores.flag(0, FitFlag.COLLINEAR)
         if scoring.is_bayesian:

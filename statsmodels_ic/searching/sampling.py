@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from ..errors import DegenerateFitError
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..numerics.tolerances import CALIBRATED, SURE_INCLUSION
 from ..selection.scores import Scores
 from .chains import Schedule, Trace, metropolis
@@ -144,26 +144,26 @@ class SampledWeighing(ScoreTable):
             found = np.bincount(which[half::2].ravel(), minlength=self.count) > 0
             others, their_visits = which[1 - half :: 2], visits[1 - half :: 2]
             known += weights[found].sum()
-            share += their_visits[found[others]].sum() / (their_visits.sum() + 1e-300)
+            share += their_visits[found[others]].sum() / (their_visits.sum() + TINY)
         return float(best + np.log(max(known / max(share, 1 / visits.size), weights.sum())))
 
     def _compare_chains(self, trace: Trace, visits: Array) -> None:
         """Pool the chains, and take the Monte Carlo error and R-hat from their spread."""
         stays, unpack = trace.times / trace.times.sum(), self.job.space.unpack
-        self.efficiency = float(1 / np.sum(visits * (visits / (stays + 1e-300))))
+        self.efficiency = float(1 / np.sum(visits * (visits / (stays + TINY))))
         if trace.tally.size:  # the records only correct the tallies, for the errors in the weights
             visits, tally = visits - stays, trace.tally / trace.tally[:, -1].sum()
         else:
             tally = np.zeros((1, 1))
         held = [own @ unpack(packed) for own, packed in zip(visits, trace.states, strict=True)]
         totals = np.column_stack([held, visits.sum(axis=1)]) + tally
-        sums, times = totals[:, :-1], np.maximum(totals[:, -1:], 1e-300)
+        sums, times = totals[:, :-1], np.maximum(totals[:, -1:], TINY)
         # A mean of the chains' own ratios would keep their bias, however many chains there are.
         self.inclusion = np.clip(sums.sum(axis=0) / times.sum(), 0, 1)
         others = 1 - np.eye(len(times))
         jackknife = np.std(others @ sums / (others @ times), axis=0) * np.sqrt(len(times) - 1)
         self.inclusion_error = np.hypot(jackknife, UNSEEN / visits.size)
-        by_chain = np.clip(sums / times, 0, 1)[times[:, 0] > 1e-300]
+        by_chain = np.clip(sums / times, 0, 1)[times[:, 0] > TINY]
         between, within = by_chain.var(axis=0), np.mean(by_chain * (1 - by_chain), axis=0)
         self.disagreement = float(np.sqrt(1 + between / (within + 0.01)).max(initial=1.0))
 

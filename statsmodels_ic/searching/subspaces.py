@@ -8,7 +8,7 @@ from ..adapters.core.base import Adapter
 from ..data.formula import Design
 from ..errors import UnsupportedModelError, not_at_maximum
 from ..likelihoods.base import Likelihood
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..numerics.tolerances import ALONG_AXIS, HELD_CONSTANT, NEARLY_DEPENDENT
 from .columns import INTERCEPT, UNSEARCHED, Coding, Columns, held_by
 from .term_set import TermSet
@@ -203,7 +203,7 @@ def _assign_terms(
     main, count, lengths = likelihood.coefficients, matrix.shape[1], np.linalg.norm(matrix, axis=0)
     is_level = np.linalg.norm(matrix[main.intercepts :], axis=0) < ALONG_AXIS * lengths
     terms, rounding = np.where(is_level, INTERCEPT, UNSEARCHED), np.zeros(count)
-    sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float)) + 1e-300
+    sizes = np.sqrt(np.einsum("nk,nk->k", design.matrix, design.matrix, dtype=float)) + TINY
     for places in equations:
         own = places[columns := np.flatnonzero(places >= 0)]
         terms[own] = coding.terms[columns]

@@ -5,10 +5,10 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, TypeVar
 
 from ..errors import ICError
+from ..report.options import is_whole, require_whole
 from ..report.progress import with_progress
 
 Result = TypeVar("Result")
@@ -37,7 +37,7 @@ class SearchOptions:
             if self.how == "enumerate":
                 raise ICError("An enumeration would ignore draws=. Drop it, or use how='sample'.")
             require_whole("draws", self.draws, 1000)
-        if self.n_jobs is not None and not (isinstance(self.n_jobs, Integral) and self.n_jobs):
+        if self.n_jobs is not None and not (is_whole(self.n_jobs) and self.n_jobs):
             raise ICError(
                 f"n_jobs must be a number of workers, or -1 for all, not {self.n_jobs!r}."
             )
@@ -114,9 +114,3 @@ def _fetched(future: Any) -> Any:
 
 def _unpickle_and_run(packed: bytes, task: Any) -> Any:
     return pickle.loads(packed)(task)
-
-
-def require_whole(name: str, value: Any, least: int) -> None:
-    """Raise `ICError` unless the option `name` is a whole number, `least` or more."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-        raise ICError(f"{name} must be a whole number, {least} or more, not {value!r}.")

@@ -20,7 +20,7 @@ from ..adapters.core.orthogonal import accurate_estimate, design_places
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
-from ..numerics import Array
+from ..numerics import TINY, Array
 from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import IN_SPAN, ROUNDING, SINGULAR_VARIANCE, WHOLE_NUMBER
 from ..registry import adapter_for
@@ -71,7 +71,7 @@ class Contrasts(NamedTuple):
         robust, classical = (
             np.sum(estimate * np.linalg.solve(cov, estimate), axis=(-1, -2)) for cov in self[1:]
         )
-        return corrected_wald(robust, size, independent) / np.maximum(classical, 1e-300)
+        return corrected_wald(robust, size, independent) / np.maximum(classical, TINY)
 
 
 class Reference:

@@ -45,6 +45,10 @@ class Groups(NamedTuple):
         owner[other.codes] = self.codes
         return bool((owner[other.codes] == self.codes).all())
 
+    def matches(self, other: Groups) -> bool:
+        """Whether both split the rows alike, whatever their labels."""
+        return self.holds(other) and other.holds(self)
+
     def describe(self, code: int) -> str:
         return f"the group {self.labels[code : code + 1].tolist()[0]!r}"
 
@@ -99,7 +103,7 @@ class ModelRows(Observed):
             if np.shape(labels) == self.data.positions.shape:
                 index = labels if isinstance(labels, pd.Index) else pd.Index(np.asarray(labels))
                 named = Groups.of(index[self.rows], index.name or "group")
-                if named.holds(groups) and groups.holds(named):
+                if named.matches(groups):
                     return named
         return groups
 
@@ -133,7 +137,7 @@ class Split:
         for model in models:
             ways, times = model.clusters()
             for way in ways:  # the fits of a set mostly declare the same clusters
-                if not any(way.holds(known) and known.holds(way) for known in self.ways):
+                if not any(map(way.matches, self.ways)):
                     self.ways.append(way)
             self.times += times
             if cv is None and model.adapter.declares_dependence and not (ways or times):

@@ -10,7 +10,7 @@ from ..errors import DegenerateFitError, ICError
 from ..likelihoods.basis import Basis, standardise
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.maximum import separating_terms
-from ..numerics import LOG_2PI, Array, eigen
+from ..numerics import LOG_2PI, Array, eigen, invert_root
 from ..numerics.tolerances import (
     CANCELLED_FOLD,
     DEPENDENT_COLUMN,
@@ -26,7 +26,7 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
     (columns, residuals), rank = _orthonormal(likelihood), likelihood.solution.rank
     # With residuals that are white too, the products of all the data are the identity.
     root = np.linalg.cholesky(residuals.T @ residuals)
-    unmix = np.linalg.inv(root).T
+    unmix = invert_root(root).T
     residuals, width = np.dot(residuals, unmix), likelihood.responses
 
     if folds.is_by_row and width == 1:

@@ -15,7 +15,7 @@ from ..likelihoods.mixed.laplace import LaplaceLikelihood
 from ..likelihoods.mixed.likelihood import MixedLikelihood
 from ..likelihoods.mixed.maximum import by_differences
 from ..likelihoods.risk_sets import CoxLikelihood
-from ..numerics import Array, Expansion, blocks, difference_steps, eigen, finite_expansion
+from ..numerics import TINY, Array, Expansion, blocks, difference_steps, eigen, finite_expansion
 from ..numerics.newton import maximise_batch
 from ..numerics.tolerances import (
     CV_ERROR,
@@ -96,7 +96,7 @@ def risk(drop: Array, leverage: Array) -> Array:
 
 def whitening(curvature: Array) -> Array:
     """Axes, as columns, along which a curvature is the identity, but for its flat directions."""
-    unit = np.sqrt(np.maximum(np.abs(curvature.diagonal()), 1e-300))
+    unit = np.sqrt(np.maximum(np.abs(curvature.diagonal()), TINY))
     values, vectors = eigen(curvature / unit / unit[:, None])
     return vectors / unit[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-14))
 

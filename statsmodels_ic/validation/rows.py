@@ -11,7 +11,7 @@ from ..errors import DegenerateFitError
 from ..likelihoods.maximum import LEVELS
 from ..likelihoods.objective import Rows, RowSum
 from ..likelihoods.regression import RegressionLikelihood, plain_regression
-from ..numerics import Array, Expansion, blocks
+from ..numerics import TINY, Array, Expansion, blocks
 from ..numerics.jets import Jet
 from ..numerics.tolerances import (
     CV_ERROR,
@@ -147,7 +147,7 @@ class RowValidation:
         errors = ([np.sqrt(np.einsum("kn,kn->n", x, x)) for x in own] for own in loads)
         leverage, scores = held.bends(jets, errors, np.abs), axes.T @ held.scores(jets, self.size).T
         directions, drop = axes @ scores, np.einsum("kn,kn->n", scores, scores)
-        stretch = 1 / (1 - held.bends(jets, held.predictors(directions.T)) / (drop + 1e-300))
+        stretch = 1 / (1 - held.bends(jets, held.predictors(directions.T)) / (drop + TINY))
         values = held.values((self.point[:, None] - directions * stretch).T)
         is_regular = (leverage < 1 - REGULAR_FOLD) & np.isfinite(folds.totals(values))
         return values, np.where(is_regular, risk(drop * stretch**2, leverage), np.inf)
@@ -179,7 +179,7 @@ class RowValidation:
         second = step(self.likelihood.gradient(points)[1], held.jets(points, 1))
         # The ratio of these two steps gives the part of a third that lies along the first.
         squares = np.sum(second**2, axis=1)
-        ratio = np.sqrt(squares / (np.sum(first**2, axis=1) + 1e-300))
+        ratio = np.sqrt(squares / (np.sum(first**2, axis=1) + TINY))
         points += (second + 2 * ratio.clip(max=SHORT_STEP)[:, None] ** 2 * first) @ axes.T
         values = held.values(points)
         is_regular &= (ratio < SHORT_STEP) | (squares < REGRESSION_GAIN)

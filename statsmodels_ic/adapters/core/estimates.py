@@ -11,7 +11,7 @@ import pandas as pd
 from ...data.formula import Term
 from ...likelihoods.base import Likelihood
 from ...likelihoods.single_index import SingleIndexLikelihood
-from ...numerics import Array, blocks
+from ...numerics import TINY, Array, blocks, central_slopes
 
 InformationRule = Callable[[Likelihood, Array, Array], tuple[Array, Array]]
 """From a likelihood, working points and each one's residual degrees of freedom, the information
@@ -97,7 +97,7 @@ class ModelPrediction(NamedTuple):
 
 def is_nearer(covariance: Array, first: Array, second: Array) -> bool:
     """Whether a stored covariance is nearer to the inverse of the first information matrix."""
-    unit = np.sqrt(np.abs(first.diagonal())) + 1e-300
+    unit = np.sqrt(np.abs(first.diagonal())) + TINY
     products = (unit[:, None] * (np.asarray(covariance) @ m) / unit for m in (first, second))
     near, far = (np.abs(product - np.eye(len(unit))).sum() for product in products)
     return bool(near < far)
@@ -107,8 +107,7 @@ def inverse_information(likelihood: Likelihood) -> Array:
     """The covariance of a likelihood's `params` at its maximum; vast in a flat direction."""
     point, curvature = likelihood.optimum.point, likelihood.optimum.curvature
     values, vectors = np.linalg.eigh(np.nan_to_num(curvature))
-    steps = STEP * vectors.T
-    slopes = (likelihood.params(point + steps) - likelihood.params(point - steps)) / (2 * STEP)
+    slopes = central_slopes(likelihood.params, point, vectors.T, STEP)
     return slopes.T / np.maximum(values, 1e-14 * values.max(initial=1.0)) @ slopes
 
 
@@ -121,11 +120,11 @@ def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tu
 def outer_product_information(likelihood: Any, points: Array, df: Array) -> tuple[Array, Array]:
     """The sum of the outer products of the scores of a series' one-step densities."""
     size = points.shape[1]
-    moves, information = STEP * np.eye(size), np.empty((len(points), size, size))
+    information = np.empty((len(points), size, size))
     for part in blocks(len(points), size * likelihood.predictive(points[:1]).size):
-        up, down = ((points[part, None] + sign * moves).reshape(-1, size) for sign in (1, -1))
-        change = np.nan_to_num(likelihood.predictive(up) - likelihood.predictive(down))
-        scores = change.reshape(len(points[part]), size, -1) / (2 * STEP)
+        scores = np.nan_to_num(
+            central_slopes(likelihood.predictive, points[part], np.eye(size), STEP)
+        )
         information[part] = scores @ scores.swapaxes(1, 2)
     return information, np.ones(len(points))
 

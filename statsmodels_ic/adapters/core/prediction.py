@@ -64,7 +64,7 @@ def predict_through_link(
     @cache
     def likely_means() -> list[Array]:
         spread = np.sqrt(eta_variance())
-        return [np.maximum(link.inverse(eta + node * spread), 1e-300) for node in NODES]
+        return [np.maximum(link.inverse(eta + node * spread), TINY) for node in NODES]
 
     def cdf(values: Array) -> Array:
         assert response_cdf is not None

@@ -13,7 +13,7 @@ from ...flags import FitFlag
 from ...likelihoods.mixed.design import Effects, lower
 from ...likelihoods.mixed.linear import LinearMixedLikelihood
 from ...likelihoods.mixed.maximum import STEP
-from ...numerics import Array
+from ...numerics import Array, central_slopes
 from ...numerics.arrays import require_finite
 from ..core.base import Adapter
 from ..core.estimates import Group, Moments
@@ -69,8 +69,7 @@ class RandomEffectsAdapter(Adapter):
     def estimate(self, c_hat: float | None = None) -> Moments:
         likelihood = self.likelihood()
         point, size = likelihood.maximum.point, likelihood.coefficients.size
-        moves = STEP * np.eye(len(point))
-        slopes = (likelihood.params(point + moves) - likelihood.params(point - moves)) / (2 * STEP)
+        slopes = central_slopes(likelihood.params, point, np.eye(len(point)), STEP)
         slopes[:size, : len(likelihood.coefficients.names)] = likelihood.coefficients.to_user.T
         cov = slopes.T @ likelihood.cov @ slopes
         mean, scale = likelihood.params(point[None]), np.array([self.dispersion()])

@@ -20,7 +20,7 @@ from ...data.glm_data import GLMData
 from ...data.sample import Sample
 from ...errors import DegenerateFitError
 from ...likelihoods.mixed.laplace import LaplaceLikelihood
-from ...numerics import Array
+from ...numerics import TINY, Array
 from ...registry import adapts
 from ..core.refit import Recipe
 from .base import LAPLACE, RandomEffectsAdapter, component_effects
@@ -103,7 +103,7 @@ def _ml_results(model: Any, rows: Array) -> BayesMixedGLMResults:
     for (_, own), modes in zip(_components(model), likelihood.user_effects(), strict=True):
         used = own[abs(matrix[:, own]).sum(axis=0) > 0]
         effects[used] = modes[len(modes) - len(used) :, 0]
-    params = np.concatenate([fixed, np.log(np.maximum(variances, 1e-300)) / 2, effects])
+    params = np.concatenate([fixed, np.log(np.maximum(variances, TINY)) / 2, effects])
     spread = np.full(len(params), np.nan)
     spread[: len(fixed)] = likelihood.coefficient_cov.diagonal()
     return BayesMixedGLMResults(model, params, spread)

@@ -16,7 +16,7 @@ from ..._compat import altered, vecm_regression
 from ...data.frames import take
 from ...likelihoods.basis import standardise
 from ...likelihoods.gaussian import LinearLikelihood
-from ...numerics import Array, normal_log_density
+from ...numerics import Array, invert_root, normal_log_density
 from ...registry import adapts
 from ..core.estimates import Group, Moments
 from .autoregression import LaggedAdapter
@@ -95,7 +95,7 @@ class VECMAdapter(SeriesAdapter):
     def llf(self) -> float:
         """Johansen's maximum: the model of full rank, less the unused canonical correlations."""
         short, full = self._regressions
-        root = np.linalg.inv(np.linalg.cholesky(short.solution.rss))
+        root = invert_root(np.linalg.cholesky(short.solution.rss))
         unexplained = np.linalg.eigvalsh(root @ full.solution.rss @ root.T)
         return short.llf - self.n / 2 * float(np.log(unexplained[: self.results.coint_rank]).sum())
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import ICError
 from ...flags import FitFlag
-from ...numerics import Array, Expansion, blocks, eigen, finite, positive_definite
+from ...numerics import TINY, Array, Expansion, blocks, eigen, finite, positive_definite
 from ...numerics.linalg import block_diagonal
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
@@ -213,20 +213,23 @@ class MixedLikelihood(Likelihood):
 
         With few levels it may also have one at far larger variances.
         """
+
+        def nearly_as_high(members: Array, trials: Array) -> Restart:
+            is_near = self.loglike(trials) > values[members] - NEAR_ZERO_LOSS
+            return members[is_near], trials[is_near]
+
         full, size, roots = self.maximum.point, self.coefficients.size, self.root_slice
         has_left = np.abs(points[:, self.vanishing[full[self.vanishing] == 0]]) > SMALL_ROOT
         trials = points[members := np.flatnonzero(has_left.any(axis=1))]
         trials[:, size:] = full[size:]
-        is_near = self.loglike(trials) > values[members] - NEAR_ZERO_LOSS
-        yield members[is_near], trials[is_near]
+        yield nearly_as_high(members, trials)
         if errors is None or not self.covariances:
             return
         for factors in trial_factors(self, [0.0] * (len(self.covariances) > 1)):
             trials = points.copy()
             trials[:, roots] *= factors
-            is_near = np.abs(trials - points).max(axis=1) > SMALL_ROOT
-            is_near &= self.loglike(trials) > values - NEAR_ZERO_LOSS
-            yield np.flatnonzero(is_near), trials[is_near]
+            members = np.flatnonzero(np.abs(trials - points).max(axis=1) > SMALL_ROOT)
+            yield nearly_as_high(members, trials[members])
         for wide in wide_roots(self):
             trials = points.copy()
             trials[:, roots] = from_roots(wide)
@@ -344,5 +347,5 @@ class MixedLikelihood(Likelihood):
         images = design.matrix.to_rows(roots.times(pulled) + roots.times(pulled, transposed=True))
         flat = np.concatenate([images, vectors[:beside_scale]]).reshape(-1, vectors.size)
         gram = flat @ flat.T
-        sizes = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+        sizes = np.sqrt(np.maximum(gram.diagonal(), TINY))
         return int(np.sum(eigen(gram / np.outer(sizes, sizes))[0] > CONFOUNDED)) - beside_scale

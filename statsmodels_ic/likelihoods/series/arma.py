@@ -12,7 +12,7 @@ from scipy.signal import lfilter
 
 from ..._compat import altered
 from ...errors import exact_fit
-from ...numerics import LOG_2PI, Array, blocks, finite, normal_log_density
+from ...numerics import LOG_2PI, TINY, Array, blocks, central_slopes, finite, normal_log_density
 from ...numerics.linalg import block_diagonal
 from ...numerics.tolerances import DIFFERENCED_AWAY, EXACT_RESIDUAL
 from ..gaussian import LinearLikelihood
@@ -179,7 +179,7 @@ class ArmaRegression:
         """For each row of ARMA coefficients: the best llf, working coefficients and log scale."""
         (log_det, gram), identity = self.products(coefficients), np.eye(len(self.columns))
         gram[~np.isfinite(log_det)] = identity
-        ridged = gram + (1e-15 * gram + 1e-300) * identity  # a column may vanish at a unit root
+        ridged = gram + (1e-15 * gram + TINY) * identity  # a column may vanish at a unit root
         change = np.linalg.solve(ridged[:, 1:, 1:], gram[:, 1:, :1])[..., 0]
         rss = gram[:, 0, 0] - np.sum(change * gram[:, 0, 1:], axis=1)
         log_scale = np.log(np.full(len(rss), self.known_scale or rss / self.n))
@@ -234,9 +234,8 @@ class ArmaRegression:
         """The covariance of `params`, all free, from the outer products of the rows' scores."""
         mean_axes = self.null.coefficients.to_user.T * np.sqrt(params[-1]) / self.null.unit
         axes = block_diagonal(mean_axes, np.eye(len(self.estimate)), params[None, -1:])
-        steps = np.where(np.arange(len(axes)) < len(mean_axes), MEAN_STEP, ARMA_STEP)[:, None]
-        up, down = (self.densities(params + sign * steps * axes) for sign in (1, -1))
-        scores = np.nan_to_num((up - down) / (2 * steps))
+        steps = np.where(np.arange(len(axes)) < len(mean_axes), MEAN_STEP, ARMA_STEP)
+        scores = np.nan_to_num(central_slopes(self.densities, params, axes, steps))
         return axes.T @ np.linalg.pinv(scores @ scores.T, hermitian=True) @ axes
 
     def maximise(self, starts: Array, moving: Array, power: float = 0.0) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...numerics import Array
+from ...numerics import TINY, Array
 from ...numerics.least_squares import compiled, dot, inner, least_squares
 from ...numerics.tolerances import STEADY_COVARIANCE, STEADY_TRACE
 from .base import ANCHOR, ENTERS, MISSING
@@ -165,7 +165,7 @@ def _residuals(problem: Any, points: Array, out: Array) -> None:
         errors, log_det, count = found[0][0], found[2][0] - 2 * log_prior, columns.shape[1]
         for column in range(count - 1, -1, -1):  # Gram and Schmidt, towards the response
             axis = errors[column, : out.shape[1]]
-            squares = dot(axis, axis) + 1e-300
+            squares = dot(axis, axis) + TINY
             for other in range(column):
                 _add(errors[other, : len(axis)], -dot(axis, errors[other]) / squares, axis)
         unit = np.sqrt(1 / scale + log_det / squares) if scale else np.exp(log_det / (2 * n))

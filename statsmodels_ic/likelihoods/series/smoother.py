@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array, finite
+from ...numerics import TINY, Array, finite
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import EXACT_RESIDUAL, EXACT_SMOOTHING, NEAR_MAXIMA
 from ..gaussian import gaussian_llf
@@ -116,7 +116,7 @@ class Smoother(NamedTuple):
             ends = np.array([point, point])
             ends[:, place] = 0, 1
             low, high = self.params(ends)[:, place]
-            point[place] = np.clip((params[place] - low) / max(high - low, 1e-300), 0, 1)
+            point[place] = np.clip((params[place] - low) / max(high - low, TINY), 0, 1)
         return point
 
     def widened(self, point: Any, zero: Sequence[int] = ()) -> Array:
