@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from statsmodels.tsa.regime_switching.markov_autoregression import (
     MarkovAutoregression,
     MarkovAutoregressionResults,
@@ -39,12 +40,13 @@ from ...errors import DegenerateFitError, exact_fit
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.series.transformed import TransformedLikelihood
-from ...numerics import Array
+from ...numerics import TINY, Array
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
     DIFFUSE_VARIANCE,
     EXACT_REGIME,
     EXACT_SMOOTHING,
+    IN_SPAN,
     LLF_TOLERANCE,
     SMALLEST_VARIANCE,
 )
@@ -129,7 +131,7 @@ class StateSpaceAdapter(IterativeAdapter):
         model = state_space_copy(self._private)
         with quietly():  # statsmodels warned about the index at the fit
             results = model.filter(params, includes_fixed=True, cov_type="none")
-            labels = np.arange(len(exog))
+            labels, exog = np.arange(len(exog)), self._recoded(exog)
             found = results.get_forecast(len(exog), exog=exog if exog.size else None, index=labels)
         return np.asarray(found.predicted_mean), np.asarray(found.se_mean) ** 2
 
@@ -213,7 +215,31 @@ class StateSpaceAdapter(IterativeAdapter):
             if part.initialization_type == "approximate_diffuse":
                 part.initialization_type = "diffuse"
                 part.constant = np.zeros_like(part.constant)
+        if self._recoding is not None:
+            design = np.array(model.ssm["design"])
+            design[0, -model.k_exog :] = self._recoded(model.exog).T
+            model.ssm["design"] = design
         return model
+
+    @cached_property
+    def _recoding(self) -> Array | None:
+        """Maps a constant and the regressors to orthogonal ones, if their coefficients are states.
+
+        That changes no density, and spares the diffuse filter their units and origins.
+        """
+        model = self.model
+        starts = {part.initialization_type for part, _ in start_blocks(model.ssm.initialization)}
+        is_state = not getattr(model, "mle_regression", True) and model.k_exog
+        if not is_state or getattr(model, "time_varying_regression", False) or "known" in starts:
+            return None
+        differences = getattr(model, "k_diff", 0) + getattr(model, "k_seasonal_diff", 0)
+        level = int(getattr(model, "level", False) or differences * (not self._trimmed) > 0)
+        basis = standardise(np.column_stack([np.full(model.nobs, level), model.exog]))
+        return np.pad(basis.to_user[:, level:], ((0, 0), (0, model.k_exog + level - basis.rank)))
+
+    def _recoded(self, exog: Array) -> Array:
+        matrix = self._recoding
+        return exog if matrix is None else matrix[0] + exog @ matrix[1:]
 
     def _filter(self, params: Array) -> Any:
         return self._private.filter(params, includes_fixed=True, return_ssm=True)
@@ -229,6 +255,8 @@ class StateSpaceAdapter(IterativeAdapter):
         if output.nobs_diffuse:
             is_diffuse = output.forecasts_error_diffuse_cov.diagonal() > DIFFUSE_VARIANCE
             settling = (is_diffuse & observed).any(axis=1)
+            if output.k_endog == 1 and output.design.shape[2] > 1:
+                _require_settled(_diffuse_effects(output)[observed[:, 0]], settling[observed[:, 0]])
         settling[: self._burn] = True
         rows = np.flatnonzero(observed.any(axis=1) & ~settling)
         if not len(rows):
@@ -328,6 +356,32 @@ class MarkovAdapter(IterativeAdapter):
                 raise DegenerateFitError(f"statsmodels cannot fit it. {error}") from error
         draft = MarkovAdapter(model.filter(start, cov_type="none"))
         return model.smooth(draft.maximum.point, cov_type=self.results.cov_type)
+
+
+def _diffuse_effects(output: Any) -> Array:
+    """What a unit of each diffuse initial state adds to each row of a filter's one series."""
+    states = np.eye(output.k_states)[:, output.initial_diffuse_state_cov.diagonal() > 0]
+    steps = np.broadcast_to(output.transition, (output.k_states, output.k_states, output.nobs))
+    effects = np.empty((output.nobs, states.shape[1]))
+    for row in range(output.nobs):
+        effects[row], states = output.design[0, :, row] @ states, steps[..., row] @ states
+    return effects
+
+
+def _require_settled(effects: Array, settling: Array) -> None:
+    """The filter should find `settling` the rows whose `effects` no earlier ones span.
+
+    It judges by a fixed tolerance, whatever the units of the regressors.
+    """
+    axes = linalg.orth(effects / (np.linalg.norm(effects, axis=0) + TINY))
+    is_later = np.flatnonzero(settling) > np.arange(len(axes))[:, None]
+    if np.linalg.matrix_rank(axes[settling]) == settling.sum() == axes.shape[1]:
+        if not (abs(axes @ np.linalg.inv(axes[settling]))[is_later] > IN_SPAN).any():
+            return
+    raise DegenerateFitError(
+        "statsmodels' filter loses the start of these regressors' coefficients in rounding. "
+        "Centre and scale the regressors."
+    )
 
 
 def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:
