@@ -24,6 +24,8 @@ from .posterior import GivenG, Mode, Moments, Posterior
 
 TRUSTED = 0.6
 """The largest `NextTerm.size` at which the expansion is used as it is."""
+TRUSTED_EACH = 0.015
+"""For the moments, in which small skews do not add up, it may be so much for each parameter."""
 SEPARATED_GROWTH = 1.2
 """With a larger `Posterior.widest`, a model may hold the direction that separates the data."""
 SMALL_G = 3.0
@@ -120,7 +122,8 @@ def expand_further(
     growth = posterior.widest(modes)
     if likelihood.separation:  # no expansion sees the level likelihood that a larger g reaches
         is_wide |= growth > SEPARATED_GROWTH
-    trusted = modes.converged & ~is_wide & (term.size * growth**2 <= TRUSTED)
+    largest = max(TRUSTED, TRUSTED_EACH * roots.shape[2] * for_moments)
+    trusted = modes.converged & ~is_wide & (term.size * growth**2 <= largest)
     is_far = (modes.g < SMALL_G) & (growth > SEPARATED_GROWTH)
     for member in np.flatnonzero(modes.converged & ~trusted & ~is_far & apart):
         given = GivenG(*(part[0] for part in posterior.given_g(modes.take([member]))))
