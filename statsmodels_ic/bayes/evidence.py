@@ -161,14 +161,15 @@ def integrate_likelihood(
     null: NullTerms = INTERCEPT,
     max_draws: float = math.inf,
     share: float | None = None,
+    tolerance: float = 0.0,
 ) -> Integral:
     """`laplace.integrate` for any likelihood. `null` stands for a g-prior's own."""
     with np.errstate(all="ignore"):  # far-out points overflow, and then count as -inf
         likelihood = _prepared(likelihood, prior)
         several = getattr(likelihood, "responses", 1) > 1
-        is_exact = method == "laplace" or several
+        is_exact, limits = method == "laplace" or several, (max_draws, share, tolerance)
         if isinstance(prior, GPrior) and (levels := without_levels(likelihood, *null)):
-            integral = integrate_levels(levels, prior, method, seed, null.places, max_draws, share)
+            integral = integrate_levels(levels, prior, method, seed, null.places, *limits)
             if (own := likelihood.coefficients).size < len(own.names):  # collinear columns share
                 shift = np.zeros(len(own.names))
                 integral = integral.embedded(Embedding(own.names, own.projection, shift))
@@ -177,11 +178,11 @@ def integrate_likelihood(
         elif isinstance(prior, GPrior) and isinstance(likelihood, CorrelatedLikelihood):
             flat = null.directions(likelihood.coefficients)
             marginal = ShapePosterior(SlopePrior.of(likelihood, prior, flat))
-            integral = laplace.integrate(marginal, None, method, seed, max_draws, share)
+            integral = laplace.integrate(marginal, None, method, seed, *limits)
         else:
             joint, guide = joint_posterior(likelihood, prior, null), likelihood.guide()
             tilted = None if guide is None else joint_posterior(guide, prior, null)
-            integral = laplace.integrate(joint, tilted, method, seed, max_draws, share)
+            integral = laplace.integrate(joint, tilted, method, seed, *limits)
     return integral if likelihood.embedding is None else integral.embedded(likelihood.embedding)
 
 

@@ -56,6 +56,7 @@ def integrate(
     seed: int = 0,
     max_draws: float = math.inf,
     share: float | None = None,
+    tolerance: float = 0.0,
 ) -> Integral:
     """Fit the Gaussian to one model, then take the first correction that can be trusted.
 
@@ -64,7 +65,7 @@ def integrate(
 
     The modes of `guide` are further places to draw from. Past `max_draws` random points, this
     raises `WorkLimitError`. Given the model's `share` of an average, only the moments are wanted,
-    and the evidence may be left uncorrected.
+    and the evidence may be left uncorrected. A `tolerance` acts as `Likelihood.evidence_tolerance`.
     """
     likelihood, modes = posterior.likelihood, _distinct_modes(posterior)
     mode, sampler = modes[0], _Sampler(posterior, modes, guide, seed, max_draws)
@@ -76,7 +77,7 @@ def integrate(
         moments = moments or partial(sampler.moments, 1.0 if share is None else share)
         return Integral(terms, partial(_with_unbounded, posterior, moments))
 
-    precision, tolerance = importance.PRECISION, 0.0
+    precision = importance.PRECISION
     if method == "laplace" or not mode.point.size:
         if len(modes) == 1 and (found := posterior.exact(mode)):
             return result(*found)
@@ -84,7 +85,7 @@ def integrate(
             if found := _expanded(posterior, mode):
                 return result(*found)
             if marginal := tested_levels(posterior, mode, max_draws):
-                own = integrate(marginal, None, method, seed, max_draws, share)
+                own = integrate(marginal, None, method, seed, max_draws, share, tolerance)
                 return result(own.terms.log_evidence, own.moments, mc_error=own.terms.mc_error)
             if share is None and not likelihood.separation:
                 value, mc_error, accepted = probe(posterior, mode, seed, max_draws)
@@ -92,7 +93,7 @@ def integrate(
                     return result(value[0], None, mc_error=float(mc_error[0]))
             if found := _sliced(posterior, mode):
                 return result(*found)
-        tolerance = likelihood.evidence_tolerance
+        tolerance = tolerance or likelihood.evidence_tolerance
         if not (share is None or tolerance or likelihood.hidden_modes):
             return result(mode.log_integral[0], None)
         precision = max(precision if likelihood.hidden_modes else posterior.precision, tolerance)

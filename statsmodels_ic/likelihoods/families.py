@@ -17,7 +17,7 @@ from ..numerics import TINY, Array, finite, jets
 from ..numerics.jets import LARGEST_EXPONENT, Jet, Value
 from . import count_distributions
 from .count_distributions import CountDistribution, Counts
-from .links import LOGISTIC, NORMAL, Link
+from .links import LOGISTIC, Link
 
 SCALE_STEP = 1e-3
 """For differences in the log scale."""
@@ -252,9 +252,7 @@ class LatentBinomial(Binomial):
 
     def _unit_terms(self, eta: Array, order: int) -> list[Array]:
         latent, successes, failures = self.latent, self.response, 1 - self.response
-        below = latent.log_cdf(eta)
-        is_exact = latent is NORMAL and np.max(eta) < 30  # and three times as fast
-        above = jets.log_complement(below) if is_exact else latent.log_sf(eta)
+        below, above = latent.log_tails(eta)
         terms = [successes * below + failures * above]
         if order:
             log_pdf = latent.log_pdf(eta)

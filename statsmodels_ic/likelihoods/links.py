@@ -32,6 +32,14 @@ class Latent:
     def __reduce__(self) -> Any:
         return self.source if isinstance(self.source, str) else (scipy_latent, (self.source,))
 
+    def log_tails(self, x: Array) -> tuple[Array, Array]:
+        """`log_cdf` and `log_sf`. The normal's are slow, so its smaller one gives both."""
+        if self is not NORMAL:
+            return self.log_cdf(x), self.log_sf(x)
+        smaller = np.log(special.erfcx(abs(x) * 0.5**0.5) / 2) - x * x / 2
+        larger, is_negative = np.log1p(-np.exp(np.maximum(smaller, -700.0))), x < 0
+        return np.where(is_negative, smaller, larger), np.where(is_negative, larger, smaller)
+
     def log_below(self, x: Value) -> Value:
         """`log_cdf` for jets."""
         return -jets.softplus(-x) if self is LOGISTIC else self._log_tail(self.log_cdf, 1.0, x)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,7 @@ from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import PLAIN, Criterion, Scoring
 from .columns import Coding
-from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
+from .engine import LIGHT_ERROR, Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .estimates import estimate, gives_fits_errors
 from .evidences import LevelsEvidence, WholeEvidence
 from .maxima import Maxima, Maximiser
@@ -126,7 +127,7 @@ class LikelihoodEngine(Engine):
 
     def score(self, models: Array, scoring: Scoring, tier: Tier, tolerances: Array) -> Scores:
         if tier == Tier.REFIT:
-            scores = self._score_alone(models, scoring)
+            scores = self._score_alone(models, scoring, tolerances)
         else:
             scores, owner = Scores.blank(len(models)), self.subspaces.owner
             for part in stacks.by_similar_width(models[:, owner[owner >= 0]].sum(axis=1)):
@@ -175,20 +176,23 @@ class LikelihoodEngine(Engine):
         probes = np.inf if scoring.asks_evidence else max(draws / count, UNASKED_DRAWS)
         return DrawLimits(probes, each if self.limits.pairs_models else 0.0, draws)
 
-    def _score_alone(self, models: Array, scoring: Scoring) -> Scores:
+    def _score_alone(self, models: Array, scoring: Scoring, tolerances: Array) -> Scores:
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""
         scores, is_due = Scores.blank(len(models)), np.ones(len(models), dtype=bool)
         if scoring.is_bayesian and self.has_estimates(scoring) and self.subspaces.is_regular:
             scores = self._score(models, PLAIN, False, np.zeros(len(models)))
             is_due = scores.error > 0
         for row in np.flatnonzero(~is_due):
-            if (key := (models[row].tobytes(), repr(scoring.evidence_options))) not in self._alone:
+            key = models[row].tobytes(), repr(scoring.evidence_options)
+            if key not in self._alone or self._alone[key].error[0] > tolerances[row]:
                 with scores.refusing_evidence(row):
                     own = self.own_likelihood(models[row])
                     for note in own.separation_notes():
                         scores.add_note(row, note)
-                    terms = self.integrate(own, models[row], scoring).terms
+                    tolerance = LIGHT_ERROR * (tolerances[row] >= LIGHT_ERROR)
+                    terms = self.integrate(own, models[row], scoring, None, tolerance).terms
                     scores.log_evidence[row] = terms.log_evidence
+                    scores.error[row] = min(2 * (terms.mc_error or 0.0), tolerance)
                 self._alone[key] = scores.take([row])
             scores.put([row], self._alone[key])
         refits = self.refits.score_from(models[is_due], scoring, self.start, self.by_columns)
@@ -202,7 +206,7 @@ class LikelihoodEngine(Engine):
         return self.likelihood if model.all() else self.refits.likelihood(model, self.start(model))
 
     def integrate(
-        self, own: Likelihood, model: Array, scoring: Scoring, share: float | None = None
+        self, own: Likelihood, model: Array, scoring: Scoring, *accuracy: Any
     ) -> Integral:
         """The posterior of a `model` with its `own` likelihood. See `integrate_likelihood`."""
         names = self.held_names(model[None])[0]
@@ -210,8 +214,8 @@ class LikelihoodEngine(Engine):
         prior, limit = scoring.parameter_prior, draws_allowed(self.n, scoring.asks_evidence)
         if isinstance(own, LevelsLikelihood):
             flat = np.flatnonzero(self.subspaces.is_flat).tolist()
-            return integrate_levels(own, prior, "laplace", scoring.seed, flat, limit, share)
-        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, share)
+            return integrate_levels(own, prior, "laplace", scoring.seed, flat, limit, *accuracy)
+        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, *accuracy)
 
     def _add_notes(self, scores: Scores, found: Maxima) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""

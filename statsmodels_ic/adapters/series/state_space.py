@@ -375,13 +375,12 @@ def _require_settled(effects: Array, settling: Array) -> None:
     """
     axes = linalg.orth(effects / (np.linalg.norm(effects, axis=0) + TINY))
     is_later = np.flatnonzero(settling) > np.arange(len(axes))[:, None]
-    if np.linalg.matrix_rank(axes[settling]) == settling.sum() == axes.shape[1]:
-        if not (abs(axes @ np.linalg.inv(axes[settling]))[is_later] > IN_SPAN).any():
-            return
-    raise DegenerateFitError(
-        "statsmodels' filter loses the start of these regressors' coefficients in rounding. "
-        "Centre and scale the regressors."
-    )
+    is_basis = np.linalg.matrix_rank(axes[settling]) == settling.sum() == axes.shape[1]
+    if not is_basis or (abs(axes @ np.linalg.inv(axes[settling]))[is_later] > IN_SPAN).any():
+        raise DegenerateFitError(
+            "statsmodels' filter loses the start of these regressors' coefficients in rounding. "
+            "Centre and scale the regressors."
+        )
 
 
 def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:
