@@ -31,8 +31,8 @@ TELLING_PAIRS = 64
 """So many pairs tell whether more of them could be accepted."""
 LIGHT_MODE = 6.0
 """A mode whose log integral is so far below the highest one's is left out."""
-MOMENTS_PRECISION, LIGHT_PRECISION = 0.009, 0.04
-"""Sampling for the moments stops at an error between these, by the model's share of an average."""
+MOMENTS_PRECISION, LEAST_SHARE = 0.009, 0.015
+"""Sampling for the moments stops at this error over the root of the model's share of an average."""
 SHIFTED_SIZE = 12
 """With this many parameters, small skews add up to a mean that lies far from the mode."""
 SLICED_SIZE = 24
@@ -335,9 +335,8 @@ class _Sampler:
 
     def moments(self, share: float) -> Moments:
         """Of the user's parameters, for a model with this `share` of an average."""
-        least = (MOMENTS_PRECISION / LIGHT_PRECISION) ** 2
-        if self.posterior.likelihood.levels_off():  # few draws miss the prior's tail on a plateau
-            least = 1.0
+        # Few draws would miss the prior's tail on a plateau that no separation points to.
+        least = 1.0 if self.posterior.likelihood.levels_off() else LEAST_SHARE
         precision = MOMENTS_PRECISION / math.sqrt(np.clip(share, least, 1))
         return self.moments_of(self.sample(precision, rough=True))
 

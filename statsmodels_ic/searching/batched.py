@@ -108,6 +108,7 @@ class LikelihoodEngine(Engine):
         self._alone: dict[tuple[bytes, str], Scores] = {}
         self._evidences: dict[Prior, WholeEvidence | LevelsEvidence | None] = {}
         self.growths: dict[tuple[bytes, str], Array] = {}  # see `Posteriors._growth`
+        self.moments: dict[tuple[bytes, str, float], tuple[Array, Array]] = {}  # and `_alone`
         # A GLM's pass is the cheapest, and one with correlated rows or by differences the slowest.
         power = 15 if not isinstance(likelihood, RegressionLikelihood) else 18
         power = 20 if isinstance(likelihood, SingleIndexLikelihood) else power

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from ..bayes.laplace import LEAST_SHARE
 from ..bayes.next_term import has_next_term
 from ..bayes.submodels import Care
 from ..errors import DegenerateFitError
@@ -31,6 +32,8 @@ LARGEST_ERROR = 0.05
 """What the spread of those changes may leave in an average, in standard deviations."""
 FIRST_ROUND = 8
 """Beyond those, models are integrated in rounds of this size, then of twice as many."""
+MOST_ALONE = 48
+"""No further round starts once so many have needed their own likelihoods."""
 
 
 class Posteriors:
@@ -48,7 +51,7 @@ class Posteriors:
     ) -> None:
         self.engine, self.scoring, self.models = engine, scoring, models
         self.held, self.points, self.tails = held, points, np.minimum(tails, 1.0)
-        self.shares = _own_shares(tails)
+        self.shares, self._count_alone = _own_shares(tails), 0
         self.evidence = cast("WholeEvidence", engine.evidence(scoring))
         # A guess takes any blocks as independent of the coefficients. A GLM's modes are cheap.
         own = self.evidence.likelihood
@@ -90,7 +93,8 @@ class Posteriors:
             # The error of the usual change is shared by all the rest; a model's own is not.
             reach = tails[:, None] / np.sqrt(changes[0].count(axis=0).clip(1)) + shares[:, None]
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
-            is_due &= is_due.cumsum() <= min(count, most - is_done.sum())
+            is_spent = self._count_alone >= MOST_ALONE
+            is_due &= is_due.cumsum() <= min(count * (not is_spent), most - is_done.sum())
             count *= 2
         if usual.any():
             self.mean[rows[~is_done]], self.cov[rows[~is_done]] = first.changed(~is_done, *usual)
@@ -99,11 +103,23 @@ class Posteriors:
         """With the corrections that a batch has, or else as each model's own fit would."""
         self.mean[rows], self.cov[rows], trusted = self._in_batch(rows, Care.CLOSE)
         alone, progress = rows[~trusted], self.engine.refits.progress
+        self._count_alone += len(alone)
         for row in with_progress(alone, len(alone), "average", progress):
             with suppress(DegenerateFitError):
                 self.mean[row], self.cov[row] = self._alone(self.models[row], self.shares[row])
 
     def _alone(self, model: Array, share: float) -> tuple[Array, Array]:
+        """The `share` is rounded up, so that later batches can use the same integral."""
+        share = 4.0 ** np.ceil(np.log(np.clip(share, LEAST_SHARE, 1.0)) / np.log(4.0))
+        key, known = (
+            (model.tobytes(), repr(self.scoring.evidence_options), share),
+            self.engine.moments,
+        )
+        if key not in known:
+            known[key] = self._own_moments(model, share)
+        return known[key]
+
+    def _own_moments(self, model: Array, share: float) -> tuple[Array, Array]:
         engine, names = self.engine, self.engine.held_names(model[None])[0]
         own = engine.own_likelihood(model)
         mean, cov = engine.integrate(own, model, self.scoring, share).moments()
