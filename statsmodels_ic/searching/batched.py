@@ -180,7 +180,7 @@ class LikelihoodEngine(Engine):
     def _score_alone(self, models: Array, scoring: Scoring, tolerances: Array) -> Scores:
         """Where only the evidence is in doubt, a model's own likelihood saves its refit."""
         scores, is_due = Scores.blank(len(models)), np.ones(len(models), dtype=bool)
-        if scoring.is_bayesian and self.has_estimates(scoring) and self.subspaces.is_regular:
+        if scoring.is_bayesian and self.has_estimates(scoring):
             scores = self._score(models, PLAIN, False, np.zeros(len(models)))
             is_due = scores.error > 0
         for row in np.flatnonzero(~is_due):
