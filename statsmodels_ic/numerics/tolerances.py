@@ -257,7 +257,7 @@ CALIBRATED = 1e-5
 HELD_CONSTANT = 1e-9
 """The shared columns span an intercept if they miss less of its square."""
 NEARLY_DEPENDENT = 1e-5
-"""A unit column with less than this left of it makes a model too ill-conditioned for a batch."""
+"""A unit column with less than this left of it is too ill-conditioned for cross products."""
 UNCOUNTED = 1e-8
 """What `Weighing.moments` may leave out, as a part of the rarest term's share."""
 FAINT_TAIL = 1e-4

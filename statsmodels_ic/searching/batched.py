@@ -26,7 +26,7 @@ from ..likelihoods.maximum import BOUNDARY
 from ..likelihoods.regression import RegressionLikelihood
 from ..likelihoods.single_index import SingleIndexLikelihood
 from ..numerics import Array, blocks, stacks
-from ..numerics.tolerances import LLF_TOLERANCE, STALLED_GAIN
+from ..numerics.tolerances import DEPENDENT_COLUMN, LLF_TOLERANCE, NEARLY_DEPENDENT, STALLED_GAIN
 from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import PLAIN, Criterion, Scoring
@@ -140,7 +140,7 @@ class LikelihoodEngine(Engine):
 
     @np.errstate(all="ignore")
     def _score(self, models: Array, scoring: Scoring, rough: bool, tolerances: Array) -> Scores:
-        scores, (held, doubtful) = Scores.blank(len(models)), self.subspaces.independent(models)
+        scores, held = Scores.blank(len(models)), self.subspaces.independent(models)
         points, values, errors, flags = found = self.maximise(held, rough)
         if rough:
             scores.error[:] = errors + 2 * self.own_search_gain + 1e-9
@@ -151,6 +151,9 @@ class LikelihoodEngine(Engine):
             self._add_notes(scores, found)
         scores.llf[:], scores.k[:], scores.flags[:] = values, held.sum(axis=1), flags
         evidence = self.evidence(scoring) if scoring.is_bayesian else None
+        # Only its own fit can tell a model's rank, or its evidence, if its columns are too alike.
+        least = NEARLY_DEPENDENT if scoring.is_bayesian else DEPENDENT_COLUMN
+        doubtful = self.subspaces.least_lengths(held) < least
         scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
         if evidence and len(rows := np.flatnonzero(scores.error < np.inf)):
             if rough:
@@ -270,7 +273,7 @@ class LikelihoodEngine(Engine):
         likelihood's own search gains on a weighty model, it serves from then on.
         """
         if len(short):
-            self.maximise.start_also(*(self.subspaces.independent(x)[0] for x in (short, nested)))
+            self.maximise.start_also(*(self.subspaces.independent(x) for x in (short, nested)))
         if not self._has_own_maxima or self._is_short or self.own_search_gain:
             return bool(len(short))
         self.own_search_gain = self._gain(models[shares >= min(TRIAL_SHARE, shares.max())])
@@ -304,7 +307,7 @@ class LikelihoodEngine(Engine):
         has_several = self.maximise.vanishing or self.maximise.further_starts
         if not ((has_several and self.subspaces.is_sliced) or self._has_own_maxima):
             return None
-        found = self.maximise(held := self.subspaces.independent(model[None])[0])
+        found = self.maximise(held := self.subspaces.independent(model[None]))
         self.take_own_maxima(model[None], held, found)
         params = self.subspaces.params(self.likelihood, found.points, stacks.padded_index(held).T)
         return params[0][self.held_names(model[None])]
@@ -319,7 +322,7 @@ class LikelihoodEngine(Engine):
         return overrides and self.subspaces.is_sliced
 
     def _gain(self, models: Array) -> float:
-        found = self.maximise(held := self.subspaces.independent(models)[0])
+        found = self.maximise(held := self.subspaces.independent(models))
         before = found.values.copy()
         self.take_own_maxima(models, held, found)
         return float(np.nan_to_num(found.values - before, nan=1.0).max())

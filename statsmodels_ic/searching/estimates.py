@@ -12,7 +12,7 @@ from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
-from ..numerics.tolerances import RIDGE, ROUGH_GAIN
+from ..numerics.tolerances import IN_SPAN, RIDGE, ROUGH_GAIN
 from ..selection.scoring import PLAIN, Scoring
 from .engine import LIGHT_TAIL, SHORT_TABLE, Estimates
 from .posteriors import Posteriors
@@ -33,7 +33,7 @@ def estimate(
 ) -> Iterator[Estimates]:
     """See `Engine.estimates`. The models are few enough to hold a matrix for each."""
     subspaces, size = engine.subspaces, len(engine.names)
-    held = subspaces.independent(models)[0]
+    held = subspaces.independent(models)
     points, flags = _maxima(engine, models, held, tails)
     df = engine.n - held[:, : subspaces.coefficients].sum(axis=1)
     if scoring.is_bayesian:
@@ -41,7 +41,10 @@ def estimate(
         yield Estimates(every, np.arange(size)[None], own.mean, own.cov, own.scale, df, flags)
         return
     care = np.where(flags & ~FitFlag.COLLINEAR.value, np.inf, tails)
-    information, source = _information(engine, points, df, care, models.shape[1])
+    # Nearly dependent coordinates would lose the digits of an information matrix.
+    basis = subspaces.basis if subspaces.is_regular else np.eye(len(subspaces.basis))
+    own_points = points if subspaces.is_regular else points @ subspaces.basis.T
+    information, source = _information(engine, basis, own_points, df, care, models.shape[1])
     for rows, index in stacks.by_width(held, 6 * size):
         found = _classical(engine, index, points[rows], information, source[rows])
         yield Estimates(rows, np.arange(size)[None], *found, df[rows], flags[rows])
@@ -64,7 +67,10 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     every = np.ones((1, len(engine.refits.term_set.free)), dtype=bool)
     _, _, mean, cov, *_ = next(estimate(engine, every, PLAIN, np.full(1, np.inf)))
     ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
-    averaged = [place for group in adapter.param_groups() for place in group.places]
+    # Collinear columns may share their effect in any way.
+    shared = abs(engine.subspaces.from_own_fit(every[0]) - np.eye(len(engine.names)))
+    is_identified = (shared + shared.T).sum(axis=0)[places] < IN_SPAN
+    averaged = [p for group in adapter.param_groups() for p in group.places if is_identified[p]]
     found, stated = (x.cov[0].diagonal()[averaged] for x in (adapter.from_params(ours), theirs))
     return bool(np.allclose(found, stated, rtol=0.01, atol=0))
 
@@ -95,25 +101,32 @@ def _classical(
     engine: LikelihoodEngine, index: Array, points: Array, information: Array, source: Array
 ) -> tuple[Array, Array, Array]:
     """ML estimates, covariances and scales of models that hold the coordinates in `index`."""
-    rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
-    curvature = information.take(rows[:, :, None] + index[:, None])
-    stacks.diagonals(curvature.T)[...] += RIDGE / 1000
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
+    if engine.subspaces.is_regular:
+        rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
+        curvature = information.take(rows[:, :, None] + index[:, None])
+    else:
+        axes, upper = np.linalg.qr(engine.subspaces.basis.T[index].swapaxes(1, 2))
+        curvature = axes.swapaxes(1, 2) @ information[source, :-1, :-1] @ axes
+        slopes = np.linalg.solve(upper.swapaxes(1, 2), slopes)
+    stacks.diagonals(curvature.T)[...] += RIDGE / 1000
     cov = slopes.swapaxes(1, 2) @ np.linalg.inv(curvature) @ slopes
     return mean, cov, information[source, -1, -1]
 
 
 @np.errstate(all="ignore")
 def _information(
-    engine: LikelihoodEngine, points: Array, df: Array, tails: Array, terms: int
+    engine: LikelihoodEngine, basis: Array, points: Array, df: Array, tails: Array, terms: int
 ) -> tuple[Array, Array]:
     """The models' information matrices, `bordered` with the scale last; and the place of each.
+
+    They and the `points` are along the working directions of the `basis`.
 
     The models that hold weight have maxima within a few standard errors of each other. Over so
     short a range the information is nearly linear in the point, so a regression on a sample
     predicts it. A model whose tail is infinite is always computed.
     """
-    rule, basis = engine.refits.adapter.information_rule, engine.subspaces.basis
+    rule = engine.refits.adapter.information_rule
     axes, source = np.pad(basis, ((0, 0), (0, 1))), np.arange(len(points))
     found = np.empty((len(points), axes.shape[1], axes.shape[1]))
 

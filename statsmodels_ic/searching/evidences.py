@@ -67,7 +67,8 @@ class LevelsEvidence:
         self.to_user = own.to_user @ basis
         owner = np.append(np.full(self.flat, -1), subspaces.owner[self.shared :])
         always, count = self._held(subspaces.always[None])[0], len(owner)
-        subspaces = altered(subspaces, basis=basis, owner=owner, always=always, coefficients=count)
+        changes = {"basis": basis, "owner": owner, "always": always, "coefficients": count}
+        subspaces = altered(subspaces, is_regular=True, **changes)
         self.maximise = Maximiser(likelihood, subspaces)
         self.inner = SubModelEvidence(likelihood, prior, basis, self.flat)
 

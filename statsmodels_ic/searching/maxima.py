@@ -25,6 +25,7 @@ from ..numerics.tolerances import (
     FURTHER_START_GAIN,
     LEVEL_GAIN,
     NEAR_ZERO_LOSS,
+    NEARLY_DEPENDENT,
     REGRESSION_GAIN,
     RIDGE,
     ROUGH_GAIN,
@@ -150,6 +151,7 @@ class Maximiser:
         """The fields of `Maxima`, side by side."""
         found = self.quadratic.maximise(held, rough) if self.quadratic else Maxima.unknown(held)
         unsettled, basis = ~np.isfinite(found.errors) | self.may_have_several, self.subspaces.basis
+        unsettled |= self.subspaces.least_lengths(held) < NEARLY_DEPENDENT  # it needs its own axes
         if self.vanishing:
             levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
             unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]

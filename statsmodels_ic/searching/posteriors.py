@@ -17,7 +17,7 @@ from ..bayes.next_term import has_next_term
 from ..bayes.submodels import Care
 from ..errors import DegenerateFitError
 from ..numerics import Array, cholesky, invert_root, positive_definite
-from ..numerics.tolerances import RIDGE
+from ..numerics.tolerances import NEARLY_DEPENDENT, RIDGE
 from ..report.progress import with_progress
 from ..selection.scoring import Scoring
 from .engine import LIGHT_TAIL, SHORT_TABLE
@@ -130,11 +130,18 @@ class Posteriors:
 
     def _in_batch(self, rows: Array, care: Care) -> tuple[Array, Array, Array]:
         """The means and covariances, and which can be trusted."""
-        mean, cov, trusted = self.evidence.user_moments(self.held[rows], self.points[rows], care)
+        mean, cov, trusted = self._moments(self.held[rows], self.points[rows], care)
         if self.evidence.is_narrow:
             mean, cov = self._whitened(mean, cov).changed(slice(None), 0.0, self._widening())
         names = self.engine.held_names(self.models[rows])
         return mean * names, cov * (names[:, None] & names[..., None]), trusted
+
+    def _moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:
+        """The evidence's; but NaN where the columns are too nearly dependent for a batch."""
+        mean, cov, trusted = self.evidence.user_moments(held, points, care)
+        is_lost = self.engine.subspaces.least_lengths(held) < NEARLY_DEPENDENT
+        mean[is_lost] = np.nan
+        return mean, cov, trusted & ~is_lost
 
     def _widening(self) -> Array:
         """The heaviest model's `_growth`; and the full one's for the parameters that it lacks."""
@@ -147,8 +154,8 @@ class Posteriors:
         engine, key = self.engine, (model.tobytes(), repr(self.scoring.evidence_options))
         if key not in engine.growths:
             engine.growths[key] = np.full(len(engine.names), np.nan)
-            held = engine.subspaces.independent(model[None])[0]
-            at_mode = self.evidence.user_moments(held, engine.maximise(held).points, Care.MODE)
+            held = engine.subspaces.independent(model[None])
+            at_mode = self._moments(held, engine.maximise(held).points, Care.MODE)
             with suppress(DegenerateFitError):
                 mean, cov = self._alone(model, 1 / LEAST_MODELS)
                 changes = self._whitened(*at_mode[:2]).changes([0], mean[None], cov[None])

@@ -112,15 +112,20 @@ class Subspaces:
         self.is_regular = columns.least >= NEARLY_DEPENDENT
         spanned = np.sum(self.basis[: main.intercepts, : self.shared] ** 2, axis=1)
         self.hides_constant = bool((spanned < 1 - HELD_CONSTANT).any())
-        self.always = self.independent(np.zeros((1, len(term_set.free)), dtype=bool))[0][0]
+        self.always = self.independent(np.zeros((1, len(term_set.free)), dtype=bool))[0]
 
-    def independent(self, models: Array) -> tuple[Array, Array]:
-        """Each model's coordinates, less dependent ones; and which models nearly have such."""
+    def independent(self, models: Array) -> Array:
+        """Each model's coordinates, less dependent ones."""
         held = held_by(models, self.owner)
+        if not self.is_regular:
+            held[:, self._places] = self.columns.independent(held[:, self._places])[0]
+        return held
+
+    def least_lengths(self, held: Array) -> Array:
+        """How little of any of a model's unit columns the others leave; 1 if that is ample."""
         if self.is_regular:
-            return held, np.zeros(len(models), dtype=bool)
-        held[:, self._places], least = self.columns.independent(held[:, self._places])
-        return held, least < NEARLY_DEPENDENT
+            return np.ones(len(held))
+        return self.columns.independent(held[:, self._places])[1]
 
     def is_collinear(self, models: Array, k: Array) -> Array:
         """Which models have more columns than their `k` parameters account for."""
@@ -161,7 +166,7 @@ class Subspaces:
         """Maps the names from a model's own fit, whose collinear columns may share otherwise."""
         matrix, linear = np.eye(len(self.is_linear)), np.ix_(self.is_linear, self.is_linear)
         if not self.is_regular or self.columns.redundant:
-            held = self.independent(model[None])[0][0]
+            held = self.independent(model[None])[0]
             own = np.linalg.lstsq(self.basis[:, held], self._from_user, rcond=None)[0]
             matrix[linear] = self.to_user[self.is_linear][:, held] @ own
         return matrix

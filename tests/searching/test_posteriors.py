@@ -1,4 +1,4 @@
-"""Posterior averages over searches so long that most models follow the heaviest."""
+"""Averages over searches, above all those so long that most models follow the heaviest."""
 
 import numpy as np
 import pandas as pd
@@ -79,3 +79,18 @@ def test_a_light_model_keeps_the_tail_of_a_coefficient_that_can_reach_a_plateau(
     weights = result.weights[result.weights > 1e-6]
     fits = ic.compare({model: result[model] for model in weights.index}, criterion="bic_laplace")
     assert_allclose(result.average().bse, fits.average(weights=weights).bse, rtol=0.1)
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+@pytest.mark.parametrize("name", ["logit", "ordered_logit", "cox", "glmm_counts"])
+def test_a_sum_that_was_rounded_to_single_precision(name, criterion):
+    """Beside both its parts, it stands for its rounding error."""
+    data, terms, unit = with_noise(name, 150), ["x1", "x2", "z0"], 3e-8
+    expected = ic.compare(EXAMPLES[name].fit(data, terms), criterion=criterion)
+    data["z0"] = data["x1"] + data["x2"] + unit * data["z0"]
+    result = ic.search(EXAMPLES[name].fit(data, terms), criterion)
+    full = result.table["k"].idxmax()
+    assert result.table["llf"][full] == pytest.approx(expected.table["llf"].iloc[0], abs=1e-4)
+    found, expected = result.average(weights={full: 1}), expected.average()
+    assert unit * found.params["z0"] == pytest.approx(expected.params["z0"], abs=0.002)
+    assert unit * found.bse["z0"] == pytest.approx(expected.bse["z0"], rel=0.01)
