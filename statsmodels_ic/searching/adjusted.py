@@ -69,7 +69,7 @@ class SubsetTests:
 
     def least_squares_weights(self, criterion: Criterion) -> LeastSquaresWeights | None:
         """Those in which the robust Wald statistic stands in for the adjusted deviance."""
-        if self.spans is not None:
+        if self.spans is not None or self.contrasts.frame is not None:
             return None
         order = np.argsort(owner := np.tile(self.owner, self.equations), kind="stable")
         precision = np.linalg.inv(self.contrasts.robust[np.ix_(order, order)])

@@ -16,7 +16,12 @@ from scipy import linalg, special
 from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import Dependence, informative_clusters, read_dependence
 from ..adapters.core.native import model_traits
-from ..adapters.core.orthogonal import accurate_estimate, design_places
+from ..adapters.core.orthogonal import (
+    accurate_estimate,
+    design_places,
+    is_nearly_collinear,
+    orthogonal_refit,
+)
 from ..adapters.core.refit import refit_with_design
 from ..errors import DegenerateFitError, ICError, NotComparableError
 from ..flags import FitFlag
@@ -52,16 +57,24 @@ class Adjustment(NamedTuple):
 
 
 class Contrasts(NamedTuple):
-    """Estimates that are zero in a smaller model, with their two covariances; or a batch."""
+    """Estimates that are zero in a smaller model, with their two covariances; or a batch.
+
+    If they are nearly collinear, these are of other combinations, which `frame` maps to them.
+    """
 
     estimate: Array
     robust: Array
     classical: Array
+    frame: Array | None = None
 
     def combined(self, rows: Array) -> Contrasts:
         """These linear combinations of them. A leading axis of `rows` makes a batch."""
-        columns = rows.swapaxes(-1, -2)
-        return Contrasts(rows @ self.estimate, *(rows @ cov @ columns for cov in self[1:]))
+        columns, frame = rows.swapaxes(-1, -2), None
+        if self.frame is not None:
+            columns, upper = np.linalg.qr(self.frame.T @ columns)
+            rows, frame = columns.swapaxes(-1, -2), upper.swapaxes(-1, -2)
+        robust, classical = (rows @ cov @ columns for cov in (self.robust, self.classical))
+        return Contrasts(rows @ self.estimate, robust, classical, frame)
 
     def ratio(self, independent: float) -> Array:
         """The robust Wald statistic, corrected for G `independent` units, over the classical."""
@@ -69,7 +82,8 @@ class Contrasts(NamedTuple):
         if not size:
             return np.ones(self.estimate.shape[:-1])
         robust, classical = (
-            np.sum(estimate * np.linalg.solve(cov, estimate), axis=(-1, -2)) for cov in self[1:]
+            np.sum(estimate * np.linalg.solve(cov, estimate), axis=(-1, -2))
+            for cov in (self.robust, self.classical)
         )
         return corrected_wald(robust, size, independent) / np.maximum(classical, TINY)
 
@@ -94,10 +108,14 @@ class Reference:
         self._separated = FitFlag.SEPARATED in adapter.facts.flags
         if adapter.serial or adapter.restricted:
             raise NoReferenceError("the models have lags, a penalty or a constraint")
-        places, fitted = design_places(adapter), accurate_estimate(adapter)
+        places, frame = design_places(adapter), None
         self.equations, block = len(places), np.ix_(places.ravel(), places.ravel())
+        if is_nearly_collinear(adapter):
+            adapter, basis = orthogonal_refit(adapter)
+            frame = np.kron(np.eye(self.equations), basis)
+        fitted = accurate_estimate(adapter)
         self.contrasts = Contrasts(
-            fitted.mean[0, places.ravel()], fitted.cov[0][block], _classical(adapter)[block]
+            fitted.mean[0, places.ravel()], fitted.cov[0][block], _classical(adapter)[block], frame
         )
 
     def restrictions(self, matrix: Array, k: float | None = None) -> Array:
@@ -109,7 +127,8 @@ class Reference:
         lacking = np.array([column.tobytes() not in known for column in self.matrix.T], dtype=bool)
         rows = np.eye(len(lacking))[lacking] * _lengths(self.matrix[:, lacking])[:, None]
         is_slice = np.sum(~lacking) == matrix.shape[1]
-        if not (is_slice and k is not None and self.k - k == len(rows) * self.equations):
+        is_counted = k is not None and self.k - k == len(rows) * self.equations
+        if not (is_slice and (is_counted or self.contrasts.frame is not None)):  # if independent
             outside = _residuals(self.matrix[:, lacking], matrix)
             _, sizes, axes = np.linalg.svd(outside, full_matrices=False)
             rows = axes[sizes > IN_SPAN] @ rows

@@ -289,3 +289,16 @@ def test_a_bayes_factor_allows_for_the_clusters_by_default():
     qbic = result.rank("qbic").table["qbic"]
     assert result.criterion == "qaic"
     assert result.log_bayes_factor(*names) == pytest.approx((qbic[names[1]] - qbic[names[0]]) / 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("response", ["y", "binary"])
+def test_a_sum_in_single_precision_is_tested_like_a_less_exact_one(response):
+    def deltas(unit):
+        full = fit(f"{response} ~ x + z + I(x + z + {unit} * w)", **CLUSTER)
+        result = ic.search(full)
+        given = ic.compare(full, f"{response} ~ x")
+        return [np.sort(x.table["delta"]) for x in (result, given)]
+
+    for found, expected in zip(deltas(3e-8), deltas(1e-4), strict=True):
+        assert found == pytest.approx(expected, abs=0.005)
