@@ -109,8 +109,8 @@ class Posteriors:
                 self.mean[row], self.cov[row] = self._alone(self.models[row], self.shares[row])
 
     def _alone(self, model: Array, share: float) -> tuple[Array, Array]:
-        """The `share` is rounded up, so that later batches can use the same integral."""
-        share = 4.0 ** np.ceil(np.log(np.clip(share, LEAST_SHARE, 1.0)) / np.log(4.0))
+        """The `share` is rounded, so that later batches can use the same integral."""
+        share = 4.0 ** np.round(np.log(np.clip(share, LEAST_SHARE, 1.0)) / np.log(4.0))
         key, known = (
             (model.tobytes(), repr(self.scoring.evidence_options), share),
             self.engine.moments,
