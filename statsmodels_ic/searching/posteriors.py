@@ -111,11 +111,8 @@ class Posteriors:
     def _alone(self, model: Array, share: float) -> tuple[Array, Array]:
         """The `share` is rounded, so that later batches can use the same integral."""
         share = 4.0 ** np.round(np.log(np.clip(share, LEAST_SHARE, 1.0)) / np.log(4.0))
-        key, known = (
-            (model.tobytes(), repr(self.scoring.evidence_options), share),
-            self.engine.moments,
-        )
-        if key not in known:
+        key = model.tobytes(), repr(self.scoring.evidence_options), share
+        if key not in (known := self.engine.moments):
             known[key] = self._own_moments(model, share)
         return known[key]
 

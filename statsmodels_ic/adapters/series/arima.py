@@ -29,7 +29,8 @@ from ..core.estimates import (
     outer_product_information,
 )
 from .base import IterativeAdapter, after_trend, moments_of, require_found, single_group
-from .state_space import ComponentsAdapter, start_blocks
+from .diffuse import start_blocks
+from .state_space import ComponentsAdapter
 
 FACTORS = ("ar", "ma", "seasonal_ar", "seasonal_ma")
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from statsmodels.tsa.regime_switching.markov_autoregression import (
     MarkovAutoregression,
     MarkovAutoregressionResults,
@@ -40,18 +39,18 @@ from ...errors import DegenerateFitError, exact_fit
 from ...likelihoods.base import Likelihood
 from ...likelihoods.basis import standardise
 from ...likelihoods.series.transformed import TransformedLikelihood
-from ...numerics import TINY, Array
+from ...numerics import Array
 from ...numerics.newton import Optimum
 from ...numerics.tolerances import (
     DIFFUSE_VARIANCE,
     EXACT_REGIME,
     EXACT_SMOOTHING,
-    IN_SPAN,
     LLF_TOLERANCE,
     SMALLEST_VARIANCE,
 )
 from ...registry import adapts
 from .base import IterativeAdapter, after_trend
+from .diffuse import require_settled, start_blocks, state_recoding
 
 
 @adapts(MLEResults)
@@ -223,19 +222,7 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @cached_property
     def _recoding(self) -> Array | None:
-        """Maps a constant and the regressors to orthogonal ones, if their coefficients are states.
-
-        That changes no density, and spares the diffuse filter their units and origins.
-        """
-        model = self.model
-        starts = {part.initialization_type for part, _ in start_blocks(model.ssm.initialization)}
-        is_state = not getattr(model, "mle_regression", True) and model.k_exog
-        if not is_state or getattr(model, "time_varying_regression", False) or "known" in starts:
-            return None
-        differences = getattr(model, "k_diff", 0) + getattr(model, "k_seasonal_diff", 0)
-        level = int(getattr(model, "level", False) or differences * (not self._trimmed) > 0)
-        basis = standardise(np.column_stack([np.full(model.nobs, level), model.exog]))
-        return np.pad(basis.to_user[:, level:], ((0, 0), (0, model.k_exog + level - basis.rank)))
+        return state_recoding(self.model, bool(self._trimmed))
 
     def _recoded(self, exog: Array) -> Array:
         matrix = self._recoding
@@ -256,7 +243,7 @@ class StateSpaceAdapter(IterativeAdapter):
             is_diffuse = output.forecasts_error_diffuse_cov.diagonal() > DIFFUSE_VARIANCE
             settling = (is_diffuse & observed).any(axis=1)
             if output.k_endog == 1 and output.design.shape[2] > 1:
-                _require_settled(_diffuse_effects(output)[observed[:, 0]], settling[observed[:, 0]])
+                require_settled(output, settling, observed[:, 0])
         settling[: self._burn] = True
         rows = np.flatnonzero(observed.any(axis=1) & ~settling)
         if not len(rows):
@@ -356,38 +343,3 @@ class MarkovAdapter(IterativeAdapter):
                 raise DegenerateFitError(f"statsmodels cannot fit it. {error}") from error
         draft = MarkovAdapter(model.filter(start, cov_type="none"))
         return model.smooth(draft.maximum.point, cov_type=self.results.cov_type)
-
-
-def _diffuse_effects(output: Any) -> Array:
-    """What a unit of each diffuse initial state adds to each row of a filter's one series."""
-    states = np.eye(output.k_states)[:, output.initial_diffuse_state_cov.diagonal() > 0]
-    steps = np.broadcast_to(output.transition, (output.k_states, output.k_states, output.nobs))
-    effects = np.empty((output.nobs, states.shape[1]))
-    for row in range(output.nobs):
-        effects[row], states = output.design[0, :, row] @ states, steps[..., row] @ states
-    return effects
-
-
-def _require_settled(effects: Array, settling: Array) -> None:
-    """The filter should find `settling` the rows whose `effects` no earlier ones span.
-
-    It judges by a fixed tolerance, whatever the units of the regressors.
-    """
-    axes = linalg.orth(effects / (np.linalg.norm(effects, axis=0) + TINY))
-    is_later = np.flatnonzero(settling) > np.arange(len(axes))[:, None]
-    is_basis = np.linalg.matrix_rank(axes[settling]) == settling.sum() == axes.shape[1]
-    if not is_basis or (abs(axes @ np.linalg.inv(axes[settling]))[is_later] > IN_SPAN).any():
-        raise DegenerateFitError(
-            "statsmodels' filter loses the start of these regressors' coefficients in rounding. "
-            "Centre and scale the regressors."
-        )
-
-
-def start_blocks(initialization: Any, first: int = 0) -> Iterator[tuple[Any, int]]:
-    """Each part of an initial state that has one type, with the position of its first state."""
-    if initialization is None:
-        return
-    if initialization.initialization_type is not None:
-        yield initialization, first
-    for states, part in initialization.blocks.items():
-        yield from start_blocks(part, first + states[0])
