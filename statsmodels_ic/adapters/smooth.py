@@ -12,6 +12,7 @@ from statsmodels.genmod.generalized_linear_model import GLM, GLMResults
 
 from .._compat import altered, is_penalised
 from ..data.formula import Design, spec_terms
+from ..data.frames import missing_rows
 from ..errors import DegenerateFitError, ICError
 from ..numerics import Array, Expansion, newton_step
 from ..numerics.tolerances import LLF_TOLERANCE
@@ -88,7 +89,7 @@ class SmoothAdapter(PenalisedAdapter):
     def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         smoother, plain = self.model.smoother, self.plain
         values = rows.side_matrix("exog_smooth", self._smoothed, smoother.x)
-        complete = ~np.isnan(values).any(axis=1, keepdims=True)
+        complete = ~missing_rows(values)[:, None]
         try:
             basis = smoother.transform(np.where(complete, values, np.asarray(smoother.x)[0]))
         except NotImplementedError:

@@ -46,8 +46,12 @@ class Component(NamedTuple):
         median = math.sqrt(2 * special.gammaincinv(size / 2, 0.5))
         return cls(share, centre, root * median, min(size, 2.2 * math.sqrt(size)))
 
+    def whitened(self, points: Array) -> Array:
+        """In the coordinates in which the ellipsoid is the unit sphere."""
+        return (points - self.centre) @ np.linalg.inv(self.root).T
+
     def log_radius(self, points: Array) -> Array:
-        whitened = (points - self.centre) @ np.linalg.inv(self.root).T
+        whitened = self.whitened(points)
         return 0.5 * np.log(np.einsum("dk,dk->d", whitened, whitened) + TINY)
 
     def log_density(self, points: Array) -> Array:
@@ -152,7 +156,7 @@ def _tempered(log_weights: Array, wanted: float) -> Array:
 def _split(components: Sequence[Component], points: Array, weights: Array) -> list[Component]:
     """Cut the largest component in two, along the direction in which its draws are skewed."""
     *others, largest = sorted(components, key=lambda part: part.share)
-    whitened = (points - largest.centre) @ np.linalg.inv(largest.root).T
+    whitened = largest.whitened(points)
     skew = (weights * np.tanh(largest.log_radius(points))) @ np.tanh(whitened)
     move = 0.3 * largest.root @ (skew / max(np.linalg.norm(skew), TINY))
     halves = [
@@ -171,7 +175,7 @@ def _refitted(old: Component, points: Array, shares: Array) -> Component:
     robust = weights / (4 + size * np.exp(2 * old.log_radius(points)))
     robust /= robust.sum()
     centre = old.centre + trust * (robust @ points - old.centre)
-    whitened = (points - centre) @ np.linalg.inv(old.root).T
+    whitened = old._replace(centre=centre).whitened(points)
     values, vectors = np.linalg.eigh(size * (whitened.T * robust) @ whitened)
     stretch = vectors * np.sqrt(_without_noise(values, size / count)) @ vectors.T
     shaped = Component(shares.sum(), centre, old.root @ stretch, old.tail)

@@ -94,7 +94,7 @@ class SubModelEvidence:
         widest = max((len(x.names) for x in likelihood.blocks if x.coefficients), default=1)
         is_plain = np.array_equal(basis[self.size :, self.extras], np.eye(len(basis) - self.size))
         warped = likelihood.for_integration() if is_plain and widest == 1 else likelihood
-        if warped is not likelihood and hasattr(warped, "inward"):
+        if warped is not likelihood:
             likelihood, self._inward = warped, warped.inward if likelihood.blocks else None
         self.likelihood, self.basis = likelihood.under_g_prior(), basis
         axes = np.linalg.qr(basis[: self.size, :flat])[0]

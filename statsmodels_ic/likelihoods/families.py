@@ -246,9 +246,8 @@ class LatentBinomial(Binomial):
         return self.link.latent
 
     def information(self, eta: Array) -> Array:
-        latent = self.latent
-        logs = 2 * latent.log_pdf(eta) - latent.log_cdf(eta) - latent.log_sf(eta)
-        return self.weights * np.exp(logs)
+        below, above = self.latent.log_tails(eta)
+        return self.weights * np.exp(2 * self.latent.log_pdf(eta) - below - above)
 
     def _unit_terms(self, eta: Array, order: int) -> list[Array]:
         latent, successes, failures = self.latent, self.response, 1 - self.response

@@ -10,7 +10,7 @@ from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import read_dependence
 from ..numerics import Array, blocks
 from ..numerics.tolerances import IN_SPAN
-from ..selection.robust import NoReferenceError, Reference, quasi_llf
+from ..selection.robust import NoReferenceError, Reference, column_lengths, quasi_llf
 from ..selection.scores import Scores
 from ..selection.scoring import Criterion
 from .columns import Coding
@@ -45,8 +45,7 @@ class SubsetTests:
         restrictions = reference.restrictions(matrix[:, kept])
         self.owner = np.searchsorted(term_set.free, coding.terms[free])
         spans = restrictions @ columns[:, free]
-        lengths = np.linalg.norm(matrix[:, free], axis=0)
-        self.spans: Array | None = spans / np.where(lengths > 0, lengths, 1.0)
+        self.spans: Array | None = spans / column_lengths(matrix[:, free])
         if len(spans) == len(self.owner):
             restrictions, self.spans = np.linalg.solve(self.spans, restrictions), None
         # Every other model lacks a part of what the smallest lacks, so one check covers them all.

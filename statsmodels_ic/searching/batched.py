@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
@@ -153,7 +152,7 @@ class LikelihoodEngine(Engine):
         evidence = self.evidence(scoring) if scoring.is_bayesian else None
         # Only its own fit can tell a model's rank, or its evidence, if its columns are too alike.
         least = NEARLY_DEPENDENT if scoring.is_bayesian else DEPENDENT_COLUMN
-        doubtful = self.subspaces.least_lengths(held) < least
+        doubtful = self.subspaces.nearly_dependent(held, least)
         scores.error[doubtful | np.isnan(values) | (scoring.is_bayesian and not evidence)] = np.inf
         if evidence and len(rows := np.flatnonzero(scores.error < np.inf)):
             if rough:
@@ -194,7 +193,7 @@ class LikelihoodEngine(Engine):
                     for note in own.separation_notes():
                         scores.add_note(row, note)
                     tolerance = LIGHT_ERROR * (tolerances[row] >= LIGHT_ERROR)
-                    terms = self.integrate(own, models[row], scoring, None, tolerance).terms
+                    terms = self.integrate(own, models[row], scoring, tolerance=tolerance).terms
                     scores.log_evidence[row] = terms.log_evidence
                     scores.error[row] = min(2 * (terms.mc_error or 0.0), tolerance)
                 self._alone[key] = scores.take([row])
@@ -210,16 +209,22 @@ class LikelihoodEngine(Engine):
         return self.likelihood if model.all() else self.refits.likelihood(model, self.start(model))
 
     def integrate(
-        self, own: Likelihood, model: Array, scoring: Scoring, *accuracy: Any
+        self,
+        own: Likelihood,
+        model: Array,
+        scoring: Scoring,
+        share: float | None = None,
+        tolerance: float = 0.0,
     ) -> Integral:
         """The posterior of a `model` with its `own` likelihood. See `integrate_likelihood`."""
         names = self.held_names(model[None])[0]
         null = NullTerms(True, tuple(np.flatnonzero(self.subspaces.is_flat[names]).tolist()))
-        prior, limit = scoring.parameter_prior, draws_allowed(self.n, scoring.asks_evidence)
+        prior = scoring.parameter_prior
+        limits = draws_allowed(self.n, scoring.asks_evidence), share, tolerance
         if isinstance(own, LevelsLikelihood):
             flat = np.flatnonzero(self.subspaces.is_flat).tolist()
-            return integrate_levels(own, prior, "laplace", scoring.seed, flat, limit, *accuracy)
-        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, limit, *accuracy)
+            return integrate_levels(own, prior, "laplace", scoring.seed, flat, *limits)
+        return integrate_likelihood(own, prior, "laplace", scoring.seed, null, *limits)
 
     def _add_notes(self, scores: Scores, found: Maxima) -> None:
         """What each model's own fit would remark. A model that it would refuse is refitted."""

@@ -106,7 +106,7 @@ def _classical(
         rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
         curvature = information.take(rows[:, :, None] + index[:, None])
     else:
-        axes, upper = np.linalg.qr(engine.subspaces.basis.T[index].swapaxes(1, 2))
+        axes, upper = engine.subspaces.orthonormal(index)
         curvature = axes.swapaxes(1, 2) @ information[source, :-1, :-1] @ axes
         slopes = np.linalg.solve(upper.swapaxes(1, 2), slopes)
     stacks.diagonals(curvature.T)[...] += RIDGE / 1000

@@ -25,7 +25,6 @@ from ..numerics.tolerances import (
     FURTHER_START_GAIN,
     LEVEL_GAIN,
     NEAR_ZERO_LOSS,
-    NEARLY_DEPENDENT,
     REGRESSION_GAIN,
     RIDGE,
     ROUGH_GAIN,
@@ -151,7 +150,7 @@ class Maximiser:
         """The fields of `Maxima`, side by side."""
         found = self.quadratic.maximise(held, rough) if self.quadratic else Maxima.unknown(held)
         unsettled, basis = ~np.isfinite(found.errors) | self.may_have_several, self.subspaces.basis
-        unsettled |= self.subspaces.least_lengths(held) < NEARLY_DEPENDENT  # it needs its own axes
+        unsettled |= self.subspaces.nearly_dependent(held)  # it needs its own axes
         if self.vanishing:
             levels, working = ROUGH_LEVELS if rough else LEVELS, found.points @ basis.T
             unsettled |= self.likelihood.leave_boundaries(working, found.values, levels)[0]
@@ -192,7 +191,7 @@ class Maximiser:
         # A slope at infinity is in no doubt, unless other parameters could take its place.
         thorough = main < len(basis) or likelihood.levels_off() or self.may_have_several
         for rows, index in stacks.by_width(held, len(basis) + len(basis) ** 2 // 16):
-            axes, upper = np.linalg.qr(basis.T[index].swapaxes(1, 2))
+            axes, upper = self.subspaces.orthonormal(index)
             best = likelihood.maximise_within(
                 axes,
                 starts[rows],

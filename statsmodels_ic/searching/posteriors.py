@@ -17,7 +17,7 @@ from ..bayes.next_term import has_next_term
 from ..bayes.submodels import Care
 from ..errors import DegenerateFitError
 from ..numerics import Array, cholesky, invert_root, positive_definite
-from ..numerics.tolerances import NEARLY_DEPENDENT, RIDGE
+from ..numerics.tolerances import RIDGE
 from ..report.progress import with_progress
 from ..selection.scoring import Scoring
 from .engine import LIGHT_TAIL, SHORT_TABLE
@@ -88,13 +88,14 @@ class Posteriors:
             found[:, is_due] = first.changes(is_due, self.mean[own], self.cov[own])
             changes = np.ma.masked_invalid(found[:, is_done])
             usual, spread = changes.mean(axis=1).filled(0.0), changes.std(axis=1, ddof=1)
+            if self._count_alone >= MOST_ALONE:
+                break
             unknown = 0.0 if is_dear and is_done.sum() > 1 else np.inf
             spread = has * spread.filled(unknown).max(axis=0).clip(max=1 / LIGHT_TAIL)
             # The error of the usual change is shared by all the rest; a model's own is not.
             reach = tails[:, None] / np.sqrt(changes[0].count(axis=0).clip(1)) + shares[:, None]
             is_due = is_heavy & ~is_done & (spread * reach > LARGEST_ERROR).any(axis=1)
-            is_spent = self._count_alone >= MOST_ALONE
-            is_due &= is_due.cumsum() <= min(count * (not is_spent), most - is_done.sum())
+            is_due &= is_due.cumsum() <= min(count, most - is_done.sum())
             count *= 2
         if usual.any():
             self.mean[rows[~is_done]], self.cov[rows[~is_done]] = first.changed(~is_done, *usual)
@@ -136,7 +137,7 @@ class Posteriors:
     def _moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:
         """The evidence's; but NaN where the columns are too nearly dependent for a batch."""
         mean, cov, trusted = self.evidence.user_moments(held, points, care)
-        is_lost = self.engine.subspaces.least_lengths(held) < NEARLY_DEPENDENT
+        is_lost = self.engine.subspaces.nearly_dependent(held)
         mean[is_lost] = np.nan
         return mean, cov, trusted & ~is_lost
 

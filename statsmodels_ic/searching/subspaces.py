@@ -117,15 +117,19 @@ class Subspaces:
     def independent(self, models: Array) -> Array:
         """Each model's coordinates, less dependent ones."""
         held = held_by(models, self.owner)
-        if not self.is_regular:
+        if self.columns.tolerance and not self.is_regular:
             held[:, self._places] = self.columns.independent(held[:, self._places])[0]
         return held
 
-    def least_lengths(self, held: Array) -> Array:
-        """How little of any of a model's unit columns the others leave; 1 if that is ample."""
-        if self.is_regular:
-            return np.ones(len(held))
-        return self.columns.independent(held[:, self._places])[1]
+    def nearly_dependent(self, held: Array, limit: float = NEARLY_DEPENDENT) -> Array:
+        """Which models have a unit column of which the others leave less than `limit`."""
+        if self.is_regular or self.columns.least >= limit:
+            return np.zeros(len(held), dtype=bool)
+        return self.columns.independent(held[:, self._places])[1] < limit
+
+    def orthonormal(self, index: Array) -> tuple[Array, Array]:
+        """Q and R of each model's columns of the `basis`. `index` has the models first."""
+        return np.linalg.qr(self.basis.T[index].swapaxes(1, 2))
 
     def is_collinear(self, models: Array, k: Array) -> Array:
         """Which models have more columns than their `k` parameters account for."""

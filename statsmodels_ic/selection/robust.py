@@ -125,7 +125,7 @@ class Reference:
         """
         known = {column.tobytes() for column in matrix.T}
         lacking = np.array([column.tobytes() not in known for column in self.matrix.T], dtype=bool)
-        rows = np.eye(len(lacking))[lacking] * _lengths(self.matrix[:, lacking])[:, None]
+        rows = np.eye(len(lacking))[lacking] * column_lengths(self.matrix[:, lacking])[:, None]
         is_slice = np.sum(~lacking) == matrix.shape[1]
         is_counted = k is not None and self.k - k == len(rows) * self.equations
         if not (is_slice and (is_counted or self.contrasts.frame is not None)):  # if independent
@@ -193,10 +193,10 @@ def quasi_llf(reference_llf: float, llf: Array, ratio: Array) -> Array:
 
 def _residuals(columns: Array, span: Array) -> Array:
     """What lies outside the span of some columns, of others that are scaled to length 1."""
-    columns = columns / _lengths(columns)
+    columns = columns / column_lengths(columns)
     if not (span.size and columns.size):
         return columns
-    span = span / _lengths(span)
+    span = span / column_lengths(span)
     return columns - span @ np.linalg.lstsq(span, columns, rcond=ROUNDING)[0]
 
 
@@ -219,7 +219,8 @@ def corrected_wald(wald: Array, size: int, clusters: float) -> Array:
     return result
 
 
-def _lengths(matrix: Array) -> Array:
+def column_lengths(matrix: Array) -> Array:
+    """What scales each column to length 1; 1 for a column of zeros."""
     lengths = np.linalg.norm(matrix, axis=0)
     return np.where(lengths > 0, lengths, 1.0)
 

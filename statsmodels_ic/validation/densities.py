@@ -161,7 +161,7 @@ def held_out_by_refits(adapter: Any, folds: Folds) -> Array:
         train, span = rows[folds.train(fold)], folds.span(fold)
         _require_enough(adapter.facts.k / adapter.responses, len(train))
         window: Any = adapter_for(adapter.refit(train))
-        times, params = rows[folds.rows[span]], window.estimate().mean[0]
+        times = rows[folds.rows[span]]
         if folds.horizon == 1 and hasattr(adapter, "densities_given_past"):
             values[span] = adapter.densities_given_past(window)[times]
             continue
@@ -169,6 +169,7 @@ def held_out_by_refits(adapter: Any, folds: Folds) -> Array:
             raise adapter.unsupported(
                 "joint density of a forecast", "Use an expanding window with horizon=1, or AICc."
             )
+        params = window.estimate().mean[0]
         mean, variance = window.forecast_at(params, exog[train[-1] + 1 : times[0] + 1])
         if isinstance(variance, str):
             raise adapter.unsupported("density of a forecast", f"{variance}.")

@@ -11,6 +11,7 @@ from ..likelihoods.basis import Basis, standardise
 from ..likelihoods.gaussian import LinearLikelihood
 from ..likelihoods.maximum import separating_terms
 from ..numerics import LOG_2PI, Array, eigen, invert_root
+from ..numerics.linalg import log_diagonals
 from ..numerics.tolerances import (
     CANCELLED_FOLD,
     DEPENDENT_COLUMN,
@@ -42,7 +43,7 @@ def held_out_linear(likelihood: LinearLikelihood, frequency: Array | None, folds
             is_hard = ~exceeds(products, CANCELLED_FOLD)
             hard, products[is_hard] = [*hard, *members[is_hard]], identity
             roots = np.linalg.cholesky(products)
-            log_det[places] = 2 * np.log(roots.diagonal(0, 1, 2)[:, None, rank:]).sum(axis=2)
+            log_det[places] = 2 * log_diagonals(roots[:, rank:, rank:])[:, None]
             errors = held @ np.linalg.solve(roots.swapaxes(1, 2), identity[None, :, rank:])
             squares[places] = np.einsum("fnr,fnr->fn", errors, errors)
     if hard:  # the usual folds need no basis

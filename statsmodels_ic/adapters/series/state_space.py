@@ -87,10 +87,9 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @property
     def k(self) -> float:
-        matrix = self.main_design.matrix
-        redundant = matrix.shape[1] - standardise(matrix).rank
-        if not getattr(self.model, "mle_regression", True):
-            redundant = 0  # the coefficients are states
+        matrix, redundant = self.main_design.matrix, 0
+        if getattr(self.model, "mle_regression", True):  # else the coefficients are states
+            redundant = matrix.shape[1] - standardise(matrix).rank
         return self.free.sum() + self.model.ssm.filter_concentrated - redundant * self.model.k_endog
 
     @cached_property

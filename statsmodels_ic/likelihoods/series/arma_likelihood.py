@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 from scipy.stats import qmc
 
-from ...numerics import Array, Expansion, normal_log_density
+from ...numerics import Array, Expansion, central_slopes, normal_log_density
 from ..base import Block, Likelihood, NullFit, log_scale
 from ..gaussian import CorrelatedLikelihood, gaussian_null
 from .arma import ArmaRegression
@@ -146,9 +146,8 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         log_det, gram = self.regression.products(coefficients)
         pulls, precision = (mix @ gram)[:, 0], np.exp(-log_scale)
         rss, moves = np.sum(pulls * mix[:, 0], axis=1), np.eye(points.shape[1])[self.shape]
-        moved = points[:, None] + self._step * np.vstack([moves, -moves])
-        up, down = np.split(self.loglike(np.concatenate(moved)).reshape(len(points), -1), 2, axis=1)
-        parts = pulls[:, 1:] * precision[:, None], (up - down) / (2 * self._step)
+        slopes = central_slopes(lambda at: self.loglike(at)[:, None], points, moves, self._step)
+        parts = pulls[:, 1:] * precision[:, None], slopes[..., 0]
         gradient = np.column_stack([*parts, (rss * precision - self.n) / 2])
         return self.regression.llf(log_det, rss, log_scale), gradient[:, : points.shape[1]]
 
