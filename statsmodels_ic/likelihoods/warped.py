@@ -82,6 +82,9 @@ class ChangedLikelihood(Likelihood):
         null = self.inner.null_fit(flat)
         return null and null._replace(point=self.with_coefficients(null.point))
 
+    def levels_off(self) -> bool:
+        return self.inner.levels_off()
+
     @property
     def far_point(self) -> Array | None:
         return self.with_coefficients(self.inner.far_point) if self.separation else None

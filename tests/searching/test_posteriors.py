@@ -6,6 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
+from statsmodels.discrete.truncated_model import TruncatedLFNegativeBinomialP
 
 import statsmodels_ic as ic
 from statsmodels_ic.report import progress as bars
@@ -68,14 +69,25 @@ def test_a_nearly_exact_mixed_model_has_the_errors_of_its_fit():
     assert_allclose(result.average(weights={model: 1}).bse[expected.index], expected, rtol=0.01)
 
 
-def test_a_light_model_keeps_the_tail_of_a_coefficient_that_can_reach_a_plateau():
-    """The inverse Gaussian likelihood of four rows stays finite as their mean grows."""
-    random = np.random.default_rng(0)
-    data = pd.DataFrame(random.normal(size=(400, 2)), columns=["x", "z"])
-    data["rare"] = 1 * (data.index < 4)
+def inverse_gaussian(data, random):
     data["y"] = random.wald(np.exp(2 + 0.3 * data["x"]), 12)
     family = sm.families.InverseGaussian(sm.families.links.Log())
-    result = ic.search(smf.glm("y ~ x + z + rare", data, family=family).fit(), "bic_laplace")
+    return smf.glm("y ~ x + z + rare", data, family=family).fit()
+
+
+def truncated_counts(data, random):
+    data["y"] = random.poisson(random.gamma(np.exp(0.8 + 0.5 * data["x"]) / 0.6, 0.6))
+    model = TruncatedLFNegativeBinomialP.from_formula("y ~ x + z + rare", data.query("y > 0"), p=1)
+    return model.fit(disp=0, maxiter=300)
+
+
+@pytest.mark.parametrize(("model", "seed"), [(inverse_gaussian, 0), (truncated_counts, 5)])
+def test_a_light_model_keeps_the_tail_of_a_coefficient_that_can_reach_a_plateau(model, seed):
+    """The likelihood of four rows stays finite as their mean grows, or vanishes."""
+    random = np.random.default_rng(seed)
+    data = pd.DataFrame(random.normal(size=(400, 2)), columns=["x", "z"])
+    data["rare"] = 1 * (data.index < 4)
+    result = ic.search(model(data, random), "bic_laplace")
     weights = result.weights[result.weights > 1e-6]
     fits = ic.compare({model: result[model] for model in weights.index}, criterion="bic_laplace")
     assert_allclose(result.average().bse, fits.average(weights=weights).bse, rtol=0.1)
