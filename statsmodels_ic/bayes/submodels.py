@@ -15,8 +15,8 @@ from ..adapters.glm_sets import glm_sets
 from ..errors import DegenerateFitError
 from ..likelihoods.base import Likelihood
 from ..likelihoods.gaussian import CorrelatedLikelihood
-from ..numerics import Array, blocks, positive_definite, solve
-from ..numerics.tolerances import ALONG_AXIS
+from ..numerics import TINY, Array, blocks, positive_definite, solve, stacks
+from ..numerics.tolerances import ALONG_AXIS, NEARLY_DEPENDENT
 from ..priors import G, GPrior, Prior
 from .g_posterior import GPosterior, find_together
 from .laplace import mean_shifts, sample_near
@@ -395,11 +395,14 @@ def evidence_together(adapters: Mapping[int, Adapter], prior: Prior) -> dict[int
         return found
     regular = {key: adapter for key, adapter in adapters.items() if not adapter.facts.flags}
     for fits, union, held, params in glm_sets(regular):
-        ranks = np.array([adapter.facts.k for adapter in fits.values()])
+        axes, index = union.coefficients.from_user, stacks.padded_index(held)
+        units = axes / (np.linalg.norm(axes, axis=0) + TINY)
+        # Cross products of a fit's columns keep their digits only if none nearly depends on others.
+        ranks = np.sum(stacks.orthogonal_lengths(units, index, 0.0) >= NEARLY_DEPENDENT, axis=0)
         usable = (ranks == held.sum(axis=1)) & (ranks > 1)
         with np.errstate(all="ignore"), suppress(DegenerateFitError):  # each fit gives its reason
             if usable.any() and not union.separation:
-                batch = SubModelEvidence(union, prior, union.coefficients.from_user, flat=1)
+                batch = SubModelEvidence(union, prior, axes, flat=1)
                 values, errors = batch.laplace(held[usable], params[usable], np.zeros(usable.sum()))
                 keys = np.array(list(fits))[usable][errors == 0]
                 found.update(zip(keys.tolist(), values[errors == 0].tolist(), strict=True))

@@ -18,6 +18,7 @@ rng = np.random.default_rng(5)
 DATA = pd.DataFrame(rng.normal(3, 1, (120, 3)), columns=list("abc")).assign(f=np.arange(120) % 3)
 DATA["y"] = rng.poisson(np.exp(0.4 * DATA["a"] - 1.5))
 DATA["hit"] = (DATA["y"] > 0).astype(int)
+POISSON = sm.families.Poisson()
 RIGHT = [" + ".join(pair) for pair in itertools.combinations(["a", "b", "c", "C(f)"], 2)]
 # The union is collinear; the last three lack slopes, an explicit constant or full rank.
 RIGHT += ["a + I(b + c)", "C(f, Sum)", "1", "0 + C(f)", "a + I(2 * a)"]
@@ -33,7 +34,7 @@ def counts(family):
         lambda: [
             m(f"hit ~ {x}", DATA).fit(method="bfgs") for m in (smf.logit, smf.probit) for x in RIGHT
         ],
-        lambda: [*counts(sm.families.Poisson()), *counts(sm.families.NegativeBinomial(alpha=0.3))],
+        lambda: [*counts(POISSON), *counts(sm.families.NegativeBinomial(alpha=0.3))],
     ],
 )
 @pytest.mark.parametrize("prior", [ic.priors.ZellnerSiow(), ic.priors.G()])
@@ -44,6 +45,16 @@ def test_a_table_has_the_evidence_of_each_fit(make, prior):
     table = ic.compare(fits, criterion="bic_laplace", prior=prior).table
     alone = [-2 * fit.evidence(prior).log_evidence for fit in fits.values()]
     assert_allclose(table["bic_laplace"].loc[list(fits)], alone, atol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1e-4, 1e-6, 1e-7])
+def test_a_nearly_dependent_column_has_the_evidence_of_what_it_adds(gap):
+    def table(data):
+        rights = [*RIGHT[:6], "a + b + last"]
+        return ic.compare([smf.glm(f"y ~ {x}", data, family=POISSON).fit() for x in rights]).table
+
+    near, apart = table(DATA.eval(f"last = a + b + {gap} * c")), table(DATA.eval("last = c"))
+    assert_allclose(near["bic_laplace"], apart["bic_laplace"], atol=1e-3)
 
 
 @pytest.mark.parametrize("method", ["newton", "bfgs"])
