@@ -1,7 +1,7 @@
 """The errors of predictions from nearly collinear columns, such as the powers of a year.
 
 The covariance of their coefficients is then rounded too coarsely to give them. So each such model
-is refitted on orthogonal columns, and predicts from those.
+predicts from orthogonal columns, for which a search or else a refit gives its estimates.
 """
 
 from __future__ import annotations
@@ -13,15 +13,17 @@ from ..adapters.core.orthogonal import is_nearly_collinear, orthogonal_refit
 from ..bayes.null import null_columns
 from ..priors import GPrior
 from ..selection.scores import Weighed
-from .pool import Member, Pool
+from .pool import Member, Pool, SearchPool
 
 
 def for_errors(pool: Pool) -> Pool:
     """The pool that gives the standard errors of predictions."""
     if pool.for_errors is None:
+        found: Pool | None = pool
+        if any(is_nearly_collinear(fitted.adapter) for fitted in pool.designs):
+            found = pool.on_orthogonal_columns() if isinstance(pool, SearchPool) else None
         arguments = pool.ranking, pool.share, pool.given, pool.searched
-        is_spoilt = any(is_nearly_collinear(fitted.adapter) for fitted in pool.designs)
-        pool.for_errors = OrthogonalPool(*arguments) if is_spoilt else pool
+        pool.for_errors = found or OrthogonalPool(*arguments)
     return pool.for_errors
 
 

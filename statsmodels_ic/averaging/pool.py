@@ -5,10 +5,11 @@ They come as `Member` records: one for each fit, or one for a batch of a search'
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,12 @@ import numpy as np
 from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import SANDWICHES, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments, observed_information
-from ..adapters.core.orthogonal import accurate_estimate, collinearity
+from ..adapters.core.orthogonal import (
+    accurate_estimate,
+    collinearity,
+    in_each_equation,
+    orthogonal_basis,
+)
 from ..adapters.core.prediction import quadratic_forms
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
@@ -244,11 +250,13 @@ class SearchPool(Pool):
         Where the adapter's parameters are among the search's.
     *arguments
         Those of `Pool`.
+    recoding : ndarray, optional
+        Maps the search's parameters to those of the searched fit's `FittedRows.basis`.
     """
 
-    def __init__(self, places: list[int], *arguments: Any) -> None:
+    def __init__(self, places: list[int], *arguments: Any, recoding: Array | None = None) -> None:
         super().__init__(*arguments)
-        self.needs_sums, self._places = not self.is_whole, places
+        self.needs_sums, self._places, self._recoding = not self.is_whole, places, recoding
         self._batches: dict[tuple[bytes, bool], Member] = {}
         self._refits: dict[bytes, tuple[Array, float]] = {}
         self.widest.unidentified = self._unidentified()
@@ -309,8 +317,8 @@ class SearchPool(Pool):
         The combinations are the `rows`. Each may be over only the models that hold the parameter
         at its place in `of`. None if the search has no sums, or if they cannot give the variance.
         """
-        sums = self.ranking.moment_sums() if self.widest.adapter.keeps_params else None
-        if sums is None:
+        is_plain = self.widest.adapter.keeps_params and self._recoding is None
+        if not is_plain or (sums := self.ranking.moment_sums()) is None:
             return None
         weight = np.ones(len(rows)) if of is None else sums.weight[self._places][of]
         working = rows @ sums.to_user[self._places[: rows.shape[1]]]
@@ -321,6 +329,17 @@ class SearchPool(Pool):
         is_lost = (variance < LOST_VARIANCE * mean**2).any()
         return None if is_lost else (weight, mean + working @ sums.origin, variance)
 
+    def on_orthogonal_columns(self) -> SearchPool | None:
+        """The same models with estimates for such columns; None if only refits can give those."""
+        ranking, searched, places = self.ranking, copy.copy(self.widest), self._places
+        moments = partial(ranking.space.moments, ranking.listed.models[:0], ranking.scoring)
+        searched.basis, upper = orthogonal_basis(np.asarray(searched.design.matrix, dtype=float))
+        plain: Any = moments()
+        recoding = in_each_equation(searched.adapter, upper, places, plain.mean.shape[1])
+        if self.robust or moments(recoding=recoding) is None:
+            return None
+        return SearchPool(places, ranking, self.share, self.given, searched, recoding=recoding)
+
     @property
     def _most_models(self) -> int:
         """Few, where each needs a refit and serves only the ratio of robust to classical errors."""
@@ -329,7 +348,8 @@ class SearchPool(Pool):
 
     def _fetch(self, chosen: Weighed, tails: Array) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places
-        batch = ranking.space.moments(chosen.models, ranking.scoring, ranking.c_hat, tails)
+        options = ranking.scoring, ranking.c_hat, tails, self._recoding
+        batch = ranking.space.moments(chosen.models, *options)
         assert batch is not None
         # Predictions read one triangle, and nearly collinear columns magnify any asymmetry.
         mean, cov, held = batch.mean, (batch.cov + batch.cov.swapaxes(1, 2)) / 2, batch.held

@@ -58,6 +58,8 @@ class Estimates(NamedTuple):
     scale, df : ndarray
         The error variance or dispersion, and the residual degrees of freedom.
     flags : ndarray
+    loadings : ndarray or None
+        If given, `cov` is of well-conditioned coordinates, each of which moves the columns so.
     """
 
     places: Array
@@ -67,6 +69,15 @@ class Estimates(NamedTuple):
     scale: Array
     df: Array
     flags: Array
+    loadings: Array | None = None
+
+    def moments(self, to_user: Array | None = None) -> tuple[Array, Array]:
+        """The means and covariances of the columns, or of what `to_user` maps them to."""
+        mean, moves = self.mean, self.loadings
+        if to_user is not None:
+            own = to_user.T[self.columns]
+            mean, moves = (mean[:, None] @ own)[:, 0], own if moves is None else moves @ own
+        return mean, self.cov if moves is None else moves.swapaxes(1, 2) @ self.cov @ moves
 
 
 class Limits(NamedTuple):

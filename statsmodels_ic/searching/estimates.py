@@ -46,8 +46,9 @@ def estimate(
     own_points = points if subspaces.is_regular else points @ subspaces.basis.T
     information, source = _information(engine, basis, own_points, df, care, models.shape[1])
     for rows, index in stacks.by_width(held, 6 * size):
-        found = _classical(engine, index, points[rows], information, source[rows])
-        yield Estimates(rows, np.arange(size)[None], *found, df[rows], flags[rows])
+        mean, cov, slopes = _classical(engine, index, points[rows], information, source[rows])
+        others = information[source[rows], -1, -1], df[rows], flags[rows]
+        yield Estimates(rows, np.arange(size)[None], mean, cov, *others, slopes)
 
 
 def gives_fits_errors(engine: LikelihoodEngine) -> bool:
@@ -65,7 +66,7 @@ def gives_fits_errors(engine: LikelihoodEngine) -> bool:
     except ICError:
         return False
     every = np.ones((1, len(engine.refits.term_set.free)), dtype=bool)
-    _, _, mean, cov, *_ = next(estimate(engine, every, PLAIN, np.full(1, np.inf)))
+    mean, cov = next(estimate(engine, every, PLAIN, np.full(1, np.inf))).moments()
     ours = theirs._replace(mean=mean[:, places], cov=cov[:, places][..., places])
     # Collinear columns may share their effect in any way.
     shared = abs(engine.subspaces.from_own_fit(every[0]) - np.eye(len(engine.names)))
@@ -100,7 +101,7 @@ def _maxima(
 def _classical(
     engine: LikelihoodEngine, index: Array, points: Array, information: Array, source: Array
 ) -> tuple[Array, Array, Array]:
-    """ML estimates, covariances and scales of models that hold the coordinates in `index`."""
+    """The `Estimates` mean, cov and loadings of models that hold the coordinates in `index`."""
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
     if engine.subspaces.is_regular:
         rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
@@ -110,8 +111,7 @@ def _classical(
         curvature = axes.swapaxes(1, 2) @ information[source, :-1, :-1] @ axes
         slopes = np.linalg.solve(upper.swapaxes(1, 2), slopes)
     stacks.diagonals(curvature.T)[...] += RIDGE / 1000
-    cov = slopes.swapaxes(1, 2) @ np.linalg.inv(curvature) @ slopes
-    return mean, cov, information[source, -1, -1]
+    return mean, np.linalg.inv(curvature), slopes
 
 
 @np.errstate(all="ignore")

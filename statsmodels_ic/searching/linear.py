@@ -18,6 +18,7 @@ from ..numerics.tolerances import (
     DEPENDENT_COLUMN,
     EXACT_RESIDUAL,
     LEAST_PIVOT,
+    NEARLY_DEPENDENT,
     SOUND_PIVOTS,
     SOUND_PIVOTS_BY_ROW,
 )
@@ -202,7 +203,8 @@ class LinearEngine(Engine):
         flags = is_collinear * FitFlag.COLLINEAR.value
         order = np.argsort(widths := independent.sum(axis=1))
         for places in (order[run] for run in blocks(len(order), 2 * (first + widths.max()) ** 2)):
-            inverse, slopes, unexplained = self._solve(independent[places])
+            inverse, projected, unexplained = self._solve(independent[places])
+            slopes, loadings = inverse @ projected, None
             if scoring.is_bayesian:
                 moments = self.shrinkage(scoring).moments(widths[places], unexplained)
             else:  # no shrinkage, and the unbiased variance
@@ -214,13 +216,17 @@ class LinearEngine(Engine):
             columns[:, first:] = first + stacks.padded_index(independent[places]).T % self.width
             mean, cov = self.origin[columns], np.eye(columns.shape[1]) * (scale * self.tss)
             mean[:, first:] = (share * slopes)[..., 0]
+            if self.columns.least < NEARLY_DEPENDENT:  # its square would keep too few digits
+                loadings = np.tile(np.eye(columns.shape[1]), (len(places), 1, 1))
+                loadings[:, first:, first:] = inverse.swapaxes(1, 2)
+                inverse, slopes = np.eye(slopes.shape[1])[None], projected
             cov[:, first:, first:] = noise * inverse @ inverse.swapaxes(1, 2)
             cov[:, first:, first:] += (square - share**2) * slopes @ slopes.swapaxes(1, 2)
-            df = self.n - first - widths[places]
-            yield Estimates(places, columns, mean, cov, moments[3] * self.tss, df, flags[places])
+            others = moments[3] * self.tss, self.n - first - widths[places], flags[places]
+            yield Estimates(places, columns, mean, cov, *others, loadings)
 
     def _solve(self, held: Array) -> tuple[Array, Array, Array]:
-        """Inverse triangular factors and slopes, filled up with zeros; and what is unexplained."""
+        """Inverse triangular factors and ``Q'y``, filled up with zeros; and what is unexplained."""
         count, most = len(held), held.sum(axis=1).max()
         inverse, projected = np.zeros((count, most, most)), np.zeros((count, most, 1))
         unexplained, used = np.empty(count), np.column_stack([held, np.ones(count, dtype=bool)])
@@ -231,4 +237,4 @@ class LinearEngine(Engine):
             projected[rows, :width] = upper[:, :width, width:]
             unexplained[rows] = (upper[:, width:, width] ** 2).sum(axis=1)
         inverse *= np.sqrt(self.tss)
-        return inverse, inverse @ projected, np.maximum(unexplained, self.floor)
+        return inverse, projected, np.maximum(unexplained, self.floor)

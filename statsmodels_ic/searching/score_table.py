@@ -289,10 +289,11 @@ def _sum_moments(job: Job, task: tuple[Array, Array, Array]) -> Array:
         # Models with the same columns are summed first.
         own, size = shares[run.places].reshape(len(run.columns), 1, -1), run.columns.shape[1]
         index = np.column_stack([run.columns, np.full(len(own), width - 1)])
-        mean = np.column_stack([run.mean - engine.origin[run.columns], np.ones(own.size)])
+        mean, cov = run.moments()
+        mean = np.column_stack([mean - engine.origin[run.columns], np.ones(own.size)])
         mean = mean.reshape(len(own), -1, size + 1)
         products = mean.swapaxes(1, 2) * own @ mean
-        cov = own * (job.criterion.c_hat or 1.0) @ run.cov.reshape(len(own), own.shape[2], size**2)
+        cov = own * (job.criterion.c_hat or 1.0) @ cov.reshape(len(own), own.shape[2], size**2)
         products[:, :-1, :-1] += cov.reshape(len(own), size, size)
         cells = index[:, :, None] * width + index[:, None, :]
         sums += np.bincount(cells.ravel(), products.ravel(), width**2)

@@ -255,18 +255,21 @@ class SubsetSpace(ModelSpace):
         scoring: Scoring,
         c_hat: float | None = None,
         shares: Array | None = None,
+        recoding: Array | None = None,
     ) -> ModelMoments | None:
         if not (engine := self.engine(scoring)).has_estimates(scoring):
+            return None
+        if recoding is None:  # a likelihood's estimates are the user's already
+            to_user = None if isinstance(engine, LikelihoodEngine) else engine.to_user
+        elif engine.has_exact_moments or not scoring.is_bayesian:
+            to_user = recoding @ engine.to_user
+        else:  # its covariances are rounded before they could be recoded
             return None
         count, size = len(models), len(engine.names)
         mean, cov = np.zeros((count, size)), np.zeros((count, size, size))
         scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
         for run in engine.estimates(models, scoring, shares) if count else ():
-            if not isinstance(engine, LikelihoodEngine):  # whose estimates are the user's already
-                own = engine.to_user.T[run.columns]
-                run = run._replace(
-                    mean=(run.mean[:, None] @ own)[:, 0], cov=own.swapaxes(1, 2) @ run.cov @ own
-                )
-            mean[run.places], cov[run.places] = run.mean, run.cov * c_hat if c_hat else run.cov
+            mean[run.places], own = run.moments(to_user)
+            cov[run.places] = own * c_hat if c_hat else own
             scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags
         return ModelMoments(mean, cov, engine.held_names(models), scale, df, engine.names, flags)

@@ -105,11 +105,17 @@ class ModelSpace(ABC):
         return None
 
     def moments(
-        self, models: Array, scoring: Scoring, c_hat: float | None = None, shares: Any = None
+        self,
+        models: Array,
+        scoring: Scoring,
+        c_hat: float | None = None,
+        shares: Array | None = None,
+        recoding: Array | None = None,
     ) -> ModelMoments | None:
         """These models' estimates, if they can be had without fitting each one.
 
-        One with a small part of the weight, by its entry in `shares`, may get less care.
+        One with a small part of the weight, by its entry in `shares`, may get less care. A
+        `recoding` maps the parameters to those of other columns.
         """
         return None
 

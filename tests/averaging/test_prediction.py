@@ -10,6 +10,7 @@ from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import integrate, special, stats
 
 import statsmodels_ic as ic
+from statsmodels_ic.searching.subsets import SubsetSpace
 
 from ..adapters.examples import EXAMPLES
 from .helpers import compared, simulated, weighted
@@ -368,6 +369,15 @@ def test_errors_beside_the_cube_of_a_year_are_those_of_centred_years(name, crite
         return [[x.bse["t3"], *x.get_prediction(data[:20]).se_mean] for x in found]
 
     assert_allclose(averages(2000), averages(0), rtol=0.005)
+
+
+@pytest.mark.parametrize("name", ["ols", "gamma", "multinomial", "mixed_intercept"])
+def test_a_search_gives_errors_beside_a_nearly_dependent_column_without_refits(name, monkeypatch):
+    data = EXAMPLES[name].data(150, 1).eval("near = x1 + x2 + 1e-7 * x3")
+    search = ic.search(EXAMPLES[name].fit(data, ["x1", "x2", "near"]))
+    own = ic.compare({model: search[model] for model in search}).average().get_prediction()
+    monkeypatch.delattr(SubsetSpace, "fit")
+    assert_allclose(search.average().get_prediction().se_mean, own.se_mean, rtol=1e-3)
 
 
 def test_errors_of_a_hurdle_with_a_vague_zero_part_ignore_the_origin():

@@ -37,9 +37,8 @@ def accurate_estimate(adapter: Adapter, c_hat: float | None = None) -> Moments:
         limit = 0.0 if is_large else SANDWICH_CONDITION
     if not is_nearly_collinear(adapter, limit):
         return moments
-    (refit, basis), to_user = orthogonal_refit(adapter), np.eye(moments.mean.shape[1])
-    for places in design_places(adapter):
-        to_user[np.ix_(places, places)] = basis
+    refit, basis = orthogonal_refit(adapter)
+    to_user = in_each_equation(adapter, basis, range(size := moments.mean.shape[1]), size)
     return moments._replace(cov=to_user @ refit.estimate(c_hat).cov @ to_user.T)
 
 
@@ -56,14 +55,19 @@ def is_nearly_collinear(adapter: Adapter, limit: float = COVARIANCE_CONDITION) -
 
 
 def orthogonal_refit(adapter: Adapter, first: Sequence[int] = ()) -> tuple[Adapter, Array]:
-    """The refit, and the map to its columns. The constant and the `first` keep their spans."""
+    """The refit, and its `orthogonal_basis`."""
     matrix = np.asarray(adapter.main_design.matrix, dtype=float)
+    basis = orthogonal_basis(matrix, first)[0]
+    return adapter_for(refit_with_design(adapter, matrix @ basis)), basis
+
+
+def orthogonal_basis(matrix: Array, first: Sequence[int] = ()) -> tuple[Array, Array]:
+    """The map to orthogonal columns, and back. The constant and the `first` keep their spans."""
     is_later = ~np.isin(np.arange(matrix.shape[1]), first)
     order = np.lexsort((is_later, np.ptp(matrix, axis=0) > 0))
     upper = triangle(matrix[:, order]) / np.sqrt(len(matrix))
-    basis = np.empty_like(upper)
-    basis[np.ix_(order, order)] = linalg.solve_triangular(upper, np.eye(len(upper)))
-    return adapter_for(refit_with_design(adapter, matrix @ basis)), basis
+    places = np.ix_(np.argsort(order), np.argsort(order))
+    return linalg.solve_triangular(upper, np.eye(len(upper)))[places], upper[places]
 
 
 def collinearity(matrix: Array) -> float:
@@ -82,3 +86,11 @@ def design_places(adapter: Adapter) -> Array:
     for group in groups:
         places[parts.index(group.part), list(group.term.columns)] = group.places
     return places
+
+
+def in_each_equation(adapter: Adapter, matrix: Array, places: Sequence[int], size: int) -> Array:
+    """Extend a map of the design's coefficients to `size` parameters, the fit's at `places`."""
+    whole = np.eye(size)
+    for own in np.take(places, design_places(adapter)):
+        whole[np.ix_(own, own)] = matrix
+    return whole
