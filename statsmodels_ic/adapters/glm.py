@@ -126,8 +126,8 @@ class SingleIndexAdapter(RegressionAdapter):
     def require_maximum(self, likelihood: Any) -> None:
         gap = self._gap(likelihood)
         if isinstance(likelihood, LinearLikelihood):
-            if self.model.df_model + 1 < likelihood.solution.rank:
-                return  # statsmodels lost a badly scaled column
+            if _lost_columns(self.model, likelihood):
+                return
         elif likelihood.separation:
             return
         elif gap == np.inf and not self.family.unbounded:
@@ -189,7 +189,7 @@ class SingleIndexAdapter(RegressionAdapter):
             weights = _row_information(likelihood.family, predictor, self.expected_information)
             root = invert_root(np.linalg.cholesky(weighted_gram(basis.columns, weights)))
             inverse = (basis.to_user @ root.T) @ (root @ basis.to_user.T)
-        if (lost := basis.rank - 1 - model.df_model) > 0:
+        if lost := _lost_columns(model, likelihood):
             model.df_model, model.df_resid = model.df_model + lost, model.df_resid - lost
         result = model.fit(basis.to_user @ point, method="bfgs", gtol=np.inf, **options)  # no step
         if inverse is not None:
@@ -314,8 +314,13 @@ class GLMAdapter(SingleIndexAdapter):
         return self.glm_data.whitened() if self.has_scale else None
 
     def gives_recorded_objective(self) -> bool:
-        """IRLS and Newton's method record the scale or the deviance, precisely enough to tell."""
-        if self.method.lower() not in ("irls", "newton"):
+        """IRLS and Newton's method record the scale or the deviance, precisely enough to tell.
+
+        But the params that IRLS gives in the end may lack a column that its record had.
+        """
+        if self.method.lower() not in ("irls", "newton") or _lost_columns(
+            self.model, self.regression
+        ):
             return True
         if self.has_scale:
             recorded = self.recorded_scale * self.results.df_resid
@@ -360,7 +365,7 @@ class GLMAdapter(SingleIndexAdapter):
         with np.errstate(all="ignore"):
             predictor = data.predictor(self.params)
             weights = (_row_information(data.family, predictor, kind) for kind in (True, False))
-            return is_nearer(stored, *(weighted_gram(data.design, w) for w in weights))
+            return is_nearer(stored, *map(partial(weighted_gram, data.design), weights))
 
     @cached_property
     def scale_by_deviance(self) -> bool:
@@ -379,6 +384,11 @@ class GLMAdapter(SingleIndexAdapter):
         model = altered(self.model, scaletype=kind, df_resid=1.0)
         with np.errstate(all="ignore"):
             return model.estimate_scale(np.asarray(model.predict(self.params)))
+
+
+def _lost_columns(model: Any, likelihood: Any) -> float:
+    """How many independent columns statsmodels takes for redundant, as it does a timestamp."""
+    return max(likelihood.basis.rank - 1 - model.df_model, 0)
 
 
 def _row_information(family: Family, predictor: Array, expected: bool) -> Array:

@@ -112,7 +112,12 @@ class WithinLikelihood(RegressionLikelihood):
         objective.columns = basis.columns - means[objective.groups]
 
         # Directions that the null's information misses leave the likelihood unchanged everywhere.
-        values, vectors = np.linalg.eigh(objective.expand(np.zeros(basis.rank)).curvature / size)
+        if not (null := objective.expand(np.zeros(basis.rank))).is_finite():
+            raise DegenerateFitError(
+                "The offset varies so widely that the likelihood cannot be computed. It is added "
+                "to the linear predictor: give the log of an exposure."
+            )
+        values, vectors = np.linalg.eigh(null.curvature / size)
         root, vectors = np.sqrt(values[values > NO_VARIATION]), vectors[:, values > NO_VARIATION]
         to_user, from_user = basis.to_user @ vectors / root, (vectors * root).T @ basis.from_user
         self.coefficients = Coefficients(names, to_user, from_user)

@@ -166,7 +166,11 @@ class Adapter(FitReader):
             raise not_at_maximum(self.llf_gap)
         finished = adapter_for(self.refit())
         if not abs(finished.facts.llf - finished.llf_gap - self.facts.llf) <= 10 * LLF_TOLERANCE:
-            raise not_at_maximum(self.llf_gap)
+            raise DegenerateFitError(
+                f"statsmodels' estimate is {self.llf_gap:.3g} below the maximum log-likelihood, "
+                "and a refit does not reach it. Centre and scale the predictors, and drop any "
+                "that nearly repeat others."
+            )
         return finished
 
     def require_unedited(self) -> None:

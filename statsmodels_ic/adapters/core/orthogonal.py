@@ -47,6 +47,8 @@ def is_nearly_collinear(adapter: Adapter, limit: float = COVARIANCE_CONDITION) -
 
     def measure() -> float:
         matrix = np.asarray(adapter.main_design.matrix, dtype=float)
+        if adapter.level_without_intercept() is not None:
+            matrix = np.column_stack([np.ones(len(matrix)), matrix])
         found = collinearity(matrix) if matrix.size else 1.0
         return found if found < SANDWICH_CONDITION or null_space(matrix) is None else np.nan
 

@@ -49,8 +49,8 @@ class RegressionAdapter(Adapter):
     needs_column : bool
         As in `Recipe`.
     has_exact_errors : bool
-        Whether statsmodels' classical errors are right in any units. Most of its other Hessians
-        are differences with fixed steps, so that the likelihood's own curvature stands in.
+        Whether statsmodels has formulas for the derivatives. Most of its others are differences
+        with fixed steps, which large units spoil.
     """
 
     describe: ClassVar[Callable[..., Any]]
@@ -224,9 +224,10 @@ class RegressionAdapter(Adapter):
         return super().estimate(c_hat)
 
     def covariance(self) -> Array | None:
+        """None where the likelihood's own curvature stands in, as that is right in any units."""
         is_observed = self.information_rule is observed_information and not self.robust
         is_spoilt = self.second_option and self.has_singular_hessian
-        is_doubted = is_spoilt or (is_observed and not self.has_exact_errors)
+        is_doubted = is_spoilt or (is_observed and not self.has_scale)
         return None if is_doubted else super().covariance()
 
 

@@ -63,9 +63,15 @@ class VARAdapter(LaggedAdapter):
         size = len(self.param_names)
         return moments_of(mean.to_numpy()[:size], cov.to_numpy()[:size, :size])
 
-    def covariance(self) -> Array:
-        order = np.arange(len(self.param_names)).reshape(self.results.params.shape).ravel(order="F")
-        return np.asarray(self.results.cov_params())[np.ix_(order, order)]
+    def estimate(self, c_hat: float | None = None) -> Moments:
+        """Not the fit's own, which loses a column beside series in very different units."""
+        solution = self.linear.solution
+        cov = (c_hat or 1.0) * np.kron(self._error_cov, solution.inverse_gram)
+        return moments_of(solution.params.ravel("F"), cov)
+
+    @property
+    def _error_cov(self) -> Array:
+        return self.linear.solution.rss / (self.n - self.linear.solution.rank)
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         results, steps = self.results, len(exog)
@@ -74,7 +80,7 @@ class VARAdapter(LaggedAdapter):
         lags = table[fixed:].reshape(results.coefs.shape).swapaxes(1, 2)
         if not results.k_ar:  # statsmodels needs a lag to forecast
             lags = np.zeros((1, results.neqs, results.neqs))
-        moved = altered(results, coefs=lags, coefs_exog=table[:fixed].T)
+        moved = altered(results, coefs=lags, coefs_exog=table[:fixed].T, sigma_u=self._error_cov)
         mean = moved.forecast(self.series[-len(lags) :], steps, exog if exog.size else None)
         return mean, moved.mse(steps).diagonal(0, 1, 2)
 

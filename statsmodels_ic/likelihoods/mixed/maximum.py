@@ -36,6 +36,8 @@ WIDE_ROOT, SPARSE_ROWS = 2.0, 100
 """A start for large variances, and the most rows with which it is tried."""
 ENOUGH_ROWS = 5000
 """With fewer rows, a maximum with no random effects is sought too: see `NEAR_ZERO_LOSS`."""
+DOUBTED_ROOT = 1e3
+"""An earlier estimate beyond this is no start: statsmodels ends there beside large units."""
 UNBOUNDED = 1e12
 """A variance ratio above this means that the residual variance is rounding error."""
 
@@ -45,7 +47,9 @@ Gradient = Callable[[Array], Sequence[Array]]
 
 def highest_maximum(likelihood: Any) -> Optimum:
     """The best of several runs of a `MixedLikelihood`, with roots near zero set to it."""
-    start = likelihood.first_roots() if likelihood.known_roots is None else likelihood.known_roots
+    start = likelihood.known_roots
+    if start is None or np.abs(start).max(initial=0) > DOUBTED_ROOT:
+        start = likelihood.first_roots()
     best = likelihood.maximise_from(start, REGRESSION_GAIN)
     starts = [(roots, None) for roots in _further_roots(likelihood, best)]
     starts += [(likelihood.roots(point), point) for point in _other_modes(likelihood, best)]
