@@ -15,7 +15,7 @@ from ..adapters.core.rows import NewData
 from ..errors import ICError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array
-from ..report.options import require_switches
+from ..report.options import is_whole, require_switches
 from ..report.summary import Summary
 from ..selection.labels import checked_labels
 from ..selection.ranking import Ranking
@@ -362,7 +362,7 @@ class Average:
 
     def _forecast(self, steps: Any, exog: Any, has_errors: bool) -> Prediction:
         pool = self._pool.predicting
-        if not (isinstance(steps, int | np.integer) and steps > 0):
+        if not (is_whole(steps) and steps > 0):
             raise ICError(f"steps must be a positive whole number, not {steps!r}.")
         if not any(fitted.adapter.serial for fitted in pool.designs):
             raise UnsupportedModelError("No model is of a time series. Use predict(new).")

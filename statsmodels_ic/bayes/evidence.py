@@ -18,6 +18,7 @@ from ..likelihoods.gaussian import CorrelatedLikelihood, LinearLikelihood
 from ..likelihoods.levels import LevelsLikelihood, without_levels
 from ..priors import GPrior, Prior, ZellnerSiow
 from ..registry import adapter_for
+from ..report.options import is_whole
 from . import laplace, linear
 from .correlated import ShapePosterior
 from .explicit import explicit_posterior
@@ -31,7 +32,6 @@ METHODS = ("laplace", "importance", "stored")
 DEFAULT_PRIOR = ZellnerSiow()
 UNASKED_DRAWS, UNASKED_ROWS = 128, 20_000_000
 """An evidence that is not ranked on may take so many random points, or points times rows."""
-Integer = int | np.integer
 
 
 def evidence(
@@ -96,7 +96,7 @@ def evidence_terms(
         limit = draws_allowed(adapter.facts.n, asked)
         return integrate_likelihood(likelihood, chosen, method, seed, flat, limit).terms
 
-    if isinstance(chosen, GPrior) and isinstance(seed, Integer):  # equal g-priors hash alike
+    if isinstance(chosen, GPrior) and is_whole(seed):  # equal g-priors hash alike
         usual = replace(chosen, null=None) if chosen.null == "1" else chosen
         return adapter.remember(("evidence", usual, method, seed), compute)
     return compute()
@@ -128,7 +128,7 @@ def check_options(prior: Prior | None, method: str, seed: Any = 0) -> None:
         )
     if method not in METHODS:
         raise ICError(f"Unknown method {method!r}. Use 'laplace', 'importance' or 'stored'.")
-    is_count = isinstance(seed, Integer) and seed >= 0
+    is_count = is_whole(seed) and seed >= 0
     if not (is_count or isinstance(seed, np.random.Generator | None)):
         raise ICError(f"seed must be a non-negative integer, a Generator or None, not {seed!r}.")
 

@@ -235,8 +235,7 @@ class IndependentPosterior(ExplicitPosterior):
         self.margin = np.minimum(errors / 2, (self.high - self.low) / 4)
 
     def working(self, points: Array) -> Array:
-        coefficients = self._bounded(points)[0] @ self.likelihood.coefficients.from_user.T
-        return np.hstack([coefficients, points[:, self.size :]])
+        return self._with_values(points, self._bounded(points)[0])
 
     def coordinates(self, working: Array) -> Array:
         """Of a point that is moved well inside the support."""
@@ -249,7 +248,7 @@ class IndependentPosterior(ExplicitPosterior):
     def log_prior(self, points: Array) -> Array:
         likelihood, (values, slopes, _) = self.likelihood, self._bounded(points)
         named = dict(zip(likelihood.coefficients.names, values.T, strict=True))
-        total, working = np.log(slopes).sum(axis=1), self.working(points)
+        total, working = np.log(slopes).sum(axis=1), self._with_values(points, values)
         for block, where in likelihood.block_slices:
             if block.names[0] not in self.given:
                 total += default_prior(block)(points[:, where])
@@ -259,6 +258,11 @@ class IndependentPosterior(ExplicitPosterior):
             jacobians = central_slopes(likelihood.params, working, axes, JACOBIAN_STEP)
             total += np.linalg.slogdet(jacobians[..., where])[1]
         return finite(total + sum(self.given[name].logpdf(named[name]) for name in named))
+
+    def _with_values(self, points: Array, values: Array) -> Array:
+        """The working points, given the user's coefficients there."""
+        coefficients = values @ self.likelihood.coefficients.from_user.T
+        return np.hstack([coefficients, points[..., self.size :]])
 
     def _bounded(self, points: Array) -> tuple[Array, Array, Array]:
         """The user's coefficients, with their first and second derivatives."""
@@ -273,8 +277,8 @@ class IndependentPosterior(ExplicitPosterior):
         )
 
     def _expand_likelihood(self, point: Array) -> Expansion:
-        value, gradient, curvature = self.likelihood.expand(self.working(point[None])[0])
-        (_, slope, bend), from_user = self._bounded(point), self.likelihood.coefficients.from_user
+        (own, slope, bend), from_user = self._bounded(point), self.likelihood.coefficients.from_user
+        value, gradient, curvature = self.likelihood.expand(self._with_values(point, own))
         jacobian, own = np.eye(len(point)), slice(self.size)
         jacobian[own, own] = from_user * slope
         curvature = jacobian.T @ curvature @ jacobian

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..numerics import TINY, Array, blocks
+from ..numerics.stacks import by_size
 from ..priors import GPrior
 
 LARGEST_SIGNAL = 1e60
@@ -99,8 +100,7 @@ class Spectrum(NamedTuple):
 
 def equal_runs(sizes: Array, cells: int) -> Iterator[tuple[int, Array]]:
     """Each size with the places of its models, in runs that fit the cache at `cells` a model."""
-    for size in np.flatnonzero(np.bincount(sizes)).tolist():
-        places = np.flatnonzero(sizes == size)
+    for size, places in by_size(sizes):
         yield from ((size, places[run]) for run in blocks(len(places), cells))
 
 

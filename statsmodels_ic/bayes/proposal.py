@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from ..numerics import TINY, Array
+from ..numerics import TINY, Array, log_determinant
 from ..numerics.tolerances import LIGHT_NODE
 from .mixture import sum_exp
 
@@ -58,7 +58,7 @@ class Component(NamedTuple):
         """Includes the share."""
         size, log_radius = len(self.centre), self.log_radius(points)
         log_sphere = math.log(2) + size / 2 * math.log(math.pi) - math.lgamma(size / 2)
-        constant = math.log(self.share * self.tail) - log_sphere - np.linalg.slogdet(self.root)[1]
+        constant = math.log(self.share * self.tail) - log_sphere - log_determinant(self.root)
         logit = self.tail * log_radius
         return constant + logit - 2 * np.logaddexp(0, logit) - size * log_radius
 

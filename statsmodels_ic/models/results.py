@@ -138,14 +138,18 @@ class GLMMResults(LikelihoodModelResults):
         return tuple(self.likelihood.notes())
 
     @cached_property
+    def _variance_shares(self) -> Array:
+        return self.likelihood.variance_shares()
+
+    @property
     def rsquared_marginal(self) -> float:
         """The share of the variance, on the scale of the link, due to the fixed effects."""
-        return float(self.likelihood.variance_shares()[0])
+        return float(self._variance_shares[0])
 
-    @cached_property
+    @property
     def rsquared_conditional(self) -> float:
         """The share due to the fixed and the random effects."""
-        return float(self.likelihood.variance_shares()[1])
+        return float(self._variance_shares[1])
 
     @property
     def fittedvalues(self) -> Array:

@@ -130,19 +130,22 @@ def chunks(count: int, cells: int) -> Iterator[slice]:
     return blocks(count, cells, CHUNK_CELLS)
 
 
+def by_size(sizes: Array) -> Iterator[tuple[int, Array]]:
+    """Each size that occurs, ascending, with the places of its models."""
+    for size in np.bincount(sizes).nonzero()[0].tolist():
+        yield size, (sizes == size).nonzero()[0]
+
+
 def by_similar_width(widths: Array) -> Iterator[Array]:
     """The places of runs of models that need little filling up to be equally wide."""
     classes = np.log2(np.maximum(widths, 16) - 1).astype(int) * (len(widths) > SMALL_STACK)
-    for power in np.flatnonzero(np.bincount(classes)):
-        places = np.flatnonzero(classes == power)
+    for _, places in by_size(classes):
         for part in chunks(len(places), (widths[places].max() + 1) ** 2):
             yield places[part]
 
 
 def by_width(held: Array, rows: int) -> Iterator[tuple[Array, Array]]:
     """Runs of models with equally many columns: their places, and their columns (models first)."""
-    widths = held.sum(axis=1)
-    for width in np.bincount(widths).nonzero()[0].tolist():
-        (places,) = (widths == width).nonzero()
+    for width, places in by_size(held.sum(axis=1)):
         for run in (places[part] for part in chunks(len(places), width * rows)):
             yield run, held[run].nonzero()[1].reshape(len(run), width)

@@ -7,12 +7,12 @@ import re
 import textwrap
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-import numpy as np
 import pandas as pd
 
 from ..errors import ICError
 from . import latex
 from .latex import to_latex
+from .options import is_whole
 from .table import HEADERS, Cells, Table, one_line, panels
 
 _LABEL = re.compile(r"[\w:.-]+", re.ASCII)
@@ -52,7 +52,7 @@ class Summary:
         shared: Mapping[str, str] | None = None,
         advice: Collection[str] = (),
     ) -> None:
-        if not isinstance(digits, int | np.integer) or not 0 <= digits <= 15:
+        if not is_whole(digits) or not 0 <= digits <= 15:
             raise ICError(f"digits must be a whole number from 0 to 15, not {digits!r}.")
         row_notes = dict.fromkeys(note for table in tables for note in table.notes if note)
         marks = {note: f"({number})" for number, note in enumerate(row_notes, 1)}

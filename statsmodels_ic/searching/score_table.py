@@ -204,9 +204,8 @@ class ScoreTable(Weighing):
         return self.packed, self.shares
 
     def contenders(self) -> Array:
-        sizes, found = term_counts(self.packed), []
-        for size in np.unique(sizes):
-            rows = np.flatnonzero(sizes == size)
+        found = []
+        for _, rows in stacks.by_size(term_counts(self.packed)):
             logs, error = self.log_weights[rows], self.scores.error[rows]
             best = _best(logs, CONTENDERS)
             found.append(rows[best[logs[best] + error[best] >= np.max(logs - error)]])

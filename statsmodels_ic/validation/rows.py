@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -191,15 +193,21 @@ class RowValidation:
         if self.edges and folds.training:
             return np.ones(len(folds), dtype=bool)
         leaves = np.zeros(len(folds), dtype=bool)
-        for where in self.edges:
-            base, trial = self.row_sum.pointwise(self.point[None])[0], self.point.copy()
-            for level in LEVELS[1:]:
-                trial[where], trial[where.start] = 0.0, level
-                gains = self.row_sum.pointwise(trial[None])[0] - base
-                trained = gains.sum() - folds.totals(gains[folds.rows])
-                # The other parameters move too, so a near miss counts.
-                leaves |= trained > min(LEVEL_GAIN, 0.2 * gains.sum())
+        for gains, total in self._edge_gains:
+            # The other parameters move too, so a near miss counts.
+            leaves |= total - folds.totals(gains[folds.rows]) > min(LEVEL_GAIN, 0.2 * total)
         return leaves
+
+    @cached_property
+    def _edge_gains(self) -> list[tuple[Array, float]]:
+        """For each level of each parameter on a boundary: what each row gains there, and all do."""
+        found, base = [], self.edges and self.row_sum.pointwise(self.point[None])[0]
+        for where, level in product(self.edges, LEVELS[1:]):
+            trial = self.point.copy()
+            trial[where], trial[where.start] = 0.0, level
+            gains = self.row_sum.pointwise(trial[None])[0] - base
+            found.append((gains, gains.sum()))
+        return found
 
     def _solve(self, folds: Folds, starts: Array) -> Array:
         def expand(points: Array, weights: Array) -> Expansion:
