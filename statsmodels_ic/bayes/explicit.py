@@ -277,8 +277,11 @@ class IndependentPosterior(ExplicitPosterior):
         )
 
     def _expand_likelihood(self, point: Array) -> Expansion:
-        (own, slope, bend), from_user = self._bounded(point), self.likelihood.coefficients.from_user
-        value, gradient, curvature = self.likelihood.expand(self._with_values(point, own))
+        (user, slope, bend), from_user = (
+            self._bounded(point),
+            self.likelihood.coefficients.from_user,
+        )
+        value, gradient, curvature = self.likelihood.expand(self._with_values(point, user))
         jacobian, own = np.eye(len(point)), slice(self.size)
         jacobian[own, own] = from_user * slope
         curvature = jacobian.T @ curvature @ jacobian

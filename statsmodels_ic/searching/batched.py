@@ -99,7 +99,7 @@ class LikelihoodEngine(Engine):
         self, likelihood: Likelihood, subspaces: Subspaces, refits: RefitEngine, rows: int
     ) -> None:
         self.likelihood, self.subspaces, self.refits = likelihood, subspaces, refits
-        self.n, self.names, self.owner = refits.n, likelihood.names, subspaces.user_owner
+        self.n, self.names, self.owner = refits.n, subspaces.names, subspaces.user_owner
         self.to_user, self.origin = np.eye(len(self.names)), np.zeros(len(self.names))
         self.maximise = Maximiser(likelihood, subspaces)
         self.may_separate = self.maximise.may_separate
@@ -335,9 +335,9 @@ class LikelihoodEngine(Engine):
     # Estimates
 
     def has_estimates(self, scoring: Scoring) -> bool:
-        if not self.subspaces.is_sliced:
-            return False
-        return bool(self.evidence(scoring)) if scoring.is_bayesian else self._gives_fits_errors
+        if scoring.is_bayesian:
+            return self.subspaces.is_sliced and bool(self.evidence(scoring))
+        return not self.subspaces.is_recoded and self._gives_fits_errors
 
     def estimates(
         self, models: Array, scoring: Scoring, tails: Array | None = None

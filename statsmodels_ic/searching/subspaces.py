@@ -58,17 +58,20 @@ class Subspaces:
     ----------
     basis : ndarray
         Maps these coordinates to the likelihood's working parameters.
+    names : list of str
+        The likelihood's, with any redundant coefficients of a second regression.
     owner, user_owner : ndarray
-        The free term of each coordinate, and of each of the likelihood's `names`; -1 if every
-        model holds it.
+        The free term of each coordinate, and of each of the `names`; -1 if every model holds it.
     shared, coefficients : int
         How many coordinates are shared coefficients, and how many are main coefficients at all.
     to_user : ndarray
         Maps coordinates to the names, where those are linear in them.
     is_linear, is_flat : ndarray
         Which names it gives, and which are shared coefficients.
+    is_recoded : bool
+        Whether the names mean something else in some sub-model.
     is_sliced : bool
-        Whether the names mean the same in every sub-model.
+        Whether they do not, and are just those of the likelihood.
     is_regular : bool
         Whether no model has columns that depend on each other, or nearly do.
     hides_constant : bool
@@ -85,7 +88,7 @@ class Subspaces:
         projected: Array,
     ) -> None:
         main, self.may_be_collinear = likelihood.coefficients, not coding.overlaps
-        matrix, others, self.is_linear = _regressions(likelihood)
+        matrix, others, self.names, self.is_linear = _regressions(likelihood)
         count, self._from_user = matrix.shape[1], matrix
         matrix, terms, sizes = _assign_terms(
             likelihood, matrix, equations, design, coding, term_set
@@ -108,7 +111,8 @@ class Subspaces:
         self.user_owner = np.full(len(self.to_user), -1)
         self.user_owner[self.is_linear] = columns.user_owner[:count]
         self.is_flat = np.bincount(columns.common, minlength=len(self.to_user)) > 0
-        self.is_sliced = not coding.extra.size and len(self.to_user) == len(likelihood.names)
+        self.is_recoded = bool(coding.extra.size)
+        self.is_sliced = not self.is_recoded and self.names == list(likelihood.names)
         self.is_regular = columns.least >= NEARLY_DEPENDENT
         spanned = np.sum(self.basis[: main.intercepts, : self.shared] ** 2, axis=1)
         self.hides_constant = bool((spanned < 1 - HELD_CONSTANT).any())
@@ -139,7 +143,7 @@ class Subspaces:
     def params(
         self, likelihood: Likelihood, points: Array, index: Array, errors: Array | None = None
     ) -> tuple[Array, Array]:
-        """The likelihood's `names` at `points`, and their slopes in each model's coordinates.
+        """The `names` at `points`, and their slopes in each model's coordinates.
 
         `index` is a `stacks.padded_index` with the models first. Given the coordinates' posterior
         standard `errors`, both are means over the posterior, to second order.
@@ -148,14 +152,17 @@ class Subspaces:
         slopes = np.vstack([self.to_user.T, np.zeros(len(self.to_user))]).take(index, axis=0)
         if self.is_linear.all():
             return params, slopes
-        mean = here = likelihood.params(working := points @ self.basis.T)
+        blocks = [where for block, where in likelihood.block_slices if not block.coefficients]
+        places = np.r_[tuple(blocks)] - len(self.basis)  # from the end of the names
+        is_other = ~self.is_linear
+        params[:, is_other] = here = likelihood.params(working := points @ self.basis.T)[:, places]
         for place in range(self.shared + len(self._places), len(self.owner)):
             step = 1e-5 if errors is None else np.maximum(errors[:, place, None], 1e-5)
             move = step * self.basis[:, place]
-            up, down = likelihood.params(working + move), likelihood.params(working - move)
-            slopes[index == place] = np.where(self.is_linear, 0.0, (up - down) / (2 * step))
-            mean = mean + (up + down) / 2 - here
-        return np.where(self.is_linear, params, mean), slopes
+            up, down = (likelihood.params(working + x)[:, places] for x in (move, -move))
+            slopes[index == place] = (up - down) / (2 * step) @ np.eye(len(is_other))[is_other]
+            params[:, is_other] += (up + down) / 2 - here
+        return params, slopes
 
     def coordinates(self, full: Likelihood, own: Likelihood, names: Array, held: Array) -> Array:
         """The maximum of a sub-model's `own` likelihood, which has these `names` of the `full`."""
@@ -182,22 +189,23 @@ class Subspaces:
         return point
 
 
-def _regressions(likelihood: Likelihood) -> tuple[Array, Array, Array]:
+def _regressions(likelihood: Likelihood) -> tuple[Array, Array, list[str], Array]:
     """As columns, the working directions of all the coefficients, and of the other parameters.
 
-    The last result says which of all their names are those of coefficients.
+    Then all their names, and which of them are those of coefficients.
     """
     main = likelihood.coefficients
     axes = np.eye(main.size + sum(len(block.names) for block, _ in likelihood.block_slices))
     matrix, others = np.zeros((len(axes), len(main.names))), axes[:, :0]
-    matrix[: main.size], is_linear = main.from_user, [True] * len(main.names)
+    matrix[: main.size], is_linear = main.from_user, [True] * len(names := list(main.names))
     for block, where in likelihood.block_slices:
         if second := block.coefficients:
             matrix = np.hstack([matrix, axes[:, where] @ second.from_user])
         else:
             others = np.hstack([others, axes[:, where]])
-        is_linear += [bool(second)] * len((second or block).names)
-    return matrix, others, np.array(is_linear, dtype=bool)
+        names += second.names if second and len(second.names) > len(block.names) else block.names
+        is_linear += [bool(second)] * (len(names) - len(is_linear))
+    return matrix, others, names, np.array(is_linear, dtype=bool)
 
 
 def _assign_terms(

@@ -15,6 +15,7 @@ from statsmodels_ic.averaging import pool
 from statsmodels_ic.searching.batched import LikelihoodEngine
 from statsmodels_ic.searching.subsets import SubsetSpace
 
+from ..adapters.examples import EXAMPLES
 from .helpers import compared, simulated, subsets
 
 DATA, NEW = simulated(), simulated(5, seed=1)
@@ -177,6 +178,20 @@ def test_collinear_sub_models():
     expected = sum(weight * found[name].predict(NEW) for name, weight in found.weights.items())
     assert_allclose(found.average().predict(NEW), expected)
     assert list(found.average().params.dropna().index) == ["Intercept", "c"]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_redundant_column_of_the_inflation_is_not_estimable_and_changes_nothing_else():
+    def average(inflation):
+        data = sm.add_constant(EXAMPLES["inflated_negative_binomial"].data(200, 1).eval("s = 2*x1"))
+        arrays = data["y"], data[["const", "x1", "x2"]], data[["const", *inflation]]
+        fit = sm.ZeroInflatedNegativeBinomialP(*arrays).fit(maxiter=500, disp=0)
+        return ic.search(fit).average()
+
+    found, plain = average(["x3", "x1", "s"]), average(["x3", "x1"])
+    assert list(found.params.index[found.params.isna()]) == ["inflate_x1", "inflate_s"]
+    assert_series_equal(found.bse.dropna(), plain.bse.drop("inflate_x1"), rtol=1e-4)
+    assert_allclose(found.get_prediction().se_mean, plain.get_prediction().se_mean, rtol=1e-4)
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic_laplace"])
