@@ -283,6 +283,10 @@ class Likelihood:
         """A point well inside the parameter space, from which to look for a maximum."""
         return self.start
 
+    def expand_within(self, points: Array, axes: Array | None) -> Expansion:
+        """`expand`, whose curvatures need be right only along each sub-model's `axes`."""
+        return self.expand(points)
+
     def guesses(self, axes: Array | None, count: int) -> Array:
         """A `guess` for each of `count` sub-models. See `maximise_within` for their `axes`."""
         return np.tile(self.guess, (count, 1))

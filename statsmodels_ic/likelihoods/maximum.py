@@ -125,7 +125,9 @@ class SubModels(NamedTuple):
         return coordinates if self.axes is None else (self.axes @ coordinates[..., None])[..., 0]
 
     def expand(self, coordinates: Array) -> Expansion:
-        value, gradient, curvature = self.likelihood.expand(self.points(coordinates))
+        value, gradient, curvature = self.likelihood.expand_within(
+            self.points(coordinates), self.axes
+        )
         if self.axes is not None:
             curvature = self.axes.swapaxes(1, 2) @ curvature @ self.axes
         return Expansion(value, self.coordinates(gradient), curvature)

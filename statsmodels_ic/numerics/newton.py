@@ -17,6 +17,9 @@ LENGTHS = 0.5 ** np.append(np.arange(8), np.arange(8, 72, 2))
 """The fractions of a step that are tried in turn."""
 LENGTH_GROUPS = np.split(LENGTHS, [1, 4, 16])
 """Those that a density is given in one call."""
+TAIL_RATIOS, TAIL_GAIN, TAIL_LENGTH = (0.3, 0.45), 0.02, 8.0
+"""Towards a supremum at infinity, each step promises about 1/e of what the last did. Below this
+gain, such a step is taken so many times over."""
 
 
 class Optimum(NamedTuple):
@@ -126,19 +129,25 @@ def maximise_batch(
         The expansions at `starts`, if they are known.
     eager : bool
         Whether each full step is expanded at once, so that `density` serves only to shorten it.
+        Steps towards a supremum at infinity are then lengthened.
     """
     points, members = np.array(starts, dtype=float), np.arange(len(starts))
     state = Expansion(*map(np.array, first or expand(points, members)))
     found = Optimum(points, state, np.full(len(points), FitFlag.UNCONVERGED.value))
-    active = members[state.is_finite()]
+    active, last = members[state.is_finite()], np.zeros(len(points))
     for remaining in range(max_steps, -1, -1):
         steps, gains = newton_step(state if len(active) == len(points) else state.take(active))
         found.flags[active[gains < tolerance]], going = 0, gains >= tolerance
         if not (remaining and len(active := active[going])):
             break
-        stuck = _advance(density, expand, found, active, steps[going], eager)
+        steps, gains = steps[going], gains[going]
+        if eager:
+            low, high = np.multiply.outer(TAIL_RATIOS, last[active])
+            steps[(low < gains) & (gains < np.minimum(high, TAIL_GAIN))] *= TAIL_LENGTH
+            last[active] = gains
+        stuck = _advance(density, expand, found, active, steps, eager)
         # That is at the edge of the support, or within rounding of the maximum.
-        found.flags[active[stuck & (gains[going] < STALLED_GAIN)]] = 0
+        found.flags[active[stuck & (gains < STALLED_GAIN)]] = 0
         active = active[~stuck & state.is_finite()[active]]
     return found
 

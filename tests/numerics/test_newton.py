@@ -76,3 +76,17 @@ def test_flat_directions_are_those_without_curvature():
     assert is_flat(np.array([flat, curved]), 500).tolist() == [True, False]
     assert_allclose(np.abs(flat_directions(flat, 500).T @ axes), [[1, 0, 0]], atol=1e-9)
     assert flat_directions(curved, 500).shape == (3, 0)
+
+
+def test_eager_steps_reach_a_supremum_at_infinity_in_a_few():
+    def expand(points, _):
+        tail, other = np.exp(-points[:, 0]), points[:, 1] - 3
+        curvature = np.eye(2) * np.column_stack([tail, np.ones(len(tail))])[:, None]
+        return Expansion(-tail - other**2 / 2, np.column_stack([tail, -other]), curvature)
+
+    def solve(eager):
+        start, density = np.zeros((1, 2)), lambda *arguments: expand(*arguments).value
+        return maximise_batch(density, expand, start, max_steps=10, eager=eager).take(0)
+
+    assert solve(True).converged and not solve(False).converged
+    assert solve(True).value == pytest.approx(0, abs=1e-8)

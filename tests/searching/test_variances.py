@@ -9,6 +9,8 @@ import statsmodels.formula.api as smf
 import statsmodels_ic as ic
 from statsmodels_ic.likelihoods.mixed.likelihood import MixedLikelihood
 
+from ..datasets import load
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
@@ -49,6 +51,14 @@ def test_rows_and_fits_reach_the_same_maximum(seed, family, bars):
     for name, llf in ic.search(fit(f"y ~ a + b + c + d + {bars}")).table["llf"].items():
         assert llf == pytest.approx(fit(name).llf, abs=1e-3)
         assert llf > smf.glm(name.split(" + (")[0], data, family=family()).fit().llf - 1e-3
+
+
+def test_alpha_may_take_the_place_of_a_variance():
+    data, terms = load("minimum_wage"), "lmincov + lprgnp + avgmin + kaitz + lprep_1 + lprunemp"
+    fit = ic.GLMM.from_formula(f"y ~ {terms} + (1 | g)", data, family="negativebinomial").fit()
+    table = ic.search(fit).summary(top=64, columns=["llf"]).tables[0]
+    plain = smf.negativebinomial("y ~ lmincov + lprep_1", data).fit(maxiter=500, disp=0)
+    assert table["llf"]["y ~ lmincov + lprep_1 + (1 | g)"] == pytest.approx(plain.llf, abs=1e-3)
 
 
 def test_posterior_errors_beside_a_redundant_column_ignore_a_shift():

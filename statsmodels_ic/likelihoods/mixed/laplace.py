@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...flags import FitFlag
-from ...numerics import Array, blocks
+from ...numerics import Array, Expansion, blocks
 from ...numerics.arrays import weighted_gram
 from ...numerics.newton import Optimum, newton_step
 from ...numerics.tolerances import DRAW_MODE_STEP, EXACT_MODE_STEP, FURTHER_START_GAIN, MODE_STEP
@@ -68,10 +68,8 @@ class LaplaceLikelihood(MixedLikelihood):
         self.is_scalar = self.design.root_count == 1 and not self.design.blocks
         self._first_extra = self.response.guess(self._predictor(independent.estimate[None])[0])
         self.keep_rows(slice(None))
-        # Differences along a direction of separation keep its tiny curvature free of their error.
         flat = independent.optimum.flat[: self.coefficients.size]
         self._flat = np.eye(self.root_slice.stop + len(self._first_extra), len(flat)) @ flat
-        self._axes = np.linalg.qr(self._flat, "complete")[0].T if flat.size else None
 
     def keep_rows(self, rows: Array | slice) -> None:
         self.response, self.cells = self.response.take(rows), self.design.cells + 2 * self.size
@@ -98,9 +96,14 @@ class LaplaceLikelihood(MixedLikelihood):
     def loglike_of_draws(self, points: Array) -> Array:
         return self.in_parts(partial(self.evaluate, order=0, tolerance=DRAW_MODE_STEP), points)[0]
 
-    def expansions(self, points: Array) -> Sequence[Array]:
-        gradient = partial(self._exact_gradient, points.shape[1] + 1)
-        return by_differences(gradient, points, self._axes)[:3]
+    def expansions(self, points: Array, axes: Array | None = None) -> Sequence[Array]:
+        gradient = partial(self._exact_gradient, (points if axes is None else axes).shape[-1] + 1)
+        return by_differences(gradient, points, self._directions(axes))[:3]
+
+    def expand_within(self, points: Array, axes: Array | None) -> Expansion:
+        if axes is None:
+            return self.expand(points)
+        return Expansion(*self.in_parts(self.expansions, points, axes))
 
     def information(self, point: Array) -> Array:
         """``X' inv(V) X``, for the covariance V of the working response at the fixed means."""
@@ -152,7 +155,7 @@ class LaplaceLikelihood(MixedLikelihood):
                 self._best = self._integral.linearised(self._given(points[:1]), modes[:1])
             return values, gradients
 
-        options: Any = {"axes": self._axes, "roots": self.root_slice}
+        options: Any = {"axes": self._directions(), "roots": self.root_slice}
         plain = np.concatenate([self.independent.estimate, roots, self._first_extra])
         start = plain if near is None else near.copy()
         start[self.root_slice] = from_roots(roots)
@@ -265,6 +268,16 @@ class LaplaceLikelihood(MixedLikelihood):
     @property
     def _integral(self) -> EffectsIntegral:
         return EffectsIntegral(self.design, self.response, self.nodes)
+
+    def _directions(self, axes: Array | None = None) -> Array:
+        """As rows, those of the differences within these `axes`, by default all the coordinates.
+
+        Differences along a direction of separation keep its tiny curvature free of their error.
+        """
+        rows = np.eye(len(self._flat)) if axes is None else axes.swapaxes(1, 2)
+        if not self._flat.size:
+            return rows
+        return np.linalg.qr(rows @ self._flat, "complete")[0].swapaxes(-1, -2) @ rows
 
     def _exact_gradient(self, run: int, points: Array) -> list[Array]:
         """In each `run` of close points, the modes of the first start those of the rest."""

@@ -234,6 +234,11 @@ class MixedLikelihood(Likelihood):
             trials = points.copy()
             trials[:, roots] = from_roots(wide)
             yield np.arange(len(points)), trials
+            if self.has_alpha:  # which may take up all that the groups did
+                members = np.flatnonzero(np.abs(points[:, roots]).max(axis=1) > SMALL_ROOT)
+                trials = points[members]
+                trials[:, roots], trials[:, -1] = 0.0, np.maximum(np.abs(trials[:, -1]), 1.0)
+                yield members, trials
 
     def profiles(self, basis: Array, always: Array, point: Array | None = None) -> Profiles | None:
         """Through a `point`, by default the maximum."""

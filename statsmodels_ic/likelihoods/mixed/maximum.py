@@ -145,15 +145,16 @@ def quasi_newton(
 def by_differences(gradient: Gradient, points: Array, axes: Array | None = None) -> list[Array]:
     """The values, gradients and curvatures at `points`, and what more the `gradient` gives.
 
-    The differences are along the orthonormal rows of `axes`, by default the coordinates.
+    The differences are along the orthonormal rows of `axes`, by default the coordinates. Each point
+    may have its own, and fewer: its curvature then holds only along those.
     """
-    count, size = points.shape
+    size = points.shape[1]
     axes = np.eye(size) if axes is None else axes
-    moved = points[:, None] + STEP * np.vstack([np.zeros(size), axes])
-    found = gradient(moved.reshape(count * (size + 1), size))
+    moved = points[:, None] + STEP * np.insert(axes, 0, 0.0, axis=-2)
+    found = gradient(np.concatenate(moved))
     gradients = found[1].reshape(moved.shape)
-    half = axes.T @ (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
-    values, slopes, *more = (part[:: size + 1] for part in found)
+    half = axes.swapaxes(-1, -2) @ (gradients[:, :1] - gradients[:, 1:]) / (2 * STEP)
+    values, slopes, *more = (part[:: moved.shape[1]] for part in found)
     return [values, slopes, half + half.swapaxes(1, 2), *more]
 
 
