@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -135,6 +135,13 @@ def probe(posterior: Posterior, modes: Mode, seed: int = 0, max_draws: float = n
 def sample_near(posterior: Posterior, mode: Mode, max_draws: float) -> Sampled:
     """Sample one model with only this mode, as `integrate` does where probes fail."""
     return _Sampler(posterior, [mode], None, 0, max_draws).sample(posterior.precision, False)
+
+
+def sample_roughly(posterior: Posterior, mode: Mode, maximum: Array, tolerance: float) -> Sampled:
+    """As `integrate` does at this `tolerance`, for a model whose `maximum` may be at infinity."""
+    sampler = _Sampler(posterior, [mode], None, 0, math.inf)
+    sampler.far = maximum
+    return sampler.sample(tolerance, rough=True)
 
 
 def mean_shifts(posterior: Posterior, centre: Array, root: Array) -> tuple[Array, Array]:
@@ -273,7 +280,7 @@ def _plateau(posterior: Posterior, centre: Array, root: Array, point: Array) -> 
 
 
 class _Sampler:
-    """Draws around a posterior's modes, and those of its guide."""
+    """Draws around a posterior's modes and those of its guide, and towards any `far` point."""
 
     def __init__(
         self,
@@ -288,6 +295,11 @@ class _Sampler:
         with suppress(DegenerateFitError):  # a guide would only have helped
             self.sources += [(guide, _distinct_modes(guide))] if guide else []
         self.is_regular = self.modes[0].converged[0] and len(self.modes) == len(self.sources) == 1
+
+    @cached_property
+    def far(self) -> Array | None:
+        far = self.posterior.likelihood.far_point
+        return None if far is None else self.posterior.coordinates(far[None])[0]
 
     def sample(self, precision: float, rough: bool) -> Sampled:
         """See `importance.sample`. The points are in the posterior's coordinates."""
@@ -319,8 +331,8 @@ class _Sampler:
         lenient = likelihood.has_ridges and precision > importance.PRECISION
         max_k = importance.RIDGE_PARETO_K if lenient else importance.MAX_PARETO_K
         plateau, plateau_at = None, partial(_plateau, posterior, centre, root)
-        if (far := likelihood.far_point) is not None:
-            plateau = plateau_at(inverse @ (posterior.coordinates(far[None])[0] - centre))
+        if self.far is not None:
+            plateau = plateau_at(inverse @ (self.far - centre))
         try:
             proposal = Proposal(components, plateau)
             draws = importance.sample(

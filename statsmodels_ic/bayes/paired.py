@@ -22,6 +22,8 @@ from .posterior import Mode
 
 SETTLED_ERROR = 0.03
 """An evidence with no larger error is as good as that of one fit, which may be sampled."""
+LIGHT_ERROR = 0.15
+"""The error that may be left in the log weight of a model that no table lists."""
 MOST_DRAWS = 1 << 14
 """A model that needs more draws is left to its own fit."""
 FIRST_DRAWS, LEAST_MODELS = 64, 8

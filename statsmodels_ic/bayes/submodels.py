@@ -19,11 +19,12 @@ from ..numerics import TINY, Array, blocks, positive_definite, solve, stacks
 from ..numerics.tolerances import ALONG_AXIS, NEARLY_DEPENDENT
 from ..priors import G, GPrior, Prior
 from .g_posterior import GPosterior, find_together
-from .laplace import mean_shifts, sample_near
+from .importance import Sampled
+from .laplace import mean_shifts, sample_near, sample_roughly
 from .mixture import Spectrum, equal_runs
 from .next_term import expand_further, has_next_term
 from .null import SlopePrior
-from .paired import DrawLimits, RandomPoints, SameWidth
+from .paired import LIGHT_ERROR, DrawLimits, RandomPoints, SameWidth
 from .posterior import (
     PRIOR_STEP,
     Mode,
@@ -39,6 +40,8 @@ FAR = 10.0
 """A block's working parameter beyond this may be on a boundary, where the prior has no mass."""
 SAMPLED_SIZE = 48
 """Among more parameters, a model that must be sampled is left to its own fit."""
+LIGHT_DRAWS = 2048
+"""About how many draws a separated model of little weight takes."""
 PROBES_ONLY = DrawLimits()
 SLIGHT_SKEW, LARGE_SKEW = 0.025, 0.3
 """Without a next term, probes find the means. If they leave more than a slight skew, the mode
@@ -164,9 +167,26 @@ class SubModelEvidence:
                 return self.shared.log_evidences(held[:, self.slopes])
         if self._wide and (found := self._wide.log_evidences(held, points, tolerances[1:].all())):
             return found
-        limits = limits if self._is_sampled else DrawLimits(limits.probes)
-        value, error = self._at_modes(held, points, tolerances, limits)
-        return value, error + 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
+        own = limits if self._is_sampled else DrawLimits(limits.probes)
+        value, error = self._at_modes(held, points, tolerances, own)
+        error += 0.5 * (bool(self.likelihood.separation) & separated & (error > 0))
+        if self.likelihood.separation and has_next_term(self.likelihood):
+            rows = np.flatnonzero((error > tolerances) & (tolerances >= LIGHT_ERROR))
+            rows = rows[: int(limits.others / LIGHT_DRAWS)]
+            for member, draws in self._light_draws(held[rows], points[rows]):
+                value[rows[member]] = draws.log_integral
+                error[rows[member]] = min(2 * draws.mc_error, LIGHT_ERROR)
+        return value, error
+
+    def _light_draws(self, held: Array, points: Array) -> Iterator[tuple[int, Sampled]]:
+        """Those of models that may be separated, each with its place."""
+        maxima = points @ self.basis.T - self.prior.origin
+        for members, _, posterior, modes in self._solve(held, points):
+            for place in np.argwhere(modes.converged):
+                own, member = posterior.take(place), members[place[0]]
+                maximum = np.linalg.lstsq(own.axes[0], maxima[member], rcond=None)[0]
+                with suppress(DegenerateFitError):
+                    yield member, sample_roughly(own, modes.take(place), maximum, LIGHT_ERROR)
 
     @np.errstate(all="ignore")
     def moments(self, held: Array, points: Array, care: Care) -> tuple[Array, Array, Array]:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..bayes.evidence import UNASKED_DRAWS, draws_allowed, integrate_levels, integrate_likelihood
 from ..bayes.null import NullTerms
-from ..bayes.paired import DrawLimits
+from ..bayes.paired import LIGHT_ERROR, DrawLimits
 from ..bayes.record import Integral
 from ..errors import DegenerateFitError, UnsupportedModelError
 from ..flags import FitFlag
@@ -30,7 +30,7 @@ from ..priors import GPrior, Prior
 from ..selection.scores import Scores
 from ..selection.scoring import PLAIN, Criterion, Scoring
 from .columns import Coding
-from .engine import LIGHT_ERROR, Engine, Estimates, LeastSquaresWeights, Limits, Tier
+from .engine import Engine, Estimates, LeastSquaresWeights, Limits, Tier
 from .estimates import estimate, gives_fits_errors
 from .evidences import LevelsEvidence, WholeEvidence
 from .maxima import Maxima, Maximiser

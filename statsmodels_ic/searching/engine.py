@@ -23,8 +23,8 @@ from .workers import SearchOptions
 if TYPE_CHECKING:
     from .adjusted import SubsetTests
 
-LISTED_ERROR, LIGHT_ERROR = 0.05, 0.15
-"""The error that may be left in the log weight of a row far down a table, and of any other."""
+LISTED_ERROR = 0.05
+"""The error that may be left in the log weight of a row far down a table."""
 SHORT_TABLE = 32
 """Up to this many rows, each has the very evidence of its own fit, and not another as accurate."""
 LIGHT_TAIL = 2e-3

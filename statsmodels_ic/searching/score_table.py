@@ -9,13 +9,13 @@ from functools import cached_property, partial
 import numpy as np
 
 from ..bayes.mixture import sum_exp
-from ..bayes.paired import SETTLED_ERROR
+from ..bayes.paired import LIGHT_ERROR, SETTLED_ERROR
 from ..flags import FitFlag
 from ..numerics import Array, stacks
 from ..numerics.tolerances import FAINT_TAIL, RIDGE, UNCOUNTED
 from ..selection.model_space import require_evidence
 from ..selection.scores import Scores
-from .engine import LIGHT_ERROR, LISTED_ERROR, Job, Tier, listed_tolerances
+from .engine import LISTED_ERROR, Job, Tier, listed_tolerances
 from .space import term_counts
 
 BUDGET = 5e-4

@@ -15,6 +15,7 @@ import pandas as pd
 from ..adapters.core.base import Adapter
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..bayes.null import null_columns, with_null
+from ..bayes.paired import LIGHT_ERROR
 from ..data.formula import caller
 from ..data.model_data import require_data
 from ..errors import DegenerateFitError, ICError, ICWarning, WorkLimitError
@@ -29,7 +30,7 @@ from ..selection.scoring import PLAIN, PriorOnModels, Scoring
 from .adjusted import SubsetTests
 from .batched import LikelihoodEngine, likelihood_engine
 from .columns import Coding, find_coding
-from .engine import LIGHT_ERROR, SHORT_TABLE, Engine, Scorer, listed_tolerances
+from .engine import SHORT_TABLE, Engine, Scorer, listed_tolerances
 from .linear import LinearEngine
 from .refits import RefitEngine
 from .space import SubsetPrior, keys, pack

@@ -8,6 +8,9 @@ from scipy import special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
+from statsmodels_ic.bayes.paired import DrawLimits
+from statsmodels_ic.bayes.submodels import SubModelEvidence
+from statsmodels_ic.registry import adapter_for
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -77,3 +80,21 @@ def test_a_free_threshold_beside_one_slope_has_an_infinite_integral(data):
     with pytest.raises(ic.DegenerateFitError, match="completely separated by rare"):
         fit.evidence()
     assert np.isfinite(fit.evidence(ic.priors.G()).log_evidence)
+
+
+@pytest.mark.parametrize("model", [sm.Logit, sm.Probit])
+def test_light_models_are_sampled_in_their_batch(model):
+    rng = np.random.default_rng(3)
+    x = np.column_stack([np.ones(60), rng.normal(size=(60, 3)), np.arange(60) < 9])
+    y = np.where(x[:, 4], 1, rng.random(60) < special.expit(x[:, 1]))
+    whole = adapter_for(model(y, x).fit(method="bfgs", disp=0)).likelihood()
+    axes = whole.coefficients.from_user
+    held, points = np.ones((3, 5), dtype=bool), np.zeros((3, 5))
+    held[1, 1:3] = held[2, 3] = False
+    fits = [model(y, x[:, own]).fit(method="bfgs", disp=0) for own in held]
+    for point, own, fit in zip(points, held, fits, strict=True):
+        point[own] = adapter_for(fit).likelihood().params(adapter_for(fit).optimum.point[None])[0]
+    batch = SubModelEvidence(whole, ic.priors.ZellnerSiow(), axes, flat=1)
+    values, errors = batch.laplace(held, points, np.full(3, 0.15), limits=DrawLimits(others=1e6))
+    own = [fit.evidence(method="importance").log_evidence for fit in fits]
+    assert (errors <= 0.15).all() and (abs(values - own) < 1.5 * errors + 0.01).all()
