@@ -97,6 +97,9 @@ class InflatedAdapter(TwoPartAdapter):
         inflation = [Group(term, (term.name,), term.columns, part, matrix) for term in terms]
         return inflation + self._count_groups(model.k_inflate, model.model_main)
 
+    def unidentified_params(self) -> Array | None:
+        return self._null_among(as_floats(self.model.exog_infl), np.arange(self.model.k_inflate))
+
     def means(self, params: Array, rows: NewRows) -> Array:
         model, first = self.model, self.model.k_inflate
         columns = rows.side_matrix("exog_infl", self._inflation_names, model.exog_infl)
@@ -143,6 +146,12 @@ class HurdleAdapter(TwoPartAdapter):
         counts = self._count_groups(len(self.main_design.names) + zero.k_extra, positive)
         parts = zip((hurdle, counts), self._used, strict=True)
         return [g for groups, used in parts for g in groups if used[list(g.term.columns)].all()]
+
+    def unidentified_params(self) -> Array | None:
+        """Only the positive counts inform the second part."""
+        (response, design, _), used = model_arrays(self.model), self._used[1]
+        places = len(used) + self.model.k_extra1 + np.flatnonzero(used)
+        return self._null_among(design[response > 0][:, used], places)
 
     def second_part(self) -> SecondPart:
         return SecondPart("zero", self.design(), is_shared=True)

@@ -60,7 +60,7 @@ def term_estimates(ranking: Ranking, top: int | None) -> TermEstimates:
                 named, kept = [(g.term, g.labels[0]) for g in groups], ranking.space.kept_terms()
                 everywhere = held.columns[every.all()]
                 nuisance = nuisance_terms(named, kept, everywhere, adapter.main_design)
-            if groups and (params is not None or FittedRows(adapter).unidentified is None):
+            if groups and (params is not None or _is_identified(adapter)):
                 own = ranking.space.own_terms(ranking.listed.models[rows[0]])
                 params = adapter.estimate().mean if params is None else params
                 values[rows] = _by_term(groups, params, [own.get(term, term) for term in held])
@@ -85,6 +85,11 @@ def described_rows(
     for row, model in zip(rows[:, None], models, strict=True):
         with suppress(ICError):
             yield row, space.adapter(model), None
+
+
+def _is_identified(adapter: Adapter) -> bool:
+    fitted = FittedRows(adapter)
+    return fitted.unidentified is None and fitted.unidentified_params is None
 
 
 def _term_groups(adapter: Adapter, terms: Collection[str]) -> Iterator[Group]:

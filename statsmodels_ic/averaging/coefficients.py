@@ -16,7 +16,7 @@ import numpy as np
 from scipy import special
 
 from ..adapters.core.estimates import Group
-from ..adapters.core.rows import FittedRows, null_space
+from ..adapters.core.rows import FittedRows
 from ..data.formula import Term
 from ..flags import FitFlag
 from ..numerics import Array
@@ -134,16 +134,14 @@ class _Layout:
                 if level is not None and not level.any() and _has_every_level(fitted, group):
                     group = self._as_contrasts(group, size)
             self.groups += [group] * bool(group.places)
+        if (others := fitted.unidentified_params) is not None:
+            null = np.hstack([null, others])
         if standardize:
             standard = standardising_map(fitted, self.groups, name)
             self.transform = standard if self.transform is None else standard @ self.transform
         if self.transform is not None:
             null = abs(self.transform @ null) > IN_SPAN * (abs(self.transform) @ abs(null))
         self.unknown = np.asarray(null.any(axis=1))
-        second: Any = [group for group in groups if group.matrix is not None]  # of one matrix
-        if second and (null_columns := null_space(second[0].matrix)) is not None:
-            for group in second:
-                self.unknown[list(group.places)] = null_columns[list(group.term.columns)].any(1)
 
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
         """Put the coefficients at `places` into the `slots`, of which there are `size`."""

@@ -27,6 +27,7 @@ from ..adapters.core.prediction import quadratic_forms
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
+from ..flags import FitFlag
 from ..numerics import Array, blocks
 from ..numerics.tolerances import LOST_VARIANCE, NEGLIGIBLE_MODELS, SAME_SANDWICH
 from ..priors import Prior
@@ -260,6 +261,10 @@ class SearchPool(Pool):
         self._batches: dict[tuple[bytes, bool], Member] = {}
         self._refits: dict[bytes, tuple[Array, float]] = {}
         self.widest.unidentified = self._unidentified()
+        if self.widest.unidentified_params is not None:
+            flags = (batch.flags & FitFlag.COLLINEAR.value for batch in self.batches(self.heaviest))
+            if not any(map(np.any, flags)):
+                self.widest.unidentified_params = None
 
     @cached_property
     def fits(self) -> list[Member]:

@@ -1,6 +1,7 @@
 """After a search an average covers every model, whatever the table's length."""
 
 import pickle
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
+from statsmodels.discrete.truncated_model import HurdleCountModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.averaging import pool
@@ -192,6 +194,26 @@ def test_a_redundant_column_of_the_inflation_is_not_estimable_and_changes_nothin
     assert list(found.params.index[found.params.isna()]) == ["inflate_x1", "inflate_s"]
     assert_series_equal(found.bse.dropna(), plain.bse.drop("inflate_x1"), rtol=1e-4)
     assert_allclose(found.get_prediction().se_mean, plain.get_prediction().se_mean, rtol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("weigh", [ic.compare, ic.search])
+def test_columns_that_only_the_zeros_tell_apart_have_no_coefficients_for_the_counts(weigh):
+    fits = []
+    for seed in range(6):  # by its rounding, statsmodels may find the Hessian singular
+        data = EXAMPLES["hurdle"].data(150, seed)
+        data["u"] = np.where(data["y"] > 0, data["x1"] / 3, data["x3"])
+        with suppress(np.linalg.LinAlgError):
+            model = HurdleCountModel.from_formula("y ~ x1 + u", data)
+            fits.append(model.fit(method="bfgs", maxiter=300, disp=0))
+    params = weigh(fits[0]).average().params
+    assert list(params.index[params.isna()]) == ["x1", "u"]
+
+
+def test_a_search_that_excludes_the_collinear_models_has_every_coefficient():
+    data = DATA.assign(high=1.0 * (DATA["a"] > 0), low=1.0 * (DATA["a"] <= 0))
+    fit = sm.tsa.ARIMA(data["y"].to_numpy(), data[["high", "low"]], (1, 0, 0)).fit()
+    assert ic.search(fit, exclude=[["high", "low"]]).average().params.notna().all()
 
 
 @pytest.mark.parametrize("criterion", ["aic", "bic_laplace"])

@@ -30,7 +30,7 @@ from .extension import allow_attributes, is_builtin, isolated
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .reader import FitReader
 from .refit import Recipe, refit
-from .rows import NewRows
+from .rows import NewRows, null_space
 
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
 """The values of ``cov_type`` that trust the model's own variance."""
@@ -268,6 +268,15 @@ class Adapter(FitReader):
     def level_without_intercept(self) -> Array | None:
         """The change in the parameters that does what adding 1 to the linear predictor would."""
         return None
+
+    def unidentified_params(self) -> Array | None:
+        """As `FittedRows.unidentified`, over the `param_names`: what the design alone hides."""
+        return None
+
+    def _null_among(self, matrix: Array, places: Array) -> Array | None:
+        """The `null_space` of a matrix whose columns have the parameters at these `places`."""
+        null = null_space(matrix)
+        return None if null is None else np.eye(len(self.param_names))[:, places] @ null
 
     def param_groups(self) -> list[Group]:
         """The parameters that are averaged: by term where they multiply columns, else by name."""

@@ -102,6 +102,11 @@ class FittedRows:
         return null_space(self.informative) if adapter.has_redundant_params else None
 
     @cached_property
+    def unidentified_params(self) -> Array | None:
+        """See `Adapter.unidentified_params`."""
+        return self.adapter.unidentified_params()
+
+    @cached_property
     def informative(self) -> Array:
         """The `matrix`, less each group's first row if the likelihood sees only differences."""
         if self.adapter.level_without_intercept() is None:

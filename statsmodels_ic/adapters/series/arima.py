@@ -88,6 +88,13 @@ class ArmaAdapter(IterativeAdapter):
     def likelihood(self) -> Likelihood:
         return arma_likelihood(self.regression, self.maximum.point)
 
+    def unidentified_params(self) -> Array | None:
+        """Regressors may repeat the trend, or vanish in the differences."""
+        if not self.main_design.names:
+            return None
+        design = self.regression.null.design
+        return self._null_among(design, np.flatnonzero(self.regression.free)[: design.shape[1]])
+
 
 @adapts(SARIMAXResults, ARIMAResults)
 class ExtendedSARIMAXAdapter(ComponentsAdapter):

@@ -25,6 +25,7 @@ from ...numerics import Array
 from ...numerics.tolerances import SAME_COVARIANCE
 from ...registry import adapts, unwrap
 from ..core.estimates import Group, Moments
+from ..core.rows import null_space
 from .base import SeriesAdapter, moments_of, single_group
 
 CLASSICAL = {"cov_type": "nonrobust"}
@@ -45,6 +46,11 @@ class LaggedAdapter(SeriesAdapter):
 
     def likelihood(self) -> Likelihood:
         return self.linear
+
+    def unidentified_params(self) -> Array | None:
+        """Regressors may repeat the deterministic terms, or each other's lags."""
+        null = null_space(self.linear.design)
+        return None if null is None else np.kron(np.eye(self.responses), null)
 
 
 @adapts(AutoRegResults)

@@ -239,3 +239,26 @@ def test_differencing_stands_for_the_intercept_of_standardised_regressors():
     result = ic.search(fit)
     expected = result.average().params[["a", "b"]] * x[1:].std()
     assert_allclose(result.average(standardize=True).params[["a", "b"]], expected)
+
+
+TRAPS = {
+    "dummies and a constant": ("a b c", lambda y, x: tsa.ARIMA(y, x, (1, 0, 0)).fit(), ["const"]),
+    "a seasonal difference": ("a", lambda y, x: tsa.ARIMA(y, x, (1, 0, 0), (0, 1, 0, 3)).fit(), []),
+    "a drift": ("t", lambda y, x: tsa.ARIMA(y, x, (1, 1, 0), trend="t").fit(), ["trend.1"]),
+    "seasonal means": (
+        "a",
+        lambda y, x: tsa.AutoReg(y, 1, "n", True, x, period=3).fit(),
+        ["s(1,3)"],
+    ),
+}
+
+
+@pytest.mark.parametrize("weigh", [ic.compare, ic.search])
+@pytest.mark.parametrize("trap", TRAPS)
+def test_a_regressor_that_repeats_a_deterministic_term_has_no_averaged_coefficient(trap, weigh):
+    rng, (columns, fit, others) = np.random.default_rng(0), TRAPS[trap]
+    data = pd.DataFrame(np.eye(3)[np.arange(90) % 3], columns=list("abc"))
+    data = data.assign(t=np.arange(90.0), x=rng.normal(size=90))
+    y = data["a"] + data["x"] + rng.normal(size=90)
+    params = weigh(fit(y, data[[*columns.split(), "x"]])).average().params
+    assert set(params.index[params.isna()]) == {*columns.split(), *others}
