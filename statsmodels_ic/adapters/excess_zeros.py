@@ -19,7 +19,7 @@ from ..numerics import Array
 from ..registry import adapts, unwrap
 from .core.estimates import Group, Moments
 from .core.regression import as_floats, exog_names, model_arrays
-from .core.rows import NewRows
+from .core.rows import NewRows, leaves_span
 from .counts import CountAdapter, count_distribution, distribution_name
 
 
@@ -104,6 +104,8 @@ class InflatedAdapter(TwoPartAdapter):
         model, first = self.model, self.model.k_inflate
         columns = rows.side_matrix("exog_infl", self._inflation_names, model.exog_infl)
         eta = self._predictors(params, first, rows, self.regression.distribution)[0]
+        if (null := rows.fitted.unidentified_params) is not None:
+            eta = rows.data.unless(leaves_span(columns, null[:first]), eta)
         return np.exp(self.regression.latent.log_sf(params[:, :first] @ columns.T) + eta)
 
     @property

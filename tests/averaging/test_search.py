@@ -194,6 +194,8 @@ def test_a_redundant_column_of_the_inflation_is_not_estimable_and_changes_nothin
     assert list(found.params.index[found.params.isna()]) == ["inflate_x1", "inflate_s"]
     assert_series_equal(found.bse.dropna(), plain.bse.drop("inflate_x1"), rtol=1e-4)
     assert_allclose(found.get_prediction().se_mean, plain.get_prediction().se_mean, rtol=1e-4)
+    new = pd.DataFrame({"x1": 1.0, "x2": 0.0, "x3": 0.0, "s": [2.0, 3.0]})
+    assert_allclose(found.predict(new), [plain.predict(new)[0], np.nan], rtol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore")

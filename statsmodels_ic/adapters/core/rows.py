@@ -179,6 +179,11 @@ def null_space(matrix: Array) -> Array | None:
     return np.where(np.abs(null) > IN_SPAN, null, 0.0) / units[:, None]
 
 
+def leaves_span(matrix: Array, null: Array) -> Array:
+    """Which rows are no combination of those of a design with this `null_space`."""
+    return (np.abs(matrix @ null) > IN_SPAN * (np.abs(matrix) @ np.abs(null))).any(axis=1)
+
+
 class NewData:
     """New regressors, from which each model takes its own. Shared columns are built once.
 
@@ -231,11 +236,13 @@ class NewData:
         if logged is not None:
             shift = shift + np.log(self.row_option(model, "exposure", np.exp(logged)))
         if (null := model.unidentified) is not None:
-            matrix = self.matrix(model)
-            unknown = np.abs(matrix @ null) > IN_SPAN * (np.abs(matrix) @ np.abs(null))
-            shift = np.where(unknown.any(axis=1), np.nan, shift)
-            self._has_inestimable |= unknown.any()
+            shift = self.unless(leaves_span(self.matrix(model), null), shift)
         return shift
+
+    def unless(self, is_inestimable: Array, values: Array | float) -> Array:
+        """The `values`, with NaN where the data say nothing. `finish` then warns."""
+        self._has_inestimable |= bool(is_inestimable.any())
+        return np.where(is_inestimable, np.nan, values)
 
     def row_option(self, model: FittedRows, name: str, fitted: Array) -> Array:
         """The option `name` for each row, for a model that was `fitted` with those values."""

@@ -186,6 +186,10 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
         return type(self.model) is ARIMA
 
     @property
+    def _regressor_places(self) -> Array:
+        return len(self.form.powers) + np.arange(len(self.main_design.names))
+
+    @property
     def _trimmed(self) -> int:
         return sum(self.form.spans) * self.model.simple_differencing
 

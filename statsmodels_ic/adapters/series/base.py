@@ -22,7 +22,7 @@ from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE
+from ...numerics.tolerances import IN_SPAN, LLF_TOLERANCE
 from ..core.base import Adapter
 from ..core.convergence import LEAST_MAXITER, llf_gap_notes, was_cut_short
 from ..core.estimates import Group, ModelPrediction, Moments
@@ -209,7 +209,11 @@ class SeriesAdapter(Adapter):
         if np.isnan(exog).any():
             raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
         with np.errstate(all="ignore"):
-            mean, noise = self.forecast_at(moments.mean[0], exog)
+            mean, noise = self.forecast_at(params := moments.mean[0], exog)
+            if (null := rows.fitted.unidentified_params) is not None:
+                step = np.nanmax(np.abs(self.series))
+                moved = np.array([self.forecast_at(params + step * v, exog)[0] for v in null.T])
+                mean = rows.data.unless((abs(moved - mean) > IN_SPAN * step).any(axis=0), mean)
         mean = np.reshape(mean, (1, rows.size, *self.series.shape[1:]))
         noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
         return ModelPrediction(mean, lambda: 0 * mean, noise, times=self._times(rows.size))

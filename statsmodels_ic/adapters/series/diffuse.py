@@ -30,20 +30,22 @@ def state_recoding(model: Any, is_differenced: bool) -> Array | None:
     return np.pad(basis.to_user[:, level:], ((0, 0), (0, model.k_exog + level - basis.rank)))
 
 
-def _diffuse_effects(output: Any) -> Array:
-    """What a unit of each diffuse initial state adds to each row of a filter's one series."""
+def diffuse_span(output: Any, observed: Array) -> Array:
+    """Orthonormal columns for what diffuse initial states add to a filter's one series."""
+    if not output.nobs_diffuse or output.k_endog > 1:
+        return np.empty((observed.sum(), 0))
     states = np.eye(output.k_states)[:, output.initial_diffuse_state_cov.diagonal() > 0]
+    loadings = np.broadcast_to(output.design[0], (output.k_states, output.nobs))
     steps = np.broadcast_to(output.transition, (output.k_states, output.k_states, output.nobs))
     effects = np.empty((output.nobs, states.shape[1]))
     for row in range(output.nobs):
-        effects[row], states = output.design[0, :, row] @ states, steps[..., row] @ states
-    return effects
+        effects[row], states = loadings[:, row] @ states, steps[..., row] @ states
+    return linalg.orth(effects[observed] / (np.linalg.norm(effects[observed], axis=0) + TINY))
 
 
 def require_settled(output: Any, settling: Array, observed: Array) -> None:
     """The rows that a filter found `settling` must be those whose effects no earlier ones span."""
-    effects, settling = _diffuse_effects(output)[observed], settling[observed]
-    axes = linalg.orth(effects / (np.linalg.norm(effects, axis=0) + TINY))
+    axes, settling = diffuse_span(output, observed), settling[observed]
     is_later = np.flatnonzero(settling) > np.arange(len(axes))[:, None]
     is_basis = np.linalg.matrix_rank(axes[settling]) == settling.sum() == axes.shape[1]
     if not is_basis or (abs(axes @ np.linalg.inv(axes[settling]))[is_later] > IN_SPAN).any():

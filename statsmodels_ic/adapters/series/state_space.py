@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from statsmodels.tsa.regime_switching.markov_autoregression import (
     MarkovAutoregression,
     MarkovAutoregressionResults,
@@ -49,8 +50,10 @@ from ...numerics.tolerances import (
     SMALLEST_VARIANCE,
 )
 from ...registry import adapts
+from ..core.estimates import ModelPrediction, Moments
+from ..core.rows import NewRows, leaves_span, null_space
 from .base import IterativeAdapter, after_trend
-from .diffuse import require_settled, start_blocks, state_recoding
+from .diffuse import diffuse_span, require_settled, start_blocks, state_recoding
 
 
 @adapts(MLEResults)
@@ -87,10 +90,32 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @property
     def k(self) -> float:
-        matrix, redundant = self.main_design.matrix, 0
-        if getattr(self.model, "mle_regression", True):  # else the coefficients are states
-            redundant = matrix.shape[1] - standardise(matrix).rank
-        return self.free.sum() + self.model.ssm.filter_concentrated - redundant * self.model.k_endog
+        redundant = 0 if self._null is None else self._null.shape[1]
+        return self.free.sum() + self.model.ssm.filter_concentrated - redundant
+
+    def unidentified_params(self) -> Array | None:
+        return self._null
+
+    @cached_property
+    def _null(self) -> Array | None:
+        """Regressors may repeat each other, or what a diffuse level, trend or season adds."""
+        model, count = self.model, len(self.main_design.names)
+        if not (count and getattr(model, "mle_regression", True)):  # else they have states
+            return None
+        observed = ~np.isnan(model.endog).all(axis=1)
+        states = diffuse_span(self._filter(self.stored), observed)
+        found = []
+        for places in self._regressor_places.reshape(model.k_endog, count):
+            free = self.free[places]
+            null = null_space(np.hstack([states, model.exog[observed, -count:][:, free]]))
+            if null is not None:
+                found.append(np.eye(len(self.free))[:, places[free]] @ null[states.shape[1] :])
+        return np.hstack(found) if found else None
+
+    @property
+    def _regressor_places(self) -> Array:
+        """Those of their coefficients, series by series."""
+        return np.flatnonzero(np.char.startswith(self.param_names, "beta."))
 
     @cached_property
     def free(self) -> Array:
@@ -107,12 +132,12 @@ class StateSpaceAdapter(IterativeAdapter):
         return replace(sample, response=np.nan_to_num(sample.response), conditions=pattern)
 
     def find_maximum(self) -> Optimum:
-        maximum = self._transformed(self.stored).maximum()
+        maximum = self._maximum_from(self.stored)
         if maximum.value > self.stored_llf() + LLF_TOLERANCE and self.model.k_endog == 1:
             # The optimiser stopped short, so the nearest maximum may be an accident of the units.
-            other = self._transformed(np.where(self.free, self._private.start_params, self.stored))
+            start = np.where(self.free, self._private.start_params, self.stored)
             with suppress(DegenerateFitError):
-                maximum = max(maximum, other.maximum(), key=lambda found: found.value)
+                maximum = max(maximum, self._maximum_from(start), key=lambda found: found.value)
         variances = self._filter(maximum.point).forecasts_error_cov.diagonal()[self._entering[0]]
         least = max(SMALLEST_VARIANCE, EXACT_SMOOTHING * np.nanvar(self.series, 0).min())
         if not variances[~np.isnan(self.model.endog[self._entering[0]])].min() > least:
@@ -124,6 +149,13 @@ class StateSpaceAdapter(IterativeAdapter):
 
     def stored_llf(self) -> float:
         return self._loglike(self.stored)
+
+    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        found = super().forecast(moments, rows)
+        is_state = not getattr(self.model, "mle_regression", True)
+        if is_state and (null := null_space(self.main_design.matrix)) is not None:
+            return found._replace(mean=rows.data.unless(leaves_span(rows.matrix, null), found.mean))
+        return found
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         model = state_space_copy(self._private)
@@ -252,8 +284,12 @@ class StateSpaceAdapter(IterativeAdapter):
     def _loglike(self, params: Array) -> float:
         return float(self._private.loglikeobs(params, includes_fixed=True)[self._entering[0]].sum())
 
-    def _transformed(self, start: Array, log_variances: bool = False) -> TransformedLikelihood:
-        return TransformedLikelihood(self._private, self._loglike, start, self.free, log_variances)
+    def _maximum_from(self, start: Array) -> Optimum:
+        """Redundant coefficients stay as they start: differences along them are all rounding."""
+        free = self.free.copy()
+        if (null := self._null) is not None:
+            free[linalg.qr(null.T, pivoting=True)[2][: null.shape[1]]] = False
+        return TransformedLikelihood(self._private, self._loglike, start, free).maximum()
 
 
 class ComponentsAdapter(StateSpaceAdapter):
@@ -268,7 +304,8 @@ class ComponentsAdapter(StateSpaceAdapter):
     def likelihood(self) -> Likelihood:
         if getattr(self.model, "cycle", False) or self.model.ssm.filter_concentrated:
             raise self.unsupported("evidence with a cycle or a concentrated scale", "Rank on AICc.")
-        return self._transformed(self.maximum.point, log_variances=True)
+        arguments = self._private, self._loglike, self.maximum.point, self.free
+        return TransformedLikelihood(*arguments, log_variances=True)
 
 
 @adapts(UnobservedComponentsResults)
@@ -299,7 +336,13 @@ class MarkovAdapter(IterativeAdapter):
 
     @property
     def k(self) -> float:
-        return len(self.results.params)
+        """Less the coefficients of redundant columns, of which those that switch have several."""
+        model, k = self.model, len(self.results.params)
+        if model.exog is None:
+            return k
+        matrix, switches = model.exog, np.array(model.switching_coeffs, dtype=bool)
+        every, switching = (x.shape[1] - standardise(x).rank for x in (matrix, matrix[:, switches]))
+        return k - every - (model.k_regimes - 1) * switching
 
     @property
     def regressors(self) -> Any:

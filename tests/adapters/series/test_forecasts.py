@@ -262,3 +262,44 @@ def test_a_regressor_that_repeats_a_deterministic_term_has_no_averaged_coefficie
     y = data["a"] + data["x"] + rng.normal(size=90)
     params = weigh(fit(y, data[[*columns.split(), "x"]])).average().params
     assert set(params.index[params.isna()]) == {*columns.split(), *others}
+
+
+WITH_REGRESSORS = {
+    "ARIMA": lambda y, x: tsa.ARIMA(y, x, (1, 0, 0)).fit(),
+    "noisy": lambda y, x: tsa.SARIMAX(y, x, measurement_error=True).fit(disp=0),
+    "in the state": lambda y, x: tsa.SARIMAX(y, x, mle_regression=False).fit(disp=0),
+    "level": lambda y, x: tsa.UnobservedComponents(y, "llevel", exog=x).fit(disp=0),
+    "AutoReg": lambda y, x: tsa.AutoReg(y, 1, exog=x).fit(),
+    "VAR": lambda y, x: tsa.VAR(pd.DataFrame({"y": y, "z": np.sin(y)}), x).fit(1),
+}
+
+
+def with_regressors(unit=1.0):
+    rng = np.random.default_rng(1)
+    data = pd.DataFrame({"x": rng.normal(size=60), "event": 0.0, "one": 1.0})
+    return unit * (data["x"] + rng.normal(size=60) + 0.2 * rng.normal(size=60).cumsum()), data
+
+
+@pytest.mark.parametrize("unit", [1.0, 1e4])
+@pytest.mark.parametrize("kind", WITH_REGRESSORS)
+def test_an_event_that_never_happened_has_no_forecast(kind, unit):
+    (y, data), future = with_regressors(unit), pd.DataFrame({"x": 0.5, "event": [0, 0, 1]})
+    fit, plain = (WITH_REGRESSORS[kind](y, data[names]) for names in (["x", "event"], ["x"]))
+    with pytest.warns(ic.ICWarning, match="predicted as NaN"):
+        found = np.asarray(alone(fit, 3, future).predicted_mean)
+    assert np.isnan(found[2]).all()
+    assert_allclose(found[:2], alone(plain, 3, future).predicted_mean[:2], atol=0.01 * unit)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        WITH_REGRESSORS["level"],
+        lambda y, x: tsa.SARIMAX(y, x, (0, 1, 0), measurement_error=True).fit(disp=0),
+        lambda y, x: tsa.MarkovRegression(y, 2, exog=x).fit(disp=0),
+    ],
+)
+def test_a_regressor_that_repeats_the_level_is_not_counted(fit):
+    y, data = with_regressors()
+    with_it, without = (adapter_for(fit(y, data[names])) for names in (["x", "one"], ["x"]))
+    assert with_it.k == without.k
