@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +16,7 @@ from ...errors import DegenerateFitError
 from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression
 from ...likelihoods.series.arma_likelihood import arma_likelihood
-from ...likelihoods.series.arma_maximum import arma_maximum
+from ...likelihoods.series.arma_maximum import arma_maximum, highest_maximum
 from ...likelihoods.series.process import Process
 from ...numerics import Array
 from ...numerics.linalg import scaled_pinv
@@ -257,11 +258,21 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         return self._regression(levels, exog, *self.start, self.stored, self.free)
 
     def starting_at(self, params: Array) -> ARIMAAdapter:
-        return altered(self, _also_from=params)
+        return altered(self, _also_from=params if np.isfinite(params).all() else None)
+
+    def sub_likelihood(self, columns: Sequence[int]) -> Likelihood:
+        own = self.regression.without(np.delete(self._regressor_places, list(columns)))
+        start = self.maximum.point[own.arma_places]
+        if self._also_from is None:
+            best = arma_maximum(own, start)
+        else:  # a search has looked at the other maxima
+            given = self._also_from[len(own.null.coefficients.names) :][: len(own.estimate)]
+            best = highest_maximum(own, own.orders, [given, start])
+        return arma_likelihood(own, own.params(require_found(best).point))
 
     def other_starts(self, model: Any) -> list[Array]:
         """Only a given one, as `find_maximum` looks at the other maxima itself."""
-        if self._also_from is None or not np.isfinite(self._also_from).all():
+        if self._also_from is None:
             return []
         start = self._carried_over(model)
         free = ~np.isin(model.param_names, list(self.results.fixed_params))

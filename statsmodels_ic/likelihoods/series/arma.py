@@ -127,6 +127,11 @@ class ArmaRegression:
     def k(self) -> int:
         return len(self.centre) + len(self.estimate) + (self.known_scale is None)
 
+    @property
+    def orders(self) -> tuple[int, ...]:
+        """How many coefficients of each factor are estimated."""
+        return tuple(factor.size for factor in self.factors)
+
     def without(self, places: Array) -> ArmaRegression:
         """The same with these terms of the mean fixed at zero."""
         if not len(places):

@@ -170,7 +170,7 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         return params
 
     def head(self, count: int) -> ArmaLikelihood:
-        roles, key = self.regression.process.roles, tuple(f.size for f in self.regression.factors)
+        roles, key = self.regression.process.roles, self.regression.orders
         regression = self.regression.with_roles(roles[np.cumsum(roles == ENTERS) <= count])
         head = ArmaLikelihood(regression, highest_maximum(regression, key, [self.estimate]).point)
         head.start = head.near_estimate(NEARLY_ONE)

@@ -40,7 +40,7 @@ def arma_maximum(model: ArmaRegression, estimate: Array, trusted_llf: float = -n
     and of the series' units.
     """
     trend = np.flatnonzero(model.free[: model.trends])
-    own = (*(factor.size for factor in model.factors), *[1] * len(trend))
+    own = (*model.orders, *[1] * len(trend))
     best = highest_maximum(model, own, [estimate])
     if not (own[1] or own[3]):  # an autoregression has one maximum
         return best
