@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._compat import altered
 from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import SANDWICHES, RowDerivatives, Sandwich
-from ..adapters.core.estimates import Moments, observed_information
+from ..adapters.core.estimates import Moments
 from ..adapters.core.orthogonal import (
     accurate_estimate,
     collinearity,
@@ -82,8 +83,7 @@ def open_pool(ranking: Ranking, share: float, given: Weighed | None) -> Pool:
         return Pool(ranking, share, given, None)
     searched = FittedRows(adapter := adapter_for(fit))
     searched.is_template = True
-    # A time series must say which kind of errors its fits have.
-    if not (adapter.serial and adapter.information_rule is observed_information):
+    if not (adapter.serial and adapter.robust):
         batch = ranking.space.moments(ranking.listed.models[:0], ranking.scoring)
         with suppress(UnsupportedModelError):  # the likelihood may lack a parameter
             if batch is not None:
@@ -185,15 +185,10 @@ class Pool:
 
     @cached_property
     def predicting(self) -> Pool:
-        """The same models as predictions need them.
-
-        A time series forecasts from its own fit, and new rows may lack what no model holds.
-        """
+        """The same models as predictions need them: new rows may lack what no model holds."""
         ranking = self.ranking
         if self.is_subset and not ranking.space.held(ranking.listed.models).any(axis=0).all():
             return Pool(ranking, self.share, self.given, None)
-        if isinstance(self, SearchPool) and self.widest.adapter.serial:
-            return Pool(ranking, self.share, self.given, self.searched)
         return self
 
     def require_variances(self) -> None:
@@ -274,6 +269,15 @@ class SearchPool(Pool):
     @property
     def designs(self) -> list[FittedRows]:
         return [self.widest]
+
+    @cached_property
+    def predicting(self) -> Pool:
+        """Forecasts have no `sums`, and some need their models' own fits."""
+        if (pool := super().predicting) is not self or not (adapter := self.widest.adapter).serial:
+            return pool
+        if not getattr(adapter, "forecasts_sub_models", False):
+            return Pool(self.ranking, self.share, self.given, self.searched)
+        return altered(self, needs_sums=False)
 
     @cached_property
     def batched(self) -> Weighed:

@@ -27,6 +27,7 @@ from ..core.estimates import (
     Group,
     InformationRule,
     Moments,
+    observed_information,
     outer_product_information,
 )
 from .base import IterativeAdapter, after_trend, moments_of, require_found, single_group
@@ -205,7 +206,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
     """Regression with seasonal ARIMA errors."""
 
-    evidence_support = "default prior"
+    evidence_support, forecasts_sub_models = "default prior", True
     _also_from: Array | None = None
 
     @classmethod
@@ -234,18 +235,19 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
 
     @property
     def information_rule(self) -> InformationRule | None:
-        return outer_product_information if self.cov_type == "opg" else super().information_rule
+        return {"opg": outer_product_information, "approx": observed_information}.get(self.cov_type)
 
     def opg_covariance(self, params: Array) -> Array:
         if self.model.concentrate_scale or not self.free.all():
             return super().opg_covariance(params)
         return self.regression.opg_covariance(params)
 
-    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+    def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
         """Of the levels, also after simple differencing."""
         levels = np.append(self.series, np.full(len(exog), np.nan))
         data = levels, np.vstack([self.main_design.matrix, exog]), *self._start(levels, 0)
-        return self._regression(*data, params, np.zeros_like(self.free)).forecast(len(exog))
+        free = np.isin(np.arange(len(self.free)), self.regression.arma_places)
+        return self._regression(*data, moments.mean[0], free).forecast(len(exog), moments.mean)
 
     @cached_property
     def start(self) -> tuple[int, Process]:

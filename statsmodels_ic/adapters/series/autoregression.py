@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy.signal import lfilter, lfiltic
 from statsmodels.regression.linear_model import OLS
 from statsmodels.stats.sandwich_covariance import weights_bartlett, weights_uniform
 from statsmodels.tsa.ar_model import AutoReg, AutoRegResults
@@ -24,7 +23,7 @@ from ...likelihoods.gaussian import LinearLikelihood
 from ...numerics import Array
 from ...numerics.tolerances import SAME_COVARIANCE
 from ...registry import adapts, unwrap
-from ..core.estimates import Group, Moments
+from ..core.estimates import Group, InformationRule, Moments, observed_information
 from ..core.rows import null_space
 from .base import SeriesAdapter, moments_of, single_group
 
@@ -58,7 +57,7 @@ class AutoRegAdapter(LaggedAdapter):
     """Autoregression with deterministic terms and regressors."""
 
     models: tuple[type, ...] = (AutoReg,)  # type: ignore[misc]
-    has_scale = True
+    has_scale = forecasts_sub_models = True
     columns: Any = slice(None)  # of the model's design
 
     @cached_property
@@ -152,23 +151,33 @@ class AutoRegAdapter(LaggedAdapter):
     def dispersion(self) -> float:
         return float(self.linear.solution.rss[0, 0] / self.n)
 
-    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
-        steps, first = len(exog), self.first_lag
-        if first + len(self.lagged) < len(params):
+    @property
+    def information_rule(self) -> InformationRule | None:
+        if self.robust:
+            return None
+        return _unbiased_information if self.results.use_t else observed_information
+
+    def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
+        steps, first, params = len(exog), self.first_lag, moments.mean
+        if first + len(self.lagged) < params.shape[1]:
             raise self.unsupported("averaged forecast with fixed=", "Put every regressor in exog.")
         with quietly():  # statsmodels warned about the index at the fit
-            forcing = np.asarray(deterministic_terms(self.model, steps), float) @ params[:first]
-        exog, polynomial = np.vstack([self.main_design.matrix, exog]), np.zeros(self.held_back + 1)
-        polynomial[0], times = 1.0, len(self.series) + np.arange(steps)
-        for value, (column, lag) in zip(params[first:], self.lagged, strict=True):
+            terms = np.asarray(deterministic_terms(self.model, steps), float)
+        n, back = len(self.series), self.held_back
+        exog, forcing = np.vstack([self.main_design.matrix, exog]), params[:, :first] @ terms.T
+        weights = np.zeros((len(params), back))  # of the last values, in the order of time
+        for values, (column, lag) in zip(params.T[first:], self.lagged, strict=True):
             if column:
-                forcing += value * exog[times - lag, column - 1]
+                forcing += np.outer(values, exog[n - lag : n + steps - lag, column - 1])
             else:
-                polynomial[lag] = -value
-        state = lfiltic([1.0], polynomial, self.series[::-1])
-        response = lfilter([1.0], polynomial, np.eye(1, steps)[0])
-        mean = lfilter([1.0], polynomial, forcing, zi=state)[0] if len(state) else forcing
-        return mean, self.dispersion() * np.cumsum(response**2)
+                weights[:, -lag] = values
+        paths = np.zeros((2, len(params), back + steps))  # the means, and the response to a shock
+        paths[0, :, :back], paths[0, :, back:] = self.series[n - back :], forcing
+        paths[1, :, back] = 1.0
+        for step in range(steps):
+            paths[..., back + step] += np.sum(weights * paths[..., step : back + step], axis=2)
+        mean, response = paths[..., back:]
+        return mean, moments.scale[:, None] * np.cumsum(response**2, axis=1)
 
     @property
     def lagged(self) -> list[tuple[int, int]]:
@@ -258,8 +267,14 @@ class UECMAdapter(ARDLAdapter):
         changes.levels = levels
         return changes
 
-    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+    def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
         raise self.unsupported("averaged forecast", "Fit the same model with ARDL.")
+
+
+def _unbiased_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:
+    """At the unbiased variance. Forecasts keep the one that maximises the likelihood."""
+    information, scale = observed_information(likelihood, points, df)
+    return information * (df / cast(LinearLikelihood, likelihood).n)[:, None, None], scale
 
 
 def _recognise(model: OLS, cov: Array) -> dict[str, Any] | None:

@@ -44,11 +44,15 @@ class SeriesAdapter(Adapter):
         Whether the likelihood sees only the differences, and so forecasts no level.
     skips_gaps : bool
         Whether the series may have missing values.
+    forecasts_sub_models : bool
+        Whether a search's estimates, with zeros for absent regressors, give its models' forecasts.
     why_no_evidence : str
         For a class that has no `likelihood`.
     """
 
     serial, skips_gaps, why_no_evidence = True, False, ""
+    forecasts_sub_models = False
+    information_rule: Any = None
     held_back: Any = 0
     is_of_differences: Any = False
     traits = (
@@ -209,14 +213,19 @@ class SeriesAdapter(Adapter):
         if np.isnan(exog).any():
             raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
         with np.errstate(all="ignore"):
-            mean, noise = self.forecast_at(params := moments.mean[0], exog)
+            mean, noise = self.forecast_each(moments, exog)
             if (null := rows.fitted.unidentified_params) is not None:
                 step = np.nanmax(np.abs(self.series))
-                moved = np.array([self.forecast_at(params + step * v, exog)[0] for v in null.T])
-                mean = rows.data.unless((abs(moved - mean) > IN_SPAN * step).any(axis=0), mean)
-        mean = np.reshape(mean, (1, rows.size, *self.series.shape[1:]))
+                moved = (moments._replace(mean=moments.mean + step * move) for move in null.T)
+                changes = np.array([self.forecast_each(own, exog)[0] - mean for own in moved])
+                mean = rows.data.unless((abs(changes) > IN_SPAN * step).any(axis=0), mean)
+        mean = np.reshape(mean, (-1, rows.size, *self.series.shape[1:]))
         noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
         return ModelPrediction(mean, lambda: 0 * mean, noise, times=self._times(rows.size))
+
+    def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
+        """`forecast_at` for a batch, which is of one model unless it `forecasts_sub_models`."""
+        return self.forecast_at(moments.mean[0], exog)
 
     def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
         """The forecasts for the next rows of regressors, with their variances or why not."""

@@ -88,9 +88,9 @@ class GLSARAdapter(ArmaAdapter):
         errors = self.series - self.main_design.matrix @ moments.mean[0]
         errors = np.append(errors, np.full(rows.size, np.nan))
         ahead = self._regression(errors, np.empty((len(errors), 0)), [*rho, *moments.scale], False)
-        mean, noise = ahead.forecast(rows.size)
+        mean, noise = ahead.forecast(rows.size, ahead.stored[None])
         mean = mean + self.predict(moments, rows).mean
-        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise[None])
+        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise)
 
     @property
     def _iterated(self) -> bool:

@@ -230,10 +230,12 @@ class ArmaRegression:
         """The log-likelihood at the `stored` values."""
         return float(finite(self.densities(self.stored[None]).sum(axis=1))[0])
 
-    def forecast(self, steps: int) -> tuple[Array, Array]:
-        """The forecasts of the last `steps` rows, which are missing, and their variances."""
-        errors, variances = self.one_step(self.stored[None])
-        return self.filled[-steps:] - errors[0, -steps:], variances[0, -steps:]
+    def forecast(self, steps: int, params: Array) -> tuple[Array, Array]:
+        """By row of `params`: forecasts of the last rows, which are missing, and variances."""
+        params = np.hstack([params, np.tile(self.stored[params.shape[1] :], (len(params), 1))])
+        runs = (self.one_step(params[run]) for run in blocks(len(params), len(self.levels)))
+        errors, variances = np.hstack([np.array(run)[..., -steps:].copy() for run in runs])
+        return self.filled[-steps:] - errors, variances
 
     def opg_covariance(self, params: Array) -> Array:
         """The covariance of `params`, all free, from the outer products of the rows' scores."""

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, signal, stats
 from statsmodels.tsa import api as tsa
 
 import statsmodels_ic as ic
@@ -303,3 +303,30 @@ def test_a_regressor_that_repeats_the_level_is_not_counted(fit):
     y, data = with_regressors()
     with_it, without = (adapter_for(fit(y, data[names])) for names in (["x", "one"], ["x"]))
     assert with_it.k == without.k
+
+
+SEARCHED = {
+    "ARIMA": lambda y, x: tsa.ARIMA(y, x, (1, 0, 1), trend="ct").fit(),
+    "drift": lambda y, x: tsa.SARIMAX(y.cumsum(), x, (1, 1, 0), trend="c").fit(disp=0),
+    "Hessian": lambda y, x: tsa.SARIMAX(y, x).fit(disp=0, cov_type="approx"),
+    "concentrated": lambda y, x: tsa.SARIMAX(y, x, concentrate_scale=True).fit(disp=0),
+    "AutoReg": lambda y, x: tsa.AutoReg(y, [1, 3], "ct", True, x, period=4).fit(),
+    "ARDL": lambda y, x: tsa.ARDL(y, 2, x, {"a": 0, "b": 2, "c": [1]}).fit(),
+}
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+@pytest.mark.parametrize("kind", SEARCHED)
+def test_a_search_averages_and_forecasts_as_its_models_own_fits_do(kind, criterion):
+    rng = np.random.default_rng(5)
+    x = pd.DataFrame(rng.normal(size=(124, 3)), columns=list("abc"))
+    y = signal.lfilter([1, 0.4], [1, -0.5], rng.normal(size=120)) + 0.2 * x["a"][:120]
+    result = ic.search(SEARCHED[kind](y, x[:120]), criterion)
+    fits = {name: result[name] for name in result.table.index}
+    own = ic.compare(fits, criterion=criterion).average(weights=result.weights)
+    found, slack = result.average(), 1e-3 if criterion == "aicc" else 0.05
+    assert (abs(found.params - own.params) <= slack * own.bse).all()
+    assert_allclose(found.bse, own.bse[found.bse.index], rtol=2 * slack)
+    found, own = (average.get_forecast(4, x[120:]) for average in (found, own))
+    assert_allclose(found.predicted_mean, own.predicted_mean, atol=slack / 2)
+    assert_allclose(found.se_mean, own.se_mean, rtol=slack / 2)
