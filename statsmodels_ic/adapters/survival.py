@@ -18,6 +18,7 @@ from ..numerics.arrays import require_finite
 from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
+from .core.dependence import Meat, cluster_codes
 from .core.prediction import LOG
 from .core.refit import Recipe
 from .core.regression import RegressionAdapter, as_floats, model_arrays
@@ -75,6 +76,9 @@ class CoxAdapter(RegressionAdapter):
         if self._clusters is None or np.isfinite(np.asarray(stored, dtype=float)).all():
             return stored
         return _covariance(self.model, self.params, self._clusters)
+
+    def meat(self) -> Meat:
+        return Meat("cluster", {"groups": cluster_codes(self._clusters), "use_correction": False})
 
     def check(self) -> None:
         super().check()

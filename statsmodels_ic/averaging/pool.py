@@ -16,21 +16,28 @@ import numpy as np
 
 from .._compat import altered
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import SANDWICHES, RowDerivatives, Sandwich
+from ..adapters.core.dependence import SANDWICHES, Meat, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments
 from ..adapters.core.orthogonal import (
     accurate_estimate,
     collinearity,
+    design_places,
     in_each_equation,
     orthogonal_basis,
 )
 from ..adapters.core.prediction import quadratic_forms
+from ..adapters.core.regression import RegressionAdapter
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
-from ..errors import NotComparableError, UnsupportedModelError
+from ..errors import ICError, NotComparableError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array, blocks
-from ..numerics.tolerances import LOST_VARIANCE, NEGLIGIBLE_MODELS, SAME_SANDWICH
+from ..numerics.tolerances import (
+    LOST_VARIANCE,
+    NEAR_SANDWICH,
+    NEGLIGIBLE_MODELS,
+    SAME_SANDWICH,
+)
 from ..priors import Prior
 from ..registry import adapter_for
 from ..report.progress import with_progress
@@ -352,13 +359,13 @@ class SearchPool(Pool):
     @property
     def _most_models(self) -> int:
         """Few, where each needs a refit and serves only the ratio of robust to classical errors."""
-        is_dear = self.needs_sums and self.robust and not self._sandwich
+        is_dear = self.needs_sums and self.robust and not (self._sandwich or self._meat)
         return TYPICAL if is_dear else MOST_REFITS
 
-    def _fetch(self, chosen: Weighed, tails: Array) -> Member:
+    def _fetch(self, chosen: Weighed, tails: Array, meat: Any = None) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places
-        options = ranking.scoring, ranking.c_hat, tails, self._recoding
-        batch = ranking.space.moments(chosen.models, *options)
+        options = (PLAIN, None) if meat else (ranking.scoring, ranking.c_hat)
+        batch = ranking.space.moments(chosen.models, *options, tails, self._recoding, meat)
         assert batch is not None
         # Predictions read one triangle, and nearly collinear columns magnify any asymmetry.
         mean, cov, held = batch.mean, (batch.cov + batch.cov.swapaxes(1, 2)) / 2, batch.held
@@ -381,12 +388,14 @@ class SearchPool(Pool):
             cov = np.empty_like(batch.moments.cov)
             for part in blocks(len(df), max(len(sandwich.design), LEAST_ROWS), BATCH_CELLS):
                 cov[part] = sandwich(adapter.row_derivatives(mean[part]), held[part])
-            if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
-                df = np.full(len(df), self.interval_df)
+        elif self._meat:
+            cov = self._sandwiches(batch.chosen, self._tails(batch.chosen), self._meat)
         else:
             refits = map(self._refit, batch.chosen.models, batch.held)
             found = with_progress(refits, len(df), "average", self.ranking.space.progress)
             cov, df = map(np.array, zip(*found, strict=True))
+        if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
+            df = np.full(len(df), self.interval_df)
         return batch._replace(moments=batch.moments._replace(cov=cov, df=df))
 
     @cached_property
@@ -408,6 +417,34 @@ class SearchPool(Pool):
                 error = SAME_SANDWICH + min(rounding, 0.01)
                 return sandwich if abs(found - stated).max() <= error * stated.max() else None
         return None
+
+    @cached_property
+    def _meat(self) -> Meat | None:
+        """The same for a model with several predictors, whose sandwiches the search gives."""
+        adapter, space = self.widest.adapter, self.ranking.space
+        every = Weighed(np.ones_like(self.ranking.listed.models[:1]), np.zeros(1))
+        is_known = str(self.robust).lower() in SANDWICHES and isinstance(adapter, RegressionAdapter)
+        if not is_known or adapter.row_derivatives(adapter.params[None]):
+            return None
+        with suppress(ValueError, ICError), np.errstate(all="ignore"):
+            if space.moments(every.models[:0], PLAIN) is not None:
+                found = self._sandwiches(every, np.full(1, np.inf), meat := adapter.meat())[0]
+                block = np.ix_(*[design_places(adapter).ravel()] * 2)
+                errors = np.sqrt((own := accurate_estimate(adapter).cov[0][block]).diagonal())
+                is_same = abs(found[block] - own) <= NEAR_SANDWICH * np.outer(errors, errors)
+                return meat if is_same.all() else None
+        return None
+
+    def _sandwiches(self, chosen: Weighed, tails: Array, meat: Meat) -> Array:
+        rows = len(self.widest.design.matrix)
+
+        def products(likelihood: Any, points: Array, df: Array) -> tuple[Array, Array]:
+            found = [meat.of(likelihood.row_scores(point, rows)) for point in points]
+            return np.array(found), np.ones(len(points))
+
+        own = self._fetch(chosen, tails, products)
+        sizes = self.widest.adapter.params.size - np.sum(~own.held, axis=1)
+        return own.moments.cov * meat.correction(rows, sizes[:, None, None])
 
     def _refit(self, model: Array, held: Array) -> tuple[Array, float]:
         """A model's covariance and df from its own fit. A formula may order that otherwise."""
@@ -455,7 +492,7 @@ class _CentredSandwich(Sandwich):
                 means[place] = 0.0
                 self._to_user[place] -= means
                 design = design - np.outer(constant, means)
-        super().__init__(fitted.adapter.results, design)
+        super().__init__(fitted.adapter, design)
 
     def __call__(self, rows: RowDerivatives, held: Array) -> Array:
         cov = super().__call__(rows, held)

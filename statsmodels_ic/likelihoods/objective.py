@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,6 +121,12 @@ class Rows:
         indices = [index.on(rows) for index in self.indices]
         return type(self)(self.function, data, indices, self.places[rows])
 
+    @property
+    def span(self) -> Any:
+        """The `places`, as a slice if they follow each other."""
+        first, last = self.places[0], self.places[-1]
+        return slice(first, last + 1) if last - first + 1 == len(self.places) else self.places
+
     def runs(self) -> Iterator[slice]:
         """Runs of rows short enough for the temporaries of one point to stay in the cache."""
         return blocks(len(self.places), TEMPORARIES)
@@ -200,6 +206,14 @@ class RowSum(Objective):
         for group in groups:
             group.indices = [index.along(axes) for index in group.indices]
         return RowSum(*groups)
+
+    def scores(self, jets: Iterable[Any], shape: tuple[int, int]) -> Array:
+        """Each row's gradient, shape (parameters, rows), from the `Rows.densities` of the parts."""
+        scores = np.zeros(shape)
+        for part, jet in zip(self.parts, jets, strict=True):
+            for i, score in jet.first.items():
+                scores[part.indices[i].where, part.span] += part.indices[i].columns.T * score
+        return scores
 
     def pointwise(self, points: Array) -> Array:
         """See `Likelihood.pointwise`."""

@@ -90,6 +90,12 @@ class RegressionLikelihood(Likelihood):
     def row_sum(self) -> RowSum | None:  # type: ignore[override]
         return self.objective if isinstance(self.objective, RowSum) else None
 
+    def row_scores(self, point: Array, rows: int) -> Array:
+        """What each of the model's `rows` adds to the gradient, for a sandwich."""
+        row_sum = self._independent_rows()
+        jets = (part.densities(point, 1) for part in row_sum.parts)
+        return row_sum.scores(jets, (len(point), rows)).T
+
     # Coordinates
 
     @cached_property

@@ -207,6 +207,16 @@ class CoxLikelihood(WithinLikelihood):
     objective: EventSets
     rows: Array
 
+    def row_scores(self, point: Array, rows: int) -> Array:
+        """The score residuals. As in statsmodels, they take ties by Breslow's rule."""
+        sets, scores = copy.copy(self.objective), np.zeros((rows, len(point)))
+        sets.shares, risks = None, np.exp(sets.predictors(point[None]))
+        means = sets.add_up(risks * sets.columns) / (sums := sets.add_up(risks))
+        own = risks * (sets.hand_out(means / sums) - sets.columns * sets.hand_out(1 / sums))
+        own[sets.events] += sets.columns[sets.events] - means
+        scores[self.rows] = own
+        return scores
+
     def among(self, points: Array, weights: Array) -> tuple[Array, Array]:
         """The value and gradient at each of `points`, with its own row of 0 or 1 `weights`."""
         sets, present = copy.copy(self.objective), weights.T[self.rows]

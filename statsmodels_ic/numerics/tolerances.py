@@ -216,6 +216,8 @@ SMALLER_SHARE = 1e-10
 """The relative difference from which one term's weight is smaller than another's."""
 SAME_SANDWICH = 1e-5
 """The relative error within which a batch must give the fit's own robust variances."""
+NEAR_SANDWICH = 5e-3
+"""The same if the batch finds its own maximum, which the fit may have stopped just short of."""
 
 # Evidence
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -340,11 +341,11 @@ class LikelihoodEngine(Engine):
         return not self.subspaces.is_recoded and self._gives_fits_errors
 
     def estimates(
-        self, models: Array, scoring: Scoring, tails: Array | None = None
+        self, models: Array, scoring: Scoring, tails: Array | None = None, meat: Any = None
     ) -> Iterator[Estimates]:
         tails = np.full(len(models), np.inf) if tails is None else tails
         for part in blocks(len(models), len(self.names) ** 2, 16 * stacks.CHUNK_CELLS):
-            for run in estimate(self, models[part], scoring, tails[part]):
+            for run in estimate(self, models[part], scoring, tails[part], meat):
                 yield run._replace(places=run.places + part.start)
 
     @cached_property

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ..adapters.core.estimates import InformationRule, observed_information
 from ..errors import DegenerateFitError, ICError
 from ..flags import FitFlag
+from ..likelihoods.base import Likelihood
 from ..likelihoods.regression import RegressionLikelihood
 from ..numerics import Array, cholesky, invert_root, positive_definite, stacks
 from ..numerics.tolerances import IN_SPAN, RIDGE, ROUGH_GAIN
@@ -29,7 +31,11 @@ LARGEST_MISS = 0.05
 
 
 def estimate(
-    engine: LikelihoodEngine, models: Array, scoring: Scoring, tails: Array
+    engine: LikelihoodEngine,
+    models: Array,
+    scoring: Scoring,
+    tails: Array,
+    meat: InformationRule | None = None,
 ) -> Iterator[Estimates]:
     """See `Engine.estimates`. The models are few enough to hold a matrix for each."""
     subspaces, size = engine.subspaces, len(engine.names)
@@ -44,10 +50,12 @@ def estimate(
     # Nearly dependent coordinates would lose the digits of an information matrix.
     basis = subspaces.basis if subspaces.is_regular else np.eye(len(subspaces.basis))
     own_points = points if subspaces.is_regular else points @ subspaces.basis.T
-    information, source = _information(engine, basis, own_points, df, care, models.shape[1])
+    rules = [observed_information, meat] if meat else [engine.refits.adapter.information_rule]
+    given = engine.likelihood, basis, own_points, df, care, models.shape[1]
+    matrices, (source, *_) = zip(*(_information(rule, *given) for rule in rules), strict=True)
     for rows, index in stacks.by_width(held, 6 * size):
-        mean, cov, slopes = _classical(engine, index, points[rows], information, source[rows])
-        others = information[source[rows], -1, -1], df[rows], flags[rows]
+        mean, cov, slopes = _at_maxima(engine, index, points[rows], matrices, source[rows])
+        others = matrices[0][source[rows], -1, -1], df[rows], flags[rows]
         yield Estimates(rows, np.arange(size)[None], mean, cov, *others, slopes)
 
 
@@ -98,25 +106,35 @@ def _maxima(
 
 
 @np.errstate(all="ignore")
-def _classical(
-    engine: LikelihoodEngine, index: Array, points: Array, information: Array, source: Array
+def _at_maxima(
+    engine: LikelihoodEngine, index: Array, points: Array, matrices: Sequence[Array], source: Array
 ) -> tuple[Array, Array, Array]:
-    """The `Estimates` mean, cov and loadings of models that hold the coordinates in `index`."""
+    """The `Estimates` mean, cov and loadings of models that hold the coordinates in `index`.
+
+    The `matrices` are those of `_information`, then any of a sandwich's middle.
+    """
     mean, slopes = engine.subspaces.params(engine.likelihood, points, index)
     if engine.subspaces.is_regular:
-        rows = (source[:, None] * information.shape[1] + index) * information.shape[1]
-        curvature = information.take(rows[:, :, None] + index[:, None])
+        rows = (source[:, None] * matrices[0].shape[1] + index) * matrices[0].shape[1]
+        curvature, *meat = (x.take(rows[:, :, None] + index[:, None]) for x in matrices)
     else:
         axes, upper = engine.subspaces.orthonormal(index)
-        curvature = axes.swapaxes(1, 2) @ information[source, :-1, :-1] @ axes
+        curvature, *meat = (axes.swapaxes(1, 2) @ x[source, :-1, :-1] @ axes for x in matrices)
         slopes = np.linalg.solve(upper.swapaxes(1, 2), slopes)
     stacks.diagonals(curvature.T)[...] += RIDGE / 1000
-    return mean, np.linalg.inv(curvature), slopes
+    cov = np.linalg.inv(curvature)
+    return mean, cov @ meat[0] @ cov if meat else cov, slopes
 
 
 @np.errstate(all="ignore")
 def _information(
-    engine: LikelihoodEngine, basis: Array, points: Array, df: Array, tails: Array, terms: int
+    rule: InformationRule,
+    likelihood: Likelihood,
+    basis: Array,
+    points: Array,
+    df: Array,
+    tails: Array,
+    terms: int,
 ) -> tuple[Array, Array]:
     """The models' information matrices, `bordered` with the scale last; and the place of each.
 
@@ -126,13 +144,11 @@ def _information(
     short a range the information is nearly linear in the point, so a regression on a sample
     predicts it. A model whose tail is infinite is always computed.
     """
-    rule = engine.refits.adapter.information_rule
     axes, source = np.pad(basis, ((0, 0), (0, 1))), np.arange(len(points))
     found = np.empty((len(points), axes.shape[1], axes.shape[1]))
 
     def compute(rows: Array) -> None:
-        assert rule is not None
-        matrices, scales = rule(engine.likelihood, points[rows] @ basis.T, df[rows])
+        matrices, scales = rule(likelihood, points[rows] @ basis.T, df[rows])
         found[rows], is_open[rows] = axes.T @ np.nan_to_num(matrices) @ axes, False
         found[rows, -1, -1] = scales
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.estimates import InformationRule
 from ..adapters.mixed.base import RandomEffectsAdapter
 from ..bayes.null import null_columns, with_null
 from ..bayes.paired import LIGHT_ERROR
@@ -257,6 +258,7 @@ class SubsetSpace(ModelSpace):
         c_hat: float | None = None,
         shares: Array | None = None,
         recoding: Array | None = None,
+        meat: InformationRule | None = None,
     ) -> ModelMoments | None:
         if not (engine := self.engine(scoring)).has_estimates(scoring):
             return None
@@ -269,7 +271,10 @@ class SubsetSpace(ModelSpace):
         count, size = len(models), len(engine.names)
         mean, cov = np.zeros((count, size)), np.zeros((count, size, size))
         scale, df, flags = np.ones(count), np.ones(count), np.zeros(count, dtype=int)
-        for run in engine.estimates(models, scoring, shares) if count else ():
+        estimates = engine.estimates
+        if isinstance(engine, LikelihoodEngine):
+            estimates = partial(engine.estimates, meat=meat)
+        for run in estimates(models, scoring, shares) if count else ():
             mean[run.places], own = run.moments(to_user)
             cov[run.places] = own * c_hat if c_hat else own
             scale[run.places], df[run.places], flags[run.places] = run.scale, run.df, run.flags

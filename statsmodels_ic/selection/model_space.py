@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ..adapters.core.base import Adapter
+from ..adapters.core.estimates import InformationRule
 from ..bayes.evidence import evidence_terms
 from ..errors import DegenerateFitError, ICError, UnknownNameError, UnsupportedModelError
 from ..flags import FitFlag
@@ -111,11 +112,13 @@ class ModelSpace(ABC):
         c_hat: float | None = None,
         shares: Array | None = None,
         recoding: Array | None = None,
+        meat: InformationRule | None = None,
     ) -> ModelMoments | None:
         """These models' estimates, if they can be had without fitting each one.
 
         One with a small part of the weight, by its entry in `shares`, may get less care. A
-        `recoding` maps the parameters to those of other columns.
+        `recoding` maps the parameters to those of other columns. With a `meat`, which takes the
+        place of the information, the covariances are sandwiches.
         """
         return None
 

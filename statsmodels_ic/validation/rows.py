@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import DegenerateFitError
 from ..likelihoods.maximum import LEVELS
-from ..likelihoods.objective import Rows, RowSum
+from ..likelihoods.objective import RowSum
 from ..likelihoods.regression import RegressionLikelihood, plain_regression
 from ..numerics import TINY, Array, Expansion, blocks
 from ..numerics.jets import Jet
@@ -40,13 +40,14 @@ class HeldOutRows:
 
     def __init__(self, row_sum: RowSum, folds: Folds) -> None:
         is_whole = folds.is_by_row and np.array_equal(folds.rows, np.arange(row_sum.size))
-        self.folds, self.parts = folds, (row_sum if is_whole else _take(row_sum, folds.rows)).parts
+        self.row_sum = row_sum if is_whole else _take(row_sum, folds.rows)
+        self.folds, self.parts = folds, self.row_sum.parts
 
     def values(self, points: Array) -> Array:
         """Each row's log density."""
         values = np.zeros(len(self.folds.rows))
         for part, densities in zip(self.parts, self.jets(points, 0), strict=True):
-            values[_span(part)] += densities
+            values[part.span] += densities
         return values
 
     def jets(self, points: Array, order: int) -> list[Any]:
@@ -66,16 +67,12 @@ class HeldOutRows:
         """For each part, without their offsets."""
         by_row = self.folds.by_row(points.T)
         for part in self.parts:
-            own = by_row[:, _span(part)]
+            own = by_row[:, part.span]
             yield [np.einsum("nk,kn->n", columns, own[where]) for columns, where, _ in part.indices]
 
     def scores(self, jets: list[Any], size: int) -> Array:
         """The gradient of each fold's total."""
-        scores = np.zeros((size, len(self.folds.rows)))
-        for part, jet in zip(self.parts, jets, strict=True):
-            for i, score in jet.first.items():
-                scores[part.indices[i].where, _span(part)] += part.indices[i].columns.T * score
-        return self.folds.totals(scores).T
+        return self.folds.totals(self.row_sum.scores(jets, (size, len(self.folds.rows)))).T
 
     def curvatures(self, jets: list[Any], size: int) -> Array:
         """The curvature of each fold's total. This is for few folds."""
@@ -96,7 +93,7 @@ class HeldOutRows:
         total = np.zeros(len(self.folds.rows))
         for part, jet, move in zip(self.parts, jets, moves, strict=True):
             for (i, j), second in jet.second.items():
-                total[_span(part)] += term(second * move[i] * move[j] * (1 + (i != j)))
+                total[part.span] += term(second * move[i] * move[j] * (1 + (i != j)))
         return self.folds.totals(total)
 
 
@@ -252,9 +249,3 @@ def _take(row_sum: RowSum, rows: Array) -> RowSum:
         groups.append(group.take(found))
         groups[-1].places = present
     return RowSum(*groups)
-
-
-def _span(part: Rows) -> Any:
-    """Its places, as a slice if they follow each other."""
-    first, last = part.places[0], part.places[-1]
-    return slice(first, last + 1) if last - first + 1 == len(part.places) else part.places

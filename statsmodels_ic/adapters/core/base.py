@@ -24,12 +24,12 @@ from ...likelihoods.base import Likelihood
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for
-from .dependence import RowDerivatives
+from .dependence import Meat, RowDerivatives
 from .estimates import Group, ModelPrediction, Moments, inverse_information, observed_information
 from .extension import allow_attributes, is_builtin, isolated
 from .prediction import ResponseCdf, describe_link, predict_by_differences, predict_through_link
 from .reader import FitReader
-from .refit import Recipe, refit
+from .refit import Recipe, covariance_options, refit
 from .rows import NewRows, null_space
 
 CLASSICAL = ("nonrobust", "eim", "opg", "oim", "approx", "none")
@@ -352,6 +352,10 @@ class Adapter(FitReader):
     def row_derivatives(self, params: Array) -> RowDerivatives | None:
         """For a batch of coefficients, what gives their robust errors without refits."""
         return None
+
+    def meat(self) -> Meat:
+        """That of its robust covariance."""
+        return Meat(**covariance_options(self.results, slice(None)))
 
     @property
     def robust(self) -> str | None:

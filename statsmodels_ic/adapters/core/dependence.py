@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from functools import cached_property
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from statsmodels.base.covtype import get_robustcov_results
 
 from ...numerics import Array, blocks
 from ...numerics.arrays import Gram, weighted_gram
@@ -16,8 +18,8 @@ from .prediction import quadratic_forms
 if TYPE_CHECKING:
     from .base import Adapter
 
-SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster", "hac")
-"""The values of ``cov_type`` that `Sandwich` knows."""
+SANDWICHES = ("hc0", "hc1", "hc2", "hc3", "cluster", "hac", "hac-panel", "hac-groupsum")
+"""The values of ``cov_type`` that need only the rows' scores and the Hessian."""
 
 
 class Dependence(NamedTuple):
@@ -107,29 +109,55 @@ class RowDerivatives(NamedTuple):
     weights: Array | None
 
 
-class Sandwich:
-    """Robust covariances of the kind that `results` has, for sub-models of its `design`."""
+class Meat(NamedTuple):
+    """The middle of a sandwich, by statsmodels' formulas for these arguments of ``fit``."""
 
-    def __init__(self, results: Any, design: Array) -> None:
-        self.kind, self.options, self.design = results.cov_type.lower(), results.cov_kwds, design
-        self.gram = design.T @ design
+    cov_type: str
+    cov_kwds: dict[str, Any]
+    use_t: bool = False
+
+    def of(self, scores: Array) -> Array:
+        """From the rows' scores, but without any `correction`."""
+        size = scores.shape[1]
+        model = SimpleNamespace(score_obs=lambda _: scores, hessian=lambda _: np.eye(size))
+        results = SimpleNamespace(model=model, params=np.zeros(size))
+        get_robustcov_results(results, self.cov_type, False, use_self=True, **self.cov_kwds)
+        return results.cov_params_default / self.correction(len(scores), size)
+
+    def correction(self, rows: int, size: Any) -> Any:
+        """The factor for having estimated so many parameters."""
+        return rows / (rows - size) if self.cov_kwds.get("use_correction") else 1.0
+
+
+class Sandwich:
+    """Robust covariances of the kind that a fit has, for sub-models of its one `design`."""
+
+    def __init__(self, adapter: Adapter, design: Array) -> None:
+        self.meat, self.design, self.gram = adapter.meat(), design, design.T @ design
+        self.kind, self.options = self.meat.cov_type.lower(), self.meat.cov_kwds
+        counts = getattr(adapter.model, "freq_weights", None)  # so many rows, in one cluster
+        self.roots = None if counts is None or self.kind == "cluster" else np.sqrt(counts)
 
     def __call__(self, rows: RowDerivatives, held: Array) -> Array:
         """Those of the models that hold these columns."""
         design, scores, options, count = self.design, rows.scores, self.options, len(self.design)
+        if self.roots is not None and (self.roots != 1).any():
+            scores = scores / self.roots
         units = np.sqrt(self.gram.diagonal()) + 1e-150
         scaling = (held / units)[:, :, None] * (held / units)[:, None]
         gram = self.gram if rows.weights is None else weighted_gram(design, rows.weights)
         bread = np.linalg.inv(gram * scaling + ~held[:, None] * np.eye(len(units))) * scaling
         correction = count / (count - held.sum(axis=1))[:, None, None]
-        is_corrected = options.get("use_correction")
-        if self.kind == "cluster":
+        is_corrected, factor = options.get("use_correction"), options.get("scaling_factor", 1.0)
+        if self.kind.startswith("hac-"):
+            meat, factor = np.array([self.meat.of(design * own[:, None]) for own in scores]), 1.0
+        elif self.kind == "cluster":
             meat = np.zeros_like(bread)
-            for factor, spread in self._ways:
+            for weight, spread in self._ways:
                 for part in blocks(len(scores), spread.shape[0]):
                     totals = np.ascontiguousarray((spread @ scores[part].T).T)
                     totals = totals.reshape(len(totals), -1, len(units))
-                    meat[part] += factor * (totals.swapaxes(1, 2) @ totals)
+                    meat[part] += weight * (totals.swapaxes(1, 2) @ totals)
         elif self.kind == "hac":
             lags = hac_lags(options["maxlags"], count)
             meat = _autocorrelated(design, scores, options["weights_func"](lags))
@@ -140,7 +168,7 @@ class Sandwich:
                 left = np.subtract(1, leverage := quadratic_forms(bread, design), out=leverage)
                 squares /= left if power == 2 else np.square(left, out=left)
             meat = weighted_gram(design, squares)
-        meat *= (correction if is_corrected else 1) * (options.get("scaling_factor") or 1.0)
+        meat *= (correction if is_corrected else 1) * factor
         return bread @ meat @ bread
 
     @cached_property
@@ -156,7 +184,7 @@ class Sandwich:
             spread = sparse.csr_array(
                 (self.design[rows, columns], entries), (clusters * width, count)
             )
-            ways.append((sign * factor if self.options["use_correction"] else sign, spread))
+            ways.append((sign * factor if self.options.get("use_correction") else sign, spread))
         return ways
 
 

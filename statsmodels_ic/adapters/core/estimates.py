@@ -103,12 +103,16 @@ def is_nearer(covariance: Array, first: Array, second: Array) -> bool:
     return bool(near < far)
 
 
-def inverse_information(likelihood: Likelihood) -> Array:
-    """The covariance of a likelihood's `params` at its maximum; vast in a flat direction."""
+def inverse_information(likelihood: Likelihood, meat: Array | None = None) -> Array:
+    """The covariance of a likelihood's `params` at its maximum; vast in a flat direction.
+
+    With a `meat` in the working parameters, it is a sandwich.
+    """
     point, curvature = likelihood.optimum.point, likelihood.optimum.curvature
     values, vectors = np.linalg.eigh(np.nan_to_num(curvature))
     slopes = central_slopes(likelihood.params, point, vectors.T, STEP)
-    return slopes.T / np.maximum(values, 1e-14 * values.max(initial=1.0)) @ slopes
+    half = slopes.T / np.maximum(values, 1e-14 * values.max(initial=1.0))
+    return half @ (slopes if meat is None else vectors.T @ meat @ vectors @ half.T)
 
 
 def observed_information(likelihood: Likelihood, points: Array, df: Array) -> tuple[Array, Array]:

@@ -14,27 +14,17 @@ from ...registry import adapter_for
 from .base import Adapter
 from .estimates import Moments
 from .refit import refit_with_design
-from .regression import RegressionAdapter
 from .rows import null_space
-
-LARGE_VALUE = 1e3
-"""statsmodels' steps in a coefficient move the predictor by about 0.01 at a value of this size."""
 
 
 def accurate_estimate(adapter: Adapter, c_hat: float | None = None) -> Moments:
     """`Adapter.estimate`, whatever the centring and units of the columns.
 
     statsmodels' sandwich squares their condition number, so that a year and its square leave it no
-    digit. With the cube, its classical covariance fails too. Large units spoil a sandwich that it
-    takes by differences.
+    digit. With the cube, its classical covariance fails too.
     """
-    moments, limit = adapter.estimate(c_hat), COVARIANCE_CONDITION
-    if adapter.robust:
-        is_differenced = isinstance(adapter, RegressionAdapter) and not adapter.has_exact_errors
-        is_large = (
-            is_differenced and np.abs(adapter.main_design.matrix).max(initial=0) > LARGE_VALUE
-        )
-        limit = 0.0 if is_large else SANDWICH_CONDITION
+    moments = adapter.estimate(c_hat)
+    limit = SANDWICH_CONDITION if adapter.robust else COVARIANCE_CONDITION
     if not is_nearly_collinear(adapter, limit):
         return moments
     refit, basis = orthogonal_refit(adapter)

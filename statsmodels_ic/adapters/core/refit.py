@@ -214,7 +214,7 @@ def takes_bars(cls: Any) -> bool:
     return bool(getattr(cls, "reads_bars", False))
 
 
-def covariance_options(results: Any, rows: Array) -> dict[str, Any]:
+def covariance_options(results: Any, rows: Array | slice) -> dict[str, Any]:
     """The arguments of ``fit`` that repeat the covariance type of `results` on `rows`."""
     cov_type = getattr(results, "cov_type", "nonrobust")
     if cov_type == "nonrobust":

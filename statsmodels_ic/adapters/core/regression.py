@@ -30,7 +30,8 @@ from .convergence import (
     may_be_finished,
     was_cut_short,
 )
-from .estimates import Moments, observed_information
+from .dependence import SANDWICHES
+from .estimates import Moments, inverse_information, observed_information
 from .refit import Recipe, covariance_options, refusing_singular, unfitted
 from .rows import FittedRows
 
@@ -49,8 +50,8 @@ class RegressionAdapter(Adapter):
     needs_column : bool
         As in `Recipe`.
     has_exact_errors : bool
-        Whether statsmodels has formulas for the derivatives. Most of its others are differences
-        with fixed steps, which large units spoil.
+        Whether statsmodels has right formulas for the derivatives. Most of its others are
+        differences with fixed steps, which large units spoil.
     """
 
     describe: ClassVar[Callable[..., Any]]
@@ -225,6 +226,12 @@ class RegressionAdapter(Adapter):
 
     def covariance(self) -> Array | None:
         """None where the likelihood's own curvature stands in, as that is right in any units."""
+        if str(self.robust).lower() in SANDWICHES and not self.has_exact_errors:
+            likelihood, meat, rows = self.likelihood(), self.meat(), len(self.model.endog)
+            middle = meat.of(likelihood.row_scores(likelihood.optimum.point, rows))
+            middle *= meat.correction(rows, self.params.size)
+            places = self.places_among(likelihood.names)
+            return inverse_information(likelihood, middle)[np.ix_(places, places)]
         is_observed = self.information_rule is observed_information and not self.robust
         is_spoilt = self.second_option and self.has_singular_hessian
         is_doubted = is_spoilt or (is_observed and not self.has_scale)
