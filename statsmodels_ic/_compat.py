@@ -85,6 +85,8 @@ def describe_groups(results: Any) -> None:
 
 def time_index(model: Any) -> Any:
     """A model's dates or evenly spaced labels; None if statsmodels cannot continue them."""
+    if not hasattr(model, "_index"):  # a regression, such as GLSAR
+        return model.data.row_labels if getattr(model.data.row_labels, "freq", None) else None
     return None if model._index_generated else model._index
 
 

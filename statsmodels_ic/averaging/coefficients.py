@@ -220,8 +220,9 @@ def _of_fits(pool: Pool, standardize: bool) -> tuple[list[Group], _Stack, list[s
     matching = Matching(pool.fits, [layout.groups for layout in layouts], full)
     entries = layouts, pool.fits, matching.places, matching.slots, repeat(len(matching.labels))
     stack = _Stack.joined(map(_Layout.stack, *entries))
-    note = f"Not averaged, as some models lack them: {', '.join(matching.left_out)}."
-    return [term.group for term in matching.terms], stack, [note] if matching.left_out else []
+    left_out = ", ".join(matching.left_out)
+    note = f"Not averaged, as some models define them otherwise or lack them: {left_out}."
+    return [term.group for term in matching.terms], stack, [note] if left_out else []
 
 
 def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _Stack:

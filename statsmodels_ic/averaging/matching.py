@@ -70,7 +70,7 @@ class Matching:
         For each model, the positions of its parameters and the slots that they go to.
     terms : list of SharedTerm
     left_out : list of str
-        The parameters of parts that some models lack, and which are not zero there.
+        The parameters that some models lack though they are not zero there, or count otherwise.
     """
 
     def __init__(
@@ -86,16 +86,22 @@ class Matching:
         self.slots: list[list[int]] = [[] for _ in members]
         self._seen: dict[Hashable, tuple[SharedTerm, list[int]]] = {}
         parts = _shared_parts(members, groups)
-        lacking = (group for held in groups for group in held if group.part not in parts)
+        unlike = {label for member in members for label in member.fitted.adapter.unreported()}
+        unlike |= _of_other_origins(members)
+
+        def is_shared(group: Group) -> bool:
+            return group.part in parts and unlike.isdisjoint(group.labels)
+
+        lacking = (group for held in groups for group in held if not is_shared(group))
         self.left_out = list(dict.fromkeys(label for group in lacking for label in group.labels))
         if full is not None:
-            for group in (group for group in full[1] if group.part in parts):
+            for group in filter(is_shared, full[1]):
                 self._match(group, full[0], full[0].design.formula, -1)
             for term in self.terms:
                 term.holders.clear()
         # The largest model goes first, to give its order and its names to the slots.
         for i in sorted(range(len(members)), key=lambda i: -len(groups[i])):
-            for group in (group for group in groups[i] if group.part in parts):
+            for group in filter(is_shared, groups[i]):
                 self.places[i] += group.places
                 self.slots[i] += self._match(group, members[i].fitted, members[i].name, i)
         by_part = defaultdict(list)
@@ -154,6 +160,18 @@ def _shared_parts(members: Sequence[Member], groups: Sequence[list[Group]]) -> s
         for member, held in zip(members, groups, strict=True)
     )
     return set.intersection(*own)
+
+
+def _of_other_origins(members: Sequence[Member]) -> set[str]:
+    """The deterministic terms that depend on where time starts, if the models differ in that."""
+    known: dict[str, Array] = {}
+    moved: dict[str, Array] = {}
+    for member in members:
+        for label, column in member.fitted.adapter.deterministic().items():
+            if not np.array_equal(first := known.setdefault(label, column), column):
+                moved[label] = column - first
+    is_linear = not any(map(np.ptp, moved.values()))  # then the slope is the same
+    return known.keys() - (moved.keys() if is_linear else set()) if moved else set()
 
 
 def _require_one_meaning(members: Sequence[Member]) -> None:

@@ -30,6 +30,9 @@ deviation on the scale of the link, over which the link is nearly linear.
 From twice as much, the ends are quantiles of the mixture of the models' own distributions on that
 scale. In between, the two are blended.
 """
+WIDER_FORECAST = 1.5
+"""A normal interval may be so many times as wide as that of the mixture of the models' forecasts.
+Over the next unit of this ratio, its ends move to the mixture's."""
 QUANTILE_LEVEL = 4e-3
 """A bisection ends once its interval holds this part of the probability beyond the quantile."""
 MOST_CELLS = 4096
@@ -73,6 +76,7 @@ class Prediction:
         self._index = None if ahead else lead.labels if data.new is None else data.index
         self._not_gaussian: str | None = None  # why a new observation has no variance
         self._has_own_cdf = False
+        self._forecasts: list[tuple[Member, Array, Array]] = []  # with their means and errors
         if ahead and len({fitted.trailing for fitted in pool.designs}) > 1:
             raise NotComparableError(
                 "The models' series end at different times, so their forecasts are not of the same "
@@ -196,6 +200,8 @@ class Prediction:
             if isinstance(noise, str):
                 self._not_gaussian, noise = self._not_gaussian or _no_interval(member, noise), None
             self._has_own_cdf |= predicted.cdf is not None
+            if self._ahead and noise is not None:
+                self._forecasts.append((member, predicted.mean, np.sqrt(variance + noise)))
             weights = positive_weights(member.chosen.log_weights)
             mixture.add(weights, predicted.mean, member.moments.df, variance, noise)
         return mixture
@@ -205,8 +211,8 @@ class Prediction:
             adapter = member.fitted.adapter
             predict = adapter.forecast if self._ahead else adapter.predict
             predicted = predict(member.moments, NewRows(self._data, member.fitted))
-            if self._index is None:
-                self._index = predicted.times
+            if self._ahead:
+                self._index = max(self._index, predicted.times, key=_preference)
             if member.fitted is not self._lead or member.transform != UNCHANGED:
                 predicted = on_response_scale(predicted, member, self._pool.lead)
             yield member, predicted
@@ -240,7 +246,8 @@ class Prediction:
         z, moments = normal_quantile(alpha), self._moments
         if not (self._not_gaussian or self._has_own_cdf):
             half = z * np.sqrt(moments.variance(alpha) + self._sample.noise(alpha))
-            return moments.mean[..., None] + half[..., None] * [-1, 1]
+            ends = moments.mean[..., None] + half[..., None] * [-1, 1]
+            return self._without_outliers(ends, half, alpha) if self._forecasts else ends
         if self._pool.ranking.c_hat is not None:
             raise UnsupportedModelError(
                 "There is no interval for a new observation under QAIC or QAICc: c-hat gives its "
@@ -256,6 +263,13 @@ class Prediction:
                 raise UnsupportedModelError(_no_interval(member, str(own.noise)))
             parts.append((member, cdf))
         return _central_interval(parts, alpha, moments.mean, abs(moments.mean) + counts, counts)
+
+    def _without_outliers(self, ends: Array, half: Array, alpha: float) -> Array:
+        """A light model that explodes may carry the variance, but moves no quantile."""
+        parts = [(x, normal_cdf(mean, sd, x.moments.df)) for x, mean, sd in self._forecasts]
+        quantiles = _central_interval(parts, alpha, self._moments.mean, half)
+        blend = np.clip(2 * half / np.ptp(quantiles, axis=-1) - WIDER_FORECAST, 0, 1)[..., None]
+        return np.where(blend > 0, blend * quantiles + (1 - blend) * ends, ends)
 
     def _may_merge(self, members: list[Member]) -> bool:
         adapter, count = self._lead.adapter, sum(len(member.chosen) for member in members)
@@ -284,6 +298,11 @@ class Prediction:
         if far.any():
             ends[far] = interval(members, far)
         return ends
+
+
+def _preference(times: pd.Index | None) -> float:
+    """Dates come first, and then the positions in the longest series: a refit may start later."""
+    return -np.inf if times is None else times[0] if isinstance(times, pd.RangeIndex) else np.inf
 
 
 def _merged(members: list[Member]) -> Member:

@@ -135,13 +135,14 @@ class GPosterior(Posterior):
             start = np.append(null.point[: len(null.free)], start[len(null.free) :])
         elif start is likelihood.start and likelihood.stored is not None:
             known = likelihood.stored.as_batch()
-        mode = self.find_modes(self.coordinates(start[None]), known)
-        if not math.isfinite(mode.log_integral[0]):
-            raise DegenerateFitError(
-                "The likelihood has no finite curvature near the estimate, which lies on the "
-                "edge of its range. Use another link or model, or rank on AICc or BIC."
-            )
-        return mode
+        with suppress(np.linalg.LinAlgError):
+            mode = self.find_modes(self.coordinates(start[None]), known)
+            if math.isfinite(mode.log_integral[0]):
+                return mode
+        raise DegenerateFitError(
+            "The likelihood has no finite curvature near the estimate, which lies on the edge of "
+            "its range. Use another link or model, or rank on AICc or BIC."
+        )
 
     def nearer(self, starts: Array, known: Expansion) -> tuple[Array, Array]:
         """The `starts` after a short step, and its g. The curvature `known` need only be rough."""

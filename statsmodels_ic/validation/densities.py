@@ -169,11 +169,11 @@ def held_out_by_refits(adapter: Any, folds: Folds) -> Array:
             raise adapter.unsupported(
                 "joint density of a forecast", "Use an expanding window with horizon=1, or AICc."
             )
-        params = window.estimate().mean[0]
-        mean, variance = window.forecast_at(params, exog[train[-1] + 1 : times[0] + 1])
+        mean, variance = window.forecast_each(window.estimate(), exog[train[-1] + 1 : times[0] + 1])
         if isinstance(variance, str):
             raise adapter.unsupported("density of a forecast", f"{variance}.")
-        values[span] = normal_log_density(adapter.series[times] - mean[-1], variance[-1])
+        error = adapter.series[times] - np.ravel(mean)[-1]
+        values[span] = normal_log_density(error, np.ravel(variance)[-1])
     return values
 
 

@@ -273,6 +273,14 @@ class Adapter(FitReader):
         """As `FittedRows.unidentified`, over the `param_names`: what the design alone hides."""
         return None
 
+    def deterministic(self) -> dict[str, Array]:
+        """By label, the columns of a series' constant, trend and seasons, on the entering rows."""
+        return {}
+
+    def unreported(self) -> list[str]:
+        """The labels of coefficients that the model has, but that are not among its `params`."""
+        return []
+
     def _null_among(self, matrix: Array, places: Array) -> Array | None:
         """The `null_space` of a matrix whose columns have the parameters at these `places`."""
         null = null_space(matrix)

@@ -23,7 +23,7 @@ from ...data.frames import (
 )
 from ...data.new_design import for_new_rows, from_column, from_label, new_design, not_given
 from ...data.syntax import variables_of
-from ...errors import ICError, ICWarning
+from ...errors import ICError, ICWarning, NotComparableError
 from ...likelihoods.basis import standardise
 from ...numerics import Array
 from ...numerics.tolerances import IN_SPAN
@@ -208,6 +208,7 @@ class NewData:
         self.widest, self.index = widest, getattr(self.new, "index", None)
         self.size = len(widest.matrix if self.new is None else self.new)
         self._built: dict[tuple[str, float], Any] = {}  # columns, by name and fitted values
+        self._variables: dict[str, Array] = {}  # the fitted values of those that `new` names
         self._served: dict[str, Array] = {}  # for each option, the fitted values that it replaces
         self._unused, self._has_inestimable = self.options.keys() - {"weights"}, False
 
@@ -221,6 +222,7 @@ class NewData:
         if all(key in self._built for key in keys):
             return np.array([self._built[key] for key in keys]).reshape(len(keys), self.size).T
         matrix = np.asfortranarray(self._build(model, self.new))
+        self._require_one_meaning(model)
         self._built.update(zip(keys, matrix.T, strict=True))
         return matrix
 
@@ -290,6 +292,17 @@ class NewData:
             )
         if self._has_inestimable:
             warnings.warn(INESTIMABLE, ICWarning, stacklevel=caller()[1])
+
+    def _require_one_meaning(self, model: FittedRows) -> None:
+        """A column of the new data cannot stand for a variable and also, say, for its log."""
+        given = getattr(self.new, "columns", ()) if model.adapter.has_named_columns else ()
+        for name, column in zip(model.design.names, model.matrix.T, strict=True):
+            first = self._variables.setdefault(name, column) if name in given else column
+            if first is not column and len(first) == len(column) and not same_values(first, column):
+                raise NotComparableError(
+                    f"The models were fitted to different values of {name!r}, so one new column "
+                    "cannot serve them all. Give each version its own name, and fit them again."
+                )
 
     def _side_column(self, model: FittedRows, name: str, label: str, fitted: Array) -> Array:
         """It is known by its values. A label alone would mislead: an array's is ``x1``."""

@@ -129,8 +129,9 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     @property
     def meaning(self) -> str:
-        d, seasonal_d, _ = self.form.differences
+        d, seasonal_d, period = self.form.differences
         after = f", with d={d} and D={seasonal_d}" if d or seasonal_d else ""
+        after += f" over {period} rows" * bool(seasonal_d)
         if self.is_arima:
             return f"effects on the mean through the identity link{after}"
         return f"parameters of {self.kind}, whose trend is inside the recursion{after}"
@@ -151,6 +152,17 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             groups[place] = self.regressor(name, place, place - len(powers))
         return groups
 
+    def deterministic(self) -> dict[str, Array]:
+        terms = zip(self.param_groups(), self.form.powers, strict=False)
+        return {group.labels[0]: (self.rows + self._origin) ** power for group, power in terms}
+
+    @property
+    def _origin(self) -> float:
+        """The time of the first row, in the trend."""
+        if self.is_arima:
+            return float(arima_trend_offset(self.model))
+        return float(self.model.trend_offset - self._trimmed)
+
     @cached_property
     def cov_type(self) -> str:
         return self.results.cov_type
@@ -163,18 +175,22 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 
     def opg_covariance(self, params: Array) -> Array:
         """From the outer products of the rows' scores. Fixed parameters have none."""
+        if not len(params):
+            return np.empty((0, 0))
         scores = self._private.score_obs(params, includes_fixed=True)[self._entering[0]]
         free, cov = np.ix_(self.free, self.free), np.full((len(params), len(params)), np.nan)
         cov[free] = scaled_pinv((scores.T @ scores)[free], hermitian=True)
         return cov
 
-    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+    def forecast_at(self, params: Array, exog: Array, **_: Any) -> tuple[Array, Array | str]:
         if self._trimmed:
             raise self.unsupported(
                 "forecast with simple_differencing=True and a state of this kind",
                 "It would be of the differences. Fit without that option.",
             )
-        return super().forecast_at(params, exog)
+        # statsmodels would continue the trend of an ARIMA model as if it started at 1.
+        future = {"trend_offset": int(self._origin) + len(self.series)}
+        return super().forecast_at(params, exog, extend_kwargs=future)
 
     @property
     def lost_options(self) -> dict[str, Any]:
@@ -248,6 +264,9 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         data = levels, np.vstack([self.main_design.matrix, exog]), *self._start(levels, 0)
         free = np.isin(np.arange(len(self.free)), self.regression.arma_places)
         return self._regression(*data, moments.mean[0], free).forecast(len(exog), moments.mean)
+
+    def as_identified(self, params: Array) -> Array:
+        return np.where(np.arange(params.shape[1]) < self.regression.design.shape[1], params, 0.0)
 
     @cached_property
     def start(self) -> tuple[int, Process]:

@@ -140,6 +140,9 @@ class AutoRegAdapter(LaggedAdapter):
             groups[place] = self.regressor(name, place, column - 1, lag) if column else own
         return groups
 
+    def deterministic(self) -> dict[str, Array]:
+        return dict(zip(self.param_names[: self.first_lag], self.linear.design.T, strict=False))
+
     def estimate(self, c_hat: float | None = None) -> Moments:
         solution = self.linear.solution
         if self.robust or not self.fit_options:

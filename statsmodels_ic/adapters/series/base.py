@@ -210,18 +210,24 @@ class SeriesAdapter(Adapter):
 
     def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         exog = rows.matrix if self.main_design.names else np.empty((rows.size, 0))
-        if np.isnan(exog).any():
-            raise self.unsupported("forecast through a missing cell of exog", "Fill it in.")
+        if not np.isfinite(exog).all():
+            what = "forecast through an infinite or missing cell of exog"
+            raise self.unsupported(what, "Fill it in.")
         with np.errstate(all="ignore"):
             mean, noise = self.forecast_each(moments, exog)
             if (null := rows.fitted.unidentified_params) is not None:
                 step = np.nanmax(np.abs(self.series))
-                moved = (moments._replace(mean=moments.mean + step * move) for move in null.T)
-                changes = np.array([self.forecast_each(own, exog)[0] - mean for own in moved])
-                mean = rows.data.unless((abs(changes) > IN_SPAN * step).any(axis=0), mean)
+                moves = np.vstack([0 * null[:, 0], step * null.T])[:, None]
+                moved = (moments._replace(mean=x) for x in self.as_identified(moments.mean) + moves)
+                first, *others = (np.asarray(self.forecast_each(x, exog)[0]) for x in moved)
+                mean = rows.data.unless((abs(others - first) > IN_SPAN * step).any(axis=0), mean)
         mean = np.reshape(mean, (-1, rows.size, *self.series.shape[1:]))
         noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
         return ModelPrediction(mean, lambda: 0 * mean, noise, times=self._times(rows.size))
+
+    def as_identified(self, params: Array) -> Array:
+        """The nearest to these `params` at which the `unidentified_params` change no fit."""
+        return params
 
     def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
         """`forecast_at` for a batch, which is of one model unless it `forecasts_sub_models`."""

@@ -9,7 +9,9 @@ import numpy as np
 from statsmodels.regression.linear_model import GLSAR, RegressionResults
 
 from ...errors import not_at_maximum
+from ...likelihoods.base import Likelihood
 from ...likelihoods.series.arma import ArmaRegression
+from ...likelihoods.series.arma_likelihood import ArmaLikelihood
 from ...likelihoods.series.process import Process
 from ...numerics import Array
 from ...numerics.newton import Optimum
@@ -17,12 +19,10 @@ from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapts
 from ..core.base import Adapter
 from ..core.estimates import (
-    ModelPrediction,
     Moments,
 )
 from ..core.prediction import IDENTITY
 from ..core.refit import Recipe, covariance_options
-from ..core.rows import NewRows
 from .arima import ArmaAdapter
 
 
@@ -62,6 +62,10 @@ class GLSARAdapter(ArmaAdapter):
         params = [*self.stored, *self._rho]
         return self._regression(self.series, self.main_design.matrix, params, self._iterated)
 
+    def likelihood(self) -> Likelihood:
+        """That of a series, even where rho is known to be zero."""
+        return ArmaLikelihood(self.regression, self.maximum.point[self.regression.arma_places])
+
     def recipe(self) -> Recipe:
         def fit(model: Any, rows: Array) -> Any:
             options = covariance_options(self.results, rows[: len(rows) - self.held_back])
@@ -83,14 +87,16 @@ class GLSARAdapter(ArmaAdapter):
     def dispersion(self) -> float:
         return float(self.results.scale)
 
-    def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+    def unreported(self) -> list[str]:
+        return [f"ar.L{lag + 1}" for lag in range(self.held_back)]
+
+    def forecast_each(self, moments: Moments, exog: Array) -> tuple[Array, Array | str]:
         rho = self.maximum.point[len(self.stored) :] if self.llf_gap > LLF_TOLERANCE else self._rho
         errors = self.series - self.main_design.matrix @ moments.mean[0]
-        errors = np.append(errors, np.full(rows.size, np.nan))
+        errors = np.append(errors, np.full(len(exog), np.nan))
         ahead = self._regression(errors, np.empty((len(errors), 0)), [*rho, *moments.scale], False)
-        mean, noise = ahead.forecast(rows.size, ahead.stored[None])
-        mean = mean + self.predict(moments, rows).mean
-        return ModelPrediction(mean, lambda: np.zeros_like(mean), noise)
+        mean, noise = ahead.forecast(len(exog), ahead.stored[None])
+        return mean + moments.mean @ exog.T, noise
 
     @property
     def _iterated(self) -> bool:

@@ -157,12 +157,13 @@ class StateSpaceAdapter(IterativeAdapter):
             return found._replace(mean=rows.data.unless(leaves_span(rows.matrix, null), found.mean))
         return found
 
-    def forecast_at(self, params: Array, exog: Array) -> tuple[Array, Array | str]:
+    def forecast_at(self, params: Array, exog: Array, **options: Any) -> tuple[Array, Array | str]:
         model = state_space_copy(self._private)
         with quietly():  # statsmodels warned about the index at the fit
             results = model.filter(params, includes_fixed=True, cov_type="none")
             labels, exog = np.arange(len(exog)), self._recoded(exog)
-            found = results.get_forecast(len(exog), exog=exog if exog.size else None, index=labels)
+            options |= {"exog": exog if exog.size else None, "index": labels}
+            found = results.get_forecast(len(exog), **options)
         return np.asarray(found.predicted_mean), np.asarray(found.se_mean) ** 2
 
     def densities_given_past(self, window: Any) -> Array:
@@ -171,15 +172,17 @@ class StateSpaceAdapter(IterativeAdapter):
         return np.pad(densities, (self._trimmed, 0))
 
     def refit_rows(self, rows: Array, columns: Sequence[int] | None) -> Any:
-        first = int(rows[0])
-        endog, exog = self.arrays(slice(int(rows[-1]) + 1), columns)
+        first, is_to_end = int(rows[0]), rows[-1] == self.rows[-1]  # of which the last may be gaps
+        endog, exog = self.arrays(slice(None if is_to_end else int(rows[-1]) + 1), columns)
         unwanted = np.setdiff1d(self.rows[(self.rows > first) & (self.rows < len(endog))], rows)
         if len(unwanted):
             endog = endog.astype(float)
             getattr(endog, "iloc", endog)[unwanted] = np.nan
         whole = len(endog) == len(self.series) and not len(unwanted) and columns is None
         model = state_space_copy(self.model) if whole else self._rebuild(endog, exog)
-        model.loglikelihood_burn = first - self._trimmed if first > self.rows[0] else self._burn
+        has_fewer_states = model.k_states < self.model.k_states  # so fewer rows would settle them
+        is_later = first > self.rows[0] or has_fewer_states
+        model.loglikelihood_burn = first - self._trimmed if is_later else self._burn
         names = (name for name in self.results.fixed_params if name in model.param_names)
         fixed = {name: self.stored[self.param_names.index(name)] for name in names}
         with model.fix_params(fixed) if fixed else nullcontext():
@@ -320,6 +323,10 @@ class MultivariateAdapter(StateSpaceAdapter):
     """Several series. A time point counts once, however many of its cells are observed."""
 
     models = (VARMAX, DynamicFactor)
+
+    @property
+    def lost_options(self) -> dict[str, Any]:
+        return {"trend_offset": self.model.trend_offset} if type(self.model) is VARMAX else {}
 
 
 @adapts(MarkovRegressionResults, MarkovAutoregressionResults)

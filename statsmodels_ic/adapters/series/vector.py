@@ -57,7 +57,19 @@ class VARAdapter(LaggedAdapter):
         return [f"{y}: {x}" for y in self.results.names for x in self.results.exog_names]
 
     def param_groups(self) -> list[Group]:
-        return [Group.single(name, place) for place, name in enumerate(self.param_names)]
+        groups, width = [], len(self.results.exog_names)
+        for place, name in enumerate(self.param_names):
+            equation, column = self.results.names[place // width], place % width
+            if 0 <= (column := column - self.results.k_trend) < len(self.main_design.names):
+                groups.append(self.regressor(name, place, column)._replace(part=str(equation)))
+            else:
+                groups.append(Group.single(name, place))
+        return groups
+
+    def deterministic(self) -> dict[str, Array]:
+        results = self.results
+        terms = zip(results.exog_names[: results.k_trend], results.endog_lagged.T, strict=False)
+        return {f"{y}: {x}": column for x, column in terms for y in results.names}
 
     def from_posterior(self, mean: pd.Series, cov: pd.DataFrame) -> Moments:
         size = len(self.param_names)

@@ -8,6 +8,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from ...flags import FitFlag
 from ...numerics import TINY, Array, finite
@@ -18,6 +19,8 @@ from .base import BETA, GAMMA, LEVEL, PHI, SEASONS, TREND, optimum_at
 
 GRID = ((0.05, 0.15, 0.35, 0.65, 0.95), (0.1, 0.7), (0.3, 0.8), ())
 """Each weight's shares of its range at which to look for maxima, besides one near the edge."""
+WIDEST_TAILS = 1.1
+"""A forecast's standard error is at most this multiple of what its central 95% of paths imply."""
 PATHS = 4000
 """How many paths give the variance of a forecast that is not linear in the errors."""
 MAX_STEPS = 200
@@ -163,7 +166,9 @@ class Smoother(NamedTuple):
         errors = np.random.default_rng(0).normal(size=(steps, PATHS // 2))
         errors *= np.sqrt(variance / np.mean(errors**2, axis=1, keepdims=True))
         paths = self.simulate(params, np.hstack([errors, -errors]))
-        return mean, np.nanvar(paths, axis=1)  # a trend ratio below zero ends a path
+        # A trend ratio below zero ends a path, and a state near zero leaves no finite variance.
+        low, high = np.nanquantile(paths, special.ndtr([-2, 2]), axis=1)
+        return mean, np.fmin(np.nanvar(paths, axis=1), (WIDEST_TAILS * (high - low) / 4) ** 2)
 
     def grid(self, near: Array, edge: float) -> tuple[Array, Array, Array]:
         """Points with coarse shares, the smallest of which is `edge`, as `with_best_states` gives.

@@ -1,0 +1,149 @@
+"""Sets of series models that must not be averaged as if they were alike, and hard forecasts."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from statsmodels.tsa import api as tsa
+
+import statsmodels_ic as ic
+
+from ...datasets import load
+from .test_forecasts import alone
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+MACRO = sm.datasets.macrodata.load_pandas().data[-85:-5]
+MACRO = MACRO.set_axis(pd.period_range("1988Q3", periods=80, freq="Q"))
+Y, X = 10 * np.log(MACRO["realinv"]), MACRO[["unemp", "tbilrate"]]
+GROWTH = 100 * np.log(MACRO[["realgdp", "realcons"]]).diff().fillna(0.005)
+
+
+def evenly(first, second):
+    return ic.compare({"a": first, "b": second}, rows="common").average(weights=[0.5, 0.5])
+
+
+def smoothers(number, criterion=None):
+    series = load("m3").query("series == @number")["y"].to_numpy(dtype=float)
+    return ic.search_orders(tsa.ETSModel(series, "add", "add", True, "add", 12), criterion)
+
+
+@pytest.mark.parametrize("number", [1465, 1972])
+def test_light_forms_that_explode_leave_the_interval_near_that_of_simulated_paths(number):
+    result, paths, rng = smoothers(number), [], np.random.default_rng(0)
+    for name, count in (4000 * result.weights).round().astype(int).items():
+        if count > 1:
+            errors = rng.normal(0, np.sqrt(result[name].mse), (18, count))
+            paths += [*np.asarray(result[name].simulate(18, "end", count, errors))[-1]]
+    low, high = np.nanquantile(paths, [0.025, 0.975])
+    ends = np.asarray(result.average().get_forecast(18).conf_int())[-1]
+    assert_allclose(ends, [low, high], atol=0.3 * (high - low))
+
+
+def test_a_mode_with_no_curvature_does_not_stop_a_search_of_smoothers():
+    assert np.isfinite(smoothers(1433, "bic_laplace").average().forecast(2)).all()
+
+
+def test_one_new_column_cannot_be_a_variable_and_its_log():
+    arima = evenly(*(tsa.ARIMA(Y, x, (1, 0, 0)).fit() for x in (X, np.log(X))))
+    with pytest.raises(ic.NotComparableError, match="different values of 'unemp'"):
+        arima.forecast(2, X[:2])
+    ols = evenly(*(smf.ols("y ~ unemp", x.assign(y=Y)).fit() for x in (X, np.log(X))))
+    with pytest.raises(ic.NotComparableError, match="different values of 'unemp'"):
+        ols.predict(X[:2])
+
+
+def test_a_search_forecasts_from_after_the_last_missing_value():
+    fit = tsa.UnobservedComponents(Y.mask(np.arange(80) > 77), "llevel", exog=X[["unemp"]])
+    result = ic.search(fit := fit.fit(disp=0))
+    found, plain = result.average().forecast(2, X[-2:]), fit.forecast(2, exog=X[["unemp"]][-2:])
+    assert found.index.equals(plain.index)
+    assert result.best.model.data.row_labels.equals(Y.index)
+
+
+def test_refits_of_varmax_keep_the_offset_of_the_trend():
+    def fit(exog):
+        return tsa.VARMAX(GROWTH, exog, (1, 0), "t", trend_offset=300).fit(disp=0, maxiter=500)
+
+    assert ic.search(fit(X[["unemp"]]))["y ~ 1"].model.trend_offset == 300
+
+
+def test_an_extended_arima_continues_its_trend():
+    first = tsa.ARIMA(Y[:41], order=(1, 0, 0), trend="ct").fit()
+    later = ic.compare(first.extend(Y[41:]))
+    const, slope, ar = later.average().params
+    trend = const + slope * np.arange(80, 83)
+    expected = trend[1:] + ar ** np.arange(1, 3) * (Y.iloc[-1] - trend[0])
+    assert_allclose(later.average().forecast(2), expected)
+
+
+def test_dummies_beside_the_intercept_of_a_recursion_have_a_forecast():
+    dummies = np.tile(np.eye(4), (21, 1))
+    fits = (tsa.SARIMAX(GROWTH["realgdp"], dummies[:80], trend=t).fit(disp=0) for t in "cn")
+    assert_allclose(*(alone(fit, 4, dummies[80:]).predicted_mean for fit in fits), atol=1e-3)
+
+
+def test_unnamed_regressors_of_a_var_are_matched_by_value():
+    fits = [tsa.VAR(GROWTH, X[name].to_numpy()).fit(1) for name in X]
+    found = evenly(*fits).params.filter(like="realgdp: exog")
+    assert_allclose(sorted(found), sorted(fit.params.iloc[1, 0] / 2 for fit in fits))
+
+
+def test_the_rho_of_glsar_does_not_count_as_zero():
+    glsar = sm.GLSAR(Y, sm.add_constant(X), 1).iterative_fit(100)
+    average = evenly(glsar, tsa.ARIMA(Y, X, (1, 0, 0)).fit())
+    assert list(average.params.index) == ["const", *X]
+    assert alone(glsar, 2, X[-2:]).predicted_mean.index[0] == Y.index[-1] + 1
+
+
+@pytest.mark.parametrize(
+    ("fit", "averaged"),
+    [
+        (lambda y: tsa.AutoReg(y, 1, seasonal=True).fit(), ["realinv.L1"]),
+        (lambda y: tsa.AutoReg(y, 1, "ct").fit(), ["trend", "realinv.L1"]),
+        (lambda y: tsa.AutoReg(y, 1, "ctt").fit(), ["realinv.L1"]),
+        (lambda y: tsa.AutoReg(y, 1).fit(), ["const", "realinv.L1"]),
+        (lambda y: tsa.ARIMA(y, order=(1, 0, 0), trend="ct").fit(), ["trend.1", "ar.L1"]),
+    ],
+)
+def test_what_depends_on_where_time_starts_is_not_averaged(fit, averaged):
+    assert list(evenly(fit(Y), fit(Y[5:])).params.index) == averaged
+
+
+def test_seasonal_differences_over_two_periods_are_not_averaged():
+    fits = (tsa.ARIMA(Y, None, (1, 0, 0), (0, 1, 0, period)).fit() for period in (4, 12))
+    with pytest.raises(ic.NotComparableError, match="over 12 rows"):
+        _ = evenly(*fits).params
+
+
+def test_orders_with_a_concentrated_scale_include_one_with_no_parameter():
+    found, plain = (
+        ic.search_orders(tsa.ARIMA(Y, order=(1, 1, 0), concentrate_scale=is_concentrated))
+        for is_concentrated in (True, False)
+    )
+    assert_allclose(found.average().forecast(2), plain.average().forecast(2))
+
+
+def test_a_forecast_is_numbered_from_the_start_of_the_longest_series():
+    series = Y.set_axis(np.arange(80.0))
+    average = evenly(tsa.ETSModel(series).fit(disp=0), tsa.AutoReg(series, 3).fit())
+    assert list(average.forecast(2).index) == [80, 81]
+
+
+def test_a_search_with_coefficients_in_an_exactly_diffuse_state():
+    options = {"exog": X, "mle_regression": False}
+    exact, usual = (
+        tsa.UnobservedComponents(Y, "llevel", use_exact_diffuse=is_exact, **options).fit(disp=0)
+        for is_exact in (True, False)
+    )
+    assert_allclose(ic.search(exact).table["llf"], ic.search(usual).table["llf"], atol=0.01)
+
+
+def test_glsar_with_white_errors_is_validated_as_least_squares_is():
+    design = sm.add_constant(X)
+    found = ic.cross_validate(sm.GLSAR(Y, design, 1).fit(), initial=77, horizon=2)
+    plain = sm.OLS(Y[1:78], design[1:78]).fit()
+    mean, spread = plain.predict(design[79:]).iloc[0], np.sqrt(plain.ssr / 77)
+    assert_allclose(found.iloc[-1], stats.norm.logpdf(Y.iloc[-1], mean, spread))
