@@ -123,11 +123,9 @@ class _Predictors:
         terms = [term for term in fitted.design.terms if term.factors]
         if fitted.design.formula is None:
             return {term.name: fitted.matrix[:, term.columns[0]] for term in terms}
-        frame, columns = fitted.frame(), {}
+        frame, columns = fitted.verified_frame(), {}
         for code in (code for term in terms for code in term.factors):
             for name in fitted.adapter.data.columns([code]):
-                if name not in frame.columns:
-                    raise ICError("The frame behind the fits has changed. Fit the models again.")
                 columns[name] = plain_column(frame[name]).array
                 if columns[name].dtype.kind not in "iuf" or _CATEGORICAL.match(code):
                     self.factors.add(name)

@@ -5,15 +5,23 @@ Where that leaves the model as it is, they are a linear image of its own, so not
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations_with_replacement, product
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..adapters.core.estimates import Group
 from ..adapters.core.rows import FittedRows
+from ..data.syntax import split
 from ..errors import ICError
 from ..numerics import TINY, Array
 from ..numerics.tolerances import EXACT_COMBINATION
+
+POWERS = (3, 4)
+"""Those that are recognised even without the power below."""
 
 
 class _TermColumns(NamedTuple):
@@ -22,7 +30,11 @@ class _TermColumns(NamedTuple):
     raw: Array
     standard: Array
     variables: frozenset[str]
+    factors: frozenset[str]
     is_number: bool = False
+
+    def becomes(self, standard: Array) -> _TermColumns:
+        return self._replace(standard=standard, is_number=standard.shape[1] == 1)
 
 
 def standardising_map(fitted: FittedRows, all_groups: list[Group], name: object) -> Array:
@@ -57,61 +69,121 @@ def _standardise(
     fitted: FittedRows, terms: list[Group], model: object
 ) -> dict[tuple[int, ...], _TermColumns]:
     """By their places. Products and powers of predictors become those of standardised ones."""
-    done, known, counts = {}, [], fitted.row_values("freq_weights", 1.0)
-    if has_formula := fitted.design.formula is not None and all(g.matrix is None for g in terms):
-        frame = fitted.frame()
-        for name in sorted({name for group in terms for name in fitted.variables(group)}):
-            if name in frame.columns and frame[name].dtype.kind in "iuf":
-                values = frame[name].to_numpy(dtype=float)[:, None]
-                known.append(_number(values, frozenset([name]), counts))
-    numbers = {name for columns in known for name in columns.variables}
-    for group in sorted(terms, key=lambda g: (len(g.term.factors), len(g.term.name), g.term.name)):
-        term, raw = group.term, np.asarray(fitted.values(group))
-        variables = fitted.variables(group) if has_formula else frozenset(group.labels)
-        # Both engines put a level, or the number of a basis function, in square brackets.
-        numeric = len(term.factors) - (group.labels[0].count("[") - term.name.count("["))
-        same = (c for c in known if c.variables == variables and np.array_equal(c.raw, raw))
-        # formulaic names a boolean's column like a number's.
-        is_boolean = not term.factors & numbers and np.isin(raw, (0, 1)).all()
-        if has_formula and (numeric <= 0 or is_boolean):
-            columns = _TermColumns(raw, raw, variables)
-        elif built := next(same, None) or _as_product(raw, variables, known):
-            columns = built
-        elif len(term.factors) == 1:
-            columns = _number(raw, variables, counts)
+    number = partial(_number, counts=fitted.row_values("freq_weights", 1.0))
+    read = {group.places: _read(fitted, group) for group in terms}
+    if fitted.design.formula is None:
+        return {places: number(own) for places, (own, _) in read.items()}
+    done: dict[tuple[int, ...], _TermColumns] = {}
+    hidden = list(map(number, _hidden(fitted, list(read.values()))))
+    terms = sorted(terms, key=lambda g: (len(read[g.places][0].factors), len(g.term.name)))
+    single = [group for group in terms if len(read[group.places][0].factors) == 1]
+    # A power may be written before the one below it, so each expression is read twice.
+    again = [g for g in single if read[g.places][0].factors != read[g.places][0].variables]
+    for group in [*single, *again, *terms[len(single) :]]:
+        done.pop(group.places, None)
+        (own, numeric), known = read[group.places], [*done.values(), *hidden]
+        if not numeric:
+            done[group.places] = own
+        elif len(own.factors) == 1:
+            done[group.places] = _as_polynomial(own, known) or number(own)
+        elif found := _as_product(own, known):
+            done[group.places] = found
         else:
-            raise other_model(model, term.name)
-        done[group.places] = columns
-        known.append(columns)
+            raise other_model(model, group.term.name)
     return done
 
 
-def _number(raw: Array, variables: frozenset[str], counts: Array | None) -> _TermColumns:
+def _read(fitted: FittedRows, group: Group) -> tuple[_TermColumns, frozenset[str]]:
+    """A term as it is, and those of its factors that are numbers."""
+    raw, factors, label = np.asarray(fitted.values(group)), group.term.factors, group.labels[0]
+    if fitted.design.formula is None:
+        return _TermColumns(raw, raw, frozenset(group.labels), factors), factors
+    if group.matrix is not None:  # a second design keeps only the names of its columns
+        label = label.removeprefix("inflate_")
+        factors = frozenset(re.sub(r"\[.*\]$", "", piece) for _, piece in split(label, ":"))
+    data = fitted.adapter.data
+    # Both engines put a level, or the number of a basis function, in square brackets.
+    numeric = frozenset(code for code in factors if f"{code}[" not in label)
+    kinds = data.table.dtypes
+    is_stored = any(kinds[name].kind in "iuf" for name in numeric if name in kinds)
+    if not is_stored and np.isin(raw, (0, 1)).all():  # formulaic names a boolean like a number
+        numeric = frozenset()
+    return _TermColumns(raw, raw, frozenset(data.columns(factors) or factors), factors), numeric
+
+
+def _hidden(
+    fitted: FittedRows, read: list[tuple[_TermColumns, frozenset[str]]]
+) -> Iterator[_TermColumns]:
+    """The numbers that the terms are built from, but that are not terms themselves."""
+    data, present = fitted.adapter.data, {own.factors for own, _ in read}
+    for own, numeric in read:
+        if len(numeric) == 1 and own.raw.shape[1] > 1 and numeric not in present:
+            total = own.raw.sum(axis=1, keepdims=True)  # of its slopes for all the levels
+            if np.count_nonzero(own.raw, axis=1).max() == 1 and total.all():
+                yield _TermColumns(total, total, frozenset(data.columns(numeric)), numeric)
+    for name in sorted({name for _, numeric in read for name in data.columns(numeric)}):
+        if (own_name := frozenset([name])) not in present and data.table[name].dtype.kind in "iuf":
+            values = fitted.verified_frame()[[name]].to_numpy(dtype=float)
+            yield _TermColumns(values, values, own_name, own_name)
+
+
+def _number(own: _TermColumns, counts: Array | None) -> _TermColumns:
     """A row stands for as many as its frequency weight in `counts` says."""
+    raw = own.raw
     centred, n = raw - np.average(raw, 0, counts), len(raw) if counts is None else counts.sum()
     # Weights that sum to 1 or less count no rows, so no degree of freedom is taken off.
     spread = np.sqrt(np.average(centred**2, 0, counts) * (n / (n - 1) if n > 1 else 1))
-    standard = centred / spread if spread.all() else raw
-    return _TermColumns(raw, standard, variables, raw.shape[1] == 1)
+    return own.becomes(centred / spread if spread.all() else raw)
 
 
-def _as_product(
-    raw: Array, variables: frozenset[str], known: list[_TermColumns]
-) -> _TermColumns | None:
-    """Write the columns as a known number times known columns, if they are such."""
-    related, ones = [c for c in known if c.variables <= variables], np.ones((len(raw), 1))
-    numbers = [columns for columns in related if columns.is_number]
-    is_alone = len(variables) == 1 and bool(numbers)
-    if is_alone and _solve(np.hstack([ones, numbers[0].raw]), raw) is not None:
-        return None  # the number itself, perhaps in other units
-    for others in [[], *([columns] for columns in related), related]:
-        for number in numbers:
-            if number.variables.union(*(c.variables for c in others)) != variables:
-                continue  # of two collinear variables, one would pass for the other
-            weights = _solve(number.raw * np.hstack([ones, *(c.raw for c in others)]), raw)
-            if weights is not None:
-                rest = np.hstack([ones, *(c.standard for c in others)]) @ weights
-                return _TermColumns(raw, number.standard * rest, variables, raw.shape[1] == 1)
+def _as_product(own: _TermColumns, known: list[_TermColumns]) -> _TermColumns | None:
+    """An interaction, as one of its numeric factors times terms of the others."""
+    related = [columns for columns in known if columns.factors < own.factors]
+    for number in (c for c in related if c.is_number and len(c.factors) == 1):
+        others = [c for c in related if not number.factors <= c.factors]
+        whole = [[c] for c in others if c.factors | number.factors == own.factors]
+        for some in [*whole, others] if whole else ():
+            if (rest := _multiplier(own, number, some)) is not None:
+                return own.becomes(number.standard * rest)
+    return None
+
+
+def _multiplier(own: _TermColumns, number: _TermColumns, others: list[_TermColumns]) -> Any:
+    """What `own` is `number` times, made of the standardised `others`; None if it is not."""
+    ones = np.ones((len(own.raw), 1))
+    weights = _solve(number.raw * np.hstack([ones, *(c.raw for c in others)]), own.raw)
+    return None if weights is None else np.hstack([ones, *(c.standard for c in others)]) @ weights
+
+
+def _as_polynomial(own: _TermColumns, known: list[_TermColumns]) -> _TermColumns | None:
+    """One factor that is a power or product of known ones, whatever their origins and units."""
+    related = [c for c in known if c.variables <= own.variables]
+    numbers, centred = [c for c in related if c.is_number], own.raw - own.raw.mean(axis=0)
+    ones = np.ones((len(centred), 1))
+    lower = np.hstack([ones, *(c.standard for c in related)])
+    if own.raw.shape[1] > 1 or any(
+        _solve(np.hstack([ones, c.standard]), centred) is not None for c in numbers
+    ):
+        return None
+    for number, levels in product(numbers, (c for c in related if c.standard is c.raw)):
+        if (rest := _multiplier(own, number, [levels])) is not None:  # a slope for some levels
+            return own.becomes(number.standard * rest / np.abs(rest).max())
+    groups = [
+        *combinations_with_replacement(numbers, 2),
+        *([c] * p for c in numbers for p in POWERS),
+    ]
+    # Of two collinear variables, one would pass for the other.
+    groups = [g for g in groups if own.variables == frozenset().union(*(c.variables for c in g))]
+    # With few distinct values, any function would pass for a polynomial.
+    may_shift = len(np.unique(centred)) > lower.shape[1] + 1 and _solve(lower, centred) is None
+    for is_shifted, group in product([False, True][: 1 + may_shift], groups):
+        standard = np.prod([c.standard for c in group], axis=0)
+        if is_shifted:
+            weights = _solve(np.hstack([standard, lower]), centred)
+        else:
+            weights = _solve(np.prod([c.raw for c in group], axis=0), own.raw)
+        if weights is not None:
+            return own.becomes(standard * np.sign(weights[0]))
     return None
 
 

@@ -266,6 +266,8 @@ def _given_groups(cv: Any, models: Sequence[ModelRows]) -> Groups:
                 f"cv={cv!r} is neither 'loo' nor a column of the data behind a formula. Check its "
                 "name, or pass the labels themselves."
             )
+        if model.data.formula:  # its rows must still be where they were
+            model.data.verified()
         values, name = np.asarray(model.data.table[cv])[model.positions], cv
         if values.ndim > 1:
             raise ICError(f"The frame has several columns named {name!r}. Rename them.")

@@ -177,3 +177,50 @@ def test_a_product_of_collinear_variables_is_standardised_by_both():
     found = ic.compare("y ~ a * months", data=DATA.assign(months=12 * DATA["a"] + 30))
     expected = smf.ols("y ~ a + I(a**2)", SCALED).fit().params.iloc[-1]
     assert found.average(standardize=True).params["a:months"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("written", "standard"),
+    [
+        ("center(a) * center(t)", "a * t"),
+        ("standardize(a) * standardize(t)", "a * t"),
+        ("I(t / 10) * I(a + 5)", "t * a"),
+        ("I(t - 14) + I((t - 14)**2)", "t + I(t**2)"),
+        ("t + I((t - 14)**2) + I((t - 1)**3)", "t + I(t**2) + I(t**3)"),
+        ("t + I(t**2 / 100) + I(t**3)", "t + I(t**2) + I(t**3)"),
+        ("I(20 - t) * a", "I(-t) * a"),
+        ("a + t + I((a - 1) * t / 10)", "a + t + I(a * t)"),
+        ("C(code) * t", "C(code) * t"),
+        ("C(code, Sum) * t", "C(code, Sum) * t"),
+        ("C(code) / t", "C(code) / t"),
+        ("f / I(t / 10)", "f / t"),
+        ("f / (a * t)", "f / (a * t)"),
+        ("f * a * I(2 * t)", "f * a * t"),
+        ("C(code) + t + I(t * (code == 2))", "C(code) + t + I(t * (code == 2))"),
+    ],
+)
+def test_standardised_products_ignore_the_origins_and_units_of_their_factors(written, standard):
+    data = DATA.assign(code=1 + DATA["flag"])
+    fit = smf.ols(f"y ~ {written}", data).fit()
+    plain = smf.ols(f"y ~ {standard}", data.assign(a=scaled(data["a"]), t=scaled(data["t"]))).fit()
+    found = ic.compare(fit).average(standardize=True).params[fit.params.index]
+    assert_allclose(found, plain.params, atol=1e-6)
+
+
+def test_a_function_of_three_doses_is_no_square():
+    data = DATA.assign(dose=2.0 ** (DATA.index % 3))
+    found = ic.compare("y ~ dose + np.log(dose)", data=data).average(standardize=True).params
+    standard = data.assign(dose=scaled(data["dose"]), log=scaled(np.log(data["dose"])))
+    assert_allclose(found, smf.ols("y ~ dose + log", standard).fit().params)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_products_and_powers_of_an_inflation_are_those_of_standardised_predictors():
+    def average(data, **options):
+        inflation = smf.ols("y ~ flag * t + I(t**2)", data).data.orig_exog
+        model = sm.ZeroInflatedPoisson.from_formula("count ~ a", data, exog_infl=inflation)
+        return ic.compare(model.fit(maxiter=500, disp=0)).average(**options)
+
+    data = simulated(400).assign(count=lambda d: 2 * d["count"] * (d.index % 3 > 0))
+    expected = average(data.assign(a=scaled(data["a"]), t=scaled(data["t"])))
+    assert_allclose(average(data, standardize=True).params, expected.params, atol=5e-3)

@@ -135,6 +135,12 @@ class FittedRows:
         intact = len(data.table) == data.size
         return data.table.iloc[self.aligned(data.positions)] if intact else pd.DataFrame()
 
+    def verified_frame(self) -> pd.DataFrame:
+        """The same, or a refusal if those data no longer give the fit."""
+        if self.adapter.data.formula:
+            self.adapter.data.verified()
+        return self.frame()
+
     def aligned(self, values: Array) -> Array:
         """`values`, one for each of the model's rows, on the rows of `order`."""
         if self.order is None:
