@@ -20,6 +20,11 @@ import pandas as pd
 from . import errors, priors
 from ._compat import restore_formula
 from .adapters.core.base import Adapter
+from .adapters.core.refit import takes_bars
+from .data.evaluation import build_matrices, from_matrices
+from .data.formula import formula_spec
+from .data.model_data import ModelData
+from .data.syntax import factors_of
 from .errors import ICError
 from .flags import FitFlag
 from .numerics import Array
@@ -43,6 +48,8 @@ NUMBERS = ("llf", "k", "log_evidence", "quasi_llf")
 """The fields of `Scores` that are stored as they are."""
 FIELDS = ("name", "llf", "k", "n", "notes", "quasi", "problem", "evidence_shift", "row_order")
 """Likewise for a `Candidate`."""
+NAMES = "formula_names"
+"""Under this key, the data of a stored fit hold its engine and its formula's variables."""
 State = dict[str, Any]
 
 
@@ -206,7 +213,9 @@ def _restore_candidate(state: State) -> Candidate:
 def _adapter(fit: Any) -> Any:
     """That of any unpickled fit, with the terms of its formula, whichever statsmodels wrote it."""
     try:
-        restore_formula(getattr(fit, "model", None))
+        restore_formula(model := getattr(fit, "model", None))
+        if stored := getattr(getattr(model, "data", None), "__dict__", {}).pop(NAMES, None):
+            _evaluate_formula(model, *stored)
     except Exception as error:  # each formula engine has its own errors
         raise ICError(
             f"The formula {fit.model.formula!r} cannot be evaluated again ({error}). Load the file "
@@ -215,18 +224,32 @@ def _adapter(fit: Any) -> Any:
     return None if fit is None else adapter_for(fit)
 
 
+def _evaluate_formula(model: Any, engine: str, names: dict[str, Any]) -> None:
+    data = replace(ModelData.of(model, len(model.endog)), names={"np": np, **names}, engine=engine)
+    data = data.prepared(factors_of([model.formula], engine))
+    from_matrices(build_matrices(data, [model.formula])[0], type(model), lambda *_: model)
+
+
 def _storable(adapter: Adapter) -> Any:
-    """The fit, or a stand-in if its model holds something that pickle refuses."""
+    """The fit, or a stand-in if pickle refuses a part of it or its formula needs variables."""
     values = getattr(adapter.model, "__dict__", {}).values()
     kinds = {type(v[0] if isinstance(v, list) and v else v).__name__ for v in values}
-    return _FitPickler(adapter) if kinds & {"DesignInfo", "flatiter"} else adapter.fit
+    names = {}
+    if getattr(adapter.model, "endog", None) is not None and adapter.data.formula:
+        adapter.data.require_same_coding()  # the formula is evaluated again on loading
+        data = adapter.data.with_names()
+        if not ("DesignInfo" in kinds or takes_bars(type(adapter.model))):  # those store their own
+            used = data.changeable(factors_of([str(data.formula)], data.engine))
+            names = {name: data.names[name] for name in used}
+    is_plain = not (names or kinds & {"DesignInfo", "flatiter"})
+    return adapter.fit if is_plain else _FitPickler(adapter, names)
 
 
 class _FitPickler(pickle.Pickler):
     """Pickles a fit that holds patsy's terms or NumPy's iterators, and is unpickled as that fit."""
 
-    def __init__(self, adapter: Adapter) -> None:
-        self.adapter, self.file = adapter, io.BytesIO()
+    def __init__(self, adapter: Adapter, names: dict[str, Any]) -> None:
+        self.adapter, self.names, self.file = adapter, names, io.BytesIO()
         super().__init__(self.file)
         self.dump(adapter.fit)
 
@@ -236,6 +259,14 @@ class _FitPickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, np.flatiter):
             return getattr, (value.base, "flat")
+        if self.names and value is self.adapter.model.data:  # statsmodels would look for the names
+            state = {
+                n: own
+                for n, own in vars(value).items()
+                if own is not formula_spec(self.adapter.model)
+            }
+            state[NAMES] = self.adapter.data.engine, self.names
+            return object.__new__, (type(value),), state
         if type(value).__name__ != "DesignInfo":
             return NotImplemented
         data = self.adapter.model.data

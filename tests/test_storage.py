@@ -150,3 +150,34 @@ def test_other_files_and_newer_formats_are_refused(monkeypatch):
     ]:
         with pytest.raises(ic.ICError, match=message):
             ic.load(io.BytesIO(saved))
+
+
+@pytest.mark.parametrize("weigh", [ic.compare, ic.search])
+def test_the_variables_of_a_formula_are_saved_with_it(weigh):
+    def analyse(cut, knots):
+        result = weigh("mpg ~ I(hp > cut) + bs(wt, knots=knots)", data=CARS)
+        return pickle.dumps(result), result.average().predict(CARS[:9])
+
+    saved, expected = analyse(120, [3.0])
+    np.testing.assert_allclose(ic.load(io.BytesIO(saved)).average().predict(CARS[:9]), expected)
+
+
+@pytest.mark.parametrize(
+    ("column", "edit", "is_refused"),
+    [
+        ("size", lambda size: pd.Categorical(size, ["large", "small"][::-1]), True),
+        ("wt", lambda wt: wt + 1, True),
+        ("hp", lambda hp: hp + 1, False),
+    ],
+)
+def test_a_frame_that_would_teach_the_formula_another_coding_is_not_saved(column, edit, is_refused):
+    cars = CARS.assign(size=np.where(CARS["cyl"] > 4, "large", "small"))
+    result = smf.ols("mpg ~ size + center(wt) + hp", cars).fit().compare(". ~ . - hp")
+    expected, new = result.average().predict(cars), cars.copy()
+    cars[column] = edit(cars[column])
+    if is_refused:
+        with pytest.raises(ic.ICError, match="edited"):
+            pickle.dumps(result)
+    else:
+        loaded = pickle.loads(pickle.dumps(result))
+        np.testing.assert_allclose(loaded.average().predict(new), expected)

@@ -14,6 +14,7 @@ from statsmodels.discrete import truncated_model
 from statsmodels.genmod import families
 
 from ..data.formula import Design
+from ..data.glm_data import total_offset
 from ..data.model_data import ModelData
 from ..data.sample import Sample
 from ..errors import DegenerateFitError
@@ -149,7 +150,7 @@ class TruncatedAdapter(CountAdapter):
     describe = read_truncated
     known_options = ("offset", "exposure", "truncation")
     meaning = "effects on the log mean of the counts before truncation"
-    mean_link, ratio_name = None, "rate ratio"
+    mean_link, ratio_name, scales_with_exposure = None, "rate ratio", False
 
     def check(self) -> None:
         super().check()
@@ -176,10 +177,11 @@ class TruncatedAdapter(CountAdapter):
         return {**super().options(), "truncation": self.model.trunc}
 
     def row_options(self) -> dict[str, Any]:
-        if getattr(self.model, "offset", None) is None:
+        """An exposure joins the offset, which statsmodels reads rightly."""
+        if all(getattr(self.model, name, None) is None for name in ("offset", "exposure")):
             return {}
         offset = np.zeros(len(self._kept))
-        offset[self._kept] = self.model.offset
+        offset[self._kept] = total_offset(self.model)
         return {"offset": offset}
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:

@@ -6,9 +6,10 @@ other models, follows from that and its weight.
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from itertools import compress, repeat
 from typing import Any, NamedTuple
 
@@ -18,9 +19,11 @@ from scipy import special
 from ..adapters.core.estimates import Group
 from ..adapters.core.rows import FittedRows
 from ..data.formula import Term
+from ..data.syntax import variables_of
 from ..flags import FitFlag
 from ..numerics import Array
 from ..numerics.tolerances import IN_SPAN, SMALLER_SHARE, WHOLE_SHARE
+from ..priors import Independent
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
 from .pool import MOST_REFITS, Member, Pool, SearchPool
@@ -192,6 +195,8 @@ def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> Averag
     else:
         moments, weight, positive = sample.mixture(), sample.shares(), sample.positive
         share = pool.heaviest.share
+        if isinstance(prior := pool.ranking.scoring.prior, Independent):
+            positive = partial(_within_support, positive(), prior, groups, standardize)
     weight = np.where(weight > 1 - WHOLE_SHARE, 1.0, weight)
 
     separated = sample.models[sample.flags & int(FitFlag.SEPARATED) > 0][:3]
@@ -228,6 +233,20 @@ def _of_fits(pool: Pool, standardize: bool) -> tuple[list[Group], _Stack, list[s
 def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _Stack:
     slots = list(range(len(places)))
     return _Stack.joined(layout.stack(batch, places, slots, len(slots)) for batch in batches)
+
+
+def _within_support(
+    chances: Array, prior: Independent, groups: list[Group], standardize: bool
+) -> Array:
+    """A prior of one sign settles it, unless centring mixes the coefficient with others."""
+    counts = Counter(name for group in groups for name in variables_of(group.term.factors))
+    slots, chances = [(label, g.term.factors) for g in groups for label in g.labels], chances.copy()
+    for slot, (label, factors) in enumerate(slots):
+        is_mixed = standardize and {counts[name] for name in variables_of(factors)} != {1}
+        if label in prior.distributions and not is_mixed:
+            low, high = prior.distributions[label].support()
+            chances[slot] = np.clip(chances[slot], low >= 0, high > 0)
+    return chances
 
 
 def _of_large_search(

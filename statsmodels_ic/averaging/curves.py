@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import product
 from numbers import Real
 from typing import Any
@@ -86,7 +87,7 @@ class _Predictors:
         return name in self.factors or self.frame[name].nunique() <= most_values
 
     def levels(self, name: str, most: float = np.inf) -> list[Any]:
-        levels = self.frame[name].drop_duplicates().dropna().sort_values().tolist()
+        levels = pd.factorize(self.frame[name], sort=True)[1].tolist()  # numbers and text may mix
         if len(levels) > most:
             way_out = f"Choose some, with at={{{name!r}: [...]}}."
             raise ICError(f"{name!r} has {len(levels):,} levels. {way_out}")
@@ -154,7 +155,7 @@ def plot_effect(
         raise ICError("by= takes a second predictor, and a response with a single mean.")
     values, is_factor = _values(found, x, by, at)
     new, along, groups = found.rows(values), values[x], values.get(by, [""])
-    options, divisor, ylabel = _response_scale(pool, labels)
+    options, divisor, ylabel = _response_scale(pool, new, labels)
     options |= _follow_sides(found, new, pool, [x, by])
 
     def settings(names: list[str], row: int) -> str:
@@ -177,7 +178,10 @@ def plot_effect(
     places, points = np.arange(len(along)) if is_factor else np.array(along), None
     if data and divisor is not None:
         frame, has_curves = found.frame, by is not None and found.has_levels(by, MOST_VALUES)
-        points = pd.DataFrame({"y": lead.aligned(_undone(pool.lead, lead.model.endog)) / divisor})
+        response = (
+            lead.model.endog if hasattr(lead.model, "endog") else lead.adapter.sample().response
+        )
+        points = pd.DataFrame({"y": lead.aligned(_undone(pool.lead, response)) / divisor})
         points["x"] = pd.Index(along).get_indexer(frame[x]) if is_factor else frame[x].astype(float)
         points["curve"] = pd.Index(groups).get_indexer(frame[by]) if has_curves else -1
         points = points[points["x"].between(places.min(), places.max())]
@@ -291,7 +295,9 @@ def _follow_sides(
     return {}
 
 
-def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, str]:
+def _response_scale(
+    pool: Pool, new: pd.DataFrame, labels: Labels
+) -> tuple[dict[str, Any], Any, str]:
     """The options of the prediction, what divides the data (None hides them), and a label."""
     lead, fits = pool.lead.fitted, pool.designs
     adapter, sample, label = lead.adapter, lead.adapter.sample(), _response_label(pool.lead, labels)
@@ -306,7 +312,16 @@ def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, st
     is_log = adapter.mean_link is None or read_link(adapter.mean_link).power == 0
     if adapter.outcomes is not None or not is_log:
         return {"offset": float(np.mean(offsets[0]))}, divisor, label
-    has_both = offsets and any(fitted.row_values("exposure") is not None for fitted in fits)
+    logs = [own for fitted in fits if (own := fitted.row_values("exposure")) is not None]
+    if not pool.gives_rates:
+        with suppress(ICError):  # a model with no exposure may hold it as a predictor
+            for fitted in fits:
+                NewData(new, pool.widest, {}).shift(fitted)
+            return {}, divisor, label
+        means = {"offset": np.log(np.exp(offsets[0]).mean()) if offsets else None}
+        means["exposure"] = np.exp(logs[0]).mean() if logs else None
+        return means, divisor, f"{label} at the mean exposure"
+    has_both = offsets and logs
     if divisor is not None:
         divisor = None if lead.offset is None else np.exp(lead.offset)
         label = labels.given.get("rate", f"{label} per unit of exposure")
@@ -315,16 +330,18 @@ def _response_scale(pool: Pool, labels: Labels) -> tuple[dict[str, Any], Any, st
 
 def _undone(member: Member, response: Any) -> Array:
     """A model's response as the one that the set shares, and that the averages predict."""
-    values, (power, shift, factor, offset) = np.asarray(response, float), member.transform
+    values, (power, shift, factor, offset, sign) = np.asarray(response, float), member.transform
     if member.transform == UNCHANGED:
         return values
     boxed = (values - offset) / factor
-    return (boxed + 1 if power == 1 else special.inv_boxcox(boxed, power)) - shift
+    return sign * ((boxed + 1 if power == 1 else special.inv_boxcox(boxed, power)) - shift)
 
 
 def _response_label(member: Member, labels: Labels) -> str:
     """What the models' predictions are of."""
     lead = member.fitted
+    if not hasattr(lead.model, "data"):
+        return labels.term("y")
     formula, name = lead.design.formula, getattr(lead.model.data, "ynames", "y")
     if member.transform != UNCHANGED and lead.adapter.outcomes is None:
         own = split_sides(formula)[0] if formula else str(name)

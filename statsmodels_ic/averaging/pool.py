@@ -37,6 +37,7 @@ from ..numerics.tolerances import (
     NEAR_SANDWICH,
     NEGLIGIBLE_MODELS,
     SAME_SANDWICH,
+    SLIGHT_WEIGHT,
 )
 from ..priors import Prior
 from ..registry import adapter_for
@@ -197,6 +198,13 @@ class Pool:
         if self.is_subset and not ranking.space.held(ranking.listed.models).any(axis=0).all():
             return Pool(ranking, self.share, self.given, None)
         return self
+
+    @cached_property
+    def gives_rates(self) -> bool:
+        """Whether the means are proportional to an exposure, but for models of no weight."""
+        weights = np.array([positive_weights(x.chosen.log_weights).sum() for x in self.fits])
+        is_rate = [x.offset is not None and x.adapter.scales_with_exposure for x in self.designs]
+        return bool(weights @ np.logical_not(is_rate) <= SLIGHT_WEIGHT * weights.sum())
 
     def require_variances(self) -> None:
         """Raise unless every model has a covariance, and all are robust or none is."""

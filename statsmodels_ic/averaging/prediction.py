@@ -82,6 +82,8 @@ class Prediction:
                 "The models' series end at different times, so their forecasts are not of the same "
                 "periods. Drop the missing values at the end, and fit them again."
             )
+        if data.options.keys() & {"offset", "exposure"} and not pool.gives_rates:
+            data.require_one_exposure(pool.designs)
         # A time series forecasts with its parameters taken as known.
         if has_errors and not (ahead and all(fitted.adapter.serial for fitted in pool.designs)):
             pool.require_variances()

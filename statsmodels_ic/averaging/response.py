@@ -29,7 +29,7 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
         mean, own = predicted.mean[..., order], predicted.variance
         noise = noise if isinstance(noise, str) else noise[..., order]
         predicted = predicted._replace(mean=mean, variance=lambda: own()[..., order], noise=noise)
-    power, shift, factor, offset = member.transform
+    power, shift, factor, offset, sign = member.transform
     if member.transform == UNCHANGED or (adapter.outcomes is not None and not adapter.serial):
         return predicted  # categories are matched row by row
     if np.isnan(factor):
@@ -39,10 +39,11 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
         )
 
     def cdf(values: Array) -> Array:
-        moved = values + shift
+        moved = sign * values + shift
         boxed = moved - 1 if power == 1 else special.boxcox(np.maximum(moved, 0), power)
         below = own_cdf()(offset + factor * boxed)
-        return np.where((moved < 0) & (power != 1), 0.0, below if factor > 0 else 1 - below)
+        below = np.where((moved < 0) & (power != 1), 0.0, below if factor > 0 else 1 - below)
+        return below if sign > 0 else 1 - below
 
     own_cdf: Any = cache(lambda: observation_cdf(predicted, member))
     centre = (predicted.mean - offset) / factor
@@ -69,7 +70,7 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
         return by_centre**2 * predicted.variance() / factor**2 + by_spread**2 * of_spread
 
     uncertain = predicted.variance if adapter.serial else variance
-    return ModelPrediction(mean - shift, uncertain, noise, cdf, predicted.times)
+    return ModelPrediction(sign * (mean - shift), uncertain, noise, cdf, predicted.times)
 
 
 def observation_cdf(predicted: ModelPrediction, member: Member) -> Cdf | None:
@@ -134,7 +135,7 @@ def _link(member: Member) -> Any:
     if transform == UNCHANGED or member.fitted.adapter.outcomes is not None:
         return link
     if transform.power != 1:
-        return LOG if transform.shift == 0 else None
+        return LOG if transform.shift == 0 and transform.sign > 0 else None
     if link is None or link is LOG:
         return link if transform.offset == transform.factor * (1 - transform.shift) else None
     return LOGIT  # swapped labels

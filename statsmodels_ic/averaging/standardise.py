@@ -39,6 +39,8 @@ class _TermColumns(NamedTuple):
 
 def standardising_map(fitted: FittedRows, all_groups: list[Group], name: object) -> Array:
     """The matrix that takes the parameters of the model `name` to the standardised ones."""
+    if not (fitted.design.names or hasattr(fitted.model, "endog")):
+        raise fitted.adapter.unsupported("standardised average", "Define design() on its adapter.")
     transform = np.eye(len(fitted.adapter.param_names))
     for part in dict.fromkeys(group.part for group in all_groups):
         groups = [group for group in all_groups if group.part == part]

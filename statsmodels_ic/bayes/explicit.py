@@ -232,6 +232,7 @@ class IndependentPosterior(ExplicitPosterior):
         self.low, self.high = np.reshape(supports, (-1, 2)).T
         self.above, self.below = np.isfinite(self.low), np.isfinite(self.high)
         self.given, self.log_units = given, 0.0
+        self.has_long_tails = bool((self.above | self.below).any())
         self.margin = np.minimum(errors / 2, (self.high - self.low) / 4)
 
     def working(self, points: Array) -> Array:

@@ -87,7 +87,7 @@ def integrate(
             if marginal := tested_levels(posterior, mode, max_draws):
                 own = integrate(marginal, None, method, seed, max_draws, share, tolerance)
                 return result(own.terms.log_evidence, own.moments, mc_error=own.terms.mc_error)
-            if share is None and not likelihood.separation:
+            if share is None and not (likelihood.separation or posterior.has_long_tails):
                 value, mc_error, accepted = probe(posterior, mode, seed, max_draws)
                 if accepted[0]:
                     return result(value[0], None, mc_error=float(mc_error[0]))

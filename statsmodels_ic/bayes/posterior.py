@@ -120,6 +120,8 @@ class Posterior:
         Whether they are all among its coordinates, and none is integrated out.
     gaussian_prior : bool
         Whether the coefficients' prior adds no skew of its own.
+    has_long_tails : bool
+        Whether a coordinate is the log of a distance to a bound. Probes miss the mass near that.
     log_units : float
         What turns the log prior of the coordinates into that of the user's coefficients.
     precision : float
@@ -128,6 +130,7 @@ class Posterior:
 
     likelihood: Likelihood
     holds_coefficients = gaussian_prior = True
+    has_long_tails = False
     log_units = 0.0
     precision = 0.03
 

@@ -18,6 +18,7 @@ from ..errors import DegenerateFitError, ICError
 from ..numerics import Array
 from ..numerics.tolerances import SAME_AS_RECORDED, SAME_VALUE
 from .evaluation import (
+    apply_spec,
     build_matrices,
     lacking_rows,
     require_python,
@@ -45,6 +46,7 @@ from .frames import (
 )
 from .syntax import factors_of, functions, parse, split_sides, variables_of
 
+BY_POSITION = ("values", "array", "to_numpy", "tolist", "to_list", "reset_index")
 FRACTIONS = ("decimal", "floating", "mixed-integer-float")
 
 # formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
@@ -167,7 +169,7 @@ class ModelData:
         for name in variables_of(factors):
             if getattr(names.get(name), "shape", None) == (len(frame),):
                 value = names.pop(name)
-                if isinstance(value, pd.Series):
+                if isinstance(value, pd.Series) and not _drops_labels(name, factors):
                     value = in_frame_order(name, value, frame.index)
                 frame[name] = getattr(value, "array", np.asarray(value))
             if name in frame.columns:
@@ -235,7 +237,8 @@ class ModelData:
             raise edited_since()
         factors = factors_of([formula], self.engine)
         ready = data.prepared(factors)
-        state = checksum(ready.table[name] for name in ready.columns(factors))
+        columns = [ready.table[name] for name in ready.columns(factors)]
+        state = checksum([*columns, *(getattr(x.dtype, "categories", ()) for x in columns)])
         if self._cache.get("verified", [None])[0] != state:
             try:
                 (now,) = build_matrices(ready, [formula])
@@ -254,6 +257,25 @@ class ModelData:
             self._cache["verified"] = state, dropped
         return data, self._cache["verified"][1]
 
+    def require_same_coding(self) -> None:
+        """Refuse a frame so edited that the formula would learn other levels, knots or centres."""
+        data, formula = self.with_names(), str(self.formula)
+        factors, spec = factors_of([formula], data.engine), formula_spec(self.model)
+        kinds = self.table.dtypes
+        if all(getattr(kinds.get(code), "kind", "O") in "iuf" for code in factors):
+            return
+        data = data.on(self.table).prepared(factors)
+        with suppress(ICError):
+            gaps = [np.zeros(data.size, bool), *data.gaps(factors).values()]
+            data = data.take(np.flatnonzero(~np.any(gaps, axis=0)))
+            specs, rows = (
+                (spec, build_matrices(data, [formula])[0].spec),
+                data.alone(factors, False),
+            )
+            if same_values(*(apply_spec(rows, own, formula) for own in specs)):
+                return
+        raise edited_since()
+
     def record_names(self) -> None:
         """Remember the caller's names, if they give the fit, for refits and predictions."""
         if not self.knows_names and self.formula is not None:
@@ -271,6 +293,12 @@ class ModelData:
     def knows_names(self) -> bool:
         """Whether the names with which the fit was made are on record."""
         return self.engine == "patsy" or self.model.data in _NAMES
+
+
+def _drops_labels(name: str, factors: Sequence[str]) -> bool:
+    """Whether a factor takes the bare values of this Series, and so asks for them by position."""
+    bare = rf"\b{re.escape(name)}\.({'|'.join(BY_POSITION)})\b|(array|list)\(\s*{re.escape(name)}\b"
+    return any(re.search(bare, code) for code in factors)
 
 
 def _is_arithmetic(code: str) -> bool:

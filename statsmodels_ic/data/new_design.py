@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from ..errors import ICError
 from ..numerics import Array
@@ -41,7 +42,9 @@ def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) ->
 
     def build(*frames: pd.DataFrame) -> Array:
         # Booleans get their type back, now that their missing cells are gone.
-        frame = pd.concat(frames, ignore_index=True).infer_objects()
+        frame = pd.concat(frames, ignore_index=True)
+        flags = [n for n in frame if infer_dtype(old.get(n, frame[n])) == "boolean"]
+        frame = frame.astype(dict.fromkeys(flags, bool))
         built = apply_spec(replace(data.on(frame), names=names), spec, formula)
         return built[:, list(map(spec.column_names.index, design.names))]
 

@@ -214,6 +214,8 @@ LISTED_SHARE = 1e-6
 """`SAME_SHARE` for weights that a search may have left approximate."""
 SMALLER_SHARE = 1e-10
 """The relative difference from which one term's weight is smaller than another's."""
+SLIGHT_WEIGHT = 1e-4
+"""Models with no exposure and no more weight than this do not stop others from giving rates."""
 SAME_SANDWICH = 1e-5
 """The relative error within which a batch must give the fit's own robust variances."""
 NEAR_SANDWICH = 5e-3

@@ -23,7 +23,7 @@ ALL: Any = slice(None)
 
 
 class ResponseTransform(NamedTuple):
-    """A model's response as ``offset + factor * boxcox(y + shift, power)`` of the set's ``y``.
+    """A model's response: ``offset + factor * boxcox(sign * y + shift, power)`` of the set's ``y``.
 
     `factor` is NaN where no such form holds: for recoded categories, or several series.
     """
@@ -32,6 +32,7 @@ class ResponseTransform(NamedTuple):
     shift: float = 0.0
     factor: float = 1.0
     offset: float = 1.0
+    sign: float = 1.0
 
 
 UNCHANGED = ResponseTransform()

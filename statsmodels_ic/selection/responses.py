@@ -44,15 +44,16 @@ PROBES = 64
 
 
 class Form(NamedTuple):
-    """``level + slope * (y + shift) ** power``, with the logarithm for power 0."""
+    """``level + slope * (sign * y + shift) ** power``, with the logarithm for power 0."""
 
     power: float = 1.0
     shift: float = 0.0
     slope: float = 1.0
     level: float = 0.0
+    sign: float = 1.0
 
     def __call__(self, y: Array) -> Array:
-        moved = y + self.shift if self.shift else y
+        moved = self.sign * y + self.shift
         return self.level + self.slope * (moved**self.power if self.power else np.log(moved))
 
     @property
@@ -63,14 +64,16 @@ class Form(NamedTuple):
     @property
     def label(self) -> str:
         name = NAMED_POWERS.get(self.power, f"Box-Cox (power {self.power:.4g})")
+        if self.sign < 0:
+            return f"{name} (subtracted from {self.shift:.4g})"
         return f"{name} (shifted by {self.shift:.4g})" if self.shift else name
 
     @property
     def transform(self) -> ResponseTransform:
         if not self.power:
-            return ResponseTransform(0.0, self.shift, self.slope, self.level)
+            return ResponseTransform(0.0, self.shift, self.slope, self.level, self.sign)
         factor, offset = self.slope * self.power, self.level + self.slope
-        return ResponseTransform(self.power, self.shift, factor, offset)
+        return ResponseTransform(self.power, self.shift, factor, offset, self.sign)
 
     @property
     def cost(self) -> float:
@@ -82,12 +85,13 @@ class Form(NamedTuple):
         else:
             usual = [(1 / math.log(base), 0) for base in (math.e, 2, 10)]
         plain = any(np.allclose((self.slope, self.level), pair, atol=USUAL_BASE) for pair in usual)
-        oddities = 1.5 * (not plain) + bool(self.shift) + 0.5 * self.estimated
+        oddities = 1.5 * (not plain) + bool(self.shift) + 0.5 * self.estimated + (self.sign < 0)
         return 1 + oddities + 0.2 * (abs(self.power) > 1)
 
     def log_slopes(self, y: Array) -> Array:
         """The log of the absolute derivative at each value."""
-        return math.log(abs(self.transform.factor)) + special.xlogy(self.power - 1, y + self.shift)
+        moved = self.sign * y + self.shift
+        return math.log(abs(self.transform.factor)) + special.xlogy(self.power - 1, moved)
 
 
 def related(first: Observed, second: Observed) -> bool:
@@ -257,6 +261,12 @@ def _recognise(y: Array, response: Array) -> Form | None:
     """The form that turns `y` into `response`, if there is a recognised one."""
     if same_numbers(y, response):
         return Form()
+    if (form := _power_of(y, response)) is None and (form := _power_of(-1.0 * y, response)):
+        return form._replace(sign=-1.0)
+    return form
+
+
+def _power_of(y: Array, response: Array) -> Form | None:
     present = np.isfinite(response)
     if len(y) < 3 or not np.array_equal(present, np.isfinite(y)):
         return None

@@ -337,7 +337,7 @@ def _split(split: Callable[..., Any], lead: ModelRows, groups: list[Array]) -> I
 
 def _log_jacobians(model: ModelRows, transform: ResponseTransform) -> Array:
     """For each row, the log slope of the model's response in that of the set."""
-    power, _, factor, offset = transform
+    power, _, factor, offset, _ = transform
     if np.isnan(factor):
         raise NotComparableError(
             "Models of several series are cross-validated on one scale only. Transform the series "

@@ -424,3 +424,30 @@ def test_formulas_need_data_or_a_formula_fit(data):
             ic.compare(first, "y ~ a")
     with pytest.raises(ic.ICError, match="is an update"):
         ic.compare(". ~ .", data=data)
+
+
+@pytest.mark.parametrize(
+    ("model", "options"),
+    [
+        (smf.poisson, {"scale": "X2"}),
+        (smf.mixedlm, {"groups": "g", "cov_type": "HC0"}),
+        (smf.phreg, {"cov_type": "HC0"}),
+    ],
+)
+def test_an_option_that_the_fit_would_ignore_is_refused(data, model, options):
+    with pytest.raises(ic.ICError, match=list(options)[-1]):
+        ic.compare("t ~ a", data=data.assign(t=data["t"] + 1), model=model, **options)
+
+
+def test_the_groups_of_a_cox_model_are_its_clusters(data):
+    data = data.assign(t=np.exp(data["b"]))
+    found = ic.compare("t ~ a", data=data, model=smf.phreg, groups="g")
+    plain = smf.phreg("t ~ a", data).fit(groups=data["g"].to_numpy())
+    assert found.criterion == "qaic"
+    np.testing.assert_allclose(found.average().bse, plain.bse, rtol=1e-5)
+
+
+def test_the_values_of_a_shuffled_series_are_taken_by_position(data):
+    placebo = data["a"].sample(frac=1, random_state=0)
+    plain = smf.ols("b ~ shuffled", data.assign(shuffled=placebo.to_numpy())).fit()
+    assert ic.compare("b ~ np.asarray(placebo)", data=data).best.llf == pytest.approx(plain.llf)

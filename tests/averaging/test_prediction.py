@@ -188,7 +188,7 @@ def test_exposure_goes_only_to_the_models_that_had_it():
     for options, message in [
         ({"exposure": [1, 2]}, "6 rows"),
         ({"exposure": -1}, "positive"),
-        ({"exposure": 1, "offset": 1}, "offset=.*ignored"),
+        ({"exposure": "t", "offset": 1}, "offset=.*ignored"),
         ({"exposur": 1}, "Unknown option"),
     ]:
         with pytest.raises(ic.ICError, match=message):

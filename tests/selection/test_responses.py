@@ -62,7 +62,7 @@ def test_jacobians_from_the_values_alone(name):
     assert (row.llf, row.k) == pytest.approx((fits["new"].llf + jacobian, 3 + extra))
     expected = fits["new"].bic_laplace - 2 * jacobian + extra * np.log(50)
     assert row.bic_laplace == pytest.approx(expected)
-    power, shift, factor, offset = result._ranking.space.transform(0)
+    power, shift, factor, offset, _ = result._ranking.space.transform(0)
     assert offset + factor * special.boxcox(y + shift, power) == pytest.approx(transform(y))
 
 

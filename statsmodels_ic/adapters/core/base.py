@@ -75,6 +75,8 @@ class Adapter(FitReader):
     """How a search finds each sub-model's classical covariance; None if only by a refit."""
     idle_rows: Any = 0
     """How many rows of weight zero statsmodels counts in the degrees of freedom of the scale."""
+    scales_with_exposure: ClassVar[bool] = True
+    """Whether the mean is proportional to any exposure."""
     keeps_params: ClassVar[bool] = True
     """Whether `from_params` leaves the values of the ``params`` as they are."""
 
@@ -399,6 +401,8 @@ class Adapter(FitReader):
         noise = self.noise(moments, rows)
         if self.mean_link is None:
             return predict_by_differences(lambda params: self.means(params, rows), moments, noise)
+        if self.param_names and not (self.main_design.names or hasattr(self.model, "endog")):
+            raise self.unsupported("prediction through a link", "Define design() on its adapter.")
         cdf = self.response_cdf(moments)
         return predict_through_link(self.mean_link, moments, rows.matrix, rows.shift, noise, cdf)
 

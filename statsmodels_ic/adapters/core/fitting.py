@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS, WLS
 from statsmodels.regression.mixed_linear_model import MixedLM
@@ -29,7 +30,7 @@ from ...models.glmm import GLMM
 from ...numerics import Array
 from ...numerics.tolerances import LLF_TOLERANCE
 from ...registry import adapter_for, ordinary_adapters
-from .base import Adapter
+from .base import CLASSICAL, Adapter
 from .convergence import claims_convergence
 from .dependence import cluster_codes
 from .reader import ignored_option
@@ -57,8 +58,13 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
     options = {name: defaults[name] for name in defaults if name in parameters} | {**options}
     try:
         outcome = _attempt(partial(model.fit, **options))
-    except (TypeError, KeyError) as error:
-        raise ICError(f"The model cannot be fitted with {dict(options)}: {error!r}") from error
+    except (TypeError, KeyError, AttributeError) as error:
+        raise ICError(f"The model cannot be fitted with {list(options)}: {error!r}") from error
+    if "scale" in options and "scale" not in parameters:
+        raise ignored_option(type(model).__name__, "scale")
+    is_robust = str(options.get("cov_type", "nonrobust")).lower() not in CLASSICAL
+    if is_robust and isinstance(outcome, Adapter) and not outcome.robust:
+        raise ignored_option(type(model).__name__, "cov_type")
     unscored = _llf_gap(outcome) == np.inf
     if unscored and "maxiter" in options:  # the user's own limit
         return outcome
@@ -151,9 +157,10 @@ class FormulaFitter(NamedTuple):
             raise ICError(f"model= takes a function or class, such as smf.glm, not {model!r}.")
         if frame.columns.nlevels == 1 and not all(isinstance(c, str) for c in frame.columns):
             frame = frame.rename(columns=str)
-        for_fit = {n: options[n] for n in options if n in FIT_OPTIONS} | {**(fit_options or {})}
-        own = _without(options, *FIT_OPTIONS)
-        fitter = cls(frame, getattr(model, "from_formula", model), own, for_fit)
+        make = getattr(model, "from_formula", model)
+        names = [*FIT_OPTIONS, *["groups"] * (getattr(make, "__self__", None) is PHReg)]
+        for_fit = {n: options[n] for n in options if n in names} | {**(fit_options or {})}
+        fitter = cls(frame, make, own := _without(options, *names), for_fit)
         return fitter.mixed("family=") if isinstance(own.get("family"), str) else fitter
 
     @property

@@ -26,7 +26,7 @@ from ...data.syntax import variables_of
 from ...errors import ICError, ICWarning, NotComparableError
 from ...likelihoods.basis import standardise
 from ...numerics import Array
-from ...numerics.tolerances import IN_SPAN
+from ...numerics.tolerances import IN_SPAN, SINGLE_PRECISION
 from .estimates import Group
 
 if TYPE_CHECKING:
@@ -138,7 +138,7 @@ class FittedRows:
     def verified_frame(self) -> pd.DataFrame:
         """The same, or a refusal if those data no longer give the fit."""
         if self.adapter.data.formula:
-            self.adapter.data.verified()
+            self.adapter.data.verified()[0].require_same_coding()
         return self.frame()
 
     def aligned(self, values: Array) -> Array:
@@ -288,6 +288,20 @@ class NewData:
                 f"{name}= has shape {matrix.shape}, but needs {self.size} rows of {list(labels)}."
             )
         return matrix
+
+    def require_one_exposure(self, models: Sequence[FittedRows]) -> None:
+        """Refuse a given exposure if a model without one reads another from the new rows."""
+        exposed = next((model for model in models if model.offset is not None), None)
+        if exposed is None or exposed.offset is None or not isinstance(self.new, pd.DataFrame):
+            return
+        terms = (term for model in models if model.offset is None for term in model.design.terms)
+        read = self.new.columns.isin(variables_of(code for term in terms for code in term.factors))
+        implied = from_column("offset", exposed.offset, exposed.frame(), self.new.loc[:, read])
+        if implied is not None and (abs(implied - self.shift(exposed)) > SINGLE_PRECISION).any():
+            raise NotComparableError(
+                "A model has the exposure as a predictor, and the new rows give it other values "
+                "than exposure= or offset= does. Set that column instead, as to 1 for rates."
+            )
 
     def finish(self) -> None:
         """Refuse an option that no model has asked for, and warn of rows with no estimate."""

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.base.model import GenericLikelihoodModel, GenericLikelihoodModelResults
@@ -157,3 +158,22 @@ def test_a_subclass_of_the_generic_adapter(register, how):
     found = ic.search(model.fit(start_params=[6, 0, 0, 0], method="bfgs", disp=0)).table["aicc"]
     expected = ic.search(smf.ols("y ~ a + b", DATA).fit()).table["aicc"]
     pd.testing.assert_series_equal(found, expected, atol=1e-4)
+
+
+def test_a_link_needs_a_design_and_then_gives_a_curve(register):
+    class Linked(WithoutRecipe):
+        mean_link = sm.families.links.Log()
+
+    class WithoutDesign(Linked):
+        design, param_names = ic.Adapter.design, property(lambda self: self.results.names)
+
+    register(Rates, WithoutDesign)
+    result = ic.compare(fit := Rates(DATA["count"], DATA[["one", "a"]]))
+    with pytest.raises(ic.UnsupportedModelError, match=r"Define design\(\)"):
+        result.average().predict(DATA)
+    with pytest.raises(ic.UnsupportedModelError, match=r"Define design\(\)"):
+        _ = result.average(standardize=True).params
+    register(Rates, Linked)
+    ax = ic.compare(fit).average().plot_effect("a", ax=Figure().subplots())
+    along, found = ax.lines[0].get_xydata().T
+    assert_allclose(found, np.exp(fit.params[0] + fit.params[1] * along))
