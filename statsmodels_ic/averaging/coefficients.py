@@ -180,7 +180,7 @@ def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> Averag
     """
     notes: list[str] = []
     if isinstance(pool, SearchPool):
-        layout = _Layout(pool.widest, pool.ranking.listed.names[0], standardize)
+        layout = _Layout(pool.widest, "the full model", standardize)
         groups = layout.groups
         if pool.is_subset:
             used: Any = np.vstack([batch.held for batch in pool.members(closely=False)]).any(axis=0)
