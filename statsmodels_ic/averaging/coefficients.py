@@ -22,7 +22,7 @@ from ..data.formula import Term
 from ..data.syntax import variables_of
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import IN_SPAN, SMALLER_SHARE, WHOLE_SHARE
+from ..numerics.tolerances import EPSILON, IN_SPAN, SINGLE_PRECISION, SMALLER_SHARE, WHOLE_SHARE
 from ..priors import Independent
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
@@ -121,7 +121,7 @@ class _Layout:
         Which parameters, after that, the data do not determine.
     """
 
-    def __init__(self, fitted: FittedRows, name: object, standardize: bool) -> None:
+    def __init__(self, fitted: FittedRows, name: str, standardize: bool) -> None:
         adapter = fitted.adapter
         groups, size = adapter.param_groups(), len(adapter.param_names)
         self.groups: list[Group] = []
@@ -155,7 +155,9 @@ class _Layout:
                 model, place = np.argwhere(lacking)[0]
                 column = np.argmax(held[model] & (transform[place] != 0))
                 raise other_model("a sub-model", member.fitted.adapter.param_names[column])
+            rounding = EPSILON * (np.sqrt(abs(variance)) @ abs(transform).T) ** 2
             mean, variance = mean @ transform.T, np.sum(transform @ cov * transform, axis=2)
+            variance[variance < 100 * rounding] = np.nan  # as beside the cube of a year
         mean, parts = np.where(self.unknown, np.nan, mean), np.zeros((3, len(mean), size))
         parts[..., slots] = np.array([mean, variance, held])[..., places]
         mean, variance, held = parts
@@ -179,6 +181,8 @@ def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> Averag
     Unless `closely`, the variances may be classical, and need not allow for t, which costs less.
     """
     notes: list[str] = []
+    if standardize and pool.is_subset:  # the full model may have terms that cannot be centred
+        pool = pool.predicting
     if isinstance(pool, SearchPool):
         layout = _Layout(pool.widest, "the full model", standardize)
         groups = layout.groups
@@ -218,16 +222,29 @@ def has_levels(term: Term, first_label: str) -> bool:
 
 def _of_fits(pool: Pool, standardize: bool) -> tuple[list[Group], _Stack, list[str]]:
     """The groups of the slots, the fits' estimates in those, and a note on what is left out."""
-    layouts = [_Layout(member.fitted, member.name, standardize) for member in pool.fits]
+    layouts = [_Layout(member.fitted, repr(member.name), standardize) for member in pool.fits]
     full = None
     if pool.searched is not None and not pool.is_subset:
-        full = pool.searched, _Layout(pool.searched, None, False).groups
+        full = pool.searched, _Layout(pool.searched, "", False).groups
     matching = Matching(pool.fits, [layout.groups for layout in layouts], full)
+    if standardize:
+        _require_one_scale(layouts, matching)
     entries = layouts, pool.fits, matching.places, matching.slots, repeat(len(matching.labels))
     stack = _Stack.joined(map(_Layout.stack, *entries))
     left_out = ", ".join(matching.left_out)
     note = f"Not averaged, as some models define them otherwise or lack them: {left_out}."
     return [term.group for term in matching.terms], stack, [note] if left_out else []
+
+
+def _require_one_scale(layouts: list[_Layout], matching: Matching) -> None:
+    """A column may be a square in one model, and a predictor of its own in another."""
+    scales: dict[int, float] = {}
+    for layout, places, slots in zip(layouts, matching.places, matching.slots, strict=True):
+        for scale, slot in zip(
+            np.diagonal(np.asarray(layout.transform))[places], slots, strict=True
+        ):
+            if not np.isclose(scales.setdefault(slot, scale), scale, 100 * SINGLE_PRECISION, 0):
+                raise other_model("a smaller model", matching.labels[slot])
 
 
 def _stacked(batches: Iterable[Member], layout: _Layout, places: list[int]) -> _Stack:

@@ -18,7 +18,7 @@ from ..adapters.mixed.base import RandomEffectsAdapter
 from ..data.frames import find_column, plain_column
 from ..data.glm_data import read_link
 from ..data.labels import Labels
-from ..data.syntax import canonical, split_sides
+from ..data.syntax import canonical, split, split_sides
 from ..errors import ICError, UnsupportedModelError
 from ..numerics import Array
 from ..report import plots
@@ -285,13 +285,15 @@ def _follow_sides(
             return {}
         means = second.frame().mean()
         return {"exog_infl": pd.DataFrame(dict(means) | copies, new.index)[means.index].to_numpy()}
+    new[list(copies)] = pd.DataFrame(copies, new.index)
     for name in found.sides:
-        if name not in varied and (moved := {*varied} & {*re.findall(r"\w+", name)}):
+        if len(pieces := [x for _, x in split(name, ":")]) > 1 and {*pieces} <= {*new}:
+            new[name] = new[pieces].prod(axis=1)
+        elif name not in varied and (moved := {*varied} & {*re.findall(r"\w+", name)}):
             raise UnsupportedModelError(
                 f"The regressor {name!r} of the inflation cannot follow {moved.pop()!r}, since "
                 "statsmodels keeps no formula for it. Build the rows, and use get_prediction(new)."
             )
-    new[list(copies)] = pd.DataFrame(copies, new.index)
     return {}
 
 
@@ -309,17 +311,17 @@ def _response_scale(
     if all(fitted.offset is None for fitted in fits):
         return {}, divisor, label
     offsets = [own for fitted in fits if (own := fitted.row_values("offset")) is not None]
+    logs = [own for fitted in fits if (own := fitted.row_values("exposure")) is not None]
+    means = {"exposure": np.exp(logs[0]).mean()} if logs else {}
     is_log = adapter.mean_link is None or read_link(adapter.mean_link).power == 0
     if adapter.outcomes is not None or not is_log:
-        return {"offset": float(np.mean(offsets[0]))}, divisor, label
-    logs = [own for fitted in fits if (own := fitted.row_values("exposure")) is not None]
+        return means | ({"offset": float(np.mean(offsets[0]))} if offsets else {}), divisor, label
     if not pool.gives_rates:
         with suppress(ICError):  # a model with no exposure may hold it as a predictor
             for fitted in fits:
                 NewData(new, pool.widest, {}).shift(fitted)
             return {}, divisor, label
-        means = {"offset": np.log(np.exp(offsets[0]).mean()) if offsets else None}
-        means["exposure"] = np.exp(logs[0]).mean() if logs else None
+        means |= {"offset": np.log(np.exp(offsets[0]).mean())} if offsets else {}
         return means, divisor, f"{label} at the mean exposure"
     has_both = offsets and logs
     if divisor is not None:

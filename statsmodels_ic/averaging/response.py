@@ -62,8 +62,11 @@ def on_response_scale(predicted: ModelPrediction, member: Member, lead: Member) 
             f"{member.name!r} gives no mean on the scale of the response: {cause}. Leave that "
             "model out of the comparison to average the others."
         )
-    spread = np.sqrt(noise) / abs(factor)
+    whole, spread = np.sqrt(noise) / abs(factor), np.sqrt(noise - predicted.between) / abs(factor)
     mean, noise, by_centre, by_spread = _inverse_box_cox(centre, spread, power)
+    if np.any(predicted.between):  # the mean is for a typical group, and the noise for any
+        overall, noise = _inverse_box_cox(centre, whole, power)[:2]
+        noise += (overall - mean) ** 2
 
     def variance() -> Array:
         of_spread = spread**2 / (2 * max(adapter.facts.n - adapter.facts.k + 1, 1))

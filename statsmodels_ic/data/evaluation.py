@@ -94,6 +94,12 @@ def factor_values(data: ModelData, code: str) -> Array:
     return np.asarray(values)
 
 
+def is_number(data: ModelData, code: str) -> bool:
+    """Whether a factor is known to give numbers, and not booleans or text."""
+    values = _values_or_none(data, code)
+    return values is not None and values.dtype.kind in "iuf"
+
+
 def lacking_rows(data: ModelData, factors: Iterable[str]) -> dict[str, Array]:
     """The frame's rows that these factors lack, by the column or else the factor at fault."""
     lacking: dict[str, Array] = {}

@@ -264,15 +264,15 @@ class ModelData:
         kinds = self.table.dtypes
         if all(getattr(kinds.get(code), "kind", "O") in "iuf" for code in factors):
             return
-        data = data.on(self.table).prepared(factors)
+        data = replace(data.on(self.table), labels=None).prepared(factors)
         with suppress(ICError):
             gaps = [np.zeros(data.size, bool), *data.gaps(factors).values()]
             data = data.take(np.flatnonzero(~np.any(gaps, axis=0)))
-            specs, rows = (
-                (spec, build_matrices(data, [formula])[0].spec),
-                data.alone(factors, False),
-            )
-            if same_values(*(apply_spec(rows, own, formula) for own in specs)):
+            now, rows = build_matrices(data, [formula])[0].spec, data.alone(factors, False)
+            # Cox and ordered models have dropped the intercept.
+            learned = pd.DataFrame(apply_spec(rows, now, formula), columns=now.column_names)
+            learned = learned.reindex(columns=spec.column_names)
+            if same_values(apply_spec(rows, spec, formula), learned):
                 return
         raise edited_since()
 

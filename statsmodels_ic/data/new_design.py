@@ -21,6 +21,8 @@ from .frames import as_numbers, find_label, new_column, per_row, same_values
 from .model_data import ModelData, changed_names
 from .syntax import variables_of
 
+POOLING = re.compile(r"(?<!\bnp)\.\w+\(|(mean|median|quantile|percentile|cut)\(")
+"""A term with one of these may pool rows in a way that a few do not show, so all are used."""
 TEST_ROWS = 5
 """How many fitted rows are used to test that a term does not depend on the other rows."""
 
@@ -56,10 +58,14 @@ def new_design(data: ModelData, design: Design, spec: Any, new: pd.DataFrame) ->
         if changeable and not data.knows_names:
             raise changed_names(formula, changeable)
     elif changeable or not all(code in old for code in factors):
-        tested = data.positions[:: 1 if changeable else len(data.positions) // TEST_ROWS + 1]
+        may_pool = any(map(POOLING.search, factors))
+        step = 1 if changeable or may_pool else len(data.positions) // TEST_ROWS + 1
+        tested = data.positions[::step]
         fitted = _typed_like(old, {name: old[name].iloc[tested] for name in needed}, len(tested))
         then, now = np.split(build(fitted, rows), [len(tested)])
         _require_independent_rows(design, built, now, then)
+        if may_pool:
+            _require_independent_rows(design, build(fitted), then, then)
         if changeable and not same_values(then, design.matrix):
             raise changed_names(formula, changeable)
     return matrix

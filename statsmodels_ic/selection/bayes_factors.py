@@ -52,9 +52,11 @@ def inclusion_table(ranking: Ranking, matched: bool) -> pd.DataFrame:
     ranking = on_bayes_factors(ranking)
     needs = ranking.space.needs()
     needs = needs if matched else np.zeros_like(needs)
+    is_searched, whole = ranking.how != "given", np.ones(len(needs), dtype=bool)
+    is_narrowed = matched and is_searched and ranking.name_holding(whole) is None
     if (every := ranking.every_model()) is not None:
-        prior, posterior = _sum_sides(ranking, *every, needs)
-    elif needs.any():
+        prior, posterior = _sum_sides(ranking, *every, needs, is_narrowed)
+    elif needs.any() or is_narrowed:
         raise ICError(
             "matched=True needs every model, and these are too many, or were sampled. Narrow the "
             "search with keep= or max_terms=, or leave matched out."
@@ -69,12 +71,21 @@ def inclusion_table(ranking: Ranking, matched: bool) -> pd.DataFrame:
     return table.sort_values("log_bayes_factor", ascending=False, kind="stable")
 
 
-def _sum_sides(ranking: Ranking, models: Array, logs: Array, needs: Array) -> tuple[Array, Array]:
-    """The log prior and log posterior (first axis) with and without (second) each term."""
+def _sum_sides(
+    ranking: Ranking, models: Array, logs: Array, needs: Array, is_narrowed: bool
+) -> tuple[Array, Array]:
+    """The log prior and log posterior (first axis) with and without (second) each term.
+
+    If the search `is_narrowed`, a model counts as without a term only if it could take it.
+    """
     held, sides = ranking.space.held(models), []
     for term, has_term in enumerate(held.T):
         matching = ~held[:, needs[:, term]].any(axis=1)
         margins = held[:, needs[term]].all(axis=1)
+        if is_narrowed:
+            rest = np.packbits(np.delete(held, term, axis=1), axis=1)
+            codes = np.unique(rest, axis=0, return_inverse=True)[1].ravel()
+            margins &= np.isin(codes, codes[has_term])
         sides += [matching & has_term, matching & margins & ~has_term]
     if ranking.how != "given":  # a search scores models of little weight only roughly
         order, logs = np.argsort(-logs), logs.copy()

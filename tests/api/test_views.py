@@ -190,3 +190,12 @@ def test_printing_a_search_computes_no_evidence_that_it_does_not_show(monkeypatc
         assert "bic_laplace" not in repr(result)
     shown = result.summary(top=1, columns=["bic_laplace"]).as_text()
     assert f"{result.best.bic_laplace:.3f}" in shown
+
+
+@pytest.mark.parametrize("limit", [{"exclude": [("wt", "qsec")]}, {"max_terms": 1}])
+def test_a_matched_model_lacks_a_term_only_if_the_search_could_add_it(limit):
+    fit = smf.ols("mpg ~ wt + qsec", load("mtcars")).fit()
+    result = ic.search(fit, "bic_laplace", model_prior=ic.priors.Uniform(), **limit)
+    evidence = -result.table["bic_laplace"] / 2
+    found = result.inclusion_table(matched=True)["log_bayes_factor"]["qsec"]
+    assert found == pytest.approx(evidence["mpg ~ qsec"] - evidence["mpg ~ 1"])

@@ -194,13 +194,17 @@ def test_a_product_of_collinear_variables_is_standardised_by_both():
         ("C(code, Sum) * t", "C(code, Sum) * t"),
         ("C(code) / t", "C(code) / t"),
         ("f / I(t / 10)", "f / t"),
+        ("f / (t + I(t**2))", "f / (t + I(t**2))"),
+        ("f / t + I(t**2)", "f / t + I(t**2)"),
+        ("t * flag_t", "t * flag_t"),
+        ("C(f, Poly) * t", "C(f, Poly) * t"),
         ("f / (a * t)", "f / (a * t)"),
         ("f * a * I(2 * t)", "f * a * t"),
         ("C(code) + t + I(t * (code == 2))", "C(code) + t + I(t * (code == 2))"),
     ],
 )
 def test_standardised_products_ignore_the_origins_and_units_of_their_factors(written, standard):
-    data = DATA.assign(code=1 + DATA["flag"])
+    data = DATA.assign(code=1 + DATA["flag"], flag_t=DATA["h"])
     fit = smf.ols(f"y ~ {written}", data).fit()
     plain = smf.ols(f"y ~ {standard}", data.assign(a=scaled(data["a"]), t=scaled(data["t"]))).fit()
     found = ic.compare(fit).average(standardize=True).params[fit.params.index]
@@ -224,3 +228,36 @@ def test_products_and_powers_of_an_inflation_are_those_of_standardised_predictor
     data = simulated(400).assign(count=lambda d: 2 * d["count"] * (d.index % 3 > 0))
     expected = average(data.assign(a=scaled(data["a"]), t=scaled(data["t"])))
     assert_allclose(average(data, standardize=True).params, expected.params, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: data.astype({"a": "float32", "t": "float32"}),
+        lambda data: data.assign(a=np.sign(data["a"].round()), t=1 * (data["t"] > 2)),
+        lambda data: data.assign(y=data["y"].mask(data.index < 3)),
+    ],
+)
+def test_products_of_single_precision_dummies_and_rows_with_gaps_are_standardised(change):
+    formula, data = "y ~ a + t + I(a**2) + I(a * t) + np.exp(b)", change(DATA)
+    found = ic.compare(smf.ols(formula, data).fit()).average(standardize=True).params
+    data = data.dropna().assign(e=lambda rows: np.exp(rows["b"]))
+    data = data.assign(**{name: scaled(data[name].astype(float)) for name in "ate"})
+    assert_allclose(found, smf.ols(formula.replace("np.exp(b)", "e"), data).fit().params, atol=1e-4)
+
+
+def test_a_term_has_one_standardised_meaning_in_a_set():
+    square = "y ~ I(np.log(t)**2)"
+    with pytest.raises(ic.ICError, match="another model"):
+        _ = ic.compare(square, f"{square} + np.log(t)", data=DATA).average(standardize=True).params
+    found = ic.compare("y ~ a + I(1 / t) + I(a / t)", data=DATA).average(standardize=True).params
+    data = SCALED.assign(u=scaled(1 / DATA["t"]), v=scaled(DATA["a"] / DATA["t"]))
+    assert_allclose(found, smf.ols("y ~ a + u + v", data).fit().params)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_standardised_error_that_rounding_spoils_is_nan():
+    data, formula = DATA.assign(year=1990 + DATA.index / 4), "y ~ year + I(year**2) + I(year**3)"
+    found = ic.compare(smf.ols(formula, data).fit()).average(standardize=True).bse
+    expected = smf.ols(formula, data.assign(year=scaled(data["year"]))).fit().bse
+    assert_allclose(found, [np.nan, *expected[1:]], rtol=0.01)

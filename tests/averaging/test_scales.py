@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from matplotlib.figure import Figure
 from numpy.testing import assert_allclose
 from scipy import special, stats
 from statsmodels.discrete.truncated_model import TruncatedLFPoisson
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
 
@@ -102,3 +104,51 @@ def test_a_frame_that_was_sorted_since_is_not_read(call):
     data[:] = data.sort_values("y").reset_index(drop=True)
     with pytest.raises(ic.ICError, match="edited"):
         call(result)
+
+
+@pytest.mark.parametrize(
+    ("model", "response"), [(smf.ols, "y"), (smf.phreg, "t"), (OrderedModel.from_formula, "count")]
+)
+def test_gaps_or_a_dropped_intercept_are_not_taken_for_an_edit(model, response):
+    data = DATA.assign(count=DATA["count"].clip(1, 3), y=DATA["y"].mask(DATA.index < 2))
+    options = {"method": "bfgs", "disp": 0} if response == "count" else {}
+    result = ic.compare(model(f"{response} ~ f + np.exp(b) + a", data).fit(**options))
+    assert np.isfinite(curve(result)).all()
+    assert result.average(standardize=True).params.notna().all()
+
+
+def test_a_mixed_model_of_the_log_predicts_for_a_typical_group():
+    data = DATA.assign(g=DATA.index // 8, y=np.exp(DATA["y"] / 3 + DATA.index // 8 % 3))
+    result = ic.compare("y ~ a + (1 | g)", "np.log(y) ~ a + (1 | g)", data=data)
+    expected = np.exp(result.best.predict(data[:3]) + result.best.scale / 2)
+    assert_allclose(result.average().predict(data[:3]), expected, rtol=1e-5)
+
+
+def test_rates_in_two_units_are_not_averaged():
+    offsets = {"a": np.log(DATA["t"]), "b": np.log(DATA["t"] / 1000)}
+    fits = {n: smf.poisson("count ~ a", DATA, offset=x).fit(disp=0) for n, x in offsets.items()}
+    with pytest.raises(ic.ICError, match="different values of exposure"):
+        ic.compare(fits).average().predict(DATA, exposure=1)
+
+
+@pytest.mark.parametrize("term", ["I(t > t.median())", "I(t - t.groupby(pair).transform('mean'))"])
+def test_a_row_alone_is_not_compared_with_itself(term):
+    data = DATA.assign(pair=DATA.index // 2)
+    average = ic.compare(smf.ols(f"y ~ {term}", data).fit()).average()
+    for row in data.index[data["t"] > data["t"].median()]:
+        with pytest.raises(ic.ICError, match="other rows"):
+            average.predict(data.loc[[row]])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_product_in_the_inflation_follows_its_factors_along_a_curve():
+    data = simulated(400).assign(count=lambda d: 2 * d["count"] * (d.index % 3 > 0))
+    inflation = smf.ols("y ~ flag * t", data).data.orig_exog
+    model = sm.ZeroInflatedPoisson.from_formula("count ~ flag + t", data, exog_infl=inflation)
+    average = ic.compare(model.fit(maxiter=500, disp=0)).average()
+    along, found = (
+        average.plot_effect("t", at={"flag": False}, ax=Figure().subplots()).lines[0].get_xydata().T
+    )
+    params = average.params
+    kept = special.expit(-params["inflate_Intercept"] - params["inflate_t"] * along)
+    assert_allclose(found, kept * np.exp(params["Intercept"] + params["t"] * along))

@@ -86,6 +86,8 @@ class ModelPrediction(NamedTuple):
         The distribution function of a new observation that is not Gaussian.
     times : Index or None
         The times of a forecast.
+    between : ndarray or float
+        The part of the `noise` that is due to random effects.
     """
 
     mean: Array
@@ -93,6 +95,7 @@ class ModelPrediction(NamedTuple):
     noise: Array | str
     cdf: Callable[[Array], Array] | None = None
     times: pd.Index | None = None
+    between: Array | float = 0.0
 
 
 def is_nearer(covariance: Array, first: Array, second: Array) -> bool:

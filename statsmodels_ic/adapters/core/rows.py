@@ -238,7 +238,7 @@ class NewData:
         offset, logged = model.row_values("offset"), model.row_values("exposure")
         given = None if "offset" in self.options else self.options.get("exposure")
         if logged is None and offset is not None and isinstance(given, Real) and given == 1:
-            self._unused.discard("exposure")  # alone, it asks for rates: an offset of 0
+            self._option("exposure", np.exp(offset))  # alone, it asks for rates: an offset of 0
         elif offset is not None:
             shift = self.row_option(model, "offset", offset)
         if logged is not None:

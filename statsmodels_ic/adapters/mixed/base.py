@@ -16,7 +16,7 @@ from ...likelihoods.mixed.maximum import STEP
 from ...numerics import Array, central_slopes
 from ...numerics.arrays import require_finite
 from ..core.base import Adapter
-from ..core.estimates import Group, Moments
+from ..core.estimates import Group, ModelPrediction, Moments
 from ..core.rows import NewRows
 
 LAPLACE = "Laplace's method"
@@ -77,6 +77,12 @@ class RandomEffectsAdapter(Adapter):
 
     def dispersion(self) -> float:
         return float(np.exp(self.likelihood().maximum.point[-1])) if self.has_scale else 1.0
+
+    def predict(self, moments: Moments, rows: NewRows) -> ModelPrediction:
+        if isinstance((found := super().predict(moments, rows)).noise, str):
+            return found
+        ratios = np.asarray(self.group_variance(moments, rows))
+        return found._replace(between=ratios * moments.scale[:, None])
 
     def noise(self, moments: Moments, rows: NewRows) -> Array | str:
         """The variance of a Gaussian observation in a new group."""
