@@ -227,7 +227,8 @@ class L1Adapter(PenalisedAdapter):
     def _fit(self, model: Any, rows: Array) -> Any:
         alpha, settings = self._alpha, self.results.mle_settings
         if column_names(model) != column_names(self.model):
-            if np.ptp(alpha) > 0:
+            is_spared = alpha.size == self.model.exog.shape[1] + 1 and not alpha.flat[-1]
+            if np.ptp(alpha.flat[: alpha.size - is_spared]) > 0:  # as one alpha spares a dispersion
                 raise ICError(
                     "This fit has an alpha for each parameter, which says nothing about other "
                     "terms. Fit each model yourself."

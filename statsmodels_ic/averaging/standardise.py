@@ -16,7 +16,7 @@ import numpy as np
 from ..adapters.core.estimates import Group
 from ..adapters.core.rows import FittedRows
 from ..data.evaluation import is_number
-from ..data.syntax import split, variables_of
+from ..data.syntax import numeric_factors, split, variables_of
 from ..errors import ICError
 from ..numerics import TINY, Array
 from ..numerics.tolerances import EXACT_COMBINATION, SINGLE_PRECISION
@@ -118,8 +118,7 @@ def _read(fitted: FittedRows, group: Group) -> _TermColumns:
         label = label.removeprefix("inflate_")
         factors = frozenset(re.sub(r"\[.*\]$", "", piece) for _, piece in split(label, ":"))
     data = fitted.adapter.data
-    # A level, or the number of a basis function, follows in brackets; a contrast after a dot.
-    numeric = frozenset(x for x in factors if not re.search(rf"(^|:){re.escape(x)}[\[.]", label))
+    numeric = numeric_factors(factors, label)
     if np.isin(raw, (0, 1)).all():  # formulaic names a boolean like a number
         numeric = frozenset(code for code in numeric if is_number(data.with_names(), code))
     names = data.columns(factors)

@@ -10,16 +10,29 @@ from functools import lru_cache
 import numpy as np
 
 from ..numerics import Array
-from .formula import Term
-from .syntax import expression
+from .formula import Design, Term
+from .syntax import expression, numeric_factors, variables_of
 
 SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
 POWERS = {"power", "pow", "float_power"}
 
 
-def needs_matrix(terms: Sequence[Term]) -> Array:
-    """Entry (i, j) says whether term i needs term j: whether j divides i, as a monomial."""
-    monomials = [sum(map(_monomial, term.factors), Counter()) for term in terms]
+def needs_matrix(terms: Sequence[Term], *designs: Design) -> Array:
+    """Entry (i, j) says whether term i needs term j: whether j divides i, as a monomial.
+
+    The `designs` show whether ``h`` is a number, and so not ``C(h)``.
+    """
+    labelled = (
+        (t.factors, own.names[t.columns[0]]) for own in designs for t in own.terms if t.columns
+    )
+    numbers = {name for pair in labelled for name in variables_of(numeric_factors(*pair))}
+
+    def monomial(code: str) -> Counter[str]:
+        powers = _monomial(code)
+        is_levels = code.startswith("C(") and numbers & powers.keys()
+        return Counter(f"C({name})" for name in powers) if is_levels else powers
+
+    monomials = [sum(map(monomial, term.factors), Counter()) for term in terms]
     needs = np.zeros((len(terms),) * 2, dtype=bool)
     for i, upper in enumerate(monomials):
         if upper.total() > 1:
@@ -46,6 +59,10 @@ def _powers(node: ast.expr) -> Counter[str]:
             return _powers(left) + _powers(right)
         case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Div(), right) if _is_number(right):
             return _powers(left)
+        case ast.BinOp(left, ast.Add() | ast.Sub(), right) if _is_number(left):
+            return _powers(right)
+        case ast.UnaryOp(ast.USub(), inner):
+            return _powers(inner)
         case ast.Call(function, [first, *rest]):
             match _last_name(function), first, rest:
                 case "Q", ast.Constant(value=str(name)), []:
@@ -76,4 +93,4 @@ def _is_number(node: ast.expr) -> bool:
     """Whether `node` is a constant, or a summary such as ``x.mean()``."""
     if isinstance(node, ast.Call):
         return _last_name(node.func) in ("mean", "median", "std", "min", "max")
-    return isinstance(node, ast.Constant)
+    return not any(isinstance(part, ast.Name) for part in ast.walk(node))

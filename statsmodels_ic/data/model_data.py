@@ -201,7 +201,11 @@ class ModelData:
                 data.table[name] = column.astype(float)
         if subset is None:
             return data
-        chosen = pd.Series(range(self.size), self.table.index).loc[subset].to_numpy()
+        try:
+            rows = subset(self.table) if callable(subset) else subset
+            chosen = pd.Series(range(self.size), self.table.index).loc[rows].to_numpy()
+        except (KeyError, IndexError) as error:
+            raise ICError(f"subset= takes a mask or labels of the rows: {error!r}") from error
         return replace(data.take(chosen).alone(factors, drop_levels=False), _cache={})
 
     def names_in(self, factors: Sequence[str]) -> dict[str, Any]:

@@ -345,6 +345,14 @@ def variables_of(factors: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(name for code in factors for name in variables(code)))
 
 
+def numeric_factors(factors: Iterable[str], label: str) -> frozenset[str]:
+    """Those of a term that are plain numbers, by the `label` of one of its columns.
+
+    A level, or the number of a basis function, follows in brackets; a contrast after a dot.
+    """
+    return frozenset(x for x in factors if not re.search(rf"(^|:){re.escape(x)}[\[.]", label))
+
+
 @lru_cache(maxsize=4096)
 def functions(code: str) -> tuple[str, ...]:
     """The bare names that a factor calls."""

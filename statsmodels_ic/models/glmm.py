@@ -181,7 +181,7 @@ class GLMM(Model):
                     "Newton's method, and its options are n_quad= and maxiter=."
                 )
         likelihood = self.likelihood(n_quad)
-        likelihood.max_steps = maxiter
+        likelihood.max_steps = int(maxiter)
         results = GLMMResults(self, likelihood, 1 if self.is_linear else int(n_quad))
         if not results.converged:
             warnings.warn(results.failure, ICWarning, stacklevel=caller()[1])

@@ -73,6 +73,9 @@ class SubsetSpace(ModelSpace):
                 "clustered or autocorrelated."
             )
         self.term_set = TermSet(self.design, adapter.model, keep, second)
+        has_level = adapter.serial or adapter.level_without_intercept() is not None
+        if not (self.term_set.has_formula or self.term_set.intercept or has_level):
+            self.term_set.no_terms = "0"
         self.space = self.term_set.space(exclude, max_terms)
         self._engines: dict[bytes, Engine] = {}
         self._fits: dict[bytes, Any] = {}

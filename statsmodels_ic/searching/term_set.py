@@ -39,7 +39,11 @@ class TermSet:
         Which of `terms` are in every model. The others are `free`.
     bars : tuple of Bar
         The random effects, which every model keeps.
+    no_terms : str
+        The right side of the name of a model with no term.
     """
+
+    no_terms = "1"
 
     def __init__(
         self, design: Design, model: Any, keep: Any, second: SecondPart | None = None
@@ -56,7 +60,10 @@ class TermSet:
         self.writes_zero = False
         self.bars: tuple[Bar, ...] = ()
         if design.formula is not None:
-            self.response, self.needs = split_sides(design.formula)[0], needs_matrix(self.terms)
+            self.response, self.needs = (
+                split_sides(design.formula)[0],
+                needs_matrix(self.terms, design),
+            )
             # Cox and ordered models drop the intercept of their formula, which still codes factors.
             self.writes_zero = not self.intercept and () not in self._read(design.formula)
             self.bars = parse(design.formula, self.engine).bars
@@ -137,7 +144,7 @@ class TermSet:
     def formula(self, held: Iterable[bool]) -> str:
         """The name of the model that holds these of the `terms`."""
         parts = ["0"] * self.writes_zero + list(compress(self._written, held))
-        return join_bars(f"{self.response} ~ {' + '.join(parts) or '1'}", self.bars)
+        return join_bars(f"{self.response} ~ {' + '.join(parts) or self.no_terms}", self.bars)
 
     def parse(self, names: Sequence[Any], space: Space) -> Array:
         """The models with these names, whose terms may come in any order."""
@@ -175,7 +182,8 @@ class TermSet:
         """The places of terms, however they are spaced or their factors ordered."""
         places = []
         for name, factors in ((":".join(term), term) for term in terms if term):
-            if name in ("1", self.intercept and self.intercept.name) and name not in self._written:
+            is_level = name in ("1", self.no_terms, self.intercept and self.intercept.name)
+            if is_level and name not in self._written:
                 continue
             if (place := self._places.get(name, self._places.get(term_key(factors)))) is None:
                 close = difflib.get_close_matches(name, self.names, n=1)

@@ -142,7 +142,8 @@ class GivenSpace(ListedSpace):
         return pd.DataFrame(held, self.index, columns, dtype=bool)
 
     def needs(self) -> Array:
-        return needs_matrix(list(self._terms.values()))
+        designs = (c.adapter.main_design for c in self.candidates if not c.problem)
+        return needs_matrix(list(self._terms.values()), *designs)
 
     def own_terms(self, model: int) -> dict[str, str]:
         return {self._terms[key].name: term.name for key, term in self._own_terms[model].items()}

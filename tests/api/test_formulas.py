@@ -451,3 +451,56 @@ def test_the_values_of_a_shuffled_series_are_taken_by_position(data):
     placebo = data["a"].sample(frac=1, random_state=0)
     plain = smf.ols("b ~ shuffled", data.assign(shuffled=placebo.to_numpy())).fit()
     assert ic.compare("b ~ np.asarray(placebo)", data=data).best.llf == pytest.approx(plain.llf)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda d: smf.glm("t ~ a + b", d, family=sm.families.Poisson()).fit_constrained("a = 0"),
+        lambda d: smf.poisson("t ~ a + b", d).fit_regularized(alpha=5, disp=0),
+        lambda d: smf.glm("t ~ a", d).fit(scale=4.0),
+        lambda d: smf.ols("t ~ a + b", d, drop_cols=["a"]).fit(),
+    ],
+)
+def test_a_bar_does_not_drop_the_restrictions_of_the_first_fit(data, fit):
+    with pytest.raises(ic.ICError, match="cannot keep all the options"):
+        fit(data).compare(". ~ . + (1 | g)")
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"cov_kwds": {"groups": "g"}}, "without cov_type"),
+        ({"fit_options": {"alpha": 9}}, "alpha="),
+        ({"subset": "a > 0"}, "subset="),
+    ],
+)
+def test_options_in_the_wrong_place_are_named(data, options, cause):
+    with pytest.raises(ic.ICError, match=cause):
+        ic.compare("t ~ a", data=data, **options)
+
+
+def test_a_subset_may_be_a_function_of_the_frame(data):
+    assert ic.compare("t ~ a", data=data, subset=lambda d: d["a"] > 0).best.nobs == sum(data.a > 0)
+
+
+def test_a_dropped_column_does_not_come_back_under_another_coding(data):
+    fit = smf.ols("t ~ 0 + C(g > 4) + f", data, drop_cols=["f[T.v]"]).fit()
+    with pytest.raises(ic.ICError, match="drop_cols"):
+        ic.search(fit)
+
+
+def test_a_multinomial_fit_from_arrays_with_a_gap_is_refitted(data):
+    fit = sm.MNLogit(data["t"] % 3, sm.add_constant(data[["gappy"]]), missing="drop").fit(disp=0)
+    result = ic.search(fit)
+    assert result.best.llf == pytest.approx(result.table["llf"].iloc[0])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_one_penalty_of_a_negative_binomial_model_serves_other_terms(data):
+    def fit(formula):
+        counts = data.assign(t=data["t"] ** 2)
+        return smf.negativebinomial(formula, counts).fit_regularized(alpha=2, disp=0)
+
+    found = fit("t ~ a + b").compare("t ~ a")["t ~ a"]
+    np.testing.assert_allclose(found.params, fit("t ~ a").params, atol=1e-4)

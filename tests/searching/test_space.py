@@ -77,6 +77,8 @@ def test_the_space_is_every_subset_that_obeys_the_rules(kind, keep, exclude, max
         ("pow(x, 3.0)", "I(x ** 2)", True),
         ("I((x - x.mean()) ** 2)", "center(x)", True),
         ("I(np.log(x) ** 2)", "np.log(x)", True),
+        ("I((1 - x) ** 2)", "x", True),
+        ("I(-x ** 2 / 10 ** 3)", "x", True),
         ("I(x * z)", "z", True),
         ("{`a b` ** 2}", "`a b`", True),
         ("I(np.log(x) ** 2)", "x", False),
@@ -204,3 +206,19 @@ def test_a_glm_whose_full_model_is_exact_still_weighs_the_others():
         result = ic.search(smf.glm("y ~ x + z", data, family=gamma).fit())
     plain = ic.compare("y ~ 1", "y ~ z", data=data, family=gamma).weights
     assert result.weights[plain.index].tolist() == pytest.approx(plain.tolist(), abs=1e-6)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_square_of_a_number_does_not_need_its_levels():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"h": np.arange(40) % 5, "y": rng.normal(size=40)})
+    result = ic.search(smf.ols("y ~ C(h) + h + I(h**2)", data).fit(), exclude=[("h", "C(h)")])
+    assert set(result.table["k"]) == {2, 3, 4, 6}
+
+
+def test_arrays_with_no_constant_have_an_empty_model_with_no_intercept():
+    data = pd.DataFrame(np.random.default_rng(0).normal(2, size=(40, 2)), columns=["y", "x"])
+    result = ic.search(sm.OLS(data["y"], data[["x"]]).fit())
+    empty = sm.OLS(data["y"], np.zeros(40)).loglike(np.zeros(1))
+    assert result.table["llf"]["y ~ 0"] == pytest.approx(empty)
+    assert result["y ~ 0"].llf == pytest.approx(empty)

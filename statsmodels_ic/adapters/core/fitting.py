@@ -60,9 +60,11 @@ def fit_to_maximum(model: Any, options: Mapping[str, Any]) -> Outcome:
         outcome = _attempt(partial(model.fit, **options))
     except (TypeError, KeyError, AttributeError) as error:
         raise ICError(f"The model cannot be fitted with {list(options)}: {error!r}") from error
-    if "scale" in options and "scale" not in parameters:
-        raise ignored_option(type(model).__name__, "scale")
+    for name in options.keys() & {"scale", "alpha", "L1_wt", *_by_row()} - parameters.keys():
+        raise ignored_option(f"{type(model).__name__}.fit", name)
     is_robust = str(options.get("cov_type", "nonrobust")).lower() not in CLASSICAL
+    if options.get("cov_kwds") and "cov_type" not in options:
+        raise ICError("cov_kwds= would be ignored without cov_type=, such as cov_type='cluster'.")
     if is_robust and isinstance(outcome, Adapter) and not outcome.robust:
         raise ignored_option(type(model).__name__, "cov_type")
     unscored = _llf_gap(outcome) == np.inf
@@ -319,12 +321,20 @@ def refit_formulas(adapter: Adapter, formulas: Sequence[str], rows: Array | None
 
 
 def _refit_mixed(adapter: Adapter, formulas: list[str], rows: Array | None) -> dict[str, Outcome]:
-    if own := adapter.robust or adapter.quasi or (type(adapter.model) is MixedLM and "groups="):
+    data, dropped = adapter.data.verified()
+    may_scale = getattr(getattr(adapter, "family", None), "has_scale", False)
+    options = {
+        "groups=": type(adapter.model) is MixedLM,
+        "a penalty or constraint": adapter.restricted,
+        "a fixed scale": may_scale and not adapter.has_scale,
+        "drop_cols=": dropped and adapter.level_without_intercept() is None,
+    }
+    if own := adapter.robust or adapter.quasi or next(filter(options.get, options), None):
         raise ICError(
             f"{formulas[0]!r} has random effects, so it cannot keep all the options of the first "
             f"fit ({own}). Give it with data=, or fit it with GLMM."
         )
-    recipe, data = adapter.recipe(), adapter.data.verified()[0]
+    recipe = adapter.recipe()
     values = {name: value for name, value in recipe.row_options.items() if value is not None}
     factors = factors_of(formulas, data.engine)
     data = replace(data, values=values).prepared(factors).take(rows)

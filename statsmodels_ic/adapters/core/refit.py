@@ -26,7 +26,7 @@ from ...data.formula import (
 from ...data.frames import same_values, take
 from ...data.model_data import edited_since
 from ...data.quiet import quietly
-from ...data.syntax import factors_of, has_bars, parse, readable
+from ...data.syntax import factors_of, has_bars, parse, readable, term_key
 from ...errors import DegenerateFitError, ICError
 from ...numerics import Array
 from ...registry import unwrap
@@ -124,7 +124,22 @@ def formula_refits(
                 on_alone.append(formula)
         built = build_matrices(whole, on_whole) + build_matrices(alone, on_alone)
     sources = {matrices.formula: matrices.without(dropped) for matrices in built}
+    if set(dropped) - {"Intercept"}:
+        _require_same_columns(adapter, sources)
     return [partial(_follow_recipe, adapter, rows, sources.get(f, (f, alone))) for f in formulas]
+
+
+def _require_same_columns(adapter: Adapter, sources: Mapping[str, Matrices]) -> None:
+    """Without a margin a factor has other columns, among which a dropped one may come back."""
+    own, engine = adapter.main_design, adapter.data.engine
+    terms = set(map(term_key, parse(str(own.formula), engine).right))
+    for formula, matrices in sources.items():
+        is_smaller = terms.issuperset(map(term_key, parse(formula, engine).right))
+        if is_smaller and not set(matrices.exog.columns) <= set(own.names):
+            raise ICError(
+                f"{formula!r} codes a factor with other columns than the first fit, so its "
+                "drop_cols= does not apply. Build the columns that you want, and fit those."
+            )
 
 
 @contextmanager
@@ -187,6 +202,8 @@ def _given_arrays(adapter: Adapter) -> tuple[Any, Any]:
     endog, exog = data.orig_endog, data.orig_exog
     if isinstance(exog, pd.DataFrame) and np.ndim(data.exog) == 2:
         exog = exog.iloc[:, : data.exog.shape[1]]  # the user's frame may have gained columns
+    if len(endog) > len(data.endog):  # MNLogit keeps the rows that it dropped
+        endog = take(endog, adapter.data.positions)
     pairs = [(exog, data.exog)]
     if np.size(endog) == np.size(data.endog):  # MNLogit stores indicators in its place
         pairs.append((endog, data.endog))

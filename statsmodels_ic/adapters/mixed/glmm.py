@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
+from statsmodels.genmod.families.links import CDFLink
 
 from ...data.frames import new_column
 from ...data.model_data import require_data
@@ -150,7 +151,7 @@ class GLMMAdapter(RandomEffectsAdapter):
         with np.errstate(over="ignore"):
             if link.power in (0, 1) or not np.any(variance):
                 return inverse(eta + variance * (link.power == 0) / 2)
-            if link.latent is None:
+            if link.latent is None and not isinstance(self.mean_link, CDFLink):
                 raise ICError(
                     "Under this link a normal effect can take the mean out of its range, so the "
                     "population has no mean. Use group='typical', or the log link."
