@@ -47,7 +47,7 @@ class MultinomialAdapter(RegressionAdapter):
     describe, measure, interval_link = read_multinomial, "categories", LOGIT
     known_options = ()
     meaning = "log odds against the first category"
-    ratio_name, has_exact_errors = "odds ratio", True
+    ratio_name = "odds ratio"
 
     @property
     def outcomes(self) -> list[Any]:

@@ -58,7 +58,7 @@ class SingleIndexAdapter(RegressionAdapter):
         Whether the fit's covariance is from the expected information, and has ``scale="dev"``.
     """
 
-    has_exact_errors = True
+    has_own_sandwich = False
     native_family: Any
     known_scale: Any = 1.0
     recorded_scale: Any = 1.0

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from statsmodels.duration.hazard_regression import PHReg, PHRegResults
 
 from ..data.formula import column_names
@@ -19,9 +18,10 @@ from ..numerics.linalg import scaled_pinv
 from ..numerics.tolerances import INFORMED_COX
 from ..registry import adapts
 from .core.dependence import Meat, cluster_codes
+from .core.estimates import inverse_information
 from .core.prediction import LOG
 from .core.refit import Recipe
-from .core.regression import RegressionAdapter, as_floats, model_arrays
+from .core.regression import RegressionAdapter, as_floats, model_arrays, score_products
 
 
 def read_cox(model: Any) -> WithinLikelihood:
@@ -38,13 +38,17 @@ def _risk_rows(model: Any) -> tuple[Array, Array, Array]:
 
 
 def _covariance(model: Any, params: Array, clusters: Array | None) -> Array:
-    """That of ``fit``. A row in no risk set adds nothing here, but makes its sandwich NaN."""
-    inverse = scaled_pinv(-model.hessian(params))
+    """That of ``fit``, whose own sandwich is spoilt by rows that are in no risk set."""
     if clusters is None:
-        return inverse
-    changes = pd.DataFrame(model.score_residuals(params) @ inverse)
-    totals = changes.groupby(np.asarray(clusters)).sum().to_numpy()  # it skips NaN
-    return totals.T @ totals
+        return scaled_pinv(-model.hessian(params))
+    likelihood = read_cox(model)
+    likelihood.stored_point = likelihood.to_point(params)
+    middle = score_products(likelihood, likelihood.optimum.point, _meat(clusters), len(clusters))
+    return inverse_information(likelihood, middle)
+
+
+def _meat(clusters: Any) -> Meat:
+    return Meat("cluster", {"groups": cluster_codes(clusters), "use_correction": False})
 
 
 @adapts(PHRegResults)
@@ -55,7 +59,7 @@ class CoxAdapter(RegressionAdapter):
     """
 
     models = (PHReg,)
-    describe, needs_column, has_exact_errors = read_cox, False, True
+    describe, needs_column = read_cox, False
     known_options = by_row = ("status", "entry", "strata", "offset")
     mean_link = interval_link = LOG
     meaning, ratio_name = "log hazard ratios", "hazard ratio"
@@ -71,14 +75,12 @@ class CoxAdapter(RegressionAdapter):
     def stored_covariance(self, scale: float) -> Array | None:
         return None if self.robust else super().stored_covariance(scale)
 
-    def covariance(self) -> Array | None:
-        stored = super().covariance()
-        if self._clusters is None or np.isfinite(np.asarray(stored, dtype=float)).all():
-            return stored
-        return _covariance(self.model, self.params, self._clusters)
+    @property
+    def has_own_sandwich(self) -> bool:
+        return self._clusters is not None and bool(len(self.params))
 
     def meat(self) -> Meat:
-        return Meat("cluster", {"groups": cluster_codes(self._clusters), "use_correction": False})
+        return _meat(self._clusters)
 
     def check(self) -> None:
         super().check()

@@ -22,11 +22,18 @@ from ..data.formula import Term
 from ..data.syntax import variables_of
 from ..flags import FitFlag
 from ..numerics import Array
-from ..numerics.tolerances import EPSILON, IN_SPAN, SINGLE_PRECISION, SMALLER_SHARE, WHOLE_SHARE
+from ..numerics.tolerances import (
+    EPSILON,
+    IN_SPAN,
+    SINGLE_PRECISION,
+    SLIGHT_WEIGHT,
+    SMALLER_SHARE,
+    WHOLE_SHARE,
+)
 from ..priors import Independent
 from .matching import Matching
 from .mixture import CorrectedMixture, Mixture
-from .pool import MOST_REFITS, Member, Pool, SearchPool
+from .pool import MOST_BATCHED, MOST_REFITS, Member, Pool, SearchPool
 from .standardise import other_model, standardising_map
 
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
@@ -275,7 +282,9 @@ def _of_large_search(
         (weight, mean, variance), share = sums, 1.0
         mean[layout.unknown[places]] = np.nan
     else:
-        stack, share = _stacked(pool.batches(pool.batched), layout, places), pool.batched.share
+        # The light models hold most of a weak term's weight.
+        chosen = pool.ranking.representatives(max(pool.share, 1 - SLIGHT_WEIGHT), MOST_BATCHED)
+        stack, share = _stacked(pool.batches(chosen), layout, places), chosen.share
         weight, mean, variance = stack.shares(), (whole := stack.mixture()).mean, whole.variance()
     own = classical = sample.mixture()
     if pool.robust:

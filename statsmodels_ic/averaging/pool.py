@@ -21,20 +21,18 @@ from ..adapters.core.estimates import Moments
 from ..adapters.core.orthogonal import (
     accurate_estimate,
     collinearity,
-    design_places,
     in_each_equation,
     orthogonal_basis,
 )
 from ..adapters.core.prediction import quadratic_forms
-from ..adapters.core.regression import RegressionAdapter
+from ..adapters.core.regression import RegressionAdapter, score_products
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
-from ..errors import ICError, NotComparableError, UnsupportedModelError
+from ..errors import NotComparableError, UnsupportedModelError
 from ..flags import FitFlag
 from ..numerics import Array, blocks
 from ..numerics.tolerances import (
     LOST_VARIANCE,
-    NEAR_SANDWICH,
     NEGLIGIBLE_MODELS,
     SAME_SANDWICH,
     SLIGHT_WEIGHT,
@@ -428,26 +426,19 @@ class SearchPool(Pool):
 
     @cached_property
     def _meat(self) -> Meat | None:
-        """The same for a model with several predictors, whose sandwiches the search gives."""
-        adapter, space = self.widest.adapter, self.ranking.space
-        every = Weighed(np.ones_like(self.ranking.listed.models[:1]), np.zeros(1))
-        is_known = str(self.robust).lower() in SANDWICHES and isinstance(adapter, RegressionAdapter)
-        if not is_known or adapter.row_derivatives(adapter.params[None]):
-            return None
-        with suppress(ValueError, ICError), np.errstate(all="ignore"):
-            if space.moments(every.models[:0], PLAIN) is not None:
-                found = self._sandwiches(every, np.full(1, np.inf), meat := adapter.meat())[0]
-                block = np.ix_(*[design_places(adapter).ravel()] * 2)
-                errors = np.sqrt((own := accurate_estimate(adapter).cov[0][block]).diagonal())
-                is_same = abs(found[block] - own) <= NEAR_SANDWICH * np.outer(errors, errors)
-                return meat if is_same.all() else None
-        return None
+        """That of a model with several predictors, if the search can give its sandwiches."""
+        adapter, ranking = self.widest.adapter, self.ranking
+        is_known = isinstance(adapter, RegressionAdapter) and adapter.has_own_sandwich
+        is_batched = (
+            is_known and ranking.space.moments(ranking.listed.models[:0], PLAIN) is not None
+        )
+        return adapter.meat() if is_batched else None
 
     def _sandwiches(self, chosen: Weighed, tails: Array, meat: Meat) -> Array:
-        rows = len(self.widest.design.matrix)
+        rows = len(self.widest.model.endog)
 
         def products(likelihood: Any, points: Array, df: Array) -> tuple[Array, Array]:
-            found = [meat.of(likelihood.row_scores(point, rows)) for point in points]
+            found = [score_products(likelihood, point, meat, rows) for point in points]
             return np.array(found), np.ones(len(points))
 
         own = self._fetch(chosen, tails, products)

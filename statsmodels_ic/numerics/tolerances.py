@@ -215,11 +215,9 @@ LISTED_SHARE = 1e-6
 SMALLER_SHARE = 1e-10
 """The relative difference from which one term's weight is smaller than another's."""
 SLIGHT_WEIGHT = 1e-4
-"""Models with no exposure and no more weight than this do not stop others from giving rates."""
+"""Models with no more weight may be left out of a large average, or lack the others' exposure."""
 SAME_SANDWICH = 1e-5
 """The relative error within which a batch must give the fit's own robust variances."""
-NEAR_SANDWICH = 5e-3
-"""The same if the batch finds its own maximum, which the fit may have stopped just short of."""
 
 # Evidence
 

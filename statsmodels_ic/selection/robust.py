@@ -154,6 +154,11 @@ class Reference:
                 f"There are too few clusters: {name} lacks {size} coefficients, and a robust "
                 f"covariance from {units} can test only fewer than that. {way_out}"
             )
+        if np.isnan(contrasts.robust).any():
+            raise DegenerateFitError(
+                "The robust covariance of the largest model is NaN, as statsmodels' is beside rows "
+                "of weight zero. Drop those rows, or name a criterion such as 'aic'."
+            )
         if size and not _smallest_ratio(contrasts) > SINGULAR_VARIANCE:
             cause = " The largest model is separated." * self._separated
             raise DegenerateFitError(
@@ -239,11 +244,11 @@ def _classical(adapter: Adapter) -> Array:
     """The coefficients' inverse information at the scale of llf, laid out as `Adapter.estimate`."""
     likelihood = adapter.likelihood()
     to_user, names = likelihood.coefficients.to_user, likelihood.names
-    curvature = likelihood.expand(likelihood.start).curvature
+    curvature = likelihood.optimum.curvature
     inverse = scaled_pinv(curvature, hermitian=True)
     cov, (size, rank) = np.eye(len(names)), to_user.shape
     cov[:size, :size] = to_user @ inverse[:rank, :rank] @ to_user.T
-    mean = pd.Series(likelihood.params(likelihood.start[None])[0], names)
+    mean = pd.Series(likelihood.params(likelihood.optimum.point[None])[0], names)
     return adapter.from_posterior(mean, pd.DataFrame(cov, names, names)).cov[0]
 
 

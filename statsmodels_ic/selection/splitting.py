@@ -91,7 +91,7 @@ class ModelRows(Observed):
             return [], []
         options = getattr(adapter.results, "cov_kwds", None) or {}
         if dependence.cov_type == "hac-groupsum":
-            return [], [Groups.of(np.asarray(options["time"])[self.rows]).codes]
+            return [], [Groups.of(_by_row(np.asarray(options["time"]), self)).codes]
         given = options.get("groups", getattr(adapter.model, "groups", None))
         return [
             self._named(Groups.of(way[self.rows]), [given]) for way in dependence.clusters.T

@@ -11,6 +11,7 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal, assert_series_equal
 from statsmodels.discrete.truncated_model import HurdleCountModel
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import statsmodels_ic as ic
 from statsmodels_ic.averaging import pool
@@ -351,3 +352,12 @@ def test_the_lightest_model_of_a_short_search_has_its_own_errors():
     new = pd.DataFrame({"a": [-3.0], "b": [12.0], "c": [0.0]})
     found, expected = (x.average().get_prediction(new).se for x in (result, ic.compare(result)))
     assert_allclose(found, expected, rtol=1e-3)
+
+
+def test_a_large_ordered_search_keeps_the_weight_of_its_weak_terms(monkeypatch):
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame(rng.normal(size=(500, 7))).add_prefix("x")
+    grades = np.digitize(x["x0"] + rng.logistic(size=500), [-1, 1])
+    result = ic.search(OrderedModel(grades, x, distr="logit").fit(method="bfgs", disp=0), "bic")
+    monkeypatch.setattr(pool, "EVERY", 4)
+    assert_allclose(result.average().weight[x.columns], result.inclusion[x.columns], rtol=5e-3)

@@ -63,10 +63,12 @@ def read_dependence(adapter: Adapter) -> Dependence | None:
         starts = runs[1:] < runs[:-1] if labels is None else runs[1:] != runs[:-1]
         labels = np.cumsum(np.append(False, starts))
     clusters = np.empty((rows, 0), dtype=int) if labels is None else cluster_codes(labels)
-    units = independent = float(min((len(np.unique(way)) for way in clusters.T), default=rows))
+    index = adapter.sample().index()
     if len(clusters) < rows:  # a truncated model has labels only for the rows that enter
-        entering, clusters = clusters, np.zeros((rows, clusters.shape[1]), dtype=int)
-        clusters[adapter.sample().index()] = entering
+        given, clusters = clusters, np.zeros((rows, clusters.shape[1]), dtype=int)
+        clusters[index] = given
+    counts = (len(np.unique(way)) for way in clusters[index].T)
+    units = independent = float(min(counts, default=len(clusters[index])))
     lags = options.get("maxlags")
     if cov_type in ("hac", "hac-groupsum"):
         lags = hac_lags(lags, units)

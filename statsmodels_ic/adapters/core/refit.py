@@ -147,7 +147,7 @@ def refusing_singular(adapter: Adapter) -> Iterator[None]:
     """Name the cause if a new model like the adapter's meets a singular matrix."""
     try:
         yield
-    except np.linalg.LinAlgError as error:
+    except (np.linalg.LinAlgError, ArithmeticError) as error:
         raise DegenerateFitError(
             f"This {adapter.kind} cannot be refitted, as its Hessian is singular: its columns "
             "are collinear, or they separate the data. Drop the redundant term."

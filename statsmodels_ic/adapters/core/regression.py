@@ -20,8 +20,8 @@ from ...likelihoods.regression import RegressionLikelihood
 from ...numerics import Array
 from ...numerics.arrays import require_finite
 from ...numerics.newton import Optimum
-from ...numerics.tolerances import LLF_TOLERANCE, UNCONVERGED_GRADIENT
-from ...registry import adapter_for
+from ...numerics.tolerances import LLF_TOLERANCE, RIDGE, UNCONVERGED_GRADIENT
+from ...registry import adapter_for, unwrap
 from .base import Adapter
 from .convergence import (
     claims_convergence,
@@ -30,7 +30,7 @@ from .convergence import (
     may_be_finished,
     was_cut_short,
 )
-from .dependence import SANDWICHES
+from .dependence import SANDWICHES, Meat
 from .estimates import Moments, inverse_information, observed_information
 from .refit import Recipe, covariance_options, refusing_singular, unfitted
 from .rows import FittedRows
@@ -49,15 +49,11 @@ class RegressionAdapter(Adapter):
         The row option that holds the columns of `second_part`.
     needs_column : bool
         As in `Recipe`.
-    has_exact_errors : bool
-        Whether statsmodels has right formulas for the derivatives. Most of its others are
-        differences with fixed steps, which large units spoil.
     """
 
     describe: ClassVar[Callable[..., Any]]
     second_option: ClassVar[str | None] = None
     needs_column: ClassVar[bool] = True
-    has_exact_errors: ClassVar[bool] = False
     _start: Array | None = None
     _second_columns: list[int] | None = None
 
@@ -200,7 +196,20 @@ class RegressionAdapter(Adapter):
 
     def fit_from(self, model: Any, start: Array, rows: Array, **options: Any) -> Any:
         """Let statsmodels fit a new `model` on these `rows` of the old one, from `start`."""
-        return model.fit(start_params=start, **options, **covariance_options(self.results, rows))
+        robust = covariance_options(self.results, rows)
+        try:
+            return model.fit(start_params=start, **options, **robust)
+        except (np.linalg.LinAlgError, ArithmeticError):
+            if not self.has_own_sandwich:
+                raise
+        results = unwrap(fit := model.fit(start_params=start, **options))
+        results.cov_type, results.cov_kwds = (
+            robust["cov_type"],
+            self.results.cov_kwds | robust["cov_kwds"],
+        )
+        results.cov_params_default = np.full((len(start), len(start)), np.nan)  # and not classical
+        results.df_resid_inference = getattr(self.results, "df_resid_inference", None)
+        return fit
 
     # Averages
 
@@ -224,18 +233,31 @@ class RegressionAdapter(Adapter):
                 return own._replace(mean=own.mean @ embed.T, cov=embed @ own.cov @ embed.T)
         return super().estimate(c_hat)
 
+    @property
+    def has_own_sandwich(self) -> bool:
+        """Whether robust errors come from the likelihood's own derivatives.
+
+        Most of statsmodels' are differences with fixed steps, which large units spoil.
+        """
+        return str(self.robust).lower() in SANDWICHES
+
     def covariance(self) -> Array | None:
         """None where the likelihood's own curvature stands in, as that is right in any units."""
-        if str(self.robust).lower() in SANDWICHES and not self.has_exact_errors:
-            likelihood, meat, rows = self.likelihood(), self.meat(), len(self.model.endog)
-            middle = meat.of(likelihood.row_scores(likelihood.optimum.point, rows))
+        if self.has_own_sandwich:
+            places = self.places_among((likelihood := self.likelihood()).names)
+            meat, rows = self.meat(), len(self.model.endog)
+            middle = score_products(likelihood, likelihood.optimum.point, meat, rows)
             middle *= meat.correction(rows, self.params.size)
-            places = self.places_among(likelihood.names)
             return inverse_information(likelihood, middle)[np.ix_(places, places)]
         is_observed = self.information_rule is observed_information and not self.robust
         is_spoilt = self.second_option and self.has_singular_hessian
         is_doubted = is_spoilt or (is_observed and not self.has_scale)
         return None if is_doubted else super().covariance()
+
+
+def score_products(likelihood: Any, point: Array, meat: Meat, rows: int) -> Array:
+    """The `meat` in working parameters. A ridge keeps the variance of one on its boundary vast."""
+    return meat.of(likelihood.row_scores(point, rows)) + RIDGE * np.eye(len(point))
 
 
 def model_arrays(model: Any) -> tuple[Array, Array, Array]:
