@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._compat import altered
 from ..adapters.core.base import Adapter
 from ..adapters.core.dependence import SANDWICHES, Meat, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments
@@ -88,14 +87,9 @@ def open_pool(ranking: Ranking, share: float, given: Weighed | None) -> Pool:
     if (fit := ranking.space.full_fit()) is None:
         return Pool(ranking, share, given, None)
     searched = FittedRows(adapter := adapter_for(fit))
-    searched.is_template = True
-    if not (adapter.serial and adapter.robust):
-        batch = ranking.space.moments(ranking.listed.models[:0], ranking.scoring)
-        with suppress(UnsupportedModelError):  # the likelihood may lack a parameter
-            if batch is not None:
-                places = adapter.places_among(batch.names or searched.design.names)
-                return SearchPool(places, ranking, share, given, searched)
-    return Pool(ranking, share, given, searched)
+    searched.is_template, arguments = True, (ranking, share, given, searched)
+    is_batched = not (adapter.serial and adapter.robust)
+    return (is_batched and SearchPool.of(*arguments)) or Pool(*arguments)
 
 
 class Pool:
@@ -195,7 +189,12 @@ class Pool:
         ranking = self.ranking
         if self.is_subset and not ranking.space.held(ranking.listed.models).any(axis=0).all():
             return Pool(ranking, self.share, self.given, None)
-        return self
+        if (searched := self.searched) is None or not searched.adapter.serial:
+            return self
+        arguments = ranking, self.share, self.given, searched
+        if getattr(searched.adapter, "forecasts_sub_models", False):
+            return ForecastPool.of(*arguments) or Pool(*arguments)
+        return Pool(*arguments) if isinstance(self, SearchPool) else self
 
     @cached_property
     def gives_rates(self) -> bool:
@@ -263,9 +262,23 @@ class SearchPool(Pool):
         Maps the search's parameters to those of the searched fit's `FittedRows.basis`.
     """
 
+    has_errors = True
+
+    @classmethod
+    def of(cls, ranking: Ranking, share: float, given: Any, searched: FittedRows) -> Any:
+        """None if the search has no such estimates."""
+        none = ranking.listed.models[:0]
+        batch = ranking.space.moments(none, ranking.scoring, has_errors=cls.has_errors)
+        with suppress(UnsupportedModelError):  # the likelihood may lack a parameter
+            if batch is not None:
+                places = searched.adapter.places_among(batch.names or searched.design.names)
+                return cls(places, ranking, share, given, searched)
+        return None
+
     def __init__(self, places: list[int], *arguments: Any, recoding: Array | None = None) -> None:
         super().__init__(*arguments)
-        self.needs_sums, self._places, self._recoding = not self.is_whole, places, recoding
+        self.needs_sums = self.has_errors and not self.is_whole
+        self._places, self._recoding = places, recoding
         self._batches: dict[tuple[bytes, bool], Member] = {}
         self._refits: dict[bytes, tuple[Array, float]] = {}
         self.widest.unidentified = self._unidentified()
@@ -282,15 +295,6 @@ class SearchPool(Pool):
     @property
     def designs(self) -> list[FittedRows]:
         return [self.widest]
-
-    @cached_property
-    def predicting(self) -> Pool:
-        """Forecasts have no `sums`, and some need their models' own fits."""
-        if (pool := super().predicting) is not self or not (adapter := self.widest.adapter).serial:
-            return pool
-        if not getattr(adapter, "forecasts_sub_models", False):
-            return Pool(self.ranking, self.share, self.given, self.searched)
-        return altered(self, needs_sums=False)
 
     @cached_property
     def batched(self) -> Weighed:
@@ -371,7 +375,9 @@ class SearchPool(Pool):
     def _fetch(self, chosen: Weighed, tails: Array, meat: Any = None) -> Member:
         ranking, adapter, places = self.ranking, self.widest.adapter, self._places
         options = (PLAIN, None) if meat else (ranking.scoring, ranking.c_hat)
-        batch = ranking.space.moments(chosen.models, *options, tails, self._recoding, meat)
+        batch = ranking.space.moments(
+            chosen.models, *options, tails, self._recoding, meat, self.has_errors
+        )
         assert batch is not None
         # Predictions read one triangle, and nearly collinear columns magnify any asymmetry.
         mean, cov, held = batch.mean, (batch.cov + batch.cov.swapaxes(1, 2)) / 2, batch.held
@@ -477,6 +483,12 @@ class SearchPool(Pool):
                 found.append(np.zeros((len(null), own.shape[1])))
                 found[-1][involved[pattern]] = own
         return np.unique(np.hstack(found), axis=1) if found else None
+
+
+class ForecastPool(SearchPool):
+    """Sub-models of a series, which take their parameters as known. Forecasts have no `sums`."""
+
+    has_errors, robust = False, None
 
 
 class _CentredSandwich(Sandwich):

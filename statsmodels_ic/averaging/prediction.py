@@ -16,7 +16,7 @@ from ..bayes.posterior import weighted_moments
 from ..data.glm_data import read_link
 from ..errors import NotComparableError, UnsupportedModelError
 from ..numerics import Array
-from ..numerics.tolerances import QUANTILE_WIDTH
+from ..numerics.tolerances import NEGLIGIBLE_MODELS, QUANTILE_WIDTH
 from ..selection.candidates import UNCHANGED
 from .mixture import CorrectedMixture, Mixture, normal_quantile
 from .orthogonal import for_errors
@@ -212,7 +212,11 @@ class Prediction:
         for member in members:
             adapter = member.fitted.adapter
             predict = adapter.forecast if self._ahead else adapter.predict
-            predicted = predict(member.moments, NewRows(self._data, member.fitted))
+            if self._ahead and member.chosen.log_weights.max() < np.log(NEGLIGIBLE_MODELS):
+                continue  # its forecast may explode
+            is_plugged = self._ahead and self._pool.ranking.scoring.is_bayesian
+            moments = adapter.plug_in(member.moments) if is_plugged else member.moments
+            predicted = predict(moments, NewRows(self._data, member.fitted))
             if self._ahead:
                 self._index = max(self._index, predicted.times, key=_preference)
             if member.fitted is not self._lead or member.transform != UNCHANGED:
@@ -269,7 +273,8 @@ class Prediction:
     def _without_outliers(self, ends: Array, half: Array, alpha: float) -> Array:
         """A light model that explodes may carry the variance, but moves no quantile."""
         parts = [(x, normal_cdf(mean, sd, x.moments.df)) for x, mean, sd in self._forecasts]
-        quantiles = _central_interval(parts, alpha, self._moments.mean, half)
+        width = 4 * np.min([sd.min(axis=0) for *_, sd in self._forecasts], axis=0)
+        quantiles = _central_interval(parts, alpha, self._moments.mean, width)
         blend = np.clip(2 * half / np.ptp(quantiles, axis=-1) - WIDER_FORECAST, 0, 1)[..., None]
         return np.where(blend > 0, blend * quantiles + (1 - blend) * ends, ends)
 

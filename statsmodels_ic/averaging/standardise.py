@@ -55,6 +55,9 @@ def standardising_map(fitted: FittedRows, all_groups: list[Group], name: str) ->
         terms = [group for group in groups if group.term.columns and group.term.factors]
         columns = _standardise(fitted, terms, name)
         level = _level(fitted, groups, columns)
+        if level is None and terms and fitted.adapter.serial:
+            what = "standardised average without a constant mean"
+            raise fitted.adapter.unsupported(what, "Standardise the regressors, and fit again.")
         for group in terms:
             if (own := columns[group.places]).standard is own.raw:
                 continue

@@ -298,7 +298,9 @@ class LikelihoodEngine(Engine):
                     self._own_maxima[key] = likelihood.maximum_with(names)
             if (point := self._own_maxima[key]) is not None:
                 value = likelihood.loglike(point[None])[0]
-                if not value < found.values[row] + STALLED_GAIN:
+                # A narrow ridge may pass for separation, which the full model would show too.
+                is_false = found.flags[row] & FitFlag.SEPARATED.value and not likelihood.separation
+                if not value < found.values[row] + (-STALLED_GAIN if is_false else STALLED_GAIN):
                     found.put(row, Maxima(self.subspaces.nearest(point, held[row]), value, 0.0, 0))
 
     @cached_property

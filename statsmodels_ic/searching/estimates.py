@@ -50,7 +50,8 @@ def estimate(
     # Nearly dependent coordinates would lose the digits of an information matrix.
     basis = subspaces.basis if subspaces.is_regular else np.eye(len(subspaces.basis))
     own_points = points if subspaces.is_regular else points @ subspaces.basis.T
-    rules = [observed_information, meat] if meat else [engine.refits.adapter.information_rule]
+    rules = [engine.refits.adapter.information_rule or observed_information]
+    rules = [observed_information, meat] if meat else rules
     given = engine.likelihood, basis, own_points, df, care, models.shape[1]
     matrices, (source, *_) = zip(*(_information(rule, *given) for rule in rules), strict=True)
     for rows, index in stacks.by_width(held, 6 * size):

@@ -262,8 +262,13 @@ class SubsetSpace(ModelSpace):
         shares: Array | None = None,
         recoding: Array | None = None,
         meat: InformationRule | None = None,
+        has_errors: bool = True,
     ) -> ModelMoments | None:
-        if not (engine := self.engine(scoring)).has_estimates(scoring):
+        engine, may_differ = self.engine(scoring), not (has_errors or scoring.is_bayesian)
+        has_maxima = (
+            may_differ and isinstance(engine, LikelihoodEngine) and engine.subspaces.is_sliced
+        )
+        if not (has_maxima or engine.has_estimates(scoring)):
             return None
         if recoding is None:  # a likelihood's estimates are the user's already
             to_user = None if isinstance(engine, LikelihoodEngine) else engine.to_user

@@ -113,12 +113,14 @@ class ModelSpace(ABC):
         shares: Array | None = None,
         recoding: Array | None = None,
         meat: InformationRule | None = None,
+        has_errors: bool = True,
     ) -> ModelMoments | None:
         """These models' estimates, if they can be had without fitting each one.
 
         One with a small part of the weight, by its entry in `shares`, may get less care. A
         `recoding` maps the parameters to those of other columns. With a `meat`, which takes the
-        place of the information, the covariances are sandwiches.
+        place of the information, the covariances are sandwiches. Unless it `has_errors`,
+        they need not be those of the fits.
         """
         return None
 

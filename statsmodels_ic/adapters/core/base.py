@@ -406,6 +406,10 @@ class Adapter(FitReader):
         cdf = self.response_cdf(moments)
         return predict_through_link(self.mean_link, moments, rows.matrix, rows.shift, noise, cdf)
 
+    def plug_in(self, moments: Moments) -> Moments:
+        """From posterior moments, the parameters at which to forecast."""
+        return moments
+
     def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         """The mean response at the next times, one for each of the `rows`."""
         return self.predict(moments, rows)

@@ -152,6 +152,10 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
             groups[place] = self.regressor(name, place, place - len(powers))
         return groups
 
+    def as_identified(self, params: Array) -> Array:
+        """A trend inside the recursion offsets a regressor one for one only without AR terms."""
+        return np.where(np.char.startswith(self.param_names, "ar."), 0.0, params)
+
     def deterministic(self) -> dict[str, Array]:
         terms = zip(self.param_groups(), self.form.powers, strict=False)
         return {group.labels[0]: (self.rows + self._origin) ** power for group, power in terms}
@@ -265,8 +269,11 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         free = np.isin(np.arange(len(self.free)), self.regression.arma_places)
         return self._regression(*data, moments.mean[0], free).forecast(len(exog), moments.mean)
 
-    def as_identified(self, params: Array) -> Array:
-        return np.where(np.arange(params.shape[1]) < self.regression.design.shape[1], params, 0.0)
+    def plug_in(self, moments: Moments) -> Moments:
+        """An intercept in the recursion is a product, whose mean is no product of means."""
+        if not (self.regression.is_level_curved and 0 in self.form.powers and self.free[0]):
+            return moments
+        return moments._replace(mean=self.regression.with_best_first_term(moments.mean))
 
     @cached_property
     def start(self) -> tuple[int, Process]:

@@ -216,11 +216,12 @@ class SeriesAdapter(Adapter):
         with np.errstate(all="ignore"):
             mean, noise = self.forecast_each(moments, exog)
             if (null := rows.fitted.unidentified_params) is not None:
-                step = np.nanmax(np.abs(self.series))
-                moves = np.vstack([0 * null[:, 0], step * null.T])[:, None]
+                sizes = np.nanmax(np.abs(self.series), axis=0)  # its columns go series by series
+                steps = np.repeat(sizes, -(-null.shape[1] // self.responses))[: null.shape[1]]
+                moves = np.vstack([0 * null[:, 0], (null * steps).T])[:, None]
                 moved = (moments._replace(mean=x) for x in self.as_identified(moments.mean) + moves)
                 first, *others = (np.asarray(self.forecast_each(x, exog)[0]) for x in moved)
-                mean = rows.data.unless((abs(others - first) > IN_SPAN * step).any(axis=0), mean)
+                mean = rows.data.unless((abs(others - first) > IN_SPAN * sizes).any(axis=0), mean)
         mean = np.reshape(mean, (-1, rows.size, *self.series.shape[1:]))
         noise = noise if isinstance(noise, str) else np.reshape(noise, mean.shape)
         return ModelPrediction(mean, lambda: 0 * mean, noise, times=self._times(rows.size))

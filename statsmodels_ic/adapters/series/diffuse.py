@@ -30,17 +30,25 @@ def state_recoding(model: Any, is_differenced: bool) -> Array | None:
     return np.pad(basis.to_user[:, level:], ((0, 0), (0, model.k_exog + level - basis.rank)))
 
 
+def diffuse_effects(output: Any, loadings: Array) -> Array:
+    """What a unit of each diffuse initial state adds to each row of a filter's one series.
+
+    The `loadings` of the states have a column for each row, and may run past the filter's end.
+    """
+    states = np.eye(output.k_states)[:, output.initial_diffuse_state_cov.diagonal() > 0]
+    effects, last = np.empty((loadings.shape[1], states.shape[1])), output.transition.shape[2] - 1
+    for row, own in enumerate(loadings.T):
+        effects[row], states = own @ states, output.transition[..., min(row, last)] @ states
+    return effects
+
+
 def diffuse_span(output: Any, observed: Array) -> Array:
-    """Orthonormal columns for what diffuse initial states add to a filter's one series."""
+    """Orthonormal columns for those effects on the `observed` rows."""
     if not output.nobs_diffuse or output.k_endog > 1:
         return np.empty((observed.sum(), 0))
-    states = np.eye(output.k_states)[:, output.initial_diffuse_state_cov.diagonal() > 0]
     loadings = np.broadcast_to(output.design[0], (output.k_states, output.nobs))
-    steps = np.broadcast_to(output.transition, (output.k_states, output.k_states, output.nobs))
-    effects = np.empty((output.nobs, states.shape[1]))
-    for row in range(output.nobs):
-        effects[row], states = loadings[:, row] @ states, steps[..., row] @ states
-    return linalg.orth(effects[observed] / (np.linalg.norm(effects[observed], axis=0) + TINY))
+    effects = diffuse_effects(output, loadings)[observed]
+    return linalg.orth(effects / (np.linalg.norm(effects, axis=0) + TINY))
 
 
 def require_settled(output: Any, settling: Array, observed: Array) -> None:

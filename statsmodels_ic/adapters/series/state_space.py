@@ -53,7 +53,7 @@ from ...registry import adapts
 from ..core.estimates import ModelPrediction, Moments
 from ..core.rows import NewRows, leaves_span, null_space
 from .base import IterativeAdapter, after_trend
-from .diffuse import diffuse_span, require_settled, start_blocks, state_recoding
+from .diffuse import diffuse_effects, diffuse_span, require_settled, start_blocks, state_recoding
 
 
 @adapts(MLEResults)
@@ -98,18 +98,22 @@ class StateSpaceAdapter(IterativeAdapter):
 
     @cached_property
     def _null(self) -> Array | None:
-        """Regressors may repeat each other, or what a diffuse level, trend or season adds."""
+        """Regressors may repeat each other, the constant, or a diffuse level, trend or season."""
         model, count = self.model, len(self.main_design.names)
         if not (count and getattr(model, "mle_regression", True)):  # else they have states
             return None
         observed = ~np.isnan(model.endog).all(axis=1)
         states = diffuse_span(self._filter(self.stored), observed)
-        found = []
-        for places in self._regressor_places.reshape(model.k_endog, count):
-            free = self.free[places]
-            null = null_space(np.hstack([states, model.exog[observed, -count:][:, free]]))
+        design, found = model.exog[observed, -count:], []
+        places = self._regressor_places.reshape(model.k_endog, count)
+        constants = np.flatnonzero(np.char.startswith(self.param_names, "intercept"))
+        is_drift = getattr(model, "k_diff", 0) or getattr(model, "k_seasonal_diff", 0)
+        if len(constants) == model.k_endog and not is_drift:
+            design, places = np.insert(design, 0, 1.0, axis=1), np.column_stack([constants, places])
+        for own in places:
+            null = null_space(np.hstack([states, design[:, (free := self.free[own])]]))
             if null is not None:
-                found.append(np.eye(len(self.free))[:, places[free]] @ null[states.shape[1] :])
+                found.append(np.eye(len(self.free))[:, own[free]] @ null[states.shape[1] :])
         return np.hstack(found) if found else None
 
     @property
@@ -152,10 +156,15 @@ class StateSpaceAdapter(IterativeAdapter):
 
     def forecast(self, moments: Moments, rows: NewRows) -> ModelPrediction:
         found = super().forecast(moments, rows)
-        is_state = not getattr(self.model, "mle_regression", True)
-        if is_state and (null := null_space(self.main_design.matrix)) is not None:
-            return found._replace(mean=rows.data.unless(leaves_span(rows.matrix, null), found.mean))
-        return found
+        if getattr(self.model, "mle_regression", True) or not self.main_design.names:
+            return found
+        output, exog = self._filter(moments.mean[0]), np.vstack([self.model.exog, rows.matrix])
+        loadings = output.design[0, :, :1].repeat(len(exog), axis=1)
+        loadings[-exog.shape[1] :] = exog.T
+        past, future = np.split(diffuse_effects(output, loadings), [len(self.model.exog)])
+        if (null := null_space(past[~np.isnan(self.model.endog[:, 0])])) is None:
+            return found
+        return found._replace(mean=rows.data.unless(leaves_span(future, null), found.mean))
 
     def forecast_at(self, params: Array, exog: Array, **options: Any) -> tuple[Array, Array | str]:
         model = state_space_copy(self._private)

@@ -103,8 +103,14 @@ class ArmaRegression:
         white = altered(self, recursion=plain, signs=[]).filter(np.empty((1, 0)), columns, True)[0]
         self._white = white[0][:, self.process.roles == ENTERS]
         # A term that differencing or a gap removes must not come back as rounding error.
-        terms = self._white[1:-1]
-        terms[np.abs(terms).max(axis=1) <= DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)] = 0.0
+        terms, rounding = self._white[1:-1], DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)
+        terms[(sizes := np.abs(terms).max(axis=1)) <= rounding] = 0.0
+        # Nor may it part a term from the others, as the steps of a decimal year from a drift.
+        for place in np.flatnonzero(sizes * DIFFERENCED_AWAY < rounding / 10):
+            others = np.delete(terms, place, axis=0)
+            fitted = np.linalg.lstsq(others.T, terms[place], rcond=None)[0] @ others
+            if np.abs(terms[place] - fitted).max() <= rounding[place]:
+                terms[place] = fitted
 
     def _solve_null(self) -> None:
         """Regress the series, less its fixed terms, on the free ones."""
@@ -131,6 +137,27 @@ class ArmaRegression:
     def orders(self) -> tuple[int, ...]:
         """How many coefficients of each factor are estimated."""
         return tuple(factor.size for factor in self.factors)
+
+    @property
+    def is_level_curved(self) -> bool:
+        """Whether a trend in the recursion must offset the regressors' level, times the `decay`."""
+        has_ar = any(factor.is_ar and factor.size for factor in self.factors)
+        return has_ar and 0 < self.trends * self.is_driven < self.design.shape[1]
+
+    def with_best_first_term(self, params: Array) -> Array:
+        """A batch of the user's `params`, with the first at its best value given the others."""
+        params, enters = params.copy(), self.process.roles == ENTERS
+        for run in blocks(len(params), len(self.levels)):
+            own, step = self._completed(params[run]), np.sqrt(self.null_rss)
+            (errors, variances), moved = self.one_step(own), own + step * np.eye(own.shape[1])[0]
+            slopes = (errors - self.one_step(moved)[0])[:, enters] / step
+            pulls = slopes / variances[:, enters]
+            params[run, 0] += np.sum(pulls * errors[:, enters], 1) / np.sum(pulls * slopes, 1)
+        return params
+
+    def _completed(self, params: Array) -> Array:
+        """With NaN for a variance that is left out."""
+        return np.hstack([params, np.tile(self.stored[params.shape[1] :], (len(params), 1))])
 
     def without(self, places: Array) -> ArmaRegression:
         """The same with these terms of the mean fixed at zero."""
@@ -232,7 +259,7 @@ class ArmaRegression:
 
     def forecast(self, steps: int, params: Array) -> tuple[Array, Array]:
         """By row of `params`: forecasts of the last rows, which are missing, and variances."""
-        params = np.hstack([params, np.tile(self.stored[params.shape[1] :], (len(params), 1))])
+        params = self._completed(params)
         runs = (self.one_step(params[run]) for run in blocks(len(params), len(self.levels)))
         errors, variances = np.hstack([np.array(run)[..., -steps:].copy() for run in runs])
         return self.filled[-steps:] - errors, variances

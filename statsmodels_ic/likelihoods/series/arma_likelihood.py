@@ -66,14 +66,9 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
         own = ArmaLikelihood(self.regression.by_mean(), self.estimate)
         own.evidence_tolerance = self.evidence_tolerance
         if self.factors and self.coefficients.intercepts and self._is_conditional:
-            # Given the first values, a flat prior on the mean has no finite integral at a unit
-            # root. As in AutoReg, it is the recursion's intercept that is flat.
-            def log_prior(working: Array) -> Array:
-                decay = self.regression.decay(self._to_user(working))
-                return self._log_prior(working) + np.log(np.abs(decay))
-
             names = self.names[len(self.coefficients.names) :][: len(self.estimate)]
-            own.blocks = [Block(names, self._to_user, log_prior), *own.blocks[len(self.factors) :]]
+            block = Block(names, self._to_user, self._log_prior_given_start)
+            own.blocks = [block, *own.blocks[len(self.factors) :]]
         return own
 
     def fixed_shape(self, params: Array) -> Array | None:
@@ -115,13 +110,14 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
     @cached_property
     def has_clear_maximum(self) -> bool:  # type: ignore[override]
         """One AR and one MA term that neither cancel nor come near an MA unit root."""
-        if not (self.pairs and len(self.estimate) == 2 and self.n >= CLEAR_ROWS):
+        is_pair = self.pairs and len(self.estimate) == 2 and self.n >= CLEAR_ROWS
+        if not is_pair or self.regression.is_level_curved:
             return False
         ar, ma = self.pairs[0]
         return abs(self.estimate[ma.place.start]) < CLEAR_MA and not self._may_cancel(ar, ma)
 
     def maximum_with(self, held: Array) -> Array | None:
-        if all(factor.is_ar for factor in self.factors):
+        if all(factor.is_ar for factor in self.factors) and not self.regression.is_level_curved:
             return None
         own = self.regression.without(np.flatnonzero(self.regression.free)[: len(held)][~held])
         if (best := arma_maximum(own, self.estimate)).value == -np.inf:
@@ -210,6 +206,14 @@ class ArmaLikelihood(SeriesLikelihood, CorrelatedLikelihood):
 
     def _log_prior(self, working: Array) -> Array:
         return np.sum([f.log_prior(working[:, f.place]) for f in self.factors], axis=0)
+
+    def _log_prior_given_start(self, working: Array) -> Array:
+        """Given the first values, a flat prior on the mean has no finite integral at a unit root.
+
+        As in AutoReg, it is the recursion's intercept that is flat.
+        """
+        decay = self.regression.decay(self._to_user(working))
+        return self._log_prior(working) + np.log(np.abs(decay))
 
     def _to_user(self, working: Array) -> Array:
         return np.hstack([working[:, :0], *(f.to_user(working[:, f.place]) for f in self.factors)])

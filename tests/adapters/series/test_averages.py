@@ -10,6 +10,7 @@ from scipy import stats
 from statsmodels.tsa import api as tsa
 
 import statsmodels_ic as ic
+from statsmodels_ic.searching.subsets import SubsetSpace
 
 from ...datasets import load
 from .test_forecasts import alone
@@ -147,3 +148,59 @@ def test_glsar_with_white_errors_is_validated_as_least_squares_is():
     plain = sm.OLS(Y[1:78], design[1:78]).fit()
     mean, spread = plain.predict(design[79:]).iloc[0], np.sqrt(plain.ssr / 77)
     assert_allclose(found.iloc[-1], stats.norm.logpdf(Y.iloc[-1], mean, spread))
+
+
+@pytest.mark.parametrize("criterion", ["aicc", "bic_laplace"])
+def test_an_intercept_in_the_recursion_ignores_the_origin_of_the_regressors(criterion):
+    level = load("lakehuron").iloc[:, -1].to_numpy()
+    x = pd.DataFrame({"year": np.arange(104.0), "w": np.sin(np.arange(104.0) ** 2)})
+    results = [
+        ic.search(tsa.SARIMAX(level, own[:98], trend="c").fit(disp=0), criterion)
+        for own in (x + 1875, x - 50)
+    ]
+    assert_allclose(*(result.table["llf"] for result in results), atol=2e-3)
+    assert not any(results[0].table["note"])
+    raw, centred = (
+        result.average().get_forecast(6, own[98:]).summary_frame()
+        for result, own in zip(results, (x + 1875, x - 50), strict=True)
+    )
+    assert_allclose(raw, centred, atol=0.02)
+
+
+def test_the_steps_of_a_decimal_year_are_a_drift():
+    series = np.log(load("airpassengers").iloc[:, -1].to_numpy())
+    year = pd.DataFrame({"year": 1949 + np.arange(144) / 12})
+    table = ic.search(tsa.SARIMAX(series, year, (0, 1, 1), trend="c").fit(disp=0)).table
+    assert list(table["k"]) == [3, 3]
+    assert table["llf"].iloc[0] == pytest.approx(table["llf"].iloc[1])
+
+
+def test_an_event_seen_only_in_a_gap_has_no_forecast_from_the_state():
+    event = 1.0 * (np.arange(83) % 41 == 40)
+    options = {"exog": event[:80], "mle_regression": False}
+    fit = tsa.UnobservedComponents(Y.mask(event[:80] > 0), "llevel", **options).fit(disp=0)
+    assert list(alone(fit, 3, event[80:]).predicted_mean.isna()) == [False, True, False]
+
+
+def test_dummies_beside_the_constant_of_varmax_are_counted_once():
+    dummies = np.tile(np.eye(2), (40, 1))
+    fits = (tsa.VARMAX(GROWTH, x, (1, 0)).fit(disp=0) for x in (dummies, dummies[:, :1]))
+    assert ic.compare(dict(zip("ab", fits, strict=True))).table["k"].tolist() == [11, 11]
+
+
+def test_dummies_beside_series_in_unlike_units_have_forecasts():
+    dummies, units = np.tile(np.eye(4), (22, 1)), [1e13, 1.0]
+    large, plain = (
+        alone(tsa.VAR(series, dummies[:80]).fit(2), 8, dummies[80:]).predicted_mean
+        for series in (GROWTH * units, GROWTH)
+    )
+    assert_allclose(large / units, plain, rtol=1e-5)
+
+
+@pytest.mark.parametrize("cov_type", ["robust", "oim"])
+def test_a_forecast_needs_no_refit_whatever_the_errors(monkeypatch, cov_type):
+    usual, other = (
+        ic.search(tsa.ARIMA(Y, X, (1, 0, 0)).fit(cov_type=own)) for own in ("opg", cov_type)
+    )
+    monkeypatch.setattr(SubsetSpace, "fit", None)
+    assert_allclose(other.average().forecast(2, X[-2:]), usual.average().forecast(2, X[-2:]))
