@@ -15,16 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..adapters.core.base import Adapter
-from ..adapters.core.dependence import SANDWICHES, Meat, RowDerivatives, Sandwich
 from ..adapters.core.estimates import Moments
 from ..adapters.core.orthogonal import (
     accurate_estimate,
-    collinearity,
     in_each_equation,
     orthogonal_basis,
 )
-from ..adapters.core.prediction import quadratic_forms
-from ..adapters.core.regression import RegressionAdapter, score_products
 from ..adapters.core.rows import FittedRows, null_space
 from ..bayes.evidence import posterior_moments
 from ..errors import NotComparableError, UnsupportedModelError
@@ -33,7 +29,6 @@ from ..numerics import Array, blocks
 from ..numerics.tolerances import (
     LOST_VARIANCE,
     NEGLIGIBLE_MODELS,
-    SAME_SANDWICH,
     SLIGHT_WEIGHT,
 )
 from ..priors import Prior
@@ -43,6 +38,7 @@ from ..selection.candidates import UNCHANGED, ResponseTransform
 from ..selection.ranking import Ranking
 from ..selection.scores import Weighed
 from ..selection.scoring import PLAIN
+from .robust import RobustErrors
 
 EVERY = 1024
 """Up to this many searched models are all used, whatever the share."""
@@ -54,8 +50,6 @@ MOST_BATCHED = 65_536
 """The most models of a search whose estimates are taken in batches."""
 BATCH_CELLS = 1 << 20
 """About how many predictions, or covariances, of a batch of models are held at once."""
-LEAST_ROWS = 8192
-"""Robust errors take no more models at once than with so many rows, which keeps them in cache."""
 KEPT_CELLS = 1 << 22
 """Batches with no more covariances than this in all are kept for the next call."""
 
@@ -137,7 +131,7 @@ class Pool:
             listed = ranking.listed
             return Weighed(listed.models, listed.log_shares)[listed.log_shares > -np.inf]
         chosen = ranking.representatives(1 if self.is_whole else self.share, self._most_models)
-        return chosen[self._tails(chosen) > NEGLIGIBLE_MODELS]
+        return chosen[self.tails(chosen) > NEGLIGIBLE_MODELS]
 
     @cached_property
     def fits(self) -> list[Member]:
@@ -238,7 +232,7 @@ class Pool:
             accurate_estimate(adapter)._replace(mean=mean, scale=scale) if adapter.robust else own
         )
 
-    def _tails(self, chosen: Weighed) -> Array:
+    def tails(self, chosen: Weighed) -> Array:
         """The weight of each model and of all lighter ones, over that of the rarest term."""
         weights = positive_weights(chosen.log_weights - chosen.log_weights.max())
         terms, order = weights @ self.ranking.space.held(chosen.models), np.argsort(weights)
@@ -278,9 +272,9 @@ class SearchPool(Pool):
     def __init__(self, places: list[int], *arguments: Any, recoding: Array | None = None) -> None:
         super().__init__(*arguments)
         self.needs_sums = self.has_errors and not self.is_whole
-        self._places, self._recoding = places, recoding
+        self.places, self._recoding = places, recoding
         self._batches: dict[tuple[bytes, bool], Member] = {}
-        self._refits: dict[bytes, tuple[Array, float]] = {}
+        self._robust_errors = RobustErrors(self)
         self.widest.unidentified = self._unidentified()
         if self.widest.unidentified_params is not None:
             flags = (batch.flags & FitFlag.COLLINEAR.value for batch in self.batches(self.heaviest))
@@ -290,7 +284,7 @@ class SearchPool(Pool):
     @cached_property
     def fits(self) -> list[Member]:
         """The best model, whose design is that of all."""
-        return [self._fetch(Weighed(self.ranking.listed.models[:1], np.zeros(1)), np.ones(1))]
+        return [self.fetch(Weighed(self.ranking.listed.models[:1], np.zeros(1)), np.ones(1))]
 
     @property
     def designs(self) -> list[FittedRows]:
@@ -322,16 +316,16 @@ class SearchPool(Pool):
         self, chosen: Weighed, rows: int = 0, is_rough: bool = False, robust: bool = False
     ) -> Iterator[Member]:
         """These models with classical or `robust` errors, and with little care if `is_rough`."""
-        tails = np.zeros(len(chosen)) if is_rough else self._tails(chosen)
-        key, cells = chosen.models.tobytes() + tails.tobytes(), len(self._places) ** 2
+        tails = np.zeros(len(chosen)) if is_rough else self.tails(chosen)
+        key, cells = chosen.models.tobytes() + tails.tobytes(), len(self.places) ** 2
         if (key, False) not in self._batches and len(chosen) * cells <= KEPT_CELLS:
-            self._batches[key, False] = self._fetch(chosen, tails)
+            self._batches[key, False] = self.fetch(chosen, tails)
         if (key, robust) not in self._batches and (key, False) in self._batches:
-            self._batches[key, True] = self._with_robust_errors(self._batches[key, False])
+            self._batches[key, True] = self._robust_errors(self._batches[key, False])
         for part in blocks(len(chosen), max(rows, cells), BATCH_CELLS):
             if (kept := self._batches.get((key, robust))) is None:
-                batch = self._fetch(chosen[part], tails[part])
-                yield self._with_robust_errors(batch) if robust else batch
+                batch = self.fetch(chosen[part], tails[part])
+                yield self._robust_errors(batch) if robust else batch
             else:
                 moments = Moments(*(values[part] for values in kept.moments))
                 own = chosen[part], moments, kept.flags[part], kept.held[part]
@@ -346,8 +340,8 @@ class SearchPool(Pool):
         is_plain = self.widest.adapter.keeps_params and self._recoding is None
         if not is_plain or (sums := self.ranking.moment_sums()) is None:
             return None
-        weight = np.ones(len(rows)) if of is None else sums.weight[self._places][of]
-        working = rows @ sums.to_user[self._places[: rows.shape[1]]]
+        weight = np.ones(len(rows)) if of is None else sums.weight[self.places][of]
+        working = rows @ sums.to_user[self.places[: rows.shape[1]]]
         with np.errstate(all="ignore"):
             mean = working @ sums.first / weight
             variance = np.sum(working @ sums.second * working, axis=1) / weight - mean**2
@@ -357,7 +351,7 @@ class SearchPool(Pool):
 
     def on_orthogonal_columns(self) -> SearchPool | None:
         """The same models with estimates for such columns; None if only refits can give those."""
-        ranking, searched, places = self.ranking, copy.copy(self.widest), self._places
+        ranking, searched, places = self.ranking, copy.copy(self.widest), self.places
         moments = partial(ranking.space.moments, ranking.listed.models[:0], ranking.scoring)
         searched.basis, upper = orthogonal_basis(np.asarray(searched.design.matrix, dtype=float))
         plain: Any = moments()
@@ -369,11 +363,12 @@ class SearchPool(Pool):
     @property
     def _most_models(self) -> int:
         """Few, where each needs a refit and serves only the ratio of robust to classical errors."""
-        is_dear = self.needs_sums and self.robust and not (self._sandwich or self._meat)
+        is_dear = self.needs_sums and self.robust and not self._robust_errors.is_batched
         return TYPICAL if is_dear else MOST_REFITS
 
-    def _fetch(self, chosen: Weighed, tails: Array, meat: Any = None) -> Member:
-        ranking, adapter, places = self.ranking, self.widest.adapter, self._places
+    def fetch(self, chosen: Weighed, tails: Array, meat: Any = None) -> Member:
+        """One batch from the search. With a `meat`, its ML estimates and their sandwiches."""
+        ranking, adapter, places = self.ranking, self.widest.adapter, self.places
         options = (PLAIN, None) if meat else (ranking.scoring, ranking.c_hat)
         batch = ranking.space.moments(
             chosen.models, *options, tails, self._recoding, meat, self.has_errors
@@ -387,82 +382,6 @@ class SearchPool(Pool):
         moments = adapter.from_params(Moments(mean, cov, batch.scale, df))
         name, flags = ranking.listed.names[0], np.broadcast_to(batch.flags, len(chosen))
         return Member(name, self.widest, UNCHANGED, chosen, moments, flags, held)
-
-    def _with_robust_errors(self, batch: Member) -> Member:
-        adapter, df, places = self.widest.adapter, batch.moments.df, self._places
-        if sandwich := self._sandwich:
-            mean, classical = batch.moments[:2]
-            if self.ranking.scoring.is_bayesian:  # a sandwich is made at the ML estimate
-                fitted = self.ranking.space.moments(batch.chosen.models, PLAIN)
-                assert fitted is not None
-                mean, classical = fitted.mean[:, places], fitted.cov[:, places][..., places]
-            held = batch.held & (classical.diagonal(0, 1, 2) != 0)  # unless a column is redundant
-            cov = np.empty_like(batch.moments.cov)
-            for part in blocks(len(df), max(len(sandwich.design), LEAST_ROWS), BATCH_CELLS):
-                cov[part] = sandwich(adapter.row_derivatives(mean[part]), held[part])
-        elif self._meat:
-            cov = self._sandwiches(batch.chosen, self._tails(batch.chosen), self._meat)
-        else:
-            refits = map(self._refit, batch.chosen.models, batch.held)
-            found = with_progress(refits, len(df), "average", self.ranking.space.progress)
-            cov, df = map(np.array, zip(*found, strict=True))
-        if getattr(adapter.results, "df_resid_inference", None):  # it counts the clusters
-            df = np.full(len(df), self.interval_df)
-        return batch._replace(moments=batch.moments._replace(cov=cov, df=df))
-
-    @cached_property
-    def _sandwich(self) -> Any:
-        """What gives batches their robust errors, if its formulas give the fit's own."""
-        adapter = self.widest.adapter
-        if str(self.robust).lower() not in SANDWICHES:
-            return None
-        params = np.asarray(adapter.results.params, dtype=float).reshape(1, -1)
-        with suppress(np.linalg.LinAlgError, ValueError), np.errstate(all="ignore"):
-            if adapter.row_derivatives(params):
-                own = accurate_estimate(adapter)
-                rows: Any = adapter.row_derivatives(own.mean)
-                sandwich = _CentredSandwich(self.widest, design := rows.design)
-                cov = sandwich(rows, held := own.cov.diagonal(0, 1, 2) != 0)
-                # Rounding spoils the variances of the fitted values long before the coefficients'.
-                found, stated = (quadratic_forms(matrix, design) for matrix in (cov, own.cov))
-                rounding = np.finfo(float).eps * collinearity(design[:, held[0]])
-                error = SAME_SANDWICH + min(rounding, 0.01)
-                return sandwich if abs(found - stated).max() <= error * stated.max() else None
-        return None
-
-    @cached_property
-    def _meat(self) -> Meat | None:
-        """That of a model with several predictors, if the search can give its sandwiches."""
-        adapter, ranking = self.widest.adapter, self.ranking
-        is_known = isinstance(adapter, RegressionAdapter) and adapter.has_own_sandwich
-        is_batched = (
-            is_known and ranking.space.moments(ranking.listed.models[:0], PLAIN) is not None
-        )
-        return adapter.meat() if is_batched else None
-
-    def _sandwiches(self, chosen: Weighed, tails: Array, meat: Meat) -> Array:
-        rows = len(self.widest.model.endog)
-
-        def products(likelihood: Any, points: Array, df: Array) -> tuple[Array, Array]:
-            found = [score_products(likelihood, point, meat, rows) for point in points]
-            return np.array(found), np.ones(len(points))
-
-        own = self._fetch(chosen, tails, products)
-        sizes = self.widest.adapter.params.size - np.sum(~own.held, axis=1)
-        return own.moments.cov * meat.correction(rows, sizes[:, None, None])
-
-    def _refit(self, model: Array, held: Array) -> tuple[Array, float]:
-        """A model's covariance and df from its own fit. A formula may order that otherwise."""
-        if (key := model.tobytes()) not in self._refits:
-            full, refit = self.widest.adapter, self.ranking.space.adapter(model)
-            places = [p for group in full.param_groups() for p in group.places if held[p]]
-            own = [place for group in refit.param_groups() for place in group.places]
-            if refit.main_design.formula is not None:
-                own = [refit.param_names.index(full.param_names[place]) for place in places]
-            moments, cov = accurate_estimate(refit), np.zeros((len(held), len(held)))
-            cov[np.ix_(places, places)] = moments.cov[0][np.ix_(own, own)]
-            self._refits[key] = cov, moments.df[0]
-        return self._refits[key]
 
     def _unidentified(self) -> Array | None:
         """The combinations of coefficients that any of the heaviest models leaves open."""
@@ -489,25 +408,6 @@ class ForecastPool(SearchPool):
     """Sub-models of a series, which take their parameters as known. Forecasts have no `sums`."""
 
     has_errors, robust = False, None
-
-
-class _CentredSandwich(Sandwich):
-    """It centres the columns that have no zeros, whose means may dwarf their spread."""
-
-    def __init__(self, fitted: FittedRows, design: Array) -> None:
-        self._to_user = np.eye(design.shape[1])
-        for term in fitted.design.terms:
-            if not term.factors:  # the intercept, which every sub-model holds
-                constant = design[:, place := term.columns[0]]
-                means = constant @ design / (constant @ constant) * design.all(axis=0)
-                means[place] = 0.0
-                self._to_user[place] -= means
-                design = design - np.outer(constant, means)
-        super().__init__(fitted.adapter, design)
-
-    def __call__(self, rows: RowDerivatives, held: Array) -> Array:
-        cov = super().__call__(rows, held)
-        return self._to_user @ (cov + cov.swapaxes(1, 2)) @ (self._to_user.T / 2)
 
 
 def positive_weights(log_weights: Array) -> Array:

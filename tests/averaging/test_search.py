@@ -338,7 +338,7 @@ def test_a_sample_of_refits_gives_the_robust_errors_of_a_large_search(monkeypatc
     monkeypatch.setattr(pool, "TYPICAL", 12)
     average = ic.search(fit).average()
     assert_series_equal(average.bse, expected, rtol=0.05)
-    assert len(average._pool._refits) <= 12
+    assert len(average._pool._robust_errors._refits) <= 12
 
 
 def test_the_lightest_model_of_a_short_search_has_its_own_errors():

@@ -11,7 +11,7 @@ import statsmodels.formula.api as smf
 from scipy import integrate, special, stats
 
 import statsmodels_ic as ic
-from statsmodels_ic.averaging.pool import SearchPool
+from statsmodels_ic.averaging.robust import RobustErrors
 from statsmodels_ic.selection.robust import corrected_wald
 from tests.datasets import load
 
@@ -206,7 +206,7 @@ def test_a_search_adjusts_each_row_as_compare_does(formula):
 @pytest.mark.parametrize("response", ["y", "count", "binary"])
 @pytest.mark.parametrize("options", [CLUSTER, {"cov_type": "HC0"}])
 def test_the_origin_of_a_squared_year_does_not_matter(monkeypatch, response, options):
-    monkeypatch.setattr(SearchPool, "_refit", None)  # a search's errors come in batches
+    monkeypatch.setattr(RobustErrors, "_refit", None)  # a search's errors come in batches
 
     def searched_and_compared(origin):
         data = DATA.assign(year=DATA.time + origin)
