@@ -165,13 +165,13 @@ def _shared_parts(members: Sequence[Member], groups: Sequence[list[Group]]) -> s
 def _of_other_origins(members: Sequence[Member]) -> set[str]:
     """The deterministic terms that depend on where time starts, if the models differ in that."""
     known: dict[str, Array] = {}
-    moved: dict[str, Array] = {}
+    moved, is_linear = set(), True  # if only by a constant, the slope is the same
     for member in members:
         for label, column in member.fitted.adapter.deterministic().items():
-            if not np.array_equal(first := known.setdefault(label, column), column):
-                moved[label] = column - first
-    is_linear = not any(map(np.ptp, moved.values()))  # then the slope is the same
-    return known.keys() - (moved.keys() if is_linear else set()) if moved else set()
+            if not same_values(first := known.setdefault(label, column), column):
+                moved.add(label)
+                is_linear &= same_values(first - first[0], column - column[0])
+    return known.keys() - (moved if is_linear else set()) if moved else set()
 
 
 def _require_one_meaning(members: Sequence[Member]) -> None:

@@ -331,14 +331,13 @@ def test_intervals_for_many_observations_are_those_for_a_few(response, model, op
 
 
 def test_a_sample_of_refits_gives_the_robust_errors_of_a_large_search(monkeypatch):
-    data = DATA.assign(count=DATA["count"] ** 2)
-    fit = smf.negativebinomial("count ~ a + b + c + t + h", data).fit(disp=0, cov_type="HC0")
+    fit = smf.ols("count ~ a + b + c + t + h", DATA).fit(cov_type="fixed scale")
     expected = ic.search(fit).average().bse
     monkeypatch.setattr(pool, "EVERY", 4)
     monkeypatch.setattr(pool, "TYPICAL", 12)
     average = ic.search(fit).average()
     assert_series_equal(average.bse, expected, rtol=0.05)
-    assert len(average._pool._robust_errors._refits) <= 12
+    assert 0 < len(average._pool._robust_errors._refits) <= 12
 
 
 def test_the_lightest_model_of_a_short_search_has_its_own_errors():

@@ -104,7 +104,7 @@ def test_the_rho_of_glsar_does_not_count_as_zero():
     [
         (lambda y: tsa.AutoReg(y, 1, seasonal=True).fit(), ["realinv.L1"]),
         (lambda y: tsa.AutoReg(y, 1, "ct").fit(), ["trend", "realinv.L1"]),
-        (lambda y: tsa.AutoReg(y, 1, "ctt").fit(), ["realinv.L1"]),
+        (lambda y: tsa.ARIMA(y, order=(1, 0, 0), trend=[1, 1, 1]).fit(), ["ar.L1"]),
         (lambda y: tsa.AutoReg(y, 1).fit(), ["const", "realinv.L1"]),
         (lambda y: tsa.ARIMA(y, order=(1, 0, 0), trend="ct").fit(), ["trend.1", "ar.L1"]),
     ],
