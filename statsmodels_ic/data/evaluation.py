@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import builtins
 import difflib
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from itertools import combinations
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -235,6 +237,28 @@ class _KeepRows(patsy.NAAction):
         return [value.take(self.positions, axis=0) for value in values]
 
 
+class _WithCategories(patsy.EvalFactor):
+    """Gives a categorical column the fitted categories. Else patsy refuses even unused others."""
+
+    def __init__(self, code: str, categories: Mapping[str, pd.Index]) -> None:
+        super().__init__(code)
+        self.categories = categories
+
+    def eval(self, memorize_state: Any, data: Any) -> Any:
+        recoded = {}
+        for name, known in self.categories.items():
+            with suppress(KeyError):  # patsy names the missing column
+                if hasattr(column := data[name], "cat") and column.dropna().isin(known).all():
+                    recoded[name] = column.cat.set_categories(known)
+        return super().eval(memorize_state, ChainMap(recoded, data))
+
+
+def _patsy_factor(data: ModelData, code: str) -> patsy.EvalFactor:
+    columns = {name: data.table[name] for name in data.columns([code])}
+    categories = {name: own.cat.categories for name, own in columns.items() if hasattr(own, "cat")}
+    return _WithCategories(code, categories) if categories else patsy.EvalFactor(code)
+
+
 def _is_column(data: ModelData, code: str) -> bool:
     return code.isidentifier() and code in data.table.columns
 
@@ -284,7 +308,7 @@ def _with_patsy(data: ModelData, formulas: Sequence[str]) -> list[tuple[Any, ...
     parsed = [parse(formula, "patsy")[:2] for formula in formulas]
     sides = list(dict.fromkeys(side for both in parsed for side in both))
     codes = {code for side in sides for term in side for code in term}
-    factors = {code: patsy.EvalFactor(code) for code in codes}
+    factors = {code: _patsy_factor(data, code) for code in codes}
     terms = [[patsy.Term([factors[code] for code in term]) for term in side] for side in sides]
     columns = {name: data.table[name] for name in data.columns(codes)}
     for name in _bare_numbers(data, codes) - {*data.columns(codes - columns.keys())}:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -17,10 +18,13 @@ SAME_VARIABLE = {"I", "C", "center", "standardize", "scale"}
 POWERS = {"power", "pow", "float_power"}
 
 
-def needs_matrix(terms: Sequence[Term], *designs: Design) -> Array:
+def needs_matrix(
+    terms: Sequence[Term], *designs: Design, constants: Mapping[str, float] | None = None
+) -> Array:
     """Entry (i, j) says whether term i needs term j: whether j divides i, as a monomial.
 
-    The `designs` show whether ``h`` is a number, and so not ``C(h)``.
+    The `designs` show whether ``h`` is a number, and so not ``C(h)``. A name among the
+    `constants` counts as its value.
     """
     labelled = (
         (t.factors, own.names[t.columns[0]]) for own in designs for t in own.terms if t.columns
@@ -28,7 +32,7 @@ def needs_matrix(terms: Sequence[Term], *designs: Design) -> Array:
     numbers = {name for pair in labelled for name in variables_of(numeric_factors(*pair))}
 
     def monomial(code: str) -> Counter[str]:
-        powers = _monomial(code)
+        powers = _monomial(code, tuple((constants or {}).items()))
         is_levels = code.startswith("C(") and numbers & powers.keys()
         return Counter(f"C({name})" for name in powers) if is_levels else powers
 
@@ -41,10 +45,20 @@ def needs_matrix(terms: Sequence[Term], *designs: Design) -> Array:
 
 
 @lru_cache(maxsize=4096)
-def _monomial(code: str) -> Counter[str]:
+def _monomial(code: str, constants: tuple[tuple[str, float], ...]) -> Counter[str]:
     """The variables that a factor multiplies, with their powers."""
     tree = expression(code)
+    if tree and constants:
+        tree = _WithValues(dict(constants)).visit(copy.deepcopy(tree))
     return (tree and _powers(tree)) or Counter([code])
+
+
+class _WithValues(ast.NodeTransformer):
+    def __init__(self, constants: Mapping[str, float]) -> None:
+        self.constants = constants
+
+    def visit_Name(self, node: ast.Name) -> ast.expr:
+        return ast.Constant(self.constants[node.id]) if node.id in self.constants else node
 
 
 def _powers(node: ast.expr) -> Counter[str]:

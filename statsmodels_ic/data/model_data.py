@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from types import ModuleType
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -214,6 +215,14 @@ class ModelData:
         read = (name for name in variables_of(factors) if name not in self.table.columns)
         used = {name: self.names[name] for name in (*read, *called) if name in self.names}
         return {name: used[name] for name in used if name not in called or callable(used[name])}
+
+    def constants(self) -> dict[str, float]:
+        """The single numbers that a fit's formula names, such as a centre."""
+        factors = factors_of([self.formula], self.engine) if self.formula else []
+        if set(variables_of(factors)) <= set(self.table.columns):
+            return {}
+        used = self.with_names().names_in(factors)
+        return {name: float(value) for name, value in used.items() if isinstance(value, Real)}
 
     def changeable(self, factors: Sequence[str]) -> list[str]:
         """The user's variables and functions among the names that the factors use."""

@@ -72,7 +72,7 @@ class SubsetSpace(ModelSpace):
                 "both_parts=True needs a zero-inflated, hurdle or beta model whose errors are not "
                 "clustered or autocorrelated."
             )
-        self.term_set = TermSet(self.design, adapter.model, keep, second)
+        self.term_set = TermSet(self.design, adapter, keep, second)
         has_level = adapter.serial or adapter.level_without_intercept() is not None
         if not (self.term_set.has_formula or self.term_set.intercept or has_level):
             self.term_set.no_terms = "0"

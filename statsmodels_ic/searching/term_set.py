@@ -46,8 +46,9 @@ class TermSet:
     no_terms = "1"
 
     def __init__(
-        self, design: Design, model: Any, keep: Any, second: SecondPart | None = None
+        self, design: Design, adapter: Adapter, keep: Any, second: SecondPart | None = None
     ) -> None:
+        model = adapter.model
         self.has_formula, self.engine = design.formula is not None, formula_engine(model)
         response = getattr(model, "endog_names", None)
         self.response = _quoted(response) if isinstance(response, str) else "y"
@@ -60,10 +61,8 @@ class TermSet:
         self.writes_zero = False
         self.bars: tuple[Bar, ...] = ()
         if design.formula is not None:
-            self.response, self.needs = (
-                split_sides(design.formula)[0],
-                needs_matrix(self.terms, design),
-            )
+            self.response = split_sides(design.formula)[0]
+            self.needs = needs_matrix(self.terms, design, constants=adapter.data.constants())
             # Cox and ordered models drop the intercept of their formula, which still codes factors.
             self.writes_zero = not self.intercept and () not in self._read(design.formula)
             self.bars = parse(design.formula, self.engine).bars

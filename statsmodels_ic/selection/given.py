@@ -142,8 +142,10 @@ class GivenSpace(ListedSpace):
         return pd.DataFrame(held, self.index, columns, dtype=bool)
 
     def needs(self) -> Array:
-        designs = (c.adapter.main_design for c in self.candidates if not c.problem)
-        return needs_matrix(list(self._terms.values()), *designs)
+        adapters = [c.adapter for c in self.candidates if not c.problem]
+        constants = dict(pair for own in adapters for pair in own.data.constants().items())
+        designs = (own.main_design for own in adapters)
+        return needs_matrix(list(self._terms.values()), *designs, constants=constants)
 
     def own_terms(self, model: int) -> dict[str, str]:
         return {self._terms[key].name: term.name for key, term in self._own_terms[model].items()}

@@ -134,6 +134,16 @@ def test_levels_that_lose_all_their_rows_are_dropped(data, engine):
     assert_same_fit(result["flag ~ f"], smf.logit("flag ~ f", complete).fit(disp=0))
 
 
+@pytest.mark.parametrize("term", ["f", "C(f, Sum)"])
+def test_a_fit_predicts_from_a_column_with_unused_categories(data, term):
+    plain = data.astype({"f": str})
+    data["f"] = pd.Categorical(plain.f, ["unused", *sorted(set(plain.f))])
+    fit = ic.compare(f"y ~ a + {term}", "y ~ a", data=data)[f"y ~ a + {term}"]
+    expected = smf.ols("y ~ a + f", plain).fit().predict(plain[:5])
+    np.testing.assert_allclose(fit.predict(data[:5]), expected)
+    np.testing.assert_allclose(fit.predict(plain[:1].astype({"f": "category"})), expected[:1])
+
+
 @pytest.mark.skipif(not HAS_ENGINES, reason="statsmodels 0.14 has one engine")
 def test_refits_use_the_engine_of_their_fit(data, engine, monkeypatch):
     term = {"patsy": "standardize(a)", "formulaic": "poly(a, 2)"}[engine]

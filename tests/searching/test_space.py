@@ -93,6 +93,13 @@ def test_lower_powers(upper, lower, needed):
     assert needs_matrix(terms)[0, 1] == needed
 
 
+@pytest.mark.parametrize("term", ["I((x - centre) ** 2)", "I((x / centre) ** power)"])
+def test_a_named_number_counts_as_its_value(term):
+    centre, power = DATA.x.mean(), 2  # noqa: F841
+    result = ic.search(smf.ols(f"y ~ x + {term}", DATA).fit())
+    assert set(result.table.index) == {"y ~ 1", "y ~ x", f"y ~ x + {term}"}
+
+
 def test_any_admissible_model_can_be_named():
     result = ic.search(FULL["linear"], top=1, keep="x", exclude=("u", "h"))
     fit = result["y~ z : x+z + x"]
