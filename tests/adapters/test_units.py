@@ -1,6 +1,7 @@
 """Columns whose units or origin defeat statsmodels' own arithmetic, as a timestamp's do."""
 
 import pytest
+import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import statsmodels_ic as ic
@@ -49,7 +50,8 @@ def test_errors_of_a_multinomial_model_ignore_its_units():
 def test_errors_of_a_cox_model_ignore_the_origin_of_a_cubic():
     def errors(origin):
         data = EXAMPLES["cox"].data(132, 2).eval(f"x1 = 6 * x1 + {origin}\nt2 = x1**2\nt3 = x1**3")
-        fit = EXAMPLES["cox"].fit(data, ["x1", "t2", "t3"])
+        model = smf.phreg("y ~ x1 + t2 + t3", data, status="status", offset=data["x3"] / 9)
+        fit = model.fit(method="bfgs")  # statsmodels' Newton step may meet a singular matrix
         average = ic.compare(ic.search(fit, keep=["x1", "t2", "t3"]).best).average()
         return [average.bse["t3"], *average.get_prediction(data[:20]).se_mean]
 

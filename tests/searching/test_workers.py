@@ -89,8 +89,9 @@ class WorkerLoss(SchedulerPlugin):
                 self.scheduler.loop.add_callback(remove, worker, stimulus_id="lost")
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client():
+    """A new one for each test, since a scheduler caches the handlers that it has used."""
     options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
     with LocalCluster(n_workers=2, processes=True, **options) as cluster, Client(cluster) as client:
         yield client
