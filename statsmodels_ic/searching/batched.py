@@ -145,7 +145,7 @@ class LikelihoodEngine(Engine):
         if rough:
             scores.error[:] = errors + 2 * self.own_search_gain + 1e-9
         else:
-            if self._is_short or self.own_search_gain:
+            if self.uses_own_maxima:
                 self.take_own_maxima(models, held, found)
             scores.error[:] = errors * (errors > STALLED_GAIN)
             self._add_notes(scores, found)
@@ -280,7 +280,7 @@ class LikelihoodEngine(Engine):
         """
         if len(short):
             self.maximise.start_also(*(self.subspaces.independent(x) for x in (short, nested)))
-        if not self._has_own_maxima or self._is_short or self.own_search_gain:
+        if not self._has_own_maxima or self.uses_own_maxima:
             return bool(len(short))
         self.own_search_gain = self._gain(models[shares >= min(TRIAL_SHARE, shares.max())])
         return bool(len(short) or self.own_search_gain)
@@ -289,14 +289,19 @@ class LikelihoodEngine(Engine):
     def take_own_maxima(
         self, models: Array, held: Array, found: Maxima, wanted: Array | bool = True
     ) -> None:
-        """Where the likelihood's own search for a model's maximum ends higher, take that."""
+        """Where the likelihood's own search for a model's maximum ends higher, take that.
+
+        It is run for the `wanted` models. The others take only what it has found before.
+        """
         likelihood, count = self.likelihood, len(self.likelihood.coefficients.names)
-        for row in np.flatnonzero(np.full(len(models), wanted)) if self._has_own_maxima else ():
-            if (key := models[row].tobytes()) not in self._own_maxima:
+        for row, is_wanted in enumerate(
+            np.full(len(models), wanted) if self._has_own_maxima else ()
+        ):
+            if (key := models[row].tobytes()) not in self._own_maxima and is_wanted:
                 self._own_maxima[key], names = None, self.held_names(models[[row]])[0, :count]
                 with suppress(DegenerateFitError):
                     self._own_maxima[key] = likelihood.maximum_with(names)
-            if (point := self._own_maxima[key]) is not None:
+            if (point := self._own_maxima.get(key)) is not None:
                 value = likelihood.loglike(point[None])[0]
                 # A narrow ridge may pass for separation, which the full model would show too.
                 is_false = found.flags[row] & FitFlag.SEPARATED.value and not likelihood.separation
@@ -321,8 +326,10 @@ class LikelihoodEngine(Engine):
         return params[0][self.held_names(model[None])]
 
     @property
-    def _is_short(self) -> bool:
-        return self.n <= SHORT_SERIES and not self.likelihood.has_clear_maximum
+    def uses_own_maxima(self) -> bool:
+        """Whether the scores come from `take_own_maxima`, and so must the estimates."""
+        is_short = self.n <= SHORT_SERIES and not self.likelihood.has_clear_maximum
+        return is_short or bool(self.own_search_gain)
 
     @property
     def _has_own_maxima(self) -> bool:

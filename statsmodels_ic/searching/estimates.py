@@ -95,7 +95,7 @@ def _maxima(
     points, values, errors, flags = found = engine.maximise(held, is_rough)
     if is_rough and len(rows := np.flatnonzero(errors * tails**2 > ROUGH_GAIN)):
         found.put(rows, engine.maximise(held[rows]))
-    if engine.own_search_gain:
+    if engine.uses_own_maxima:
         engine.take_own_maxima(models, held, found, tails >= LIGHT_TAIL)
     for row in np.flatnonzero(np.isnan(values)):  # as at the edge of a mean's range
         with suppress(DegenerateFitError):

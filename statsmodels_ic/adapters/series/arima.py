@@ -226,7 +226,7 @@ class ExtendedSARIMAXAdapter(ComponentsAdapter):
 class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
     """Regression with seasonal ARIMA errors."""
 
-    evidence_support, forecasts_sub_models = "default prior", True
+    evidence_support = "default prior"
     _also_from: Array | None = None
 
     @classmethod
@@ -254,8 +254,14 @@ class ARIMAAdapter(ArmaAdapter, ExtendedSARIMAXAdapter):
         return bool(self._trimmed)
 
     @property
+    def forecasts_sub_models(self) -> bool:  # type: ignore[override]
+        """A trend inside the recursion cannot share a level with regressors one for one."""
+        return not (self.regression.is_level_curved and self.unidentified_params() is not None)
+
+    @property
     def information_rule(self) -> InformationRule | None:
-        return {"opg": outer_product_information, "approx": observed_information}.get(self.cov_type)
+        rules = {"opg": outer_product_information, "approx": observed_information}
+        return rules.get(self.cov_type) if self.forecasts_sub_models else None
 
     def opg_covariance(self, params: Array) -> Array:
         if self.model.concentrate_scale or not self.free.all():

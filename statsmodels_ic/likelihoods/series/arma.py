@@ -106,8 +106,10 @@ class ArmaRegression:
         terms, rounding = self._white[1:-1], DIFFERENCED_AWAY * np.abs(values[1:]).max(axis=1)
         terms[(sizes := np.abs(terms).max(axis=1)) <= rounding] = 0.0
         # Nor may it part a term from the others, as the steps of a decimal year from a drift.
-        for place in np.flatnonzero(sizes * DIFFERENCED_AWAY < rounding / 10):
-            others = np.delete(terms, place, axis=0)
+        noise = rounding / (sizes + rounding + TINY)
+        order = np.argsort(noise, kind="stable")
+        for rank in np.flatnonzero(noise[order] > 10 * DIFFERENCED_AWAY):
+            place, others = order[rank], terms[order[:rank]]  # those with less rounding
             fitted = np.linalg.lstsq(others.T, terms[place], rcond=None)[0] @ others
             if np.abs(terms[place] - fitted).max() <= rounding[place]:
                 terms[place] = fitted

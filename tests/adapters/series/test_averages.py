@@ -204,3 +204,43 @@ def test_a_forecast_needs_no_refit_whatever_the_errors(monkeypatch, cov_type):
     )
     monkeypatch.setattr(SubsetSpace, "fit", None)
     assert_allclose(other.average().forecast(2, X[-2:]), usual.average().forecast(2, X[-2:]))
+
+
+def weighted_forecast(result, new):
+    fits = {name: result[name] for name in result.weights.index}
+    held = {name: [x for x in new if x in fit.params] for name, fit in fits.items()}
+    own = (
+        fit.forecast(len(new), exog=new[held[x]] if held[x] else None) for x, fit in fits.items()
+    )
+    return result.weights.to_numpy() @ np.array(list(own))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_search_averages_the_maxima_that_it_scored():
+    data = sm.datasets.macrodata.load_pandas().data[120:].reset_index(drop=True)
+    exog = data[["unemp", "realgovt"]]
+    result = ic.search(tsa.ARIMA(data["infl"][:-3], exog[:-3], (1, 0, 1)).fit())
+    lags = np.array([result[name].params["ar.L1"] for name in result.weights.index])
+    assert lags.min() < -0.5 and lags.max() > 0.5
+    assert result.average().params["ar.L1"] == pytest.approx(result.weights @ lags, abs=1e-3)
+    found = result.average().forecast(3, exog=exog[-3:])
+    assert_allclose(found, weighted_forecast(result, exog[-3:]), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_search_of_regressors_that_add_up_to_the_intercept_of_a_recursion():
+    series, time = np.log(load("airpassengers").iloc[:60, -1].to_numpy()), np.arange(63)
+    exog = pd.DataFrame({"time": time, "year": 1949 + time / 12})
+    result = ic.search(tsa.SARIMAX(series, exog[:60], (1, 0, 0), trend="c").fit(disp=0))
+    found = result.average().forecast(3, exog=exog[60:])
+    assert_allclose(found, weighted_forecast(result, exog[60:]), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_decimal_year_beside_a_drift_gives_the_fit_of_the_drift():
+    series = np.log(load("airpassengers").iloc[:, -1].to_numpy())
+    year, options = pd.DataFrame({"year": 1949 + np.arange(144) / 12}), {"order": (1, 1, 0)}
+    result = ic.search(tsa.ARIMA(series, year, trend="t", **options).fit())
+    plain = tsa.ARIMA(series, trend="t", **options).fit()
+    assert result["y ~ year"].llf == pytest.approx(plain.llf, abs=1e-2)
+    assert result.average().params["ar.L1"] == pytest.approx(plain.params[1], abs=1e-2)
