@@ -7,28 +7,18 @@ Format 1 named the internal classes of release 0.1.0. They are read as plain rec
 
 from __future__ import annotations
 
-import io
 import pickle
 from contextlib import nullcontext
 from dataclasses import asdict, is_dataclass, replace
 from itertools import starmap
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from . import errors, priors
-from ._compat import restore_formula
-from .adapters.core.base import Adapter
-from .adapters.core.refit import takes_bars
-from .data.evaluation import build_matrices, from_matrices
-from .data.formula import formula_spec
-from .data.model_data import ModelData
-from .data.syntax import factors_of
 from .errors import ICError
 from .flags import FitFlag
 from .numerics import Array
-from .registry import adapter_for
 from .searching.orders import OrderSpace
 from .searching.ranking import SearchRanking
 from .searching.subsets import SubsetSpace
@@ -41,6 +31,7 @@ from .selection.model_space import ListedSpace, ModelSpace
 from .selection.ranking import Listed, Ranking, Totals
 from .selection.scores import Scores
 from .selection.scoring import OPTIONS, Scoring
+from .stored_fits import storable, stored_adapter
 
 FORMAT = 2
 PACKAGE = "statsmodels_ic"
@@ -48,8 +39,6 @@ NUMBERS = ("llf", "k", "log_evidence", "quasi_llf")
 """The fields of `Scores` that are stored as they are."""
 FIELDS = ("name", "llf", "k", "n", "notes", "quasi", "problem", "evidence_shift", "row_order")
 """Likewise for a `Candidate`."""
-NAMES = "formula_names"
-"""Under this key, the data of a stored fit hold its engine and its formula's variables."""
 State = dict[str, Any]
 
 
@@ -116,14 +105,14 @@ def _dump_space(space: ModelSpace) -> State:
             space.space.clashes,
             space.space.largest,
         )
-        state = _search_state(_storable(space.full), *subsets, asdict(space.options))
+        state = _search_state(storable(space.full), *subsets, asdict(space.options))
         return state | {"both_parts": space.term_set.second is not None}
     assert isinstance(space, GivenSpace)
     models = []
     for c in space.candidates:
         if not c.problem and getattr(c.adapter.model, "endog", ()) is not None:
             c.adapter.require_unedited()
-        own = {"fit": c.adapter and _storable(c.adapter), "transform": tuple(c.transform)}
+        own = {"fit": c.adapter and storable(c.adapter), "transform": tuple(c.transform)}
         models.append({name: getattr(c, name) for name in FIELDS} | own)
     return {"kind": "compare", "models": models, "notes": space.notes}
 
@@ -144,7 +133,7 @@ def _restore_space(state: State) -> ModelSpace:
     if state["kind"] == "search_orders":
         return OrderSpace(state["model"], state["fit_options"], state["limits"], options)
     space = SubsetSpace(
-        _adapter(state["fit"]),
+        stored_adapter(state["fit"]),
         state["keep"],
         None,
         state["max_terms"],
@@ -207,76 +196,7 @@ def _restore_scoring(state: State) -> Scoring:
 def _restore_candidate(state: State) -> Candidate:
     own = {name: state[name] for name in FIELDS}
     transform = ResponseTransform(*state["transform"])
-    return Candidate(adapter=_adapter(state["fit"]), transform=transform, **own)
-
-
-def _adapter(fit: Any) -> Any:
-    """That of any unpickled fit, with the terms of its formula, whichever statsmodels wrote it."""
-    try:
-        restore_formula(model := getattr(fit, "model", None))
-        if stored := getattr(getattr(model, "data", None), "__dict__", {}).pop(NAMES, None):
-            _evaluate_formula(model, *stored)
-    except Exception as error:  # each formula engine has its own errors
-        raise ICError(
-            f"The formula {fit.model.formula!r} cannot be evaluated again ({error}). Load the file "
-            "with the version of statsmodels that wrote it."
-        ) from error
-    return None if fit is None else adapter_for(fit)
-
-
-def _evaluate_formula(model: Any, engine: str, names: dict[str, Any]) -> None:
-    data = replace(ModelData.of(model, len(model.endog)), names={"np": np, **names}, engine=engine)
-    data = data.prepared(factors_of([model.formula], engine))
-    from_matrices(build_matrices(data, [model.formula])[0], type(model), lambda *_: model)
-
-
-def _storable(adapter: Adapter) -> Any:
-    """The fit, or a stand-in if pickle refuses a part of it or its formula needs variables."""
-    values = getattr(adapter.model, "__dict__", {}).values()
-    kinds = {type(v[0] if isinstance(v, list) and v else v).__name__ for v in values}
-    names = {}
-    if getattr(adapter.model, "endog", None) is not None and adapter.data.formula:
-        adapter.data.require_same_coding()  # the formula is evaluated again on loading
-        data = adapter.data.with_names()
-        if not ("DesignInfo" in kinds or takes_bars(type(adapter.model))):  # those store their own
-            used = data.changeable(factors_of([str(data.formula)], data.engine))
-            names = {name: data.names[name] for name in used}
-    is_plain = not (names or kinds & {"DesignInfo", "flatiter"})
-    return adapter.fit if is_plain else _FitPickler(adapter, names)
-
-
-class _FitPickler(pickle.Pickler):
-    """Pickles a fit that holds patsy's terms or NumPy's iterators, and is unpickled as that fit."""
-
-    def __init__(self, adapter: Adapter, names: dict[str, Any]) -> None:
-        self.adapter, self.names, self.file = adapter, names, io.BytesIO()
-        super().__init__(self.file)
-        self.dump(adapter.fit)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return pickle.loads, (self.file.getvalue(),)
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, np.flatiter):
-            return getattr, (value.base, "flat")
-        if self.names and value is self.adapter.model.data:  # statsmodels would look for the names
-            state = {
-                n: own
-                for n, own in vars(value).items()
-                if own is not formula_spec(self.adapter.model)
-            }
-            state[NAMES] = self.adapter.data.engine, self.names
-            return object.__new__, (type(value),), state
-        if type(value).__name__ != "DesignInfo":
-            return NotImplemented
-        data = self.adapter.model.data
-        for name, own in vars(data).items():
-            if own is value:  # the data evaluate their formula again as they are unpickled
-                return getattr, (data, name)
-        raise ICError(
-            f"This {self.adapter.kind} cannot be pickled: it keeps terms of a formula that patsy "
-            "can neither store nor rebuild. Fit it from arrays or with formulaic, or save .table."
-        )
+    return Candidate(adapter=stored_adapter(state["fit"]), transform=transform, **own)
 
 
 # Files
@@ -340,6 +260,6 @@ def from_format_1(old: Any) -> Ranking:
     for c in old.candidates:  # that format tells only in its notes that k= or n= was given
         given = [x for x in "kn" if any(text.startswith(f"{x} given") for text in c.notes)]
         stated, problem = {x: getattr(c, x) for x in given}, c.problem if c.fit is None else None
-        candidates.append(Candidate(c.name, _adapter(c.fit), problem=problem, stated=stated))
+        candidates.append(Candidate(c.name, stored_adapter(c.fit), problem=problem, stated=stated))
     assemble(candidates, None, False)
     return ListedRanking(GivenSpace(candidates, old._given_notes), scoring)

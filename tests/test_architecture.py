@@ -23,7 +23,7 @@ LAYERS = [
     "bayes validation",
     "selection",
     "searching",
-    "storage",
+    "storage stored_fits",
     "averaging",
     "api",
     "mixins",

@@ -12,6 +12,9 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from scipy import stats
+from statsmodels.discrete.truncated_model import TruncatedLFPoisson
+from statsmodels.miscmodels.ordinal_model import OrderedModel
+from statsmodels.othermod.betareg import BetaModel
 
 import statsmodels_ic as ic
 from statsmodels_ic import priors, storage
@@ -181,3 +184,54 @@ def test_a_frame_that_would_teach_the_formula_another_coding_is_not_saved(column
     else:
         loaded = pickle.loads(pickle.dumps(result))
         np.testing.assert_allclose(loaded.average().predict(new), expected)
+
+
+def with_gaps():
+    return CARS.assign(gappy=CARS["hp"].mask(CARS["qsec"] > 20), count=CARS["carb"] - 1)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("model", "formula"),
+    [
+        (sm.OLS, "mpg ~ I(hp > cut) + module.log(wt)"),
+        (sm.OLS, "I(mpg / cut) ~ wt + drat"),
+        (sm.OLS, "mpg ~ gappy + I(wt * cut)"),
+        (TruncatedLFPoisson, "count ~ np.log(gappy) + I(hp > cut)"),
+        (OrderedModel, "gear ~ wt + I(hp > cut)"),
+        (BetaModel, "I(mpg / 40) ~ wt + I(hp > cut)"),
+    ],
+)
+def test_a_formula_is_loaded_where_its_names_are_unknown(model, formula):
+    def analyse(cut, module):
+        result = ic.search(model.from_formula(formula, with_gaps()).fit(disp=0, maxiter=999))
+        return pickle.dumps(result), result.average().predict(with_gaps()[:3]), result.best.llf
+
+    saved, expected, llf = analyse(120, np.emath)
+    loaded = ic.load(io.BytesIO(saved))
+    np.testing.assert_allclose(loaded.average().predict(with_gaps()[:3]), expected, rtol=1e-5)
+    assert loaded.best.llf == pytest.approx(llf)
+
+
+def test_a_local_function_must_be_defined_again_as_it_was():
+    def load_with(saved, curve):
+        return ic.load(io.BytesIO(saved))
+
+    curve = lambda x: x**2  # noqa: E731
+    result = ic.search("mpg ~ curve(wt) + hp", data=CARS)
+    saved, expected = pickle.dumps(result), result.average().predict(CARS)
+    np.testing.assert_allclose(load_with(saved, curve).average().predict(CARS), expected)
+    with pytest.raises(ic.ICError, match="'curve' has changed"):
+        load_with(saved, np.sqrt)
+
+
+def test_a_formula_that_names_its_frame_is_saved(engine):
+    cars = with_gaps()
+    result = ic.compare(smf.ols("mpg ~ np.log(cars['wt']) + gappy", cars).fit())
+    assert ic.load(io.BytesIO(pickle.dumps(result))).best.llf == result.best.llf
+
+
+def test_a_constrained_fit_is_loaded():
+    model = smf.glm("carb ~ wt + am + vs", CARS, family=sm.families.Poisson())
+    loaded = ic.load(io.BytesIO(pickle.dumps(ic.compare(fit := model.fit_constrained("am = vs")))))
+    np.testing.assert_allclose(loaded.average().predict(CARS), fit.predict(CARS))

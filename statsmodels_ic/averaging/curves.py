@@ -321,6 +321,9 @@ def _response_scale(
             for fitted in fits:
                 NewData(new, pool.widest, {}).shift(fitted)
             return {}, divisor, label
+        implied = NewData(new, pool.widest, {}).predictor_offset(fits)
+        if implied is not None and not (offsets and logs):
+            return {"offset": implied} if offsets else {"exposure": np.exp(implied)}, divisor, label
         means |= {"offset": np.log(np.exp(offsets[0]).mean())} if offsets else {}
         return means, divisor, f"{label} at the mean exposure"
     has_both = offsets and logs

@@ -150,7 +150,8 @@ def _hidden(fitted: FittedRows, terms: list[_TermColumns]) -> Iterator[_TermColu
     for name in sorted({name for own in terms for name in data.columns(own.numeric)}):
         if (own_name := frozenset([name])) not in present and data.table[name].dtype.kind in "iuf":
             values = fitted.verified_frame()[[name]].to_numpy(dtype=float)
-            yield _TermColumns(values, values, own_name, own_name, own_name)
+            if np.isfinite(values).all():  # else a term has filled its gaps
+                yield _TermColumns(values, values, own_name, own_name, own_name)
 
 
 def _number(own: _TermColumns, counts: Array | None) -> _TermColumns:

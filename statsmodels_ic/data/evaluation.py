@@ -20,7 +20,7 @@ from .._compat import formulaic_matrices, max_response_columns, patsy_values
 from ..errors import ICError
 from ..numerics import Array
 from . import r_syntax
-from .formula import HAS_ENGINES, NO_COLUMNS
+from .formula import HAS_ENGINES, NO_COLUMNS, SPEC_NAMES
 from .frames import missing_rows, same_values
 from .syntax import (
     Factors,
@@ -157,7 +157,7 @@ def from_matrices(
     built: Matrices, cls: type, make: Callable[[Any, Any], Any], needs_column: bool = True
 ) -> Any:
     """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
-    formula, endog, exog, spec, source = built
+    formula, endog, exog, _, source = built
     if endog.shape[1] > max_response_columns(cls):
         raise ICError(
             f"The response of {formula!r} gives {endog.shape[1]} columns, which {cls.__name__} "
@@ -171,11 +171,16 @@ def from_matrices(
     model = make(endog, with_a_column(exog) if needs_column else exog)
     data = model.data
     model.formula = data.formula = readable(formula, source.engine)
-    setattr(data, "model_spec" if HAS_ENGINES else "design_info", spec)
     data.frame = source.frame
     data.missing_row_idx = np.delete(np.arange(source.size), source.positions).tolist()
-    source.keep_names(model)
+    attach_spec(model, built)
     return model
+
+
+def attach_spec(model: Any, built: Matrices) -> None:
+    """Give a model the engine's record of its formula, and the names with which that was built."""
+    setattr(model.data, SPEC_NAMES[HAS_ENGINES], built.spec)
+    built.data.keep_names(model)
 
 
 def with_a_column(exog: Any) -> Any:
@@ -187,7 +192,8 @@ def with_a_column(exog: Any) -> Any:
 
 
 def apply_spec(data: ModelData, spec: Any, formula: str) -> Array:
-    """The columns of a fitted formula, with the levels and knots that it learned, on a frame."""
+    """The columns of a fitted formula, with the levels and knots that it learned, on `data`."""
+    rows = None if len(data.positions) == len(data.table) else data.positions
     if data.engine == "patsy":
         known = {factor: info.categories for factor, info in spec.factor_infos.items()}
     else:  # it would warn of an unseen level, and give zeros
@@ -195,13 +201,14 @@ def apply_spec(data: ModelData, spec: Any, formula: str) -> Array:
     for factor, levels in known.items():
         code = factor_code(factor)
         if levels is not None and (values := _values_or_none(data, code)) is not None:
-            require_levels(code, values, levels)
+            require_levels(code, values[data.positions], levels)
     try:
         with np.errstate(all="ignore"):
             if data.engine == "patsy":
-                (built,) = patsy.build_design_matrices([spec], data.table, _KeepRows(None))
+                (built,) = patsy.build_design_matrices([spec], data.table, _KeepRows(rows))
             else:
                 built = spec.get_model_matrix(data.table, context=data.names, na_action="ignore")
+                built = np.asarray(built)[data.positions]
     except Exception as error:  # the formula runs the user's own code
         reason = " ".join(str(getattr(error, "message", error)).split())
         if origin := getattr(error, "origin", None):

@@ -19,6 +19,8 @@ from ..numerics import Array
 from .syntax import term_factors
 
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
+SPEC_NAMES = "design_info", "model_spec"
+"""Where a model's data hold their `formula_spec`, in statsmodels 0.14 and in 0.15."""
 NO_COLUMNS = "(none)"
 """The column of zeros in a model without coefficients, which statsmodels cannot build."""
 _LAYOUTS: WeakKeyDictionary[Any, tuple[list[str], list[Term]]] = WeakKeyDictionary()

@@ -23,13 +23,17 @@ def needs_matrix(
 ) -> Array:
     """Entry (i, j) says whether term i needs term j: whether j divides i, as a monomial.
 
-    The `designs` show whether ``h`` is a number, and so not ``C(h)``. A name among the
-    `constants` counts as its value.
+    ``h`` and ``C(h)`` are one variable, unless both are terms and the `designs` show that ``h`` is
+    a number. A name among the `constants` counts as its value.
     """
     labelled = (
         (t.factors, own.names[t.columns[0]]) for own in designs for t in own.terms if t.columns
     )
     numbers = {name for pair in labelled for name in variables_of(numeric_factors(*pair))}
+    alone = {code for term in terms if len(term.factors) == 1 for code in term.factors}
+    for is_levels in (True, False):
+        written = (_monomial(code, ()) for code in alone if code.startswith("C(") == is_levels)
+        numbers &= {name for powers in written if powers.total() == 1 for name in powers}
 
     def monomial(code: str) -> Counter[str]:
         powers = _monomial(code, tuple((constants or {}).items()))

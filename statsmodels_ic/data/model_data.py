@@ -50,8 +50,8 @@ from .syntax import factors_of, functions, parse, split_sides, variables_of
 BY_POSITION = ("values", "array", "to_numpy", "tolist", "to_list", "reset_index")
 FRACTIONS = ("decimal", "floating", "mixed-integer-float")
 
-# formulaic does not keep the caller's names. They are kept here, by statsmodels' data object, so
-# that its pickles stay as they are.
+# formulaic does not keep the caller's names, nor patsy those of the response. They are kept here,
+# by statsmodels' data object, so that its pickles stay as they are.
 _NAMES: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
@@ -237,6 +237,7 @@ class ModelData:
         else:
             used = spec.variables_by_source.get("transforms", ())
             own = {name: value for name, value in transforms(engine).items() if name in used}
+        if hasattr(self.model, "data"):
             own |= _NAMES.get(self.model.data, {})
         return replace(self, names={"np": np, **(namespace or caller()[0]), **own}, engine=engine)
 
@@ -281,11 +282,11 @@ class ModelData:
         with suppress(ICError):
             gaps = [np.zeros(data.size, bool), *data.gaps(factors).values()]
             data = data.take(np.flatnonzero(~np.any(gaps, axis=0)))
-            now, rows = build_matrices(data, [formula])[0].spec, data.alone(factors, False)
+            now = build_matrices(data, [formula])[0].spec
             # Cox and ordered models have dropped the intercept.
-            learned = pd.DataFrame(apply_spec(rows, now, formula), columns=now.column_names)
+            learned = pd.DataFrame(apply_spec(data, now, formula), columns=now.column_names)
             learned = learned.reindex(columns=spec.column_names)
-            if same_values(apply_spec(rows, spec, formula), learned):
+            if same_values(apply_spec(data, spec, formula), learned):
                 return
         raise edited_since()
 
@@ -298,8 +299,8 @@ class ModelData:
                     self.verified()
 
     def keep_names(self, model: Any) -> None:
-        """Remember that `model` was built with these names, unless its engine does."""
-        if self.engine != "patsy" and hasattr(model, "data"):
+        """Remember that `model` was built with these names."""
+        if hasattr(model, "data"):
             _NAMES[model.data] = dict(self.names)
 
     @property

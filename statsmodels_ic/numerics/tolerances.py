@@ -271,6 +271,8 @@ EXACT_TRANSFORM = 1e-11
 """The relative error of one response as a transform of another, in double precision."""
 SINGLE_PRECISION = 2e-6
 """The same for values that may have been stored in single precision."""
+SAME_LOG_EXPOSURE = 1e-2
+"""Two columns that a user has rounded give one exposure, if their logs differ by no more."""
 SAME_TOTAL = 1e-6
 """The relative error within which the totals of two responses are the same."""
 WHOLE_ROOT = 1e-9

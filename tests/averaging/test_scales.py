@@ -152,3 +152,23 @@ def test_a_product_in_the_inflation_follows_its_factors_along_a_curve():
     params = average.params
     kept = special.expit(-params["inflate_Intercept"] - params["inflate_t"] * along)
     assert_allclose(found, kept * np.exp(params["Intercept"] + params["t"] * along))
+
+
+def test_an_exposure_follows_its_log_where_that_is_a_predictor():
+    data = DATA.assign(log_t=np.log(DATA["t"]))
+    rate = smf.poisson("count ~ a", data, exposure=data["t"]).fit(disp=0)
+    count = smf.poisson("count ~ a + log_t", data).fit(disp=0)
+    result = ic.compare({"rate": rate, "count": count})
+    along, found = curve(result)
+    new = {"a": along, "log_t": np.full(100, data["log_t"].mean())}
+    means = rate.predict(new, exposure=np.exp(new["log_t"])), count.predict(new)
+    assert_allclose(found, result.weights[["rate", "count"]].to_numpy() @ means)
+    rounded = result.average().predict(data.round(4), exposure=data["t"])
+    assert_allclose(rounded, result.average().predict(), rtol=1e-3)
+
+
+def test_a_predictor_whose_gaps_the_formula_fills_is_standardised():
+    data = DATA.assign(gappy=DATA["a"].mask(np.arange(len(DATA)) % 9 == 0))
+    found = ic.compare("y ~ gappy.fillna(0)", data=data).average(standardize=True).params
+    plain = sm.OLS(data["y"], sm.add_constant(stats.zscore(data["gappy"].fillna(0), ddof=1)))
+    assert_allclose(found, plain.fit().params)

@@ -229,3 +229,9 @@ def test_arrays_with_no_constant_have_an_empty_model_with_no_intercept():
     empty = sm.OLS(data["y"], np.zeros(40)).loglike(np.zeros(1))
     assert result.table["llf"]["y ~ 0"] == pytest.approx(empty)
     assert result["y ~ 0"].llf == pytest.approx(empty)
+
+
+@pytest.mark.parametrize("terms", ["C(on) + x + on:x", "on + x + C(on):x", "C(on) + x + I(on * x)"])
+def test_an_interaction_needs_its_margin_however_that_is_written(terms):
+    result = ic.search(smf.ols(f"y ~ {terms}", DATA.assign(on=np.arange(80) % 2)).fit())
+    assert sorted(result.table["k"]) == [2, 3, 3, 4, 5]

@@ -26,7 +26,7 @@ from ...data.syntax import variables_of
 from ...errors import ICError, ICWarning, NotComparableError
 from ...likelihoods.basis import standardise
 from ...numerics import Array
-from ...numerics.tolerances import IN_SPAN, SINGLE_PRECISION
+from ...numerics.tolerances import IN_SPAN, SAME_LOG_EXPOSURE
 from .estimates import Group
 
 if TYPE_CHECKING:
@@ -289,15 +289,21 @@ class NewData:
             )
         return matrix
 
-    def require_one_exposure(self, models: Sequence[FittedRows]) -> None:
-        """Refuse a given exposure if a model without one reads another from the new rows."""
+    def predictor_offset(self, models: Sequence[FittedRows]) -> Array | None:
+        """The log exposure that the new rows give to those models that hold it as a predictor."""
         exposed = next((model for model in models if model.offset is not None), None)
         if exposed is None or exposed.offset is None or not isinstance(self.new, pd.DataFrame):
-            return
+            return None
         terms = (term for model in models if model.offset is None for term in model.design.terms)
         read = self.new.columns.isin(variables_of(code for term in terms for code in term.factors))
-        implied = from_column("offset", exposed.offset, exposed.frame(), self.new.loc[:, read])
-        if implied is not None and (abs(implied - self.shift(exposed)) > SINGLE_PRECISION).any():
+        return from_column("offset", exposed.offset, exposed.frame(), self.new.loc[:, read])
+
+    def require_one_exposure(self, models: Sequence[FittedRows]) -> None:
+        """Refuse a given exposure that differs from the `predictor_offset`."""
+        if (implied := self.predictor_offset(models)) is None:
+            return
+        exposed = next(model for model in models if model.offset is not None)
+        if (abs(implied - self.shift(exposed)) > SAME_LOG_EXPOSURE).any():
             raise NotComparableError(
                 "A model has the exposure as a predictor, and the new rows give it other values "
                 "than exposure= or offset= does. Set that column instead, as to 1 for rates."
