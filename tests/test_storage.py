@@ -18,7 +18,7 @@ from statsmodels.othermod.betareg import BetaModel
 
 import statsmodels_ic as ic
 from statsmodels_ic import priors, storage
-from statsmodels_ic.data.formula import current_engine
+from statsmodels_ic.data.formula import HAS_ENGINES, current_engine
 from statsmodels_ic.searching import ranking as search_ranking
 from tests.adapters.examples import EXAMPLES
 from tests.datasets import load
@@ -186,6 +186,9 @@ def test_a_frame_that_would_teach_the_formula_another_coding_is_not_saved(column
         np.testing.assert_allclose(loaded.average().predict(new), expected)
 
 
+SEES_LOCALS = pytest.mark.skipif(not HAS_ENGINES, reason="in 0.14 these classes see no variable")
+
+
 def with_gaps():
     return CARS.assign(gappy=CARS["hp"].mask(CARS["qsec"] > 20), count=CARS["carb"] - 1)
 
@@ -198,8 +201,8 @@ def with_gaps():
         (sm.OLS, "I(mpg / cut) ~ wt + drat"),
         (sm.OLS, "mpg ~ gappy + I(wt * cut)"),
         (TruncatedLFPoisson, "count ~ np.log(gappy) + I(hp > cut)"),
-        (OrderedModel, "gear ~ wt + I(hp > cut)"),
-        (BetaModel, "I(mpg / 40) ~ wt + I(hp > cut)"),
+        pytest.param(OrderedModel, "gear ~ wt + I(hp > cut)", marks=SEES_LOCALS),
+        pytest.param(BetaModel, "I(mpg / 40) ~ wt + I(hp > cut)", marks=SEES_LOCALS),
     ],
 )
 def test_a_formula_is_loaded_where_its_names_are_unknown(model, formula):

@@ -116,4 +116,5 @@ def test_a_response_that_hardly_varies_within_groups():
 
     result = ic.search(full := fit("y ~ a + b + c + (1 | g)"))
     assert full.cov_re["g"].iloc[0, 0] > 900
-    assert np.allclose(result.table["llf"], [fit(name).llf for name in result.table.index])
+    llf = result.summary(columns=["llf"]).tables[0]["llf"]
+    assert len(llf) == 8 and np.allclose(llf, [fit(name).llf for name in llf.index])
