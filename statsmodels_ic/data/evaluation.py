@@ -323,7 +323,7 @@ def _with_patsy(data: ModelData, formulas: Sequence[str]) -> list[tuple[Any, ...
     environment, keep = patsy.EvalEnvironment([data.names]), _KeepRows(data.positions)
     specs = patsy.design_matrix_builders(terms, lambda: iter([columns]), environment, keep)
     matrices = patsy.build_design_matrices(specs, columns, keep)
-    index, tables = data.table.index[data.positions], {}
+    index, tables = data.table.index.take(data.positions), {}
     for side, spec in zip(sides, specs, strict=True):
         values = np.asfortranarray(matrices.pop(0))  # statsmodels works down the columns
         tables[side] = pd.DataFrame(values, index, spec.column_names, copy=False), spec
@@ -332,7 +332,7 @@ def _with_patsy(data: ModelData, formulas: Sequence[str]) -> list[tuple[Any, ...
 
 def _with_formulaic(data: ModelData, formulas: Sequence[str]) -> list[tuple[Any, ...]]:
     """Formulas in which the terms have their margins code each term alike: slice their union."""
-    frame, index = data.table.reset_index(drop=True), data.table.index[data.positions]
+    frame, index = data.table.reset_index(drop=True), data.table.index.take(data.positions)
     parsed = {formula: parse(formula, "formulaic") for formula in formulas}
 
     def evaluate(formula: str) -> tuple[Any, ...]:

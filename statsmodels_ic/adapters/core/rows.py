@@ -366,6 +366,8 @@ class NewData:
             return new_design(adapter.data, design, adapter.formula_spec, new)
         if is_frame and (adapter.has_named_columns or not new.shape[1]):
             return _by_name(new, design.names, model.matrix, self.size)
+        if is_frame and (self.widest.adapter.has_named_columns or self.widest.design.formula):
+            new = self.matrix(self.widest)  # whatever the order of the frame's columns
         return _by_position(as_numbers(new, "new"), model.matrix, self.widest)
 
 

@@ -244,3 +244,22 @@ def test_a_decimal_year_beside_a_drift_gives_the_fit_of_the_drift():
     plain = tsa.ARIMA(series, trend="t", **options).fit()
     assert result["y ~ year"].llf == pytest.approx(plain.llf, abs=1e-2)
     assert result.average().params["ar.L1"] == pytest.approx(plain.params[1], abs=1e-2)
+
+
+def test_a_fit_of_arrays_reads_a_frame_by_the_names_of_the_widest_model():
+    data = sm.datasets.macrodata.load_pandas().data[1:]
+    exog, series = data[["unemp", "tbilrate"]].reset_index(drop=True), data["infl"].to_numpy()
+    bare = tsa.AutoReg(series, 1, exog=exog.to_numpy()).fit()
+    named = sm.GLSAR(pd.Series(series), sm.add_constant(exog), 1).iterative_fit(20)
+    average = ic.compare({"bare": bare, "named": named}, rows="common").average(
+        weights={"bare": 1, "named": 1e-9}
+    )
+    found = average.forecast(3, exog=exog[:3].assign(const=1.0))
+    assert_allclose(found, bare.forecast(3, exog=exog[:3].to_numpy()), rtol=1e-6)
+
+
+def test_a_searched_formula_of_glsar_forecasts_dates(engine):
+    data = sm.datasets.macrodata.load_pandas().data
+    dates = pd.date_range("1959", periods=len(data), freq="QS")
+    fit = smf.glsar("infl ~ np.log(unemp)", data.set_axis(dates)[:-2], rho=1).iterative_fit(20)
+    assert list(ic.search(fit).average().forecast(2, exog=data[-2:]).index) == list(dates[-2:])
