@@ -58,7 +58,8 @@ class GLMMResults(LikelihoodModelResults):
     method = "ML"
     failure = (
         "The fit did not converge to a maximum. A variance may grow without bound, as it does if "
-        "the groups predict the response perfectly. Simplify the random effects, or raise maxiter=."
+        "the groups predict the response perfectly; or the link may let a mean reach the edge of "
+        "its range. Simplify the random effects, use the usual link, or raise maxiter=."
     )
 
     def __init__(self, model: GLMM, likelihood: MixedLikelihood, n_quad: int) -> None:
