@@ -109,8 +109,11 @@ class ArmaRegression:
         noise = rounding / (sizes + rounding + TINY)
         order = np.argsort(noise, kind="stable")
         for rank in np.flatnonzero(noise[order] > 10 * DIFFERENCED_AWAY):
-            place, others = order[rank], terms[order[:rank]]  # those with less rounding
-            fitted = np.linalg.lstsq(others.T, terms[place], rcond=None)[0] @ others
+            place, others = order[rank], order[:rank]  # those with less rounding
+            for _ in range(2):  # the second time without those that only fit rounding
+                weights = np.linalg.lstsq(terms[others].T, terms[place], rcond=None)[0]
+                fitted = weights @ terms[others]
+                others = others[abs(weights) * sizes[others] > rounding[place]]
             if np.abs(terms[place] - fitted).max() <= rounding[place]:
                 terms[place] = fitted
 

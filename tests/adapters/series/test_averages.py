@@ -263,3 +263,16 @@ def test_a_searched_formula_of_glsar_forecasts_dates(engine):
     dates = pd.date_range("1959", periods=len(data), freq="QS")
     fit = smf.glsar("infl ~ np.log(unemp)", data.set_axis(dates)[:-2], rho=1).iterative_fit(20)
     assert list(ic.search(fit).average().forecast(2, exog=data[-2:]).index) == list(dates[-2:])
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("step", [1 / 12, 1 / 52])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_rounding_of_a_decimal_year_takes_nothing_from_another_regressor(seed, step):
+    x, errors = np.random.default_rng(seed).normal(size=(2, 70))
+    series, exog = x + errors.cumsum(), pd.DataFrame({"x": x, "year": 1990 + step * np.arange(70)})
+    full, plain = (
+        tsa.ARIMA(series, own, (1, 1, 0), trend="t").fit() for own in (exog, exog[["x"]])
+    )
+    llf = ic.search(full).table["llf"]
+    assert_allclose(llf[["y ~ x", "y ~ x + year"]], plain.llf, atol=2e-3)
