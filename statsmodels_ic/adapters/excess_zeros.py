@@ -17,7 +17,7 @@ from ..likelihoods.counts import HurdleLikelihood, InflatedLikelihood
 from ..likelihoods.links import LOGISTIC, NORMAL
 from ..numerics import Array
 from ..registry import adapts, unwrap
-from .core.estimates import Group, Moments
+from .core.estimates import Group, Moments, inverse_information
 from .core.regression import as_floats, exog_names, model_arrays
 from .core.rows import NewRows, leaves_span
 from .counts import CountAdapter, count_distribution, distribution_name
@@ -142,6 +142,13 @@ class HurdleAdapter(TwoPartAdapter):
         cov = cov.reindex(names, columns=names, fill_value=0.0)
         return super().from_posterior(mean.reindex(names, fill_value=0.0), cov)
 
+    def covariance(self) -> Array | None:
+        if self._used[0].all() or self.robust:
+            return super().covariance()
+        names = (likelihood := self.likelihood()).names
+        cov = pd.DataFrame(inverse_information(likelihood), names, names)
+        return self.from_posterior(pd.Series(0.0, names), cov).cov[0]
+
     def param_groups(self) -> list[Group]:
         zero, positive = self.model.model1.model_main, self.model.model2.model_main
         hurdle = self._count_groups(0, zero, f"hurdle ({distribution_name(zero)})")
@@ -171,7 +178,7 @@ class HurdleAdapter(TwoPartAdapter):
         """Blank first, in each part of the `model`, the columns that it does not use."""
         if not all(used.all() for used in self._used):
             if model.exog.shape[1] != len(self._used[0]):
-                way_out = "Search the full model."
+                way_out = "Give the formula an intercept, or search without both_parts."
                 raise self.unsupported("refit of parts with different terms", way_out)
             for name, used in zip(("model1", "model2"), self._used, strict=True):
                 twin = type(model)(model.endog, model.exog * used, **self.options())
@@ -185,7 +192,8 @@ class HurdleAdapter(TwoPartAdapter):
             return fit
         results, covariances = unwrap(fit), []
         for part in map(unwrap, (results.results_zero, results.results_count)):
-            part.normalized_cov_params = np.linalg.pinv(-part.model.hessian(part.params))
+            hessian = part.model.hessian(part.params)  # NaN for an alpha on its boundary
+            part.normalized_cov_params = np.linalg.pinv(np.where(np.isfinite(hessian), -hessian, 0))
             covariances.append(part.normalized_cov_params)
         results.normalized_cov_params = block_diag(*covariances)
         results.df_model, results.df_resid = results.df_model - unused, results.df_resid + unused

@@ -39,6 +39,10 @@ from .standardise import other_model, standardising_map
 INTERACTION = "averaged over models with and without its interaction, where its meaning differs"
 UNBOUNDED = "its estimates are arbitrarily large"
 LONG_TAILS = "only the prior bounds some of its coefficients, so their means and errors are rough"
+AT_EDGE = (
+    "Some models, such as {}, have a parameter on its boundary. Where that is a coefficient, its "
+    "average and error are arbitrary, however light those models are."
+)
 UNIDENTIFIED = "not estimable in a model whose columns are collinear"
 
 
@@ -214,6 +218,10 @@ def average_coefficients(pool: Pool, standardize: bool, closely: bool) -> Averag
     if len(separated):
         effect = LONG_TAILS if pool.ranking.scoring.is_bayesian else UNBOUNDED
         notes[:0] = [f"{x} is separated: {effect}." for x in pool.ranking.space.names(separated)]
+    at_edge = sample.models[sample.flags & int(FitFlag.BOUNDARY) > 0][:1]
+    has_second = any(group.matrix is not None for group in groups)
+    if len(at_edge) and has_second and not pool.ranking.scoring.is_bayesian:
+        notes.append(AT_EDGE.format(*pool.ranking.space.names(at_edge)))
     names = [label for group in groups for label in group.labels]
     groups = [group for group in groups for _ in group.labels]
     marks = _interactions(groups, weight)

@@ -19,6 +19,8 @@ from ..numerics import Array
 from .syntax import term_factors
 
 HAS_ENGINES = hasattr(statsmodels.formula, "options")  # statsmodels 0.15
+LEVEL = re.compile(r"""\[(T\.[^]]*|[^]'"]*)\]""")
+"""In a column's name: a factor's level under any coding, or the number of a basis function."""
 SPEC_NAMES = "design_info", "model_spec"
 """Where a model's data hold their `formula_spec`, in statsmodels 0.14 and in 0.15."""
 NO_COLUMNS = "(none)"
@@ -85,6 +87,12 @@ class SecondPart(NamedTuple):
     design: Design
     is_shared: bool = False
 
+    @property
+    def has_unnamed_columns(self) -> bool:
+        """Whether statsmodels has numbered several that vary."""
+        names = [term.name for term in self.design.terms if term.factors and not self.is_shared]
+        return len(names) > 1 and all(re.fullmatch(r"x?\d+", name) for name in names)
+
     def frame(self) -> pd.DataFrame:
         """Its columns under their names."""
         return pd.DataFrame(self.design.matrix, columns=self.design.names)
@@ -96,7 +104,7 @@ class SecondPart(NamedTuple):
         singles = column_terms(matrix, names)
         for term in singles:
             if term.factors:
-                columns.setdefault(re.sub(r"\[T\.[^]]*\]", "", term.name), []).extend(term.columns)
+                columns.setdefault(LEVEL.sub("", term.name), []).extend(term.columns)
         terms = [Term(name, frozenset(name.split(":")), (*own,)) for name, own in columns.items()]
         constants = [term for term in singles if not term.factors]
         return cls(label, Design(matrix, names, [*constants, *terms], None))

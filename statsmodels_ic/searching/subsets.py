@@ -38,6 +38,10 @@ from .space import SubsetPrior, keys, pack
 from .term_set import TermSet
 from .workers import SearchOptions
 
+UNNAMED_COLUMNS = (
+    "The columns of the second regression have no names, so each is searched alone, even one of a "
+    "factor or an interaction. Give them as dmatrix(..., return_type='dataframe')."
+)
 KEPT_FITS = 16
 """How many sub-models' statsmodels results are remembered."""
 
@@ -72,6 +76,8 @@ class SubsetSpace(ModelSpace):
                 "both_parts=True needs a zero-inflated, hurdle or beta model whose errors are not "
                 "clustered or autocorrelated."
             )
+        if second and self.design.formula and second.has_unnamed_columns:
+            warnings.warn(UNNAMED_COLUMNS, ICWarning, stacklevel=caller()[1])
         self.term_set = TermSet(self.design, adapter, keep, second)
         has_level = adapter.serial or adapter.level_without_intercept() is not None
         if not (self.term_set.has_formula or self.term_set.intercept or has_level):

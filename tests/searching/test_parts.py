@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
 from patsy import dmatrix
 from scipy.special import expit
 from statsmodels.discrete.truncated_model import HurdleCountModel, TruncatedLFPoisson
@@ -114,3 +115,36 @@ def test_the_posterior_average_of_a_hurdle_with_a_redundant_column():
     found, expected = (ic.search(fit, "bic_laplace").average() for fit in (wider, plain))
     assert np.allclose(found.params[["zm_a", "a"]], expected.params[["zm_a", "a"]], atol=0.01)
     assert found.params[["zm_copy", "copy"]].isna().all()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("coding", ["0 + f", "C(f, Sum)"])
+def test_a_factor_of_an_inflation_enters_whole_under_any_coding(coding):
+    result = ic.search(inflated("x", coding), both_parts=True)
+    assert result.n_models == 4
+    assert_allclose([result[name].llf for name in result.weights.index], result.table["llf"])
+
+
+def test_unnamed_columns_of_a_second_regression_are_warned_of():
+    model = BetaModel.from_formula("share ~ x", DATA, exog_precision_formula="f")
+    with pytest.warns(ic.ICWarning, match="no names"):
+        ic.search(quietly(model.fit, **PATIENT), both_parts=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_hurdles_whose_alpha_is_on_its_boundary_are_refitted_and_averaged():
+    data = DATA.assign(even=(DATA["zeros"] > 0) * (2 + (DATA["x"] > 0) + np.arange(300) % 2))
+    full = HurdleCountModel.from_formula("even ~ x + u", data, dist="negbin").fit(**PATIENT)
+    result = ic.search(full, both_parts=True)
+    assert result.table["note"].str.contains("boundary").all()
+    fits = {name: result[name] for name in result.weights.index}
+    assert_allclose([fit.llf for fit in fits.values()], result.table["llf"], atol=1e-3)
+    names = ["zm_x", "zm_u", "x", "u"]
+    assert_allclose(ic.compare(fits).average().bse[names], result.average().bse[names], rtol=0.02)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_average_says_that_an_inflation_is_on_its_boundary():
+    data = DATA.assign(few=np.arange(300) % 3 + (DATA["x"] > 0))
+    result = ic.search(sm.ZeroInflatedPoisson.from_formula("few ~ x", data).fit(**PATIENT))
+    assert "on its boundary" in " ".join(str(result.average().summary()).split())
