@@ -15,8 +15,8 @@ import numpy as np
 from ._compat import restore_formula
 from .adapters.core.base import Adapter
 from .adapters.core.refit import takes_bars
-from .data.evaluation import attach_spec, build_matrices, transforms
-from .data.formula import SPEC_NAMES, caller, formula_spec
+from .data.evaluation import build_matrices, transforms
+from .data.formula import HAS_ENGINES, SPEC_NAMES, caller, formula_spec
 from .data.frames import same_values
 from .data.model_data import ModelData, changed_names
 from .data.syntax import factors_of
@@ -62,12 +62,14 @@ def _evaluate_formula(model: Any, engine: str, names: dict[str, Any], holders: l
     factors, fitted = factors_of([model.formula], engine), model.data.orig_exog
     known = {**caller()[0], "np": np, **transforms(engine), **names}
     data = replace(ModelData.of(model, len(fitted)), names=known, engine=engine)
-    (built,) = build_matrices(data := data.prepared(factors), [model.formula])
+    data = data.prepared(factors)
+    (built,) = build_matrices(data, [data.evaluable(model.formula)])
     built = built.without(built.exog.columns.difference(fitted.columns))
     unsaved = [name for name in data.changeable(factors) if name not in names]
     if unsaved and not same_values(built.exog, fitted):
         raise changed_names(model.formula, unsaved)
-    attach_spec(model, built)
+    setattr(model.data, SPEC_NAMES[HAS_ENGINES], built.spec)
+    data.keep_names(model, always=True)
     vars(model).update(dict.fromkeys(holders, built.spec))
 
 

@@ -238,3 +238,14 @@ def test_a_constrained_fit_is_loaded():
     model = smf.glm("carb ~ wt + am + vs", CARS, family=sm.families.Poisson())
     loaded = ic.load(io.BytesIO(pickle.dumps(ic.compare(fit := model.fit_constrained("am = vs")))))
     np.testing.assert_allclose(loaded.average().predict(CARS), fit.predict(CARS))
+
+
+def test_a_fit_is_saved_where_the_variable_of_its_response_is_unknown():
+    def fit(shift):
+        return smf.ols("np.log(mpg + shift) ~ center(wt)", CARS).fit()
+
+    def load_with(saved, shift):
+        return ic.load(io.BytesIO(saved))
+
+    saved = pickle.dumps(ic.compare({"a": (plain := fit(1.0))}))
+    np.testing.assert_allclose(load_with(saved, 1.0).best.predict(CARS), plain.predict(CARS))

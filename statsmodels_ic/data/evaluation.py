@@ -157,7 +157,7 @@ def from_matrices(
     built: Matrices, cls: type, make: Callable[[Any, Any], Any], needs_column: bool = True
 ) -> Any:
     """The model ``make(endog, exog)`` of class `cls`, with all that ``from_formula`` would add."""
-    formula, endog, exog, _, source = built
+    formula, endog, exog, spec, source = built
     if endog.shape[1] > max_response_columns(cls):
         raise ICError(
             f"The response of {formula!r} gives {endog.shape[1]} columns, which {cls.__name__} "
@@ -173,14 +173,9 @@ def from_matrices(
     model.formula = data.formula = readable(formula, source.engine)
     data.frame = source.frame
     data.missing_row_idx = np.delete(np.arange(source.size), source.positions).tolist()
-    attach_spec(model, built)
+    setattr(data, SPEC_NAMES[HAS_ENGINES], spec)
+    source.keep_names(model)
     return model
-
-
-def attach_spec(model: Any, built: Matrices) -> None:
-    """Give a model the engine's record of its formula, and the names with which that was built."""
-    setattr(model.data, SPEC_NAMES[HAS_ENGINES], built.spec)
-    built.data.keep_names(model)
 
 
 def with_a_column(exog: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -50,8 +51,8 @@ from .syntax import factors_of, functions, parse, split_sides, variables_of
 BY_POSITION = ("values", "array", "to_numpy", "tolist", "to_list", "reset_index")
 FRACTIONS = ("decimal", "floating", "mixed-integer-float")
 
-# formulaic does not keep the caller's names, nor patsy those of the response. They are kept here,
-# by statsmodels' data object, so that its pickles stay as they are.
+# formulaic does not keep the caller's names, nor does a fit that is loaded. They are kept here, by
+# statsmodels' data object, so that its pickles stay as they are.
 _NAMES: WeakKeyDictionary[Any, dict[str, Any]] = WeakKeyDictionary()
 
 
@@ -136,10 +137,15 @@ class ModelData:
             if taken is None or not np.array_equal(taken[0], rows):
                 taken = self._cache["taken"] = rows, frame.take(rows)
             frame = taken[1]
-        frame = frame.copy(deep=False)
+        frame, factors = frame.copy(deep=False), list(factors)
+        numbered = self.columns(code for code in factors if ".codes" in code)
         for name in self.columns(factors):
             column = self.table[name] if whole else self.table[name].take(rows)
-            if drop_levels and isinstance(column.dtype, pd.CategoricalDtype):
+            if (
+                drop_levels
+                and name not in numbered
+                and isinstance(column.dtype, pd.CategoricalDtype)
+            ):
                 column = column.cat.remove_unused_categories()
             elif column.dtype == object and pd.api.types.infer_dtype(column, False) == "boolean":
                 column = column.astype(bool)
@@ -221,8 +227,16 @@ class ModelData:
         factors = factors_of([self.formula], self.engine) if self.formula else []
         if set(variables_of(factors)) <= set(self.table.columns):
             return {}
-        used = self.with_names().names_in(factors)
+        self.record_names()
+        used = self.with_names().names_in(factors) if self.knows_names else {}
         return {name: float(value) for name, value in used.items() if isinstance(value, Real)}
+
+    def evaluable(self, formula: str) -> str:
+        """The `formula`, with 1 for a response that uses an unknown name. patsy keeps none."""
+        codes = [code for term in parse(formula, self.engine).left for code in term]
+        used = {*variables_of(codes), *(name for code in codes for name in functions(code))}
+        known = {*self.table.columns, *self.names, *transforms(self.engine), *vars(builtins)}
+        return formula if used <= known else f"1 ~ {split_sides(formula)[1]}"
 
     def changeable(self, factors: Sequence[str]) -> list[str]:
         """The user's variables and functions among the names that the factors use."""
@@ -273,7 +287,7 @@ class ModelData:
 
     def require_same_coding(self) -> None:
         """Refuse a frame so edited that the formula would learn other levels, knots or centres."""
-        data, formula = self.with_names(), str(self.formula)
+        formula = (data := self.with_names()).evaluable(str(self.formula))
         factors, spec = factors_of([formula], data.engine), formula_spec(self.model)
         kinds = self.table.dtypes
         if all(getattr(kinds.get(code), "kind", "O") in "iuf" for code in factors):
@@ -298,9 +312,9 @@ class ModelData:
                 if used.keys() - {"np", *transforms(self.engine)}:
                     self.verified()
 
-    def keep_names(self, model: Any) -> None:
-        """Remember that `model` was built with these names."""
-        if hasattr(model, "data"):
+    def keep_names(self, model: Any, always: bool = False) -> None:
+        """Remember that `model` was built with these names; `always`, even if its engine does."""
+        if (always or self.engine != "patsy") and hasattr(model, "data"):
             _NAMES[model.data] = dict(self.names)
 
     @property

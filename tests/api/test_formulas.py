@@ -514,3 +514,10 @@ def test_one_penalty_of_a_negative_binomial_model_serves_other_terms(data):
 
     found = fit("t ~ a + b").compare("t ~ a")["t ~ a"]
     np.testing.assert_allclose(found.params, fit("t ~ a").params, atol=1e-4)
+
+
+def test_the_codes_of_a_categorical_count_its_unused_categories(data):
+    first, *others = sorted(set(data.f))
+    data["f"] = pd.Categorical(data.f, [first, "unused", *others])
+    result = ic.compare("y ~ I(f.cat.codes)", data=data)
+    assert result.best.llf == pytest.approx(smf.ols("y ~ I(f.cat.codes)", data).fit().llf)

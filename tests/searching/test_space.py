@@ -235,3 +235,11 @@ def test_arrays_with_no_constant_have_an_empty_model_with_no_intercept():
 def test_an_interaction_needs_its_margin_however_that_is_written(terms):
     result = ic.search(smf.ols(f"y ~ {terms}", DATA.assign(on=np.arange(80) % 2)).fit())
     assert sorted(result.table["k"]) == [2, 3, 3, 4, 5]
+
+
+def test_an_unrelated_variable_of_the_same_name_changes_no_margin(engine):
+    def fit(power):
+        return smf.ols("y ~ positive + I(positive ** power)", DATA).fit()
+
+    power = 2  # noqa: F841
+    assert ic.search(fit(0.5)).n_models == 4
