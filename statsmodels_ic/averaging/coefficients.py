@@ -17,14 +17,13 @@ import numpy as np
 from scipy import special
 
 from ..adapters.core.estimates import Group
-from ..adapters.core.rows import FittedRows
+from ..adapters.core.rows import FittedRows, leaves_span
 from ..data.formula import Term
 from ..data.syntax import variables_of
 from ..flags import FitFlag
 from ..numerics import Array
 from ..numerics.tolerances import (
     EPSILON,
-    IN_SPAN,
     SINGLE_PRECISION,
     SLIGHT_WEIGHT,
     SMALLER_SHARE,
@@ -153,9 +152,10 @@ class _Layout:
         if standardize:
             standard = standardising_map(fitted, self.groups, name)
             self.transform = standard if self.transform is None else standard @ self.transform
-        if self.transform is not None:
-            null = abs(self.transform @ null) > IN_SPAN * (abs(self.transform) @ abs(null))
-        self.unknown = np.asarray(null.any(axis=1))
+        transform = self.transform
+        self.unknown = np.asarray(
+            null.any(axis=1) if transform is None else leaves_span(transform, null)
+        )
 
     def stack(self, member: Member, places: list[int], slots: list[int], size: int) -> _Stack:
         """Put the coefficients at `places` into the `slots`, of which there are `size`."""

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import combinations_with_replacement, product
 from typing import Any, NamedTuple
 
@@ -147,9 +147,10 @@ def _nested(terms: list[_TermColumns]) -> dict[frozenset[str], _TermColumns]:
 def _hidden(fitted: FittedRows, terms: list[_TermColumns]) -> Iterator[_TermColumns]:
     """The variables that the terms are built from, but that are not terms themselves."""
     data, present = fitted.adapter.data, {own.factors for own in terms}
+    frame = cache(fitted.verified_frame)
     for name in sorted({name for own in terms for name in data.columns(own.numeric)}):
         if (own_name := frozenset([name])) not in present and data.table[name].dtype.kind in "iuf":
-            values = fitted.verified_frame()[[name]].to_numpy(dtype=float)
+            values = frame()[[name]].to_numpy(dtype=float)
             if np.isfinite(values).all():  # else a term has filled its gaps
                 yield _TermColumns(values, values, own_name, own_name, own_name)
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import linalg
 
 from ..._compat import altered
 from ...data.evaluation import with_a_column
@@ -33,7 +32,7 @@ from .convergence import (
 from .dependence import SANDWICHES, Meat
 from .estimates import Moments, inverse_information, observed_information
 from .refit import Recipe, covariance_options, refusing_singular, unfitted
-from .rows import FittedRows
+from .rows import FittedRows, redundant_places
 
 AT_INFINITY = FitFlag.SEPARATED | FitFlag.BOUNDARY
 
@@ -222,7 +221,7 @@ class RegressionAdapter(Adapter):
         """Redundant columns get coefficients of 0, and the others those of a refit without them."""
         null = FittedRows(self).unidentified if self.has_singular_hessian else None
         if null is not None and null.shape[1] < len(null):
-            redundant = linalg.qr(null.T, pivoting=True)[2][: null.shape[1]]
+            redundant = redundant_places(null)
             groups = (group for group in self.param_groups() if group.matrix is None)
             pairs = (pair for g in groups for pair in zip(g.term.columns, g.places, strict=False))
             zeros = [place for column, place in pairs if column in redundant]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
+from scipy import linalg
 
 from ...data.formula import caller
 from ...data.frames import (
@@ -183,6 +184,11 @@ def null_space(matrix: Array) -> Array | None:
     units[units == 0] = 1.0
     null = np.linalg.svd(basis.from_user / units)[2][basis.rank :].T
     return np.where(np.abs(null) > IN_SPAN, null, 0.0) / units[:, None]
+
+
+def redundant_places(null: Array) -> Array:
+    """Coefficients whose removal leaves no such `null_space`, and the others well determined."""
+    return linalg.qr(null.T, pivoting=True)[2][: null.shape[1]]
 
 
 def leaves_span(matrix: Array, null: Array) -> Array:

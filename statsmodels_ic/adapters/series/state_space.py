@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from statsmodels.tsa.regime_switching.markov_autoregression import (
     MarkovAutoregression,
     MarkovAutoregressionResults,
@@ -51,7 +50,7 @@ from ...numerics.tolerances import (
 )
 from ...registry import adapts
 from ..core.estimates import ModelPrediction, Moments
-from ..core.rows import NewRows, leaves_span, null_space
+from ..core.rows import NewRows, leaves_span, null_space, redundant_places
 from .base import IterativeAdapter, after_trend
 from .diffuse import diffuse_effects, diffuse_span, require_settled, start_blocks, state_recoding
 
@@ -300,7 +299,7 @@ class StateSpaceAdapter(IterativeAdapter):
         """Redundant coefficients stay as they start: differences along them are all rounding."""
         free = self.free.copy()
         if (null := self._null) is not None:
-            free[linalg.qr(null.T, pivoting=True)[2][: null.shape[1]]] = False
+            free[redundant_places(null)] = False
         return TransformedLikelihood(self._private, self._loglike, start, free).maximum()
 
 
